@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
+# Tests and checks import the settings, which would otherwise create the default data folder.
+SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
+
+.PHONY: demo test lint format bench pin
+
+demo: .venv/server.stamp
+	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
+
+# The second run repeats the Django app's tests on PostgreSQL.
+test: .venv/dev.stamp
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 2 --database postgresql tests/reservations $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(SCRATCH) $(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: .venv/dev.stamp
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.start_latency
+
+pin: $(BIN)/pip
+	$(INSTALL) --upgrade --upgrade-strategy eager --editable '.[server,dev]'
+	{ head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable; } > constraints.new
+	mv constraints.new constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gputide needs Python 3.11 or later. Name one with PYTHON=.")'
+	$(PYTHON) -m venv .venv
+
+.venv/server.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv, which takes about a minute the first time."
+	@$(INSTALL) --constraint constraints.txt --editable '.[server]'
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv, which takes about a minute the first time."
+	@$(INSTALL) --constraint constraints.txt --editable '.[server,dev]'
+	@touch $@ .venv/server.stamp

@@ -1,0 +1,1 @@
+"""What the server, the agent and the CLI share. Nothing here imports the rest of the project."""

@@ -1,0 +1,32 @@
+"""Matching what people ask for against what cards report."""
+
+import re
+
+from gputide.core.errors import InputError, shown
+
+# Cards report up to 6.25% less than the size they are sold as: a "24 GB" A10 has 23,028 MiB, a "16 GB" T4 15,360.
+_REPORTED_SHARE = 0.93
+
+
+def has_memory(reported_mib: int | None, advertised_mib: int | None) -> bool:
+    return advertised_mib is None or (reported_mib or 0) >= advertised_mib * _REPORTED_SHARE
+
+
+def is_model(model: str, wanted: str) -> bool:
+    """Match whole words, whatever their spacing: `rtx4090` is an RTX 4090, but `A10` is not an A100."""
+    target = "".join(_words(wanted))
+    words = _words(model)
+    runs = ("".join(words[first:last]) for first in range(len(words)) for last in range(first + 1, len(words) + 1))
+    return not wanted or target in runs
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name.lower())
+
+
+def parse_gpus(text: str) -> tuple[str, int]:
+    """Read `[MODEL:]COUNT` as a model, which may be empty, and a count."""
+    model, _, count = text.strip().rpartition(":")
+    if not re.fullmatch(r"0*[1-9][0-9]{0,3}", count):
+        raise InputError(f"{shown(text)} is not a number of GPUs. Write it like 2 or A100:2.")
+    return model, int(count)

@@ -1,0 +1,153 @@
+"""What agents and the server say to each other under /agent/v1/.
+
+Both sides ignore fields that they do not know, so a field added later needs a default. Instants are Unix seconds on
+the server's clock.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+_NO_NUL = r"^[^\x00]*$"
+Name = Annotated[str, Meta(max_length=200, pattern=_NO_NUL)]
+Sentence = Annotated[str, Meta(max_length=2000, pattern=_NO_NUL)]
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+Instant = Annotated[float, Meta(ge=0, lt=2**33)]
+
+
+class Message(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Join(Message, frozen=True):
+    """The agent chooses its own secret, so a join whose reply was lost can be sent again."""
+
+    join_token: Name
+    secret: Annotated[str, Meta(min_length=32, max_length=200)]
+
+
+class Joined(Message, frozen=True):
+    host_id: str
+    name: str
+
+
+class GpuProcess(Message, frozen=True):
+    pid: int
+    memory_mib: Count | None = None
+    name: Name = ""
+    user: Name = ""
+    compute: bool = True
+    task_id: Name = ""
+
+
+class GpuReport(Message, frozen=True):
+    """A reading that the card does not give is None, never 0."""
+
+    uuid: Name
+    index: Count
+    model: Name
+    memory_mib: Count | None = None
+    minor: Count | None = None
+    simulated: bool = False
+    utilisation_percent: Count | None = None
+    memory_used_mib: Count | None = None
+    power_watts: float | None = None
+    temperature_celsius: Count | None = None
+    processes: Annotated[list[GpuProcess], Meta(max_length=1000)] | None = None
+    in_use: bool | None = None
+    """Whether something other than a task is using it."""
+
+
+class AttemptReport(Message, frozen=True):
+    """All that the host knows of an attempt. It is sent again and again, until the attempt is finished."""
+
+    token: Name
+    gpu_uuids: list[Name] = field(default_factory=list)
+    started_at: Instant | None = None
+    ended_at: Instant | None = None
+    exit_code: Count | None = None
+    stopped: bool = False
+    """The supervisor ended it, because its grant ran out."""
+    lost: bool = False
+    """It ended through no fault of its own, in a reboot for example."""
+    error: Sentence = ""
+    """Why it could not be started."""
+
+
+class HostReport(Message, frozen=True):
+    agent_version: Name
+    cpus: Count
+    memory_mib: Count
+    isolation: Name
+    network: bool = False
+    shared_folders: list[Sentence] = field(default_factory=list)
+    gpus: Annotated[list[GpuReport], Meta(max_length=256)] = field(default_factory=list)
+    problem: Sentence = ""
+    attempts: Annotated[list[AttemptReport], Meta(max_length=1000)] = field(default_factory=list)
+    obeyed_version: int = 0
+    """The version of the last orders that the host put into effect."""
+
+
+class GrantRequest(Message, frozen=True):
+    gpu_uuids: list[Name]
+    """The GPUs that the host has just found idle."""
+
+
+class Grant(Message, frozen=True):
+    """Leave to run. Grants are numbered, and the highest wins.
+
+    SIGTERM comes `run_seconds` after the process starts, or at `stop_by` if that is sooner. SIGKILL comes
+    `grace_seconds` later, or at `kill_by` if that is sooner.
+    """
+
+    number: int
+    gpu_uuids: list[str]
+    start_by: float
+    run_seconds: float
+    grace_seconds: float
+    stop_by: float
+    kill_by: float
+
+
+class Input(Message, frozen=True):
+    id: str
+    path: str
+    unpack: bool
+    sha256: str
+
+
+class Assignment(Message, frozen=True):
+    token: Annotated[str, Meta(pattern=r"^\w{1,64}$")]
+    task_id: str
+    attempt: int
+    start: float
+    gpu_uuids: list[str]
+    cpus: int
+    memory_mib: int
+    command: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    network: bool = False
+    inputs: list[Input] = field(default_factory=list)
+    grant: Grant | None = None
+
+
+class Orders(Message, frozen=True):
+    """All that the host should be running or preparing. It ends any attempt that is not listed."""
+
+    version: int
+    server_time: float
+    heartbeat_seconds: float
+    assignments: list[Assignment] = field(default_factory=list)
+    confirm: bool = False
+    """An owner is waiting to hear that these orders are in effect."""
+
+
+class Version(Message, frozen=True):
+    version: int
+
+
+class Finish(Message, frozen=True):
+    """Sent last, once the log and the files are in."""
+
+    report: AttemptReport
+    notes: Annotated[list[Sentence], Meta(max_length=100)] = field(default_factory=list)

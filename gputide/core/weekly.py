@@ -1,0 +1,58 @@
+"""Weekly hours in one line, such as `Mon-Fri 19:00-08:00; Sat-Sun`."""
+
+import re
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+
+from gputide.core.errors import InputError, shown
+from gputide.core.instants import WEEKDAYS, parse_clock, parse_weekday
+
+_PART = re.compile(r"(?P<days>[a-z, -]*?) ?(?:(?P<start>\d[\d: apm]*?) ?- ?(?P<end>\d[\d: apm]*))?")
+_ALIASES = {"": "mon-sun", "always": "mon-sun", "daily": "mon-sun", "weekdays": "mon-fri", "weekends": "sat-sun"}
+_MAX_LENGTH = 500
+
+
+@dataclass(frozen=True)
+class WeeklyWindow:
+    """The first occurrence in wall-clock time, and the rule that repeats it."""
+
+    start: datetime
+    end: datetime
+    rrule: str
+
+
+def parse_weekly(spec: str, today: date) -> list[WeeklyWindow]:
+    """Days name the day on which a window opens. Without hours it is the whole day; without days, every day."""
+    plain = spec.lower().replace("\N{EN DASH}", "-")
+    parts = [" ".join(part.split()) for part in plain.split(";") if part.strip()]
+    if not parts or len(spec) > _MAX_LENGTH:
+        raise _unreadable(spec)
+    return [_window(part, today) for part in parts]
+
+
+def _window(part: str, today: date) -> WeeklyWindow:
+    match = _PART.fullmatch(part)
+    if not match:
+        raise _unreadable(part)
+    days = _days(_ALIASES.get(match["days"], match["days"]))
+    opens, closes = (time() if text in (None, "24:00") else parse_clock(text) for text in match.group("start", "end"))
+    # Begin yesterday, so that a night already under way is lent too.
+    first = min(day for n in range(-1, 6) if (day := today + timedelta(days=n)).weekday() in days)
+    return WeeklyWindow(
+        start=datetime.combine(first, opens),
+        end=datetime.combine(first + timedelta(days=closes <= opens), closes),
+        rrule="FREQ=WEEKLY;BYDAY=" + ",".join(WEEKDAYS[day][:2].upper() for day in sorted(days)),
+    )
+
+
+def _days(text: str) -> set[int]:
+    days: set[int] = set()
+    for item in text.split(","):
+        first, _, last = item.partition("-")
+        start, end = parse_weekday(first.strip()), parse_weekday((last or first).strip())
+        days.update((start + n) % 7 for n in range((end - start) % 7 + 1))
+    return days
+
+
+def _unreadable(text: str) -> InputError:
+    return InputError(f"{shown(text)} is not a set of weekly hours. Write it like 'Mon-Fri 19:00-08:00; Sat-Sun'.")
