@@ -1,0 +1,87 @@
+"""What the scheduler is told. Instants are Unix seconds; durations are whole seconds, so sums are exact."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import inf
+
+from gputide.core.spans import Span
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """Cards of one `kind` run a task equally fast. A `busy` one is being used by its owner right now."""
+
+    uuid: str
+    kind: str
+    memory_mib: int | None
+    lent: tuple[Span, ...]
+    busy: bool = False
+
+
+@dataclass(frozen=True)
+class Booking:
+    """A task's claim on one host. From `start` to `end` is launch + run time + grace + turnover."""
+
+    task: str
+    host: str
+    gpus: tuple[str, ...]
+    kind: str
+    cpus: int
+    memory_mib: int
+    start: float
+    end: float
+    run_seconds: int = 0
+
+    @property
+    def span(self) -> Span:
+        return Span(self.start, self.end)
+
+
+@dataclass(frozen=True)
+class Host:
+    id: str
+    cpus: int
+    memory_mib: int
+    gpus: tuple[Gpu, ...]
+    bookings: tuple[Booking, ...] = ()
+    turnover_seconds: int = 0
+    network: bool = False
+    online: bool = True
+
+
+@dataclass(frozen=True)
+class RunTime:
+    expected_seconds: float
+    reserved_seconds: int
+
+
+@dataclass(frozen=True)
+class Request:
+    task: str
+    run_times: Mapping[str, RunTime]
+    """By kind of GPU. A kind that is missing is not used."""
+    gpus: int = 1
+    gpu_model: str = ""
+    min_gpu_memory_mib: int | None = None
+    cpus: int = 1
+    memory_mib: int | None = None
+    network: bool = False
+    host: str | None = None
+    launch_seconds: int = 0
+    grace_seconds: int = 0
+    not_before: float = -inf
+    start_by: float = inf
+    """The latest start of the booking. Equal to `not_before` for an exact time."""
+    stop_by: float = inf
+    """The latest end of its reserved run time."""
+
+    def memory_on(self, host: Host) -> int:
+        """A task that names no memory gets its GPUs' share of the host's."""
+        return self.memory_mib or host.memory_mib * self.gpus // max(len(host.gpus), 1)
+
+    def length_on(self, host: Host, kind: str) -> int:
+        run_seconds = self.run_times[kind].reserved_seconds
+        return self.launch_seconds + run_seconds + self.grace_seconds + host.turnover_seconds
+
+    def expected_end(self, booking: Booking) -> float:
+        return booking.start + self.run_times[booking.kind].expected_seconds
