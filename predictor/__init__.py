@@ -1,0 +1,10 @@
+"""History in, predictions out: uncertainty-scaled gradient boosting (USGBDT). No Django.
+
+The idea of multiplying a booster's estimate by a coefficient that depends on whether the task's kind has been seen is
+from the paper credited in docs/prediction.md.
+"""
+
+from predictor.model import MIN_RUNS, Basis, Model, Prediction
+from predictor.training import train
+
+__all__ = ["MIN_RUNS", "Basis", "Model", "Prediction", "train"]
