@@ -1,0 +1,109 @@
+"""For operators. Accounts are edited here; everything else is read here, and changed through services."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from django.contrib import admin, messages
+from django.contrib.auth.admin import UserAdmin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from reservations import models
+from reservations.api.authentication import user_of
+from reservations.services import hosts, reclaims, tasks, windows
+from reservations.services.errors import Refused
+
+
+class ReadOnly(admin.ModelAdmin):
+    ordering: ClassVar[tuple[str, ...]] = ("-pk",)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def call(self, request: HttpRequest, rows: QuerySet, service: Callable[[models.User, Any], object]) -> None:
+        for row in rows:
+            try:
+                service(user_of(request), row)
+                self.message_user(request, f"{row}: done.")
+            except Refused as refusal:
+                self.message_user(request, f"{row}: {refusal}", messages.ERROR)
+
+
+@admin.register(models.User)
+class AccountAdmin(UserAdmin):
+    list_display = ("username", "email", "is_owner", "is_superuser", "is_active")
+    fieldsets = (*(UserAdmin.fieldsets or ()), ("Lending", {"fields": ("is_owner",)}))
+
+
+@admin.register(models.ApiToken)
+class ApiTokenAdmin(ReadOnly):
+    list_display = ("name", "user", "created_at")
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return user_of(request).is_superuser
+
+
+@admin.register(models.Host)
+class HostAdmin(ReadOnly):
+    list_display = ("name", "owner", "status", "isolation", "seen_at", "removed_at")
+    search_fields = ("name", "id")
+    ordering = ("name",)
+    actions = ("drain", "remove")
+
+    @admin.action(description="Drain: let running tasks finish, and start no more")
+    def drain(self, request: HttpRequest, rows: QuerySet) -> None:
+        self.call(request, rows, lambda actor, host: reclaims.reclaim(actor, host, models.Reclaim.Mode.DRAIN))
+
+    @admin.action(description="Remove, and shut the agent out")
+    def remove(self, request: HttpRequest, rows: QuerySet) -> None:
+        self.call(request, rows, hosts.remove)
+
+
+@admin.register(models.Window)
+class WindowAdmin(ReadOnly):
+    list_display = ("host", "kind", "start", "end", "timezone", "rrule")
+    ordering = ("-created_at",)
+    actions = ("withdraw",)
+
+    @admin.action(description="Delete, and book the displaced tasks again")
+    def withdraw(self, request: HttpRequest, rows: QuerySet) -> None:
+        self.call(request, rows, windows.delete)
+
+
+@admin.register(models.Task)
+class TaskAdmin(ReadOnly):
+    list_display = ("id", "user", "__str__", "state", "reason", "created_at")
+    list_filter = ("state",)
+    search_fields = ("id", "name", "user__username")
+    ordering = ("-created_at",)
+    exclude = ("env",)
+    actions = ("cancel",)
+
+    @admin.action(description="Cancel")
+    def cancel(self, request: HttpRequest, rows: QuerySet) -> None:
+        self.call(request, rows, tasks.cancel)
+
+
+@admin.register(models.Reservation)
+class ReservationAdmin(ReadOnly):
+    list_display = ("task_id", "host", "stage", "attempt", "starts_at", "stop_by")
+    list_filter = ("stage",)
+    ordering = ("-starts_at",)
+
+
+@admin.register(models.Event)
+class EventAdmin(ReadOnly):
+    list_display = ("at", "kind", "task_id", "host", "actor", "message")
+    list_select_related = ("host", "actor")
+    search_fields = ("kind", "task__id", "host__name")
+
+
+@admin.register(models.PastRun)
+class PastRunAdmin(ReadOnly):
+    list_display = ("__str__", "outcome", "ended_at")

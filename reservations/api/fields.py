@@ -1,0 +1,85 @@
+"""What all serializers share."""
+
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q
+from django.http import HttpRequest
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from gputide.core.errors import shown
+from reservations import access
+from reservations.api.authentication import user_of
+from reservations.models import Host
+
+MAX_COUNT = 2**31 - 1
+_YEARS = range(2000, 2100)
+
+
+class Strict(serializers.Serializer):
+    """An unknown field is an error, since a misspelt limit that is silently ignored is worse."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            known = {name for name, field in self.fields.items() if not field.read_only}
+            if unknown := [name for name in data if name not in known][:10]:
+                raise serializers.ValidationError({name[:80]: ["Unknown field."] for name in unknown})
+        return super().to_internal_value(data)
+
+
+def validated(serializer: type[serializers.Serializer], data: Any, request: HttpRequest, **options: Any) -> Any:
+    checked = serializer(data=data, context={"request": request}, **options)
+    checked.is_valid(raise_exception=True)
+    return checked.validated_data
+
+
+def optional(**options: Any) -> dict[str, Any]:
+    return {"required": False, "allow_null": True, **options}
+
+
+def parse_moment(value: Any) -> datetime:
+    try:
+        moment = datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        raise serializers.ValidationError("Write it in ISO 8601, like 2027-03-14T19:00:00+01:00.") from None
+    if moment.year not in _YEARS:
+        raise serializers.ValidationError(f"The year must be from {_YEARS[0]} to {_YEARS[-1]}.")
+    return moment
+
+
+class InstantField(serializers.DateTimeField):
+    def to_internal_value(self, value: Any) -> datetime:
+        # An unescaped + in a query string arrives as a space.
+        plus = isinstance(value, str) and "T" in value
+        moment = parse_moment(value.replace(" ", "+") if plus else value)
+        if moment.tzinfo is None:
+            raise serializers.ValidationError("It needs an offset, like 2027-03-14T19:00:00+01:00 or ...Z.")
+        return self.enforce_timezone(moment)
+
+
+class FiniteField(serializers.FloatField):
+    def to_internal_value(self, data: Any) -> float:
+        number = super().to_internal_value(data)
+        if not math.isfinite(number):
+            self.fail("invalid")
+        return number
+
+
+@extend_schema_field({"type": "string", "description": "A host's id or name."})
+class HostField(serializers.Field):
+    def to_internal_value(self, data: Any) -> Host:
+        reference = serializers.CharField(max_length=64).run_validation(data)
+        host = access.hosts(user_of(self.context["request"])).filter(Q(pk=reference) | Q(name=reference)).first()
+        if host is None:
+            raise serializers.ValidationError(f"There is no host {shown(reference)}.")
+        return host
+
+    def to_representation(self, value: Host) -> str:
+        return value.pk
+
+
+def uuids_field() -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField(max_length=200), **optional(min_length=1, max_length=256))

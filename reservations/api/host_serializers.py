@@ -1,0 +1,234 @@
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
+from rest_framework import serializers
+
+from gputide.core.errors import InputError
+from gputide.core.instants import parse_zone
+from gputide.core.units import DAY, HOUR
+from reservations import access
+from reservations.api.authentication import user_of
+from reservations.api.fields import MAX_COUNT, HostField, InstantField, Strict, optional, parse_moment, uuids_field
+from reservations.models import Gpu, Host, Reclaim, Reservation, Sample, User, Window
+from reservations.services.reclaims import DEFAULT_NOTICE_SECONDS
+
+_FURTHEST = timedelta(days=3660)
+
+
+class UserSerializer(serializers.ModelSerializer):
+    may_lend = serializers.BooleanField()
+
+    class Meta:
+        model = User
+        fields = ("username", "may_lend")
+
+
+class ProcessSerializer(serializers.Serializer):
+    pid = serializers.IntegerField()
+    name = serializers.CharField()
+    user = serializers.CharField()
+    memory_mib = serializers.IntegerField(allow_null=True)
+    task_id = serializers.CharField(help_text="Empty unless the process is a task's.")
+
+
+class GpuSerializer(serializers.ModelSerializer):
+    """A reading is null when the card does not give it, or the host is offline."""
+
+    status = serializers.CharField(help_text="ok, busy, unknown or missing.")
+    utilisation_percent = serializers.IntegerField(source="reading.utilisation_percent", allow_null=True)
+    memory_used_mib = serializers.IntegerField(source="reading.memory_used_mib", allow_null=True)
+    power_watts = serializers.FloatField(source="reading.power_watts", allow_null=True)
+    temperature_celsius = serializers.IntegerField(source="reading.temperature_celsius", allow_null=True)
+    processes = serializers.SerializerMethodField(help_text="Null for everyone but the host's owner.")
+
+    class Meta:
+        model = Gpu
+        fields = ("uuid", "index", "model", "memory_mib", "simulated", "status", *Sample.READINGS, "processes")
+
+    @extend_schema_field(ProcessSerializer(many=True, allow_null=True))
+    def get_processes(self, gpu: Gpu) -> Any:
+        processes = gpu.reading.get("processes")
+        if processes is None or not access.manages(user_of(self.context["request"]), gpu.host):
+            return None
+        return ProcessSerializer(processes, many=True).data
+
+
+class ReclaimSerializer(serializers.ModelSerializer):
+    gpu_uuids = serializers.ListField(child=serializers.CharField())
+    status = serializers.CharField(help_text="unconfirmed until the host answers, then stopping, then free.")
+
+    class Meta:
+        model = Reclaim
+        fields = ("id", "mode", "gpu_uuids", "created_at", "until", "free_by", "status")
+
+
+class HostSerializer(serializers.ModelSerializer):
+    owner = serializers.CharField(source="owner.username")
+    status = serializers.CharField(help_text="waiting (for its agent to join), online or offline.")
+    gpus = GpuSerializer(many=True)
+    cpus = serializers.IntegerField(allow_null=True, help_text="Offered to tasks.")
+    memory_mib = serializers.IntegerField(allow_null=True, help_text="Offered to tasks.")
+    shared_folders = serializers.ListField(child=serializers.CharField(), help_text="Read-only in every task.")
+    limits_enforced = serializers.BooleanField(help_text="Whether a task is held to the CPUs and memory it booked.")
+    reclaims = ReclaimSerializer(source="current_reclaims", many=True)
+
+    class Meta:
+        model = Host
+        fields = (
+            *("id", "name", "owner", "status", "seen_at", "problem", "agent_version", "gpus", "reclaims"),
+            *("cpus", "memory_mib", "total_cpus", "total_memory_mib", "turnover_seconds"),
+            *("isolation", "limits_enforced", "network", "shared_folders"),
+        )
+        read_only_fields = fields
+
+
+class JoinTokenSerializer(serializers.Serializer):
+    join_token = serializers.CharField()
+    join_command = serializers.CharField(help_text="To paste on the host.")
+
+
+class NewHostSerializer(JoinTokenSerializer, HostSerializer):
+    class Meta(HostSerializer.Meta):
+        fields = (*HostSerializer.Meta.fields, "join_token", "join_command")  # type: ignore[assignment]
+
+
+class HostBodySerializer(Strict):
+    name = serializers.CharField(max_length=64)
+    cpus = serializers.IntegerField(
+        source="offered_cpus", min_value=1, max_value=MAX_COUNT, **optional(help_text="Null offers all.")
+    )
+    memory_mib = serializers.IntegerField(
+        source="offered_memory_mib", min_value=1, max_value=MAX_COUNT, **optional(help_text="Null offers all.")
+    )
+    turnover_seconds = serializers.IntegerField(min_value=0, max_value=HOUR, required=False)
+
+    def validate_name(self, name: str) -> str:
+        if not name.isprintable():
+            raise serializers.ValidationError("It may have only printable characters.")
+        return name
+
+
+class ReclaimBodySerializer(Strict):
+    mode = serializers.ChoiceField(Reclaim.Mode.choices)
+    notice_seconds = serializers.IntegerField(min_value=0, max_value=7 * DAY, default=DEFAULT_NOTICE_SECONDS)
+    gpu_uuids = uuids_field()
+    gpu_count = serializers.IntegerField(min_value=1, **optional())
+    until = InstantField(**optional(help_text="By default, the end of the current or coming lent stretch."))
+    dry_run = serializers.BooleanField(default=False)
+
+
+class ReclaimEffectSerializer(ReclaimSerializer):
+    affected = serializers.ListField(child=serializers.CharField(), help_text="Task ids.")
+    tasks = serializers.ListField(child=serializers.DictField(), help_text="Their `id`, `user` and `running`.")
+
+    class Meta(ReclaimSerializer.Meta):
+        fields = (*ReclaimSerializer.Meta.fields, "affected", "tasks")  # type: ignore[assignment]
+
+
+class RangeSerializer(serializers.Serializer):
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {"from": InstantField(required=False), "to": InstantField(required=False)}
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        for name, moment in attrs.items():
+            if abs(moment - timezone.now()) > _FURTHEST:
+                raise serializers.ValidationError({name: "It must be within ten years of today."})
+        return attrs
+
+
+class StretchSerializer(serializers.Serializer):
+    start = serializers.DateTimeField()
+    end = serializers.DateTimeField()
+    gpu_uuids = serializers.ListField(child=serializers.CharField())
+
+
+class SampleSerializer(serializers.ModelSerializer):
+    gpu_uuid = serializers.CharField(source="gpu.uuid")
+    simulated = serializers.BooleanField(source="gpu.simulated")
+
+    class Meta:
+        model = Sample
+        fields = ("at", "gpu_uuid", "simulated", *Sample.READINGS)
+
+
+class UseSerializer(serializers.ModelSerializer):
+    """What an owner sees of a task: who, when and on which cards, but not its command, files or log."""
+
+    task = serializers.CharField(source="task_id")
+    user = serializers.CharField(source="task.user.username")
+    gpu_uuids = serializers.ListField(child=serializers.CharField())
+    planned_start = serializers.DateTimeField(source="starts_at")
+    reserved_until = serializers.DateTimeField()
+
+    class Meta:
+        model = Reservation
+        fields = (
+            *("task", "user", "stage", "gpu_uuids", "cpus", "memory_mib"),
+            *("planned_start", "reserved_until", "started_at", "ended_at"),
+        )
+
+
+class MomentField(serializers.CharField):
+    """ISO 8601, kept as text. Without an offset it is wall-clock time."""
+
+    def to_internal_value(self, data: Any) -> str:
+        return parse_moment(data).isoformat()
+
+
+class WindowBodySerializer(Strict):
+    host = HostField()
+    kind = serializers.ChoiceField(Window.Kind.choices, required=False)
+    timezone = serializers.CharField(max_length=64, help_text="An IANA zone.")
+    start = MomentField(help_text="Of the first occurrence. Without an offset, wall-clock time in `timezone`.")
+    end = MomentField()
+    rrule = serializers.CharField(max_length=500, allow_blank=True, **optional(help_text="RFC 5545."))
+    gpu_uuids = uuids_field()
+    dry_run = serializers.BooleanField(required=False, help_text="Only say which tasks would be affected.")
+
+    def validate_timezone(self, name: str) -> str:
+        try:
+            return parse_zone(name).key
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+
+    def validate_rrule(self, rule: str | None) -> str:
+        return rule or ""
+
+
+class WindowSerializer(serializers.ModelSerializer):
+    host = serializers.CharField(source="host_id")
+    start = serializers.SerializerMethodField()
+    end = serializers.SerializerMethodField()
+    gpu_uuids = serializers.ListField(child=serializers.CharField(), allow_null=True)
+
+    class Meta:
+        model = Window
+        fields = ("id", "host", "kind", "timezone", "start", "end", "rrule", "gpu_uuids")
+
+    def get_start(self, window: Window) -> str:
+        return window.first_start.isoformat()
+
+    def get_end(self, window: Window) -> str:
+        return window.first_end.isoformat()
+
+
+class AffectedSerializer(serializers.Serializer):
+    affected = serializers.ListField(child=serializers.CharField(), help_text="Ids of tasks moved or stopped early.")
+
+
+class WindowEffectSerializer(AffectedSerializer, WindowSerializer):
+    class Meta(WindowSerializer.Meta):
+        fields = (*WindowSerializer.Meta.fields, "affected")  # type: ignore[assignment]
+
+
+class DryRunSerializer(serializers.Serializer):
+    dry_run = serializers.BooleanField(default=False)
+
+
+def page_of(item: type[serializers.Serializer]) -> type[serializers.Serializer]:
+    """The schema of a list that is never cut into pages."""
+    fields = {"results": item(many=True), "next": serializers.URLField(allow_null=True)}
+    page = type(f"{item.__name__.removesuffix('Serializer')}ListSerializer", (serializers.Serializer,), fields)
+    return extend_schema_serializer(many=False)(page)

@@ -1,0 +1,36 @@
+import re
+from collections.abc import Callable
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+
+from gputide.core.limits import MAX_FOLDER_BYTES
+from gputide.core.units import describe_bytes
+from reservations.api.problems import problem
+
+View = Callable[[HttpRequest], HttpResponse]
+
+_UPLOADS = re.compile(r"/api/v1/uploads/|/book/")
+_OUTPUTS = re.compile(r"/agent/v1/attempts/\w+/outputs")
+_ENVELOPE_BYTES = 2**20
+
+
+def limit_request_size(get_response: View) -> View:
+    """Refuse a request by its headers, before any of its body is read."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        length = request.headers.get("Content-Length") or "0"
+        if not length.isdecimal() or "Transfer-Encoding" in request.headers:
+            return problem(411, "length_required", "The request needs a Content-Length.")
+        if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            return problem(400, "invalid", "The address has a NUL character.")
+        limit, envelope = settings.DATA_UPLOAD_MAX_MEMORY_SIZE, 0
+        if _UPLOADS.fullmatch(request.path):
+            limit, envelope = settings.MAX_UPLOAD_BYTES, _ENVELOPE_BYTES
+        elif _OUTPUTS.fullmatch(request.path):
+            limit, envelope = MAX_FOLDER_BYTES, 1024 * _ENVELOPE_BYTES
+        if int(length) > limit + envelope:
+            return problem(413, "too_large", f"This request may have at most {describe_bytes(limit)}.")
+        return get_response(request)
+
+    return middleware

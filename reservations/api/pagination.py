@@ -1,0 +1,46 @@
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from rest_framework.exceptions import NotFound
+from rest_framework.pagination import CursorPagination
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+
+class Pagination(CursorPagination):
+    """Newest first."""
+
+    ordering = "-created_at"
+    page_size = 100
+    page_size_query_param = "limit"
+    max_page_size = 1000
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any] | None:
+        try:
+            return super().paginate_queryset(queryset, request, view)
+        except (ValidationError, ValueError):  # a cursor that decodes, but not to a position in this list
+            raise NotFound(self.invalid_cursor_message) from None
+
+    def get_paginated_response(self, data: Any) -> Response:
+        return Response({"results": data, "next": self.get_next_link()})
+
+    def get_paginated_response_schema(self, schema: Any) -> dict[str, Any]:
+        properties = {"results": schema, "next": {"type": "string", "format": "uri", "nullable": True}}
+        return {"type": "object", "required": list(properties), "properties": properties}
+
+
+class EventPagination(Pagination):
+    ordering = "-pk"
+
+
+class SamplePagination(EventPagination):
+    page_size = 1000
+
+
+class OutputPagination(Pagination):
+    ordering = "path"
+    page_size = 1000
+
+
+def whole_list(results: Any) -> Response:
+    return Response({"results": results, "next": None})

@@ -1,0 +1,23 @@
+from django.urls import path, re_path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.routers import SimpleRouter
+
+from reservations.api import hosts, tasks
+
+router = SimpleRouter()
+router.register("hosts", hosts.HostViewSet)
+router.register("windows", hosts.WindowViewSet)
+router.register("tasks", tasks.TaskViewSet)
+
+app_name = "api"
+urlpatterns = [
+    *router.urls,
+    path("tasks/<pk>/outputs.zip", tasks.TaskViewSet.as_view({"get": "zip"})),
+    re_path(r"^tasks/(?P<pk>[^/]+)/outputs/(?P<path>[\s\S]+)\Z", tasks.TaskViewSet.as_view({"get": "output"})),
+    path("quotes/", tasks.QuoteView.as_view()),
+    path("uploads/", tasks.UploadView.as_view()),
+    path("me/", hosts.MeView.as_view()),
+    path("schema/", SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation), name="schema"),
+    path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
+]

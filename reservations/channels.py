@@ -1,0 +1,88 @@
+"""Telling waiting requests that something has changed.
+
+A wake-up carries no data, and one that is lost costs only time: every wait ends by itself. It is delivered within
+this process, and in production through Redis to every other web server too.
+"""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+import redis
+from django.conf import settings
+
+logger = logging.getLogger(__name__)
+
+_REDIS_CHANNEL = "gputide.wake"
+_REMEMBERED_CHANNELS = 10_000
+
+_lock = threading.Lock()
+_woken_at: OrderedDict[str, float] = OrderedDict()
+_waiters: dict[str, set[Callable[[], object]]] = {}
+
+
+def publish(channel: str) -> None:
+    if settings.EMBEDDED:
+        _deliver(channel)
+        return
+    try:
+        _redis().publish(_REDIS_CHANNEL, channel)
+    except redis.RedisError as error:
+        logger.warning("Redis is unreachable (%s). Wake-ups reach only this process.", error)
+        _deliver(channel)
+
+
+async def wait(channel: str, *, since: float, until: float) -> None:
+    """Return once `channel` has been woken after `since`, or at `until`. Both are `time.monotonic()` readings."""
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake() -> None:
+        loop.call_soon_threadsafe(woken.set)
+
+    with _lock:
+        if _woken_at.get(channel, 0) >= since:
+            return
+        _waiters.setdefault(channel, set()).add(wake)
+    try:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(woken.wait(), until - time.monotonic())
+    finally:
+        with _lock:
+            _waiters[channel].discard(wake)
+            if not _waiters[channel]:
+                del _waiters[channel]
+
+
+def relay_forever() -> None:
+    """Deliver what other processes publish. A production web server runs this in a thread."""
+    while True:
+        try:
+            with _redis().pubsub(ignore_subscribe_messages=True) as subscription:
+                subscription.subscribe(_REDIS_CHANNEL)
+                while True:
+                    if message := subscription.get_message(timeout=10):
+                        _deliver(message["data"].decode())
+        except redis.RedisError:
+            time.sleep(1)
+
+
+def _deliver(channel: str) -> None:
+    with _lock:
+        _woken_at[channel] = time.monotonic()
+        _woken_at.move_to_end(channel)
+        if len(_woken_at) > _REMEMBERED_CHANNELS:
+            _woken_at.popitem(last=False)
+        for wake in _waiters.get(channel, ()):
+            wake()
+
+
+@cache
+def _redis() -> redis.Redis:
+    return redis.Redis.from_url(
+        settings.BROKER_URL, socket_connect_timeout=1, socket_timeout=2, health_check_interval=30, retry=None
+    )

@@ -1,0 +1,159 @@
+"""Settings for both deployments. docs/operators.md explains each GPUTIDE_* variable."""
+
+from urllib.parse import urlsplit
+
+from gputide import __version__
+from reservations.config import environment as env
+
+DATA_DIR = env.data_dir()
+PUBLIC_URL = env.url("PUBLIC_URL", "https", "http").rstrip("/")
+BROKER_URL = env.url("BROKER_URL", "redis", "rediss", "memory") or "memory://"
+EMBEDDED = BROKER_URL.startswith("memory:")
+
+HORIZON_DAYS = env.number("HORIZON_DAYS", 14)
+DEFAULT_RUN_SECONDS = env.number("DEFAULT_RUN_SECONDS", 3600)
+BOOSTER = env.choice("BOOSTER", "lightgbm", "xgboost")
+HEARTBEAT_SECONDS = env.number("HEARTBEAT_SECONDS", 10)
+HOST_OFFLINE_SECONDS = env.number("HOST_OFFLINE_SECONDS", 45)
+HOST_LOST_SECONDS = env.number("HOST_LOST_SECONDS", 300)
+MAX_UPLOAD_BYTES = env.number("MAX_UPLOAD_MIB", 20 * 1024) * 2**20
+
+# Django
+
+DEBUG = env.choice("DEBUG", "0", "1") == "1"
+SECRET_KEY = env.secret_key(DATA_DIR)
+ALLOWED_HOSTS = [urlsplit(PUBLIC_URL).hostname, "localhost", "127.0.0.1", "[::1]"] if PUBLIC_URL else ["*"]
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+
+DATABASES = {"default": env.database(DATA_DIR)}
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "cache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
+
+INSTALLED_APPS = [
+    "reservations",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "allauth",
+    "allauth.account",
+    "django_filters",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "rest_framework",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "reservations.api.middleware.limit_request_size",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+    "reservations.web.middleware.use_viewer_zone",
+]
+ROOT_URLCONF = "reservations.config.urls"
+WSGI_APPLICATION = "workers.runserver.application"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "builtins": ["reservations.web.filters"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+MEDIA_ROOT = DATA_DIR / "files"
+FILE_UPLOAD_TEMP_DIR = DATA_DIR / "incoming"  # on the same disk, so that storing an upload is a rename
+DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 2**20
+DATA_UPLOAD_MAX_NUMBER_FILES = 1000
+STATIC_URL = "static/"
+STATIC_ROOT = DATA_DIR / "static"
+WHITENOISE_USE_FINDERS = True  # an installed wheel serves its pages with no collectstatic
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": "WARNING"},
+    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
+}
+
+# Accounts
+
+AUTH_USER_MODEL = "reservations.User"
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword", "NumericPassword")
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "account_login"
+LOGIN_REDIRECT_URL = "tasks"
+ACCOUNT_ADAPTER = "reservations.web.accounts.AccountAdapter"
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_SESSION_REMEMBER = True
+ACCOUNT_RATE_LIMITS = {"login": "120/m/ip", "login_failed": "60/m/ip,10/5m/key"}
+
+# API
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["reservations.api.authentication.TokenAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["reservations.api.parsing.JsonParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "reservations.api.parsing.IgnoreAccept",
+    "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
+    "DEFAULT_PAGINATION_CLASS": "reservations.api.pagination.Pagination",
+    "DEFAULT_SCHEMA_CLASS": "reservations.api.schema.Schema",
+    "EXCEPTION_HANDLER": "reservations.api.problems.handle_exception",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "gputide",
+    "DESCRIPTION": "Lend GPUs and book tasks on them. Errors are RFC 9457 problem documents with a stable `code`.",
+    "VERSION": __version__,
+    "SCHEMA_PATH_PREFIX": "/api/v1/",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "COMPONENT_SPLIT_REQUEST": True,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+}
+
+# Celery. Rows hold all pending work and a message only hurries it, so nothing here retries or keeps results.
+
+CELERY = {
+    "broker_url": BROKER_URL,
+    "broker_transport_options": (
+        {"polling_interval": 0.02}
+        if EMBEDDED
+        else {"socket_connect_timeout": 1, "socket_timeout": 10, "max_retries": 0}
+    ),
+    "broker_connection_retry_on_startup": True,
+    "broker_connection_max_retries": None,
+    "task_ignore_result": True,
+    "task_publish_retry": False,
+    "worker_enable_remote_control": False,
+    "worker_hijack_root_logger": False,
+    "worker_prefetch_multiplier": 0 if EMBEDDED else 1,
+    "worker_redirect_stdouts": False,
+}

@@ -1,0 +1,15 @@
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from reservations.services import training
+
+
+class Command(BaseCommand):
+    help = "Train the run-time predictor on the finished runs now. Workers do this by themselves as runs come in."
+    requires_system_checks: list[str] = []
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        model = training.train()
+        if options["verbosity"]:
+            self.stdout.write(f"Stored: {model}." if model else "There are too few completed runs to train on.")

@@ -1,0 +1,33 @@
+"""What is stored. The rules for changing it are in `reservations.services`."""
+
+from reservations.models.accounts import ApiToken, User
+from reservations.models.files import Input, LogChunk, Output, Upload
+from reservations.models.history import PastRun, TrainedModel
+from reservations.models.hosts import Gpu, Host, Sample
+from reservations.models.lending import Reclaim, Window
+from reservations.models.operations import Event, Pulse, Receipt
+from reservations.models.reservations import Claim, Reservation
+from reservations.models.tasks import State, Task
+
+__all__ = [
+    "ApiToken",
+    "Claim",
+    "Event",
+    "Gpu",
+    "Host",
+    "Input",
+    "LogChunk",
+    "Output",
+    "PastRun",
+    "Pulse",
+    "Receipt",
+    "Reclaim",
+    "Reservation",
+    "Sample",
+    "State",
+    "Task",
+    "TrainedModel",
+    "Upload",
+    "User",
+    "Window",
+]

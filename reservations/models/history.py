@@ -1,0 +1,28 @@
+from django.db import models
+from django.utils import timezone
+
+from reservations.models.reservations import Reservation
+
+
+class PastRun(models.Model):
+    """History for the predictor. It stands on its own, so it outlives the task that it came from."""
+
+    reservation = models.OneToOneField(Reservation, models.SET_NULL, null=True, blank=True, related_name="+")
+    submitted_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+    job = models.JSONField(help_text="The fields of gputide.core.history.Job.")
+    run_seconds = models.FloatField()
+    outcome = models.CharField(max_length=20, default="completed")
+
+    def __str__(self) -> str:
+        return f"{self.job.get('workload')}: {self.run_seconds:.0f} s"
+
+
+class TrainedModel(models.Model):
+    created_at = models.DateTimeField(default=timezone.now)
+    runs = models.PositiveIntegerField()
+    last_run_id = models.PositiveBigIntegerField()
+    text = models.TextField()
+
+    def __str__(self) -> str:
+        return f"Model {self.pk}, from {self.runs} runs"

@@ -1,0 +1,134 @@
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+from django.utils import timezone
+
+from reservations.models.accounts import User
+from reservations.models.base import Record
+
+if TYPE_CHECKING:
+    from reservations.models.lending import Reclaim
+
+
+class Host(Record):
+    name = models.CharField(max_length=64)
+    owner = models.ForeignKey(User, models.PROTECT, related_name="hosts")
+    removed_at = models.DateTimeField(null=True, blank=True)
+
+    # What the owner offers. No value means all of it.
+    offered_cpus = models.PositiveIntegerField(null=True, blank=True)
+    offered_memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    turnover_seconds = models.PositiveIntegerField(default=5)
+
+    # What the agent reports.
+    agent_version = models.CharField(max_length=200, blank=True)
+    total_cpus = models.PositiveIntegerField(null=True, blank=True)
+    total_memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    isolation = models.CharField(max_length=200, blank=True)
+    network = models.BooleanField(default=False)
+    shared_folders = models.JSONField(default=list, blank=True)
+    problem = models.TextField(blank=True)
+    online = models.BooleanField(default=False)
+    seen_at = models.DateTimeField(null=True, blank=True)
+    sampled_at = models.DateTimeField(null=True, blank=True)
+
+    join_digest = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
+    agent_digest = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
+
+    # Rises with every change that a planner or the agent must know of.
+    version = models.PositiveBigIntegerField(default=1)
+    # Set when time came free, until a planner has offered it to the tasks that wait.
+    freed_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["name"], condition=models.Q(removed_at=None), name="host_name_unique")
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def status(self) -> str:
+        if self.seen_at is None:
+            return "waiting"
+        return "online" if self.online else "offline"
+
+    @property
+    def cpus(self) -> int | None:
+        return _offered(self.offered_cpus, self.total_cpus)
+
+    @property
+    def memory_mib(self) -> int | None:
+        return _offered(self.offered_memory_mib, self.total_memory_mib)
+
+    @property
+    def limits_enforced(self) -> bool:
+        """CPUs and memory are booked, but no agent holds a task to them."""
+        return False
+
+    @property
+    def current_reclaims(self) -> list["Reclaim"]:
+        now = timezone.now()
+        return [reclaim for reclaim in self.reclaims.all() if reclaim.until is None or reclaim.until > now]
+
+    @property
+    def channel(self) -> str:
+        return f"host.{self.pk}"
+
+
+def _offered(offer: int | None, total: int | None) -> int | None:
+    return min((amount for amount in (offer, total) if amount is not None), default=None)
+
+
+class Gpu(models.Model):
+    """A card, known by its UUID. Its index can change at any reboot."""
+
+    class Status(models.TextChoices):
+        OK = "ok", "Ready"
+        BUSY = "busy", "In use outside gputide"
+        UNKNOWN = "unknown", "Cannot tell whether it is idle"
+        MISSING = "missing", "Not reported by the host"
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="gpus")
+    uuid = models.CharField(max_length=200)
+    index = models.PositiveIntegerField()
+    model = models.CharField(max_length=200)
+    memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    simulated = models.BooleanField(default=False)
+    status = models.CharField(max_length=20, choices=Status, default=Status.OK)
+    last_reading = models.JSONField(default=dict, blank=True)
+
+    class Meta:
+        ordering = ["index", "uuid"]
+        constraints = [models.UniqueConstraint(fields=["host", "uuid"], name="gpu_uuid_unique")]
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} ({self.kind})"
+
+    @property
+    def kind(self) -> str:
+        """The model, marked if it is simulated, so that such runs never inform predictions for the real card."""
+        return f"{self.model} (simulated)" if self.simulated else self.model
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The latest telemetry, unless it is no longer current."""
+        return self.last_reading if self.host.online and self.status != self.Status.MISSING else {}
+
+
+class Sample(models.Model):
+    READINGS = ("utilisation_percent", "memory_used_mib", "power_watts", "temperature_celsius")
+
+    gpu = models.ForeignKey(Gpu, models.CASCADE, related_name="samples", db_index=False)
+    at = models.DateTimeField(db_index=True)
+    utilisation_percent = models.PositiveIntegerField(null=True)
+    memory_used_mib = models.PositiveIntegerField(null=True)
+    power_watts = models.FloatField(null=True)
+    temperature_celsius = models.PositiveIntegerField(null=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["gpu", "at"], name="sample_by_gpu")]
+
+    def __str__(self) -> str:
+        return f"GPU {self.gpu_id} at {self.at}"

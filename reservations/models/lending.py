@@ -1,0 +1,80 @@
+from datetime import datetime
+from typing import Self
+
+from django.db import models
+from django.utils import timezone
+
+from gputide.core.instants import parse_zone
+from gputide.core.recurrence import Recurrence
+from reservations.models.base import Record
+from reservations.models.hosts import Host
+
+
+class Window(Record):
+    class Kind(models.TextChoices):
+        LEND = "lend"
+        BLACKOUT = "blackout"
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="windows")
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.LEND)
+    timezone = models.CharField(max_length=64)
+    # ISO 8601 text, as the owner gave it. A timestamp column would turn "19:00 in Berlin" into one UTC instant, and
+    # lose the wall-clock time that every later occurrence keeps.
+    start = models.CharField(max_length=40)
+    end = models.CharField(max_length=40)
+    rrule = models.CharField(max_length=500, blank=True)
+    gpu_uuids = models.JSONField(null=True, blank=True, help_text="No value means all of the host's GPUs.")
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.start} to {self.end} {self.timezone} {self.rrule}".strip()
+
+    @property
+    def recurrence(self) -> Recurrence:
+        start, end = datetime.fromisoformat(self.start), datetime.fromisoformat(self.end)
+        return Recurrence(start, end, parse_zone(self.timezone), self.rrule)
+
+    @property
+    def first_start(self) -> datetime:
+        return self._local(self.recurrence.start)
+
+    @property
+    def first_end(self) -> datetime:
+        return self._local(self.recurrence.end)
+
+    def _local(self, moment: datetime) -> datetime:
+        return datetime.fromtimestamp(self.recurrence.instant(moment), self.recurrence.zone)
+
+
+class ReclaimQuerySet(models.QuerySet["Reclaim"]):
+    def in_force(self) -> Self:
+        return self.exclude(until__lte=timezone.now())
+
+
+class Reclaim(Record):
+    """An owner taking lent GPUs back, from its creation to `until`. With no `until`, it lasts until it is undone."""
+
+    class Mode(models.TextChoices):
+        DRAIN = "drain", "Let running tasks finish"
+        NOTICE = "notice", "Stop them after a notice period"
+        NOW = "now", "Stop them now, with no grace"
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="reclaims")
+    mode = models.CharField(max_length=20, choices=Mode)
+    gpu_uuids = models.JSONField()
+    until = models.DateTimeField(null=True, blank=True)
+    free_by = models.DateTimeField()
+    host_version = models.PositiveBigIntegerField()
+    confirmed_at = models.DateTimeField(null=True, blank=True)
+    freed_at = models.DateTimeField(null=True, blank=True)
+
+    objects = ReclaimQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return f"{self.mode} at {self.created_at:%Y-%m-%d %H:%M}"
+
+    @property
+    def status(self) -> str:
+        """Only the host can say that its GPUs are free."""
+        if self.confirmed_at is None:
+            return "unconfirmed"
+        return "free" if self.freed_at else "stopping"

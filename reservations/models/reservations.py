@@ -1,0 +1,91 @@
+import secrets
+from datetime import datetime, timedelta
+
+from django.db import models
+
+from reservations.models.base import Record
+from reservations.models.hosts import Gpu, Host
+from reservations.models.tasks import Task
+
+
+def new_token() -> str:
+    return secrets.token_hex(12)
+
+
+class Reservation(Record):
+    """A task's claim on one host for one interval: one attempt at the task."""
+
+    class Stage(models.TextChoices):
+        PLANNED = "planned", "Planned, and may still move"
+        GRANTED = "granted", "The host may run it"
+        ENDED = "ended", "Its processes are gone, and its files are on their way"
+        CLOSED = "closed", "Over"
+
+    HOLDING = (Stage.PLANNED, Stage.GRANTED)
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="reservations")
+    host = models.ForeignKey(Host, models.PROTECT, related_name="reservations", db_index=False)
+    token = models.CharField(max_length=64, unique=True, default=new_token, editable=False)
+    stage = models.CharField(max_length=20, choices=Stage, default=Stage.PLANNED)
+    attempt = models.PositiveIntegerField(null=True, blank=True)
+
+    gpu_uuids = models.JSONField()
+    gpu_kind = models.CharField(max_length=220)
+    cpus = models.PositiveIntegerField()
+    memory_mib = models.PositiveIntegerField()
+
+    # starts_at < stop_by <= kill_by <= ends_at: launch and run time, then grace, then turnover.
+    starts_at = models.DateTimeField()
+    run_seconds = models.PositiveIntegerField()
+    stop_by = models.DateTimeField()
+    kill_by = models.DateTimeField()
+    ends_at = models.DateTimeField()
+
+    grant_number = models.PositiveIntegerField(default=0)
+    granted_at = models.DateTimeField(null=True, blank=True)
+    stop_reason = models.CharField(max_length=40, blank=True, help_text="Why its time was cut short.")
+    log_offset = models.PositiveBigIntegerField(default=0, help_text="Where it begins in the task's log.")
+
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+    exit_code = models.IntegerField(null=True, blank=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["host", "stage"], name="reservation_by_host"),
+            models.Index(fields=["stage", "starts_at"], name="reservation_by_stage"),
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["task"], condition=~models.Q(stage="closed"), name="one_open_reservation")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task_id} from {self.starts_at:%Y-%m-%d %H:%M}"
+
+    @property
+    def reserved_until(self) -> datetime:
+        """When SIGTERM comes. Run time counts from the start of the process, once that is known."""
+        if self.started_at is None:
+            return self.stop_by
+        return min(self.started_at + timedelta(seconds=self.run_seconds), self.stop_by)
+
+    @property
+    def used_seconds(self) -> float | None:
+        return (self.ended_at - self.started_at).total_seconds() if self.started_at and self.ended_at else None
+
+
+class Claim(models.Model):
+    """One GPU of a reservation. The database itself refuses two claims on a GPU that overlap."""
+
+    reservation = models.ForeignKey(Reservation, models.CASCADE, related_name="claims")
+    gpu = models.ForeignKey(Gpu, models.PROTECT, related_name="claims")
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(condition=models.Q(ends_at__gt=models.F("starts_at")), name="claim_not_empty")
+        ]
+
+    def __str__(self) -> str:
+        return f"GPU {self.gpu_id} from {self.starts_at} to {self.ends_at}"

@@ -1,0 +1,134 @@
+import shlex
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db import models
+
+from reservations.models.accounts import User
+from reservations.models.base import Record
+from reservations.models.hosts import Host
+
+
+class State(models.TextChoices):
+    PENDING = "pending"
+    SCHEDULED = "scheduled"
+    STARTING = "starting"
+    RUNNING = "running"
+    FINISHING = "finishing"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    PREEMPTED = "preempted"
+
+
+FINAL_STATES = frozenset({State.COMPLETED, State.FAILED, State.CANCELLED, State.TIMEOUT, State.PREEMPTED})
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """How long to book a task for on one kind of GPU, and what that rests on."""
+
+    reserved_seconds: int
+    basis: str
+    runs: int = 0
+    expected_seconds: float | None = None
+    chance: float | None = None
+
+    def expected_end(self, start: datetime) -> datetime | None:
+        return None if self.expected_seconds is None else start + timedelta(seconds=self.expected_seconds)
+
+
+class Task(Record):
+    user = models.ForeignKey(User, models.PROTECT, related_name="tasks")
+
+    # What
+    name = models.CharField(max_length=200, blank=True)
+    command = models.JSONField()
+    env = models.JSONField(default=dict, blank=True)
+    network = models.BooleanField(default=False)
+    input_bytes = models.PositiveBigIntegerField(default=0)
+
+    # Resources
+    gpus = models.PositiveIntegerField(default=1)
+    gpu_model = models.CharField(max_length=200, blank=True)
+    min_gpu_memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    cpus = models.PositiveIntegerField(default=1)
+    memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    only_host = models.ForeignKey(Host, models.PROTECT, null=True, blank=True, related_name="+")
+
+    # How long
+    time_seconds = models.PositiveIntegerField(null=True, blank=True)
+    max_time_seconds = models.PositiveIntegerField(null=True, blank=True)
+    min_time_seconds = models.PositiveIntegerField(default=0, help_text="Raised when a prediction proves too short.")
+    risk = models.FloatField(null=True, blank=True)
+    workload = models.CharField(max_length=200, blank=True)
+    variant = models.CharField(max_length=200, blank=True)
+    work_units = models.FloatField(null=True, blank=True)
+    params = models.JSONField(default=dict, blank=True)
+
+    # When
+    start_at = models.DateTimeField(null=True, blank=True)
+    not_before = models.DateTimeField(null=True, blank=True)
+    latest_start = models.DateTimeField(null=True, blank=True)
+    deadline = models.DateTimeField(null=True, blank=True)
+
+    # Stopping
+    grace_seconds = models.PositiveIntegerField(default=30)
+    requeue = models.BooleanField(default=True)
+
+    # Where it stands
+    state = models.CharField(max_length=20, choices=State, default=State.PENDING)
+    reason = models.CharField(max_length=40, default="submitted")
+    message = models.TextField(default="Waiting for the planner.")
+    revision = models.PositiveIntegerField(default=0, help_text="Lets a planner notice that its copy is stale.")
+    attempt = models.PositiveIntegerField(default=0)
+    reservation = models.OneToOneField("Reservation", models.SET_NULL, null=True, blank=True, related_name="+")
+    estimates = models.JSONField(default=dict, blank=True, help_text="By kind of GPU.")
+    promised_start = models.DateTimeField(null=True, blank=True)
+    promised_stop = models.DateTimeField(null=True, blank=True)
+    displaced = models.BooleanField(default=False, help_text="It lost a place, so it is planned before other tasks.")
+    late_starts = models.PositiveIntegerField(default=0)
+    cancel_requested = models.BooleanField(default=False)
+    plan_at = models.DateTimeField(null=True, blank=True, help_text="When a pending task is next tried.")
+    closed_at = models.DateTimeField(null=True, blank=True)
+    log_bytes = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["user", "-created_at"], name="task_by_user"),
+            models.Index(fields=["state", "plan_at"], name="task_by_state"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name or self.command_line
+
+    @property
+    def command_line(self) -> str:
+        return shlex.join(self.command)
+
+    @property
+    def final(self) -> bool:
+        return self.state in FINAL_STATES
+
+    @property
+    def limit_seconds(self) -> int | None:
+        return self.time_seconds or self.max_time_seconds
+
+    @property
+    def prediction(self) -> Estimate | None:
+        if self.reservation:
+            return Estimate(**self.estimates[self.reservation.gpu_kind])
+        return Estimate(self.time_seconds, "stated") if self.time_seconds else None
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return (self.reservation and self.reservation.ended_at) or self.closed_at
+
+    @property
+    def channel(self) -> str:
+        return f"task.{self.pk}"
+
+    @property
+    def log_channel(self) -> str:
+        return f"log.{self.pk}"

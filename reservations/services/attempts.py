@@ -1,0 +1,76 @@
+"""What hosts report of attempts. Every report may come twice, or late."""
+
+from django.utils import timezone
+
+from gputide.core.protocol import AttemptReport, Finish
+from reservations.models import Reservation, State
+from reservations.services import bookings, events, locks, logs, outcomes, states, training, wakeups
+from reservations.services.clock import instant
+from reservations.services.errors import Conflict, Invalid
+
+
+def observe(reservation: Reservation, report: AttemptReport) -> None:
+    """Take note of a start or an end. The end frees the GPUs, while the log and the files are still to come."""
+    if reservation.stage != Reservation.Stage.GRANTED:
+        return
+    task, host = reservation.task, reservation.host
+    if report.started_at and not reservation.started_at:
+        reservation.started_at = instant(report.started_at)
+        reservation.save()
+        if task.promised_start and reservation.started_at > task.promised_start:
+            late_seconds = (reservation.started_at - task.promised_start).total_seconds()
+            events.record(task, "promise_broken", f"{host.name} started it {late_seconds:.1f} s later than promised.")
+        told = task.cancel_requested or reservation.stop_reason
+        reason, message = (task.reason, task.message) if told else ("started", f"Running on {host.name}.")
+        states.move(task, State.RUNNING, reason, message)
+    if report.ended_at:
+        reservation.ended_at, reservation.exit_code = instant(report.ended_at), report.exit_code
+        _free(reservation)
+
+
+def finish(host_id: str, token: str, sent: Finish) -> None:
+    with locks.attempt(host_id, token) as reservation:
+        report = sent.report
+        if reservation.stage == Reservation.Stage.PLANNED:
+            if not report.error:
+                raise Conflict("not_granted", "That attempt was never granted.")
+            bookings.release(reservation)
+            states.move(reservation.task, State.FAILED, "launch_failed", report.error)
+            return
+        if report.ended_at is None:
+            raise Invalid("report", "A finished attempt has an end.")
+        observe(reservation, report)
+        for note in sent.notes:
+            logs.note(reservation.task, note)
+        _close(reservation, report)
+
+
+def give_up(reservation: Reservation) -> None:
+    """Stop waiting for a silent host. If it returns, its orders no longer list the attempt, so it ends it."""
+    if reservation.stage == Reservation.Stage.GRANTED:
+        _free(reservation)
+    _close(reservation, AttemptReport(token=reservation.token, lost=True))
+
+
+def _free(reservation: Reservation) -> None:
+    reservation.stage = Reservation.Stage.ENDED
+    reservation.save()
+    reservation.claims.all().delete()
+    states.move(reservation.task, State.FINISHING, "ended", "Its GPUs are free. Collecting the log and the files.")
+    wakeups.host_changed(reservation.host, freed=True)
+
+
+def _close(reservation: Reservation, report: AttemptReport) -> None:
+    task = reservation.task
+    reservation.stage = Reservation.Stage.CLOSED
+    reservation.save()
+    outcome = outcomes.judge(reservation, report, timezone.now())
+    if not report.lost:
+        training.remember(reservation, outcome.state)
+    if outcome.again:
+        task.min_time_seconds = max(task.min_time_seconds, outcome.min_time_seconds)
+        task.promised_start = task.promised_stop = None
+        bookings.queue_again(task, outcome.reason, outcome.message)
+    else:
+        states.move(task, outcome.state, outcome.reason, outcome.message)
+    wakeups.host_changed(reservation.host)

@@ -1,0 +1,88 @@
+"""Writing the scheduler's bookings down as reservations and claims. The caller holds every lock."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import datetime
+
+import scheduler
+from reservations.models import Claim, Host, Reservation, State, Task
+from reservations.services import estimates, events, requests, states, wakeups
+from reservations.services.clock import instant, seconds
+from reservations.services.estimates import Estimates
+
+BOOKING_AGAIN = " It is being booked again."
+
+
+def book(task: Task, host: Host, booking: scheduler.Booking, choices: Sequence[Estimates], now: datetime) -> None:
+    """Give a task its place and its promise. `choices` are the estimates that the booking was chosen from."""
+    task.estimates = {kind: asdict(estimate) for kind, estimate in estimates.chosen(choices, booking).items()}
+    launched = instant(booking.start + requests.launch_allowance(task))
+    if task.promised_start is None or task.promised_start < launched:
+        break_promise(task)
+        task.promised_start = requests.promise(task, booking, now)
+    task.promised_stop = task.promised_start + seconds(booking.run_seconds)
+    task.displaced, task.plan_at = False, None
+    move(task, host, booking)
+
+
+def move(task: Task, host: Host, booking: scheduler.Booking) -> None:
+    """Put a task at `booking`, which must keep its promise."""
+    claim(_write(task, host, booking))
+    states.move(task, State.SCHEDULED, "booked", _booked(host, booking))
+    wakeups.host_changed(host)
+
+
+def claim(reservation: Reservation) -> None:
+    """Save a reservation, with a claim on each of its GPUs."""
+    reservation.save()
+    reservation.claims.all().delete()
+    Claim.objects.bulk_create(
+        Claim(reservation=reservation, gpu=gpu, starts_at=reservation.starts_at, ends_at=reservation.ends_at)
+        for gpu in reservation.host.gpus.filter(uuid__in=reservation.gpu_uuids)
+    )
+
+
+def release(reservation: Reservation) -> None:
+    """Drop a reservation that was never granted. The caller saves the task."""
+    reservation.task.reservation = None
+    reservation.delete()
+    wakeups.host_changed(reservation.host, freed=True)
+
+
+def displace(reservation: Reservation, reason: str, cause: str) -> None:
+    """Take a planned reservation's place away. The planner looks for another first, and keeps the promise if it can."""
+    release(reservation)
+    queue_again(reservation.task, reason, cause)
+
+
+def queue_again(task: Task, reason: str, cause: str) -> None:
+    task.reservation, task.displaced, task.plan_at = None, True, None
+    states.move(task, State.PENDING, reason, cause + BOOKING_AGAIN)
+    wakeups.planner()
+
+
+def break_promise(task: Task) -> None:
+    """Withdraw the task's promise, if it has one, on the record. Its message holds the cause."""
+    if task.promised_start:
+        message = f"The start promised for {task.promised_start:%Y-%m-%d %H:%M:%S} UTC cannot be kept. {task.message}"
+        events.record(task, "promise_broken", message)
+    task.promised_start = task.promised_stop = None
+
+
+def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
+    # On the same host the reservation keeps its token, so that the agent keeps the files that it has fetched.
+    if task.reservation and task.reservation.host_id != host.pk:
+        release(task.reservation)
+    reservation = task.reservation = task.reservation or Reservation(task=task)
+    reservation.host, reservation.gpu_uuids, reservation.gpu_kind = host, list(booking.gpus), booking.kind
+    reservation.cpus, reservation.memory_mib = booking.cpus, booking.memory_mib
+    reservation.starts_at, reservation.ends_at = instant(booking.start), instant(booking.end)
+    reservation.run_seconds = booking.run_seconds
+    reservation.stop_by = reservation.starts_at + seconds(requests.launch_seconds(task) + booking.run_seconds)
+    reservation.kill_by = reservation.stop_by + seconds(task.grace_seconds)
+    return reservation
+
+
+def _booked(host: Host, booking: scheduler.Booking) -> str:
+    unconfined = " Tasks are not sandboxed there." if host.isolation == "none" else ""
+    return f"Booked on {host.name}, with {len(booking.gpus)} \N{MULTIPLICATION SIGN} {booking.kind}.{unconfined}"

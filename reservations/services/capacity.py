@@ -1,0 +1,79 @@
+"""Bringing reservations back in line after a host has lost capacity. The caller holds the host's lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from django.db import transaction
+
+import scheduler
+from gputide.core.spans import reach
+from reservations.models import Gpu, Host, Reservation, Task
+from reservations.services import bookings, events, grants, lent, locks, snapshots, states
+from reservations.services.clock import instant, seconds
+from reservations.services.outcomes import CAUSES
+
+
+@contextmanager
+def changing(host_id: str, *, dry_run: bool = False) -> Iterator[Host]:
+    """Lock a host for a change. A preview makes the real change and rolls it back, so the two cannot differ."""
+    with locks.host(host_id) as host:
+        yield host
+        if dry_run:
+            transaction.set_rollback(True)
+
+
+def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list[Task]:
+    """Displace the planned reservations that no longer fit. Earlier ones keep their places first."""
+    planned = locks.reservations(host, stage=Reservation.Stage.PLANNED)
+    if not planned:
+        return []
+    calendar = scheduler.Calendar(snapshots.one(host, now))
+    released = [calendar.release(reservation.task_id) for reservation in planned]
+    displaced = []
+    for reservation, booking in zip(planned, released, strict=True):
+        if calendar.fits(booking, now.timestamp()) and (host.network or not reservation.task.network):
+            calendar.book(booking)
+        else:
+            bookings.displace(reservation, reason, cause)
+            displaced.append(reservation.task)
+    return displaced
+
+
+def enforce_windows(host: Host, now: datetime) -> list[Task]:
+    """After windows have changed: end running tasks inside what is still lent, and displace planned ones."""
+    reason = "window_withdrawn"
+    running = locks.reservations(host, stage=Reservation.Stage.GRANTED)
+    # Reclaims are left out here: each has stopped its tasks in its own way, and a drain lets them finish.
+    uuids = {uuid for reservation in running for uuid in reservation.gpu_uuids}
+    published = lent.by_windows(host.windows.all(), uuids, lent.planning_range(now))
+    stopped = []
+    for reservation in running:
+        lent_until = instant(min(reach(published[uuid], now.timestamp()) for uuid in reservation.gpu_uuids))
+        if lent_until < reservation.ends_at:
+            kill_by = max(now, lent_until - seconds(host.turnover_seconds))
+            if stop(reservation, max(now, kill_by - seconds(reservation.task.grace_seconds)), kill_by, reason):
+                stopped.append(reservation.task)
+    return stopped + displace_misfits(host, reason, CAUSES[reason].format(host=host.name), now)
+
+
+def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason: str) -> bool:
+    """Cut a running task's time short, and tell its borrower."""
+    task = reservation.task
+    cut = grants.shorten(reservation, stop_by, kill_by, reason)
+    if cut and not task.cancel_requested:
+        cause = CAUSES[reason].format(host=reservation.host.name)
+        states.move(task, task.state, reason, f"{cause} The task will be stopped early.")
+    return cut
+
+
+def vacate_busy_gpus(host: Host, now: datetime) -> None:
+    """Move tasks that are due on a card that someone else is using. That someone is left alone."""
+    busy = {gpu.uuid: gpu for gpu in host.gpus.exclude(status=Gpu.Status.OK)}
+    if not busy:
+        return
+    for reservation in locks.reservations(host, stage=Reservation.Stage.PLANNED, starts_at__lte=now):
+        if gpu := next((busy[uuid] for uuid in reservation.gpu_uuids if uuid in busy), None):
+            found = "was in use" if gpu.status == Gpu.Status.BUSY else "could not be shown to be idle"
+            events.record(host, "gpu_busy", f"{gpu} {found} in lent time, so task {reservation.task_id} was moved.")
+            bookings.displace(reservation, "gpu_busy", f"A GPU of {host.name} {found} when the task was due.")

@@ -1,0 +1,11 @@
+"""Between the database's datetimes and the Unix seconds of the scheduler and the wire protocol."""
+
+from datetime import UTC, datetime, timedelta
+
+
+def instant(unix_seconds: float) -> datetime:
+    return datetime.fromtimestamp(unix_seconds, UTC)
+
+
+def seconds(count: float) -> timedelta:
+    return timedelta(seconds=count)

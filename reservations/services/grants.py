@@ -1,0 +1,121 @@
+"""Leave to run. Nothing starts without a grant, and a granted reservation no longer moves."""
+
+import math
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+import scheduler
+from gputide.core import protocol
+from reservations.models import Reservation, State
+from reservations.services import bookings, estimates, locks, logs, requests, snapshots, states, stretching, wakeups
+from reservations.services.clock import seconds
+from reservations.services.errors import Conflict
+
+# From a grant to its process: what is set aside for that, and when the host must give up on it.
+_SPAWN = timedelta(seconds=2)
+_START_WITHIN = timedelta(seconds=15)
+
+
+def claim(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
+    """Grant a reservation whose time has come, on the GPUs that the host has found idle. Asking again is harmless."""
+    with locks.attempt(host_id, token) as reservation:
+        now = timezone.now()
+        due = reservation.starts_at <= now and reservation.gpu_uuids == gpu_uuids
+        if reservation.stage == Reservation.Stage.PLANNED and due:
+            if _make_up_for_lateness(reservation, now):
+                _grant(reservation, now)
+            else:
+                book_late_again(reservation, now)
+        grant = describe(reservation)
+    if grant is None:
+        raise Conflict("not_due", "The reservation has moved, or its time has not come.")
+    return grant
+
+
+def describe(reservation: Reservation) -> protocol.Grant | None:
+    if reservation.granted_at is None:
+        return None
+    return protocol.Grant(
+        number=reservation.grant_number,
+        gpu_uuids=reservation.gpu_uuids,
+        start_by=(reservation.granted_at + _START_WITHIN).timestamp(),
+        run_seconds=reservation.run_seconds,
+        grace_seconds=reservation.task.grace_seconds,
+        stop_by=reservation.stop_by.timestamp(),
+        kill_by=reservation.kill_by.timestamp(),
+    )
+
+
+def shorten(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason: str) -> bool:
+    """Bring a granted stop forward, and say whether that costs the task any of its time.
+
+    Its claims stay as they are until the host reports the end, because the host may not have heard.
+    """
+    cut = stop_by < reservation.reserved_until
+    if stop_by < reservation.stop_by or kill_by < reservation.kill_by:
+        reservation.stop_by, reservation.kill_by = min(stop_by, reservation.stop_by), min(kill_by, reservation.kill_by)
+        reservation.stop_reason = reason if cut else reservation.stop_reason
+        reservation.grant_number += 1
+        reservation.save()
+        wakeups.host_changed(reservation.host)
+    return cut
+
+
+def book_late_again(reservation: Reservation, now: datetime) -> None:
+    """A reservation that its host did not start in time. It stays on that host if it can, where its files are."""
+    task, host = reservation.task, reservation.host
+    cause = f"{host.name} did not start it in time, after a slow transfer or an outage."
+    if task.start_at and now > task.start_at + requests.EXACT_TOLERANCE:
+        bookings.displace(reservation, "late_start", cause)
+        return
+    task.late_starts += 1
+    calendar = scheduler.Calendar(snapshots.one(host, now))
+    calendar.release(task.pk)
+    times = estimates.stored(task)
+    at_once = replace(requests.request(task, times, now), start_by=now.timestamp())
+    latest = requests.latest_start(task)
+    in_time = latest is None or now + seconds(at_once.launch_seconds) <= latest
+    if in_time and (booking := scheduler.place(at_once, [calendar], now.timestamp())):
+        task.message = cause
+        bookings.book(task, host, booking, [times], now)
+    else:
+        bookings.displace(reservation, "late_start", cause)
+
+
+def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
+    """See that the whole run time fits from now, without delaying a window's end or another promise."""
+    task = reservation.task
+    short = now + _SPAWN + seconds(reservation.run_seconds) - reservation.stop_by
+    if short <= timedelta():
+        return True
+    if task.start_at and now > task.start_at + requests.EXACT_TOLERANCE:
+        return False
+    if stretching.postpone_end(reservation, math.ceil(short.total_seconds()), now, run_seconds=reservation.run_seconds):
+        return True
+    turnover = min(short, reservation.ends_at - reservation.kill_by)
+    # An exact booking has no launch time of its own. Hemmed in on both sides, it launches within its run time.
+    if short - turnover > seconds(requests.LAUNCH_SECONDS if task.start_at else 0):
+        return False
+    reservation.stop_by += turnover
+    reservation.kill_by += turnover
+    return True
+
+
+def _grant(reservation: Reservation, now: datetime) -> None:
+    task = reservation.task
+    task.attempt += 1
+    if task.log_bytes:
+        logs.note(task, f"attempt {task.attempt}, on {reservation.host.name}")
+    reservation.stage, reservation.attempt, reservation.log_offset = (
+        Reservation.Stage.GRANTED,
+        task.attempt,
+        task.log_bytes,
+    )
+    reservation.grant_number, reservation.granted_at = 1, now
+    reservation.save()
+    states.move(task, State.STARTING, "granted", f"Starting on {reservation.host.name}.")
+    wakeups.host_changed(reservation.host)
+    # A very short prediction could run out before the next sweep.
+    stretching.run_on(reservation, now)

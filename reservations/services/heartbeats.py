@@ -1,0 +1,108 @@
+"""A host reports all that it knows, and is told all that it should do. Neither side sends differences."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+from django.conf import settings
+from django.db.models import prefetch_related_objects
+from django.utils import timezone
+
+from gputide.core import protocol
+from reservations.models import Gpu, Host, Reservation, Sample
+from reservations.services import attempts, capacity, events, grants, locks, reclaims, wakeups
+
+_FETCH_AHEAD = timedelta(hours=1)
+_MAX_FETCHED_AHEAD = 32
+_SAMPLE_EVERY = timedelta(seconds=8)
+_STATUS = {False: Gpu.Status.OK, True: Gpu.Status.BUSY, None: Gpu.Status.UNKNOWN}
+
+
+def heartbeat(host_id: str, report: protocol.HostReport) -> protocol.Orders:
+    with locks.host(host_id) as host:
+        now = timezone.now()
+        host_changed = _update_host(host, report, now)
+        if _update_gpus(host, report.gpus, now) or host_changed:
+            wakeups.host_changed(host, freed=True)
+            capacity.displace_misfits(host, "host_changed", f"{host.name} no longer has what the task needs.", now)
+        else:
+            host.save()
+        reported = {attempt.token: attempt for attempt in report.attempts}
+        for reservation in locks.reservations(host, token__in=reported):
+            attempts.observe(reservation, reported[reservation.token])
+        capacity.vacate_busy_gpus(host, now)
+        reclaims.confirm(host, report, now)
+        return _orders(host, now)
+
+
+def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool:
+    """Return whether anything that planning goes by has changed."""
+    before = (host.online, host.total_cpus, host.total_memory_mib, host.network)
+    if not host.online:
+        events.record(host, "online", "Online.")
+    if report.problem and report.problem != host.problem:
+        events.record(host, "problem", report.problem)
+    host.online, host.seen_at = True, now
+    host.total_cpus, host.total_memory_mib, host.network = report.cpus, report.memory_mib, report.network
+    host.agent_version, host.isolation = report.agent_version, report.isolation
+    host.shared_folders, host.problem = report.shared_folders, report.problem
+    return before != (host.online, host.total_cpus, host.total_memory_mib, host.network)
+
+
+def _update_gpus(host: Host, reports: list[protocol.GpuReport], now: datetime) -> bool:
+    """Return whether anything that planning goes by has changed. A card that vanishes keeps its row."""
+    gpus = {gpu.uuid: gpu for gpu in host.gpus.all()}
+    before = {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
+    reported = {report.uuid: report for report in reports}
+    for uuid, gpu in gpus.items():
+        if uuid not in reported and gpu.status != Gpu.Status.MISSING:
+            gpu.status = Gpu.Status.MISSING
+            gpu.save()
+            events.record(host, "gpu_missing", f"{gpu} is no longer reported.")
+    samples = []
+    for uuid, report in reported.items():
+        gpu = gpus.setdefault(uuid, Gpu(host=host, uuid=uuid))
+        readings = {name: getattr(report, name) for name in Sample.READINGS}
+        gpu.index, gpu.model, gpu.simulated = report.index, report.model, report.simulated
+        gpu.memory_mib, gpu.status = report.memory_mib, _STATUS[report.in_use]
+        gpu.last_reading = readings | {"processes": msgspec.to_builtins(report.processes)}
+        gpu.save()
+        samples.append(Sample(gpu=gpu, at=now, **readings))
+    if host.sampled_at is None or now - host.sampled_at >= _SAMPLE_EVERY:
+        host.sampled_at = now
+        Sample.objects.bulk_create(samples)
+    return before != {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
+
+
+def _orders(host: Host, now: datetime) -> protocol.Orders:
+    near = locks.reservations(host, starts_at__lte=now + _FETCH_AHEAD)
+    planned = [reservation for reservation in near if reservation.stage == Reservation.Stage.PLANNED]
+    due = sum(reservation.starts_at <= now for reservation in planned)
+    listed = [row for row in near if row.stage != Reservation.Stage.PLANNED] + planned[: due + _MAX_FETCHED_AHEAD]
+    prefetch_related_objects([reservation.task for reservation in listed], "inputs__upload")
+    return protocol.Orders(
+        version=host.version,
+        server_time=timezone.now().timestamp(),
+        heartbeat_seconds=settings.HEARTBEAT_SECONDS,
+        assignments=[_assignment(reservation) for reservation in listed],
+        confirm=host.reclaims.filter(confirmed_at=None).exists(),
+    )
+
+
+def _assignment(reservation: Reservation) -> protocol.Assignment:
+    task = reservation.task
+    return protocol.Assignment(
+        token=reservation.token,
+        task_id=task.pk,
+        attempt=reservation.attempt or task.attempt + 1,
+        start=reservation.starts_at.timestamp(),
+        gpu_uuids=reservation.gpu_uuids,
+        cpus=reservation.cpus,
+        memory_mib=reservation.memory_mib,
+        command=task.command,
+        env=task.env,
+        network=task.network,
+        inputs=[
+            protocol.Input(item.upload_id, item.path, item.unpack, item.upload.sha256) for item in task.inputs.all()
+        ],
+        grant=grants.describe(reservation),
+    )

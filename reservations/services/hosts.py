@@ -1,0 +1,107 @@
+"""Adding, changing and removing hosts."""
+
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from gputide.core.protocol import Join
+from reservations import access
+from reservations.models import Host, Reservation, Task, User
+from reservations.services import attempts, capacity, events, locks, wakeups
+from reservations.services.accounts import digest, new_secret
+from reservations.services.errors import Conflict, Forbidden, Invalid
+
+
+def authorise(actor: User, host: Host) -> None:
+    if not access.manages(actor, host):
+        raise Forbidden("not_owner", f"Only the owner of {host.name} may do that.")
+
+
+def check_gpus(host: Host, uuids: list[str] | None) -> None:
+    known = set(host.gpus.values_list("uuid", flat=True))
+    if unknown := [uuid for uuid in uuids or () if uuid not in known]:
+        raise Invalid("gpu_uuids", f"{host.name} has no GPU {unknown[0]}.")
+
+
+def add(actor: User, name: str, **offer: Any) -> tuple[Host, str]:
+    """Return the host and the token with which its agent joins."""
+    if not actor.may_lend:
+        raise Forbidden("not_owner", "Your account may not lend hosts. Ask an admin to allow it.")
+    token = new_secret("join")
+    with transaction.atomic():
+        host = _save(Host(owner=actor, name=name, join_digest=digest(token), **offer))
+        events.record(host, "added", "Added.", actor)
+    return host, token
+
+
+def renew_join_token(actor: User, seen: Host) -> str:
+    """For a lost token or a reinstalled host. The old agent is shut out when the new one joins."""
+    authorise(actor, seen)
+    token = new_secret("join")
+    with locks.host(seen.pk) as host:
+        host.join_digest = digest(token)
+        host.save()
+        events.record(host, "join_token", "A new join token was made.", actor)
+    return token
+
+
+def join(request: Join) -> Host:
+    present = Host.objects.filter(removed_at=None)
+    if joined := present.filter(agent_digest=digest(request.secret)).first():
+        return joined
+    with locks.hosts(present.filter(join_digest=digest(request.join_token)).values_list("pk", flat=True)) as locked:
+        for host in locked.values():
+            if host.join_digest == digest(request.join_token):
+                host.join_digest, host.agent_digest = "", digest(request.secret)
+                wakeups.host_changed(host)
+                events.record(host, "joined", "Its agent joined.")
+                return host
+    raise Forbidden("bad_join_token", "That join token is unknown, or has been used. The host's page makes a new one.")
+
+
+def host_of(secret: str) -> Host | None:
+    return Host.objects.filter(agent_digest=digest(secret), removed_at=None).first()
+
+
+def update(actor: User, seen: Host, **changes: Any) -> Host:
+    """Change the name or the offer. Running tasks keep what they were given."""
+    authorise(actor, seen)
+    with locks.host(seen.pk) as host:
+        for name, value in changes.items():
+            setattr(host, name, value)
+        for field, offered, total in (
+            ("cpus", changes.get("offered_cpus"), host.total_cpus),
+            ("memory_mib", changes.get("offered_memory_mib"), host.total_memory_mib),
+        ):
+            if offered and total and offered > total:
+                raise Invalid(field, f"{host.name} has only {total:,}.")
+        wakeups.host_changed(_save(host), freed=True)
+        events.record(host, "changed", "Its settings were changed.", actor)
+        capacity.displace_misfits(host, "offer_reduced", f"{host.name} now offers less.", timezone.now())
+        return host
+
+
+def remove(actor: User, seen: Host) -> list[Task]:
+    """The row stays, since past tasks ran on it."""
+    authorise(actor, seen)
+    with locks.host(seen.pk) as host:
+        started = locks.reservations(host, stage__in=[Reservation.Stage.GRANTED, Reservation.Stage.ENDED])
+        if started and host.online:
+            raise Conflict("host_in_use", f"Tasks are running on {host.name}. Reclaim it first.")
+        for reservation in started:
+            attempts.give_up(reservation)
+        host.removed_at, host.online = timezone.now(), False
+        host.windows.all().delete()
+        wakeups.host_changed(host)
+        events.record(host, "removed", "Removed.", actor)
+        return capacity.enforce_windows(host, host.removed_at)
+
+
+def _save(host: Host) -> Host:
+    try:
+        with transaction.atomic():
+            host.save()
+    except IntegrityError:
+        raise Conflict("name_taken", f"There is already a host named {host.name}.", field="name") from None
+    return host

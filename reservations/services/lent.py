@@ -1,0 +1,69 @@
+"""Lent time: windows, less blackouts and reclaims."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from math import inf
+
+from django.conf import settings
+
+from gputide.core.limits import MAX_RUN_SECONDS
+from gputide.core.spans import Span, merge, subtract
+from gputide.core.units import DAY
+from reservations.models import Host, Reclaim, Window
+from reservations.services.clock import instant
+from reservations.services.errors import Invalid
+
+_MAX_RANGE = timedelta(days=366)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    start: datetime
+    end: datetime
+    gpu_uuids: list[str]
+
+
+def planning_range(now: datetime) -> Span:
+    """Far enough for the longest task to start at the horizon."""
+    return Span(now.timestamp() - DAY, now.timestamp() + (settings.HORIZON_DAYS + 1) * DAY + MAX_RUN_SECONDS)
+
+
+def by_windows(windows: Iterable[Window], uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:
+    """For each GPU, the time that the owner has published."""
+    expanded = [(window, window.recurrence.spans(within)) for window in windows]
+
+    def spans(uuid: str, kind: str) -> list[Span]:
+        return merge(
+            span
+            for window, occurrences in expanded
+            if window.kind == kind and (window.gpu_uuids is None or uuid in window.gpu_uuids)
+            for span in occurrences
+        )
+
+    return {uuid: subtract(spans(uuid, Window.Kind.LEND), spans(uuid, Window.Kind.BLACKOUT)) for uuid in uuids}
+
+
+def less_reclaims(published: Mapping[str, list[Span]], reclaims: Iterable[Reclaim]) -> dict[str, list[Span]]:
+    taken = defaultdict(list)
+    for reclaim in reclaims:
+        for uuid in reclaim.gpu_uuids:
+            taken[uuid].append(
+                Span(reclaim.created_at.timestamp(), reclaim.until.timestamp() if reclaim.until else inf)
+            )
+    return {uuid: subtract(spans, taken[uuid]) for uuid, spans in published.items()}
+
+
+def stretches(host: Host, start: datetime, end: datetime) -> list[Stretch]:
+    """Each GPU's unbroken lent time. GPUs that are lent for the very same time share a row."""
+    if not timedelta() < end - start <= _MAX_RANGE:
+        raise Invalid("to", "It must come after `from`, by a year at most.")
+    # A host whose agent has not joined yet shows its windows with no GPUs.
+    uuids = [gpu.uuid for gpu in host.gpus.all()] or [""]
+    published = by_windows(host.windows.all(), uuids, Span(start.timestamp(), end.timestamp()))
+    rows: dict[Span, list[str]] = defaultdict(list)
+    for uuid, spans in less_reclaims(published, host.reclaims.exclude(until__lte=start)).items():
+        for span in spans:
+            rows[span] += [uuid] if uuid else []
+    return [Stretch(instant(span.start), instant(span.end), rows[span]) for span in sorted(rows)]

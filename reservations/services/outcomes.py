@@ -1,0 +1,71 @@
+"""What the end of an attempt means for its task."""
+
+import signal
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from gputide.core.limits import MAX_RUN_SECONDS
+from gputide.core.protocol import AttemptReport
+from gputide.core.units import describe_duration
+from reservations.models import Reservation, State
+
+MAX_RESTARTS = 3
+_RETRY_EXTRA_SECONDS = 600
+
+CAUSES = {
+    "reclaimed": "The owner of {host} took its GPUs back.",
+    "window_withdrawn": "The owner of {host} withdrew lent time.",
+    "host_lost": "{host} stopped answering, or lost the task in a restart.",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State
+    reason: str
+    message: str
+    again: bool = False
+    min_time_seconds: int = 0
+
+
+def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Outcome:
+    task = reservation.task
+    if report.error:
+        return Outcome(State.FAILED, "launch_failed", report.error)
+    if not (report.stopped or report.lost):
+        return _own_end(report.exit_code)
+    # From here on the exit code says nothing: a program may well exit with 0 when it is told to stop.
+    if task.cancel_requested:
+        return Outcome(State.CANCELLED, "cancelled", "Cancelled while it ran.")
+    outcome = _interruption(reservation, report, now)
+    if outcome.again and (not task.requeue or task.start_at):
+        return replace(outcome, again=False)
+    if outcome.again and task.attempt > MAX_RESTARTS:
+        return replace(outcome, again=False, message=f"{outcome.message} It has been started {task.attempt} times.")
+    return outcome
+
+
+def _own_end(exit_code: int | None) -> Outcome:
+    if exit_code == 0:
+        return Outcome(State.COMPLETED, "exited", "Finished.")
+    if exit_code and exit_code - 128 in set(signal.Signals):
+        ended_by = signal.Signals(exit_code - 128)
+        return Outcome(State.FAILED, "signal", f"Ended by signal {ended_by.value} ({ended_by.name}).")
+    return Outcome(State.FAILED, "exit_code", f"Exited with code {exit_code}.")
+
+
+def _interruption(reservation: Reservation, report: AttemptReport, now: datetime) -> Outcome:
+    task, ran = reservation.task, describe_duration(reservation.run_seconds)
+    if cause := "host_lost" if report.lost else reservation.stop_reason:
+        return Outcome(State.PREEMPTED, cause, CAUSES[cause].format(host=reservation.host.name), again=True)
+    if reservation.run_seconds >= (task.limit_seconds or MAX_RUN_SECONDS):
+        return Outcome(State.TIMEOUT, "time_limit", f"Stopped at its time limit of {ran}.")
+    if task.deadline and now + timedelta(seconds=reservation.run_seconds) > task.deadline:
+        return Outcome(State.TIMEOUT, "deadline", f"Stopped after {ran}, too near its deadline to start again.")
+    return Outcome(
+        State.TIMEOUT,
+        "outran_prediction",
+        f"Stopped after {ran}: it outlasted its prediction, and the time after it was not free.",
+        again=True,
+        min_time_seconds=max(2 * reservation.run_seconds, reservation.run_seconds + _RETRY_EXTRA_SECONDS),
+    )

@@ -1,0 +1,108 @@
+"""Files that come back from tasks."""
+
+import hashlib
+import stat
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from io import BufferedReader
+from typing import IO, cast
+
+from django.core.files import File
+from django.core.files.storage import default_storage
+from django.db import transaction
+
+from gputide.core.errors import InputError
+from gputide.core.limits import MAX_FILES
+from gputide.core.paths import clean_path
+from reservations.models import Output, Task
+from reservations.models.base import new_id
+from reservations.services import locks
+from reservations.services.errors import Invalid
+
+_CHUNK_BYTES = 256 * 1024
+
+
+def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
+    """Store an attempt's files. They replace those of an earlier attempt, which began from the same folder."""
+    with locks.attempt(host_id, token):
+        pass  # refuse a stranger before storing anything
+    name = default_storage.save(f"outputs/{new_id()}.tar", File(tar))
+    try:
+        if default_storage.size(name) != size_bytes:
+            raise Invalid("outputs", "The transfer was cut short.")
+        outputs = _index(name)
+        with locks.attempt(host_id, token) as reservation:
+            task = reservation.task
+            for old in set(task.outputs.values_list("archive", flat=True)):
+                _delete_on_commit(old)
+            task.outputs.all().delete()
+            for output in outputs:
+                output.task = task
+            Output.objects.bulk_create(outputs, batch_size=1000)
+    except BaseException:
+        default_storage.delete(name)
+        raise
+
+
+def content(output: Output) -> Iterator[bytes]:
+    with default_storage.open(output.archive) as archive:
+        archive.seek(output.offset)
+        for position in range(0, output.size_bytes, _CHUNK_BYTES):
+            yield archive.read(min(_CHUNK_BYTES, output.size_bytes - position))
+
+
+def as_zip(task: Task) -> Iterator[bytes]:
+    """Made as it is sent, so a large result needs neither memory nor disk."""
+    sink = _Sink()
+    with zipfile.ZipFile(cast(IO[bytes], sink), "w") as archive:
+        for output in task.outputs.order_by("path"):
+            info = zipfile.ZipInfo(output.path, (task.ended_at or task.created_at).timetuple()[:6])
+            info.file_size = output.size_bytes
+            info.external_attr = (stat.S_IFREG | (0o755 if output.executable else 0o644)) << 16
+            with archive.open(info, "w") as member:
+                for chunk in content(output):
+                    member.write(chunk)
+                    yield sink.take()
+    yield sink.take()
+
+
+class _Sink:
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> int:
+        self._parts.append(data)
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+    def take(self) -> bytes:
+        parts, self._parts = self._parts, []
+        return b"".join(parts)
+
+
+def _index(name: str) -> list[Output]:
+    outputs: dict[str, Output] = {}
+    try:
+        with default_storage.open(name) as file, tarfile.open(fileobj=file, mode="r:") as tar:
+            for count, info in enumerate(tar, 1):
+                path = clean_path(info.name)
+                if count > MAX_FILES or not info.isfile() or info.issparse() or path == ".":
+                    raise InputError(f"Outputs are at most {MAX_FILES:,} plain files.")
+                outputs[path] = Output(
+                    path=path,
+                    size_bytes=info.size,
+                    sha256=hashlib.file_digest(cast(BufferedReader, tar.extractfile(info)), "sha256").hexdigest(),
+                    executable=bool(info.mode & stat.S_IXUSR),
+                    archive=name,
+                    offset=info.offset_data,
+                )
+    except (InputError, tarfile.TarError) as error:
+        raise Invalid("outputs", str(error)) from None
+    return list(outputs.values())
+
+
+def _delete_on_commit(name: str) -> None:
+    transaction.on_commit(lambda: default_storage.delete(name), robust=True)

@@ -1,0 +1,121 @@
+"""Owners taking lent GPUs back early."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.utils import timezone
+
+from gputide.core.protocol import HostReport
+from gputide.core.spans import merge
+from gputide.core.units import counted
+from reservations.models import Host, Reclaim, Reservation, Task, User
+from reservations.services import capacity, events, hosts, lent, locks, wakeups
+from reservations.services.clock import instant, seconds
+from reservations.services.errors import Conflict, Invalid
+from reservations.services.outcomes import CAUSES
+
+DEFAULT_NOTICE_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Effect:
+    reclaim: Reclaim
+    running: list[Task]
+    displaced: list[Task]
+
+    @property
+    def affected(self) -> list[Task]:
+        return self.running + self.displaced
+
+
+def reclaim(
+    actor: User,
+    seen: Host,
+    mode: str,
+    *,
+    notice_seconds: int = DEFAULT_NOTICE_SECONDS,
+    gpu_uuids: list[str] | None = None,
+    gpu_count: int | None = None,
+    until: datetime | None = None,
+    dry_run: bool = False,
+) -> Effect:
+    """Without `until`, the GPUs stay with the owner to the end of the current or coming lent stretch."""
+    hosts.authorise(actor, seen)
+    hosts.check_gpus(seen, gpu_uuids)
+    if gpu_uuids and gpu_count:
+        raise Invalid("gpu_count", "Give gpu_uuids or gpu_count, not both.")
+    with capacity.changing(seen.pk, dry_run=dry_run) as host:
+        now = timezone.now()
+        if until and until <= now:
+            raise Invalid("until", "That time has passed.")
+        granted = locks.reservations(host, stage=Reservation.Stage.GRANTED)
+        uuids = gpu_uuids or _cheapest(host, granted, gpu_count, now)
+        running = [reservation for reservation in granted if set(reservation.gpu_uuids) & set(uuids)]
+        if mode != Reclaim.Mode.DRAIN:
+            for reservation in running:
+                stop_by = now + seconds(notice_seconds if mode == Reclaim.Mode.NOTICE else 0)
+                grace = seconds(reservation.task.grace_seconds if mode == Reclaim.Mode.NOTICE else 0)
+                capacity.stop(reservation, stop_by, stop_by + grace, "reclaimed")
+        wakeups.host_changed(host)
+        record = host.reclaims.create(
+            created_at=now,
+            mode=mode,
+            gpu_uuids=uuids,
+            until=until or _end_of_stretch(host, uuids, now),
+            free_by=max([now, *(reservation.kill_by for reservation in running)]),
+            host_version=host.version,
+        )
+        events.record(host, "reclaimed", f"Took back {counted(len(uuids), 'GPU')} ({mode}).", actor)
+        displaced = capacity.displace_misfits(host, "reclaimed", CAUSES["reclaimed"].format(host=host.name), now)
+        return Effect(record, [reservation.task for reservation in running], displaced)
+
+
+def undo(actor: User, seen: Host) -> None:
+    """Lend again by the host's windows. Tasks that were told to stop still do."""
+    hosts.authorise(actor, seen)
+    with locks.host(seen.pk) as host:
+        if not host.reclaims.in_force().update(until=timezone.now()):
+            raise Conflict("not_reclaimed", f"No reclaim is in force on {host.name}.")
+        events.record(host, "reclaim_undone", "Lent again, as its windows say.", actor)
+        wakeups.host_changed(host, freed=True)
+
+
+def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
+    """Go by what the host says that it runs, not by what it should be running."""
+    occupied = {uuid for attempt in report.attempts if attempt.ended_at is None for uuid in attempt.gpu_uuids}
+    for record in locked_host.reclaims.filter(freed_at=None, host_version__lte=report.obeyed_version):
+        granted = locks.reservations(locked_host, stage=Reservation.Stage.GRANTED)
+        occupied.update(uuid for reservation in granted for uuid in reservation.gpu_uuids)
+        record.confirmed_at = record.confirmed_at or now
+        if occupied.isdisjoint(record.gpu_uuids):
+            record.freed_at = now
+            events.record(locked_host, "reclaim_confirmed", "The host confirms that the reclaimed GPUs are free.")
+        record.save()
+
+
+def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now: datetime) -> list[str]:
+    """All GPUs, or `count` lent ones: idle cards first, then those whose tasks started last."""
+    uuids = [gpu.uuid for gpu in host.gpus.all()]
+    if not uuids:
+        raise Conflict("no_gpus", f"{host.name} has not reported any GPU.")
+    if count is None:
+        return uuids
+    if count > len(uuids):
+        raise Invalid("gpu_count", f"{host.name} has only {counted(len(uuids), 'GPU')}.")
+    published = lent.by_windows(host.windows.all(), uuids, lent.planning_range(now))
+    lent_time = lent.less_reclaims(published, host.reclaims.in_force())
+    worked = {uuid: (now - row.starts_at).total_seconds() for row in granted for uuid in row.gpu_uuids}
+
+    def cost(uuid: str) -> tuple[bool, float]:
+        is_lent = any(span.start <= now.timestamp() < span.end for span in lent_time[uuid])
+        return not is_lent, worked.get(uuid, -1)
+
+    return sorted(uuids, key=cost)[:count]
+
+
+def _end_of_stretch(host: Host, uuids: list[str], now: datetime) -> datetime | None:
+    within = lent.planning_range(now)
+    spans = merge(span for spans in lent.by_windows(host.windows.all(), uuids, within).values() for span in spans)
+    end = next((span.end for span in spans if span.end > now.timestamp()), now.timestamp())
+    return instant(end) if end < within.end else None

@@ -1,0 +1,37 @@
+"""The one way in which a task changes state."""
+
+from django.utils import timezone
+
+from reservations.models import State, Task, User
+from reservations.models.tasks import FINAL_STATES
+from reservations.services import events, wakeups
+
+_GIVEN_UP = {State.FAILED, State.CANCELLED, State.PREEMPTED}
+
+TRANSITIONS: dict[str, set[State]] = {
+    State.PENDING: {State.PENDING, State.SCHEDULED, *_GIVEN_UP},
+    State.SCHEDULED: {State.PENDING, State.SCHEDULED, State.STARTING, *_GIVEN_UP},
+    State.STARTING: {State.STARTING, State.RUNNING, State.FINISHING},
+    State.RUNNING: {State.RUNNING, State.FINISHING},
+    State.FINISHING: {State.PENDING, *FINAL_STATES},
+}
+
+
+def move(locked_task: Task, state: str, reason: str, message: str, actor: User | None = None) -> None:
+    """Save the task in `state`, with a code for programs and a sentence for people."""
+    task = locked_task
+    if state not in TRANSITIONS.get(task.state, ()):
+        raise RuntimeError(f"Task {task.pk} cannot go from {task.state} to {state}.")
+    if (state, reason, message) != (task.state, task.reason, task.message):
+        events.record(task, reason, message, actor)
+    task.state, task.reason, task.message = state, reason, message
+    if task.final:
+        task.closed_at = timezone.now()
+    save(task)
+
+
+def save(locked_task: Task) -> None:
+    locked_task.revision += 1
+    locked_task.save()
+    wakeups.waiters(locked_task.channel)
+    wakeups.waiters(locked_task.log_channel)

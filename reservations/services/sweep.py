@@ -1,0 +1,87 @@
+"""Everything that happens because time has passed. It reads only rows, so it may run twice, even at once."""
+
+import logging
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from reservations.models import Host, Reservation
+from reservations.services import attempts, bookings, events, grants, locks, pulses, requests, stretching, wakeups
+from reservations.services.clock import seconds
+
+logger = logging.getLogger(__name__)
+
+_PLANNED, _GRANTED, _ENDED = Reservation.Stage.PLANNED, Reservation.Stage.GRANTED, Reservation.Stage.ENDED
+# A host that reboots at noon should not cost tonight's tasks their places.
+_LEAVE_OFFLINE_HOST = timedelta(minutes=5)
+# A host that is a little late asks for its grant anyway, and that makes room if it can.
+_LATE = timedelta(seconds=20)
+
+Step = Callable[[Host, datetime], None]
+
+
+def sweep() -> None:
+    now = timezone.now()
+    pulses.beat(pulses.SWEEP)
+    reservations = locks.open_reservations()
+    predicted = reservations.filter(stage=_GRANTED, host__online=True, stop_reason="", task__time_seconds=None)
+    _on_hosts((row.host_id for row in predicted if now < row.reserved_until < now + stretching.RUN_ON_LEAD), _run_on)
+    # Hosts cannot be heard while no web server listens, and that silence must not be held against them.
+    if web := pulses.alive(pulses.WEB):
+        listened = web.at - web.since
+        if listened > seconds(settings.HOST_OFFLINE_SECONDS):
+            silent = Host.objects.filter(online=True, seen_at__lt=web.at - seconds(settings.HOST_OFFLINE_SECONDS))
+            _on_hosts(silent.values_list("pk", flat=True), _mark_offline)
+        if listened > seconds(settings.HOST_LOST_SECONDS):
+            lost = reservations.filter(host__seen_at__lt=web.at - seconds(settings.HOST_LOST_SECONDS))
+            _on_hosts(lost.exclude(stage=_PLANNED).values_list("host", flat=True), _give_up)
+    stranded = reservations.filter(stage=_PLANNED, host__online=False, starts_at__lt=now + _LEAVE_OFFLINE_HOST)
+    _on_hosts(stranded.values_list("host", flat=True), _leave_offline_host)
+    _on_hosts(reservations.filter(stage=_PLANNED, starts_at__lt=now - _LATE).values_list("host", flat=True), _late)
+
+
+def _on_hosts(host_ids: Iterable[str], step: Step) -> None:
+    """Each step checks again under the lock, and one host's failure does not hold up the others."""
+    for host_id in sorted(set(host_ids)):
+        try:
+            with locks.host(host_id) as host:
+                step(host, timezone.now())
+        except Exception:
+            logger.exception("The sweep failed on host %s.", host_id)
+
+
+def _is_silent(host: Host, now: datetime, limit_seconds: int) -> bool:
+    return host.seen_at is not None and now - host.seen_at > seconds(limit_seconds)
+
+
+def _run_on(host: Host, now: datetime) -> None:
+    for reservation in locks.reservations(host, stage=_GRANTED):
+        stretching.run_on(reservation, now)
+
+
+def _mark_offline(host: Host, now: datetime) -> None:
+    if host.online and _is_silent(host, now, settings.HOST_OFFLINE_SECONDS):
+        host.online = False
+        wakeups.host_changed(host)
+        events.record(host, "offline", "Its agent has stopped answering.")
+
+
+def _give_up(host: Host, now: datetime) -> None:
+    if _is_silent(host, now, settings.HOST_LOST_SECONDS):
+        _mark_offline(host, now)
+        for reservation in locks.reservations(host, stage__in=[_GRANTED, _ENDED]):
+            attempts.give_up(reservation)
+
+
+def _leave_offline_host(host: Host, now: datetime) -> None:
+    if not host.online:
+        for reservation in locks.reservations(host, stage=_PLANNED, starts_at__lt=now + _LEAVE_OFFLINE_HOST):
+            bookings.displace(reservation, "host_offline", f"{host.name} went offline.")
+
+
+def _late(host: Host, now: datetime) -> None:
+    for reservation in locks.reservations(host, stage=_PLANNED, starts_at__lt=now - _LATE):
+        if now > reservation.starts_at + seconds(requests.launch_allowance(reservation.task)) + _LATE:
+            grants.book_late_again(reservation, now)

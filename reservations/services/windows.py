@@ -1,0 +1,67 @@
+"""Publishing and withdrawing lent time. Each change returns the tasks that it displaces or stops."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.utils import timezone
+
+from gputide.core.errors import InputError
+from reservations.models import Host, Task, User, Window
+from reservations.services import capacity, events, hosts, wakeups
+from reservations.services.errors import Conflict, Invalid
+
+MAX_WINDOWS = 500
+
+
+def create(
+    actor: User, seen: Host, drafts: Sequence[Mapping[str, Any]], *, dry_run: bool = False
+) -> tuple[list[Window], list[Task]]:
+    """Add all of the windows or none."""
+    hosts.authorise(actor, seen)
+    windows = [_checked(Window(host=seen, **fields)) for fields in drafts]
+    with capacity.changing(seen.pk, dry_run=dry_run) as host:
+        if host.windows.count() + len(windows) > MAX_WINDOWS:
+            raise Conflict("too_many_windows", f"A host has at most {MAX_WINDOWS} windows. Delete some that are over.")
+        for window in windows:
+            window.save()
+            events.record(host, "window_added", f"Added: {window}", actor)
+        return windows, _settle(host)
+
+
+def update(
+    actor: User, seen: Window, changes: Mapping[str, Any], *, dry_run: bool = False
+) -> tuple[Window, list[Task]]:
+    hosts.authorise(actor, seen.host)
+    with capacity.changing(seen.host_id, dry_run=dry_run) as host:
+        window = host.windows.filter(pk=seen.pk).first()
+        if window is None:
+            raise Conflict("window_deleted", "The window has just been deleted.")
+        for name, value in changes.items():
+            setattr(window, name, value)
+        _checked(window).save()
+        events.record(host, "window_changed", f"Changed to: {window}", actor)
+        return window, _settle(host)
+
+
+def delete(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
+    hosts.authorise(actor, window.host)
+    with capacity.changing(window.host_id, dry_run=dry_run) as host:
+        host.windows.filter(pk=window.pk).delete()
+        events.record(host, "window_deleted", f"Deleted: {window}", actor)
+        return _settle(host)
+
+
+def _checked(window: Window) -> Window:
+    hosts.check_gpus(window.host, window.gpu_uuids)
+    try:
+        window.recurrence.check(timezone.now())
+    except InputError as error:
+        raise Invalid(
+            "end" if window.first_end <= window.first_start or not window.rrule else "rrule", str(error)
+        ) from None
+    return window
+
+
+def _settle(host: Host) -> list[Task]:
+    wakeups.host_changed(host, freed=True)
+    return capacity.enforce_windows(host, timezone.now())

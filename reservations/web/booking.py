@@ -1,0 +1,118 @@
+"""The booking page and its quote."""
+
+import shlex
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from django import forms
+from django.contrib.auth.decorators import login_required
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from gputide.core.errors import InputError
+from gputide.core.units import parse_duration, parse_size
+from reservations import access
+from reservations.api.authentication import user_of
+from reservations.api.fields import validated
+from reservations.api.task_serializers import TaskBodySerializer
+from reservations.services import quotes, tasks, uploads
+from reservations.web.forms import Form, ParsedField, local_time_input
+
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError:
+        raise InputError("A quotation mark is not closed, or the line ends in a backslash.") from None
+
+
+class BookingForm(Form):
+    ADVANCED = ("name", "gpu_model", "min_gpu_memory_mib", "cpus", "memory_mib", "host", "workload", "work_units")
+
+    command = ParsedField(_words, required=True, example="python train.py", help_text="For pipes, use sh -c '…'.")
+    gpus = forms.IntegerField(label="GPUs", initial=1, min_value=1)
+    time_seconds = ParsedField(parse_duration, label="Time", example="predicted", help_text="Such as 2h30m.")
+    when = forms.ChoiceField(
+        required=False,
+        choices=[
+            ("", "As soon as possible"),
+            ("not_before", "Not before"),
+            ("start_at", "Exactly at"),
+            ("deadline", "Done by"),
+        ],
+    )
+    moment = forms.DateTimeField(label="Date and time", required=False, widget=local_time_input())
+    name = forms.CharField(required=False)
+    gpu_model = forms.CharField(label="GPU model", required=False, widget=forms.TextInput({"placeholder": "any"}))
+    min_gpu_memory_mib = ParsedField(parse_size, label="GPU memory", example="24G")
+    cpus = forms.IntegerField(label="CPUs", required=False, widget=forms.NumberInput({"placeholder": "1"}))
+    memory_mib = ParsedField(parse_size, label="Memory", example="32G")
+    host = forms.ChoiceField(required=False)
+    workload = forms.CharField(required=False, help_text="Runs of one workload predict each other.")
+    work_units = forms.FloatField(required=False, help_text="What run time grows with: steps, frames.")
+    network = forms.BooleanField(label="It needs a network", required=False)
+    # Files sent with a booking that was refused, so that they need not be chosen again.
+    kept = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request.POST.copy() if request.method == "POST" else None)
+        self.request = request
+        hosts = access.hosts(user_of(request)).order_by("name").values_list("pk", "name")
+        self.fields["host"].choices = [("", "Any"), *hosts]  # type: ignore[attr-defined]
+
+    @property
+    def advanced(self) -> list[forms.BoundField]:
+        return [self[name] for name in self.ADVANCED]
+
+    @property
+    def files_by_name(self) -> dict[str, str]:
+        """Upload ids."""
+        return dict(parse_qsl(self.data.get("kept", "")))
+
+    def keep_files(self) -> None:
+        """Newly chosen files replace those kept."""
+        if files := self.request.FILES.getlist("files"):
+            kept = {str(file.name): uploads.store(user_of(self.request), file).pk for file in files}
+            self.data["kept"] = urlencode(kept)  # type: ignore[index]
+
+    def clean(self) -> None:
+        if self.cleaned_data.get("when") and not self.cleaned_data.get("moment") and "moment" not in self.errors:
+            self.add_error("moment", "Choose a date and time.")
+
+    def draft(self) -> tasks.Draft:
+        body = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
+        when, moment = body.pop("when", None), body.pop("moment", None)
+        if when:
+            body[when] = moment.isoformat()
+        body.pop("kept", None)
+        body["inputs"] = [_input(upload_id, name) for name, upload_id in self.files_by_name.items()]
+        return tasks.draft(user_of(self.request), **validated(TaskBodySerializer, body, self.request))
+
+
+def _input(upload_id: str, name: str) -> dict[str, Any]:
+    unpack = name.lower().endswith(_ARCHIVES)
+    return {"upload": upload_id, "path": "." if unpack else name, "unpack": unpack}
+
+
+@login_required
+def book(request: HttpRequest) -> HttpResponse:
+    form = BookingForm(request)
+    if form.is_bound:
+        with form.showing_refusals():
+            form.keep_files()
+            if form.is_valid():
+                return redirect("task", tasks.submit(form.draft()).pk)
+    return render(request, "web/book.html", {"form": form})
+
+
+@login_required
+@require_POST
+def quote(request: HttpRequest) -> HttpResponse:
+    form, result = BookingForm(request), None
+    if form.is_valid():
+        with form.showing_refusals():
+            result = quotes.quote(form.draft().task)
+    return render(request, "web/parts/quote.html", {"form": form, "quote": result})

@@ -1,0 +1,74 @@
+"""Thin tasks that call services. None takes an argument: rows say what there is to do."""
+
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery, Task
+from django.conf import settings
+from django.db import close_old_connections
+
+from reservations.services import planning, pulses, sweep, tidy, training
+
+
+class DatabaseTask(Task):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        close_old_connections()  # as Django does before a request, so that a restarted database is found again
+        return super().__call__(*args, **kwargs)
+
+
+app: Celery = Celery("gputide", config_source=settings.CELERY, task_cls=DatabaseTask, fixups=[])
+app.conf.beat_schedule = {
+    name: {"task": f"gputide.{name}", "schedule": seconds, "options": {"expires": seconds * 2}}
+    for name, seconds in (("sweep", pulses.PERIOD_SECONDS), ("train", 30), ("tidy", 3600))
+}
+
+# Passes in different processes may overlap safely, but within one they would only repeat each other's work.
+_planning = threading.Lock()
+
+
+@app.task(name="gputide.plan")
+def plan() -> None:
+    with _planning:
+        if planning.is_due():
+            planning.plan()
+
+
+@app.task(name="gputide.sweep")
+def run_sweep() -> None:
+    sweep.sweep()
+    plan()
+
+
+@app.task(name="gputide.tidy")
+def run_tidy() -> None:
+    tidy.tidy()
+
+
+@app.task(name="gputide.train")
+def train() -> None:
+    if not training.is_due() or not pulses.take(pulses.TRAINING):
+        return
+    try:
+        _train_in_subprocess()
+    finally:
+        pulses.give_back(pulses.TRAINING)
+    if training.is_due():  # runs that finished meanwhile
+        train.delay()
+
+
+def _train_in_subprocess() -> None:
+    """A process of its own keeps the boosters' time and memory away from planning and from pages."""
+    command = [sys.executable, "-P", "-m", "django", "train_predictor", "--verbosity=0"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, process.pid, 10)
+        while process.poll() is None:
+            pulses.beat(pulses.TRAINING)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(pulses.PERIOD_SECONDS)
+    if process.returncode:
+        raise RuntimeError(f"Training failed with exit code {process.returncode}. The previous model stays in use.")

@@ -1,0 +1,73 @@
+"""The web server's process. It is one process, so that the embedded broker, worker and long polls share memory."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from granian.constants import Interfaces
+from granian.log import LogLevels
+from granian.server.embed import Server
+
+from gputide.core.errors import GputideError, shown
+
+_MAX_CONNECTIONS = 8192
+_FINISH_SECONDS = 1
+
+
+def claim_address(host: str, port: int) -> str:
+    """Return the IP address to listen on. Granian shares ports, so it would not notice a second server on this one."""
+    try:
+        family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        socket.create_server((str(address[0]), port), family=family).close()
+    except (socket.gaierror, UnicodeError):
+        raise GputideError(f"Cannot listen on {shown(host)}, which is no known address.") from None
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise GputideError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --host or --port.") from None
+    return str(address[0])
+
+
+def local_url(address: str, port: int) -> str:
+    name = socket.gethostname() if address in ("0.0.0.0", "::") else address
+    return f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+
+
+def serve(address: str, port: int, ready: Callable[[], None]) -> None:
+    from reservations.config.asgi import application
+    from workers.running import start_beside_web_server
+
+    start_beside_web_server()
+    server = Server(
+        application,
+        address=address,
+        port=port,
+        interface=Interfaces.ASGINL,
+        websockets=False,
+        backlog=2048,
+        backpressure=_MAX_CONNECTIONS,
+        log_level=LogLevels.error,
+    )
+    asyncio.run(_serve_until_signalled(server, address, port, ready))
+
+
+async def _serve_until_signalled(server: Server, address: str, port: int, ready: Callable[[], None]) -> None:
+    signalled = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    serving = asyncio.create_task(server.serve())
+    while not serving.done():
+        with suppress(OSError):
+            socket.create_connection((address, port), timeout=1).close()
+            ready()
+            break
+        await asyncio.sleep(0.01)
+    await asyncio.wait([serving, asyncio.create_task(signalled.wait())], return_when=asyncio.FIRST_COMPLETED)
+    if serving.done():
+        raise GputideError(f"The web server stopped: {serving.exception() or 'see the log above'}.")
+    server.stop()  # type: ignore[no-untyped-call]
+    await asyncio.wait([serving], timeout=_FINISH_SECONDS)
+    # Long polls and worker threads would keep a normal exit waiting, and no accepted work lives in this process.
+    os._exit(0)
