@@ -1,0 +1,3 @@
+from gputide.cli import main
+
+main()

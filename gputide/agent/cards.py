@@ -1,0 +1,86 @@
+"""Which cards tasks hold, and which someone else is using."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+from msgspec.structs import replace
+
+from gputide.agent.nvml import NoGpus
+from gputide.core.protocol import Assignment, GpuProcess, GpuReport
+
+_IDLE_MIB = 1024
+# A driver can take seconds to free a dead task's memory. Until then the card is neither idle nor someone else's.
+_SETTLE_SECONDS = 15
+
+
+class Source(Protocol):
+    def read(self) -> list[GpuReport]: ...
+
+
+def is_in_use(gpu: GpuReport) -> bool | None:
+    """None where the card does not say. A desktop's display server does not count as use."""
+    processes = gpu.processes or []
+    if any(process.compute for process in processes):
+        return True
+    if gpu.memory_used_mib is not None:
+        # This also catches processes that NVML does not show, such as those of another container.
+        return gpu.memory_used_mib - sum(process.memory_mib or 0 for process in processes) > _IDLE_MIB
+    return None if gpu.processes is None else False
+
+
+class Cards:
+    def __init__(self, make_source: Callable[[Collection[str]], Source]) -> None:
+        self._lock = threading.Lock()
+        self._holders: dict[str, Assignment] = {}
+        self._settled_at: dict[str, float] = {}
+        self._source = make_source(self._holders.keys())
+
+    def report(self) -> tuple[list[GpuReport], str]:
+        """Return the cards, and what is wrong if they cannot be read."""
+        with self._lock:
+            try:
+                return [self._judged(gpu) for gpu in self._source.read()], ""
+            except NoGpus as error:
+                return [], str(error)
+
+    def take_if_idle(self, assignment: Assignment) -> list[GpuReport] | None:
+        """Look at the cards afresh, since the calendar cannot know who is really on them."""
+        with self._lock, suppress(NoGpus):
+            wanted = [gpu for gpu in self._source.read() if gpu.uuid in assignment.gpu_uuids]
+            idle = [gpu for gpu in wanted if gpu.uuid not in self._holders and is_in_use(gpu) is False]
+            if len(idle) == len(assignment.gpu_uuids):
+                self._holders.update(dict.fromkeys(assignment.gpu_uuids, assignment))
+                return idle
+        return None
+
+    def adopt(self, assignment: Assignment, uuids: Sequence[str]) -> None:
+        with self._lock:
+            self._holders.update(dict.fromkeys(uuids, assignment))
+
+    def release(self, token: str, *, used: bool) -> None:
+        with self._lock:
+            for uuid in [uuid for uuid, holder in self._holders.items() if holder.token == token]:
+                del self._holders[uuid]
+                if used:
+                    self._settled_at[uuid] = time.monotonic() + _SETTLE_SECONDS
+
+    def _judged(self, gpu: GpuReport) -> GpuReport:
+        if holder := self._holders.get(gpu.uuid):
+            processes = gpu.processes and [_attributed(process, holder) for process in gpu.processes]
+            return replace(gpu, in_use=False, processes=processes)
+        settling = time.monotonic() < self._settled_at.get(gpu.uuid, 0)
+        return replace(gpu, in_use=False if settling else is_in_use(gpu))
+
+
+def _attributed(process: GpuProcess, holder: Assignment) -> GpuProcess:
+    """A task's processes descend from its supervisor, whose last argument is the attempt's folder."""
+    with suppress(psutil.Error, ValueError):
+        for ancestor in psutil.Process(process.pid).parents():
+            if any(Path(word).name == holder.token for word in ancestor.cmdline()[-1:]):
+                return replace(process, task_id=holder.task_id)
+    return process

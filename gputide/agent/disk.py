@@ -1,0 +1,139 @@
+"""What the agent keeps in its state folder. A supervisor and a restarted agent know only what is here."""
+
+import fcntl
+import os
+import subprocess
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from gputide.core.protocol import Assignment, Grant
+
+T = TypeVar("T")
+
+
+def write(path: Path, value: object, *, durable: bool = True) -> None:
+    """Replace a file as a whole, so that no reader sees half of it."""
+    draft = path.with_suffix(".draft")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(msgspec.json.encode(value))
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def read(path: Path, kind: type[T]) -> T | None:
+    """None if the file is missing, or was cut short by a power failure."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def take_lock(path: Path) -> int | None:
+    """Return a descriptor that holds the lock until every copy of it is closed, or None if someone has it."""
+    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+class Identity(Struct, frozen=True):
+    server: str
+    secret: str
+    host_id: str = ""
+    name: str = ""
+
+
+class HeldGrant(Struct, frozen=True):
+    grant: Grant
+    clock_offset: float
+    """The server's clock minus this host's."""
+
+
+class Launch(Struct, frozen=True):
+    """How the supervisor starts a task."""
+
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    cwd: str = "/"
+    sandbox_options: list[str] | None = None
+    """For bubblewrap, which reads them from a descriptor, so that `ps` does not show the task's environment."""
+    user: tuple[int, int] | None = None
+    mount: tuple[str, str] | None = None
+
+
+class Status(Struct, frozen=True):
+    """Written by the supervisor. Instants are on the server's clock."""
+
+    started_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    stopped: bool = False
+    lost: bool = False
+    error: str = ""
+
+
+class AttemptFolder:
+    """One attempt. The task can write only below `box`, so it cannot reach its own deadline."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.box = path / "box"
+        self.work = self.box / "work"
+        self.log = path / "log"
+        self.supervisor_log = path / "supervisor.log"
+        self.lock = path / "lock"
+        self.assignment_file = path / "assignment.json"
+        self.manifest_file = path / "manifest.json"
+        self.grant_file = path / "grant.json"
+        self.launch_file = path / "launch.json"
+        self.status_file = path / "status.json"
+        self.abort_file = path / "abort"
+
+    @classmethod
+    def all_in(cls, state_dir: Path) -> list["AttemptFolder"]:
+        return [cls(path) for path in sorted((state_dir / "attempts").glob("*"))]
+
+    def assignment(self) -> Assignment | None:
+        return read(self.assignment_file, Assignment)
+
+    def grant(self) -> HeldGrant | None:
+        return read(self.grant_file, HeldGrant)
+
+    def status(self) -> Status:
+        return read(self.status_file, Status) or Status()
+
+    def was_launched(self) -> bool:
+        return self.launch_file.exists()
+
+    def is_supervised(self) -> bool:
+        """The kernel drops the lock when the supervisor is gone, so neither a reused PID nor a reboot misleads."""
+        try:
+            with self.lock.open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:
+            return True
+        return False
+
+    def abort(self) -> None:
+        """Have the supervisor kill the task at once."""
+        self.abort_file.touch()
+
+    def unlock_box(self) -> None:
+        """Undo whatever the task did to its files' permissions. Root needs no such thing."""
+        if os.geteuid() != 0:
+            subprocess.run(["chmod", "-R", "u+rwX", self.box], capture_output=True, check=False)
+
+    def remove(self, part: Path | None = None) -> None:
+        # Unlike shutil.rmtree, rm copes with folders nested deeper than Python's stack.
+        self.unlock_box()
+        subprocess.run(["rm", "-rf", part or self.path], capture_output=True, check=False)

@@ -1,0 +1,138 @@
+"""How a task is kept apart from its host, and what it finds around it."""
+
+import os
+import pwd
+import subprocess
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from gputide.agent import disk
+from gputide.agent.disk import AttemptFolder, Launch
+from gputide.core.errors import GputideError
+from gputide.core.protocol import Assignment, GpuReport
+
+SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+WRITABLE = ("work", "home", "tmp", "run")
+_TOKEN_VARIABLE = "GPUTIDE_RESERVATION"
+# The shell only looks the program up, and says so if there is none. It never reads the arguments.
+EXEC = ["/bin/sh", "-c", 'exec "$@"', "gputide"]
+
+
+class Isolation(ABC):
+    name: str
+    network: bool
+    shared_folders: Sequence[Path] = ()
+
+    def __init__(self) -> None:
+        self.python = _find_python()
+
+    def start(self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport]) -> subprocess.Popen:
+        """Start the attempt's supervisor. It inherits the lock, so the attempt counts as supervised with no gap."""
+        lock = disk.take_lock(folder.lock)
+        if lock is None:
+            raise GputideError(f"{folder.path} already has a supervisor.")
+        try:
+            disk.write(folder.launch_file, self._launch(folder, assignment, gpus))
+            with folder.supervisor_log.open("ab") as errors:
+                return subprocess.Popen(
+                    [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor", folder.path],
+                    stdin=subprocess.DEVNULL,
+                    stdout=errors,
+                    stderr=errors,
+                    pass_fds=[lock],
+                    start_new_session=True,
+                )
+        finally:
+            os.close(lock)
+
+    def furnish(self, folder: AttemptFolder) -> None:
+        """Make the task's surroundings, once its inputs are in."""
+        for name in (*WRITABLE, "bin"):
+            (folder.box / name).mkdir(parents=True, exist_ok=True)
+        folder.log.mkdir(exist_ok=True)
+        for name in ("python", "python3"):
+            (folder.box / "bin" / name).symlink_to(self.python)
+
+    @abstractmethod
+    def end_strays(self, token: str) -> None:
+        """Kill whatever of an attempt has outlived its supervisor."""
+
+    @abstractmethod
+    def _wrapper(self) -> list[str]: ...
+
+    @abstractmethod
+    def _launch(self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport]) -> Launch: ...
+
+
+class Unconfined(Isolation):
+    """Plain processes of the agent's own user, which can read and reach whatever the agent can."""
+
+    name = "none"
+    network = True
+
+    def end_strays(self, token: str) -> None:
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.environ().get(_TOKEN_VARIABLE) == token:
+                    process.kill()
+
+    def _wrapper(self) -> list[str]:
+        return []
+
+    def _launch(self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport]) -> Launch:
+        places = {name: str(folder.box / name) for name in (*WRITABLE, "bin")}
+        env = environment(assignment, folder, places, _user_name(), [gpu.index for gpu in gpus])
+        return Launch([*EXEC, *assignment.command], env, cwd=places["work"])
+
+
+def environment(
+    assignment: Assignment, folder: AttemptFolder, places: dict[str, str], user: str, gpu_numbers: Sequence[int]
+) -> dict[str, str]:
+    """Nothing comes from the agent's own environment. The borrower may override the first group, but not the last."""
+    held = folder.grant()
+    assert held is not None
+    end_time = min(time.time() + held.grant.run_seconds, held.grant.stop_by - held.clock_offset)
+    defaults = {
+        "PATH": f"{places['bin']}:{SYSTEM_PATH}",
+        "HOME": places["home"],
+        "TMPDIR": places["tmp"],
+        "USER": user,
+        "LOGNAME": user,
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "OMP_NUM_THREADS": str(assignment.cpus),
+    }
+    fixed = {
+        "GPUTIDE_TASK_ID": assignment.task_id,
+        "GPUTIDE_ATTEMPT": str(assignment.attempt),
+        "GPUTIDE_END_TIME": str(int(end_time)),
+        "GPUTIDE_PROGRESS_FILE": f"{places['run']}/progress",
+        "GPUTIDE_GPU_UUIDS": ",".join(held.grant.gpu_uuids),
+        _TOKEN_VARIABLE: assignment.token,
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, gpu_numbers)),
+    }
+    return defaults | assignment.env | fixed
+
+
+def _find_python() -> Path:
+    """The system's, if it has one. The agent's own environment is not for tasks."""
+    for folder in SYSTEM_PATH.split(":") if sys.platform == "linux" else ():
+        candidate = Path(folder, "python3")
+        if candidate.exists() and candidate.resolve().is_relative_to("/usr"):
+            return candidate.resolve()
+    return Path(sys.executable).resolve()
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return "task"

@@ -1,0 +1,35 @@
+"""An attempt's log on the host: numbered segments, of which the first and the last few are kept."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from gputide.core.limits import LOG_CHUNK_BYTES, LOG_HEAD_BYTES, LOG_TAIL_BYTES
+
+_HEAD_SEGMENTS = LOG_HEAD_BYTES // LOG_CHUNK_BYTES
+_TAIL_SEGMENTS = LOG_TAIL_BYTES // LOG_CHUNK_BYTES + 1
+
+
+def pump(descriptor: int, folder: Path) -> None:
+    """Copy a pipe into the log until it closes. A full disk loses output, but never blocks the task."""
+    offset = 0
+    while data := os.read(descriptor, LOG_CHUNK_BYTES - offset % LOG_CHUNK_BYTES):
+        number, position = divmod(offset, LOG_CHUNK_BYTES)
+        with suppress(OSError):
+            if position == 0 and number - _TAIL_SEGMENTS >= _HEAD_SEGMENTS:
+                (folder / str(number - _TAIL_SEGMENTS)).unlink(missing_ok=True)
+            with (folder / str(number)).open("r+b" if position else "wb") as segment:
+                segment.seek(position)
+                segment.write(data)
+            offset += len(data)
+
+
+def read(folder: Path, offset: int) -> tuple[int, bytes]:
+    """Return the next bytes that are kept from `offset` on, and where they begin."""
+    for number in sorted(int(path.name) for path in folder.glob("*")):
+        start = max(offset, number * LOG_CHUNK_BYTES)
+        if start < (number + 1) * LOG_CHUNK_BYTES:
+            with suppress(FileNotFoundError), (folder / str(number)).open("rb") as segment:
+                segment.seek(start % LOG_CHUNK_BYTES)
+                return start, segment.read()
+    return offset, b""

@@ -1,0 +1,117 @@
+"""The agent's main loop: report everything, receive orders, and hand them to one runner for each attempt."""
+
+import logging
+import os
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from gputide import __version__
+from gputide.agent.cards import Cards
+from gputide.agent.disk import AttemptFolder
+from gputide.agent.isolation import Isolation
+from gputide.agent.link import Link
+from gputide.agent.runner import Runner, Tools
+from gputide.core.errors import GputideError
+from gputide.core.http import Rejected, Unreachable
+from gputide.core.protocol import HostReport, Orders
+
+logger = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 5
+
+
+class Agent:
+    def __init__(self, state_dir: Path, link: Link, cards: Cards, isolation: Isolation) -> None:
+        self._state_dir, self._link = state_dir, link
+        self._news = threading.Event()
+        self._tools = Tools(link, cards, isolation, self._news.set)
+        self._runners: dict[str, Runner] = {}
+        self._version = 0
+
+    def serve(self) -> None:
+        self._adopt()
+        threading.Thread(target=self._listen, daemon=True).start()
+        retry_seconds, trouble = _FIRST_RETRY_SECONDS, ""
+        while True:
+            self._news.clear()
+            try:
+                orders = self._link.heartbeat(self._report())
+                self._obey(orders)
+            except (Unreachable, Rejected, OSError) as error:
+                if isinstance(error, Rejected) and error.code == "bad_token":
+                    self._withdraw_all()
+                    raise
+                if str(error) != trouble:
+                    logger.warning("%s Running tasks keep their stop times. Trying again.", trouble := str(error))
+                self._news.wait(retry_seconds)
+                retry_seconds = min(2 * retry_seconds, _LAST_RETRY_SECONDS)
+                continue
+            if trouble:
+                logger.info("Connected again.")
+            retry_seconds, trouble = _FIRST_RETRY_SECONDS, ""
+            if not orders.confirm:
+                self._news.wait(orders.heartbeat_seconds)
+
+    def _adopt(self) -> None:
+        for folder in AttemptFolder.all_in(self._state_dir):
+            if assignment := folder.assignment():
+                self._runners[assignment.token] = Runner(self._tools, folder, assignment)
+            else:
+                folder.remove()
+        for runner in self._runners.values():
+            runner.start()
+
+    def _report(self) -> HostReport:
+        self._runners = {token: runner for token, runner in self._runners.items() if runner.is_alive()}
+        gpus, problem = self._tools.cards.report()
+        isolation = self._tools.isolation
+        return HostReport(
+            agent_version=__version__,
+            cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+            memory_mib=psutil.virtual_memory().total // 2**20,
+            isolation=isolation.name,
+            network=isolation.network,
+            shared_folders=[str(folder) for folder in isolation.shared_folders],
+            gpus=gpus,
+            problem=problem,
+            attempts=[runner.report() for runner in self._runners.values()],
+            obeyed_version=self._version,
+        )
+
+    def _obey(self, orders: Orders) -> None:
+        listed = {assignment.token: assignment for assignment in orders.assignments}
+        # Stops come before anything new, which may fail for want of disk.
+        for token, runner in self._runners.items():
+            if token in listed:
+                runner.update(listed[token])
+            else:
+                runner.withdraw()
+        for token in listed.keys() - self._runners.keys():
+            folder = AttemptFolder(self._state_dir / "attempts" / token)
+            self._runners[token] = Runner(self._tools, folder, listed[token])
+            self._runners[token].start()
+        self._version = orders.version
+
+    def _listen(self) -> None:
+        """Hear of changes between heartbeats."""
+        heard = 0
+        while True:
+            try:
+                heard = self._link.wait_for_change(max(heard, self._version))
+            except GputideError:
+                heard = 0
+                time.sleep(2 * _FIRST_RETRY_SECONDS)
+                continue
+            if heard != self._version:
+                self._news.set()
+            if heard < self._version:  # the server's database was restored from a backup
+                time.sleep(_FIRST_RETRY_SECONDS)
+
+    def _withdraw_all(self) -> None:
+        for runner in self._runners.values():
+            runner.withdraw()
+        for runner in self._runners.values():
+            runner.join()

@@ -1,0 +1,231 @@
+"""One attempt on the host, from fetching its files to sending its results.
+
+Each step goes by what is on disk, so an agent that restarts takes an attempt up wherever it had got to.
+"""
+
+import logging
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import asdict, replace
+
+from gputide.agent import disk, logfile, results
+from gputide.agent.cards import Cards
+from gputide.agent.disk import AttemptFolder, HeldGrant
+from gputide.agent.isolation import Isolation
+from gputide.agent.link import Link
+from gputide.core import archives
+from gputide.core.errors import InputError
+from gputide.core.http import Rejected, Unreachable
+from gputide.core.protocol import Assignment, AttemptReport, Finish, GpuReport, Grant
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+_LOG_EVERY_SECONDS = 0.25
+_RETRY_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Tools:
+    link: Link
+    cards: Cards
+    isolation: Isolation
+    report_soon: Callable[[], None]
+
+
+class Withdrawn(Exception):
+    """The server no longer wants this attempt."""
+
+
+class Runner(threading.Thread):
+    def __init__(self, tools: Tools, folder: AttemptFolder, assignment: Assignment) -> None:
+        super().__init__(daemon=True)
+        self._tools, self._folder, self._assignment, self._token = tools, folder, assignment, assignment.token
+        self._news, self._grant_lock = threading.Event(), threading.Lock()
+        self._withdrawn = self._removed = False
+        self._supervisor: subprocess.Popen | None = None
+        self._log_offset = 0
+        if not folder.assignment_file.exists():
+            folder.path.mkdir(parents=True, exist_ok=True)
+            disk.write(folder.assignment_file, assignment, durable=False)
+            if assignment.grant:
+                # The folder is made before a grant is asked for. With the folder lost, the task may have run already.
+                self._end(lost=True)
+        if (held := folder.grant()) and folder.is_supervised():
+            tools.cards.adopt(assignment, held.grant.gpu_uuids)
+
+    # For the agent's main thread
+
+    def update(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        if assignment.grant:
+            self._hold(assignment.grant)
+        self._news.set()
+
+    def withdraw(self) -> None:
+        self._withdrawn = True
+        self._news.set()
+        with self._grant_lock:
+            if self._folder.is_supervised():
+                self._folder.abort()
+
+    def report(self) -> AttemptReport:
+        held, status = self._folder.grant(), self._folder.status()
+        return AttemptReport(self._token, held.grant.gpu_uuids if held else [], **asdict(status))
+
+    # The attempt's own thread
+
+    def run(self) -> None:
+        try:
+            if not self._folder.was_launched() and self._folder.status().ended_at is None:
+                self._begin()
+            self._follow()
+            self._deliver()
+        except (Withdrawn, Rejected):
+            logger.info("Task %s is no longer this host's.", self._assignment.task_id)
+        except Exception:
+            logger.exception("Task %s failed in the agent.", self._assignment.task_id)
+            time.sleep(_RETRY_SECONDS)
+        finally:
+            self._clear_up()
+
+    def _begin(self) -> None:
+        try:
+            if not self._folder.manifest_file.exists():
+                self._fetch()
+            if gpus := self._await_grant():
+                logger.info("Starting task %s.", self._assignment.task_id)
+                self._supervisor = self._tools.isolation.start(self._folder, self._assignment, gpus)
+            else:
+                self._end(lost=True)
+        except (InputError, OSError, subprocess.CalledProcessError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            self._folder.remove(self._folder.box)  # which also makes room on a full disk
+            self._end(error=f"The host could not prepare the task's folder: {cause}")
+
+    def _fetch(self) -> None:
+        folder = self._folder
+        if folder.box.exists():
+            folder.remove(folder.box)
+        folder.work.mkdir(parents=True)
+        for item in self._assignment.inputs:
+            with tempfile.TemporaryFile(dir=folder.path) as file:
+                self._insist(partial(self._tools.link.fetch, self._token, item, file, self._check))
+                if item.unpack:
+                    archives.unpack(file, folder.work, item.path)
+                else:
+                    with archives.make_way(folder.work, item.path).open("xb") as target:
+                        shutil.copyfileobj(file, target)
+        self._tools.isolation.furnish(folder)
+        disk.write(folder.manifest_file, results.manifest(folder.work), durable=False)
+
+    def _await_grant(self) -> list[GpuReport] | None:
+        """Return the task's GPUs once they are idle and granted, or None if a grant has come too late to use."""
+        link, cards = self._tools.link, self._tools.cards
+        while True:
+            self._check()
+            assignment = self._assignment
+            if assignment.grant and link.now() > assignment.grant.start_by:
+                return None
+            if (early := assignment.start - link.now()) > 0:
+                self._pause(min(early, _RETRY_SECONDS))
+                continue
+            if gpus := cards.take_if_idle(assignment):
+                try:
+                    grant = link.grant(self._token, assignment.gpu_uuids)
+                except (Unreachable, Rejected):
+                    cards.release(self._token, used=False)
+                else:
+                    self._hold(grant)
+                    return gpus if link.now() <= grant.start_by else None
+            self._tools.report_soon()
+            time.sleep(_LOG_EVERY_SECONDS)
+
+    def _follow(self) -> None:
+        """Send the log while the task runs, and have its start and its end reported at once."""
+        started, next_log = False, 0.0
+        while self._folder.is_supervised():
+            self._check()
+            if not started and (started := self._folder.status().started_at is not None):
+                self._tools.report_soon()
+            if time.monotonic() >= next_log:
+                try:
+                    self._send_log()
+                    next_log = time.monotonic() + _LOG_EVERY_SECONDS
+                except Unreachable:
+                    next_log = time.monotonic() + _RETRY_SECONDS
+            time.sleep(_POLL_SECONDS)
+        self._tools.isolation.end_strays(self._token)
+        if self._folder.status().ended_at is None:  # its supervisor was killed, or the host rebooted
+            self._end(lost=True)
+        self._tools.cards.release(self._token, used=True)
+        self._tools.report_soon()
+
+    def _deliver(self) -> None:
+        link, notes = self._tools.link, []
+        while self._insist(self._send_log):
+            pass
+        before = disk.read(self._folder.manifest_file, results.Manifest)
+        if before is not None and self._folder.was_launched() and self._folder.work.exists():
+            self._folder.unlock_box()
+            try:
+                found = results.collect(self._folder.work, before)
+                notes = found.notes
+                self._insist(lambda: link.send_outputs(self._token, found.size_bytes, found.tar()))
+            except (Rejected, OSError) as error:
+                notes.append(f"The files could not be returned: {error}"[:500])
+        self._insist(partial(link.finish, self._token, Finish(self.report(), notes)))
+        logger.info("Task %s has ended.", self._assignment.task_id)
+
+    def _clear_up(self) -> None:
+        self.withdraw()
+        while self._folder.is_supervised():
+            time.sleep(_POLL_SECONDS)
+        if self._supervisor:
+            self._supervisor.wait()
+        self._tools.isolation.end_strays(self._token)
+        self._tools.cards.release(self._token, used=True)
+        with self._grant_lock:
+            self._removed = True
+        self._folder.remove()
+        self._tools.report_soon()
+
+    def _send_log(self) -> bool:
+        start, data = logfile.read(self._folder.log, self._log_offset)
+        if data:
+            self._tools.link.send_log(self._token, start, data)
+            self._log_offset = start + len(data)
+        return bool(data)
+
+    def _hold(self, grant: Grant) -> None:
+        with self._grant_lock:
+            held = self._folder.grant()
+            if not self._removed and (held is None or grant.number > held.grant.number):
+                disk.write(self._folder.grant_file, HeldGrant(grant, self._tools.link.clock_offset))
+
+    def _end(self, *, lost: bool = False, error: str = "") -> None:
+        status = replace(self._folder.status(), ended_at=self._tools.link.now(), lost=lost, error=error[:500])
+        disk.write(self._folder.status_file, status)
+
+    def _insist(self, call: Callable[[], object]) -> object:
+        while True:
+            self._check()
+            try:
+                return call()
+            except Unreachable:
+                self._pause(_RETRY_SECONDS)
+
+    def _pause(self, seconds: float) -> None:
+        if self._news.wait(seconds):
+            self._news.clear()
+
+    def _check(self) -> None:
+        if self._withdrawn:
+            raise Withdrawn

@@ -1,0 +1,174 @@
+"""The bubblewrap sandbox."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gputide.agent import disk, logfile
+from gputide.agent.disk import AttemptFolder, HeldGrant, Launch
+from gputide.agent.isolation import EXEC, WRITABLE, Isolation, environment
+from gputide.core.errors import GputideError
+from gputide.core.protocol import Assignment, GpuReport, Grant
+
+_TRIAL_SECONDS = 30
+
+
+class NoSandbox(GputideError):
+    def __init__(self, cause: object) -> None:
+        super().__init__(
+            f"No sandbox can start here ({cause}). Install bubblewrap (apt install bubblewrap) and allow unprivileged "
+            "user namespaces, which Ubuntu 24.04 and most containers restrict. Or pass --unconfined, which lets "
+            "tasks read and reach whatever this user can."
+        )
+
+
+def open_sandbox(
+    state_dir: Path, *, network: bool = False, shared_folders: Sequence[Path] = (), task_user: str = "nobody"
+) -> "Bubblewrap":
+    """Prove the sandbox by running a task in it, since having the programs says little about being allowed to."""
+    try:
+        sandbox = Bubblewrap(state_dir, network=network, shared_folders=shared_folders, task_user=task_user)
+        with tempfile.TemporaryDirectory(dir=state_dir) as path:
+            _run_trial(sandbox, AttemptFolder(Path(path)))
+    except (GputideError, OSError, subprocess.SubprocessError) as error:
+        raise NoSandbox(error) from None
+    return sandbox
+
+
+def _run_trial(sandbox: Isolation, folder: AttemptFolder) -> None:
+    end = time.time() + _TRIAL_SECONDS
+    disk.write(folder.grant_file, HeldGrant(Grant(1, [], end, _TRIAL_SECONDS, 0, end, end), 0))
+    sandbox.furnish(folder)
+    sandbox.start(folder, Assignment("trial", "trial", 1, 0, [], 1, 64, ["python", "-c", "pass"]), []).wait()
+    status = folder.status()
+    if status.exit_code != 0:
+        output = logfile.read(folder.log, 0)[1] + folder.supervisor_log.read_bytes()
+        lines = output.decode(errors="replace").strip().splitlines()
+        raise GputideError(status.error or (lines[-1] if lines else f"exit code {status.exit_code}"))
+
+
+class Bubblewrap(Isolation):
+    name = "bubblewrap"
+    devices = Path("/dev")
+
+    _PLACES = {"work": "/task", "home": "/home/task", "tmp": "/tmp", "run": "/run/gputide", "bin": "/opt/gputide/bin"}
+    # A task's user cannot enter root's state folder, so under root the box is first mounted here.
+    _STAGE = Path("/run/gputide")
+    _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
+    _SETTINGS = (
+        *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release", "mime.types"),
+        *("ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "protocols", "services"),
+        *("fonts", "OpenCL", "vulkan", "java-*", "python3*"),
+    )
+    _DRIVER_NODES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
+
+    def __init__(self, state_dir: Path, *, network: bool, shared_folders: Sequence[Path], task_user: str) -> None:
+        super().__init__()
+        self.network, self.shared_folders, self._state_dir = network, shared_folders, state_dir
+        self._bwrap, self._unshare = _program("bwrap"), _program("unshare")
+        self._bwrap_help = subprocess.run([self._bwrap, "--help"], capture_output=True, text=True, check=False).stdout
+        self._user = _unprivileged(task_user) if os.geteuid() == 0 else None
+        if self._user:
+            self._STAGE.mkdir(exist_ok=True)
+
+    def furnish(self, folder: AttemptFolder) -> None:
+        super().furnish(folder)
+        uid, gid = self._user or (os.getuid(), os.getgid())
+        settings = folder.box / "etc"
+        settings.mkdir()
+        (settings / "passwd").write_text(f"task:x:{uid}:{gid}::{self._PLACES['home']}:/bin/sh\n")
+        (settings / "group").write_text(f"task:x:{gid}:\n")
+        (settings / "hosts").write_text("127.0.0.1 localhost gputide\n::1 localhost\n")
+        (settings / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
+        for path in (folder.box, folder.box / "bin", settings, *settings.iterdir()):
+            path.chmod(0o755 if path.is_dir() else 0o644)  # whatever the agent's umask
+        if self._user:
+            subprocess.run(["chown", "-hR", f"{uid}:{gid}", *(folder.box / name for name in WRITABLE)], check=True)
+
+    def end_strays(self, token: str) -> None:
+        """There are none: the kernel ends a PID namespace with its first process."""
+
+    def _wrapper(self) -> list[str]:
+        rootless = [] if self._user else ["--user", "--map-current-user"]
+        return [self._unshare, *rootless, "--pid", "--fork", "--mount-proc"]
+
+    def _launch(self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport]) -> Launch:
+        # CUDA numbers only the cards whose nodes it can open. Simulated cards have none, and keep the host's numbers.
+        numbers = [gpu.index if gpu.simulated else position for position, gpu in enumerate(gpus)]
+        options = [
+            *("--unshare-all", "--unshare-user", "--new-session", "--cap-drop", "ALL", "--hostname", "gputide"),
+            *self._if_supported("--disable-userns"),
+            *(
+                ["--share-net", "--ro-bind-try", *["/etc/resolv.conf"] * 2]
+                if assignment.network and self.network
+                else []
+            ),
+            *self._devices(gpus, assignment.memory_mib),
+            *self._own_files(folder),
+            *self._host_files(),
+            *("--remount-ro", "/", "--chdir", self._PLACES["work"]),
+        ]
+        for name, value in environment(assignment, folder, self._PLACES, "task", numbers).items():
+            options += ["--setenv", name, value]
+        return Launch(
+            [self._bwrap, "--", *EXEC, *assignment.command],
+            sandbox_options=options,
+            user=self._user,
+            mount=(str(folder.box), str(self._STAGE)) if self._user else None,
+        )
+
+    def _devices(self, gpus: Sequence[GpuReport], memory_mib: int) -> Iterator[str]:
+        yield from ("--proc", "/proc", "--dev", "/dev")
+        yield from (*self._if_supported("--size", str(max(memory_mib, 64) * 2**20)), "--tmpfs", "/dev/shm")
+        cards = [f"nvidia{gpu.minor}" for gpu in gpus if gpu.minor is not None]
+        for node in (*self._DRIVER_NODES, *cards) if cards else ():
+            yield from ("--dev-bind-try", str(self.devices / node), f"/dev/{node}")
+
+    def _own_files(self, folder: AttemptFolder) -> Iterator[str]:
+        box = self._STAGE if self._user else folder.box
+        for name, place in self._PLACES.items():
+            yield from ("--bind" if name in WRITABLE else "--ro-bind", str(box / name), place)
+        for path in (folder.box / "etc").iterdir():
+            yield from ("--ro-bind", str(box / "etc" / path.name), f"/etc/{path.name}")
+
+    def _host_files(self) -> Iterator[str]:
+        software = [Path(name) for name in self._SOFTWARE]
+        for link in filter(Path.is_symlink, software):
+            yield from ("--symlink", str(link.readlink()), str(link))
+        visible = [
+            *(path for path in software if path.is_dir() and not path.is_symlink()),
+            *(path for pattern in self._SETTINGS for path in Path("/etc").glob(pattern) if path.exists()),
+            *([] if self.python.is_relative_to("/usr") else [Path(sys.base_prefix).resolve()]),
+            *self.shared_folders,
+        ]
+        for path in visible:
+            yield from ("--ro-bind", str(path), str(path))
+        # The state folder has the agent's secret and other people's tasks, and may lie inside a shared one.
+        for path in visible:
+            if not self._user and self._state_dir.is_relative_to(path.resolve()):
+                yield from ("--tmpfs", str(path / self._state_dir.relative_to(path.resolve())))
+
+    def _if_supported(self, option: str, *values: str) -> list[str]:
+        return [option, *values] if option in self._bwrap_help else []
+
+
+def _program(name: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise GputideError(f"{name} is not installed")
+
+
+def _unprivileged(name: str) -> tuple[int, int]:
+    try:
+        account = pwd.getpwnam(name)
+    except KeyError:
+        raise GputideError(f"there is no user named {name} to run tasks as") from None
+    if account.pw_uid == 0:
+        raise GputideError("tasks may not run as root")
+    return account.pw_uid, account.pw_gid

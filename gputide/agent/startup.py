@@ -1,0 +1,101 @@
+"""From a command line to a serving agent. Everything that can be checked is, before the join token is spent."""
+
+import logging
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gputide.agent import disk
+from gputide.agent.cards import Cards
+from gputide.agent.disk import Identity
+from gputide.agent.isolation import Isolation, Unconfined
+from gputide.agent.link import Link
+from gputide.agent.loop import Agent
+from gputide.agent.nvml import NoGpus, Nvml
+from gputide.agent.sandbox import open_sandbox
+from gputide.agent.simulated import SimulatedGpus, parse_cards
+from gputide.core.errors import GputideError
+from gputide.core.http import Rejected
+from gputide.core.protocol import Join
+from gputide.core.units import counted
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    state_dir: Path
+    server: str | None = None
+    token: str | None = None
+    simulate_gpus: str | None = None
+    unconfined: bool = False
+    allow_network: bool = False
+    shared_folders: tuple[Path, ...] = ()
+    task_user: str = "nobody"
+
+
+def run(options: Options) -> None:
+    state_dir = options.state_dir.expanduser().resolve()
+    state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (state_dir / "attempts").mkdir(mode=0o700, exist_ok=True)
+    if disk.take_lock(state_dir / "agent.lock") is None:
+        raise GputideError(f"Another agent is already running with {state_dir}.")
+    known = disk.read(state_dir / "identity.json", Identity)
+    if not (known and known.host_id) and not (options.server and options.token):
+        raise GputideError(f"{state_dir} has not joined a server yet, so --server and --token are needed.")
+
+    simulated = None if options.simulate_gpus is None else parse_cards(options.simulate_gpus)
+    nvml = Nvml()
+    if simulated is None and not (known and known.host_id):
+        _require_gpus(nvml)
+    isolation = _isolation(options, state_dir)
+    identity = _identity(options, known, state_dir / "identity.json")
+    cards = Cards(lambda working: SimulatedGpus(simulated, identity.host_id, working) if simulated else nvml)
+
+    count = counted(len(cards.report()[0]), "simulated GPU" if simulated else "GPU")
+    logger.info("Serving %s for %s with %s. %s", identity.name, identity.server, count, _reach(isolation))
+    Agent(state_dir, Link(identity.server, identity.secret), cards, isolation).serve()
+
+
+def _require_gpus(nvml: Nvml) -> None:
+    try:
+        if not nvml.read():
+            raise NoGpus("The NVIDIA driver reports no GPU.")
+    except NoGpus as error:
+        raise NoGpus(f"{error} To try gputide without a GPU, add --simulate-gpus '2xRTX 4090'.") from None
+
+
+def _isolation(options: Options, state_dir: Path) -> Isolation:
+    if options.unconfined:
+        return Unconfined()
+    return open_sandbox(
+        state_dir, network=options.allow_network, shared_folders=options.shared_folders, task_user=options.task_user
+    )
+
+
+def _identity(options: Options, known: Identity | None, path: Path) -> Identity:
+    identity = known or Identity(server="", secret=secrets.token_urlsafe(32))
+    identity = replace(identity, server=options.server or identity.server)
+    if options.token and not identity.host_id:
+        disk.write(path, identity)  # first, so that a join whose reply is lost can be repeated with the same secret
+    if options.token:
+        try:
+            joined = Link(identity.server, identity.secret).join(Join(options.token, identity.secret))
+            identity = replace(identity, host_id=joined.host_id, name=joined.name)
+        except GputideError as error:
+            # A host that has joined must start with the server down, whatever is still on its command line.
+            if not identity.host_id or isinstance(error, Rejected):
+                raise
+    if identity != known:
+        disk.write(path, identity)
+    return identity
+
+
+def _reach(isolation: Isolation) -> str:
+    if isinstance(isolation, Unconfined):
+        return "Tasks are UNCONFINED: they can read and reach whatever this user can."
+    if isolation.network:
+        return "Tasks are sandboxed. Those that ask for a network can reach all that this host can, its own ports too."
+    return "Tasks are sandboxed, with no network."

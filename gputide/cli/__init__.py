@@ -1,0 +1,82 @@
+"""The `gputide` command."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from gputide import __version__
+from gputide.core.errors import GputideError
+
+# Command -> (module, function). A module is imported only when needed, so a laptop never loads the agent or Django.
+_COMMANDS = {
+    "login": ("session", "login"),
+    "run": ("run", "run"),
+    "ls": ("tasks", "ls"),
+    "show": ("tasks", "show"),
+    "logs": ("tasks", "logs"),
+    "cancel": ("tasks", "cancel"),
+    "extend": ("tasks", "extend"),
+    "download": ("tasks", "download"),
+    "hosts": ("hosts", "hosts"),
+    "add-host": ("hosts", "add_host"),
+    "remove-host": ("hosts", "remove_host"),
+    "lend": ("lending", "lend"),
+    "windows": ("lending", "windows"),
+    "unlend": ("lending", "unlend"),
+    "reclaim": ("lending", "reclaim"),
+    "agent": ("agent", "agent"),
+    "server": ("server", "server"),
+    "worker": ("server", "worker"),
+    "admin": ("server", "admin"),
+    "demo": ("demo", "demo"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, function = _COMMANDS[cmd_name]
+        command: click.Command = getattr(importlib.import_module(f"gputide.cli.{module}"), function)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="gputide")
+def gputide() -> None:
+    """Lend idle GPUs, and book tasks on other people's.
+
+    \b
+    Example:
+      gputide run --gpu-memory 24G -- python train.py
+    """
+
+
+def main() -> None:
+    try:
+        sys.exit(gputide.main(prog_name="gputide", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except GputideError as error:
+        _fail(str(error))
+    except BrokenPipeError:
+        os._exit(1)  # a normal exit would try to flush into the closed pipe again
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except UnicodeEncodeError:
+        _fail("An argument is not valid UTF-8.")
+
+
+def _fail(message: str, exit_code: int = 1) -> None:
+    click.echo(f"Error: {' '.join(message.split())}", err=True)
+    sys.exit(exit_code)

@@ -1,0 +1,62 @@
+"""Watching a task until it is final."""
+
+import sys
+import time
+from datetime import datetime
+from typing import IO
+
+from gputide.cli import terminal
+from gputide.client import Client, Json, segment
+from gputide.core.http import Unreachable
+from gputide.core.units import describe_duration
+
+_RETRY_SECONDS = 1
+_QUIET_STATES = ("starting", "finishing")
+
+
+def follow(client: Client, task_id: str, log: IO[bytes] | None = None) -> Json:
+    """Copy the log as it grows, say when the task moves on, and sit out the server's outages."""
+    log = log or sys.stdout.buffer
+    offset, state, connected = 0, None, True
+    while True:
+        try:
+            part = client.log(task_id, offset, wait_in=state)
+            changed = part.state != state and part.state not in _QUIET_STATES
+            task = client.get(f"tasks/{segment(task_id)}/") if changed else None
+        except Unreachable as error:
+            if connected:
+                terminal.say(f"{error} The task is not affected. Trying again.")
+            connected = False
+            time.sleep(_RETRY_SECONDS)
+            continue
+        if task and not task["final"] and task["state"] == part.state and task["reason"] != "submitted":
+            terminal.say(progress(task))
+        log.write(part.data)
+        log.flush()
+        offset, state, connected = part.next_offset, part.state, True
+        if task and part.final:
+            terminal.say(progress(task))
+            return task
+
+
+def progress(task: Json) -> str:
+    if task["state"] == "scheduled":
+        planned, promised = terminal.when(task["planned_start"]), terminal.when(task["promised_start"])
+        return f"{task['message']} It starts {planned}, and by {promised} at the latest."
+    if task["state"] == "running":
+        return f"{task['message']} Reserved until {terminal.when(task['reserved_until'])}."
+    return f"Task {task['id']}: {task['state']}. {task['message']}{_took(task)}"
+
+
+def _took(task: Json) -> str:
+    if not (task["started_at"] and task["ended_at"]):
+        return ""
+    seconds = (datetime.fromisoformat(task["ended_at"]) - datetime.fromisoformat(task["started_at"])).total_seconds()
+    expected = task["prediction"]["expected_seconds"]
+    predicted = f" (predicted: {describe_duration(expected)})" if expected else ""
+    return f" It ran for {describe_duration(seconds)}{predicted}."
+
+
+def exit_code(task: Json) -> int:
+    """Never 0 for a task that was stopped, even if its program exited with 0 when told to."""
+    return 0 if task["state"] == "completed" else task["exit_code"] or 1

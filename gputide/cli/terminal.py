@@ -1,0 +1,87 @@
+"""Reading options and printing. Data goes to standard output, and what gputide has to say to standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+
+import click
+from tzlocal import get_localzone
+
+from gputide.core.errors import InputError
+from gputide.core.http import server_address
+from gputide.core.instants import describe_instant, parse_instant
+from gputide.core.units import parse_duration, parse_size
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+class Parsed(click.ParamType):
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+def local_zone() -> tzinfo:
+    try:
+        return get_localzone()
+    except (KeyError, ValueError, OSError):  # TZ is set, but not to an IANA name
+        return datetime.now().astimezone().tzinfo or UTC
+
+
+def now() -> datetime:
+    return datetime.now(local_zone())
+
+
+DURATION = Parsed("duration", parse_duration)
+SIZE = Parsed("size", parse_size)
+INSTANT = Parsed("time", lambda text: parse_instant(text, now()).isoformat())
+ADDRESS = Parsed("url", server_address)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+
+
+def when(instant: str | None) -> str:
+    return describe_instant(datetime.fromisoformat(instant), now()) if instant else "-"
+
+
+def plain(text: object) -> str:
+    """Other people's text must not drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in str(text))
+
+
+def say(message: str) -> None:
+    click.echo(plain(message), err=True)
+
+
+def print_json(data: Any) -> None:
+    click.echo(json.dumps(data, indent=2))
+
+
+def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*(headings or ()), box=None, pad_edge=False, show_header=bool(headings))
+    for row in rows:
+        table.add_row(*(Text(plain(cell), overflow="fold") for cell in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def confirm(question: str, *, yes: bool, default: bool = False) -> None:
+    """Go on only with consent. With nobody to ask, the default answer stands."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        if not default:
+            raise click.ClickException(f"Nothing was done. {question} Pass --yes if so.")
+    elif not click.confirm(question, default=default, err=True):
+        raise click.ClickException("Nothing was done.")
