@@ -16,6 +16,7 @@ from predictor.calibration import Errors
 from predictor.regressor import Regressor, Trees
 
 MIN_RUNS = 3
+_MIN_MEASURED_ERRORS = 100
 _MAX_LOG_SECONDS = 25
 
 
@@ -39,6 +40,11 @@ class Prediction:
     @property
     def expected_seconds(self) -> float:
         return _exp(self.log_seconds)
+
+    @property
+    def is_guess(self) -> bool:
+        """The workload has never run, and too few others have to tell how wrong such an estimate tends to be."""
+        return self.runs == 0 and len(self.errors.scores) < _MIN_MEASURED_ERRORS
 
     def bound(self, risk: float) -> float:
         """The expected time, scaled by the coefficient that leaves `risk` of not finishing."""

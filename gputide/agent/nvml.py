@@ -1,6 +1,6 @@
 """Real GPUs, through NVML. Any call may fail on any card, so a failure costs one field or one card, never the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -58,18 +58,18 @@ def _card(index: int) -> GpuReport | None:
 
 
 def _temperature(handle: Any) -> int | None:
-    for name in ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"):  # old drivers lack the first
-        if hasattr(pynvml, name) and (degrees := _ask(getattr(pynvml, name), handle, 0)) is not None:
-            return max(0, int(degrees))
-    return None
+    degrees = _ask_any(("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), handle, pynvml.NVML_TEMPERATURE_GPU)
+    return None if degrees is None else max(0, int(degrees))
 
 
 def _processes(handle: Any) -> list[GpuProcess] | None:
-    compute = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    compute, graphics = (
+        _ask_any([f"nvmlDeviceGet{kind}RunningProcesses_v{version}" for version in (3, 2)], handle)
+        for kind in ("Compute", "Graphics")
+    )
     if compute is None:
         return None
-    graphics = _ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
-    by_pid = {entry.pid: _process(entry, compute=False) for entry in graphics}
+    by_pid = {entry.pid: _process(entry, compute=False) for entry in graphics or ()}
     return list((by_pid | {entry.pid: _process(entry, compute=True) for entry in compute}).values())
 
 
@@ -82,10 +82,18 @@ def _process(entry: Any, *, compute: bool) -> GpuProcess:
     return GpuProcess(entry.pid, memory_mib, name, user, compute)
 
 
+def _ask_any(names: Sequence[str], *arguments: Any) -> Any:
+    """The first answer from a call's versions, newest first: an old driver or binding lacks the new ones."""
+    answers = (_ask(getattr(pynvml, name), *arguments) for name in names if hasattr(pynvml, name))
+    return next((answer for answer in answers if answer is not None), None)
+
+
 def _ask(call: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return call(*arguments)
-    except (pynvml.NVMLError, UnicodeDecodeError):  # some WSL drivers return a name that is not text
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
+        return None
+    except UnicodeDecodeError:  # some WSL drivers return a name that is not text
         return None
 
 

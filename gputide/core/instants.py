@@ -11,7 +11,9 @@ WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", 
 
 _NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 _CLOCK = re.compile(r"(\d{1,2})(?::(\d\d)(?::(\d\d))?)?\s*([ap]m)?")
-_DAY_THEN_CLOCK = re.compile(r"(today|tomorrow|\d{4}-\d\d-\d\d|\d\d?/\d\d?(?:/\d\d)?|[a-z]{3,9}\b)[\st-]*(.*)")
+_DAY_THEN_CLOCK = re.compile(
+    r"(today|tomorrow|\d{4}-\d\d-\d\d|\d\d?/\d\d?(?:/\d\d)?|[a-z]{3,9}\b)(?:t(?=\d)|[\s-]*)(.*)"
+)
 
 
 def parse_zone(name: str) -> ZoneInfo:

@@ -3,7 +3,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.routers import SimpleRouter
 
-from reservations.api import hosts, tasks
+from reservations.api import hosts, problems, tasks
 
 router = SimpleRouter()
 router.register("hosts", hosts.HostViewSet)
@@ -20,4 +20,6 @@ urlpatterns = [
     path("me/", hosts.MeView.as_view()),
     path("schema/", SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
+    # Django would redirect to add a missing slash, and a redirected POST loses its body.
+    re_path(r"^(?!docs$)", problems.not_found),
 ]

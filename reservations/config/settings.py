@@ -7,7 +7,7 @@ from reservations.config import environment as env
 
 DATA_DIR = env.data_dir()
 PUBLIC_URL = env.url("PUBLIC_URL", "https", "http").rstrip("/")
-BROKER_URL = env.url("BROKER_URL", "redis", "rediss", "memory") or "memory://"
+BROKER_URL = env.url("BROKER_URL", "redis", "rediss", "memory") or "memory://localhost"
 EMBEDDED = BROKER_URL.startswith("memory:")
 
 HORIZON_DAYS = env.number("HORIZON_DAYS", 14)

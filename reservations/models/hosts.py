@@ -104,7 +104,7 @@ class Gpu(models.Model):
         constraints = [models.UniqueConstraint(fields=["host", "uuid"], name="gpu_uuid_unique")]
 
     def __str__(self) -> str:
-        return f"GPU {self.index} ({self.kind})"
+        return f"GPU {self.index}: {self.kind}"
 
     @property
     def kind(self) -> str:

@@ -1,4 +1,5 @@
-from datetime import datetime
+import re
+from datetime import datetime, timedelta
 from typing import Self
 
 from django.db import models
@@ -26,7 +27,14 @@ class Window(Record):
     gpu_uuids = models.JSONField(null=True, blank=True, help_text="No value means all of the host's GPUs.")
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.start} to {self.end} {self.timezone} {self.rrule}".strip()
+        start, end = self.first_start, self.first_end
+        days = re.fullmatch(r"FREQ=WEEKLY;BYDAY=([A-Z,]+)", self.rrule)
+        if days and end - start <= timedelta(days=1):
+            names = "Every day" if days[1].count(",") == 6 else days[1].title().replace(",", ", ")
+            hours = f"{names}, {start:%H:%M} to {end:%H:%M}".replace("00:00 to 00:00", "all day")
+        else:
+            hours = f"{start:%a %d %b %Y %H:%M} to {end:%a %d %b %H:%M}{self.rrule and f', then {self.rrule}'}"
+        return f"{hours} ({self.timezone})"
 
     @property
     def recurrence(self) -> Recurrence:

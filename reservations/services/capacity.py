@@ -75,5 +75,7 @@ def vacate_busy_gpus(host: Host, now: datetime) -> None:
     for reservation in locks.reservations(host, stage=Reservation.Stage.PLANNED, starts_at__lte=now):
         if gpu := next((busy[uuid] for uuid in reservation.gpu_uuids if uuid in busy), None):
             found = "was in use" if gpu.status == Gpu.Status.BUSY else "could not be shown to be idle"
-            events.record(host, "gpu_busy", f"{gpu} {found} in lent time, so task {reservation.task_id} was moved.")
+            events.record(
+                host, "gpu_busy", f"GPU {gpu.index} {found} in lent time, so task {reservation.task_id} was moved."
+            )
             bookings.displace(reservation, "gpu_busy", f"A GPU of {host.name} {found} when the task was due.")

@@ -52,8 +52,8 @@ def _estimate(task: Task, prediction: Prediction | None, risk: float, share_of_d
     if task.time_seconds:
         return _described(task.time_seconds, "stated", familiar)
     default = settings.DEFAULT_RUN_SECONDS * share_of_default
-    if prediction is None:
-        return Estimate(_bounded(task, default), "no_history")
+    if prediction is None or prediction.is_guess:
+        return Estimate(_bounded(task, default), prediction.basis.value if prediction else "no_history")
     bound = prediction.bound(risk) + _JITTER_SECONDS
     # Other people's short tasks are no reason to give an unknown one less than the default.
     return _described(_bounded(task, bound if familiar else max(bound, default)), prediction.basis.value, prediction)

@@ -57,7 +57,7 @@ def _update_gpus(host: Host, reports: list[protocol.GpuReport], now: datetime) -
         if uuid not in reported and gpu.status != Gpu.Status.MISSING:
             gpu.status = Gpu.Status.MISSING
             gpu.save()
-            events.record(host, "gpu_missing", f"{gpu} is no longer reported.")
+            events.record(host, "gpu_missing", f"GPU {gpu.index} ({gpu.uuid}) is no longer reported.")
     samples = []
     for uuid, report in reported.items():
         gpu = gpus.setdefault(uuid, Gpu(host=host, uuid=uuid))

@@ -23,6 +23,7 @@ class Stretch:
     start: datetime
     end: datetime
     gpu_uuids: list[str]
+    open_ended: bool
 
 
 def planning_range(now: datetime) -> Span:
@@ -66,4 +67,7 @@ def stretches(host: Host, start: datetime, end: datetime) -> list[Stretch]:
     for uuid, spans in less_reclaims(published, host.reclaims.exclude(until__lte=start)).items():
         for span in spans:
             rows[span] += [uuid] if uuid else []
-    return [Stretch(instant(span.start), instant(span.end), rows[span]) for span in sorted(rows)]
+    return [
+        Stretch(instant(span.start), instant(span.end), rows[span], span.end == end.timestamp())
+        for span in sorted(rows)
+    ]

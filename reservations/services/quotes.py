@@ -91,7 +91,7 @@ def rests_on(estimate: Estimate) -> str:
     if estimate.expected_seconds is None or estimate.chance is None:
         if estimate.basis == "stated":
             return f"Reserved for {reserved}, as stated."
-        return f"There is no history to predict from yet, so it is reserved for a default of {reserved}."
+        return f"There is no history to predict this workload from yet, so it is reserved for a default of {reserved}."
     runs = counted(estimate.runs, "finished run")
     if estimate.basis == "new_workload":
         source = f"This workload has {runs}, so the estimate is a rough one from other workloads"

@@ -24,7 +24,7 @@ def create(
             raise Conflict("too_many_windows", f"A host has at most {MAX_WINDOWS} windows. Delete some that are over.")
         for window in windows:
             window.save()
-            events.record(host, "window_added", f"Added: {window}", actor)
+            events.record(host, "window_added", f"Added ({window.kind}): {window}", actor)
         return windows, _settle(host)
 
 
@@ -47,7 +47,7 @@ def delete(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
     hosts.authorise(actor, window.host)
     with capacity.changing(window.host_id, dry_run=dry_run) as host:
         host.windows.filter(pk=window.pk).delete()
-        events.record(host, "window_deleted", f"Deleted: {window}", actor)
+        events.record(host, "window_deleted", f"Deleted ({window.kind}): {window}", actor)
         return _settle(host)
 
 

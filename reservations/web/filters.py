@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from gputide.core.instants import describe_instant
 from gputide.core.units import describe_bytes, describe_duration, describe_mib
-from reservations.models import Window
+from reservations.services.lent import Stretch
 
 register = template.Library()
 
@@ -43,13 +43,8 @@ def reading(value: object, unit: str) -> str:
 
 
 @register.filter
-def hours(window: Window) -> str:
-    """A window in its own zone's wall-clock time."""
-    start, end = window.first_start, window.first_end
-    if (days := window.rrule.removeprefix("FREQ=WEEKLY;BYDAY=")) != window.rrule and ";" not in days:
-        names = "Every day" if days.count(",") == 6 else days.title().replace(",", ", ")
-        return f"{names}, {start:%H:%M} to {end:%H:%M}".replace("00:00 to 00:00", "all day")
-    return f"{start:%a %d %b %Y %H:%M} to {end:%a %d %b %H:%M}{f', then {window.rrule}' if window.rrule else ''}"
+def stretch(row: Stretch) -> str:
+    return f"from {when(row.start)} on" if row.open_ended else f"{when(row.start)} to {when(row.end)}"
 
 
 @register.inclusion_tag("web/parts/badge.html")

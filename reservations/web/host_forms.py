@@ -19,7 +19,7 @@ class AddHostForm(Form):
 class OfferForm(Form):
     cpus = forms.IntegerField(label="CPUs", required=False, widget=forms.NumberInput({"placeholder": "all"}))
     memory_mib = ParsedField(parse_size, label="Memory", example="all")
-    turnover_seconds = forms.IntegerField(label="Seconds between tasks")
+    turnover_seconds = forms.IntegerField(label="Turnover, s")
 
     @classmethod
     def of(cls, host: Host, data: Any = None) -> "OfferForm":

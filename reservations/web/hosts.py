@@ -83,7 +83,11 @@ def telemetry(request: HttpRequest, pk: str) -> JsonResponse:
         for name in Sample.READINGS
     }
     return JsonResponse(
-        {"times": [at.timestamp() for at in times], "gpus": [f"GPU {gpu.index}" for gpu in gpus], **readings}
+        {
+            "times": [at.timestamp() for at in times],
+            "gpus": [f"{gpu.index}{' (simulated)' * gpu.simulated}" for gpu in gpus],
+            **readings,
+        }
     )
 
 
