@@ -1,0 +1,46 @@
+import io
+import os
+import tarfile
+
+from gputide.agent import results
+
+
+def returned(found):
+    data = b"".join(found.tar())
+    assert len(data) == found.size_bytes
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        return {info.name: tar.extractfile(info).read() for info in tar}
+
+
+def test_new_and_changed_files_come_back(tmp_path):
+    for name in ("same", "changed", "deleted"):
+        (tmp_path / name).write_text("old")
+    before = results.manifest(tmp_path)
+    (tmp_path / "changed").write_text("newer")
+    (tmp_path / "deleted").unlink()
+    (tmp_path / "é").mkdir()
+    (tmp_path / "é" / ("n" * 200)).write_bytes(b"x" * 512)
+    assert returned(results.collect(tmp_path, before)) == {"changed": b"newer", f"é/{'n' * 200}": b"x" * 512}
+
+
+def test_links_that_leave_the_folder_and_odd_files_are_skipped_with_a_note(tmp_path):
+    folder = tmp_path / "task"
+    folder.mkdir()
+    (tmp_path / "secret").write_text("the host's")
+    (folder / "epoch9.pt").write_text("weights")
+    for name, target in {"best.pt": "epoch9.pt", "out": "../secret", "up": "..", "loop": "loop"}.items():
+        (folder / name).symlink_to(target)
+    os.mkfifo(folder / "pipe")
+    (folder / os.fsdecode(b"caf\xe9")).touch()
+    found = results.collect(folder, {})
+    assert returned(found) == {"epoch9.pt": b"weights", "best.pt": b"weights"}
+    assert len(found.notes) == 5
+    assert "'out' was not returned: it is a link that leaves the task's folder." in found.notes
+
+
+def test_files_past_the_limit_are_noted_and_the_rest_still_come(tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "MAX_FOLDER_BYTES", 10)
+    (tmp_path / "big").write_bytes(bytes(11))
+    (tmp_path / "small").write_bytes(b"x")
+    found = results.collect(tmp_path, {})
+    assert (list(returned(found)), "'big' was not returned" in found.notes[0]) == (["small"], True)

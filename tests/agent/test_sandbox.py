@@ -1,0 +1,71 @@
+import json
+import socket
+
+import pytest
+
+from gputide.agent.sandbox import NoSandbox, open_sandbox
+
+
+def test_programs_find_what_they_expect(bench):
+    script = """
+import getpass, json, multiprocessing, os, pathlib, sys, tempfile
+multiprocessing.Lock()  # needs /dev/shm
+for path in (pathlib.Path.home() / ".cache", tempfile.mktemp(), "result", os.environ["GPUTIDE_PROGRESS_FILE"]):
+    open(path, "w").close()
+with open("/dev/stdout", "w") as stdout:
+    print(json.dumps(dict(os.environ, name=getpass.getuser(), unbuffered=sys.stdout.write_through)), file=stdout)
+"""
+    seen = json.loads(bench.run("python", "-c", script, env={"GREETING": "a b\nc"}))
+    assert (seen["GREETING"], seen["OMP_NUM_THREADS"], seen["GPUTIDE_ATTEMPT"]) == ("a b\nc", "2", "1")
+    assert (bool(seen["name"]), seen["unbuffered"], "AGENT_SECRET" in seen) == (True, True, False)
+    assert (bench.folder.work / "result").exists()
+
+
+def test_a_task_is_unprivileged_and_sees_only_its_own_processes(sandbox):
+    lines = sandbox.run(
+        "sh", "-c", "id -u; grep CapEff /proc/self/status; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline"
+    )
+    uid, capabilities, rest = lines.split("\n", 2)
+    assert (uid != "0", capabilities) == (True, "CapEff:\t0000000000000000")
+    assert ("hunter2" in rest, "gputide.agent.supervisor" in rest) == (False, False)
+
+
+def test_a_task_reads_only_what_is_shared_and_writes_only_its_own(sandbox):
+    shared, private = sandbox.public / "shared", sandbox.public / "private"
+    for folder in (shared, private):
+        folder.mkdir()
+        folder.chmod(0o777)
+        (folder / "file").write_text("x")
+    script = """
+import os, sys
+print(*(os.path.exists(path) for path in sys.argv[1:4]), *(os.access(path, os.W_OK) for path in sys.argv[4:]))
+"""
+    paths = [shared / "file", private / "file", sandbox.folder.grant_file, shared, "/usr", "/etc", "/"]
+    assert sandbox.run("python", "-c", script, *paths, share=[shared]).split() == ["True", *["False"] * 6]
+
+
+def test_sharing_a_folder_above_the_agents_state_does_not_expose_it(sandbox):
+    script = "import os, sys; print(os.path.exists(sys.argv[1]))"
+    assert sandbox.run("python", "-c", script, sandbox.folder.grant_file, share=[sandbox.public]) == "False\n"
+
+
+@pytest.mark.parametrize(("asked", "allowed"), [(False, True), (True, False), (True, True)])
+def test_there_is_a_network_only_if_asked_for_and_allowed(sandbox, asked, allowed):
+    with socket.create_server(("127.0.0.1", 0)) as own_server:
+        script = f"import socket; print(socket.socket().connect_ex({own_server.getsockname()}) == 0)"
+        assert sandbox.run("python", "-c", script, network=asked, allow_network=allowed) == f"{asked and allowed}\n"
+
+
+def test_only_the_booked_cards_nodes_are_there_and_cuda_numbers_them_from_zero(sandbox):
+    devices = sandbox.public / "devices"
+    devices.mkdir()
+    for name in ("nvidiactl", "nvidia-uvm", "nvidia0", "nvidia1", "nvidia2", "nvidia3"):
+        (devices / name).touch()
+    seen = sandbox.run("sh", "-c", "cd /dev; echo nvidia* $CUDA_VISIBLE_DEVICES", devices=devices, minors=[1, 3])
+    assert set(seen.split()) == {"nvidiactl", "nvidia-uvm", "nvidia1", "nvidia3", "0,1"}
+
+
+def test_without_a_sandbox_the_owner_is_told_how_to_get_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(NoSandbox, match=r"bwrap is not installed.*apt install bubblewrap.*--unconfined"):
+        open_sandbox(tmp_path)

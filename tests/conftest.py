@@ -1,0 +1,36 @@
+import dj_database_url
+import pytest
+from django.db import connections
+from hypothesis import settings
+
+from tests.support import needs
+from tests.support.servers import Postgres
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--database", choices=["sqlite", "postgresql"], default="sqlite", help="for the Django app's tests"
+    )
+    parser.addoption("--require-all", action="store_true", help="fail, rather than skip, where a program is missing")
+
+
+def pytest_configure(config):
+    needs.required = config.getoption("--require-all")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request):
+    if request.config.getoption("--database") == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+        connections.settings["default"].update(dj_database_url.parse(url), OPTIONS={})
+        connections.settings["default"]["TEST"]["NAME"] = None
+        del connections["default"]

@@ -1,0 +1,81 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gputide.core.errors import InputError
+from gputide.core.gpus import has_memory, is_model, parse_gpus
+from gputide.core.units import describe_duration, parse_duration, parse_size
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("4:00", "4 minutes"),
+        ("90", "1 hour 30 minutes"),
+        ("1:30:00", "1 hour 30 minutes"),
+        ("2-12", "60 hours"),
+        ("3-00:00", "72 hours"),
+        ("1-02:30:15", "26 hours 31 minutes"),
+        ("45s", "45 seconds"),
+        ("2h30m", "2 hours 30 minutes"),
+        (" 1.5 Hours ", "1 hour 30 minutes"),
+        ("1w", "7 days"),
+    ],
+)
+def test_durations_are_read_and_echoed_in_words(text, words):
+    assert describe_duration(parse_duration(text)) == words
+
+
+@pytest.mark.parametrize(
+    "text", ["abc", "", "0", "-1", "UNLIMITED", "infinite", "2h30", "1.5", "1:2:3:4", "0s", "9" * 5000]
+)
+def test_a_bad_duration_is_an_error_and_never_unlimited(text):
+    with pytest.raises(InputError):
+        parse_duration(text)
+
+
+@pytest.mark.parametrize("text", ["24G", "24GB", "24gb", "24GiB", "24576", "24576M", "24 G"])
+def test_every_spelling_of_a_size_is_binary(text):
+    assert parse_size(text) == 24576
+
+
+def test_fractions_and_small_sizes_round_up():
+    assert (parse_size("1.5G"), parse_size("1K"), parse_size("1T")) == (1536, 1, 2**20)
+
+
+@pytest.mark.parametrize("parse", [parse_duration, parse_size])
+@given(text=st.text("0123456789-:. dhmsGB٣", max_size=12))
+def test_any_text_gives_a_positive_number_or_a_clear_error(parse, text):
+    try:
+        value = parse(text)
+    except InputError as error:
+        value = repr(text) in str(error)
+    assert value > 0
+
+
+@pytest.mark.parametrize(
+    ("asked", "reported", "matches"),
+    [("24G", 23028, True), ("80G", 81559, True), ("16G", 15360, True), ("24G", 20480, False), ("1G", None, False)],
+)
+def test_cards_are_selected_by_their_advertised_size(asked, reported, matches):
+    assert has_memory(reported, parse_size(asked)) is matches
+
+
+@pytest.mark.parametrize(
+    ("model", "wanted", "matches"),
+    [
+        ("NVIDIA GeForce RTX 4090", "rtx4090", True),
+        ("NVIDIA A100-SXM4-80GB", "a100", True),
+        ("NVIDIA A100-SXM4-80GB", "A10", False),
+        ("NVIDIA A10", "", True),
+        ("NVIDIA A10", "?", False),
+    ],
+)
+def test_models_match_by_whole_words(model, wanted, matches):
+    assert is_model(model, wanted) is matches
+
+
+def test_gpus_are_a_count_with_an_optional_model():
+    assert (parse_gpus("2"), parse_gpus("RTX 4090:1")) == (("", 2), ("RTX 4090", 1))
+    with pytest.raises(InputError, match="A100:2"):
+        parse_gpus("A100")

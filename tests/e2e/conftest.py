@@ -1,0 +1,47 @@
+"""Tests that share a site carry its name as their xdist group, so that only one worker starts it."""
+
+import pytest
+
+from tests.support.deployment import Site
+
+DEPLOYMENTS = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("embedded", "production")]
+
+
+def _shared(request, **options):
+    with Site(request.getfixturevalue("tmp_path_factory").mktemp("site"), **options) as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def embedded_site(request):
+    yield from _shared(request)
+
+
+@pytest.fixture(scope="session")
+def production_site(request, postgres):
+    yield from _shared(request, postgres=postgres)
+
+
+def _used(site):
+    yield site
+    site.close_hosts()
+    logs = site.take_logs()
+    assert "Traceback" not in logs, logs
+
+
+@pytest.fixture(params=DEPLOYMENTS)
+def either(request):
+    """A running site, once in each deployment."""
+    yield from _used(request.getfixturevalue(f"{request.param}_site"))
+
+
+@pytest.fixture(params=DEPLOYMENTS[:1])
+def site(embedded_site):
+    yield from _used(embedded_site)
+
+
+@pytest.fixture(params=["embedded", "production"])
+def expendable(request, tmp_path):
+    """A site of the test's own, to break."""
+    with Site(tmp_path, request.getfixturevalue("postgres") if request.param == "production" else None) as site:
+        yield site

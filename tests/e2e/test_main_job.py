@@ -1,0 +1,178 @@
+import json
+import shlex
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.deployment import Process, clean_environment
+from tests.support.waiting import until
+
+TRAIN = """
+import pathlib, sys, time
+print("training on", pathlib.Path("data/set.txt").read_text())
+time.sleep(float(sys.argv[1]))
+pathlib.Path("out").mkdir(exist_ok=True)
+pathlib.Path("out/model.txt").write_text("weights")
+"""
+UNTIL_STOPPED = """
+import pathlib, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+for name in ("edited.txt", "untouched.txt"):
+    pathlib.Path(name).write_text("the task's")
+print("ready")
+time.sleep(600)
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project/data").mkdir(parents=True)
+    files = {
+        "train.py": TRAIN,
+        "data/set.txt": "cats",
+        ".gitignore": "*.log",
+        "a.log": "",
+        "edited.txt": "",
+        "untouched.txt": "",
+    }
+    for name, text in files.items():
+        (tmp_path / "project" / name).write_text(text)
+    return tmp_path / "project"
+
+
+def attached(site, project, *arguments):
+    """A `gputide run` whose task has printed its first line while it is still running."""
+    options = {"env": site.cli_environment(), "cwd": project, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A suite that was started in the background passes on an ignored SIGINT, which a terminal would not.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    cli = subprocess.Popen(
+        [*site.program, "run", *arguments, "--", "python", "-c", UNTIL_STOPPED], text=True, **options
+    )
+    assert cli.stdout.readline() == "ready\n"
+    return cli, site.borrower.ok("GET", "tasks/")["results"][0]["id"]
+
+
+def test_an_owner_lends_a_borrower_runs_and_the_quote_learns(either, project):
+    site = either
+    command = shlex.split(site.cli("add-host", "pasted", user=site.owner).stdout)
+    assert command[:3] == ["gputide", "agent", "run"]
+    host = site.add_host(lend=False)
+    lent = site.cli(
+        "lend", host.name, "Mon-Sun 19:00-08:00; Mon-Sun 08:00-19:00", "--tz", "Asia/Tokyo", user=site.owner
+    )
+    assert lent.returncode == 0, lent.stderr
+
+    def run(work, *options):
+        arguments = ["--host", host.name, "--work-units", str(work), *options, "--", "python", "train.py", str(work)]
+        return site.cli("run", *arguments, cwd=project)
+
+    first = run(0.3)
+    assert (first.returncode, first.stdout) == (0, "training on cats\n"), first.stderr
+    assert (project / "out/model.txt").read_text() == "weights"
+    assert ("no history" in first.stderr, "Left out: a.log" in first.stderr) == (True, True)
+    assert [run(work).returncode for work in (0.6, 1.2)] == [0, 0]
+
+    def prediction(work):
+        return json.loads(run(work, "--dry-run", "--json").stdout)["prediction"]
+
+    until(lambda: prediction(1)["basis"] == "trained", every=1)
+    assert prediction(1)["runs"] == 3
+    assert prediction(100)["expected_seconds"] > 4 * prediction(1)["expected_seconds"]
+    assert prediction(100)["reserved_seconds"] > prediction(1)["reserved_seconds"]
+
+
+def test_run_exits_with_the_tasks_code_and_its_bytes_arrive_unchanged(site, project):
+    host = site.add_host()
+    script = r"import os, time; os.write(1, b'\0\xff\xc3'); time.sleep(0.6); os.write(1, b'\xa9<script>'); exit(3)"
+    command = [*site.program, "run", "--host", host.name, "--time", "4:00", "python", "-c", script]
+    done = subprocess.run(command, env=site.cli_environment(), cwd=project, capture_output=True, check=False)
+    assert (done.returncode, done.stdout) == (3, b"\0\xff\xc3\xa9<script>")
+    assert (b"for 4 minutes" in done.stderr, b"failed. Exited with code 3" in done.stderr) == (True, True)
+
+
+def test_a_stopped_task_brings_its_files_back_without_overwriting_an_edit(site, project):
+    cli, task_id = attached(site, project, "--host", site.add_host().name)
+    (project / "edited.txt").write_text("mine")
+    assert "Extended by 5 minutes" in site.cli("extend", task_id, "5").stderr
+    assert site.cli("cancel", task_id).returncode == 0
+    said = cli.communicate(timeout=60)[1]
+    assert (cli.returncode, site.borrower.task(task_id)["exit_code"]) == (1, 0)
+    assert "edited.txt was changed here and is kept" in said
+    names = ("edited.txt", f"edited.{task_id}.txt", "untouched.txt")
+    assert [(project / name).read_text() for name in names] == ["mine", "the task's", "the task's"]
+
+    (project / "untouched.txt").write_text("mine too")
+    assert site.cli("download", task_id, cwd=project).returncode == 0
+    assert (project / "untouched.txt").read_text() == "mine too"
+    assert len(list(project.glob("edited.*"))) == 2
+
+
+def test_ctrl_c_detaches_and_says_how_to_cancel(site, project):
+    cli, task_id = attached(site, project, "--host", site.add_host().name)
+    cli.send_signal(signal.SIGINT)
+    assert f"gputide cancel {task_id}" in cli.communicate(timeout=60)[1]
+    assert (cli.returncode, site.borrower.until(task_id, state="running")["final"]) == (130, False)
+    assert (task_id in site.cli("ls").stdout, site.cli("logs", task_id).stdout) == (True, "ready\n")
+    assert "Running on" in site.cli("show", task_id).stdout
+
+
+def test_when_nothing_fits_the_cli_says_why_and_books_only_with_consent(site, project):
+    host = site.add_host(lend=False)
+    options = ["run", "--host", host.name, "--detach"]
+    assert "The most is 1" in site.cli(*options, "--gpus", "2", "--yes", "true", cwd=project).stderr
+    unasked = site.cli(*options, "true", cwd=project)
+    assert (unasked.returncode, "No suitable GPU has lent time" in unasked.stderr) == (1, True)
+    task_id = site.cli(*options, "--yes", "true", cwd=project).stdout.strip()
+    site.borrower.until(task_id, reason="no_lent_time")
+    site.cli("lend", host.name, "--until", "now+3h", "--cpus", "1", user=site.owner)
+    assert (site.borrower.final(task_id)["state"], host.get()["cpus"]) == ("completed", 1)
+
+
+def test_login_saves_a_token_for_its_own_server_only(site, tmp_path):
+    env = clean_environment(XDG_CONFIG_HOME=str(tmp_path), HOME=str(tmp_path))
+
+    def cli(*arguments, **options):
+        return subprocess.run([*site.program, *arguments], capture_output=True, text=True, **{"env": env} | options)
+
+    assert "unknown" in cli("login", site.url, input="wrong\n").stderr
+    assert "as bo" in cli("login", site.url, input=f"{site.borrower.token}\n").stderr
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.rglob("login.json")] == [0o600]
+    assert cli("hosts").returncode == 0
+    assert "not logged in" in cli("hosts", env=env | {"GPUTIDE_URL": f"{site.url}/other"}).stderr
+
+
+def test_a_flood_of_carriage_returns_is_followed_live_bounded_and_keeps_the_traceback(site):
+    flood = """
+import signal, sys
+for n in range(200):
+    sys.stdout.write(f"\\r{n:4}%" * 166_667)
+print("flood over")
+signal.signal(signal.SIGTERM, lambda *_: 1 / 0)
+print("waiting")
+signal.pause()
+"""
+    task_id = site.borrower.submit(site.add_host(), flood)
+    tail = f"tasks/{task_id}/log/?offset=200000000"
+    until(lambda: site.borrower.get(tail).content.endswith(b"flood over\nwaiting\n"), every=0.2)
+    site.borrower.ok("POST", f"tasks/{task_id}/cancel/")
+    site.borrower.final(task_id)
+    log = site.borrower.log(task_id)
+    assert (log[:6], len(log) < 11 * 2**20) == (b"\r   0%", True)
+    assert log.endswith(b"ZeroDivisionError: division by zero\n")
+
+
+def test_an_output_link_that_leaves_the_folder_is_noted_in_the_log(site):
+    task_id = site.borrower.submit(site.add_host(), "import os; os.symlink('/etc/hostname', 'out'); open('in', 'w')")
+    site.borrower.final(task_id)
+    assert [row["path"] for row in site.borrower.ok("GET", f"tasks/{task_id}/outputs/")["results"]] == ["in"]
+    assert b"'out' was not returned" in site.borrower.log(task_id)
+
+
+def test_runserver_serves_the_whole_service(expendable, request):
+    site, root = expendable, request.config.rootpath
+    site.server.kill()
+    command = [site.program[0], root / "manage.py", "runserver", "--noreload", str(site.port)]
+    site.server = Process(command, site.env, site.folder / "runserver.log")
+    site.await_server()
+    assert site.borrower.final(site.borrower.submit(site.add_host(), "print(1)"))["state"] == "completed"

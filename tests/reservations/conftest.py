@@ -1,0 +1,42 @@
+from datetime import UTC, datetime
+
+import pytest
+import time_machine
+
+from tests.reservations.cast import Person, World
+
+NOON_ON_A_MONDAY = datetime(2027, 3, 1, 12, tzinfo=UTC)
+
+
+@pytest.fixture
+def clock():
+    with time_machine.travel(NOON_ON_A_MONDAY, tick=False) as traveller:
+        yield traveller
+
+
+@pytest.fixture
+def world(db, clock):
+    return World(clock)
+
+
+@pytest.fixture
+def owner(world):
+    return world.owner
+
+
+@pytest.fixture
+def bo(world):
+    """The borrower."""
+    return world.borrower
+
+
+@pytest.fixture
+def outsider(world):
+    """Another user, who may lend hosts of their own."""
+    return Person("otto", owner=True)
+
+
+@pytest.fixture
+def lab(world):
+    """A host with one GPU, lent for the next ten hours."""
+    return world.machine()

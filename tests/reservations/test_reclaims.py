@@ -1,0 +1,90 @@
+import time
+
+import pytest
+
+from tests.reservations.cast import later, plan, seconds_until
+
+
+@pytest.fixture
+def busy(lab, bo):
+    """A running task, and one that waits behind it. Tomorrow is lent too."""
+    lab.lend(86400, 100000)
+    running, waiting = bo.book(time_seconds=3600), bo.book()
+    lab.start(running)
+    return running, waiting
+
+
+def reclaim(machine, mode, **fields):
+    effect = machine.owner.ok("POST", f"{machine.path}reclaim/", {"mode": mode} | fields)
+    plan()
+    return effect
+
+
+def test_a_preview_names_who_is_affected_and_changes_nothing(lab, busy):
+    before = [task.get() for task in busy], lab.beat().assignments
+    preview = reclaim(lab, "now", dry_run=True)
+    assert preview["affected"] == [task.id for task in busy]
+    assert [(task["user"], task["running"]) for task in preview["tasks"]] == [("bo", True), ("bo", False)]
+    assert ([task.get() for task in busy], lab.beat().assignments) == before
+    assert lab.get()["reclaims"] == []
+
+
+@pytest.mark.parametrize(("mode", "stop_in", "kill_in"), [("drain", 3605, 3635), ("notice", 120, 150), ("now", 0, 0)])
+def test_modes(lab, busy, mode, stop_in, kill_in):
+    running, waiting = busy
+    effect = reclaim(lab, mode, notice_seconds=120)
+    grant = lab.assignment(running).grant
+    assert (grant.stop_by - time.time(), grant.kill_by - time.time()) == (stop_in, kill_in)
+    assert (seconds_until(effect["free_by"]), seconds_until(effect["until"])) == (kill_in, 36000)
+    assert seconds_until(waiting["planned_start"]) == 86400
+
+
+def test_only_the_host_can_say_that_it_is_free(lab, busy):
+    def status():
+        return lab.get()["reclaims"][0]["status"]
+
+    assert reclaim(lab, "now")["status"] == "unconfirmed"
+    assert (lab.beat().confirm, status()) == (True, "unconfirmed")
+    assert (lab.beat().confirm, status()) == (False, "stopping")
+    lab.end(busy[0], 137, stopped=True)
+    assert status() == "free"
+
+
+def test_a_stopped_task_is_booked_again_ahead_of_tasks_with_no_promise(world, bo):
+    lab = world.machine()
+    stopped = bo.book()
+    lab.start(stopped)
+    reclaim(lab, "now")
+    newcomer = bo.book()
+    lab.finish(stopped, 137, stopped=True)
+    lab.owner.ok("DELETE", f"{lab.path}reclaim/")
+    plan()
+    assert seconds_until(stopped["planned_start"]) == 0 < seconds_until(newcomer["planned_start"])
+
+
+def test_a_drained_task_cannot_be_extended_and_survives_other_changes(lab, bo, busy):
+    reclaim(lab, "drain")
+    assert bo.refused("POST", f"{busy[0].path}extend/", {"seconds": 60}) == (409, "no_room")
+    lab.lend(200000, 300000)
+    assert lab.assignment(busy[0]).grant.number == 1
+
+
+def test_a_reclaim_ends_at_the_time_given(lab, bo):
+    reclaim(lab, "drain", until=later(500))
+    assert seconds_until(bo.book()["planned_start"]) == 500
+
+
+def test_a_count_takes_idle_cards_first(world, bo):
+    lab = world.machine(models=["RTX 4090"] * 3)
+    task = bo.book()
+    lab.start(task)
+    effect = reclaim(lab, "now", gpu_count=2)
+    assert (effect["affected"], set(effect["gpu_uuids"]) & set(task["gpu_uuids"])) == ([], set())
+
+
+def test_a_host_is_removed_only_when_nothing_runs_on_it(lab, owner, busy):
+    assert owner.refused("DELETE", lab.path) == (409, "host_in_use")
+    lab.finish(busy[0])
+    owner.ok("DELETE", lab.path)
+    assert (busy[1]["state"], lab.post("heartbeat", {}).status_code) == ("pending", 401)
+    assert owner.ok("POST", "hosts/", {"name": "lab"})["name"] == "lab"

@@ -1,0 +1,34 @@
+"""What a test needs of the machine. Without it the test is skipped, or fails under --require-all."""
+
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from gputide.agent.sandbox import NoSandbox, open_sandbox
+
+required = False
+
+
+def missing(what):
+    (pytest.fail if required else pytest.skip)(f"needs {what}")
+
+
+def program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or missing(names[0])
+
+
+@cache
+def has_sandbox():
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return bool(open_sandbox(Path(folder)))
+        except NoSandbox:
+            return False
+
+
+def sandbox():
+    if not has_sandbox():
+        missing("bubblewrap, with user namespaces")

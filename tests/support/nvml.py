@@ -1,0 +1,25 @@
+import subprocess
+from pathlib import Path
+
+from tests.support import needs
+
+NOT_SUPPORTED, NO_PERMISSION, GPU_IS_LOST = -3, -4, -15
+
+
+def card(uuid, minor=0, total=23028, used=3, load=0, milliwatts=61500, celsius=41, pid=0, pid_mib=0, name="NVIDIA A10"):
+    return f"{uuid} {minor} {total} {used} {load} {milliwatts} {celsius} {pid} {pid_mib} {name}\n"
+
+
+class StubDriver:
+    """The real nvidia-ml-py loads this in any process that is started with `env`."""
+
+    def __init__(self, folder):
+        source, library = Path(__file__).with_name("nvml_stub.c"), folder / "libnvidia-ml.so.1"
+        subprocess.run([needs.program("cc", "gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
+        self._cards = folder / "cards"
+        self.env = {"LD_LIBRARY_PATH": str(folder), "NVML_STUB": str(self._cards)}
+
+    def show(self, *cards):
+        draft = self._cards.with_suffix(".draft")
+        draft.write_text("".join(cards))
+        draft.replace(self._cards)

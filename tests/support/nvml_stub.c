@@ -1,0 +1,60 @@
+/* A stand-in for libnvidia-ml. Every call reads the file named by NVML_STUB, which has a line for each card:
+ *
+ *   uuid minor total_mib used_mib load milliwatts celsius pid pid_mib name
+ *
+ * A reading below zero is returned as that error code, and a pid of 0 means no process. It has no
+ * nvmlDeviceGetTemperatureV and no graphics processes, as an older driver would not. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MIB (1ULL << 20)
+enum { OK = 0, TOO_SMALL = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
+
+typedef struct { char uuid[96], name[96]; long minor, total, used, load, power, celsius, pid, pid_mib; } Card;
+typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory;
+typedef struct { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; } Process;
+
+/* Returns how many cards were read, up to and including card `number`, which counts from 1. */
+static long read_cards(long number, Card *c) {
+    FILE *file = fopen(getenv("NVML_STUB"), "r");
+    long count = 0;
+    if (!file) return -1;
+    while (count != number && fscanf(file, "%95s %ld %ld %ld %ld %ld %ld %ld %ld %95[^\n]", c->uuid, &c->minor,
+                                     &c->total, &c->used, &c->load, &c->power, &c->celsius, &c->pid, &c->pid_mib,
+                                     c->name) == 10) count++;
+    fclose(file);
+    return count;
+}
+
+#define CARD Card c; if (read_cards((long)handle, &c) != (long)handle) return GPU_IS_LOST
+#define READING(name, field) \
+    int name { CARD; if (c.field < 0) return -c.field; *out = c.field; return OK; }
+
+int nvmlInitWithFlags(unsigned flags) { Card c; return read_cards(-1, &c) < 0 ? DRIVER_NOT_LOADED : OK; }
+const char *nvmlErrorString(int code) { return "stub error"; }
+int nvmlDeviceGetCount_v2(unsigned *out) { Card c; long n = read_cards(-1, &c); *out = n; return n < 0 ? DRIVER_NOT_LOADED : OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **out) { *out = (void *)(index + 1L); return OK; }
+int nvmlDeviceGetUUID(void *handle, char *out, unsigned size) { CARD; if (c.minor < 0) return -c.minor; snprintf(out, size, "%s", c.uuid); return OK; }
+int nvmlDeviceGetName(void *handle, char *out, unsigned size) { CARD; snprintf(out, size, "%s", c.name); return OK; }
+READING(nvmlDeviceGetMinorNumber(void *handle, unsigned *out), minor)
+READING(nvmlDeviceGetUtilizationRates(void *handle, unsigned *out), load)
+READING(nvmlDeviceGetPowerUsage(void *handle, unsigned *out), power)
+READING(nvmlDeviceGetTemperature(void *handle, int sensor, unsigned *out), celsius)
+
+int nvmlDeviceGetMemoryInfo_v2(void *handle, Memory *out) {
+    CARD;
+    if (c.used < 0) return -c.used;
+    out->total = c.total * MIB, out->used = c.used * MIB, out->free = out->total - out->used;
+    return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, Process *out) {
+    CARD;
+    if (c.pid < 0) return -c.pid;
+    *count = c.pid != 0;
+    if (!c.pid) return OK;
+    if (!out) return TOO_SMALL;
+    out->pid = c.pid, out->memory = c.pid_mib * MIB;
+    return OK;
+}
