@@ -99,8 +99,7 @@ def _walk(folder: Path, skipped: list[str]) -> Iterator[tuple[str, os.stat_resul
 
 
 def _fingerprint(info: os.stat_result) -> tuple[int, int, int]:
-    # Unlike the modification time, the change time cannot be set back by the task.
-    return info.st_size, info.st_ctime_ns, info.st_ino
+    return info.st_size, info.st_mtime_ns, info.st_ino
 
 
 def _padding(size: int) -> int:

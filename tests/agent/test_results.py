@@ -18,6 +18,7 @@ def test_new_and_changed_files_come_back(tmp_path):
     before = results.manifest(tmp_path)
     (tmp_path / "changed").write_text("newer")
     (tmp_path / "deleted").unlink()
+    (tmp_path / "same").chmod(0o600)  # as an agent without root does before it reads the folder
     (tmp_path / "é").mkdir()
     (tmp_path / "é" / ("n" * 200)).write_bytes(b"x" * 512)
     assert returned(results.collect(tmp_path, before)) == {"changed": b"newer", f"é/{'n' * 200}": b"x" * 512}
