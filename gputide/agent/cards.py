@@ -10,7 +10,7 @@ from typing import Protocol
 import psutil
 from msgspec.structs import replace
 
-from gputide.agent.nvml import NoGpus
+from gputide.agent.sampler import NoGpus
 from gputide.core.protocol import Assignment, GpuProcess, GpuReport
 
 _IDLE_MIB = 1024
@@ -25,11 +25,10 @@ class Source(Protocol):
 def is_in_use(gpu: GpuReport) -> bool | None:
     """None where the card does not say. A desktop's display server does not count as use."""
     processes = gpu.processes or []
-    if any(process.compute for process in processes):
+    # Memory that no process accounts for is that of one which NVML does not show, in another container for example.
+    unexplained_mib = (gpu.memory_used_mib or 0) - sum(process.memory_mib or 0 for process in processes)
+    if any(process.compute for process in processes) or unexplained_mib > _IDLE_MIB:
         return True
-    if gpu.memory_used_mib is not None:
-        # This also catches processes that NVML does not show, such as those of another container.
-        return gpu.memory_used_mib - sum(process.memory_mib or 0 for process in processes) > _IDLE_MIB
     return None if gpu.processes is None else False
 
 
@@ -52,7 +51,9 @@ class Cards:
         """Look at the cards afresh, since the calendar cannot know who is really on them."""
         with self._lock, suppress(NoGpus):
             wanted = [gpu for gpu in self._source.read() if gpu.uuid in assignment.gpu_uuids]
-            idle = [gpu for gpu in wanted if gpu.uuid not in self._holders and is_in_use(gpu) is False]
+            idle = [
+                gpu for gpu in wanted if gpu.uuid not in self._holders and is_in_use(gpu) is False and not gpu.fault
+            ]
             if len(idle) == len(assignment.gpu_uuids):
                 self._holders.update(dict.fromkeys(assignment.gpu_uuids, assignment))
                 return idle
@@ -73,8 +74,14 @@ class Cards:
         if holder := self._holders.get(gpu.uuid):
             processes = gpu.processes and [_attributed(process, holder) for process in gpu.processes]
             return replace(gpu, in_use=False, processes=processes)
-        settling = time.monotonic() < self._settled_at.get(gpu.uuid, 0)
-        return replace(gpu, in_use=False if settling else is_in_use(gpu))
+        in_use = is_in_use(gpu)
+        is_someones = any(process.compute and psutil.pid_exists(process.pid) for process in gpu.processes or ())
+        if not in_use or is_someones or gpu.uuid not in self._settled_at:
+            self._settled_at.pop(gpu.uuid, None)
+            return replace(gpu, in_use=in_use)
+        if time.monotonic() < self._settled_at[gpu.uuid]:
+            return replace(gpu, in_use=False, settling=True)
+        return replace(gpu, in_use=True, fault=gpu.fault or "The memory of the last task on it has not been freed.")
 
 
 def _attributed(process: GpuProcess, holder: Assignment) -> GpuProcess:

@@ -38,7 +38,7 @@ class Agent:
         while True:
             self._news.clear()
             try:
-                orders = self._link.heartbeat(self._report())
+                orders = self._link.heartbeat(report := self._report())
                 self._obey(orders)
             except (Unreachable, Rejected, OSError) as error:
                 if isinstance(error, Rejected) and error.code == "bad_token":
@@ -53,7 +53,7 @@ class Agent:
                 logger.info("Connected again.")
             retry_seconds, trouble = _FIRST_RETRY_SECONDS, ""
             if not orders.confirm:
-                self._news.wait(orders.heartbeat_seconds)
+                self._news.wait(1 if any(gpu.settling for gpu in report.gpus) else orders.heartbeat_seconds)
 
     def _adopt(self) -> None:
         for folder in AttemptFolder.all_in(self._state_dir):

@@ -1,50 +1,71 @@
 """Real GPUs, through NVML. Any call may fail on any card, so a failure costs one field or one card, never the rest."""
 
+import signal
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 import psutil
 import pynvml
+from msgspec.structs import replace
 
-from gputide.core.errors import GputideError
 from gputide.core.protocol import GpuProcess, GpuReport
 
 _MIB = 2**20
 _MAX_TEXT = 200
-
-
-class NoGpus(GputideError):
-    pass
+_MAX_EVENTS = 100
+# Faults of the program that was running, as NVIDIA's device plugin for Kubernetes has them. Any other is the card's.
+_PROGRAM_XIDS = {13, 31, 43, 45, 68, 109}
 
 
 class Nvml:
     def __init__(self) -> None:
-        self._initialised = False
+        pynvml.nvmlInit()
+        self._known: dict[int, GpuReport] = {}
+        self._faults: dict[str, str] = {}
+        self._events = _ask(pynvml.nvmlEventSetCreate)
 
     def read(self) -> list[GpuReport]:
+        self._note_faults()
+        return [card for index in range(pynvml.nvmlDeviceGetCount()) if (card := self._card(index))]
+
+    def _card(self, index: int) -> GpuReport | None:
         try:
-            if not self._initialised:
-                pynvml.nvmlInit()
-                self._initialised = True
-            count = pynvml.nvmlDeviceGetCount()
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            uuid = _text(pynvml.nvmlDeviceGetUUID(handle))
         except pynvml.NVMLError as error:
-            raise NoGpus(f"The NVIDIA driver cannot be used: {error}.") from None
-        return [card for index in range(count) if (card := _card(index))]
+            # A lost card does not even give its UUID, so only an earlier sample can say which one it is.
+            known = self._known.get(index)
+            fault = f"It does not answer: {error}."
+            return known and GpuReport(known.uuid, index, known.model, known.memory_mib, fault=fault)
+        if index not in self._known and self._events:
+            _ask(pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
+        self._known[index] = card = _readings(handle, uuid, index)
+        if (_ask(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            return replace(card, fault="It is in MIG mode, and gputide lends only whole cards.")
+        return replace(card, fault=self._faults.get(uuid, ""))
+
+    def _note_faults(self) -> None:
+        for _ in range(_MAX_EVENTS):
+            if not (event := self._events and _ask(pynvml.nvmlEventSetWait_v2, self._events, 0)):
+                return
+            if event.eventData not in _PROGRAM_XIDS:
+                uuid = _ask(pynvml.nvmlDeviceGetUUID, event.device)
+                fault = f"The driver reported Xid {event.eventData}. Restart the agent once the card is sound."
+                if uuid:
+                    self._faults[_text(uuid)] = fault
 
 
-def _card(index: int) -> GpuReport | None:
-    handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
-    uuid = handle and _ask(pynvml.nvmlDeviceGetUUID, handle)
-    if not uuid:
-        return None
+def _readings(handle: Any, uuid: str, index: int) -> GpuReport:
     # Version 1 counts the driver's own reserve as used, so an idle card would not read as empty.
     memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     memory = memory or _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
     rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
     milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, handle)
     return GpuReport(
-        uuid=_text(uuid),
+        uuid=uuid,
         index=index,
         model=_text(_ask(pynvml.nvmlDeviceGetName, handle) or "Unknown NVIDIA GPU"),
         minor=_ask(pynvml.nvmlDeviceGetMinorNumber, handle),
@@ -100,3 +121,22 @@ def _ask(call: Callable[..., Any], *arguments: Any) -> Any:
 def _text(value: str | bytes) -> str:
     encoded = value if isinstance(value, bytes) else value.encode(errors="replace")
     return encoded.decode(errors="replace")[:_MAX_TEXT]
+
+
+def main() -> None:
+    """Answer each line of input with a line of JSON: the cards, or what is wrong. See `sampler`."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends with the agent, when its input closes
+    nvml = None
+    for _ in sys.stdin.buffer:
+        try:
+            nvml = nvml or Nvml()
+            answer: object = nvml.read()
+        except pynvml.NVMLError as error:
+            advice = " Reboot the host." if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH else ""
+            answer = f"The NVIDIA driver cannot be used: {error}.{advice}"
+        sys.stdout.buffer.write(msgspec.json.encode(answer) + b"\n")
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -13,7 +13,7 @@ from gputide.agent.disk import Identity
 from gputide.agent.isolation import Isolation, Unconfined
 from gputide.agent.link import Link
 from gputide.agent.loop import Agent
-from gputide.agent.nvml import NoGpus, Nvml
+from gputide.agent.sampler import NoGpus, Sampler
 from gputide.agent.sandbox import open_sandbox
 from gputide.agent.simulated import SimulatedGpus, parse_cards
 from gputide.core.errors import GputideError
@@ -47,7 +47,7 @@ def run(options: Options) -> None:
         raise GputideError(f"{state_dir} has not joined a server yet, so --server and --token are needed.")
 
     simulated = None if options.simulate_gpus is None else parse_cards(options.simulate_gpus)
-    nvml = Nvml()
+    nvml = Sampler()
     if simulated is None and not (known and known.host_id):
         _require_gpus(nvml)
     isolation = _isolation(options, state_dir)
@@ -59,7 +59,7 @@ def run(options: Options) -> None:
     Agent(state_dir, Link(identity.server, identity.secret), cards, isolation).serve()
 
 
-def _require_gpus(nvml: Nvml) -> None:
+def _require_gpus(nvml: Sampler) -> None:
     try:
         if not nvml.read():
             raise NoGpus("The NVIDIA driver reports no GPU.")

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import date
 from pathlib import Path
 
@@ -152,10 +152,10 @@ def _free_port() -> int:
 
 
 def _has_gpus() -> bool:
-    from gputide.agent.nvml import NoGpus, Nvml
+    from gputide.agent.sampler import NoGpus, Sampler
 
-    with suppress(NoGpus):
-        return bool(Nvml().read())
+    with suppress(NoGpus), closing(Sampler()) as sampler:
+        return any(not gpu.fault for gpu in sampler.read())
     return False
 
 

@@ -78,6 +78,9 @@ def _show(client: Client, host: Json) -> None:
             for gpu in host["gpus"]
         ],
     )
+    for gpu in host["gpus"]:
+        if gpu["fault"]:
+            click.echo(terminal.plain(f"GPU {gpu['index']} is not lent. {gpu['fault']}"))
     click.echo()
     print_stretches(client, host)
 

@@ -56,6 +56,10 @@ class GpuReport(Message, frozen=True):
     processes: Annotated[list[GpuProcess], Meta(max_length=1000)] | None = None
     in_use: bool | None = None
     """Whether something other than a task is using it."""
+    settling: bool = False
+    """A task has just ended on it, and its memory is not free yet."""
+    fault: Sentence = ""
+    """Why it must not be lent."""
 
 
 class AttemptReport(Message, frozen=True):

@@ -36,7 +36,7 @@ class ProcessSerializer(serializers.Serializer):
 class GpuSerializer(serializers.ModelSerializer):
     """A reading is null when the card does not give it, or the host is offline."""
 
-    status = serializers.CharField(help_text="ok, busy, unknown or missing.")
+    status = serializers.CharField(help_text="ok, busy, unknown, withdrawn (see `fault`) or missing.")
     utilisation_percent = serializers.IntegerField(source="reading.utilisation_percent", allow_null=True)
     memory_used_mib = serializers.IntegerField(source="reading.memory_used_mib", allow_null=True)
     power_watts = serializers.FloatField(source="reading.power_watts", allow_null=True)
@@ -45,7 +45,7 @@ class GpuSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = Gpu
-        fields = ("uuid", "index", "model", "memory_mib", "simulated", "status", *Sample.READINGS, "processes")
+        fields = ("uuid", "index", "model", "memory_mib", "simulated", "status", "fault", *Sample.READINGS, "processes")
 
     @extend_schema_field(ProcessSerializer(many=True, allow_null=True))
     def get_processes(self, gpu: Gpu) -> Any:

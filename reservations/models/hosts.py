@@ -88,6 +88,7 @@ class Gpu(models.Model):
         OK = "ok", "Ready"
         BUSY = "busy", "In use outside gputide"
         UNKNOWN = "unknown", "Cannot tell whether it is idle"
+        WITHDRAWN = "withdrawn", "Not fit to lend"
         MISSING = "missing", "Not reported by the host"
 
     host = models.ForeignKey(Host, models.CASCADE, related_name="gpus")
@@ -97,6 +98,7 @@ class Gpu(models.Model):
     memory_mib = models.PositiveIntegerField(null=True, blank=True)
     simulated = models.BooleanField(default=False)
     status = models.CharField(max_length=20, choices=Status, default=Status.OK)
+    fault = models.TextField(blank=True, help_text="Why it is withdrawn.")
     last_reading = models.JSONField(default=dict, blank=True)
 
     class Meta:
@@ -114,7 +116,7 @@ class Gpu(models.Model):
     @property
     def reading(self) -> dict[str, Any]:
         """The latest telemetry, unless it is no longer current."""
-        return self.last_reading if self.host.online and self.status != self.Status.MISSING else {}
+        return self.last_reading if self.host.online else {}
 
 
 class Sample(models.Model):

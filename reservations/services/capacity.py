@@ -67,6 +67,18 @@ def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason:
     return cut
 
 
+def leave_faulty_gpus(host: Host, now: datetime) -> None:
+    """Stop or move whatever is on a withdrawn card. A task that crashes there is not to blame, and starts again."""
+    faulty = set(host.gpus.filter(status=Gpu.Status.WITHDRAWN).values_list("uuid", flat=True))
+    for reservation in locks.reservations(host, stage__in=Reservation.HOLDING) if faulty else ():
+        if faulty.isdisjoint(reservation.gpu_uuids):
+            continue
+        if reservation.stage == Reservation.Stage.PLANNED:
+            bookings.displace(reservation, "gpu_fault", CAUSES["gpu_fault"].format(host=host.name))
+        else:
+            stop(reservation, now, now + seconds(reservation.task.grace_seconds), "gpu_fault")
+
+
 def vacate_busy_gpus(host: Host, now: datetime) -> None:
     """Move tasks that are due on a card that someone else is using. That someone is left alone."""
     busy = {gpu.uuid: gpu for gpu in host.gpus.exclude(status=Gpu.Status.OK)}

@@ -2,27 +2,25 @@
 
 from datetime import datetime, timedelta
 
-import msgspec
 from django.conf import settings
 from django.db.models import prefetch_related_objects
 from django.utils import timezone
 
 from gputide.core import protocol
-from reservations.models import Gpu, Host, Reservation, Sample
-from reservations.services import attempts, capacity, events, grants, locks, reclaims, wakeups
+from reservations.models import Host, Reservation
+from reservations.services import attempts, capacity, events, grants, inventory, locks, reclaims, wakeups
 
 _FETCH_AHEAD = timedelta(hours=1)
 _MAX_FETCHED_AHEAD = 32
-_SAMPLE_EVERY = timedelta(seconds=8)
-_STATUS = {False: Gpu.Status.OK, True: Gpu.Status.BUSY, None: Gpu.Status.UNKNOWN}
 
 
 def heartbeat(host_id: str, report: protocol.HostReport) -> protocol.Orders:
     with locks.host(host_id) as host:
         now = timezone.now()
         host_changed = _update_host(host, report, now)
-        if _update_gpus(host, report.gpus, now) or host_changed:
+        if inventory.update(host, report, now) or host_changed:
             wakeups.host_changed(host, freed=True)
+            capacity.leave_faulty_gpus(host, now)
             capacity.displace_misfits(host, "host_changed", f"{host.name} no longer has what the task needs.", now)
         else:
             host.save()
@@ -46,31 +44,6 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     host.agent_version, host.isolation = report.agent_version, report.isolation
     host.shared_folders, host.problem = report.shared_folders, report.problem
     return before != (host.online, host.total_cpus, host.total_memory_mib, host.network)
-
-
-def _update_gpus(host: Host, reports: list[protocol.GpuReport], now: datetime) -> bool:
-    """Return whether anything that planning goes by has changed. A card that vanishes keeps its row."""
-    gpus = {gpu.uuid: gpu for gpu in host.gpus.all()}
-    before = {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
-    reported = {report.uuid: report for report in reports}
-    for uuid, gpu in gpus.items():
-        if uuid not in reported and gpu.status != Gpu.Status.MISSING:
-            gpu.status = Gpu.Status.MISSING
-            gpu.save()
-            events.record(host, "gpu_missing", f"GPU {gpu.index} ({gpu.uuid}) is no longer reported.")
-    samples = []
-    for uuid, report in reported.items():
-        gpu = gpus.setdefault(uuid, Gpu(host=host, uuid=uuid))
-        readings = {name: getattr(report, name) for name in Sample.READINGS}
-        gpu.index, gpu.model, gpu.simulated = report.index, report.model, report.simulated
-        gpu.memory_mib, gpu.status = report.memory_mib, _STATUS[report.in_use]
-        gpu.last_reading = readings | {"processes": msgspec.to_builtins(report.processes)}
-        gpu.save()
-        samples.append(Sample(gpu=gpu, at=now, **readings))
-    if host.sampled_at is None or now - host.sampled_at >= _SAMPLE_EVERY:
-        host.sampled_at = now
-        Sample.objects.bulk_create(samples)
-    return before != {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
 
 
 def _orders(host: Host, now: datetime) -> protocol.Orders:

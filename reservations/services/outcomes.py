@@ -15,6 +15,7 @@ _RETRY_EXTRA_SECONDS = 600
 CAUSES = {
     "reclaimed": "The owner of {host} took its GPUs back.",
     "window_withdrawn": "The owner of {host} withdrew lent time.",
+    "gpu_fault": "A GPU of {host} failed, or is no longer fit to lend.",
     "host_lost": "{host} stopped answering, or lost the task in a restart.",
 }
 
@@ -32,7 +33,8 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     task = reservation.task
     if report.error:
         return Outcome(State.FAILED, "launch_failed", report.error)
-    if not (report.stopped or report.lost):
+    crashed_with_its_gpu = reservation.stop_reason == "gpu_fault" and report.exit_code != 0
+    if not (report.stopped or report.lost or crashed_with_its_gpu):
         return _own_end(report.exit_code)
     # From here on the exit code says nothing: a program may well exit with 0 when it is told to stop.
     if task.cancel_requested:

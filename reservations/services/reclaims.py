@@ -84,6 +84,7 @@ def undo(actor: User, seen: Host) -> None:
 def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
     """Go by what the host says that it runs, not by what it should be running."""
     occupied = {uuid for attempt in report.attempts if attempt.ended_at is None for uuid in attempt.gpu_uuids}
+    occupied.update(gpu.uuid for gpu in report.gpus if gpu.settling)
     for record in locked_host.reclaims.filter(freed_at=None, host_version__lte=report.obeyed_version):
         granted = locks.reservations(locked_host, stage=Reservation.Stage.GRANTED)
         occupied.update(uuid for reservation in granted for uuid in reservation.gpu_uuids)

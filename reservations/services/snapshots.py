@@ -58,14 +58,16 @@ def booking(reservation: Reservation) -> scheduler.Booking:
 
 def _host(row: Host, within: Span) -> scheduler.Host:
     gpus = row.gpus.all()
-    published = lent.by_windows(row.windows.all(), (gpu.uuid for gpu in gpus), within)
-    spans = lent.less_reclaims(published, row.reclaims.all())
+    sound = (gpu.uuid for gpu in gpus if gpu.status != Gpu.Status.WITHDRAWN)
+    spans = lent.less_reclaims(lent.by_windows(row.windows.all(), sound, within), row.reclaims.all())
     return scheduler.Host(
         id=row.pk,
         cpus=row.cpus or 0,
         memory_mib=row.memory_mib or 0,
         gpus=tuple(
-            scheduler.Gpu(gpu.uuid, gpu.kind, gpu.memory_mib, tuple(spans[gpu.uuid]), busy=gpu.status != Gpu.Status.OK)
+            scheduler.Gpu(
+                gpu.uuid, gpu.kind, gpu.memory_mib, tuple(spans.get(gpu.uuid, ())), busy=gpu.status != Gpu.Status.OK
+            )
             for gpu in gpus
             if gpu.status != Gpu.Status.MISSING
         ),

@@ -12,7 +12,7 @@ register = template.Library()
 _COLOURS = {
     "green": ("completed", "online", "ok", "free"),
     "blue": ("starting", "running", "finishing"),
-    "red": ("failed", "offline", "missing"),
+    "red": ("failed", "offline", "missing", "withdrawn"),
     "orange": ("timeout", "preempted", "busy", "unknown", "unconfirmed", "stopping"),
 }
 

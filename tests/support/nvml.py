@@ -4,10 +4,13 @@ from pathlib import Path
 from tests.support import needs
 
 NOT_SUPPORTED, NO_PERMISSION, GPU_IS_LOST = -3, -4, -15
+HANGS = 999
+IDLE = {"minor": 0, "total": 23028, "used": 3, "load": 0, "milliwatts": 61500, "celsius": 41}
 
 
-def card(uuid, minor=0, total=23028, used=3, load=0, milliwatts=61500, celsius=41, pid=0, pid_mib=0, name="NVIDIA A10"):
-    return f"{uuid} {minor} {total} {used} {load} {milliwatts} {celsius} {pid} {pid_mib} {name}\n"
+def card(uuid, name="NVIDIA A10", **readings):
+    columns = IDLE | {"pid": 0, "pid_mib": 0, "mig": NOT_SUPPORTED, "xid": 0} | readings
+    return f"{uuid} {' '.join(map(str, columns.values()))} {name}\n"
 
 
 class StubDriver:
@@ -23,3 +26,6 @@ class StubDriver:
         draft = self._cards.with_suffix(".draft")
         draft.write_text("".join(cards))
         draft.replace(self._cards)
+
+    def unload(self):
+        self._cards.unlink()

@@ -1,18 +1,20 @@
 /* A stand-in for libnvidia-ml. Every call reads the file named by NVML_STUB, which has a line for each card:
  *
- *   uuid minor total_mib used_mib load milliwatts celsius pid pid_mib name
+ *   uuid minor total_mib used_mib load milliwatts celsius pid pid_mib mig xid name
  *
- * A reading below zero is returned as that error code, and a pid of 0 means no process. It has no
+ * A reading below zero is returned as that error code, and a pid of 0 means no process. A load of 999
+ * hangs the call, and an xid is delivered once. It has no
  * nvmlDeviceGetTemperatureV and no graphics processes, as an older driver would not. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <unistd.h>
 
 #define MIB (1ULL << 20)
-enum { OK = 0, TOO_SMALL = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
+enum { OK = 0, TOO_SMALL = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
 
-typedef struct { char uuid[96], name[96]; long minor, total, used, load, power, celsius, pid, pid_mib; } Card;
+typedef struct { char uuid[96], name[96]; long minor, total, used, load, power, celsius, pid, pid_mib, mig, xid; } Card;
 typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory;
+typedef struct { void *device; unsigned long long kind, xid; } Event;
 typedef struct { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; } Process;
 
 /* Returns how many cards were read, up to and including card `number`, which counts from 1. */
@@ -20,16 +22,16 @@ static long read_cards(long number, Card *c) {
     FILE *file = fopen(getenv("NVML_STUB"), "r");
     long count = 0;
     if (!file) return -1;
-    while (count != number && fscanf(file, "%95s %ld %ld %ld %ld %ld %ld %ld %ld %95[^\n]", c->uuid, &c->minor,
+    while (count != number && fscanf(file, "%95s %ld %ld %ld %ld %ld %ld %ld %ld %ld %ld %95[^\n]", c->uuid, &c->minor,
                                      &c->total, &c->used, &c->load, &c->power, &c->celsius, &c->pid, &c->pid_mib,
-                                     c->name) == 10) count++;
+                                     &c->mig, &c->xid, c->name) == 12) count++;
     fclose(file);
     return count;
 }
 
 #define CARD Card c; if (read_cards((long)handle, &c) != (long)handle) return GPU_IS_LOST
 #define READING(name, field) \
-    int name { CARD; if (c.field < 0) return -c.field; *out = c.field; return OK; }
+    int name { CARD; if (c.field < 0) return -c.field; if (c.field == 999) pause(); *out = c.field; return OK; }
 
 int nvmlInitWithFlags(unsigned flags) { Card c; return read_cards(-1, &c) < 0 ? DRIVER_NOT_LOADED : OK; }
 const char *nvmlErrorString(int code) { return "stub error"; }
@@ -41,6 +43,17 @@ READING(nvmlDeviceGetMinorNumber(void *handle, unsigned *out), minor)
 READING(nvmlDeviceGetUtilizationRates(void *handle, unsigned *out), load)
 READING(nvmlDeviceGetPowerUsage(void *handle, unsigned *out), power)
 READING(nvmlDeviceGetTemperature(void *handle, int sensor, unsigned *out), celsius)
+READING(nvmlDeviceGetMigMode(void *handle, unsigned *out, unsigned *pending), mig)
+
+static int watched[64];
+int nvmlEventSetCreate(void **out) { *out = watched; return OK; }
+int nvmlDeviceRegisterEvents(void *handle, unsigned long long kinds, void *set) { watched[(long)handle] = 1; return OK; }
+int nvmlEventSetWait_v2(void *set, Event *out, unsigned wait) {
+    Card c;
+    for (long number = 1; read_cards(number, &c) == number; number++)
+        if (watched[number] && c.xid) return watched[number] = 0, out->device = (void *)number, out->xid = c.xid, OK;
+    return TIMEOUT;
+}
 
 int nvmlDeviceGetMemoryInfo_v2(void *handle, Memory *out) {
     CARD;

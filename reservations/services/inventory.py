@@ -1,0 +1,55 @@
+"""A host's GPUs and their telemetry, as its agent reports them. A card that vanishes keeps its row."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+
+from gputide.core.protocol import GpuReport, HostReport
+from reservations.models import Gpu, Host, Sample
+from reservations.services import events
+
+_SAMPLE_EVERY = timedelta(seconds=8)
+_STATUS = {False: Gpu.Status.OK, True: Gpu.Status.BUSY, None: Gpu.Status.UNKNOWN}
+
+
+def update(locked_host: Host, report: HostReport, now: datetime) -> bool:
+    """Return whether anything that planning goes by has changed."""
+    host = locked_host
+    gpus = {gpu.uuid: gpu for gpu in host.gpus.all()}
+    before = {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
+    reported = {card.uuid: card for card in report.gpus}
+    for uuid in gpus.keys() - reported.keys():
+        _note_absence(gpus[uuid], driver_failed=bool(report.problem))
+    for uuid, card in reported.items():
+        _note_report(gpus.setdefault(uuid, Gpu(host=host, uuid=uuid)), card)
+    if host.sampled_at is None or now - host.sampled_at >= _SAMPLE_EVERY:
+        host.sampled_at = now
+        Sample.objects.bulk_create(Sample(gpu=gpus[uuid], at=now, **_readings(card)) for uuid, card in reported.items())
+    return before != {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
+
+
+def _note_report(gpu: Gpu, card: GpuReport) -> None:
+    if card.fault and card.fault != gpu.fault:
+        events.record(gpu.host, "gpu_withdrawn", f"GPU {card.index} ({gpu.uuid}) is not lent. {card.fault}")
+    gpu.index, gpu.model, gpu.simulated = card.index, card.model, card.simulated
+    gpu.memory_mib, gpu.fault = card.memory_mib or gpu.memory_mib, card.fault
+    gpu.status = Gpu.Status.WITHDRAWN if card.fault else _STATUS[card.in_use]
+    gpu.last_reading = _readings(card) | {"processes": msgspec.to_builtins(card.processes)}
+    gpu.save()
+
+
+def _note_absence(gpu: Gpu, *, driver_failed: bool) -> None:
+    """A driver that fails says nothing about its cards. Nothing starts on them, but later bookings stay."""
+    if gpu.status == Gpu.Status.MISSING:
+        return
+    if not driver_failed:
+        gpu.status, gpu.fault = Gpu.Status.MISSING, ""
+        events.record(gpu.host, "gpu_missing", f"GPU {gpu.index} ({gpu.uuid}) is no longer reported.")
+    elif not gpu.fault:
+        gpu.status = Gpu.Status.UNKNOWN
+    gpu.last_reading = {}
+    gpu.save()
+
+
+def _readings(card: GpuReport) -> dict[str, object]:
+    return {name: getattr(card, name) for name in Sample.READINGS}

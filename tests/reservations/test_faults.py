@@ -1,0 +1,52 @@
+import pytest
+
+from tests.reservations.cast import later
+
+
+@pytest.fixture
+def pair(world):
+    return world.machine(models=["A10"] * 2)
+
+
+def test_a_broken_cards_bookings_move_and_its_owner_is_told_why(pair, bo, owner):
+    task = bo.book(not_before=later(5000))
+    pair.gpus[0] |= {"fault": "The driver reported Xid 79.", "memory_mib": None}
+    pair.beat()
+    assert (task["gpu_uuids"], "gpu_fault" in task.events) == ([pair.gpus[1]["uuid"]], True)
+    assert [(gpu["status"], gpu["memory_mib"]) for gpu in pair.get()["gpus"]] == [("withdrawn", 24564), ("ok", 24564)]
+    assert "Xid 79" in owner.ok("GET", f"{pair.path}events/")["results"][0]["message"]
+
+
+def test_a_task_that_crashes_with_its_card_starts_again(pair, bo):
+    task = bo.book()
+    pair.start(task)
+    pair.gpus[0]["fault"] = "It does not answer."
+    pair.finish(task, 1)
+    assert (task["state"], task["gpu_uuids"]) == ("scheduled", [pair.gpus[1]["uuid"]])
+
+
+def test_a_failed_driver_starts_nothing_but_keeps_cards_tasks_and_later_bookings(world, pair, bo, owner):
+    running, tomorrow = bo.book(), bo.book(not_before=later(30000))
+    pair.start(running)
+    grant, cards = pair.assignment(running).grant, pair.gpus
+    pair.lend(86400, 90000)
+    pair.gpus, pair.report["problem"] = [], "The NVIDIA driver cannot be used."
+    pair.beat()
+    new = bo.book()
+    assert (pair.assignment(new), pair.assignment(running).grant, tomorrow["state"]) == (None, grant, "scheduled")
+    assert [(gpu["status"], gpu["power_watts"]) for gpu in pair.get()["gpus"]] == [("unknown", None)] * 2
+    assert owner.ok("GET", f"{pair.path}events/")["results"][0]["kind"] == "problem"
+    pair.gpus, pair.report["problem"] = cards, ""
+    pair.beat()
+    assert pair.assignment(new)
+
+
+def test_a_reclaimed_card_is_not_free_while_a_tasks_memory_is_still_on_it(lab, owner):
+    owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"})
+    lab.gpus[0]["settling"] = True
+    lab.beat()
+    lab.beat()
+    assert lab.get()["reclaims"][0]["status"] == "stopping"
+    lab.gpus[0]["settling"] = False
+    lab.beat()
+    assert lab.get()["reclaims"][0]["status"] == "free"
