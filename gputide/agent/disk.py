@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from gputide.agent import cgroups
 from gputide.core.protocol import Assignment, Grant
 
 T = TypeVar("T")
@@ -67,6 +68,7 @@ class Launch(Struct, frozen=True):
     """For bubblewrap, which reads them from a descriptor, so that `ps` does not show the task's environment."""
     user: tuple[int, int] | None = None
     mount: tuple[str, str] | None = None
+    cgroups: list[str] = field(default_factory=list)
 
 
 class Status(Struct, frozen=True):
@@ -78,6 +80,8 @@ class Status(Struct, frozen=True):
     stopped: bool = False
     lost: bool = False
     error: str = ""
+    out_of_memory: bool = False
+    peak_memory_mib: int | None = None
 
 
 class AttemptFolder:
@@ -110,6 +114,9 @@ class AttemptFolder:
     def status(self) -> Status:
         return read(self.status_file, Status) or Status()
 
+    def launch(self) -> Launch | None:
+        return read(self.launch_file, Launch)
+
     def was_launched(self) -> bool:
         return self.launch_file.exists()
 
@@ -134,6 +141,8 @@ class AttemptFolder:
             subprocess.run(["chmod", "-R", "u+rwX", self.box], capture_output=True, check=False)
 
     def remove(self, part: Path | None = None) -> None:
+        if launch := self.launch():
+            cgroups.remove(launch.cgroups)  # which a supervisor that was killed has left
         # Unlike shutil.rmtree, rm copes with folders nested deeper than Python's stack.
         self.unlock_box()
         subprocess.run(["rm", "-rf", part or self.path], capture_output=True, check=False)

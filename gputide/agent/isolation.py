@@ -11,8 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
 from gputide.agent import disk
+from gputide.agent.cgroups import Cgroups
 from gputide.agent.disk import AttemptFolder, Launch
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport
@@ -31,6 +33,7 @@ class Isolation(ABC):
 
     def __init__(self) -> None:
         self.python = _find_python()
+        self.cgroups = Cgroups.find()
 
     def start(self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport]) -> subprocess.Popen:
         """Start the attempt's supervisor. It inherits the lock, so the attempt counts as supervised with no gap."""
@@ -38,7 +41,8 @@ class Isolation(ABC):
         if lock is None:
             raise GputideError(f"{folder.path} already has a supervisor.")
         try:
-            disk.write(folder.launch_file, self._launch(folder, assignment, gpus))
+            groups = self.cgroups.create(assignment.token, assignment.cpus, assignment.memory_mib)
+            disk.write(folder.launch_file, replace(self._launch(folder, assignment, gpus), cgroups=groups))
             with folder.supervisor_log.open("ab") as errors:
                 return subprocess.Popen(
                     [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor", folder.path],

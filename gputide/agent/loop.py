@@ -73,6 +73,7 @@ class Agent:
             cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
             memory_mib=psutil.virtual_memory().total // 2**20,
             isolation=isolation.name,
+            enforced_limits=isolation.cgroups.enforced,
             network=isolation.network,
             shared_folders=[str(folder) for folder in isolation.shared_folders],
             gpus=gpus,

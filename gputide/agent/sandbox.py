@@ -45,7 +45,7 @@ def _run_trial(sandbox: Isolation, folder: AttemptFolder) -> None:
     end = time.time() + _TRIAL_SECONDS
     disk.write(folder.grant_file, HeldGrant(Grant(1, [], end, _TRIAL_SECONDS, 0, end, end), 0))
     sandbox.furnish(folder)
-    sandbox.start(folder, Assignment("trial", "trial", 1, 0, [], 1, 64, ["python", "-c", "pass"]), []).wait()
+    sandbox.start(folder, Assignment(folder.path.name, "trial", 1, 0, [], 1, 64, ["python", "-c", "pass"]), []).wait()
     status = folder.status()
     if status.exit_code != 0:
         output = logfile.read(folder.log, 0)[1] + folder.supervisor_log.read_bytes()

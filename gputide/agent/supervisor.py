@@ -12,11 +12,12 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from gputide.agent import disk, logfile
+from gputide.agent import cgroups, disk, logfile
 from gputide.agent.disk import AttemptFolder, HeldGrant, Launch, Status
 
 _TICK_SECONDS = 0.05
@@ -59,7 +60,6 @@ class Processes:
         if launch.sandbox_options is not None:
             descriptors.append(_in_memory("".join(f"{option}\0" for option in launch.sandbox_options)))
             argv = [argv[0], "--args", str(descriptors[0]), *argv[1:]]
-        uid, gid = launch.user or (None, None)
         if launch.user:
             os.fchown(output, *launch.user)  # or the task could not open /dev/stdout
         self._first = subprocess.Popen(
@@ -71,9 +71,7 @@ class Processes:
             stderr=output,
             pass_fds=descriptors,
             start_new_session=True,
-            user=uid,
-            group=gid,
-            extra_groups=[] if launch.user else None,
+            preexec_fn=partial(_enter, launch),  # safe, since no other thread has been started yet
         )
 
     def reap(self) -> bool:
@@ -114,7 +112,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
     reader, writer = os.pipe()
     try:
         processes = Processes(launch, writer)
-    except (OSError, subprocess.CalledProcessError) as error:
+    except (OSError, subprocess.SubprocessError) as error:
         return Status(ended_at=deadline.now(), error=f"The host could not start it: {error}")
     try:
         deadline.started_at = deadline.now()
@@ -125,10 +123,19 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
             disk.write(folder.status_file, Status(started_at=deadline.started_at), durable=False)
         stopped = _watch(folder, processes, deadline, shutdown)
     finally:
+        cgroups.unthrottle(launch.cgroups)
         processes.kill()
     ended_at = deadline.now()
     pump.join(5)
-    return Status(deadline.started_at, ended_at, processes.exit_code, stopped, lost=shutdown.is_set())
+    return Status(
+        deadline.started_at,
+        ended_at,
+        processes.exit_code,
+        stopped,
+        lost=shutdown.is_set(),
+        out_of_memory=cgroups.ran_out_of_memory(launch.cgroups),
+        peak_memory_mib=cgroups.peak_memory_mib(launch.cgroups),
+    )
 
 
 def _watch(folder: AttemptFolder, processes: Processes, deadline: Deadline, shutdown: threading.Event) -> bool:
@@ -154,6 +161,15 @@ def _watch(folder: AttemptFolder, processes: Processes, deadline: Deadline, shut
     return True
 
 
+def _enter(launch: Launch) -> None:
+    """In the task's first process: join its cgroups while that is still allowed, then give up root."""
+    cgroups.join(launch.cgroups)
+    if launch.user:
+        os.setgroups([])
+        os.setgid(launch.user[1])
+        os.setuid(launch.user[0])
+
+
 def _in_memory(text: str) -> int:
     descriptor = os.memfd_create("options")
     os.write(descriptor, text.encode())
@@ -163,12 +179,14 @@ def _in_memory(text: str) -> int:
 
 def main(path: Path) -> None:
     folder = AttemptFolder(path)
-    launch, held = disk.read(folder.launch_file, Launch), folder.grant()
+    launch, held = folder.launch(), folder.grant()
     if launch is None or held is None:
         sys.exit(f"{path} holds no launch or no grant.")
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    disk.write(folder.status_file, supervise(folder, launch, Deadline(folder, held)))
+    status = supervise(folder, launch, Deadline(folder, held))
+    cgroups.remove(launch.cgroups)
+    disk.write(folder.status_file, status)
 
 
 if __name__ == "__main__":

@@ -65,8 +65,8 @@ def _show(client: Client, host: Json) -> None:
     def reading(value: float | None, unit: str) -> str:
         return "unknown" if value is None else f"{value:.0f} {unit}"
 
-    enforced = "enforced" if host["limits_enforced"] else "booked but not enforced"
-    click.echo(terminal.plain(f"{host['name']} is {host['status']}. CPUs and memory are {enforced}. {host['problem']}"))
+    limits = f"Limits not enforced: {', '.join(host['unenforced_limits']) or 'none'}."
+    click.echo(terminal.plain(f"{host['name']} is {host['status']}. {limits} {host['problem']}"))
     terminal.print_table(
         ("GPU", "MODEL", "STATUS", "LOAD", "MEMORY USED", "OF", "POWER", "TEMPERATURE", "UUID"),
         [

@@ -76,6 +76,8 @@ class AttemptReport(Message, frozen=True):
     """It ended through no fault of its own, in a reboot for example."""
     error: Sentence = ""
     """Why it could not be started."""
+    out_of_memory: bool = False
+    peak_memory_mib: Count | None = None
 
 
 class HostReport(Message, frozen=True):
@@ -83,6 +85,7 @@ class HostReport(Message, frozen=True):
     cpus: Count
     memory_mib: Count
     isolation: Name
+    enforced_limits: Annotated[list[Name], Meta(max_length=20)] = field(default_factory=list)
     network: bool = False
     shared_folders: list[Sentence] = field(default_factory=list)
     gpus: Annotated[list[GpuReport], Meta(max_length=256)] = field(default_factory=list)

@@ -71,7 +71,10 @@ class HostSerializer(serializers.ModelSerializer):
     cpus = serializers.IntegerField(allow_null=True, help_text="Offered to tasks.")
     memory_mib = serializers.IntegerField(allow_null=True, help_text="Offered to tasks.")
     shared_folders = serializers.ListField(child=serializers.CharField(), help_text="Read-only in every task.")
-    limits_enforced = serializers.BooleanField(help_text="Whether a task is held to the CPUs and memory it booked.")
+    unenforced_limits = serializers.ListField(
+        child=serializers.CharField(),
+        help_text="Of cpus, memory, processes and disk, those that it cannot hold a task to.",
+    )
     reclaims = ReclaimSerializer(source="current_reclaims", many=True)
 
     class Meta:
@@ -79,7 +82,7 @@ class HostSerializer(serializers.ModelSerializer):
         fields = (
             *("id", "name", "owner", "status", "seen_at", "problem", "agent_version", "gpus", "reclaims"),
             *("cpus", "memory_mib", "total_cpus", "total_memory_mib", "turnover_seconds"),
-            *("isolation", "limits_enforced", "network", "shared_folders"),
+            *("isolation", "unenforced_limits", "network", "shared_folders"),
         )
         read_only_fields = fields
 

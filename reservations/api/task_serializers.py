@@ -136,6 +136,9 @@ class TaskSerializer(serializers.ModelSerializer):
         source="reservation.reserved_until", allow_null=True, help_text="When SIGTERM comes."
     )
     started_at = serializers.DateTimeField(source="reservation.started_at", allow_null=True)
+    peak_memory_mib = serializers.IntegerField(
+        source="reservation.peak_memory_mib", allow_null=True, help_text="Cached files count too."
+    )
     ended_at = serializers.DateTimeField(allow_null=True)
     exit_code = serializers.IntegerField(
         source="reservation.exit_code", allow_null=True, help_text="128 + N after signal N, as in a shell."
@@ -156,7 +159,7 @@ class TaskSerializer(serializers.ModelSerializer):
                 "latest_start",
                 "deadline",
             ),
-            *("workload", "variant", "work_units", "requeue"),
+            *("workload", "variant", "work_units", "requeue", "peak_memory_mib"),
         )
         read_only_fields = fields
 

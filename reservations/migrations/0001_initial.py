@@ -163,6 +163,7 @@ class Migration(migrations.Migration):
                 ("total_cpus", models.PositiveIntegerField(blank=True, null=True)),
                 ("total_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
                 ("isolation", models.CharField(blank=True, max_length=200)),
+                ("enforced_limits", models.JSONField(blank=True, default=list)),
                 ("network", models.BooleanField(default=False)),
                 ("shared_folders", models.JSONField(blank=True, default=list)),
                 ("problem", models.TextField(blank=True)),
@@ -332,6 +333,7 @@ class Migration(migrations.Migration):
                 ("started_at", models.DateTimeField(blank=True, null=True)),
                 ("ended_at", models.DateTimeField(blank=True, null=True)),
                 ("exit_code", models.IntegerField(blank=True, null=True)),
+                ("peak_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
                 (
                     "host",
                     models.ForeignKey(

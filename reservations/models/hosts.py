@@ -25,6 +25,7 @@ class Host(Record):
     total_cpus = models.PositiveIntegerField(null=True, blank=True)
     total_memory_mib = models.PositiveIntegerField(null=True, blank=True)
     isolation = models.CharField(max_length=200, blank=True)
+    enforced_limits = models.JSONField(default=list, blank=True)
     network = models.BooleanField(default=False)
     shared_folders = models.JSONField(default=list, blank=True)
     problem = models.TextField(blank=True)
@@ -63,9 +64,8 @@ class Host(Record):
         return _offered(self.offered_memory_mib, self.total_memory_mib)
 
     @property
-    def limits_enforced(self) -> bool:
-        """CPUs and memory are booked, but no agent holds a task to them."""
-        return False
+    def unenforced_limits(self) -> list[str]:
+        return [limit for limit in ("cpus", "memory", "processes", "disk") if limit not in self.enforced_limits]
 
     @property
     def current_reclaims(self) -> list["Reclaim"]:

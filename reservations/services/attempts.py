@@ -25,6 +25,7 @@ def observe(reservation: Reservation, report: AttemptReport) -> None:
         states.move(task, State.RUNNING, reason, message)
     if report.ended_at:
         reservation.ended_at, reservation.exit_code = instant(report.ended_at), report.exit_code
+        reservation.peak_memory_mib = report.peak_memory_mib
         _free(reservation)
 
 

@@ -42,7 +42,8 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     host.online, host.seen_at = True, now
     host.total_cpus, host.total_memory_mib, host.network = report.cpus, report.memory_mib, report.network
     host.agent_version, host.isolation = report.agent_version, report.isolation
-    host.shared_folders, host.problem = report.shared_folders, report.problem
+    host.enforced_limits, host.shared_folders = report.enforced_limits, report.shared_folders
+    host.problem = report.problem
     return before != (host.online, host.total_cpus, host.total_memory_mib, host.network)
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.protocol import AttemptReport
-from gputide.core.units import describe_duration
+from gputide.core.units import describe_duration, describe_mib
 from reservations.models import Reservation, State
 
 MAX_RESTARTS = 3
@@ -35,7 +35,7 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         return Outcome(State.FAILED, "launch_failed", report.error)
     crashed_with_its_gpu = reservation.stop_reason == "gpu_fault" and report.exit_code != 0
     if not (report.stopped or report.lost or crashed_with_its_gpu):
-        return _own_end(report.exit_code)
+        return _out_of_memory(reservation) if report.out_of_memory and report.exit_code else _own_end(report.exit_code)
     # From here on the exit code says nothing: a program may well exit with 0 when it is told to stop.
     if task.cancel_requested:
         return Outcome(State.CANCELLED, "cancelled", "Cancelled while it ran.")
@@ -45,6 +45,12 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     if outcome.again and task.attempt > MAX_RESTARTS:
         return replace(outcome, again=False, message=f"{outcome.message} It has been started {task.attempt} times.")
     return outcome
+
+
+def _out_of_memory(reservation: Reservation) -> Outcome:
+    peak = f", at a peak of {describe_mib(reservation.peak_memory_mib)}" if reservation.peak_memory_mib else ""
+    message = f"It ran out of memory{peak}. It had {describe_mib(reservation.memory_mib)}: book more with --mem."
+    return Outcome(State.FAILED, "out_of_memory", message)
 
 
 def _own_end(exit_code: int | None) -> Outcome:

@@ -82,6 +82,7 @@ def _bench(mode):
         if bench.folder.is_supervised():
             bench.folder.abort()
             bench.wait()
+        bench.folder.remove()
 
 
 @pytest.fixture(params=["sandbox", "rootless", "unconfined"])
@@ -91,4 +92,10 @@ def bench(request):
 
 @pytest.fixture(params=["sandbox", "rootless"])
 def sandbox(request):
+    yield from _bench(request.param)
+
+
+@pytest.fixture(params=["sandbox", "unconfined"])
+def limited(request):
+    needs.cgroups()
     yield from _bench(request.param)

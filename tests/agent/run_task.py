@@ -24,6 +24,15 @@ isolation.furnish(folder)
 grant = Grant(1, [gpu.uuid for gpu in gpus], far, spec.get("run", 500), spec.get("grace", 0), far, far)
 disk.write(folder.grant_file, disk.HeldGrant(grant, spec.get("clock_offset", 0)))
 assignment = Assignment(
-    "token", "task", 1, 0, [], 2, 256, spec["command"], spec.get("env", {}), spec.get("network", False)
+    state_dir.parent.name,
+    "task",
+    1,
+    0,
+    [],
+    spec.get("cpus", 2),
+    spec.get("memory_mib", 256),
+    spec["command"],
+    spec.get("env", {}),
+    spec.get("network", False),
 )
 isolation.start(folder, assignment, gpus)

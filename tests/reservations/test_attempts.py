@@ -46,6 +46,8 @@ def test_nothing_is_granted_before_its_time(lab, bo):
     [
         ({"exit_code": 3}, ("failed", "exit_code")),
         ({"exit_code": 137}, ("failed", "signal")),
+        ({"exit_code": 1, "out_of_memory": True, "peak_memory_mib": 4096}, ("failed", "out_of_memory")),
+        ({"exit_code": 0, "out_of_memory": True}, ("completed", "exited")),
         ({"exit_code": 0, "stopped": True}, ("timeout", "time_limit")),
         ({"exit_code": None, "lost": True}, ("scheduled", "booked")),
         ({"exit_code": None, "error": "No space left on device"}, ("failed", "launch_failed")),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from gputide.agent.cgroups import Cgroups
 from gputide.agent.sandbox import NoSandbox, open_sandbox
 
 required = False
@@ -27,6 +28,11 @@ def has_sandbox():
             return bool(open_sandbox(Path(folder)))
         except NoSandbox:
             return False
+
+
+def cgroups():
+    if len(Cgroups.find().enforced) < 3:
+        pytest.skip("needs root, and cgroups for memory, CPUs and processes")
 
 
 def sandbox():
