@@ -67,8 +67,8 @@ class _Reply:
                     self.held_on, self.patience = channel, float(seconds)
         if self.held_on is None and not self._gone:
             try:
-                await self._send(event)
+                await asyncio.wait_for(self._send(event), _STALLED_SECONDS)
             except Exception:
                 # The thread that writes the response would wait for ever if this stopped taking its events.
-                logger.debug("The client went away.", exc_info=True)
+                logger.debug("The client went away, or stopped reading.", exc_info=True)
                 self._gone = True

@@ -38,12 +38,15 @@ class Calendar:
         return min(reach(spans, since) for spans in free.values())
 
     def fits(self, booking: Booking, now: float) -> bool:
-        """Whether what is left of `booking` can be added."""
+        """Whether `booking` can be added. Its past need not be lent, but even that may overlap no other's."""
+        if any(_collide(booking, other) for other in self.bookings.values()):
+            return False
         return self.free_until(booking, max(booking.start, now)) >= booking.end
 
     def accepts(self, booking: Booking, network: bool, now: float) -> bool:
-        """Whether a booking that was planned on an older snapshot of this host still stands."""
-        return self.host.online and (self.host.network or not network) and self.fits(booking, now)
+        """Whether a booking that was planned on an older snapshot still stands, in place of its task's old one."""
+        others = Calendar(self.host, (other for other in self.bookings.values() if other.task != booking.task))
+        return self.host.online and (self.host.network or not network) and others.fits(booking, now)
 
     def _roomy(self, cpus: int, memory_mib: int) -> list[Span]:
         cpu_steps: Counter[float] = Counter()
@@ -60,3 +63,7 @@ class Calendar:
             if cpus > self.host.cpus or memory_mib > self.host.memory_mib:
                 full.append(Span(start, end))
         return subtract([Span(-inf, inf)], full)
+
+
+def _collide(one: Booking, other: Booking) -> bool:
+    return one.start < other.end and other.start < one.end and not set(one.gpus).isdisjoint(other.gpus)

@@ -24,8 +24,13 @@ def place(request: Request, calendars: Iterable[Calendar], now: float) -> Bookin
 
 def offers(request: Request, calendars: Iterable[Calendar], now: float) -> list[Booking]:
     """The earliest booking on each kind of GPU of each host, best first."""
+
+    def rank(booking: Booking) -> tuple[bool, bool, float, float]:
+        is_late = booking.start > request.prefer_start_by
+        return booking.host in request.avoid, is_late, request.expected_end(booking), booking.end
+
     found = [booking for calendar in calendars for booking in _offers_on(calendar, request, now)]
-    return sorted(found, key=lambda booking: (request.expected_end(booking), booking.end))
+    return sorted(found, key=rank)
 
 
 def suitable_gpus(request: Request, host: Host) -> dict[str, list[Gpu]]:

@@ -49,8 +49,8 @@ def plan(
         else:
             result.refusals[requests[0].task] = outcome
 
-    # 1. Tasks that lost their place choose first.
-    for requests in displaced:
+    # 1. Tasks that lost their place choose first, and among them those with the least room to move.
+    for requests in sorted(displaced, key=lambda requests: (requests[0].start_by, requests[0].prefer_start_by)):
         admit(requests)
     # 2. Booked tasks move up into time that has come free.
     for item in waiting:

@@ -74,6 +74,10 @@ class Request:
     """The latest start of the booking. Equal to `not_before` for an exact time."""
     stop_by: float = inf
     """The latest end of its reserved run time."""
+    prefer_start_by: float = inf
+    """Where an earlier promise can be kept, that comes before finishing first."""
+    avoid: frozenset[str] = frozenset()
+    """Hosts that have failed to start it. They are its last resort."""
 
     def memory_on(self, host: Host) -> int:
         """A task that names no memory gets its GPUs' share of the host's."""

@@ -32,9 +32,12 @@ _planning = threading.Lock()
 
 @app.task(name="gputide.plan")
 def plan() -> None:
-    with _planning:
-        if planning.is_due():
+    # Whoever holds the lock asks again after releasing it, so giving up here loses nothing.
+    while planning.is_due() and _planning.acquire(blocking=False):
+        try:
             planning.plan()
+        finally:
+            _planning.release()
 
 
 @app.task(name="gputide.sweep")

@@ -9,21 +9,36 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from gputide.agent import cgroups
+from gputide.agent import cgroups, clock
 from gputide.core.protocol import Assignment, Grant
 
 T = TypeVar("T")
 
+_BLOCK_BYTES = 4096
+
 
 def write(path: Path, value: object, *, durable: bool = True) -> None:
-    """Replace a file as a whole, so that no reader sees half of it."""
+    """Replace a file as a whole, so that no reader sees half of it.
+
+    A task can fill the disk, and its stop time and its outcome must still be written. So each file is padded to whole
+    blocks, and is overwritten in place if no new one can be made.
+    """
+    data = msgspec.json.encode(value)
+    data = data.ljust(len(data) + -len(data) % _BLOCK_BYTES)
     draft = path.with_suffix(".draft")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(msgspec.json.encode(value))
-        if durable:
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
             file.flush()
-            os.fsync(file.fileno())
-    draft.replace(path)
+            if durable:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        if not path.exists():
+            raise
+        with path.open("r+b") as file:
+            file.write(data)
+            file.truncate()
 
 
 def read(path: Path, kind: type[T]) -> T | None:
@@ -54,8 +69,11 @@ class Identity(Struct, frozen=True):
 
 class HeldGrant(Struct, frozen=True):
     grant: Grant
-    clock_offset: float
-    """The server's clock minus this host's."""
+    booted_at: float
+    """When this host booted, on the server's clock."""
+
+    def now(self) -> float:
+        return self.booted_at + clock.uptime()
 
 
 class Launch(Struct, frozen=True):
@@ -99,7 +117,7 @@ class AttemptFolder:
         self.grant_file = path / "grant.json"
         self.launch_file = path / "launch.json"
         self.status_file = path / "status.json"
-        self.abort_file = path / "abort"
+        self.permit_file = path / "permit"
 
     @classmethod
     def all_in(cls, state_dir: Path) -> list["AttemptFolder"]:
@@ -132,8 +150,8 @@ class AttemptFolder:
         return False
 
     def abort(self) -> None:
-        """Have the supervisor kill the task at once."""
-        self.abort_file.touch()
+        """Have the supervisor kill the task at once. Deleting a file works even on a full disk."""
+        self.permit_file.unlink(missing_ok=True)
 
     def unlock_box(self) -> None:
         """Undo whatever the task did to its files' permissions. Root needs no such thing."""

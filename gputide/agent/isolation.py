@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from gputide.agent import disk
 from gputide.agent.cgroups import Cgroups
-from gputide.agent.disk import AttemptFolder, Launch
+from gputide.agent.disk import AttemptFolder, Launch, Status
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport
 
@@ -41,6 +41,8 @@ class Isolation(ABC):
         if lock is None:
             raise GputideError(f"{folder.path} already has a supervisor.")
         try:
+            disk.write(folder.status_file, Status(), durable=False)
+            folder.permit_file.touch()
             groups = self.cgroups.create(assignment.token, assignment.cpus, assignment.memory_mib)
             disk.write(folder.launch_file, replace(self._launch(folder, assignment, gpus), cgroups=groups))
             with folder.supervisor_log.open("ab") as errors:
@@ -101,7 +103,7 @@ def environment(
     """Nothing comes from the agent's own environment. The borrower may override the first group, but not the last."""
     held = folder.grant()
     assert held is not None
-    end_time = min(time.time() + held.grant.run_seconds, held.grant.stop_by - held.clock_offset)
+    end_time = time.time() + min(held.grant.run_seconds, held.grant.stop_by - held.now())
     defaults = {
         "PATH": f"{places['bin']}:{SYSTEM_PATH}",
         "HOME": places["home"],

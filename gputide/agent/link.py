@@ -7,6 +7,7 @@ from typing import IO, Any, TypeVar
 
 import msgspec
 
+from gputide.agent import clock
 from gputide.core import protocol
 from gputide.core.http import TRANSFER_TIMEOUT_SECONDS, Connection, Unreachable
 
@@ -18,20 +19,21 @@ _WAIT_SECONDS = 25
 class Link:
     def __init__(self, url: str, secret: str) -> None:
         self._server = Connection(url, "/agent/v1/", secret, timeout_seconds=20)
-        self.clock_offset = 0.0
+        self.booted_at = time.time() - clock.uptime()
+        """On the server's clock. This host's own stands in until the server has been heard."""
 
     def now(self) -> float:
         """The time on the server's clock."""
-        return time.time() + self.clock_offset
+        return self.booted_at + clock.uptime()
 
     def join(self, request: protocol.Join) -> protocol.Joined:
         return self._post("join", request, protocol.Joined)
 
     def heartbeat(self, report: protocol.HostReport) -> protocol.Orders:
-        sent = time.time()
+        sent = clock.uptime()
         orders = self._post("heartbeat", report, protocol.Orders)
-        # The server read its clock between these two readings of ours. Change the offset no more than that proves.
-        self.clock_offset = min(max(self.clock_offset, orders.server_time - time.time()), orders.server_time - sent)
+        # The server read its clock between these two readings of ours. Correct ours no more than that proves.
+        self.booted_at = min(max(self.booted_at, orders.server_time - clock.uptime()), orders.server_time - sent)
         return orders
 
     def wait_for_change(self, seen: int) -> int:

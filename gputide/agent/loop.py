@@ -40,7 +40,7 @@ class Agent:
             try:
                 orders = self._link.heartbeat(report := self._report())
                 self._obey(orders)
-            except (Unreachable, Rejected, OSError) as error:
+            except (Unreachable, Rejected) as error:
                 if isinstance(error, Rejected) and error.code == "bad_token":
                     self._withdraw_all()
                     raise
@@ -84,7 +84,6 @@ class Agent:
 
     def _obey(self, orders: Orders) -> None:
         listed = {assignment.token: assignment for assignment in orders.assignments}
-        # Stops come before anything new, which may fail for want of disk.
         for token, runner in self._runners.items():
             if token in listed:
                 runner.update(listed[token])
@@ -92,8 +91,13 @@ class Agent:
                 runner.withdraw()
         for token in listed.keys() - self._runners.keys():
             folder = AttemptFolder(self._state_dir / "attempts" / token)
-            self._runners[token] = Runner(self._tools, folder, listed[token])
-            self._runners[token].start()
+            try:
+                self._runners[token] = Runner(self._tools, folder, listed[token])
+            except OSError as error:
+                logger.warning("Task %s cannot be taken on: %s", listed[token].task_id, error)
+                folder.remove()
+            else:
+                self._runners[token].start()
         self._version = orders.version
 
     def _listen(self) -> None:

@@ -9,15 +9,16 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import asdict, replace
 
 from gputide.agent import disk, logfile, results
 from gputide.agent.cards import Cards
-from gputide.agent.disk import AttemptFolder, HeldGrant
+from gputide.agent.disk import AttemptFolder, HeldGrant, Status
 from gputide.agent.isolation import Isolation
 from gputide.agent.link import Link
 from gputide.core import archives
@@ -29,7 +30,10 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _LOG_EVERY_SECONDS = 0.25
-_RETRY_SECONDS = 1
+_RETRY_SECONDS, _LAST_RETRY_SECONDS = 1, 60
+_CLOCK_TOLERANCE_SECONDS = 0.25
+# What inputs can be blamed for, and any other host would meet too.
+_BAD_INPUTS = (InputError, FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Tools:
     cards: Cards
     isolation: Isolation
     report_soon: Callable[[], None]
+    prefetches: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
 
 
 class Withdrawn(Exception):
@@ -49,32 +54,40 @@ class Runner(threading.Thread):
         super().__init__(daemon=True)
         self._tools, self._folder, self._assignment, self._token = tools, folder, assignment, assignment.token
         self._news, self._grant_lock = threading.Event(), threading.Lock()
-        self._withdrawn = self._removed = False
+        self._withdrawn = False
+        # An assignment from disk may have moved since, so nothing is launched on it before the server repeats it.
+        self._is_current = not folder.assignment_file.exists()
         self._supervisor: subprocess.Popen | None = None
         self._log_offset = 0
-        if not folder.assignment_file.exists():
+        if self._is_current:
             folder.path.mkdir(parents=True, exist_ok=True)
-            disk.write(folder.assignment_file, assignment, durable=False)
+            disk.write(folder.status_file, Status(), durable=False)
             if assignment.grant:
                 # The folder is made before a grant is asked for. With the folder lost, the task may have run already.
                 self._end(lost=True)
+            disk.write(folder.assignment_file, assignment, durable=False)
         if (held := folder.grant()) and folder.is_supervised():
             tools.cards.adopt(assignment, held.grant.gpu_uuids)
 
     # For the agent's main thread
 
     def update(self, assignment: Assignment) -> None:
-        self._assignment = assignment
-        if assignment.grant:
-            self._hold(assignment.grant)
+        self._assignment, self._is_current = assignment, True
         self._news.set()
+        if assignment.grant:
+            try:
+                self._hold(assignment.grant)
+            except OSError:
+                held = self._folder.grant()
+                if held and assignment.grant.kill_by < held.grant.kill_by:
+                    logger.exception("An earlier stop cannot be written, so task %s is killed.", assignment.task_id)
+                    self._folder.abort()
 
     def withdraw(self) -> None:
-        self._withdrawn = True
-        self._news.set()
         with self._grant_lock:
-            if self._folder.is_supervised():
-                self._folder.abort()
+            self._withdrawn = True
+        self._news.set()
+        self._folder.abort()
 
     def report(self) -> AttemptReport:
         held, status = self._folder.grant(), self._folder.status()
@@ -83,34 +96,54 @@ class Runner(threading.Thread):
     # The attempt's own thread
 
     def run(self) -> None:
-        try:
-            if not self._folder.was_launched() and self._folder.status().ended_at is None:
-                self._begin()
-            self._follow()
-            self._deliver()
-        except (Withdrawn, Rejected):
-            logger.info("Task %s is no longer this host's.", self._assignment.task_id)
-        except Exception:
-            logger.exception("Task %s failed in the agent.", self._assignment.task_id)
-            time.sleep(_RETRY_SECONDS)
-        finally:
-            self._clear_up()
+        """The folder is deleted only once the server has the results, or has said that it does not want them."""
+        while not self._withdrawn:
+            try:
+                if not self._folder.was_launched() and self._folder.status().ended_at is None:
+                    self._begin()
+                self._follow()
+                self._deliver()
+                break
+            except (Withdrawn, Rejected):
+                logger.info("Task %s is no longer this host's.", self._assignment.task_id)
+                break
+            except Exception:
+                logger.exception("Task %s failed in the agent. Trying again.", self._assignment.task_id)
+                time.sleep(_RETRY_SECONDS)
+                self._pause(_LAST_RETRY_SECONDS)
+        self._clear_up()
 
     def _begin(self) -> None:
         try:
-            if not self._folder.manifest_file.exists():
+            with self._turn_to_fetch():
                 self._fetch()
             if gpus := self._await_grant():
                 logger.info("Starting task %s.", self._assignment.task_id)
                 self._supervisor = self._tools.isolation.start(self._folder, self._assignment, gpus)
             else:
                 self._end(lost=True)
-        except (InputError, OSError, subprocess.CalledProcessError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
+        except (Withdrawn, Rejected):
+            raise
+        except Exception as error:
+            cause = error.strerror if isinstance(error, OSError) and error.strerror else error
             self._folder.remove(self._folder.box)  # which also makes room on a full disk
-            self._end(error=f"The host could not prepare the task's folder: {cause}")
+            self._end(lost=not isinstance(error, _BAD_INPUTS), error=f"Its folder could not be prepared: {cause}")
+
+    @contextmanager
+    def _turn_to_fetch(self) -> Iterator[None]:
+        """Only a few tasks fetch ahead at a time, so that one which is due gets the link."""
+        has_turn = False
+        while not has_turn and not (self._is_current and self._assignment.start <= self._tools.link.now()):
+            self._check()
+            has_turn = self._tools.prefetches.acquire(timeout=_LOG_EVERY_SECONDS)
+        try:
+            yield
+        finally:
+            if has_turn:
+                self._tools.prefetches.release()
 
     def _fetch(self) -> None:
+        """From the beginning, since what an earlier agent fetched may not have survived a power failure."""
         folder = self._folder
         if folder.box.exists():
             folder.remove(folder.box)
@@ -134,7 +167,7 @@ class Runner(threading.Thread):
             assignment = self._assignment
             if assignment.grant and link.now() > assignment.grant.start_by:
                 return None
-            if (early := assignment.start - link.now()) > 0:
+            if (early := assignment.start - link.now() if self._is_current else _RETRY_SECONDS) > 0:
                 self._pause(min(early, _RETRY_SECONDS))
                 continue
             if gpus := cards.take_if_idle(assignment):
@@ -173,10 +206,10 @@ class Runner(threading.Thread):
         while self._insist(self._send_log):
             pass
         before = disk.read(self._folder.manifest_file, results.Manifest)
-        if before is not None and self._folder.was_launched() and self._folder.work.exists():
+        if self._folder.was_launched() and self._folder.work.exists():
             self._folder.unlock_box()
             try:
-                found = results.collect(self._folder.work, before)
+                found = results.collect(self._folder.work, before or {})
                 notes = found.notes
                 self._insist(lambda: link.send_outputs(self._token, found.size_bytes, found.tar()))
             except (Rejected, OSError) as error:
@@ -191,9 +224,7 @@ class Runner(threading.Thread):
         if self._supervisor:
             self._supervisor.wait()
         self._tools.isolation.end_strays(self._token)
-        self._tools.cards.release(self._token, used=True)
-        with self._grant_lock:
-            self._removed = True
+        self._tools.cards.release(self._token, used=self._folder.was_launched())
         self._folder.remove()
         self._tools.report_soon()
 
@@ -205,22 +236,27 @@ class Runner(threading.Thread):
         return bool(data)
 
     def _hold(self, grant: Grant) -> None:
+        """Pass a grant on to the supervisor, if it is newer or this host's idea of the time has changed."""
         with self._grant_lock:
-            held = self._folder.grant()
-            if not self._removed and (held is None or grant.number > held.grant.number):
-                disk.write(self._folder.grant_file, HeldGrant(grant, self._tools.link.clock_offset))
+            held, booted_at = self._folder.grant(), self._tools.link.booted_at
+            if self._withdrawn or (held and held.grant.number > grant.number):
+                return
+            if not held or held.grant != grant or abs(held.booted_at - booted_at) > _CLOCK_TOLERANCE_SECONDS:
+                disk.write(self._folder.grant_file, HeldGrant(grant, booted_at))
 
     def _end(self, *, lost: bool = False, error: str = "") -> None:
         status = replace(self._folder.status(), ended_at=self._tools.link.now(), lost=lost, error=error[:500])
         disk.write(self._folder.status_file, status)
 
     def _insist(self, call: Callable[[], object]) -> object:
+        seconds = _RETRY_SECONDS
         while True:
             self._check()
             try:
                 return call()
             except Unreachable:
-                self._pause(_RETRY_SECONDS)
+                self._pause(seconds)  # cut short by the next orders, which show that the server is back
+                seconds = min(2 * seconds, _LAST_RETRY_SECONDS)
 
     def _pause(self, seconds: float) -> None:
         if self._news.wait(seconds):

@@ -6,11 +6,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gputide.agent import disk, logfile
+from gputide.agent import clock, disk, logfile
 from gputide.agent.disk import AttemptFolder, HeldGrant, Launch
 from gputide.agent.isolation import EXEC, WRITABLE, Isolation, environment
 from gputide.core.errors import GputideError
@@ -42,7 +41,7 @@ def open_sandbox(
 
 
 def _run_trial(sandbox: Isolation, folder: AttemptFolder) -> None:
-    end = time.time() + _TRIAL_SECONDS
+    end = clock.uptime() + _TRIAL_SECONDS
     disk.write(folder.grant_file, HeldGrant(Grant(1, [], end, _TRIAL_SECONDS, 0, end, end), 0))
     sandbox.furnish(folder)
     sandbox.start(folder, Assignment(folder.path.name, "trial", 1, 0, [], 1, 64, ["python", "-c", "pass"]), []).wait()

@@ -22,24 +22,24 @@ from gputide.agent.disk import AttemptFolder, HeldGrant, Launch, Status
 
 _TICK_SECONDS = 0.05
 _PR_SET_CHILD_SUBREAPER = 36
-_UPTIME_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 class Deadline:
     def __init__(self, folder: AttemptFolder, held: HeldGrant) -> None:
         self._folder, self._held = folder, held
-        self._booted_at = time.time() - time.clock_gettime(_UPTIME_CLOCK)
         self.started_at = self.now()
 
     def now(self) -> float:
-        """On the server's clock. Setting this host's clock back, or suspending it, gains a task no time."""
-        return max(time.time(), self._booted_at + time.clock_gettime(_UPTIME_CLOCK)) + self._held.clock_offset
+        return self._held.now()
 
     def refresh(self) -> None:
         with suppress(OSError):
             held = self._folder.grant()
-            if held and held.grant.number > self._held.grant.number:
+            if held and held.grant.number >= self._held.grant.number:
                 self._held = held
+
+    def is_revoked(self) -> bool:
+        return not self._folder.permit_file.exists()
 
     def stop_at(self) -> float:
         return min(self.started_at + self._held.grant.run_seconds, self._held.grant.stop_by)
@@ -106,7 +106,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
     shutdown = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: shutdown.set())
-    if deadline.now() >= deadline.stop_at() or folder.abort_file.exists():
+    if deadline.now() >= deadline.stop_at() or deadline.is_revoked():
         return Status(ended_at=deadline.now(), stopped=True)
 
     reader, writer = os.pipe()
@@ -121,7 +121,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
         pump.start()
         with suppress(OSError):
             disk.write(folder.status_file, Status(started_at=deadline.started_at), durable=False)
-        stopped = _watch(folder, processes, deadline, shutdown)
+        stopped = _watch(processes, deadline, shutdown)
     finally:
         cgroups.unthrottle(launch.cgroups)
         processes.kill()
@@ -138,23 +138,21 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
     )
 
 
-def _watch(folder: AttemptFolder, processes: Processes, deadline: Deadline, shutdown: threading.Event) -> bool:
+def _watch(processes: Processes, deadline: Deadline, shutdown: threading.Event) -> bool:
     """Return once whatever is left of the task is to be killed, and say whether it was stopped."""
     while True:
         processes.reap()
         if processes.exit_code is not None:
             return False
         deadline.refresh()
-        if folder.abort_file.exists() or shutdown.is_set() or deadline.now() >= deadline.stop_at():
+        if deadline.is_revoked() or shutdown.is_set() or deadline.now() >= deadline.stop_at():
             break
         time.sleep(max(0, min(_TICK_SECONDS, deadline.stop_at() - deadline.now())))
     stopped_at = min(deadline.now(), deadline.stop_at())
     processes.send(signal.SIGTERM)
     # The grace is for every process: a shell dies at once, while the program that it started is still saving.
     while (
-        processes.reap()
-        and not folder.abort_file.exists()
-        and (left := deadline.kill_at(stopped_at) - deadline.now()) > 0
+        processes.reap() and not deadline.is_revoked() and (left := deadline.kill_at(stopped_at) - deadline.now()) > 0
     ):
         time.sleep(min(_TICK_SECONDS, left))
         deadline.refresh()

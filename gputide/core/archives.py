@@ -120,6 +120,8 @@ def _zip_members(archive: IO[bytes]) -> Iterator[Member]:
 
 
 def _link(path: str, target: str) -> Member:
+    if not target or "\0" in target:
+        raise InputError(f"The link {shown(path)} has no valid target.")
     try:
         clean_path(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
     except InputError:

@@ -75,7 +75,7 @@ class AttemptReport(Message, frozen=True):
     lost: bool = False
     """It ended through no fault of its own, in a reboot for example."""
     error: Sentence = ""
-    """Why it could not be started."""
+    """Why it could not be started. With `lost`, the host is to blame and another may do better."""
     out_of_memory: bool = False
     peak_memory_mib: Count | None = None
 

@@ -1,7 +1,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django.db import transaction
@@ -16,31 +16,44 @@ from reservations.services.errors import Invalid, Unrunnable
 _MAX_KEY_LENGTH = 255
 
 
-def idempotent(view: Callable[..., Response]) -> Callable[..., Response]:
+def once(request: Request, prepare: Callable[[], Callable[[], Response]]) -> Response:
     """Honour Idempotency-Key. The receipt commits with the work, so a twin request waits for it, then replays it.
 
-    A refusal raises and leaves no receipt, so its key can be used again.
+    `prepare` does what is slow and changes nothing, outside the transaction, and returns the work. A refusal raises
+    and leaves no receipt, so its key can be used again.
     """
+    key = request.headers.get("Idempotency-Key")
+    if not key:
+        return prepare()()
+    if len(key) > _MAX_KEY_LENGTH:
+        raise Invalid("Idempotency-Key", f"It may have at most {_MAX_KEY_LENGTH} characters.")
+    fingerprint = hashlib.sha256(json.dumps([request.path, request.data], sort_keys=True).encode()).hexdigest()
+    if earlier := Receipt.objects.filter(user=user_of(request), key=key).first():
+        return _replay(earlier, fingerprint)
+    work = prepare()
+    with transaction.atomic():
+        receipt, created = Receipt.objects.get_or_create(
+            user=user_of(request), key=key, defaults={"fingerprint": fingerprint}
+        )
+        if not created:
+            return _replay(receipt, fingerprint)
+        response = work()
+        receipt.status, receipt.body = response.status_code, JSONRenderer().render(response.data).decode()
+        receipt.save()
+        return response
+
+
+def idempotent(view: Callable[..., Response]) -> Callable[..., Response]:
+    """For a view with nothing slow to prepare."""
 
     @wraps(view)
     def wrapper(self: object, request: Request, *args: Any, **kwargs: Any) -> Response:
-        key = request.headers.get("Idempotency-Key")
-        if not key:
-            return view(self, request, *args, **kwargs)
-        if len(key) > _MAX_KEY_LENGTH:
-            raise Invalid("Idempotency-Key", f"It may have at most {_MAX_KEY_LENGTH} characters.")
-        fingerprint = hashlib.sha256(json.dumps([request.path, request.data], sort_keys=True).encode()).hexdigest()
-        with transaction.atomic():
-            receipt, created = Receipt.objects.get_or_create(
-                user=user_of(request), key=key, defaults={"fingerprint": fingerprint}
-            )
-            if receipt.fingerprint != fingerprint:
-                raise Unrunnable("idempotency_key_reused", "That Idempotency-Key was used for a different request.")
-            if not created:
-                return Response(json.loads(receipt.body), receipt.status)
-            response = view(self, request, *args, **kwargs)
-            receipt.status, receipt.body = response.status_code, JSONRenderer().render(response.data).decode()
-            receipt.save()
-            return response
+        return once(request, lambda: partial(view, self, request, *args, **kwargs))
 
     return wrapper
+
+
+def _replay(receipt: Receipt, fingerprint: str) -> Response:
+    if receipt.fingerprint != fingerprint:
+        raise Unrunnable("idempotency_key_reused", "That Idempotency-Key was used for a different request.")
+    return Response(json.loads(receipt.body), receipt.status)

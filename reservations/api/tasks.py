@@ -1,5 +1,6 @@
 """A borrower's routes."""
 
+from functools import partial
 from typing import Any
 
 import django_filters
@@ -18,7 +19,7 @@ from reservations.api import downloads
 from reservations.api import task_serializers as shapes
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
-from reservations.api.idempotency import idempotent
+from reservations.api.idempotency import idempotent, once
 from reservations.api.pagination import EventPagination, OutputPagination
 from reservations.models import State, Task
 from reservations.models.tasks import FINAL_STATES
@@ -55,10 +56,13 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         return super().filter_queryset(queryset) if self.action == "list" else queryset
 
     @extend_schema(request=shapes.TaskBodySerializer, responses={201: shapes.TaskSerializer})
-    @idempotent
     def create(self, request: Request) -> Response:
         """Book a task. 409 if its exact time or latest start cannot be promised; 422 if no host could ever run it."""
-        return Response(self.get_serializer(tasks.submit(_draft(request))).data, 201)
+
+        def submit(draft: tasks.Draft) -> Response:
+            return Response(self.get_serializer(tasks.submit(draft)).data, 201)
+
+        return once(request, lambda: partial(submit, _draft(request)))  # drafting reads through archives
 
     @extend_schema(parameters=[shapes.WaitSerializer])
     def retrieve(self, request: Request, pk: str) -> Response:

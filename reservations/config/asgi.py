@@ -1,10 +1,25 @@
-"""The web application: Django on a pool of threads, behind the layer that holds long polls."""
+"""The web application: Django on pools of threads, behind the layer that holds long polls."""
+
+import re
 
 from a2wsgi import WSGIMiddleware
+from a2wsgi.asgi_typing import Receive, Scope, Send
 from django.core.wsgi import get_wsgi_application
 
 from reservations.longpoll import LongPolling
 
-_THREADS = 24  # each keeps a database connection
+# A transfer keeps its thread for as long as its client takes, so transfers have threads of their own and cannot
+# hold up a heartbeat or a reclaim. Each thread keeps a database connection.
+_TRANSFERS = re.compile(r"/(inputs/|outputs(\Z|\.zip|/.)|uploads/|book/\Z)", re.DOTALL)
+_THREADS = 16
 
-application = LongPolling(WSGIMiddleware(get_wsgi_application(), workers=_THREADS))  # type: ignore[arg-type]
+_django = get_wsgi_application()
+_requests, _transfers = (WSGIMiddleware(_django, workers=_THREADS) for _ in range(2))  # type: ignore[arg-type]
+
+
+async def _dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+    pool = _transfers if _TRANSFERS.search(str(scope.get("path"))) else _requests
+    await pool(scope, receive, send)
+
+
+application = LongPolling(_dispatch)

@@ -333,6 +333,7 @@ class Migration(migrations.Migration):
                 ("started_at", models.DateTimeField(blank=True, null=True)),
                 ("ended_at", models.DateTimeField(blank=True, null=True)),
                 ("exit_code", models.IntegerField(blank=True, null=True)),
+                ("was_interrupted", models.BooleanField(default=False, help_text="It did not end by itself.")),
                 ("peak_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
                 (
                     "host",
@@ -484,7 +485,14 @@ class Migration(migrations.Migration):
                         default=False, help_text="It lost a place, so it is planned before other tasks."
                     ),
                 ),
-                ("late_starts", models.PositiveIntegerField(default=0)),
+                (
+                    "missed_starts",
+                    models.PositiveIntegerField(default=0, help_text="How often in a row no host has launched it."),
+                ),
+                (
+                    "avoided_hosts",
+                    models.JSONField(blank=True, default=list, help_text="Ids of the hosts to blame for that."),
+                ),
                 ("cancel_requested", models.BooleanField(default=False)),
                 (
                     "plan_at",

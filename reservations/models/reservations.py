@@ -49,6 +49,7 @@ class Reservation(Record):
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
+    was_interrupted = models.BooleanField(default=False, help_text="It did not end by itself.")
     peak_memory_mib = models.PositiveIntegerField(null=True, blank=True)
 
     class Meta:

@@ -1,12 +1,17 @@
 """What hosts report of attempts. Every report may come twice, or late."""
 
+from datetime import datetime, timedelta
+
+from django.conf import settings
 from django.utils import timezone
 
 from gputide.core.protocol import AttemptReport, Finish
 from reservations.models import Reservation, State
-from reservations.services import bookings, events, locks, logs, outcomes, states, training, wakeups
-from reservations.services.clock import instant
+from reservations.services import bookings, events, grants, locks, logs, outcomes, states, training, wakeups
+from reservations.services.clock import instant, seconds
 from reservations.services.errors import Conflict, Invalid
+
+_WAIT_FOR_FILES = timedelta(days=1)
 
 
 def observe(reservation: Reservation, report: AttemptReport) -> None:
@@ -26,6 +31,7 @@ def observe(reservation: Reservation, report: AttemptReport) -> None:
     if report.ended_at:
         reservation.ended_at, reservation.exit_code = instant(report.ended_at), report.exit_code
         reservation.peak_memory_mib = report.peak_memory_mib
+        reservation.was_interrupted = report.stopped or report.lost
         _free(reservation)
 
 
@@ -35,8 +41,12 @@ def finish(host_id: str, token: str, sent: Finish) -> None:
         if reservation.stage == Reservation.Stage.PLANNED:
             if not report.error:
                 raise Conflict("not_granted", "That attempt was never granted.")
-            bookings.release(reservation)
-            states.move(reservation.task, State.FAILED, "launch_failed", report.error)
+            if report.lost:
+                events.record(reservation.host, "problem", f"Task {reservation.task_id} was moved. {report.error}")
+                grants.leave_host(reservation, "host_fault", report.error)
+            else:
+                bookings.release(reservation)
+                states.move(reservation.task, State.FAILED, "launch_failed", report.error)
             return
         if report.ended_at is None:
             raise Invalid("report", "A finished attempt has an end.")
@@ -46,11 +56,23 @@ def finish(host_id: str, token: str, sent: Finish) -> None:
         _close(reservation, report)
 
 
+def is_worth_waiting_for(reservation: Reservation, now: datetime) -> bool:
+    """Giving up on a silent host loses the attempt's files, so it is done early only to start the task again."""
+    if reservation.stage == Reservation.Stage.ENDED:
+        ended_by_itself = not reservation.was_interrupted
+        return ended_by_itself and now - (reservation.ended_at or now) < _WAIT_FOR_FILES
+    starts_again = reservation.task.requeue and not reservation.task.start_at
+    return not starts_again and now < reservation.kill_by + seconds(settings.HOST_LOST_SECONDS)
+
+
 def give_up(reservation: Reservation) -> None:
     """Stop waiting for a silent host. If it returns, its orders no longer list the attempt, so it ends it."""
+    lost = reservation.stage == Reservation.Stage.GRANTED or reservation.was_interrupted
     if reservation.stage == Reservation.Stage.GRANTED:
         _free(reservation)
-    _close(reservation, AttemptReport(token=reservation.token, lost=True))
+    if not lost:
+        logs.note(reservation.task, f"{reservation.host.name} never sent the files, or the rest of this log")
+    _close(reservation, AttemptReport(token=reservation.token, exit_code=reservation.exit_code, lost=lost))
 
 
 def _free(reservation: Reservation) -> None:

@@ -6,20 +6,18 @@ from datetime import datetime
 
 import scheduler
 from reservations.models import Claim, Host, Reservation, State, Task
-from reservations.services import estimates, events, requests, states, wakeups
+from reservations.services import estimates, events, states, terms, wakeups
 from reservations.services.clock import instant, seconds
 from reservations.services.estimates import Estimates
-
-BOOKING_AGAIN = " It is being booked again."
 
 
 def book(task: Task, host: Host, booking: scheduler.Booking, choices: Sequence[Estimates], now: datetime) -> None:
     """Give a task its place and its promise. `choices` are the estimates that the booking was chosen from."""
     task.estimates = {kind: asdict(estimate) for kind, estimate in estimates.chosen(choices, booking).items()}
-    launched = instant(booking.start + requests.launch_allowance(task))
+    launched = instant(booking.start + terms.launch_allowance(task))
     if task.promised_start is None or task.promised_start < launched:
         break_promise(task)
-        task.promised_start = requests.promise(task, booking, now)
+        task.promised_start = terms.promise(task, booking, now)
     task.promised_stop = task.promised_start + seconds(booking.run_seconds)
     task.displaced, task.plan_at = False, None
     move(task, host, booking)
@@ -57,7 +55,7 @@ def displace(reservation: Reservation, reason: str, cause: str) -> None:
 
 def queue_again(task: Task, reason: str, cause: str) -> None:
     task.reservation, task.displaced, task.plan_at = None, True, None
-    states.move(task, State.PENDING, reason, cause + BOOKING_AGAIN)
+    states.move(task, State.PENDING, reason, cause)
     wakeups.planner()
 
 
@@ -78,7 +76,7 @@ def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
     reservation.cpus, reservation.memory_mib = booking.cpus, booking.memory_mib
     reservation.starts_at, reservation.ends_at = instant(booking.start), instant(booking.end)
     reservation.run_seconds = booking.run_seconds
-    reservation.stop_by = reservation.starts_at + seconds(requests.launch_seconds(task) + booking.run_seconds)
+    reservation.stop_by = reservation.starts_at + seconds(terms.launch_seconds(task) + booking.run_seconds)
     reservation.kill_by = reservation.stop_by + seconds(task.grace_seconds)
     return reservation
 

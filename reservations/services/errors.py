@@ -1,4 +1,12 @@
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import transaction
+
 from gputide.core.errors import GputideError
+
+logger = logging.getLogger(__name__)
 
 
 class Refused(GputideError):
@@ -30,3 +38,13 @@ class TooLarge(Refused):
 
 class Unrunnable(Refused):
     status = 422
+
+
+@contextmanager
+def contained(subject: str) -> Iterator[None]:
+    """For a loop over rows: undo and log one row's failure, so that it cannot hold up the others."""
+    try:
+        with transaction.atomic():
+            yield
+    except Exception:
+        logger.exception("%s was skipped.", subject)

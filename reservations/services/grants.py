@@ -8,14 +8,15 @@ from django.utils import timezone
 
 import scheduler
 from gputide.core import protocol
-from reservations.models import Reservation, State
-from reservations.services import bookings, estimates, locks, logs, requests, snapshots, states, stretching, wakeups
+from reservations.models import Reservation, State, Task
+from reservations.services import bookings, estimates, locks, logs, snapshots, states, stretching, terms, wakeups
 from reservations.services.clock import seconds
 from reservations.services.errors import Conflict
 
 # From a grant to its process: what is set aside for that, and when the host must give up on it.
 _SPAWN = timedelta(seconds=2)
 _START_WITHIN = timedelta(seconds=15)
+_MISSES_BEFORE_LEAVING, _MISSES_BEFORE_FAILING = 3, 8
 
 
 def claim(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
@@ -29,7 +30,7 @@ def claim(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
             else:
                 book_late_again(reservation, now)
         grant = describe(reservation)
-    if grant is None:
+    if grant is None or grant.gpu_uuids != gpu_uuids:
         raise Conflict("not_due", "The reservation has moved, or its time has not come.")
     return grant
 
@@ -64,24 +65,41 @@ def shorten(reservation: Reservation, stop_by: datetime, kill_by: datetime, reas
 
 
 def book_late_again(reservation: Reservation, now: datetime) -> None:
-    """A reservation that its host did not start in time. It stays on that host if it can, where its files are."""
+    """A reservation that its host did not start in time. At first it stays there if it can, since its files are."""
     task, host = reservation.task, reservation.host
     cause = f"{host.name} did not start it in time, after a slow transfer or an outage."
-    if task.start_at and now > task.start_at + requests.EXACT_TOLERANCE:
-        bookings.displace(reservation, "late_start", cause)
+    if task.missed_starts >= _MISSES_BEFORE_LEAVING or _has_missed_its_time(task, now):
+        leave_host(reservation, "late_start", cause)
         return
-    task.late_starts += 1
+    task.missed_starts += 1
     calendar = scheduler.Calendar(snapshots.one(host, now))
     calendar.release(task.pk)
     times = estimates.stored(task)
-    at_once = replace(requests.request(task, times, now), start_by=now.timestamp())
-    latest = requests.latest_start(task)
-    in_time = latest is None or now + seconds(at_once.launch_seconds) <= latest
-    if in_time and (booking := scheduler.place(at_once, [calendar], now.timestamp())):
+    wish = terms.request(task, times, now)
+    at_once = replace(wish, start_by=min(wish.start_by, now.timestamp()))
+    if booking := scheduler.place(at_once, [calendar], now.timestamp()):
         task.message = cause
         bookings.book(task, host, booking, [times], now)
     else:
         bookings.displace(reservation, "late_start", cause)
+
+
+def leave_host(reservation: Reservation, reason: str, cause: str) -> None:
+    """A host has failed to launch a task. Prefer any other from now on, and in the end give up."""
+    task = reservation.task
+    task.missed_starts += 1
+    task.avoided_hosts = sorted({*task.avoided_hosts, reservation.host_id})
+    if task.missed_starts < _MISSES_BEFORE_FAILING:
+        bookings.displace(reservation, reason, cause)
+    else:
+        bookings.release(reservation)
+        states.move(
+            task, State.FAILED, "launch_failed", f"No host could start it in {task.missed_starts} tries. {cause}"
+        )
+
+
+def _has_missed_its_time(task: Task, now: datetime) -> bool:
+    return task.start_at is not None and now > task.start_at + terms.EXACT_TOLERANCE
 
 
 def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
@@ -90,13 +108,13 @@ def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
     short = now + _SPAWN + seconds(reservation.run_seconds) - reservation.stop_by
     if short <= timedelta():
         return True
-    if task.start_at and now > task.start_at + requests.EXACT_TOLERANCE:
+    if _has_missed_its_time(task, now):
         return False
     if stretching.postpone_end(reservation, math.ceil(short.total_seconds()), now, run_seconds=reservation.run_seconds):
         return True
     turnover = min(short, reservation.ends_at - reservation.kill_by)
     # An exact booking has no launch time of its own. Hemmed in on both sides, it launches within its run time.
-    if short - turnover > seconds(requests.LAUNCH_SECONDS if task.start_at else 0):
+    if short - turnover > seconds(terms.LAUNCH_SECONDS if task.start_at else 0):
         return False
     reservation.stop_by += turnover
     reservation.kill_by += turnover
@@ -105,7 +123,7 @@ def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
 
 def _grant(reservation: Reservation, now: datetime) -> None:
     task = reservation.task
-    task.attempt += 1
+    task.attempt, task.missed_starts = task.attempt + 1, 0
     if task.log_bytes:
         logs.note(task, f"attempt {task.attempt}, on {reservation.host.name}")
     reservation.stage, reservation.attempt, reservation.log_offset = (

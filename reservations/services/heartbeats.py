@@ -9,6 +9,7 @@ from django.utils import timezone
 from gputide.core import protocol
 from reservations.models import Host, Reservation
 from reservations.services import attempts, capacity, events, grants, inventory, locks, reclaims, wakeups
+from reservations.services.errors import contained
 
 _FETCH_AHEAD = timedelta(hours=1)
 _MAX_FETCHED_AHEAD = 32
@@ -26,7 +27,8 @@ def heartbeat(host_id: str, report: protocol.HostReport) -> protocol.Orders:
             host.save()
         reported = {attempt.token: attempt for attempt in report.attempts}
         for reservation in locks.reservations(host, token__in=reported):
-            attempts.observe(reservation, reported[reservation.token])
+            with contained(f"Task {reservation.task_id}"):
+                attempts.observe(reservation, reported[reservation.token])
         capacity.vacate_busy_gpus(host, now)
         reclaims.confirm(host, report, now)
         return _orders(host, now)

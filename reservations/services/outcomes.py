@@ -31,7 +31,7 @@ class Outcome:
 
 def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Outcome:
     task = reservation.task
-    if report.error:
+    if report.error and not report.lost:
         return Outcome(State.FAILED, "launch_failed", report.error)
     crashed_with_its_gpu = reservation.stop_reason == "gpu_fault" and report.exit_code != 0
     if not (report.stopped or report.lost or crashed_with_its_gpu):
@@ -65,7 +65,8 @@ def _own_end(exit_code: int | None) -> Outcome:
 def _interruption(reservation: Reservation, report: AttemptReport, now: datetime) -> Outcome:
     task, ran = reservation.task, describe_duration(reservation.run_seconds)
     if cause := "host_lost" if report.lost else reservation.stop_reason:
-        return Outcome(State.PREEMPTED, cause, CAUSES[cause].format(host=reservation.host.name), again=True)
+        message = report.error or CAUSES[cause].format(host=reservation.host.name)
+        return Outcome(State.PREEMPTED, cause, message, again=True)
     if reservation.run_seconds >= (task.limit_seconds or MAX_RUN_SECONDS):
         return Outcome(State.TIMEOUT, "time_limit", f"Stopped at its time limit of {ran}.")
     if task.deadline and now + timedelta(seconds=reservation.run_seconds) > task.deadline:

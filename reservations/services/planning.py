@@ -1,6 +1,8 @@
 """A planning pass: load, compute with no lock held, then apply whatever still holds under the locks."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -10,8 +12,10 @@ from django.utils import timezone
 
 import scheduler
 from reservations.models import Host, Reservation, State, Task
-from reservations.services import bookings, estimates, locks, requests, snapshots, states, wakeups
+from reservations.services import bookings, estimates, locks, snapshots, states, terms
 from reservations.services.estimates import Estimates
+
+logger = logging.getLogger(__name__)
 
 _MAX_PENDING = 200
 _MAX_MOVES = 100
@@ -35,38 +39,55 @@ def plan() -> None:
     movable = _movable(now) if freed else []
 
     if pending or movable:
-        hosts = snapshots.fleet(now)
-        choices = {task.pk: estimates.choices(task, hosts) for task in pending}
-        asks = {task.pk: [requests.request(task, times, now) for times in choices[task.pk]] for task in pending}
-        for reservation in movable:
-            estimates.add_new_kinds(reservation.task, hosts)
-        near = [task for task in pending if not is_beyond_horizon(task, now)]
-        result = scheduler.plan(
-            hosts,
-            now.timestamp(),
-            displaced=[asks[task.pk] for task in near if task.displaced],
-            waiting=[requests.waiting(reservation, now) for reservation in movable],
-            pending=[asks[task.pk] for task in near if not task.displaced],
-        )
-        tasks = {task.pk: task for task in [*pending, *(reservation.task for reservation in movable)]}
-        _apply(result.bookings, tasks, choices, movable, now)
-        for task in pending:
-            if task not in near or task.pk in result.refusals:
-                _refuse(task, worded(result.refusals.get(task.pk), task), now)
+        _pass(pending, movable, now)
 
     for host_id, freed_at in freed.items():
         Host.objects.filter(pk=host_id, freed_at=freed_at).update(freed_at=None)
-    if len(due) == _MAX_PENDING:
-        wakeups.planner()
+
+
+def _pass(pending: Sequence[Task], movable: Sequence[Reservation], now: datetime) -> None:
+    hosts = snapshots.fleet(now)
+    choices, asks, waiting = {}, {}, []
+    for task in pending:
+        with _setting_aside_on_failure(task, now):
+            choices[task.pk] = estimates.choices(task, hosts)
+            asks[task] = [terms.request(task, times, now) for times in choices[task.pk]]
+    for reservation in movable:
+        with _setting_aside_on_failure(reservation.task, now):
+            estimates.add_new_kinds(reservation.task, hosts)
+            waiting.append(terms.waiting(reservation, now))
+    near = {task: ask for task, ask in asks.items() if not is_beyond_horizon(task, now)}
+    result = scheduler.plan(
+        hosts,
+        now.timestamp(),
+        displaced=[ask for task, ask in near.items() if task.displaced],
+        waiting=waiting,
+        pending=[ask for task, ask in near.items() if not task.displaced],
+    )
+    seen = {task.pk: task for task in [*pending, *(reservation.task for reservation in movable)]}
+    _apply(result.bookings, seen, choices, movable, now)
+    for task in asks:
+        if task not in near or task.pk in result.refusals:
+            _refuse(task, worded(result.refusals.get(task.pk), task), now)
+
+
+@contextmanager
+def _setting_aside_on_failure(task: Task, now: datetime) -> Iterator[None]:
+    """One bad row must not stop the planning of all the others."""
+    try:
+        yield
+    except Exception:
+        logger.exception("Task %s cannot be planned.", task.pk)
+        Task.objects.filter(pk=task.pk, state=State.PENDING).update(plan_at=now + _RETRY_AFTER)
 
 
 def is_beyond_horizon(task: Task, now: datetime) -> bool:
-    return (task.start_at or task.not_before or now) > requests.horizon(now)
+    return (task.start_at or task.not_before or now) > terms.horizon(now)
 
 
 def worded(refusal: scheduler.Refusal | None, task: Task) -> scheduler.Refusal:
     """The scheduler knows only that a start would be too late, not whose limit that is."""
-    if refusal is None or (refusal.reason == "starts_too_late" and not requests.latest_start(task)):
+    if refusal is None or (refusal.reason == "starts_too_late" and not terms.latest_start(task)):
         message = f"It cannot start within the {settings.HORIZON_DAYS} days that promises reach, so it waits for one."
         return scheduler.Refusal("beyond_horizon", message)
     return refusal
@@ -102,29 +123,38 @@ def _apply(
             task = tasks.get(booking.task)
             if task is None or task.revision != seen[task.pk].revision:
                 continue
-            old = calendars[homes[task.pk]].release(task.pk) if task.reservation else None
-            if not calendars[booking.host].accepts(booking, task.network, now.timestamp()):
-                if old:
-                    calendars[old.host].book(old)
-                wakeups.planner()
-                continue
-            calendars[booking.host].book(booking)
-            if task.reservation:
-                task.reservation.host, task.reservation.task = hosts[task.reservation.host_id], task
+            with _setting_aside_on_failure(task, now), transaction.atomic():
                 task.estimates = seen[task.pk].estimates
-                bookings.move(task, hosts[booking.host], booking)
-            else:
-                bookings.book(task, hosts[booking.host], booking, choices[task.pk], now)
+                _apply_one(task, booking, hosts, calendars, choices.get(task.pk, ()), now)
+
+
+def _apply_one(
+    task: Task,
+    booking: scheduler.Booking,
+    hosts: Mapping[str, Host],
+    calendars: Mapping[str, scheduler.Calendar],
+    choices: Sequence[Estimates],
+    now: datetime,
+) -> None:
+    if not calendars[booking.host].accepts(booking, task.network, now.timestamp()):
+        return  # a pending task stays due, and is planned again
+    if old := task.reservation:
+        old.host, old.task = hosts[old.host_id], task
+        home = calendars[old.host_id]
+        bookings.move(task, hosts[booking.host], booking)
+        home.release(task.pk)
+    else:
+        bookings.book(task, hosts[booking.host], booking, choices, now)
+    calendars[booking.host].book(booking)
 
 
 def _refuse(seen: Task, refusal: scheduler.Refusal, now: datetime) -> None:
     with locks.task(seen.pk) as task:
         if task.revision != seen.revision:
             return
-        cause = task.message.removesuffix(bookings.BOOKING_AGAIN)
         bookings.break_promise(task)
         if task.start_at and task.displaced:
-            states.move(task, State.PREEMPTED, task.reason, f"{cause} Nothing else is free at its exact time.")
+            states.move(task, State.PREEMPTED, task.reason, f"{task.message} Nothing else is free at its exact time.")
         else:
             # Time that came free since the snapshot was taken has not been offered to this task.
             missed = Host.objects.filter(freed_at__gte=now).exists()
@@ -135,16 +165,15 @@ def _refuse(seen: Task, refusal: scheduler.Refusal, now: datetime) -> None:
 def _expire(seen: Task, now: datetime) -> bool:
     """End a pending task whose own time limits have passed."""
     limits = {
-        "exact time": seen.start_at and seen.start_at + requests.EXACT_TOLERANCE,
-        "latest start": requests.latest_start(seen),
+        "exact time": seen.start_at and seen.start_at + terms.EXACT_TOLERANCE,
+        "latest start": terms.latest_start(seen),
         "deadline": seen.deadline,
     }
     passed = next((name for name, limit in limits.items() if limit and limit < now), None)
     if passed:
         with locks.task(seen.pk) as task:
             if task.revision == seen.revision:
-                cause = task.message.removesuffix(bookings.BOOKING_AGAIN)
                 bookings.break_promise(task)
                 state = State.PREEMPTED if task.displaced else State.FAILED
-                states.move(task, state, "expired", f"Its {passed} passed before it could run. {cause}")
+                states.move(task, state, "expired", f"Its {passed} passed before it could run. {task.message}")
     return passed is not None

@@ -12,7 +12,7 @@ import scheduler
 from gputide.core.units import counted, describe_duration
 from reservations.models import Host, Task
 from reservations.models.tasks import Estimate
-from reservations.services import estimates, planning, requests, snapshots
+from reservations.services import estimates, planning, snapshots, terms
 from reservations.services.clock import instant, seconds
 from reservations.services.estimates import Estimates
 
@@ -52,7 +52,7 @@ def quote(task: Task) -> Quote:
     choices = estimates.choices(task, hosts)
     outcome = fit(task, choices, hosts, now)
     calendars = [scheduler.Calendar(host) for host in hosts]
-    wish = requests.request(task, choices[0], now)
+    wish = terms.request(task, choices[0], now)
 
     if isinstance(outcome, scheduler.Booking):
         best = _offer(task, outcome, choices, now)
@@ -62,7 +62,7 @@ def quote(task: Task) -> Quote:
         return Quote("fits", rests_on(best.prediction), best, best.prediction, _one_each(task, others, choices, now))
 
     # What would fit: the same task, without its limits on when.
-    sometime = replace(wish, start_by=requests.horizon(now).timestamp(), stop_by=inf)
+    sometime = replace(wish, start_by=terms.horizon(now).timestamp(), stop_by=inf)
     others = scheduler.offers(sometime, calendars, now.timestamp())
     unbound = copy(task)
     unbound.latest_start = unbound.deadline = None
@@ -78,7 +78,7 @@ def fit(
     if far and task.start_at:
         # It gets no promise yet, but a time that is not even lent is refused now rather than on the day.
         hosts = snapshots.load([host.id for host in hosts], task.start_at)
-    asks = [requests.request(task, times, now) for times in choices]
+    asks = [terms.request(task, times, now) for times in choices]
     outcome = scheduler.first_fit(asks, [scheduler.Calendar(host) for host in hosts], now.timestamp())
     if isinstance(outcome, scheduler.Booking):
         return planning.worded(None, task) if far else outcome
@@ -121,8 +121,8 @@ def _offer(task: Task, booking: scheduler.Booking, choices: Sequence[Estimates],
         host=Host.objects.get(pk=booking.host),
         gpu_kind=booking.kind,
         planned_start=start,
-        promised_start=requests.promise(task, booking, now),
+        promised_start=terms.promise(task, booking, now),
         expected_end=estimate.expected_end(start),
-        reserved_until=start + seconds(requests.launch_seconds(task) + booking.run_seconds),
+        reserved_until=start + seconds(terms.launch_seconds(task) + booking.run_seconds),
         prediction=estimate,
     )

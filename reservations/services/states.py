@@ -13,7 +13,7 @@ TRANSITIONS: dict[str, set[State]] = {
     State.SCHEDULED: {State.PENDING, State.SCHEDULED, State.STARTING, *_GIVEN_UP},
     State.STARTING: {State.STARTING, State.RUNNING, State.FINISHING},
     State.RUNNING: {State.RUNNING, State.FINISHING},
-    State.FINISHING: {State.PENDING, *FINAL_STATES},
+    State.FINISHING: {State.FINISHING, State.PENDING, *FINAL_STATES},
 }
 
 

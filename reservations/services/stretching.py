@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import scheduler
 from gputide.core.limits import MAX_RUN_SECONDS
 from reservations.models import Claim, Reservation
-from reservations.services import bookings, locks, requests, snapshots, wakeups
+from reservations.services import bookings, locks, snapshots, terms, wakeups
 from reservations.services.clock import seconds
 
 RUN_ON_LEAD = timedelta(seconds=30)
@@ -26,7 +26,7 @@ def postpone_end(reservation: Reservation, extra_seconds: int, now: datetime, *,
         snapshots.one(host, now),
         reservation.task_id,
         reservation.ends_at.timestamp() + extra_seconds,
-        [requests.waiting(other, now) for other in planned.values()],
+        [terms.waiting(other, now) for other in planned.values()],
         now.timestamp(),
     )
     if changed is None:

@@ -1,6 +1,5 @@
 """Everything that happens because time has passed. It reads only rows, so it may run twice, even at once."""
 
-import logging
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 
@@ -8,10 +7,9 @@ from django.conf import settings
 from django.utils import timezone
 
 from reservations.models import Host, Reservation
-from reservations.services import attempts, bookings, events, grants, locks, pulses, requests, stretching, wakeups
+from reservations.services import attempts, bookings, events, grants, locks, pulses, stretching, terms, wakeups
 from reservations.services.clock import seconds
-
-logger = logging.getLogger(__name__)
+from reservations.services.errors import contained
 
 _PLANNED, _GRANTED, _ENDED = Reservation.Stage.PLANNED, Reservation.Stage.GRANTED, Reservation.Stage.ENDED
 # A host that reboots at noon should not cost tonight's tasks their places.
@@ -45,11 +43,8 @@ def sweep() -> None:
 def _on_hosts(host_ids: Iterable[str], step: Step) -> None:
     """Each step checks again under the lock, and one host's failure does not hold up the others."""
     for host_id in sorted(set(host_ids)):
-        try:
-            with locks.host(host_id) as host:
-                step(host, timezone.now())
-        except Exception:
-            logger.exception("The sweep failed on host %s.", host_id)
+        with contained(f"Host {host_id}"), locks.host(host_id) as host:
+            step(host, timezone.now())
 
 
 def _is_silent(host: Host, now: datetime, limit_seconds: int) -> bool:
@@ -72,7 +67,8 @@ def _give_up(host: Host, now: datetime) -> None:
     if _is_silent(host, now, settings.HOST_LOST_SECONDS):
         _mark_offline(host, now)
         for reservation in locks.reservations(host, stage__in=[_GRANTED, _ENDED]):
-            attempts.give_up(reservation)
+            if not attempts.is_worth_waiting_for(reservation, now):
+                attempts.give_up(reservation)
 
 
 def _leave_offline_host(host: Host, now: datetime) -> None:
@@ -83,5 +79,5 @@ def _leave_offline_host(host: Host, now: datetime) -> None:
 
 def _late(host: Host, now: datetime) -> None:
     for reservation in locks.reservations(host, stage=_PLANNED, starts_at__lt=now - _LATE):
-        if now > reservation.starts_at + seconds(requests.launch_allowance(reservation.task)) + _LATE:
+        if now > reservation.starts_at + seconds(terms.launch_allowance(reservation.task)) + _LATE:
             grants.book_late_again(reservation, now)

@@ -19,10 +19,10 @@ from reservations.services import (
     grants,
     locks,
     quotes,
-    requests,
     snapshots,
     states,
     stretching,
+    terms,
     uploads,
     wakeups,
 )
@@ -56,7 +56,7 @@ def draft(user: User, inputs: Sequence[Input] = (), **fields: Any) -> Draft:
 
 
 def _check_times(task: Task, now: datetime) -> None:
-    if task.start_at and task.start_at < now - requests.EXACT_TOLERANCE:
+    if task.start_at and task.start_at < now - terms.EXACT_TOLERANCE:
         raise Invalid("start_at", "That time has passed.")
     earliest = max(now, task.start_at or task.not_before or now)
     for name in ("latest_start", "deadline"):
@@ -67,7 +67,7 @@ def _check_times(task: Task, now: datetime) -> None:
 def submit(checked: Draft) -> Task:
     task, now = checked.task, timezone.now()
     hosts = snapshots.fleet(now)
-    if refusal := scheduler.never_fits(requests.request(task, {}, now), hosts):
+    if refusal := scheduler.never_fits(terms.request(task, {}, now), hosts):
         raise Unrunnable(refusal.reason, refusal.message)
     if task.start_at or task.latest_start:
         _book_now(checked, hosts)

@@ -1,6 +1,7 @@
 """Hurrying whoever has work to do, once the transaction commits. The sweep and heartbeats catch what is lost."""
 
 import logging
+from collections.abc import Callable
 from functools import cache
 
 from celery import Celery
@@ -22,7 +23,7 @@ def worker(task_name: str) -> None:
         except OperationalError as error:
             logger.warning("The broker is unreachable (%s). The next sweep does the work.", error)
 
-    transaction.on_commit(send, robust=True)
+    _once_on_commit(f"worker {task_name}", send)
 
 
 def planner() -> None:
@@ -30,7 +31,7 @@ def planner() -> None:
 
 
 def waiters(channel: str) -> None:
-    transaction.on_commit(lambda: channels.publish(channel), robust=True)
+    _once_on_commit(f"channel {channel}", lambda: channels.publish(channel))
 
 
 def host_changed(locked_host: Host, *, freed: bool = False) -> None:
@@ -41,6 +42,13 @@ def host_changed(locked_host: Host, *, freed: bool = False) -> None:
         planner()
     locked_host.save()
     waiters(locked_host.channel)
+
+
+def _once_on_commit(name: str, call: Callable[[], None]) -> None:
+    """A change that displaces a hundred tasks needs to wake the planner only once."""
+    call.__qualname__ = name
+    if all(queued.__qualname__ != name for _, queued, _ in transaction.get_connection().run_on_commit):
+        transaction.on_commit(call, robust=True)
 
 
 @cache

@@ -63,7 +63,7 @@ class Bench:
         held = self.folder.grant()
         grant = msgspec.structs.replace(held.grant, number=number, **changes)
         draft = self.folder.path / "next.json"
-        disk.write(draft, disk.HeldGrant(grant, held.clock_offset))
+        disk.write(draft, disk.HeldGrant(grant, held.booted_at))
         draft.chmod(0o644)
         draft.replace(self.folder.grant_file)
 

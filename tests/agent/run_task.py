@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from gputide.agent import disk
+from gputide.agent import clock, disk
 from gputide.agent.isolation import Unconfined
 from gputide.agent.sandbox import open_sandbox
 from gputide.core.protocol import Assignment, GpuReport, Grant
@@ -22,7 +22,7 @@ folder, far = disk.AttemptFolder(state_dir / "attempt"), time.time() + 600
 folder.path.mkdir()
 isolation.furnish(folder)
 grant = Grant(1, [gpu.uuid for gpu in gpus], far, spec.get("run", 500), spec.get("grace", 0), far, far)
-disk.write(folder.grant_file, disk.HeldGrant(grant, spec.get("clock_offset", 0)))
+disk.write(folder.grant_file, disk.HeldGrant(grant, time.time() - clock.uptime() + spec.get("server_ahead", 0)))
 assignment = Assignment(
     state_dir.parent.name,
     "task",

@@ -74,7 +74,7 @@ def test_the_highest_grant_wins(bench):
 
 
 def test_a_grant_that_has_run_out_on_the_servers_clock_starts_nothing(bench):
-    bench.start("echo", "ran", clock_offset=3600)
+    bench.start("echo", "ran", server_ahead=3600)
     assert (bench.wait().started_at, bench.log) == (None, "")
 
 

@@ -33,6 +33,7 @@ def test_a_zip_made_on_windows_keeps_its_folders(tmp_path):
         (zipped({"..\\x": b""}), "leaves"),
         (tar(links={"a/link": "../../x"}), "points outside"),
         (tar(links={"link": "/etc"}), "points outside"),
+        (tar(links={"link": ""}), "no valid target"),
         (tar({"x" * 300: b""}), "too long"),
         (tar({"caf\udce9": b""}), "not UTF-8"),
         (b"plain text", "not a tar or zip"),
@@ -40,7 +41,7 @@ def test_a_zip_made_on_windows_keeps_its_folders(tmp_path):
         (tar({"big": bytes(range(256)) * 500}, mode="w:gz")[:200], "damaged"),
         (tar({"big": bytes(5000)})[:2000], "damaged"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_archives_are_refused_with_the_cause(archive, cause):
     with pytest.raises(InputError, match=cause):

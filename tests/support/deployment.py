@@ -92,12 +92,14 @@ class Api(httpx.Client):
 
 
 class Host:
-    def __init__(self, site, *flags, gpus="1xRTX 4090", env=None, relayed=False):
+    def __init__(self, site, *flags, gpus="1xRTX 4090", env=None, relayed=False, wrapper=()):
         self.site, self.name = site, f"host-{secrets.token_hex(3)}"
         created = site.owner.ok("POST", "hosts/", {"name": self.name, "turnover_seconds": 0})
         self.id, self.state_dir = created["id"], site.folder / self.name
+        self.state_dir.mkdir()
+        wrapper = [word.format(state_dir=self.state_dir) for word in wrapper]
         self.link = Link(site.port) if relayed else None
-        command = [*site.program, "agent", "run", "--state-dir", self.state_dir, *flags]
+        command = [*wrapper, *site.program, "agent", "run", "--state-dir", self.state_dir, *flags]
         command += ["--simulate-gpus", gpus] if gpus else []
         command += [] if needs.has_sandbox() else ["--unconfined"]
         joining = ["--server", self.link.url if self.link else site.url, "--token", created["join_token"]]

@@ -17,7 +17,6 @@ EXACT_TOLERANCE = timedelta(minutes=1)
 """A task that has missed its exact time by less than this may still start."""
 
 _FETCH_BYTES_PER_SECOND = 10 * 2**20
-_MAX_LAUNCH_DOUBLINGS = 8
 
 
 def horizon(now: datetime) -> datetime:
@@ -26,8 +25,7 @@ def horizon(now: datetime) -> datetime:
 
 def launch_allowance(task: Task) -> int:
     """Time to fetch the files and start. It doubles whenever it has proved too short."""
-    doublings = min(task.late_starts, _MAX_LAUNCH_DOUBLINGS)
-    return (LAUNCH_SECONDS + task.input_bytes // _FETCH_BYTES_PER_SECOND) << doublings
+    return (LAUNCH_SECONDS + task.input_bytes // _FETCH_BYTES_PER_SECOND) << task.missed_starts
 
 
 def launch_seconds(task: Task) -> int:
@@ -41,7 +39,7 @@ def latest_start(task: Task) -> datetime | None:
 
 
 def request(task: Task, times: Estimates, now: datetime) -> scheduler.Request:
-    """What a task asks for while it has no promise."""
+    """What a task asks for while it has no place."""
     if task.start_at:
         not_before = start_by = max(task.start_at, now).timestamp()
     else:
@@ -65,6 +63,8 @@ def request(task: Task, times: Estimates, now: datetime) -> scheduler.Request:
         not_before=not_before,
         start_by=start_by,
         stop_by=_unix(task.deadline, inf),
+        prefer_start_by=_unix(task.promised_start, inf) - launch_allowance(task),
+        avoid=frozenset(task.avoided_hosts),
     )
 
 
@@ -72,9 +72,10 @@ def waiting(reservation: Reservation, now: datetime) -> scheduler.Waiting:
     """A planned reservation, which may go anywhere that keeps its promise."""
     task = reservation.task
     free = request(task, estimates.stored(task), now)
-    start_by = _unix(task.promised_start, inf) - launch_allowance(task)
     stop_by = min(free.stop_by, _unix(task.promised_stop, inf))
-    return scheduler.Waiting(replace(free, start_by=start_by, stop_by=stop_by), snapshots.booking(reservation))
+    return scheduler.Waiting(
+        replace(free, start_by=free.prefer_start_by, stop_by=stop_by), snapshots.booking(reservation)
+    )
 
 
 def promise(task: Task, booking: scheduler.Booking, now: datetime) -> datetime:
