@@ -1,14 +1,14 @@
 """Why a task does not fit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
 from gputide.core.gpus import has_memory, is_model
-from gputide.core.units import counted, describe_duration, describe_mib
+from gputide.core.units import describe_duration, describe_mib
 from scheduler.calendar import Calendar
 from scheduler.placement import place, suitable_gpus
-from scheduler.types import Host, Request
+from scheduler.types import Host, Request, RunTime
 
 
 @dataclass(frozen=True)
@@ -46,24 +46,27 @@ def explain(request: Request, calendars: Sequence[Calendar], now: float) -> Refu
     if exact:
         return Refusal("not_lent", f"No suitable GPU is lent from that time for {_needs(request, idle)}.")
     if place(replace(request, stop_by=inf), empty, now):
-        return Refusal("deadline", "No lent time lets its reservation end by the deadline.")
+        return Refusal("deadline", f"No lent time before the deadline is long enough for {_needs(request, idle)}.")
     if place(replace(request, start_by=inf, stop_by=inf), empty, now):
         return Refusal("starts_too_late", "No lent stretch that is long enough starts early enough.")
-    longest = max(_stretches(request, idle, now), default=0)
-    if not longest:
-        return Refusal("no_lent_time", "No suitable GPU has lent time ahead. It can run once an owner lends some.")
-    return Refusal(
-        "too_long",
-        f"It needs {counted(request.gpus, 'GPU')} for {_needs(request, idle)}, and the longest lent stretch of "
-        f"any one suitable GPU is {describe_duration(longest)}.",
-    )
+    briefest = {kind: RunTime(1, 1) for kind in request.run_times}
+    moment = replace(request, run_times=briefest, launch_seconds=0, grace_seconds=0, start_by=inf, stop_by=inf)
+    if place(moment, empty, now):
+        return Refusal(
+            "too_long", f"No lent stretch is long enough for {_needs(request, idle)}.{_longest(request, idle, now)}"
+        )
+    if request.gpus > 1 and place(replace(moment, gpus=1, memory_mib=1), empty, now):
+        return Refusal("too_few_lent", f"No host lends {request.gpus} suitable GPUs at the same time.")
+    return Refusal("no_lent_time", "No suitable GPU has lent time ahead. It can run once an owner lends some.")
 
 
-def _stretches(request: Request, hosts: Sequence[Host], now: float) -> Iterator[float]:
+def _longest(request: Request, hosts: Sequence[Host], now: float) -> str:
+    if request.gpus > 1:
+        return ""
     since = max(now, request.not_before)
-    for host in hosts:
-        for gpus in suitable_gpus(request, host).values():
-            yield from (span.end - max(span.start, since) for gpu in gpus for span in gpu.lent if span.end > since)
+    gpus = (gpu for host in hosts for kind in suitable_gpus(request, host).values() for gpu in kind)
+    seconds = max(span.end - max(span.start, since) for gpu in gpus for span in gpu.lent)
+    return f" The longest is {describe_duration(seconds)}."
 
 
 def _needs(request: Request, hosts: Sequence[Host]) -> str:

@@ -65,6 +65,7 @@ class Identity(Struct, frozen=True):
     secret: str
     host_id: str = ""
     name: str = ""
+    simulated: bool = False
 
 
 class HeldGrant(Struct, frozen=True):

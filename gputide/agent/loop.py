@@ -29,7 +29,7 @@ class Agent:
         self._news = threading.Event()
         self._tools = Tools(link, cards, isolation, self._news.set)
         self._runners: dict[str, Runner] = {}
-        self._version = 0
+        self._version, self._problem = 0, ""
 
     def serve(self) -> None:
         self._adopt()
@@ -67,7 +67,9 @@ class Agent:
     def _report(self) -> HostReport:
         self._runners = {token: runner for token, runner in self._runners.items() if runner.is_alive()}
         gpus, problem = self._tools.cards.report()
-        isolation = self._tools.isolation
+        if problem and problem != self._problem:
+            logger.warning("%s No task starts until that is mended.", problem)
+        self._problem, isolation = problem, self._tools.isolation
         return HostReport(
             agent_version=__version__,
             cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,

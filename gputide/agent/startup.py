@@ -48,7 +48,8 @@ def run(options: Options) -> None:
 
     simulated = None if options.simulate_gpus is None else parse_cards(options.simulate_gpus)
     nvml = Sampler()
-    if simulated is None and not (known and known.host_id):
+    # A real host whose driver has failed must still start, to report that and its tasks.
+    if simulated is None and not (known and known.host_id and not known.simulated):
         _require_gpus(nvml)
     isolation = _isolation(options, state_dir)
     identity = _identity(options, known, state_dir / "identity.json")
@@ -77,7 +78,7 @@ def _isolation(options: Options, state_dir: Path) -> Isolation:
 
 def _identity(options: Options, known: Identity | None, path: Path) -> Identity:
     identity = known or Identity(server="", secret=secrets.token_urlsafe(32))
-    identity = replace(identity, server=options.server or identity.server)
+    identity = replace(identity, server=options.server or identity.server, simulated=bool(options.simulate_gpus))
     if options.token and not identity.host_id:
         disk.write(path, identity)  # first, so that a join whose reply is lost can be repeated with the same secret
     if options.token:

@@ -8,6 +8,7 @@ import click
 
 from gputide import __version__
 from gputide.core.errors import GputideError
+from gputide.core.http import Rejected
 
 # Command -> (module, function). A module is imported only when needed, so a laptop never loads the agent or Django.
 _COMMANDS = {
@@ -44,6 +45,17 @@ class _Commands(click.Group):
         module, function = _COMMANDS[cmd_name]
         command: click.Command = getattr(importlib.import_module(f"gputide.cli.{module}"), function)
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        """Where the server blames a field, name the option that the person typed."""
+        try:
+            return super().invoke(ctx)
+        except Rejected as error:
+            command = self.get_command(ctx, ctx.invoked_subcommand or "")
+            for param in command.params if command else ():
+                if param.name in error.errors:
+                    raise click.BadParameter(" ".join(error.errors[param.name]), param=param) from None
+            raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -10,7 +10,7 @@ from typing import IO
 
 from pathspec import GitIgnoreSpec
 
-from gputide.core.errors import InputError
+from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path, stays_in
 from gputide.core.units import describe_bytes
@@ -20,7 +20,7 @@ _ALWAYS_IGNORED = (".git", ".hg/", ".svn/", ".env", ".DS_Store", "__pycache__/",
 _IGNORE_FILES = (".gitignore", ".gputideignore")
 _HINT = "Run it from the project's own folder, or list what the task does not need in .gputideignore."
 
-Rules = list[tuple[str, GitIgnoreSpec]]
+Rules = list[tuple[Path, GitIgnoreSpec]]
 """Each with the folder that it is relative to. Later ones win."""
 
 
@@ -31,34 +31,34 @@ class Selection:
     files: int = 0
     size_bytes: int = 0
     left_out: list[str] = field(default_factory=list)
+    unsendable: list[str] = field(default_factory=list)
 
 
 def select(root: Path, include: Sequence[str] = ()) -> Selection:
     selection = Selection(root)
     patterns = [pattern.removeprefix("./") for pattern in include]
-    wanted = _spec(patterns, "--include")
+    wanted, clutter = _spec(patterns, "--include"), _spec(_ALWAYS_IGNORED, "gputide")
 
-    def visit(prefix: str, rules: Rules, *, ignored_above: bool) -> None:
-        rules = [*rules, *_rules_in(root, prefix)]
-        for path in sorted((root / prefix).iterdir()):
+    def visit(folder: Path, rules: Rules, *, ignored_above: bool) -> None:
+        rules = [*rules, *_rules_in(folder)]
+        for path in sorted(folder.iterdir()):
             is_folder = path.is_dir() and not path.is_symlink()
-            name = prefix + path.name + "/" * is_folder
-            is_environment = is_folder and ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists())
-            if not wanted.match_file(name) and (ignored_above or is_environment or _is_ignored(name, rules)):
-                if is_folder and any(pattern.lstrip("/").startswith(name) for pattern in patterns):
-                    visit(name, rules, ignored_above=True)
-                else:
-                    selection.left_out.append(name)
-            elif path.is_symlink() and not stays_in(root, path):
-                selection.left_out.append(f"{name} (a link that leaves the folder)")
-            elif is_folder or path.is_file() or path.is_symlink():
-                _add(selection, name, 0 if is_folder else path.lstat().st_size)
-                if is_folder:
-                    visit(name, rules, ignored_above=False)
+            name = path.relative_to(root).as_posix() + "/" * is_folder
+            is_clutter = clutter.match_file(name) or (is_folder and _is_environment(path))
+            if wanted.match_file(name) or not (ignored_above or is_clutter or _is_ignored(path, rules)):
+                if _add(selection, path, name) and is_folder:
+                    visit(path, rules, ignored_above=False)
+            elif is_folder and any(pattern.lstrip("/").startswith(name) for pattern in patterns):
+                visit(path, rules, ignored_above=True)
             else:
-                selection.left_out.append(f"{name} (not a regular file)")
+                selection.left_out.append(name)
+                if is_folder and not is_clutter:
+                    _add(selection, path, name)  # empty, since a script may expect its `out/` to be there
 
-    visit("", [("", _spec(_ALWAYS_IGNORED, "gputide"))], ignored_above=False)
+    visit(root, _rules_above(root), ignored_above=False)
+    for pattern in patterns:
+        if not any(_spec([pattern], "--include").match_files(selection.names)):
+            raise InputError(f"--include {shown(pattern)} matches nothing in this folder that can be sent.")
     return selection
 
 
@@ -96,20 +96,45 @@ class _HashingReader:
         return data
 
 
-def _add(selection: Selection, name: str, size_bytes: int) -> None:
-    clean_path(name)
+def _add(selection: Selection, path: Path, name: str) -> bool:
+    if obstacle := _obstacle(selection.root, path, name):
+        selection.unsendable.append(f"{name} ({obstacle})")
+        return False
     selection.names.append(name)
-    selection.files += not name.endswith("/")
-    selection.size_bytes += size_bytes
+    if not name.endswith("/"):
+        selection.files += 1
+        selection.size_bytes += path.lstat().st_size
     if len(selection.names) > MAX_FILES:
         raise InputError(f"{selection.root} has more than {MAX_FILES:,} files and folders. {_HINT}")
     if selection.size_bytes > MAX_FOLDER_BYTES:
         raise InputError(f"{selection.root} has more than {describe_bytes(MAX_FOLDER_BYTES)}. {_HINT}")
+    return True
 
 
-def _rules_in(root: Path, prefix: str) -> Rules:
-    files = [path for name in _IGNORE_FILES if (path := root / prefix / name).is_file()]
-    return [(prefix, _spec(_lines(path), str(path))) for path in files]
+def _obstacle(root: Path, path: Path, name: str) -> str:
+    try:
+        clean_path(name)
+    except InputError:
+        return "its name is too long, or not UTF-8"
+    if path.is_symlink():
+        return "" if stays_in(root, path) else "a link that leaves the folder"
+    return "" if path.is_dir() or path.is_file() else "not a regular file"
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+
+
+def _rules_above(root: Path) -> Rules:
+    """Those of the repository that the folder is in, unless they ignore the folder itself."""
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    above = [folder for folder in reversed(root.parents) if folder.is_relative_to(top)]
+    rules = [*_rules_in(top, [".git/info/exclude"]), *(rule for folder in above for rule in _rules_in(folder))]
+    return [] if above and _is_ignored(root, rules) else rules
+
+
+def _rules_in(folder: Path, names: Sequence[str] = _IGNORE_FILES) -> Rules:
+    return [(folder, _spec(_lines(path), str(path))) for name in names if (path := folder / name).is_file()]
 
 
 def _lines(path: Path) -> list[str]:
@@ -125,6 +150,7 @@ def _spec(patterns: Sequence[str], source: str) -> GitIgnoreSpec:
         raise InputError(f"{source}: {error}") from None
 
 
-def _is_ignored(name: str, rules: Rules) -> bool:
-    verdicts = (spec.check_file(name.removeprefix(prefix)).include for prefix, spec in reversed(rules))
+def _is_ignored(path: Path, rules: Rules) -> bool:
+    slash = "/" * (path.is_dir() and not path.is_symlink())
+    verdicts = (spec.check_file(path.relative_to(folder).as_posix() + slash).include for folder, spec in rules[::-1])
     return next((verdict for verdict in verdicts if verdict is not None), False)

@@ -49,7 +49,7 @@ def _row(client: Client, host: Json) -> tuple[object, ...]:
     stretch = next(client.each(f"hosts/{host['id']}/availability/"), None)
     remarks = [
         *(["no sandbox"] if host["isolation"] == "none" else []),
-        *(f"reclaim {reclaim['status']}" for reclaim in host["reclaims"][-1:]),
+        *(f"reclaimed ({reclaim['mode']}, {reclaim['status']})" for reclaim in host["reclaims"][-1:]),
     ]
     return (
         host["name"],
@@ -81,6 +81,10 @@ def _show(client: Client, host: Json) -> None:
     for gpu in host["gpus"]:
         if gpu["fault"]:
             click.echo(terminal.plain(f"GPU {gpu['index']} is not lent. {gpu['fault']}"))
+    for reclaim in host["reclaims"]:
+        until = when(reclaim["until"]) if reclaim["until"] else "`gputide reclaim --undo`"
+        cards = gpu_numbers(host, reclaim["gpu_uuids"])
+        click.echo(f"GPUs {cards} are taken back ({reclaim['mode']}, {reclaim['status']}) until {until}.")
     click.echo()
     print_stretches(client, host)
 

@@ -13,7 +13,7 @@ from gputide.cli.terminal import DURATION, INSTANT, SIZE, Parsed, json_option, s
 from gputide.client import Client, Json, segment
 from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.instants import parse_instant, parse_zone
-from gputide.core.units import counted
+from gputide.core.units import counted, describe_mib
 from gputide.core.weekly import parse_weekly
 
 _CONFIRM_WITHIN_SECONDS = 10
@@ -73,8 +73,12 @@ def lend(host: str, gpus: str | None, blackout: bool, yes: bool, as_json: bool, 
     previews = [client.post("windows/", body | {"dry_run": True}) for body in bodies]
     _confirm_moves([task for preview in previews for task in preview["affected"]], yes=yes)
     if offer:
-        client.patch(f"hosts/{found['id']}/", offer)
+        found = client.patch(f"hosts/{found['id']}/", offer)
+        memory = describe_mib(found["memory_mib"]) if found["memory_mib"] else "all"
+        say(f"{found['name']} now offers {found['cpus'] or 'all'} CPUs and {memory} of memory.")
     created = [client.post("windows/", body) for body in bodies]
+    for window in created:
+        say(f"Added {'blackout' if blackout else 'window'} {window['id']}: {window['description']}")
     if found["reclaims"] and not blackout:
         say(f"A reclaim is in force. `gputide reclaim {found['name']} --undo` ends it.")
     terminal.print_json(created) if as_json else print_stretches(client, found)
@@ -92,6 +96,8 @@ def _times(hours: str | None, tz: ZoneInfo | None, start: str | None, end: str |
     elif end and not hours:
         first = parse_instant(start or "now", now)
         spans = [(first, parse_instant(end, now if "tomorrow" in end or "today" in end else max(first, now)), "")]
+        if spans[0][1] <= now:
+            raise click.UsageError(f"That window ended {when(spans[0][1].isoformat())}.")
     else:
         raise click.UsageError("Give either weekly HOURS, or --until with an optional --from.")
     return [{"timezone": zone.key, "start": a.isoformat(), "end": b.isoformat(), "rrule": rule} for a, b, rule in spans]
@@ -113,16 +119,10 @@ def windows(host: str, as_json: bool) -> None:
     if as_json:
         terminal.print_json(listed)
     elif listed:
-        rows = [
-            (
-                *(row["id"], row["kind"], row["start"][:16], row["end"][:16], row["timezone"]),
-                *(row["rrule"] or "once", gpu_numbers(found, row["gpu_uuids"])),
-            )
-            for row in listed
-        ]
-        terminal.print_table(("ID", "KIND", "FIRST START", "FIRST END", "ZONE", "REPEATS", "GPUS"), rows)
+        rows = [(row["id"], row["kind"], row["description"], gpu_numbers(found, row["gpu_uuids"])) for row in listed]
+        terminal.print_table(("ID", "KIND", "WHEN", "GPUS"), rows)
     else:
-        say(f"You have no windows on {found['name']}. `gputide lend` adds one.")
+        say(f"{found['name']} has no windows of yours. `gputide hosts {found['name']}` shows when it is lent.")
 
 
 @click.command()
@@ -136,6 +136,8 @@ def unlend(window_id: str, yes: bool) -> None:
       gputide unlend 3hv8n2qc6d
     """
     client, path = session.connect(), f"windows/{segment(window_id)}/"
+    if window_id not in (window["id"] for window in client.each("windows/")):
+        raise GputideError(f"You have no window {shown(window_id)}. `gputide windows HOST` lists them.")
     _confirm_moves(client.delete(path, dry_run="true")["affected"], yes=yes)
     client.delete(path)
     say("Deleted.")

@@ -57,7 +57,9 @@ def bring_home(client: Client, task_id: str, folder: Path, sent: Sent) -> list[J
         if target == folder / output["path"]:
             sent.hashes[output["path"]] = output["sha256"]  # so that a later attempt's version may replace this one
         else:
-            terminal.say(f"{output['path']} was changed here and is kept. The task's version is {target.name}.")
+            terminal.say(
+                f"{output['path']} differs from the one here, which is kept. The task's version is {target.name}."
+            )
         results.append({"path": output["path"], "size_bytes": output["size_bytes"], "saved_as": str(target)})
     if sent.folder:
         sent.save(task_id)
@@ -103,6 +105,8 @@ def _hash(path: Path) -> str | None:
 def _summary(results: list[Json], folder: Path) -> str:
     if not results:
         return "No files came back."
-    names = ", ".join(result["path"] for result in results[:_LISTED]) + ", ..." * (len(results) > _LISTED)
+    names = ", ".join(str(Path(result["saved_as"]).relative_to(folder)) for result in results[:_LISTED]) + ", ..." * (
+        len(results) > _LISTED
+    )
     size = describe_bytes(sum(result["size_bytes"] for result in results))
     return f"Brought back {counted(len(results), 'file')} ({size}) to {folder}: {names}"

@@ -19,6 +19,7 @@ from gputide.core.gpus import parse_gpus
 from gputide.core.units import counted, describe_bytes, describe_duration, describe_mib, parse_duration
 
 _LISTED = 20
+_UNLIKELY = 0.5
 _AT_ONCE = timedelta(minutes=1)
 
 
@@ -149,12 +150,16 @@ def _describe(selection: folder.Selection) -> None:
     if left_out := sorted(selection.left_out, key=lambda name: name.count("/") - name.endswith("/")):
         more = f" and {len(left_out) - _LISTED:,} more" if len(left_out) > _LISTED else ""
         say(f"Left out: {', '.join(left_out[:_LISTED])}{more}. Send any of them with --include.")
+    if selection.unsendable:
+        say(f"Cannot be sent: {', '.join(selection.unsendable[:_LISTED])}.")
 
 
 def _present(quote: Json, body: Json, *, dry_run: bool, yes: bool) -> None:
     if quote["fits"]:
         say(f"Quote: {_offer(quote)}")
         say(quote["message"])
+        if quote["prediction"]["chance"] is not None and quote["prediction"]["chance"] < _UNLIKELY:
+            say("Warning: it will probably not finish in that time.")
     for offer in quote["alternatives"]:
         say(f"{'Also possible' if quote['fits'] else 'What would fit'}: {_offer(offer)}")
     if quote["fits"]:

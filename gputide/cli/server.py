@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import click
 
-from gputide.cli import terminal
 from gputide.core.errors import GputideError
 
 
@@ -114,7 +113,7 @@ def add_user(name: str, owner: bool, admin: bool) -> None:
 
         user = accounts.add_user(name, owner=owner, admin=admin)
         _print_password_link(user.username)
-        terminal.say("Their API token:")
+        click.echo("Their API token:")
         click.echo(accounts.make_token(user, "first token"))
 
 

@@ -17,9 +17,9 @@ class Unreachable(GputideError):
 
 
 class Rejected(GputideError):
-    def __init__(self, code: str, detail: str) -> None:
+    def __init__(self, code: str, detail: str, errors: dict[str, list[str]] | None = None) -> None:
         super().__init__(detail)
-        self.code = code
+        self.code, self.errors = code, errors or {}
 
 
 def server_address(text: str) -> str:
@@ -62,7 +62,8 @@ class Connection:
     def _failure(self, response: httpx.Response) -> GputideError:
         response.read()
         if response.is_client_error and response.headers.get("Content-Type") == "application/problem+json":
-            return Rejected(response.json()["code"], response.json()["detail"])
+            problem = response.json()
+            return Rejected(problem["code"], problem["detail"], problem.get("errors"))
         if response.status_code == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
             return Rejected("too_large", "A proxy in front of the server refuses a request of this size.")
         hint = "" if response.is_server_error else " Is that the address of a gputide server?"

@@ -11,6 +11,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from gputide.core.errors import shown
+from gputide.core.units import describe_duration
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.models import Host
@@ -38,6 +39,11 @@ def validated(serializer: type[serializers.Serializer], data: Any, request: Http
 
 def optional(**options: Any) -> dict[str, Any]:
     return {"required": False, "allow_null": True, **options}
+
+
+def seconds_field(most: int, *, least: int = 1, **options: Any) -> serializers.IntegerField:
+    too_long = {"max_value": f"It may be at most {describe_duration(most)}."}
+    return serializers.IntegerField(min_value=least, max_value=most, error_messages=too_long, **options)
 
 
 def parse_moment(value: Any) -> datetime:

@@ -10,7 +10,16 @@ from gputide.core.instants import parse_zone
 from gputide.core.units import DAY, HOUR
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.fields import MAX_COUNT, HostField, InstantField, Strict, optional, parse_moment, uuids_field
+from reservations.api.fields import (
+    MAX_COUNT,
+    HostField,
+    InstantField,
+    Strict,
+    optional,
+    parse_moment,
+    seconds_field,
+    uuids_field,
+)
 from reservations.models import Gpu, Host, Reclaim, Reservation, Sample, User, Window
 from reservations.services.reclaims import DEFAULT_NOTICE_SECONDS
 
@@ -105,7 +114,7 @@ class HostBodySerializer(Strict):
     memory_mib = serializers.IntegerField(
         source="offered_memory_mib", min_value=1, max_value=MAX_COUNT, **optional(help_text="Null offers all.")
     )
-    turnover_seconds = serializers.IntegerField(min_value=0, max_value=HOUR, required=False)
+    turnover_seconds = seconds_field(HOUR, least=0, required=False)
 
     def validate_name(self, name: str) -> str:
         if not name.isprintable():
@@ -115,7 +124,7 @@ class HostBodySerializer(Strict):
 
 class ReclaimBodySerializer(Strict):
     mode = serializers.ChoiceField(Reclaim.Mode.choices)
-    notice_seconds = serializers.IntegerField(min_value=0, max_value=7 * DAY, default=DEFAULT_NOTICE_SECONDS)
+    notice_seconds = seconds_field(7 * DAY, least=0, default=DEFAULT_NOTICE_SECONDS)
     gpu_uuids = uuids_field()
     gpu_count = serializers.IntegerField(min_value=1, **optional())
     until = InstantField(**optional(help_text="By default, the end of the current or coming lent stretch."))
@@ -202,13 +211,14 @@ class WindowBodySerializer(Strict):
 
 class WindowSerializer(serializers.ModelSerializer):
     host = serializers.CharField(source="host_id")
+    description = serializers.CharField(source="__str__")
     start = serializers.SerializerMethodField()
     end = serializers.SerializerMethodField()
     gpu_uuids = serializers.ListField(child=serializers.CharField(), allow_null=True)
 
     class Meta:
         model = Window
-        fields = ("id", "host", "kind", "timezone", "start", "end", "rrule", "gpu_uuids")
+        fields = ("id", "host", "kind", "timezone", "start", "end", "rrule", "gpu_uuids", "description")
 
     def get_start(self, window: Window) -> str:
         return window.first_start.isoformat()

@@ -8,7 +8,7 @@ from gputide.core.errors import shown
 from gputide.core.limits import MAX_PATH_BYTES, MAX_RUN_SECONDS
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.fields import MAX_COUNT, FiniteField, HostField, InstantField, Strict, optional
+from reservations.api.fields import MAX_COUNT, FiniteField, HostField, InstantField, Strict, optional, seconds_field
 from reservations.longpoll import MAX_WAIT_SECONDS
 from reservations.models import Event, Input, Output, Task, Upload
 
@@ -27,8 +27,8 @@ def _label(help_text: str) -> serializers.CharField:
     return serializers.CharField(max_length=200, allow_blank=True, **optional(help_text=help_text))
 
 
-def _count(help_text: str, maximum: int = MAX_COUNT, minimum: int = 1) -> serializers.IntegerField:
-    return serializers.IntegerField(min_value=minimum, max_value=maximum, **optional(help_text=help_text))
+def _count(help_text: str, maximum: int = MAX_COUNT) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=1, max_value=maximum, **optional(help_text=help_text))
 
 
 @extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string"}, {"type": "boolean"}]})
@@ -69,12 +69,17 @@ class TaskBodySerializer(Strict):
     memory_mib = _count("By default, the GPUs' share of what the host offers.")
     host = HostField(source="only_host", **optional())
 
-    time_seconds = _count("Booked in full, and the task's limit.", MAX_RUN_SECONDS)
-    max_time_seconds = _count("A cap on a predicted booking.", MAX_RUN_SECONDS)
+    time_seconds = seconds_field(MAX_RUN_SECONDS, **optional(help_text="Booked in full, and the task's limit."))
+    max_time_seconds = seconds_field(MAX_RUN_SECONDS, **optional(help_text="A cap on a predicted booking."))
     risk = FiniteField(min_value=1e-6, max_value=0.99, **optional(help_text="Of not finishing in the reservation."))
     workload = _label("Runs of one workload predict each other. By default, your runs of this program and script.")
     variant = _label("Which model or version of the workload.")
-    work_units = FiniteField(min_value=1e-9, max_value=1e18, **optional(help_text="What run time grows with."))
+    work_units = FiniteField(
+        min_value=1e-9,
+        max_value=1e18,
+        error_messages={"min_value": "It must be above 0."},
+        **optional(help_text="What run time grows with."),
+    )
     params = serializers.DictField(child=ParamField(), **optional(help_text="Other things that run time depends on."))
 
     start_at = InstantField(**optional(help_text="An exact time."))
@@ -82,7 +87,7 @@ class TaskBodySerializer(Strict):
     latest_start = InstantField(**optional(help_text="Refuse the task unless a start by then can be promised."))
     deadline = InstantField(**optional(help_text="Its reserved time ends by then."))
 
-    grace_seconds = _count("From SIGTERM to SIGKILL. 30 by default.", MAX_GRACE_SECONDS, minimum=0)
+    grace_seconds = seconds_field(MAX_GRACE_SECONDS, least=0, **optional(help_text="To SIGKILL. 30 by default."))
     requeue = serializers.BooleanField(**optional(help_text="Start again if it is interrupted. True by default."))
 
     def validate_command(self, command: list[str]) -> list[str]:
@@ -188,7 +193,7 @@ class QuoteSerializer(OfferSerializer):
 
 
 class ExtendSerializer(Strict):
-    seconds = serializers.IntegerField(min_value=1, max_value=MAX_RUN_SECONDS)
+    seconds = seconds_field(MAX_RUN_SECONDS)
 
 
 class WaitSerializer(serializers.Serializer):

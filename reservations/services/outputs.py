@@ -24,7 +24,7 @@ _CHUNK_BYTES = 256 * 1024
 
 
 def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
-    """Store an attempt's files. They replace those of an earlier attempt, which began from the same folder."""
+    """Store an attempt's files. Those of earlier attempts stay, unless one has the same name."""
     with locks.attempt(host_id, token):
         pass  # refuse a stranger before storing anything
     name = default_storage.save(f"outputs/{new_id()}.tar", File(tar))
@@ -33,13 +33,7 @@ def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
             raise Invalid("outputs", "The transfer was cut short.")
         outputs = _index(name)
         with locks.attempt(host_id, token) as reservation:
-            task = reservation.task
-            for old in set(task.outputs.values_list("archive", flat=True)):
-                _delete_on_commit(old)
-            task.outputs.all().delete()
-            for output in outputs:
-                output.task = task
-            Output.objects.bulk_create(outputs, batch_size=1000)
+            _merge(reservation.task, outputs, name)
     except BaseException:
         default_storage.delete(name)
         raise
@@ -81,6 +75,22 @@ class _Sink:
     def take(self) -> bytes:
         parts, self._parts = self._parts, []
         return b"".join(parts)
+
+
+def _merge(locked_task: Task, outputs: list[Output], archive: str) -> None:
+    stored = locked_task.outputs.values_list("archive", flat=True).distinct()
+    archives = {archive, *stored.all()}
+    for output in outputs:
+        output.task = locked_task
+    Output.objects.bulk_create(
+        outputs,
+        batch_size=1000,
+        update_conflicts=True,
+        unique_fields=["task", "path"],
+        update_fields=["size_bytes", "sha256", "executable", "archive", "offset"],
+    )
+    for unused in archives - set(stored.all()):
+        _delete_on_commit(unused)
 
 
 def _index(name: str) -> list[Output]:

@@ -88,7 +88,9 @@ def is_beyond_horizon(task: Task, now: datetime) -> bool:
 def worded(refusal: scheduler.Refusal | None, task: Task) -> scheduler.Refusal:
     """The scheduler knows only that a start would be too late, not whose limit that is."""
     if refusal is None or (refusal.reason == "starts_too_late" and not terms.latest_start(task)):
-        message = f"It cannot start within the {settings.HORIZON_DAYS} days that promises reach, so it waits for one."
+        message = (
+            f"Starts are promised at most {settings.HORIZON_DAYS} days ahead. It is booked once its time is that near."
+        )
         return scheduler.Refusal("beyond_horizon", message)
     return refusal
 

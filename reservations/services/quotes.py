@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from math import inf
 
+from django.conf import settings
 from django.utils import timezone
 
 import scheduler
@@ -91,7 +92,9 @@ def rests_on(estimate: Estimate) -> str:
     if estimate.expected_seconds is None or estimate.chance is None:
         if estimate.basis == "stated":
             return f"Reserved for {reserved}, as stated."
-        return f"There is no history to predict this workload from yet, so it is reserved for a default of {reserved}."
+        default = describe_duration(settings.DEFAULT_RUN_SECONDS)
+        booked = f"the default of {default}" if reserved == default else f"{reserved} (the default is {default})"
+        return f"There is no history to predict this workload from yet, so it is reserved for {booked}."
     runs = counted(estimate.runs, "finished run")
     if estimate.basis == "new_workload":
         source = f"This workload has {runs}, so the estimate is a rough one from other workloads"

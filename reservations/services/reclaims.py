@@ -85,14 +85,15 @@ def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
     """Go by what the host says that it runs, not by what it should be running."""
     occupied = {uuid for attempt in report.attempts if attempt.ended_at is None for uuid in attempt.gpu_uuids}
     occupied.update(gpu.uuid for gpu in report.gpus if gpu.settling)
-    for record in locked_host.reclaims.filter(freed_at=None, host_version__lte=report.obeyed_version):
-        granted = locks.reservations(locked_host, stage=Reservation.Stage.GRANTED)
-        occupied.update(uuid for reservation in granted for uuid in reservation.gpu_uuids)
+    awaited = list(locked_host.reclaims.filter(freed_at=None, host_version__lte=report.obeyed_version))
+    for reservation in locks.reservations(locked_host, stage=Reservation.Stage.GRANTED) if awaited else ():
+        occupied.update(reservation.gpu_uuids)
+    for record in awaited:
         record.confirmed_at = record.confirmed_at or now
-        if occupied.isdisjoint(record.gpu_uuids):
-            record.freed_at = now
-            events.record(locked_host, "reclaim_confirmed", "The host confirms that the reclaimed GPUs are free.")
+        record.freed_at = now if occupied.isdisjoint(record.gpu_uuids) else None
         record.save()
+    if any(record.freed_at for record in awaited):
+        events.record(locked_host, "reclaim_confirmed", "The host confirms that the reclaimed GPUs are free.")
 
 
 def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now: datetime) -> list[str]:

@@ -124,7 +124,7 @@ def cancel(actor: User, seen: Task) -> Task:
         if reservation is None or reservation.stage == Reservation.Stage.PLANNED:
             if reservation:
                 bookings.release(reservation)
-            states.move(task, State.CANCELLED, "cancelled", "Cancelled before it started.", actor)
+            states.move(task, State.CANCELLED, "cancelled", "Cancelled while it waited.", actor)
             return task
         if reservation.stage == Reservation.Stage.GRANTED:
             now = timezone.now()
@@ -163,6 +163,8 @@ def _lengthen(reservation: Reservation, extra_seconds: int, now: datetime) -> No
     if task.deadline and reservation.reserved_until + seconds(extra_seconds) > task.deadline:
         raise Conflict("deadline", "That would take the task past its deadline.")
     if not stretching.lengthen(reservation, extra_seconds, now):
+        if any(set(row.gpu_uuids) & set(reservation.gpu_uuids) for row in reservation.host.reclaims.in_force()):
+            raise Conflict("no_room", f"The owner of {reservation.host.name} is taking its GPUs back.")
         room = stretching.room(reservation, now)
         hint = f"It can be extended by {describe_duration(room)}." if room else "Nothing is free right after it."
         raise Conflict("no_room", f"The end of lent time, or a start promised to another task, is in the way. {hint}")

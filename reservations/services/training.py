@@ -1,6 +1,7 @@
 """The predictor's history and models."""
 
 import logging
+import re
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -41,7 +42,8 @@ def _implied_workload(task: Task) -> str:
     """The program and its script. One person's `python train.py` says little about another's."""
     program, *arguments = task.command
     script = next((argument for argument in arguments if not argument.startswith("-")), "")
-    return f"{task.user.username}: {PurePosixPath(program).name} {script}".strip()[:200]
+    name = re.sub(r"^python[\d.]+$", "python", PurePosixPath(program).name)
+    return f"{task.user.username}: {name} {script.removeprefix('./')}".strip()[:200]
 
 
 def remember(reservation: Reservation, outcome: str) -> None:

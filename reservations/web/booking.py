@@ -20,13 +20,17 @@ from reservations.services import quotes, tasks, uploads
 from reservations.web.forms import Form, ParsedField, local_time_input
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_SHELL_OPERATORS = ("|", "||", "&&", "&", ";", ">", ">>", "<", "2>&1")
 
 
 def _words(line: str) -> list[str]:
     try:
-        return shlex.split(line)
+        words = shlex.split(line)
     except ValueError:
         raise InputError("A quotation mark is not closed, or the line ends in a backslash.") from None
+    if operator := next((word for word in words if word in _SHELL_OPERATORS and f" {word} " in f"{line} "), None):
+        raise InputError(f"No shell reads this line, so {operator} would do nothing. Write it as sh -c '…'.")
+    return words
 
 
 class BookingForm(Form):
@@ -76,6 +80,8 @@ class BookingForm(Form):
         """Newly chosen files replace those kept."""
         if files := self.request.FILES.getlist("files"):
             kept = {str(file.name): uploads.store(user_of(self.request), file).pk for file in files}
+            if len(kept) < len(files):
+                raise InputError("Two of the files have the same name. To send folders, put them in a zip or tar.")
             self.data["kept"] = urlencode(kept)  # type: ignore[index]
 
     def clean(self) -> None:

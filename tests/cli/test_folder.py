@@ -24,7 +24,15 @@ def project(tmp_path):
 
 def test_ignore_rules_work_as_gits_do_and_what_they_leave_out_is_listed(project):
     selection = folder.select(project)
-    assert selection.names == [".gitignore", "src/", "src/.gputideignore", "src/keep.log", "src/model.py", "train.py"]
+    assert selection.names == [
+        ".gitignore",
+        "data/",
+        "src/",
+        "src/.gputideignore",
+        "src/keep.log",
+        "src/model.py",
+        "train.py",
+    ]
     assert selection.left_out == [".env", ".git/", "data/", "env/", "run.log", "src/notes.txt"]
 
 
@@ -37,10 +45,18 @@ def test_an_ignore_file_saved_on_windows_means_the_same(project, encoding):
 
 @pytest.mark.parametrize(
     ("pattern", "added"),
-    [("./data/small.csv", {"data/small.csv"}), ("data", {"data/", "data/small.csv", "data/big.bin"})],
+    [("./data/small.csv", {"data/small.csv"}), ("data", {"data/small.csv", "data/big.bin"})],
 )
 def test_include_overrides_the_rules(project, pattern, added):
     assert set(folder.select(project, [pattern]).names) - set(folder.select(project).names) == added
+    with pytest.raises(InputError, match="matches nothing"):
+        folder.select(project, [f"{pattern}x"])
+
+
+def test_the_repositorys_rules_hold_in_a_subfolder_unless_they_ignore_all_of_it(project):
+    (project / "src/debug.log").touch()
+    assert folder.select(project / "src").left_out == ["debug.log", "notes.txt"]
+    assert folder.select(project / "data").names == ["big.bin", "small.csv"]
 
 
 def test_a_folder_arrives_with_its_modes_and_inner_links(project, tmp_path):
@@ -52,7 +68,7 @@ def test_a_folder_arrives_with_its_modes_and_inner_links(project, tmp_path):
     there.mkdir()
     archives.unpack(archive, there)
     assert (os.access(there / "train.py", os.X_OK), (there / "src/main.py").resolve()) == (True, there / "train.py")
-    assert "elsewhere (a link that leaves the folder)" in selection.left_out
+    assert selection.unsendable == ["elsewhere (a link that leaves the folder)"]
 
 
 def test_a_folder_past_the_limit_is_refused_with_a_way_out(project, monkeypatch):

@@ -98,7 +98,7 @@ def test_a_stopped_task_brings_its_files_back_without_overwriting_an_edit(site, 
     assert site.cli("cancel", task_id).returncode == 0
     said = cli.communicate(timeout=60)[1]
     assert (cli.returncode, site.borrower.task(task_id)["exit_code"]) == (1, 0)
-    assert "edited.txt was changed here and is kept" in said
+    assert "edited.txt differs from the one here, which is kept" in said
     names = ("edited.txt", f"edited.{task_id}.txt", "untouched.txt")
     assert [(project / name).read_text() for name in names] == ["mine", "the task's", "the task's"]
 
@@ -121,6 +121,7 @@ def test_when_nothing_fits_the_cli_says_why_and_books_only_with_consent(site, pr
     host = site.add_host(lend=False)
     options = ["run", "--host", host.name, "--detach"]
     assert "The most is 1" in site.cli(*options, "--gpus", "2", "--yes", "true", cwd=project).stderr
+    assert "'--time': It may be at most 30 days" in site.cli(*options, "--time", "40d", "true", cwd=project).stderr
     unasked = site.cli(*options, "true", cwd=project)
     assert (unasked.returncode, "No suitable GPU has lent time" in unasked.stderr) == (1, True)
     task_id = site.cli(*options, "--yes", "true", cwd=project).stdout.strip()

@@ -64,6 +64,17 @@ def test_outputs_come_one_by_one_or_as_a_zip_and_never_as_a_page(lab, bo):
     assert {name: archive.read(name) for name in archive.namelist()} == files
 
 
+def test_a_later_attempt_replaces_only_the_files_that_it_makes_again(lab, bo):
+    task = bo.book()
+    for files in ({"checkpoint": b"1", "metrics": b"1"}, {"metrics": b"22"}, {}):
+        lab.put(f"attempts/{lab.start(task)}/outputs", tar(files))
+        lab.finish(task, lost=True)
+    assert [bo.call("GET", f"{task.path}outputs/{name}").getvalue() for name in ("checkpoint", "metrics")] == [
+        b"1",
+        b"22",
+    ]
+
+
 @pytest.mark.parametrize("sent", [tar({"../x": b""}), tar(links={"x": "/etc/passwd"}), b"junk"], ids=range(3))
 def test_bad_outputs_are_refused_and_leave_nothing(lab, bo, sent):
     token, stored = lab.start(bo.book()), set(live_settings.MEDIA_ROOT.rglob("*.tar"))

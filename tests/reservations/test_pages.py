@@ -74,6 +74,15 @@ def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
     assert (task.command, task.time_seconds, task.inputs.get().path) == (["python", "my train.py"], 7200, "my train.py")
 
 
+def test_a_booking_that_would_quietly_do_something_else_is_refused(lab, bo):
+    client, twins = browser(bo), [SimpleUploadedFile("train.py", content) for content in (b"1", b"2")]
+    assert "No shell reads this" in client.post("/book/", {"command": "echo a > f", "gpus": 1}).text
+    assert "same name" in client.post("/book/", {"command": "true", "gpus": 1, "files": twins}).text
+    assert "at most 30 days" in client.post("/book/", {"command": "true", "gpus": 1, "time_seconds": "99d"}).text
+    client.post("/book/", {"command": "sh -c 'echo a > f'", "gpus": 1})
+    assert Task.objects.get().command == ["sh", "-c", "echo a > f"]
+
+
 def test_users_text_stays_text(world, bo, owner):
     hostile = "<script>alert(1)</script>"
     lab = world.machine(hostile, models=[hostile])

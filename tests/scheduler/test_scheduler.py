@@ -73,6 +73,7 @@ REFUSALS = {
     "host_offline": ([host(online=False)], ask()),
     "no_lent_time": ([host(lent=[])], ask()),
     "too_long": ([host()], ask(1001)),
+    "too_few_lent": ([replace(host(), gpus=(*host().gpus, Gpu("h1", "A", 24576, ())))], ask(gpus=2)),
     "fully_booked": ([host(bookings=[booked(50, 950)])], ask()),
     "slot_taken": ([host(bookings=[booked(50, 60)])], ask(not_before=0, start_by=0)),
     "not_lent": ([host()], ask(not_before=950, start_by=950)),
