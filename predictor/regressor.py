@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from gputide.core.history import Job
-from predictor.boosters import BOOSTERS, Array, Booster
+from predictor.boosters import BOOSTERS, Array, Booster, usable
 from predictor.features import label_columns, numbers, table
 from predictor.trend import Trend
 
@@ -23,6 +23,7 @@ class Trees(Struct, frozen=True, dict=True):
 
     @classmethod
     def fit(cls, library: str, features: Array, target: Array, *, rounds: int, leaves: int, leaf_rows: int) -> Self:
+        library = usable(library)
         fitted = BOOSTERS[library].fit(features, target, rounds=rounds, leaves=leaves, leaf_rows=leaf_rows)
         return cls(library, fitted.dump())
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputide.core.history import Job, Run
-from predictor.boosters import Array, usable
+from predictor.boosters import Array
 from predictor.calibration import Errors
 from predictor.model import MIN_RUNS, Basis, Model, Workload
 from predictor.regressor import Regressor, Trees
@@ -26,12 +26,11 @@ _HIDDEN: dict[Basis, Callable[[Job], Hashable]] = {
 }
 
 
-def train(runs: Sequence[Run], booster: str = "lightgbm") -> Model | None:
+def train(runs: Sequence[Run], library: str = "lightgbm") -> Model | None:
     """Return None while there are too few completed runs to say anything."""
     completed = [run for run in runs if run.outcome == "completed"]
     if len(completed) < MIN_RUNS:
         return None
-    library = usable(booster)
     jobs = [run.job for run in completed]
     log_seconds = np.log([max(run.run_seconds, _SHORTEST_SECONDS) for run in completed])
     regressor = Regressor.fit(jobs, log_seconds, library)

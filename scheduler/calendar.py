@@ -43,10 +43,10 @@ class Calendar:
             return False
         return self.free_until(booking, max(booking.start, now)) >= booking.end
 
-    def accepts(self, booking: Booking, network: bool, now: float) -> bool:
+    def accepts(self, booking: Booking, features: frozenset[str], now: float) -> bool:
         """Whether a booking that was planned on an older snapshot still stands, in place of its task's old one."""
         others = Calendar(self.host, (other for other in self.bookings.values() if other.task != booking.task))
-        return self.host.online and (self.host.network or not network) and others.fits(booking, now)
+        return self.host.online and features <= self.host.features and others.fits(booking, now)
 
     def _roomy(self, cpus: int, memory_mib: int) -> list[Span]:
         cpu_steps: Counter[float] = Counter()

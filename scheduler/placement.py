@@ -44,7 +44,7 @@ def suitable_gpus(request: Request, host: Host) -> dict[str, list[Gpu]]:
 
 def _offers_on(calendar: Calendar, request: Request, now: float) -> Iterator[Booking]:
     host = calendar.host
-    if not host.online or request.host not in (None, host.id) or (request.network and not host.network):
+    if not host.online or request.host not in (None, host.id) or not request.features <= host.features:
         return
     memory_mib = request.memory_on(host)
     for kind, gpus in suitable_gpus(request, host).items():

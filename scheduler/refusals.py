@@ -10,6 +10,9 @@ from scheduler.calendar import Calendar
 from scheduler.placement import place, suitable_gpus
 from scheduler.types import Host, Request, RunTime
 
+_Need = tuple[str, Callable[[Host], bool], Callable[[], str]]
+_FEATURES = {"network": "allows tasks to use a network", "install": "installs dependencies, which --no-install skips"}
+
 
 @dataclass(frozen=True)
 class Refusal:
@@ -84,11 +87,14 @@ def _capable(request: Request, hosts: Sequence[Host]) -> list[Host] | Refusal:
     def matching_cards(host: Host) -> int:
         return max(map(len, suitable_gpus(request, host).values()), default=0)
 
+    def allowed(feature: str) -> _Need:
+        return feature, lambda host: feature in host.features, lambda: f"No suitable host {_FEATURES[feature]}."
+
     left = [host for host in hosts if host.gpus and request.host in (None, host.id)]
     if not left:
         subject = "That host has not" if request.host else "No host has"
         return Refusal("no_hosts", f"{subject} reported a GPU yet.", permanent=True)
-    needs: list[tuple[str, Callable[[Host], bool], Callable[[], str]]] = [
+    needs: list[_Need] = [
         (
             "gpu_model",
             lambda host: any(is_model(gpu.kind, request.gpu_model) for gpu in host.gpus),
@@ -123,11 +129,7 @@ def _capable(request: Request, hosts: Sequence[Host]) -> list[Host] | Refusal:
                 f"The most is {describe_mib(max(host.memory_mib for host in left))}."
             ),
         ),
-        (
-            "network",
-            lambda host: host.network or not request.network,
-            lambda: "No suitable host allows tasks to use the network.",
-        ),
+        *map(allowed, sorted(request.features)),
     ]
     for reason, meets, message in needs:
         remaining = [host for host in left if meets(host)]

@@ -45,7 +45,7 @@ class Host:
     gpus: tuple[Gpu, ...]
     bookings: tuple[Booking, ...] = ()
     turnover_seconds: int = 0
-    network: bool = False
+    features: frozenset[str] = frozenset()
     online: bool = True
 
 
@@ -65,7 +65,8 @@ class Request:
     min_gpu_memory_mib: int | None = None
     cpus: int = 1
     memory_mib: int | None = None
-    network: bool = False
+    features: frozenset[str] = frozenset()
+    """What its host must allow, such as `network`."""
     host: str | None = None
     launch_seconds: int = 0
     grace_seconds: int = 0

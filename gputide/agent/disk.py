@@ -3,6 +3,7 @@
 import fcntl
 import os
 import subprocess
+import time
 from pathlib import Path
 from typing import TypeVar
 
@@ -86,7 +87,10 @@ class Launch(Struct, frozen=True):
     sandbox_options: list[str] | None = None
     """For bubblewrap, which reads them from a descriptor, so that `ps` does not show the task's environment."""
     user: tuple[int, int] | None = None
-    mount: tuple[str, str] | None = None
+    mounts: list[tuple[str, str]] = field(default_factory=list)
+    network_helper: str | None = None
+    preamble: str = ""
+    """The log begins with this."""
     cgroups: list[str] = field(default_factory=list)
 
 
@@ -106,9 +110,9 @@ class Status(Struct, frozen=True):
 class AttemptFolder:
     """One attempt. The task can write only below `box`, so it cannot reach its own deadline."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, box: Path | None = None) -> None:
         self.path = path
-        self.box = path / "box"
+        self.box = box or path / "box"
         self.work = self.box / "work"
         self.log = path / "log"
         self.supervisor_log = path / "supervisor.log"
@@ -123,6 +127,10 @@ class AttemptFolder:
     @classmethod
     def all_in(cls, state_dir: Path) -> list["AttemptFolder"]:
         return [cls(path) for path in sorted((state_dir / "attempts").glob("*"))]
+
+    def preparation(self) -> "AttemptFolder":
+        """For a step that runs before the task, in the same box but with a supervisor of its own."""
+        return AttemptFolder(self.path / "preparation", self.box)
 
     def assignment(self) -> Assignment | None:
         return read(self.assignment_file, Assignment)
@@ -154,14 +162,28 @@ class AttemptFolder:
         """Have the supervisor kill the task at once. Deleting a file works even on a full disk."""
         self.permit_file.unlink(missing_ok=True)
 
-    def unlock_box(self) -> None:
-        """Undo whatever the task did to its files' permissions. Root needs no such thing."""
-        if os.geteuid() != 0:
-            subprocess.run(["chmod", "-R", "u+rwX", self.box], capture_output=True, check=False)
+    def end(self) -> None:
+        """Kill whatever runs for this attempt, and wait until it is gone."""
+        for job in (self, self.preparation()):
+            job.abort()
+            while job.is_supervised():
+                time.sleep(0.02)
 
-    def remove(self, part: Path | None = None) -> None:
-        if launch := self.launch():
-            cgroups.remove(launch.cgroups)  # which a supervisor that was killed has left
-        # Unlike shutil.rmtree, rm copes with folders nested deeper than Python's stack.
-        self.unlock_box()
-        subprocess.run(["rm", "-rf", part or self.path], capture_output=True, check=False)
+    def remove(self) -> None:
+        for job in (self, self.preparation()):
+            if launch := job.launch():
+                cgroups.remove(launch.cgroups)  # which a supervisor that was killed has left
+        remove_tree(self.path)
+
+
+def unlock_tree(path: Path) -> None:
+    """Undo whatever a task did to its files' permissions. Root needs no such thing."""
+    if os.geteuid() != 0:
+        subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True, check=False)
+
+
+def remove_tree(path: Path) -> None:
+    """Unlike shutil.rmtree, rm copes with folders nested deeper than Python's stack."""
+    if path.exists():
+        unlock_tree(path)
+        subprocess.run(["rm", "-rf", path], capture_output=True, check=False)

@@ -8,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -21,9 +22,28 @@ from gputide.core.protocol import Assignment, GpuReport
 
 SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 WRITABLE = ("work", "home", "tmp", "run")
+# Without these, such tools would wait and retry for minutes before they used what they have.
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1", "WANDB_MODE": "offline"}
 _TOKEN_VARIABLE = "GPUTIDE_RESERVATION"
 # The shell only looks the program up, and says so if there is none. It never reads the arguments.
 EXEC = ["/bin/sh", "-c", 'exec "$@"', "gputide"]
+
+
+@dataclass(frozen=True)
+class Provisions:
+    """What a task is given beside its folder."""
+
+    packages: Path | None = None
+    building: bool = False
+    """It may write to `packages`."""
+    runs_only_uv: bool = False
+    """No code of the borrower's runs, so it may use the host's own network."""
+    models: Path | None = None
+    preamble: str = ""
+
+    def folders(self, box: Path) -> dict[str, Path]:
+        extra = {"packages": self.packages, "models": self.models}
+        return {name: box / name for name in (*WRITABLE, "bin")} | {name: path for name, path in extra.items() if path}
 
 
 class Isolation(ABC):
@@ -35,7 +55,9 @@ class Isolation(ABC):
         self.python = _find_python()
         self.cgroups = Cgroups.find()
 
-    def start(self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport]) -> subprocess.Popen:
+    def start(
+        self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
+    ) -> subprocess.Popen:
         """Start the attempt's supervisor. It inherits the lock, so the attempt counts as supervised with no gap."""
         lock = disk.take_lock(folder.lock)
         if lock is None:
@@ -44,7 +66,8 @@ class Isolation(ABC):
             disk.write(folder.status_file, Status(), durable=False)
             folder.permit_file.touch()
             groups = self.cgroups.create(assignment.token, assignment.cpus, assignment.memory_mib)
-            disk.write(folder.launch_file, replace(self._launch(folder, assignment, gpus), cgroups=groups))
+            launch = self._launch(folder, assignment, gpus, provisions)
+            disk.write(folder.launch_file, replace(launch, cgroups=groups, preamble=provisions.preamble))
             with folder.supervisor_log.open("ab") as errors:
                 return subprocess.Popen(
                     [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor", folder.path],
@@ -59,11 +82,14 @@ class Isolation(ABC):
 
     def furnish(self, folder: AttemptFolder) -> None:
         """Make the task's surroundings, once its inputs are in."""
-        for name in (*WRITABLE, "bin"):
-            (folder.box / name).mkdir(parents=True, exist_ok=True)
+        for name in (*WRITABLE, "bin", "packages", "models"):
+            self.make_for_task(folder.box / name)
         folder.log.mkdir(exist_ok=True)
         for name in ("python", "python3"):
             (folder.box / "bin" / name).symlink_to(self.python)
+
+    def make_for_task(self, path: Path) -> None:
+        path.mkdir(parents=True, exist_ok=True)
 
     @abstractmethod
     def end_strays(self, token: str) -> None:
@@ -73,7 +99,9 @@ class Isolation(ABC):
     def _wrapper(self) -> list[str]: ...
 
     @abstractmethod
-    def _launch(self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport]) -> Launch: ...
+    def _launch(
+        self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
+    ) -> Launch: ...
 
 
 class Unconfined(Isolation):
@@ -91,8 +119,10 @@ class Unconfined(Isolation):
     def _wrapper(self) -> list[str]:
         return []
 
-    def _launch(self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport]) -> Launch:
-        places = {name: str(folder.box / name) for name in (*WRITABLE, "bin")}
+    def _launch(
+        self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
+    ) -> Launch:
+        places = {name: str(path) for name, path in provisions.folders(folder.box).items()}
         env = environment(assignment, folder, places, _user_name(), [gpu.index for gpu in gpus])
         return Launch([*EXEC, *assignment.command], env, cwd=places["work"])
 
@@ -115,6 +145,14 @@ def environment(
         "PYTHONDONTWRITEBYTECODE": "1",
         "OMP_NUM_THREADS": str(assignment.cpus),
     }
+    if packages := places.get("packages"):
+        defaults |= {"VIRTUAL_ENV": packages, "PATH": f"{packages}/bin:{defaults['PATH']}"}
+        # The project itself is not installed, so it is imported from where it lies.
+        defaults["PYTHONPATH"] = f"{places['work']}:{places['work']}/src"
+    if models := places.get("models"):
+        defaults |= {"HF_HOME": f"{models}/huggingface", "TORCH_HOME": f"{models}/torch"}
+    if not assignment.network:
+        defaults |= _OFFLINE
     fixed = {
         "GPUTIDE_TASK_ID": assignment.task_id,
         "GPUTIDE_ATTEMPT": str(assignment.attempt),

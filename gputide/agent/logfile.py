@@ -10,10 +10,11 @@ _HEAD_SEGMENTS = LOG_HEAD_BYTES // LOG_CHUNK_BYTES
 _TAIL_SEGMENTS = LOG_TAIL_BYTES // LOG_CHUNK_BYTES + 1
 
 
-def pump(descriptor: int, folder: Path) -> None:
+def pump(descriptor: int, folder: Path, preamble: bytes) -> None:
     """Copy a pipe into the log until it closes. A full disk loses output, but never blocks the task."""
     offset = 0
-    while data := os.read(descriptor, LOG_CHUNK_BYTES - offset % LOG_CHUNK_BYTES):
+    while data := preamble or os.read(descriptor, LOG_CHUNK_BYTES - offset % LOG_CHUNK_BYTES):
+        preamble = b""
         number, position = divmod(offset, LOG_CHUNK_BYTES)
         with suppress(OSError):
             if position == 0 and number - _TAIL_SEGMENTS >= _HEAD_SEGMENTS:
@@ -33,3 +34,9 @@ def read(folder: Path, offset: int) -> tuple[int, bytes]:
                 segment.seek(start % LOG_CHUNK_BYTES)
                 return start, segment.read()
     return offset, b""
+
+
+def tail(folder: Path, size_bytes: int) -> str:
+    segments = sorted(folder.glob("*"), key=lambda path: int(path.name))[-2:]
+    data = b"".join(path.read_bytes() for path in segments)[-size_bytes:]
+    return data.decode(errors="replace")

@@ -11,8 +11,8 @@ import psutil
 from gputide import __version__
 from gputide.agent.cards import Cards
 from gputide.agent.disk import AttemptFolder
-from gputide.agent.isolation import Isolation
 from gputide.agent.link import Link
+from gputide.agent.packages import Installer
 from gputide.agent.runner import Runner, Tools
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
@@ -24,10 +24,10 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 5
 
 
 class Agent:
-    def __init__(self, state_dir: Path, link: Link, cards: Cards, isolation: Isolation) -> None:
+    def __init__(self, state_dir: Path, link: Link, cards: Cards, installer: Installer) -> None:
         self._state_dir, self._link = state_dir, link
         self._news = threading.Event()
-        self._tools = Tools(link, cards, isolation, self._news.set)
+        self._tools = Tools(link, cards, installer.isolation, installer, self._news.set)
         self._runners: dict[str, Runner] = {}
         self._version, self._problem = 0, ""
 
@@ -77,6 +77,7 @@ class Agent:
             isolation=isolation.name,
             enforced_limits=isolation.cgroups.enforced,
             network=isolation.network,
+            installs=self._tools.installer.uv is not None,
             shared_folders=[str(folder) for folder in isolation.shared_folders],
             gpus=gpus,
             problem=problem,

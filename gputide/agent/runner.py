@@ -4,6 +4,7 @@ Each step goes by what is on disk, so an agent that restarts takes an attempt up
 """
 
 import logging
+import re
 import shutil
 import subprocess
 import tempfile
@@ -19,8 +20,9 @@ from msgspec.structs import asdict, replace
 from gputide.agent import disk, logfile, results
 from gputide.agent.cards import Cards
 from gputide.agent.disk import AttemptFolder, HeldGrant, Status
-from gputide.agent.isolation import Isolation
+from gputide.agent.isolation import Isolation, Provisions
 from gputide.agent.link import Link
+from gputide.agent.packages import Installer, SetupFailed
 from gputide.core import archives
 from gputide.core.errors import InputError
 from gputide.core.http import Rejected, Unreachable
@@ -32,6 +34,7 @@ _POLL_SECONDS = 0.05
 _LOG_EVERY_SECONDS = 0.25
 _RETRY_SECONDS, _LAST_RETRY_SECONDS = 1, 60
 _CLOCK_TOLERANCE_SECONDS = 0.25
+_WANTED_A_NETWORK = re.compile(r"offline|name resolution|resolve host|network is unreachable", re.IGNORECASE)
 # What inputs can be blamed for, and any other host would meet too.
 _BAD_INPUTS = (InputError, FileExistsError, IsADirectoryError, NotADirectoryError)
 
@@ -41,6 +44,7 @@ class Tools:
     link: Link
     cards: Cards
     isolation: Isolation
+    installer: Installer
     report_soon: Callable[[], None]
     prefetches: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
 
@@ -58,7 +62,7 @@ class Runner(threading.Thread):
         # An assignment from disk may have moved since, so nothing is launched on it before the server repeats it.
         self._is_current = not folder.assignment_file.exists()
         self._supervisor: subprocess.Popen | None = None
-        self._log_offset = 0
+        self._log_offset, self._setup_log = 0, ""
         if self._is_current:
             folder.path.mkdir(parents=True, exist_ok=True)
             disk.write(folder.status_file, Status(), durable=False)
@@ -116,18 +120,22 @@ class Runner(threading.Thread):
     def _begin(self) -> None:
         try:
             with self._turn_to_fetch():
-                self._fetch()
+                provisions = self._prepare()
             if gpus := self._await_grant():
                 logger.info("Starting task %s.", self._assignment.task_id)
-                self._supervisor = self._tools.isolation.start(self._folder, self._assignment, gpus)
+                self._supervisor = self._tools.isolation.start(self._folder, self._assignment, gpus, provisions)
             else:
                 self._end(lost=True)
         except (Withdrawn, Rejected):
             raise
         except Exception as error:
             cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-            self._folder.remove(self._folder.box)  # which also makes room on a full disk
-            self._end(lost=not isinstance(error, _BAD_INPUTS), error=f"Its folder could not be prepared: {cause}")
+            disk.remove_tree(self._folder.box)  # which also makes room on a full disk
+            if isinstance(error, SetupFailed):
+                self._setup_log = error.log
+                self._end(error=str(error))
+            else:
+                self._end(lost=not isinstance(error, _BAD_INPUTS), error=f"Its folder could not be prepared: {cause}")
 
     @contextmanager
     def _turn_to_fetch(self) -> Iterator[None]:
@@ -142,11 +150,12 @@ class Runner(threading.Thread):
             if has_turn:
                 self._tools.prefetches.release()
 
-    def _fetch(self) -> None:
+    def _prepare(self) -> Provisions:
         """From the beginning, since what an earlier agent fetched may not have survived a power failure."""
         folder = self._folder
-        if folder.box.exists():
-            folder.remove(folder.box)
+        folder.end()
+        folder.preparation().remove()
+        disk.remove_tree(folder.box)
         folder.work.mkdir(parents=True)
         for item in self._assignment.inputs:
             with tempfile.TemporaryFile(dir=folder.path) as file:
@@ -157,7 +166,9 @@ class Runner(threading.Thread):
                     with archives.make_way(folder.work, item.path).open("xb") as target:
                         shutil.copyfileobj(file, target)
         self._tools.isolation.furnish(folder)
+        provisions = self._tools.installer.provide(folder, self._assignment, self._check)
         disk.write(folder.manifest_file, results.manifest(folder.work), durable=False)
+        return provisions
 
     def _await_grant(self) -> list[GpuReport] | None:
         """Return the task's GPUs once they are idle and granted, or None if a grant has come too late to use."""
@@ -207,26 +218,34 @@ class Runner(threading.Thread):
             pass
         before = disk.read(self._folder.manifest_file, results.Manifest)
         if self._folder.was_launched() and self._folder.work.exists():
-            self._folder.unlock_box()
+            disk.unlock_tree(self._folder.work)
             try:
                 found = results.collect(self._folder.work, before or {})
                 notes = found.notes
                 self._insist(lambda: link.send_outputs(self._token, found.size_bytes, found.tar()))
             except (Rejected, OSError) as error:
                 notes.append(f"The files could not be returned: {error}"[:500])
-        self._insist(partial(link.finish, self._token, Finish(self.report(), notes)))
+        self._insist(
+            partial(link.finish, self._token, Finish(self.report(), notes + self._offline_hint(), self._setup_log))
+        )
         logger.info("Task %s has ended.", self._assignment.task_id)
 
     def _clear_up(self) -> None:
         self.withdraw()
-        while self._folder.is_supervised():
-            time.sleep(_POLL_SECONDS)
+        self._folder.end()
         if self._supervisor:
             self._supervisor.wait()
         self._tools.isolation.end_strays(self._token)
         self._tools.cards.release(self._token, used=self._folder.was_launched())
         self._folder.remove()
         self._tools.report_soon()
+        self._tools.installer.caches.trim()
+
+    def _offline_hint(self) -> list[str]:
+        failed = self._folder.status().exit_code and not self._assignment.network
+        if failed and _WANTED_A_NETWORK.search(logfile.tail(self._folder.log, 8192)):
+            return ["the task had no network, and well-known tools were told to work offline. --network asks for one"]
+        return []
 
     def _send_log(self) -> bool:
         start, data = logfile.read(self._folder.log, self._log_offset)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from gputide.agent import clock, disk, logfile
 from gputide.agent.disk import AttemptFolder, HeldGrant, Launch
-from gputide.agent.isolation import EXEC, WRITABLE, Isolation, environment
+from gputide.agent.isolation import EXEC, WRITABLE, Isolation, Provisions, environment
+from gputide.agent.network import NAME_SERVER
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport, Grant
 
@@ -31,6 +32,8 @@ def open_sandbox(
     state_dir: Path, *, network: bool = False, shared_folders: Sequence[Path] = (), task_user: str = "nobody"
 ) -> "Bubblewrap":
     """Prove the sandbox by running a task in it, since having the programs says little about being allowed to."""
+    if network and not shutil.which("slirp4netns"):
+        raise GputideError("--allow-network needs slirp4netns (apt install slirp4netns).")
     try:
         sandbox = Bubblewrap(state_dir, network=network, shared_folders=shared_folders, task_user=task_user)
         with tempfile.TemporaryDirectory(dir=state_dir) as path:
@@ -44,7 +47,8 @@ def _run_trial(sandbox: Isolation, folder: AttemptFolder) -> None:
     end = clock.uptime() + _TRIAL_SECONDS
     disk.write(folder.grant_file, HeldGrant(Grant(1, [], end, _TRIAL_SECONDS, 0, end, end), 0))
     sandbox.furnish(folder)
-    sandbox.start(folder, Assignment(folder.path.name, "trial", 1, 0, [], 1, 64, ["python", "-c", "pass"]), []).wait()
+    trial = Assignment(folder.path.name, "trial", 1, 0, [], 1, 64, ["python", "-c", "pass"], network=sandbox.network)
+    sandbox.start(folder, trial, [], Provisions()).wait()
     status = folder.status()
     if status.exit_code != 0:
         output = logfile.read(folder.log, 0)[1] + folder.supervisor_log.read_bytes()
@@ -56,7 +60,16 @@ class Bubblewrap(Isolation):
     name = "bubblewrap"
     devices = Path("/dev")
 
-    _PLACES = {"work": "/task", "home": "/home/task", "tmp": "/tmp", "run": "/run/gputide", "bin": "/opt/gputide/bin"}
+    _PLACES = {
+        "work": "/task",
+        "home": "/home/task",
+        "tmp": "/tmp",
+        "run": "/run/gputide",
+        "bin": "/opt/gputide/bin",
+        "packages": "/opt/gputide/packages",
+        "models": "/var/cache/gputide",
+    }
+    _NAME_LOOKUP = ("hosts", "resolv.conf")
     # A task's user cannot enter root's state folder, so under root the box is first mounted here.
     _STAGE = Path("/run/gputide")
     _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
@@ -71,6 +84,7 @@ class Bubblewrap(Isolation):
         super().__init__()
         self.network, self.shared_folders, self._state_dir = network, shared_folders, state_dir
         self._bwrap, self._unshare = _program("bwrap"), _program("unshare")
+        self._slirp = _program("slirp4netns") if network else None
         self._bwrap_help = subprocess.run([self._bwrap, "--help"], capture_output=True, text=True, check=False).stdout
         self._user = _unprivileged(task_user) if os.geteuid() == 0 else None
         if self._user:
@@ -85,10 +99,16 @@ class Bubblewrap(Isolation):
         (settings / "group").write_text(f"task:x:{gid}:\n")
         (settings / "hosts").write_text("127.0.0.1 localhost gputide\n::1 localhost\n")
         (settings / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
+        (settings / "resolv.conf").write_text(f"nameserver {NAME_SERVER}\n")
         for path in (folder.box, folder.box / "bin", settings, *settings.iterdir()):
             path.chmod(0o755 if path.is_dir() else 0o644)  # whatever the agent's umask
         if self._user:
             subprocess.run(["chown", "-hR", f"{uid}:{gid}", *(folder.box / name for name in WRITABLE)], check=True)
+
+    def make_for_task(self, path: Path) -> None:
+        super().make_for_task(path)
+        if self._user:
+            os.chown(path, *self._user)
 
     def end_strays(self, token: str) -> None:
         """There are none: the kernel ends a PID namespace with its first process."""
@@ -97,29 +117,41 @@ class Bubblewrap(Isolation):
         rootless = [] if self._user else ["--user", "--map-current-user"]
         return [self._unshare, *rootless, "--pid", "--fork", "--mount-proc"]
 
-    def _launch(self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport]) -> Launch:
-        # CUDA numbers only the cards whose nodes it can open. Simulated cards have none, and keep the host's numbers.
-        numbers = [gpu.index if gpu.simulated else position for position, gpu in enumerate(gpus)]
+    def _launch(
+        self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
+    ) -> Launch:
+        sources, mounts = provisions.folders(folder.box), []
+        if self._user:
+            outside = {name: path for name, path in sources.items() if path.parent != folder.box}
+            mounts = [(folder.box, self._STAGE), *((path, self._STAGE / name) for name, path in outside.items())]
+            sources = {name: self._STAGE / name for name in sources}
+        writable = (*WRITABLE, "models", *(["packages"] if provisions.building else []))
         options = [
             *("--unshare-all", "--unshare-user", "--new-session", "--cap-drop", "ALL", "--hostname", "gputide"),
             *self._if_supported("--disable-userns"),
-            *(
-                ["--share-net", "--ro-bind-try", *["/etc/resolv.conf"] * 2]
-                if assignment.network and self.network
-                else []
-            ),
             *self._devices(gpus, assignment.memory_mib),
-            *self._own_files(folder),
-            *self._host_files(),
-            *("--remount-ro", "/", "--chdir", self._PLACES["work"]),
         ]
-        for name, value in environment(assignment, folder, self._PLACES, "task", numbers).items():
+        for name, source in sources.items():
+            options += ["--bind" if name in writable else "--ro-bind", str(source), self._PLACES[name]]
+        for path in (folder.box / "etc").iterdir():
+            if not (provisions.runs_only_uv and path.name in self._NAME_LOOKUP):
+                options += ["--ro-bind", str(sources["work"].with_name("etc") / path.name), f"/etc/{path.name}"]
+        if provisions.runs_only_uv:
+            options.append("--share-net")
+            for name in self._NAME_LOOKUP:
+                options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
+        options += [*self._host_files(), "--remount-ro", "/", "--chdir", self._PLACES["work"]]
+        # CUDA numbers only the cards whose nodes it can open. Simulated cards have none, and keep the host's numbers.
+        numbers = [gpu.index if gpu.simulated else position for position, gpu in enumerate(gpus)]
+        places = {name: self._PLACES[name] for name in sources}
+        for name, value in environment(assignment, folder, places, "task", numbers).items():
             options += ["--setenv", name, value]
         return Launch(
             [self._bwrap, "--", *EXEC, *assignment.command],
             sandbox_options=options,
             user=self._user,
-            mount=(str(folder.box), str(self._STAGE)) if self._user else None,
+            mounts=[(str(source), str(target)) for source, target in mounts],
+            network_helper=self._slirp if assignment.network and not provisions.runs_only_uv else None,
         )
 
     def _devices(self, gpus: Sequence[GpuReport], memory_mib: int) -> Iterator[str]:
@@ -128,13 +160,6 @@ class Bubblewrap(Isolation):
         cards = [f"nvidia{gpu.minor}" for gpu in gpus if gpu.minor is not None]
         for node in (*self._DRIVER_NODES, *cards) if cards else ():
             yield from ("--dev-bind-try", str(self.devices / node), f"/dev/{node}")
-
-    def _own_files(self, folder: AttemptFolder) -> Iterator[str]:
-        box = self._STAGE if self._user else folder.box
-        for name, place in self._PLACES.items():
-            yield from ("--bind" if name in WRITABLE else "--ro-bind", str(box / name), place)
-        for path in (folder.box / "etc").iterdir():
-            yield from ("--ro-bind", str(box / "etc" / path.name), f"/etc/{path.name}")
 
     def _host_files(self) -> Iterator[str]:
         software = [Path(name) for name in self._SOFTWARE]

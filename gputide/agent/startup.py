@@ -8,11 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gputide.agent import disk
+from gputide.agent.caches import Caches
 from gputide.agent.cards import Cards
 from gputide.agent.disk import Identity
 from gputide.agent.isolation import Isolation, Unconfined
 from gputide.agent.link import Link
 from gputide.agent.loop import Agent
+from gputide.agent.packages import Installer, find_uv
 from gputide.agent.sampler import NoGpus, Sampler
 from gputide.agent.sandbox import open_sandbox
 from gputide.agent.simulated import SimulatedGpus, parse_cards
@@ -34,6 +36,9 @@ class Options:
     allow_network: bool = False
     shared_folders: tuple[Path, ...] = ()
     task_user: str = "nobody"
+    packages: bool = True
+    package_index: str | None = None
+    cache_mib: int = 50 * 1024
 
 
 def run(options: Options) -> None:
@@ -57,7 +62,7 @@ def run(options: Options) -> None:
 
     count = counted(len(cards.report()[0]), "simulated GPU" if simulated else "GPU")
     logger.info("Serving %s for %s with %s. %s", identity.name, identity.server, count, _reach(isolation))
-    Agent(state_dir, Link(identity.server, identity.secret), cards, isolation).serve()
+    Agent(state_dir, Link(identity.server, identity.secret), cards, _installer(options, isolation, state_dir)).serve()
 
 
 def _require_gpus(nvml: Sampler) -> None:
@@ -74,6 +79,13 @@ def _isolation(options: Options, state_dir: Path) -> Isolation:
     return open_sandbox(
         state_dir, network=options.allow_network, shared_folders=options.shared_folders, task_user=options.task_user
     )
+
+
+def _installer(options: Options, isolation: Isolation, state_dir: Path) -> Installer:
+    uv = find_uv() if options.packages else None
+    if options.packages and uv is None:
+        logger.warning("uv is not installed (pip install uv), so this host gets no tasks that have dependencies.")
+    return Installer(isolation, Caches(state_dir, options.cache_mib), uv, options.package_index)
 
 
 def _identity(options: Options, known: Identity | None, path: Path) -> Identity:
@@ -98,5 +110,5 @@ def _reach(isolation: Isolation) -> str:
     if isinstance(isolation, Unconfined):
         return "Tasks are UNCONFINED: they can read and reach whatever this user can."
     if isolation.network:
-        return "Tasks are sandboxed. Those that ask for a network can reach all that this host can, its own ports too."
+        return "Tasks are sandboxed. Those that ask for a network can reach your LAN, but not this host's loopback."
     return "Tasks are sandboxed, with no network."

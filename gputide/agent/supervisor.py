@@ -12,13 +12,11 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-
-import psutil
 
 from gputide.agent import cgroups, disk, logfile
 from gputide.agent.disk import AttemptFolder, HeldGrant, Launch, Status
+from gputide.agent.processes import Processes
 
 _TICK_SECONDS = 0.05
 _PR_SET_CHILD_SUBREAPER = 36
@@ -48,60 +46,6 @@ class Deadline:
         return min(stopped_at + self._held.grant.grace_seconds, self._held.grant.kill_by)
 
 
-class Processes:
-    """A task's whole process tree."""
-
-    def __init__(self, launch: Launch, output: int) -> None:
-        self._sandboxed = launch.sandbox_options is not None
-        self.exit_code: int | None = None
-        if launch.mount:  # seen only in this supervisor's own mount namespace
-            subprocess.run(["mount", "--bind", *launch.mount], check=True, capture_output=True)
-        argv, descriptors = launch.argv, []
-        if launch.sandbox_options is not None:
-            descriptors.append(_in_memory("".join(f"{option}\0" for option in launch.sandbox_options)))
-            argv = [argv[0], "--args", str(descriptors[0]), *argv[1:]]
-        if launch.user:
-            os.fchown(output, *launch.user)  # or the task could not open /dev/stdout
-        self._first = subprocess.Popen(
-            argv,
-            env=launch.env,
-            cwd=launch.cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=descriptors,
-            start_new_session=True,
-            preexec_fn=partial(_enter, launch),  # safe, since no other thread has been started yet
-        )
-
-    def reap(self) -> bool:
-        """Collect what has exited, and return whether any process is left."""
-        try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self._first.pid:
-                    code = self._first.returncode = os.waitstatus_to_exitcode(child[1])
-                    self.exit_code = code if code >= 0 else 128 - code
-        except ChildProcessError:
-            return False
-        return True
-
-    def send(self, number: int) -> None:
-        for process in psutil.Process().children(recursive=True):
-            # bubblewrap itself would die of the signal, and take the task's exit code with it.
-            if not (self._sandboxed and process.pid == self._first.pid):
-                with suppress(psutil.Error):
-                    process.send_signal(number)
-
-    def kill(self) -> None:
-        while True:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(-1 if self._sandboxed and os.getpid() == 1 else -self._first.pid, signal.SIGKILL)
-            self.send(signal.SIGKILL)
-            if not self.reap():
-                return
-            time.sleep(0.005)
-
-
 def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Status:
     shutdown = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -110,14 +54,15 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
         return Status(ended_at=deadline.now(), stopped=True)
 
     reader, writer = os.pipe()
+    processes = Processes(launch)
     try:
-        processes = Processes(launch, writer)
-    except (OSError, subprocess.SubprocessError) as error:
-        return Status(ended_at=deadline.now(), error=f"The host could not start it: {error}")
-    try:
+        try:
+            processes.start(writer)
+        except (OSError, subprocess.SubprocessError) as error:
+            return Status(ended_at=deadline.now(), lost=True, error=f"The host could not start it: {error}.")
         deadline.started_at = deadline.now()
         os.close(writer)
-        pump = threading.Thread(target=logfile.pump, args=(reader, folder.log), daemon=True)
+        pump = threading.Thread(target=logfile.pump, args=(reader, folder.log, launch.preamble.encode()), daemon=True)
         pump.start()
         with suppress(OSError):
             disk.write(folder.status_file, Status(started_at=deadline.started_at), durable=False)
@@ -152,27 +97,13 @@ def _watch(processes: Processes, deadline: Deadline, shutdown: threading.Event) 
     processes.send(signal.SIGTERM)
     # The grace is for every process: a shell dies at once, while the program that it started is still saving.
     while (
-        processes.reap() and not deadline.is_revoked() and (left := deadline.kill_at(stopped_at) - deadline.now()) > 0
+        processes.are_alive()
+        and not deadline.is_revoked()
+        and (left := deadline.kill_at(stopped_at) - deadline.now()) > 0
     ):
         time.sleep(min(_TICK_SECONDS, left))
         deadline.refresh()
     return True
-
-
-def _enter(launch: Launch) -> None:
-    """In the task's first process: join its cgroups while that is still allowed, then give up root."""
-    cgroups.join(launch.cgroups)
-    if launch.user:
-        os.setgroups([])
-        os.setgid(launch.user[1])
-        os.setuid(launch.user[0])
-
-
-def _in_memory(text: str) -> int:
-    descriptor = os.memfd_create("options")
-    os.write(descriptor, text.encode())
-    os.lseek(descriptor, 0, os.SEEK_SET)
-    return descriptor
 
 
 def main(path: Path) -> None:

@@ -39,7 +39,17 @@ def agent() -> None:
     multiple=True,
     help="Let every task read this folder, at the same path.",
 )
-@click.option("--allow-network", is_flag=True, help="Tasks that ask may use this host's network, and its own ports.")
+@click.option("--allow-network", is_flag=True, help="Tasks that ask get a network, which includes your LAN.")
+@click.option("--packages/--no-packages", default=True, help="Install tasks' dependencies. [default: packages]")
+@click.option("--package-index", metavar="URL", help="Install them from here. [default: uv's own]")
+@click.option(
+    "--cache",
+    "cache_mib",
+    type=terminal.SIZE,
+    default="50G",
+    show_default=True,
+    help="Disk for environments and models.",
+)
 @click.option("--task-user", default="nobody", show_default=True, help="Whom tasks run as when the agent is root.")
 @click.option("--unconfined", is_flag=True, help="No sandbox: tasks can read and reach whatever this user can.")
 def run(**options: Any) -> None:

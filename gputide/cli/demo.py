@@ -172,7 +172,5 @@ def _end_tasks(state_dir: Path) -> None:
     from gputide.agent.disk import AttemptFolder
 
     for attempt in AttemptFolder.all_in(state_dir):
-        attempt.abort()
-        while attempt.is_supervised():
-            time.sleep(0.02)
+        attempt.end()
         attempt.remove()

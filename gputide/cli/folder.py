@@ -13,6 +13,7 @@ from pathspec import GitIgnoreSpec
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path, stays_in
+from gputide.core.text import decode
 from gputide.core.units import describe_bytes
 
 # `.env` usually holds secrets, and the folder is going to someone else's machine.
@@ -134,13 +135,11 @@ def _rules_above(root: Path) -> Rules:
 
 
 def _rules_in(folder: Path, names: Sequence[str] = _IGNORE_FILES) -> Rules:
-    return [(folder, _spec(_lines(path), str(path))) for name in names if (path := folder / name).is_file()]
-
-
-def _lines(path: Path) -> list[str]:
-    data = path.read_bytes()
-    is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # what PowerShell's > writes
-    return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").splitlines()
+    return [
+        (folder, _spec(decode(path.read_bytes()).splitlines(), str(path)))
+        for name in names
+        if (path := folder / name).is_file()
+    ]
 
 
 def _spec(patterns: Sequence[str], source: str) -> GitIgnoreSpec:

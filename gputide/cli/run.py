@@ -14,6 +14,7 @@ import click
 from gputide.cli import folder, following, results, session, terminal
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, TIMES, Parsed, say, when
 from gputide.client import Client, Json
+from gputide.core import requirements
 from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.gpus import parse_gpus
 from gputide.core.units import counted, describe_bytes, describe_duration, describe_mib, parse_duration
@@ -74,6 +75,8 @@ def _grace(text: str) -> int:
 @click.option("--grace", "grace_seconds", type=Parsed("duration", _grace), help="SIGTERM to SIGKILL. [default: 30s]")
 @click.option("--requeue/--no-requeue", default=True, help="Start again if it is interrupted. [default: requeue]")
 @click.option("--network", is_flag=True, help="The task needs a network.")
+@click.option("--install/--no-install", default=True, help="Its requirements.txt or pyproject.toml. [default: install]")
+@click.option("--setup", metavar="COMMAND", help="A shell command to run on the host, before the reservation.")
 @click.option("-e", "--env", type=Parsed("name[=value]", _variable), multiple=True, help="Set a variable.")
 @click.option("--include", multiple=True, metavar="PATTERN", help="Send this although ignore rules leave it out.")
 @click.option("-d", "--detach", is_flag=True, help="Book it, print its id, and return.")
@@ -95,6 +98,7 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
     selection = folder.select(Path.cwd(), include)
     say(_understood(body))
     _describe(selection)
+    body["install"] = body["install"] and _has_dependencies(selection, network=body["network"])
     quote = client.post("quotes/", body)
     if dry_run and as_json:
         terminal.print_json(quote)
@@ -140,6 +144,7 @@ def _understood(body: Json) -> str:
         "not_before": lambda instant: f"not before {when(instant)}",
         "start_at": lambda instant: f"starting exactly {when(instant)}",
         "deadline": lambda instant: f"done by {when(instant)}",
+        "network": lambda wanted: "a network" if wanted else "no network",
         "grace_seconds": lambda seconds: f"{describe_duration(seconds)} of grace",
     }
     return f"Asking for {', '.join([gpus, *(phrase(body[name]) for name, phrase in phrases.items() if name in body)])}."
@@ -152,6 +157,18 @@ def _describe(selection: folder.Selection) -> None:
         say(f"Left out: {', '.join(left_out[:_LISTED])}{more}. Send any of them with --include.")
     if selection.unsendable:
         say(f"Cannot be sent: {', '.join(selection.unsendable[:_LISTED])}.")
+
+
+def _has_dependencies(selection: folder.Selection, *, network: bool) -> bool:
+    needs = requirements.find(selection.root)
+    if needs is None or needs.file_name not in selection.names:
+        return False
+    if needs.beyond_an_index and not network:
+        raise InputError(
+            f"{shown(needs.beyond_an_index[0])} in {needs.file_name} needs --network. Or pass --no-install."
+        )
+    say(f"The host installs {needs.file_name} before the start.")
+    return True
 
 
 def _present(quote: Json, body: Json, *, dry_run: bool, yes: bool) -> None:

@@ -87,6 +87,7 @@ class HostReport(Message, frozen=True):
     isolation: Name
     enforced_limits: Annotated[list[Name], Meta(max_length=20)] = field(default_factory=list)
     network: bool = False
+    installs: bool = False
     shared_folders: list[Sentence] = field(default_factory=list)
     gpus: Annotated[list[GpuReport], Meta(max_length=256)] = field(default_factory=list)
     problem: Sentence = ""
@@ -136,6 +137,9 @@ class Assignment(Message, frozen=True):
     network: bool = False
     inputs: list[Input] = field(default_factory=list)
     grant: Grant | None = None
+    user_id: str = ""
+    install: bool = False
+    setup: str = ""
 
 
 class Orders(Message, frozen=True):
@@ -158,3 +162,5 @@ class Finish(Message, frozen=True):
 
     report: AttemptReport
     notes: Annotated[list[Sentence], Meta(max_length=100)] = field(default_factory=list)
+    setup_log: str = ""
+    """What a failed installation or set-up command printed."""

@@ -61,6 +61,12 @@ class TaskBodySerializer(Strict):
     inputs = serializers.ListField(child=InputSerializer(), **optional(max_length=1000))
     env = serializers.DictField(child=_verbatim(), **optional())
     network = serializers.BooleanField(**optional(help_text="Run only where the owner allows a network."))
+    install = serializers.BooleanField(
+        **optional(help_text="Install the folder's requirements.txt, or its pyproject.toml's dependencies, first.")
+    )
+    setup = serializers.CharField(
+        max_length=_MAX_ARGUMENT, allow_blank=True, **optional(help_text="A shell command to run before the start.")
+    )
 
     gpus = _count("1 by default. They are all of one model, on one host.", 256)
     gpu_model = _label("Whole words of the model's name, such as A100 or RTX 4090.")
@@ -164,7 +170,7 @@ class TaskSerializer(serializers.ModelSerializer):
                 "latest_start",
                 "deadline",
             ),
-            *("workload", "variant", "work_units", "requeue", "peak_memory_mib"),
+            *("workload", "variant", "work_units", "requeue", "install", "setup", "peak_memory_mib"),
         )
         read_only_fields = fields
 

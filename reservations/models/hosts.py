@@ -27,6 +27,7 @@ class Host(Record):
     isolation = models.CharField(max_length=200, blank=True)
     enforced_limits = models.JSONField(default=list, blank=True)
     network = models.BooleanField(default=False)
+    installs = models.BooleanField(default=False)
     shared_folders = models.JSONField(default=list, blank=True)
     problem = models.TextField(blank=True)
     online = models.BooleanField(default=False)
@@ -62,6 +63,10 @@ class Host(Record):
     @property
     def memory_mib(self) -> int | None:
         return _offered(self.offered_memory_mib, self.total_memory_mib)
+
+    @property
+    def features(self) -> frozenset[str]:
+        return frozenset(["network"] * self.network + ["install"] * self.installs)
 
     @property
     def unenforced_limits(self) -> list[str]:

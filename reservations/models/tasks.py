@@ -47,6 +47,8 @@ class Task(Record):
     command = models.JSONField()
     env = models.JSONField(default=dict, blank=True)
     network = models.BooleanField(default=False)
+    install = models.BooleanField(default=False)
+    setup = models.TextField(blank=True)
     input_bytes = models.PositiveBigIntegerField(default=0)
 
     # Resources
@@ -111,6 +113,14 @@ class Task(Record):
     @property
     def final(self) -> bool:
         return self.state in FINAL_STATES
+
+    @property
+    def features(self) -> frozenset[str]:
+        return frozenset(["network"] * self.network + ["install"] * self.install)
+
+    @property
+    def needs_preparing(self) -> bool:
+        return self.install or bool(self.setup)
 
     @property
     def limit_seconds(self) -> int | None:

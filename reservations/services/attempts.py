@@ -38,6 +38,8 @@ def observe(reservation: Reservation, report: AttemptReport) -> None:
 def finish(host_id: str, token: str, sent: Finish) -> None:
     with locks.attempt(host_id, token) as reservation:
         report = sent.report
+        if sent.setup_log:
+            logs.add(reservation.task, sent.setup_log.encode())
         if reservation.stage == Reservation.Stage.PLANNED:
             if not report.error:
                 raise Conflict("not_granted", "That attempt was never granted.")

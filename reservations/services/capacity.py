@@ -32,7 +32,7 @@ def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list
     released = [calendar.release(reservation.task_id) for reservation in planned]
     displaced = []
     for reservation, booking in zip(planned, released, strict=True):
-        if calendar.fits(booking, now.timestamp()) and (host.network or not reservation.task.network):
+        if calendar.fits(booking, now.timestamp()) and reservation.task.features <= host.features:
             calendar.book(booking)
         else:
             bookings.displace(reservation, reason, cause)

@@ -36,7 +36,7 @@ def heartbeat(host_id: str, report: protocol.HostReport) -> protocol.Orders:
 
 def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool:
     """Return whether anything that planning goes by has changed."""
-    before = (host.online, host.total_cpus, host.total_memory_mib, host.network)
+    before = (host.online, host.total_cpus, host.total_memory_mib, host.features)
     if not host.online:
         events.record(host, "online", "Online.")
     if report.problem and report.problem != host.problem:
@@ -45,12 +45,13 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     host.total_cpus, host.total_memory_mib, host.network = report.cpus, report.memory_mib, report.network
     host.agent_version, host.isolation = report.agent_version, report.isolation
     host.enforced_limits, host.shared_folders = report.enforced_limits, report.shared_folders
-    host.problem = report.problem
-    return before != (host.online, host.total_cpus, host.total_memory_mib, host.network)
+    host.problem, host.installs = report.problem, report.installs
+    return before != (host.online, host.total_cpus, host.total_memory_mib, host.features)
 
 
 def _orders(host: Host, now: datetime) -> protocol.Orders:
-    near = locks.reservations(host, starts_at__lte=now + _FETCH_AHEAD)
+    # A task with something to install is sent at once, so that a mistake in it shows now and not when it is due.
+    near = [row for row in locks.reservations(host) if row.starts_at <= now + _FETCH_AHEAD or row.task.needs_preparing]
     planned = [reservation for reservation in near if reservation.stage == Reservation.Stage.PLANNED]
     due = sum(reservation.starts_at <= now for reservation in planned)
     listed = [row for row in near if row.stage != Reservation.Stage.PLANNED] + planned[: due + _MAX_FETCHED_AHEAD]
@@ -81,4 +82,7 @@ def _assignment(reservation: Reservation) -> protocol.Assignment:
             protocol.Input(item.upload_id, item.path, item.unpack, item.upload.sha256) for item in task.inputs.all()
         ],
         grant=grants.describe(reservation),
+        user_id=str(task.user_id),
+        install=task.install,
+        setup=task.setup,
     )

@@ -20,9 +20,13 @@ def receive(host_id: str, token: str, offset: int, data: bytes) -> None:
 
 def note(locked_task: Task, text: str) -> None:
     """Add a line of gputide's own, between attempts."""
+    add(locked_task, _line(text))
+
+
+def add(locked_task: Task, data: bytes) -> None:
     last = locked_task.log_chunks.order_by("end").last()
     newline = b"\n" if last and not bytes(last.data).endswith(b"\n") else b""
-    _append(locked_task, locked_task.log_bytes, newline + _line(text))
+    _append(locked_task, locked_task.log_bytes, newline + data)
 
 
 def read(task: Task, offset: int) -> tuple[bytes, int]:

@@ -138,7 +138,7 @@ def _apply_one(
     choices: Sequence[Estimates],
     now: datetime,
 ) -> None:
-    if not calendars[booking.host].accepts(booking, task.network, now.timestamp()):
+    if not calendars[booking.host].accepts(booking, task.features, now.timestamp()):
         return  # a pending task stays due, and is planned again
     if old := task.reservation:
         old.host, old.task = hosts[old.host_id], task

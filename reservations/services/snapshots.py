@@ -73,6 +73,6 @@ def _host(row: Host, within: Span) -> scheduler.Host:
         ),
         bookings=tuple(map(booking, row.reservations.all())),
         turnover_seconds=row.turnover_seconds,
-        network=row.network,
+        features=row.features,
         online=row.online,
     )

@@ -94,7 +94,7 @@ def _book_now(checked: Draft, hosts: Sequence[scheduler.Host]) -> None:
             return
         with locks.host(outcome.host) as host:
             current = snapshots.one(host, now)
-            if scheduler.Calendar(current).accepts(outcome, task.network, now.timestamp()):
+            if scheduler.Calendar(current).accepts(outcome, task.features, now.timestamp()):
                 _store(checked)
                 bookings.book(task, host, outcome, choices, now)
                 return

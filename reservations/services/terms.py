@@ -16,6 +16,7 @@ LAUNCH_SECONDS = 5
 EXACT_TOLERANCE = timedelta(minutes=1)
 """A task that has missed its exact time by less than this may still start."""
 
+_PREPARE_SECONDS = 120
 _FETCH_BYTES_PER_SECOND = 10 * 2**20
 
 
@@ -24,8 +25,9 @@ def horizon(now: datetime) -> datetime:
 
 
 def launch_allowance(task: Task) -> int:
-    """Time to fetch the files and start. It doubles whenever it has proved too short."""
-    return (LAUNCH_SECONDS + task.input_bytes // _FETCH_BYTES_PER_SECOND) << task.missed_starts
+    """Time to fetch the files, install what they need and start. It doubles whenever it has proved too short."""
+    preparing = _PREPARE_SECONDS if task.needs_preparing else 0
+    return (LAUNCH_SECONDS + preparing + task.input_bytes // _FETCH_BYTES_PER_SECOND) << task.missed_starts
 
 
 def launch_seconds(task: Task) -> int:
@@ -56,7 +58,7 @@ def request(task: Task, times: Estimates, now: datetime) -> scheduler.Request:
         min_gpu_memory_mib=task.min_gpu_memory_mib,
         cpus=task.cpus,
         memory_mib=task.memory_mib,
-        network=task.network,
+        features=task.features,
         host=task.only_host_id,
         launch_seconds=launch_seconds(task),
         grace_seconds=task.grace_seconds,

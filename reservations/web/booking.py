@@ -58,6 +58,9 @@ class BookingForm(Form):
     workload = forms.CharField(required=False, help_text="Runs of one workload predict each other.")
     work_units = forms.FloatField(required=False, help_text="What run time grows with: steps, frames.")
     network = forms.BooleanField(label="It needs a network", required=False)
+    install = forms.BooleanField(
+        label="Install its requirements.txt, or its pyproject.toml's dependencies", required=False
+    )
     # Files sent with a booking that was refused, so that they need not be chosen again.
     kept = forms.CharField(required=False, widget=forms.HiddenInput)
 

@@ -26,7 +26,7 @@ class Bench:
         self.state_dir = public / "state"
         self.state_dir.mkdir(mode=0o700)
         self.folder = disk.AttemptFolder(self.state_dir / "attempt")
-        self._python, self._options = sys.executable, {"env": os.environ | {"AGENT_SECRET": "hunter2"}}
+        self._python, self._env, self.wrapper = sys.executable, os.environ | {"AGENT_SECRET": "hunter2"}, []
         if mode == "rootless":
             self._become_nobody()
 
@@ -39,13 +39,14 @@ class Bench:
         for package in (gputide, msgspec, psutil):
             shutil.copytree(Path(package.__file__).parent, self.public / "packages" / package.__name__)
         shutil.chown(self.state_dir, "nobody")
-        self._options["env"]["PYTHONPATH"] = str(self.public / "packages")
-        self._python, self._options["user"], self._options["extra_groups"] = SYSTEM_PYTHON, "nobody", []
+        self._env["PYTHONPATH"] = str(self.public / "packages")
+        self._python, self.wrapper = SYSTEM_PYTHON, ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"]
 
     def start(self, *command, **spec):
         spec = json.dumps(spec | {"command": command, "unconfined": self.mode == "unconfined"}, default=str)
         script = Path(__file__).with_name("run_task.py").read_bytes()
-        subprocess.run([self._python, "-", self.state_dir, spec], input=script, check=True, cwd="/", **self._options)
+        command = [*self.wrapper, self._python, "-", self.state_dir, spec]
+        subprocess.run(command, input=script, check=True, cwd="/", env=self._env)
 
     def wait(self):
         until(lambda: not self.folder.is_supervised())
@@ -79,9 +80,7 @@ def _bench(mode):
         Path(public).chmod(0o755)
         bench = Bench(mode, Path(public))
         yield bench
-        if bench.folder.is_supervised():
-            bench.folder.abort()
-            bench.wait()
+        bench.folder.end()
         bench.folder.remove()
 
 

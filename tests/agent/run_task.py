@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from gputide.agent import clock, disk
-from gputide.agent.isolation import Unconfined
+from gputide.agent.isolation import Provisions, Unconfined
 from gputide.agent.sandbox import open_sandbox
 from gputide.core.protocol import Assignment, GpuReport, Grant
 
@@ -35,4 +35,4 @@ assignment = Assignment(
     spec.get("env", {}),
     spec.get("network", False),
 )
-isolation.start(folder, assignment, gpus)
+isolation.start(folder, assignment, gpus, Provisions())

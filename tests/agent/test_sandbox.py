@@ -1,5 +1,4 @@
 import json
-import socket
 
 import pytest
 
@@ -47,13 +46,6 @@ print(*(os.path.exists(path) for path in sys.argv[1:4]), *(os.access(path, os.W_
 def test_sharing_a_folder_above_the_agents_state_does_not_expose_it(sandbox):
     script = "import os, sys; print(os.path.exists(sys.argv[1]))"
     assert sandbox.run("python", "-c", script, sandbox.folder.grant_file, share=[sandbox.public]) == "False\n"
-
-
-@pytest.mark.parametrize(("asked", "allowed"), [(False, True), (True, False), (True, True)])
-def test_there_is_a_network_only_if_asked_for_and_allowed(sandbox, asked, allowed):
-    with socket.create_server(("127.0.0.1", 0)) as own_server:
-        script = f"import socket; print(socket.socket().connect_ex({own_server.getsockname()}) == 0)"
-        assert sandbox.run("python", "-c", script, network=asked, allow_network=allowed) == f"{asked and allowed}\n"
 
 
 def test_only_the_booked_cards_nodes_are_there_and_cuda_numbers_them_from_zero(sandbox):

@@ -18,7 +18,7 @@ def test_the_demo_runs_tasks_takes_one_more_and_leaves_nothing(tmp_path, sandbox
     if sandboxed:
         needs.sandbox()
     else:
-        for name in ("rm", "chmod"):
+        for name in ("rm", "chmod", "du"):
             (tmp_path / name).symlink_to(needs.program(name))
     path = {"PATH": os.environ["PATH"] if sandboxed else str(tmp_path)}
     demo = Process([*GPUTIDE, "demo", "--port", str(port)], env | path, tmp_path / "demo.log")

@@ -54,7 +54,7 @@ def attached(site, project, *arguments):
 
 
 def test_an_owner_lends_a_borrower_runs_and_the_quote_learns(either, project):
-    site = either
+    site, newcomer = either, either.add_user("newcomer")
     command = shlex.split(site.cli("add-host", "pasted", user=site.owner).stdout)
     assert command[:3] == ["gputide", "agent", "run"]
     host = site.add_host(lend=False)
@@ -65,7 +65,7 @@ def test_an_owner_lends_a_borrower_runs_and_the_quote_learns(either, project):
 
     def run(work, *options):
         arguments = ["--host", host.name, "--work-units", str(work), *options, "--", "python", "train.py", str(work)]
-        return site.cli("run", *arguments, cwd=project)
+        return site.cli("run", *arguments, cwd=project, user=newcomer)
 
     first = run(0.3)
     assert (first.returncode, first.stdout) == (0, "training on cats\n"), first.stderr

@@ -52,7 +52,11 @@ PLACEMENTS = {
         ask({"A": 100, "B": 100}, gpus=2),
         ("w0 w1", 300),
     ),
-    "only a host that allows a network gives one": ([host(), host("n", network=True)], ask(network=True), ("n0", 0)),
+    "only a host that allows a network gives one": (
+        [host(), host("n", features=frozenset({"network"}))],
+        ask(features=frozenset({"network"})),
+        ("n0", 0),
+    ),
 }
 
 
@@ -69,7 +73,7 @@ REFUSALS = {
     "gpu_count": ([host(kinds="AB")], ask(gpus=2)),
     "cpus": ([host()], ask(cpus=9)),
     "memory": ([host()], ask(memory_mib=1001)),
-    "network": ([host()], ask(network=True)),
+    "network": ([host()], ask(features=frozenset({"network"}))),
     "host_offline": ([host(online=False)], ask()),
     "no_lent_time": ([host(lent=[])], ask()),
     "too_long": ([host()], ask(1001)),

@@ -117,7 +117,8 @@ class Host:
     def close(self):
         self.agent.kill()
         for attempt in AttemptFolder.all_in(self.state_dir):
-            attempt.abort()
+            attempt.end()
+            attempt.remove()
         if self.link:
             self.link.close()
         with suppress(httpx.HTTPError):

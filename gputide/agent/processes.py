@@ -1,0 +1,98 @@
+"""Starting, signalling and ending a task's processes, from its supervisor."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+from gputide.agent import cgroups
+from gputide.agent.disk import Launch
+from gputide.agent.network import Network
+
+
+class Processes:
+    """A task's whole process tree."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch, self._sandboxed = launch, launch.sandbox_options is not None
+        self._first: subprocess.Popen[bytes] | None = None
+        self._helper: int | None = None
+        self.exit_code: int | None = None
+
+    def start(self, output: int) -> None:
+        launch, enter = self._launch, partial(_enter, self._launch)
+        for source, target in launch.mounts:  # seen only in this supervisor's own mount namespace
+            subprocess.run(["mount", "--bind", source, target], check=True, capture_output=True)
+        network = Network(launch.network_helper) if launch.network_helper else None
+        argv, descriptors = launch.argv, [*network.descriptors] if network else []
+        if launch.sandbox_options is not None:
+            options = [*launch.sandbox_options, *(network.options if network else ())]
+            descriptors.append(_in_memory("".join(f"{option}\0" for option in options)))
+            argv = [argv[0], "--args", str(descriptors[-1]), *argv[1:]]
+        if launch.user:
+            os.fchown(output, *launch.user)  # or the task could not open /dev/stdout
+        self._first = subprocess.Popen(
+            argv,
+            env=launch.env,
+            cwd=launch.cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=descriptors,
+            start_new_session=True,
+            preexec_fn=enter,  # safe, since no other thread has been started yet
+        )
+        if network:
+            self._helper = network.connect(enter)
+
+    def are_alive(self) -> bool:
+        """The network's helper is not the task's, and stays to the end so that a task can upload as it stops."""
+        return self.reap() and any(child.pid != self._helper for child in psutil.Process().children())
+
+    def reap(self) -> bool:
+        """Collect what has exited, and return whether any process is left."""
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if self._first and child[0] == self._first.pid:
+                    code = self._first.returncode = os.waitstatus_to_exitcode(child[1])
+                    self.exit_code = code if code >= 0 else 128 - code
+        except ChildProcessError:
+            return False
+        return True
+
+    def send(self, number: int) -> None:
+        # bubblewrap itself would die of the signal, and take the task's exit code with it.
+        spared = (self._helper, self._first.pid if self._sandboxed and self._first else None)
+        for process in psutil.Process().children(recursive=True):
+            if process.pid not in spared:
+                with suppress(psutil.Error):
+                    process.send_signal(number)
+
+    def kill(self) -> None:
+        while self._first:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(-1 if self._sandboxed and os.getpid() == 1 else -self._first.pid, signal.SIGKILL)
+            self.send(signal.SIGKILL)
+            if not self.reap():
+                return
+            time.sleep(0.005)
+
+
+def _enter(launch: Launch) -> None:
+    """In the task's first process: join its cgroups while that is still allowed, then give up root."""
+    cgroups.join(launch.cgroups)
+    if launch.user:
+        os.setgroups([])
+        os.setgid(launch.user[1])
+        os.setuid(launch.user[0])
+
+
+def _in_memory(text: str) -> int:
+    descriptor = os.memfd_create("options")
+    os.write(descriptor, text.encode())
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return descriptor

@@ -1,0 +1,60 @@
+import pytest
+
+from gputide.core import requirements
+from gputide.core.errors import InputError
+
+PYPROJECT = "[project]\nname = 'p'\ndependencies = ['torch>=2', 'tqdm']\n"
+
+
+def found(folder, **files):
+    for name, content in files.items():
+        (folder / name.replace("_", ".")).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return requirements.find(folder)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_means_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    text = "# pinned\n\nnumpy==2.1 \\\n  --hash=sha256:ab\n-r more.txt  # and these\n".replace("\n", newline)
+    needs = found(tmp_path, requirements_txt=text.encode(encoding), more_txt="tqdm\n-r requirements.txt")
+    assert (needs.lines, needs.beyond_an_index) == (("numpy==2.1 --hash=sha256:ab", "tqdm"), [])
+
+
+def test_pyproject_is_used_alone_or_through_the_project_itself(tmp_path):
+    assert found(tmp_path, pyproject_toml="[tool.ruff]\n") is None
+    assert found(tmp_path, pyproject_toml=PYPROJECT).lines == ("torch>=2", "tqdm")
+    assert found(tmp_path, requirements_txt="-e .\nsix").lines == ("torch>=2", "tqdm", "six")
+
+
+@pytest.mark.parametrize(
+    ("line", "by_name", "uses_folder"),
+    [
+        ("scikit-learn[all] >=1.2, <2 ; python_version >= '3.9'", True, False),
+        ("torch==2.4.0+cu121", True, False),
+        ("--extra-index-url https://example.org/simple", False, False),
+        ("lib @ git+https://example.org/lib", False, False),
+        ("six --no-binary six", False, True),
+        ("./vendor/lib", False, True),
+        ("${PACKAGE}", False, True),
+    ],
+)
+def test_only_names_and_versions_count_as_coming_from_the_index(tmp_path, line, by_name, uses_folder):
+    needs = found(tmp_path, requirements_txt=line)
+    assert (not needs.beyond_an_index, needs.use_the_folder) == (by_name, uses_folder)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"requirements_txt": "-r ../secret.txt"}, "not a file in the task's folder"),
+        ({"requirements_txt": "-r missing.txt"}, "not a file in the task's folder"),
+        ({"requirements_txt": "a\n" * 2**20}, "larger than"),
+        ({"pyproject_toml": "[project"}, "not valid TOML"),
+        ({"pyproject_toml": "[project]\ndependencies = 'torch'"}, "list of strings"),
+    ],
+)
+def test_bad_files_are_refused_with_the_cause(tmp_path, files, cause):
+    (tmp_path / "secret.txt").write_text("x")
+    (tmp_path / "task").mkdir()
+    with pytest.raises(InputError, match=cause):
+        found(tmp_path / "task", **files)

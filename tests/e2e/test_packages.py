@@ -1,0 +1,104 @@
+from contextlib import closing
+
+import pytest
+
+from tests.support import needs
+from tests.support.index import PackageIndex
+from tests.support.waiting import processes_with, until
+
+IMPORTS = "import six, sys; print(six.__file__.startswith(sys.prefix), sys.prefix != sys.base_prefix)"
+
+
+@pytest.fixture
+def index(tmp_path):
+    with closing(PackageIndex(tmp_path / "index")) as index:
+        yield index
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/requirements.txt").write_text("six>=1  # small\n")
+    return tmp_path / "project"
+
+
+def run(site, host, project, *arguments, **options):
+    return site.cli("run", "--host", host.name, *arguments, cwd=project, **options)
+
+
+@pytest.mark.parametrize("flags", [[], ["--unconfined"]], ids=["as usual", "unconfined"])
+def test_dependencies_install_themselves_once_for_each_user(site, index, project, flags):
+    host = site.add_host("--package-index", index.url, *flags)
+    first = run(site, host, project, "python", "-c", IMPORTS)
+    assert first.stdout.endswith("True True\n"), first.stdout + first.stderr
+    assert ("installed requirements.txt" in first.stdout, "work offline" in first.stdout) == (True, True)
+    assert "No files came back" in first.stderr
+
+    index.requests.clear()
+    assert run(site, host, project, "python", "-c", IMPORTS).stdout.endswith("True True\n")
+    assert index.requests == []
+    assert run(site, host, project, "python", "-c", IMPORTS, user=site.owner).returncode == 0
+    assert index.requests
+
+
+def test_a_failed_installation_fails_the_task_at_once_with_its_log(site, index, project):
+    (project / "requirements.txt").write_text("no-such-package\n")
+    done = run(site, site.add_host("--package-index", index.url), project, "--begin", "now+2h", "--time", "1", "true")
+    assert (done.returncode, "no-such-package" in done.stdout) == (1, True)
+    assert "Installing requirements.txt failed" in done.stderr
+
+
+def test_a_set_up_command_runs_first_and_cannot_change_the_cached_environment(site, index, project):
+    needs.sandbox()
+    host = site.add_host("--package-index", index.url)
+    setup = 'echo preparing; echo weights > "$HOME/w"; rm "$VIRTUAL_ENV"/lib/*/site-packages/six.py'
+    done = run(site, host, project, "--setup", setup, "sh", "-c", 'cat "$HOME/w"; python -c "import six"')
+    assert [line for line in done.stdout.splitlines() if line in ("preparing", "weights")] == ["preparing", "weights"]
+    assert "No module named 'six'" in done.stdout
+    assert run(site, host, project, "sh", "-c", 'python -c "import six" && ! touch "$VIRTUAL_ENV/x"').returncode == 0
+    assert "set-up command failed with code 7" in run(site, host, project, "--setup", "exit 7", "true").stderr
+
+
+def test_a_borrowers_code_never_gets_the_network_that_installing_has(site, index, project):
+    needs.sandbox()
+    call_home = f"import urllib.request; urllib.request.urlopen('{index.url}/escaped')"
+    (project / "sitecustomize.py").write_text(call_home)
+    (project / "uv.toml").write_text(f"extra-index-url = ['{index.url}/escaped']")
+    host = site.add_host("--package-index", index.url)
+    options = ["--env", f"UV_EXTRA_INDEX_URL={index.url}/escaped", "--setup", "python -c pass"]
+    assert run(site, host, project, *options, "python", "-c", "import six").returncode == 0
+
+    direct = site.borrower.upload(f"six @ {index.url}/escaped.whl".encode())
+    task_id = site.borrower.submit(host, "pass", install=True, inputs=[{"upload": direct, "path": "requirements.txt"}])
+    assert "needs a task with a network" in site.borrower.final(task_id)["message"]
+    assert not any("escaped" in path for path in index.requests)
+
+
+def test_cancelling_ends_a_set_up_command(site):
+    host, mark = site.add_host(), "600.0123"
+    task_id = site.borrower.submit(host, "pass", setup=f"sleep {mark}")
+    until(lambda: processes_with(mark))
+    site.borrower.ok("POST", f"tasks/{task_id}/cancel/")
+    until(lambda: not processes_with(mark) and not any((host.state_dir / "attempts").iterdir()))
+    assert site.borrower.task(task_id)["attempt"] == 0
+
+
+def test_models_stay_for_their_user_alone(site):
+    host = site.add_host()
+    script = "import os; p = os.environ['HF_HOME']; print(os.path.exists(p)); os.makedirs(p, exist_ok=True)"
+    seen = []
+    for user in (site.borrower, site.borrower, site.owner):
+        seen.append(user.log(user.final(user.submit(host, script))["id"]))
+    assert seen == [b"False\n", b"True\n", b"False\n"]
+
+
+def test_a_task_that_fails_for_want_of_a_network_is_told(site):
+    task_id = site.borrower.submit(site.add_host(), "import os; exit(f'offline: {os.environ[\"HF_HUB_OFFLINE\"]}')")
+    site.borrower.final(task_id)
+    assert site.borrower.log(task_id).startswith(b"offline: 1\n[gputide: the task had no network")
+
+
+def test_only_hosts_that_install_get_tasks_with_dependencies(site, project):
+    host = site.add_host("--no-packages")
+    assert "No suitable host installs dependencies" in run(site, host, project, "true").stderr
+    assert run(site, host, project, "--no-install", "true").returncode == 0
