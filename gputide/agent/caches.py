@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import subprocess
 import threading
 import time
 from pathlib import Path
@@ -33,7 +32,7 @@ class Caches:
         if not at_once and time.monotonic() < self._next_trim:
             return
         self._next_trim = time.monotonic() + _TRIM_EVERY_SECONDS
-        sizes = {path: _kib(path) for path in self._root.iterdir()}
+        sizes = {path: disk.size_kib(path) for path in self._root.iterdir()}
         excess = sum(sizes.values()) - self._budget_kib
         with self._lock:
             used = {marker.name.removeprefix("uses-") for marker in self._state_dir.glob("attempts/*/uses-*")}
@@ -43,7 +42,3 @@ class Caches:
                     # Renamed first, so that a crash in mid-deletion leaves no half environment under a real name.
                     disk.remove_tree(path.rename(path.with_suffix(f".{time.time_ns()}")))
                     excess -= sizes[path]
-
-
-def _kib(path: Path) -> int:
-    return int((subprocess.run(["du", "-sk", path], capture_output=True, check=False).stdout.split() or [b"0"])[0])

@@ -10,6 +10,7 @@ from typing import Protocol
 import psutil
 from msgspec.structs import replace
 
+from gputide.agent.policy import Policy
 from gputide.agent.sampler import NoGpus
 from gputide.core.protocol import Assignment, GpuProcess, GpuReport
 
@@ -33,7 +34,8 @@ def is_in_use(gpu: GpuReport) -> bool | None:
 
 
 class Cards:
-    def __init__(self, make_source: Callable[[Collection[str]], Source]) -> None:
+    def __init__(self, make_source: Callable[[Collection[str]], Source], policy: Policy) -> None:
+        self._policy = policy
         self._lock = threading.Lock()
         self._holders: dict[str, Assignment] = {}
         self._settled_at: dict[str, float] = {}
@@ -43,14 +45,14 @@ class Cards:
         """Return the cards, and what is wrong if they cannot be read."""
         with self._lock:
             try:
-                return [self._judged(gpu) for gpu in self._source.read()], ""
+                return [self._judged(gpu) for gpu in map(self._policy.screen, self._source.read())], ""
             except NoGpus as error:
                 return [], str(error)
 
     def take_if_idle(self, assignment: Assignment) -> list[GpuReport] | None:
         """Look at the cards afresh, since the calendar cannot know who is really on them."""
         with self._lock, suppress(NoGpus):
-            wanted = [gpu for gpu in self._source.read() if gpu.uuid in assignment.gpu_uuids]
+            wanted = [gpu for gpu in map(self._policy.screen, self._source.read()) if gpu.uuid in assignment.gpu_uuids]
             idle = [
                 gpu for gpu in wanted if gpu.uuid not in self._holders and is_in_use(gpu) is False and not gpu.fault
             ]
@@ -75,13 +77,17 @@ class Cards:
             processes = gpu.processes and [_attributed(process, holder) for process in gpu.processes]
             return replace(gpu, in_use=False, processes=processes)
         in_use = is_in_use(gpu)
-        is_someones = any(process.compute and psutil.pid_exists(process.pid) for process in gpu.processes or ())
-        if not in_use or is_someones or gpu.uuid not in self._settled_at:
+        if not in_use or has_strangers(gpu) or gpu.uuid not in self._settled_at:
             self._settled_at.pop(gpu.uuid, None)
             return replace(gpu, in_use=in_use)
         if time.monotonic() < self._settled_at[gpu.uuid]:
             return replace(gpu, in_use=False, settling=True)
         return replace(gpu, in_use=True, fault=gpu.fault or "The memory of the last task on it has not been freed.")
+
+
+def has_strangers(gpu: GpuReport) -> bool:
+    """A PID that this host does not have proves nothing: some drivers give those of another namespace."""
+    return any(p.compute and not p.task_id and psutil.pid_exists(p.pid) for p in gpu.processes or ())
 
 
 def _attributed(process: GpuProcess, holder: Assignment) -> GpuProcess:

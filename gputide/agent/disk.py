@@ -78,6 +78,14 @@ class HeldGrant(Struct, frozen=True):
         return self.booted_at + clock.uptime()
 
 
+class Cut(Struct, frozen=True):
+    """A stop that the host itself has set. No grant overrides it."""
+
+    stop_by: float = 2.0**40
+    kill_by: float = 2.0**40
+    reason: str = ""
+
+
 class Launch(Struct, frozen=True):
     """How the supervisor starts a task."""
 
@@ -103,6 +111,7 @@ class Status(Struct, frozen=True):
     stopped: bool = False
     lost: bool = False
     error: str = ""
+    cut_for: str = ""
     out_of_memory: bool = False
     peak_memory_mib: int | None = None
 
@@ -120,6 +129,7 @@ class AttemptFolder:
         self.assignment_file = path / "assignment.json"
         self.manifest_file = path / "manifest.json"
         self.grant_file = path / "grant.json"
+        self.cut_file = path / "cut.json"
         self.launch_file = path / "launch.json"
         self.status_file = path / "status.json"
         self.permit_file = path / "permit"
@@ -137,6 +147,14 @@ class AttemptFolder:
 
     def grant(self) -> HeldGrant | None:
         return read(self.grant_file, HeldGrant)
+
+    def cut(self) -> Cut:
+        return read(self.cut_file, Cut) or Cut()
+
+    def cut_short(self, kill_by: float, grace_seconds: float, reason: str = "owner") -> None:
+        """Only ever brings the end forward."""
+        if kill_by < (earlier := self.cut()).kill_by:
+            write(self.cut_file, Cut(min(kill_by - grace_seconds, earlier.stop_by), kill_by, reason), durable=False)
 
     def status(self) -> Status:
         return read(self.status_file, Status) or Status()
@@ -187,3 +205,7 @@ def remove_tree(path: Path) -> None:
     if path.exists():
         unlock_tree(path)
         subprocess.run(["rm", "-rf", path], capture_output=True, check=False)
+
+
+def size_kib(path: Path) -> int:
+    return int((subprocess.run(["du", "-sk", path], capture_output=True, check=False).stdout.split() or [b"0"])[0])

@@ -4,15 +4,16 @@ import logging
 import os
 import threading
 import time
-from pathlib import Path
+from contextlib import suppress
 
 import psutil
 
 from gputide import __version__
-from gputide.agent.cards import Cards
+from gputide.agent.cards import Cards, has_strangers
 from gputide.agent.disk import AttemptFolder
 from gputide.agent.link import Link
 from gputide.agent.packages import Installer
+from gputide.agent.policy import Policy
 from gputide.agent.runner import Runner, Tools
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
@@ -24,10 +25,10 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 5
 
 
 class Agent:
-    def __init__(self, state_dir: Path, link: Link, cards: Cards, installer: Installer) -> None:
-        self._state_dir, self._link = state_dir, link
+    def __init__(self, link: Link, cards: Cards, installer: Installer, policy: Policy) -> None:
+        self._state_dir, self._link, self._policy = policy.state_dir, link, policy
         self._news = threading.Event()
-        self._tools = Tools(link, cards, installer.isolation, installer, self._news.set)
+        self._tools = Tools(link, cards, installer.isolation, installer, policy, self._news.set)
         self._runners: dict[str, Runner] = {}
         self._version, self._problem = 0, ""
 
@@ -37,8 +38,10 @@ class Agent:
         retry_seconds, trouble = _FIRST_RETRY_SECONDS, ""
         while True:
             self._news.clear()
+            report = self._report()
+            self._yield_to_owner(report)
             try:
-                orders = self._link.heartbeat(report := self._report())
+                orders = self._link.heartbeat(report)
                 self._obey(orders)
             except (Unreachable, Rejected) as error:
                 if isinstance(error, Rejected) and error.code == "bad_token":
@@ -75,15 +78,25 @@ class Agent:
             cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
             memory_mib=psutil.virtual_memory().total // 2**20,
             isolation=isolation.name,
-            enforced_limits=isolation.cgroups.enforced,
+            enforced_limits=[*isolation.cgroups.enforced, *(["disk"] if self._policy.task_disk_mib else [])],
             network=isolation.network,
             installs=self._tools.installer.uv is not None,
             shared_folders=[str(folder) for folder in isolation.shared_folders],
             gpus=gpus,
             problem=problem,
             attempts=[runner.report() for runner in self._runners.values()],
+            hours=self._policy.hours,
+            reclaim=self._policy.reclaim(),
             obeyed_version=self._version,
         )
+
+    def _yield_to_owner(self, report: HostReport) -> None:
+        if (notice_seconds := self._policy.yield_after_seconds) is not None:
+            shared = {gpu.uuid for gpu in report.gpus if has_strangers(gpu)}
+            for attempt in report.attempts:
+                if attempt.ended_at is None and shared.intersection(attempt.gpu_uuids):
+                    with suppress(OSError):  # it has ended meanwhile
+                        self._runners[attempt.token].give_way(notice_seconds)
 
     def _obey(self, orders: Orders) -> None:
         listed = {assignment.token: assignment for assignment in orders.assignments}

@@ -68,6 +68,7 @@ def _readings(handle: Any, uuid: str, index: int) -> GpuReport:
         uuid=uuid,
         index=index,
         model=_text(_ask(pynvml.nvmlDeviceGetName, handle) or "Unknown NVIDIA GPU"),
+        driver=_text(_ask(pynvml.nvmlSystemGetDriverVersion) or ""),
         minor=_ask(pynvml.nvmlDeviceGetMinorNumber, handle),
         memory_mib=memory.total // _MIB if memory else None,
         memory_used_mib=memory.used // _MIB if memory else None,

@@ -19,10 +19,11 @@ from msgspec.structs import asdict, replace
 
 from gputide.agent import disk, logfile, results
 from gputide.agent.cards import Cards
-from gputide.agent.disk import AttemptFolder, HeldGrant, Status
+from gputide.agent.disk import AttemptFolder, Cut, HeldGrant, Status
 from gputide.agent.isolation import Isolation, Provisions
 from gputide.agent.link import Link
 from gputide.agent.packages import Installer, SetupFailed
+from gputide.agent.policy import Policy
 from gputide.core import archives
 from gputide.core.errors import InputError
 from gputide.core.http import Rejected, Unreachable
@@ -45,6 +46,7 @@ class Tools:
     cards: Cards
     isolation: Isolation
     installer: Installer
+    policy: Policy
     report_soon: Callable[[], None]
     prefetches: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
 
@@ -65,7 +67,9 @@ class Runner(threading.Thread):
         self._log_offset, self._setup_log = 0, ""
         if self._is_current:
             folder.path.mkdir(parents=True, exist_ok=True)
+            # Both are made now, since the disk may be full when they are needed.
             disk.write(folder.status_file, Status(), durable=False)
+            disk.write(folder.cut_file, Cut(), durable=False)
             if assignment.grant:
                 # The folder is made before a grant is asked for. With the folder lost, the task may have run already.
                 self._end(lost=True)
@@ -92,6 +96,10 @@ class Runner(threading.Thread):
             self._withdrawn = True
         self._news.set()
         self._folder.abort()
+
+    def give_way(self, notice_seconds: int) -> None:
+        if held := self._folder.grant():
+            self._folder.cut_short(held.now() + notice_seconds + held.grant.grace_seconds, held.grant.grace_seconds)
 
     def report(self) -> AttemptReport:
         held, status = self._folder.grant(), self._folder.status()
@@ -181,20 +189,21 @@ class Runner(threading.Thread):
             if (early := assignment.start - link.now() if self._is_current else _RETRY_SECONDS) > 0:
                 self._pause(min(early, _RETRY_SECONDS))
                 continue
-            if gpus := cards.take_if_idle(assignment):
+            if self._tools.policy.open_until(now := link.now()) > now and (gpus := cards.take_if_idle(assignment)):
                 try:
                     grant = link.grant(self._token, assignment.gpu_uuids)
                 except (Unreachable, Rejected):
                     cards.release(self._token, used=False)
                 else:
                     self._hold(grant)
+                    self._folder.cut_short(self._tools.policy.open_until(link.now()), grant.grace_seconds)
                     return gpus if link.now() <= grant.start_by else None
             self._tools.report_soon()
             time.sleep(_LOG_EVERY_SECONDS)
 
     def _follow(self) -> None:
         """Send the log while the task runs, and have its start and its end reported at once."""
-        started, next_log = False, 0.0
+        started, next_log, next_disk_check = False, 0.0, 0.0
         while self._folder.is_supervised():
             self._check()
             if not started and (started := self._folder.status().started_at is not None):
@@ -205,6 +214,11 @@ class Runner(threading.Thread):
                     next_log = time.monotonic() + _LOG_EVERY_SECONDS
                 except Unreachable:
                     next_log = time.monotonic() + _RETRY_SECONDS
+            if self._tools.policy.task_disk_mib and (now := time.monotonic()) >= next_disk_check:
+                if disk.size_kib(self._folder.box) > self._tools.policy.task_disk_mib * 1024:
+                    self._folder.cut_short(self._tools.link.now(), 0, "disk")
+                # Measuring many files is slow, so it is given a twentieth of the time at most.
+                next_disk_check = now + max(_RETRY_SECONDS, 20 * (time.monotonic() - now))
             time.sleep(_POLL_SECONDS)
         self._tools.isolation.end_strays(self._token)
         if self._folder.status().ended_at is None:  # its supervisor was killed, or the host rebooted

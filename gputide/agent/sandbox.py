@@ -43,12 +43,16 @@ def open_sandbox(
     return sandbox
 
 
-def _run_trial(sandbox: Isolation, folder: AttemptFolder) -> None:
+def start_trial(isolation: Isolation, folder: AttemptFolder, script: str) -> subprocess.Popen:
     end = clock.uptime() + _TRIAL_SECONDS
     disk.write(folder.grant_file, HeldGrant(Grant(1, [], end, _TRIAL_SECONDS, 0, end, end), 0))
-    sandbox.furnish(folder)
-    trial = Assignment(folder.path.name, "trial", 1, 0, [], 1, 64, ["python", "-c", "pass"], network=sandbox.network)
-    sandbox.start(folder, trial, [], Provisions()).wait()
+    isolation.furnish(folder)
+    trial = Assignment(folder.path.name, "trial", 1, 0, [], 1, 64, ["python", "-c", script], network=isolation.network)
+    return isolation.start(folder, trial, [], Provisions())
+
+
+def _run_trial(sandbox: Isolation, folder: AttemptFolder) -> None:
+    start_trial(sandbox, folder, "pass").wait()
     status = folder.status()
     if status.exit_code != 0:
         output = logfile.read(folder.log, 0)[1] + folder.supervisor_log.read_bytes()

@@ -3,11 +3,14 @@
 import logging
 import secrets
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
+from tzlocal import get_localzone_name
 
-from gputide.agent import disk
+from gputide.agent import disk, policy
 from gputide.agent.caches import Caches
 from gputide.agent.cards import Cards
 from gputide.agent.disk import Identity
@@ -20,8 +23,10 @@ from gputide.agent.sandbox import open_sandbox
 from gputide.agent.simulated import SimulatedGpus, parse_cards
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected
-from gputide.core.protocol import Join
+from gputide.core.instants import parse_zone
+from gputide.core.protocol import Hours, Join
 from gputide.core.units import counted
+from gputide.core.weekly import parse_weekly
 
 logger = logging.getLogger(__name__)
 
@@ -39,12 +44,24 @@ class Options:
     packages: bool = True
     package_index: str | None = None
     cache_mib: int = 50 * 1024
+    task_disk_mib: int | None = None
+    gpus: str | None = None
+    hours: str | None = None
+    zone: ZoneInfo | None = None
+    yield_after_seconds: int | None = None
 
 
-def run(options: Options) -> None:
+def open_state_dir(options: Options) -> Path:
     state_dir = options.state_dir.expanduser().resolve()
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     (state_dir / "attempts").mkdir(mode=0o700, exist_ok=True)
+    policy.prepare(state_dir)
+    return state_dir
+
+
+def run(options: Options) -> None:
+    state_dir = open_state_dir(options)
+    rules = _policy(options, state_dir)
     if disk.take_lock(state_dir / "agent.lock") is None:
         raise GputideError(f"Another agent is already running with {state_dir}.")
     known = disk.read(state_dir / "identity.json", Identity)
@@ -56,13 +73,22 @@ def run(options: Options) -> None:
     # A real host whose driver has failed must still start, to report that and its tasks.
     if simulated is None and not (known and known.host_id and not known.simulated):
         _require_gpus(nvml)
-    isolation = _isolation(options, state_dir)
+    isolation = open_isolation(options, state_dir)
     identity = _identity(options, known, state_dir / "identity.json")
-    cards = Cards(lambda working: SimulatedGpus(simulated, identity.host_id, working) if simulated else nvml)
+    cards = Cards(lambda working: SimulatedGpus(simulated, identity.host_id, working) if simulated else nvml, rules)
 
     count = counted(len(cards.report()[0]), "simulated GPU" if simulated else "GPU")
-    logger.info("Serving %s for %s with %s. %s", identity.name, identity.server, count, _reach(isolation))
-    Agent(state_dir, Link(identity.server, identity.secret), cards, _installer(options, isolation, state_dir)).serve()
+    logger.info("Serving %s for %s with %s. %s", identity.name, identity.server, count, describe_reach(isolation))
+    Agent(Link(identity.server, identity.secret), cards, _installer(options, isolation, state_dir), rules).serve()
+
+
+def _policy(options: Options, state_dir: Path) -> policy.Policy:
+    hours = None
+    if options.hours:
+        parse_weekly(options.hours, date.today())
+        hours = Hours(options.hours, (options.zone or parse_zone(get_localzone_name() or "")).key)
+    gpus = frozenset(item.strip() for item in options.gpus.split(",")) if options.gpus else None
+    return policy.Policy(state_dir, gpus, hours, options.yield_after_seconds, options.task_disk_mib)
 
 
 def _require_gpus(nvml: Sampler) -> None:
@@ -73,7 +99,7 @@ def _require_gpus(nvml: Sampler) -> None:
         raise NoGpus(f"{error} To try gputide without a GPU, add --simulate-gpus '2xRTX 4090'.") from None
 
 
-def _isolation(options: Options, state_dir: Path) -> Isolation:
+def open_isolation(options: Options, state_dir: Path) -> Isolation:
     if options.unconfined:
         return Unconfined()
     return open_sandbox(
@@ -106,7 +132,7 @@ def _identity(options: Options, known: Identity | None, path: Path) -> Identity:
     return identity
 
 
-def _reach(isolation: Isolation) -> str:
+def describe_reach(isolation: Isolation) -> str:
     if isinstance(isolation, Unconfined):
         return "Tasks are UNCONFINED: they can read and reach whatever this user can."
     if isolation.network:

@@ -25,6 +25,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Deadline:
     def __init__(self, folder: AttemptFolder, held: HeldGrant) -> None:
         self._folder, self._held = folder, held
+        self._cut = folder.cut()
         self.started_at = self.now()
 
     def now(self) -> float:
@@ -35,15 +36,20 @@ class Deadline:
             held = self._folder.grant()
             if held and held.grant.number >= self._held.grant.number:
                 self._held = held
+            self._cut = min(self._cut, self._folder.cut(), key=lambda cut: cut.kill_by)
+
+    def cut_for(self) -> str:
+        """Why the host itself has brought the stop forward, if it has."""
+        return self._cut.reason if self._cut.stop_by <= self.stop_at() else ""
 
     def is_revoked(self) -> bool:
         return not self._folder.permit_file.exists()
 
     def stop_at(self) -> float:
-        return min(self.started_at + self._held.grant.run_seconds, self._held.grant.stop_by)
+        return min(self.started_at + self._held.grant.run_seconds, self._held.grant.stop_by, self._cut.stop_by)
 
     def kill_at(self, stopped_at: float) -> float:
-        return min(stopped_at + self._held.grant.grace_seconds, self._held.grant.kill_by)
+        return min(stopped_at + self._held.grant.grace_seconds, self._held.grant.kill_by, self._cut.kill_by)
 
 
 def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Status:
@@ -51,7 +57,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: shutdown.set())
     if deadline.now() >= deadline.stop_at() or deadline.is_revoked():
-        return Status(ended_at=deadline.now(), stopped=True)
+        return Status(ended_at=deadline.now(), stopped=True, cut_for=deadline.cut_for())
 
     reader, writer = os.pipe()
     processes = Processes(launch)
@@ -78,6 +84,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
         processes.exit_code,
         stopped,
         lost=shutdown.is_set(),
+        cut_for=deadline.cut_for() if stopped else "",
         out_of_memory=cgroups.ran_out_of_memory(launch.cgroups),
         peak_memory_mib=cgroups.peak_memory_mib(launch.cgroups),
     )

@@ -1,8 +1,12 @@
-"""`gputide agent`."""
+"""`gputide agent`. Each command imports the agent only when it runs, since that needs a Unix."""
 
 import logging
 import signal
 import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +14,51 @@ import click
 from platformdirs import user_state_path
 
 from gputide.cli import terminal
+from gputide.cli.terminal import ADDRESS, DURATION, INSTANT, SIZE, Parsed, say, when
+from gputide.core.errors import GputideError
+from gputide.core.instants import parse_zone
+from gputide.core.units import counted
+
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+SERVICE_STATE_DIR = Path("/var/lib/gputide-agent")
+
+
+def _default_state_dir() -> Path:
+    return SERVICE_STATE_DIR if SERVICE_STATE_DIR.exists() else user_state_path("gputide") / "agent"
+
+
+state_dir_option = click.option(
+    "--state-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=_default_state_dir,
+    help="Holds the host's secret, its tasks' folders and its caches.",
+)
+_OPTIONS = [
+    click.option("--server", type=ADDRESS, help="The server's address. Needed to join."),
+    click.option("--token", envvar="GPUTIDE_JOIN_TOKEN", help="The host's join token. Needed once."),
+    state_dir_option,
+    click.option("--simulate-gpus", metavar="CARDS", help="Fake the cards, such as '2xRTX 4090'. Tasks are real."),
+    click.option("--gpus", metavar="LIST", help="Never lend other cards than these, by index or UUID."),
+    click.option("--hours", metavar="HOURS", help="Never lend outside these, such as 'Mon-Fri 19:00-08:00; Sat-Sun'."),
+    click.option("--tz", "zone", type=Parsed("zone", parse_zone), help="Of --hours. [default: this machine's]"),
+    click.option(
+        "--yield-after", "yield_after_seconds", type=DURATION, help="Stop a task this long after you use its GPU."
+    ),
+    click.option("--share", "shared_folders", type=_FOLDER, multiple=True, help="Every task may read this folder."),
+    click.option("--allow-network", is_flag=True, help="Tasks that ask get a network, which includes your LAN."),
+    click.option("--packages/--no-packages", default=True, help="Install tasks' dependencies. [default: packages]"),
+    click.option("--package-index", metavar="URL", help="Install them from here. [default: uv's own]"),
+    click.option("--cache", "cache_mib", type=SIZE, default="50G", help="For environments and models. [default: 50G]"),
+    click.option("--task-disk", "task_disk_mib", type=SIZE, help="Stop a task whose files grow past this."),
+    click.option("--task-user", default="nobody", show_default=True, help="Whom tasks run as, if the agent is root."),
+    click.option("--unconfined", is_flag=True, help="No sandbox: tasks can read and reach whatever this user can."),
+]
+
+
+def host_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
 
 
 @click.group()
@@ -23,35 +72,7 @@ def agent() -> None:
 
 
 @agent.command()
-@click.option("--server", type=terminal.ADDRESS, help="The server's address. Needed to join.")
-@click.option("--token", envvar="GPUTIDE_JOIN_TOKEN", help="The host's join token. Needed once.")
-@click.option(
-    "--state-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    default=lambda: user_state_path("gputide") / "agent",
-    help="Holds the host's secret and its tasks' folders.",
-)
-@click.option("--simulate-gpus", metavar="CARDS", help="Fake the cards, such as '2xRTX 4090'. Tasks are still real.")
-@click.option(
-    "--share",
-    "shared_folders",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    multiple=True,
-    help="Let every task read this folder, at the same path.",
-)
-@click.option("--allow-network", is_flag=True, help="Tasks that ask get a network, which includes your LAN.")
-@click.option("--packages/--no-packages", default=True, help="Install tasks' dependencies. [default: packages]")
-@click.option("--package-index", metavar="URL", help="Install them from here. [default: uv's own]")
-@click.option(
-    "--cache",
-    "cache_mib",
-    type=terminal.SIZE,
-    default="50G",
-    show_default=True,
-    help="Disk for environments and models.",
-)
-@click.option("--task-user", default="nobody", show_default=True, help="Whom tasks run as when the agent is root.")
-@click.option("--unconfined", is_flag=True, help="No sandbox: tasks can read and reach whatever this user can.")
+@host_options
 def run(**options: Any) -> None:
     """Join a server once, then serve this host.
 
@@ -67,3 +88,53 @@ def run(**options: Any) -> None:
     logging.getLogger("gputide").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     startup.run(startup.Options(**options))
+
+
+@agent.command()
+@host_options
+@terminal.json_option
+def check(as_json: bool, **options: Any) -> None:
+    """Test this host with the options that `run` would get. It exits with 1 if something is wrong.
+
+    \b
+    Example:
+      gputide agent check --allow-network
+    """
+    from gputide.agent import check, startup
+
+    findings = list(check.run(startup.Options(**options)))
+    if as_json:
+        terminal.print_json([asdict(finding) for finding in findings])
+    else:
+        terminal.print_table(None, [("ok" if row.ok else "FAILED", row.subject, row.detail) for row in findings])
+    sys.exit(not all(finding.ok for finding in findings))
+
+
+@agent.command()
+@state_dir_option
+@click.option("--mode", type=click.Choice(["drain", "notice", "now"]), default="now", show_default=True)
+@click.option("--notice", "notice_seconds", type=DURATION, help="Stop tasks after this long. [default: 5m]")
+@click.option("--until", type=INSTANT, help="[default: until --undo]")
+@click.option("--undo", is_flag=True, help="Lend the host again.")
+def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str | None, undo: bool) -> None:
+    """Take this host back, from the host itself. It needs no server, and no running agent.
+
+    \b
+    Example:
+      gputide agent reclaim --notice 10m --until "tomorrow 19:00"
+    """
+    from gputide.agent import policy
+
+    state_dir, mode = state_dir.expanduser(), "notice" if notice_seconds else mode
+    if not (state_dir / "identity.json").exists():
+        raise GputideError(f"{state_dir} is not an agent's state folder. Name it with --state-dir.")
+    if undo:
+        policy.lend_again(state_dir)
+        say("The host is lent again, as its windows say.")
+        return
+    end = datetime.fromisoformat(until).timestamp() if until else None
+    running = policy.take_back(state_dir, mode, notice_seconds or 300, end)
+    while mode == "now" and any(folder.is_supervised() for folder in running):
+        time.sleep(0.02)
+    fates = {"now": "stopped", "notice": "to be stopped", "drain": "left to finish"}
+    say(f"{counted(len(running), 'task')} {fates[mode]}. None starts until {when(until) if until else '--undo'}.")

@@ -47,6 +47,7 @@ class GpuReport(Message, frozen=True):
     index: Count
     model: Name
     memory_mib: Count | None = None
+    driver: Name = ""
     minor: Count | None = None
     simulated: bool = False
     utilisation_percent: Count | None = None
@@ -76,8 +77,21 @@ class AttemptReport(Message, frozen=True):
     """It ended through no fault of its own, in a reboot for example."""
     error: Sentence = ""
     """Why it could not be started. With `lost`, the host is to blame and another may do better."""
+    cut_for: Name = ""
+    """Why the host itself stopped it early: `owner` or `disk`."""
     out_of_memory: bool = False
     peak_memory_mib: Count | None = None
+
+
+class Hours(Message, frozen=True):
+    spec: Sentence
+    zone: Name
+
+
+class LocalReclaim(Message, frozen=True):
+    id: Name
+    mode: Name
+    until: Instant | None = None
 
 
 class HostReport(Message, frozen=True):
@@ -92,6 +106,9 @@ class HostReport(Message, frozen=True):
     gpus: Annotated[list[GpuReport], Meta(max_length=256)] = field(default_factory=list)
     problem: Sentence = ""
     attempts: Annotated[list[AttemptReport], Meta(max_length=1000)] = field(default_factory=list)
+    hours: Hours | None = None
+    """The host starts nothing outside these, whatever its windows say."""
+    reclaim: LocalReclaim | None = None
     obeyed_version: int = 0
     """The version of the last orders that the host put into effect."""
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
 from gputide.core.errors import InputError, shown
-from gputide.core.instants import WEEKDAYS, parse_clock, parse_weekday
+from gputide.core.instants import WEEKDAYS, parse_clock, parse_weekday, parse_zone
+from gputide.core.spans import Span, intersect, merge
 
 _PART = re.compile(r"(?P<days>[a-z, -]*?) ?(?:(?P<start>\d[\d: apm]*?) ?- ?(?P<end>\d[\d: apm]*))?")
 _ALIASES = {"": "mon-sun", "always": "mon-sun", "daily": "mon-sun", "weekdays": "mon-fri", "weekends": "sat-sun"}
@@ -14,11 +15,15 @@ _MAX_LENGTH = 500
 
 @dataclass(frozen=True)
 class WeeklyWindow:
-    """The first occurrence in wall-clock time, and the rule that repeats it."""
+    """The first occurrence in wall-clock time, and the days on which it repeats."""
 
     start: datetime
     end: datetime
-    rrule: str
+    days: frozenset[int]
+
+    @property
+    def rrule(self) -> str:
+        return "FREQ=WEEKLY;BYDAY=" + ",".join(WEEKDAYS[day][:2].upper() for day in sorted(self.days))
 
 
 def parse_weekly(spec: str, today: date) -> list[WeeklyWindow]:
@@ -28,6 +33,18 @@ def parse_weekly(spec: str, today: date) -> list[WeeklyWindow]:
     if not parts or len(spec) > _MAX_LENGTH:
         raise _unreadable(spec)
     return [_window(part, today) for part in parts]
+
+
+def weekly_spans(spec: str, zone_name: str, within: Span) -> list[Span]:
+    """What `Recurrence` gives for these windows, for an agent, which has no dateutil."""
+    zone, spans = parse_zone(zone_name), []
+    for window in parse_weekly(spec, datetime.fromtimestamp(within.start, zone).date()):
+        start, end = window.start.replace(tzinfo=zone), window.end.replace(tzinfo=zone)
+        while start.timestamp() < within.end:
+            if start.weekday() in window.days:
+                spans.append(Span(start.timestamp(), end.timestamp()))
+            start, end = start + timedelta(days=1), end + timedelta(days=1)
+    return intersect(merge(spans), [within])
 
 
 def _window(part: str, today: date) -> WeeklyWindow:
@@ -41,7 +58,7 @@ def _window(part: str, today: date) -> WeeklyWindow:
     return WeeklyWindow(
         start=datetime.combine(first, opens),
         end=datetime.combine(first + timedelta(days=closes <= opens), closes),
-        rrule="FREQ=WEEKLY;BYDAY=" + ",".join(WEEKDAYS[day][:2].upper() for day in sorted(days)),
+        days=frozenset(days),
     )
 
 

@@ -91,7 +91,7 @@ class HostSerializer(serializers.ModelSerializer):
         fields = (
             *("id", "name", "owner", "status", "seen_at", "problem", "agent_version", "gpus", "reclaims"),
             *("cpus", "memory_mib", "total_cpus", "total_memory_mib", "turnover_seconds"),
-            *("isolation", "unenforced_limits", "network", "installs", "shared_folders"),
+            *("isolation", "unenforced_limits", "network", "installs", "hours", "hours_zone", "shared_folders"),
         )
         read_only_fields = fields
 

@@ -29,6 +29,8 @@ class Host(Record):
     network = models.BooleanField(default=False)
     installs = models.BooleanField(default=False)
     shared_folders = models.JSONField(default=list, blank=True)
+    hours = models.TextField(blank=True, help_text="The agent's own cap on its windows.")
+    hours_zone = models.CharField(max_length=200, blank=True)
     problem = models.TextField(blank=True)
     online = models.BooleanField(default=False)
     seen_at = models.DateTimeField(null=True, blank=True)

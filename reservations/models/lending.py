@@ -70,6 +70,7 @@ class Reclaim(Record):
     mode = models.CharField(max_length=20, choices=Mode)
     gpu_uuids = models.JSONField()
     until = models.DateTimeField(null=True, blank=True)
+    local_id = models.CharField(max_length=200, blank=True, help_text="Set if it was made on the host itself.")
     free_by = models.DateTimeField()
     host_version = models.PositiveBigIntegerField()
     confirmed_at = models.DateTimeField(null=True, blank=True)

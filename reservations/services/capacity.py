@@ -46,7 +46,7 @@ def enforce_windows(host: Host, now: datetime) -> list[Task]:
     running = locks.reservations(host, stage=Reservation.Stage.GRANTED)
     # Reclaims are left out here: each has stopped its tasks in its own way, and a drain lets them finish.
     uuids = {uuid for reservation in running for uuid in reservation.gpu_uuids}
-    published = lent.by_windows(host.windows.all(), uuids, lent.planning_range(now))
+    published = lent.published(host, uuids, lent.planning_range(now))
     stopped = []
     for reservation in running:
         lent_until = instant(min(reach(published[uuid], now.timestamp()) for uuid in reservation.gpu_uuids))

@@ -7,6 +7,8 @@ from django.db.models import prefetch_related_objects
 from django.utils import timezone
 
 from gputide.core import protocol
+from gputide.core.spans import Span
+from gputide.core.weekly import weekly_spans
 from reservations.models import Host, Reservation
 from reservations.services import attempts, capacity, events, grants, inventory, locks, reclaims, wakeups
 from reservations.services.errors import contained
@@ -30,13 +32,14 @@ def heartbeat(host_id: str, report: protocol.HostReport) -> protocol.Orders:
             with contained(f"Task {reservation.task_id}"):
                 attempts.observe(reservation, reported[reservation.token])
         capacity.vacate_busy_gpus(host, now)
+        reclaims.follow_host(host, report.reclaim, now)
         reclaims.confirm(host, report, now)
         return _orders(host, now)
 
 
 def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool:
     """Return whether anything that planning goes by has changed."""
-    before = (host.online, host.total_cpus, host.total_memory_mib, host.features)
+    before = (host.online, host.total_cpus, host.total_memory_mib, host.features, host.hours, host.hours_zone)
     if not host.online:
         events.record(host, "online", "Online.")
     if report.problem and report.problem != host.problem:
@@ -45,8 +48,11 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     host.total_cpus, host.total_memory_mib, host.network = report.cpus, report.memory_mib, report.network
     host.agent_version, host.isolation = report.agent_version, report.isolation
     host.enforced_limits, host.shared_folders = report.enforced_limits, report.shared_folders
+    if report.hours:
+        weekly_spans(report.hours.spec, report.hours.zone, Span(now.timestamp(), now.timestamp()))  # refuses bad ones
+    host.hours, host.hours_zone = (report.hours.spec, report.hours.zone) if report.hours else ("", "")
     host.problem, host.installs = report.problem, report.installs
-    return before != (host.online, host.total_cpus, host.total_memory_mib, host.features)
+    return before != (host.online, host.total_cpus, host.total_memory_mib, host.features, host.hours, host.hours_zone)
 
 
 def _orders(host: Host, now: datetime) -> protocol.Orders:

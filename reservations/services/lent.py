@@ -1,7 +1,7 @@
 """Lent time: windows, less blackouts and reclaims."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from math import inf
@@ -9,9 +9,10 @@ from math import inf
 from django.conf import settings
 
 from gputide.core.limits import MAX_RUN_SECONDS
-from gputide.core.spans import Span, merge, subtract
+from gputide.core.spans import Span, intersect, merge, subtract
 from gputide.core.units import DAY
-from reservations.models import Host, Reclaim, Window
+from gputide.core.weekly import weekly_spans
+from reservations.models import Host, Window
 from reservations.services.clock import instant
 from reservations.services.errors import Invalid
 
@@ -31,9 +32,10 @@ def planning_range(now: datetime) -> Span:
     return Span(now.timestamp() - DAY, now.timestamp() + (settings.HORIZON_DAYS + 1) * DAY + MAX_RUN_SECONDS)
 
 
-def by_windows(windows: Iterable[Window], uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:
-    """For each GPU, the time that the owner has published."""
-    expanded = [(window, window.recurrence.spans(within)) for window in windows]
+def published(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:
+    """For each GPU, its windows less its blackouts, as far as the agent's own hours allow."""
+    expanded = [(window, window.recurrence.spans(within)) for window in host.windows.all()]
+    allowed = weekly_spans(host.hours, host.hours_zone, within) if host.hours else [within]
 
     def spans(uuid: str, kind: str) -> list[Span]:
         return merge(
@@ -43,17 +45,21 @@ def by_windows(windows: Iterable[Window], uuids: Iterable[str], within: Span) ->
             for span in occurrences
         )
 
-    return {uuid: subtract(spans(uuid, Window.Kind.LEND), spans(uuid, Window.Kind.BLACKOUT)) for uuid in uuids}
+    return {
+        uuid: subtract(intersect(spans(uuid, Window.Kind.LEND), allowed), spans(uuid, Window.Kind.BLACKOUT))
+        for uuid in uuids
+    }
 
 
-def less_reclaims(published: Mapping[str, list[Span]], reclaims: Iterable[Reclaim]) -> dict[str, list[Span]]:
+def available(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:
+    """The same, less reclaims."""
     taken = defaultdict(list)
-    for reclaim in reclaims:
+    for reclaim in host.reclaims.all():
         for uuid in reclaim.gpu_uuids:
             taken[uuid].append(
                 Span(reclaim.created_at.timestamp(), reclaim.until.timestamp() if reclaim.until else inf)
             )
-    return {uuid: subtract(spans, taken[uuid]) for uuid, spans in published.items()}
+    return {uuid: subtract(spans, taken[uuid]) for uuid, spans in published(host, uuids, within).items()}
 
 
 def stretches(host: Host, start: datetime, end: datetime) -> list[Stretch]:
@@ -62,9 +68,8 @@ def stretches(host: Host, start: datetime, end: datetime) -> list[Stretch]:
         raise Invalid("to", "It must come after `from`, by a year at most.")
     # A host whose agent has not joined yet shows its windows with no GPUs.
     uuids = [gpu.uuid for gpu in host.gpus.all()] or [""]
-    published = by_windows(host.windows.all(), uuids, Span(start.timestamp(), end.timestamp()))
     rows: dict[Span, list[str]] = defaultdict(list)
-    for uuid, spans in less_reclaims(published, host.reclaims.exclude(until__lte=start)).items():
+    for uuid, spans in available(host, uuids, Span(start.timestamp(), end.timestamp())).items():
         for span in spans:
             rows[span] += [uuid] if uuid else []
     return [

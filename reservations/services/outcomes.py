@@ -39,6 +39,9 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     # From here on the exit code says nothing: a program may well exit with 0 when it is told to stop.
     if task.cancel_requested:
         return Outcome(State.CANCELLED, "cancelled", "Cancelled while it ran.")
+    if report.cut_for == "disk":
+        message = f"Its files grew past what {reservation.host.name} allows a task."
+        return Outcome(State.FAILED, "out_of_disk", message)
     outcome = _interruption(reservation, report, now)
     if outcome.again and (not task.requeue or task.start_at):
         return replace(outcome, again=False)
@@ -64,7 +67,7 @@ def _own_end(exit_code: int | None) -> Outcome:
 
 def _interruption(reservation: Reservation, report: AttemptReport, now: datetime) -> Outcome:
     task, ran = reservation.task, describe_duration(reservation.run_seconds)
-    if cause := "host_lost" if report.lost else reservation.stop_reason:
+    if cause := "host_lost" if report.lost else "reclaimed" if report.cut_for else reservation.stop_reason:
         message = report.error or CAUSES[cause].format(host=reservation.host.name)
         return Outcome(State.PREEMPTED, cause, message, again=True)
     if reservation.run_seconds >= (task.limit_seconds or MAX_RUN_SECONDS):

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from gputide.core.protocol import HostReport
+from gputide.core.protocol import HostReport, LocalReclaim
 from gputide.core.spans import merge
 from gputide.core.units import counted
 from reservations.models import Host, Reclaim, Reservation, Task, User
@@ -75,10 +75,35 @@ def undo(actor: User, seen: Host) -> None:
     """Lend again by the host's windows. Tasks that were told to stop still do."""
     hosts.authorise(actor, seen)
     with locks.host(seen.pk) as host:
-        if not host.reclaims.in_force().update(until=timezone.now()):
+        if not host.reclaims.in_force().filter(local_id="").update(until=timezone.now()):
+            if host.reclaims.in_force().exists():
+                raise Conflict(
+                    "reclaimed_locally", "It was taken back on the host. Run `gputide agent reclaim --undo` there."
+                )
             raise Conflict("not_reclaimed", f"No reclaim is in force on {host.name}.")
         events.record(host, "reclaim_undone", "Lent again, as its windows say.", actor)
         wakeups.host_changed(host, freed=True)
+
+
+def follow_host(locked_host: Host, local: LocalReclaim | None, now: datetime) -> None:
+    """Mirror a reclaim that was made on the host itself, which has seen to its running tasks."""
+    host, local_id = locked_host, local.id if local else ""
+    if host.reclaims.in_force().exclude(local_id__in=["", local_id]).update(until=now):
+        wakeups.host_changed(host, freed=True)
+    if local is None or host.reclaims.filter(local_id=local_id).exists():
+        return
+    host.reclaims.create(
+        created_at=now,
+        local_id=local_id,
+        mode=local.mode if local.mode in Reclaim.Mode.values else Reclaim.Mode.NOW,
+        gpu_uuids=[gpu.uuid for gpu in host.gpus.all()],
+        until=instant(local.until) if local.until else None,
+        free_by=max([now, *(row.kill_by for row in locks.reservations(host, stage=Reservation.Stage.GRANTED))]),
+        host_version=0,
+    )
+    wakeups.host_changed(host)
+    events.record(host, "reclaimed", f"Taken back on the host itself ({local.mode}).")
+    capacity.displace_misfits(host, "reclaimed", CAUSES["reclaimed"].format(host=host.name), now)
 
 
 def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
@@ -105,8 +130,7 @@ def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now
         return uuids
     if count > len(uuids):
         raise Invalid("gpu_count", f"{host.name} has only {counted(len(uuids), 'GPU')}.")
-    published = lent.by_windows(host.windows.all(), uuids, lent.planning_range(now))
-    lent_time = lent.less_reclaims(published, host.reclaims.in_force())
+    lent_time = lent.available(host, uuids, lent.planning_range(now))
     worked = {uuid: (now - row.starts_at).total_seconds() for row in granted for uuid in row.gpu_uuids}
 
     def cost(uuid: str) -> tuple[bool, float]:
@@ -118,6 +142,6 @@ def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now
 
 def _end_of_stretch(host: Host, uuids: list[str], now: datetime) -> datetime | None:
     within = lent.planning_range(now)
-    spans = merge(span for spans in lent.by_windows(host.windows.all(), uuids, within).values() for span in spans)
+    spans = merge(span for spans in lent.published(host, uuids, within).values() for span in spans)
     end = next((span.end for span in spans if span.end > now.timestamp()), now.timestamp())
     return instant(end) if end < within.end else None

@@ -59,7 +59,7 @@ def booking(reservation: Reservation) -> scheduler.Booking:
 def _host(row: Host, within: Span) -> scheduler.Host:
     gpus = row.gpus.all()
     sound = (gpu.uuid for gpu in gpus if gpu.status != Gpu.Status.WITHDRAWN)
-    spans = lent.less_reclaims(lent.by_windows(row.windows.all(), sound, within), row.reclaims.all())
+    spans = lent.available(row, sound, within)
     return scheduler.Host(
         id=row.pk,
         cpus=row.cpus or 0,

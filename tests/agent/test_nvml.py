@@ -8,6 +8,7 @@ import pytest
 
 from gputide.agent import cards, sampler
 from gputide.agent.cards import Cards, is_in_use
+from gputide.agent.policy import Policy
 from gputide.agent.sampler import Sampler
 from gputide.agent.simulated import parse_cards
 from gputide.core.errors import InputError
@@ -23,7 +24,7 @@ def driver(tmp_path, monkeypatch):
     for name, value in driver.env.items():
         monkeypatch.setenv(name, value)
     with closing(Sampler()) as source:
-        driver.cards = Cards(lambda working: source)
+        driver.cards = Cards(lambda working: source, Policy(tmp_path))
         yield driver
 
 
@@ -53,6 +54,7 @@ def test_every_reading_arrives_in_its_unit(driver):
         "in_use": True,
         "settling": False,
         "fault": "",
+        "driver": "580.65",
     }
     assert (process["pid"], process["memory_mib"], problem) == (os.getpid(), 8192, "")
 
@@ -62,7 +64,7 @@ def test_what_a_card_does_not_say_is_null_and_it_is_not_taken_for_idle(driver):
     driver.show(card("GPU-a", used=NO_PERMISSION, pid=NO_PERMISSION, **unsupported))
     (gpu,), _ = report(driver)
     known = {name for name, value in gpu.items() if value is not None}
-    assert known == {"uuid", "index", "minor", "model", "simulated", "settling", "fault"}
+    assert known == {"uuid", "index", "minor", "model", "simulated", "settling", "fault", "driver"}
     assert driver.cards.take_if_idle(TASK) is None
 
 

@@ -34,6 +34,7 @@ static long read_cards(long number, Card *c) {
     int name { CARD; if (c.field < 0) return -c.field; if (c.field == 999) pause(); *out = c.field; return OK; }
 
 int nvmlInitWithFlags(unsigned flags) { Card c; return read_cards(-1, &c) < 0 ? DRIVER_NOT_LOADED : OK; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "580.65"); return OK; }
 const char *nvmlErrorString(int code) { return "stub error"; }
 int nvmlDeviceGetCount_v2(unsigned *out) { Card c; long n = read_cards(-1, &c); *out = n; return n < 0 ? DRIVER_NOT_LOADED : OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **out) { *out = (void *)(index + 1L); return OK; }
