@@ -4,9 +4,10 @@ from scheduler.calendar import Calendar
 from scheduler.placement import offers, place
 from scheduler.planning import Plan, Waiting, first_fit, plan, stretch
 from scheduler.refusals import Refusal, never_fits
-from scheduler.types import Booking, Gpu, Host, Request, RunTime
+from scheduler.types import NO_GPU, Booking, Gpu, Host, Request, RunTime
 
 __all__ = [
+    "NO_GPU",
     "Booking",
     "Calendar",
     "Gpu",

@@ -24,7 +24,7 @@ class Calendar:
 
     def free_time(self, uuids: Iterable[str], cpus: int, memory_mib: int) -> dict[str, list[Span]]:
         """When each GPU is lent and unbooked, while the host also has these CPUs and this memory to spare."""
-        roomy = self._roomy(cpus, memory_mib)
+        roomy = self.roomy(cpus, memory_mib)
         taken: dict[str, list[Span]] = {uuid: [] for uuid in uuids}
         for booking in self.bookings.values():
             for uuid in booking.gpus:
@@ -35,7 +35,8 @@ class Calendar:
     def free_until(self, booking: Booking, since: float) -> float:
         """How far from `since` the resources of `booking` stay free."""
         free = self.free_time(booking.gpus, booking.cpus, booking.memory_mib)
-        return min(reach(spans, since) for spans in free.values())
+        needed = free.values() or [self.roomy(booking.cpus, booking.memory_mib)]
+        return min(reach(spans, since) for spans in needed)
 
     def fits(self, booking: Booking, now: float) -> bool:
         """Whether `booking` can be added. Its past need not be lent, but even that may overlap no other's."""
@@ -48,7 +49,8 @@ class Calendar:
         others = Calendar(self.host, (other for other in self.bookings.values() if other.task != booking.task))
         return self.host.online and features <= self.host.features and others.fits(booking, now)
 
-    def _roomy(self, cpus: int, memory_mib: int) -> list[Span]:
+    def roomy(self, cpus: int, memory_mib: int) -> list[Span]:
+        """When the host has these CPUs and this memory to spare."""
         cpu_steps: Counter[float] = Counter()
         memory_steps: Counter[float] = Counter()
         for booking in self.bookings.values():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputide.core.gpus import has_memory, is_model
 from gputide.core.spans import Span, reach
 from scheduler.calendar import Calendar
-from scheduler.types import Booking, Gpu, Host, Request
+from scheduler.types import NO_GPU, Booking, Gpu, Host, Request
 
 
 class _Opening(NamedTuple):
@@ -47,15 +47,19 @@ def _offers_on(calendar: Calendar, request: Request, now: float) -> Iterator[Boo
     if not host.online or request.host not in (None, host.id) or not request.features <= host.features:
         return
     memory_mib = request.memory_on(host)
-    for kind, gpus in suitable_gpus(request, host).items():
+    for kind, gpus in (suitable_gpus(request, host) if request.gpus else {NO_GPU: []}).items():
         if kind not in request.run_times or len(gpus) < request.gpus:
             continue
         length = request.length_on(host, kind)
         run_seconds = request.run_times[kind].reserved_seconds
         start_by = min(request.start_by, request.stop_by - run_seconds - request.launch_seconds)
         starts = Span(max(now, request.not_before), start_by)
-        free = calendar.free_time((gpu.uuid for gpu in gpus), request.cpus, memory_mib)
-        if found := _earliest(_openings(gpus, free, starts, length, now), request.gpus):
+        if gpus:
+            free = calendar.free_time((gpu.uuid for gpu in gpus), request.cpus, memory_mib)
+            openings = _openings(gpus, free, starts, length, now)
+        else:
+            openings = _gaps("", calendar.roomy(request.cpus, memory_mib), starts, length)
+        if found := _earliest(openings, request.gpus):
             start, uuids = found
             end = start + length
             yield Booking(request.task, host.id, uuids, kind, request.cpus, memory_mib, start, end, run_seconds)
@@ -67,10 +71,14 @@ def _openings(
     for gpu in gpus:
         # Nobody knows when an owner will be done with a card, so promise nothing before its next lent stretch.
         ready = reach(gpu.lent, now) if gpu.busy else now
-        for span in free[gpu.uuid]:
-            first = max(span.start, starts.start, ready)
-            if first <= min(span.end - length, starts.end):
-                yield _Opening(first, span.end - length, gpu.uuid)
+        yield from _gaps(gpu.uuid, free[gpu.uuid], Span(max(starts.start, ready), starts.end), length)
+
+
+def _gaps(uuid: str, free: list[Span], starts: Span, length: int) -> Iterator[_Opening]:
+    for span in free:
+        first = max(span.start, starts.start)
+        if first <= min(span.end - length, starts.end):
+            yield _Opening(first, span.end - length, uuid)
 
 
 def _earliest(openings: Iterable[_Opening], count: int) -> tuple[float, tuple[str, ...]] | None:

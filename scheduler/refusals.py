@@ -11,7 +11,12 @@ from scheduler.placement import place, suitable_gpus
 from scheduler.types import Host, Request, RunTime
 
 _Need = tuple[str, Callable[[Host], bool], Callable[[], str]]
-_FEATURES = {"network": "allows tasks to use a network", "install": "installs dependencies, which --no-install skips"}
+_FEATURES = {
+    "network": "allows tasks to use a network",
+    "install": "installs dependencies, which --no-install skips",
+    "check": "allows a check without a GPU",
+    "registry": "runs images from",
+}
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ def explain(request: Request, calendars: Sequence[Calendar], now: float) -> Refu
 
 
 def _longest(request: Request, hosts: Sequence[Host], now: float) -> str:
-    if request.gpus > 1:
+    if request.gpus != 1:
         return ""
     since = max(now, request.not_before)
     gpus = (gpu for host in hosts for kind in suitable_gpus(request, host).values() for gpu in kind)
@@ -88,7 +93,9 @@ def _capable(request: Request, hosts: Sequence[Host]) -> list[Host] | Refusal:
         return max(map(len, suitable_gpus(request, host).values()), default=0)
 
     def allowed(feature: str) -> _Need:
-        return feature, lambda host: feature in host.features, lambda: f"No suitable host {_FEATURES[feature]}."
+        reason, space, detail = feature.partition(" ")
+        message = f"No suitable host {_FEATURES[reason]}{space}{detail}."
+        return reason, lambda host: feature in host.features, lambda: message
 
     left = [host for host in hosts if host.gpus and request.host in (None, host.id)]
     if not left:

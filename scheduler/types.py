@@ -6,6 +6,9 @@ from math import inf
 
 from gputide.core.spans import Span
 
+NO_GPU = "no GPU"
+"""The kind of a booking that has only CPUs and memory. It needs no lent time."""
+
 
 @dataclass(frozen=True)
 class Gpu:

@@ -10,6 +10,7 @@ from typing import Protocol
 import psutil
 from msgspec.structs import replace
 
+from gputide.agent.isolation import TOKEN_VARIABLE
 from gputide.agent.policy import Policy
 from gputide.agent.sampler import NoGpus
 from gputide.core.protocol import Assignment, GpuProcess, GpuReport
@@ -91,9 +92,11 @@ def has_strangers(gpu: GpuReport) -> bool:
 
 
 def _attributed(process: GpuProcess, holder: Assignment) -> GpuProcess:
-    """A task's processes descend from its supervisor, whose last argument is the attempt's folder."""
+    """A task descends from its supervisor, whose last argument is its folder, or from its container's init."""
     with suppress(psutil.Error, ValueError):
         for ancestor in psutil.Process(process.pid).parents():
-            if any(Path(word).name == holder.token for word in ancestor.cmdline()[-1:]):
-                return replace(process, task_id=holder.task_id)
+            with suppress(psutil.Error):
+                is_supervisor = any(Path(word).name == holder.token for word in ancestor.cmdline()[-1:])
+                if is_supervisor or (holder.image and ancestor.environ().get(TOKEN_VARIABLE) == holder.token):
+                    return replace(process, task_id=holder.task_id)
     return process

@@ -55,11 +55,13 @@ def run(options: startup.Options) -> Iterator[Finding]:
     uv = find_uv() if options.packages else None
     yield Finding("packages", True, f"installed with {uv}" if uv else "not installed for tasks")
     try:
-        isolation = startup.open_isolation(options, state_dir)
+        isolation, containers = startup.open_isolation(options, state_dir), startup.open_containers(options)
     except GputideError as error:
         yield Finding("isolation", False, str(error))
         return
     yield Finding("isolation", True, startup.describe_reach(isolation))
+    if containers:
+        yield Finding("containers", True, f"{containers.name}, with images from {', '.join(containers.registries)}")
     enforced = [*isolation.cgroups.enforced, *(["disk"] if options.task_disk_mib else [])]
     missing = [limit for limit in ("memory", "cpus", "processes", "disk") if limit not in enforced]
     yield Finding("limits", True, f"enforced: {', '.join(enforced) or 'none'}; not: {', '.join(missing) or 'none'}")

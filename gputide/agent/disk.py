@@ -86,6 +86,11 @@ class Cut(Struct, frozen=True):
     reason: str = ""
 
 
+class Container(Struct, frozen=True):
+    engine: str
+    name: str
+
+
 class Launch(Struct, frozen=True):
     """How the supervisor starts a task."""
 
@@ -96,6 +101,7 @@ class Launch(Struct, frozen=True):
     """For bubblewrap, which reads them from a descriptor, so that `ps` does not show the task's environment."""
     user: tuple[int, int] | None = None
     mounts: list[tuple[str, str]] = field(default_factory=list)
+    container: Container | None = None
     network_helper: str | None = None
     preamble: str = ""
     """The log begins with this."""

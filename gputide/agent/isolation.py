@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,17 @@ SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr
 WRITABLE = ("work", "home", "tmp", "run")
 # Without these, such tools would wait and retry for minutes before they used what they have.
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1", "WANDB_MODE": "offline"}
-_TOKEN_VARIABLE = "GPUTIDE_RESERVATION"
+# Where a confined task finds its folders.
+PLACES = {
+    "work": "/task",
+    "home": "/home/task",
+    "tmp": "/tmp",
+    "run": "/run/gputide",
+    "bin": "/opt/gputide/bin",
+    "packages": "/opt/gputide/packages",
+    "models": "/var/cache/gputide",
+}
+TOKEN_VARIABLE = "GPUTIDE_RESERVATION"
 # The shell only looks the program up, and says so if there is none. It never reads the arguments.
 EXEC = ["/bin/sh", "-c", 'exec "$@"', "gputide"]
 
@@ -50,6 +60,8 @@ class Isolation(ABC):
     name: str
     network: bool
     shared_folders: Sequence[Path] = ()
+    user: tuple[int, int] | None = None
+    """Whom tasks run as, if not the agent's own user."""
 
     def __init__(self) -> None:
         self.python = _find_python()
@@ -87,9 +99,19 @@ class Isolation(ABC):
         folder.log.mkdir(exist_ok=True)
         for name in ("python", "python3"):
             (folder.box / "bin" / name).symlink_to(self.python)
+        if self.user:
+            owner = ":".join(map(str, self.user))
+            subprocess.run(["chown", "-hR", owner, *(folder.box / name for name in WRITABLE)], check=True)
+
+    def obtain(self, assignment: Assignment, check: Callable[[], None]) -> None:
+        """Fetch whatever else the task runs in. `check` may raise to abandon that."""
+        if assignment.image:
+            raise OSError("it runs no containers")
 
     def make_for_task(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
+        if self.user:
+            os.chown(path, *self.user)
 
     @abstractmethod
     def end_strays(self, token: str) -> None:
@@ -113,7 +135,7 @@ class Unconfined(Isolation):
     def end_strays(self, token: str) -> None:
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if process.environ().get(_TOKEN_VARIABLE) == token:
+                if process.environ().get(TOKEN_VARIABLE) == token:
                     process.kill()
 
     def _wrapper(self) -> list[str]:
@@ -123,19 +145,24 @@ class Unconfined(Isolation):
         self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
     ) -> Launch:
         places = {name: str(path) for name, path in provisions.folders(folder.box).items()}
-        env = environment(assignment, folder, places, _user_name(), [gpu.index for gpu in gpus])
+        env = environment(assignment, folder, places, _user_name(), gpus, confined=False)
         return Launch([*EXEC, *assignment.command], env, cwd=places["work"])
 
 
 def environment(
-    assignment: Assignment, folder: AttemptFolder, places: dict[str, str], user: str, gpu_numbers: Sequence[int]
+    assignment: Assignment,
+    folder: AttemptFolder,
+    places: dict[str, str],
+    user: str,
+    gpus: Sequence[GpuReport],
+    *,
+    confined: bool,
 ) -> dict[str, str]:
     """Nothing comes from the agent's own environment. The borrower may override the first group, but not the last."""
     held = folder.grant()
     assert held is not None
     end_time = time.time() + min(held.grant.run_seconds, held.grant.stop_by - held.now())
     defaults = {
-        "PATH": f"{places['bin']}:{SYSTEM_PATH}",
         "HOME": places["home"],
         "TMPDIR": places["tmp"],
         "USER": user,
@@ -145,6 +172,8 @@ def environment(
         "PYTHONDONTWRITEBYTECODE": "1",
         "OMP_NUM_THREADS": str(assignment.cpus),
     }
+    if "bin" in places:  # an image has a PATH of its own
+        defaults["PATH"] = f"{places['bin']}:{SYSTEM_PATH}"
     if packages := places.get("packages"):
         defaults |= {"VIRTUAL_ENV": packages, "PATH": f"{packages}/bin:{defaults['PATH']}"}
         # The project itself is not installed, so it is imported from where it lies.
@@ -153,15 +182,19 @@ def environment(
         defaults |= {"HF_HOME": f"{models}/huggingface", "TORCH_HOME": f"{models}/torch"}
     if not assignment.network:
         defaults |= _OFFLINE
+    # CUDA numbers only the cards whose nodes it can open. Simulated cards have none, and keep the host's numbers.
+    numbers = [position if confined and not gpu.simulated else gpu.index for position, gpu in enumerate(gpus)]
     fixed = {
         "GPUTIDE_TASK_ID": assignment.task_id,
         "GPUTIDE_ATTEMPT": str(assignment.attempt),
         "GPUTIDE_END_TIME": str(int(end_time)),
         "GPUTIDE_PROGRESS_FILE": f"{places['run']}/progress",
         "GPUTIDE_GPU_UUIDS": ",".join(held.grant.gpu_uuids),
-        _TOKEN_VARIABLE: assignment.token,
+        TOKEN_VARIABLE: assignment.token,
+        # NVIDIA's container runtime would hand a task every card if it, or its image, set this to "all".
+        "NVIDIA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus if not gpu.simulated) or "void",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": ",".join(map(str, gpu_numbers)),
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, numbers)),
     }
     return defaults | assignment.env | fixed
 
@@ -173,6 +206,19 @@ def _find_python() -> Path:
         if candidate.exists() and candidate.resolve().is_relative_to("/usr"):
             return candidate.resolve()
     return Path(sys.executable).resolve()
+
+
+def task_account(name: str) -> tuple[int, int] | None:
+    """None where the agent is not root, and so cannot change user."""
+    if os.geteuid() != 0:
+        return None
+    try:
+        account = pwd.getpwnam(name)
+    except KeyError:
+        raise GputideError(f"there is no user named {name} to run tasks as") from None
+    if account.pw_uid == 0:
+        raise GputideError("tasks may not run as root")
+    return account.pw_uid, account.pw_gid
 
 
 def _user_name() -> str:

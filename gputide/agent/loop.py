@@ -5,11 +5,13 @@ import os
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 
 from gputide import __version__
 from gputide.agent.cards import Cards, has_strangers
+from gputide.agent.containers import Containers
 from gputide.agent.disk import AttemptFolder
 from gputide.agent.link import Link
 from gputide.agent.packages import Installer
@@ -17,7 +19,7 @@ from gputide.agent.policy import Policy
 from gputide.agent.runner import Runner, Tools
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
-from gputide.core.protocol import HostReport, Orders
+from gputide.core.protocol import Assignment, HostReport, Orders
 
 logger = logging.getLogger(__name__)
 
@@ -25,10 +27,13 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 5
 
 
 class Agent:
-    def __init__(self, link: Link, cards: Cards, installer: Installer, policy: Policy) -> None:
+    def __init__(
+        self, link: Link, cards: Cards, installer: Installer, policy: Policy, containers: Containers | None
+    ) -> None:
         self._state_dir, self._link, self._policy = policy.state_dir, link, policy
         self._news = threading.Event()
-        self._tools = Tools(link, cards, installer.isolation, installer, policy, self._news.set)
+        self._tools = Tools(link, cards, installer, policy, self._news.set)
+        self._containers = containers
         self._runners: dict[str, Runner] = {}
         self._version, self._problem = 0, ""
 
@@ -61,18 +66,24 @@ class Agent:
     def _adopt(self) -> None:
         for folder in AttemptFolder.all_in(self._state_dir):
             if assignment := folder.assignment():
-                self._runners[assignment.token] = Runner(self._tools, folder, assignment)
+                self._runners[assignment.token] = self._runner(folder, assignment)
             else:
                 folder.remove()
         for runner in self._runners.values():
             runner.start()
+
+    def _runner(self, folder: AttemptFolder, assignment: Assignment) -> Runner:
+        tools = self._tools
+        if assignment.image and self._containers:
+            tools = replace(tools, installer=replace(tools.installer, isolation=self._containers))
+        return Runner(tools, folder, assignment)
 
     def _report(self) -> HostReport:
         self._runners = {token: runner for token, runner in self._runners.items() if runner.is_alive()}
         gpus, problem = self._tools.cards.report()
         if problem and problem != self._problem:
             logger.warning("%s No task starts until that is mended.", problem)
-        self._problem, isolation = problem, self._tools.isolation
+        self._problem, isolation = problem, self._tools.installer.isolation
         return HostReport(
             agent_version=__version__,
             cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
@@ -85,6 +96,8 @@ class Agent:
             gpus=gpus,
             problem=problem,
             attempts=[runner.report() for runner in self._runners.values()],
+            registries=list(self._containers.registries) if self._containers else [],
+            checks=self._policy.checks and self._policy.open_until(now := self._link.now()) > now,
             hours=self._policy.hours,
             reclaim=self._policy.reclaim(),
             obeyed_version=self._version,
@@ -108,7 +121,7 @@ class Agent:
         for token in listed.keys() - self._runners.keys():
             folder = AttemptFolder(self._state_dir / "attempts" / token)
             try:
-                self._runners[token] = Runner(self._tools, folder, listed[token])
+                self._runners[token] = self._runner(folder, listed[token])
             except OSError as error:
                 logger.warning("Task %s cannot be taken on: %s", listed[token].task_id, error)
                 folder.remove()

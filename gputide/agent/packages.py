@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -47,9 +48,12 @@ def find_uv() -> Path | None:
     return Path(found).resolve() if found else None
 
 
+@dataclass(frozen=True)
 class Installer:
-    def __init__(self, isolation: Isolation, caches: Caches, uv: Path | None, index: str | None) -> None:
-        self.isolation, self.caches, self.uv, self.index = isolation, caches, uv, index
+    isolation: Isolation
+    caches: Caches
+    uv: Path | None
+    index: str | None
 
     def provide(self, folder: AttemptFolder, assignment: Assignment, check: Callable[[], None]) -> Provisions:
         """`check` is called while a step runs, and may raise to abandon it."""
@@ -65,6 +69,7 @@ class _Preparation:
 
     def provide(self) -> Provisions:
         assignment, host = self._assignment, self._host
+        host.isolation.obtain(assignment, self._check)
         models = host.caches.entry(self._folder, assignment.user_id, "models")
         host.isolation.make_for_task(models)
         packages, notes = None, []

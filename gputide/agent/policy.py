@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gputide.agent import disk
 from gputide.agent.disk import AttemptFolder
-from gputide.core.protocol import GpuReport, Hours, LocalReclaim
+from gputide.core.protocol import Assignment, GpuReport, Hours, LocalReclaim
 from gputide.core.spans import Span, reach
 from gputide.core.units import DAY
 from gputide.core.weekly import weekly_spans
@@ -25,6 +25,11 @@ class Policy:
     yield_after_seconds: int | None = None
     """Stop a task this long after the owner's own process appears on its GPU. None lets it finish."""
     task_disk_mib: int | None = None
+    checks: bool = False
+    """Whether tasks with no GPU may run."""
+
+    def admits(self, assignment: Assignment, now: float) -> bool:
+        return (self.checks or bool(assignment.gpu_uuids)) and self.open_until(now) > now
 
     def screen(self, gpu: GpuReport) -> GpuReport:
         if self.gpus is None or {str(gpu.index), gpu.uuid} & self.gpus:

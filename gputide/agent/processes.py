@@ -10,8 +10,10 @@ from functools import partial
 import psutil
 
 from gputide.agent import cgroups
-from gputide.agent.disk import Launch
+from gputide.agent.disk import Container, Launch
 from gputide.agent.network import Network
+
+_ENGINE_SECONDS = 10
 
 
 class Processes:
@@ -22,6 +24,7 @@ class Processes:
         self._first: subprocess.Popen[bytes] | None = None
         self._helper: int | None = None
         self.exit_code: int | None = None
+        self.out_of_memory = False
 
     def start(self, output: int) -> None:
         launch, enter = self._launch, partial(_enter, self._launch)
@@ -80,6 +83,54 @@ class Processes:
             if not self.reap():
                 return
             time.sleep(0.005)
+
+
+class ContainerProcesses(Processes):
+    """A container's processes are its engine's children. They are signalled directly, so no daemon has to answer."""
+
+    def __init__(self, launch: Launch, container: Container) -> None:
+        super().__init__(launch)
+        self._container = container
+        self._init: psutil.Process | None = None
+
+    def start(self, output: int) -> None:
+        super().start(output)
+        give_up = time.monotonic() + _ENGINE_SECONDS
+        while self._init is None and self.are_alive() and time.monotonic() < give_up:
+            with suppress(ValueError, psutil.Error):
+                pid = int(self._ask("inspect", "--format", "{{.State.Pid}}"))
+                self._init = psutil.Process(pid) if pid else None
+        if self._init is None and self.exit_code is None:
+            raise OSError("the container did not start")
+
+    def are_alive(self) -> bool:
+        self.reap()
+        return self.exit_code is None
+
+    def send(self, number: int) -> None:
+        with suppress(psutil.Error):
+            for process in self._init.children(recursive=True) if self._init else ():
+                with suppress(psutil.Error):
+                    process.send_signal(number)
+
+    def kill(self) -> None:
+        with suppress(psutil.Error):
+            if self._init:
+                self._init.kill()  # which ends its whole PID namespace
+        give_up = time.monotonic() + 1
+        while self.are_alive() and time.monotonic() < give_up:
+            time.sleep(0.01)
+        self.out_of_memory = self._ask("inspect", "--format", "{{.State.OOMKilled}}") == "true"
+        self._ask("rm", "--force", "--volumes")
+        while self.reap():  # the engine's own helpers
+            super().send(signal.SIGKILL)
+            time.sleep(0.005)
+
+    def _ask(self, *arguments: str) -> str:
+        command = [self._container.engine, *arguments, self._container.name]
+        with suppress(OSError, subprocess.SubprocessError):
+            return subprocess.run(command, capture_output=True, text=True, timeout=_ENGINE_SECONDS).stdout.strip()
+        return ""
 
 
 def _enter(launch: Launch) -> None:

@@ -20,7 +20,7 @@ from msgspec.structs import asdict, replace
 from gputide.agent import disk, logfile, results
 from gputide.agent.cards import Cards
 from gputide.agent.disk import AttemptFolder, Cut, HeldGrant, Status
-from gputide.agent.isolation import Isolation, Provisions
+from gputide.agent.isolation import Provisions
 from gputide.agent.link import Link
 from gputide.agent.packages import Installer, SetupFailed
 from gputide.agent.policy import Policy
@@ -44,7 +44,6 @@ _BAD_INPUTS = (InputError, FileExistsError, IsADirectoryError, NotADirectoryErro
 class Tools:
     link: Link
     cards: Cards
-    isolation: Isolation
     installer: Installer
     policy: Policy
     report_soon: Callable[[], None]
@@ -60,7 +59,7 @@ class Runner(threading.Thread):
         super().__init__(daemon=True)
         self._tools, self._folder, self._assignment, self._token = tools, folder, assignment, assignment.token
         self._news, self._grant_lock = threading.Event(), threading.Lock()
-        self._withdrawn = False
+        self._isolation, self._withdrawn = tools.installer.isolation, False
         # An assignment from disk may have moved since, so nothing is launched on it before the server repeats it.
         self._is_current = not folder.assignment_file.exists()
         self._supervisor: subprocess.Popen | None = None
@@ -129,9 +128,9 @@ class Runner(threading.Thread):
         try:
             with self._turn_to_fetch():
                 provisions = self._prepare()
-            if gpus := self._await_grant():
+            if (gpus := self._await_grant()) is not None:
                 logger.info("Starting task %s.", self._assignment.task_id)
-                self._supervisor = self._tools.isolation.start(self._folder, self._assignment, gpus, provisions)
+                self._supervisor = self._isolation.start(self._folder, self._assignment, gpus, provisions)
             else:
                 self._end(lost=True)
         except (Withdrawn, Rejected):
@@ -173,7 +172,7 @@ class Runner(threading.Thread):
                 else:
                     with archives.make_way(folder.work, item.path).open("xb") as target:
                         shutil.copyfileobj(file, target)
-        self._tools.isolation.furnish(folder)
+        self._isolation.furnish(folder)
         provisions = self._tools.installer.provide(folder, self._assignment, self._check)
         disk.write(folder.manifest_file, results.manifest(folder.work), durable=False)
         return provisions
@@ -189,7 +188,10 @@ class Runner(threading.Thread):
             if (early := assignment.start - link.now() if self._is_current else _RETRY_SECONDS) > 0:
                 self._pause(min(early, _RETRY_SECONDS))
                 continue
-            if self._tools.policy.open_until(now := link.now()) > now and (gpus := cards.take_if_idle(assignment)):
+            if (
+                self._tools.policy.admits(assignment, link.now())
+                and (gpus := cards.take_if_idle(assignment)) is not None
+            ):
                 try:
                     grant = link.grant(self._token, assignment.gpu_uuids)
                 except (Unreachable, Rejected):
@@ -220,7 +222,7 @@ class Runner(threading.Thread):
                 # Measuring many files is slow, so it is given a twentieth of the time at most.
                 next_disk_check = now + max(_RETRY_SECONDS, 20 * (time.monotonic() - now))
             time.sleep(_POLL_SECONDS)
-        self._tools.isolation.end_strays(self._token)
+        self._isolation.end_strays(self._token)
         if self._folder.status().ended_at is None:  # its supervisor was killed, or the host rebooted
             self._end(lost=True)
         self._tools.cards.release(self._token, used=True)
@@ -249,7 +251,7 @@ class Runner(threading.Thread):
         self._folder.end()
         if self._supervisor:
             self._supervisor.wait()
-        self._tools.isolation.end_strays(self._token)
+        self._isolation.end_strays(self._token)
         self._tools.cards.release(self._token, used=self._folder.was_launched())
         self._folder.remove()
         self._tools.report_soon()

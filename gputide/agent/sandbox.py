@@ -1,7 +1,6 @@
 """The bubblewrap sandbox."""
 
 import os
-import pwd
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from gputide.agent import clock, disk, logfile
 from gputide.agent.disk import AttemptFolder, HeldGrant, Launch
-from gputide.agent.isolation import EXEC, WRITABLE, Isolation, Provisions, environment
+from gputide.agent.isolation import EXEC, PLACES, WRITABLE, Isolation, Provisions, environment, task_account
 from gputide.agent.network import NAME_SERVER
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport, Grant
@@ -64,15 +63,6 @@ class Bubblewrap(Isolation):
     name = "bubblewrap"
     devices = Path("/dev")
 
-    _PLACES = {
-        "work": "/task",
-        "home": "/home/task",
-        "tmp": "/tmp",
-        "run": "/run/gputide",
-        "bin": "/opt/gputide/bin",
-        "packages": "/opt/gputide/packages",
-        "models": "/var/cache/gputide",
-    }
     _NAME_LOOKUP = ("hosts", "resolv.conf")
     # A task's user cannot enter root's state folder, so under root the box is first mounted here.
     _STAGE = Path("/run/gputide")
@@ -90,42 +80,35 @@ class Bubblewrap(Isolation):
         self._bwrap, self._unshare = _program("bwrap"), _program("unshare")
         self._slirp = _program("slirp4netns") if network else None
         self._bwrap_help = subprocess.run([self._bwrap, "--help"], capture_output=True, text=True, check=False).stdout
-        self._user = _unprivileged(task_user) if os.geteuid() == 0 else None
-        if self._user:
+        self.user = task_account(task_user)
+        if self.user:
             self._STAGE.mkdir(exist_ok=True)
 
     def furnish(self, folder: AttemptFolder) -> None:
         super().furnish(folder)
-        uid, gid = self._user or (os.getuid(), os.getgid())
+        uid, gid = self.user or (os.getuid(), os.getgid())
         settings = folder.box / "etc"
         settings.mkdir()
-        (settings / "passwd").write_text(f"task:x:{uid}:{gid}::{self._PLACES['home']}:/bin/sh\n")
+        (settings / "passwd").write_text(f"task:x:{uid}:{gid}::{PLACES['home']}:/bin/sh\n")
         (settings / "group").write_text(f"task:x:{gid}:\n")
         (settings / "hosts").write_text("127.0.0.1 localhost gputide\n::1 localhost\n")
         (settings / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
         (settings / "resolv.conf").write_text(f"nameserver {NAME_SERVER}\n")
         for path in (folder.box, folder.box / "bin", settings, *settings.iterdir()):
             path.chmod(0o755 if path.is_dir() else 0o644)  # whatever the agent's umask
-        if self._user:
-            subprocess.run(["chown", "-hR", f"{uid}:{gid}", *(folder.box / name for name in WRITABLE)], check=True)
-
-    def make_for_task(self, path: Path) -> None:
-        super().make_for_task(path)
-        if self._user:
-            os.chown(path, *self._user)
 
     def end_strays(self, token: str) -> None:
         """There are none: the kernel ends a PID namespace with its first process."""
 
     def _wrapper(self) -> list[str]:
-        rootless = [] if self._user else ["--user", "--map-current-user"]
+        rootless = [] if self.user else ["--user", "--map-current-user"]
         return [self._unshare, *rootless, "--pid", "--fork", "--mount-proc"]
 
     def _launch(
         self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
     ) -> Launch:
         sources, mounts = provisions.folders(folder.box), []
-        if self._user:
+        if self.user:
             outside = {name: path for name, path in sources.items() if path.parent != folder.box}
             mounts = [(folder.box, self._STAGE), *((path, self._STAGE / name) for name, path in outside.items())]
             sources = {name: self._STAGE / name for name in sources}
@@ -136,7 +119,7 @@ class Bubblewrap(Isolation):
             *self._devices(gpus, assignment.memory_mib),
         ]
         for name, source in sources.items():
-            options += ["--bind" if name in writable else "--ro-bind", str(source), self._PLACES[name]]
+            options += ["--bind" if name in writable else "--ro-bind", str(source), PLACES[name]]
         for path in (folder.box / "etc").iterdir():
             if not (provisions.runs_only_uv and path.name in self._NAME_LOOKUP):
                 options += ["--ro-bind", str(sources["work"].with_name("etc") / path.name), f"/etc/{path.name}"]
@@ -144,16 +127,14 @@ class Bubblewrap(Isolation):
             options.append("--share-net")
             for name in self._NAME_LOOKUP:
                 options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
-        options += [*self._host_files(), "--remount-ro", "/", "--chdir", self._PLACES["work"]]
-        # CUDA numbers only the cards whose nodes it can open. Simulated cards have none, and keep the host's numbers.
-        numbers = [gpu.index if gpu.simulated else position for position, gpu in enumerate(gpus)]
-        places = {name: self._PLACES[name] for name in sources}
-        for name, value in environment(assignment, folder, places, "task", numbers).items():
+        options += [*self._host_files(), "--remount-ro", "/", "--chdir", PLACES["work"]]
+        places = {name: PLACES[name] for name in sources}
+        for name, value in environment(assignment, folder, places, "task", gpus, confined=True).items():
             options += ["--setenv", name, value]
         return Launch(
             [self._bwrap, "--", *EXEC, *assignment.command],
             sandbox_options=options,
-            user=self._user,
+            user=self.user,
             mounts=[(str(source), str(target)) for source, target in mounts],
             network_helper=self._slirp if assignment.network and not provisions.runs_only_uv else None,
         )
@@ -179,7 +160,7 @@ class Bubblewrap(Isolation):
             yield from ("--ro-bind", str(path), str(path))
         # The state folder has the agent's secret and other people's tasks, and may lie inside a shared one.
         for path in visible:
-            if not self._user and self._state_dir.is_relative_to(path.resolve()):
+            if not self.user and self._state_dir.is_relative_to(path.resolve()):
                 yield from ("--tmpfs", str(path / self._state_dir.relative_to(path.resolve())))
 
     def _if_supported(self, option: str, *values: str) -> list[str]:
@@ -190,13 +171,3 @@ def _program(name: str) -> str:
     if path := shutil.which(name):
         return path
     raise GputideError(f"{name} is not installed")
-
-
-def _unprivileged(name: str) -> tuple[int, int]:
-    try:
-        account = pwd.getpwnam(name)
-    except KeyError:
-        raise GputideError(f"there is no user named {name} to run tasks as") from None
-    if account.pw_uid == 0:
-        raise GputideError("tasks may not run as root")
-    return account.pw_uid, account.pw_gid

@@ -13,6 +13,7 @@ from tzlocal import get_localzone_name
 from gputide.agent import disk, policy
 from gputide.agent.caches import Caches
 from gputide.agent.cards import Cards
+from gputide.agent.containers import Containers
 from gputide.agent.disk import Identity
 from gputide.agent.isolation import Isolation, Unconfined
 from gputide.agent.link import Link
@@ -45,6 +46,9 @@ class Options:
     package_index: str | None = None
     cache_mib: int = 50 * 1024
     task_disk_mib: int | None = None
+    containers: str | None = None
+    registries: tuple[str, ...] = ()
+    allow_checks: bool = False
     gpus: str | None = None
     hours: str | None = None
     zone: ZoneInfo | None = None
@@ -64,22 +68,36 @@ def run(options: Options) -> None:
     rules = _policy(options, state_dir)
     if disk.take_lock(state_dir / "agent.lock") is None:
         raise GputideError(f"Another agent is already running with {state_dir}.")
-    known = disk.read(state_dir / "identity.json", Identity)
-    if not (known and known.host_id) and not (options.server and options.token):
-        raise GputideError(f"{state_dir} has not joined a server yet, so --server and --token are needed.")
+    known = _known_identity(options, state_dir)
 
     simulated = None if options.simulate_gpus is None else parse_cards(options.simulate_gpus)
     nvml = Sampler()
     # A real host whose driver has failed must still start, to report that and its tasks.
     if simulated is None and not (known and known.host_id and not known.simulated):
         _require_gpus(nvml)
-    isolation = open_isolation(options, state_dir)
+    isolation, containers = open_isolation(options, state_dir), open_containers(options)
     identity = _identity(options, known, state_dir / "identity.json")
     cards = Cards(lambda working: SimulatedGpus(simulated, identity.host_id, working) if simulated else nvml, rules)
 
     count = counted(len(cards.report()[0]), "simulated GPU" if simulated else "GPU")
     logger.info("Serving %s for %s with %s. %s", identity.name, identity.server, count, describe_reach(isolation))
-    Agent(Link(identity.server, identity.secret), cards, _installer(options, isolation, state_dir), rules).serve()
+    Agent(
+        Link(identity.server, identity.secret), cards, _installer(options, isolation, state_dir), rules, containers
+    ).serve()
+
+
+def join(options: Options) -> None:
+    """For a service, whose command line should hold no token."""
+    state_dir = open_state_dir(options)
+    _policy(options, state_dir)
+    _identity(options, _known_identity(options, state_dir), state_dir / "identity.json")
+
+
+def _known_identity(options: Options, state_dir: Path) -> Identity | None:
+    known = disk.read(state_dir / "identity.json", Identity)
+    if not (known and known.host_id) and not (options.server and options.token):
+        raise GputideError(f"{state_dir} has not joined a server yet, so --server and --token are needed.")
+    return known
 
 
 def _policy(options: Options, state_dir: Path) -> policy.Policy:
@@ -88,7 +106,9 @@ def _policy(options: Options, state_dir: Path) -> policy.Policy:
         parse_weekly(options.hours, date.today())
         hours = Hours(options.hours, (options.zone or parse_zone(get_localzone_name() or "")).key)
     gpus = frozenset(item.strip() for item in options.gpus.split(",")) if options.gpus else None
-    return policy.Policy(state_dir, gpus, hours, options.yield_after_seconds, options.task_disk_mib)
+    return policy.Policy(
+        state_dir, gpus, hours, options.yield_after_seconds, options.task_disk_mib, options.allow_checks
+    )
 
 
 def _require_gpus(nvml: Sampler) -> None:
@@ -104,6 +124,20 @@ def open_isolation(options: Options, state_dir: Path) -> Isolation:
         return Unconfined()
     return open_sandbox(
         state_dir, network=options.allow_network, shared_folders=options.shared_folders, task_user=options.task_user
+    )
+
+
+def open_containers(options: Options) -> Containers | None:
+    if bool(options.containers) != bool(options.registries):
+        raise GputideError("--containers and --registry go together: name the engine, and where images may come from.")
+    if not options.containers:
+        return None
+    return Containers(
+        options.containers,
+        options.registries,
+        network=options.allow_network,
+        shared_folders=options.shared_folders,
+        task_user=options.task_user,
     )
 
 

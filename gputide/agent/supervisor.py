@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gputide.agent import cgroups, disk, logfile
 from gputide.agent.disk import AttemptFolder, HeldGrant, Launch, Status
-from gputide.agent.processes import Processes
+from gputide.agent.processes import ContainerProcesses, Processes
 
 _TICK_SECONDS = 0.05
 _PR_SET_CHILD_SUBREAPER = 36
@@ -60,7 +60,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
         return Status(ended_at=deadline.now(), stopped=True, cut_for=deadline.cut_for())
 
     reader, writer = os.pipe()
-    processes = Processes(launch)
+    processes = ContainerProcesses(launch, launch.container) if launch.container else Processes(launch)
     try:
         try:
             processes.start(writer)
@@ -85,7 +85,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
         stopped,
         lost=shutdown.is_set(),
         cut_for=deadline.cut_for() if stopped else "",
-        out_of_memory=cgroups.ran_out_of_memory(launch.cgroups),
+        out_of_memory=processes.out_of_memory or cgroups.ran_out_of_memory(launch.cgroups),
         peak_memory_mib=cgroups.peak_memory_mib(launch.cgroups),
     )
 

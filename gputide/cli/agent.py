@@ -1,6 +1,7 @@
 """`gputide agent`. Each command imports the agent only when it runs, since that needs a Unix."""
 
 import logging
+import os
 import signal
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from platformdirs import user_state_path
 
 from gputide.cli import terminal
@@ -24,7 +26,9 @@ SERVICE_STATE_DIR = Path("/var/lib/gputide-agent")
 
 
 def _default_state_dir() -> Path:
-    return SERVICE_STATE_DIR if SERVICE_STATE_DIR.exists() else user_state_path("gputide") / "agent"
+    return (
+        SERVICE_STATE_DIR if SERVICE_STATE_DIR.exists() and os.geteuid() == 0 else user_state_path("gputide") / "agent"
+    )
 
 
 state_dir_option = click.option(
@@ -50,6 +54,9 @@ _OPTIONS = [
     click.option("--package-index", metavar="URL", help="Install them from here. [default: uv's own]"),
     click.option("--cache", "cache_mib", type=SIZE, default="50G", help="For environments and models. [default: 50G]"),
     click.option("--task-disk", "task_disk_mib", type=SIZE, help="Stop a task whose files grow past this."),
+    click.option("--containers", type=click.Choice(["podman", "docker"]), help="Run tasks' images with this."),
+    click.option("--registry", "registries", metavar="HOST", multiple=True, help="Images may come from here."),
+    click.option("--allow-checks", is_flag=True, help="Run one-minute trials with no GPU, outside lent time too."),
     click.option("--task-user", default="nobody", show_default=True, help="Whom tasks run as, if the agent is root."),
     click.option("--unconfined", is_flag=True, help="No sandbox: tasks can read and reach whatever this user can."),
 ]
@@ -106,8 +113,72 @@ def check(as_json: bool, **options: Any) -> None:
     if as_json:
         terminal.print_json([asdict(finding) for finding in findings])
     else:
-        terminal.print_table(None, [("ok" if row.ok else "FAILED", row.subject, row.detail) for row in findings])
+        _print(findings)
     sys.exit(not all(finding.ok for finding in findings))
+
+
+def _print(findings: list[Any]) -> None:
+    terminal.print_table(None, [("ok" if row.ok else "FAILED", row.subject, row.detail) for row in findings])
+
+
+@agent.command()
+@host_options
+@terminal.yes_option
+@click.pass_context
+def install(ctx: click.Context, /, yes: bool, **options: Any) -> None:
+    """Test this host, join, and run the agent as a systemd service with these options.
+
+    Run it again to change them.
+
+    \b
+    Example:
+      sudo gputide agent install --server https://gpus.example.org --token JOIN_TOKEN --allow-network
+    """
+    from gputide.agent import check, service, startup
+
+    service.require_root()
+    given = {name for name in options if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE}
+    options["state_dir"] = options["state_dir"].expanduser().resolve() if "state_dir" in given else SERVICE_STATE_DIR
+    options["task_user"] = options["task_user"] if "task_user" in given else service.TASK_USER
+    terminal.confirm(f"This will {'; '.join(service.plan(options['state_dir']))}. Go on?", yes=yes)
+    service.prepare_sandbox()
+    _print(findings := list(check.run(startup.Options(**options))))
+    # One card that is withheld is no reason not to lend the others.
+    if any(not finding.ok and not finding.subject.startswith("GPU") for finding in findings):
+        raise GputideError("The self-test failed, so the host has not joined. Mend that, and run this again.")
+    startup.join(startup.Options(**options))
+    kept = [
+        param for param in ctx.command.params if param.name in given - {"token", "yes"} | {"state_dir", "task_user"}
+    ]
+    if service.start([word for param in kept for word in _spelled(param, options[str(param.name)])]):
+        say("The agent is running. `journalctl -u gputide-agent` has its log.")
+    else:
+        say(f"systemd is not running here, so the agent was not started. Its command is in {service.UNIT}.")
+
+
+def _spelled(param: click.Parameter, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [(param.opts if value else param.secondary_opts)[-1]]
+    unit = "s" if param.type is DURATION else ""
+    return [f"{param.opts[-1]}={item}{unit}" for item in (value if param.multiple else [value])]
+
+
+@agent.command()
+@state_dir_option
+@terminal.yes_option
+def uninstall(state_dir: Path, yes: bool) -> None:
+    """End this host's tasks, and remove the service, its user, its state and the installed agent.
+
+    \b
+    Example:
+      sudo /opt/gputide-agent/bin/gputide agent uninstall
+    """
+    from gputide.agent import service
+
+    service.require_root()
+    terminal.confirm(f"End all tasks, and delete the agent with {state_dir}?", yes=yes)
+    service.uninstall(state_dir.expanduser().resolve())
+    say("Removed. `gputide remove-host` takes the host off the server too.")
 
 
 @agent.command()

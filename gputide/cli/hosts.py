@@ -117,7 +117,9 @@ def add_host(name: str, as_json: bool) -> None:
     if as_json:
         terminal.print_json(host)
     else:
-        say(f"Added {host['name']}. Run this on it. The token works once:")
+        say(f"Added {host['name']}. The token works once. To install the agent there as a service:")
+        say(host["install_command"])
+        say("Or to run it by hand, where gputide is installed:")
         click.echo(host["join_command"])
 
 

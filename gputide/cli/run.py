@@ -77,6 +77,8 @@ def _grace(text: str) -> int:
 @click.option("--network", is_flag=True, help="The task needs a network.")
 @click.option("--install/--no-install", default=True, help="Its requirements.txt or pyproject.toml. [default: install]")
 @click.option("--setup", metavar="COMMAND", help="A shell command to run on the host, before the reservation.")
+@click.option("--image", help="Run in this container image, named with its registry.")
+@click.option("--check", is_flag=True, help="Only try it: for one minute, now, on whatever is free.")
 @click.option("-e", "--env", type=Parsed("name[=value]", _variable), multiple=True, help="Set a variable.")
 @click.option("--include", multiple=True, metavar="PATTERN", help="Send this although ignore rules leave it out.")
 @click.option("-d", "--detach", is_flag=True, help="Book it, print its id, and return.")
@@ -98,7 +100,7 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
     selection = folder.select(Path.cwd(), include)
     say(_understood(body))
     _describe(selection)
-    body["install"] = body["install"] and _has_dependencies(selection, network=body["network"])
+    body["install"] = body["install"] and "image" not in body and _has_dependencies(selection, network=body["network"])
     quote = client.post("quotes/", body)
     if dry_run and as_json:
         terminal.print_json(quote)
@@ -202,7 +204,8 @@ def _attend(client: Client, task_id: str, sent: results.Sent, *, as_json: bool) 
     try:
         say(f"Submitted as task {task_id}. Ctrl-C leaves it running.")
         task = following.follow(client, task_id, sys.stderr.buffer if as_json else None)
-        results.bring_home(client, task_id, Path(sent.folder), sent)
+        if not task["check"]:
+            results.bring_home(client, task_id, Path(sent.folder), sent)
     except KeyboardInterrupt:
         click.echo(
             f"\nDetached. Task {task_id} goes on.\n  follow:  gputide logs -f {task_id}\n"

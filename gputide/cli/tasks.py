@@ -68,6 +68,7 @@ def show(task_id: str, as_json: bool) -> None:
     if as_json:
         terminal.print_json(task)
         return
+    count = task["gpus"]
     times = ("promised_start", "planned_start", "started_at", "reserved_until", "ended_at")
     rows = {
         "id": task["id"],
@@ -76,7 +77,7 @@ def show(task_id: str, as_json: bool) -> None:
         "state": f"{task['state']}: {task['message']}",
         "exit code": task["exit_code"],
         "attempt": task["attempt"] or None,
-        "where": task["host"] and f"{task['gpus']} {TIMES} {task['gpu_kind']} on {task['host_name']}",
+        "where": task["host"] and f"{f'{count} {TIMES} ' if count else ''}{task['gpu_kind']} on {task['host_name']}",
         **{name.replace("_", " "): task[name] and when(task[name]) for name in times},
         "prediction": task["prediction"] and _prediction(task["prediction"]),
     }

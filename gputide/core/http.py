@@ -1,9 +1,11 @@
 """Calling a gputide server, for the agent and the CLI alike."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import certifi
 import httpx
 
 from gputide import __version__
@@ -32,12 +34,21 @@ def server_address(text: str) -> str:
     return str(url).rstrip("/")
 
 
+def _authorities() -> ssl.SSLContext:
+    """The system's, where a lab's own is installed or which SSL_CERT_FILE names, and the usual public ones."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context
+
+
 class Connection:
     def __init__(self, url: str, prefix: str, token: str, *, timeout_seconds: float) -> None:
         self.url = server_address(url)
         self._http = httpx.Client(
             base_url=self.url + prefix,
             headers={"Authorization": f"Bearer {token}", "User-Agent": f"gputide/{__version__}"},
+            # Loading them is slow, and plain HTTP, which follows no redirect, has no use for them.
+            verify=_authorities() if self.url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             timeout=httpx.Timeout(timeout_seconds, connect=5),
         )
 

@@ -102,6 +102,8 @@ class HostReport(Message, frozen=True):
     enforced_limits: Annotated[list[Name], Meta(max_length=20)] = field(default_factory=list)
     network: bool = False
     installs: bool = False
+    registries: Annotated[list[Name], Meta(max_length=100)] = field(default_factory=list)
+    checks: bool = False
     shared_folders: list[Sentence] = field(default_factory=list)
     gpus: Annotated[list[GpuReport], Meta(max_length=256)] = field(default_factory=list)
     problem: Sentence = ""
@@ -157,6 +159,7 @@ class Assignment(Message, frozen=True):
     user_id: str = ""
     install: bool = False
     setup: str = ""
+    image: str = ""
 
 
 class Orders(Message, frozen=True):

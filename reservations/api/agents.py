@@ -13,6 +13,7 @@ from django.views.decorators.http import require_http_methods
 from gputide.core import protocol
 from gputide.core.errors import InputError
 from reservations import longpoll
+from reservations.api import installer
 from reservations.api.authentication import bearer_token
 from reservations.api.problems import handle_exception, problem
 from reservations.models import Host
@@ -127,6 +128,8 @@ def finish(request: HttpRequest, host: Host, token: str) -> HttpResponse:
 
 
 urlpatterns = [
+    path("install", installer.script),
+    path(installer.WHEEL_NAME, installer.wheel),
     path("join", join),
     path("heartbeat", heartbeat),
     path("version", version),

@@ -79,6 +79,7 @@ class HostSerializer(serializers.ModelSerializer):
     gpus = GpuSerializer(many=True)
     cpus = serializers.IntegerField(allow_null=True, help_text="Offered to tasks.")
     memory_mib = serializers.IntegerField(allow_null=True, help_text="Offered to tasks.")
+    registries = serializers.ListField(child=serializers.CharField(), help_text="Whose images it runs.")
     shared_folders = serializers.ListField(child=serializers.CharField(), help_text="Read-only in every task.")
     unenforced_limits = serializers.ListField(
         child=serializers.CharField(),
@@ -91,19 +92,30 @@ class HostSerializer(serializers.ModelSerializer):
         fields = (
             *("id", "name", "owner", "status", "seen_at", "problem", "agent_version", "gpus", "reclaims"),
             *("cpus", "memory_mib", "total_cpus", "total_memory_mib", "turnover_seconds"),
-            *("isolation", "unenforced_limits", "network", "installs", "hours", "hours_zone", "shared_folders"),
+            *(
+                "isolation",
+                "unenforced_limits",
+                "network",
+                "installs",
+                "checks",
+                "registries",
+                "hours",
+                "hours_zone",
+                "shared_folders",
+            ),
         )
         read_only_fields = fields
 
 
 class JoinTokenSerializer(serializers.Serializer):
     join_token = serializers.CharField()
-    join_command = serializers.CharField(help_text="To paste on the host.")
+    join_command = serializers.CharField(help_text="Runs the agent on a host that has gputide.")
+    install_command = serializers.CharField(help_text="Installs it as a service on Debian or Ubuntu.")
 
 
 class NewHostSerializer(JoinTokenSerializer, HostSerializer):
     class Meta(HostSerializer.Meta):
-        fields = (*HostSerializer.Meta.fields, "join_token", "join_command")  # type: ignore[assignment]
+        fields = (*HostSerializer.Meta.fields, "join_token", "join_command", "install_command")  # type: ignore[assignment]
 
 
 class HostBodySerializer(Strict):

@@ -31,8 +31,12 @@ def server_url(request: HttpRequest) -> str:
 
 
 def joining(request: HttpRequest, token: str) -> dict[str, str]:
-    command = f"gputide agent run --server {server_url(request)} --token {token} --state-dir ~/.gputide-agent"
-    return {"join_token": token, "join_command": command}
+    url = server_url(request)
+    return {
+        "join_token": token,
+        "join_command": f"gputide agent run --server {url} --token {token} --state-dir ~/.gputide-agent",
+        "install_command": f"curl -fsS {url}/agent/v1/install | sudo -E sh -s -- --token {token}",
+    }
 
 
 def _affected(tasks: list[Task]) -> dict[str, list[str]]:

@@ -4,7 +4,8 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from gputide.core.errors import shown
+from gputide.core.errors import InputError, shown
+from gputide.core.images import registry_of
 from gputide.core.limits import MAX_PATH_BYTES, MAX_RUN_SECONDS
 from reservations import access
 from reservations.api.authentication import user_of
@@ -16,7 +17,7 @@ MAX_GRACE_SECONDS = 3600
 _MAX_ARGUMENT = 30_000  # in characters of up to 4 bytes; Linux takes 128 KiB
 _MAX_ENV = 200
 _MAX_PARAMS = 32
-_RESERVED_ENV = re.compile(r"GPUTIDE_\w*|CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
+_RESERVED_ENV = re.compile(r"GPUTIDE_\w*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
 
 
 def _verbatim() -> serializers.CharField:
@@ -67,6 +68,12 @@ class TaskBodySerializer(Strict):
     setup = serializers.CharField(
         max_length=_MAX_ARGUMENT, allow_blank=True, **optional(help_text="A shell command to run before the start.")
     )
+    image = serializers.CharField(
+        max_length=500, allow_blank=True, **optional(help_text="A container image to run in, with its registry.")
+    )
+    check = serializers.BooleanField(
+        source="is_check", **optional(help_text="Only try it for a minute, now. 409 if nothing is free.")
+    )
 
     gpus = _count("1 by default. They are all of one model, on one host.", 256)
     gpu_model = _label("Whole words of the model's name, such as A100 or RTX 4090.")
@@ -101,6 +108,14 @@ class TaskBodySerializer(Strict):
             raise serializers.ValidationError("Its first word must name a program.")
         return command
 
+    def validate_image(self, image: str | None) -> str | None:
+        try:
+            if image:
+                registry_of(image)
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+        return image
+
     def validate_env(self, env: dict[str, str] | None) -> dict[str, str] | None:
         _check_names(env, _MAX_ENV, r"[A-Za-z_][A-Za-z0-9_]{0,199}")
         if reserved := next(filter(_RESERVED_ENV.fullmatch, env or ()), None):
@@ -134,6 +149,7 @@ class PredictionSerializer(serializers.Serializer):
 class TaskSerializer(serializers.ModelSerializer):
     command = serializers.ListField(child=serializers.CharField())
     final = serializers.BooleanField()
+    check = serializers.BooleanField(source="is_check")
     prediction = PredictionSerializer(allow_null=True)
     host = serializers.CharField(source="reservation.host_id", allow_null=True)
     host_name = serializers.CharField(source="reservation.host.name", allow_null=True)
@@ -170,7 +186,7 @@ class TaskSerializer(serializers.ModelSerializer):
                 "latest_start",
                 "deadline",
             ),
-            *("workload", "variant", "work_units", "requeue", "install", "setup", "peak_memory_mib"),
+            *("workload", "variant", "work_units", "requeue", "install", "setup", "image", "check", "peak_memory_mib"),
         )
         read_only_fields = fields
 

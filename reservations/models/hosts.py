@@ -28,6 +28,8 @@ class Host(Record):
     enforced_limits = models.JSONField(default=list, blank=True)
     network = models.BooleanField(default=False)
     installs = models.BooleanField(default=False)
+    checks = models.BooleanField(default=False, help_text="It runs trials that have no GPU.")
+    registries = models.JSONField(default=list, blank=True)
     shared_folders = models.JSONField(default=list, blank=True)
     hours = models.TextField(blank=True, help_text="The agent's own cap on its windows.")
     hours_zone = models.CharField(max_length=200, blank=True)
@@ -68,7 +70,8 @@ class Host(Record):
 
     @property
     def features(self) -> frozenset[str]:
-        return frozenset(["network"] * self.network + ["install"] * self.installs)
+        allows = {"network": self.network, "install": self.installs, "check": self.checks and not self.current_reclaims}
+        return frozenset([*filter(allows.get, allows), *(f"registry {name}" for name in self.registries)])
 
     @property
     def unenforced_limits(self) -> list[str]:

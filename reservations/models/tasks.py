@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from django.db import models
 
+from gputide.core.images import registry_of
 from reservations.models.accounts import User
 from reservations.models.base import Record
 from reservations.models.hosts import Host
@@ -49,6 +50,8 @@ class Task(Record):
     network = models.BooleanField(default=False)
     install = models.BooleanField(default=False)
     setup = models.TextField(blank=True)
+    image = models.CharField(max_length=500, blank=True)
+    is_check = models.BooleanField(default=False, help_text="A one-minute trial.")
     input_bytes = models.PositiveBigIntegerField(default=0)
 
     # Resources
@@ -116,11 +119,12 @@ class Task(Record):
 
     @property
     def features(self) -> frozenset[str]:
-        return frozenset(["network"] * self.network + ["install"] * self.install)
+        needs = {"network": self.network, "install": self.install, "check": not self.gpus}
+        return frozenset([*filter(needs.get, needs), *([f"registry {registry_of(self.image)}"] if self.image else [])])
 
     @property
     def needs_preparing(self) -> bool:
-        return self.install or bool(self.setup)
+        return self.install or bool(self.setup or self.image)
 
     @property
     def limit_seconds(self) -> int | None:

@@ -83,4 +83,5 @@ def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
 
 def _booked(host: Host, booking: scheduler.Booking) -> str:
     unconfined = " Tasks are not sandboxed there." if host.isolation == "none" else ""
-    return f"Booked on {host.name}, with {len(booking.gpus)} \N{MULTIPLICATION SIGN} {booking.kind}.{unconfined}"
+    count = f"{len(booking.gpus)} \N{MULTIPLICATION SIGN} " if booking.gpus else ""
+    return f"Booked on {host.name}, with {count}{booking.kind}.{unconfined}"

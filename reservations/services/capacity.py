@@ -43,7 +43,7 @@ def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list
 def enforce_windows(host: Host, now: datetime) -> list[Task]:
     """After windows have changed: end running tasks inside what is still lent, and displace planned ones."""
     reason = "window_withdrawn"
-    running = locks.reservations(host, stage=Reservation.Stage.GRANTED)
+    running = [row for row in locks.reservations(host, stage=Reservation.Stage.GRANTED) if row.gpu_uuids]
     # Reclaims are left out here: each has stopped its tasks in its own way, and a drain lets them finish.
     uuids = {uuid for reservation in running for uuid in reservation.gpu_uuids}
     published = lent.published(host, uuids, lent.planning_range(now))

@@ -27,7 +27,7 @@ def choices(task: Task, hosts: Iterable[scheduler.Host]) -> list[Estimates]:
 
     A time or a risk that the user has set leaves only one choice.
     """
-    kinds = sorted({gpu.kind for host in hosts for gpu in host.gpus})
+    kinds = sorted({gpu.kind for host in hosts for gpu in host.gpus}) if task.gpus else [scheduler.NO_GPU]
     predictions = dict(zip(kinds, training.predict([training.job(task, kind) for kind in kinds]), strict=False))
     steps = [(task.risk or 0, 1)] if task.time_seconds or task.risk else _STEPS
     return [{kind: _estimate(task, predictions.get(kind), *step) for kind in kinds} for step in steps]

@@ -51,6 +51,7 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     if report.hours:
         weekly_spans(report.hours.spec, report.hours.zone, Span(now.timestamp(), now.timestamp()))  # refuses bad ones
     host.hours, host.hours_zone = (report.hours.spec, report.hours.zone) if report.hours else ("", "")
+    host.registries, host.checks = report.registries, report.checks
     host.problem, host.installs = report.problem, report.installs
     return before != (host.online, host.total_cpus, host.total_memory_mib, host.features, host.hours, host.hours_zone)
 
@@ -91,4 +92,5 @@ def _assignment(reservation: Reservation) -> protocol.Assignment:
         user_id=str(task.user_id),
         install=task.install,
         setup=task.setup,
+        image=task.image,
     )

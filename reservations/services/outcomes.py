@@ -70,6 +70,8 @@ def _interruption(reservation: Reservation, report: AttemptReport, now: datetime
     if cause := "host_lost" if report.lost else "reclaimed" if report.cut_for else reservation.stop_reason:
         message = report.error or CAUSES[cause].format(host=reservation.host.name)
         return Outcome(State.PREEMPTED, cause, message, again=True)
+    if task.is_check:
+        return Outcome(State.COMPLETED, "check_passed", f"The check passed: it was still running after {ran}.")
     if reservation.run_seconds >= (task.limit_seconds or MAX_RUN_SECONDS):
         return Outcome(State.TIMEOUT, "time_limit", f"Stopped at its time limit of {ran}.")
     if task.deadline and now + timedelta(seconds=reservation.run_seconds) > task.deadline:

@@ -51,7 +51,11 @@ def reclaim(
             raise Invalid("until", "That time has passed.")
         granted = locks.reservations(host, stage=Reservation.Stage.GRANTED)
         uuids = gpu_uuids or _cheapest(host, granted, gpu_count, now)
-        running = [reservation for reservation in granted if set(reservation.gpu_uuids) & set(uuids)]
+        running = [
+            reservation
+            for reservation in granted
+            if not reservation.gpu_uuids or set(reservation.gpu_uuids) & set(uuids)
+        ]
         if mode != Reclaim.Mode.DRAIN:
             for reservation in running:
                 stop_by = now + seconds(notice_seconds if mode == Reclaim.Mode.NOTICE else 0)

@@ -14,6 +14,7 @@ from gputide.core.units import describe_duration
 from reservations.models import Input, Reservation, State, Task, User
 from reservations.services import (
     bookings,
+    checks,
     estimates,
     events,
     grants,
@@ -50,8 +51,12 @@ def draft(user: User, inputs: Sequence[Input] = (), **fields: Any) -> Draft:
     for first, second in _EXCLUSIVE:
         if getattr(task, first) is not None and getattr(task, second) is not None:
             raise Invalid(second, f"Give {first} or {second}, not both.")
+    if task.image and task.install:
+        raise Invalid("install", "An image brings its own packages. Give image or install, not both.")
     _check_times(task, timezone.now())
     task.input_bytes = uploads.check_inputs(user, inputs)
+    if task.is_check:
+        checks.cut_down(task, timezone.now())
     return Draft(task, inputs)
 
 
@@ -139,6 +144,8 @@ def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
         reservation, now = task.reservation, timezone.now()
         if task.final or task.cancel_requested or task.state == State.FINISHING:
             raise Conflict("not_extendable", "The task has already ended, or has been cancelled.")
+        if task.is_check:
+            raise Conflict("not_extendable", "A check runs for one minute.")
         if reservation is None and task.limit_seconds is None:
             raise Conflict("not_extendable", "The task has no reservation or time limit to extend yet.")
         booked_seconds = reservation.run_seconds if reservation else 0

@@ -47,7 +47,7 @@ def _implied_workload(task: Task) -> str:
 
 
 def remember(reservation: Reservation, outcome: str) -> None:
-    if reservation.used_seconds is None:
+    if reservation.used_seconds is None or reservation.task.is_check:
         return
     PastRun.objects.create(
         reservation=reservation,

@@ -102,3 +102,9 @@ def test_only_hosts_that_install_get_tasks_with_dependencies(site, project):
     host = site.add_host("--no-packages")
     assert "No suitable host installs dependencies" in run(site, host, project, "true").stderr
     assert run(site, host, project, "--no-install", "true").returncode == 0
+
+
+def test_a_check_finds_a_typo_now_on_a_host_that_is_not_lent_yet(site, index, project):
+    host = site.add_host("--package-index", index.url, "--allow-checks", lend=False)
+    done = run(site, host, project, "--check", "--begin", "now+2h", "python", "-c", "import six, sxi")
+    assert (done.returncode, "No module named 'sxi'" in done.stdout, "with no GPU" in done.stderr) == (1, True, True)

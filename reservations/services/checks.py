@@ -1,0 +1,35 @@
+"""A one-minute trial of a task, now, so that a typo shows before the night does."""
+
+from dataclasses import replace
+from datetime import datetime
+
+import scheduler
+from reservations.models import Task
+from reservations.services import estimates, snapshots, terms
+from reservations.services.errors import Conflict
+
+SECONDS = 60
+_GRACE_SECONDS = 5
+_MEMORY_MIB = 2048
+
+
+def cut_down(draft: Task, now: datetime) -> None:
+    """Ask for what is free at this moment: the task's own GPUs, or any one GPU, or none."""
+    draft.time_seconds, draft.grace_seconds, draft.requeue = SECONDS, _GRACE_SECONDS, False
+    draft.max_time_seconds = draft.risk = None
+    draft.start_at = draft.not_before = draft.latest_start = draft.deadline = None
+    hosts = snapshots.fleet(now)
+
+    def is_free() -> bool:
+        request = terms.request(draft, estimates.choices(draft, hosts)[0], now)
+        at_once = replace(request, start_by=now.timestamp())
+        return scheduler.place(at_once, map(scheduler.Calendar, hosts), now.timestamp()) is not None
+
+    if is_free():
+        return
+    draft.gpus, draft.gpu_model, draft.min_gpu_memory_mib, draft.cpus, draft.memory_mib = 1, "", None, 1, None
+    if is_free():
+        return
+    draft.gpus, draft.memory_mib = 0, _MEMORY_MIB
+    if not is_free():
+        raise Conflict("nothing_free", "No suitable GPU is free now, and no host allows a check without one.")
