@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test lint format bench pin
+.PHONY: demo test test-gpu test-pytorch lint format bench pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
@@ -13,6 +13,12 @@ demo: .venv/server.stamp
 test: .venv/dev.stamp
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 	$(BIN)/pytest -n 2 --database postgresql tests/reservations $(ARGS)
+
+test-gpu: .venv/dev.stamp
+	$(BIN)/pytest --require-all tests/on_demand/test_gpu.py
+
+test-pytorch: .venv/dev.stamp
+	$(BIN)/pytest --require-all tests/on_demand/test_pytorch.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -26,6 +32,7 @@ format: .venv/dev.stamp
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.start_latency
+	$(BIN)/python -m benchmarks.agent_idle
 
 pin: $(BIN)/pip
 	$(INSTALL) --upgrade --upgrade-strategy eager --editable '.[server,dev]'

@@ -108,6 +108,10 @@ class Isolation(ABC):
         if assignment.image:
             raise OSError("it runs no containers")
 
+    def place(self, folder: AttemptFolder, name: str) -> str:
+        """Where the task finds that part of its box."""
+        return PLACES[name]
+
     def make_for_task(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
         if self.user:
@@ -131,6 +135,9 @@ class Unconfined(Isolation):
 
     name = "none"
     network = True
+
+    def place(self, folder: AttemptFolder, name: str) -> str:
+        return str(folder.box / name)
 
     def end_strays(self, token: str) -> None:
         for process in psutil.process_iter():

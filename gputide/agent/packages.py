@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import certifi
 from msgspec.structs import replace
 
 from gputide.agent import clock, disk, logfile
@@ -132,7 +133,10 @@ class _Preparation:
             try:
                 trusted = Provisions(self._own, building=True, runs_only_uv=True)
                 self._run(
-                    step, ["sh", "-c", _INSTALL_WHEELS, *arguments], trusted, env | _proxies() | {"PYTHONPATH": ""}
+                    step,
+                    ["sh", "-c", _INSTALL_WHEELS, *arguments],
+                    trusted,
+                    env | self._owners_connection() | {"PYTHONPATH": ""},
                 )
                 return True
             except SetupFailed as failure:
@@ -142,6 +146,16 @@ class _Preparation:
         provisions = Provisions(self._own, building=True)
         self._run(step, ["sh", "-c", _INSTALL_ANYTHING, *arguments], provisions, self._assignment.env | env)
         return False
+
+    def _owners_connection(self) -> dict[str, str]:
+        """The agent's proxy and private authority, which uv needs to reach the index."""
+        env = {name: value for name, value in os.environ.items() if name.upper() in _PASSED_ON}
+        if private := os.environ.get("SSL_CERT_FILE"):
+            bundle = self._folder.box / "bin/authorities.pem"
+            bundle.write_bytes(b"\n".join(Path(path).read_bytes() for path in (certifi.where(), private)))
+            bundle.chmod(0o644)
+            env["SSL_CERT_FILE"] = f"{self._host.isolation.place(self._folder, 'bin')}/{bundle.name}"
+        return env
 
     def _run(self, step: str, command: list[str], provisions: Provisions, env: Mapping[str, str]) -> str:
         """Run one step as a task is run, with no GPU, and return the end of what it printed."""
@@ -167,7 +181,3 @@ class _Preparation:
         if status.exit_code:
             raise SetupFailed(f"{step} failed with code {status.exit_code}. The log has its output.", output)
         return output
-
-
-def _proxies() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.upper() in _PASSED_ON}

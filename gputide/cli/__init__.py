@@ -8,7 +8,6 @@ import click
 
 from gputide import __version__
 from gputide.core.errors import GputideError
-from gputide.core.http import Rejected
 
 # Command -> (module, function). A module is imported only when needed, so a laptop never loads the agent or Django.
 _COMMANDS = {
@@ -48,6 +47,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         """Where the server blames a field, name the option that the person typed."""
+        from gputide.core.http import Rejected
+
         try:
             return super().invoke(ctx)
         except Rejected as error:
@@ -70,6 +71,8 @@ def gputide() -> None:
 
 
 def main() -> None:
+    # httpx would load its own command line, and Rich and Pygments with it: 45 ms of every start, and 5 MB of an agent.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         sys.exit(gputide.main(prog_name="gputide", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -196,6 +196,7 @@ class OfferSerializer(serializers.Serializer):
     host_name = serializers.CharField(source="host.name", allow_null=True)
     isolation = serializers.CharField(source="host.isolation", allow_null=True)
     gpu_kind = serializers.CharField(allow_null=True, help_text="Says if it is simulated.")
+    network = serializers.BooleanField(allow_null=True, help_text="Whether the task would have one.")
     planned_start = serializers.DateTimeField(allow_null=True)
     promised_start = serializers.DateTimeField(allow_null=True)
     expected_end = serializers.DateTimeField(allow_null=True)

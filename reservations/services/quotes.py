@@ -25,6 +25,7 @@ _NOVELTIES = {"new_variant": "this variant", "new_gpu": "this kind of GPU"}
 class Offer:
     host: Host
     gpu_kind: str
+    network: bool
     planned_start: datetime
     promised_start: datetime
     expected_end: datetime | None
@@ -123,6 +124,7 @@ def _offer(task: Task, booking: scheduler.Booking, choices: Sequence[Estimates],
     return Offer(
         host=Host.objects.get(pk=booking.host),
         gpu_kind=booking.kind,
+        network=task.network,
         planned_start=start,
         promised_start=terms.promise(task, booking, now),
         expected_end=estimate.expected_end(start),

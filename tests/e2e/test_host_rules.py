@@ -71,6 +71,19 @@ def test_a_task_whose_files_grow_past_the_hosts_limit_is_stopped(site):
     assert (site.borrower.final(task_id)["reason"], "disk" in host.get()["unenforced_limits"]) == ("out_of_disk", False)
 
 
+def test_after_a_reboot_the_task_that_was_running_starts_again(site):
+    host, bo = site.add_host(), site.borrower
+    task_id = bo.submit(host, SLEEP)
+    bo.until_logged(task_id, b"ready")
+    (attempt,) = host.state_dir.glob("attempts/*")
+    host.agent.kill()
+    for process in processes_with(str(attempt)):
+        process.kill()
+    host.agent.start()
+    until(lambda: bo.log(task_id).count(b"ready") == 2)
+    assert "host_lost" in bo.events(f"tasks/{task_id}")
+
+
 def test_a_revoked_agent_ends_its_tasks_and_says_why(site):
     host, mark = site.add_host(), secrets.token_hex(8)
     site.borrower.until_logged(site.borrower.submit(host, SLEEP, mark, requeue=False), b"ready")

@@ -1,0 +1,65 @@
+"""`make test-gpu`: the checks that need an NVIDIA card which nothing else is using."""
+
+import subprocess
+
+import pytest
+
+from tests.support import needs
+from tests.support.deployment import Site
+from tests.support.waiting import until
+
+# The driver's own API, so that no toolkit is needed.
+CUDA = """
+import ctypes, signal, time, uuid
+cuda, count, context, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p(), ctypes.c_uint64()
+name = ctypes.create_string_buffer(16)
+assert cuda.cuInit(0) == cuda.cuDeviceGetCount(ctypes.byref(count)) == cuda.cuDeviceGetUuid(name, 0) == 0
+assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == cuda.cuCtxSetCurrent(context) == 0
+assert cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(2 * 2**30)) == 0
+print(count.value, f"GPU-{uuid.UUID(bytes=name.raw)}")
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+time.sleep(600)
+"""
+
+
+def smi(fields):
+    command = [needs.program("nvidia-smi"), f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    return [line.split(", ") for line in subprocess.check_output(command, text=True).splitlines()]
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    smi("uuid")
+    needs.sandbox()
+    with Site(tmp_path_factory.mktemp("site"), heartbeat_seconds=1) as site:
+        yield site.add_host(gpus=None)
+
+
+def test_the_inventory_is_the_drivers(host):
+    reported = [[gpu["uuid"], gpu["model"], str(gpu["memory_mib"])] for gpu in host.get()["gpus"]]
+    assert reported == smi("uuid,name,memory.total")
+
+
+def test_telemetry_is_plausible(host):
+    for gpu in host.get()["gpus"]:
+        assert 0 <= gpu["utilisation_percent"] <= 100
+        assert 5 < gpu["temperature_celsius"] < 110
+        assert gpu["power_watts"] is None or 1 < gpu["power_watts"] < 2000
+
+
+def test_a_cuda_program_sees_only_its_card_and_its_memory_is_free_at_the_deadline(host):
+    bo = host.site.borrower
+    # Without the variable, only the device nodes keep the other cards away.
+    script = f"import os; del os.environ['CUDA_VISIBLE_DEVICES']\n{CUDA}"
+    task_id = bo.submit(host, script, time_seconds=30, grace_seconds=1)
+    (uuid,) = bo.until(task_id, state="running")["gpu_uuids"]
+
+    def card():
+        return next(gpu for gpu in host.get()["gpus"] if gpu["uuid"] == uuid)
+
+    until(lambda: card()["memory_used_mib"] > 2048 or bo.task(task_id)["final"])
+    assert bo.log(task_id).decode().split() == ["1", uuid]
+    assert task_id in [process["task_id"] for process in card()["processes"]]
+    assert bo.final(task_id)["state"] == "timeout"
+    until(lambda: int(dict(smi("uuid,memory.used"))[uuid]) < 2048, seconds=5)
+    assert card()["status"] == "ok"
