@@ -4,30 +4,26 @@ Each step goes by what is on disk, so an agent that restarts takes an attempt up
 """
 
 import logging
-import re
-import shutil
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from gputide.agent import disk, logfile, results
+from gputide.agent import disk
 from gputide.agent.cards import Cards
 from gputide.agent.disk import AttemptFolder, Cut, HeldGrant, Status
 from gputide.agent.isolation import Provisions
 from gputide.agent.link import Link
 from gputide.agent.packages import Installer, SetupFailed
 from gputide.agent.policy import Policy
-from gputide.core import archives
+from gputide.agent.transfers import Transfers
 from gputide.core.errors import InputError
 from gputide.core.http import Rejected, Unreachable
-from gputide.core.protocol import Assignment, AttemptReport, Finish, GpuReport, Grant
+from gputide.core.protocol import Assignment, AttemptReport, GpuReport, Grant
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +31,6 @@ _POLL_SECONDS = 0.05
 _LOG_EVERY_SECONDS = 0.25
 _RETRY_SECONDS, _LAST_RETRY_SECONDS = 1, 60
 _CLOCK_TOLERANCE_SECONDS = 0.25
-_WANTED_A_NETWORK = re.compile(r"offline|name resolution|resolve host|network is unreachable", re.IGNORECASE)
 # What inputs can be blamed for, and any other host would meet too.
 _BAD_INPUTS = (InputError, FileExistsError, IsADirectoryError, NotADirectoryError)
 
@@ -63,7 +58,8 @@ class Runner(threading.Thread):
         # An assignment from disk may have moved since, so nothing is launched on it before the server repeats it.
         self._is_current = not folder.assignment_file.exists()
         self._supervisor: subprocess.Popen | None = None
-        self._log_offset, self._setup_log = 0, ""
+        self._transfers = Transfers(tools.link, folder, assignment, self._check, self._pause)
+        self._setup_log = ""
         if self._is_current:
             folder.path.mkdir(parents=True, exist_ok=True)
             # Both are made now, since the disk may be full when they are needed.
@@ -113,7 +109,8 @@ class Runner(threading.Thread):
                 if not self._folder.was_launched() and self._folder.status().ended_at is None:
                     self._begin()
                 self._follow()
-                self._deliver()
+                self._transfers.deliver(self.report(), self._setup_log)
+                logger.info("Task %s has ended.", self._assignment.task_id)
                 break
             except (Withdrawn, Rejected):
                 logger.info("Task %s is no longer this host's.", self._assignment.task_id)
@@ -163,18 +160,10 @@ class Runner(threading.Thread):
         folder.end()
         folder.preparation().remove()
         disk.remove_tree(folder.box)
-        folder.work.mkdir(parents=True)
-        for item in self._assignment.inputs:
-            with tempfile.TemporaryFile(dir=folder.path) as file:
-                self._insist(partial(self._tools.link.fetch, self._token, item, file, self._check))
-                if item.unpack:
-                    archives.unpack(file, folder.work, item.path)
-                else:
-                    with archives.make_way(folder.work, item.path).open("xb") as target:
-                        shutil.copyfileobj(file, target)
+        self._transfers.fetch_inputs()
         self._isolation.furnish(folder)
         provisions = self._tools.installer.provide(folder, self._assignment, self._check)
-        disk.write(folder.manifest_file, results.manifest(folder.work), durable=False)
+        self._transfers.note_what_is_there()
         return provisions
 
     def _await_grant(self) -> list[GpuReport] | None:
@@ -212,7 +201,7 @@ class Runner(threading.Thread):
                 self._tools.report_soon()
             if time.monotonic() >= next_log:
                 try:
-                    self._send_log()
+                    self._transfers.send_log()
                     next_log = time.monotonic() + _LOG_EVERY_SECONDS
                 except Unreachable:
                     next_log = time.monotonic() + _RETRY_SECONDS
@@ -228,24 +217,6 @@ class Runner(threading.Thread):
         self._tools.cards.release(self._token, used=True)
         self._tools.report_soon()
 
-    def _deliver(self) -> None:
-        link, notes = self._tools.link, []
-        while self._insist(self._send_log):
-            pass
-        before = disk.read(self._folder.manifest_file, results.Manifest)
-        if self._folder.was_launched() and self._folder.work.exists():
-            disk.unlock_tree(self._folder.work)
-            try:
-                found = results.collect(self._folder.work, before or {})
-                notes = found.notes
-                self._insist(lambda: link.send_outputs(self._token, found.size_bytes, found.tar()))
-            except (Rejected, OSError) as error:
-                notes.append(f"The files could not be returned: {error}"[:500])
-        self._insist(
-            partial(link.finish, self._token, Finish(self.report(), notes + self._offline_hint(), self._setup_log))
-        )
-        logger.info("Task %s has ended.", self._assignment.task_id)
-
     def _clear_up(self) -> None:
         self.withdraw()
         self._folder.end()
@@ -256,19 +227,6 @@ class Runner(threading.Thread):
         self._folder.remove()
         self._tools.report_soon()
         self._tools.installer.caches.trim()
-
-    def _offline_hint(self) -> list[str]:
-        failed = self._folder.status().exit_code and not self._assignment.network
-        if failed and _WANTED_A_NETWORK.search(logfile.tail(self._folder.log, 8192)):
-            return ["the task had no network, and well-known tools were told to work offline. --network asks for one"]
-        return []
-
-    def _send_log(self) -> bool:
-        start, data = logfile.read(self._folder.log, self._log_offset)
-        if data:
-            self._tools.link.send_log(self._token, start, data)
-            self._log_offset = start + len(data)
-        return bool(data)
 
     def _hold(self, grant: Grant) -> None:
         """Pass a grant on to the supervisor, if it is newer or this host's idea of the time has changed."""
@@ -282,16 +240,6 @@ class Runner(threading.Thread):
     def _end(self, *, lost: bool = False, error: str = "") -> None:
         status = replace(self._folder.status(), ended_at=self._tools.link.now(), lost=lost, error=error[:500])
         disk.write(self._folder.status_file, status)
-
-    def _insist(self, call: Callable[[], object]) -> object:
-        seconds = _RETRY_SECONDS
-        while True:
-            self._check()
-            try:
-                return call()
-            except Unreachable:
-                self._pause(seconds)  # cut short by the next orders, which show that the server is back
-                seconds = min(2 * seconds, _LAST_RETRY_SECONDS)
 
     def _pause(self, seconds: float) -> None:
         if self._news.wait(seconds):

@@ -1,10 +1,12 @@
 import io
 import json
+import zipfile
 
 import pytest
 from django.core.management import call_command
 from django.test import Client
 
+from reservations.api.installer import WHEEL_NAME
 from reservations.models import Task
 from tests.reservations.cast import Person, body, later
 from tests.support.archives import tar
@@ -186,6 +188,13 @@ def test_the_schema_is_valid_and_served_with_its_docs(db, client):
     call_command("spectacular", "--validate", "--fail-on-warn", stdout=io.StringIO())
     assert "/api/v1/tasks/{id}/outputs/{path}" in client.get("/api/v1/schema/?format=json").json()["paths"]
     assert b"https://" not in client.get("/api/v1/docs/").content
+
+
+def test_a_new_host_gets_an_agent_with_uv_and_without_the_server(client):
+    with zipfile.ZipFile(io.BytesIO(client.get(f"/agent/v1/{WHEEL_NAME}").content)) as wheel:
+        needs = wheel.read(next(name for name in wheel.namelist() if name.endswith("METADATA"))).decode()
+        assert "gputide/agent/supervisor.py" in wheel.namelist()
+    assert ("Requires-Dist: uv" in needs, "Requires-Dist: httpx" in needs, "django" in needs) == (True, True, False)
 
 
 def test_health_and_metrics(world, lab, bo, client):
