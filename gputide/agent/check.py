@@ -75,7 +75,7 @@ def _gpus(options: startup.Options) -> Iterator[Finding]:
         return
     try:
         with closing(Sampler()) as sampler:
-            gpus = sampler.read()
+            gpus = sampler.read(patient=True)
     except NoGpus as error:
         yield Finding("driver", False, str(error))
         return

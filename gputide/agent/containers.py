@@ -76,7 +76,7 @@ class Containers(Isolation):
             *self._cards([gpu.uuid for gpu in gpus if not gpu.simulated]),
             *(f"--volume={path}:{PLACES[key]}" for key, path in sources.items()),
             *(f"--volume={path}:{path}:ro" for path in self.shared_folders),
-            *(f"--env={variable}={value}" for variable, value in env.items()),
+            *(f"--env={variable}={value}" for variable, value in (self._no_proxies() | env).items()),
             assignment.image,
             *assignment.command,
         )
@@ -98,6 +98,11 @@ class Containers(Isolation):
             yield "--network=none"
         elif is_podman:
             yield "--network=slirp4netns:allow_host_loopback=false"
+
+    def _no_proxies(self) -> dict[str, str]:
+        """Docker fills in, from the owner's own configuration, whichever of these is not given."""
+        names = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")] if self.name == "docker" else []
+        return dict.fromkeys([*names, *map(str.upper, names)], "")
 
     def _cards(self, uuids: Sequence[str]) -> Iterator[str]:
         if self.name == "podman":

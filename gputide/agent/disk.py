@@ -29,6 +29,8 @@ def write(path: Path, value: object, *, durable: bool = True) -> None:
     draft = path.with_suffix(".draft")
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            if os.geteuid() == 0:  # `sudo gputide agent reclaim` writes for an agent that may not be root
+                os.fchown(file.fileno(), path.parent.stat().st_uid, -1)
             file.write(data)
             file.flush()
             if durable:
@@ -135,6 +137,7 @@ class AttemptFolder:
         self.assignment_file = path / "assignment.json"
         self.manifest_file = path / "manifest.json"
         self.grant_file = path / "grant.json"
+        self.models_file = path / "models.json"
         self.cut_file = path / "cut.json"
         self.launch_file = path / "launch.json"
         self.status_file = path / "status.json"
@@ -142,7 +145,8 @@ class AttemptFolder:
 
     @classmethod
     def all_in(cls, state_dir: Path) -> list["AttemptFolder"]:
-        return [cls(path) for path in sorted((state_dir / "attempts").glob("*"))]
+        """Known by a file of the agent's own, since a state folder may be one that its owner also uses."""
+        return [cls(marker.parent) for marker in sorted(state_dir.glob("attempts/*/cut.json"))]
 
     def preparation(self) -> "AttemptFolder":
         """For a step that runs before the task, in the same box but with a supervisor of its own."""

@@ -183,8 +183,7 @@ def environment(
         defaults["PATH"] = f"{places['bin']}:{SYSTEM_PATH}"
     if packages := places.get("packages"):
         defaults |= {"VIRTUAL_ENV": packages, "PATH": f"{packages}/bin:{defaults['PATH']}"}
-        # The project itself is not installed, so it is imported from where it lies.
-        defaults["PYTHONPATH"] = f"{places['work']}:{places['work']}/src"
+        defaults["GPUTIDE_FOLDER"] = places["work"]
     if models := places.get("models"):
         defaults |= {"HF_HOME": f"{models}/huggingface", "TORCH_HOME": f"{models}/torch"}
     if not assignment.network:

@@ -54,7 +54,8 @@ class Agent:
                     raise
                 if str(error) != trouble:
                     logger.warning("%s Running tasks keep their stop times. Trying again.", trouble := str(error))
-                self._news.wait(retry_seconds)
+                time.sleep(_FIRST_RETRY_SECONDS)  # however much news there is
+                self._news.wait(retry_seconds - _FIRST_RETRY_SECONDS)
                 retry_seconds = min(2 * retry_seconds, _LAST_RETRY_SECONDS)
                 continue
             if trouble:

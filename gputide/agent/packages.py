@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import certifi
+import httpx
 from msgspec.structs import replace
 
 from gputide.agent import clock, disk, logfile
@@ -33,9 +34,15 @@ _MIN_MEMORY_MIB = 1024
 _KEPT_LOG_BYTES = 64 * 1024
 _POLL_SECONDS = 0.05
 _PASSED_ON = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
-_CREATE = 'uv venv --quiet --relocatable --allow-existing --no-project --python "$1" "$VIRTUAL_ENV"'
-_INSTALL_WHEELS = f'cd / && {_CREATE} && uv pip install --only-binary :all: --requirement "$TMPDIR/requirements.txt"'
-_INSTALL_ANYTHING = f'{_CREATE} && uv pip install --index-strategy unsafe-best-match --requirement "$2"'
+# $1 is the Python, and $2 the folder of tools. The project is not installed, so it is imported from where it lies,
+# after everything else: its src/logging.py must not hide the standard library's.
+_CREATE = """uv venv --quiet --relocatable --allow-existing --no-project --python "$1" $3 "$VIRTUAL_ENV" &&
+cp "$2/gputide.pth" "$VIRTUAL_ENV"/lib/*/site-packages/"""
+_PROJECT_PATH = "import os, sys; top = os.getenv('GPUTIDE_FOLDER'); sys.path += [top, top + '/src'] if top else []\n"
+_LISTS = '--requirement "$2/requirements.txt" --constraint "$2/constraints.txt"'
+_INSTALL_WHEELS = f"cd / && {_CREATE} && uv pip install --only-binary :all: {_LISTS}"
+_INSTALL_ANYTHING = f"{_CREATE} && uv pip install --index-strategy unsafe-best-match"
+_UV = {"UV_NO_CONFIG": "1", "UV_NO_CACHE": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_SYSTEM_CERTS": "1"}
 
 
 class SetupFailed(InputError):
@@ -73,22 +80,33 @@ class _Preparation:
         host.isolation.obtain(assignment, self._check)
         models = host.caches.entry(self._folder, assignment.user_id, "models")
         host.isolation.make_for_task(models)
-        packages, notes = None, []
+        self._check()  # which takes the models' size before anything adds to it
+        packages, preamble = None, []
         if assignment.install:
             packages, note = self._packages()
-            notes.append(note)
+            preamble.append(f"[gputide: {note}]\n")
         if assignment.setup:
-            if packages and packages != self._own:  # the command may install more, which must not reach the cache
-                subprocess.run(["cp", "-a", f"{packages}/.", self._own], check=True)
-                packages = self._own
+            packages = self._environment_for_setup(packages)
             provisions = Provisions(packages, building=True, models=models)
-            output = self._run("Its set-up command", ["sh", "-c", assignment.setup], provisions, assignment.env)
-            notes.append(
-                f"set-up printed:]\n{output.rstrip()}\n[gputide: set-up is done" if output else "set-up is done"
-            )
-        if notes and not assignment.network:
-            notes.append("the task has no network, so well-known tools are told to work offline")
-        return Provisions(packages, models=models, preamble="".join(f"[gputide: {note}]\n" for note in notes))
+            command, env = ["sh", "-c", assignment.setup], self._uv_for_borrower() if packages else assignment.env
+            if output := self._run("Its set-up command", command, provisions, env).rstrip():
+                preamble.append(f"{output}\n")
+            preamble.append("[gputide: set-up is done]\n")
+        if preamble and not assignment.network:
+            preamble.append("[gputide: the task has no network, so well-known tools are told to work offline]\n")
+        return Provisions(packages, models=models, preamble="".join(preamble))
+
+    def _environment_for_setup(self, packages: Path | None) -> Path | None:
+        """One of the task's own, so that what the command installs does not reach the cache."""
+        if self._assignment.image or self._host.uv is None:
+            return None
+        arguments = self._lay_out_tools()
+        if packages is None:
+            create = ["sh", "-c", _CREATE, *arguments, "--system-site-packages"]
+            self._run("Making its environment", create, Provisions(self._own, building=True), _UV)
+        elif packages != self._own:
+            subprocess.run(["cp", "-a", f"{packages}/.", self._own], check=True)
+        return self._own
 
     def _packages(self) -> tuple[Path, str]:
         host, needs = self._host, requirements.find(self._folder.work)
@@ -99,9 +117,11 @@ class _Preparation:
                 f"{needs.file_name} has {shown(needs.beyond_an_index[0])}, which is more than a package's name and "
                 "version. That needs a task with a network (--network)."
             )
-        key = ("packages", str(host.isolation.python), host.index or "", *needs.lines)
-        from_wheels = host.caches.entry(self._folder, self._assignment.user_id, *key)
-        from_anywhere = host.caches.entry(self._folder, self._assignment.user_id, "built with a network", *key)
+        key = (str(host.isolation.python), host.index or "", *needs.lines, "--constraint", *needs.constraints)
+        from_wheels, from_anywhere = (
+            host.caches.entry(self._folder, self._assignment.user_id, "packages", source, *key)
+            for source in ("wheels", "anywhere")
+        )
         for cached in (from_wheels, from_anywhere) if self._assignment.network else (from_wheels,):
             if cached.exists():
                 return cached, f"{needs.file_name} is installed already"
@@ -111,24 +131,13 @@ class _Preparation:
         with suppress(OSError):  # another task of this user has just built the same
             self._own.rename(cached)
         host.isolation.make_for_task(self._own)
-        host.caches.trim(at_once=True)
+        host.caches.trim()
         return cached, f"installed {needs.file_name}"
 
     def _install(self, needs: Requirements) -> bool:
         """Return whether wheels from the index were enough."""
-        host, box = self._host, self._folder.box
-        if host.uv is None:
-            raise OSError("this host installs no packages")
-        try:
-            (box / "bin/uv").hardlink_to(host.uv)
-        except OSError:
-            shutil.copy(host.uv, box / "bin/uv")
-        listed = box / "tmp/requirements.txt"
-        listed.write_text("\n".join(needs.lines))
-        listed.chmod(0o644)
-        env = {"UV_NO_CONFIG": "1", "UV_NO_CACHE": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_SYSTEM_CERTS": "1"}
-        env |= {"UV_DEFAULT_INDEX": host.index} if host.index else {}
-        step, arguments = f"Installing {needs.file_name}", ["sh", str(host.isolation.python), needs.file_name]
+        step = f"Installing {needs.file_name}"
+        arguments = self._lay_out_tools(needs)
         if not needs.beyond_an_index:
             try:
                 trusted = Provisions(self._own, building=True, runs_only_uv=True)
@@ -136,20 +145,45 @@ class _Preparation:
                     step,
                     ["sh", "-c", _INSTALL_WHEELS, *arguments],
                     trusted,
-                    env | self._owners_connection() | {"PYTHONPATH": ""},
+                    _UV | self._owners_connection() | {"GPUTIDE_FOLDER": ""},
                 )
                 return True
             except SetupFailed as failure:
                 if not self._assignment.network:
                     hint = "Without --network, only wheels from the host's package index are installed."
                     raise SetupFailed(f"{failure} {hint}", failure.log) from None
-        provisions = Provisions(self._own, building=True)
-        self._run(step, ["sh", "-c", _INSTALL_ANYTHING, *arguments], provisions, self._assignment.env | env)
+        # Paths in a project's own file are relative to it.
+        script = f"{_INSTALL_ANYTHING} {f'--requirement {needs.file_name}' if needs.use_the_folder else _LISTS}"
+        self._run(step, ["sh", "-c", script, *arguments], Provisions(self._own, building=True), self._uv_for_borrower())
         return False
 
+    def _lay_out_tools(self, needs: Requirements | None = None) -> list[str]:
+        """In `bin`, which a task cannot write, so no link of its making lies there. Return the scripts' arguments."""
+        host, tools = self._host, self._folder.box / "bin"
+        if host.uv is None:
+            raise OSError("this host installs no packages")
+        if not (tools / "uv").exists():
+            try:
+                (tools / "uv").hardlink_to(host.uv)
+            except OSError:
+                shutil.copy(host.uv, tools / "uv")
+        files = {"pip": '#!/bin/sh\nexec uv pip "$@"\n', "gputide.pth": _PROJECT_PATH}
+        if needs:
+            files |= {"requirements.txt": "\n".join(needs.lines), "constraints.txt": "\n".join(needs.constraints)}
+        for name, text in files.items():
+            (tools / name).write_text(text)
+            (tools / name).chmod(0o755)
+        return ["sh", str(host.isolation.python), host.isolation.place(self._folder, "bin")]
+
+    def _uv_for_borrower(self) -> dict[str, str]:
+        """Their own code runs here, so it gets the index's address without the owner's password."""
+        index = self._host.index and str(httpx.URL(self._host.index).copy_with(userinfo=b""))
+        return _UV | ({"UV_DEFAULT_INDEX": index} if index else {}) | self._assignment.env
+
     def _owners_connection(self) -> dict[str, str]:
-        """The agent's proxy and private authority, which uv needs to reach the index."""
+        """The owner's index, with the proxy and the private authority that uv needs to reach it."""
         env = {name: value for name, value in os.environ.items() if name.upper() in _PASSED_ON}
+        env |= {"UV_DEFAULT_INDEX": self._host.index} if self._host.index else {}
         if private := os.environ.get("SSL_CERT_FILE"):
             bundle = self._folder.box / "bin/authorities.pem"
             bundle.write_bytes(b"\n".join(Path(path).read_bytes() for path in (certifi.where(), private)))
@@ -169,12 +203,13 @@ class _Preparation:
             while supervisor.poll() is None:
                 self._check()
                 time.sleep(_POLL_SECONDS)
+            self._check()
             status, output = job.status(), logfile.tail(job.log, _KEPT_LOG_BYTES)
         finally:
             job.abort()
             supervisor.wait()
             job.remove()
-        if status.lost or status.ended_at is None:
+        if status.lost or status.ended_at is None or (status.stopped and status.ended_at < end - 1):
             raise OSError(status.error or "it was interrupted")
         if status.stopped:
             raise SetupFailed(f"{step} took more than {describe_duration(MAX_SECONDS)}.", output)

@@ -60,6 +60,8 @@ def prepare(state_dir: Path) -> None:
 def take_back(state_dir: Path, mode: str, notice_seconds: int, until: float | None) -> list[AttemptFolder]:
     """Needs neither the server nor a running agent. Return the attempts that are on the host."""
     disk.write(_reclaim_file(state_dir), LocalReclaim(secrets.token_hex(8), mode, until))
+    for folder in AttemptFolder.all_in(state_dir):
+        folder.preparation().abort()
     # A runner looks at that file after it holds its grant, so whatever launches from here on is in this list.
     granted = [(folder, held) for folder in AttemptFolder.all_in(state_dir) if (held := folder.grant())]
     for folder, held in granted:

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -14,6 +15,7 @@ from gputide.agent.disk import Container, Launch
 from gputide.agent.network import Network
 
 _ENGINE_SECONDS = 10
+_START_SECONDS = 2
 
 
 class Processes:
@@ -94,14 +96,20 @@ class ContainerProcesses(Processes):
         self._init: psutil.Process | None = None
 
     def start(self, output: int) -> None:
+        """Run time counts from the container's start, but a slow engine must not keep the deadline unwatched."""
         super().start(output)
-        give_up = time.monotonic() + _ENGINE_SECONDS
-        while self._init is None and self.are_alive() and time.monotonic() < give_up:
+        search = threading.Thread(target=self._find_init, daemon=True)
+        search.start()
+        give_up = time.monotonic() + _START_SECONDS
+        while search.is_alive() and self.are_alive() and time.monotonic() < give_up:
+            search.join(0.01)
+
+    def _find_init(self) -> None:
+        while self._init is None and self.exit_code is None:
             with suppress(ValueError, psutil.Error):
-                pid = int(self._ask("inspect", "--format", "{{.State.Pid}}"))
+                pid = int(self._ask("inspect", "--format", "{{.State.Pid}}") or "0")
                 self._init = psutil.Process(pid) if pid else None
-        if self._init is None and self.exit_code is None:
-            raise OSError("the container did not start")
+            time.sleep(0.02)
 
     def are_alive(self) -> bool:
         self.reap()
@@ -121,16 +129,19 @@ class ContainerProcesses(Processes):
         while self.are_alive() and time.monotonic() < give_up:
             time.sleep(0.01)
         self.out_of_memory = self._ask("inspect", "--format", "{{.State.OOMKilled}}") == "true"
-        self._ask("rm", "--force", "--volumes")
+        # While the container may be alive and only its engine can end it, the GPUs are not given back.
+        while self._ask("rm", "--force", "--volumes") is None and self._init is None and self.are_alive():
+            time.sleep(1)
         while self.reap():  # the engine's own helpers
             super().send(signal.SIGKILL)
             time.sleep(0.005)
 
-    def _ask(self, *arguments: str) -> str:
+    def _ask(self, *arguments: str) -> str | None:
+        """None if the engine does not answer."""
         command = [self._container.engine, *arguments, self._container.name]
         with suppress(OSError, subprocess.SubprocessError):
             return subprocess.run(command, capture_output=True, text=True, timeout=_ENGINE_SECONDS).stdout.strip()
-        return ""
+        return None
 
 
 def _enter(launch: Launch) -> None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import asdict, replace
 
 from gputide.agent import disk
+from gputide.agent.caches import DiskUse
 from gputide.agent.cards import Cards
 from gputide.agent.disk import AttemptFolder, Cut, HeldGrant, Status
 from gputide.agent.isolation import Provisions
@@ -59,12 +60,13 @@ class Runner(threading.Thread):
         self._is_current = not folder.assignment_file.exists()
         self._supervisor: subprocess.Popen | None = None
         self._transfers = Transfers(tools.link, folder, assignment, self._check, self._pause)
+        self._disk_use = DiskUse(folder, tools.policy.task_disk_mib)
         self._setup_log = ""
         if self._is_current:
             folder.path.mkdir(parents=True, exist_ok=True)
             # Both are made now, since the disk may be full when they are needed.
-            disk.write(folder.status_file, Status(), durable=False)
             disk.write(folder.cut_file, Cut(), durable=False)
+            disk.write(folder.status_file, Status(), durable=False)
             if assignment.grant:
                 # The folder is made before a grant is asked for. With the folder lost, the task may have run already.
                 self._end(lost=True)
@@ -123,6 +125,9 @@ class Runner(threading.Thread):
 
     def _begin(self) -> None:
         try:
+            while (self._assignment.install or self._assignment.setup) and not self._is_open():
+                self._check()
+                self._pause(_RETRY_SECONDS)
             with self._turn_to_fetch():
                 provisions = self._prepare()
             if (gpus := self._await_grant()) is not None:
@@ -162,9 +167,20 @@ class Runner(threading.Thread):
         disk.remove_tree(folder.box)
         self._transfers.fetch_inputs()
         self._isolation.furnish(folder)
-        provisions = self._tools.installer.provide(folder, self._assignment, self._check)
+        provisions = self._tools.installer.provide(folder, self._assignment, self._check_preparation)
         self._transfers.note_what_is_there()
         return provisions
+
+    def _check_preparation(self) -> None:
+        """A borrower's set-up is held to the owner's rules as their task is."""
+        self._check()
+        if (self._assignment.install or self._assignment.setup) and not self._is_open():
+            raise Withdrawn
+        if self._disk_use.is_over_the_limit():
+            raise SetupFailed("While it was being prepared, its files grew past what the host allows a task.")
+
+    def _is_open(self) -> bool:
+        return self._tools.policy.open_until(now := self._tools.link.now()) > now
 
     def _await_grant(self) -> list[GpuReport] | None:
         """Return the task's GPUs once they are idle and granted, or None if a grant has come too late to use."""
@@ -194,7 +210,7 @@ class Runner(threading.Thread):
 
     def _follow(self) -> None:
         """Send the log while the task runs, and have its start and its end reported at once."""
-        started, next_log, next_disk_check = False, 0.0, 0.0
+        started, next_log = False, 0.0
         while self._folder.is_supervised():
             self._check()
             if not started and (started := self._folder.status().started_at is not None):
@@ -205,11 +221,8 @@ class Runner(threading.Thread):
                     next_log = time.monotonic() + _LOG_EVERY_SECONDS
                 except Unreachable:
                     next_log = time.monotonic() + _RETRY_SECONDS
-            if self._tools.policy.task_disk_mib and (now := time.monotonic()) >= next_disk_check:
-                if disk.size_kib(self._folder.box) > self._tools.policy.task_disk_mib * 1024:
-                    self._folder.cut_short(self._tools.link.now(), 0, "disk")
-                # Measuring many files is slow, so it is given a twentieth of the time at most.
-                next_disk_check = now + max(_RETRY_SECONDS, 20 * (time.monotonic() - now))
+            if self._disk_use.is_over_the_limit():
+                self._folder.cut_short(self._tools.link.now(), 0, "disk")
             time.sleep(_POLL_SECONDS)
         self._isolation.end_strays(self._token)
         if self._folder.status().ended_at is None:  # its supervisor was killed, or the host rebooted

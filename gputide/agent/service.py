@@ -5,13 +5,14 @@ The agent runs as root, which is what lets it hold tasks to their limits. Tasks 
 
 import os
 import pwd
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gputide.agent import disk
+from gputide.agent import caches, disk
 from gputide.agent.disk import AttemptFolder
 from gputide.core.errors import GputideError
 
@@ -72,10 +73,11 @@ def prepare_sandbox() -> None:
         _run("apparmor_parser", "--replace", str(_PROFILE))
 
 
-def start(arguments: Sequence[str]) -> bool:
+def start(arguments: Sequence[str], package_index: str | None) -> bool:
     """Return False where there is no systemd to start the unit."""
-    _VARIABLES.touch(mode=0o600)  # a proxy's address may hold a password
+    _VARIABLES.touch(mode=0o600)  # the address of a proxy or an index may hold a password
     kept = {name: value for name, value in os.environ.items() if name.upper() in _KEPT_VARIABLES}
+    kept |= {"GPUTIDE_PACKAGE_INDEX": package_index} if package_index else {}
     _VARIABLES.write_text("".join(f"{name}={_quoted(value)}\n" for name, value in kept.items()))
     words = [sys.executable, "-m", "gputide", "agent", "run", *arguments]
     command = " ".join(_quoted(word).replace("%", "%%").replace("$", "$$") for word in words)
@@ -91,13 +93,8 @@ def start(arguments: Sequence[str]) -> bool:
 def uninstall(state_dir: Path) -> None:
     if _has_systemd() and UNIT.exists():
         _run("systemctl", "disable", "--now", UNIT.name)
-    if (state_dir / "attempts").is_dir():  # never a folder that is not an agent's
-        if disk.take_lock(state_dir / "agent.lock") is None:
-            raise GputideError(f"An agent is still running with {state_dir}. Stop it first.")
-        for attempt in AttemptFolder.all_in(state_dir):
-            attempt.end()
-            attempt.remove()
-        disk.remove_tree(state_dir)
+    if state_dir.is_dir():
+        _clear(state_dir)
     if _PROFILE.exists():
         subprocess.run(["apparmor_parser", "--remove", _PROFILE], capture_output=True, check=False)
     for path in (UNIT, _VARIABLES, _PROFILE):
@@ -108,6 +105,25 @@ def uninstall(state_dir: Path) -> None:
         with suppress(OSError):
             Path(made).rmdir()
     disk.remove_tree(_VENV)
+
+
+def installed_state_dir() -> Path | None:
+    found = re.search(r'"--state-dir=([^"\\]+)"', UNIT.read_text()) if UNIT.exists() else None
+    return Path(found[1].replace("%%", "%").replace("$$", "$")) if found else None
+
+
+def _clear(state_dir: Path) -> None:
+    """Only what is the agent's, since its owner may keep other things there."""
+    if disk.take_lock(state_dir / "agent.lock") is None:
+        raise GputideError(f"An agent is still running with {state_dir}. Stop it first.")
+    for attempt in AttemptFolder.all_in(state_dir):
+        attempt.end()
+        attempt.remove()
+    for name in (caches.FOLDER_NAME, "identity.json", "reclaim.json", "agent.lock"):
+        disk.remove_tree(state_dir / name)
+    for folder in (state_dir / "attempts", state_dir):
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _restricts_namespaces() -> bool:

@@ -1,6 +1,7 @@
 """From a command line to a serving agent. Everything that can be checked is, before the join token is spent."""
 
 import logging
+import os
 import secrets
 from dataclasses import dataclass
 from datetime import date
@@ -113,7 +114,7 @@ def _policy(options: Options, state_dir: Path) -> policy.Policy:
 
 def _require_gpus(nvml: Sampler) -> None:
     try:
-        if not nvml.read():
+        if not nvml.read(patient=True):
             raise NoGpus("The NVIDIA driver reports no GPU.")
     except NoGpus as error:
         raise NoGpus(f"{error} To try gputide without a GPU, add --simulate-gpus '2xRTX 4090'.") from None
@@ -132,6 +133,9 @@ def open_containers(options: Options) -> Containers | None:
         raise GputideError("--containers and --registry go together: name the engine, and where images may come from.")
     if not options.containers:
         return None
+    state_dir = options.state_dir.expanduser().resolve()
+    if os.geteuid() != 0 and any(map(state_dir.is_relative_to, options.shared_folders)):
+        raise GputideError("Containers could read the agent's secret, since its state folder is inside a shared one.")
     return Containers(
         options.containers,
         options.registries,

@@ -14,7 +14,7 @@ from gputide.core.http import Rejected, Unreachable
 from gputide.core.protocol import Assignment, AttemptReport, Finish
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 1, 60
-_WANTED_A_NETWORK = re.compile(r"offline|name resolution|resolve host|network is unreachable", re.IGNORECASE)
+_WANTED_A_NETWORK = re.compile(r"(?im)^(?!\[gputide: ).*(offline|name resolution|resolve host|network is unreachable)")
 
 
 class Transfers:

@@ -26,9 +26,10 @@ SERVICE_STATE_DIR = Path("/var/lib/gputide-agent")
 
 
 def _default_state_dir() -> Path:
-    return (
-        SERVICE_STATE_DIR if SERVICE_STATE_DIR.exists() and os.geteuid() == 0 else user_state_path("gputide") / "agent"
-    )
+    from gputide.agent import service
+
+    installed = service.installed_state_dir() or (SERVICE_STATE_DIR if SERVICE_STATE_DIR.exists() else None)
+    return installed if installed and os.geteuid() == 0 else user_state_path("gputide") / "agent"
 
 
 state_dir_option = click.option(
@@ -51,7 +52,12 @@ _OPTIONS = [
     click.option("--share", "shared_folders", type=_FOLDER, multiple=True, help="Every task may read this folder."),
     click.option("--allow-network", is_flag=True, help="Tasks that ask get a network, which includes your LAN."),
     click.option("--packages/--no-packages", default=True, help="Install tasks' dependencies. [default: packages]"),
-    click.option("--package-index", metavar="URL", help="Install them from here. [default: uv's own]"),
+    click.option(
+        "--package-index",
+        metavar="URL",
+        envvar="GPUTIDE_PACKAGE_INDEX",
+        help="Install them from here. [default: uv's own]",
+    ),
     click.option("--cache", "cache_mib", type=SIZE, default="50G", help="For environments and models. [default: 50G]"),
     click.option("--task-disk", "task_disk_mib", type=SIZE, help="Stop a task whose files grow past this."),
     click.option("--containers", type=click.Choice(["podman", "docker"]), help="Run tasks' images with this."),
@@ -138,7 +144,11 @@ def install(ctx: click.Context, /, yes: bool, **options: Any) -> None:
 
     service.require_root()
     given = {name for name in options if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE}
-    options["state_dir"] = options["state_dir"].expanduser().resolve() if "state_dir" in given else SERVICE_STATE_DIR
+    options["state_dir"] = (
+        options["state_dir"].expanduser().resolve()
+        if "state_dir" in given
+        else service.installed_state_dir() or SERVICE_STATE_DIR
+    )
     options["task_user"] = options["task_user"] if "task_user" in given else service.TASK_USER
     terminal.confirm(f"This will {'; '.join(service.plan(options['state_dir']))}. Go on?", yes=yes)
     service.prepare_sandbox()
@@ -148,9 +158,13 @@ def install(ctx: click.Context, /, yes: bool, **options: Any) -> None:
         raise GputideError("The self-test failed, so the host has not joined. Mend that, and run this again.")
     startup.join(startup.Options(**options))
     kept = [
-        param for param in ctx.command.params if param.name in given - {"token", "yes"} | {"state_dir", "task_user"}
+        param
+        for param in ctx.command.params
+        if param.name in given - {"token", "package_index"} | {"state_dir", "task_user"}
     ]
-    if service.start([word for param in kept for word in _spelled(param, options[str(param.name)])]):
+    if service.start(
+        [word for param in kept for word in _spelled(param, options[str(param.name)])], options["package_index"]
+    ):
         say("The agent is running. `journalctl -u gputide-agent` has its log.")
     else:
         say(f"systemd is not running here, so the agent was not started. Its command is in {service.UNIT}.")

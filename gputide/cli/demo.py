@@ -155,7 +155,7 @@ def _has_gpus() -> bool:
     from gputide.agent.sampler import NoGpus, Sampler
 
     with suppress(NoGpus), closing(Sampler()) as sampler:
-        return any(not gpu.fault for gpu in sampler.read())
+        return any(not gpu.fault for gpu in sampler.read(patient=True))
     return False
 
 

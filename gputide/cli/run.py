@@ -164,6 +164,8 @@ def _describe(selection: folder.Selection) -> None:
 def _has_dependencies(selection: folder.Selection, *, network: bool) -> bool:
     needs = requirements.find(selection.root)
     if needs is None or needs.file_name not in selection.names:
+        if others := {"pyproject.toml", "setup.py", "environment.yml", "Pipfile"}.intersection(selection.names):
+            say(f"Nothing is installed: {min(others)} has no list of dependencies that gputide reads.")
         return False
     if needs.beyond_an_index and not network:
         raise InputError(

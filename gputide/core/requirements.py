@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,19 +16,26 @@ _HASH = re.compile(r"\s+--hash[= ]\w+:\w+")
 # A name, with extras, versions and markers. It can spell no address, path or option.
 _BY_NAME = re.compile(r"""[A-Za-z0-9](?:[\w.,*+!~<>=()\[\];'"-]|\s(?!-))*""")
 _BY_ADDRESS = re.compile(r"--(pre|prefer-binary|(no|only)-binary\b.*)|.*\bhttps?://\S+.*")
-_INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
-_ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?")
+_ARCHIVE = re.compile(r"[^\s;]+\.(whl|zip|tgz|tar(\.\w+)?)\b(?![\w.-]).*")
+_INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(.+)")
+_ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?(?:\[([\w, -]+)\])?")
+_DEFAULTS = ("--prefer-binary", "--only-binary :all:", "--only-binary=:all:")
 
 
 @dataclass(frozen=True)
 class Requirements:
     file_name: str
     lines: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
 
     @property
     def beyond_an_index(self) -> list[str]:
         """The lines that are more than a package's name and version."""
-        return [line for line in self.lines if not _BY_NAME.fullmatch(_HASH.sub("", line))]
+        return [
+            line
+            for line in (*self.lines, *self.constraints)
+            if not _BY_NAME.fullmatch(_HASH.sub("", line)) or _ARCHIVE.fullmatch(line)
+        ]
 
     @property
     def use_the_folder(self) -> bool:
@@ -39,13 +46,15 @@ class Requirements:
 def find(folder: Path) -> Requirements | None:
     """requirements.txt, or else the dependencies in pyproject.toml. None if neither names any."""
     if (folder / "requirements.txt").is_file():
-        found = Requirements("requirements.txt", tuple(_lines(folder, folder / "requirements.txt", set())))
+        listed = list(_lines(folder, folder / "requirements.txt", set(), constrains=False))
+        wanted, constraints = (tuple(line for line, kind in listed if kind is flag) for flag in (False, True))
+        found = Requirements("requirements.txt", wanted, constraints)
     else:
         found = Requirements("pyproject.toml", tuple(_dependencies(folder) or ()))
     return found if found.lines else None
 
 
-def _lines(folder: Path, path: Path, seen: set[Path]) -> Iterator[str]:
+def _lines(folder: Path, path: Path, seen: set[Path], *, constrains: bool) -> Iterator[tuple[str, bool]]:
     text = _read(folder, path)
     if path.resolve() in seen:
         return
@@ -54,27 +63,30 @@ def _lines(folder: Path, path: Path, seen: set[Path]) -> Iterator[str]:
         raise InputError(f"requirements.txt includes more than {_MAX_FILES} files.")
     for raw in re.sub(r"\\\r?\n", " ", text).splitlines():
         line = " ".join(re.sub(r"(^|\s)#.*", "", raw).split())
+        itself = _ITSELF.fullmatch(line)
         if (included := _INCLUDE.fullmatch(line)) and "://" not in line:
-            yield from _lines(folder, path.parent / included[1], seen)
-        elif _ITSELF.fullmatch(line) and (dependencies := _dependencies(folder)) is not None:
-            yield from dependencies  # the project itself is imported from its folder
-        elif line:
-            yield line
+            is_constraint = constrains or included[1] in ("-c", "--constraint")
+            yield from _lines(folder, path.parent / included[2], seen, constrains=is_constraint)
+        elif itself and (dependencies := _dependencies(folder, re.findall(r"[\w-]+", itself[1] or ""))) is not None:
+            yield from ((item, constrains) for item in dependencies)  # the project is imported from its folder
+        elif line and line not in _DEFAULTS:
+            yield line, constrains
 
 
-def _dependencies(folder: Path) -> list[str] | None:
+def _dependencies(folder: Path, extras: Sequence[str] = ()) -> list[str] | None:
+    """None where pyproject.toml does not list them itself."""
     if not (folder / "pyproject.toml").is_file():
         return None
     try:
-        project = tomllib.loads(_read(folder, folder / "pyproject.toml")).get("project")
+        project = tomllib.loads(_read(folder, folder / "pyproject.toml"))["project"]
+        groups = [project["dependencies"], *(project["optional-dependencies"][extra] for extra in extras)]
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"pyproject.toml is not valid TOML: {error}.") from None
-    listed = project.get("dependencies") if isinstance(project, dict) else None
-    if listed is None:
+    except (KeyError, TypeError):
         return None
-    if not isinstance(listed, list) or not all(isinstance(item, str) for item in listed):
+    if not all(isinstance(group, list) and all(isinstance(item, str) for item in group) for group in groups):
         raise InputError("The dependencies in pyproject.toml must be a list of strings.")
-    return [" ".join(item.split()) for item in listed]
+    return [" ".join(item.split()) for group in groups for item in group]
 
 
 def _read(folder: Path, path: Path) -> str:

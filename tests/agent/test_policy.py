@@ -33,9 +33,9 @@ def test_a_host_is_open_to_the_end_of_its_own_hours(tmp_path, now, until):
     assert Policy(tmp_path, hours=Hours("always", "UTC")).open_until(unix(now)) == inf
 
 
-def test_no_grant_overrides_a_stop_that_the_host_has_set(limited):
-    limited.start("sh", "-c", "echo ready; sleep 600")
-    limited.await_log("ready")
-    limited.folder.cut_short(time.time() + 0.5, 0)
-    limited.regrant(run_seconds=9999)
-    assert limited.wait().cut_for == "owner"
+def test_no_grant_overrides_a_stop_that_the_host_has_set(bench):
+    bench.start("sh", "-c", "echo ready; sleep 600")
+    bench.await_log("ready")
+    bench.folder.cut_short(time.time() + 0.5, 0)
+    bench.regrant(run_seconds=9999)
+    assert bench.wait().cut_for == "owner"

@@ -26,6 +26,14 @@ def test_pyproject_is_used_alone_or_through_the_project_itself(tmp_path):
     assert found(tmp_path, requirements_txt="-e .\nsix").lines == ("torch>=2", "tqdm", "six")
 
 
+def test_extras_constraints_and_harmless_flags_need_no_network(tmp_path):
+    pyproject = f"{PYPROJECT}[project.optional-dependencies]\ndev = ['pytest']"
+    listed = "--prefer-binary\n-c pins.txt\n-e .[dev]"
+    needs = found(tmp_path, pyproject_toml=pyproject, requirements_txt=listed, pins_txt="tqdm==4.66")
+    assert (needs.lines, needs.constraints) == (("torch>=2", "tqdm", "pytest"), ("tqdm==4.66",))
+    assert needs.beyond_an_index == []
+
+
 @pytest.mark.parametrize(
     ("line", "by_name", "uses_folder"),
     [
@@ -34,6 +42,9 @@ def test_pyproject_is_used_alone_or_through_the_project_itself(tmp_path):
         ("--extra-index-url https://example.org/simple", False, False),
         ("lib @ git+https://example.org/lib", False, False),
         ("six --no-binary six", False, True),
+        ("lib-1.0-py3-none-any.whl", False, True),
+        ("lib.tar.gz", False, True),
+        ("jaraco.zipfile>=1", True, False),
         ("./vendor/lib", False, True),
         ("${PACKAGE}", False, True),
     ],

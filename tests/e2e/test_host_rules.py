@@ -71,6 +71,23 @@ def test_a_task_whose_files_grow_past_the_hosts_limit_is_stopped(site):
     assert (site.borrower.final(task_id)["reason"], "disk" in host.get()["unenforced_limits"]) == ("out_of_disk", False)
 
 
+def test_set_up_commands_and_model_caches_count_towards_the_disk_limit(site):
+    host, bo = site.add_host("--task-disk", "4M", "--cache", "1M"), site.borrower
+    filling = bo.submit(host, "", command=["sh", "-c", 'head -c 8M /dev/zero > "$HF_HOME"; sleep 600'])
+    assert bo.final(filling)["reason"] == "out_of_disk"
+    until(lambda: not any((host.state_dir / "gputide-cache").iterdir()))
+    assert "grew past" in bo.final(bo.submit(host, "pass", setup="head -c 8M /dev/zero > big; sleep 600"))["message"]
+
+
+def test_taking_the_host_back_ends_a_set_up_command_too(site):
+    host, mark = site.add_host(), "600.0456"
+    task_id = site.borrower.submit(host, "pass", setup=f"sleep {mark}")
+    until(lambda: processes_with(mark))
+    site.cli("agent", "reclaim", "--state-dir", host.state_dir)
+    until(lambda: not processes_with(mark))
+    site.borrower.until(task_id, state="pending")
+
+
 def test_after_a_reboot_the_task_that_was_running_starts_again(site):
     host, bo = site.add_host(), site.borrower
     task_id = bo.submit(host, SLEEP)

@@ -36,7 +36,10 @@ echo "uid $(id -u gputide-task)"
 read -r _
 kill $! && wait
 
+echo "the owner's" > /var/lib/gputide-agent/notes
 /opt/gputide-agent/bin/gputide agent uninstall --yes
+rm /var/lib/gputide-agent/notes
+rmdir /var/lib/gputide-agent
 echo left: $(grep -l gputide /etc/passwd /etc/group; find "$SCRATCH/upper" /run -iname '*gputide*')
 """
 

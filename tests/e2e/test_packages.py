@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.support import needs
-from tests.support.index import PackageIndex
+from tests.support.index import PackageIndex, wheel
 from tests.support.waiting import processes_with, until
 
 IMPORTS = "import six, sys; print(six.__file__.startswith(sys.prefix), sys.prefix != sys.base_prefix)"
@@ -108,3 +108,22 @@ def test_a_check_finds_a_typo_now_on_a_host_that_is_not_lent_yet(site, index, pr
     host = site.add_host("--package-index", index.url, "--allow-checks", lend=False)
     done = run(site, host, project, "--check", "--begin", "now+2h", "python", "-c", "import six, sxi")
     assert (done.returncode, "No module named 'sxi'" in done.stdout, "with no GPU" in done.stderr) == (1, True, True)
+
+
+def test_the_project_is_importable_but_hides_nothing_and_its_errors_get_no_false_hint(site, index, project):
+    (project / "src").mkdir()
+    for name in ("logging", "six", "mine"):
+        (project / f"src/{name}.py").write_text("OWN = True")
+    (project / "run.py").write_text("import logging, six, mine; logging.getLogger, six.PY3; exit(mine.OWN + 2)")
+    done = run(site, site.add_host("--package-index", index.url), project, "python", "run.py")
+    assert (done.returncode, "--network asks" in done.stdout) == (3, False)
+
+
+@pytest.mark.parametrize("options", [[], ["--no-install"]], ids=["with requirements", "without"])
+def test_a_set_up_command_can_install_and_never_sees_the_indexs_password(site, index, project, options):
+    host = site.add_host("--package-index", index.url.replace("//", "//owner:hunter2@"))
+    (project / "tool-1-py3-none-any.whl").write_bytes(wheel("tool", "1", b""))
+    setup = "env; pip install --no-index tool-1-py3-none-any.whl"
+    for _ in range(2):
+        done = run(site, host, project, *options, "--setup", setup, "python", "-c", "import tool")
+        assert (done.returncode, "hunter2" in done.stdout) == (0, False), done.stdout

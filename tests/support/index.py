@@ -10,17 +10,21 @@ import six
 from tests.support.archives import zipped
 
 
+def wheel(name, version, source):
+    info = f"{name}-{version}.dist-info"
+    files = {
+        f"{name}.py": source,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    return zipped(files | {f"{info}/RECORD": "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])})
+
+
 class PackageIndex:
     def __init__(self, folder):
-        info = f"six-{six.__version__}.dist-info"
-        files = {
-            "six.py": Path(six.__file__).read_bytes(),
-            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: six\nVersion: {six.__version__}\n",
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        }
-        files[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in [*files, f"{info}/RECORD"])
         (folder / "six").mkdir(parents=True)
-        (folder / f"six/six-{six.__version__}-py3-none-any.whl").write_bytes(zipped(files))
+        packed = wheel("six", six.__version__, Path(six.__file__).read_bytes())
+        (folder / f"six/six-{six.__version__}-py3-none-any.whl").write_bytes(packed)
         self.requests = requests = []
 
         class Handler(SimpleHTTPRequestHandler):
