@@ -361,6 +361,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("submitted_at", models.DateTimeField(blank=True, null=True)),
                 ("ended_at", models.DateTimeField(blank=True, null=True)),
+                ("workload", models.CharField(blank=True, db_index=True, max_length=200)),
                 ("job", models.JSONField(help_text="The fields of gputide.core.history.Job.")),
                 ("run_seconds", models.FloatField()),
                 ("outcome", models.CharField(default="completed", max_length=20)),

@@ -10,12 +10,13 @@ class PastRun(models.Model):
     reservation = models.OneToOneField(Reservation, models.SET_NULL, null=True, blank=True, related_name="+")
     submitted_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
+    workload = models.CharField(max_length=200, blank=True, db_index=True)
     job = models.JSONField(help_text="The fields of gputide.core.history.Job.")
     run_seconds = models.FloatField()
     outcome = models.CharField(max_length=20, default="completed")
 
     def __str__(self) -> str:
-        return f"{self.job.get('workload')}: {self.run_seconds:.0f} s"
+        return f"{self.workload}: {self.run_seconds:.0f} s"
 
 
 class TrainedModel(models.Model):

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 
 from django.conf import settings
+from django.db.models import Count, Q
 from django.utils import timezone
 
 import predictor
@@ -49,11 +50,13 @@ def _implied_workload(task: Task) -> str:
 def remember(reservation: Reservation, outcome: str) -> None:
     if reservation.used_seconds is None or reservation.task.is_check:
         return
+    ran = job(reservation.task, reservation.gpu_kind)
     PastRun.objects.create(
         reservation=reservation,
         submitted_at=reservation.task.created_at,
         ended_at=reservation.ended_at,
-        job=asdict(job(reservation.task, reservation.gpu_kind)),
+        workload=ran.workload,
+        job=asdict(ran),
         run_seconds=reservation.used_seconds,
         outcome=outcome,
     )
@@ -65,9 +68,14 @@ def is_due() -> bool:
     latest = TrainedModel.objects.defer("text").last()
     if latest is None:
         return completed.count() >= predictor.MIN_RUNS
-    new_runs = completed.filter(pk__gt=latest.last_run_id).count()
+    new = completed.filter(pk__gt=latest.last_run_id)
     is_old = timezone.now() - latest.created_at > _AGE_TO_RETRAIN
-    return new_runs > (0 if is_old else latest.runs * _GROWTH_TO_RETRAIN)
+    if new.count() > (0 if is_old else latest.runs * _GROWTH_TO_RETRAIN):
+        return True
+    # On a busy site, someone's first few runs are no growth at all, yet they change that person's quotes the most.
+    workloads = completed.filter(workload__in=new.values("workload")).values("workload")
+    counts = workloads.annotate(runs=Count("pk"), known=Count("pk", filter=Q(pk__lte=latest.last_run_id)))
+    return counts.filter(runs__gte=predictor.MIN_RUNS, known__lt=predictor.MIN_RUNS).exists()
 
 
 def train() -> TrainedModel | None:

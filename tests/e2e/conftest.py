@@ -1,10 +1,9 @@
-"""Tests that share a site carry its name as their xdist group, so that only one worker starts it."""
-
 import pytest
 
 from tests.support.deployment import Site
 
-DEPLOYMENTS = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("embedded", "production")]
+# Each xdist worker has an embedded site. The few tests of the production one go to a single worker.
+DEPLOYMENTS = ["embedded", pytest.param("production", marks=pytest.mark.xdist_group("production"))]
 
 
 def _shared(request, **options):
@@ -35,7 +34,7 @@ def either(request):
     yield from _used(request.getfixturevalue(f"{request.param}_site"))
 
 
-@pytest.fixture(params=DEPLOYMENTS[:1])
+@pytest.fixture
 def site(embedded_site):
     yield from _used(embedded_site)
 

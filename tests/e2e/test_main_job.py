@@ -170,6 +170,7 @@ def test_an_output_link_that_leaves_the_folder_is_noted_in_the_log(site):
     assert b"'out' was not returned" in site.borrower.log(task_id)
 
 
+@pytest.mark.parametrize("expendable", ["embedded"], indirect=True)
 def test_runserver_serves_the_whole_service(expendable, request):
     site, root = expendable, request.config.rootpath
     site.server.kill()

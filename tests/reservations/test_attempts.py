@@ -237,6 +237,16 @@ def test_finished_runs_train_the_quote_for_each_kind_of_gpu(world, lab, bo, outs
     )
 
 
+def test_a_new_workloads_third_run_retrains_even_a_large_model(world, lab):
+    old = PastRun.objects.bulk_create(PastRun(workload="old", job={}, run_seconds=1) for _ in range(200))
+    TrainedModel.objects.create(runs=200, last_run_id=old[-1].pk, text="")
+    due = []
+    for workload in ("old", "new", "new", "new"):
+        run_for(world, lab, 10, workload=workload)
+        due.append(training.is_due())
+    assert due == [False, False, False, True]
+
+
 def test_a_broken_model_never_blocks_a_booking(lab, bo):
     TrainedModel.objects.create(runs=9, last_run_id=9, text="{")
     assert bo.book(time_seconds=None)["prediction"]["basis"] == "no_history"

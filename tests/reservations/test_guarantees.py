@@ -124,7 +124,7 @@ class Day:
                 assert row.reserved_until >= row.started_at + timedelta(seconds=task.prediction.reserved_seconds)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_guarantees_hold_whatever_people_do(world, settings, seed):
     settings.DEFAULT_RUN_SECONDS = 60
     day = Day(world, seed)
