@@ -136,7 +136,9 @@ class Agent:
         while True:
             try:
                 heard = self._link.wait_for_change(max(heard, self._version))
-            except GputideError:
+            except GputideError as error:
+                if isinstance(error, Rejected):
+                    self._news.set()  # the heartbeat knows what to do about it
                 heard = 0
                 time.sleep(2 * _FIRST_RETRY_SECONDS)
                 continue

@@ -23,8 +23,9 @@ def running_engine(request):
 @pytest.fixture
 def host(site, running_engine):
     name, variables = running_engine
-    yield site.add_host("--containers", name, "--registry", "localhost", env=variables)
-    until(lambda: call(name, variables, "ps", "--all", "--quiet").stdout == "")
+    yield (host := site.add_host("--containers", name, "--registry", "localhost", env=variables))
+    host.until_idle()
+    assert call(name, variables, "ps", "--all", "--quiet").stdout == ""
 
 
 def submit(site, host, script, *arguments, **fields):

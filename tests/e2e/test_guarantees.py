@@ -254,7 +254,7 @@ def test_cancelling_while_inputs_download_starts_nothing_and_returns_the_card(si
     assert bo.ok("POST", f"tasks/{task_id}/cancel/")["state"] == "cancelled"
     host.link.hold_up = b""
     assert bo.final(bo.submit(host, "pass"))["state"] == "completed"
-    until(lambda: not any((host.state_dir / "attempts").iterdir()))
+    host.until_idle()
     assert (bo.task(task_id)["attempt"], f"Starting task {task_id}" in host.agent.log.read_text()) == (0, False)
 
 

@@ -50,6 +50,7 @@ def test_each_mode_reaches_what_the_docs_say(site, request, mode):
         places = {"PUBLIC": public, "STATE": host.state_dir, "AGENT": host.agent.popen.pid, "PORT": site.port}
         fields |= {"command": ["sh", "-c", script], "env": {name: str(value) for name, value in places.items()}}
         answers = site.borrower.log(site.borrower.final(site.borrower.submit(host, "", **fields))["id"]).decode()
+        host.until_idle()
     page = (request.config.rootpath / "docs/isolation.md").read_text()
     assert dict(zip(PROBES, answers.split(), strict=True)) == documented(
         page, "container" if "image" in fields else mode

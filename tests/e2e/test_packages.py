@@ -79,8 +79,8 @@ def test_cancelling_ends_a_set_up_command(site):
     task_id = site.borrower.submit(host, "pass", setup=f"sleep {mark}")
     until(lambda: processes_with(mark))
     site.borrower.ok("POST", f"tasks/{task_id}/cancel/")
-    until(lambda: not processes_with(mark) and not any((host.state_dir / "attempts").iterdir()))
-    assert site.borrower.task(task_id)["attempt"] == 0
+    host.until_idle()
+    assert (processes_with(mark), site.borrower.task(task_id)["attempt"]) == ([], 0)
 
 
 def test_models_stay_for_their_user_alone(site):

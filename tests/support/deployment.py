@@ -114,6 +114,10 @@ class Host:
         window = {"host": self.id, "timezone": "UTC", "start": from_now(-60), "end": from_now(seconds)} | fields
         return self.site.owner.ok("POST", "windows/", window)
 
+    def until_idle(self):
+        """A task is final a moment before its agent has cleared up after it."""
+        until(lambda: not any((self.state_dir / "attempts").iterdir()))
+
     def close(self):
         self.agent.kill()
         for attempt in AttemptFolder.all_in(self.state_dir):
