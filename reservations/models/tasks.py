@@ -123,10 +123,6 @@ class Task(Record):
         return frozenset([*filter(needs.get, needs), *([f"registry {registry_of(self.image)}"] if self.image else [])])
 
     @property
-    def needs_preparing(self) -> bool:
-        return self.install or bool(self.setup or self.image)
-
-    @property
     def limit_seconds(self) -> int | None:
         return self.time_seconds or self.max_time_seconds
 

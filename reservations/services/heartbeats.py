@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import prefetch_related_objects
+from django.db.models import Q, prefetch_related_objects
 from django.utils import timezone
 
 from gputide.core import protocol
@@ -58,7 +58,8 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
 
 def _orders(host: Host, now: datetime) -> protocol.Orders:
     # A task with something to install is sent at once, so that a mistake in it shows now and not when it is due.
-    near = [row for row in locks.reservations(host) if row.starts_at <= now + _FETCH_AHEAD or row.task.needs_preparing]
+    needs_preparing = Q(task__install=True) | ~Q(task__setup="") | ~Q(task__image="")
+    near = locks.reservations(host, Q(starts_at__lte=now + _FETCH_AHEAD) | needs_preparing)
     planned = [reservation for reservation in near if reservation.stage == Reservation.Stage.PLANNED]
     due = sum(reservation.starts_at <= now for reservation in planned)
     listed = [row for row in near if row.stage != Reservation.Stage.PLANNED] + planned[: due + _MAX_FETCHED_AHEAD]

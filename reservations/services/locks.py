@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from reservations.models import Host, Reservation, Task
 from reservations.services.errors import Conflict
@@ -53,9 +53,11 @@ def attempt(host_id: str, token: str) -> Iterator[Reservation]:
         yield found[0]
 
 
-def reservations(locked_host: Host, **conditions: object) -> list[Reservation]:
+def reservations(locked_host: Host, *tests: Q, **conditions: object) -> list[Reservation]:
     """The open reservations of a locked host, each sharing one object with its task and with the host."""
-    rows = list(open_reservations().filter(host=locked_host, **conditions).select_related("task").order_by("starts_at"))
+    rows = list(
+        open_reservations().filter(*tests, host=locked_host, **conditions).select_related("task").order_by("starts_at")
+    )
     for row in rows:
         row.host, row.task.reservation = locked_host, row
     return rows

@@ -98,7 +98,7 @@ def rests_on(estimate: Estimate) -> str:
         return f"There is no history to predict this workload from yet, so it is reserved for {booked}."
     runs = counted(estimate.runs, "finished run")
     if estimate.basis == "new_workload":
-        source = f"This workload has {runs}, so the estimate is a rough one from other workloads"
+        source = f"This workload has {runs}, so the estimate is a rough one"
     else:
         novelty = f", none with {_NOVELTIES[estimate.basis]}" if estimate.basis in _NOVELTIES else ""
         source = f"Predicted from {runs}{novelty}"

@@ -26,7 +26,7 @@ def horizon(now: datetime) -> datetime:
 
 def launch_allowance(task: Task) -> int:
     """Time to fetch the files, install what they need and start. It doubles whenever it has proved too short."""
-    preparing = _PREPARE_SECONDS if task.needs_preparing else 0
+    preparing = _PREPARE_SECONDS if task.install or task.setup or task.image else 0
     return (LAUNCH_SECONDS + preparing + task.input_bytes // _FETCH_BYTES_PER_SECOND) << task.missed_starts
 
 

@@ -127,3 +127,13 @@ def test_a_set_up_command_can_install_and_never_sees_the_indexs_password(site, i
     for _ in range(2):
         done = run(site, host, project, *options, "--setup", setup, "python", "-c", "import tool")
         assert (done.returncode, "hunter2" in done.stdout) == (0, False), done.stdout
+
+
+def test_with_a_network_a_projects_own_wheel_is_installed_afresh_each_time(site, index, project):
+    needs.program("slirp4netns")
+    host = site.add_host("--package-index", index.url, "--allow-network")
+    (project / "requirements.txt").write_text("tool-1-py3-none-any.whl\n")
+    assert "needs --network" in run(site, host, project, "true").stderr
+    for word in ("old", "new"):
+        (project / "tool-1-py3-none-any.whl").write_bytes(wheel("tool", "1", f"print({word!r})"))
+        assert run(site, host, project, "--network", "python", "-c", "import tool").stdout.endswith(f"{word}\n")
