@@ -166,6 +166,11 @@ class AttemptFolder:
         if kill_by < (earlier := self.cut()).kill_by:
             write(self.cut_file, Cut(min(kill_by - grace_seconds, earlier.stop_by), kill_by, reason), durable=False)
 
+    def give_notice(self, seconds: float) -> None:
+        """For the owner: SIGTERM comes after this long, and SIGKILL after the task's own grace."""
+        if held := self.grant():
+            self.cut_short(held.now() + seconds + held.grant.grace_seconds, held.grant.grace_seconds)
+
     def status(self) -> Status:
         return read(self.status_file, Status) or Status()
 

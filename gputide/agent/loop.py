@@ -98,7 +98,7 @@ class Agent:
             problem=problem,
             attempts=[runner.report() for runner in self._runners.values()],
             registries=list(self._containers.registries) if self._containers else [],
-            checks=self._policy.checks and self._policy.open_until(now := self._link.now()) > now,
+            checks=self._policy.checks and self._policy.is_open(self._link.now()),
             hours=self._policy.hours,
             reclaim=self._policy.reclaim(),
             obeyed_version=self._version,

@@ -29,7 +29,10 @@ class Policy:
     """Whether tasks with no GPU may run."""
 
     def admits(self, assignment: Assignment, now: float) -> bool:
-        return (self.checks or bool(assignment.gpu_uuids)) and self.open_until(now) > now
+        return (self.checks or bool(assignment.gpu_uuids)) and self.is_open(now)
+
+    def is_open(self, now: float) -> bool:
+        return self.open_until(now) > now
 
     def screen(self, gpu: GpuReport) -> GpuReport:
         if self.gpus is None or {str(gpu.index), gpu.uuid} & self.gpus:
@@ -66,7 +69,7 @@ def take_back(state_dir: Path, mode: str, notice_seconds: int, until: float | No
     granted = [(folder, held) for folder in AttemptFolder.all_in(state_dir) if (held := folder.grant())]
     for folder, held in granted:
         if mode == "notice":
-            folder.cut_short(held.now() + notice_seconds + held.grant.grace_seconds, held.grant.grace_seconds)
+            folder.give_notice(notice_seconds)
         elif mode == "now":
             folder.cut_short(held.now(), 0)
     return [folder for folder, _ in granted if folder.status().ended_at is None]

@@ -95,8 +95,7 @@ class Runner(threading.Thread):
         self._folder.abort()
 
     def give_way(self, notice_seconds: int) -> None:
-        if held := self._folder.grant():
-            self._folder.cut_short(held.now() + notice_seconds + held.grant.grace_seconds, held.grant.grace_seconds)
+        self._folder.give_notice(notice_seconds)
 
     def report(self) -> AttemptReport:
         held, status = self._folder.grant(), self._folder.status()
@@ -125,7 +124,7 @@ class Runner(threading.Thread):
 
     def _begin(self) -> None:
         try:
-            while (self._assignment.install or self._assignment.setup) and not self._is_open():
+            while self._must_wait_to_prepare():
                 self._check()
                 self._pause(_RETRY_SECONDS)
             with self._turn_to_fetch():
@@ -174,13 +173,14 @@ class Runner(threading.Thread):
     def _check_preparation(self) -> None:
         """A borrower's set-up is held to the owner's rules as their task is."""
         self._check()
-        if (self._assignment.install or self._assignment.setup) and not self._is_open():
+        if self._must_wait_to_prepare():
             raise Withdrawn
         if self._disk_use.is_over_the_limit():
             raise SetupFailed("While it was being prepared, its files grew past what the host allows a task.")
 
-    def _is_open(self) -> bool:
-        return self._tools.policy.open_until(now := self._tools.link.now()) > now
+    def _must_wait_to_prepare(self) -> bool:
+        has_steps = self._assignment.install or bool(self._assignment.setup)
+        return has_steps and not self._tools.policy.is_open(self._tools.link.now())
 
     def _await_grant(self) -> list[GpuReport] | None:
         """Return the task's GPUs once they are idle and granted, or None if a grant has come too late to use."""

@@ -39,7 +39,7 @@ def heartbeat(host_id: str, report: protocol.HostReport) -> protocol.Orders:
 
 def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool:
     """Return whether anything that planning goes by has changed."""
-    before = (host.online, host.total_cpus, host.total_memory_mib, host.features, host.hours, host.hours_zone)
+    before = _planning_facts(host)
     if not host.online:
         events.record(host, "online", "Online.")
     if report.problem and report.problem != host.problem:
@@ -53,7 +53,11 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     host.hours, host.hours_zone = (report.hours.spec, report.hours.zone) if report.hours else ("", "")
     host.registries, host.checks = report.registries, report.checks
     host.problem, host.installs = report.problem, report.installs
-    return before != (host.online, host.total_cpus, host.total_memory_mib, host.features, host.hours, host.hours_zone)
+    return before != _planning_facts(host)
+
+
+def _planning_facts(host: Host) -> tuple[object, ...]:
+    return host.online, host.total_cpus, host.total_memory_mib, host.features, host.hours, host.hours_zone
 
 
 def _orders(host: Host, now: datetime) -> protocol.Orders:
