@@ -47,6 +47,6 @@ class Network:
         )
         os.close(ready_writer)
         if not select.select([ready], [], [], _START_SECONDS)[0] or not os.read(ready, 1):
-            raise OSError("slirp4netns could not connect the sandbox. It needs access to /dev/net/tun")
+            raise OSError("slirp4netns could not connect the sandbox. Tasks' user must be able to open /dev/net/tun")
         os.write(self._go, b"1")
         return helper.pid

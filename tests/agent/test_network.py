@@ -22,7 +22,6 @@ for address in ("{LAN}", "127.0.0.1", "10.0.2.2"):  # the last is slirp4netns's 
 
 @pytest.fixture
 def networked(sandbox):
-    needs.program("slirp4netns")
     if os.geteuid() != 0:
         pytest.skip("needs root, to make a network namespace")
     ip = needs.program("ip")
@@ -30,7 +29,7 @@ def networked(sandbox):
     command = ["unshare", "--net", "sh", "-c", script, "sh", sys.executable, "-c", SERVER]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         assert server.stdout.readline()
-        sandbox.wrapper = ["nsenter", f"--net=/proc/{server.pid}/ns/net", *sandbox.wrapper]
+        sandbox.wrapper = ["nsenter", f"--net=/proc/{server.pid}/ns/net", *needs.tun(), *sandbox.wrapper]
         yield sandbox
         server.kill()
 

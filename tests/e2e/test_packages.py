@@ -130,8 +130,7 @@ def test_a_set_up_command_can_install_and_never_sees_the_indexs_password(site, i
 
 
 def test_with_a_network_a_projects_own_wheel_is_installed_afresh_each_time(site, index, project):
-    needs.program("slirp4netns")
-    host = site.add_host("--package-index", index.url, "--allow-network")
+    host = site.add_host("--package-index", index.url, "--allow-network", wrapper=needs.tun())
     (project / "requirements.txt").write_text("tool-1-py3-none-any.whl\n")
     assert "needs --network" in run(site, host, project, "true").stderr
     for word in ("old", "new"):

@@ -1,5 +1,6 @@
 """What a test needs of the machine. Without it the test is skipped, or fails under --require-all."""
 
+import os
 import shutil
 import tempfile
 from functools import cache
@@ -38,3 +39,12 @@ def cgroups():
 def sandbox():
     if not has_sandbox():
         missing("bubblewrap, with user namespaces")
+
+
+def tun():
+    """Words to put before an agent's command. Without udev /dev/net/tun is root's, so it gets a node of its own."""
+    program("slirp4netns")
+    if os.geteuid() != 0:
+        return []
+    script = 'mount -t tmpfs tmpfs /dev/net && mknod -m 666 /dev/net/tun c 10 200 && exec "$@"'
+    return ["unshare", "--mount", "sh", "-c", script, "sh"]
