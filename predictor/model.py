@@ -46,6 +46,11 @@ class Prediction:
         """The workload has never run, and too few others have to tell how wrong such an estimate tends to be."""
         return self.runs == 0 and len(self.errors.scores) < _MIN_MEASURED_ERRORS
 
+    @property
+    def is_rough(self) -> bool:
+        """It rests mostly on other workloads."""
+        return self.basis is Basis.NEW_WORKLOAD
+
     def bound(self, risk: float) -> float:
         """The expected time, scaled by the coefficient that leaves `risk` of not finishing."""
         return _exp(self.log_seconds + self.spread * self.errors.bound(risk))

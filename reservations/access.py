@@ -2,11 +2,17 @@
 
 from django.db.models import Q, QuerySet
 
-from reservations.models import Host, Task, Upload, User, Window
+from reservations.models import Host, PastRun, Task, Upload, User, Window
 
 
 def tasks(user: User) -> QuerySet[Task]:
     return Task.objects.filter(user=user).select_related("reservation__host")
+
+
+def past_runs(user: User) -> QuerySet[PastRun]:
+    """The user's own, and those on the user's hosts."""
+    runs = PastRun.objects.order_by("submitted_at", "pk")
+    return runs if user.is_superuser else runs.filter(Q(user=user) | Q(host__owner=user))
 
 
 def uploads(user: User) -> QuerySet[Upload]:

@@ -1,26 +1,55 @@
 """A snapshot and requests in, a plan with reasons out. No Django, no clock and no I/O."""
 
+from scheduler.bounds import MAX_RESTARTS, Distribution, Length
 from scheduler.calendar import Calendar
+from scheduler.fairness import OVERDUE_SECONDS
+from scheduler.fleet import Fleet
+from scheduler.packing import Mix, Shape
+from scheduler.pieces import pieces
 from scheduler.placement import offers, place
-from scheduler.planning import Plan, Waiting, first_fit, plan, stretch
-from scheduler.refusals import Refusal, never_fits
-from scheduler.types import NO_GPU, Booking, Gpu, Host, Request, RunTime
+from scheduler.planning import Plan, plan
+from scheduler.promises import bound_by_promise, latest_start
+from scheduler.reclaiming import cheapest_gpus
+from scheduler.refusals import Obstacles, Refusal, never_fits
+from scheduler.risk import SNAPSHOT_SECONDS, losses_per_day
+from scheduler.rules import Order, Rules
+from scheduler.settling import settle
+from scheduler.stretching import room_after, run_on, stretch
+from scheduler.types import NO_GPU, Booking, Gpu, Host, Request, RunTime, Waiting
 
 __all__ = [
+    "MAX_RESTARTS",
     "NO_GPU",
+    "OVERDUE_SECONDS",
+    "SNAPSHOT_SECONDS",
     "Booking",
     "Calendar",
+    "Distribution",
+    "Fleet",
     "Gpu",
     "Host",
+    "Length",
+    "Mix",
+    "Obstacles",
+    "Order",
     "Plan",
     "Refusal",
     "Request",
+    "Rules",
     "RunTime",
+    "Shape",
     "Waiting",
-    "first_fit",
+    "bound_by_promise",
+    "cheapest_gpus",
+    "latest_start",
+    "losses_per_day",
     "never_fits",
     "offers",
+    "pieces",
     "place",
     "plan",
+    "room_after",
+    "run_on",
+    "settle",
     "stretch",
 ]

@@ -1,111 +1,164 @@
-"""Changing the plan as a whole. Every result keeps every promise that the old plan kept."""
+"""A planning pass. Its result keeps every promise that the old plan kept."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
+from math import inf
 
-from scheduler.calendar import Calendar
-from scheduler.placement import place
-from scheduler.refusals import Refusal, explain
-from scheduler.types import Booking, Host, Request
+from scheduler.fairness import Ledger, is_overdue
+from scheduler.fleet import Fleet
+from scheduler.pieces import meets_deadline
+from scheduler.placement import Sieve, place
+from scheduler.rules import Rules
+from scheduler.settling import PATIENCE_SECONDS, gamble, settle
+from scheduler.types import Booking, Request, Waiting
+
+MAX_MOVES = 100
 
 _WORTHWHILE_SECONDS = 1
+# Far ahead the plan will change many times yet, so a task there moves only for a good part of its wait.
+_NEXT_IN_LINE, _WORTHWHILE_SHARE = 20, 0.5
+_MAX_OVERDUE = 3
 
 
-@dataclass(frozen=True)
-class Waiting:
-    """A booking that has not started. Its request is bounded by its promise, so any place found for it keeps that."""
-
-    request: Request
-    booking: Booking
-
-
-@dataclass(frozen=True)
+@dataclass
 class Plan:
+    fleet: Fleet
+    """As it would be with these bookings."""
     bookings: list[Booking] = field(default_factory=list)
     """New and moved bookings. Each fits once those before it are made."""
-    refusals: dict[str, Refusal] = field(default_factory=dict)
+    past_fair_share: set[str] = field(default_factory=set)
+    """Tasks that were offered only a start at once, and found none."""
+    has_more: bool = False
+    """It stopped at its limit of moves, so another pass should follow."""
 
 
 def plan(
-    hosts: Iterable[Host],
-    now: float,
-    *,
-    displaced: Sequence[Sequence[Request]] = (),
-    waiting: Sequence[Waiting] = (),
-    pending: Sequence[Sequence[Request]] = (),
+    fleet: Fleet, rules: Rules, now: float, *, pending: Sequence[Request] = (), waiting: Sequence[Waiting] = ()
 ) -> Plan:
-    """One pass. A task comes as one or more requests, the preferred one first; the rest ask for less time."""
-    calendars = {host.id: Calendar(host) for host in hosts}
-    result = Plan()
-
-    def book(booking: Booking) -> None:
-        calendars[booking.host].book(booking)
-        result.bookings.append(booking)
-
-    def admit(requests: Sequence[Request]) -> None:
-        outcome = first_fit(requests, list(calendars.values()), now)
-        if isinstance(outcome, Booking):
-            book(outcome)
-        else:
-            result.refusals[requests[0].task] = outcome
-
+    """`fleet` is left as it is."""
+    run = _Pass(fleet.copy(), rules, now, waiting)
     # 1. Tasks that lost their place choose first, and among them those with the least room to move.
-    for requests in sorted(displaced, key=lambda requests: (requests[0].start_by, requests[0].prefer_start_by)):
-        admit(requests)
-    # 2. Booked tasks move up into time that has come free.
-    for item in waiting:
-        if earlier := _earlier_place(item, calendars, now):
-            calendars[item.booking.host].release(item.booking.task)
-            book(earlier)
-    # 3. New tasks take what is left, first come first served.
-    for requests in pending:
-        admit(requests)
-    return result
+    displaced = [request for request in pending if request.displaced]
+    for request in sorted(displaced, key=lambda request: (request.start_by, request.prefer_start_by)):
+        run.admit(request)
+    # 2. Then a few that have waited for days. Time past the horizon is kept for those that find none within it.
+    others = [request for request in pending if not request.displaced]
+    overdue = run.overdue(others)
+    for request in overdue.values():
+        if not run.admit(request):
+            run.keep_a_place(request)
+    # 3. In the site's order, booked tasks move up into time that has come free, and new ones take what is left.
+    for request in run.ledger.in_turn([*run.movable(), *(other for other in others if other.task not in overdue)]):
+        run.take_turn(request)
+    # 4. Rather than wait for days, a task tries its luck in time that nobody has taken.
+    for request in run.put_off:
+        run.gamble_or_wait(request)
+    return run.result
 
 
-def first_fit(requests: Sequence[Request], calendars: Sequence[Calendar], now: float) -> Booking | Refusal:
-    """Ask for less time only where the lent stretches are too short, never just because they are taken."""
-    for request in requests:
-        if booking := place(request, calendars, now):
-            return booking
-        refusal = explain(request, calendars, now)
-        if refusal.reason not in ("too_long", "not_lent", "deadline"):
-            break
-    return refusal
+def within_horizon(request: Request, rules: Rules, now: float) -> Request:
+    return replace(request, start_by=min(request.start_by, now + rules.horizon_seconds))
 
 
-def _earlier_place(item: Waiting, calendars: dict[str, Calendar], now: float) -> Booking | None:
-    home = calendars[item.booking.host]
-    if home.bookings.get(item.booking.task) != item.booking:
-        return None  # it moved or ended after the snapshot was taken
-    home.release(item.booking.task)
-    # Home comes first, so that a tie leaves the task where its files already are.
-    best = place(item.request, [home, *(other for other in calendars.values() if other is not home)], now)
-    home.book(item.booking)
-    target = item.request.expected_end(item.booking) - _WORTHWHILE_SECONDS
-    return best if best and item.request.expected_end(best) <= target else None
+class _Pass:
+    def __init__(self, fleet: Fleet, rules: Rules, now: float, waiting: Sequence[Waiting]) -> None:
+        self._fleet, self._rules, self._now, self._sieve = fleet, rules, now, Sieve(fleet, now)
+        self._waiting = {
+            item.booking.task: item for item in waiting if item.booking.start > now and item.booking.host in fleet
+        }
+        starts = sorted(item.booking.start for item in self._waiting.values())
+        self._far = starts[_NEXT_IN_LINE] if len(starts) > _NEXT_IN_LINE else inf
+        self._moves = 0
+        self.ledger, self.result = Ledger(fleet, rules, now), Plan(fleet)
+        self.put_off: list[Request] = []
 
+    def movable(self) -> list[Request]:
+        return [item.request for item in self._waiting.values()]
 
-def stretch(host: Host, task: str, end: float, waiting: Sequence[Waiting], now: float) -> list[Booking] | None:
-    """Lengthen a booking to `end`, moving waiting tasks on the host within their promises.
+    def overdue(self, requests: Sequence[Request]) -> dict[str, Request]:
+        """The longest waiting of those that are kept out only by other tasks."""
+        sieve = Sieve(self._fleet.emptied(), self._now)
+        old = sorted((r for r in requests if is_overdue(r, self._now)), key=lambda request: request.submitted_at)
+        crowded_out = (
+            r
+            for r in old
+            if not self.ledger.is_spent(r.user) and not sieve.rules_out(r, self._now + self._rules.horizon_seconds)
+        )
+        return {request.task: request for request in islice(crowded_out, _MAX_OVERDUE)}
 
-    Return every booking that changes, or None if it cannot be done, in which case the old plan stands.
-    """
-    calendar = Calendar(host)
-    longer = replace(calendar.release(task), end=end)
-    movable = sorted((item for item in waiting if item.booking.task != task), key=lambda item: item.booking.start)
-    for item in movable:
-        calendar.release(item.booking.task)
-    if not calendar.fits(longer, now):
-        return None
-    calendar.book(longer)
-    changed = [longer]
-    for item in movable:
-        if calendar.fits(item.booking, now):
-            calendar.book(item.booking)
-        elif moved := place(item.request, [calendar], now):
-            calendar.book(moved)
-            changed.append(moved)
+    def take_turn(self, request: Request) -> None:
+        if item := self._waiting.get(request.task):
+            self._pull_forward(item)
+        elif not (bounded := self._bounded(request)):
+            return
+        elif (booking := self._settle(bounded)) and not (request.gambles and self._is_days_away(booking, request)):
+            self._admit(booking)
+        elif request.gambles:
+            self.put_off.append(request)
+
+    def admit(self, request: Request) -> bool:
+        bounded = self._bounded(request)
+        return self._admit(bounded and self._settle(bounded))
+
+    def gamble_or_wait(self, request: Request) -> None:
+        if bounded := self._bounded(request):
+            safe, chancy = self._settle(bounded), gamble(bounded, self._fleet, self._now)
+            self._admit(chancy if chancy and (not safe or safe.start > chancy.start + PATIENCE_SECONDS) else safe)
+
+    def keep_a_place(self, request: Request) -> None:
+        """Without this, small tasks would nibble at each hour as it comes in sight, and a large one never fit."""
+        if booking := self._settle(request):
+            self._fleet.book(booking)
+
+    def _bounded(self, request: Request) -> Request | None:
+        """With the latest start that it can be promised. None if it plainly has no place."""
+        start_by = self._now + self._rules.horizon_seconds
+        if not request.displaced and self.ledger.is_spent(request.user):
+            self.result.past_fair_share.add(request.task)
+            start_by = self._now
+        start_by = min(request.start_by, start_by)
+        return None if self._sieve.rules_out(request, start_by) else replace(request, start_by=start_by)
+
+    def _settle(self, request: Request) -> Booking | None:
+        booking = settle(request, self._fleet, self._now)
+        return booking if booking and meets_deadline(request, booking, self._fleet, self._now) else None
+
+    def _is_days_away(self, booking: Booking, request: Request) -> bool:
+        return booking.start > max(self._now, request.not_before) + PATIENCE_SECONDS
+
+    def _admit(self, booking: Booking | None) -> bool:
+        if booking:
+            self.result.past_fair_share.discard(booking.task)
+            self.ledger.add(booking, self._fleet)
+            self._book(booking)
+        return booking is not None
+
+    def _pull_forward(self, item: Waiting) -> None:
+        old = item.booking
+        if self._moves == MAX_MOVES:
+            self.result.has_more = True
+        # The task may have moved or ended after the snapshot was taken.
+        elif (new := self._earlier(item.request, old)) and self._fleet[old.host].bookings.get(old.task) == old:
+            self._fleet.release(old)
+            self._book(new)
+            self._moves += 1
+
+    def _earlier(self, request: Request, old: Booking) -> Booking | None:
+        fleet, now = self._fleet, self._now
+        if old.start >= self._far:
+            start_by = old.start - (old.start - now) * _WORTHWHILE_SHARE
+            if self._sieve.rules_out(request, start_by):
+                return None
+            new = place(replace(request, start_by=start_by), fleet, now)
         else:
-            return None
-    return changed
+            home = fleet[old.host]
+            fleet.release(old)
+            new = place(request, fleet, now)
+            fleet.put(home)
+        return new if new and request.expected_end(new) <= request.expected_end(old) - _WORTHWHILE_SECONDS else None
+
+    def _book(self, booking: Booking) -> None:
+        self._fleet.book(booking)
+        self._sieve.forget()
+        self.result.bookings.append(booking)

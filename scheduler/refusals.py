@@ -1,13 +1,20 @@
 """Why a task does not fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf
 
 from gputide.core.gpus import has_memory, is_model
-from gputide.core.units import describe_duration, describe_mib
+from gputide.core.units import DAY, HOUR, counted, describe_duration, describe_mib
 from scheduler.calendar import Calendar
+from scheduler.fairness import Ledger
+from scheduler.fleet import Fleet
+from scheduler.pieces import meets_deadline
 from scheduler.placement import place, suitable_gpus
+from scheduler.planning import within_horizon
+from scheduler.rules import Rules
+from scheduler.settling import last_resort, settle
 from scheduler.types import Host, Request, RunTime
 
 _Need = tuple[str, Callable[[Host], bool], Callable[[], str]]
@@ -15,6 +22,7 @@ _FEATURES = {
     "network": "allows tasks to use a network",
     "install": "installs dependencies, which --no-install skips",
     "check": "allows a check without a GPU",
+    "share": "lends shares of a GPU",
     "registry": "runs images from",
 }
 
@@ -28,44 +36,89 @@ class Refusal:
     permanent: bool = False
 
 
-def never_fits(request: Request, hosts: Sequence[Host]) -> Refusal | None:
-    capable = _capable(request, hosts)
+def never_fits(request: Request, fleet: Fleet) -> Refusal | None:
+    capable = _capable(request, fleet)
     return capable if isinstance(capable, Refusal) else None
 
 
-def explain(request: Request, calendars: Sequence[Calendar], now: float) -> Refusal:
-    """Find the obstacle for a request that `place` turned down, by taking obstacles away one at a time."""
-    hosts = _capable(request, [calendar.host for calendar in calendars])
-    if isinstance(hosts, Refusal):
-        return hosts
-    online = [host for host in hosts if host.online]
-    if not online:
-        return Refusal("host_offline", "Every host that could run it is offline.")
-    idle = [replace(host, gpus=tuple(replace(gpu, busy=False) for gpu in host.gpus)) for host in online]
-    booked = {calendar.host.id: calendar.bookings.values() for calendar in calendars}
-    if place(request, (Calendar(host, booked[host.id]) for host in idle), now):
-        return Refusal("gpu_busy", "The GPUs that could run it are lent, but their owners are using them.")
+class Obstacles:
+    """Finds what stands in the way of requests that a plan left out, by taking obstacles away one at a time."""
 
-    empty = [Calendar(host, ()) for host in idle]
-    exact = request.start_by == request.not_before
-    if place(request, empty, now):
-        when = "at that time" if exact else "for all the lent time in which it could run"
-        return Refusal("slot_taken" if exact else "fully_booked", f"The GPUs, CPUs or memory are booked {when}.")
-    if exact:
-        return Refusal("not_lent", f"No suitable GPU is lent from that time for {_needs(request, idle)}.")
-    if place(replace(request, stop_by=inf), empty, now):
-        return Refusal("deadline", f"No lent time before the deadline is long enough for {_needs(request, idle)}.")
-    if place(replace(request, start_by=inf, stop_by=inf), empty, now):
-        return Refusal("starts_too_late", "No lent stretch that is long enough starts early enough.")
-    briefest = {kind: RunTime(1, 1) for kind in request.run_times}
-    moment = replace(request, run_times=briefest, launch_seconds=0, grace_seconds=0, start_by=inf, stop_by=inf)
-    if place(moment, empty, now):
+    def __init__(self, fleet: Fleet, rules: Rules, now: float, past_fair_share: Container[str] = ()) -> None:
+        self._fleet, self._rules, self._now, self._past_fair_share = fleet, rules, now, past_fair_share
+
+    def explain(self, request: Request) -> Refusal:
+        hosts = _capable(request, self._fleet)
+        if isinstance(hosts, Refusal):
+            return hosts
+        online = [host for host in hosts if host.online]
+        if not online:
+            return Refusal("host_offline", "Every host that could run it is offline.")
+        near = within_horizon(request, self._rules, self._now)
+        if not self._fits(near, self._empty):
+            return self._lent_time(request, online)
+        if request.task in self._past_fair_share:
+            allowance = Ledger(self._fleet, self._rules, self._now).allowance_seconds
+            return Refusal(
+                "fair_share",
+                f"You hold your fair share of promises, {allowance / HOUR:,.0f} GPU-hours. It gets one as your other "
+                "tasks end, and starts sooner if GPUs stand idle.",
+            )
+        if self._idle and settle(near, self._idle, self._now) and not settle(near, self._fleet, self._now):
+            return Refusal("gpu_busy", "The GPUs that could run it are lent, but their owners are using them.")
+        if (first := settle(near, self._fleet, self._now)) and not meets_deadline(near, first, self._fleet, self._now):
+            return Refusal("deadline", "The free time before the deadline is not enough for all of its pieces.")
+        if request.start_by == request.not_before:
+            return Refusal("slot_taken", "The GPUs, CPUs or memory are booked at that time.")
         return Refusal(
-            "too_long", f"No lent stretch is long enough for {_needs(request, idle)}.{_longest(request, idle, now)}"
+            "fully_booked", "The GPUs, CPUs or memory are booked for all the lent time in which it could run."
         )
-    if request.gpus > 1 and place(replace(moment, gpus=1, memory_mib=1), empty, now):
-        return Refusal("too_few_lent", f"No host lends {request.gpus} suitable GPUs at the same time.")
-    return Refusal("no_lent_time", "No suitable GPU has lent time ahead. It can run once an owner lends some.")
+
+    def beyond_horizon(self) -> Refusal:
+        days = counted(self._rules.horizon_seconds // DAY, "day")
+        return Refusal(
+            "beyond_horizon", f"Starts are promised at most {days} ahead. It is booked once its time is that near."
+        )
+
+    def _lent_time(self, request: Request, hosts: Sequence[Host]) -> Refusal:
+        """The request would not fit even with nothing booked."""
+        empty = self._empty
+        if self._fits(request, empty):
+            return self.beyond_horizon()
+        if request.start_by == request.not_before:
+            return Refusal("not_lent", f"No suitable GPU is lent from that time for {_needs(request, hosts)}.")
+        if request.not_before > self._now + self._rules.horizon_seconds:
+            return self.beyond_horizon()
+        if self._fits(replace(request, stop_by=inf), empty):
+            return Refusal("deadline", f"No lent time before the deadline is long enough for {_needs(request, hosts)}.")
+        if self._fits(replace(request, start_by=inf, stop_by=inf), empty):
+            return Refusal("starts_too_late", "No lent stretch that is long enough starts early enough.")
+        briefest = {kind: RunTime(1, 1) for kind in request.run_times}
+        moment = replace(request, run_times=briefest, launch_seconds=0, grace_seconds=0, start_by=inf, stop_by=inf)
+        if self._fits(moment, empty):
+            advice = "" if request.resumable else " A task that saves its work can span several with --resumable."
+            longest = _longest(request, hosts, self._now)
+            return Refusal("too_long", f"No lent stretch is long enough for {_needs(request, hosts)}.{longest}{advice}")
+        if request.gpus > 1 and self._fits(replace(moment, gpus=1, memory_mib=1), empty):
+            return Refusal("too_few_lent", f"No host lends {request.gpus} suitable GPUs at the same time.")
+        return Refusal("no_lent_time", "No suitable GPU has lent time ahead. It can run once an owner lends some.")
+
+    def _fits(self, request: Request, fleet: Fleet) -> bool:
+        return place(request, fleet, self._now, last_resort(request)) is not None
+
+    @cached_property
+    def _idle(self) -> Fleet | None:
+        """The plan as it would be if no owner were using a lent card. None if none is."""
+        busy = [calendar for calendar in self._fleet if any(gpu.busy for gpu in calendar.host.gpus)]
+        fleet = self._fleet.copy()
+        for calendar in busy:
+            host = replace(calendar.host, gpus=tuple(replace(gpu, busy=False) for gpu in calendar.host.gpus))
+            fleet.put(Calendar.of(host, calendar.bookings.values()))
+        return fleet if busy else None
+
+    @cached_property
+    def _empty(self) -> Fleet:
+        return (self._idle or self._fleet).emptied()
 
 
 def _longest(request: Request, hosts: Sequence[Host], now: float) -> str:
@@ -78,12 +131,13 @@ def _longest(request: Request, hosts: Sequence[Host], now: float) -> str:
 
 
 def _needs(request: Request, hosts: Sequence[Host]) -> str:
-    kinds = ((host, kind) for host in hosts for kind in suitable_gpus(request, host) if kind in request.run_times)
-    shortest = min((request.length_on(host, kind) for host, kind in kinds), default=0)
+    least = last_resort(request)
+    kinds = ((host, kind) for host in hosts for kind in suitable_gpus(request, host) if kind in least)
+    shortest = min((least[kind] + request.overhead_on(host) for host, kind in kinds), default=0)
     return f"{describe_duration(shortest)}, counting launch, grace and turnover"
 
 
-def _capable(request: Request, hosts: Sequence[Host]) -> list[Host] | Refusal:
+def _capable(request: Request, fleet: Fleet) -> list[Host] | Refusal:
     """Narrow the hosts down need by need. The need that leaves none is the reason."""
 
     def largest_card(host: Host) -> int:
@@ -97,7 +151,7 @@ def _capable(request: Request, hosts: Sequence[Host]) -> list[Host] | Refusal:
         message = f"No suitable host {_FEATURES[reason]}{space}{detail}."
         return reason, lambda host: feature in host.features, lambda: message
 
-    left = [host for host in hosts if host.gpus and request.host in (None, host.id)]
+    left = [calendar.host for calendar in fleet if calendar.host.gpus and request.host in (None, calendar.host.id)]
     if not left:
         subject = "That host has not" if request.host else "No host has"
         return Refusal("no_hosts", f"{subject} reported a GPU yet.", permanent=True)
@@ -116,6 +170,14 @@ def _capable(request: Request, hosts: Sequence[Host]) -> list[Host] | Refusal:
             lambda: (
                 f"No suitable GPU has {describe_mib(request.min_gpu_memory_mib or 0)} of memory. "
                 f"The largest has {describe_mib(max(map(largest_card, left)))}."
+            ),
+        ),
+        (
+            "gpu_memory",
+            lambda host: largest_card(host) >= (request.share_mib or 0),
+            lambda: (
+                f"No suitable GPU has {request.share_mib:,} MiB to share out. "
+                f"The largest has {max(map(largest_card, left)):,} MiB."
             ),
         ),
         (

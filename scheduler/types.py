@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 
 from gputide.core.spans import Span
@@ -20,8 +21,40 @@ class Gpu:
     lent: tuple[Span, ...]
     busy: bool = False
 
+    @cached_property
+    def whole_mib(self) -> int:
+        """What a task that takes the whole card is counted as. One of unknown size has no shares to give."""
+        return self.memory_mib or 1
+
 
 @dataclass(frozen=True)
+class Host:
+    id: str
+    cpus: int
+    memory_mib: int
+    gpus: tuple[Gpu, ...]
+    turnover_seconds: int = 0
+    features: frozenset[str] = frozenset()
+    online: bool = True
+    losses_per_day: float = 0
+    """How often it is reclaimed or goes down in lent time."""
+
+    @cached_property
+    def kinds(self) -> dict[str, list[Gpu]]:
+        kinds: dict[str, list[Gpu]] = {}
+        for gpu in self.gpus:
+            kinds.setdefault(gpu.kind, []).append(gpu)
+        return kinds
+
+    @cached_property
+    def likeness(self) -> str:
+        """The same for hosts that differ only in their calendars. Text, because Python remembers its hash."""
+        cards = [(gpu.kind, gpu.memory_mib) for gpu in self.gpus]
+        rules = self.turnover_seconds, sorted(self.features), self.online, self.losses_per_day
+        return repr((self.cpus, self.memory_mib, cards, rules))
+
+
+@dataclass(frozen=True, slots=True)
 class Booking:
     """A task's claim on one host. From `start` to `end` is launch + run time + grace + turnover."""
 
@@ -34,28 +67,31 @@ class Booking:
     start: float
     end: float
     run_seconds: int = 0
+    share_mib: int | None = None
+    user: str = ""
 
     @property
     def span(self) -> Span:
         return Span(self.start, self.end)
 
-
-@dataclass(frozen=True)
-class Host:
-    id: str
-    cpus: int
-    memory_mib: int
-    gpus: tuple[Gpu, ...]
-    bookings: tuple[Booking, ...] = ()
-    turnover_seconds: int = 0
-    features: frozenset[str] = frozenset()
-    online: bool = True
+    def overlaps(self, other: "Booking") -> bool:
+        return self.start < other.end and other.start < self.end
 
 
 @dataclass(frozen=True)
 class RunTime:
     expected_seconds: float
     reserved_seconds: int
+    floors: tuple[int, ...] = ()
+    """Ever shorter times to settle for, where the full one would mean waiting much longer."""
+    least_seconds: int | None = None
+    """What to settle for where no lent stretch holds even the last floor."""
+    gambles: bool = False
+    """It also takes that least time on GPUs that would stand idle, rather than wait for days."""
+
+    @cached_property
+    def shortest_seconds(self) -> int:
+        return self.least_seconds or min((self.reserved_seconds, *self.floors))
 
 
 @dataclass(frozen=True)
@@ -66,6 +102,8 @@ class Request:
     gpus: int = 1
     gpu_model: str = ""
     min_gpu_memory_mib: int | None = None
+    share_mib: int | None = None
+    """It takes only this much of one card's memory, and others may have the rest."""
     cpus: int = 1
     memory_mib: int | None = None
     features: frozenset[str] = frozenset()
@@ -73,6 +111,7 @@ class Request:
     host: str | None = None
     launch_seconds: int = 0
     grace_seconds: int = 0
+    resumable: bool = False
     not_before: float = -inf
     start_by: float = inf
     """The latest start of the booking. Equal to `not_before` for an exact time."""
@@ -82,14 +121,37 @@ class Request:
     """Where an earlier promise can be kept, that comes before finishing first."""
     avoid: frozenset[str] = frozenset()
     """Hosts that have failed to start it. They are its last resort."""
+    user: str = ""
+    submitted_at: float = 0
+    displaced: bool = False
+    """It lost its place through no fault of its own, so it chooses before others."""
+
+    @cached_property
+    def expected_gpu_seconds(self) -> float:
+        return min((time.expected_seconds for time in self.run_times.values()), default=0) * max(self.gpus, 1)
+
+    @cached_property
+    def gambles(self) -> bool:
+        return any(time.gambles for time in self.run_times.values())
 
     def memory_on(self, host: Host) -> int:
         """A task that names no memory gets its GPUs' share of the host's."""
-        return self.memory_mib or host.memory_mib * self.gpus // max(len(host.gpus), 1)
+        if self.memory_mib is not None:
+            return self.memory_mib
+        if self.share_mib:
+            return host.memory_mib * self.share_mib // max(sum(gpu.whole_mib for gpu in host.gpus), 1)
+        return host.memory_mib * self.gpus // max(len(host.gpus), 1)
 
-    def length_on(self, host: Host, kind: str) -> int:
-        run_seconds = self.run_times[kind].reserved_seconds
-        return self.launch_seconds + run_seconds + self.grace_seconds + host.turnover_seconds
+    def overhead_on(self, host: Host) -> int:
+        return self.launch_seconds + self.grace_seconds + host.turnover_seconds
 
     def expected_end(self, booking: Booking) -> float:
         return booking.start + self.run_times[booking.kind].expected_seconds
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A booking that has not started. Its request is bounded by its promise, so any place found for it keeps that."""
+
+    request: Request
+    booking: Booking

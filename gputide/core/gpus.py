@@ -1,6 +1,7 @@
 """Matching what people ask for against what cards report."""
 
 import re
+from functools import lru_cache
 
 from gputide.core.errors import InputError, shown
 
@@ -14,10 +15,15 @@ def has_memory(reported_mib: int | None, advertised_mib: int | None) -> bool:
 
 def is_model(model: str, wanted: str) -> bool:
     """Match whole words, whatever their spacing: `rtx4090` is an RTX 4090, but `A10` is not an A100."""
+    return not wanted or _has_words(model, wanted)
+
+
+@lru_cache(maxsize=1024)
+def _has_words(model: str, wanted: str) -> bool:
     target = "".join(_words(wanted))
     words = _words(model)
     runs = ("".join(words[first:last]) for first in range(len(words)) for last in range(first + 1, len(words) + 1))
-    return not wanted or target in runs
+    return target in runs
 
 
 def _words(name: str) -> list[str]:

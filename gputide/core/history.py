@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+OUTCOMES = ("completed", "failed", "cancelled", "timeout", "preempted")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -26,3 +28,5 @@ class Run:
     job: Job
     run_seconds: float
     outcome: str = "completed"
+    submitted_at: float | None = None
+    ended_at: float | None = None

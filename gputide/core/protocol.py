@@ -78,9 +78,11 @@ class AttemptReport(Message, frozen=True):
     error: Sentence = ""
     """Why it could not be started. With `lost`, the host is to blame and another may do better."""
     cut_for: Name = ""
-    """Why the host itself stopped it early: `owner` or `disk`."""
+    """Why the host itself stopped it early: `owner`, `disk` or `share`."""
     out_of_memory: bool = False
     peak_memory_mib: Count | None = None
+    warned: bool = False
+    """It had been sent its own signal, ahead of a stop that was still due."""
 
 
 class Hours(Message, frozen=True):
@@ -160,6 +162,12 @@ class Assignment(Message, frozen=True):
     install: bool = False
     setup: str = ""
     image: str = ""
+    gpu_share_mib: int | None = None
+    signal: str = ""
+    """Such as `USR1`. It is sent `signal_lead_seconds` before a stop."""
+    signal_lead_seconds: float = 0
+    snapshot_seconds: float | None = None
+    """Set for a resumable task, whose folder is saved this often and is given to its next attempt."""
 
 
 class Orders(Message, frozen=True):

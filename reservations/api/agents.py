@@ -5,7 +5,7 @@ from functools import wraps
 from typing import IO, Any, TypeVar, cast
 
 import msgspec
-from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseBase
+from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
@@ -100,6 +100,13 @@ def input_file(request: HttpRequest, host: Host, token: str, upload_id: str) -> 
     return response
 
 
+@_route("GET")
+@_joined
+def saved_folder(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
+    size_bytes, tar = outputs.saved_folder(host.pk, token)
+    return StreamingHttpResponse(tar, content_type="application/x-tar", headers={"Content-Length": str(size_bytes)})
+
+
 @_route("POST")
 @_joined
 def grant(request: HttpRequest, host: Host, token: str) -> HttpResponse:
@@ -134,6 +141,7 @@ urlpatterns = [
     path("heartbeat", heartbeat),
     path("version", version),
     path("attempts/<token>/inputs/<upload_id>", input_file),
+    path("attempts/<token>/saved", saved_folder),
     path("attempts/<token>/grant", grant),
     path("attempts/<token>/log", log),
     path("attempts/<token>/outputs", output_files),

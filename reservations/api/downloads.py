@@ -29,6 +29,10 @@ def all_outputs(task: Task) -> StreamingHttpResponse:
     return _attachment(outputs.as_zip(task), f"{task.pk}.zip", "application/zip")
 
 
+def history(lines: Iterator[str]) -> StreamingHttpResponse:
+    return _attachment(map(str.encode, lines), "history.csv", "text/csv; charset=utf-8")
+
+
 def _attachment(content: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:
     printable = "".join(character if character.isprintable() else "_" for character in name)
     headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=printable) or ""}

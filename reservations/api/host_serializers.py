@@ -91,7 +91,7 @@ class HostSerializer(serializers.ModelSerializer):
         model = Host
         fields = (
             *("id", "name", "owner", "status", "seen_at", "problem", "agent_version", "gpus", "reclaims"),
-            *("cpus", "memory_mib", "total_cpus", "total_memory_mib", "turnover_seconds"),
+            *("cpus", "memory_mib", "total_cpus", "total_memory_mib", "turnover_seconds", "gpu_shares"),
             *(
                 "isolation",
                 "unenforced_limits",
@@ -127,6 +127,7 @@ class HostBodySerializer(Strict):
         source="offered_memory_mib", min_value=1, max_value=MAX_COUNT, **optional(help_text="Null offers all.")
     )
     turnover_seconds = seconds_field(HOUR, least=0, required=False)
+    gpu_shares = serializers.BooleanField(required=False, help_text="Let tasks book part of a GPU's memory.")
 
     def validate_name(self, name: str) -> str:
         if not name.isprintable():

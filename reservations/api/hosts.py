@@ -101,7 +101,7 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         """Lent stretches, merged, over at most a year. By default, from now to the horizon."""
         host, query = self.get_object(), validated(shapes.RangeSerializer, request.query_params, request)
         start = query.get("from") or timezone.now()
-        end = query.get("to") or start + timedelta(days=min(settings.HORIZON_DAYS, 365))
+        end = query.get("to") or start + min(timedelta(seconds=settings.RULES.horizon_seconds), timedelta(days=365))
         return whole_list(shapes.StretchSerializer(lent.stretches(host, start, end), many=True).data)
 
     @extend_schema(request=shapes.ReclaimBodySerializer, responses=shapes.ReclaimEffectSerializer)

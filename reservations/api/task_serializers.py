@@ -7,6 +7,7 @@ from rest_framework import serializers
 from gputide.core.errors import InputError, shown
 from gputide.core.images import registry_of
 from gputide.core.limits import MAX_PATH_BYTES, MAX_RUN_SECONDS
+from gputide.core.signals import DEFAULT_LEAD_SECONDS, MAX_LEAD_SECONDS, SIGNALS, signal_name
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import MAX_COUNT, FiniteField, HostField, InstantField, Strict, optional, seconds_field
@@ -54,6 +55,19 @@ class InputSerializer(Strict):
         return Input(**attrs)
 
 
+class SignalSerializer(Strict):
+    name = serializers.CharField(max_length=20, source="signal_name", help_text=f"One of {', '.join(SIGNALS)}.")
+    lead_seconds = seconds_field(
+        MAX_LEAD_SECONDS, least=0, default=DEFAULT_LEAD_SECONDS, source="warning_seconds", help_text="Before SIGTERM."
+    )
+
+    def validate_name(self, name: str) -> str:
+        try:
+            return signal_name(name)
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+
+
 class TaskBodySerializer(Strict):
     """A field that is null counts as left out."""
 
@@ -78,6 +92,7 @@ class TaskBodySerializer(Strict):
     gpus = _count("1 by default. They are all of one model, on one host.", 256)
     gpu_model = _label("Whole words of the model's name, such as A100 or RTX 4090.")
     min_gpu_memory_mib = _count("Selects cards by their advertised size.")
+    gpu_share_mib = _count("Book only this much of one card's memory, where its owner allows that. Cooperative.")
     cpus = _count("1 by default.")
     memory_mib = _count("By default, the GPUs' share of what the host offers.")
     host = HostField(source="only_host", **optional())
@@ -102,6 +117,13 @@ class TaskBodySerializer(Strict):
 
     grace_seconds = seconds_field(MAX_GRACE_SECONDS, least=0, **optional(help_text="To SIGKILL. 30 by default."))
     requeue = serializers.BooleanField(**optional(help_text="Start again if it is interrupted. True by default."))
+    signal = SignalSerializer(**optional(help_text="A warning ahead of each stop, for the processes that handle it."))
+    resumable = serializers.BooleanField(
+        **optional(help_text="It goes on from its own files, so it may run in pieces.")
+    )
+    resume_args = serializers.ListField(
+        child=_verbatim(), **optional(max_length=1000, help_text="Added to the command from the second attempt on.")
+    )
 
     def validate_command(self, command: list[str]) -> list[str]:
         if not command[0] or command[0].startswith("-"):
@@ -127,6 +149,7 @@ class TaskBodySerializer(Strict):
         return params
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        attrs |= attrs.pop("signal", None) or {}
         return {name: value for name, value in attrs.items() if value is not None}
 
 
@@ -148,6 +171,8 @@ class PredictionSerializer(serializers.Serializer):
 
 class TaskSerializer(serializers.ModelSerializer):
     command = serializers.ListField(child=serializers.CharField())
+    resume_args = serializers.ListField(child=serializers.CharField())
+    signal = serializers.SerializerMethodField()
     final = serializers.BooleanField()
     check = serializers.BooleanField(source="is_check")
     prediction = PredictionSerializer(allow_null=True)
@@ -187,8 +212,20 @@ class TaskSerializer(serializers.ModelSerializer):
                 "deadline",
             ),
             *("workload", "variant", "work_units", "requeue", "install", "setup", "image", "check", "peak_memory_mib"),
+            *("gpu_share_mib", "signal", "resumable", "resume_args", "saved_seconds"),
         )
         read_only_fields = fields
+
+    @extend_schema_field(SignalSerializer(allow_null=True))
+    def get_signal(self, task: Task) -> Any:
+        return SignalSerializer(task).data if task.signal_name else None
+
+
+class PieceSerializer(serializers.Serializer):
+    host = serializers.CharField(source="host.pk")
+    host_name = serializers.CharField(source="host.name")
+    start = serializers.DateTimeField()
+    end = serializers.DateTimeField(help_text="When SIGTERM comes.")
 
 
 class OfferSerializer(serializers.Serializer):
@@ -202,6 +239,9 @@ class OfferSerializer(serializers.Serializer):
     expected_end = serializers.DateTimeField(allow_null=True)
     reserved_until = serializers.DateTimeField(allow_null=True)
     prediction = PredictionSerializer(allow_null=True)
+    pieces = PieceSerializer(
+        many=True, default=list, help_text="Several for a resumable task. Only the first is promised."
+    )
 
 
 class QuoteSerializer(OfferSerializer):

@@ -23,7 +23,7 @@ from reservations.api.idempotency import idempotent, once
 from reservations.api.pagination import EventPagination, OutputPagination
 from reservations.models import State, Task
 from reservations.models.tasks import FINAL_STATES
-from reservations.services import quotes, tasks, uploads
+from reservations.services import extending, quotes, tasks, uploads
 
 
 def _draft(request: Request) -> tasks.Draft:
@@ -86,7 +86,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def extend(self, request: Request, pk: str) -> Response:
         """409, with nothing changed, if the end of lent time or a promise to another task is in the way."""
         task, body = self.get_object(), validated(shapes.ExtendSerializer, request.data, request)
-        return Response(self.get_serializer(tasks.extend(user_of(request), task, body["seconds"])).data)
+        return Response(self.get_serializer(extending.extend(user_of(request), task, body["seconds"])).data)
 
     @extend_schema(
         parameters=[

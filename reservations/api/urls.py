@@ -3,7 +3,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.routers import SimpleRouter
 
-from reservations.api import hosts, problems, tasks
+from reservations.api import history, hosts, problems, tasks
 
 router = SimpleRouter()
 router.register("hosts", hosts.HostViewSet)
@@ -17,6 +17,7 @@ urlpatterns = [
     re_path(r"^tasks/(?P<pk>[^/]+)/outputs/(?P<path>[\s\S]+)\Z", tasks.TaskViewSet.as_view({"get": "output"})),
     path("quotes/", tasks.QuoteView.as_view()),
     path("uploads/", tasks.UploadView.as_view()),
+    path("history.csv", history.HistoryView.as_view()),
     path("me/", hosts.MeView.as_view()),
     path("schema/", SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),

@@ -15,6 +15,7 @@ CREATE TRIGGER IF NOT EXISTS claim_no_overlap_on_{action} BEFORE {action} ON res
 WHEN EXISTS (
     SELECT 1 FROM reservations_claim
     WHERE gpu_id = NEW.gpu_id AND id IS NOT NEW.id AND starts_at < NEW.ends_at AND NEW.starts_at < ends_at
+        AND NOT (is_share AND NEW.is_share)
 )
 BEGIN SELECT RAISE(ABORT, 'claim_no_overlap'); END
 """

@@ -2,16 +2,24 @@
 
 from urllib.parse import urlsplit
 
+import scheduler
 from gputide import __version__
+from gputide.core.units import DAY
 from reservations.config import environment as env
+from scheduler import Order, Rules
 
 DATA_DIR = env.data_dir()
 PUBLIC_URL = env.url("PUBLIC_URL", "https", "http").rstrip("/")
 BROKER_URL = env.url("BROKER_URL", "redis", "rediss", "memory") or "memory://localhost"
 EMBEDDED = BROKER_URL.startswith("memory:")
 
-HORIZON_DAYS = env.number("HORIZON_DAYS", 14)
-DEFAULT_RUN_SECONDS = env.number("DEFAULT_RUN_SECONDS", 3600)
+RULES = Rules(
+    order=Order(env.choice("ORDER", *dict.fromkeys([Rules.order, *Order]))),
+    horizon_seconds=env.number("HORIZON_DAYS", Rules.horizon_seconds // DAY) * DAY,
+    fair_share=env.number("FAIR_SHARE_PERCENT", round(100 * Rules.fair_share)) / 100,
+    default_run_seconds=env.number("DEFAULT_RUN_SECONDS", Rules.default_run_seconds),
+)
+SNAPSHOT_SECONDS = env.number("SNAPSHOT_SECONDS", scheduler.SNAPSHOT_SECONDS)
 BOOSTER = env.choice("BOOSTER", "lightgbm", "xgboost")
 HEARTBEAT_SECONDS = env.number("HEARTBEAT_SECONDS", 10)
 HOST_OFFLINE_SECONDS = env.number("HOST_OFFLINE_SECONDS", 45)

@@ -159,6 +159,7 @@ class Migration(migrations.Migration):
                 ("offered_cpus", models.PositiveIntegerField(blank=True, null=True)),
                 ("offered_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
                 ("turnover_seconds", models.PositiveIntegerField(default=5)),
+                ("gpu_shares", models.BooleanField(default=False, help_text="Tasks may book part of a GPU's memory.")),
                 ("agent_version", models.CharField(blank=True, max_length=200)),
                 ("total_cpus", models.PositiveIntegerField(blank=True, null=True)),
                 ("total_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
@@ -175,6 +176,12 @@ class Migration(migrations.Migration):
                 ("online", models.BooleanField(default=False)),
                 ("seen_at", models.DateTimeField(blank=True, null=True)),
                 ("sampled_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "losses",
+                    models.JSONField(
+                        blank=True, default=list, help_text="When it was taken away in lent time, in Unix seconds."
+                    ),
+                ),
                 ("join_digest", models.CharField(blank=True, db_index=True, editable=False, max_length=64)),
                 ("agent_digest", models.CharField(blank=True, db_index=True, editable=False, max_length=64)),
                 ("version", models.PositiveBigIntegerField(default=1)),
@@ -325,6 +332,7 @@ class Migration(migrations.Migration):
                 ("attempt", models.PositiveIntegerField(blank=True, null=True)),
                 ("gpu_uuids", models.JSONField()),
                 ("gpu_kind", models.CharField(max_length=220)),
+                ("gpu_share_mib", models.PositiveIntegerField(blank=True, null=True)),
                 ("cpus", models.PositiveIntegerField()),
                 ("memory_mib", models.PositiveIntegerField()),
                 ("starts_at", models.DateTimeField()),
@@ -345,12 +353,27 @@ class Migration(migrations.Migration):
                 ("was_interrupted", models.BooleanField(default=False, help_text="It did not end by itself.")),
                 ("peak_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
                 (
+                    "saved_seconds",
+                    models.PositiveIntegerField(
+                        default=0, help_text="How far in a resumable task's files were last saved."
+                    ),
+                ),
+                (
                     "host",
                     models.ForeignKey(
                         db_index=False,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="reservations",
                         to="reservations.host",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
             ],
@@ -365,6 +388,26 @@ class Migration(migrations.Migration):
                 ("job", models.JSONField(help_text="The fields of gputide.core.history.Job.")),
                 ("run_seconds", models.FloatField()),
                 ("outcome", models.CharField(default="completed", max_length=20)),
+                (
+                    "host",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="reservations.host",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
                 (
                     "reservation",
                     models.OneToOneField(
@@ -383,6 +426,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("starts_at", models.DateTimeField()),
                 ("ends_at", models.DateTimeField()),
+                ("is_share", models.BooleanField(default=False)),
                 (
                     "gpu",
                     models.ForeignKey(
@@ -445,14 +489,12 @@ class Migration(migrations.Migration):
                 ("gpus", models.PositiveIntegerField(default=1)),
                 ("gpu_model", models.CharField(blank=True, max_length=200)),
                 ("min_gpu_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
+                ("gpu_share_mib", models.PositiveIntegerField(blank=True, null=True)),
                 ("cpus", models.PositiveIntegerField(default=1)),
                 ("memory_mib", models.PositiveIntegerField(blank=True, null=True)),
                 ("time_seconds", models.PositiveIntegerField(blank=True, null=True)),
                 ("max_time_seconds", models.PositiveIntegerField(blank=True, null=True)),
-                (
-                    "min_time_seconds",
-                    models.PositiveIntegerField(default=0, help_text="Raised when a prediction proves too short."),
-                ),
+                ("min_time_seconds", models.PositiveIntegerField(default=0, help_text="What it has been extended to.")),
                 ("risk", models.FloatField(blank=True, null=True)),
                 ("workload", models.CharField(blank=True, max_length=200)),
                 ("variant", models.CharField(blank=True, max_length=200)),
@@ -464,6 +506,13 @@ class Migration(migrations.Migration):
                 ("deadline", models.DateTimeField(blank=True, null=True)),
                 ("grace_seconds", models.PositiveIntegerField(default=30)),
                 ("requeue", models.BooleanField(default=True)),
+                ("signal_name", models.CharField(blank=True, max_length=10)),
+                (
+                    "warning_seconds",
+                    models.PositiveIntegerField(default=0, help_text="How long before a stop that signal comes."),
+                ),
+                ("resumable", models.BooleanField(default=False)),
+                ("resume_args", models.JSONField(blank=True, default=list)),
                 (
                     "state",
                     models.CharField(
@@ -490,6 +539,22 @@ class Migration(migrations.Migration):
                     models.PositiveIntegerField(default=0, help_text="Lets a planner notice that its copy is stale."),
                 ),
                 ("attempt", models.PositiveIntegerField(default=0)),
+                (
+                    "restarts",
+                    models.PositiveIntegerField(default=0, help_text="Attempts in a row whose work was lost."),
+                ),
+                (
+                    "outlasted_seconds",
+                    models.PositiveIntegerField(default=0, help_text="The longest prediction that proved too short."),
+                ),
+                (
+                    "saved_seconds",
+                    models.PositiveIntegerField(default=0, help_text="The run time of its earlier pieces."),
+                ),
+                (
+                    "saved_bytes",
+                    models.PositiveBigIntegerField(default=0, help_text="The files that the next piece is given."),
+                ),
                 ("estimates", models.JSONField(blank=True, default=dict, help_text="By kind of GPU.")),
                 ("promised_start", models.DateTimeField(blank=True, null=True)),
                 ("promised_stop", models.DateTimeField(blank=True, null=True)),
@@ -557,6 +622,12 @@ class Migration(migrations.Migration):
                 ("size_bytes", models.PositiveBigIntegerField()),
                 ("sha256", models.CharField(max_length=64)),
                 ("executable", models.BooleanField(default=False)),
+                (
+                    "modified_at",
+                    models.FloatField(
+                        default=0, help_text="In Unix seconds. Programs pick their latest checkpoint by it."
+                    ),
+                ),
                 ("archive", models.CharField(max_length=100)),
                 ("offset", models.PositiveBigIntegerField()),
                 (
@@ -629,6 +700,22 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["-pk"],
             },
+        ),
+        migrations.CreateModel(
+            name="Deletion",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("path", models.TextField()),
+                (
+                    "task",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="deletions",
+                        to="reservations.task",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Upload",
@@ -751,6 +838,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="task",
+            index=models.Index(fields=["-created_at"], name="task_by_age"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
             index=models.Index(fields=["state", "plan_at"], name="task_by_state"),
         ),
         migrations.AddIndex(
@@ -774,6 +865,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="logchunk",
             constraint=models.UniqueConstraint(fields=("task", "end"), name="log_chunk_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="deletion",
+            constraint=models.UniqueConstraint(fields=("task", "path"), name="deletion_path_unique"),
         ),
         migrations.AddConstraint(
             model_name="upload",

@@ -10,7 +10,8 @@ def add_constraint(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
         editor.execute("CREATE EXTENSION IF NOT EXISTS btree_gist")
         editor.execute(
             "ALTER TABLE reservations_claim ADD CONSTRAINT claim_no_overlap "
-            "EXCLUDE USING gist (gpu_id WITH =, tstzrange(starts_at, ends_at) WITH &&)"
+            "EXCLUDE USING gist (gpu_id WITH =, tstzrange(starts_at, ends_at) WITH &&, "
+            "(CASE WHEN is_share THEN 0 ELSE id END) WITH <>)"  # only two shares are equal in this
         )
 
 

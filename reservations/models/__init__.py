@@ -1,7 +1,7 @@
 """What is stored. The rules for changing it are in `reservations.services`."""
 
 from reservations.models.accounts import ApiToken, User
-from reservations.models.files import Input, LogChunk, Output, Upload
+from reservations.models.files import Deletion, Input, LogChunk, Output, Upload
 from reservations.models.history import PastRun, TrainedModel
 from reservations.models.hosts import Gpu, Host, Sample
 from reservations.models.lending import Reclaim, Window
@@ -12,6 +12,7 @@ from reservations.models.tasks import State, Task
 __all__ = [
     "ApiToken",
     "Claim",
+    "Deletion",
     "Event",
     "Gpu",
     "Host",

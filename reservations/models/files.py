@@ -40,11 +40,27 @@ class Output(models.Model):
     size_bytes = models.PositiveBigIntegerField()
     sha256 = models.CharField(max_length=64)
     executable = models.BooleanField(default=False)
+    modified_at = models.FloatField(
+        default=0, help_text="In Unix seconds. Programs pick their latest checkpoint by it."
+    )
     archive = models.CharField(max_length=100)
     offset = models.PositiveBigIntegerField()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["task", "path"], name="output_path_unique")]
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class Deletion(models.Model):
+    """A file that a resumable task has deleted, and so must not find again among its inputs."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="deletions", db_index=False)
+    path = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["task", "path"], name="deletion_path_unique")]
 
     def __str__(self) -> str:
         return self.path

@@ -1,6 +1,9 @@
 from django.db import models
 from django.utils import timezone
 
+from gputide.core.history import Job, Run
+from reservations.models.accounts import User
+from reservations.models.hosts import Host
 from reservations.models.reservations import Reservation
 
 
@@ -8,6 +11,8 @@ class PastRun(models.Model):
     """History for the predictor. It stands on its own, so it outlives the task that it came from."""
 
     reservation = models.OneToOneField(Reservation, models.SET_NULL, null=True, blank=True, related_name="+")
+    user = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
+    host = models.ForeignKey(Host, models.SET_NULL, null=True, blank=True, related_name="+")
     submitted_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
     workload = models.CharField(max_length=200, blank=True, db_index=True)
@@ -17,6 +22,11 @@ class PastRun(models.Model):
 
     def __str__(self) -> str:
         return f"{self.workload}: {self.run_seconds:.0f} s"
+
+    @property
+    def run(self) -> Run:
+        submitted, ended = (moment.timestamp() if moment else None for moment in (self.submitted_at, self.ended_at))
+        return Run(Job(**self.job), self.run_seconds, self.outcome, submitted, ended)
 
 
 class TrainedModel(models.Model):

@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from reservations.models.accounts import User
 from reservations.models.base import Record
+from scheduler.rules import TURNOVER_SECONDS
 
 if TYPE_CHECKING:
     from reservations.models.lending import Reclaim
@@ -18,7 +19,8 @@ class Host(Record):
     # What the owner offers. No value means all of it.
     offered_cpus = models.PositiveIntegerField(null=True, blank=True)
     offered_memory_mib = models.PositiveIntegerField(null=True, blank=True)
-    turnover_seconds = models.PositiveIntegerField(default=5)
+    turnover_seconds = models.PositiveIntegerField(default=TURNOVER_SECONDS)
+    gpu_shares = models.BooleanField(default=False, help_text="Tasks may book part of a GPU's memory.")
 
     # What the agent reports.
     agent_version = models.CharField(max_length=200, blank=True)
@@ -37,6 +39,10 @@ class Host(Record):
     online = models.BooleanField(default=False)
     seen_at = models.DateTimeField(null=True, blank=True)
     sampled_at = models.DateTimeField(null=True, blank=True)
+
+    losses = models.JSONField(
+        default=list, blank=True, help_text="When it was taken away in lent time, in Unix seconds."
+    )
 
     join_digest = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
     agent_digest = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
@@ -70,7 +76,12 @@ class Host(Record):
 
     @property
     def features(self) -> frozenset[str]:
-        allows = {"network": self.network, "install": self.installs, "check": self.checks and not self.current_reclaims}
+        allows = {
+            "network": self.network,
+            "install": self.installs,
+            "check": self.checks and not self.current_reclaims,
+            "share": self.gpu_shares,
+        }
         return frozenset([*filter(allows.get, allows), *(f"registry {name}" for name in self.registries)])
 
     @property

@@ -1,8 +1,10 @@
 import secrets
 from datetime import datetime, timedelta
+from math import inf
 
 from django.db import models
 
+from reservations.models.accounts import User
 from reservations.models.base import Record
 from reservations.models.hosts import Gpu, Host
 from reservations.models.tasks import Task
@@ -25,12 +27,14 @@ class Reservation(Record):
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="reservations")
     host = models.ForeignKey(Host, models.PROTECT, related_name="reservations", db_index=False)
+    user = models.ForeignKey(User, models.PROTECT, related_name="+", db_index=False)
     token = models.CharField(max_length=64, unique=True, default=new_token, editable=False)
     stage = models.CharField(max_length=20, choices=Stage, default=Stage.PLANNED)
     attempt = models.PositiveIntegerField(null=True, blank=True)
 
     gpu_uuids = models.JSONField()
     gpu_kind = models.CharField(max_length=220)
+    gpu_share_mib = models.PositiveIntegerField(null=True, blank=True)
     cpus = models.PositiveIntegerField()
     memory_mib = models.PositiveIntegerField()
 
@@ -51,6 +55,9 @@ class Reservation(Record):
     exit_code = models.IntegerField(null=True, blank=True)
     was_interrupted = models.BooleanField(default=False, help_text="It did not end by itself.")
     peak_memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    saved_seconds = models.PositiveIntegerField(
+        default=0, help_text="How far in a resumable task's files were last saved."
+    )
 
     class Meta:
         indexes = [
@@ -75,14 +82,25 @@ class Reservation(Record):
     def used_seconds(self) -> float | None:
         return (self.ended_at - self.started_at).total_seconds() if self.started_at and self.ended_at else None
 
+    def ran_seconds(self, now: datetime) -> float:
+        """Of its run time, so without the grace."""
+        until = min(self.ended_at or now, self.reserved_until)
+        return max(0, (until - self.started_at).total_seconds()) if self.started_at else 0
+
+    def unsaved_seconds(self, now: datetime) -> float:
+        """What stopping it now would lose. A resumable task keeps its files, and loses about one save and restore."""
+        task = self.task
+        return min(self.ran_seconds(now), task.launch_allowance + task.grace_seconds if task.resumable else inf)
+
 
 class Claim(models.Model):
-    """One GPU of a reservation. The database itself refuses two claims on a GPU that overlap."""
+    """One GPU of a reservation. The database refuses two claims on a GPU that overlap, unless both are shares."""
 
     reservation = models.ForeignKey(Reservation, models.CASCADE, related_name="claims")
     gpu = models.ForeignKey(Gpu, models.PROTECT, related_name="claims")
     starts_at = models.DateTimeField()
     ends_at = models.DateTimeField()
+    is_share = models.BooleanField(default=False)
 
     class Meta:
         constraints = [

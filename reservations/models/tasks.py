@@ -8,6 +8,10 @@ from gputide.core.images import registry_of
 from reservations.models.accounts import User
 from reservations.models.base import Record
 from reservations.models.hosts import Host
+from scheduler.rules import GRACE_SECONDS, LAUNCH_SECONDS
+
+_PREPARE_SECONDS = 120
+_FETCH_BYTES_PER_SECOND = 10 * 2**20
 
 
 class State(models.TextChoices):
@@ -58,6 +62,7 @@ class Task(Record):
     gpus = models.PositiveIntegerField(default=1)
     gpu_model = models.CharField(max_length=200, blank=True)
     min_gpu_memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    gpu_share_mib = models.PositiveIntegerField(null=True, blank=True)
     cpus = models.PositiveIntegerField(default=1)
     memory_mib = models.PositiveIntegerField(null=True, blank=True)
     only_host = models.ForeignKey(Host, models.PROTECT, null=True, blank=True, related_name="+")
@@ -65,7 +70,7 @@ class Task(Record):
     # How long
     time_seconds = models.PositiveIntegerField(null=True, blank=True)
     max_time_seconds = models.PositiveIntegerField(null=True, blank=True)
-    min_time_seconds = models.PositiveIntegerField(default=0, help_text="Raised when a prediction proves too short.")
+    min_time_seconds = models.PositiveIntegerField(default=0, help_text="What it has been extended to.")
     risk = models.FloatField(null=True, blank=True)
     workload = models.CharField(max_length=200, blank=True)
     variant = models.CharField(max_length=200, blank=True)
@@ -79,8 +84,12 @@ class Task(Record):
     deadline = models.DateTimeField(null=True, blank=True)
 
     # Stopping
-    grace_seconds = models.PositiveIntegerField(default=30)
+    grace_seconds = models.PositiveIntegerField(default=GRACE_SECONDS)
     requeue = models.BooleanField(default=True)
+    signal_name = models.CharField(max_length=10, blank=True)
+    warning_seconds = models.PositiveIntegerField(default=0, help_text="How long before a stop that signal comes.")
+    resumable = models.BooleanField(default=False)
+    resume_args = models.JSONField(default=list, blank=True)
 
     # Where it stands
     state = models.CharField(max_length=20, choices=State, default=State.PENDING)
@@ -88,6 +97,12 @@ class Task(Record):
     message = models.TextField(default="Waiting for the planner.")
     revision = models.PositiveIntegerField(default=0, help_text="Lets a planner notice that its copy is stale.")
     attempt = models.PositiveIntegerField(default=0)
+    restarts = models.PositiveIntegerField(default=0, help_text="Attempts in a row whose work was lost.")
+    outlasted_seconds = models.PositiveIntegerField(
+        default=0, help_text="The longest prediction that proved too short."
+    )
+    saved_seconds = models.PositiveIntegerField(default=0, help_text="The run time of its earlier pieces.")
+    saved_bytes = models.PositiveBigIntegerField(default=0, help_text="The files that the next piece is given.")
     reservation = models.OneToOneField("Reservation", models.SET_NULL, null=True, blank=True, related_name="+")
     estimates = models.JSONField(default=dict, blank=True, help_text="By kind of GPU.")
     promised_start = models.DateTimeField(null=True, blank=True)
@@ -103,6 +118,7 @@ class Task(Record):
     class Meta:
         indexes = [
             models.Index(fields=["user", "-created_at"], name="task_by_user"),
+            models.Index(fields=["-created_at"], name="task_by_age"),
             models.Index(fields=["state", "plan_at"], name="task_by_state"),
         ]
 
@@ -119,12 +135,24 @@ class Task(Record):
 
     @property
     def features(self) -> frozenset[str]:
-        needs = {"network": self.network, "install": self.install, "check": not self.gpus}
+        needs = {
+            "network": self.network,
+            "install": self.install,
+            "check": not self.gpus,
+            "share": bool(self.gpu_share_mib),
+        }
         return frozenset([*filter(needs.get, needs), *([f"registry {registry_of(self.image)}"] if self.image else [])])
 
     @property
     def limit_seconds(self) -> int | None:
         return self.time_seconds or self.max_time_seconds
+
+    @property
+    def launch_allowance(self) -> int:
+        """Seconds to fetch the files, install what they need and start. They double whenever they prove too few."""
+        preparing = _PREPARE_SECONDS if self.install or self.setup or self.image else 0
+        fetching = (self.input_bytes + self.saved_bytes) // _FETCH_BYTES_PER_SECOND
+        return (LAUNCH_SECONDS + preparing + fetching) << self.missed_starts
 
     @property
     def prediction(self) -> Estimate | None:

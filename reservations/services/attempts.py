@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from gputide.core.protocol import AttemptReport, Finish
 from reservations.models import Reservation, State
-from reservations.services import bookings, events, grants, locks, logs, outcomes, states, training, wakeups
+from reservations.services import bookings, events, grants, locks, logs, losses, outcomes, states, training, wakeups
 from reservations.services.clock import instant, seconds
 from reservations.services.errors import Conflict, Invalid
 
@@ -90,12 +90,22 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     reservation.stage = Reservation.Stage.CLOSED
     reservation.save()
     outcome = outcomes.judge(reservation, report, timezone.now())
-    if not report.lost:
+    if not report.lost and not (task.resumable and outcome.again):
         training.remember(reservation, outcome.state)
+    if report.lost or report.cut_for == "owner":
+        losses.note(reservation.host, timezone.now())
     if outcome.again:
-        task.min_time_seconds = max(task.min_time_seconds, outcome.min_time_seconds)
-        task.promised_start = task.promised_stop = None
-        bookings.queue_again(task, outcome.reason, outcome.message)
+        _start_again(reservation, outcome)
     else:
         states.move(task, outcome.state, outcome.reason, outcome.message)
     wakeups.host_changed(reservation.host)
+
+
+def _start_again(reservation: Reservation, outcome: outcomes.Outcome) -> None:
+    task, has_outrun = reservation.task, outcome.reason == "outran_prediction"
+    task.saved_seconds += reservation.saved_seconds
+    task.restarts = 0 if reservation.saved_seconds else task.restarts + 1
+    if has_outrun:
+        task.outlasted_seconds = max(task.outlasted_seconds, reservation.run_seconds)
+    task.promised_start = task.promised_stop = None
+    bookings.queue_again(task, outcome.reason, outcome.message, displaced=not (has_outrun or outcome.is_next_piece))

@@ -1,20 +1,17 @@
 """Writing the scheduler's bookings down as reservations and claims. The caller holds every lock."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import datetime
 
 import scheduler
+from gputide.core.units import describe_mib
 from reservations.models import Claim, Host, Reservation, State, Task
-from reservations.services import estimates, events, states, terms, wakeups
+from reservations.services import events, states, terms, wakeups
 from reservations.services.clock import instant, seconds
-from reservations.services.estimates import Estimates
 
 
-def book(task: Task, host: Host, booking: scheduler.Booking, choices: Sequence[Estimates], now: datetime) -> None:
-    """Give a task its place and its promise. `choices` are the estimates that the booking was chosen from."""
-    task.estimates = {kind: asdict(estimate) for kind, estimate in estimates.chosen(choices, booking).items()}
-    launched = instant(booking.start + terms.launch_allowance(task))
+def book(task: Task, host: Host, booking: scheduler.Booking, now: datetime) -> None:
+    """Give a task its place and its promise. Its estimates must already be those of this booking."""
+    launched = instant(booking.start + task.launch_allowance)
     if task.promised_start is None or task.promised_start < launched:
         break_promise(task)
         task.promised_start = terms.promise(task, booking, now)
@@ -35,7 +32,13 @@ def claim(reservation: Reservation) -> None:
     reservation.save()
     reservation.claims.all().delete()
     Claim.objects.bulk_create(
-        Claim(reservation=reservation, gpu=gpu, starts_at=reservation.starts_at, ends_at=reservation.ends_at)
+        Claim(
+            reservation=reservation,
+            gpu=gpu,
+            starts_at=reservation.starts_at,
+            ends_at=reservation.ends_at,
+            is_share=bool(reservation.gpu_share_mib),
+        )
         for gpu in reservation.host.gpus.filter(uuid__in=reservation.gpu_uuids)
     )
 
@@ -53,8 +56,8 @@ def displace(reservation: Reservation, reason: str, cause: str) -> None:
     queue_again(reservation.task, reason, cause)
 
 
-def queue_again(task: Task, reason: str, cause: str) -> None:
-    task.reservation, task.displaced, task.plan_at = None, True, None
+def queue_again(task: Task, reason: str, cause: str, *, displaced: bool = True) -> None:
+    task.reservation, task.displaced, task.plan_at = None, displaced, None
     states.move(task, State.PENDING, reason, cause)
     wakeups.planner()
 
@@ -71,7 +74,9 @@ def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
     # On the same host the reservation keeps its token, so that the agent keeps the files that it has fetched.
     if task.reservation and task.reservation.host_id != host.pk:
         release(task.reservation)
-    reservation = task.reservation = task.reservation or Reservation(task=task)
+    reservation = task.reservation = task.reservation or Reservation(
+        task=task, user_id=task.user_id, gpu_share_mib=task.gpu_share_mib
+    )
     reservation.host, reservation.gpu_uuids, reservation.gpu_kind = host, list(booking.gpus), booking.kind
     reservation.cpus, reservation.memory_mib = booking.cpus, booking.memory_mib
     reservation.starts_at, reservation.ends_at = instant(booking.start), instant(booking.end)
@@ -84,4 +89,6 @@ def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
 def _booked(host: Host, booking: scheduler.Booking) -> str:
     unconfined = " Tasks are not sandboxed there." if host.isolation == "none" else ""
     count = f"{len(booking.gpus)} \N{MULTIPLICATION SIGN} " if booking.gpus else ""
+    if booking.share_mib:
+        count = f"a cooperative share of {describe_mib(booking.share_mib)} of one "
     return f"Booked on {host.name}, with {count}{booking.kind}.{unconfined}"

@@ -6,7 +6,6 @@ from datetime import datetime
 
 from django.db import transaction
 
-import scheduler
 from gputide.core.spans import reach
 from reservations.models import Gpu, Host, Reservation, Task
 from reservations.services import bookings, events, grants, lent, locks, snapshots, states
@@ -28,12 +27,13 @@ def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list
     planned = locks.reservations(host, stage=Reservation.Stage.PLANNED)
     if not planned:
         return []
-    calendar = scheduler.Calendar(snapshots.one(host, now))
-    released = [calendar.release(reservation.task_id) for reservation in planned]
-    displaced = []
-    for reservation, booking in zip(planned, released, strict=True):
+    calendar, displaced = snapshots.one(host, now), []
+    for reservation in planned:
+        calendar = calendar.without(reservation.task_id)
+    for reservation in planned:
+        booking = snapshots.booking(reservation)
         if calendar.fits(booking, now.timestamp()) and reservation.task.features <= host.features:
-            calendar.book(booking)
+            calendar = calendar.plus(booking)
         else:
             bookings.displace(reservation, reason, cause)
             displaced.append(reservation.task)

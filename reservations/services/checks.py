@@ -18,15 +18,17 @@ def cut_down(draft: Task, now: datetime) -> None:
     draft.time_seconds, draft.grace_seconds, draft.requeue = SECONDS, _GRACE_SECONDS, False
     draft.max_time_seconds = draft.risk = None
     draft.start_at = draft.not_before = draft.latest_start = draft.deadline = None
-    hosts = snapshots.fleet(now)
+    draft.resumable, draft.signal_name, draft.warning_seconds = False, "", 0
+    fleet = snapshots.fleet(now)
 
     def is_free() -> bool:
-        request = terms.request(draft, estimates.choices(draft, hosts)[0], now)
+        request = terms.request(draft, estimates.forecast(draft, fleet).run_times(), now)
         at_once = replace(request, start_by=now.timestamp())
-        return scheduler.place(at_once, map(scheduler.Calendar, hosts), now.timestamp()) is not None
+        return scheduler.place(at_once, fleet, now.timestamp()) is not None
 
     if is_free():
         return
+    draft.gpu_share_mib = None
     draft.gpus, draft.gpu_model, draft.min_gpu_memory_mib, draft.cpus, draft.memory_mib = 1, "", None, 1, None
     if is_free():
         return

@@ -12,6 +12,7 @@ from reservations.models import Reservation, State, Task
 from reservations.services import bookings, estimates, locks, logs, snapshots, states, stretching, terms, wakeups
 from reservations.services.clock import seconds
 from reservations.services.errors import Conflict
+from scheduler.rules import LAUNCH_SECONDS
 
 # From a grant to its process: what is set aside for that, and when the host must give up on it.
 _SPAWN = timedelta(seconds=2)
@@ -72,14 +73,12 @@ def book_late_again(reservation: Reservation, now: datetime) -> None:
         leave_host(reservation, "late_start", cause)
         return
     task.missed_starts += 1
-    calendar = scheduler.Calendar(snapshots.one(host, now))
-    calendar.release(task.pk)
-    times = estimates.stored(task)
-    wish = terms.request(task, times, now)
+    fleet = scheduler.Fleet([snapshots.one(host, now).without(task.pk)])
+    wish = terms.request(task, estimates.stored(task), now)
     at_once = replace(wish, start_by=min(wish.start_by, now.timestamp()))
-    if booking := scheduler.place(at_once, [calendar], now.timestamp()):
+    if booking := scheduler.place(at_once, fleet, now.timestamp()):
         task.message = cause
-        bookings.book(task, host, booking, [times], now)
+        bookings.book(task, host, booking, now)
     else:
         bookings.displace(reservation, "late_start", cause)
 
@@ -110,11 +109,11 @@ def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
         return True
     if _has_missed_its_time(task, now):
         return False
-    if stretching.postpone_end(reservation, math.ceil(short.total_seconds()), now, run_seconds=reservation.run_seconds):
+    if stretching.apply(reservation, stretching.by(math.ceil(short.total_seconds()), adds_run_time=False), now):
         return True
     turnover = min(short, reservation.ends_at - reservation.kill_by)
     # An exact booking has no launch time of its own. Hemmed in on both sides, it launches within its run time.
-    if short - turnover > seconds(terms.LAUNCH_SECONDS if task.start_at else 0):
+    if short - turnover > seconds(LAUNCH_SECONDS if task.start_at else 0):
         return False
     reservation.stop_by += turnover
     reservation.kill_by += turnover
@@ -125,7 +124,8 @@ def _grant(reservation: Reservation, now: datetime) -> None:
     task = reservation.task
     task.attempt, task.missed_starts = task.attempt + 1, 0
     if task.log_bytes:
-        logs.note(task, f"attempt {task.attempt}, on {reservation.host.name}")
+        resumed = ", going on from its saved files" if task.saved_seconds else ""
+        logs.note(task, f"attempt {task.attempt}, on {reservation.host.name}{resumed}")
     reservation.stage, reservation.attempt, reservation.log_offset = (
         Reservation.Stage.GRANTED,
         task.attempt,
@@ -136,4 +136,5 @@ def _grant(reservation: Reservation, now: datetime) -> None:
     states.move(task, State.STARTING, "granted", f"Starting on {reservation.host.name}.")
     wakeups.host_changed(reservation.host)
     # A very short prediction could run out before the next sweep.
-    stretching.run_on(reservation, now)
+    if change := stretching.running_on(reservation, now):
+        stretching.apply(reservation, change, now)

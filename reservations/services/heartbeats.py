@@ -79,15 +79,16 @@ def _orders(host: Host, now: datetime) -> protocol.Orders:
 
 def _assignment(reservation: Reservation) -> protocol.Assignment:
     task = reservation.task
+    attempt = reservation.attempt or task.attempt + 1
     return protocol.Assignment(
         token=reservation.token,
         task_id=task.pk,
-        attempt=reservation.attempt or task.attempt + 1,
+        attempt=attempt,
         start=reservation.starts_at.timestamp(),
         gpu_uuids=reservation.gpu_uuids,
         cpus=reservation.cpus,
         memory_mib=reservation.memory_mib,
-        command=task.command,
+        command=[*task.command, *(task.resume_args if attempt > 1 else ())],
         env=task.env,
         network=task.network,
         inputs=[
@@ -98,4 +99,8 @@ def _assignment(reservation: Reservation) -> protocol.Assignment:
         install=task.install,
         setup=task.setup,
         image=task.image,
+        gpu_share_mib=reservation.gpu_share_mib,
+        signal=task.signal_name,
+        signal_lead_seconds=task.warning_seconds,
+        snapshot_seconds=settings.SNAPSHOT_SECONDS if task.resumable else None,
     )

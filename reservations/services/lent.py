@@ -29,7 +29,7 @@ class Stretch:
 
 def planning_range(now: datetime) -> Span:
     """Far enough for the longest task to start at the horizon."""
-    return Span(now.timestamp() - DAY, now.timestamp() + (settings.HORIZON_DAYS + 1) * DAY + MAX_RUN_SECONDS)
+    return Span(now.timestamp() - DAY, now.timestamp() + settings.RULES.horizon_seconds + DAY + MAX_RUN_SECONDS)
 
 
 def published(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:

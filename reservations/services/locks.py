@@ -29,11 +29,14 @@ def host(host_id: str) -> Iterator[Host]:
 
 
 @contextmanager
-def task(task_id: str) -> Iterator[Task]:
-    """Lock a task and the host of its reservation, beginning again if a planner moves it in between."""
+def task(task_id: str, also: Iterable[str] = ()) -> Iterator[Task]:
+    """Lock a task and the host of its reservation, beginning again if a planner moves it in between.
+
+    `also` names other hosts, which have to be locked together with that one.
+    """
     while True:
         host_id = Task.objects.values_list("reservation__host", flat=True).get(pk=task_id)
-        with hosts([host_id] if host_id else []) as locked:
+        with hosts([*also, *filter(None, [host_id])]) as locked:
             row = Task.objects.select_for_update(no_key=True).get(pk=task_id)
             if row.reservation is None or row.reservation.host_id in locked:
                 if row.reservation:

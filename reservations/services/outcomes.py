@@ -8,9 +8,7 @@ from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.protocol import AttemptReport
 from gputide.core.units import describe_duration, describe_mib
 from reservations.models import Reservation, State
-
-MAX_RESTARTS = 3
-_RETRY_EXTRA_SECONDS = 600
+from scheduler import MAX_RESTARTS
 
 CAUSES = {
     "reclaimed": "The owner of {host} took its GPUs back.",
@@ -26,7 +24,8 @@ class Outcome:
     reason: str
     message: str
     again: bool = False
-    min_time_seconds: int = 0
+    is_next_piece: bool = False
+    """It goes on as planned, which is no restart."""
 
 
 def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Outcome:
@@ -34,7 +33,13 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     if report.error and not report.lost:
         return Outcome(State.FAILED, "launch_failed", report.error)
     crashed_with_its_gpu = reservation.stop_reason == "gpu_fault" and report.exit_code != 0
-    if not (report.stopped or report.lost or crashed_with_its_gpu):
+    # A resumable task that exits when it is warned has saved its work, and need not have finished it.
+    if not (
+        report.stopped
+        or (report.warned and task.resumable and _is_orderly(report))
+        or report.lost
+        or crashed_with_its_gpu
+    ):
         return _out_of_memory(reservation) if report.out_of_memory and report.exit_code else _own_end(report.exit_code)
     # From here on the exit code says nothing: a program may well exit with 0 when it is told to stop.
     if task.cancel_requested:
@@ -42,12 +47,22 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     if report.cut_for == "disk":
         message = f"Its files grew past what {reservation.host.name} allows a task."
         return Outcome(State.FAILED, "out_of_disk", message)
+    if report.cut_for == "share":
+        message = f"It used more than its share of the GPU's memory, {describe_mib(task.gpu_share_mib or 0)}."
+        return Outcome(State.FAILED, "share_exceeded", f"{message} Book more with --gpu-share.")
     outcome = _interruption(reservation, report, now)
-    if outcome.again and (not task.requeue or task.start_at):
+    if not outcome.again or outcome.is_next_piece:
+        return outcome
+    if not task.requeue or task.start_at:
         return replace(outcome, again=False)
-    if outcome.again and task.attempt > MAX_RESTARTS:
+    if task.restarts >= MAX_RESTARTS and not reservation.saved_seconds:
         return replace(outcome, again=False, message=f"{outcome.message} It has been started {task.attempt} times.")
     return outcome
+
+
+def _is_orderly(report: AttemptReport) -> bool:
+    """Programs that save on a signal exit in many ways, but a Python exception gives 1 and a kill for memory 137."""
+    return report.exit_code not in (1, 128 + signal.SIGKILL, 128 + signal.SIGSEGV, 128 + signal.SIGABRT)
 
 
 def _out_of_memory(reservation: Reservation) -> Outcome:
@@ -72,8 +87,10 @@ def _interruption(reservation: Reservation, report: AttemptReport, now: datetime
         return Outcome(State.PREEMPTED, cause, message, again=True)
     if task.is_check:
         return Outcome(State.COMPLETED, "check_passed", f"The check passed: it was still running after {ran}.")
-    if reservation.run_seconds >= (task.limit_seconds or MAX_RUN_SECONDS):
-        return Outcome(State.TIMEOUT, "time_limit", f"Stopped at its time limit of {ran}.")
+    if task.saved_seconds + reservation.run_seconds >= (limit_seconds := task.limit_seconds or MAX_RUN_SECONDS):
+        return Outcome(State.TIMEOUT, "time_limit", f"Stopped at its time limit of {describe_duration(limit_seconds)}.")
+    if task.resumable:
+        return _piece_over(reservation, now)
     if task.deadline and now + timedelta(seconds=reservation.run_seconds) > task.deadline:
         return Outcome(State.TIMEOUT, "deadline", f"Stopped after {ran}, too near its deadline to start again.")
     return Outcome(
@@ -81,5 +98,16 @@ def _interruption(reservation: Reservation, report: AttemptReport, now: datetime
         "outran_prediction",
         f"Stopped after {ran}: it outlasted its prediction, and the time after it was not free.",
         again=True,
-        min_time_seconds=max(2 * reservation.run_seconds, reservation.run_seconds + _RETRY_EXTRA_SECONDS),
     )
+
+
+def _piece_over(reservation: Reservation, now: datetime) -> Outcome:
+    task, ran = reservation.task, describe_duration(reservation.run_seconds)
+    if task.deadline and now + timedelta(seconds=task.launch_allowance + task.grace_seconds) > task.deadline:
+        return Outcome(State.TIMEOUT, "deadline", "Stopped at its deadline.")
+    if not reservation.saved_seconds:
+        return Outcome(
+            State.PREEMPTED, "not_saved", f"Its piece of {ran} is over, but its files did not come back.", again=True
+        )
+    message = f"Its piece of {ran} is over and its files are saved. It goes on in the next free time."
+    return Outcome(State.TIMEOUT, "piece_over", message, again=True, is_next_piece=True)

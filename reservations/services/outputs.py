@@ -5,35 +5,44 @@ import stat
 import tarfile
 import zipfile
 from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
 from io import BufferedReader
 from typing import IO, cast
 
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import transaction
+from django.db.models import QuerySet, Sum
+from django.utils import timezone
 
+from gputide.core import changes
 from gputide.core.errors import InputError
 from gputide.core.limits import MAX_FILES
 from gputide.core.paths import clean_path
-from reservations.models import Output, Task
+from reservations.models import Deletion, Output, Reservation, Task
 from reservations.models.base import new_id
 from reservations.services import locks
 from reservations.services.errors import Invalid
 
 _CHUNK_BYTES = 256 * 1024
+_BATCH = 500
 
 
 def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
-    """Store an attempt's files. Those of earlier attempts stay, unless one has the same name."""
+    """Store an attempt's files. Those of earlier attempts stay, unless one has the same name or was deleted."""
     with locks.attempt(host_id, token):
         pass  # refuse a stranger before storing anything
+    now = timezone.now()
     name = default_storage.save(f"outputs/{new_id()}.tar", File(tar))
     try:
         if default_storage.size(name) != size_bytes:
             raise Invalid("outputs", "The transfer was cut short.")
-        outputs = _index(name)
+        outputs, deleted = _index(name)
         with locks.attempt(host_id, token) as reservation:
-            _merge(reservation.task, outputs, name)
+            _merge(reservation.task, outputs, deleted, name)
+            if reservation.task.resumable:
+                _note_progress(reservation, now)
     except BaseException:
         default_storage.delete(name)
         raise
@@ -44,6 +53,20 @@ def content(output: Output) -> Iterator[bytes]:
         archive.seek(output.offset)
         for position in range(0, output.size_bytes, _CHUNK_BYTES):
             yield archive.read(min(_CHUNK_BYTES, output.size_bytes - position))
+
+
+def saved_folder(host_id: str, token: str) -> tuple[int, Iterator[bytes]]:
+    """What a resumable task's earlier pieces have changed in its folder, as a tar, and the size of that."""
+    with locks.attempt(host_id, token) as reservation:
+        task = reservation.task
+        deleted = [changes.deletion(path) for path in task.deletions.values_list("path", flat=True)]
+        files = [
+            changes.Entry(
+                changes.header(o.path, o.size_bytes, o.executable, o.modified_at), o.size_bytes, partial(content, o)
+            )
+            for o in _carried(task)
+        ]
+    return changes.size_bytes([*deleted, *files]), changes.tar([*deleted, *files])
 
 
 def as_zip(task: Task) -> Iterator[bytes]:
@@ -77,41 +100,71 @@ class _Sink:
         return b"".join(parts)
 
 
-def _merge(locked_task: Task, outputs: list[Output], archive: str) -> None:
+def _carried(task: Task) -> QuerySet[Output]:
+    return task.outputs.exclude(path__startswith=f"{changes.HALF_WRITTEN}/")
+
+
+def _note_progress(reservation: Reservation, now: datetime) -> None:
+    task = reservation.task
+    reservation.saved_seconds = max(1, round(reservation.ran_seconds(now)))
+    reservation.save()
+    task.saved_bytes = _carried(task).aggregate(size=Sum("size_bytes", default=0))["size"]
+    task.save(update_fields=["saved_bytes"])
+
+
+def _merge(locked_task: Task, outputs: list[Output], deleted: list[str], archive: str) -> None:
     stored = locked_task.outputs.values_list("archive", flat=True).distinct()
     archives = {archive, *stored.all()}
+    written = [output.path for output in outputs]
+    for first in range(0, max(len(deleted), len(written)), _BATCH):
+        locked_task.outputs.filter(path__in=deleted[first : first + _BATCH]).delete()
+        locked_task.deletions.filter(path__in=written[first : first + _BATCH]).delete()
+    deletions = [Deletion(task=locked_task, path=path) for path in deleted]
+    Deletion.objects.bulk_create(deletions, batch_size=_BATCH, ignore_conflicts=True)
     for output in outputs:
         output.task = locked_task
     Output.objects.bulk_create(
         outputs,
-        batch_size=1000,
+        batch_size=_BATCH,
         update_conflicts=True,
         unique_fields=["task", "path"],
-        update_fields=["size_bytes", "sha256", "executable", "archive", "offset"],
+        update_fields=["size_bytes", "sha256", "executable", "modified_at", "archive", "offset"],
     )
     for unused in archives - set(stored.all()):
         _delete_on_commit(unused)
 
 
-def _index(name: str) -> list[Output]:
+def _index(name: str) -> tuple[list[Output], list[str]]:
+    """The files, and the names of those that were deleted."""
     outputs: dict[str, Output] = {}
+    deleted = []
     try:
         with default_storage.open(name) as file, tarfile.open(fileobj=file, mode="r:") as tar:
             for count, info in enumerate(tar, 1):
                 path = clean_path(info.name)
-                if count > MAX_FILES or not info.isfile() or info.issparse() or path == ".":
+                if (
+                    count > 2 * MAX_FILES
+                    or len(outputs) == MAX_FILES
+                    or not info.isfile()
+                    or info.issparse()
+                    or path == "."
+                ):
                     raise InputError(f"Outputs are at most {MAX_FILES:,} plain files.")
+                if changes.is_deletion(info):
+                    deleted.append(path)
+                    continue
                 outputs[path] = Output(
                     path=path,
                     size_bytes=info.size,
                     sha256=hashlib.file_digest(cast(BufferedReader, tar.extractfile(info)), "sha256").hexdigest(),
                     executable=bool(info.mode & stat.S_IXUSR),
+                    modified_at=min(max(0, info.mtime), 2**33),
                     archive=name,
                     offset=info.offset_data,
                 )
     except (InputError, tarfile.TarError) as error:
         raise Invalid("outputs", str(error)) from None
-    return list(outputs.values())
+    return list(outputs.values()), deleted
 
 
 def _delete_on_commit(name: str) -> None:

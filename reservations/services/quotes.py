@@ -1,6 +1,5 @@
 """The reservation that a task would get now. A quote holds nothing."""
 
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -13,12 +12,19 @@ import scheduler
 from gputide.core.units import counted, describe_duration
 from reservations.models import Host, Task
 from reservations.models.tasks import Estimate
-from reservations.services import estimates, planning, snapshots, terms
-from reservations.services.clock import instant, seconds
-from reservations.services.estimates import Estimates
+from reservations.services import estimates, snapshots, terms
+from reservations.services.clock import instant
+from reservations.services.estimates import Forecast
 
 _MAX_ALTERNATIVES = 3
 _NOVELTIES = {"new_variant": "this variant", "new_gpu": "this kind of GPU"}
+
+
+@dataclass(frozen=True)
+class Piece:
+    host: Host
+    start: datetime
+    end: datetime
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,14 @@ class Offer:
     host: Host
     gpu_kind: str
     network: bool
+    gpu_share_mib: int | None
     planned_start: datetime
     promised_start: datetime
     expected_end: datetime | None
     reserved_until: datetime
     prediction: Estimate
+    pieces: list[Piece]
+    """Only the first is promised. The others are where a resumable task would go on, as the plan stands."""
 
 
 @dataclass(frozen=True)
@@ -50,84 +59,86 @@ class Quote:
 def quote(task: Task) -> Quote:
     """`task` is a draft, which has not been saved."""
     now = timezone.now()
-    hosts = snapshots.fleet(now)
-    choices = estimates.choices(task, hosts)
-    outcome = fit(task, choices, hosts, now)
-    calendars = [scheduler.Calendar(host) for host in hosts]
-    wish = terms.request(task, choices[0], now)
+    fleet = snapshots.fleet(now)
+    forecast = estimates.forecast(task, fleet)
+    outcome = fit(forecast, fleet, now)
+    wish = terms.request(task, forecast.run_times(), now)
+    horizon = now.timestamp() + settings.RULES.horizon_seconds
 
     if isinstance(outcome, scheduler.Booking):
-        best = _offer(task, outcome, choices, now)
-        others = [
-            booking for booking in scheduler.offers(wish, calendars, now.timestamp()) if booking.kind != outcome.kind
-        ]
-        return Quote("fits", rests_on(best.prediction), best, best.prediction, _one_each(task, others, choices, now))
+        others = scheduler.offers(replace(wish, start_by=min(wish.start_by, horizon)), fleet, now.timestamp())
+        others = [booking for booking in others if booking.kind != outcome.kind][:_MAX_ALTERNATIVES]
+        best, *alternatives = (_offer(forecast, booking, fleet, now) for booking in [outcome, *others])
+        return Quote("fits", rests_on(best.prediction, resumable=task.resumable), best, best.prediction, alternatives)
 
     # What would fit: the same task, without its limits on when.
-    sometime = replace(wish, start_by=terms.horizon(now).timestamp(), stop_by=inf)
-    others = scheduler.offers(sometime, calendars, now.timestamp())
+    sometime = replace(wish, start_by=horizon, stop_by=inf)
+    others = [] if outcome.reason == "fair_share" else scheduler.offers(sometime, fleet, now.timestamp())
     unbound = copy(task)
     unbound.latest_start = unbound.deadline = None
-    shortest = min(choices[0].values(), key=lambda estimate: estimate.reserved_seconds, default=None)
-    alternatives = _one_each(unbound, others, choices, now)
+    alternatives = [_offer(replace(forecast, task=unbound), other, fleet, now) for other in others[:_MAX_ALTERNATIVES]]
+    shortest = min(forecast.estimates().values(), key=lambda estimate: estimate.reserved_seconds, default=None)
     return Quote(outcome.reason, outcome.message, None, shortest, alternatives, runnable=not outcome.permanent)
 
 
-def fit(
-    task: Task, choices: Sequence[Estimates], hosts: Sequence[scheduler.Host], now: datetime
-) -> scheduler.Booking | scheduler.Refusal:
-    far = planning.is_beyond_horizon(task, now)
-    if far and task.start_at:
+def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | scheduler.Refusal:
+    """What a planning pass would do with this task alone."""
+    task = forecast.task
+    if task.start_at and terms.is_beyond_horizon(task, now):
         # It gets no promise yet, but a time that is not even lent is refused now rather than on the day.
-        hosts = snapshots.load([host.id for host in hosts], task.start_at)
-    asks = [terms.request(task, times, now) for times in choices]
-    outcome = scheduler.first_fit(asks, [scheduler.Calendar(host) for host in hosts], now.timestamp())
-    if isinstance(outcome, scheduler.Booking):
-        return planning.worded(None, task) if far else outcome
-    return planning.worded(None if far and not task.start_at and not outcome.permanent else outcome, task)
+        fleet = snapshots.load([calendar.host.id for calendar in fleet], task.start_at)
+    request = terms.request(task, forecast.run_times(), now)
+    result = scheduler.plan(fleet, settings.RULES, now.timestamp(), pending=[request])
+    if result.bookings:
+        return result.bookings[0]
+    return scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), result.past_fair_share).explain(request)
 
 
-def rests_on(estimate: Estimate) -> str:
+def rests_on(estimate: Estimate, *, resumable: bool = False) -> str:
     """Say what is booked, and why that long."""
     reserved = describe_duration(estimate.reserved_seconds)
+    stated = ", as stated" if estimate.basis == "stated" else ""
+    booked = f"This piece is reserved for {reserved}" if resumable else f"Reserved for {reserved}{stated}"
     if estimate.expected_seconds is None or estimate.chance is None:
-        if estimate.basis == "stated":
-            return f"Reserved for {reserved}, as stated."
-        default = describe_duration(settings.DEFAULT_RUN_SECONDS)
-        booked = f"the default of {default}" if reserved == default else f"{reserved} (the default is {default})"
-        return f"There is no history to predict this workload from yet, so it is reserved for {booked}."
+        if stated:
+            return f"{booked}."
+        default = describe_duration(settings.RULES.default_run_seconds)
+        length = f"the default of {default}" if reserved == default else f"{reserved} (the default is {default})"
+        return f"There is no history to predict this workload from yet, so it is reserved for {length}."
     runs = counted(estimate.runs, "finished run")
     if estimate.basis == "new_workload":
         source = f"This workload has {runs}, so the estimate is a rough one"
     else:
         novelty = f", none with {_NOVELTIES[estimate.basis]}" if estimate.basis in _NOVELTIES else ""
         source = f"Predicted from {runs}{novelty}"
-    stated = ", as stated" if estimate.basis == "stated" else ""
     return (
         f"{source}: likely {describe_duration(estimate.expected_seconds)}. "
-        f"Reserved for {reserved}{stated}, with an estimated {estimate.chance:.1%} chance of finishing."
+        f"{booked}, with an estimated {estimate.chance:.1%} chance of finishing{' in it' if resumable else ''}."
     )
 
 
-def _one_each(
-    task: Task, candidates: Sequence[scheduler.Booking], choices: Sequence[Estimates], now: datetime
-) -> list[Offer]:
-    best_of_kind: dict[str, scheduler.Booking] = {}
-    for booking in candidates:
-        best_of_kind.setdefault(booking.kind, booking)
-    return [_offer(task, booking, choices, now) for booking in list(best_of_kind.values())[:_MAX_ALTERNATIVES]]
+def _offer(forecast: Forecast, booking: scheduler.Booking, fleet: scheduler.Fleet, now: datetime) -> Offer:
+    task, estimate = forecast.task, forecast.estimates(booking)[booking.kind]
+    start, pieces = instant(booking.start), [booking]
+    expected_end = estimate.expected_end(start)
+    if task.resumable and (expected_end or task.time_seconds):
+        request = terms.request(task, forecast.run_times(), now)
+        pieces, end = scheduler.pieces(request, booking, fleet, now.timestamp())
+        expected_end = None if end is None else instant(end)
+    hosts = Host.objects.select_related("owner").in_bulk({piece.host for piece in pieces})
 
+    def reserved_until(piece: scheduler.Booking) -> datetime:
+        return instant(piece.start + terms.launch_seconds(task) + piece.run_seconds)
 
-def _offer(task: Task, booking: scheduler.Booking, choices: Sequence[Estimates], now: datetime) -> Offer:
-    estimate = estimates.chosen(choices, booking)[booking.kind]
-    start = instant(booking.start)
     return Offer(
-        host=Host.objects.get(pk=booking.host),
+        host=hosts[booking.host],
         gpu_kind=booking.kind,
         network=task.network,
+        gpu_share_mib=task.gpu_share_mib,
         planned_start=start,
         promised_start=terms.promise(task, booking, now),
-        expected_end=estimate.expected_end(start),
-        reserved_until=start + seconds(terms.launch_seconds(task) + booking.run_seconds),
+        expected_end=expected_end,
+        reserved_until=reserved_until(booking),
         prediction=estimate,
+        pieces=[Piece(hosts[piece.host], instant(piece.start), reserved_until(piece)) for piece in pieces],
     )

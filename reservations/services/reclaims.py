@@ -1,16 +1,18 @@
 """Owners taking lent GPUs back early."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from django.utils import timezone
 
+import scheduler
 from gputide.core.protocol import HostReport, LocalReclaim
-from gputide.core.spans import merge
+from gputide.core.spans import merge, reach
 from gputide.core.units import counted
 from reservations.models import Host, Reclaim, Reservation, Task, User
-from reservations.services import capacity, events, hosts, lent, locks, wakeups
+from reservations.services import capacity, events, hosts, lent, locks, losses, wakeups
 from reservations.services.clock import instant, seconds
 from reservations.services.errors import Conflict, Invalid
 from reservations.services.outcomes import CAUSES
@@ -57,6 +59,7 @@ def reclaim(
             if not reservation.gpu_uuids or set(reservation.gpu_uuids) & set(uuids)
         ]
         if mode != Reclaim.Mode.DRAIN:
+            losses.note(host, now)
             for reservation in running:
                 stop_by = now + seconds(notice_seconds if mode == Reclaim.Mode.NOTICE else 0)
                 grace = seconds(reservation.task.grace_seconds if mode == Reclaim.Mode.NOTICE else 0)
@@ -105,6 +108,8 @@ def follow_host(locked_host: Host, local: LocalReclaim | None, now: datetime) ->
         free_by=max([now, *(row.kill_by for row in locks.reservations(host, stage=Reservation.Stage.GRANTED))]),
         host_version=0,
     )
+    if local.mode != Reclaim.Mode.DRAIN:
+        losses.note(host, now)
     wakeups.host_changed(host)
     events.record(host, "reclaimed", f"Taken back on the host itself ({local.mode}).")
     capacity.displace_misfits(host, "reclaimed", CAUSES["reclaimed"].format(host=host.name), now)
@@ -126,7 +131,7 @@ def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
 
 
 def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now: datetime) -> list[str]:
-    """All GPUs, or `count` lent ones: idle cards first, then those whose tasks started last."""
+    """All GPUs, or `count` lent ones that lose the least work."""
     uuids = [gpu.uuid for gpu in host.gpus.all()]
     if not uuids:
         raise Conflict("no_gpus", f"{host.name} has not reported any GPU.")
@@ -135,13 +140,14 @@ def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now
     if count > len(uuids):
         raise Invalid("gpu_count", f"{host.name} has only {counted(len(uuids), 'GPU')}.")
     lent_time = lent.available(host, uuids, lent.planning_range(now))
-    worked = {uuid: (now - row.starts_at).total_seconds() for row in granted for uuid in row.gpu_uuids}
-
-    def cost(uuid: str) -> tuple[bool, float]:
-        is_lent = any(span.start <= now.timestamp() < span.end for span in lent_time[uuid])
-        return not is_lent, worked.get(uuid, -1)
-
-    return sorted(uuids, key=cost)[:count]
+    lent_now = [uuid for uuid in uuids if reach(lent_time[uuid], now.timestamp()) > now.timestamp()]
+    # Among cards that lose as little, those with the least booked on them displace the fewest tasks.
+    booked = Counter(
+        uuid for row in locks.reservations(host, stage=Reservation.Stage.PLANNED) for uuid in row.gpu_uuids
+    )
+    at_stake = [(row.gpu_uuids, 1 + row.unsaved_seconds(now) * len(row.gpu_uuids)) for row in granted]
+    chosen = scheduler.cheapest_gpus(count, sorted(lent_now, key=booked.__getitem__), at_stake)
+    return [*chosen, *(uuid for uuid in uuids if uuid not in lent_now)][:count]
 
 
 def _end_of_stretch(host: Host, uuids: list[str], now: datetime) -> datetime | None:

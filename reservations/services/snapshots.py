@@ -2,44 +2,51 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache
 
 from django.db import connection
 from django.db.models import Prefetch
 
 import scheduler
-from gputide.core.spans import Span
-from reservations.models import Gpu, Host, Reclaim, Reservation
-from reservations.services import lent
+from gputide.core.units import HOUR, MINUTE
+from reservations.models import Gpu, Host, Reclaim, Reservation, Task
+from reservations.services import lent, losses
 
-# Host id -> (its version, the hour of loading, the host). The hour keeps lent time reaching past the horizon.
-_kept: dict[str, tuple[int, int, scheduler.Host]] = {}
+# Host id -> (its version, the hour of loading, its calendar). The hour keeps lent time reaching past the horizon.
+_kept: dict[str, tuple[int, int, scheduler.Calendar]] = {}
 
 
-def fleet(now: datetime) -> list[scheduler.Host]:
+def fleet(now: datetime) -> scheduler.Fleet:
     """Every host. Only those that have changed since the last call are read again."""
-    hour = int(now.timestamp() // 3600)
+    hour = int(now.timestamp() // HOUR)
     versions = dict(Host.objects.filter(removed_at=None).order_by("created_at").values_list("pk", "version"))
     known = {pk: kept for pk, kept in _kept.copy().items() if kept[:2] == (versions.get(pk), hour)}
     # Versions were read first, so a host that changes meanwhile is filed under an old one and read again next time.
-    fresh = {host.id: (versions[host.id], hour, host) for host in load(versions.keys() - known.keys(), now)}
+    fresh = {c.host.id: (versions[c.host.id], hour, c) for c in load(versions.keys() - known.keys(), now)}
     if not connection.in_atomic_block:  # what a transaction sees may yet be rolled back
         _kept.update(fresh)
     known |= fresh
-    return [known[pk][2] for pk in versions]
+    return scheduler.Fleet((known[pk][2] for pk in versions), usual_tasks(now.timestamp() // (10 * MINUTE)))
 
 
-def one(locked_host: Host, now: datetime) -> scheduler.Host:
-    return load([locked_host.pk], now)[0]
+def one(locked_host: Host, now: datetime) -> scheduler.Calendar:
+    return load([locked_host.pk], now)[locked_host.pk]
 
 
-def load(host_ids: Iterable[str], now: datetime) -> list[scheduler.Host]:
+def load(host_ids: Iterable[str], now: datetime) -> scheduler.Fleet:
+    holding = Reservation.objects.filter(stage__in=Reservation.HOLDING)
     rows = Host.objects.filter(pk__in=host_ids).prefetch_related(
-        "gpus",
-        "windows",
-        Prefetch("reclaims", Reclaim.objects.in_force()),
-        Prefetch("reservations", Reservation.objects.filter(stage__in=Reservation.HOLDING)),
+        "gpus", "windows", Prefetch("reclaims", Reclaim.objects.in_force()), Prefetch("reservations", holding)
     )
-    return [_host(row, lent.planning_range(now)) for row in rows]
+    return scheduler.Fleet(scheduler.Calendar.of(_host(row, now), map(booking, row.reservations.all())) for row in rows)
+
+
+@lru_cache(maxsize=1)
+def usual_tasks(period: float) -> scheduler.Mix:
+    """Read once in each `period`."""
+    recent = Task.objects.order_by("-created_at")[: scheduler.Mix.RECENT_TASKS]
+    rows = recent.values_list("gpus", "gpu_share_mib", "cpus", "memory_mib")
+    return scheduler.Mix.of(scheduler.Shape(gpus, share, cpus, memory or 0) for gpus, share, cpus, memory in rows)
 
 
 def booking(reservation: Reservation) -> scheduler.Booking:
@@ -53,13 +60,15 @@ def booking(reservation: Reservation) -> scheduler.Booking:
         start=reservation.starts_at.timestamp(),
         end=reservation.ends_at.timestamp(),
         run_seconds=reservation.run_seconds,
+        share_mib=reservation.gpu_share_mib,
+        user=str(reservation.user_id),
     )
 
 
-def _host(row: Host, within: Span) -> scheduler.Host:
+def _host(row: Host, now: datetime) -> scheduler.Host:
     gpus = row.gpus.all()
     sound = (gpu.uuid for gpu in gpus if gpu.status != Gpu.Status.WITHDRAWN)
-    spans = lent.available(row, sound, within)
+    spans = lent.available(row, sound, lent.planning_range(now))
     return scheduler.Host(
         id=row.pk,
         cpus=row.cpus or 0,
@@ -71,8 +80,8 @@ def _host(row: Host, within: Span) -> scheduler.Host:
             for gpu in gpus
             if gpu.status != Gpu.Status.MISSING
         ),
-        bookings=tuple(map(booking, row.reservations.all())),
         turnover_seconds=row.turnover_seconds,
         features=row.features,
         online=row.online,
+        losses_per_day=losses.per_day(row, now),
     )

@@ -1,7 +1,14 @@
-"""Making a reservation longer. The caller holds its host's lock."""
+"""Making a reservation longer, and moving waiting tasks out of its way.
 
-import math
+Those may go to other hosts, whose locks must be taken together with the reservation's own. So a change is first tried
+on the snapshot, to learn which hosts it needs, and is then worked out again among those, under their locks.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
+
+from django.utils import timezone
 
 import scheduler
 from gputide.core.limits import MAX_RUN_SECONDS
@@ -9,59 +16,91 @@ from reservations.models import Claim, Reservation
 from reservations.services import bookings, locks, snapshots, terms, wakeups
 from reservations.services.clock import seconds
 
-RUN_ON_LEAD = timedelta(seconds=30)
-_RUN_ON_SECONDS = 60
-_RUN_ON_SHARE = 0.1
+_RUN_ON_LEAD = timedelta(seconds=30)
+
+Change = Callable[
+    [scheduler.Fleet, scheduler.Booking, Sequence[scheduler.Waiting], float], list[scheduler.Booking] | None
+]
+"""Returns the bookings that change, the longer one first."""
 
 
-def lengthen(reservation: Reservation, extra_seconds: int, now: datetime) -> bool:
-    """Add run time if every promise still holds. Otherwise change nothing."""
-    return postpone_end(reservation, extra_seconds, now, run_seconds=reservation.run_seconds + extra_seconds)
+def by(extra_seconds: int, *, adds_run_time: bool = True) -> Change:
+    def change(
+        fleet: scheduler.Fleet, booking: scheduler.Booking, waiting: Sequence[scheduler.Waiting], now: float
+    ) -> list[scheduler.Booking] | None:
+        booking = replace(booking, run_seconds=booking.run_seconds + extra_seconds * adds_run_time)
+        return scheduler.stretch(fleet, booking, booking.end + extra_seconds, waiting, now)
+
+    return change
 
 
-def postpone_end(reservation: Reservation, extra_seconds: int, now: datetime, *, run_seconds: int) -> bool:
-    host = reservation.host
-    planned = {other.task_id: other for other in locks.reservations(host, stage=Reservation.Stage.PLANNED)}
-    changed = scheduler.stretch(
-        snapshots.one(host, now),
-        reservation.task_id,
-        reservation.ends_at.timestamp() + extra_seconds,
-        [terms.waiting(other, now) for other in planned.values()],
-        now.timestamp(),
-    )
-    if changed is None:
+def hosts_for(seen: Reservation, change: Change, now: datetime) -> set[str]:
+    """The hosts to lock. If the change cannot be made, there are none."""
+    fleet = snapshots.fleet(now)
+    changed = _work_out(seen, change, fleet, _planned(seen), now) if seen.host_id in fleet else None
+    return {booking.host for booking in changed or ()}
+
+
+def apply(reservation: Reservation, change: Change, now: datetime, locked_ids: Collection[str] = ()) -> bool:
+    """Make the change if every promise still holds. Otherwise change nothing."""
+    planned = _planned(reservation)
+    changed = _work_out(reservation, change, snapshots.load({reservation.host_id, *locked_ids}, now), planned, now)
+    if not changed:
         return False
+    longer, *moved = changed
     # All the old claims go before any new one comes, or two that change places would trip the constraint.
     Claim.objects.filter(reservation__task__in=[booking.task for booking in changed]).delete()
-    reservation.run_seconds = run_seconds
-    reservation.stop_by += seconds(extra_seconds)
-    reservation.kill_by += seconds(extra_seconds)
-    reservation.ends_at += seconds(extra_seconds)
+    extra = seconds(round(longer.end - reservation.ends_at.timestamp()))
+    reservation.run_seconds = longer.run_seconds
+    reservation.stop_by += extra
+    reservation.kill_by += extra
+    reservation.ends_at += extra
     if reservation.grant_number:
         reservation.grant_number += 1
     bookings.claim(reservation)
-    for booking in changed[1:]:
-        bookings.move(planned[booking.task].task, host, booking)
-    wakeups.host_changed(host)
+    with locks.hosts({booking.host for booking in moved} - {reservation.host_id}) as others:
+        for booking in moved:
+            bookings.move(planned[booking.task].task, others.get(booking.host, reservation.host), booking)
+    wakeups.host_changed(reservation.host)
     return True
 
 
 def room(reservation: Reservation, now: datetime) -> int:
     """The seconds that are free right after a reservation, with nothing moved."""
-    calendar = scheduler.Calendar(snapshots.one(reservation.host, now))
-    booking = calendar.release(reservation.task_id)
-    return max(0, math.floor(calendar.free_until(booking, max(booking.start, now.timestamp())) - booking.end))
+    calendar = snapshots.one(reservation.host, now)
+    return scheduler.room_after(calendar, snapshots.booking(reservation), now.timestamp())
 
 
-def run_on(reservation: Reservation, now: datetime) -> None:
-    """Let a task outlast its prediction by another step, as far as nothing is in the way."""
+def running_on(reservation: Reservation, now: datetime) -> Change | None:
+    """The next step of time for a task that is about to be warned or stopped, if it may have one."""
     task = reservation.task
-    if task.time_seconds or reservation.stop_reason or not now < reservation.reserved_until < now + RUN_ON_LEAD:
-        return
-    step = min(
-        max(_RUN_ON_SECONDS, int(reservation.run_seconds * _RUN_ON_SHARE)),
-        (task.max_time_seconds or MAX_RUN_SECONDS) - reservation.run_seconds,
+    lead = _RUN_ON_LEAD + seconds(task.warning_seconds)
+    most_seconds = min(
+        (task.limit_seconds or MAX_RUN_SECONDS) - task.saved_seconds - reservation.run_seconds,
         int((task.deadline - reservation.stop_by).total_seconds()) if task.deadline else MAX_RUN_SECONDS,
     )
-    if step > 0 and not lengthen(reservation, step, now) and (free := min(step, room(reservation, now))):
-        lengthen(reservation, free, now)
+    is_due = reservation.stage == Reservation.Stage.GRANTED and now < reservation.reserved_until < now + lead
+    if not is_due or reservation.stop_reason or most_seconds <= 0:
+        return None
+    return lambda fleet, booking, waiting, now: scheduler.run_on(fleet, booking, most_seconds, waiting, now)
+
+
+def run_on(seen: Reservation) -> None:
+    """Let a task outlast its booking by another step, as far as nothing is in the way."""
+    now = timezone.now()
+    if (change := running_on(seen, now)) and (host_ids := hosts_for(seen, change, now)):
+        with locks.task(seen.task_id, also=host_ids) as task:
+            now = timezone.now()
+            if task.reservation and (change := running_on(task.reservation, now)):
+                apply(task.reservation, change, now, host_ids)
+
+
+def _planned(reservation: Reservation) -> dict[str, Reservation]:
+    return {row.task_id: row for row in locks.reservations(reservation.host, stage=Reservation.Stage.PLANNED)}
+
+
+def _work_out(
+    reservation: Reservation, change: Change, fleet: scheduler.Fleet, planned: dict[str, Reservation], now: datetime
+) -> list[scheduler.Booking] | None:
+    waiting = [terms.waiting(other, now) for other in planned.values()]
+    return change(fleet, snapshots.booking(reservation), waiting, now.timestamp())

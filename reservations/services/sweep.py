@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.db.models import Q
 from django.utils import timezone
 
 from reservations.models import Host, Reservation
-from reservations.services import attempts, bookings, events, grants, locks, pulses, stretching, terms, wakeups
+from reservations.services import attempts, bookings, events, grants, locks, losses, pulses, stretching, wakeups
 from reservations.services.clock import seconds
 from reservations.services.errors import contained
 
@@ -24,8 +25,10 @@ def sweep() -> None:
     now = timezone.now()
     pulses.beat(pulses.SWEEP)
     reservations = locks.open_reservations()
-    predicted = reservations.filter(stage=_GRANTED, host__online=True, stop_reason="", task__time_seconds=None)
-    _on_hosts((row.host_id for row in predicted if now < row.reserved_until < now + stretching.RUN_ON_LEAD), _run_on)
+    running = reservations.filter(stage=_GRANTED, host__online=True, stop_reason="").select_related("task", "host")
+    for reservation in running.filter(Q(task__time_seconds=None) | Q(task__resumable=True)):
+        with contained(f"Task {reservation.task_id}"):
+            stretching.run_on(reservation)
     # Hosts cannot be heard while no web server listens, and that silence must not be held against them.
     if web := pulses.alive(pulses.WEB):
         listened = web.at - web.since
@@ -51,14 +54,10 @@ def _is_silent(host: Host, now: datetime, limit_seconds: int) -> bool:
     return host.seen_at is not None and now - host.seen_at > seconds(limit_seconds)
 
 
-def _run_on(host: Host, now: datetime) -> None:
-    for reservation in locks.reservations(host, stage=_GRANTED):
-        stretching.run_on(reservation, now)
-
-
 def _mark_offline(host: Host, now: datetime) -> None:
     if host.online and _is_silent(host, now, settings.HOST_OFFLINE_SECONDS):
         host.online = False
+        losses.note(host, now)
         wakeups.host_changed(host)
         events.record(host, "offline", "Its agent has stopped answering.")
 
@@ -79,5 +78,5 @@ def _leave_offline_host(host: Host, now: datetime) -> None:
 
 def _late(host: Host, now: datetime) -> None:
     for reservation in locks.reservations(host, stage=_PLANNED, starts_at__lt=now - _LATE):
-        if now > reservation.starts_at + seconds(terms.launch_allowance(reservation.task)) + _LATE:
+        if now > reservation.starts_at + seconds(reservation.task.launch_allowance) + _LATE:
             grants.book_late_again(reservation, now)

@@ -1,4 +1,4 @@
-"""What borrowers do: submit, cancel and extend."""
+"""What borrowers do: submit and cancel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +9,6 @@ from django.db import transaction
 from django.utils import timezone
 
 import scheduler
-from gputide.core.limits import MAX_RUN_SECONDS
-from gputide.core.units import describe_duration
 from reservations.models import Input, Reservation, State, Task, User
 from reservations.services import (
     bookings,
@@ -22,7 +20,6 @@ from reservations.services import (
     quotes,
     snapshots,
     states,
-    stretching,
     terms,
     uploads,
     wakeups,
@@ -53,6 +50,14 @@ def draft(user: User, inputs: Sequence[Input] = (), **fields: Any) -> Draft:
             raise Invalid(second, f"Give {first} or {second}, not both.")
     if task.image and task.install:
         raise Invalid("install", "An image brings its own packages. Give image or install, not both.")
+    if task.resumable and task.start_at:
+        raise Invalid("start_at", "A resumable task runs in pieces, so it has no exact time. Give an earliest start.")
+    if task.resume_args and not task.resumable:
+        raise Invalid("resume_args", "Only a resumable task is resumed.")
+    if task.gpu_share_mib and task.gpus != 1:
+        raise Invalid("gpu_share_mib", "A share is part of one GPU.")
+    if task.limit_seconds and task.warning_seconds >= task.limit_seconds:
+        raise Invalid("signal", "Its lead must be shorter than the task's time, or it would come before the start.")
     _check_times(task, timezone.now())
     task.input_bytes = uploads.check_inputs(user, inputs)
     if task.is_check:
@@ -71,11 +76,11 @@ def _check_times(task: Task, now: datetime) -> None:
 
 def submit(checked: Draft) -> Task:
     task, now = checked.task, timezone.now()
-    hosts = snapshots.fleet(now)
-    if refusal := scheduler.never_fits(terms.request(task, {}, now), hosts):
+    fleet = snapshots.fleet(now)
+    if refusal := scheduler.never_fits(terms.request(task, {}, now), fleet):
         raise Unrunnable(refusal.reason, refusal.message)
     if task.start_at or task.latest_start:
-        _book_now(checked, hosts)
+        _book_now(checked, fleet)
     else:
         with transaction.atomic():
             _store(checked)
@@ -83,15 +88,15 @@ def submit(checked: Draft) -> Task:
     return task
 
 
-def _book_now(checked: Draft, hosts: Sequence[scheduler.Host]) -> None:
+def _book_now(checked: Draft, fleet: scheduler.Fleet) -> None:
     """Book inside the request, since the answer must say whether the time can be promised."""
     task = checked.task
-    choices = estimates.choices(task, hosts)
+    forecast = estimates.forecast(task, fleet)
     while True:
         now = timezone.now()
-        outcome = quotes.fit(task, choices, hosts, now)
+        outcome = quotes.fit(forecast, fleet, now)
         if isinstance(outcome, scheduler.Refusal):
-            if outcome.reason != "beyond_horizon" or task.latest_start:
+            if outcome.reason not in ("beyond_horizon", "fair_share") or task.latest_start:
                 raise Conflict(outcome.reason, outcome.message)
             with transaction.atomic():
                 _store(checked)
@@ -99,13 +104,14 @@ def _book_now(checked: Draft, hosts: Sequence[scheduler.Host]) -> None:
             return
         with locks.host(outcome.host) as host:
             current = snapshots.one(host, now)
-            if scheduler.Calendar(current).accepts(outcome, task.features, now.timestamp()):
+            if current.accepts(outcome, task.features, now.timestamp()):
                 _store(checked)
-                bookings.book(task, host, outcome, choices, now)
+                estimates.record(task, forecast.estimates(outcome))
+                bookings.book(task, host, outcome, now)
                 return
             transaction.set_rollback(True)  # gives the lock back even inside an outer transaction
         # Someone else took that place first. Each round lost is a booking made, so this ends.
-        hosts = [current if other.id == current.id else other for other in hosts]
+        fleet.put(current)
 
 
 def _store(checked: Draft) -> None:
@@ -118,7 +124,7 @@ def _store(checked: Draft) -> None:
 
 def cancel(actor: User, seen: Task) -> Task:
     """A task that has started is cancelled once its host has stopped it and sent its log and files."""
-    _authorise(actor, seen)
+    authorise(actor, seen)
     with locks.task(seen.pk) as task:
         if task.cancel_requested:
             return task
@@ -138,49 +144,6 @@ def cancel(actor: User, seen: Task) -> Task:
         return task
 
 
-def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
-    _authorise(actor, seen)
-    with locks.task(seen.pk) as task:
-        reservation, now = task.reservation, timezone.now()
-        if task.final or task.cancel_requested or task.state == State.FINISHING:
-            raise Conflict("not_extendable", "The task has already ended, or has been cancelled.")
-        if task.is_check:
-            raise Conflict("not_extendable", "A check runs for one minute.")
-        if reservation is None and task.limit_seconds is None:
-            raise Conflict("not_extendable", "The task has no reservation or time limit to extend yet.")
-        booked_seconds = reservation.run_seconds if reservation else 0
-        if max(booked_seconds, task.limit_seconds or 0) + extra_seconds > MAX_RUN_SECONDS:
-            raise Invalid("seconds", f"No task runs longer than {describe_duration(MAX_RUN_SECONDS)}.")
-        if reservation:
-            _lengthen(reservation, extra_seconds, now)
-        if task.time_seconds:
-            task.time_seconds += extra_seconds
-        if task.max_time_seconds:
-            task.max_time_seconds += extra_seconds
-        task.plan_at = None
-        events.record(task, "extended", f"Extended by {describe_duration(extra_seconds)}.", actor)
-        states.save(task)
-        return task
-
-
-def _lengthen(reservation: Reservation, extra_seconds: int, now: datetime) -> None:
-    task = reservation.task
-    if reservation.stop_reason or (reservation.started_at and reservation.reserved_until <= now):
-        raise Conflict("not_extendable", "The task is already being stopped.")
-    if task.deadline and reservation.reserved_until + seconds(extra_seconds) > task.deadline:
-        raise Conflict("deadline", "That would take the task past its deadline.")
-    if not stretching.lengthen(reservation, extra_seconds, now):
-        if any(set(row.gpu_uuids) & set(reservation.gpu_uuids) for row in reservation.host.reclaims.in_force()):
-            raise Conflict("no_room", f"The owner of {reservation.host.name} is taking its GPUs back.")
-        room = stretching.room(reservation, now)
-        hint = f"It can be extended by {describe_duration(room)}." if room else "Nothing is free right after it."
-        raise Conflict("no_room", f"The end of lent time, or a start promised to another task, is in the way. {hint}")
-    task.min_time_seconds = reservation.run_seconds
-    task.promised_stop = task.promised_stop and task.promised_stop + seconds(extra_seconds)
-    for estimate in task.estimates.values():
-        estimate["reserved_seconds"] += extra_seconds
-
-
-def _authorise(actor: User, task: Task) -> None:
+def authorise(actor: User, task: Task) -> None:
     if task.user_id != actor.pk and not actor.is_superuser:
         raise Forbidden("not_yours", "Only the task's borrower may do that.")

@@ -12,7 +12,7 @@ from django.db.models import Count, Q
 from django.utils import timezone
 
 import predictor
-from gputide.core.history import Job, Run
+from gputide.core.history import Job
 from reservations.models import PastRun, Reservation, State, Task, TrainedModel
 from reservations.services import wakeups
 
@@ -53,11 +53,13 @@ def remember(reservation: Reservation, outcome: str) -> None:
     ran = job(reservation.task, reservation.gpu_kind)
     PastRun.objects.create(
         reservation=reservation,
+        user_id=reservation.user_id,
+        host_id=reservation.host_id,
         submitted_at=reservation.task.created_at,
         ended_at=reservation.ended_at,
         workload=ran.workload,
         job=asdict(ran),
-        run_seconds=reservation.used_seconds,
+        run_seconds=reservation.task.saved_seconds + reservation.used_seconds,
         outcome=outcome,
     )
     wakeups.worker("gputide.train")
@@ -80,7 +82,7 @@ def is_due() -> bool:
 
 def train() -> TrainedModel | None:
     rows = list(PastRun.objects.order_by("-pk")[:_MAX_RUNS])[::-1]
-    model = predictor.train([Run(Job(**row.job), row.run_seconds, row.outcome) for row in rows], settings.BOOSTER)
+    model = predictor.train([row.run for row in rows], settings.BOOSTER)
     if model is None:
         return None
     stored = TrainedModel.objects.create(runs=len(rows), last_run_id=rows[-1].pk, text=model.dumps())

@@ -34,7 +34,17 @@ def _words(line: str) -> list[str]:
 
 
 class BookingForm(Form):
-    ADVANCED = ("name", "gpu_model", "min_gpu_memory_mib", "cpus", "memory_mib", "host", "workload", "work_units")
+    ADVANCED = (
+        "name",
+        "gpu_model",
+        "min_gpu_memory_mib",
+        "gpu_share_mib",
+        "cpus",
+        "memory_mib",
+        "host",
+        "workload",
+        "work_units",
+    )
 
     command = ParsedField(_words, required=True, example="python train.py", help_text="For pipes, use sh -c '…'.")
     gpus = forms.IntegerField(label="GPUs", initial=1, min_value=1)
@@ -52,6 +62,7 @@ class BookingForm(Form):
     name = forms.CharField(required=False)
     gpu_model = forms.CharField(label="GPU model", required=False, widget=forms.TextInput({"placeholder": "any"}))
     min_gpu_memory_mib = ParsedField(parse_size, label="GPU memory", example="any, or such as 24G")
+    gpu_share_mib = ParsedField(parse_size, label="Share of a GPU", example="a whole one, or such as 6G")
     cpus = forms.IntegerField(label="CPUs", required=False, widget=forms.NumberInput({"placeholder": "1"}))
     memory_mib = ParsedField(parse_size, label="Memory", example="the GPUs' share, or such as 32G")
     host = forms.ChoiceField(required=False)
@@ -61,6 +72,7 @@ class BookingForm(Form):
     install = forms.BooleanField(
         label="Install its requirements.txt, or its pyproject.toml's dependencies", required=False
     )
+    resumable = forms.BooleanField(label="It goes on from its own saved files, so it may run in pieces", required=False)
     # Files sent with a booking that was refused, so that they need not be chosen again.
     kept = forms.CharField(required=False, widget=forms.HiddenInput)
 

@@ -20,13 +20,20 @@ class OfferForm(Form):
     cpus = forms.IntegerField(label="CPUs", required=False, widget=forms.NumberInput({"placeholder": "all"}))
     memory_mib = ParsedField(parse_size, label="Memory", example="all")
     turnover_seconds = forms.IntegerField(label="Turnover, s")
+    gpu_shares = forms.BooleanField(label="Lend shares of a GPU", required=False)
 
     @classmethod
     def of(cls, host: Host, data: Any = None) -> "OfferForm":
         memory = host.offered_memory_mib
         spelled = memory and (f"{memory // 1024}G" if memory % 1024 == 0 else f"{memory}M")
         return cls(
-            data, initial={"cpus": host.offered_cpus, "memory_mib": spelled, "turnover_seconds": host.turnover_seconds}
+            data,
+            initial={
+                "cpus": host.offered_cpus,
+                "memory_mib": spelled,
+                "turnover_seconds": host.turnover_seconds,
+                "gpu_shares": host.gpu_shares,
+            },
         )
 
 

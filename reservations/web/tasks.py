@@ -13,7 +13,7 @@ from reservations import access, longpoll
 from reservations.api import downloads
 from reservations.api.authentication import user_of
 from reservations.models import Task
-from reservations.services import quotes, tasks
+from reservations.services import extending, quotes, tasks
 
 _PAGE_SIZE = 50
 _SHOWN_OUTPUTS = 200
@@ -36,7 +36,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
     task = _task(request, pk)
     context = {
         "task": task,
-        "rests_on": task.prediction and quotes.rests_on(task.prediction),
+        "rests_on": task.prediction and quotes.rests_on(task.prediction, resumable=task.resumable),
         "outputs": task.outputs.order_by("path")[:_SHOWN_OUTPUTS],
         "output_count": task.outputs.count(),
         "events": task.events.all()[:50],
@@ -81,7 +81,7 @@ def extend(request: HttpRequest, pk: str) -> HttpResponse:
     task = _task(request, pk)
     try:
         seconds = parse_duration(request.POST.get("time", ""))
-        tasks.extend(user_of(request), task, seconds)
+        extending.extend(user_of(request), task, seconds)
         messages.success(request, f"Extended by {describe_duration(seconds)}.")
     except GputideError as error:
         messages.error(request, str(error))

@@ -9,7 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 from django.utils import timezone
 
-from gputide.core import protocol
+from gputide.core import changes, protocol
 from reservations.services import accounts, planning, pulses, sweep
 
 
@@ -148,6 +148,14 @@ class Machine:
         self.attempts[task.id] = started
         self.beat()
         return assignment.token
+
+    def send_files(self, task, files, deleted=()):
+        written = [
+            changes.Entry(changes.header(name, len(data), False, 7), len(data), [data].copy)
+            for name, data in files.items()
+        ]
+        tar = b"".join(changes.tar([*map(changes.deletion, deleted), *written]))
+        assert self.put(f"attempts/{self.attempts[task.id]['token']}/outputs", tar).status_code == 200
 
     def end(self, task, exit_code=0, **report):
         self.attempts[task.id] |= {"ended_at": timezone.now().timestamp(), "exit_code": exit_code} | report

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 import time_machine
 
+from reservations.services import snapshots
 from tests.reservations.cast import Person, World
 
 NOON_ON_A_MONDAY = datetime(2027, 3, 1, 12, tzinfo=UTC)
@@ -16,6 +17,7 @@ def clock():
 
 @pytest.fixture
 def world(db, clock):
+    snapshots.usual_tasks.cache_clear()
     return World(clock)
 
 

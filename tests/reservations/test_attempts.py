@@ -4,6 +4,7 @@ import pytest
 
 from reservations.models import PastRun, Reservation, TrainedModel
 from reservations.services import training
+from scheduler import Rules
 from tests.reservations.cast import later, plan, seconds_until
 from tests.support.archives import tar
 
@@ -118,7 +119,7 @@ def test_an_exact_booking_that_is_missed_is_preempted(world, lab, bo):
 
 
 def test_a_task_runs_on_past_its_prediction_until_something_is_in_the_way(world, bo, settings):
-    settings.DEFAULT_RUN_SECONDS = 40
+    settings.RULES = Rules(default_run_seconds=40)
     lab = world.machine()
     task = bo.book(time_seconds=None)
     bo.book(start_at=later(240))
@@ -131,7 +132,7 @@ def test_a_task_runs_on_past_its_prediction_until_something_is_in_the_way(world,
 
 
 def test_running_on_ends_at_the_tasks_own_cap(world, lab, bo, settings):
-    settings.DEFAULT_RUN_SECONDS = 40
+    settings.RULES = Rules(default_run_seconds=40)
     task = bo.book(time_seconds=None, max_time_seconds=70)
     lab.start(task)
     world.wait(70)

@@ -27,7 +27,7 @@ def test_with_no_history_the_quote_says_so_and_books_the_default(lab, bo):
 
 def test_the_default_shrinks_to_fit_a_short_window_and_a_cap(world, bo):
     world.machine(lend=False).lend(0, 1200)
-    assert bo.quote(time_seconds=None)["prediction"]["reserved_seconds"] == 900
+    assert bo.quote(time_seconds=None)["prediction"]["reserved_seconds"] == 1160
     assert bo.quote(time_seconds=None, max_time_seconds=100)["prediction"]["reserved_seconds"] == 100
 
 
@@ -152,14 +152,14 @@ def test_a_plan_is_checked_again_when_it_is_applied(lab, bo, monkeypatch, meanwh
         "taken": lambda: bo.ok("POST", "tasks/", body(start_at=later(100))),
         "withdrawn": lambda: lab.owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"}),
     }
-    choices = estimates.choices
+    forecasts = estimates.forecasts
 
     def interfere_after_the_snapshot(*arguments):
         monkeypatch.undo()
         interference[meanwhile]()
-        return choices(*arguments)
+        return forecasts(*arguments)
 
-    monkeypatch.setattr(estimates, "choices", interfere_after_the_snapshot)
+    monkeypatch.setattr(estimates, "forecasts", interfere_after_the_snapshot)
     planning.plan()
     assert task["planned_start"] is None
     assert task["state"] == ("cancelled" if meanwhile == "cancel" else "pending")

@@ -4,13 +4,13 @@ import random
 import time
 from collections import Counter
 from datetime import timedelta
-from itertools import combinations
 
 import pytest
 from django.utils import timezone
 
 from reservations.models import Claim, Event, Host, Reservation, Task
 from reservations.services import lent, pulses, sweep
+from scheduler import Rules
 from tests.reservations.cast import Booked, body, later, plan
 
 
@@ -21,7 +21,9 @@ class Day:
             world.machine("a", models=["A100"] * 2, cpus=4, memory_mib=8000),
             world.machine("b", models=["A100", "T4"], cpus=3, memory_mib=8000),
         ]
-        self.tasks, self.grants, self.promises, self.starts = {}, {}, {}, Counter()
+        world.owner.ok("PATCH", self.machines[0].path, {"gpu_shares": True})
+        self.tasks, self.promises, self.starts = {}, {}, Counter()
+        self.down_until, self.unlucky = {}, set()
 
     # What people do
 
@@ -32,6 +34,8 @@ class Day:
         )
         length = {"time_seconds": rng.choice([None, rng.randint(5, 120)]), "grace_seconds": rng.choice([0, 10])}
         size = {"gpus": rng.choice([1, 1, 2]), "cpus": rng.randint(1, 3), "memory_mib": rng.randint(1000, 6000)}
+        size |= {"gpu_share_mib": rng.choice([None, None, 9000, 14000])} if size["gpus"] == 1 else {}
+        length["resumable"] = "start_at" not in when and rng.random() < 0.3
         response = self.world.borrower.call("POST", "tasks/", body(**when, **length, **size))
         assert response.status_code in (201, 409)
         if response.status_code == 201:
@@ -51,6 +55,12 @@ class Day:
         fields = {"mode": self.rng.choice(["notice", "now"]), "notice_seconds": 0, "until": later(50), "gpu_count": 1}
         self.world.owner.ok("POST", f"{self.rng.choice(self.machines).path}reclaim/", fields)
 
+    def pull_the_plug(self):
+        machine = self.rng.choice(self.machines)
+        self.down_until[machine] = time.time() + self.rng.choice([5, 100])
+        for attempt in machine.attempts.values():
+            attempt |= {"ended_at": time.time(), "lost": True}
+
     def _on_some_task(self, action, fields):
         if self.tasks:
             path = f"tasks/{self.rng.choice(list(self.tasks))}/{action}"
@@ -58,15 +68,27 @@ class Day:
 
     # What punctual hosts do
 
+    def wait(self, seconds):
+        for part in [10] * int(seconds // 10) + [seconds % 10]:
+            self.world.jump(part)
+            pulses.beat(pulses.WEB)
+
     def work(self):
         """Do all that is due, and return when something next will be."""
         pulses.beat(pulses.WEB)
-        sweep.sweep()
-        plan()
+        up = [machine for machine in self.machines if self.down_until.get(machine, 0) <= time.time()]
         while True:
-            moments = [self._attend(machine, item) for machine in self.machines for item in machine.beat().assignments]
+            exposed = Reservation.objects.filter(host__in=[machine.id for machine in self.down_until])
+            self.unlucky.update(exposed.values_list("task", flat=True))
+            sweep.sweep()
+            plan()
+            moments = [self._attend(machine, item) for machine in up for item in machine.beat().assignments]
             if min(moments, default=None) != time.time():
-                return min([*moments, time.time() + 20])
+                break
+        for machine in set(up) & set(self.down_until):
+            del self.down_until[machine]
+            machine.attempts = {pk: sent for pk, sent in machine.attempts.items() if "lost" not in sent}
+        return min([*moments, time.time() + 20])
 
     def _attend(self, machine, assignment):
         task, grant = Booked(self.world.borrower, assignment.task_id), assignment.grant
@@ -76,10 +98,15 @@ class Day:
             if (current := machine.assignment(task)) and current.start <= time.time():
                 self.starts[machine.start(task)] += 1
             return time.time()
-        started_at = machine.attempts[task.id]["started_at"]
-        done_at, stop_at = started_at + self.tasks[task.id], min(started_at + grant.run_seconds, grant.stop_by)
+        started_at, seen = machine.attempts[task.id]["started_at"], Task.objects.get(pk=task.id)
+        if "lost" in machine.attempts[task.id]:
+            machine.finish(task)
+            return time.time()
+        done_at = started_at + max(1, self.tasks[task.id] - seen.saved_seconds)
+        stop_at = min(started_at + grant.run_seconds, grant.stop_by)
         if min(done_at, stop_at) > time.time():
             return min(done_at, stop_at)
+        machine.send_files(task, {"checkpoint": b"1"})
         machine.finish(task, 0, stopped=done_at > stop_at)
         return time.time()
 
@@ -89,7 +116,8 @@ class Day:
         holding = list(Reservation.objects.filter(stage__in=Reservation.HOLDING).select_related("task", "host"))
         self._owner_comes_first(holding)
         self._nothing_is_booked_twice(holding)
-        self._promises_hold(holding)
+        self._promises_hold([row for row in holding if row.task_id not in self.unlucky])
+        self._no_prediction_ends_a_task()
         assert set(Task.objects.values_list("pk", flat=True)) == set(self.tasks)
         assert max(self.starts.values(), default=1) == 1
 
@@ -109,7 +137,20 @@ class Day:
             active = [r for r in holding if r.host_id == row.host_id and r.starts_at <= row.starts_at < r.ends_at]
             assert sum(other.cpus for other in active) <= row.host.cpus
             assert sum(other.memory_mib for other in active) <= row.host.memory_mib
-            assert all(set(a.gpu_uuids).isdisjoint(b.gpu_uuids) for a, b in combinations(active, 2))
+            for uuid in row.gpu_uuids:
+                assert sum(other.gpu_share_mib or 24564 for other in active if uuid in other.gpu_uuids) <= 24564
+
+    def _no_prediction_ends_a_task(self):
+        """One about to be stopped before its own limit has the end of lent time or another task right behind."""
+        sweep.sweep()
+        now, holding = timezone.now(), Reservation.objects.filter(stage__in=Reservation.HOLDING)
+        for row in holding.filter(stage="granted", stop_reason="", host__online=True):
+            is_at_its_limit = row.task.saved_seconds + row.run_seconds >= (row.task.limit_seconds or 10**6)
+            if now < row.reserved_until < now + timedelta(seconds=25) and not is_at_its_limit:
+                soon = row.ends_at + timedelta(seconds=1)
+                lent_on = [s for s in lent.stretches(row.host, now, soon) if (s.start, s.end) == (now, soon)]
+                is_lent = set(row.gpu_uuids) <= {uuid for stretch in lent_on for uuid in stretch.gpu_uuids}
+                assert not is_lent or holding.filter(host=row.host, starts_at__lt=soon, ends_at__gt=row.ends_at)
 
     def _promises_hold(self, holding):
         for row in holding:
@@ -126,19 +167,22 @@ class Day:
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_guarantees_hold_whatever_people_do(world, settings, seed):
-    settings.DEFAULT_RUN_SECONDS = 60
+    settings.RULES = Rules(default_run_seconds=60)
+    settings.HOST_LOST_SECONDS = 60
     day = Day(world, seed)
     for _ in range(45):
-        day.rng.choice([*[day.book] * 5, day.cancel, day.extend, day.extend, day.black_out, day.reclaim])()
+        day.rng.choice(
+            [*[day.book] * 6, day.cancel, day.extend, day.extend, day.black_out, day.reclaim, day.pull_the_plug]
+        )()
         next_moment = day.work()
         day.check()
-        world.jump(min(next_moment - time.time(), day.rng.randint(0, 20)))
+        day.wait(min(next_moment - time.time(), day.rng.randint(0, 20)))
         day.work()
     for _ in range(500):
         if all(task.final for task in Task.objects.all()):
             break
-        world.jump(day.work() - time.time())
+        day.wait(day.work() - time.time())
     assert {task.final for task in Task.objects.all()} == {True}
     assert Task.objects.filter(state="completed").exists()
     for task in Task.objects.filter(state="completed"):
-        assert task.reservation.used_seconds == day.tasks[task.pk]
+        assert task.reservation.used_seconds == max(1, day.tasks[task.pk] - task.saved_seconds)

@@ -1,0 +1,65 @@
+"""A borrower asks for more time."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from django.utils import timezone
+
+from gputide.core.limits import MAX_RUN_SECONDS
+from gputide.core.units import describe_duration
+from reservations.models import Reservation, State, Task, User
+from reservations.services import events, locks, states, stretching, tasks
+from reservations.services.clock import seconds
+from reservations.services.errors import Conflict, Invalid
+
+
+def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
+    tasks.authorise(actor, seen)
+    host_ids: set[str] = set()
+    if seen.reservation and seen.reservation.stage in Reservation.HOLDING:
+        host_ids = stretching.hosts_for(seen.reservation, stretching.by(extra_seconds), timezone.now())
+    with locks.task(seen.pk, also=host_ids) as task:
+        _check(task, extra_seconds)
+        # A resumable task's limit covers all its pieces. It runs on into the added time, or gets that in a later piece.
+        if task.reservation and not (task.resumable and task.limit_seconds):
+            _lengthen(task.reservation, extra_seconds, host_ids, timezone.now())
+        if task.time_seconds:
+            task.time_seconds += extra_seconds
+        if task.max_time_seconds:
+            task.max_time_seconds += extra_seconds
+        task.plan_at = None
+        events.record(task, "extended", f"Extended by {describe_duration(extra_seconds)}.", actor)
+        states.save(task)
+        return task
+
+
+def _check(task: Task, extra_seconds: int) -> None:
+    goes_on = task.resumable and task.limit_seconds
+    if task.final or task.cancel_requested or (task.state == State.FINISHING and not goes_on):
+        raise Conflict("not_extendable", "The task has already ended, or has been cancelled.")
+    if task.is_check:
+        raise Conflict("not_extendable", "A check runs for one minute.")
+    if task.reservation is None and task.limit_seconds is None:
+        raise Conflict("not_extendable", "The task has no reservation or time limit to extend yet.")
+    booked_seconds = task.saved_seconds + (task.reservation.run_seconds if task.reservation else 0)
+    if max(booked_seconds, task.limit_seconds or 0) + extra_seconds > MAX_RUN_SECONDS:
+        raise Invalid("seconds", f"No task runs longer than {describe_duration(MAX_RUN_SECONDS)}.")
+
+
+def _lengthen(reservation: Reservation, extra_seconds: int, locked_ids: Collection[str], now: datetime) -> None:
+    task = reservation.task
+    if reservation.stop_reason or (reservation.started_at and reservation.reserved_until <= now):
+        raise Conflict("not_extendable", "The task is already being stopped.")
+    if task.deadline and reservation.reserved_until + seconds(extra_seconds) > task.deadline:
+        raise Conflict("deadline", "That would take the task past its deadline.")
+    if not stretching.apply(reservation, stretching.by(extra_seconds), now, locked_ids):
+        if any(set(row.gpu_uuids) & set(reservation.gpu_uuids) for row in reservation.host.reclaims.in_force()):
+            raise Conflict("no_room", f"The owner of {reservation.host.name} is taking its GPUs back.")
+        room = stretching.room(reservation, now)
+        hint = f"It can be extended by {describe_duration(room)}." if room else "Nothing is free right after it."
+        raise Conflict("no_room", f"The end of lent time, or a start promised to another task, is in the way. {hint}")
+    if not task.resumable:
+        task.min_time_seconds = reservation.run_seconds
+    task.promised_stop = task.promised_stop and task.promised_stop + seconds(extra_seconds)
+    for estimate in task.estimates.values():
+        estimate["reserved_seconds"] += extra_seconds

@@ -1,0 +1,66 @@
+"""Tasks that have no place: why, when they are tried again, and when they stop waiting."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+import scheduler
+from reservations.models import Host, State, Task
+from reservations.services import bookings, locks, states, terms
+
+RETRY_AFTER = timedelta(minutes=1)
+
+
+def refuse(refusals: Mapping[Task, scheduler.Refusal], now: datetime) -> None:
+    """`now` is when the snapshot was taken."""
+    # Time that came free since then has not been offered to these tasks.
+    retry_at = None if Host.objects.filter(freed_at__gt=now).exists() else now + RETRY_AFTER
+    unchanged = []
+    for seen, refusal in refusals.items():
+        own_time = seen.start_at or seen.not_before
+        is_soon = retry_at and own_time and now < own_time < retry_at
+        if (seen.reason, seen.message) == (refusal.reason, refusal.message) and not is_soon:
+            unchanged.append(seen.pk)
+        else:
+            _refuse(seen, refusal, own_time if is_soon else retry_at)
+    if unchanged:
+        try_again(Task.objects.filter(pk__in=unchanged), retry_at)
+
+
+@transaction.atomic
+def try_again(tasks: QuerySet[Task], when: datetime | None) -> None:
+    """Rows that others hold are being changed anyway, and waiting for several of them could deadlock."""
+    pending = tasks.filter(state=State.PENDING).select_for_update(no_key=True, skip_locked=True)
+    Task.objects.filter(pk__in=pending).update(plan_at=when)
+
+
+def _refuse(seen: Task, refusal: scheduler.Refusal, retry_at: datetime | None) -> None:
+    with locks.task(seen.pk) as task:
+        if task.revision != seen.revision:
+            return
+        bookings.break_promise(task)
+        if task.start_at and task.displaced:
+            states.move(task, State.PREEMPTED, task.reason, f"{task.message} Nothing else is free at its exact time.")
+        else:
+            task.plan_at = retry_at
+            states.move(task, State.PENDING, refusal.reason, refusal.message)
+
+
+def expire(seen: Task, now: datetime) -> bool:
+    """End a pending task whose own time limits have passed."""
+    limits = {
+        "exact time": seen.start_at and seen.start_at + terms.EXACT_TOLERANCE,
+        "latest start": terms.latest_start(seen),
+        "deadline": seen.deadline,
+    }
+    passed = next((name for name, limit in limits.items() if limit and limit < now), None)
+    if passed:
+        with locks.task(seen.pk) as task:
+            if task.revision == seen.revision:
+                bookings.break_promise(task)
+                state = State.PREEMPTED if task.displaced or task.attempt else State.FAILED
+                verb = "go on" if task.saved_seconds else "run"
+                states.move(task, state, "expired", f"Its {passed} passed before it could {verb}. {task.message}")
+    return passed is not None

@@ -1,0 +1,119 @@
+import io
+
+import pytest
+
+from gputide.core import changes
+from reservations.models import PastRun
+from tests.reservations.cast import body, later, seconds_until
+
+HOUR = 3600
+
+
+@pytest.fixture
+def nights(world):
+    """Two hosts, lent in turn for an hour. A piece there is 3,560 seconds."""
+    machines = [world.machine(name, lend=False) for name in ("a", "b")]
+    for number in range(4):
+        machines[number % 2].lend(2 * number * HOUR, (2 * number + 1) * HOUR)
+    return machines
+
+
+def run_piece(world, machine, task, files=None, deleted=(), **report):
+    world.jump(max(0, seconds_until(task["planned_start"])))
+    machine.start(task)
+    world.jump(seconds_until(task["reserved_until"]))
+    if files is not None:
+        machine.send_files(task, files, deleted)
+    machine.finish(task, **{"exit_code": 143, "stopped": True} | report)
+
+
+def test_the_quote_shows_the_pieces_and_the_expected_finish(nights, bo):
+    assert bo.quote(time_seconds=8000)["reason"] == "too_long"
+    quote = bo.quote(time_seconds=8000, resumable=True)
+    pieces = [
+        (piece["host_name"], seconds_until(piece["start"]), seconds_until(piece["end"])) for piece in quote["pieces"]
+    ]
+    assert pieces == [("a", 0, 3565), ("b", 2 * HOUR, 2 * HOUR + 3565), ("a", 4 * HOUR, 4 * HOUR + 885)]
+    assert seconds_until(quote["expected_end"]) == pytest.approx(4 * HOUR + 880)
+    assert bo.quote(time_seconds=20000, resumable=True)["expected_end"] is None
+    assert bo.quote(time_seconds=8000, resumable=True, deadline=later(3 * HOUR))["reason"] == "deadline"
+
+
+def test_the_next_piece_gets_the_folder_the_arguments_and_what_is_left_of_the_time(world, nights, bo, tmp_path):
+    a, b = nights
+    task = bo.book(time_seconds=8000, resumable=True, resume_args=["--resume", "last"])
+    assert a.assignment(task).command == ["python", "train.py"]
+    run_piece(world, a, task, {"epoch1": b"1", "kept": b"k", "gputide-half-written/x": b"?"})
+    assert (task["state"], task["host_name"], task["saved_seconds"]) == ("scheduled", "b", 3560)
+    run_piece(world, b, task, {"epoch2": b"2"}, deleted=["epoch1", "input"])
+
+    world.jump(HOUR)
+    third = a.assignment(task)
+    assert (third.command[2:], third.attempt, task["prediction"]["reserved_seconds"]) == (["--resume", "last"], 3, 880)
+    saved = a.http.get(f"/agent/v1/attempts/{third.token}/saved")
+    tar = b"".join(saved.streaming_content)
+    (tmp_path / "input").touch()
+    changes.apply(io.BytesIO(tar), tmp_path)
+    assert ({path.name for path in tmp_path.iterdir()}, len(tar)) == ({"epoch2", "kept"}, int(saved["Content-Length"]))
+    assert b.http.get(f"/agent/v1/attempts/{third.token}/saved").status_code == 409
+
+    run_piece(world, a, task, {})
+    assert task.status == ("timeout", "time_limit")
+    assert list(PastRun.objects.values_list("run_seconds", flat=True)) == [8000]
+
+
+def test_pieces_are_no_restarts_but_attempts_that_save_nothing_are(world, bo):
+    lab = world.machine(lend=False)
+    for number in range(10):
+        lab.lend(1000 * number, 1000 * number + 500)
+    task = bo.book(time_seconds=9000, resumable=True)
+    for _ in range(5):
+        run_piece(world, lab, task, {})
+    assert task["state"] == "scheduled"
+    for _ in range(4):
+        run_piece(world, lab, task, lost=True)
+    assert (task.status, task["saved_seconds"]) == (("preempted", "host_lost"), 5 * 460)
+
+
+def test_extending_raises_the_time_of_all_pieces_even_at_the_end_of_a_window(world, nights, bo):
+    task = bo.book(time_seconds=3560, resumable=True)
+    assert bo.ok("POST", f"{task.path}extend/", {"seconds": 100})["time_seconds"] == 3660
+    run_piece(world, nights[0], task, {})
+    assert (task["host_name"], task["prediction"]["reserved_seconds"]) == ("b", 100)
+
+
+@pytest.mark.parametrize(
+    ("resumable", "exit_code", "state"),
+    [(True, 0, "scheduled"), (True, 85, "scheduled"), (True, 1, "failed"), (False, 0, "completed")],
+)
+def test_exiting_on_the_warning_ends_only_the_piece(world, nights, bo, resumable, exit_code, state):
+    task = bo.book(
+        time_seconds=8000 if resumable else 600, resumable=resumable, signal={"name": "sigusr1", "lead_seconds": 120}
+    )
+    assignment = nights[0].assignment(task)
+    assert (assignment.signal, assignment.signal_lead_seconds) == ("USR1", 120)
+    run_piece(world, nights[0], task, {}, stopped=False, warned=True, exit_code=exit_code)
+    assert task["state"] == state
+
+
+def test_a_task_runs_on_before_its_warning_is_due(world, lab, bo):
+    task = bo.book(time_seconds=None, signal={"name": "USR1", "lead_seconds": 600})
+    lab.start(task)
+    world.jump(HOUR - 635)
+    world.wait(20)
+    assert seconds_until(task["reserved_until"]) > 1000
+
+
+@pytest.mark.parametrize(
+    ("fields", "blamed"),
+    [
+        ({"resume_args": ["--resume"]}, "resume_args"),
+        ({"resumable": True, "start_at": "2027-03-01T13:00:00Z"}, "start_at"),
+        ({"signal": {"name": "KILL"}}, "signal"),
+        ({"signal": {"name": "USR1", "lead_seconds": 600}}, "signal"),
+        ({"gpu_share_mib": 100, "gpus": 2}, "gpu_share_mib"),
+    ],
+)
+def test_what_makes_no_sense_is_refused_by_name(lab, bo, fields, blamed):
+    response = bo.call("POST", "tasks/", body(**fields))
+    assert (response.status_code, next(iter(response.json()["errors"])).split(".")[0]) == (400, blamed)
