@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Protocol
 
@@ -38,7 +39,7 @@ class Cards:
     def __init__(self, make_source: Callable[[Collection[str]], Source], policy: Policy) -> None:
         self._policy = policy
         self._lock = threading.Lock()
-        self._holders: dict[str, Assignment] = {}
+        self._holders: dict[str, dict[str, Assignment]] = {}  # by card and then by token
         self._settled_at: dict[str, float] = {}
         self._source = make_source(self._holders.keys())
 
@@ -54,28 +55,42 @@ class Cards:
         """Look at the cards afresh, since the calendar cannot know who is really on them."""
         with self._lock, suppress(NoGpus):
             wanted = [gpu for gpu in map(self._policy.screen, self._source.read()) if gpu.uuid in assignment.gpu_uuids]
-            idle = [
-                gpu for gpu in wanted if gpu.uuid not in self._holders and is_in_use(gpu) is False and not gpu.fault
-            ]
+            idle = [gpu for gpu in wanted if not gpu.fault and self._has_room(gpu, assignment)]
             if len(idle) == len(assignment.gpu_uuids):
-                self._holders.update(dict.fromkeys(assignment.gpu_uuids, assignment))
+                self._hold(assignment, assignment.gpu_uuids)
                 return idle
         return None
 
     def adopt(self, assignment: Assignment, uuids: Sequence[str]) -> None:
         with self._lock:
-            self._holders.update(dict.fromkeys(uuids, assignment))
+            self._hold(assignment, uuids)
 
     def release(self, token: str, *, used: bool) -> None:
         with self._lock:
-            for uuid in [uuid for uuid, holder in self._holders.items() if holder.token == token]:
-                del self._holders[uuid]
-                if used:
-                    self._settled_at[uuid] = time.monotonic() + _SETTLE_SECONDS
+            for uuid, holders in list(self._holders.items()):
+                if holders.pop(token, None) and not holders:
+                    del self._holders[uuid]
+                    if used:
+                        self._settled_at[uuid] = time.monotonic() + _SETTLE_SECONDS
+
+    def used_mib(self, assignment: Assignment) -> int:
+        """The GPU memory of a task's processes, as far as the driver says whose it is."""
+        processes = (process for gpu in self.report()[0] for process in gpu.processes or ())
+        return sum(process.memory_mib or 0 for process in processes if process.task_id == assignment.task_id)
+
+    def _hold(self, assignment: Assignment, uuids: Sequence[str]) -> None:
+        for uuid in uuids:
+            self._holders.setdefault(uuid, {})[assignment.token] = assignment
+
+    def _has_room(self, gpu: GpuReport, assignment: Assignment) -> bool:
+        if gpu.uuid not in self._holders:
+            return is_in_use(gpu) is False
+        shares = [holder.gpu_share_mib or inf for holder in [assignment, *self._holders[gpu.uuid].values()]]
+        return sum(shares) <= (gpu.memory_mib or 0) and not has_strangers(self._judged(gpu))
 
     def _judged(self, gpu: GpuReport) -> GpuReport:
-        if holder := self._holders.get(gpu.uuid):
-            processes = gpu.processes and [_attributed(process, holder) for process in gpu.processes]
+        if holders := self._holders.get(gpu.uuid):
+            processes = gpu.processes and [_attributed(process, holders) for process in gpu.processes]
             return replace(gpu, in_use=False, processes=processes)
         in_use = is_in_use(gpu)
         if not in_use or has_strangers(gpu) or gpu.uuid not in self._settled_at:
@@ -91,12 +106,13 @@ def has_strangers(gpu: GpuReport) -> bool:
     return any(p.compute and not p.task_id and psutil.pid_exists(p.pid) for p in gpu.processes or ())
 
 
-def _attributed(process: GpuProcess, holder: Assignment) -> GpuProcess:
+def _attributed(process: GpuProcess, holders: dict[str, Assignment]) -> GpuProcess:
     """A task descends from its supervisor, whose last argument is its folder, or from its container's init."""
     with suppress(psutil.Error, ValueError):
         for ancestor in psutil.Process(process.pid).parents():
             with suppress(psutil.Error):
-                is_supervisor = any(Path(word).name == holder.token for word in ancestor.cmdline()[-1:])
-                if is_supervisor or (holder.image and ancestor.environ().get(TOKEN_VARIABLE) == holder.token):
-                    return replace(process, task_id=holder.task_id)
+                for token, holder in holders.items():
+                    is_supervisor = any(Path(word).name == token for word in ancestor.cmdline()[-1:])
+                    if is_supervisor or (holder.image and ancestor.environ().get(TOKEN_VARIABLE) == token):
+                        return replace(process, task_id=holder.task_id)
     return process

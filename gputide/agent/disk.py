@@ -1,6 +1,7 @@
 """What the agent keeps in its state folder. A supervisor and a restarted agent know only what is here."""
 
 import fcntl
+import hashlib
 import os
 import subprocess
 import time
@@ -108,6 +109,9 @@ class Launch(Struct, frozen=True):
     preamble: str = ""
     """The log begins with this."""
     cgroups: list[str] = field(default_factory=list)
+    signal: str = ""
+    signal_lead_seconds: float = 0
+    resumable: bool = False
 
 
 class Status(Struct, frozen=True):
@@ -122,6 +126,7 @@ class Status(Struct, frozen=True):
     cut_for: str = ""
     out_of_memory: bool = False
     peak_memory_mib: int | None = None
+    warned: bool = False
 
 
 class AttemptFolder:
@@ -142,6 +147,10 @@ class AttemptFolder:
         self.launch_file = path / "launch.json"
         self.status_file = path / "status.json"
         self.permit_file = path / "permit"
+        # For a resumable task: copies of its files, proof that it has not been signalled, and what a signal cut off.
+        self.whole = path / "whole"
+        self.undisturbed_file = path / "undisturbed"
+        self.half_written_file = path / "half-written.json"
 
     @classmethod
     def all_in(cls, state_dir: Path) -> list["AttemptFolder"]:
@@ -151,6 +160,9 @@ class AttemptFolder:
     def preparation(self) -> "AttemptFolder":
         """For a step that runs before the task, in the same box but with a supervisor of its own."""
         return AttemptFolder(self.path / "preparation", self.box)
+
+    def whole_copy(self, name: str) -> Path:
+        return self.whole / hashlib.sha256(os.fsencode(name)).hexdigest()
 
     def assignment(self) -> Assignment | None:
         return read(self.assignment_file, Assignment)

@@ -79,7 +79,9 @@ class Isolation(ABC):
             folder.permit_file.touch()
             groups = self.cgroups.create(assignment.token, assignment.cpus, assignment.memory_mib)
             launch = self._launch(folder, assignment, gpus, provisions)
-            disk.write(folder.launch_file, replace(launch, cgroups=groups, preamble=provisions.preamble))
+            launch = replace(launch, cgroups=groups, preamble=provisions.preamble)
+            launch = replace(launch, signal=assignment.signal, signal_lead_seconds=assignment.signal_lead_seconds)
+            disk.write(folder.launch_file, replace(launch, resumable=assignment.snapshot_seconds is not None))
             with folder.supervisor_log.open("ab") as errors:
                 return subprocess.Popen(
                     [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor", folder.path],
@@ -99,9 +101,12 @@ class Isolation(ABC):
         folder.log.mkdir(exist_ok=True)
         for name in ("python", "python3"):
             (folder.box / "bin" / name).symlink_to(self.python)
+        self.hand_over(*(folder.box / name for name in WRITABLE))
+
+    def hand_over(self, *paths: Path) -> None:
+        """Make folders, and all that is in them, the task's own."""
         if self.user:
-            owner = ":".join(map(str, self.user))
-            subprocess.run(["chown", "-hR", owner, *(folder.box / name for name in WRITABLE)], check=True)
+            subprocess.run(["chown", "-hR", ":".join(map(str, self.user)), *paths], check=True)
 
     def obtain(self, assignment: Assignment, check: Callable[[], None]) -> None:
         """Fetch whatever else the task runs in. `check` may raise to abandon that."""
@@ -202,6 +207,8 @@ def environment(
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, numbers)),
     }
+    if assignment.gpu_share_mib:
+        fixed["GPUTIDE_GPU_SHARE_MIB"] = str(assignment.gpu_share_mib)
     return defaults | assignment.env | fixed
 
 

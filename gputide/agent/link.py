@@ -41,18 +41,25 @@ class Link:
         return self._ask("GET", "version", protocol.Version, params=query, timeout=_WAIT_SECONDS + 15).version
 
     def fetch(self, token: str, item: protocol.Input, file: IO[bytes], check: Callable[[], None]) -> None:
-        """`check` is called as the bytes arrive, and may raise to abandon the transfer."""
+        if self._download(f"attempts/{token}/inputs/{item.id}", file, check) != item.sha256:
+            raise Unreachable("An input arrived damaged.")
+
+    def fetch_saved(self, token: str, file: IO[bytes], check: Callable[[], None]) -> None:
+        """What the task's earlier attempts have changed in its folder."""
+        self._download(f"attempts/{token}/saved", file, check)
+
+    def _download(self, path: str, file: IO[bytes], check: Callable[[], None]) -> str:
+        """Return its SHA-256. `check` is called as the bytes arrive, and may raise to abandon the transfer."""
         file.seek(0)
         file.truncate()
         content = hashlib.sha256()
-        with self._server.stream("GET", f"attempts/{token}/inputs/{item.id}") as response:
+        with self._server.stream("GET", path) as response:
             for chunk in response.iter_bytes():
                 check()
                 content.update(chunk)
                 file.write(chunk)
-        if content.hexdigest() != item.sha256:
-            raise Unreachable("An input arrived damaged.")
         file.seek(0)
+        return content.hexdigest()
 
     def grant(self, token: str, gpu_uuids: list[str]) -> protocol.Grant:
         return self._post(f"attempts/{token}/grant", protocol.GrantRequest(gpu_uuids), protocol.Grant)

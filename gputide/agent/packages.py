@@ -198,6 +198,7 @@ class _Preparation:
         disk.write(job.grant_file, HeldGrant(Grant(1, [], end, MAX_SECONDS, 0, end, end), 0), durable=False)
         memory_mib = max(self._assignment.memory_mib, _MIN_MEMORY_MIB)
         assignment = replace(self._assignment, command=command, env=dict(env), memory_mib=memory_mib)
+        assignment = replace(assignment, signal="", snapshot_seconds=None)
         supervisor = self._host.isolation.start(job, assignment, [], provisions)
         try:
             while supervisor.poll() is None:

@@ -10,7 +10,7 @@ from functools import partial
 
 import psutil
 
-from gputide.agent import cgroups
+from gputide.agent import cgroups, writers
 from gputide.agent.disk import Container, Launch
 from gputide.agent.network import Network
 
@@ -69,19 +69,16 @@ class Processes:
             return False
         return True
 
-    def send(self, number: int) -> None:
-        # bubblewrap itself would die of the signal, and take the task's exit code with it.
+    def members(self) -> list[psutil.Process]:
+        """Those that may be signalled. bubblewrap itself would die of it, and take the task's exit code with it."""
         spared = (self._helper, self._first.pid if self._sandboxed and self._first else None)
-        for process in psutil.Process().children(recursive=True):
-            if process.pid not in spared:
-                with suppress(psutil.Error):
-                    process.send_signal(number)
+        return [process for process in psutil.Process().children(recursive=True) if process.pid not in spared]
 
     def kill(self) -> None:
         while self._first:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(-1 if self._sandboxed and os.getpid() == 1 else -self._first.pid, signal.SIGKILL)
-            self.send(signal.SIGKILL)
+            writers.send(self.members(), signal.SIGKILL)
             if not self.reap():
                 return
             time.sleep(0.005)
@@ -115,11 +112,10 @@ class ContainerProcesses(Processes):
         self.reap()
         return self.exit_code is None
 
-    def send(self, number: int) -> None:
+    def members(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
-            for process in self._init.children(recursive=True) if self._init else ():
-                with suppress(psutil.Error):
-                    process.send_signal(number)
+            return self._init.children(recursive=True) if self._init else []
+        return []
 
     def kill(self) -> None:
         with suppress(psutil.Error):
@@ -133,7 +129,7 @@ class ContainerProcesses(Processes):
         while self._ask("rm", "--force", "--volumes") is None and self._init is None and self.are_alive():
             time.sleep(1)
         while self.reap():  # the engine's own helpers
-            super().send(signal.SIGKILL)
+            writers.send(super().members(), signal.SIGKILL)
             time.sleep(0.005)
 
     def _ask(self, *arguments: str) -> str | None:

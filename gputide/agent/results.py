@@ -1,37 +1,43 @@
-"""What a task leaves in its folder. It is read only once the task's processes are gone, so nothing moves under it."""
+"""What a task has changed in its folder."""
 
 import os
 import stat
-import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 
+from gputide.agent.copies import copy_whole, fingerprint
+from gputide.agent.disk import AttemptFolder
+from gputide.core import changes
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path, stays_in
 from gputide.core.units import describe_bytes
 
 Manifest = dict[str, tuple[int, int, int]]
+"""The folder as the server has it."""
 
 _CHUNK_BYTES = 256 * 1024
 _MAX_NOTES = 20
 
 
 def manifest(folder: Path) -> Manifest:
-    return {name: _fingerprint(info) for name, info in _walk(folder, [])}
+    return {name: fingerprint(info) for name, info in walk(folder, [])}
 
 
 @dataclass
 class Results:
-    """New and changed files, as a tar that is made while it is sent, and notes on what was left behind."""
+    """Entries for a tar, and notes on what was left behind."""
 
-    members: list[tuple[bytes, Path, int]] = field(default_factory=list)
+    entries: list[changes.Entry] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    _bytes: int = 0
 
     @property
     def size_bytes(self) -> int:
-        return sum(len(header) + size + _padding(size) for header, _, size in self.members) + 2 * tarfile.BLOCKSIZE
+        return changes.size_bytes(self.entries)
 
     @property
     def notes(self) -> list[str]:
@@ -39,68 +45,110 @@ class Results:
         return self.skipped[:_MAX_NOTES] + ([f"{more:,} more files were not returned."] if more > 0 else [])
 
     def tar(self) -> Iterator[bytes]:
-        for header, path, size in self.members:
-            yield header
-            with path.open("rb") as file:
-                for position in range(0, size, _CHUNK_BYTES):
-                    yield file.read(min(_CHUNK_BYTES, size - position))
-            yield bytes(_padding(size))
-        yield bytes(2 * tarfile.BLOCKSIZE)
+        return changes.tar(self.entries)
+
+    def add(self, name: str, path: Path) -> None:
+        """`path` is a plain file that nothing changes any more."""
+        info = path.stat()
+        if len(self.entries) == MAX_FILES or self._bytes + info.st_size > MAX_FOLDER_BYTES:
+            raise InputError(f"results are limited to {MAX_FILES:,} files and {describe_bytes(MAX_FOLDER_BYTES)}")
+        header = changes.header(clean_path(name), info.st_size, bool(info.st_mode & stat.S_IXUSR), info.st_mtime)
+        self.entries.append(changes.Entry(header, info.st_size, partial(_content, path, info.st_size)))
+        self._bytes += info.st_size
 
 
-def collect(folder: Path, before: Manifest) -> Results:
-    results, room_bytes = Results(), MAX_FOLDER_BYTES
-    for name, own_info in _walk(folder, results.skipped):
-        if before.get(name) == _fingerprint(own_info):
-            continue
+def collect(folder: Path, before: Manifest, stand_ins: Mapping[str, tuple[str, Path]] | None = None) -> Results:
+    """New and changed files, once the task's processes are gone. `stand_ins` has other names and files for some."""
+    results = Results()
+    for name, info in walk(folder, results.skipped):
         try:
-            path, info = _plain_file(folder, name, own_info)
-            if len(results.members) == MAX_FILES or info.st_size > room_bytes:
-                raise InputError(f"results are limited to {MAX_FILES:,} files and {describe_bytes(MAX_FOLDER_BYTES)}")
+            if stand_ins and name in stand_ins:
+                results.add(*stand_ins[name])
+            elif before.get(name) != fingerprint(info):
+                results.add(name, _plain_file(folder, name, info))
         except InputError as error:
             results.skipped.append(f"{shown(name)} was not returned: {error}.")
-            continue
-        header = tarfile.TarInfo(name)
-        header.size, header.mode = info.st_size, stat.S_IMODE(info.st_mode)
-        results.members.append((header.tobuf(), path, info.st_size))
-        room_bytes -= info.st_size
     return results
 
 
-def _plain_file(folder: Path, name: str, info: os.stat_result) -> tuple[Path, os.stat_result]:
+def collect_to_resume(folder: AttemptFolder, before: Manifest, half_written: list[str]) -> Results:
+    """The same with deletions, and with no half-written file under its own name."""
+    now = manifest(folder.work)
+    torn = [name for name in half_written if before.get(name) != now.get(name)]
+    kept = {name: (name, copy) for name in torn if (copy := folder.whole_copy(name)).exists()}
+    aside = {name: (f"{changes.HALF_WRITTEN}/{name}", folder.work / name) for name in torn if name not in kept}
+    results = collect(folder.work, before, kept | aside)
+    results.skipped[:0] = [
+        *(f"{shown(name)} was being written at the stop, so its last whole version is kept" for name in kept),
+        *(
+            f"{shown(name)} was being written at the stop, so it is set aside in {changes.HALF_WRITTEN}/"
+            for name in aside
+        ),
+    ]
+    # A program may delete epoch6.pt and then begin epoch7.pt. Without the second, the first is still needed.
+    replaced = {_family(name) for name in aside}
+    gone = [name for name in before if name not in now and _family(name) not in replaced]
+    results.entries[:0] = map(changes.deletion, gone[:MAX_FILES])
+    return results
+
+
+def snapshot(folder: AttemptFolder, before: Manifest, staging: Path) -> tuple[Results, Manifest]:
+    """Whole copies of the new and changed files of a running task, and the manifest once the server has them.
+
+    Deletions wait for the end, since what replaces a deleted file may not be whole yet.
+    """
+    results, after = Results(), before.copy()
+    for number, (name, seen) in enumerate(walk(folder.work, [])):
+        if before.get(name) == fingerprint(seen):
+            continue
+        copy = staging / str(number)
+        if info := copy_whole(folder.work, name, copy):
+            after[name] = fingerprint(info)
+        elif copy_whole(folder.whole, folder.whole_copy(name).name, copy):
+            after[name] = 0, 0, 0
+        else:
+            continue
+        results.add(name, copy)
+    return results, after
+
+
+def walk(folder: Path, skipped: list[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """Everything but folders. Links are never followed, and what a running task deletes meanwhile is passed over."""
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        with suppress(FileNotFoundError), os.scandir(folder / prefix) as entries:
+            for entry in entries:
+                try:
+                    name = clean_path(prefix + entry.name)
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(f"{name}/")
+                    else:
+                        yield name, entry.stat(follow_symlinks=False)
+                except InputError as error:
+                    skipped.append(f"{error} It was not returned.")
+                except FileNotFoundError:
+                    continue
+
+
+def _family(name: str) -> tuple[PurePosixPath, str]:
+    return PurePosixPath(name).parent, PurePosixPath(name).suffix
+
+
+def _plain_file(folder: Path, name: str, info: os.stat_result) -> Path:
     path = folder / name
     if stat.S_ISLNK(info.st_mode):
         if not stays_in(folder, path):
             raise InputError("it is a link that leaves the task's folder")
         if not path.is_file():
             raise InputError("it is a link, and not to a file")
-        return path.resolve(), path.stat()
+        return path.resolve()
     if not stat.S_ISREG(info.st_mode):
         raise InputError("it is not a regular file")
-    return path, info
+    return path
 
 
-def _walk(folder: Path, skipped: list[str]) -> Iterator[tuple[str, os.stat_result]]:
-    """Everything but folders. Links are never followed."""
-    pending = [""]
-    while pending:
-        prefix = pending.pop()
-        with os.scandir(folder / prefix) as entries:
-            for entry in entries:
-                try:
-                    name = clean_path(prefix + entry.name)
-                except InputError as error:
-                    skipped.append(f"{error} It was not returned.")
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(f"{name}/")
-                else:
-                    yield name, entry.stat(follow_symlinks=False)
-
-
-def _fingerprint(info: os.stat_result) -> tuple[int, int, int]:
-    return info.st_size, info.st_mtime_ns, info.st_ino
-
-
-def _padding(size: int) -> int:
-    return -size % tarfile.BLOCKSIZE
+def _content(path: Path, size_bytes: int) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        for position in range(0, size_bytes, _CHUNK_BYTES):
+            yield file.read(min(_CHUNK_BYTES, size_bytes - position))

@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _LOG_EVERY_SECONDS = 0.25
+_MEASURE_EVERY_SECONDS = 1
 _RETRY_SECONDS, _LAST_RETRY_SECONDS = 1, 60
 _CLOCK_TOLERANCE_SECONDS = 0.25
 # What inputs can be blamed for, and any other host would meet too.
@@ -167,6 +168,10 @@ class Runner(threading.Thread):
         self._transfers.fetch_inputs()
         self._isolation.furnish(folder)
         provisions = self._tools.installer.provide(folder, self._assignment, self._check_preparation)
+        if self._assignment.snapshot_seconds is not None and self._assignment.attempt > 1:
+            # After the set-up, which so finds the same folder each time and overwrites nothing of the task's.
+            self._transfers.fetch_saved()
+            self._isolation.hand_over(folder.work)
         self._transfers.note_what_is_there()
         return provisions
 
@@ -210,7 +215,26 @@ class Runner(threading.Thread):
 
     def _follow(self) -> None:
         """Send the log while the task runs, and have its start and its end reported at once."""
-        started, next_log = False, 0.0
+        over = threading.Event()
+        snapshots = threading.Thread(target=self._take_snapshots, args=(over,), daemon=True)
+        snapshots.start()
+        try:
+            self._watch()
+        finally:
+            over.set()
+        self._isolation.end_strays(self._token)
+        if self._folder.status().ended_at is None:  # its supervisor was killed, or the host rebooted
+            self._end(lost=True)
+        self._tools.cards.release(self._token, used=True)
+        self._tools.report_soon()
+        snapshots.join()  # or an older snapshot could arrive after the results
+
+    def _take_snapshots(self, over: threading.Event) -> None:
+        while (seconds := self._assignment.snapshot_seconds) and not over.wait(seconds):
+            self._transfers.send_snapshot()
+
+    def _watch(self) -> None:
+        started, next_log, next_measure = False, 0.0, 0.0
         while self._folder.is_supervised():
             self._check()
             if not started and (started := self._folder.status().started_at is not None):
@@ -223,12 +247,11 @@ class Runner(threading.Thread):
                     next_log = time.monotonic() + _RETRY_SECONDS
             if self._disk_use.is_over_the_limit():
                 self._folder.cut_short(self._tools.link.now(), 0, "disk")
+            if (share_mib := self._assignment.gpu_share_mib) and time.monotonic() >= next_measure:
+                next_measure = time.monotonic() + _MEASURE_EVERY_SECONDS
+                if self._tools.cards.used_mib(self._assignment) > share_mib:
+                    self._folder.cut_short(self._tools.link.now(), 0, "share")
             time.sleep(_POLL_SECONDS)
-        self._isolation.end_strays(self._token)
-        if self._folder.status().ended_at is None:  # its supervisor was killed, or the host rebooted
-            self._end(lost=True)
-        self._tools.cards.release(self._token, used=True)
-        self._tools.report_soon()
 
     def _clear_up(self) -> None:
         self.withdraw()

@@ -17,6 +17,7 @@ from pathlib import Path
 from gputide.agent import cgroups, disk, logfile
 from gputide.agent.disk import AttemptFolder, HeldGrant, Launch, Status
 from gputide.agent.processes import ContainerProcesses, Processes
+from gputide.agent.stopping import Stopper
 
 _TICK_SECONDS = 0.05
 _PR_SET_CHILD_SUBREAPER = 36
@@ -62,21 +63,27 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
     reader, writer = os.pipe()
     processes = ContainerProcesses(launch, launch.container) if launch.container else Processes(launch)
     try:
+        stopper, stopped = Stopper(folder, launch, processes), True
+    except OSError as error:
+        return Status(ended_at=deadline.now(), lost=True, error=f"The host cannot watch its files: {error.strerror}.")
+    try:
         try:
             processes.start(writer)
         except (OSError, subprocess.SubprocessError) as error:
             return Status(ended_at=deadline.now(), lost=True, error=f"The host could not start it: {error}.")
         deadline.started_at = deadline.now()
         os.close(writer)
+        stopper.begin()
         pump = threading.Thread(target=logfile.pump, args=(reader, folder.log, launch.preamble.encode()), daemon=True)
         pump.start()
         with suppress(OSError):
             disk.write(folder.status_file, Status(started_at=deadline.started_at), durable=False)
-        stopped = _watch(processes, deadline, shutdown)
+        stopped = _watch(processes, stopper, deadline, shutdown)
     finally:
         cgroups.unthrottle(launch.cgroups)
-        processes.kill()
+        stopper.kill(interrupting=stopped or stopper.warned)
     ended_at = deadline.now()
+    stopper.note_half_written()
     pump.join(5)
     return Status(
         deadline.started_at,
@@ -84,13 +91,14 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
         processes.exit_code,
         stopped,
         lost=shutdown.is_set(),
-        cut_for=deadline.cut_for() if stopped else "",
+        cut_for=deadline.cut_for() if stopped or stopper.warned else "",
         out_of_memory=processes.out_of_memory or cgroups.ran_out_of_memory(launch.cgroups),
         peak_memory_mib=cgroups.peak_memory_mib(launch.cgroups),
+        warned=stopper.warned,
     )
 
 
-def _watch(processes: Processes, deadline: Deadline, shutdown: threading.Event) -> bool:
+def _watch(processes: Processes, stopper: Stopper, deadline: Deadline, shutdown: threading.Event) -> bool:
     """Return once whatever is left of the task is to be killed, and say whether it was stopped."""
     while True:
         processes.reap()
@@ -99,9 +107,10 @@ def _watch(processes: Processes, deadline: Deadline, shutdown: threading.Event) 
         deadline.refresh()
         if deadline.is_revoked() or shutdown.is_set() or deadline.now() >= deadline.stop_at():
             break
+        stopper.warn_if_due(deadline.now(), deadline.stop_at())
         time.sleep(max(0, min(_TICK_SECONDS, deadline.stop_at() - deadline.now())))
     stopped_at = min(deadline.now(), deadline.stop_at())
-    processes.send(signal.SIGTERM)
+    stopper.terminate()
     # The grace is for every process: a shell dies at once, while the program that it started is still saving.
     while (
         processes.are_alive()

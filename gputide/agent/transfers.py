@@ -1,24 +1,29 @@
 """An attempt's bytes on their way in and out."""
 
+import logging
 import re
 import shutil
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from gputide.agent import disk, logfile, results
 from gputide.agent.disk import AttemptFolder
 from gputide.agent.link import Link
-from gputide.core import archives
+from gputide.core import archives, changes
+from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.protocol import Assignment, AttemptReport, Finish
+
+logger = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 1, 60
 _WANTED_A_NETWORK = re.compile(r"(?im)^(?!\[gputide: ).*(offline|name resolution|resolve host|network is unreachable)")
 
 
 class Transfers:
-    """All but `send_log` keep trying until the server answers, or `check` raises."""
+    """All but `send_log` and `send_snapshot` keep trying until the server answers, or `check` raises."""
 
     def __init__(
         self,
@@ -44,6 +49,28 @@ class Transfers:
                     with archives.make_way(work, item.path).open("xb") as target:
                         shutil.copyfileobj(file, target)
 
+    def fetch_saved(self) -> None:
+        with tempfile.TemporaryFile(dir=self._folder.path) as file:
+            self._insist(partial(self._link.fetch_saved, self._token, file, self._check))
+            disk.unlock_tree(self._folder.work)
+            changes.apply(file, self._folder.work)
+
+    def send_snapshot(self) -> None:
+        """Of a running task. One that fails is not tried again, since the next has all that it had."""
+        folder = self._folder
+        try:
+            with tempfile.TemporaryDirectory(dir=folder.path) as staging:
+                found, after = results.snapshot(folder, self._manifest(), Path(staging))
+                # A file whose writer has been killed would have passed for whole.
+                if found.entries and folder.undisturbed_file.exists() and folder.is_supervised():
+                    # The server may store them although its reply is lost, so until then they match no version.
+                    unsure = {name: (0, 0, 0) for name, _ in after.items() - self._manifest().items()}
+                    disk.write(folder.manifest_file, after | unsure, durable=False)
+                    self._link.send_outputs(self._token, found.size_bytes, found.tar())
+                    disk.write(folder.manifest_file, after, durable=False)
+        except (GputideError, OSError) as error:
+            logger.warning("The files of task %s could not be saved while it runs: %s", self._assignment.task_id, error)
+
     def note_what_is_there(self) -> None:
         """Whatever is new or changed after this is a result."""
         disk.write(self._folder.manifest_file, results.manifest(self._folder.work), durable=False)
@@ -68,11 +95,19 @@ class Transfers:
     def _send_results(self) -> list[str]:
         disk.unlock_tree(self._folder.work)
         try:
-            found = results.collect(self._folder.work, disk.read(self._folder.manifest_file, results.Manifest) or {})
+            if self._assignment.snapshot_seconds is None:
+                found = results.collect(self._folder.work, self._manifest())
+            elif (half_written := disk.read(self._folder.half_written_file, list[str])) is not None:
+                found = results.collect_to_resume(self._folder, self._manifest(), half_written)
+            else:
+                return ["it was cut off without warning, so its files are those that were last saved whole"]
             self._insist(lambda: self._link.send_outputs(self._token, found.size_bytes, found.tar()))
         except (Rejected, OSError) as error:
             return [f"The files could not be returned: {error}"[:500]]
         return found.notes
+
+    def _manifest(self) -> results.Manifest:
+        return disk.read(self._folder.manifest_file, results.Manifest) or {}
 
     def _insist(self, call: Callable[[], object]) -> object:
         seconds = _FIRST_RETRY_SECONDS

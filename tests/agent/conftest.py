@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import inotify_simple
 import msgspec
 import psutil
 import pytest
@@ -38,6 +39,7 @@ class Bench:
             pytest.skip(f"{SYSTEM_PYTHON} is not the version that the packages were built for")
         for package in (gputide, msgspec, psutil):
             shutil.copytree(Path(package.__file__).parent, self.public / "packages" / package.__name__)
+        shutil.copy(inotify_simple.__file__, self.public / "packages")
         shutil.chown(self.state_dir, "nobody")
         self._env["PYTHONPATH"] = str(self.public / "packages")
         self._python, self.wrapper = SYSTEM_PYTHON, ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"]

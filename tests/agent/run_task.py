@@ -34,5 +34,6 @@ assignment = Assignment(
     spec["command"],
     spec.get("env", {}),
     spec.get("network", False),
+    **spec.get("assignment", {}),
 )
 isolation.start(folder, assignment, gpus, Provisions())

@@ -1,0 +1,76 @@
+"""Signalling a task, and knowing afterwards which of its files that left half-written."""
+
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import psutil
+
+from gputide.agent import disk, writers
+from gputide.agent.disk import AttemptFolder, Launch
+from gputide.agent.processes import Processes
+
+if TYPE_CHECKING:
+    from gputide.agent.keeper import Keeper
+
+_LOOK_AGAIN_SECONDS = 0.25
+
+
+class Stopper:
+    def __init__(self, folder: AttemptFolder, launch: Launch, processes: Processes) -> None:
+        self._folder, self._launch, self._processes = folder, launch, processes
+        self._keeper: Keeper | None = None
+        self._next_look = 0.0
+        self.warned = False
+        if launch.resumable and sys.platform == "linux":
+            from gputide.agent import keeper
+
+            self._keeper = keeper.Keeper(folder)
+            folder.undisturbed_file.touch()
+
+    def begin(self) -> None:
+        """Once the task has started."""
+        if self._keeper:
+            self._keeper.start()
+
+    def warn_if_due(self, now: float, stop_at: float) -> None:
+        """Once for each stop, so a task that gets more time is warned again. Nothing is sent until it listens."""
+        if not self._launch.signal:
+            return
+        if now < stop_at - self._launch.signal_lead_seconds:
+            if self.warned:
+                with suppress(OSError):
+                    self._folder.undisturbed_file.touch()
+            self.warned = False
+        elif not self.warned and now >= self._next_look:
+            number, self._next_look = signal.Signals[f"SIG{self._launch.signal}"], now + _LOOK_AGAIN_SECONDS
+            if listeners := writers.listeners(self._processes.members(), number):
+                self._send(lambda: listeners, number)
+                self.warned = True
+
+    def terminate(self) -> None:
+        self._send(self._processes.members, signal.SIGTERM)
+
+    def kill(self, *, interrupting: bool) -> None:
+        """What a task leaves running when it ends by itself is killed too, but that interrupts no save."""
+        if interrupting and self._keeper:
+            self._send(self._processes.members, signal.SIGKILL)
+        self._folder.undisturbed_file.unlink(missing_ok=True)
+        self._processes.kill()
+
+    def note_half_written(self) -> None:
+        if self._launch.resumable:
+            with suppress(OSError):  # without the note, none of the folder is trusted
+                disk.unlock_tree(self._folder.work)
+                disk.write(self._folder.half_written_file, self._keeper.half_written() if self._keeper else [])
+
+    def _send(self, members: Callable[[], list[psutil.Process]], number: int) -> None:
+        if self._keeper is None:
+            writers.send(members(), number)
+            return
+        self._folder.undisturbed_file.unlink(missing_ok=True)
+        with writers.frozen(members) as held:
+            self._keeper.suspect(writers.open_files(held, number))
+            writers.send(held, number)
