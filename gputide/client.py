@@ -84,7 +84,10 @@ class Client:
         )
 
     def output(self, task_id: str, path: str) -> Iterator[bytes]:
-        with self._server.stream("GET", f"tasks/{segment(task_id)}/outputs/{quote(path)}") as response:
+        return self.download(f"tasks/{segment(task_id)}/outputs/{quote(path)}")
+
+    def download(self, path: str) -> Iterator[bytes]:
+        with self._server.stream("GET", path) as response:
             yield from response.iter_bytes()
 
     def _json(self, method: str, path: str, **options: Any) -> Json:

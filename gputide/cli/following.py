@@ -54,6 +54,8 @@ def _took(task: Json) -> str:
     seconds = (datetime.fromisoformat(task["ended_at"]) - datetime.fromisoformat(task["started_at"])).total_seconds()
     expected = task["prediction"]["expected_seconds"]
     predicted = f" (predicted: {describe_duration(expected)})" if expected else ""
+    if task["saved_seconds"]:
+        return f" It ran for {describe_duration(task['saved_seconds'] + seconds)} in {task['attempt']} pieces."
     return f" It ran for {describe_duration(seconds)}{predicted}."
 
 

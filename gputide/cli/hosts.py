@@ -5,10 +5,10 @@ from collections import Counter
 import click
 
 from gputide.cli import session, terminal
-from gputide.cli.terminal import TIMES, json_option, say, when
+from gputide.cli.terminal import SIZE, TIMES, json_option, say, when
 from gputide.client import Client, Json
 from gputide.core.errors import GputideError, shown
-from gputide.core.units import describe_mib
+from gputide.core.units import counted, describe_mib
 
 
 def find_host(client: Client, reference: str) -> Json:
@@ -66,7 +66,8 @@ def _show(client: Client, host: Json) -> None:
         return "unknown" if value is None else f"{value:.0f} {unit}"
 
     limits = f"Limits not enforced: {', '.join(host['unenforced_limits']) or 'none'}."
-    click.echo(terminal.plain(f"{host['name']} is {host['status']}. {limits} {host['problem']}"))
+    shares = " It lends cooperative shares of a GPU." if host["gpu_shares"] else ""
+    click.echo(terminal.plain(f"{host['name']} is {host['status']}. {limits}{shares} {host['problem']}"))
     terminal.print_table(
         ("GPU", "MODEL", "STATUS", "LOAD", "MEMORY USED", "OF", "POWER", "TEMPERATURE", "UUID"),
         [
@@ -121,6 +122,32 @@ def add_host(name: str, as_json: bool) -> None:
         say(host["install_command"])
         say("Or to run it by hand, where gputide is installed:")
         click.echo(host["join_command"])
+
+
+@click.command()
+@click.argument("host")
+@click.option("--cpus", type=int, help="How many CPUs tasks may book.")
+@click.option("--mem", "memory_mib", type=SIZE, help="How much memory tasks may book.")
+@click.option("--gpu-shares/--no-gpu-shares", default=None, help="Let tasks book part of a GPU's memory.")
+@json_option
+def offer(host: str, as_json: bool, **changes: object) -> None:
+    """Show or change what a host offers to tasks.
+
+    \b
+    Example:
+      gputide offer lab-1 --cpus 24 --mem 96G --gpu-shares
+    """
+    client = session.connect()
+    found = find_host(client, host)
+    if changes := {name: value for name, value in changes.items() if value is not None}:
+        found = client.patch(f"hosts/{found['id']}/", changes)
+    if as_json:
+        terminal.print_json(found)
+        return
+    cpus = counted(found["cpus"], "CPU") if found["cpus"] else "all its CPUs"
+    memory = describe_mib(found["memory_mib"]) if found["memory_mib"] else "all its memory"
+    gpus = "whole GPUs or cooperative shares of one" if found["gpu_shares"] else "whole GPUs"
+    click.echo(terminal.plain(f"{found['name']} offers {cpus}, {memory}, and {gpus}."))
 
 
 @click.command("remove-host")

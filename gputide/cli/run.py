@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import sys
 import tempfile
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from gputide.client import Client, Json
 from gputide.core import requirements
 from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.gpus import parse_gpus
+from gputide.core.signals import parse_signal
 from gputide.core.units import counted, describe_bytes, describe_duration, describe_mib, parse_duration
 
 _LISTED = 20
@@ -50,6 +52,18 @@ def _number(text: str) -> float:
     raise InputError(f"{shown(text)} is not a number.")
 
 
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise InputError(f"{shown(text)} has a quotation mark that is not closed.") from None
+
+
+def _signal(text: str) -> Json:
+    name, lead_seconds = parse_signal(text)
+    return {"name": name, "lead_seconds": lead_seconds}
+
+
 def _grace(text: str) -> int:
     return 0 if text.strip() in ("0", "0s") else parse_duration(text)
 
@@ -59,6 +73,7 @@ def _grace(text: str) -> int:
 @click.option("-J", "--name", help="A name for the task.")
 @click.option("-G", "--gpus", type=Parsed("[model:]n", parse_gpus), default="1", help="Such as 2 or A100:2.")
 @click.option("--gpu-memory", "min_gpu_memory_mib", type=SIZE, help="Only cards with at least this much.")
+@click.option("--gpu-share", "gpu_share_mib", type=SIZE, help="Only this much of one card, shared with others.")
 @click.option("-c", "--cpus", type=int, help="[default: 1]")
 @click.option("--mem", "memory_mib", type=SIZE, help="Memory. [default: the GPUs' share of the host's]")
 @click.option("--host", help="Only this host.")
@@ -74,6 +89,9 @@ def _grace(text: str) -> int:
 @click.option("--deadline", type=INSTANT, help="Done by this time.")
 @click.option("--grace", "grace_seconds", type=Parsed("duration", _grace), help="SIGTERM to SIGKILL. [default: 30s]")
 @click.option("--requeue/--no-requeue", default=True, help="Start again if it is interrupted. [default: requeue]")
+@click.option("--resumable", is_flag=True, help="It goes on from its own saved files, so it may run in pieces.")
+@click.option("--resume-args", type=Parsed("arguments", _words), help="Added to the command when it is resumed.")
+@click.option("--signal", type=Parsed("name[@lead]", _signal), help="A warning before each stop, such as USR1@120.")
 @click.option("--network", is_flag=True, help="The task needs a network.")
 @click.option("--install/--no-install", default=True, help="Its requirements.txt or pyproject.toml. [default: install]")
 @click.option("--setup", metavar="COMMAND", help="A shell command to run on the host, before the reservation.")
@@ -139,6 +157,7 @@ def _understood(body: Json) -> str:
     gpus = f"{body['gpus']} {TIMES} {body['gpu_model']}" if "gpu_model" in body else counted(body["gpus"], "GPU")
     phrases: dict[str, Callable[[Any], str]] = {
         "min_gpu_memory_mib": lambda mib: f"{describe_mib(mib)} of GPU memory",
+        "gpu_share_mib": lambda mib: f"a cooperative share of {describe_mib(mib)} of it",
         "cpus": lambda count: counted(count, "CPU"),
         "memory_mib": lambda mib: f"{describe_mib(mib)} of memory",
         "time_seconds": lambda seconds: f"for {describe_duration(seconds)}",
@@ -148,8 +167,10 @@ def _understood(body: Json) -> str:
         "deadline": lambda instant: f"done by {when(instant)}",
         "network": lambda wanted: "a network" if wanted else "no network",
         "grace_seconds": lambda seconds: f"{describe_duration(seconds)} of grace",
+        "signal": lambda warning: f"SIG{warning['name']} {describe_duration(warning['lead_seconds'])} before a stop",
     }
-    return f"Asking for {', '.join([gpus, *(phrase(body[name]) for name, phrase in phrases.items() if name in body)])}."
+    asked = [gpus, *(phrase(body[name]) for name, phrase in phrases.items() if name in body)]
+    return f"Asking for {', '.join(asked)}{', in pieces if need be' if body['resumable'] else ''}."
 
 
 def _describe(selection: folder.Selection) -> None:
@@ -179,7 +200,9 @@ def _present(quote: Json, body: Json, *, dry_run: bool, yes: bool) -> None:
     if quote["fits"]:
         say(f"Quote: {_offer(quote)}")
         say(quote["message"])
-        if quote["prediction"]["chance"] is not None and quote["prediction"]["chance"] < _UNLIKELY:
+        if body["resumable"]:
+            _list_pieces(quote)
+        elif quote["prediction"]["chance"] is not None and quote["prediction"]["chance"] < _UNLIKELY:
             say("Warning: it will probably not finish in that time.")
     for offer in quote["alternatives"]:
         say(f"{'Also possible' if quote['fits'] else 'What would fit'}: {_offer(offer)}")
@@ -191,6 +214,16 @@ def _present(quote: Json, body: Json, *, dry_run: bool, yes: bool) -> None:
     if dry_run or not may_wait:
         raise GputideError(quote["message"])
     terminal.confirm(f"{quote['message']} Queue it anyway?", yes=yes)
+
+
+def _list_pieces(quote: Json) -> None:
+    if len(pieces := quote["pieces"]) > 1:
+        say(f"As the plan stands it runs in {len(pieces)} pieces, of which the first is promised:")
+        for piece in pieces[:_LISTED]:
+            say(f"  {when(piece['start'])} to {when(piece['end'])} on {piece['host_name']}")
+    is_measured = quote["prediction"]["basis"] == "stated" or quote["prediction"]["expected_seconds"]
+    if is_measured and not quote["expected_end"]:
+        say("Warning: the lent time in sight is not enough to finish it.")
 
 
 def _offer(offer: Json) -> str:

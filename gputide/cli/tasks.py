@@ -12,7 +12,7 @@ from gputide.cli.terminal import DURATION, TIMES, json_option, say, when
 from gputide.client import Client, Json, segment
 from gputide.core.errors import GputideError, shown
 from gputide.core.http import Rejected
-from gputide.core.units import describe_duration
+from gputide.core.units import describe_duration, describe_mib
 
 task_argument = click.argument("task_id", metavar="ID")
 
@@ -77,6 +77,8 @@ def show(task_id: str, as_json: bool) -> None:
         "state": f"{task['state']}: {task['message']}",
         "exit code": task["exit_code"],
         "attempt": task["attempt"] or None,
+        "earlier pieces": describe_duration(task["saved_seconds"]) if task["saved_seconds"] else None,
+        "share": task["gpu_share_mib"] and f"{describe_mib(task['gpu_share_mib'])}, cooperative",
         "where": task["host"] and f"{f'{count} {TIMES} ' if count else ''}{task['gpu_kind']} on {task['host_name']}",
         **{name.replace("_", " "): task[name] and when(task[name]) for name in times},
         "prediction": task["prediction"] and _prediction(task["prediction"]),

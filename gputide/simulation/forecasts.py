@@ -1,0 +1,43 @@
+"""The predictor as a site would have had it at each moment: it has seen only runs that have ended."""
+
+from dataclasses import replace
+
+import predictor
+from gputide.core.history import Run
+from gputide.simulation.tasks import Task
+from scheduler import Length, Rules
+
+# The live service trains again after 5%. Doing that here would take longer than all the rest.
+_GROWTH_TO_RETRAIN = 1.5
+
+
+class Forecaster:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._runs: list[Run] = []
+        self._model: predictor.Model | None = None
+        self.version = 0
+        """How many runs the model has seen."""
+
+    def observe(self, finished: Task) -> None:
+        if finished.is_stated:
+            return
+        self._runs.append(Run(finished.job, finished.needs_seconds))
+        if len(self._runs) >= max(predictor.MIN_RUNS, self.version * _GROWTH_TO_RETRAIN):
+            self._model, self.version = predictor.train(self._runs), len(self._runs)
+
+    def lengths(self, tasks: list[Task]) -> list[Length]:
+        predictions = (
+            self._model.predict([task.job for task in tasks]) if self._model and tasks else [None] * len(tasks)
+        )
+        return [self._length(task, prediction) for task, prediction in zip(tasks, predictions, strict=True)]
+
+    def _length(self, task: Task, prediction: predictor.Prediction | None) -> Length:
+        length = Length(
+            None if prediction is None or prediction.is_guess else prediction,
+            self._rules.default_run_seconds,
+            limit_seconds=task.limit_seconds,
+            saved_seconds=task.saved_seconds,
+            outlasted_seconds=task.outlasted_seconds,
+        )
+        return replace(length, stated_seconds=task.limit_seconds) if task.is_stated else length

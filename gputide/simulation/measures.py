@@ -1,0 +1,32 @@
+"""What a simulation came to. docs/simulator.md defines each figure."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from gputide.simulation.site import Site
+from gputide.simulation.tasks import Attempt, Ending
+from gputide.simulation.wording import Figures
+
+
+def share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def work(attempts: Sequence[Attempt], counts: Callable[[Attempt], bool]) -> float:
+    return sum(attempt.worked_seconds * attempt.task.width for attempt in attempts if counts(attempt))
+
+
+def is_lost(attempt: Attempt) -> bool:
+    return attempt.ending in (Ending.OUTRAN, Ending.INTERRUPTED)
+
+
+def waits(site: Site) -> Figures:
+    """Of the tasks that finished."""
+    done = [
+        (task.finished_at - task.submitted_at, task) for task in site.tasks.values() if task.finished_at is not None
+    ]
+    return {
+        "finished": share(len(done), len(site.tasks)),
+        "median_turnaround_seconds": median(seconds for seconds, _ in done) if done else None,
+        "max_stretch": max((seconds / max(task.needs_seconds, 1) for seconds, task in done), default=None),
+    }

@@ -1,0 +1,63 @@
+"""A simulated task, and the record of its attempts."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gputide.core.history import Job
+from gputide.core.limits import MAX_RUN_SECONDS
+from scheduler import Booking
+
+
+@dataclass(eq=False)
+class Task:
+    id: str
+    job: Job
+    submitted_at: float
+    needs_seconds: float
+    """The truth. A policy may look at it only if `is_stated`."""
+    gpus: int = 1
+    cpus: int = 0
+    is_stated: bool = False
+    resumable: bool = False
+    launch_seconds: int = 0
+    grace_seconds: int = 0
+
+    saved_seconds: int = 0
+    outlasted_seconds: int = 0
+    restarts: int = 0
+    displaced: bool = False
+    promised_start: float | None = None
+    promised_seconds: int = 0
+    was_promised_at_once: bool = False
+    finished_at: float | None = None
+
+    @property
+    def limit_seconds(self) -> int:
+        return math.ceil(min(self.job.limit_seconds or MAX_RUN_SECONDS, MAX_RUN_SECONDS))
+
+    @property
+    def width(self) -> int:
+        """What its time is counted in: GPUs, or cores where it has none."""
+        return self.gpus or self.cpus
+
+
+class Ending(StrEnum):
+    FINISHED = "finished"
+    SAVED = "saved"
+    OUTRAN = "outran"
+    """It was stopped at the end of its booking, and its work was thrown away."""
+    INTERRUPTED = "interrupted"
+    """The same, because its host went away."""
+    RUNNING = "running"
+    """The simulation ended first."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    task: Task
+    booking: Booking
+    worked_seconds: float
+    left_at: float
+    """When its last process was gone."""
+    ending: Ending

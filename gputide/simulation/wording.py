@@ -1,0 +1,39 @@
+"""Figures in words, for the table and the report."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from gputide.core.units import describe_duration
+
+Figures = Mapping[str, float | None]
+"""A figure that nothing was measured for is None."""
+
+_SHARE, _COUNT = "{:.1%}".format, "{:,.0f}".format
+_WORDS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "goodput": ("Goodput: time in work that was kept", _SHARE),
+    "finished_goodput": ("Time in tasks that finished", _SHARE),
+    "lost": ("Time in work that was thrown away", _SHARE),
+    "aborted": ("Time in work that was aborted", _SHARE),
+    "min_yield": ("Lowest yield of a job", _SHARE),
+    "gpu_allocated": ("GPUs allocated", _SHARE),
+    "cpu_allocated": ("CPUs allocated", _SHARE),
+    "finished": ("Tasks that finished", _SHARE),
+    "promised": ("Tasks promised a start on submission", _SHARE),
+    "broken_promises": ("Broken promises", _COUNT),
+    "owner_seconds_used": ("GPU-seconds taken from owners", _COUNT),
+    "median_turnaround_seconds": ("Median time from submission to finish", describe_duration),
+    "max_stretch": ("Worst stretch: that time over run time", "{:,.1f}".format),
+    "tasks": ("Tasks", _COUNT),
+    "jobs": ("Jobs", _COUNT),
+    "pods": ("Pods", _COUNT),
+    "pods_placed": ("Pods placed", _COUNT),
+    "lent_gpu_hours": ("GPU-hours lent", _COUNT),
+    "useful_gpu_hours": ("GPU-hours of work that was kept", _COUNT),
+}
+
+
+def rows(columns: Sequence[Figures]) -> list[list[str]]:
+    return [
+        [title, *("-" if (value := figures[name]) is None else spell(value) for figures in columns)]
+        for name, (title, spell) in _WORDS.items()
+        if name in columns[0]
+    ]
