@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from gputide.core.spans import Span, intersect, reach
 from scheduler.outlook import Outlook
 from scheduler.timeline import ALWAYS, Timeline
-from scheduler.types import Booking, Gpu, Host
+from scheduler.types import Booking, Gpu, Host, Pool
 
 _ASKED_BEFORE_INDEXING = 3
 
@@ -61,7 +61,8 @@ class Calendar:
         self.host, self.bookings, self._emptied = host, bookings, emptied
         self._lent: tuple[tuple[float, float], Held] | None = None
         self._cards, self._cpus, self._memory = cards, cpus, memory
-        self._outlooks: dict[tuple[str, int, int | None], Outlook] = {}
+        self._outlooks: dict[Pool, Outlook] = {}
+        self._indexed: set[Pool] = set()
         self._asked = 0
         self._room: tuple[float, Room] | None = None
 
@@ -82,7 +83,10 @@ class Calendar:
 
     def plus(self, booking: Booking) -> "Calendar":
         """This does not check that it fits."""
-        return self._changed(self.bookings | {booking.task: booking}, booking, 1)
+        fuller = self._changed(self.bookings | {booking.task: booking}, booking, 1)
+        # A booking makes no start earlier, so the bounds of this calendar are still lower bounds.
+        fuller._outlooks, fuller._asked = self._outlooks.copy(), self._asked
+        return fuller
 
     def without(self, task: str) -> "Calendar":
         if task not in self.bookings:
@@ -131,20 +135,32 @@ class Calendar:
 
     # Searching
 
-    def no_sooner_than(
-        self, pool: tuple[str, int, int | None], length: float, now: float, *, sharp: bool = False
-    ) -> float:
-        """A quick lower bound on a start. `pool` is a kind of GPU, how many, and the MiB of each or None for all."""
+    def no_sooner_than(self, pool: Pool, length: float, now: float) -> float:
+        """A quick lower bound on a start."""
         outlook = self._outlooks.get(pool)
         if outlook is None or not outlook.since <= now < outlook.expires:
             # An index costs as much as a few searches, and many calendars do not live to be asked that often.
             self._asked += 1
-            if self._asked <= _ASKED_BEFORE_INDEXING and not sharp:
+            if self._asked <= _ASKED_BEFORE_INDEXING:
                 return now
-            kind, count, mib = pool
-            gaps = (self._cards[gpu.uuid].gaps(mib or gpu.whole_mib) for gpu in self.host.gpus if gpu.kind == kind)
-            outlook = self._outlooks[pool] = Outlook(chain.from_iterable(gaps), count, now)
+            outlook = self.index(pool, now)
         return outlook.earliest(length, now)
+
+    def index(self, pool: Pool, now: float) -> Outlook:
+        """One that is up to date."""
+        outlook = self._outlooks.get(pool)
+        if outlook is None or pool not in self._indexed or not outlook.since <= now < outlook.expires:
+            kind, count, amount = pool
+            cards = (self._cards[gpu.uuid].gaps(amount or gpu.whole_mib) for gpu in self.host.kinds.get(kind, ()))
+            gaps = chain.from_iterable(cards) if count else self._cpus.gaps(amount or 0)
+            outlook = self._outlooks[pool] = Outlook(gaps, count or 1, now)
+            self._indexed.add(pool)
+        return outlook
+
+    def doubt(self, pool: Pool) -> None:
+        """A search has found a bound too hopeful. If that is because it was inherited, it is dropped."""
+        if pool not in self._indexed:
+            self._outlooks.pop(pool, None)
 
     def opening(
         self, gpus: Sequence[Gpu], need: Need, length: float, since: float, latest: float, now: float

@@ -7,7 +7,7 @@ which the host has too few CPUs or too little memory count as partly lost alread
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf
 from typing import NamedTuple, Self
 
@@ -15,7 +15,7 @@ from scheduler.calendar import Need, Room
 
 _MAX_SHAPES = 32
 _WIDTHS = (1, 2, 4, 8)
-_MAX_REMEMBERED = 200_000
+_MAX_NEEDS, _MAX_ROOMS = 200, 4000
 
 
 class Shape(NamedTuple):
@@ -47,8 +47,8 @@ class Mix:
 
     def __init__(self, weights: dict[Shape, float]) -> None:
         self._weights = weights
-        self.choose = lru_cache(_MAX_REMEMBERED)(self._choose)
-        self.stranded = lru_cache(_MAX_REMEMBERED)(self._stranded)
+        self.chooser = lru_cache(_MAX_NEEDS)(lambda need: lru_cache(_MAX_ROOMS)(partial(self._choose, need)))
+        self.stranded = lru_cache(10 * _MAX_ROOMS)(self._stranded)
 
     @classmethod
     def of(cls, recent: Iterable[Shape]) -> Self:

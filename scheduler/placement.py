@@ -7,7 +7,7 @@ place so far beats the next bound. Usually that is after one.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import groupby
+from heapq import heapreplace
 from math import inf
 from operator import itemgetter
 from typing import NamedTuple
@@ -17,8 +17,8 @@ from gputide.core.spans import Span
 from scheduler import risk
 from scheduler.calendar import Calendar, Need
 from scheduler.fleet import Fleet
-from scheduler.packing import Choice, Mix
-from scheduler.types import NO_GPU, Booking, Gpu, Host, Request
+from scheduler.packing import NO_ROOM, Choice, Mix
+from scheduler.types import NO_GPU, Booking, Gpu, Host, Pool, Request
 
 # A host to avoid, or a start that misses an earlier promise, ranks as if it finished this much later.
 _AVOIDED_SECONDS, _LATE_SECONDS = 2.0**38, 2.0**36
@@ -35,12 +35,41 @@ class _Rank(NamedTuple):
 class _Match(NamedTuple):
     """A request on one kind of GPU, on hosts that are alike."""
 
-    kind: str
+    pool: Pool
     need: Need
     length: int
     latest: float
     takes_seconds: float
     preference: int
+
+    def finish(self, request: Request, start: float) -> float:
+        return start + self.takes_seconds + _LATE_SECONDS * (start > request.prefer_start_by)
+
+
+class _Candidates:
+    """The hosts of one match that have not been searched yet, each with its lower bound on the start."""
+
+    def __init__(self, request: Request, match: _Match, calendars: list[Calendar], now: float) -> None:
+        self.match, self._request, self._calendars = match, request, calendars
+        self._since, pool, length = max(now, request.not_before), match.pool, match.length
+        self._starts = [calendar.no_sooner_than(pool, length, now) for calendar in calendars]
+        self._look()
+
+    def __lt__(self, other: "_Candidates") -> bool:
+        return self.bound < other.bound
+
+    def take(self) -> list[Calendar]:
+        """All that might start at `start`, which then moves on to the next."""
+        start, starts = self.start, self._starts
+        tied = [calendar for calendar, own in zip(self._calendars, starts, strict=True) if own <= start]
+        self._starts = [own if own > start else inf for own in starts]
+        self._look()
+        return tied
+
+    def _look(self) -> None:
+        self.start = max(self._since, min(self._starts))
+        finish = self.match.finish(self._request, self.start) if self.start <= self.match.latest else inf
+        self.bound = finish, self.match.preference
 
 
 def place(request: Request, fleet: Fleet, now: float, floors: Mapping[str, int] | None = None) -> Booking | None:
@@ -48,62 +77,28 @@ def place(request: Request, fleet: Fleet, now: float, floors: Mapping[str, int] 
 
     With `floors`, a gap will do if it holds that much run time, and as much of the reserved time as fits is booked.
     """
-    best: tuple[_Rank, Booking] | None = None
-    for (finish, preference), tied in groupby(_bounds(request, fleet, now, floors), key=itemgetter(0, 1)):
-        if best and best[0][:2] < (finish, preference):
-            break
-        packed = [
-            (fleet.mix.choose(match.need, calendar.room(start)), start, calendar, match)
-            for _, _, start, calendar, match in tied
-        ]
-        for packing, start, calendar, match in sorted(packed, key=itemgetter(0)):
-            if best and best[0] <= (finish, preference, packing):
+    heap = sorted(_candidates(request, fleet, now, floors))
+    best_rank, best = _Rank(inf, 0, NO_ROOM), None
+    while heap and heap[0].bound[0] < inf and heap[0].bound <= best_rank[:2]:
+        match, start, bound = heap[0].match, heap[0].start, heap[0].bound
+        tied, choose = heap[0].take(), fleet.mix.chooser(match.need)
+        heapreplace(heap, heap[0])
+        for packing, calendar in sorted(((choose(c.room(start)), c) for c in tied), key=itemgetter(0)):
+            if best_rank <= (*bound, packing):
                 break
-            latest = min(match.latest, best[0].finish - match.takes_seconds + 1) if best else match.latest
+            latest = min(match.latest, best_rank.finish - match.takes_seconds + 1)
             found = _search(request, calendar, match, Span(start, latest), now, fleet.mix)
-            if found and (best is None or found[0] < best[0]):
-                best = found
-    return best[1] if best else None
+            if found is None or found[1].start > start:
+                calendar.doubt(match.pool)
+            if found and found[0] < best_rank:
+                best_rank, best = found
+    return best
 
 
 def offers(request: Request, fleet: Fleet, now: float) -> list[Booking]:
     """The best booking on each kind of GPU, soonest finish first."""
     found = (place(replace(request, run_times={kind: time}), fleet, now) for kind, time in request.run_times.items())
     return sorted(filter(None, found), key=request.expected_end)
-
-
-class Sieve:
-    """Tells at once of most tasks that they cannot start by some time. It must `forget` when the fleet changes."""
-
-    def __init__(self, fleet: Fleet, now: float) -> None:
-        self._fleet, self._now = fleet, now
-        self._soonest: dict[tuple[str, int, int | None, int], float] = {}
-
-    def rules_out(self, request: Request, start_by: float) -> bool:
-        for kind, time in request.run_times.items():
-            question = (
-                kind,
-                request.gpus,
-                request.share_mib,
-                _round_down(time.shortest_seconds + request.launch_seconds + request.grace_seconds),
-            )
-            if question not in self._soonest:
-                self._soonest[question] = self._ask(request, kind, question[-1])
-            if self._soonest[question] <= start_by:
-                return False
-        return True
-
-    def forget(self) -> None:
-        self._soonest.clear()
-
-    def _ask(self, request: Request, kind: str, length: int) -> float:
-        if not request.gpus:
-            return self._now
-        pool = _pool(request, kind)
-        calendars = (calendar for calendar in self._fleet if calendar.host.online and kind in calendar.host.kinds)
-        return min(
-            (calendar.no_sooner_than(pool, length, self._now, sharp=True) for calendar in calendars), default=inf
-        )
 
 
 def suitable_gpus(request: Request, host: Host) -> dict[str, list[Gpu]]:
@@ -118,37 +113,17 @@ def suitable_gpus(request: Request, host: Host) -> dict[str, list[Gpu]]:
     return kinds
 
 
-def _bounds(
-    request: Request, fleet: Fleet, now: float, floors: Mapping[str, int] | None
-) -> list[tuple[float, int, float, Calendar, _Match]]:
-    """The soonest that each host could finish and start the task, best first."""
-    since, bounds = max(now, request.not_before), []
-    is_plain = not request.avoid and request.prefer_start_by == inf
+def _candidates(request: Request, fleet: Fleet, now: float, floors: Mapping[str, int] | None) -> Iterator[_Candidates]:
     for group in fleet.groups.values():
         calendars = [group[request.host]] if request.host in group else [] if request.host else list(group.values())
+        avoided = [group[host_id] for host_id in request.avoid if group.get(host_id) in calendars]
+        others = [calendar for calendar in calendars if calendar not in avoided] if avoided else calendars
         for match in _matches(request, calendars[0].host, floors) if calendars else ():
-            pool = _pool(request, match.kind)
-            length, latest, takes, preference = match.length, match.latest, match.takes_seconds, match.preference
-            for calendar in calendars:
-                start = calendar.no_sooner_than(pool, length, now) if request.gpus else since
-                if start < since:
-                    start = since
-                if start <= latest and start < inf:
-                    finish = start + takes if is_plain else _finish(request, calendar.host, match, start)
-                    bounds.append((finish, preference, start, calendar, match))
-    bounds.sort(key=itemgetter(1))
-    bounds.sort(key=itemgetter(0))
-    return bounds
-
-
-def _pool(request: Request, kind: str) -> tuple[str, int, int | None]:
-    return kind, request.gpus, request.share_mib and _round_down(request.share_mib)
-
-
-def _round_down(amount: int) -> int:
-    """To four leading bits, so that nearly equal questions share an answer."""
-    spare_bits = max(0, amount.bit_length() - 4)
-    return amount >> spare_bits << spare_bits
+            if others:
+                yield _Candidates(request, match, others, now)
+            if avoided:
+                shunned = match._replace(takes_seconds=match.takes_seconds + _AVOIDED_SECONDS)
+                yield _Candidates(request, shunned, avoided, now)
 
 
 def _matches(request: Request, host: Host, floors: Mapping[str, int] | None) -> Iterator[_Match]:
@@ -160,7 +135,7 @@ def _matches(request: Request, host: Host, floors: Mapping[str, int] | None) -> 
         if (time := request.run_times.get(kind)) and len(gpus) >= request.gpus:
             run_seconds, expected = floors[kind] if floors else time.reserved_seconds, time.expected_seconds
             yield _Match(
-                kind,
+                request.pool(kind),
                 need,
                 run_seconds + request.overhead_on(host),
                 min(request.start_by, request.stop_by - run_seconds - request.launch_seconds),
@@ -169,21 +144,16 @@ def _matches(request: Request, host: Host, floors: Mapping[str, int] | None) -> 
             )
 
 
-def _finish(request: Request, host: Host, match: _Match, start: float) -> float:
-    penalty = _AVOIDED_SECONDS * (host.id in request.avoid) + _LATE_SECONDS * (start > request.prefer_start_by)
-    return start + match.takes_seconds + penalty
-
-
 def _search(
     request: Request, calendar: Calendar, match: _Match, starts: Span, now: float, mix: Mix
 ) -> tuple[_Rank, Booking] | None:
-    host, need = calendar.host, match.need
-    suitable = suitable_gpus(request, host)[match.kind] if need.gpus else []
+    host, need, kind = calendar.host, match.need, match.pool[0]
+    suitable = suitable_gpus(request, host)[kind] if need.gpus else []
     opening = calendar.opening(suitable, need, match.length, starts.start, starts.end, now)
     if opening is None:
         return None
     start, free = opening
-    reserved, overhead = request.run_times[match.kind].reserved_seconds, request.overhead_on(host)
+    reserved, overhead = request.run_times[kind].reserved_seconds, request.overhead_on(host)
     room, full_end = calendar.room(start), start + reserved + overhead
 
     def remnant_mib(gpu: Gpu) -> int:
@@ -199,7 +169,7 @@ def _search(
         request.task,
         host.id,
         tuple(sorted(gpu.uuid for gpu in gpus)),
-        match.kind,
+        kind,
         need.cpus,
         need.memory_mib,
         start,
@@ -213,4 +183,4 @@ def _search(
         run_seconds = max(match.length - overhead, math.floor(min(reserved, fitting)))
         booking = replace(booking, run_seconds=run_seconds, end=start + run_seconds + overhead)
     packing = mix.cost(need, room, remnant_mib(gpus[0]) if need.share_mib else 0)
-    return _Rank(_finish(request, host, match, start), match.preference, packing), booking
+    return _Rank(match.finish(request, start), match.preference, packing), booking

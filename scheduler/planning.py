@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from math import inf
 
+from scheduler import risk
 from scheduler.fairness import Ledger, is_overdue
 from scheduler.fleet import Fleet
 from scheduler.pieces import meets_deadline
-from scheduler.placement import Sieve, place
+from scheduler.placement import place
 from scheduler.rules import Rules
 from scheduler.settling import PATIENCE_SECONDS, gamble, settle
+from scheduler.sieve import Sieve
 from scheduler.types import Booking, Request, Waiting
 
 MAX_MOVES = 100
@@ -99,7 +101,7 @@ class _Pass:
 
     def admit(self, request: Request) -> bool:
         bounded = self._bounded(request)
-        return self._admit(bounded and self._settle(bounded))
+        return self._admit(self._settle(bounded) if bounded else None)
 
     def gamble_or_wait(self, request: Request) -> None:
         if bounded := self._bounded(request):
@@ -156,7 +158,13 @@ class _Pass:
             fleet.release(old)
             new = place(request, fleet, now)
             fleet.put(home)
-        return new if new and request.expected_end(new) <= request.expected_end(old) - _WORTHWHILE_SECONDS else None
+        if new is None or request.expected_end(new) > request.expected_end(old) - _WORTHWHILE_SECONDS:
+            return None
+        return new if self._with_risk(request, new) < self._with_risk(request, old) else None
+
+    def _with_risk(self, request: Request, booking: Booking) -> float:
+        host, seconds = self._fleet[booking.host].host, request.run_times[booking.kind].expected_seconds
+        return request.expected_end(booking) + risk.delay(host, seconds, resumable=request.resumable)
 
     def _book(self, booking: Booking) -> None:
         self._fleet.book(booking)

@@ -10,6 +10,9 @@ from gputide.core.spans import Span
 NO_GPU = "no GPU"
 """The kind of a booking that has only CPUs and memory. It needs no lent time."""
 
+Pool = tuple[str, int, int | None]
+"""A kind of GPU, how many of it, and the MiB of each or None for whole cards. With no GPUs, a number of CPUs."""
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -134,6 +137,16 @@ class Request:
     def gambles(self) -> bool:
         return any(time.gambles for time in self.run_times.values())
 
+    @cached_property
+    def least_needs(self) -> list[tuple[Pool, int]]:
+        """For each kind of GPU, a pool and a length that are no more than it needs."""
+        overhead = self.launch_seconds + self.grace_seconds
+        return [(self.pool(kind), _round_down(t.shortest_seconds + overhead)) for kind, t in self.run_times.items()]
+
+    def pool(self, kind: str) -> Pool:
+        amount = self.share_mib if self.gpus else self.cpus
+        return kind, self.gpus, amount and _round_down(amount)
+
     def memory_on(self, host: Host) -> int:
         """A task that names no memory gets its GPUs' share of the host's."""
         if self.memory_mib is not None:
@@ -155,3 +168,9 @@ class Waiting:
 
     request: Request
     booking: Booking
+
+
+def _round_down(amount: int) -> int:
+    """To four leading bits, so that nearly equal questions share an answer."""
+    spare_bits = max(0, amount.bit_length() - 4)
+    return amount >> spare_bits << spare_bits

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 from gputide.core.history import Job
 from gputide.core.limits import MAX_RUN_SECONDS
@@ -32,7 +33,7 @@ class Task:
     was_promised_at_once: bool = False
     finished_at: float | None = None
 
-    @property
+    @cached_property
     def limit_seconds(self) -> int:
         return math.ceil(min(self.job.limit_seconds or MAX_RUN_SECONDS, MAX_RUN_SECONDS))
 

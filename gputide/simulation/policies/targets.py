@@ -7,15 +7,13 @@ import math
 import random
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
-import scheduler
 from gputide.core.units import DAY
-from gputide.simulation.policies.requests import exactly
 from gputide.simulation.site import Policy, Site
 from gputide.simulation.tasks import Task
-from scheduler import Booking, Host
+from scheduler import NO_GPU, Booking, Host
 from scheduler.calendar import Need
 
 _LOW_LOAD, _HIGH_LOAD = 0.8, 0.95
@@ -46,7 +44,7 @@ class FirstFitAware(Policy):
         for task in sorted(site.pending.values(), key=lambda task: task.submitted_at) if most else ():
             if task.cpus <= most:
                 host_id = next(host_id for host_id in alive if free[host_id] >= task.cpus)
-                site.book(_booking(task, site, host_id))
+                site.book(_booking(task, host_id, site.now))
                 free[host_id] -= task.cpus
                 most = max(free.values())
 
@@ -74,17 +72,20 @@ class TargetStretch(Policy):
     def plan(self, *, freed: bool) -> None:
         self._adapt()
         for task in sorted(self.site.pending.values(), key=lambda task: task.submitted_at) if self._usable else ():
-            tried: list[tuple[float, bool, int]] = []
-            for index in self._around(self.target(task)):
-                start = _earliest(task, self.site, self._ids[index])
-                stretch = (start + task.needs_seconds - task.submitted_at) / task.needs_seconds
-                tried.append((stretch, bool(tried), index))
-                if stretch <= self.acceptable_stretch() or not self.site.fleet[self._ids[index]].bookings:
-                    tried = tried[-1:]
-                    break
-            stretch, _, index = min(tried)
-            self._largest_stretch = max(self._largest_stretch, stretch)
-            self.site.book(_booking(task, self.site, self._ids[index]))
+            start, host_id = self._choose(task)
+            self._largest_stretch = max(self._largest_stretch, _stretch(task, start))
+            self.site.book(_booking(task, host_id, start))
+
+    def _choose(self, task: Task) -> tuple[float, str]:
+        """The first machine that will do, or else the best of those tried."""
+        target = self.target(task)
+        best = math.inf, True, target
+        for index in self._around(target):
+            start = _earliest(task, self.site, self._ids[index], best[0])
+            if _stretch(task, start) <= self.acceptable_stretch() or not self.site.fleet[self._ids[index]].bookings:
+                return start, self._ids[index]
+            best = min(best, (start, index != target, index))
+        return best[0], self._ids[best[2]]
 
     def host_changed(self, host: Host) -> None:
         for task_id in list(self.site.planned):
@@ -135,14 +136,15 @@ class PackedTargetAsap(TargetAsap):
         return _PACK * self._slot(task, max(1, self._usable // _PACK))
 
 
-def _earliest(task: Task, site: Site, host_id: str) -> float:
+def _stretch(task: Task, start: float) -> float:
+    return (start + task.needs_seconds - task.submitted_at) / task.needs_seconds
+
+
+def _earliest(task: Task, site: Site, host_id: str, latest: float) -> float:
     need = Need(0, None, task.cpus, 0)
-    opening = site.fleet[host_id].opening([], need, task.limit_seconds, site.now, math.inf, site.now)
+    opening = site.fleet[host_id].opening([], need, task.limit_seconds, site.now, latest, site.now)
     return opening[0] if opening else math.inf
 
 
-def _booking(task: Task, site: Site, host_id: str) -> Booking:
-    request = replace(exactly(task, task.limit_seconds), host=host_id)
-    booking = scheduler.place(request, site.fleet, site.now)
-    assert booking is not None
-    return booking
+def _booking(task: Task, host_id: str, start: float) -> Booking:
+    return Booking(task.id, host_id, (), NO_GPU, task.cpus, 0, start, start + task.limit_seconds, task.limit_seconds)
