@@ -12,8 +12,6 @@ _PRIOR_SECONDS = DAY
 _LONG_SECONDS = HOUR
 _NOTICEABLE_SHARE = 0.05
 _MAX_EXPONENT = 20
-# Work that is done twice also keeps other tasks waiting, so it weighs more than time in the queue.
-_WASTE_WEIGHT = 4
 
 
 def losses_per_day(losses: int, lent_seconds: float) -> float:
@@ -31,7 +29,7 @@ def delay(host: Host, seconds: float, *, resumable: bool) -> float:
     losses = min(at_stake * host.losses_per_day / DAY, _MAX_EXPONENT)
     # With losses at random moments, each unbroken run takes this many times its own length to achieve.
     excess = math.expm1(losses) / losses - 1
-    return _WASTE_WEIGHT * seconds * excess if excess > _NOTICEABLE_SHARE else 0
+    return seconds * excess if excess > _NOTICEABLE_SHARE else 0
 
 
 def preference(host: Host, seconds: float, *, resumable: bool) -> int:
