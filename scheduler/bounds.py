@@ -50,7 +50,7 @@ class Length:
     saved_seconds: int = 0
     """Run time of earlier pieces, which it need not do again."""
     outlasted_seconds: int = 0
-    """It has once been stopped after this long, and began again from nothing."""
+    """It has once been stopped after this long, with nothing saved."""
 
     @property
     def most_seconds(self) -> int:
@@ -99,7 +99,9 @@ class Length:
             reserved = self._as_asked()
         else:
             reserved = self._sharp_bound(_SHARP_FOR_A_PIECE) if self.prediction else self._by_default(1)
-        shortest = min(reserved, _PIECE_OVERHEADS * overhead_seconds)
+        long_enough = self._clamped(_RETRY_GROWTH * self.outlasted_seconds)
+        reserved = max(reserved, long_enough)
+        shortest = min(reserved, max(_PIECE_OVERHEADS * overhead_seconds, long_enough))
         floors = max(shortest, reserved // 4), shortest
         return RunTime(self._expected_within(reserved), reserved, floors, min(reserved, max(1, overhead_seconds)))
 

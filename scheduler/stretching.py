@@ -43,7 +43,9 @@ def stretch(fleet: Fleet, booking: Booking, end: float, waiting: Iterable[Waitin
     return None
 
 
-def run_on(fleet: Fleet, booking: Booking, most_seconds: int, waiting: Sequence[Waiting], now: float) -> list[Booking]:
+def run_on(
+    fleet: Fleet, booking: Booking, waiting: Sequence[Waiting], now: float, *, most_seconds: int
+) -> list[Booking]:
     """Another step of time for a task that has outlasted its booking, or as much of one as there is."""
     calendar = fleet[booking.host]
     step = min(most_seconds, max(_RUN_ON_SECONDS, int(booking.run_seconds * _RUN_ON_SHARE)))

@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -19,26 +19,31 @@ def fingerprint(info: os.stat_result) -> tuple[int, int, int]:
 
 
 def copy_whole(
-    folder: Path, name: str, target: Path, wanted: Callable[[os.stat_result], bool] = lambda _: True
+    folder: Path,
+    name: str,
+    target: Path,
+    wanted: Callable[[os.stat_result], bool] = lambda _: True,
+    appended: Container[int] = (),
 ) -> os.stat_result | None:
-    """None, with `target` as it was, if the file is being written, is not a plain file, or would crowd the disk."""
+    """None, with `target` as it was, if the file is being written, is not a plain file, or would crowd the disk.
+
+    `appended` has the inodes of files that only grow. Those are copied as far as they have got.
+    """
     draft = target.with_suffix(".draft")
     try:
         with _open_inside(folder, name) as source:
-            if not stat.S_ISREG(os.fstat(source.fileno()).st_mode):
+            if not stat.S_ISREG((info := os.fstat(source.fileno())).st_mode):
                 return None
-            # The kernel grants a read lease only while nobody has the file open for writing, and makes the next writer
-            # wait until it is given back. It announces that writer with a signal, so one that does nothing is chosen.
-            fcntl.fcntl(source, _F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(source, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            info = os.fstat(source.fileno())
+            if info.st_ino not in appended:
+                info = _lease(source)
             if not wanted(info) or info.st_size > shutil.disk_usage(target.parent).free / 2:
                 return None
             with draft.open("wb") as copy:
-                while os.sendfile(copy.fileno(), source.fileno(), None, 2**24) and copy.tell() <= info.st_size:
-                    pass
+                left = info.st_size
+                while left and (sent := os.sendfile(copy.fileno(), source.fileno(), None, min(left, 2**30))):
+                    left -= sent
             # A writer waits for 45 seconds at most.
-            if fingerprint(os.fstat(source.fileno())) != fingerprint(info):
+            if left or (info.st_ino not in appended and fingerprint(os.fstat(source.fileno())) != fingerprint(info)):
                 return None
         draft.chmod(0o700 if info.st_mode & stat.S_IXUSR else 0o600)
         os.utime(draft, ns=(info.st_mtime_ns, info.st_mtime_ns))
@@ -48,6 +53,13 @@ def copy_whole(
     finally:
         draft.unlink(missing_ok=True)
     return info
+
+
+def _lease(file: IO[bytes]) -> os.stat_result:
+    """The kernel grants it only while nobody has the file open for writing, and makes the next writer wait."""
+    fcntl.fcntl(file, _F_SETSIG, signal.SIGURG)  # it announces that writer with a signal, and this one does nothing
+    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    return os.fstat(file.fileno())
 
 
 @contextmanager

@@ -147,8 +147,10 @@ class AttemptFolder:
         self.launch_file = path / "launch.json"
         self.status_file = path / "status.json"
         self.permit_file = path / "permit"
-        # For a resumable task: copies of its files, proof that it has not been signalled, and what a signal cut off.
+        # For a resumable task: copies of its files, which it appends to, proof that no signal has come, and what
+        # a signal cut off.
         self.whole = path / "whole"
+        self.appended_file = path / "appended.json"
         self.undisturbed_file = path / "undisturbed"
         self.half_written_file = path / "half-written.json"
 

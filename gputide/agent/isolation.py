@@ -81,7 +81,7 @@ class Isolation(ABC):
             launch = self._launch(folder, assignment, gpus, provisions)
             launch = replace(launch, cgroups=groups, preamble=provisions.preamble)
             launch = replace(launch, signal=assignment.signal, signal_lead_seconds=assignment.signal_lead_seconds)
-            disk.write(folder.launch_file, replace(launch, resumable=assignment.snapshot_seconds is not None))
+            disk.write(folder.launch_file, replace(launch, resumable=assignment.resumable))
             with folder.supervisor_log.open("ab") as errors:
                 return subprocess.Popen(
                     [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor", folder.path],

@@ -7,13 +7,15 @@ the new. The supervisor therefore copies a file aside whenever the task has fini
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from math import inf
 
+import psutil
 from inotify_simple import INotify, flags
 
-from gputide.agent import copies, results
+from gputide.agent import copies, disk, results, writers
 from gputide.agent.disk import AttemptFolder
 from gputide.agent.writers import OpenFile
 from gputide.core.limits import MAX_FILES
@@ -23,15 +25,22 @@ _WATCHED = flags.CLOSE_WRITE | flags.CREATE | flags.MOVED_TO | flags.ONLYDIR | f
 _MAX_COPIES = {"new": 16, "rewritten": 256}
 # A file that is saved without pause is copied for no more than a twentieth of the time.
 _REST_FOR_EACH_SECOND = 20
+_LOOK_EVERY_SECONDS = 2
 
 
 class Keeper(threading.Thread):
-    def __init__(self, folder: AttemptFolder) -> None:
+    def __init__(self, folder: AttemptFolder, members: Callable[[], list[psutil.Process]]) -> None:
         """Make it before the task starts, and start it afterwards."""
         super().__init__(daemon=True)
-        self._folder, self._events = folder, INotify()
+        self._folder, self._members, self._events = folder, members, INotify()
         self._prefixes: dict[int, str] = {}
-        self._whole_bytes = {name: size for name, (size, _, _) in results.manifest(folder.work).items()}
+        present = results.manifest(folder.work)
+        self._seen = set(present)
+        self._usual_bytes = {
+            results.series(name): present[name][0] for name in sorted(present, key=lambda name: present[name][1])
+        }
+        self._appended: set[int] = set()
+        self._next_look = 0.0
         self._copied: dict[str, dict[str, float]] = {tier: {} for tier in _MAX_COPIES}
         self._suspects: dict[int, OpenFile] = {}
         folder.whole.mkdir(exist_ok=True)
@@ -50,7 +59,7 @@ class Keeper(threading.Thread):
     def run(self) -> None:
         while True:
             written: dict[str, None] = {}
-            for event in self._events.read():
+            for event in self._events.read(timeout=1000 * _LOOK_EVERY_SECONDS):
                 name = self._prefixes.get(event.wd, "") + event.name
                 if event.mask & flags.ISDIR:
                     written |= dict.fromkeys(self._watch(f"{name}/"))
@@ -58,11 +67,21 @@ class Keeper(threading.Thread):
                     written[name] = None
                 elif event.mask & flags.MOVED_TO:  # the copy is now older than a version that was never seen
                     self._folder.whole_copy(name).unlink(missing_ok=True)
-            new = [name for name in written if name not in self._whole_bytes]
-            for name in [*(name for name in written if name in self._whole_bytes), *new[-_MAX_COPIES["new"] :]]:
-                self._keep(name, "rewritten" if name in self._whole_bytes else "new")
-            if len(self._whole_bytes) < 2 * MAX_FILES:
-                self._whole_bytes.update({name: 0 for name in new if name not in self._whole_bytes})
+            new = [name for name in written if name not in self._seen]
+            for name in [*(name for name in written if name in self._seen), *new[-_MAX_COPIES["new"] :]]:
+                self._keep(name, "rewritten" if name in self._seen else "new")
+            if len(self._seen) < 2 * MAX_FILES:
+                self._seen.update(new)
+            self._note_appended()
+
+    def _note_appended(self) -> None:
+        """For the agent's snapshots."""
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
+            with suppress(OSError, psutil.Error):
+                if (inodes := writers.appended_inodes(self._members())) != self._appended:
+                    disk.write(self._folder.appended_file, inodes, durable=False)
+                    self._appended = inodes
 
     def _watch(self, prefix: str) -> list[str]:
         """Return the files that are there already."""
@@ -85,7 +104,7 @@ class Keeper(threading.Thread):
         info = copies.copy_whole(self._folder.work, name, self._folder.whole_copy(name), partial(self._is_whole, name))
         if info is None:
             return
-        self._whole_bytes[name] = info.st_size
+        self._usual_bytes[results.series(name)] = info.st_size
         for copied in self._copied.values():
             copied.pop(name, None)
         rests[name] = began + _REST_FOR_EACH_SECOND * (time.monotonic() - began)
@@ -98,5 +117,6 @@ class Keeper(threading.Thread):
             return True
         if suspect.doomed and copies.fingerprint(info) == copies.fingerprint(suspect.info):
             return False
-        # Its writer handled the signal, and may have finished the file or dropped it. Checkpoints rarely shrink.
-        return info.st_size >= self._whole_bytes.get(name, 0)
+        # Its writer handled the signal, and may have finished the file or dropped it. Checkpoints rarely shrink, and
+        # with nothing to compare it with, it is not trusted.
+        return info.st_size >= self._usual_bytes.get(results.series(name), inf)

@@ -1,13 +1,15 @@
 """What a task has changed in its folder."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from gputide.agent import disk
 from gputide.agent.copies import copy_whole, fingerprint
 from gputide.agent.disk import AttemptFolder
 from gputide.core import changes
@@ -18,7 +20,9 @@ from gputide.core.units import describe_bytes
 
 Manifest = dict[str, tuple[int, int, int]]
 """The folder as the server has it."""
+UNKNOWN_VERSION = 0, 0, 0
 
+_CHECKPOINT_FOLDER = re.compile(r"(?i)(.*/)?(checkpoint|ckpt)[^/]*\d/")
 _CHUNK_BYTES = 256 * 1024
 _MAX_NOTES = 20
 
@@ -33,6 +37,8 @@ class Results:
 
     entries: list[changes.Entry] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    missed: list[str] = field(default_factory=list)
+    """The names of changed files that could not be added."""
     _bytes: int = 0
 
     @property
@@ -62,12 +68,13 @@ def collect(folder: Path, before: Manifest, stand_ins: Mapping[str, tuple[str, P
     results = Results()
     for name, info in walk(folder, results.skipped):
         try:
-            if stand_ins and name in stand_ins:
+            if stand_ins and name in stand_ins and stat.S_ISREG(info.st_mode):
                 results.add(*stand_ins[name])
             elif before.get(name) != fingerprint(info):
                 results.add(name, _plain_file(folder, name, info))
         except InputError as error:
             results.skipped.append(f"{shown(name)} was not returned: {error}.")
+            results.missed.append(name)
     return results
 
 
@@ -76,18 +83,19 @@ def collect_to_resume(folder: AttemptFolder, before: Manifest, half_written: lis
     now = manifest(folder.work)
     torn = [name for name in half_written if before.get(name) != now.get(name)]
     kept = {name: (name, copy) for name in torn if (copy := folder.whole_copy(name)).exists()}
-    aside = {name: (f"{changes.HALF_WRITTEN}/{name}", folder.work / name) for name in torn if name not in kept}
+    dropped = [name for name in torn if name not in kept]
+    # Trainers resume from the last folder of a name like checkpoint-500, so that must be whole or not be there.
+    folders = tuple({match[0] for name in dropped if (match := _CHECKPOINT_FOLDER.match(name))})
+    spoilt = {name for name in now if name.startswith(folders)}
+    aside = {name: (f"{changes.HALF_WRITTEN}/{name}", folder.work / name) for name in [*dropped, *spoilt]}
     results = collect(folder.work, before, kept | aside)
     results.skipped[:0] = [
         *(f"{shown(name)} was being written at the stop, so its last whole version is kept" for name in kept),
-        *(
-            f"{shown(name)} was being written at the stop, so it is set aside in {changes.HALF_WRITTEN}/"
-            for name in aside
-        ),
+        *(f"{shown(name)} was being written at the stop, so it is in {changes.HALF_WRITTEN}/" for name in dropped),
     ]
     # A program may delete epoch6.pt and then begin epoch7.pt. Without the second, the first is still needed.
-    replaced = {_family(name) for name in aside}
-    gone = [name for name in before if name not in now and _family(name) not in replaced]
+    needed = set(map(series, [*aside, *results.missed]))
+    gone = [name for name in before if name in spoilt or (name not in now and series(name) not in needed)]
     results.entries[:0] = map(changes.deletion, gone[:MAX_FILES])
     return results
 
@@ -97,19 +105,24 @@ def snapshot(folder: AttemptFolder, before: Manifest, staging: Path) -> tuple[Re
 
     Deletions wait for the end, since what replaces a deleted file may not be whole yet.
     """
-    results, after = Results(), before.copy()
-    for number, (name, seen) in enumerate(walk(folder.work, [])):
-        if before.get(name) == fingerprint(seen):
-            continue
+    results, after, appended = Results(), before.copy(), disk.read(folder.appended_file, set[int]) or set()
+    changed = [(name, seen) for name, seen in walk(folder.work, []) if before.get(name) != fingerprint(seen)]
+    # Results that are appended to go last, so that they are not behind a checkpoint which counts them as done.
+    for number, (name, _) in enumerate(sorted(changed, key=lambda file: file[1].st_ino in appended)):
         copy = staging / str(number)
-        if info := copy_whole(folder.work, name, copy):
+        if info := copy_whole(folder.work, name, copy, appended=appended):
             after[name] = fingerprint(info)
         elif copy_whole(folder.whole, folder.whole_copy(name).name, copy):
-            after[name] = 0, 0, 0
+            after[name] = UNKNOWN_VERSION
         else:
             continue
         results.add(name, copy)
     return results, after
+
+
+def series(name: str) -> str:
+    """The same for files that succeed each other, such as epoch6.pt and epoch7.pt."""
+    return re.sub(r"[\d.]*\d", "#", name)
 
 
 def walk(folder: Path, skipped: list[str]) -> Iterator[tuple[str, os.stat_result]]:
@@ -129,10 +142,6 @@ def walk(folder: Path, skipped: list[str]) -> Iterator[tuple[str, os.stat_result
                     skipped.append(f"{error} It was not returned.")
                 except FileNotFoundError:
                     continue
-
-
-def _family(name: str) -> tuple[PurePosixPath, str]:
-    return PurePosixPath(name).parent, PurePosixPath(name).suffix
 
 
 def _plain_file(folder: Path, name: str, info: os.stat_result) -> Path:

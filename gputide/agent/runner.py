@@ -168,7 +168,7 @@ class Runner(threading.Thread):
         self._transfers.fetch_inputs()
         self._isolation.furnish(folder)
         provisions = self._tools.installer.provide(folder, self._assignment, self._check_preparation)
-        if self._assignment.snapshot_seconds is not None and self._assignment.attempt > 1:
+        if self._assignment.resumable and self._assignment.attempt > 1:
             # After the set-up, which so finds the same folder each time and overwrites nothing of the task's.
             self._transfers.fetch_saved()
             self._isolation.hand_over(folder.work)

@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from typing import TYPE_CHECKING
 
 import psutil
@@ -23,11 +24,13 @@ class Stopper:
         self._folder, self._launch, self._processes = folder, launch, processes
         self._keeper: Keeper | None = None
         self._next_look = 0.0
-        self.warned = False
+        self._is_warned = False
+        self.warned_of = -inf
+        """The last stop that the task was warned of. It may well exit although that stop has since been put off."""
         if launch.resumable and sys.platform == "linux":
             from gputide.agent import keeper
 
-            self._keeper = keeper.Keeper(folder)
+            self._keeper = keeper.Keeper(folder, processes.members)
             folder.undisturbed_file.touch()
 
     def begin(self) -> None:
@@ -40,25 +43,27 @@ class Stopper:
         if not self._launch.signal:
             return
         if now < stop_at - self._launch.signal_lead_seconds:
-            if self.warned:
+            if self._is_warned:
                 with suppress(OSError):
                     self._folder.undisturbed_file.touch()
-            self.warned = False
-        elif not self.warned and now >= self._next_look:
+            self._is_warned = False
+        elif not self._is_warned and now >= self._next_look:
             number, self._next_look = signal.Signals[f"SIG{self._launch.signal}"], now + _LOOK_AGAIN_SECONDS
             if listeners := writers.listeners(self._processes.members(), number):
                 self._send(lambda: listeners, number)
-                self.warned = True
+                self._is_warned, self.warned_of = True, stop_at
 
     def terminate(self) -> None:
         self._send(self._processes.members, signal.SIGTERM)
 
     def kill(self, *, interrupting: bool) -> None:
         """What a task leaves running when it ends by itself is killed too, but that interrupts no save."""
-        if interrupting and self._keeper:
-            self._send(self._processes.members, signal.SIGKILL)
-        self._folder.undisturbed_file.unlink(missing_ok=True)
-        self._processes.kill()
+        try:
+            if interrupting and self._keeper:
+                self._send(self._processes.members, signal.SIGKILL)
+            self._note_disturbance()
+        finally:
+            self._processes.kill()
 
     def note_half_written(self) -> None:
         if self._launch.resumable:
@@ -66,11 +71,15 @@ class Stopper:
                 disk.unlock_tree(self._folder.work)
                 disk.write(self._folder.half_written_file, self._keeper.half_written() if self._keeper else [])
 
+    def _note_disturbance(self) -> None:
+        with suppress(OSError):  # a disk that has gone read-only must not keep a task alive
+            self._folder.undisturbed_file.unlink()
+
     def _send(self, members: Callable[[], list[psutil.Process]], number: int) -> None:
         if self._keeper is None:
             writers.send(members(), number)
             return
-        self._folder.undisturbed_file.unlink(missing_ok=True)
+        self._note_disturbance()
         with writers.frozen(members) as held:
             self._keeper.suspect(writers.open_files(held, number))
             writers.send(held, number)

@@ -26,7 +26,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Deadline:
     def __init__(self, folder: AttemptFolder, held: HeldGrant) -> None:
         self._folder, self._held = folder, held
-        self._cut = folder.cut()
+        self._cut, self.grace_seconds = folder.cut(), held.grant.grace_seconds
         self.started_at = self.now()
 
     def now(self) -> float:
@@ -81,7 +81,8 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
         stopped = _watch(processes, stopper, deadline, shutdown)
     finally:
         cgroups.unthrottle(launch.cgroups)
-        stopper.kill(interrupting=stopped or stopper.warned)
+        warned = deadline.now() <= stopper.warned_of + deadline.grace_seconds
+        stopper.kill(interrupting=stopped or warned)
     ended_at = deadline.now()
     stopper.note_half_written()
     pump.join(5)
@@ -91,10 +92,10 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
         processes.exit_code,
         stopped,
         lost=shutdown.is_set(),
-        cut_for=deadline.cut_for() if stopped or stopper.warned else "",
+        cut_for=deadline.cut_for() if stopped or warned else "",
         out_of_memory=processes.out_of_memory or cgroups.ran_out_of_memory(launch.cgroups),
         peak_memory_mib=cgroups.peak_memory_mib(launch.cgroups),
-        warned=stopper.warned,
+        warned=warned,
     )
 
 

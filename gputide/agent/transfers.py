@@ -64,7 +64,7 @@ class Transfers:
                 # A file whose writer has been killed would have passed for whole.
                 if found.entries and folder.undisturbed_file.exists() and folder.is_supervised():
                     # The server may store them although its reply is lost, so until then they match no version.
-                    unsure = {name: (0, 0, 0) for name, _ in after.items() - self._manifest().items()}
+                    unsure = {name: results.UNKNOWN_VERSION for name, _ in after.items() - self._manifest().items()}
                     disk.write(folder.manifest_file, after | unsure, durable=False)
                     self._link.send_outputs(self._token, found.size_bytes, found.tar())
                     disk.write(folder.manifest_file, after, durable=False)
@@ -95,7 +95,7 @@ class Transfers:
     def _send_results(self) -> list[str]:
         disk.unlock_tree(self._folder.work)
         try:
-            if self._assignment.snapshot_seconds is None:
+            if not self._assignment.resumable:
                 found = results.collect(self._folder.work, self._manifest())
             elif (half_written := disk.read(self._folder.half_written_file, list[str])) is not None:
                 found = results.collect_to_resume(self._folder, self._manifest(), half_written)

@@ -59,13 +59,21 @@ def open_files(processes: Sequence[psutil.Process], number: int) -> Iterator[Ope
     """The files that they are writing. One that is only appended to, like a log, is whole at any moment."""
     for process in processes:
         doomed = number == signal.SIGKILL or not _in_masks(process, number, "SigCgt", "SigIgn", "SigBlk")
-        with suppress(OSError):
-            for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
-                with suppress(OSError):
-                    flags = int(_fields(f"/proc/{process.pid}/fdinfo/{descriptor.name}")["flags"], 8)
-                    is_writing = flags & os.O_ACCMODE and not flags & os.O_APPEND
-                    if is_writing and stat.S_ISREG((info := descriptor.stat()).st_mode):
-                        yield OpenFile(info, doomed)
+        yield from (OpenFile(info, doomed) for info, appends in _written_by(process) if not appends)
+
+
+def appended_inodes(processes: Sequence[psutil.Process]) -> set[int]:
+    written = [(info.st_ino, appends) for process in processes for info, appends in _written_by(process)]
+    return {inode for inode, _ in written} - {inode for inode, appends in written if not appends}
+
+
+def _written_by(process: psutil.Process) -> Iterator[tuple[os.stat_result, bool]]:
+    with suppress(OSError):
+        for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+            with suppress(OSError):
+                flags = int(_fields(f"/proc/{process.pid}/fdinfo/{descriptor.name}")["flags"], 8)
+                if flags & os.O_ACCMODE and stat.S_ISREG((info := descriptor.stat()).st_mode):
+                    yield info, bool(flags & os.O_APPEND)
 
 
 def _in_masks(process: psutil.Process, number: int, *masks: str) -> bool:

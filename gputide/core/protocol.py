@@ -82,7 +82,7 @@ class AttemptReport(Message, frozen=True):
     out_of_memory: bool = False
     peak_memory_mib: Count | None = None
     warned: bool = False
-    """It had been sent its own signal, ahead of a stop that was still due."""
+    """It had been sent its own signal, and it ended before that stop would have killed it."""
 
 
 class Hours(Message, frozen=True):
@@ -168,6 +168,10 @@ class Assignment(Message, frozen=True):
     signal_lead_seconds: float = 0
     snapshot_seconds: float | None = None
     """Set for a resumable task, whose folder is saved this often and is given to its next attempt."""
+
+    @property
+    def resumable(self) -> bool:
+        return self.snapshot_seconds is not None
 
 
 class Orders(Message, frozen=True):

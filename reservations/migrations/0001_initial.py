@@ -359,6 +359,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "has_progressed",
+                    models.BooleanField(default=False, help_text="Those files hold work that it need not do again."),
+                ),
+                (
                     "host",
                     models.ForeignKey(
                         db_index=False,
@@ -545,7 +549,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "outlasted_seconds",
-                    models.PositiveIntegerField(default=0, help_text="The longest prediction that proved too short."),
+                    models.PositiveIntegerField(default=0, help_text="Its longest run that was too short to count."),
                 ),
                 (
                     "saved_seconds",

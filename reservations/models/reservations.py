@@ -58,6 +58,7 @@ class Reservation(Record):
     saved_seconds = models.PositiveIntegerField(
         default=0, help_text="How far in a resumable task's files were last saved."
     )
+    has_progressed = models.BooleanField(default=False, help_text="Those files hold work that it need not do again.")
 
     class Meta:
         indexes = [

@@ -98,9 +98,7 @@ class Task(Record):
     revision = models.PositiveIntegerField(default=0, help_text="Lets a planner notice that its copy is stale.")
     attempt = models.PositiveIntegerField(default=0)
     restarts = models.PositiveIntegerField(default=0, help_text="Attempts in a row whose work was lost.")
-    outlasted_seconds = models.PositiveIntegerField(
-        default=0, help_text="The longest prediction that proved too short."
-    )
+    outlasted_seconds = models.PositiveIntegerField(default=0, help_text="Its longest run that was too short to count.")
     saved_seconds = models.PositiveIntegerField(default=0, help_text="The run time of its earlier pieces.")
     saved_bytes = models.PositiveBigIntegerField(default=0, help_text="The files that the next piece is given.")
     reservation = models.OneToOneField("Reservation", models.SET_NULL, null=True, blank=True, related_name="+")

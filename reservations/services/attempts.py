@@ -102,9 +102,9 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
 
 
 def _start_again(reservation: Reservation, outcome: outcomes.Outcome) -> None:
-    task, has_outrun = reservation.task, outcome.reason == "outran_prediction"
+    task, has_outrun = reservation.task, outcome.reason in ("outran_prediction", "nothing_saved")
     task.saved_seconds += reservation.saved_seconds
-    task.restarts = 0 if reservation.saved_seconds else task.restarts + 1
+    task.restarts = 0 if reservation.has_progressed else task.restarts + 1
     if has_outrun:
         task.outlasted_seconds = max(task.outlasted_seconds, reservation.run_seconds)
     task.promised_start = task.promised_stop = None

@@ -7,6 +7,7 @@ from django.db.models import Q, prefetch_related_objects
 from django.utils import timezone
 
 from gputide.core import protocol
+from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.spans import Span
 from gputide.core.weekly import weekly_spans
 from reservations.models import Host, Reservation
@@ -80,6 +81,7 @@ def _orders(host: Host, now: datetime) -> protocol.Orders:
 def _assignment(reservation: Reservation) -> protocol.Assignment:
     task = reservation.task
     attempt = reservation.attempt or task.attempt + 1
+    has_time_to_warn = (task.limit_seconds or MAX_RUN_SECONDS) - task.saved_seconds > task.warning_seconds
     return protocol.Assignment(
         token=reservation.token,
         task_id=task.pk,
@@ -100,7 +102,7 @@ def _assignment(reservation: Reservation) -> protocol.Assignment:
         setup=task.setup,
         image=task.image,
         gpu_share_mib=reservation.gpu_share_mib,
-        signal=task.signal_name,
+        signal=task.signal_name if has_time_to_warn else "",
         signal_lead_seconds=task.warning_seconds,
         snapshot_seconds=settings.SNAPSHOT_SECONDS if task.resumable else None,
     )

@@ -55,7 +55,7 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         return outcome
     if not task.requeue or task.start_at:
         return replace(outcome, again=False)
-    if task.restarts >= MAX_RESTARTS and not reservation.saved_seconds:
+    if task.restarts >= MAX_RESTARTS and not reservation.has_progressed:
         return replace(outcome, again=False, message=f"{outcome.message} It has been started {task.attempt} times.")
     return outcome
 
@@ -87,7 +87,9 @@ def _interruption(reservation: Reservation, report: AttemptReport, now: datetime
         return Outcome(State.PREEMPTED, cause, message, again=True)
     if task.is_check:
         return Outcome(State.COMPLETED, "check_passed", f"The check passed: it was still running after {ran}.")
-    if task.saved_seconds + reservation.run_seconds >= (limit_seconds := task.limit_seconds or MAX_RUN_SECONDS):
+    # One that left on its warning still has the rest of its time, and a last short piece shows whether it was done.
+    used_seconds = reservation.run_seconds if report.stopped else round(reservation.ran_seconds(now))
+    if task.saved_seconds + used_seconds >= (limit_seconds := task.limit_seconds or MAX_RUN_SECONDS):
         return Outcome(State.TIMEOUT, "time_limit", f"Stopped at its time limit of {describe_duration(limit_seconds)}.")
     if task.resumable:
         return _piece_over(reservation, now)
@@ -105,9 +107,8 @@ def _piece_over(reservation: Reservation, now: datetime) -> Outcome:
     task, ran = reservation.task, describe_duration(reservation.run_seconds)
     if task.deadline and now + timedelta(seconds=task.launch_allowance + task.grace_seconds) > task.deadline:
         return Outcome(State.TIMEOUT, "deadline", "Stopped at its deadline.")
-    if not reservation.saved_seconds:
-        return Outcome(
-            State.PREEMPTED, "not_saved", f"Its piece of {ran} is over, but its files did not come back.", again=True
-        )
+    if not reservation.has_progressed:
+        message = f"Its piece of {ran} is over, and it saved no file to go on from."
+        return Outcome(State.TIMEOUT, "nothing_saved", message, again=True)
     message = f"Its piece of {ran} is over and its files are saved. It goes on in the next free time."
     return Outcome(State.TIMEOUT, "piece_over", message, again=True, is_next_piece=True)

@@ -27,6 +27,7 @@ from reservations.services.errors import Invalid
 
 _CHUNK_BYTES = 256 * 1024
 _BATCH = 500
+_SET_ASIDE = f"{changes.HALF_WRITTEN}/"
 
 
 def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
@@ -42,7 +43,7 @@ def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
         with locks.attempt(host_id, token) as reservation:
             _merge(reservation.task, outputs, deleted, name)
             if reservation.task.resumable:
-                _note_progress(reservation, now)
+                _note_progress(reservation, outputs, now)
     except BaseException:
         default_storage.delete(name)
         raise
@@ -101,12 +102,14 @@ class _Sink:
 
 
 def _carried(task: Task) -> QuerySet[Output]:
-    return task.outputs.exclude(path__startswith=f"{changes.HALF_WRITTEN}/")
+    return task.outputs.exclude(path__startswith=_SET_ASIDE)
 
 
-def _note_progress(reservation: Reservation, now: datetime) -> None:
+def _note_progress(reservation: Reservation, received: list[Output], now: datetime) -> None:
     task = reservation.task
     reservation.saved_seconds = max(1, round(reservation.ran_seconds(now)))
+    # A task with a network may keep its state elsewhere.
+    reservation.has_progressed |= task.network or any(not o.path.startswith(_SET_ASIDE) for o in received)
     reservation.save()
     task.saved_bytes = _carried(task).aggregate(size=Sum("size_bytes", default=0))["size"]
     task.save(update_fields=["saved_bytes"])

@@ -7,6 +7,7 @@ on the snapshot, to learn which hosts it needs, and is then worked out again amo
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.utils import timezone
 
@@ -58,7 +59,7 @@ def apply(reservation: Reservation, change: Change, now: datetime, locked_ids: C
     if reservation.grant_number:
         reservation.grant_number += 1
     bookings.claim(reservation)
-    with locks.hosts({booking.host for booking in moved} - {reservation.host_id}) as others:
+    with locks.hosts({booking.host for booking in moved} - {reservation.host_id}) as others:  # held already
         for booking in moved:
             bookings.move(planned[booking.task].task, others.get(booking.host, reservation.host), booking)
     wakeups.host_changed(reservation.host)
@@ -82,7 +83,7 @@ def running_on(reservation: Reservation, now: datetime) -> Change | None:
     is_due = reservation.stage == Reservation.Stage.GRANTED and now < reservation.reserved_until < now + lead
     if not is_due or reservation.stop_reason or most_seconds <= 0:
         return None
-    return lambda fleet, booking, waiting, now: scheduler.run_on(fleet, booking, most_seconds, waiting, now)
+    return partial(scheduler.run_on, most_seconds=most_seconds)
 
 
 def run_on(seen: Reservation) -> None:

@@ -72,6 +72,14 @@ def test_a_checkpoint_that_takes_half_the_notice_is_saved(bench):
     assert (status.stopped, status.warned, (bench.folder.work / "model").read_text()) == (False, True, "all")
 
 
+def test_an_exit_that_follows_a_warning_is_known_as_such_although_the_stop_was_put_off(bench):
+    script = LISTENS.replace('print("warned")', 'print("warned") or time.sleep(1) or exit()')
+    bench.start("python", "-c", script, run=100, assignment=WARNED)
+    bench.await_log("warned")
+    bench.regrant(run_seconds=500)
+    assert bench.wait().warned
+
+
 @pytest.mark.parametrize("assignment", [{}, WARNED], ids=["none asked for", "nothing listens"])
 def test_no_signal_comes_early(bench, assignment):
     handlers = "" if assignment else "[signal.signal(n, lambda n, _: print(n)) for n in (1, 2, 10, 12, 15)]"
@@ -89,23 +97,44 @@ def test_a_half_written_file_never_replaces_its_last_whole_version(bench, handle
     assert returned(stop(bench)) == {"out/model": expected, "train.log": b"epoch 1\n"}
 
 
-def test_a_half_written_new_file_is_set_aside_and_the_one_it_replaces_stays(bench):
-    script = "import time; print('half', file=(f := open('epoch7.pt', 'w', 1))); print('saving'); time.sleep(600)"
-    bench.start("python", "-c", script, assignment=RESUMABLE)
-    bench.await_log("saving")
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: exit()"])
+def test_a_half_written_new_checkpoint_is_set_aside_and_the_one_it_replaces_stays(bench, handler):
+    script = f"""
+import os, signal, time
+signal.signal(signal.SIGTERM, {handler})
+os.mkdir("checkpoint-7")
+open("checkpoint-7/config", "w").write("whole")
+with open("epoch7.pt", "w", 1) as one, open("checkpoint-7/model", "w", 1) as other:
+    for file in (one, other, None):
+        print("half", file=file)
+    time.sleep(600)
+"""
+    bench.start("python", "-c", script, grace=300, assignment=RESUMABLE)
+    bench.await_log("half")
     stop(bench)
-    before = {"epoch6.pt": (1, 1, 1), "lock": (1, 1, 1)}
+    before = dict.fromkeys(["epoch6.pt", "checkpoint-6/config", "checkpoint-7/config", "lock"], (1, 1, 1))
     found = results.collect_to_resume(bench.folder, before, disk.read(bench.folder.half_written_file, list[str]))
-    assert returned(found) == {"lock": b"", "gputide-half-written/epoch7.pt": b"half\n"}
-    assert "set aside" in found.notes[0]
+    aside = {"epoch7.pt": b"half\n", "checkpoint-7/model": b"half\n", "checkpoint-7/config": b"whole"}
+    deleted = {"lock": b"", "checkpoint-7/config": b""}
+    assert returned(found) == deleted | {f"gputide-half-written/{name}": data for name, data in aside.items()}
+    assert "gputide-half-written/" in found.notes[0]
 
 
-def test_a_snapshot_has_only_whole_files(bench, tmp_path):
+def test_a_checkpoint_that_is_too_large_to_return_does_not_delete_the_one_before(tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "MAX_FOLDER_BYTES", 3)
+    (folder := disk.AttemptFolder(tmp_path)).work.mkdir(parents=True)
+    (folder.work / "epoch7.pt").write_text("large")
+    assert returned(results.collect_to_resume(folder, {"epoch6.pt": (1, 1, 1)}, [])) == {}
+
+
+def test_a_snapshot_has_whole_files_and_logs_as_far_as_they_go(bench, tmp_path):
     bench.start("python", "-c", IN_MID_SAVE.format(handler="signal.SIG_DFL"), assignment=RESUMABLE)
     until(bench.folder.whole_copy("out/model").exists)
     (bench.folder.work / "go").mkdir()
     bench.await_log("saving")
-    assert returned(results.snapshot(bench.folder, {}, tmp_path)[0]) == {"out/model": b"whole version 1"}
+    until(bench.folder.appended_file.exists)
+    expected = {"out/model": b"whole version 1", "train.log": b"epoch 1\n"}
+    assert returned(results.snapshot(bench.folder, {}, tmp_path)[0]) == expected
 
 
 def test_a_running_task_cannot_have_a_file_outside_its_folder_copied(tmp_path):

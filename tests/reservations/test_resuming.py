@@ -57,7 +57,7 @@ def test_the_next_piece_gets_the_folder_the_arguments_and_what_is_left_of_the_ti
     assert ({path.name for path in tmp_path.iterdir()}, len(tar)) == ({"epoch2", "kept"}, int(saved["Content-Length"]))
     assert b.http.get(f"/agent/v1/attempts/{third.token}/saved").status_code == 409
 
-    run_piece(world, a, task, {})
+    run_piece(world, a, task, {"state": b"1"})
     assert task.status == ("timeout", "time_limit")
     assert list(PastRun.objects.values_list("run_seconds", flat=True)) == [8000]
 
@@ -68,17 +68,38 @@ def test_pieces_are_no_restarts_but_attempts_that_save_nothing_are(world, bo):
         lab.lend(1000 * number, 1000 * number + 500)
     task = bo.book(time_seconds=9000, resumable=True)
     for _ in range(5):
-        run_piece(world, lab, task, {})
+        run_piece(world, lab, task, {"state": b"1"})
     assert task["state"] == "scheduled"
     for _ in range(4):
         run_piece(world, lab, task, lost=True)
     assert (task.status, task["saved_seconds"]) == (("preempted", "host_lost"), 5 * 460)
 
 
+def test_a_piece_that_saves_nothing_is_followed_by_a_longer_one_and_not_for_ever(world, bo):
+    lab = world.machine(lend=False)
+    for start, seconds in [(0, 200), (1000, 200), (2000, 1000), (4000, 1000), (6000, 1000), (8000, 1000)]:
+        lab.lend(start, start + seconds)
+    task = bo.book(time_seconds=9000, resumable=True)
+    run_piece(world, lab, task, {"gputide-half-written/state": b"?"})
+    assert task["prediction"]["reserved_seconds"] == 960
+    for _ in range(3):
+        run_piece(world, lab, task, {})
+    assert task.status == ("timeout", "nothing_saved")
+
+
+def test_a_task_that_exits_after_its_last_warning_gets_the_rest_of_its_time_unwarned(world, lab, bo):
+    task = bo.book(time_seconds=600, resumable=True, signal={"name": "USR1", "lead_seconds": 120})
+    lab.start(task)
+    world.jump(500)
+    lab.send_files(task, {"state": b"1"})
+    lab.finish(task, warned=True)
+    assert (lab.assignment(task).signal, task["prediction"]["reserved_seconds"]) == ("", 100)
+
+
 def test_extending_raises_the_time_of_all_pieces_even_at_the_end_of_a_window(world, nights, bo):
     task = bo.book(time_seconds=3560, resumable=True)
     assert bo.ok("POST", f"{task.path}extend/", {"seconds": 100})["time_seconds"] == 3660
-    run_piece(world, nights[0], task, {})
+    run_piece(world, nights[0], task, {"state": b"1"})
     assert (task["host_name"], task["prediction"]["reserved_seconds"]) == ("b", 100)
 
 
@@ -92,7 +113,7 @@ def test_exiting_on_the_warning_ends_only_the_piece(world, nights, bo, resumable
     )
     assignment = nights[0].assignment(task)
     assert (assignment.signal, assignment.signal_lead_seconds) == ("USR1", 120)
-    run_piece(world, nights[0], task, {}, stopped=False, warned=True, exit_code=exit_code)
+    run_piece(world, nights[0], task, {"state": b"1"}, stopped=False, warned=True, exit_code=exit_code)
     assert task["state"] == state
 
 

@@ -130,7 +130,7 @@ def test_a_waiting_task_moves_to_another_host_where_its_promise_holds():
 )
 def test_running_on_takes_a_step_up_to_the_limit_or_the_end_of_lent_time(lent_until, most, gained):
     running = booked(0, 100)
-    changed = run_on(fleet(host(lent=[(0, lent_until)], bookings=[running])), running, most, [], 90)
+    changed = run_on(fleet(host(lent=[(0, lent_until)], bookings=[running])), running, [], 90, most_seconds=most)
     assert sum(booking.run_seconds - 100 for booking in changed) == gained
 
 

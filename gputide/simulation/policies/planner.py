@@ -42,7 +42,9 @@ class Predicting(Policy):
     def run_on(self, task: Task) -> None:
         site, booking = self.site, self.site.running[task.id]
         most_seconds = task.limit_seconds - task.saved_seconds - booking.run_seconds
-        if changed := scheduler.run_on(site.fleet, booking, most_seconds, self.movable(booking.host), site.now):
+        if changed := scheduler.run_on(
+            site.fleet, booking, self.movable(booking.host), site.now, most_seconds=most_seconds
+        ):
             site.lengthen(*changed)
 
     def ended(self, attempt: Attempt) -> bool:
