@@ -39,6 +39,7 @@ class Keeper(threading.Thread):
         self._usual_bytes = {
             results.series(name): present[name][0] for name in sorted(present, key=lambda name: present[name][1])
         }
+        self._latest: dict[str, str] = {}
         self._appended: set[int] = set()
         self._next_look = 0.0
         self._copied: dict[str, dict[str, float]] = {tier: {} for tier in _MAX_COPIES}
@@ -51,10 +52,12 @@ class Keeper(threading.Thread):
         for file in sorted(files, key=lambda file: file.doomed):
             self._suspects[file.info.st_ino] = file
 
-    def half_written(self) -> list[str]:
-        """Once the task is gone."""
+    def half_written(self) -> dict[str, str]:
+        """Once the task is gone. With each name comes that of the last whole file of its series, if there was one."""
         files = results.walk(self._folder.work, []) if self._suspects else ()
-        return [name for name, info in files if not self._is_whole(name, info)]
+        return {
+            name: self._latest.get(results.series(name), "") for name, info in files if not self._is_whole(name, info)
+        }
 
     def run(self) -> None:
         while True:
@@ -105,6 +108,7 @@ class Keeper(threading.Thread):
         if info is None:
             return
         self._usual_bytes[results.series(name)] = info.st_size
+        self._latest[results.series(name)] = name
         for copied in self._copied.values():
             copied.pop(name, None)
         rests[name] = began + _REST_FOR_EACH_SECOND * (time.monotonic() - began)

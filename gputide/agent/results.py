@@ -23,6 +23,7 @@ Manifest = dict[str, tuple[int, int, int]]
 UNKNOWN_VERSION = 0, 0, 0
 
 _CHECKPOINT_FOLDER = re.compile(r"(?i)(.*/)?(checkpoint|ckpt)[^/]*\d/")
+_SET_ASIDE = f"so it is in {changes.HALF_WRITTEN}/. If it is a log, open it for appending"
 _CHUNK_BYTES = 256 * 1024
 _MAX_NOTES = 20
 
@@ -78,8 +79,11 @@ def collect(folder: Path, before: Manifest, stand_ins: Mapping[str, tuple[str, P
     return results
 
 
-def collect_to_resume(folder: AttemptFolder, before: Manifest, half_written: list[str]) -> Results:
-    """The same with deletions, and with no half-written file under its own name."""
+def collect_to_resume(folder: AttemptFolder, before: Manifest, half_written: Mapping[str, str]) -> Results:
+    """The same with deletions, and with no half-written file under its own name.
+
+    `half_written` names, for each such file, the last whole one of its series.
+    """
     now = manifest(folder.work)
     torn = [name for name in half_written if before.get(name) != now.get(name)]
     kept = {name: (name, copy) for name in torn if (copy := folder.whole_copy(name)).exists()}
@@ -91,9 +95,12 @@ def collect_to_resume(folder: AttemptFolder, before: Manifest, half_written: lis
     results = collect(folder.work, before, kept | aside)
     results.skipped[:0] = [
         *(f"{shown(name)} was being written at the stop, so its last whole version is kept" for name in kept),
-        *(f"{shown(name)} was being written at the stop, so it is in {changes.HALF_WRITTEN}/" for name in dropped),
+        *(f"{shown(name)} was being written at the stop, {_SET_ASIDE}" for name in dropped),
     ]
     # A program may delete epoch6.pt and then begin epoch7.pt. Without the second, the first is still needed.
+    for name in {half_written[name] for name in dropped} - now.keys():
+        with suppress(InputError, FileNotFoundError):
+            results.add(name, folder.whole_copy(name))
     needed = set(map(series, [*aside, *results.missed]))
     gone = [name for name in before if name in spoilt or (name not in now and series(name) not in needed)]
     results.entries[:0] = map(changes.deletion, gone[:MAX_FILES])

@@ -69,7 +69,7 @@ class Stopper:
         if self._launch.resumable:
             with suppress(OSError):  # without the note, none of the folder is trusted
                 disk.unlock_tree(self._folder.work)
-                disk.write(self._folder.half_written_file, self._keeper.half_written() if self._keeper else [])
+                disk.write(self._folder.half_written_file, self._keeper.half_written() if self._keeper else {})
 
     def _note_disturbance(self) -> None:
         with suppress(OSError):  # a disk that has gone read-only must not keep a task alive

@@ -97,7 +97,7 @@ class Transfers:
         try:
             if not self._assignment.resumable:
                 found = results.collect(self._folder.work, self._manifest())
-            elif (half_written := disk.read(self._folder.half_written_file, list[str])) is not None:
+            elif (half_written := disk.read(self._folder.half_written_file, dict[str, str])) is not None:
                 found = results.collect_to_resume(self._folder, self._manifest(), half_written)
             else:
                 return ["it was cut off without warning, so its files are those that were last saved whole"]

@@ -49,6 +49,7 @@ def _row(client: Client, host: Json) -> tuple[object, ...]:
     stretch = next(client.each(f"hosts/{host['id']}/availability/"), None)
     remarks = [
         *(["no sandbox"] if host["isolation"] == "none" else []),
+        *(["GPU shares"] if host["gpu_shares"] else []),
         *(f"reclaimed ({reclaim['mode']}, {reclaim['status']})" for reclaim in host["reclaims"][-1:]),
     ]
     return (

@@ -19,9 +19,10 @@ from gputide.core import requirements
 from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.gpus import parse_gpus
 from gputide.core.signals import parse_signal
-from gputide.core.units import counted, describe_bytes, describe_duration, describe_mib, parse_duration
+from gputide.core.units import counted, describe_bytes, describe_duration, describe_mib, parse_duration, parse_size
 
 _LISTED = 20
+_LEAST_SHARE_MIB = 100
 _UNLIKELY = 0.5
 _AT_ONCE = timedelta(minutes=1)
 
@@ -52,6 +53,12 @@ def _number(text: str) -> float:
     raise InputError(f"{shown(text)} is not a number.")
 
 
+def _share(text: str) -> int:
+    if (mib := parse_size(text)) < _LEAST_SHARE_MIB:
+        raise InputError(f"{shown(text)} means {mib} MiB of GPU memory, in which nothing runs. Write it like 6G.")
+    return mib
+
+
 def _words(text: str) -> list[str]:
     try:
         return shlex.split(text)
@@ -73,7 +80,9 @@ def _grace(text: str) -> int:
 @click.option("-J", "--name", help="A name for the task.")
 @click.option("-G", "--gpus", type=Parsed("[model:]n", parse_gpus), default="1", help="Such as 2 or A100:2.")
 @click.option("--gpu-memory", "min_gpu_memory_mib", type=SIZE, help="Only cards with at least this much.")
-@click.option("--gpu-share", "gpu_share_mib", type=SIZE, help="Only this much of one card, shared with others.")
+@click.option(
+    "--gpu-share", "gpu_share_mib", type=Parsed("size", _share), help="Only this much of one card, shared with others."
+)
 @click.option("-c", "--cpus", type=int, help="[default: 1]")
 @click.option("--mem", "memory_mib", type=SIZE, help="Memory. [default: the GPUs' share of the host's]")
 @click.option("--host", help="Only this host.")

@@ -77,6 +77,7 @@ def show(task_id: str, as_json: bool) -> None:
         "state": f"{task['state']}: {task['message']}",
         "exit code": task["exit_code"],
         "attempt": task["attempt"] or None,
+        "time limit": (limit := task["time_seconds"] or task["max_time_seconds"]) and describe_duration(limit),
         "earlier pieces": describe_duration(task["saved_seconds"]) if task["saved_seconds"] else None,
         "share": task["gpu_share_mib"] and f"{describe_mib(task['gpu_share_mib'])}, cooperative",
         "where": task["host"] and f"{f'{count} {TIMES} ' if count else ''}{task['gpu_kind']} on {task['host_name']}",
@@ -141,6 +142,8 @@ def extend(task_id: str, seconds: int, as_json: bool) -> None:
     client, task = _find(task_id)
     task = client.post(f"tasks/{task['id']}/extend/", {"seconds": seconds})
     until = f", until {when(task['reserved_until'])}" if task["reserved_until"] else ""
+    if task["resumable"] and (limit := task["time_seconds"] or task["max_time_seconds"]):
+        until = f", to {describe_duration(limit)} for all its pieces"
     terminal.print_json(task) if as_json else say(f"Extended by {describe_duration(seconds)}{until}.")
 
 

@@ -36,6 +36,8 @@ class Row:
         """None where the cell is blank."""
         if (text := self.text(column)).lower() in _BLANKS:
             return None
+        if self.decimal_comma and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+            raise self.error(column, "could be thousands or a decimal. Write it like 1234 or 1,234")
         if (number := self.as_number(text)) is None or not 0 <= number < _MAX_NUMBER:
             raise self.error(column, "is not a number of 0 or more. Write it like 1234.5")
         return number
@@ -81,7 +83,8 @@ def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
     try:
         for raw in reader:
             line, cells = skipped + reader.line_num, [cell.strip() for cell in raw]
-            if not any(cells) or cells[0].startswith("#") or list(map(_column, cells)) == columns:
+            is_comment = len(cells) == 1 and cells[0].startswith("#")
+            if not any(cells) or is_comment or list(map(_column, cells)) == columns:
                 continue
             if any(cells[len(columns) :]):
                 raise InputError(f"{path.name}, line {line}: there are more cells than the {len(columns)} columns.")

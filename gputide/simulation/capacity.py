@@ -33,7 +33,7 @@ class Walk:
 
     def counts(self, periods: int) -> list[int]:
         if self.spread > self.machines:
-            raise InputError("The spread may not be larger than the average number of machines.")
+            raise InputError(f"{self.machines} machines cannot vary by {self.spread}. Give a smaller --spread.")
         if periods > MAX_PERIODS:
             raise InputError(f"The jobs span more than {MAX_PERIODS:,} periods. Use a longer period, or fewer jobs.")
         rng, counts = random.Random(self.seed), [self.machines]

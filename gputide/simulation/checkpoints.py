@@ -22,6 +22,8 @@ def simulate(
     most = (walk.machines + walk.spread) * walk.cores
     if most > MAX_PROCESSORS:
         raise InputError(f"At most {MAX_PROCESSORS} processors can be simulated, and this could reach {most}.")
+    if 2 * save_seconds >= walk.period_seconds:
+        raise InputError("A restore and a save must fit in a period. Give a longer --period or a shorter --save-time.")
     if not (widths := [job.cores for job in trace if job.cores <= most]):
         raise InputError(f"No job fits in {most} processors.")
     rng, jobs = random.Random(walk.seed), list[Job]()

@@ -21,12 +21,12 @@ def is_lost(attempt: Attempt) -> bool:
 
 
 def waits(site: Site) -> Figures:
-    """Of the tasks that finished."""
     done = [
         (task.finished_at - task.submitted_at, task) for task in site.tasks.values() if task.finished_at is not None
     ]
     return {
         "finished": share(len(done), len(site.tasks)),
+        "left_over": share(len(site.pending) + len(site.planned) + len(site.running), len(site.tasks)),
         "median_turnaround_seconds": median(seconds for seconds, _ in done) if done else None,
         "max_stretch": max((seconds / max(task.needs_seconds, 1) for seconds, task in done), default=None),
     }

@@ -40,7 +40,6 @@ class Scene:
 @dataclass(frozen=True)
 class Replay:
     scene: Scene
-    policy: str
     site: Site
     period: Span
     lent: list[Span]
@@ -114,7 +113,7 @@ def replay(runs: Sequence[Run], scene: Scene, policy: str, progress: Progress) -
         if opening > period.start:
             site.replan_at(opening)
     site.run(policies.FOR_LENT_TIME[policy](site, scene.rules), period.end, progress)
-    return Replay(scene, policy, site, period, intersect(lent, [period]))
+    return Replay(scene, site, period, intersect(lent, [period]))
 
 
 def _host(number: int, gpus: int) -> Host:

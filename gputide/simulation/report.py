@@ -29,11 +29,11 @@ def page(source: str, results: Mapping[str, Replay]) -> str:
         ),
         headings="".join(f"<th>{escape(label)}</th>" for label in results),
         rows="\n".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>" for row in rows),
-        timelines="\n".join(part for result in results.values() for part in _timeline(result)),
+        timelines="\n".join(part for label, result in results.items() for part in _timeline(label, result)),
     )
 
 
-def _timeline(result: Replay) -> Iterator[str]:
+def _timeline(label: str, result: Replay) -> Iterator[str]:
     scene, period = result.scene, result.period
 
     def x(instant: float) -> float:
@@ -49,7 +49,7 @@ def _timeline(result: Replay) -> Iterator[str]:
             tops[host.id] = bottom
             bottom, shown = bottom + _ROW * len(host.gpus) + _GAP, shown + len(host.gpus)
     cut = f" The first {shown} GPUs are shown." if shown < sum(scene.gpus_by_host) else ""
-    yield f"<h2>{escape(result.policy)}</h2><p>Lent {escape(scene.windows)} ({escape(scene.zone)}).{cut}</p>"
+    yield f"<h2>{escape(label)}</h2><p>Lent {escape(scene.windows)} ({escape(scene.zone)}).{cut}</p>"
     yield f'<div class="scroll"><svg viewBox="0 0 {_WIDTH} {bottom}" role="img" aria-label="What ran on each GPU">'
     yield from (bar("lent", span.start, span.end, _TOP - 3, bottom - _TOP) for span in result.lent)
     yield from (f'<text x="{x(day.timestamp()):.1f}" y="14">| {day:%d %b}</text>' for day in _dates(result))

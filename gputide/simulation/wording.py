@@ -17,6 +17,7 @@ _WORDS: dict[str, tuple[str, Callable[[float], str]]] = {
     "gpu_allocated": ("GPUs allocated", _SHARE),
     "cpu_allocated": ("CPUs allocated", _SHARE),
     "finished": ("Tasks that finished", _SHARE),
+    "left_over": ("Tasks waiting or running at the last submission", _SHARE),
     "promised": ("Tasks promised a start on submission", _SHARE),
     "broken_promises": ("Broken promises", _COUNT),
     "owner_seconds_used": ("GPU-seconds taken from owners", _COUNT),

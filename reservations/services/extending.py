@@ -55,6 +55,10 @@ def _lengthen(reservation: Reservation, extra_seconds: int, locked_ids: Collecti
     if not stretching.apply(reservation, stretching.by(extra_seconds), now, locked_ids):
         if any(set(row.gpu_uuids) & set(reservation.gpu_uuids) for row in reservation.host.reclaims.in_force()):
             raise Conflict("no_room", f"The owner of {reservation.host.name} is taking its GPUs back.")
+        if task.resumable:
+            raise Conflict(
+                "no_room", "This piece cannot be made longer. The task has no limit, and goes on in the next."
+            )
         room = stretching.room(reservation, now)
         hint = f"It can be extended by {describe_duration(room)}." if room else "Nothing is free right after it."
         raise Conflict("no_room", f"The end of lent time, or a start promised to another task, is in the way. {hint}")

@@ -136,5 +136,4 @@ def _grant(reservation: Reservation, now: datetime) -> None:
     states.move(task, State.STARTING, "granted", f"Starting on {reservation.host.name}.")
     wakeups.host_changed(reservation.host)
     # A very short prediction could run out before the next sweep.
-    if change := stretching.running_on(reservation, now):
-        stretching.apply(reservation, change, now)
+    stretching.step_on(reservation, now)

@@ -26,6 +26,10 @@ class Piece:
     start: datetime
     end: datetime
 
+    @property
+    def seconds(self) -> float:
+        return (self.end - self.start).total_seconds()
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -122,9 +126,12 @@ def _offer(forecast: Forecast, booking: scheduler.Booking, fleet: scheduler.Flee
     start, pieces = instant(booking.start), [booking]
     expected_end = estimate.expected_end(start)
     if task.resumable and (expected_end or task.time_seconds):
-        request = terms.request(task, forecast.run_times(), now)
-        pieces, end = scheduler.pieces(request, booking, fleet, now.timestamp())
+        times = forecast.run_times()
+        pieces, end = scheduler.pieces(terms.request(task, times, now), booking, fleet, now.timestamp())
         expected_end = None if end is None else instant(end)
+        if task.time_seconds and estimate.expected_seconds:  # all of a stated time is laid out, whatever history says
+            in_full = {kind: replace(time, expected_seconds=time.reserved_seconds) for kind, time in times.items()}
+            pieces, _ = scheduler.pieces(terms.request(task, in_full, now), booking, fleet, now.timestamp())
     hosts = Host.objects.select_related("owner").in_bulk({piece.host for piece in pieces})
 
     def reserved_until(piece: scheduler.Booking) -> datetime:

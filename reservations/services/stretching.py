@@ -14,7 +14,7 @@ from django.utils import timezone
 import scheduler
 from gputide.core.limits import MAX_RUN_SECONDS
 from reservations.models import Claim, Reservation
-from reservations.services import bookings, locks, snapshots, terms, wakeups
+from reservations.services import bookings, events, locks, snapshots, terms, wakeups
 from reservations.services.clock import seconds
 
 _RUN_ON_LEAD = timedelta(seconds=30)
@@ -72,7 +72,7 @@ def room(reservation: Reservation, now: datetime) -> int:
     return scheduler.room_after(calendar, snapshots.booking(reservation), now.timestamp())
 
 
-def running_on(reservation: Reservation, now: datetime) -> Change | None:
+def _running_on(reservation: Reservation, now: datetime) -> Change | None:
     """The next step of time for a task that is about to be warned or stopped, if it may have one."""
     task = reservation.task
     lead = _RUN_ON_LEAD + seconds(task.warning_seconds)
@@ -89,11 +89,18 @@ def running_on(reservation: Reservation, now: datetime) -> Change | None:
 def run_on(seen: Reservation) -> None:
     """Let a task outlast its booking by another step, as far as nothing is in the way."""
     now = timezone.now()
-    if (change := running_on(seen, now)) and (host_ids := hosts_for(seen, change, now)):
+    if (change := _running_on(seen, now)) and (host_ids := hosts_for(seen, change, now)):
         with locks.task(seen.task_id, also=host_ids) as task:
             now = timezone.now()
-            if task.reservation and (change := running_on(task.reservation, now)):
-                apply(task.reservation, change, now, host_ids)
+            if task.reservation:
+                step_on(task.reservation, now, host_ids)
+
+
+def step_on(reservation: Reservation, now: datetime, locked_ids: Collection[str] = ()) -> None:
+    task, change = reservation.task, _running_on(reservation, now)
+    is_first_step = reservation.run_seconds == task.estimates[reservation.gpu_kind]["reserved_seconds"]
+    if change and apply(reservation, change, now, locked_ids) and is_first_step:
+        events.record(task, "runs_on", "It may run on past its reserved time, for as long as nothing is in the way.")
 
 
 def _planned(reservation: Reservation) -> dict[str, Reservation]:

@@ -1,5 +1,6 @@
 """What borrowers do: submit and cancel."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -50,19 +51,29 @@ def draft(user: User, inputs: Sequence[Input] = (), **fields: Any) -> Draft:
             raise Invalid(second, f"Give {first} or {second}, not both.")
     if task.image and task.install:
         raise Invalid("install", "An image brings its own packages. Give image or install, not both.")
-    if task.resumable and task.start_at:
-        raise Invalid("start_at", "A resumable task runs in pieces, so it has no exact time. Give an earliest start.")
-    if task.resume_args and not task.resumable:
-        raise Invalid("resume_args", "Only a resumable task is resumed.")
+    _check_stopping(task)
     if task.gpu_share_mib and task.gpus != 1:
         raise Invalid("gpu_share_mib", "A share is part of one GPU.")
-    if task.limit_seconds and task.warning_seconds >= task.limit_seconds:
-        raise Invalid("signal", "Its lead must be shorter than the task's time, or it would come before the start.")
     _check_times(task, timezone.now())
     task.input_bytes = uploads.check_inputs(user, inputs)
     if task.is_check:
         checks.cut_down(task, timezone.now())
     return Draft(task, inputs)
+
+
+def _check_stopping(task: Task) -> None:
+    if task.resumable and task.start_at:
+        raise Invalid("start_at", "A resumable task runs in pieces, so it has no exact time. Give an earliest start.")
+    if task.resume_args and not task.resumable:
+        raise Invalid("resume_args", "Only a resumable task is resumed.")
+    program, *arguments = task.command
+    is_shell_line = (
+        re.fullmatch(r"(.*/)?(ba|da|z)?sh", program) and len(arguments) > 1 and re.fullmatch(r"-\w*c", arguments[0])
+    )
+    if task.resume_args and is_shell_line and not re.search(r"\$\{?[@*#\d]", arguments[1]):
+        raise Invalid("resume_args", "That shell line would drop them. Write it as: sh -c 'python train.py \"$@\"' sh")
+    if task.limit_seconds and task.warning_seconds >= task.limit_seconds:
+        raise Invalid("signal", "Its lead must be shorter than the task's time, or it would come before the start.")
 
 
 def _check_times(task: Task, now: datetime) -> None:

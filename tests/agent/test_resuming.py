@@ -50,7 +50,7 @@ WHEN_TOLD = {
 def stop(bench):
     bench.regrant(stop_by=time.time())
     assert bench.wait().stopped
-    return results.collect_to_resume(bench.folder, {}, disk.read(bench.folder.half_written_file, list[str]))
+    return results.collect_to_resume(bench.folder, {}, disk.read(bench.folder.half_written_file, dict[str, str]))
 
 
 @pytest.mark.parametrize("prelude", ["", "trap 'echo bye' EXIT;"], ids=["plain", "exit trap"])
@@ -113,18 +113,36 @@ with open("epoch7.pt", "w", 1) as one, open("checkpoint-7/model", "w", 1) as oth
     bench.await_log("half")
     stop(bench)
     before = dict.fromkeys(["epoch6.pt", "checkpoint-6/config", "checkpoint-7/config", "lock"], (1, 1, 1))
-    found = results.collect_to_resume(bench.folder, before, disk.read(bench.folder.half_written_file, list[str]))
+    found = results.collect_to_resume(bench.folder, before, disk.read(bench.folder.half_written_file, dict[str, str]))
     aside = {"epoch7.pt": b"half\n", "checkpoint-7/model": b"half\n", "checkpoint-7/config": b"whole"}
     deleted = {"lock": b"", "checkpoint-7/config": b""}
     assert returned(found) == deleted | {f"gputide-half-written/{name}": data for name, data in aside.items()}
     assert "gputide-half-written/" in found.notes[0]
 
 
+def test_a_checkpoint_that_was_deleted_to_make_room_for_a_half_written_one_comes_back(bench):
+    script = """
+import os, time
+open("12.pt", "w").write("whole")
+while not os.path.exists("go"):
+    time.sleep(0.01)
+os.remove("12.pt")
+with open("13.pt", "w"):
+    print("saving")
+    time.sleep(600)
+"""
+    bench.start("python", "-c", script, assignment=RESUMABLE)
+    until(bench.folder.whole_copy("12.pt").exists)
+    (bench.folder.work / "go").mkdir()
+    bench.await_log("saving")
+    assert returned(stop(bench)) == {"12.pt": b"whole", "gputide-half-written/13.pt": b""}
+
+
 def test_a_checkpoint_that_is_too_large_to_return_does_not_delete_the_one_before(tmp_path, monkeypatch):
     monkeypatch.setattr(results, "MAX_FOLDER_BYTES", 3)
     (folder := disk.AttemptFolder(tmp_path)).work.mkdir(parents=True)
     (folder.work / "epoch7.pt").write_text("large")
-    assert returned(results.collect_to_resume(folder, {"epoch6.pt": (1, 1, 1)}, [])) == {}
+    assert returned(results.collect_to_resume(folder, {"epoch6.pt": (1, 1, 1)}, {})) == {}
 
 
 def test_a_snapshot_has_whole_files_and_logs_as_far_as_they_go(bench, tmp_path):
@@ -165,7 +183,7 @@ def test_changes_made_again_on_the_inputs_give_the_same_folder(tmp_path):
         (work / name).write_text("new")
     os.utime(work / "was a folder", (1234.5, 1234.5))
 
-    changes.apply(io.BytesIO(b"".join(results.collect_to_resume(first, before, []).tar())), second)
+    changes.apply(io.BytesIO(b"".join(results.collect_to_resume(first, before, {}).tar())), second)
     contents = {name: (second / name).read_text() for name in results.manifest(second)}
     assert contents == {"kept": "input", "was a folder": "new", "was a file/inner": "new"}
     assert (second / "was a folder").stat().st_mtime == 1234.5

@@ -43,6 +43,11 @@ def test_what_cannot_be_read_is_named_with_its_line(tmp_path, old, new, cause):
         read(tmp_path, PLAIN.replace(old, new).encode())
 
 
+def test_a_point_that_could_mean_thousands_is_not_guessed_at(tmp_path):
+    with pytest.raises(InputError, match="thousands or a decimal"):
+        read(tmp_path, b"user;run_seconds\nann;3.600\n")
+
+
 def test_what_is_written_reads_back_the_same_and_is_no_formula(tmp_path):
     runs = [RUN, Run(Job(user="=1+1", workload='a,"b"\nc', variant="'x", params={"Rate": -1.0}), 1, "timeout")]
     text = "".join(history_lines(runs, ["Rate"]))

@@ -130,6 +130,7 @@ def test_a_task_runs_on_before_its_warning_is_due(world, lab, bo):
     [
         ({"resume_args": ["--resume"]}, "resume_args"),
         ({"resumable": True, "start_at": "2027-03-01T13:00:00Z"}, "start_at"),
+        ({"resumable": True, "resume_args": ["-r"], "command": ["bash", "-c", "python train.py"]}, "resume_args"),
         ({"signal": {"name": "KILL"}}, "signal"),
         ({"signal": {"name": "USR1", "lead_seconds": 600}}, "signal"),
         ({"gpu_share_mib": 100, "gpus": 2}, "gpu_share_mib"),
