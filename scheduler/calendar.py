@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple, Self
 
 from gputide.core.spans import Span, intersect, reach
-from scheduler.outlook import Outlook
+from scheduler import outlook
 from scheduler.timeline import ALWAYS, Timeline
 from scheduler.types import Booking, Gpu, Host, Pool
 
@@ -61,7 +61,7 @@ class Calendar:
         self.host, self.bookings, self._emptied = host, bookings, emptied
         self._lent: tuple[tuple[float, float], Held] | None = None
         self._cards, self._cpus, self._memory = cards, cpus, memory
-        self._outlooks: dict[Pool, Outlook] = {}
+        self._outlooks: dict[Pool, outlook.Outlook] = {}
         self._indexed: set[Pool] = set()
         self._asked = 0
         self._room: tuple[float, Room] | None = None
@@ -135,27 +135,31 @@ class Calendar:
 
     # Searching
 
-    def no_sooner_than(self, pool: Pool, length: float, now: float) -> float:
-        """A quick lower bound on a start."""
-        outlook = self._outlooks.get(pool)
-        if outlook is None or not outlook.since <= now < outlook.expires:
-            # An index costs as much as a few searches, and many calendars do not live to be asked that often.
-            self._asked += 1
-            if self._asked <= _ASKED_BEFORE_INDEXING:
-                return now
-            outlook = self.index(pool, now)
-        return outlook.earliest(length, now)
+    @staticmethod
+    def no_sooner_than(calendars: Sequence["Calendar"], pool: Pool, length: float, now: float) -> list[float]:
+        """A quick lower bound on a start, for each. All that a placement does for every host is in here."""
+        earliest = outlook.earliest
+        return [
+            calendar._unindexed(pool, length, now) if start is None else start
+            for calendar in calendars
+            for start in [earliest(calendar._outlooks.get(pool), length, now)]
+        ]
 
-    def index(self, pool: Pool, now: float) -> Outlook:
-        """One that is up to date."""
-        outlook = self._outlooks.get(pool)
-        if outlook is None or pool not in self._indexed or not outlook.since <= now < outlook.expires:
+    def _unindexed(self, pool: Pool, length: float, now: float) -> float:
+        """An index costs as much as a few searches, and many calendars do not live to be asked that often."""
+        self._asked += 1
+        return self.soonest(pool, length, now) if self._asked > _ASKED_BEFORE_INDEXING else now
+
+    def soonest(self, pool: Pool, length: float, now: float) -> float:
+        """The same bound, from an index that is up to date."""
+        known = self._outlooks.get(pool) if pool in self._indexed else None
+        while (start := outlook.earliest(known, length, now)) is None:
             kind, count, amount = pool
             cards = (self._cards[gpu.uuid].gaps(amount or gpu.whole_mib) for gpu in self.host.kinds.get(kind, ()))
             gaps = chain.from_iterable(cards) if count else self._cpus.gaps(amount or 0)
-            outlook = self._outlooks[pool] = Outlook(gaps, count or 1, now)
+            known = self._outlooks[pool] = outlook.build(gaps, count or 1, now)
             self._indexed.add(pool)
-        return outlook
+        return start
 
     def doubt(self, pool: Pool) -> None:
         """A search has found a bound too hopeful. If that is because it was inherited, it is dropped."""
@@ -176,12 +180,17 @@ class Calendar:
                     card, amount = self._cards[gpu.uuid], need.share_mib or gpu.whole_mib
                     firsts[index] = card.earliest(amount, length, max(start, ready[index]), latest)
             later = sorted(firsts)[need.gpus - 1] if need.gpus else start
-            later = self._cpus.earliest(need.cpus, length, later, latest)
-            later = self._memory.earliest(need.memory_mib, length, later, latest)
+            later = self.cpus_and_memory(need, length, later, latest)
             if later == start:
                 return start, [gpu for gpu, first in zip(gpus, firsts, strict=True) if first == start]
             start = later
         return None
+
+    def cpus_and_memory(self, need: Need, length: float, since: float, latest: float) -> float:
+        """They are not there before this. If it is `since` itself, they are there from then."""
+        return self._memory.earliest(
+            need.memory_mib, length, self._cpus.earliest(need.cpus, length, since, latest), latest
+        )
 
     def card_free_until(self, gpu: Gpu, share_mib: int | None, since: float) -> float:
         return self._cards[gpu.uuid].reach(share_mib or gpu.whole_mib, since)

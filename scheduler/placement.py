@@ -22,6 +22,7 @@ from scheduler.types import NO_GPU, Booking, Gpu, Host, Pool, Request
 
 # A host to avoid, or a start that misses an earlier promise, ranks as if it finished this much later.
 _AVOIDED_SECONDS, _LATE_SECONDS = 2.0**38, 2.0**36
+_UNRANKED = Choice(-inf, 0, 0)
 
 
 class _Rank(NamedTuple):
@@ -52,22 +53,25 @@ class _Candidates:
     def __init__(self, request: Request, match: _Match, calendars: list[Calendar], now: float) -> None:
         self.match, self._request, self._calendars = match, request, calendars
         self._since, pool, length = max(now, request.not_before), match.pool, match.length
-        self._starts = [calendar.no_sooner_than(pool, length, now) for calendar in calendars]
-        self._look()
+        self._starts = Calendar.no_sooner_than(calendars, pool, length, now)
+        self._queue: list[int] = []
+        self._look(min(self._starts))
 
     def __lt__(self, other: "_Candidates") -> bool:
         return self.bound < other.bound
 
     def take(self) -> list[Calendar]:
         """All that might start at `start`, which then moves on to the next."""
-        start, starts = self.start, self._starts
-        tied = [calendar for calendar, own in zip(self._calendars, starts, strict=True) if own <= start]
-        self._starts = [own if own > start else inf for own in starts]
-        self._look()
-        return tied
+        # Most matches are never looked into, and so are never sorted.
+        self._queue = self._queue or sorted(range(len(self._starts)), key=self._starts.__getitem__, reverse=True)
+        tied = []
+        while self._queue and self._starts[self._queue[-1]] <= self.start:
+            tied.append(self._calendars[self._queue.pop()])
+        self._look(self._starts[self._queue[-1]] if self._queue else inf)
+        return tied[::-1]
 
-    def _look(self) -> None:
-        self.start = max(self._since, min(self._starts))
+    def _look(self, start: float) -> None:
+        self.start = max(self._since, start)
         finish = self.match.finish(self._request, self.start) if self.start <= self.match.latest else inf
         self.bound = finish, self.match.preference
 
@@ -81,9 +85,9 @@ def place(request: Request, fleet: Fleet, now: float, floors: Mapping[str, int] 
     best_rank, best = _Rank(inf, 0, NO_ROOM), None
     while heap and heap[0].bound[0] < inf and heap[0].bound <= best_rank[:2]:
         match, start, bound = heap[0].match, heap[0].start, heap[0].bound
-        tied, choose = heap[0].take(), fleet.mix.chooser(match.need)
+        tied = heap[0].take()
         heapreplace(heap, heap[0])
-        for packing, calendar in sorted(((choose(c.room(start)), c) for c in tied), key=itemgetter(0)):
+        for packing, calendar in _best_packed_first(tied, match.need, start, fleet.mix):
             if best_rank <= (*bound, packing):
                 break
             latest = min(match.latest, best_rank.finish - match.takes_seconds + 1)
@@ -93,6 +97,24 @@ def place(request: Request, fleet: Fleet, now: float, floors: Mapping[str, int] 
             if found and found[0] < best_rank:
                 best_rank, best = found
     return best
+
+
+def _best_packed_first(tied: list[Calendar], need: Need, start: float, mix: Mix) -> list[tuple[Choice, Calendar]]:
+    if len(tied) == 1:
+        return [(_UNRANKED, tied[0])]
+    choose = mix.chooser(need)
+    return sorted([(choose(calendar.room(start)), calendar) for calendar in tied], key=itemgetter(0))
+
+
+def can_place(request: Request, fleet: Fleet, now: float, floors: Mapping[str, int]) -> bool:
+    """Whether `place` would find anything. Any place will do, so this stops at the first."""
+    for candidates in _candidates(request, fleet, now, floors):
+        match = candidates.match
+        while candidates.bound[0] < inf:
+            starts = Span(candidates.start, match.latest)
+            if any(_opening(request, calendar, match, starts, now) for calendar in candidates.take()):
+                return True
+    return False
 
 
 def offers(request: Request, fleet: Fleet, now: float) -> list[Booking]:
@@ -144,13 +166,21 @@ def _matches(request: Request, host: Host, floors: Mapping[str, int] | None) -> 
             )
 
 
+def _opening(
+    request: Request, calendar: Calendar, match: _Match, starts: Span, now: float
+) -> tuple[float, list[Gpu]] | None:
+    # Where a bound has misled, it is nearly always the CPUs or the memory, and those are quick to check.
+    if (since := calendar.cpus_and_memory(match.need, match.length, starts.start, starts.end)) > starts.end:
+        return None
+    suitable = suitable_gpus(request, calendar.host)[match.pool[0]] if request.gpus else []
+    return calendar.opening(suitable, match.need, match.length, since, starts.end, now)
+
+
 def _search(
     request: Request, calendar: Calendar, match: _Match, starts: Span, now: float, mix: Mix
 ) -> tuple[_Rank, Booking] | None:
     host, need, kind = calendar.host, match.need, match.pool[0]
-    suitable = suitable_gpus(request, host)[kind] if need.gpus else []
-    opening = calendar.opening(suitable, need, match.length, starts.start, starts.end, now)
-    if opening is None:
+    if (opening := _opening(request, calendar, match, starts, now)) is None:
         return None
     start, free = opening
     reserved, overhead = request.run_times[kind].reserved_seconds, request.overhead_on(host)

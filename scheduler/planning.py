@@ -54,8 +54,8 @@ def plan(
     for request in run.ledger.in_turn([*run.movable(), *(other for other in others if other.task not in overdue)]):
         run.take_turn(request)
     # 4. Rather than wait for days, a task tries its luck in time that nobody has taken.
-    for request in run.put_off:
-        run.gamble_or_wait(request)
+    for request, may_wait in run.put_off:
+        run.gamble_or_wait(request, may_wait=may_wait)
     return run.result
 
 
@@ -73,7 +73,8 @@ class _Pass:
         self._far = starts[_NEXT_IN_LINE] if len(starts) > _NEXT_IN_LINE else inf
         self._moves = 0
         self.ledger, self.result = Ledger(fleet, rules, now), Plan(fleet)
-        self.put_off: list[Request] = []
+        self.put_off: list[tuple[Request, bool]] = []
+        """Each with whether it had a place to wait for."""
 
     def movable(self) -> list[Request]:
         return [item.request for item in self._waiting.values()]
@@ -97,15 +98,15 @@ class _Pass:
         elif (booking := self._settle(bounded)) and not (request.gambles and self._is_days_away(booking, request)):
             self._admit(booking)
         elif request.gambles:
-            self.put_off.append(request)
+            self.put_off.append((request, booking is not None))
 
     def admit(self, request: Request) -> bool:
         bounded = self._bounded(request)
         return self._admit(self._settle(bounded) if bounded else None)
 
-    def gamble_or_wait(self, request: Request) -> None:
+    def gamble_or_wait(self, request: Request, *, may_wait: bool) -> None:
         if bounded := self._bounded(request):
-            safe, chancy = self._settle(bounded), gamble(bounded, self._fleet, self._now)
+            safe, chancy = self._settle(bounded) if may_wait else None, gamble(bounded, self._fleet, self._now)
             self._admit(chancy if chancy and (not safe or safe.start > chancy.start + PATIENCE_SECONDS) else safe)
 
     def keep_a_place(self, request: Request) -> None:

@@ -11,7 +11,7 @@ from scheduler.calendar import Calendar
 from scheduler.fairness import Ledger
 from scheduler.fleet import Fleet
 from scheduler.pieces import meets_deadline
-from scheduler.placement import place, suitable_gpus
+from scheduler.placement import can_place, suitable_gpus
 from scheduler.planning import within_horizon
 from scheduler.rules import Rules
 from scheduler.settling import last_resort, settle
@@ -104,7 +104,7 @@ class Obstacles:
         return Refusal("no_lent_time", "No suitable GPU has lent time ahead. It can run once an owner lends some.")
 
     def _fits(self, request: Request, fleet: Fleet) -> bool:
-        return place(request, fleet, self._now, last_resort(request)) is not None
+        return can_place(request, fleet, self._now, last_resort(request))
 
     @cached_property
     def _idle(self) -> Fleet | None:

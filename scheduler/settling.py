@@ -5,7 +5,7 @@ from math import inf
 
 from gputide.core.units import DAY
 from scheduler.fleet import Fleet
-from scheduler.placement import place
+from scheduler.placement import can_place, place
 from scheduler.types import Booking, Request
 
 PATIENCE_SECONDS = DAY
@@ -17,10 +17,9 @@ def settle(request: Request, fleet: Fleet, now: float) -> Booking | None:
     soonest = place(request, fleet, now, ladder[-1])
     if soonest is None:
         least = last_resort(request)
-        unbounded = replace(request, start_by=inf)
-        if least != ladder[-1] and (booking := place(request, fleet, now, least)):
-            return None if place(unbounded, fleet.emptied(), now, ladder[-1]) else booking
-        return None
+        if least == ladder[-1] or can_place(replace(request, start_by=inf), fleet.emptied(), now, ladder[-1]):
+            return None
+        return place(request, fleet, now, least)
     for floors in ladder[:-1]:
         if soonest.run_seconds >= floors[soonest.kind]:
             break
@@ -35,8 +34,9 @@ def settle(request: Request, fleet: Fleet, now: float) -> Booking | None:
 def gamble(request: Request, fleet: Fleet, now: float) -> Booking | None:
     """A booking that may well prove too short, at the first lent time there is. Nobody else has wanted that."""
     least = last_resort(request)
-    first = place(request, fleet.emptied(), now, least)
-    return first and place(replace(request, start_by=first.start), fleet, now, least)
+    booking = place(request, fleet, now, least)
+    is_behind_others = booking and can_place(replace(request, start_by=booking.start - 1), fleet.emptied(), now, least)
+    return None if is_behind_others else booking
 
 
 def last_resort(request: Request) -> dict[str, int]:

@@ -27,4 +27,4 @@ class Sieve:
     def _ask(self, pool: Pool, length: int) -> float:
         kind, count, _ = pool
         suitable = (c for c in self._fleet if c.host.online and (not count or kind in c.host.kinds))
-        return min((calendar.index(pool, self._now).earliest(length, self._now) for calendar in suitable), default=inf)
+        return min((calendar.soonest(pool, length, self._now) for calendar in suitable), default=inf)
