@@ -11,7 +11,8 @@ from scheduler.types import RunTime
 MAX_RESTARTS = 3
 """How often a task is started again without having saved any work."""
 
-_SAFE, _LIKELY, _EVEN = 0.01, 0.1, 0.5
+# The risks of not finishing: what is booked where prediction is sharp, what a task settles for, and its last resort.
+_SAFE, _LIKELY, _CHANCY = 0.01, 0.1, 0.35
 # A bound of many times the expected time mostly holds GPUs idle in the plan. Running on covers the tail better.
 _SHARP, _SHARP_FOR_A_PIECE, _CHEAP_SECONDS = 4, 1.25, 600
 _LEAST_SHARE_OF_DEFAULT = 1 / 60
@@ -84,7 +85,7 @@ class Length:
             reserved = floor = self._by_default(1)
             least = self._by_default(_LEAST_SHARE_OF_DEFAULT)
         else:
-            floor, least = self.at_risk(_LIKELY), self.at_risk(_EVEN)
+            floor, least = self.at_risk(_LIKELY), self.at_risk(_CHANCY)
             reserved = max(floor, self._sharp_bound(_SHARP))
         if self.outlasted_seconds and not self.stated_seconds:
             more = max(_RETRY_GROWTH * self.outlasted_seconds, self.outlasted_seconds + _RETRY_EXTRA_SECONDS)
