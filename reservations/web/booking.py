@@ -73,7 +73,7 @@ class BookingForm(Form):
         label="Install its requirements.txt, or its pyproject.toml's dependencies", required=False
     )
     resumable = forms.BooleanField(
-        label="Resumable: it goes on from its saved files, so it may run in pieces", required=False
+        label="Resumable: it goes on from its saved work, so it may run in pieces", required=False
     )
     # Files sent with a booking that was refused, so that they need not be chosen again.
     kept = forms.CharField(required=False, widget=forms.HiddenInput)
