@@ -31,7 +31,7 @@ else:
     counted.append("lost")
     save(hang=True)
 """
-WINDOW_SECONDS = 14
+WINDOW_SECONDS = 17
 
 
 def output(api, task_id, path):
@@ -42,7 +42,7 @@ def test_a_counting_script_finishes_across_three_short_windows_on_two_hosts(site
     """Both ways of being stopped run side by side, since each takes three windows of real time."""
     hosts = [site.add_host(lend=False, gpus="2xRTX 4090") for _ in range(2)]
     for number, host in enumerate([*hosts, hosts[0]]):
-        opens = 1 + number * (WINDOW_SECONDS - 2)
+        opens = 2 + number * (WINDOW_SECONDS + 1)
         host.lend(opens + WINDOW_SECONDS, start=from_now(opens))
     api, fields = site.borrower, {"resumable": True, "resume_args": ["--resume"], "grace_seconds": 1, "host": None}
     tasks = [api.submit(hosts[0], COUNTS, how, **fields) for how in ("saves on SIGTERM", "is killed in mid-save")]
