@@ -1,7 +1,7 @@
 """Whose turn it is, and who has been promised enough."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from heapq import heapify, heappop, heappush
 from operator import attrgetter
@@ -16,6 +16,8 @@ OVERDUE_SECONDS = 3 * DAY
 """A task that has waited this long goes before the order."""
 
 _NEWCOMERS = 3
+# Under SRTF a task that has waited its turn in the plan is passed only by one that is much shorter.
+_BOOKED_WEIGHT = 0.25
 _BY_AGE = attrgetter("submitted_at")
 
 
@@ -41,12 +43,18 @@ class Ledger:
         held = self._of(user).gpus
         return held > 0 and held >= self.allowance_seconds
 
-    def in_turn(self, requests: Iterable[Request]) -> Iterator[Request]:
+    def in_turn(self, requests: Iterable[Request], booked: Container[str] = ()) -> Iterator[Request]:
         """Under DRF, each turn depends on what has been added since the last."""
         if self._rules.order is Order.FIFO:
             return iter(sorted(requests, key=_BY_AGE))
         if self._rules.order is Order.SRTF:
-            return iter(sorted(requests, key=attrgetter("expected_gpu_seconds", "submitted_at")))
+
+            def size(request: Request) -> tuple[float, float]:
+                return request.expected_gpu_seconds * (
+                    _BOOKED_WEIGHT if request.task in booked else 1
+                ), request.submitted_at
+
+            return iter(sorted(requests, key=size))
         return self._poorest_first(requests)
 
     def _poorest_first(self, requests: Iterable[Request]) -> Iterator[Request]:

@@ -1,8 +1,8 @@
 """Which of several equally early places leaves the most useful room.
 
 The measure follows Fragmentation Gradient Descent (Weng et al., credited in docs/planning.md): the GPUs that a host has
-left but that the next task could not use, averaged over the tasks that usually come. It differs in one way. GPUs for
-which the host has too few CPUs or too little memory count as partly lost already before the last task that fits.
+left but that the next task could not use, averaged over the tasks that usually come. It differs in also looking past that
+task, at what a host full of such tasks would leave.
 """
 
 from collections import Counter
@@ -14,6 +14,9 @@ from typing import NamedTuple, Self
 from scheduler.calendar import Need, Room
 
 _MAX_SHAPES = 32
+# Usable are: the GPUs that one more such task could go on, those of them that have CPUs and memory for a full load of
+# such tasks, and what that load would really fill.
+_NEXT, _FED, _FILLED = 0.4, 0.5, 0.1
 _WIDTHS = (1, 2, 4, 8)
 _MAX_NEEDS, _MAX_ROOMS = 200, 4000
 
@@ -104,5 +107,6 @@ class Mix:
                         places += mib // share_mib
             if places:
                 fed = min(places, cpus // (shape_cpus or 1), memory_mib // (shape_mib or 1))
-                usable += weight * free_gpus * (1 + fed / places) / 2
+                filled = fed * (share_mib / card_mib if share_mib else gpus)
+                usable += weight * (_NEXT * free_gpus + _FED * free_gpus * fed / places + _FILLED * filled)
         return whole_gpus + sum(remnants) / card_mib - usable

@@ -51,7 +51,8 @@ def plan(
         if not run.admit(request):
             run.keep_a_place(request)
     # 3. In the site's order, booked tasks move up into time that has come free, and new ones take what is left.
-    for request in run.ledger.in_turn([*run.movable(), *(other for other in others if other.task not in overdue)]):
+    movable = run.movable()
+    for request in run.ledger.in_turn([*movable.values(), *(r for r in others if r.task not in overdue)], movable):
         run.take_turn(request)
     # 4. Rather than wait for days, a task tries its luck in time that nobody has taken.
     for request, may_wait in run.put_off:
@@ -76,8 +77,8 @@ class _Pass:
         self.put_off: list[tuple[Request, bool]] = []
         """Each with whether it had a place to wait for."""
 
-    def movable(self) -> list[Request]:
-        return [item.request for item in self._waiting.values()]
+    def movable(self) -> dict[str, Request]:
+        return {task: item.request for task, item in self._waiting.items()}
 
     def overdue(self, requests: Sequence[Request]) -> dict[str, Request]:
         """The longest waiting of those that are kept out only by other tasks."""

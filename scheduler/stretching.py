@@ -11,7 +11,7 @@ from scheduler.fleet import Fleet
 from scheduler.placement import place
 from scheduler.types import Booking, Waiting
 
-_MAX_MOVES = 32
+_MAX_MOVES = 16
 _RUN_ON_SECONDS, _RUN_ON_SHARE = 60, 0.25
 
 

@@ -56,6 +56,13 @@ def test_the_order_is_the_sites_choice(order, expected):
     )
 
 
+@pytest.mark.parametrize(("seconds", "first"), [(30, "old"), (20, "new")])
+def test_a_booked_task_is_passed_only_by_one_that_is_much_shorter(seconds, first):
+    old = booked(600, 700, task="old")
+    result = plan(fleet(host(bookings=[old])), Rules(), 0, pending=[ask(seconds)], waiting=[waiting(old, 600)])
+    assert starts(result)[0] == (first, 0)
+
+
 def test_drf_goes_by_the_resource_that_a_user_holds_most_of():
     held = [booked(0, 100, "h0", cpus=6, user="cpu-heavy"), booked(0, 200, "h1", user="gpu-heavy")]
     tasks = [ask(task=user, user=user, memory_mib=1) for user in ("cpu-heavy", "gpu-heavy")]
