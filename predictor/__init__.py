@@ -4,7 +4,7 @@ The idea of multiplying a booster's estimate by a coefficient that depends on wh
 from the paper credited in docs/prediction.md.
 """
 
-from predictor.model import MIN_RUNS, Basis, Model, Prediction
-from predictor.training import train
+from predictor.model import Model, train
+from predictor.prediction import MIN_RUNS, Basis, Prediction
 
 __all__ = ["MIN_RUNS", "Basis", "Model", "Prediction", "train"]

@@ -6,27 +6,41 @@ no faster with more.
 
 import importlib
 import logging
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from msgspec import Struct
 
-Array = NDArray[np.float64]
+from predictor.arrays import Array
 
 logger = logging.getLogger(__name__)
 
-_LEARNING_RATE = 0.08
+
+@dataclass(frozen=True)
+class Growth:
+    """How trees are grown."""
+
+    rounds: int
+    learning_rate: float = 0.1
+    leaves: int = 31
+    leaf_rows: int = 20
+    penalty: float = 0
+    feature_share: float = 1
+    is_scale: bool = False
+    """The target is positive, and effects multiply."""
 
 
 class Booster(Protocol):
     @classmethod
-    def fit(cls, features: Array, target: Array, *, rounds: int, leaves: int, leaf_rows: int) -> Self: ...
+    def fit(cls, features: Array, target: Array, growth: Growth) -> Self: ...
 
     @classmethod
     def load(cls, text: str) -> Self: ...
 
-    def predict(self, features: Array) -> Array: ...
+    def predict(self, features: Array, rounds: int = 0) -> Array:
+        """With `rounds`, by only that many trees."""
 
     def dump(self) -> str: ...
 
@@ -36,19 +50,22 @@ class LightGbm:
         self._model = model
 
     @classmethod
-    def fit(cls, features: Array, target: Array, *, rounds: int, leaves: int, leaf_rows: int) -> Self:
+    def fit(cls, features: Array, target: Array, growth: Growth) -> Self:
         import lightgbm
 
         options = {
-            "learning_rate": _LEARNING_RATE,
-            "num_leaves": leaves,
-            "min_data_in_leaf": leaf_rows,
+            "objective": "gamma" if growth.is_scale else "l2",
+            "learning_rate": growth.learning_rate,
+            "num_leaves": growth.leaves,
+            "min_data_in_leaf": growth.leaf_rows,
+            "lambda_l2": growth.penalty,
+            "feature_fraction_bynode": growth.feature_share,
             "num_threads": 1,
             "deterministic": True,
             "force_col_wise": True,
             "verbosity": -1,
         }
-        return cls(lightgbm.train(options, lightgbm.Dataset(features, target), rounds))
+        return cls(lightgbm.train(options, lightgbm.Dataset(features, target), growth.rounds))
 
     @classmethod
     def load(cls, text: str) -> Self:
@@ -56,8 +73,8 @@ class LightGbm:
 
         return cls(lightgbm.Booster(model_str=text))
 
-    def predict(self, features: Array) -> Array:
-        return np.asarray(self._model.predict(features, num_threads=1), dtype=float)
+    def predict(self, features: Array, rounds: int = 0) -> Array:
+        return np.asarray(self._model.predict(features, num_iteration=rounds, num_threads=1), dtype=float)
 
     def dump(self) -> str:
         return str(self._model.model_to_string())
@@ -68,18 +85,21 @@ class XgBoost:
         self._model = model
 
     @classmethod
-    def fit(cls, features: Array, target: Array, *, rounds: int, leaves: int, leaf_rows: int) -> Self:
+    def fit(cls, features: Array, target: Array, growth: Growth) -> Self:
         import xgboost
 
         options = {
-            "learning_rate": _LEARNING_RATE,
+            "objective": "reg:gamma" if growth.is_scale else "reg:squarederror",
+            "learning_rate": growth.learning_rate,
             "grow_policy": "lossguide",
             "max_depth": 0,
-            "max_leaves": leaves,
-            "min_child_weight": leaf_rows,
+            "max_leaves": growth.leaves,
+            "min_child_weight": growth.leaf_rows,
+            "lambda": growth.penalty,
+            "colsample_bynode": growth.feature_share,
             "nthread": 1,
         }
-        return cls(xgboost.train(options, xgboost.DMatrix(features, target, nthread=1), rounds))
+        return cls(xgboost.train(options, xgboost.DMatrix(features, target, nthread=1), growth.rounds))
 
     @classmethod
     def load(cls, text: str) -> Self:
@@ -87,14 +107,33 @@ class XgBoost:
 
         return cls(xgboost.Booster({"nthread": 1}, model_file=bytearray(text.encode())))
 
-    def predict(self, features: Array) -> Array:
-        return np.asarray(self._model.inplace_predict(features), dtype=float)
+    def predict(self, features: Array, rounds: int = 0) -> Array:
+        return np.asarray(self._model.inplace_predict(features, iteration_range=(0, rounds)), dtype=float)
 
     def dump(self) -> str:
         return str(self._model.save_raw("json").decode())
 
 
 BOOSTERS: dict[str, type[Booster]] = {"lightgbm": LightGbm, "xgboost": XgBoost}
+
+
+class Trees(Struct, frozen=True, dict=True):
+    """A fitted booster in its library's own text format."""
+
+    library: str
+    text: str
+
+    @classmethod
+    def fit(cls, library: str, features: Array, target: Array, growth: Growth) -> Self:
+        library = usable(library)
+        return cls(library, BOOSTERS[library].fit(features, target, growth).dump())
+
+    def predict(self, features: Array, rounds: int = 0) -> Array:
+        return self._booster.predict(features, rounds)
+
+    @cached_property
+    def _booster(self) -> Booster:
+        return BOOSTERS[self.library].load(self.text)
 
 
 @cache

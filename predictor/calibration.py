@@ -1,47 +1,82 @@
 """From errors on runs that a model had not seen to a coefficient for any risk."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from statistics import median
+from operator import neg
 from typing import Self
 
-from msgspec import Struct
+import numpy as np
+from msgspec import Struct, structs
+
+from predictor.arrays import Array, Mask
 
 _PRIOR_WEIGHT = 2
-_MAX_KEPT = 5000
+_KEPT_WORST, _KEPT_OTHERS = 1000, 2000
+_WATCHED_RUNS = 200
+_WATCHED_RISKS = (0.01, 0.05, 0.1, 0.5)
+_FALSE_ALARMS = 0.002
 
 
 class Errors(Struct, frozen=True):
     """Conformal scores in ascending order, with an exponential tail for risks too small for their number."""
 
     scores: list[float]
+    risks: list[float]
+    """The chance that a new run scores more than each."""
     tail: float
+    latest: list[float] = []
+    drift: float = 0
+    """Added to every bound while the latest runs miss too often to be chance."""
 
     @classmethod
-    def of(cls, scores: Sequence[float], prior: float) -> Self:
-        """`prior` is the size of error to assume while there are few scores."""
-        ordered = sorted(scores)
-        middle = median(ordered) if ordered else 0
-        spread = sum(abs(score - middle) for score in ordered)
-        tail = (prior * _PRIOR_WEIGHT + spread) / (_PRIOR_WEIGHT + len(ordered))
-        step = math.ceil(len(ordered) / _MAX_KEPT) or 1
-        return cls(ordered[::-step][::-1], tail)
+    def of(cls, scores: Array, prior: float, is_cut_off: Mask | None = None, weights: Array | None = None) -> Self:
+        """Kaplan and Meier's estimate, with one more run above all others.
+
+        `prior` is the size of error to assume while there are few scores. A weight is 1 at most.
+        """
+        if not len(scores):
+            return cls([], [], prior)
+        is_cut_off = np.zeros(len(scores), bool) if is_cut_off is None else is_cut_off
+        weights = np.ones(len(scores)) if weights is None else weights
+        order = np.lexsort((is_cut_off, scores))
+        still_running = 1 + np.cumsum(weights[order][::-1])[::-1]
+        risks = np.cumprod(1 - (weights * ~is_cut_off)[order] / still_running)
+        full = scores[~is_cut_off]
+        spread = float(np.abs(full - np.median(full)).sum()) if len(full) else 0
+        ranks = np.arange(len(scores))[::-1]
+        kept = (ranks < _KEPT_WORST) | (ranks % math.ceil(len(scores) / _KEPT_OTHERS) == 0)
+        tail = (prior * _PRIOR_WEIGHT + spread) / (_PRIOR_WEIGHT + len(full))
+        return cls(scores[order][kept].tolist(), risks[kept].tolist(), tail)
 
     def bound(self, risk: float) -> float:
         """The score that a new run exceeds with probability `risk` at most."""
-        slots = len(self.scores) + 1
-        rank = math.ceil(slots * (1 - risk) - 1e-9)
-        if rank < slots:
-            return self.scores[max(rank, 1) - 1]
-        return self._worst() + self.tail * math.log(1 / (slots * risk))
+        rank = bisect_left(self.risks, -risk * (1 + 1e-9), key=neg)
+        if rank < len(self.scores):
+            return self.drift + self.scores[rank]
+        worst, beyond = self._last()
+        return self.drift + worst + self.tail * math.log(beyond / risk)
 
     def chance(self, score: float) -> float:
         """The probability that a new run scores no more than this. The inverse of `bound`."""
-        slots = len(self.scores) + 1
-        if score <= self._worst():
-            return bisect_right(self.scores, score) / slots
-        return 1 - math.exp((self._worst() - score) / self.tail) / slots
+        (worst, beyond), score = self._last(), score - self.drift
+        if score > worst:
+            return 1 - beyond * math.exp((worst - score) / self.tail)
+        rank = bisect_right(self.scores, score + 1e-9)
+        return 1 - self.risks[rank - 1] if rank else 0
 
-    def _worst(self) -> float:
-        return self.scores[-1] if self.scores else 0
+    def after(self, scores: Sequence[float]) -> Self:
+        """Widen at once if the real miss rate has drifted, by as much as the latest runs prove."""
+        from scipy.special import bdtrc
+
+        latest = [*self.latest, *scores][-_WATCHED_RUNS:]
+        steady, worst_first = structs.replace(self, drift=0), sorted(latest, reverse=True)
+        drift = 0.0
+        for risk in _WATCHED_RISKS:
+            chances_of_more = bdtrc(np.arange(len(latest)), len(latest), risk)
+            if (excusable := int((chances_of_more > _FALSE_ALARMS).sum())) < len(latest):
+                drift = max(drift, worst_first[excusable] - steady.bound(risk))
+        return structs.replace(self, latest=latest, drift=drift)
+
+    def _last(self) -> tuple[float, float]:
+        return (self.scores[-1], self.risks[-1]) if self.scores else (0, 1)

@@ -1,84 +1,147 @@
-"""Turning jobs into numbers."""
+"""Turning jobs into arrays, once, so that many models can be fitted to parts of them."""
 
+import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from statistics import fmean, pstdev
-from typing import Self
+from dataclasses import dataclass, fields
+from functools import cached_property
+from statistics import fmean
+from typing import Any, Self
 
 import numpy as np
 from msgspec import Struct
 
 from gputide.core.history import Job
-from predictor.boosters import Array
+from predictor.arrays import Array, Indices, Rows
 
-_MAX_COLUMNS = 64
+WORKLOAD, VARIANT, WORKLOAD_GPU, GPU, USER = range(5)
+"""The first columns of `Sheet.labels`."""
+
+_MAX_COLUMNS = 32
 _MIN_DEVIATION = 0.25
+# These mean the same in every workload, so a new one can borrow their effect from the others.
+_SHARED = ("gpu_tflops", "gpus", "cpus", "memory_mib", "limit_seconds")
+# Until runs show otherwise, time is proportional to work, and twice the FLOPS save about 30%.
+_EXPONENTS = {"work_units": 1, "gpu_tflops": -0.5}
 
 
 def numbers(job: Job) -> dict[str, float]:
-    """On a log scale, where a doubling means the same everywhere. What is unknown is left out."""
-    sizes = {
-        "work_units": job.work_units,
-        "gpu_tflops": job.gpu_tflops,
-        "gpus": job.gpus,
-        "cpus": job.cpus,
-        "memory_mib": job.memory_mib,
-        "limit_seconds": job.limit_seconds,
-    }
-    params = {f"param.{name}": value for name, value in job.params.items() if not isinstance(value, str)}
-    # A parameter may be zero or negative; asinh is the logarithm that allows that.
-    return {name: math.log(value) for name, value in sizes.items() if value} | {
-        name: math.asinh(value) for name, value in params.items()
-    }
+    """What is unknown is left out."""
+    sizes = {name: value for name in ("work_units", *_SHARED) if (value := getattr(job, name))}
+    return sizes | {f"param.{name}": value for name, value in job.params.items() if not isinstance(value, str)}
 
 
 def labels(job: Job) -> dict[str, str]:
     named = {
         "workload": job.workload,
         "variant": f"{job.workload}\n{job.variant}",
+        "workload_gpu": f"{job.workload}\n{job.gpu_model}",
         "gpu_model": job.gpu_model,
         "user": job.user,
     }
     return named | {f"param.{name}": value for name, value in job.params.items() if isinstance(value, str)}
 
 
-class Scales(Struct, frozen=True):
-    """The numeric columns, each centred on what is usual for the job's workload.
+def _logs(job: Job) -> dict[str, float]:
+    """A doubling means the same everywhere. A parameter may be zero or negative, and asinh allows that."""
+    return {name: math.asinh(v) if name.startswith("param.") else math.log(v) for name, v in numbers(job).items()}
 
-    Workloads count their work in different units, so only the distance from their own usual value compares.
-    """
 
-    deviations: dict[str, float]
-    centres: dict[str, dict[str, float]]
+def _kinships(job: Job) -> list[int]:
+    """Ways for jobs to be alike, the closest first. The amount of work is no part of any."""
+    setting = job.workload, job.variant, job.gpu_model
+    sizes = [float(getattr(job, name) or 0) for name in ("gpus", "cpus", "memory_mib", "limit_seconds")]
+    params = sorted((name, value if isinstance(value, str) else float(value)) for name, value in job.params.items())
+    same = repr((setting, sizes, params))
+    keys = (job.user + same, same, repr((job.user, job.workload, job.variant)), repr(setting), job.workload)
+    return [int.from_bytes(hashlib.blake2b(key.encode(errors="replace"), digest_size=6).digest()) for key in keys]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A row for each job."""
+
+    terms: Any
+    """Sparse: a 1 for each label, and each number's distance from what is usual."""
+    assumed: Array
+    """What `_EXPONENTS` add to log seconds."""
+    sizes: Array
+    """Dense, with NaN for what is unknown. Work comes first."""
+    labels: Indices
+    """Columns of `terms`. Column 0 stands for any label that is unknown."""
+    kinships: Array
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def __len__(self) -> int:
+        return len(self.assumed)
+
+
+class Vocabulary(Struct, frozen=True, dict=True):
+    """Workloads count their work in different units, so a number is centred on what is usual for its workload."""
+
+    terms: list[str]
+    centres: list[float]
+    deviations: list[float]
+    size_columns: list[str]
+    label_columns: list[str]
 
     @classmethod
-    def fit(cls, jobs: Sequence[Job]) -> Self:
-        values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        seen: Counter[str] = Counter()
+    def of(cls, jobs: Sequence[Job]) -> Self:
+        values: dict[str, list[float]] = defaultdict(list, {"unknown": []})
+        sized: Counter[str] = Counter()
+        labelled: Counter[str] = Counter()
         for job in jobs:
-            for name, value in numbers(job).items():
-                values[name][job.workload].append(value)
-                seen[name] += 1
-        centres = {name: {w: fmean(group) for w, group in values[name].items()} for name in values}
-        deviations = {
-            name: max(_MIN_DEVIATION, pstdev(v - centres[name][w] for w, group in values[name].items() for v in group))
-            for name, _ in seen.most_common(_MAX_COLUMNS)
-        }
-        return cls(deviations, centres)
+            for name, label in labels(job).items():
+                labelled[name] += 1
+                values.setdefault(f"{name}={label}", [])
+            for name, value in _logs(job).items():
+                sized[name] += 1
+                for term in _slopes(name, job):
+                    values[term].append(value)
+        centres = [fmean(seen) if seen else 0 for seen in values.values()]
+        deviations = [
+            max(_MIN_DEVIATION, math.sqrt(fmean((value - centre) ** 2 for value in seen))) if seen else 1
+            for seen, centre in zip(values.values(), centres, strict=True)
+        ]
+        size_columns, label_columns = ([name for name, _ in n.most_common(_MAX_COLUMNS)] for n in (sized, labelled))
+        return cls(list(values), centres, deviations, list(dict.fromkeys(["work_units", *size_columns])), label_columns)
 
-    def offsets(self, job: Job) -> dict[str, float]:
-        return {
-            name: value - self.centres[name][job.workload]
-            for name, value in numbers(job).items()
-            if job.workload in self.centres.get(name, ())
-        }
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {term: position for position, term in enumerate(self.terms)}
+
+    def sheet(self, jobs: Sequence[Job]) -> Sheet:
+        from scipy import sparse
+
+        positions, count = self._positions, len(jobs)
+        columns: list[int] = []
+        cells: list[float] = []
+        ends = [0]
+        assumed, sizes = np.zeros(count), np.empty((count, len(self.size_columns)))
+        labelled = np.empty((count, len(self.label_columns)), dtype=np.int64)
+        for row, job in enumerate(jobs):
+            logs = _logs(job)
+            known = {name: at for name, label in labels(job).items() if (at := positions.get(f"{name}={label}"))}
+            terms = dict.fromkeys(known.values(), 1.0)
+            for name, value in logs.items():
+                offset = 0.0
+                for at in filter(None, map(positions.get, _slopes(name, job))):
+                    offset = value - self.centres[at]
+                    terms[at] = offset / self.deviations[at]
+                assumed[row] += _EXPONENTS.get(name, 0) * offset
+            columns += terms
+            cells += terms.values()
+            ends.append(len(cells))
+            sizes[row] = [logs.get(name, math.nan) for name in self.size_columns]
+            labelled[row] = [known.get(name, 0) for name in self.label_columns]
+        design = sparse.csr_matrix((cells, columns, ends), shape=(count, len(self.terms)))
+        kinships = np.array([_kinships(job) for job in jobs], dtype=float)
+        return Sheet(design, assumed, sizes, labelled, kinships)
 
 
-def label_columns(jobs: Sequence[Job]) -> list[str]:
-    return [name for name, _ in Counter(name for job in jobs for name in labels(job)).most_common(_MAX_COLUMNS)]
-
-
-def table(rows: Sequence[dict[str, float]], columns: Sequence[str]) -> Array:
-    """A dense table for the boosters, which take NaN for what is unknown."""
-    return np.array([[row.get(column, math.nan) for column in columns] for row in rows], dtype=float)
+def _slopes(name: str, job: Job) -> list[str]:
+    own = f"{name} of {job.workload}"
+    return [name, own] if name in _SHARED else [own]

@@ -1,109 +1,87 @@
-"""A trained model and its predictions."""
+"""The default method: its training, its predictions, and how it follows new runs."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from functools import partial
 from typing import Self
 
-import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from gputide.core.history import Job
-from predictor.boosters import Array
-from predictor.calibration import Errors
-from predictor.regressor import Regressor, Trees
+from gputide.core.history import Job, Run
+from predictor import trials
+from predictor.arrays import from_json, to_json
+from predictor.estimator import Estimator
+from predictor.features import GPU, VARIANT, WORKLOAD, Vocabulary
+from predictor.margins import MIN_ROWS_FOR_TREES, Margin
+from predictor.past import Past, telling
+from predictor.prediction import MIN_RUNS, Basis, Prediction
+from predictor.regressor import Recipe
+from predictor.trials import Trials
 
-MIN_RUNS = 3
-_MIN_MEASURED_ERRORS = 100
-_MAX_LOG_SECONDS = 25
-
-
-class Basis(StrEnum):
-    TRAINED = "trained"
-    NEW_VARIANT = "new_variant"
-    NEW_GPU = "new_gpu"
-    NEW_WORKLOAD = "new_workload"
+# What to hide from a model, so that a run that it is tested on is unfamiliar in this way.
+_HIDDEN = {Basis.NEW_VARIANT: VARIANT, Basis.NEW_GPU: GPU, Basis.NEW_WORKLOAD: WORKLOAD}
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """A distribution of run time. `runs` counts the finished runs of the job's workload."""
-
-    basis: Basis
-    runs: int
-    log_seconds: float
-    spread: float
-    errors: Errors
-
-    @property
-    def expected_seconds(self) -> float:
-        return _exp(self.log_seconds)
-
-    @property
-    def is_guess(self) -> bool:
-        """The workload has never run, and too few others have to tell how wrong such an estimate tends to be."""
-        return self.runs == 0 and len(self.errors.scores) < _MIN_MEASURED_ERRORS
-
-    @property
-    def is_rough(self) -> bool:
-        """It rests mostly on other workloads."""
-        return self.basis is Basis.NEW_WORKLOAD
-
-    def bound(self, risk: float) -> float:
-        """The expected time, scaled by the coefficient that leaves `risk` of not finishing."""
-        return _exp(self.log_seconds + self.spread * self.errors.bound(risk))
-
-    def chance(self, seconds: float) -> float:
-        return self.errors.chance((math.log(seconds) - self.log_seconds) / self.spread)
-
-
-class Workload(Struct, frozen=True):
-    runs: int
-    variants: set[str]
-    gpu_models: set[str]
-
-
-class Model(Struct, frozen=True):
-    regressor: Regressor
-    workloads: dict[str, Workload]
-    errors: dict[Basis, Errors]
-    spreads: Trees | None = None
-    """Predicts the log of the regressor's error, so that noisy kinds of task get wider margins than steady ones."""
+class Model(Struct, frozen=True, tag_field="format", tag=1):
+    vocabulary: Vocabulary
+    estimator: Estimator
+    margins: dict[Basis, Margin]
 
     def predict(self, jobs: Sequence[Job]) -> list[Prediction]:
-        predictions = []
-        for job, log_seconds, spread in zip(jobs, self.regressor.predict(jobs), self.spread(jobs), strict=True):
-            basis = self.basis(job)
-            runs = self.workloads[job.workload].runs if job.workload in self.workloads else 0
-            scale = float(spread) if basis is Basis.TRAINED else 1
-            predictions.append(Prediction(basis, runs, float(log_seconds), scale, self.errors[basis]))
-        return predictions
+        """A job that is unfamiliar in two ways gets the longer bound."""
+        if not jobs:
+            return []
+        clues = self.estimator.clues(self.vocabulary.sheet(jobs))
+        options: list[list[Prediction]] = [[] for _ in jobs]
+        for basis, rows in clues.bases().items():
+            if rows.any():
+                own, margin = clues[rows], self.margins[basis]
+                middles, spreads = own.estimates + margin.shape.shifts(own), margin.shape.spreads(own)
+                for row, runs, middle, spread in zip(
+                    np.flatnonzero(rows), own.counts[:, WORKLOAD], middles, spreads, strict=True
+                ):
+                    options[row].append(Prediction(basis, int(runs), float(middle), float(spread), margin.errors))
+        return [max(both, key=lambda prediction: prediction.bound(0.01)) for both in options]
 
-    def basis(self, job: Job) -> Basis:
-        seen = self.workloads.get(job.workload)
-        if seen is None or seen.runs < MIN_RUNS:
-            return Basis.NEW_WORKLOAD
-        unfamiliar = [
-            *([Basis.NEW_VARIANT] if job.variant not in seen.variants else []),
-            *([Basis.NEW_GPU] if job.gpu_model not in seen.gpu_models else []),
-        ]
-        return max(unfamiliar, key=lambda basis: self.errors[basis].bound(0.01), default=Basis.TRAINED)
-
-    def spread(self, jobs: Sequence[Job]) -> Array:
-        if self.spreads is None:
-            return np.ones(len(jobs))
-        return np.exp(self.spreads.booster.predict(self.regressor.features(jobs)))
+    def after(self, runs: Sequence[Run]) -> Self:
+        """Take in runs that have ended since, without training: as the latest of their kind, and as signs of drift."""
+        if not (runs := telling(runs)):
+            return self
+        past = Past.of(runs, self.vocabulary)
+        clues = self.estimator.clues(past.sheet)
+        errors = past.log_seconds - clues.estimates
+        margins = {
+            basis: self.margins[basis].after(clues[rows], errors[rows])
+            for basis, rows in clues.bases().items()
+            if rows.any()
+        }
+        return structs.replace(self, estimator=self.estimator.after(past), margins=self.margins | margins)
 
     def dumps(self) -> str:
         """JSON that holds the boosters in their own formats. Nothing is pickled."""
-        return msgspec.json.encode(self).decode()
+        return to_json(self)
 
     @classmethod
     def loads(cls, text: str) -> Self:
-        return msgspec.json.decode(text, type=cls)
+        return from_json(text, cls)
 
 
-def _exp(log_seconds: float) -> float:
-    return math.exp(min(log_seconds, _MAX_LOG_SECONDS))
+def train(runs: Sequence[Run], library: str = "lightgbm") -> Model | None:
+    """Return None while there are too few completed runs to say anything."""
+    if sum(run.outcome == "completed" for run in runs) < MIN_RUNS:
+        return None
+    runs = telling(runs)
+    vocabulary = Vocabulary.of([run.job for run in runs])
+    past = Past.of(runs, vocabulary)
+    fit = partial(Estimator.fit, recipe=Recipe.choose(past, library), vocabulary=vocabulary)
+    estimator = fit(past)
+    nothing = Trials(estimator.clues(past[:1].sheet), np.zeros(1), np.zeros(1, bool), np.zeros(1, int))[:0]
+    real = Trials.join([nothing, *trials.later(past, fit)])
+    margins = {}
+    for basis in Basis:
+        own = real[real.clues.bases()[basis]]
+        if basis in _HIDDEN and len(own) < 2 * MIN_ROWS_FOR_TREES:
+            staged = Trials.join([own, *trials.unfamiliar(past, _HIDDEN[basis], fit)])
+            own = staged[staged.clues.bases()[basis]]
+        margins[basis] = Margin.fit(basis, own, library)
+    return Model(vocabulary, estimator, margins)

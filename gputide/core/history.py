@@ -1,5 +1,8 @@
 """What the predictor knows of a task before it runs, and of a run after it."""
 
+import hashlib
+import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -20,6 +23,9 @@ class Job:
     work_units: float | None = None
     params: Mapping[str, float | str] = field(default_factory=dict)
 
+    def within_limit(self, seconds: float) -> float:
+        return min(seconds, self.limit_seconds or math.inf)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -30,3 +36,12 @@ class Run:
     outcome: str = "completed"
     submitted_at: float | None = None
     ended_at: float | None = None
+    peak_memory_mib: float | None = None
+    cpus_used: float | None = None
+
+    def fingerprint(self) -> str:
+        """Only of what every export keeps. Two runs of an array may well have the same."""
+        times = [None if instant is None else int(instant) for instant in (self.submitted_at, self.ended_at)]
+        names = [name.strip() for name in (self.job.user, self.job.workload, self.job.variant)]
+        key = json.dumps([*times, *names, f"{self.run_seconds:.3f}", self.outcome])
+        return hashlib.blake2b(key.encode(), digest_size=16).hexdigest()

@@ -1,16 +1,20 @@
 import importlib
+import math
 import random
 from dataclasses import replace
 from functools import cache
 from statistics import fmean
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gputide.core.history import Job, Run
-from predictor import Basis, Model, boosters, train
+from predictor import Basis, Model, Prediction, boosters, train
+from predictor.backtest import Backtest
 from predictor.calibration import Errors
+from predictor.methods import METHODS
 
 VARIANTS = {"small": 1, "medium": 2.5, "large": 7, "wide": 4, "deep": 12}
 GPUS = {"fast": 1, "middling": 2, "slow": 3}
@@ -73,6 +77,78 @@ def test_runs_that_were_cut_off_are_not_taken_for_full_lengths():
     assert train(history).predict([KNOWN])[0].expected_seconds == pytest.approx(100, rel=0.01)
 
 
+def test_a_run_that_outlasted_its_estimate_before_it_was_cut_off_raises_the_bound():
+    steady = [Run(KNOWN, 100 + index % 5) for index in range(40)]
+    cut_off = [Run(KNOWN, 300, "timeout") if index % 5 == 0 else run for index, run in enumerate(steady)]
+    before, after = (train(history).predict([KNOWN])[0].bound(0.05) for history in (steady, cut_off))
+    assert before < 130 < 300 < after
+
+
+def test_more_runs_make_it_surer():
+    bounds = [
+        train([Run(KNOWN, 100 + n % 3) for n in range(count)]).predict([KNOWN])[0].bound(0.01) for count in (3, 30)
+    ]
+    assert 102 < bounds[1] < 130 < bounds[0] < 400
+
+
+def test_a_noisy_workload_gets_a_larger_coefficient_than_a_steady_one():
+    rng, noise = random.Random(4), {"steady": 0.02, "noisy": 0.5}
+    history = [Run(Job(workload=name), 100 * rng.lognormvariate(0, noise[name])) for name in [*noise] * 400]
+    steady, noisy = (p.bound(0.01) for p in train(history).predict([Job(workload=name) for name in noise]))
+    assert 103 < steady < 130 < 250 < noisy < 500
+
+
+def test_a_users_latest_runs_are_expected_again():
+    rng, seconds, history = random.Random(5), dict.fromkeys("abcdefgh", 100.0), []
+    for user in rng.choices(list(seconds), k=1000):
+        seconds[user] = rng.uniform(50, 800) if rng.random() < 0.1 else seconds[user]
+        history.append(Run(Job(user=user), seconds[user]))
+    model = train(history).after([Run(Job(user="a"), 60)] * 2 + [Run(Job(user="b"), 700)] * 2)
+    expected = [prediction.expected_seconds for prediction in model.predict([Job(user="a"), Job(user="b")])]
+    assert expected == pytest.approx([60, 700], rel=0.15)
+
+
+def test_the_bound_widens_when_misses_become_too_frequent_and_narrows_again(model):
+    rng = random.Random(6)
+    slower = [replace(run, run_seconds=run.run_seconds * rng.choice([1] * 9 + [2])) for run in runs(200, seed=7)]
+    other = replace(KNOWN, user="someone else")
+    steady, drifted = model.after(list(runs(200, seed=8))), model.after(slower)
+    settled = drifted.after(list(runs(200, seed=9)))
+    before, during, after = (each.predict([other])[0].errors.drift for each in (steady, drifted, settled))
+    assert (before, during > 1, after) == (0, True, 0)
+
+
+@pytest.mark.parametrize("library", ["lgb", "xgb"])
+def test_the_papers_methods(library):
+    rng = random.Random(10)
+    history = [
+        replace(run, job=replace(run.job, params={"size": VARIANTS[run.job.variant], "noise": rng.random()}))
+        for run in runs(400, seed=11)
+    ]
+    known = history[0].job
+    plain, common, differentiated = (
+        METHODS[name](history) for name in (library, f"us{library}-common", f"us{library}")
+    )
+    assert {name for name, _ in plain.selection[:3]} == {"work_units", "param.size", "gpu_model"}
+
+    def coefficients(model):
+        return [p.bound(0.01) / p.expected_seconds for p in model.predict([known, replace(known, variant="new")])]
+
+    (trained_kind, new_kind), (one, same) = coefficients(differentiated), coefficients(common)
+    assert (coefficients(plain), one) == ([1, 1], pytest.approx(same))
+    assert 1 < trained_kind < one < new_kind
+
+
+def test_a_backtest_counts_as_the_paper_does():
+    job, exact = Job(), Errors([0], [0], 1)
+    guess = Prediction(Basis.TRAINED, 3, math.log(100), 1, exact)
+    result = Backtest([(Run(job, seconds), guess) for seconds in (50, 80, 200, 25)], [])
+    figures = result.figures(0.01)
+    assert (figures["finished"], figures["utilisation"]) == (0.75, pytest.approx((0.5 + 0.8 + 0 + 0.25) / 4))
+    assert figures["mape"] == pytest.approx((1 + 0.25 + 0.5 + 3) / 4)
+    assert [result.unfinished(coefficient) for coefficient in (0.6, 1, 2.1)] == [0.5, 0.25, 0]
+
+
 def test_workloads_that_count_work_differently_do_not_disturb_each_other():
     history = [*runs(100, seed=3), *(Run(Job(workload="epochs", work_units=n), n * 3600) for n in (1, 2, 4))]
     (prediction,) = train(history).predict([Job(workload="epochs", work_units=3)])
@@ -81,7 +157,7 @@ def test_workloads_that_count_work_differently_do_not_disturb_each_other():
 
 @given(st.lists(st.floats(-3, 3), max_size=300), st.floats(1e-6, 0.99), st.floats(1e-6, 0.99))
 def test_less_risk_never_books_less_and_the_stated_chance_covers_it(scores, one, other):
-    errors, (low, high) = Errors.of(scores, prior=0.25), sorted([one, other])
+    errors, (low, high) = Errors.of(np.array(scores), prior=0.25), sorted([one, other])
     assert errors.bound(low) >= errors.bound(high)
     assert errors.chance(errors.bound(low)) >= 1 - low - 1e-6
 

@@ -1,0 +1,124 @@
+"""What trials teach about one basis: which way an estimate errs, and by how much."""
+
+from typing import Self
+
+import numpy as np
+from msgspec import Struct, structs
+
+from predictor.arrays import Array
+from predictor.boosters import Growth, Trees
+from predictor.calibration import Errors
+from predictor.estimator import Clues
+from predictor.features import USER
+from predictor.prediction import Basis
+from predictor.recent import COUNT, DEVIATION, LAST, MEAN
+from predictor.trials import Trials
+
+MIN_ROWS_FOR_TREES = 200
+
+# The typical error in log seconds to assume before any has been measured.
+_PRIORS = {Basis.TRAINED: 0.25, Basis.NEW_VARIANT: 0.5, Basis.NEW_GPU: 0.5, Basis.NEW_WORKLOAD: 1.0}
+# These are learned from a handful of variants or cards, so a size of error is only half believed, and nothing that
+# could name one of them is looked at.
+_FROM_FEW_GROUPS = (Basis.NEW_VARIANT, Basis.NEW_GPU)
+_GROWTH = Growth(60, leaves=8, leaf_rows=50, feature_share=0.5, is_scale=True)
+_FOLDS = 4
+_PRIOR_LEAN, _PRIOR_LEAN_WEIGHT = 0.3, 1.0
+_SMALLEST_ERROR = 0.05
+_SHORT_RUN_WEIGHT, _LEAST_SPREAD = 0.5, 0.15
+_RULE_SHARE = 0.4
+_SPREAD_BY_REACH, _MAX_REACH = 0.1, 3
+_MIN_HALF_LIFE_RUNS = 500
+
+
+class Shape(Struct, frozen=True):
+    """The middle and the width of a job's distribution, in log seconds."""
+
+    basis: Basis
+    lean: np.ndarray | None = None
+    """How much of the latest similar runs' residuals to expect again."""
+    trees: Trees | None = None
+    usual_spread: float = 1
+
+    @classmethod
+    def fit(cls, basis: Basis, trials: Trials, library: str | None) -> Self:
+        """Without a `library`, the width comes from a rule."""
+        trials = trials[~trials.is_cut_off | (trials.errors > 0)]
+        shape = cls(basis, None if basis in _FROM_FEW_GROUPS else _lean(_residuals(trials.clues), trials.errors))
+        if library is None or not len(trials):
+            return shape
+        left = trials.errors - shape.shifts(trials.clues)
+        sizes = np.abs(left) if basis in _FROM_FEW_GROUPS else np.maximum(left, -_SHORT_RUN_WEIGHT * left)
+        usual = max(float(sizes.mean()), 1e-3)
+        trees = Trees.fit(library, shape._features(trials.clues), sizes / usual + _LEAST_SPREAD, _GROWTH)
+        return cls(basis, shape.lean, trees, usual)
+
+    def shifts(self, clues: Clues) -> Array:
+        return np.zeros(len(clues)) if self.lean is None else _residuals(clues) @ self.lean
+
+    def spreads(self, clues: Clues) -> Array:
+        workload, prior = clues.recalled[:, -1], _PRIORS[self.basis]
+        spreads = np.full(len(clues), prior)
+        if self.basis is Basis.TRAINED:
+            spreads = np.hypot(workload[:, DEVIATION], prior / np.sqrt(np.maximum(workload[:, COUNT], 1)))
+        if self.trees:
+            belief = 0.5 if self.basis in _FROM_FEW_GROUPS else 1
+            learned = self.usual_spread * self.trees.predict(self._features(clues)) ** belief
+            # The trees know little of a workload that has only just begun to run.
+            spreads = np.maximum(learned, _RULE_SHARE * spreads) if self.basis is Basis.TRAINED else learned
+        return np.asarray(np.hypot(spreads, _SPREAD_BY_REACH * np.minimum(clues.reach, _MAX_REACH)))
+
+    def scores(self, clues: Clues, errors: Array) -> Array:
+        return (errors - self.shifts(clues)) / self.spreads(clues)
+
+    def _features(self, clues: Clues) -> Array:
+        if self.basis in _FROM_FEW_GROUPS:
+            return np.hstack([clues.sizes, clues.labels[:, USER:]])
+        recalled = clues.recalled.reshape(len(clues), -1)
+        own = [clues.estimates, self.shifts(clues)]
+        return np.column_stack([clues.sizes, clues.effects, clues.counts[:, : USER + 1], recalled, *own])
+
+
+class Margin(Struct, frozen=True):
+    shape: Shape
+    errors: Errors
+
+    @classmethod
+    def fit(cls, basis: Basis, trials: Trials, library: str) -> Self:
+        """Each run is scored by a shape that was fitted without it."""
+        folds, scores = trials.folds % _FOLDS, np.empty(len(trials))
+        fewest = len(trials) - np.bincount(folds).max(initial=0)
+        booster = library if fewest >= MIN_ROWS_FOR_TREES else None
+        shape = Shape.fit(basis, trials, booster)
+        for fold in np.unique(folds):
+            held, others = trials[folds == fold], Shape.fit(basis, trials[folds != fold], booster)
+            others = structs.replace(others, usual_spread=shape.usual_spread)  # so that all scores have one unit
+            scores[folds == fold] = others.scores(held.clues, held.errors)
+        if basis is not Basis.TRAINED:
+            return cls(shape, Errors.of(scores, 1, trials.is_cut_off))
+        # Later trials had more history, as the real model has.
+        weights = 0.5 ** (np.arange(len(scores))[::-1] / max(len(scores) / 4, _MIN_HALF_LIFE_RUNS))
+        return cls(shape, Errors.of(scores, 1, trials.is_cut_off, weights).after(scores.tolist()))
+
+    def after(self, clues: Clues, errors: Array) -> Self:
+        return structs.replace(self, errors=self.errors.after(self.shape.scores(clues, errors).tolist()))
+
+
+def _residuals(clues: Clues) -> Array:
+    """First those of the closest kinship that has any runs, and then those of the others."""
+    has_runs = clues.recalled[..., COUNT] > 0
+    is_closest = (has_runs.cumsum(axis=1) == 1)[..., None]
+    residuals = clues.recalled[..., [LAST, MEAN]]
+    both = np.stack([residuals * is_closest, residuals * ~is_closest], axis=1)
+    return both.reshape(len(clues), np.prod(both.shape[1:]))
+
+
+def _lean(residuals: Array, errors: Array) -> Array:
+    """Least absolute errors, by reweighting."""
+    prior = np.repeat([_PRIOR_LEAN, 0], residuals.shape[1] // 2)
+    lean = prior
+    for _ in range(8):
+        weighted = residuals.T / np.maximum(np.abs(errors - residuals @ lean), _SMALLEST_ERROR)
+        system = weighted @ residuals + _PRIOR_LEAN_WEIGHT * np.eye(len(prior))
+        lean = np.linalg.solve(system, weighted @ errors + _PRIOR_LEAN_WEIGHT * prior)
+    return lean

@@ -1,0 +1,21 @@
+"""The methods by name."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from gputide.core.history import Run
+from predictor import model, usgbdt
+from predictor.prediction import Predictor
+from predictor.usgbdt import Scaling
+
+Method = Callable[[Sequence[Run]], Predictor | None]
+
+METHODS: dict[str, Method] = {
+    "default": model.train,
+    "lgb": partial(usgbdt.train, library="lightgbm", scaling=Scaling.NONE),
+    "uslgb-common": partial(usgbdt.train, library="lightgbm", scaling=Scaling.COMMON),
+    "uslgb": partial(usgbdt.train, library="lightgbm", scaling=Scaling.DIFFERENTIATED),
+    "xgb": partial(usgbdt.train, library="xgboost", scaling=Scaling.NONE),
+    "usxgb-common": partial(usgbdt.train, library="xgboost", scaling=Scaling.COMMON),
+    "usxgb": partial(usgbdt.train, library="xgboost", scaling=Scaling.DIFFERENTIATED),
+}

@@ -1,0 +1,49 @@
+"""How far the latest runs of similar jobs were from their estimates."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from predictor.arrays import Array
+
+COUNT, LAST, MEAN, WORST, DEVIATION = range(5)
+"""What is recalled of each kinship."""
+
+_KEPT_RUNS = 20_000
+_RECALLED_RUNS = 8
+
+
+class Recent(Struct, frozen=True, dict=True):
+    kinships: np.ndarray
+    residuals: np.ndarray
+
+    @classmethod
+    def of(cls, kinships: Array, residuals: Array) -> Self:
+        return cls(kinships[-_KEPT_RUNS:], residuals[-_KEPT_RUNS:])
+
+    def plus(self, kinships: Array, residuals: Array) -> Self:
+        return self.of(np.vstack([self.kinships, kinships]), np.concatenate([self.residuals, residuals]))
+
+    def recall(self, kinships: Array) -> Array:
+        """By job, kinship and statistic. Where there is no such run, all are 0."""
+        keys, residuals = self._sorted
+        columns = range(kinships.shape[1])
+        first, end = (
+            np.column_stack([np.searchsorted(keys[column], kinships[:, column], side) for column in columns])
+            for side in ("left", "right")
+        )
+        positions = end[..., None] - 1 - np.arange(_RECALLED_RUNS)
+        is_kin = positions >= first[..., None]
+        latest = residuals[np.array(columns)[:, None], np.maximum(positions, 0)] * is_kin
+        recalled = np.maximum(is_kin.sum(axis=2), 1)
+        mean = latest.sum(axis=2) / recalled
+        deviation = np.sqrt((is_kin * (latest - mean[..., None]) ** 2).sum(axis=2) / recalled)
+        worst = np.where(is_kin, latest, latest[..., :1]).max(axis=2)
+        return np.stack([end - first, latest[..., 0], mean, worst, deviation], axis=2)
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        order = np.argsort(self.kinships.T, axis=1, kind="stable")
+        return np.take_along_axis(self.kinships.T, order, axis=1), self.residuals[order]
