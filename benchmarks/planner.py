@@ -12,7 +12,7 @@ from statistics import fmean
 
 from benchmarks import placement
 from gputide.core.history import Run
-from gputide.core.history_csv import read_history
+from gputide.core.history_files import read_timed
 from gputide.simulation import capacity, checkpoints, pack, policies, replay, sections
 from gputide.simulation.wording import Figures
 from scheduler import Host, Request
@@ -36,7 +36,7 @@ def _cluster(data: Path) -> tuple[list[Host], list[Request]]:
 
 
 def replays(data: Path) -> Iterator[Trial]:
-    runs = read_history(data / "history/supercloud.csv")
+    runs = read_timed(data / "history/supercloud.csv")
     for resumable in (0, 0.5, 1):
         yield f"default, {resumable:.0%} resumable", [partial(_replay, runs, "default", resumable)]
     for policy in list(policies.FOR_LENT_TIME)[1:]:
@@ -46,7 +46,7 @@ def replays(data: Path) -> Iterator[Trial]:
 def tight_limits(data: Path) -> Iterator[Trial]:
     for most in (1.1, 1.5):
         rng, runs = random.Random(0), []
-        for run in read_history(data / "history/supercloud.csv"):
+        for run in read_timed(data / "history/supercloud.csv"):
             seconds = min(run.run_seconds, run.job.limit_seconds or run.run_seconds)
             limit_seconds = round(seconds * rng.uniform(1, most)) + 1
             runs.append(replace(run, run_seconds=seconds, job=replace(run.job, limit_seconds=limit_seconds)))

@@ -70,7 +70,10 @@ class Client:
             yield from page["results"]
 
     def upload(self, file: IO[bytes]) -> Json:
-        return self._json("POST", "uploads/", files={"file": ("upload", file)}, timeout=TRANSFER_TIMEOUT_SECONDS)
+        return self.send("uploads/", file)
+
+    def send(self, path: str, file: IO[bytes]) -> Json:
+        return self._json("POST", path, files={"file": ("upload", file)}, timeout=TRANSFER_TIMEOUT_SECONDS)
 
     def log(self, task_id: str, offset: int, *, wait_in: str | None = None) -> LogPart:
         """With `wait_in`, wait for more of the log for as long as the task stays in that state."""

@@ -28,6 +28,8 @@ _COMMANDS = {
     "unlend": ("lending", "unlend"),
     "reclaim": ("lending", "reclaim"),
     "history": ("history", "history"),
+    "predict": ("predict", "predict"),
+    "backtest": ("predict", "backtest"),
     "simulate": ("simulate", "simulate"),
     "agent": ("agent", "agent"),
     "server": ("server", "server"),

@@ -128,7 +128,7 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
     say(_understood(body))
     _describe(selection)
     body["install"] = body["install"] and "image" not in body and _has_dependencies(selection, network=body["network"])
-    quote = client.post("quotes/", body)
+    quote = client.post("quotes/", body | {"unsent_bytes": selection.size_bytes})
     if dry_run and as_json:
         terminal.print_json(quote)
     _present(quote, body, dry_run=dry_run, yes=yes)

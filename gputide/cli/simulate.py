@@ -1,7 +1,5 @@
 """`gputide simulate`. It needs no server."""
 
-import importlib.util
-import math
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,31 +9,17 @@ from typing import Any, TypeVar
 import click
 
 from gputide.cli import terminal
-from gputide.cli.terminal import DURATION, Parsed, json_option, say
-from gputide.core.errors import GputideError, InputError, shown
+from gputide.cli.terminal import DURATION, FILE, json_option, number, say
+from gputide.core.errors import InputError, shown
 from gputide.core.history import Run
-from gputide.core.history_csv import read_history
+from gputide.core.history_files import read_timed
 from gputide.core.units import DAY, counted
 from gputide.simulation import wording
 from scheduler import Order, Rules
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _STEPS = 200
-
-
-def _number(least: float, most: float) -> Parsed:
-    def parse(text: str) -> float:
-        try:
-            number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-        except ValueError:
-            number = math.nan
-        if not least <= number <= most:
-            raise InputError(f"{shown(text)} is not a number from {least:g} to {most:g}.")
-        return number
-
-    return Parsed("number", parse)
 
 
 def _policy_option(others: str, default: str = "default") -> Callable[[F], F]:
@@ -75,14 +59,11 @@ def simulate() -> None:
     Example:
       gputide simulate replay history.csv --hosts 4x8 --windows "Mon-Sun 19:00-08:00; Sat-Sun"
     """
-    if not all(map(importlib.util.find_spec, ("numpy", "scipy", "xgboost"))):
-        raise GputideError(
-            "The simulator needs the predictor's libraries. Install them with: pip install 'gputide[server]'"
-        )
+    terminal.needs_predictor()
 
 
 @simulate.command()
-@click.argument("history", type=_FILE)
+@click.argument("history", type=FILE)
 @click.option("--hosts", required=True, metavar="NxGPUS", help="Such as 4x8, or 2x8,1x4.")
 @click.option(
     "--windows",
@@ -94,7 +75,7 @@ def simulate() -> None:
 )
 @click.option("--tz", default="UTC", show_default=True, metavar="ZONE", help="Of those hours.")
 @_policy_option("limits, kill, fcfs, round-robin, min-min")
-@click.option("--resumable", type=_number(0, 1), default="0", metavar="SHARE", help="Of the tasks, from 0 to 1.")
+@click.option("--resumable", type=number(0, 1), default="0", metavar="SHARE", help="Of the tasks, from 0 to 1.")
 @click.option("--save-time", type=DURATION, default="300s", show_default=True, help="At the end of each piece.")
 @click.option(
     "--order", type=click.Choice([order.value for order in Order]), default=Rules.order.value, show_default=True
@@ -134,7 +115,7 @@ def replay(
     scenes = [replays.Scene(sizes, windows, tz, resumable, save_time, rules) for windows in dict.fromkeys(all_windows)]
     if html and not html.parent.is_dir():
         raise InputError(f"There is no folder {shown(str(html.parent))} to write the report in.")
-    runs = read_history(history, ["submitted_at"])
+    runs = read_timed(history)
     _remark_on(runs, max(sizes))
     results = {}
     for scene in scenes:
@@ -149,9 +130,9 @@ def replay(
 
 
 @simulate.command()
-@click.argument("nodes", type=_FILE)
-@click.argument("pods", type=_FILE)
-@click.option("--load", type=_number(0.01, 10), default="1.3", show_default=True, help="GPUs asked for, over all GPUs.")
+@click.argument("nodes", type=FILE)
+@click.argument("pods", type=FILE)
+@click.option("--load", type=number(0.01, 10), default="1.3", show_default=True, help="GPUs asked for, over all GPUs.")
 @_seed_option
 @_policy_option("best-fit, random")
 @json_option
@@ -170,7 +151,7 @@ def pack(nodes: Path, pods: Path, load: float, seed: int, policies: Sequence[str
 
 
 @simulate.command()
-@click.argument("jobs", type=_FILE)
+@click.argument("jobs", type=FILE)
 @_walk_options(period="20m", cores=24)
 @_policy_option("first-fit-aware, first-fit-unaware, target-stretch, target-asap, packed-target-asap")
 @json_option
@@ -191,7 +172,7 @@ def capacity(jobs: Path, policies: Sequence[str], as_json: bool, **options: int)
 
 
 @simulate.command()
-@click.argument("jobs", type=_FILE)
+@click.argument("jobs", type=FILE)
 @_walk_options(period="1h", cores=2)
 @click.option(
     "--sections", "count", type=click.IntRange(1, 10_000), default=200, show_default=True, help="Periods to run."

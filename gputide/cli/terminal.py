@@ -1,15 +1,18 @@
 """Reading options and printing. Data goes to standard output, and what gputide has to say to standard error."""
 
+import importlib.util
 import json
+import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, tzinfo
+from pathlib import Path
 from typing import Any
 
 import click
 from tzlocal import get_localzone
 
-from gputide.core.errors import InputError
+from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.http import server_address
 from gputide.core.instants import describe_instant, parse_instant
 from gputide.core.units import parse_duration, parse_size
@@ -39,6 +42,25 @@ def now() -> datetime:
     return datetime.now(local_zone())
 
 
+def number(least: float, most: float) -> Parsed:
+    def parse(text: str) -> float:
+        try:
+            value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            raise InputError(f"{shown(text)} is not a number from {least:g} to {most:g}.")
+        return value
+
+    return Parsed("number", parse)
+
+
+def needs_predictor() -> None:
+    if not all(map(importlib.util.find_spec, ("numpy", "scipy", "xgboost"))):
+        raise GputideError("This needs the predictor's libraries. Install them with: pip install 'gputide[server]'")
+
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 DURATION = Parsed("duration", parse_duration)
 SIZE = Parsed("size", parse_size)
 INSTANT = Parsed("time", lambda text: parse_instant(text, now()).isoformat())

@@ -1,33 +1,45 @@
-"""The history CSV: a row for each run. docs/simulator.md lists its columns."""
+"""The history CSV: a row for each run. docs/history.md lists its columns."""
 
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
-from pathlib import Path
 
+from gputide.core.errors import InputError
 from gputide.core.history import OUTCOMES, Job, Run
-from gputide.core.tables import Row, read_rows
+from gputide.core.tables import Row, Source
 
 _PARAM = "param."
 _JOB_COLUMNS = [field.name for field in fields(Job) if field.name != "params"]
+_USAGE_COLUMNS = ("peak_memory_mib", "cpus_used")
 # A spreadsheet would run a cell that begins like this, unless an apostrophe comes first.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-def read_history(path: Path, also_required: Sequence[str] = ()) -> list[Run]:
-    return [_run(row, also_required) for row in read_rows(path, ["run_seconds", *also_required])]
+def read_jobs(source: Source) -> list[Job]:
+    """A tasks file. Answers go by position, so no row may be skipped."""
+    header = source.header(lambda name: name in ("submitted_at", *_JOB_COLUMNS) or name.startswith(_PARAM))
+    if not header.columns:
+        raise InputError(f"{source.name} has no column that describes a task, such as workload or work_units.")
+    return [_job(row) for row in source.rows(header)]
 
 
-def _run(row: Row, also_required: Sequence[str]) -> Run:
-    if blank := next((column for column in also_required if not row.text(column)), None):
-        raise row.error(blank, "is blank, and is needed here")
+def read_run(row: Row) -> Run:
     outcome = row.text("outcome").lower() or "completed"
     if outcome not in OUTCOMES:
         raise row.error("outcome", f"is not one of {', '.join(OUTCOMES)}")
-    params = {name.removeprefix(_PARAM): text for name, text in row.cells.items() if name.startswith(_PARAM) and text}
-    job = Job(
+    times = row.instant("submitted_at"), row.instant("ended_at")
+    return Run(_job(row), row.required("run_seconds"), outcome, *times, *map(row.number, _USAGE_COLUMNS))
+
+
+def _job(row: Row) -> Job:
+    params = {
+        name.removeprefix(_PARAM): _label(text) if (number := row.as_number(name)) is None else number
+        for name, text in row.cells.items()
+        if name.startswith(_PARAM) and text
+    }
+    return Job(
         user=_label(row.text("user")),
         workload=_label(row.text("workload")),
         variant=_label(row.text("variant")),
@@ -38,21 +50,23 @@ def _run(row: Row, also_required: Sequence[str]) -> Run:
         memory_mib=row.count("memory_mib"),
         limit_seconds=row.number("limit_seconds") or None,
         work_units=row.number("work_units"),
-        params={name: _label(text) if (n := row.as_number(text)) is None else n for name, text in params.items()},
+        params=params,
     )
-    return Run(job, row.required("run_seconds"), outcome, row.instant("submitted_at"), row.instant("ended_at"))
 
 
 def _label(text: str) -> str:
     return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA) else text
 
 
-def history_lines(runs: Iterable[Run], param_names: Sequence[str]) -> Iterator[str]:
-    params = [_PARAM + name for name in param_names]
-    yield _line(["submitted_at", "ended_at", *_JOB_COLUMNS, *params, "run_seconds", "outcome"])
-    for run in runs:
-        job = [*(getattr(run.job, name) for name in _JOB_COLUMNS), *map(run.job.params.get, param_names)]
-        yield _line([_iso(run.submitted_at), _iso(run.ended_at), *job, round(run.run_seconds, 3), run.outcome])
+def history_lines(runs: Sequence[Run], **more: Sequence[object]) -> Iterator[str]:
+    """`more` are further columns."""
+    names = sorted({name for run in runs for name in run.job.params})
+    params = [_PARAM + name for name in names]
+    yield _line(["submitted_at", "ended_at", *_JOB_COLUMNS, *params, "run_seconds", "outcome", *_USAGE_COLUMNS, *more])
+    for run, *others in zip(runs, *more.values(), strict=True):
+        job = [*(getattr(run.job, name) for name in _JOB_COLUMNS), *map(run.job.params.get, names)]
+        result = [round(run.run_seconds, 3), run.outcome, run.peak_memory_mib, run.cpus_used]
+        yield _line([_iso(run.submitted_at), _iso(run.ended_at), *job, *result, *others])
 
 
 def _iso(instant: float | None) -> str:
@@ -61,5 +75,11 @@ def _iso(instant: float | None) -> str:
 
 def _line(cells: Iterable[object]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerow(f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA) else c for c in cells)
+    csv.writer(text).writerow(map(_cell, cells))
     return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value

@@ -61,6 +61,8 @@ class GpuReport(Message, frozen=True):
     """A task has just ended on it, and its memory is not free yet."""
     fault: Sentence = ""
     """Why it must not be lent."""
+    tflops: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
+    """Its peak in single precision."""
 
 
 class AttemptReport(Message, frozen=True):

@@ -5,40 +5,142 @@ import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+from functools import cached_property
 from pathlib import Path
+from typing import NoReturn, Self
 
+from gputide.core.dates import Dates
 from gputide.core.errors import InputError, shown
 
 MAX_TABLE_BYTES = 200 * 2**20
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
-_BLANKS = {"", "na", "n/a", "nan", "null", "none", "-"}
+_BLANKS = {"", "na", "n/a", "nan", "null", "none", "unknown", "-"}
 _MAX_NUMBER = 1e15
+
+Skip = Callable[[InputError], None]
+"""Told of each row that cannot be read."""
+
+
+def stop(error: InputError) -> NoReturn:
+    raise error
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str
+    columns: list[str]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str = field(repr=False)
+    zone: tzinfo = UTC
+
+    @classmethod
+    def open(cls, path: Path, zone: tzinfo = UTC) -> Self:
+        with path.open("rb") as file:
+            return cls.of(path.name, file.read(MAX_TABLE_BYTES + 1), zone)
+
+    @classmethod
+    def of(cls, name: str, data: bytes, zone: tzinfo = UTC) -> Self:
+        if len(data) > MAX_TABLE_BYTES:
+            raise InputError(f"{name} is larger than {MAX_TABLE_BYTES // 2**20} MiB.")
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", errors="replace")
+        if "\0" in text:
+            raise InputError(f"{name} is not a text file. Save it as CSV, and unpack it if it is compressed.")
+        return cls(name, text, zone)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return io.StringIO(self.text, newline="").readlines()
+
+    @cached_property
+    def dates(self) -> Dates:
+        return Dates(self.text, self.zone)
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """Those of the cells that can be nothing but a decimal."""
+        return set(re.findall(r"(?m)(?:^|[;\t|])\d+([.,])(?:\d\d?|\d{4,})(?=[;\t|\r]|$)", self.text))
+
+    def error(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.name}, line {line}: {problem}.")
+
+    def header(self, is_known: Callable[[str], bool]) -> Header:
+        """The line near the top that names the most known columns, in any letter case."""
+        best = Header(0, ",", [])
+        for number, line in enumerate(self.lines[:_MAX_TITLE_LINES], 1):
+            delimiter = max(_DELIMITERS, key=line.count)
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
+            columns = list(map(_column, cells))
+            if sum(map(is_known, columns)) > sum(map(is_known, best.columns)):
+                best = Header(number, delimiter, columns)
+        if twice := next((name for name in best.columns if name and best.columns.count(name) > 1), None):
+            raise self.error(best.line, f"the column {shown(twice)} comes twice")
+        return best
+
+    def rows(self, header: Header, skip: Skip = stop, *, is_quoted: bool = True, spill: str = "") -> Iterator["Row"]:
+        """Cells that a row has too many belong to the column `spill`, if there is one. Empty rows are passed over."""
+        columns = header.columns
+        named = max(index for index, name in enumerate(columns, 1) if name)
+        for line, raw in self._records(header, skip, is_quoted=is_quoted):
+            if spill and (extra := len(raw) - len(columns)) > 0:
+                place = slice(columns.index(spill), columns.index(spill) + extra + 1)
+                raw[place] = [header.delimiter.join(raw[place])]
+            cells = [cell.strip() for cell in raw]
+            is_comment = len(cells) == 1 and cells[0].startswith("#")
+            if not any(cells) or is_comment or all(map(_is_heading, cells, columns)):
+                continue
+            if len(cells) < named or any(cells[len(columns) :]):
+                skip(self.error(line, f"there are {'fewer' if len(cells) < named else 'more'} cells than columns"))
+            else:
+                yield Row(self, line, dict(zip(columns, cells, strict=False)), header.delimiter)
+
+    def _records(self, header: Header, skip: Skip, *, is_quoted: bool) -> Iterator[tuple[int, list[str]]]:
+        """After a stray quotation mark, reading goes on at the next line, so that it swallows no good rows."""
+        done, quote = header.line, '"' if is_quoted else None
+        while done < len(self.lines):
+            first, rest = done, map(self.lines.__getitem__, range(done, len(self.lines)))
+            reader = csv.reader(rest, delimiter=header.delimiter, quotechar=quote, skipinitialspace=True, strict=True)
+            try:
+                for record in reader:
+                    yield done + 1, record
+                    done = first + reader.line_num
+            except csv.Error as error:
+                done += 1
+                skip(self.error(done, f"a quotation mark is out of place, or a cell is too long ({error})"))
 
 
 @dataclass(frozen=True)
 class Row:
     """Every reader of a cell names the file, the line and the column when it cannot make sense of it."""
 
-    source: str
+    source: Source
     line: int
     cells: dict[str, str]
-    decimal_comma: bool
+    delimiter: str
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
 
+    def is_blank(self, column: str) -> bool:
+        return self.text(column).lower() in _BLANKS
+
     def number(self, column: str) -> float | None:
-        """None where the cell is blank."""
-        if (text := self.text(column)).lower() in _BLANKS:
+        if self.is_blank(column):
             return None
-        if self.decimal_comma and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
-            raise self.error(column, "could be thousands or a decimal. Write it like 1234 or 1,234")
-        if (number := self.as_number(text)) is None or not 0 <= number < _MAX_NUMBER:
+        if (number := self.as_number(column)) is None or not 0 <= number < _MAX_NUMBER:
             raise self.error(column, "is not a number of 0 or more. Write it like 1234.5")
         return number
 
@@ -54,73 +156,45 @@ class Row:
         return number
 
     def instant(self, column: str) -> float | None:
-        """Unix seconds. A time with no offset is UTC."""
-        if (text := self.text(column)).lower() in _BLANKS:
-            return None
+        """Unix seconds."""
         try:
-            moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        except (ValueError, OverflowError):
-            raise self.error(column, "is not an ISO 8601 time. Write it like 2027-03-01T19:00:00Z") from None
+            return None if self.is_blank(column) else self.source.dates.seconds(self.text(column))
+        except InputError as problem:
+            raise self.error(column, str(problem)) from None
 
-    def as_number(self, text: str) -> float | None:
-        if self.decimal_comma and re.fullmatch(r"-?\d+,\d+", text):
-            text = text.replace(",", ".")
+    def as_number(self, column: str) -> float | None:
+        text = self.text(column)
+        if self.delimiter != ",":
+            if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text) and text[-4] != self._decimal_mark():
+                raise self.error(column, "could be thousands or a decimal. Write it without a thousands separator")
+            text = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", text)
         try:
             return number if math.isfinite(number := float(text)) and "_" not in text else None
         except ValueError:
             return None
 
+    def _decimal_mark(self) -> str:
+        marks = self.source.decimal_marks
+        return next(iter(marks)) if len(marks) == 1 else "," if self.delimiter == ";" else "."
+
     def error(self, column: str, problem: str) -> InputError:
-        return InputError(f"{self.source}, line {self.line}: {column} {shown(self.text(column))} {problem}.")
+        return self.source.error(self.line, f"{column} {shown(self.text(column))} {problem}")
 
 
 def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
-    """The header is the first line that has the `required` columns, in any letter case. Empty rows are skipped."""
-    lines = io.StringIO(_text(path), newline="").readlines()
-    skipped, delimiter, columns = _header(path, lines, required)
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
-    try:
-        for raw in reader:
-            line, cells = skipped + reader.line_num, [cell.strip() for cell in raw]
-            is_comment = len(cells) == 1 and cells[0].startswith("#")
-            if not any(cells) or is_comment or list(map(_column, cells)) == columns:
-                continue
-            if any(cells[len(columns) :]):
-                raise InputError(f"{path.name}, line {line}: there are more cells than the {len(columns)} columns.")
-            yield Row(path.name, line, dict(zip(columns, cells, strict=False)), delimiter == ";")
-    except csv.Error as error:
-        raise InputError(f"{path.name}, line {skipped + reader.line_num}: {error}.") from None
+    source = Source.open(path)
+    return source.rows(header_with(source, required))
 
 
-def _text(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(MAX_TABLE_BYTES + 1)
-    if len(data) > MAX_TABLE_BYTES:
-        raise InputError(f"{path.name} is larger than {MAX_TABLE_BYTES // 2**20} MiB.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data:
-        raise InputError(f"{path.name} is not a text file. Save it as CSV, and unpack it if it is compressed.")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def header_with(source: Source, required: Collection[str]) -> Header:
+    header = source.header(required.__contains__)
+    if missing := ", ".join(name for name in required if name not in header.columns):
+        raise InputError(f"{source.name} has no column named {missing}. Its first line must name the columns.")
+    return header
 
 
-def _header(path: Path, lines: list[str], required: Collection[str]) -> tuple[int, str, list[str]]:
-    found: list[str] = []
-    for number, line in enumerate(lines[:_MAX_TITLE_LINES], 1):
-        delimiter = max(_DELIMITERS, key=line.count)
-        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
-        columns = list(map(_column, cells))
-        if set(required) <= set(columns):
-            if twice := next((name for name in columns if name and columns.count(name) > 1), None):
-                raise InputError(f"{path.name}, line {number}: the column {shown(twice)} comes twice.")
-            return number, delimiter, columns
-        found = max(found, columns, key=lambda names: len(set(names) & set(required)))
-    missing = ", ".join(name for name in required if name not in found)
-    raise InputError(f"{path.name} has no column named {missing}. Its first line must name the columns.")
+def _is_heading(cell: str, column: str) -> bool:
+    return _column(cell) == column
 
 
 def _column(heading: str) -> str:

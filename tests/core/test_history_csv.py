@@ -1,8 +1,10 @@
 import pytest
 
+from gputide.core import history_files
 from gputide.core.errors import InputError
 from gputide.core.history import Job, Run
-from gputide.core.history_csv import history_lines, read_history
+from gputide.core.history_csv import history_lines
+from gputide.core.tables import Source
 
 RUN = Run(Job(user="Zoë", gpus=2, params={"Rate": 0.5}), 90.5, submitted_at=1803902400)
 PLAIN = "submitted_at,user,gpus,param.Rate,run_seconds\n2027-03-01T12:00:00Z,Zoë,2,0.5,90.5\n"
@@ -15,14 +17,13 @@ SAVED = {
 }
 
 
-def read(tmp_path, content):
-    (tmp_path / "runs.csv").write_bytes(content)
-    return read_history(tmp_path / "runs.csv")
+def read(content):
+    return history_files.read(Source.of("runs.csv", content)).runs
 
 
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
-    assert read(tmp_path, content) == [RUN]
+def test_a_file_reads_the_same_however_it_was_saved(content):
+    assert read(content) == [RUN]
 
 
 @pytest.mark.parametrize(
@@ -33,22 +34,51 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
         ("90.5", "inf", "line 2: run_seconds 'inf'"),
         ("90.5", "90,5", "line 2: there are more cells"),
         (",2,", ",2.5,", "not a whole number"),
-        ("2027-03-01T12:00:00Z", "01/03/2027", "ISO 8601"),
+        ("2027-03-01T12:00:00Z", "01/03/2027", "day/month or month/day"),
+        ("2027-03-01T12:00:00Z", "1 March 12:00", "not a date and time"),
+        ("2027-03-01T12:00:00Z", "46447.5", "not a date and time"),
+        ("2027-03-01T12:00:00Z", "2027-03-01 12:00 CST", "short name"),
+        (",Zoë", "", "line 2: there are fewer cells"),
         ("gpus", "user", "'user' comes twice"),
         ("Zoë", "\0", "not a text file"),
     ],
 )
-def test_what_cannot_be_read_is_named_with_its_line(tmp_path, old, new, cause):
+def test_what_cannot_be_read_is_named_with_its_line(old, new, cause):
     with pytest.raises(InputError, match=cause):
-        read(tmp_path, PLAIN.replace(old, new).encode())
+        read(PLAIN.replace(old, new).encode())
 
 
-def test_a_point_that_could_mean_thousands_is_not_guessed_at(tmp_path):
+def test_a_point_that_could_mean_thousands_is_not_guessed_at():
     with pytest.raises(InputError, match="thousands or a decimal"):
-        read(tmp_path, b"user;run_seconds\nann;3.600\n")
+        read(b"user;run_seconds\nann;3.600\n")
 
 
-def test_what_is_written_reads_back_the_same_and_is_no_formula(tmp_path):
+def test_what_is_written_reads_back_the_same_and_is_no_formula():
     runs = [RUN, Run(Job(user="=1+1", workload='a,"b"\nc', variant="'x", params={"Rate": -1.0}), 1, "timeout")]
-    text = "".join(history_lines(runs, ["Rate"]))
-    assert (read(tmp_path, text.encode()), ",=1+1" in text) == (runs, False)
+    text = "".join(history_lines(runs))
+    assert (read(text.encode()), ",=1+1" in text) == (runs, False)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "telling"),
+    [
+        ("01.03.2027 12:00", ""),
+        ("1/3/2027 12:00", "25/3/2027"),
+        ("3/1/27 12:00 PM", "3/25/27"),
+        ("2027/03/01 12:00:00", "25/3/2027"),
+        ("1 Mar 2027 13:00 GMT+1", ""),
+        ('"Mon, 01 Mar 2027 12:00:00 +0000"', ""),
+        ("2027-03-01 12:00:00 UTC", ""),
+        ("1803902400", ""),
+    ],
+)
+def test_a_date_is_read_in_any_spelling_that_the_file_leaves_no_doubt_about(spelling, telling):
+    runs = read(f"submitted_at,run_seconds\n{spelling},1\n{telling},2\n".encode())
+    assert runs[0].submitted_at == RUN.submitted_at
+
+
+@pytest.mark.parametrize("bad", ['"ann,1', "ann,x", "ann,1,2", "1"])
+def test_a_bad_row_is_skipped_by_its_line_and_takes_no_other_with_it(bad):
+    found = history_files.read(Source("runs.csv", f'user,run_seconds\n\nal,1\n{bad}\n"b, o",2\ncy,3\n'))
+    assert [run.job.user for run in found.runs] == ["al", "b, o", "cy"]
+    assert [problem.split(":")[0] for problem in found.problems] == ["runs.csv, line 4"]

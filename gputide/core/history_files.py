@@ -1,0 +1,65 @@
+"""Past runs from a file in any of the three formats."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gputide.core import history_csv, history_sacct, history_swf
+from gputide.core.errors import InputError
+from gputide.core.history import Run
+from gputide.core.tables import Skip, Source, header_with, read_rows
+
+_MAX_BAD_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class History:
+    runs: list[Run]
+    problems: list[str]
+    """One for each row that was skipped."""
+    unfinished: int
+    """Jobs that had not ended, or never ran."""
+
+
+def read(source: Source) -> History:
+    """A bad row is skipped. But a file with no good row, or very many bad ones, is refused."""
+    problems: list[str] = []
+
+    def skip(error: InputError) -> None:
+        problems.append(str(error))
+        if len(problems) > _MAX_BAD_ROWS:
+            raise InputError(f"More than {_MAX_BAD_ROWS:,} rows cannot be read. The first: {problems[0]}")
+
+    jobs = _jobs(source, skip)
+    runs = [run for run in jobs if run]
+    if problems and not runs:
+        raise InputError(problems[0])
+    return History(runs, problems, len(jobs) - len(runs))
+
+
+def _jobs(source: Source, skip: Skip) -> list[Run | None]:
+    if not source.header("run_seconds".__eq__).columns:
+        if header := history_sacct.header_of(source):
+            return history_sacct.read(source, header, skip)
+        if history_swf.is_swf(source):
+            return history_swf.read(source, skip)
+        raise InputError(
+            f"{source.name} is not history CSV, which has a column named run_seconds, nor SWF, nor sacct's output "
+            f"with its header. From Slurm, export it with: {history_sacct.EXPORT}"
+        )
+    runs: list[Run | None] = []
+    for row in source.rows(header_with(source, ["run_seconds"]), skip):
+        try:
+            runs.append(history_csv.read_run(row))
+        except InputError as error:
+            skip(error)
+    return runs
+
+
+def read_timed(path: Path) -> list[Run]:
+    """History CSV to replay: every row counts, and says when it was submitted."""
+    runs = []
+    for row in read_rows(path, ["run_seconds", "submitted_at"]):
+        if row.is_blank("submitted_at"):
+            raise row.error("submitted_at", "is blank, and is needed here")
+        runs.append(history_csv.read_run(row))
+    return runs
