@@ -106,4 +106,15 @@ class EventAdmin(ReadOnly):
 
 @admin.register(models.PastRun)
 class PastRunAdmin(ReadOnly):
-    list_display = ("__str__", "outcome", "ended_at")
+    list_display = ("__str__", "outcome", "prediction", "ended_at")
+    list_filter = ("is_imported", "outcome")
+    search_fields = ("workload",)
+
+
+@admin.register(models.TrainedModel)
+class TrainedModelAdmin(ReadOnly):
+    list_display = ("__str__", "created_at", "verdict")
+    exclude = ("text",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).defer("text")

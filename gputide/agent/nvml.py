@@ -76,7 +76,15 @@ def _readings(handle: Any, uuid: str, index: int) -> GpuReport:
         power_watts=None if milliwatts is None else milliwatts / 1000,
         temperature_celsius=_temperature(handle),
         processes=_processes(handle),
+        tflops=_tflops(handle),
     )
+
+
+def _tflops(handle: Any) -> float | None:
+    """Each core does a multiplication and an addition in every cycle."""
+    cores = _ask(pynvml.nvmlDeviceGetNumGpuCores, handle)
+    megahertz = _ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM)
+    return 2 * cores * megahertz / 1e6 if cores and megahertz else None
 
 
 def _temperature(handle: Any) -> int | None:

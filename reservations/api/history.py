@@ -2,13 +2,22 @@ from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, views
+from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
+from rest_framework.response import Response
 
+from gputide.core import history_files
+from gputide.core.errors import InputError
+from gputide.core.tables import Source
+from gputide.core.units import describe_bytes
 from reservations import access
 from reservations.api import downloads
 from reservations.api.authentication import user_of
-from reservations.api.fields import HostField, validated
+from reservations.api.fields import HostField, Strict, validated
 from reservations.services import history
+from reservations.services.errors import Invalid, TooLarge
+
+_MAX_IMPORT_BYTES = 64 * 2**20
 
 
 class HistoryQuerySerializer(serializers.Serializer):
@@ -22,3 +31,34 @@ class HistoryView(views.APIView):
         user = user_of(request)
         runs = access.past_runs(user).filter(**validated(HistoryQuerySerializer, request.query_params, request))
         return downloads.history(history.lines(user, runs))
+
+
+class ImportBodySerializer(Strict):
+    file = serializers.FileField(
+        help_text="History CSV, `sacct --parsable2` output or SWF. Times with no offset are UTC."
+    )
+
+
+class ImportSerializer(serializers.Serializer):
+    added = serializers.IntegerField()
+    known = serializers.IntegerField(help_text="Runs that the server had already.")
+    unfinished = serializers.IntegerField(help_text="Jobs that had not ended, or never ran.")
+    problems = serializers.ListField(child=serializers.CharField(), help_text="Rows that were skipped, by line.")
+
+
+class ImportView(views.APIView):
+    parser_classes = [MultiPartParser]
+
+    @extend_schema(request=ImportBodySerializer, responses=ImportSerializer)
+    def post(self, request: Request) -> Response:
+        """Add past runs for the predictor to learn from. For admins. The same file again adds nothing."""
+        history.authorise_import(user_of(request))
+        file = validated(ImportBodySerializer, request.data, request)["file"]
+        if file.size > _MAX_IMPORT_BYTES:
+            raise TooLarge("too_large", f"An import may have at most {describe_bytes(_MAX_IMPORT_BYTES)}.")
+        try:
+            found = history_files.read(Source.of(file.name, file.read()))
+        except InputError as error:
+            raise Invalid("file", str(error)) from None
+        added = history.add(user_of(request), found.runs)
+        return Response(ImportSerializer(vars(found) | {"added": added, "known": len(found.runs) - added}).data)

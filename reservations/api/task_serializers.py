@@ -6,7 +6,7 @@ from rest_framework import serializers
 
 from gputide.core.errors import InputError, shown
 from gputide.core.images import registry_of
-from gputide.core.limits import MAX_PATH_BYTES, MAX_RUN_SECONDS
+from gputide.core.limits import MAX_FOLDER_BYTES, MAX_PATH_BYTES, MAX_RUN_SECONDS
 from gputide.core.signals import DEFAULT_LEAD_SECONDS, MAX_LEAD_SECONDS, SIGNALS, signal_name
 from reservations import access
 from reservations.api.authentication import user_of
@@ -161,6 +161,12 @@ def _check_names(values: dict[str, Any] | None, most: int, pattern: str) -> None
             raise serializers.ValidationError(f"{shown(name)} is not a valid name.")
 
 
+class QuoteBodySerializer(TaskBodySerializer):
+    unsent_bytes = serializers.IntegerField(
+        min_value=0, max_value=MAX_FOLDER_BYTES, **optional(help_text="The size of inputs that are not uploaded yet.")
+    )
+
+
 class PredictionSerializer(serializers.Serializer):
     expected_seconds = serializers.FloatField(allow_null=True)
     reserved_seconds = serializers.IntegerField()
@@ -211,7 +217,18 @@ class TaskSerializer(serializers.ModelSerializer):
                 "latest_start",
                 "deadline",
             ),
-            *("workload", "variant", "work_units", "requeue", "install", "setup", "image", "check", "peak_memory_mib"),
+            *(
+                "workload",
+                "variant",
+                "work_units",
+                "params",
+                "requeue",
+                "install",
+                "setup",
+                "image",
+                "check",
+                "peak_memory_mib",
+            ),
             *("gpu_share_mib", "signal", "resumable", "resume_args", "saved_seconds"),
         )
         read_only_fields = fields
@@ -249,6 +266,7 @@ class QuoteSerializer(OfferSerializer):
     runnable = serializers.BooleanField(help_text="False if no host could ever run it.")
     reason = serializers.CharField()
     message = serializers.CharField()
+    transfer_seconds = serializers.IntegerField(help_text="Allowed for fetching its files. No part of its run time.")
     alternatives = OfferSerializer(many=True, help_text="Other kinds of GPU or, if it does not fit, later times.")
 
     def to_representation(self, instance: Any) -> dict[str, Any]:

@@ -132,10 +132,14 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
 
 
 class QuoteView(views.APIView):
-    @extend_schema(request=shapes.TaskBodySerializer, responses=shapes.QuoteSerializer)
+    @extend_schema(request=shapes.QuoteBodySerializer, responses=shapes.QuoteSerializer)
     def post(self, request: Request) -> Response:
         """The reservation that this task would get now, or why it would get none. Nothing is held."""
-        return Response(shapes.QuoteSerializer(quotes.quote(_draft(request).task)).data)
+        body = validated(shapes.QuoteBodySerializer, request.data, request)
+        unsent_bytes = body.pop("unsent_bytes", 0)
+        draft = tasks.draft(user_of(request), **body)
+        draft.task.input_bytes += unsent_bytes
+        return Response(shapes.QuoteSerializer(quotes.quote(draft.task)).data)
 
 
 class UploadView(generics.GenericAPIView):

@@ -18,6 +18,7 @@ urlpatterns = [
     path("quotes/", tasks.QuoteView.as_view()),
     path("uploads/", tasks.UploadView.as_view()),
     path("history.csv", history.HistoryView.as_view()),
+    path("history/imports/", history.ImportView.as_view()),
     path("me/", hosts.MeView.as_view()),
     path("schema/", SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),

@@ -32,7 +32,9 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("runs", models.PositiveIntegerField()),
                 ("last_run_id", models.PositiveBigIntegerField()),
-                ("text", models.TextField()),
+                ("verdict", models.TextField()),
+                ("text", models.TextField(blank=True)),
+                ("sha256", models.CharField(blank=True, max_length=64)),
             ],
         ),
         migrations.CreateModel(
@@ -202,6 +204,7 @@ class Migration(migrations.Migration):
                 ("index", models.PositiveIntegerField()),
                 ("model", models.CharField(max_length=200)),
                 ("memory_mib", models.PositiveIntegerField(blank=True, null=True)),
+                ("tflops", models.FloatField(blank=True, null=True)),
                 ("simulated", models.BooleanField(default=False)),
                 (
                     "status",
@@ -386,12 +389,20 @@ class Migration(migrations.Migration):
             name="PastRun",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("is_imported", models.BooleanField(default=False)),
+                (
+                    "fingerprint",
+                    models.CharField(db_index=True, help_text="The same for a run and for its export.", max_length=32),
+                ),
                 ("submitted_at", models.DateTimeField(blank=True, null=True)),
                 ("ended_at", models.DateTimeField(blank=True, null=True)),
                 ("workload", models.CharField(blank=True, db_index=True, max_length=200)),
                 ("job", models.JSONField(help_text="The fields of gputide.core.history.Job.")),
                 ("run_seconds", models.FloatField()),
                 ("outcome", models.CharField(default="completed", max_length=20)),
+                ("peak_memory_mib", models.FloatField(blank=True, null=True)),
+                ("cpus_used", models.FloatField(blank=True, null=True)),
+                ("prediction", models.JSONField(blank=True, help_text="What it was booked by.", null=True)),
                 (
                     "host",
                     models.ForeignKey(

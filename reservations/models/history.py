@@ -1,3 +1,7 @@
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any, Self
+
 from django.db import models
 from django.utils import timezone
 
@@ -6,6 +10,8 @@ from reservations.models.accounts import User
 from reservations.models.hosts import Host
 from reservations.models.reservations import Reservation
 
+_MAX_WORKLOAD = 200
+
 
 class PastRun(models.Model):
     """History for the predictor. It stands on its own, so it outlives the task that it came from."""
@@ -13,27 +19,63 @@ class PastRun(models.Model):
     reservation = models.OneToOneField(Reservation, models.SET_NULL, null=True, blank=True, related_name="+")
     user = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
     host = models.ForeignKey(Host, models.SET_NULL, null=True, blank=True, related_name="+")
+    is_imported = models.BooleanField(default=False)
+    fingerprint = models.CharField(max_length=32, db_index=True, help_text="The same for a run and for its export.")
     submitted_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
-    workload = models.CharField(max_length=200, blank=True, db_index=True)
+    workload = models.CharField(max_length=_MAX_WORKLOAD, blank=True, db_index=True)
     job = models.JSONField(help_text="The fields of gputide.core.history.Job.")
     run_seconds = models.FloatField()
     outcome = models.CharField(max_length=20, default="completed")
+    peak_memory_mib = models.FloatField(null=True, blank=True)
+    cpus_used = models.FloatField(null=True, blank=True)
+    prediction = models.JSONField(null=True, blank=True, help_text="What it was booked by.")
 
     def __str__(self) -> str:
         return f"{self.workload}: {self.run_seconds:.0f} s"
 
+    @classmethod
+    def of(cls, run: Run, **fields: Any) -> Self:
+        submitted_at, ended_at = (
+            None if instant is None else datetime.fromtimestamp(instant, UTC)
+            for instant in (run.submitted_at, run.ended_at)
+        )
+        return cls(
+            fingerprint=run.fingerprint(),
+            submitted_at=submitted_at,
+            ended_at=ended_at,
+            workload=run.job.workload[:_MAX_WORKLOAD],
+            job=asdict(run.job),
+            run_seconds=run.run_seconds,
+            outcome=run.outcome,
+            peak_memory_mib=run.peak_memory_mib,
+            cpus_used=run.cpus_used,
+            **fields,
+        )
+
     @property
     def run(self) -> Run:
         submitted, ended = (moment.timestamp() if moment else None for moment in (self.submitted_at, self.ended_at))
-        return Run(Job(**self.job), self.run_seconds, self.outcome, submitted, ended)
+        usage = self.peak_memory_mib, self.cpus_used
+        return Run(Job(**self.job), self.run_seconds, self.outcome, submitted, ended, *usage)
+
+
+class TrainedModels(models.Manager["TrainedModel"]):
+    def serving(self) -> "TrainedModel | None":
+        return self.exclude(sha256="").defer("text").last()
 
 
 class TrainedModel(models.Model):
+    """Its primary key is its version. One that was rejected, or replaced long ago, keeps no text."""
+
     created_at = models.DateTimeField(default=timezone.now)
     runs = models.PositiveIntegerField()
     last_run_id = models.PositiveBigIntegerField()
-    text = models.TextField()
+    verdict = models.TextField()
+    text = models.TextField(blank=True)
+    sha256 = models.CharField(max_length=64, blank=True)
+
+    objects = TrainedModels()
 
     def __str__(self) -> str:
         return f"Model {self.pk}, from {self.runs} runs"

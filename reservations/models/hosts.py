@@ -117,6 +117,7 @@ class Gpu(models.Model):
     index = models.PositiveIntegerField()
     model = models.CharField(max_length=200)
     memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    tflops = models.FloatField(null=True, blank=True)
     simulated = models.BooleanField(default=False)
     status = models.CharField(max_length=20, choices=Status, default=Status.OK)
     fault = models.TextField(blank=True, help_text="Why it is withdrawn.")

@@ -1,10 +1,12 @@
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import Self
 
 from django.db import models
 
 from gputide.core.images import registry_of
+from gputide.core.limits import MAX_RUN_SECONDS
 from reservations.models.accounts import User
 from reservations.models.base import Record
 from reservations.models.hosts import Host
@@ -39,6 +41,11 @@ class Estimate:
     runs: int = 0
     expected_seconds: float | None = None
     chance: float | None = None
+    model: int | None = None
+
+    def plus(self, seconds: int) -> Self:
+        expected = None if self.expected_seconds is None else self.expected_seconds + seconds
+        return replace(self, reserved_seconds=self.reserved_seconds + seconds, expected_seconds=expected)
 
     def expected_end(self, start: datetime) -> datetime | None:
         return None if self.expected_seconds is None else start + timedelta(seconds=self.expected_seconds)
@@ -146,11 +153,19 @@ class Task(Record):
         return self.time_seconds or self.max_time_seconds
 
     @property
+    def allowed_seconds(self) -> int:
+        """What its limit leaves for this attempt."""
+        return (self.limit_seconds or MAX_RUN_SECONDS) - self.saved_seconds
+
+    @property
+    def transfer_seconds(self) -> int:
+        return (self.input_bytes + self.saved_bytes) // _FETCH_BYTES_PER_SECOND
+
+    @property
     def launch_allowance(self) -> int:
         """Seconds to fetch the files, install what they need and start. They double whenever they prove too few."""
         preparing = _PREPARE_SECONDS if self.install or self.setup or self.image else 0
-        fetching = (self.input_bytes + self.saved_bytes) // _FETCH_BYTES_PER_SECOND
-        return (LAUNCH_SECONDS + preparing + fetching) << self.missed_starts
+        return (LAUNCH_SECONDS + preparing + self.transfer_seconds) << self.missed_starts
 
     @property
     def prediction(self) -> Estimate | None:

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from gputide.core.protocol import AttemptReport, Finish
 from reservations.models import Reservation, State
-from reservations.services import bookings, events, grants, locks, logs, losses, outcomes, states, training, wakeups
+from reservations.services import bookings, events, grants, history, locks, logs, losses, outcomes, states, wakeups
 from reservations.services.clock import instant, seconds
 from reservations.services.errors import Conflict, Invalid
 
@@ -91,7 +91,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     reservation.save()
     outcome = outcomes.judge(reservation, report, timezone.now())
     if not report.lost and not (task.resumable and outcome.again):
-        training.remember(reservation, outcome.state)
+        history.remember(reservation, outcome.state)
     if report.lost or report.cut_for == "owner":
         losses.note(reservation.host, timezone.now())
     if outcome.again:

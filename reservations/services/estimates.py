@@ -10,7 +10,7 @@ import scheduler
 from predictor import Prediction
 from reservations.models import Task
 from reservations.models.tasks import Estimate
-from reservations.services import training
+from reservations.services import predictions
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Forecast:
 
     task: Task
     predictions: dict[str, Prediction | None]
+    model: int | None
 
     def run_times(self) -> dict[str, scheduler.RunTime]:
         task, lengths = self.task, {kind: self._length(kind) for kind in self.predictions}
@@ -56,16 +57,17 @@ class Forecast:
             return Estimate(reserved_seconds, basis)
         # Rounded down, since no finite history makes finishing certain.
         chance = min(math.floor(chance * 1000), 999) / 1000
-        return Estimate(reserved_seconds, basis, prediction.runs, round(expected, 2), chance)
+        return Estimate(reserved_seconds, basis, prediction.runs, round(expected, 2), chance, self.model)
 
 
 def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
     """All at once, since the predictor takes hardly longer for a thousand than for one."""
     kinds = [fleet.kinds if task.gpus else [scheduler.NO_GPU] for task in tasks]
-    jobs = [training.job(task, kind) for task, own in zip(tasks, kinds, strict=True) for kind in own]
-    predicted = iter(training.predict(jobs))
+    model, answers = predictions.predict([(task, kind) for task, own in zip(tasks, kinds, strict=True) for kind in own])
+    predicted = iter(answers)
     return [
-        Forecast(task, {kind: next(predicted, None) for kind in own}) for task, own in zip(tasks, kinds, strict=True)
+        Forecast(task, {kind: next(predicted, None) for kind in own}, model)
+        for task, own in zip(tasks, kinds, strict=True)
     ]
 
 

@@ -7,7 +7,6 @@ from django.db.models import Q, prefetch_related_objects
 from django.utils import timezone
 
 from gputide.core import protocol
-from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.spans import Span
 from gputide.core.weekly import weekly_spans
 from reservations.models import Host, Reservation
@@ -81,7 +80,7 @@ def _orders(host: Host, now: datetime) -> protocol.Orders:
 def _assignment(reservation: Reservation) -> protocol.Assignment:
     task = reservation.task
     attempt = reservation.attempt or task.attempt + 1
-    has_time_to_warn = (task.limit_seconds or MAX_RUN_SECONDS) - task.saved_seconds > task.warning_seconds
+    has_time_to_warn = task.allowed_seconds > task.warning_seconds
     return protocol.Assignment(
         token=reservation.token,
         task_id=task.pk,

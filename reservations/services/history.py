@@ -1,15 +1,64 @@
-"""Past runs on their way out, as history CSV."""
+"""Past runs: kept as tasks end, imported from files, and exported as history CSV."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from gputide.core.history import Run
 from gputide.core.history_csv import history_lines
-from reservations.models import PastRun, User
+from gputide.core.limits import MAX_HISTORY_RUNS
+from reservations.models import PastRun, Reservation, User
+from reservations.services import predictions, pulses, wakeups
+from reservations.services.errors import Forbidden, TooLarge
 
-_MAX_RUNS = 100_000
+_BATCH = 2000
+_PREDICTED = ("expected_seconds", "reserved_seconds", "basis")
+
+
+def remember(reservation: Reservation, outcome: str) -> None:
+    """A resumable task's pieces are one run."""
+    task = reservation.task
+    if reservation.ended_at is None or reservation.used_seconds is None or task.is_check:
+        return
+    (job,) = predictions.jobs([(task, reservation.gpu_kind)])
+    times = task.created_at.timestamp(), reservation.ended_at.timestamp()
+    run = Run(job, task.saved_seconds + reservation.used_seconds, outcome, *times, reservation.peak_memory_mib)
+    prediction = task.prediction and asdict(task.prediction.plus(task.saved_seconds))
+    PastRun.of(run, reservation=reservation, user_id=task.user_id, host=reservation.host, prediction=prediction).save()
+    wakeups.worker("gputide.train")
+
+
+def authorise_import(actor: User) -> None:
+    if not actor.is_superuser:
+        raise Forbidden("admins_only", "Only an admin may import history, since it changes everyone's predictions.")
+
+
+def add(actor: User, runs: Sequence[Run]) -> int:
+    """Return how many of the runs were new."""
+    authorise_import(actor)
+    if len(runs) > MAX_HISTORY_RUNS:
+        raise TooLarge("too_large", f"An import may have at most {MAX_HISTORY_RUNS:,} runs.")
+    users = dict(User.objects.values_list("username", "pk"))
+    # A run is known by its fingerprint, and by how many with the same came before it.
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.fingerprint()].append(run)
+    fingerprints, added = list(groups), 0
+    for first in range(0, len(fingerprints), _BATCH):
+        batch = fingerprints[first : first + _BATCH]
+        with transaction.atomic():  # a short one, since on SQLite it holds up every other write
+            pulses.beat(pulses.IMPORT)  # whose row is the lock
+            known = Counter(PastRun.objects.filter(fingerprint__in=batch).values_list("fingerprint", flat=True))
+            new = [run for key in batch for run in groups[key][known[key] :]]
+            PastRun.objects.bulk_create(
+                PastRun.of(run, is_imported=True, user_id=users.get(run.job.user)) for run in new
+            )
+        added += len(new)
+    wakeups.worker("gputide.train")
+    return added
 
 
 def lines(reader: User, past: QuerySet[PastRun]) -> Iterator[str]:
@@ -26,5 +75,6 @@ def lines(reader: User, past: QuerySet[PastRun]) -> Iterator[str]:
         user, workload, variant = (alias(kind, getattr(run.job, kind)) for kind in aliases)
         return replace(run, job=replace(run.job, user=user, workload=workload, variant=variant, params={}))
 
-    runs = [shown(row) for row in list(past.reverse()[:_MAX_RUNS])[::-1]]
-    return history_lines(runs, sorted({name for run in runs for name in run.job.params}))
+    rows = list(past.reverse()[:MAX_HISTORY_RUNS])[::-1]
+    predicted = {name: [row.prediction and row.prediction[name] for row in rows] for name in _PREDICTED}
+    return history_lines([shown(row) for row in rows], **predicted)

@@ -33,6 +33,7 @@ def _note_report(gpu: Gpu, card: GpuReport) -> None:
         events.record(gpu.host, "gpu_withdrawn", f"GPU {card.index} ({gpu.uuid}) is not lent. {card.fault}")
     gpu.index, gpu.model, gpu.simulated = card.index, card.model, card.simulated
     gpu.memory_mib, gpu.fault = card.memory_mib or gpu.memory_mib, card.fault
+    gpu.tflops = card.tflops or gpu.tflops
     gpu.status = Gpu.Status.WITHDRAWN if card.fault else _STATUS[card.in_use]
     gpu.last_reading = _readings(card) | {"processes": msgspec.to_builtins(card.processes)}
     gpu.save()

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from reservations.models import Pulse
 
-WEB, SWEEP, TRAINING = "web", "sweep", "training"
+WEB, SWEEP, TRAINING, IMPORT = "web", "sweep", "training", "import"
 PERIOD_SECONDS = 2
 _BREAK = timedelta(seconds=10)
 

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.utils import timezone
 
 import scheduler
-from gputide.core.units import counted, describe_duration
+from gputide.core.units import counted, describe_bytes, describe_duration
 from reservations.models import Host, Task
 from reservations.models.tasks import Estimate
 from reservations.services import estimates, snapshots, terms
@@ -54,6 +54,7 @@ class Quote:
     prediction: Estimate | None = None
     alternatives: list[Offer] = field(default_factory=list)
     runnable: bool = True
+    transfer_seconds: int = 0
 
     @property
     def fits(self) -> bool:
@@ -73,7 +74,8 @@ def quote(task: Task) -> Quote:
         others = scheduler.offers(replace(wish, start_by=min(wish.start_by, horizon)), fleet, now.timestamp())
         others = [booking for booking in others if booking.kind != outcome.kind][:_MAX_ALTERNATIVES]
         best, *alternatives = (_offer(forecast, booking, fleet, now) for booking in [outcome, *others])
-        return Quote("fits", rests_on(best.prediction, resumable=task.resumable), best, best.prediction, alternatives)
+        message = rests_on(best.prediction, resumable=task.resumable) + _transfer(task)
+        return Quote("fits", message, best, best.prediction, alternatives, transfer_seconds=task.transfer_seconds)
 
     # What would fit: the same task, without its limits on when.
     sometime = replace(wish, start_by=horizon, stop_by=inf)
@@ -82,7 +84,9 @@ def quote(task: Task) -> Quote:
     unbound.latest_start = unbound.deadline = None
     alternatives = [_offer(replace(forecast, task=unbound), other, fleet, now) for other in others[:_MAX_ALTERNATIVES]]
     shortest = min(forecast.estimates().values(), key=lambda estimate: estimate.reserved_seconds, default=None)
-    return Quote(outcome.reason, outcome.message, None, shortest, alternatives, runnable=not outcome.permanent)
+    return Quote(
+        outcome.reason, outcome.message, None, shortest, alternatives, not outcome.permanent, task.transfer_seconds
+    )
 
 
 def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | scheduler.Refusal:
@@ -119,6 +123,13 @@ def rests_on(estimate: Estimate, *, resumable: bool = False) -> str:
         f"{source}: likely {describe_duration(estimate.expected_seconds)}. "
         f"{booked}, with an estimated {estimate.chance:.1%} chance of finishing{' in it' if resumable else ''}."
     )
+
+
+def _transfer(task: Task) -> str:
+    if not task.transfer_seconds:
+        return ""
+    size, time = describe_bytes(task.input_bytes), describe_duration(task.transfer_seconds)
+    return f" Apart from that, {time} is allowed before the start for bringing its {size} to the host."
 
 
 def _offer(forecast: Forecast, booking: scheduler.Booking, fleet: scheduler.Fleet, now: datetime) -> Offer:

@@ -77,7 +77,7 @@ def _running_on(reservation: Reservation, now: datetime) -> Change | None:
     task = reservation.task
     lead = _RUN_ON_LEAD + seconds(task.warning_seconds)
     most_seconds = min(
-        (task.limit_seconds or MAX_RUN_SECONDS) - task.saved_seconds - reservation.run_seconds,
+        task.allowed_seconds - reservation.run_seconds,
         int((task.deadline - reservation.stop_by).total_seconds()) if task.deadline else MAX_RUN_SECONDS,
     )
     is_due = reservation.stage == Reservation.Stage.GRANTED and now < reservation.reserved_until < now + lead

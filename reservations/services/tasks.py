@@ -14,6 +14,7 @@ from reservations.models import Input, Reservation, State, Task, User
 from reservations.services import (
     bookings,
     checks,
+    describing,
     estimates,
     events,
     grants,
@@ -56,6 +57,7 @@ def draft(user: User, inputs: Sequence[Input] = (), **fields: Any) -> Draft:
         raise Invalid("gpu_share_mib", "A share is part of one GPU.")
     _check_times(task, timezone.now())
     task.input_bytes = uploads.check_inputs(user, inputs)
+    describing.from_command(task)
     if task.is_check:
         checks.cut_down(task, timezone.now())
     return Draft(task, inputs)

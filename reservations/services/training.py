@@ -1,78 +1,34 @@
-"""The predictor's history and models."""
+"""When a new model is trained, and whether it gets to serve."""
 
-import logging
-import re
-from dataclasses import asdict
-from datetime import datetime, timedelta
-from functools import lru_cache
-from pathlib import PurePosixPath
+import hashlib
+from datetime import timedelta
 
 from django.conf import settings
-from django.db.models import Count, Q
+from django.db.models import Count, F, Q
 from django.utils import timezone
 
 import predictor
-from gputide.core.history import Job
-from reservations.models import PastRun, Reservation, State, Task, TrainedModel
-from reservations.services import wakeups
+from gputide.core.history import Run
+from gputide.core.limits import MAX_HISTORY_RUNS
+from gputide.core.units import counted
+from predictor.contest import Contest, compare
+from reservations.models import PastRun, State, TrainedModel
+from reservations.services import predictions
 
-logger = logging.getLogger(__name__)
-
-_MAX_RUNS = 100_000
-_KEPT_MODELS = 3
+_KEPT_MODELS, _KEPT_VERDICTS = 3, 100
 _GROWTH_TO_RETRAIN = 0.05
 _AGE_TO_RETRAIN = timedelta(minutes=15)
-
-
-def job(task: Task, gpu_kind: str) -> Job:
-    return Job(
-        user=task.user.username,
-        workload=task.workload or _implied_workload(task),
-        variant=task.variant,
-        gpu_model=gpu_kind,
-        gpus=task.gpus,
-        cpus=task.cpus,
-        memory_mib=task.memory_mib,
-        limit_seconds=task.max_time_seconds,
-        work_units=task.work_units,
-        params=task.params,
-    )
-
-
-def _implied_workload(task: Task) -> str:
-    """The program and its script. One person's `python train.py` says little about another's."""
-    program, *arguments = task.command
-    script = next((argument for argument in arguments if not argument.startswith("-")), "")
-    name = re.sub(r"^python[\d.]+$", "python", PurePosixPath(program).name)
-    return f"{task.user.username}: {name} {script.removeprefix('./')}".strip()[:200]
-
-
-def remember(reservation: Reservation, outcome: str) -> None:
-    if reservation.used_seconds is None or reservation.task.is_check:
-        return
-    ran = job(reservation.task, reservation.gpu_kind)
-    PastRun.objects.create(
-        reservation=reservation,
-        user_id=reservation.user_id,
-        host_id=reservation.host_id,
-        submitted_at=reservation.task.created_at,
-        ended_at=reservation.ended_at,
-        workload=ran.workload,
-        job=asdict(ran),
-        run_seconds=reservation.task.saved_seconds + reservation.used_seconds,
-        outcome=outcome,
-    )
-    wakeups.worker("gputide.train")
+_MIN_HELD_RUNS, _MAX_HELD_RUNS = 10, 200
 
 
 def is_due() -> bool:
     completed = PastRun.objects.filter(outcome=State.COMPLETED)
-    latest = TrainedModel.objects.defer("text").last()
-    if latest is None:
+    serving, latest = TrainedModel.objects.serving(), TrainedModel.objects.defer("text").last()
+    if serving is None or latest is None or predictions.load(serving) is None:
         return completed.count() >= predictor.MIN_RUNS
     new = completed.filter(pk__gt=latest.last_run_id)
     is_old = timezone.now() - latest.created_at > _AGE_TO_RETRAIN
-    if new.count() > (0 if is_old else latest.runs * _GROWTH_TO_RETRAIN):
+    if new.count() > (0 if is_old else latest.runs * _GROWTH_TO_RETRAIN) or new.filter(is_imported=True).exists():
         return True
     # On a busy site, someone's first few runs are no growth at all, yet they change that person's quotes the most.
     workloads = completed.filter(workload__in=new.values("workload")).values("workload")
@@ -81,25 +37,50 @@ def is_due() -> bool:
 
 
 def train() -> TrainedModel | None:
-    rows = list(PastRun.objects.order_by("-pk")[:_MAX_RUNS])[::-1]
-    model = predictor.train([row.run for row in rows], settings.BOOSTER)
-    if model is None:
+    """A model that does worse is recorded too, so that the next try waits for more to learn from."""
+    if (last_run_id := PastRun.objects.values_list("pk", flat=True).last()) is None:
         return None
-    stored = TrainedModel.objects.create(runs=len(rows), last_run_id=rows[-1].pk, text=model.dumps())
-    TrainedModel.objects.filter(pk__lte=stored.pk - _KEPT_MODELS).delete()
+    latest = PastRun.objects.filter(pk__lte=last_run_id).order_by(F("ended_at").desc(nulls_last=True), "-pk")
+    history = [(row.pk, row.run) for row in latest[:MAX_HISTORY_RUNS].iterator()][::-1]
+    if (model := predictor.train([run for _, run in history], settings.BOOSTER)) is None:
+        return None
+    contest = _contest(model, history)
+    text = "" if contest and contest.is_worse else model.dumps()
+    stored = TrainedModel.objects.create(
+        runs=len(history),
+        last_run_id=last_run_id,
+        text=text,
+        sha256=text and hashlib.sha256(text.encode()).hexdigest(),
+        verdict=_verdict(contest),
+    )
+    accepted = TrainedModel.objects.exclude(sha256="").order_by("-pk").values_list("pk", flat=True)
+    older = TrainedModel.objects.exclude(pk__in=list(accepted[:_KEPT_MODELS]))
+    older.filter(pk__lte=stored.pk - _KEPT_VERDICTS).delete()
+    older.exclude(sha256="").update(text="", sha256="")
     return stored
 
 
-def predict(jobs: list[Job]) -> list[predictor.Prediction]:
-    """Empty where there is no model, or a broken one: a booking never waits for the predictor."""
-    latest = TrainedModel.objects.values_list("pk", "created_at").last()
-    try:
-        return _load(*latest).predict(jobs) if latest and jobs else []
-    except Exception:
-        logger.exception("The trained model cannot be used, so the default time is booked.")
-        return []
+def _contest(model: predictor.Model, history: list[tuple[int, Run]]) -> Contest | None:
+    """On the latest runs that are new to the model that serves.
+
+    Where there are enough, the new model's place is taken by one that has not seen them either. Where there are few,
+    that would be all luck, and its estimates need only be no worse for having learned them.
+    """
+    serving = TrainedModel.objects.serving()
+    if serving is None or (old := predictions.load(serving)) is None:
+        return None
+    new = [(pk, run) for pk, run in history if pk > serving.last_run_id]
+    if (count := min(len(new) // 2, _MAX_HELD_RUNS)) >= _MIN_HELD_RUNS:
+        held = dict(new[-count:])
+        if stand_in := predictor.train([run for pk, run in history if pk not in held], settings.BOOSTER):
+            return compare(old.after([run for _, run in new[:-count]]), stand_in, list(held.values()))
+    return compare(old, model, [run for _, run in new], is_seen=True)
 
 
-@lru_cache(maxsize=1)
-def _load(pk: int, created_at: datetime) -> predictor.Model:
-    return predictor.Model.loads(TrainedModel.objects.get(pk=pk, created_at=created_at).text)
+def _verdict(contest: Contest | None) -> str:
+    if contest is None:
+        return "Accepted, with nothing to compare."
+    return (
+        f"{'Rejected' if contest.is_worse else 'Accepted'}: on {counted(contest.runs, 'recent run')}, its loss is "
+        f"{contest.new_loss:.3f} against {contest.old_loss:.3f}."
+    )

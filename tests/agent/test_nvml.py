@@ -47,6 +47,7 @@ def test_every_reading_arrives_in_its_unit(driver):
         "model": "NVIDIA A10",
         "memory_mib": 23028,
         "simulated": False,
+        "tflops": 81.92,
         "utilisation_percent": 87,
         "memory_used_mib": 8195,
         "power_watts": 61.5,
@@ -64,7 +65,7 @@ def test_what_a_card_does_not_say_is_null_and_it_is_not_taken_for_idle(driver):
     driver.show(card("GPU-a", used=NO_PERMISSION, pid=NO_PERMISSION, **unsupported))
     (gpu,), _ = report(driver)
     known = {name for name, value in gpu.items() if value is not None}
-    assert known == {"uuid", "index", "minor", "model", "simulated", "settling", "fault", "driver"}
+    assert known == {"uuid", "index", "minor", "model", "simulated", "settling", "fault", "driver", "tflops"}
     assert driver.cards.take_if_idle(TASK) is None
 
 

@@ -2,8 +2,7 @@ import time
 
 import pytest
 
-from reservations.models import PastRun, Reservation, TrainedModel
-from reservations.services import training
+from reservations.models import PastRun
 from scheduler import Rules
 from tests.reservations.cast import later, plan, seconds_until
 from tests.support.archives import tar
@@ -203,52 +202,3 @@ def test_a_card_that_vanishes_keeps_its_row_and_loses_its_bookings(lab, bo):
     lab.gpus = cards
     lab.beat()
     assert task["state"] == "scheduled"
-
-
-def run_for(world, machine, seconds, **fields):
-    task = world.borrower.book(time_seconds=None, host=machine.id, **fields)
-    machine.start(task)
-    world.jump(seconds)
-    machine.finish(task)
-
-
-def test_finished_runs_train_the_quote_for_each_kind_of_gpu(world, lab, bo, outsider):
-    fast = world.machine("fast", models=["H100"])
-    for work in (100, 200, 400, 300):
-        run_for(world, lab, work * 2, work_units=work)
-        run_for(world, fast, work // 2, work_units=work)
-    assert training.is_due()
-    training.train()
-    assert not training.is_due()
-
-    small, large = (bo.quote(time_seconds=None, work_units=work) for work in (100, 1000))
-    assert (large["host"], large["prediction"]["basis"], large["prediction"]["runs"]) == (fast.id, "trained", 8)
-    assert large["prediction"]["expected_seconds"] == pytest.approx(
-        10 * small["prediction"]["expected_seconds"], rel=0.1
-    )
-    assert large["alternatives"][0]["prediction"]["expected_seconds"] == pytest.approx(2000, rel=0.25)
-    risky = bo.quote(time_seconds=None, work_units=1000, risk=0.3)["prediction"]
-    assert risky["reserved_seconds"] < large["prediction"]["reserved_seconds"]
-    assert risky["chance"] >= 0.7
-    stranger = outsider.quote(time_seconds=None)["prediction"]
-    assert (stranger["basis"], stranger["reserved_seconds"], stranger["expected_seconds"]) == (
-        "new_workload",
-        3600,
-        None,
-    )
-
-
-def test_a_new_workloads_third_run_retrains_even_a_large_model(world, lab):
-    old = PastRun.objects.bulk_create(PastRun(workload="old", job={}, run_seconds=1) for _ in range(200))
-    TrainedModel.objects.create(runs=200, last_run_id=old[-1].pk, text="")
-    due = []
-    for workload in ("old", "new", "new", "new"):
-        run_for(world, lab, 10, workload=workload)
-        due.append(training.is_due())
-    assert due == [False, False, False, True]
-
-
-def test_a_broken_model_never_blocks_a_booking(lab, bo):
-    TrainedModel.objects.create(runs=9, last_run_id=9, text="{")
-    assert bo.book(time_seconds=None)["prediction"]["basis"] == "no_history"
-    assert Reservation.objects.count() == 1

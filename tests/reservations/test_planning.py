@@ -129,6 +129,6 @@ def test_an_owner_exports_what_ran_on_their_host_without_learning_whose_it_was(w
             for row in csv.DictReader(io.StringIO(text))
         ]
 
-    assert rows(bo) == [("bo", "'=secret()", "0.1", "42.0")]
-    assert rows(world.owner, "?host=lab") == [("user 1", "workload 1", None, "42.0")]
+    assert rows(bo) == [("bo", "'=secret()", "0.1", "42")]
+    assert rows(world.owner, "?host=lab") == [("user 1", "workload 1", None, "42")]
     assert rows(outsider) == []

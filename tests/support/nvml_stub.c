@@ -45,6 +45,8 @@ READING(nvmlDeviceGetUtilizationRates(void *handle, unsigned *out), load)
 READING(nvmlDeviceGetPowerUsage(void *handle, unsigned *out), power)
 READING(nvmlDeviceGetTemperature(void *handle, int sensor, unsigned *out), celsius)
 READING(nvmlDeviceGetMigMode(void *handle, unsigned *out, unsigned *pending), mig)
+int nvmlDeviceGetNumGpuCores(void *handle, unsigned *out) { CARD; *out = 16384; return OK; }
+int nvmlDeviceGetMaxClockInfo(void *handle, int clock, unsigned *out) { CARD; *out = clock == 1 ? 2500 : 1; return OK; }
 
 static int watched[64];
 int nvmlEventSetCreate(void **out) { *out = watched; return OK; }

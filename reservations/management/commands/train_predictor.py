@@ -12,4 +12,4 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         model = training.train()
         if options["verbosity"]:
-            self.stdout.write(f"Stored: {model}." if model else "There are too few completed runs to train on.")
+            self.stdout.write(f"{model}. {model.verdict}" if model else "There are too few completed runs to train on.")

@@ -1,0 +1,22 @@
+"""Filling in what a borrower did not say about a task, for the predictor."""
+
+from predictor import commands
+from reservations.models import PastRun, Task
+
+_MAX_LABEL = 200
+
+
+def from_command(draft: Task) -> None:
+    reading, username = commands.read(draft.command), draft.user.username
+    unit, amount = reading.work or ("", None)
+    if not draft.workload and draft.name:
+        # Slurm knows a job by its name, so that is how its imported runs are found.
+        imported = PastRun.objects.filter(workload=draft.name, is_imported=True, job__user=username)
+        draft.workload = draft.name if imported.exists() else ""
+    if not draft.workload:
+        # One person's `python train.py` says little about another's, and epochs say little about steps.
+        counted_in = f", by {unit}" if unit and draft.work_units is None else ""
+        draft.workload = f"{username}: {reading.program}"[: _MAX_LABEL - len(counted_in)] + counted_in
+    draft.variant = draft.variant or reading.variant
+    draft.work_units = draft.work_units or amount
+    draft.params = reading.params | draft.params
