@@ -23,6 +23,7 @@ class LogPart:
     data: bytes
     next_offset: int
     state: str
+    reason: str
     final: bool
 
 
@@ -75,16 +76,17 @@ class Client:
     def send(self, path: str, file: IO[bytes]) -> Json:
         return self._json("POST", path, files={"file": ("upload", file)}, timeout=TRANSFER_TIMEOUT_SECONDS)
 
-    def log(self, task_id: str, offset: int, *, wait_in: str | None = None) -> LogPart:
-        """With `wait_in`, wait for more of the log for as long as the task stays in that state."""
-        query = {"offset": offset} | ({} if wait_in is None else {"wait": _WAIT_SECONDS, "state": wait_in})
+    def log(self, task_id: str, offset: int, *, wait_in: LogPart | None = None) -> LogPart:
+        """With `wait_in`, wait for more of the log for as long as the task's state and reason stay as they were."""
+        query: Json = {"offset": offset}
+        if wait_in:
+            query |= {"wait": _WAIT_SECONDS, "state": wait_in.state, "reason": wait_in.reason}
         response = self._server.call("GET", f"tasks/{segment(task_id)}/log/", params=query)
         headers = response.headers
         if "Next-Offset" not in headers:
             raise self._server.stranger()
-        return LogPart(
-            response.content, int(headers["Next-Offset"]), headers["Task-State"], headers["Task-Final"] == "true"
-        )
+        status = headers["Task-State"], headers["Task-Reason"], headers["Task-Final"] == "true"
+        return LogPart(response.content, int(headers["Next-Offset"]), *status)
 
     def output(self, task_id: str, path: str) -> Iterator[bytes]:
         return self.download(f"tasks/{segment(task_id)}/outputs/{quote(path)}")

@@ -44,11 +44,21 @@ def stretch(fleet: Fleet, booking: Booking, end: float, waiting: Iterable[Waitin
 
 
 def run_on(
-    fleet: Fleet, booking: Booking, waiting: Sequence[Waiting], now: float, *, most_seconds: int
+    fleet: Fleet,
+    booking: Booking,
+    waiting: Sequence[Waiting],
+    now: float,
+    *,
+    most_seconds: int,
+    wanted_seconds: int = 0,
 ) -> list[Booking]:
-    """Another step of time for a task that has outlasted its booking, or as much of one as there is."""
+    """Another step of time for a task that has outlasted its booking, or as much of one as there is.
+
+    A task that knows what it lacks gets up to twice its time at once.
+    """
     calendar = fleet[booking.host]
-    step = min(most_seconds, max(_RUN_ON_SECONDS, int(booking.run_seconds * _RUN_ON_SHARE)))
+    usual = min(wanted_seconds, booking.run_seconds) or int(booking.run_seconds * _RUN_ON_SHARE)
+    step = min(most_seconds, max(_RUN_ON_SECONDS, usual))
     free = min(step, room_after(calendar, booking, now))
     if free < step:
         next_step = replace(booking, start=booking.end, end=booking.end + step)

@@ -31,7 +31,7 @@ def copy_whole(
     """
     draft = target.with_suffix(".draft")
     try:
-        with _open_inside(folder, name) as source:
+        with open_inside(folder, name) as source:
             if not stat.S_ISREG((info := os.fstat(source.fileno())).st_mode):
                 return None
             if info.st_ino not in appended:
@@ -63,7 +63,7 @@ def _lease(file: IO[bytes]) -> os.stat_result:
 
 
 @contextmanager
-def _open_inside(folder: Path, name: str) -> Iterator[IO[bytes]]:
+def open_inside(folder: Path, name: str) -> Iterator[IO[bytes]]:
     """Step by step and following no link, since the task can put one in the way at any moment."""
     with ExitStack() as opened:
         *folders, last = PurePosixPath(name).parts

@@ -37,6 +37,9 @@ def read(folder: Path, offset: int) -> tuple[int, bytes]:
 
 
 def tail(folder: Path, size_bytes: int) -> str:
-    segments = sorted(folder.glob("*"), key=lambda path: int(path.name))[-2:]
-    data = b"".join(path.read_bytes() for path in segments)[-size_bytes:]
-    return data.decode(errors="replace")
+    data = b""
+    for path in sorted(folder.glob("*"), key=lambda path: -int(path.name))[:2]:
+        with path.open("rb") as segment:
+            segment.seek(max(0, path.stat().st_size - size_bytes))
+            data = segment.read(size_bytes) + data
+    return data[-size_bytes:].decode(errors="replace")

@@ -21,6 +21,7 @@ from gputide.agent.isolation import Provisions
 from gputide.agent.link import Link
 from gputide.agent.packages import Installer, SetupFailed
 from gputide.agent.policy import Policy
+from gputide.agent.progress import Gauge
 from gputide.agent.transfers import Transfers
 from gputide.core.errors import InputError
 from gputide.core.http import Rejected, Unreachable
@@ -62,7 +63,7 @@ class Runner(threading.Thread):
         self._supervisor: subprocess.Popen | None = None
         self._transfers = Transfers(tools.link, folder, assignment, self._check, self._pause)
         self._disk_use = DiskUse(folder, tools.policy.task_disk_mib)
-        self._setup_log = ""
+        self._gauge, self._setup_log = Gauge(folder), ""
         if self._is_current:
             folder.path.mkdir(parents=True, exist_ok=True)
             # Both are made now, since the disk may be full when they are needed.
@@ -100,7 +101,9 @@ class Runner(threading.Thread):
 
     def report(self) -> AttemptReport:
         held, status = self._folder.grant(), self._folder.status()
-        return AttemptReport(self._token, held.grant.gpu_uuids if held else [], **asdict(status))
+        return AttemptReport(
+            self._token, held.grant.gpu_uuids if held else [], progress=self._gauge.progress, **asdict(status)
+        )
 
     # The attempt's own thread
 
@@ -234,10 +237,10 @@ class Runner(threading.Thread):
             self._transfers.send_snapshot()
 
     def _watch(self) -> None:
-        started, next_log, next_measure = False, 0.0, 0.0
+        started_at, next_log, next_measure = None, 0.0, 0.0
         while self._folder.is_supervised():
             self._check()
-            if not started and (started := self._folder.status().started_at is not None):
+            if started_at is None and (started_at := self._folder.status().started_at):
                 self._tools.report_soon()
             if time.monotonic() >= next_log:
                 try:
@@ -247,11 +250,21 @@ class Runner(threading.Thread):
                     next_log = time.monotonic() + _RETRY_SECONDS
             if self._disk_use.is_over_the_limit():
                 self._folder.cut_short(self._tools.link.now(), 0, "disk")
-            if (share_mib := self._assignment.gpu_share_mib) and time.monotonic() >= next_measure:
+            if started_at and time.monotonic() >= next_measure:
                 next_measure = time.monotonic() + _MEASURE_EVERY_SECONDS
-                if self._tools.cards.used_mib(self._assignment) > share_mib:
-                    self._folder.cut_short(self._tools.link.now(), 0, "share")
+                self._measure(started_at)
             time.sleep(_POLL_SECONDS)
+        if started_at:
+            self._gauge.look(now := self._tools.link.now(), now - started_at)
+
+    def _measure(self, started_at: float) -> None:
+        now, share_mib, before = self._tools.link.now(), self._assignment.gpu_share_mib, self._gauge.progress
+        if share_mib and self._tools.cards.used_mib(self._assignment) > share_mib:
+            self._folder.cut_short(now, 0, "share")
+        self._gauge.look(now, now - started_at)
+        # The first word of progress, and the first of its pace, do not wait for the next heartbeat.
+        if (after := self._gauge.progress) and (before is None or (after.ends_at and not before.ends_at)):
+            self._tools.report_soon()
 
     def _clear_up(self) -> None:
         self.withdraw()

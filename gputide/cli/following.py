@@ -17,11 +17,12 @@ _QUIET_STATES = ("starting", "finishing")
 def follow(client: Client, task_id: str, log: IO[bytes] | None = None) -> Json:
     """Copy the log as it grows, say when the task moves on, and sit out the server's outages."""
     log = log or sys.stdout.buffer
-    offset, state, connected = 0, None, True
+    last, connected = None, True
     while True:
         try:
-            part = client.log(task_id, offset, wait_in=state)
-            changed = part.state != state and part.state not in _QUIET_STATES
+            part = client.log(task_id, last.next_offset if last else 0, wait_in=last)
+            is_news = not last or part.state != last.state or (part.state == "running" and part.reason != last.reason)
+            changed = is_news and part.state not in _QUIET_STATES
             task = client.get(f"tasks/{segment(task_id)}/") if changed else None
         except Unreachable as error:
             if connected:
@@ -33,7 +34,7 @@ def follow(client: Client, task_id: str, log: IO[bytes] | None = None) -> Json:
             terminal.say(progress(task))
         log.write(part.data)
         log.flush()
-        offset, state, connected = part.next_offset, part.state, True
+        last, connected = part, True
         if task and part.final:
             terminal.say(progress(task))
             return task

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from gputide.cli.terminal import DURATION, TIMES, json_option, say, when
 from gputide.client import Client, Json, segment
 from gputide.core.errors import GputideError, shown
 from gputide.core.http import Rejected
-from gputide.core.units import describe_duration, describe_mib
+from gputide.core.units import describe_duration, describe_mib, describe_progress
 
 task_argument = click.argument("task_id", metavar="ID")
 
@@ -49,7 +50,12 @@ def ls(active: bool, limit: int, as_json: bool) -> None:
 
 def _row(task: Json) -> tuple[str, ...]:
     start, end = task["started_at"] or task["planned_start"], task["ended_at"] or task["reserved_until"]
-    state = task["state"] + (f" ({task['reason']})" if task["state"] == "pending" else "")
+    state = task["state"]
+    if state == "running" and (progress := task["progress"]):
+        state += f" {progress['done'] / progress['total']:.0%}"
+        end = min(end, task["expected_end"] or end, key=datetime.fromisoformat)
+    if task["state"] == "pending" or task["reason"] in ("running_late", "started_over"):
+        state += f" ({task['reason']})"
     title = task["name"] or shlex.join(task["command"])
     return task["id"], state, task["host_name"] or "-", when(start), when(end), title[:60]
 
@@ -69,12 +75,13 @@ def show(task_id: str, as_json: bool) -> None:
         terminal.print_json(task)
         return
     count = task["gpus"]
-    times = ("promised_start", "planned_start", "started_at", "reserved_until", "ended_at")
+    times = ("promised_start", "planned_start", "started_at", "expected_end", "reserved_until", "ended_at")
     rows = {
         "id": task["id"],
         "name": task["name"] or None,
         "command": shlex.join(task["command"]),
         "state": f"{task['state']}: {task['message']}",
+        "progress": task["progress"] and describe_progress(**task["progress"]),
         "exit code": task["exit_code"],
         "attempt": task["attempt"] or None,
         "time limit": (limit := task["time_seconds"] or task["max_time_seconds"]) and describe_duration(limit),
@@ -82,6 +89,7 @@ def show(task_id: str, as_json: bool) -> None:
         "share": task["gpu_share_mib"] and f"{describe_mib(task['gpu_share_mib'])}, cooperative",
         "where": task["host"] and f"{f'{count} {TIMES} ' if count else ''}{task['gpu_kind']} on {task['host_name']}",
         **{name.replace("_", " "): task[name] and when(task[name]) for name in times},
+        "workload": ", ".join(filter(None, (task["workload"], task["variant"]))),
         "prediction": task["prediction"] and _prediction(task["prediction"]),
     }
     terminal.print_table(None, [(name, value) for name, value in rows.items() if value is not None])

@@ -65,6 +65,13 @@ class GpuReport(Message, frozen=True):
     """Its peak in single precision."""
 
 
+class Progress(Message, frozen=True):
+    done: Annotated[float, Meta(ge=0, le=1e18)]
+    total: Annotated[float, Meta(gt=0, le=1e18)]
+    ends_at: Instant | None = None
+    """At its present pace, once that has been measured."""
+
+
 class AttemptReport(Message, frozen=True):
     """All that the host knows of an attempt. It is sent again and again, until the attempt is finished."""
 
@@ -85,6 +92,7 @@ class AttemptReport(Message, frozen=True):
     peak_memory_mib: Count | None = None
     warned: bool = False
     """It had been sent its own signal, and it ended before that stop would have killed it."""
+    progress: Progress | None = None
 
 
 class Hours(Message, frozen=True):

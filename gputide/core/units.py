@@ -90,3 +90,7 @@ def describe_mib(mib: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_progress(done: float, total: float) -> str:
+    return f"{done:,.1f} of {total:,.1f}".replace(".0", "")

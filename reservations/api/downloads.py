@@ -15,6 +15,7 @@ def log(task: Task, offset: int) -> HttpResponse:
     """`task` was read before the log, so if it says final, nothing follows these bytes."""
     data, next_offset = logs.read(task, offset)
     headers = {"Next-Offset": str(next_offset), "Task-State": task.state, "Task-Final": str(task.final).lower()}
+    headers["Task-Reason"] = task.reason
     return HttpResponse(data, content_type="text/plain; charset=utf-8", headers=headers)
 
 

@@ -175,6 +175,11 @@ class PredictionSerializer(serializers.Serializer):
     chance = serializers.FloatField(allow_null=True, help_text="Of finishing within reserved_seconds.")
 
 
+class ProgressSerializer(serializers.Serializer):
+    done = serializers.FloatField()
+    total = serializers.FloatField()
+
+
 class TaskSerializer(serializers.ModelSerializer):
     command = serializers.ListField(child=serializers.CharField())
     resume_args = serializers.ListField(child=serializers.CharField())
@@ -182,6 +187,8 @@ class TaskSerializer(serializers.ModelSerializer):
     final = serializers.BooleanField()
     check = serializers.BooleanField(source="is_check")
     prediction = PredictionSerializer(allow_null=True)
+    progress = ProgressSerializer(allow_null=True, help_text="From GPUTIDE_PROGRESS_FILE, or from tqdm in its log.")
+    expected_end = serializers.DateTimeField(allow_null=True, help_text="By its progress, or else by its prediction.")
     host = serializers.CharField(source="reservation.host_id", allow_null=True)
     host_name = serializers.CharField(source="reservation.host.name", allow_null=True)
     isolation = serializers.CharField(source="reservation.host.isolation", allow_null=True)
@@ -229,7 +236,7 @@ class TaskSerializer(serializers.ModelSerializer):
                 "check",
                 "peak_memory_mib",
             ),
-            *("gpu_share_mib", "signal", "resumable", "resume_args", "saved_seconds"),
+            *("gpu_share_mib", "signal", "resumable", "resume_args", "saved_seconds", "progress", "expected_end"),
         )
         read_only_fields = fields
 
@@ -282,6 +289,7 @@ class WaitSerializer(serializers.Serializer):
         min_value=0, default=0, help_text=f"Seconds to hold the reply; {MAX_WAIT_SECONDS} at most count."
     )
     state = serializers.CharField(default="", help_text="Also answer as soon as the task is not in this state.")
+    reason = serializers.CharField(default="", help_text="Or as soon as it has another reason than this.")
 
 
 class LogQuerySerializer(WaitSerializer):

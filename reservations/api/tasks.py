@@ -31,7 +31,7 @@ def _draft(request: Request) -> tasks.Draft:
 
 
 def _is_news(task: Task, query: dict[str, Any]) -> bool:
-    return task.final or query["state"] not in ("", task.state)
+    return task.final or query["state"] not in ("", task.state) or query["reason"] not in ("", task.reason)
 
 
 class TaskFilter(django_filters.FilterSet):
@@ -93,6 +93,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
             shapes.LogQuerySerializer,
             OpenApiParameter("Next-Offset", int, OpenApiParameter.HEADER, response=[200]),
             OpenApiParameter("Task-State", str, OpenApiParameter.HEADER, response=[200]),
+            OpenApiParameter("Task-Reason", str, OpenApiParameter.HEADER, response=[200]),
             OpenApiParameter("Task-Final", bool, OpenApiParameter.HEADER, response=[200]),
         ],
         responses={(200, "text/plain"): OpenApiTypes.BINARY},

@@ -365,6 +365,12 @@ class Migration(migrations.Migration):
                     "has_progressed",
                     models.BooleanField(default=False, help_text="Those files hold work that it need not do again."),
                 ),
+                ("progress_done", models.FloatField(blank=True, null=True)),
+                ("progress_total", models.FloatField(blank=True, null=True)),
+                (
+                    "paced_end",
+                    models.DateTimeField(blank=True, help_text="When it will be done, at its present pace.", null=True),
+                ),
                 (
                     "host",
                     models.ForeignKey(

@@ -60,6 +60,10 @@ class Reservation(Record):
     )
     has_progressed = models.BooleanField(default=False, help_text="Those files hold work that it need not do again.")
 
+    progress_done = models.FloatField(null=True, blank=True)
+    progress_total = models.FloatField(null=True, blank=True)
+    paced_end = models.DateTimeField(null=True, blank=True, help_text="When it will be done, at its present pace.")
+
     class Meta:
         indexes = [
             models.Index(fields=["host", "stage"], name="reservation_by_host"),

@@ -4,9 +4,11 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from django.db import models
+from django.utils import timezone
 
 from gputide.core.images import registry_of
 from gputide.core.limits import MAX_RUN_SECONDS
+from gputide.core.protocol import Progress
 from reservations.models.accounts import User
 from reservations.models.base import Record
 from reservations.models.hosts import Host
@@ -172,6 +174,23 @@ class Task(Record):
         if self.reservation:
             return Estimate(**self.estimates[self.reservation.gpu_kind])
         return Estimate(self.time_seconds, "stated") if self.time_seconds else None
+
+    @property
+    def expected_end(self) -> datetime | None:
+        """By its progress, or else by its prediction. None for a resumable task whose end lies in a later piece."""
+        if (reservation := self.reservation) is None or self.ended_at or self.prediction is None:
+            return None
+        end = reservation.paced_end or self.prediction.expected_end(reservation.started_at or reservation.starts_at)
+        is_beyond = end and self.resumable and end > reservation.reserved_until
+        is_outlasted = end and not reservation.paced_end and end < timezone.now()
+        return None if is_beyond or is_outlasted else end
+
+    @property
+    def progress(self) -> Progress | None:
+        reservation = self.reservation
+        if reservation is None or reservation.progress_done is None or reservation.progress_total is None:
+            return None
+        return Progress(reservation.progress_done, reservation.progress_total)
 
     @property
     def ended_at(self) -> datetime | None:

@@ -7,7 +7,19 @@ from django.utils import timezone
 
 from gputide.core.protocol import AttemptReport, Finish
 from reservations.models import Reservation, State
-from reservations.services import bookings, events, grants, history, locks, logs, losses, outcomes, states, wakeups
+from reservations.services import (
+    bookings,
+    events,
+    grants,
+    history,
+    locks,
+    logs,
+    losses,
+    outcomes,
+    pacing,
+    states,
+    wakeups,
+)
 from reservations.services.clock import instant, seconds
 from reservations.services.errors import Conflict, Invalid
 
@@ -28,6 +40,7 @@ def observe(reservation: Reservation, report: AttemptReport) -> None:
         told = task.cancel_requested or reservation.stop_reason
         reason, message = (task.reason, task.message) if told else ("started", f"Running on {host.name}.")
         states.move(task, State.RUNNING, reason, message)
+    pacing.note(reservation, report.progress)
     if report.ended_at:
         reservation.ended_at, reservation.exit_code = instant(report.ended_at), report.exit_code
         reservation.peak_memory_mib = report.peak_memory_mib

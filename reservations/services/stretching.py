@@ -14,7 +14,7 @@ from django.utils import timezone
 import scheduler
 from gputide.core.limits import MAX_RUN_SECONDS
 from reservations.models import Claim, Reservation
-from reservations.services import bookings, events, locks, snapshots, terms, wakeups
+from reservations.services import bookings, events, locks, pacing, snapshots, terms, wakeups
 from reservations.services.clock import seconds
 
 _RUN_ON_LEAD = timedelta(seconds=30)
@@ -73,34 +73,41 @@ def room(reservation: Reservation, now: datetime) -> int:
 
 
 def _running_on(reservation: Reservation, now: datetime) -> Change | None:
-    """The next step of time for a task that is about to be warned or stopped, if it may have one."""
+    """The next step of time for a task that is about to be warned or stopped, or is too slow, if it may have one."""
     task = reservation.task
     lead = _RUN_ON_LEAD + seconds(task.warning_seconds)
     most_seconds = min(
         task.allowed_seconds - reservation.run_seconds,
         int((task.deadline - reservation.stop_by).total_seconds()) if task.deadline else MAX_RUN_SECONDS,
     )
-    is_due = reservation.stage == Reservation.Stage.GRANTED and now < reservation.reserved_until < now + lead
-    if not is_due or reservation.stop_reason or most_seconds <= 0:
+    is_running = reservation.stage == Reservation.Stage.GRANTED and now < reservation.reserved_until
+    # A resumable task loses little by stopping, so it does not take time early from those who wait.
+    wanted_seconds = 0 if task.resumable else pacing.wanted_seconds(reservation, now)
+    is_due = wanted_seconds or reservation.reserved_until < now + lead
+    if not (is_running and is_due) or reservation.stop_reason or most_seconds <= 0:
         return None
-    return partial(scheduler.run_on, most_seconds=most_seconds)
+    return partial(scheduler.run_on, most_seconds=most_seconds, wanted_seconds=wanted_seconds)
 
 
 def run_on(seen: Reservation) -> None:
-    """Let a task outlast its booking by another step, as far as nothing is in the way."""
+    """Let a task outlast its booking by another step, as far as nothing is in the way, or else warn it."""
     now = timezone.now()
-    if (change := _running_on(seen, now)) and (host_ids := hosts_for(seen, change, now)):
+    host_ids = hosts_for(seen, change, now) if (change := _running_on(seen, now)) else set()
+    if host_ids or pacing.news(seen, now):
         with locks.task(seen.task_id, also=host_ids) as task:
             now = timezone.now()
-            if task.reservation:
-                step_on(task.reservation, now, host_ids)
+            if task.reservation and not (host_ids and step_on(task.reservation, now, host_ids)):
+                pacing.warn(task.reservation, now)
 
 
-def step_on(reservation: Reservation, now: datetime, locked_ids: Collection[str] = ()) -> None:
+def step_on(reservation: Reservation, now: datetime, locked_ids: Collection[str] = ()) -> bool:
     task, change = reservation.task, _running_on(reservation, now)
     is_first_step = reservation.run_seconds == task.estimates[reservation.gpu_kind]["reserved_seconds"]
-    if change and apply(reservation, change, now, locked_ids) and is_first_step:
+    if not (change and apply(reservation, change, now, locked_ids)):
+        return False
+    if is_first_step:
         events.record(task, "runs_on", "It may run on past its reserved time, for as long as nothing is in the way.")
+    return True
 
 
 def _planned(reservation: Reservation) -> dict[str, Reservation]:

@@ -26,7 +26,7 @@ def sweep() -> None:
     pulses.beat(pulses.SWEEP)
     reservations = locks.open_reservations()
     running = reservations.filter(stage=_GRANTED, host__online=True, stop_reason="").select_related("task", "host")
-    for reservation in running.filter(Q(task__time_seconds=None) | Q(task__resumable=True)):
+    for reservation in running.filter(Q(task__time_seconds=None) | Q(task__resumable=True) | ~Q(paced_end=None)):
         with contained(f"Task {reservation.task_id}"):
             stretching.run_on(reservation)
     # Hosts cannot be heard while no web server listens, and that silence must not be held against them.

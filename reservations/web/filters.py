@@ -4,7 +4,8 @@ from django import forms, template
 from django.utils import timezone
 
 from gputide.core.instants import describe_instant
-from gputide.core.units import describe_bytes, describe_duration, describe_mib
+from gputide.core.protocol import Progress
+from gputide.core.units import describe_bytes, describe_duration, describe_mib, describe_progress
 from reservations.services.lent import Stretch
 
 register = template.Library()
@@ -25,6 +26,11 @@ def when(instant: datetime | None) -> str:
 @register.filter
 def duration(seconds: float | None) -> str:
     return "\N{EN DASH}" if seconds is None else describe_duration(seconds)
+
+
+@register.filter
+def progress(value: Progress) -> str:
+    return describe_progress(value.done, value.total)
 
 
 @register.filter

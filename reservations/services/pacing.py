@@ -1,0 +1,84 @@
+"""What follows from a running task's progress: warnings that it will not make it, or that it has started over."""
+
+import math
+from datetime import datetime, timedelta
+
+from gputide.core.protocol import Progress
+from gputide.core.units import MINUTE, describe_duration, describe_progress
+from reservations.models import Reservation, State
+from reservations.services import states
+from reservations.services.clock import instant, seconds
+
+_MAY_BE_TOLD = ("started", "started_over", "running_late", "on_time")
+_STARTED_OVER_BELOW = 0.5
+_SPARE_SHARE = 0.1
+_NEGLIGIBLE = timedelta(seconds=2)
+
+
+def note(reservation: Reservation, progress: Progress | None) -> None:
+    if progress is None and reservation.progress_total is None:
+        return
+    had_pace = reservation.paced_end is not None
+    reservation.progress_done, reservation.progress_total = (
+        (progress.done, progress.total) if progress else (None, None)
+    )
+    reservation.paced_end = instant(progress.ends_at) if progress and progress.ends_at else None
+    if progress and progress.ends_at and not had_pace:
+        _check_resumption(reservation, progress)
+    reservation.save()
+
+
+def _check_resumption(reservation: Reservation, progress: Progress) -> None:
+    """Only once it has a pace, since a program may count from 0 while it looks for what it has saved."""
+    task = reservation.task
+    if not (task.resumable and task.saved_seconds and reservation.attempt):
+        return
+    earlier = task.reservations.filter(attempt=reservation.attempt - 1, progress_total=progress.total).first()
+    reached = earlier.progress_done if earlier and earlier.saved_seconds else None
+    if reached and progress.done < reached * _STARTED_OVER_BELOW:
+        _tell(
+            reservation,
+            "started_over",
+            f"It seems to have started over: it had reached {describe_progress(reached, progress.total)}, and is now "
+            f"at {describe_progress(progress.done, progress.total)}. A resumable task must go on from its saved files.",
+        )
+
+
+def wanted_seconds(reservation: Reservation, now: datetime) -> int:
+    """The time that it lacks at its present pace, with some to spare. 0 if it lacks none."""
+    end = reservation.paced_end
+    if end is None or end <= reservation.reserved_until:
+        return 0
+    return math.ceil((end - reservation.reserved_until + (end - now) * _SPARE_SHARE).total_seconds())
+
+
+def news(reservation: Reservation, now: datetime) -> tuple[str, str] | None:
+    """A reason and a message, if its outlook has changed. The margins keep a wavering pace from making much news."""
+    task, end = reservation.task, reservation.paced_end
+    if end is None or reservation.started_at is None or now >= reservation.reserved_until or task.is_check:
+        return None
+    limit = reservation.started_at + seconds(task.allowed_seconds)
+    # A resumable task goes on in another piece, so only its limit stops it.
+    stop, spare = limit if task.resumable else reservation.reserved_until, (end - now) * _SPARE_SHARE
+    if task.reason == "running_late":
+        on_course = f"Running on {reservation.host.name}, and now on course to finish in its time."
+        return ("on_time", on_course) if end + spare / 2 < stop else None
+    if end < stop + _NEGLIGIBLE:
+        return None
+    minutes = math.ceil((end - stop + spare).total_seconds() / MINUTE)
+    advice = (
+        f"Ask for more with `gputide extend {task.pk} {minutes}m`." if stop >= limit else "It cannot have more time."
+    )
+    lacking = describe_duration((end - stop).total_seconds())
+    return "running_late", f"At this pace it will be stopped {lacking} before it is done. {advice}"
+
+
+def warn(reservation: Reservation, now: datetime) -> None:
+    if told := news(reservation, now):
+        _tell(reservation, *told)
+
+
+def _tell(reservation: Reservation, reason: str, message: str) -> None:
+    task = reservation.task
+    if task.state == State.RUNNING and task.reason in _MAY_BE_TOLD and not reservation.stop_reason:
+        states.move(task, task.state, reason, message)

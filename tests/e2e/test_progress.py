@@ -1,0 +1,26 @@
+import pytest
+
+from tests.support.deployment import unix
+
+STATES_IT = """
+import os, time
+for step in range(1000):
+    open(os.environ["GPUTIDE_PROGRESS_FILE"], "w").write(f"{step}/1000")
+    time.sleep(0.3)
+"""
+SHOWS_A_BAR = """
+import sys, time
+for step in range(1, 1000):
+    print(f"\\r{step // 10}%|##  | {step}/1000 [00:{step // 3:02}<05:00,  3.33it/s]", end="", file=sys.stderr)
+    time.sleep(0.3)
+"""
+
+
+@pytest.mark.parametrize("script", [STATES_IT, SHOWS_A_BAR], ids=["file", "bar"])
+def test_a_task_that_is_too_slow_for_its_time_is_warned_while_it_runs(site, script):
+    task_id = site.borrower.submit(site.add_host(), script)
+    task = site.borrower.until(task_id, reason="running_late")
+    assert (task["progress"]["total"], unix(task["expected_end"]) > unix(task["reserved_until"])) == (1000, True)
+    assert " of 1,000" in site.cli("show", task_id).stdout
+    site.borrower.ok("POST", f"tasks/{task_id}/cancel/")
+    site.borrower.final(task_id)
