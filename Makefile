@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test test-gpu test-pytorch lint format bench bench-planner pin
+.PHONY: demo test test-gpu test-pytorch lint format bench bench-planner bench-predictor pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
@@ -18,7 +18,7 @@ test-gpu: .venv/dev.stamp
 	$(BIN)/pytest --require-all tests/on_demand/test_gpu.py
 
 test-pytorch: .venv/dev.stamp
-	$(BIN)/pytest --require-all tests/on_demand/test_pytorch.py
+	$(BIN)/pytest --require-all tests/on_demand/test_pytorch.py tests/on_demand/test_templates.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -36,6 +36,9 @@ bench: .venv/dev.stamp
 
 bench-planner: .venv/server.stamp
 	$(BIN)/python -m benchmarks.planner $(DATA) $(ARGS)
+
+bench-predictor: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.prediction $(DATA) $(ARGS)
 
 pin: $(BIN)/pip
 	$(INSTALL) --upgrade --upgrade-strategy eager --editable '.[server,dev]'

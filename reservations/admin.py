@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from django.contrib import admin, messages
 from django.contrib.auth.admin import UserAdmin
-from django.db.models import QuerySet
+from django.db.models import QuerySet, TextField
+from django.forms import Textarea
 from django.http import HttpRequest
 
 from reservations import models
@@ -118,3 +119,10 @@ class TrainedModelAdmin(ReadOnly):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return super().get_queryset(request).defer("text")
+
+
+@admin.register(models.SiteTemplate)
+class SiteTemplateAdmin(admin.ModelAdmin):
+    formfield_overrides = {
+        TextField: {"widget": Textarea({"rows": 24, "cols": 120, "style": "font-family: monospace"})}
+    }

@@ -15,3 +15,4 @@ from reservations.config.settings import *  # noqa: E402, F403
 # A file, since the race tests use threads.
 DATABASES["default"]["TEST"] = {"NAME": str(DATA_DIR / "test.sqlite3")}  # noqa: F405
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+MODEL_HUB = ""

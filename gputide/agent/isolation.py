@@ -46,7 +46,7 @@ class Provisions:
     packages: Path | None = None
     building: bool = False
     """It may write to `packages`."""
-    runs_only_uv: bool = False
+    is_trusted: bool = False
     """No code of the borrower's runs, so it may use the host's own network."""
     models: Path | None = None
     preamble: str = ""

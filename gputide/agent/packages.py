@@ -1,8 +1,8 @@
 """Installing a task's dependencies with uv, and running its set-up command, before its reservation starts.
 
-Installing wheels by name runs nobody's code and contacts only the owner's index, so any task may have that. All else
-(building from source, other addresses, a set-up command) is the borrower's own code, and gets no more network than the
-task itself.
+Installing wheels by name runs nobody's code and contacts only the owner's index, so any task may have that. So
+may it have a public model's weights, which the hub's own tool fetches by name. All else (building from source, other
+addresses, a set-up command) is the borrower's own code, and gets no more network than the task itself.
 """
 
 import os
@@ -42,6 +42,12 @@ _PROJECT_PATH = "import os, sys; top = os.getenv('GPUTIDE_FOLDER'); sys.path += 
 _LISTS = '--requirement "$2/requirements.txt" --constraint "$2/constraints.txt"'
 _INSTALL_WHEELS = f"cd / && {_CREATE} && uv pip install --only-binary :all: {_LISTS}"
 _INSTALL_ANYTHING = f"{_CREATE} && uv pip install --index-strategy unsafe-best-match"
+# No pickled weights and no code. A model is marked once it is whole, so a host that has it needs no hub.
+_FETCH_MODEL = """cd / && test -e "$HF_HOME/fetched/$3/.whole" || {
+uv tool run --quiet --no-build --python "$1" --from 'huggingface-hub>=1,<3' hf download --quiet "$3" \\
+--include '*.safetensors' --include '*.json' --include '*.txt' --include '*.model' &&
+mkdir -p "$HF_HOME/fetched/$3/.whole"; }"""
+_HUB_SETTINGS = ("HF_ENDPOINT", "HF_HUB_DISABLE_XET", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT")
 _UV = {"UV_NO_CONFIG": "1", "UV_NO_CACHE": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_SYSTEM_CERTS": "1"}
 
 
@@ -82,6 +88,8 @@ class _Preparation:
         host.isolation.make_for_task(models)
         self._check()  # which takes the models' size before anything adds to it
         packages, preamble = None, []
+        for name in assignment.hub_models:  # first, while nothing of the borrower's has run in the box
+            self._fetch_model(name, models)
         if assignment.install:
             packages, note = self._packages()
             preamble.append(f"[gputide: {note}]\n")
@@ -96,6 +104,13 @@ class _Preparation:
             preamble.append("[gputide: the task has no network, so well-known tools are told to work offline]\n")
         return Provisions(packages, models=models, preamble="".join(preamble))
 
+    def _fetch_model(self, name: str, models: Path) -> None:
+        command = ["sh", "-c", _FETCH_MODEL, *self._lay_out_tools(), name]
+        hub = {name: os.environ[name] for name in _HUB_SETTINGS if name in os.environ}
+        hub |= {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "0", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+        trusted = Provisions(models=models, is_trusted=True)
+        self._run(f"Fetching the model {name}", command, trusted, _UV | self._owners_connection() | hub)
+
     def _environment_for_setup(self, packages: Path | None) -> Path | None:
         """One of the task's own, so that what the command installs does not reach the cache."""
         if self._assignment.image or self._host.uv is None:
@@ -109,7 +124,8 @@ class _Preparation:
         return self._own
 
     def _packages(self) -> tuple[Path, str]:
-        host, needs = self._host, requirements.find(self._folder.work)
+        host, given = self._host, tuple(self._assignment.requirements)
+        needs = Requirements("the template's software", given) if given else requirements.find(self._folder.work)
         if needs is None:
             raise SetupFailed("There is no requirements.txt, and no dependency in a pyproject.toml, to install.")
         if needs.beyond_an_index and not self._assignment.network:
@@ -140,7 +156,7 @@ class _Preparation:
         arguments = self._lay_out_tools(needs)
         if not needs.beyond_an_index:
             try:
-                trusted = Provisions(self._own, building=True, runs_only_uv=True)
+                trusted = Provisions(self._own, building=True, is_trusted=True)
                 self._run(
                     step,
                     ["sh", "-c", _INSTALL_WHEELS, *arguments],

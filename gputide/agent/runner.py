@@ -187,7 +187,7 @@ class Runner(threading.Thread):
             raise SetupFailed("While it was being prepared, its files grew past what the host allows a task.")
 
     def _must_wait_to_prepare(self) -> bool:
-        has_steps = self._assignment.install or bool(self._assignment.setup)
+        has_steps = self._assignment.install or bool(self._assignment.setup or self._assignment.hub_models)
         return has_steps and not self._tools.policy.is_open(self._tools.link.now())
 
     def _await_grant(self) -> list[GpuReport] | None:

@@ -121,9 +121,9 @@ class Bubblewrap(Isolation):
         for name, source in sources.items():
             options += ["--bind" if name in writable else "--ro-bind", str(source), PLACES[name]]
         for path in (folder.box / "etc").iterdir():
-            if not (provisions.runs_only_uv and path.name in self._NAME_LOOKUP):
+            if not (provisions.is_trusted and path.name in self._NAME_LOOKUP):
                 options += ["--ro-bind", str(sources["work"].with_name("etc") / path.name), f"/etc/{path.name}"]
-        if provisions.runs_only_uv:
+        if provisions.is_trusted:
             options.append("--share-net")
             for name in self._NAME_LOOKUP:
                 options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
@@ -136,7 +136,7 @@ class Bubblewrap(Isolation):
             sandbox_options=options,
             user=self.user,
             mounts=[(str(source), str(target)) for source, target in mounts],
-            network_helper=self._slirp if assignment.network and not provisions.runs_only_uv else None,
+            network_helper=self._slirp if assignment.network and not provisions.is_trusted else None,
         )
 
     def _devices(self, gpus: Sequence[GpuReport], memory_mib: int) -> Iterator[str]:

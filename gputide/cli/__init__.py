@@ -13,6 +13,7 @@ from gputide.core.errors import GputideError
 _COMMANDS = {
     "login": ("session", "login"),
     "run": ("run", "run"),
+    "templates": ("templates", "templates"),
     "ls": ("tasks", "ls"),
     "show": ("tasks", "show"),
     "logs": ("tasks", "logs"),

@@ -63,6 +63,23 @@ def select(root: Path, include: Sequence[str] = ()) -> Selection:
     return selection
 
 
+def only(paths: Sequence[Path]) -> Selection:
+    """These files and folders, with their paths from the nearest folder that has them all."""
+    chosen = sorted({path.resolve() for path in paths})
+    selection = Selection(Path(os.path.commonpath([path.parent for path in chosen])))
+    for path in chosen:
+        if not set(path.parents).isdisjoint(chosen):
+            continue
+        name = path.relative_to(selection.root).as_posix()
+        inner = select(path) if path.is_dir() else None
+        for part in inner.names if inner else [""]:
+            _add(selection, path / part, f"{name}/{part}" if inner else name)
+        if inner:
+            selection.left_out += [f"{name}/{part}" for part in inner.left_out]
+            selection.unsendable += inner.unsendable
+    return selection
+
+
 def pack(selection: Selection, archive: IO[bytes]) -> dict[str, str]:
     """Write a tar, and return the hash of each file as it was sent."""
     hashes = {}

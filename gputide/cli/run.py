@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gputide.cli import folder, following, results, session, terminal
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, TIMES, Parsed, say, when
@@ -34,14 +35,18 @@ def _variable(text: str) -> tuple[str, str]:
     return name, value if has_value else os.environ[name]
 
 
-def _param(text: str) -> tuple[str, float | str]:
+def _param(text: str) -> tuple[str, str]:
     name, has_value, value = text.partition("=")
     if not has_value:
         raise InputError(f"{shown(text)} has no value. Write it as NAME=VALUE.")
+    return name, value
+
+
+def _number_or_label(text: str) -> float | str:
     try:
-        return name, _number(value)
+        return _number(text)
     except InputError:
-        return name, value
+        return text
 
 
 def _number(text: str) -> float:
@@ -76,7 +81,8 @@ def _grace(text: str) -> int:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True)
+@click.argument("command", nargs=-1)
+@click.option("--template", help="Run this ready-made task, on the files that are named in place of a command.")
 @click.option("-J", "--name", help="A name for the task.")
 @click.option("-G", "--gpus", type=Parsed("[model:]n", parse_gpus), default="1", help="Such as 2 or A100:2.")
 @click.option("--gpu-memory", "min_gpu_memory_mib", type=SIZE, help="Only cards with at least this much.")
@@ -92,7 +98,13 @@ def _grace(text: str) -> int:
 @click.option("--workload", help="Runs of one workload predict each other. [default: this program and script]")
 @click.option("--variant", help="Which model or version of the workload.")
 @click.option("--work-units", type=Parsed("number", _number), help="What run time grows with: steps, frames.")
-@click.option("--param", "params", type=Parsed("name=value", _param), multiple=True, help="Affects run time too.")
+@click.option(
+    "--param",
+    "params",
+    type=Parsed("name=value", _param),
+    multiple=True,
+    help="A template's, or one that affects run time.",
+)
 @click.option("--begin", "not_before", type=INSTANT, help="Not before this time, such as 7pm or tomorrow 08:00.")
 @click.option("--at", "start_at", type=INSTANT, help="Exactly at this time.")
 @click.option("--deadline", type=INSTANT, help="Done by this time.")
@@ -121,25 +133,28 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
     \b
     Example:
       gputide run --gpu-memory 24G --cpus 8 --mem 32G -- python train.py --epochs 20
+      gputide run --template detect-objects --param annotate=true videos/
     """
+    paths = _paths(options.pop("command")) if options["template"] else []
     body = _body(options)
     client = session.connect()
-    selection = folder.select(Path.cwd(), include)
+    selection = folder.only(paths) if paths else folder.select(Path.cwd(), include)
     say(_understood(body))
     _describe(selection)
-    body["install"] = body["install"] and "image" not in body and _has_dependencies(selection, network=body["network"])
-    quote = client.post("quotes/", body | {"unsent_bytes": selection.size_bytes})
+    sent = results.Sent(str(Path.cwd()))
+    if "template" in body:  # its quote depends on what is in the files
+        _send(client, selection, body, sent)
+    elif body["install"]:
+        body["install"] = "image" not in body and _has_dependencies(selection, network=body["network"])
+    quote = client.post("quotes/", body | {"unsent_bytes": 0 if "inputs" in body else selection.size_bytes})
     if dry_run and as_json:
         terminal.print_json(quote)
     _present(quote, body, dry_run=dry_run, yes=yes)
     if dry_run:
         return
 
-    sent = results.Sent(str(selection.root))
-    if selection.names:
-        with tempfile.TemporaryFile() as archive:
-            sent.hashes = folder.pack(selection, archive)
-            body["inputs"] = [{"upload": client.upload(archive)["id"], "unpack": True}]
+    if "inputs" not in body:
+        _send(client, selection, body, sent)
     task = client.post("tasks/", body)
     sent.save(task["id"])
     if detach:
@@ -149,7 +164,24 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
         sys.exit(_attend(client, task["id"], sent, as_json=as_json))
 
 
+def _paths(words: tuple[str, ...]) -> list[Path]:
+    for word in words:
+        if not Path(word).exists():
+            hint = "Put options before the files." if word.startswith("-") else "A template takes files, not a command."
+            raise InputError(f"There is no file or folder {shown(word)}. {hint}")
+    return [Path(word) for word in words]
+
+
+def _send(client: Client, selection: folder.Selection, body: Json, sent: results.Sent) -> None:
+    if selection.names:
+        with tempfile.TemporaryFile() as archive:
+            sent.hashes = folder.pack(selection, archive)
+            body["inputs"] = [{"upload": client.upload(archive)["id"], "unpack": True}]
+
+
 def _body(options: dict[str, Any]) -> Json:
+    if not (options["template"] or options["command"]):
+        raise click.UsageError("Give a command after --, or a --template.")
     for first, second, flags in (
         ("time_seconds", "max_time_seconds", "--time or --max-time"),
         ("time_seconds", "risk", "--time or --risk"),
@@ -159,12 +191,18 @@ def _body(options: dict[str, Any]) -> Json:
             raise click.UsageError(f"Give {flags}, not both.")
     model, count = options["gpus"]
     body = options | {"gpus": count, "gpu_model": model, "env": dict(options["env"]), "params": dict(options["params"])}
+    if options["template"]:  # which has its own defaults, and knows the types of its parameters
+        source = click.get_current_context().get_parameter_source
+        body = {name: value for name, value in body.items() if source(name) is not ParameterSource.DEFAULT}
+    else:
+        body["params"] = {name: _number_or_label(text) for name, text in options["params"]}
     return {name: value for name, value in body.items() if value not in (None, "", {})}
 
 
 def _understood(body: Json) -> str:
-    gpus = f"{body['gpus']} {TIMES} {body['gpu_model']}" if "gpu_model" in body else counted(body["gpus"], "GPU")
     phrases: dict[str, Callable[[Any], str]] = {
+        "template": lambda name: f"the template {name}",
+        "gpus": lambda count: f"{count} {TIMES} {body['gpu_model']}" if "gpu_model" in body else counted(count, "GPU"),
         "min_gpu_memory_mib": lambda mib: f"{describe_mib(mib)} of GPU memory",
         "gpu_share_mib": lambda mib: f"a cooperative share of {describe_mib(mib)} of it",
         "cpus": lambda count: counted(count, "CPU"),
@@ -178,8 +216,8 @@ def _understood(body: Json) -> str:
         "grace_seconds": lambda seconds: f"{describe_duration(seconds)} of grace",
         "signal": lambda warning: f"SIG{warning['name']} {describe_duration(warning['lead_seconds'])} before a stop",
     }
-    asked = [gpus, *(phrase(body[name]) for name, phrase in phrases.items() if name in body)]
-    return f"Asking for {', '.join(asked)}{', in pieces if need be' if body['resumable'] else ''}."
+    asked = [phrase(body[name]) for name, phrase in phrases.items() if name in body]
+    return f"Asking for {', '.join(asked)}{', in pieces if need be' if body.get('resumable') else ''}."
 
 
 def _describe(selection: folder.Selection) -> None:
@@ -206,10 +244,12 @@ def _has_dependencies(selection: folder.Selection, *, network: bool) -> bool:
 
 
 def _present(quote: Json, body: Json, *, dry_run: bool, yes: bool) -> None:
+    for note in quote["notes"]:
+        say(note)
     if quote["fits"]:
         say(f"Quote: {_offer(quote)}")
         say(quote["message"])
-        if body["resumable"]:
+        if body.get("resumable") or len(quote["pieces"]) > 1:
             _list_pieces(quote)
         elif quote["prediction"]["chance"] is not None and quote["prediction"]["chance"] < _UNLIKELY:
             say("Warning: it will probably not finish in that time.")

@@ -56,7 +56,7 @@ def _row(task: Json) -> tuple[str, ...]:
         end = min(end, task["expected_end"] or end, key=datetime.fromisoformat)
     if task["state"] == "pending" or task["reason"] in ("running_late", "started_over"):
         state += f" ({task['reason']})"
-    title = task["name"] or shlex.join(task["command"])
+    title = task["name"] or task["template"] or shlex.join(task["command"])
     return task["id"], state, task["host_name"] or "-", when(start), when(end), title[:60]
 
 

@@ -19,7 +19,7 @@ from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path, inside
 from gputide.core.units import describe_bytes
 
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, NotImplementedError)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, NotImplementedError)
 _ZIP_ENCRYPTED = 0x1
 
 
@@ -37,14 +37,14 @@ def measure(archive: IO[bytes]) -> int:
     """Check every name and limit without unpacking, and return the unpacked size."""
     try:
         with _readable():
-            return sum(member.size_bytes for member in _members(archive))
+            return sum(member.size_bytes for member in members(archive))
     except OSError as error:  # how gzip and bz2 report damage
         raise InputError(f"The archive is damaged ({error}).") from None
 
 
 def unpack(archive: IO[bytes], folder: Path, prefix: str = ".") -> None:
     with _readable():
-        for member in _members(archive):
+        for member in members(archive):
             if member.kind == "folder":
                 inside(folder, f"{prefix}/{member.path}").mkdir(parents=True, exist_ok=True)
                 continue
@@ -69,11 +69,11 @@ def make_way(folder: Path, name: str) -> Path:
 def _readable() -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, UnicodeDecodeError):
+    except (*DAMAGE, UnicodeDecodeError):
         raise InputError("The file is not a tar or zip archive, or it is damaged.") from None
 
 
-def _members(archive: IO[bytes]) -> Iterator[Member]:
+def members(archive: IO[bytes]) -> Iterator[Member]:
     is_zip = archive.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
     archive.seek(0)
     total_bytes = 0

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+HUB_NAME = r"^[A-Za-z0-9]([\w-]|\.(?!\.)){0,95}(/[A-Za-z0-9]([\w-]|\.(?!\.)){0,95})?\Z"
 _NO_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=200, pattern=_NO_NUL)]
 Sentence = Annotated[str, Meta(max_length=2000, pattern=_NO_NUL)]
@@ -178,6 +179,9 @@ class Assignment(Message, frozen=True):
     signal_lead_seconds: float = 0
     snapshot_seconds: float | None = None
     """Set for a resumable task, whose folder is saved this often and is given to its next attempt."""
+    requirements: list[str] = field(default_factory=list)
+    """What `install` installs, in place of the folder's own list."""
+    hub_models: list[Annotated[str, Meta(pattern=HUB_NAME)]] = field(default_factory=list)
 
     @property
     def resumable(self) -> bool:

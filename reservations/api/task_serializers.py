@@ -17,7 +17,7 @@ from reservations.models import Event, Input, Output, Task, Upload
 MAX_GRACE_SECONDS = 3600
 _MAX_ARGUMENT = 30_000  # in characters of up to 4 bytes; Linux takes 128 KiB
 _MAX_ENV = 200
-_MAX_PARAMS = 32
+_MAX_PARAMS, _MAX_LABEL = 32, 200
 _RESERVED_ENV = re.compile(r"GPUTIDE_\w*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
 
 
@@ -38,7 +38,9 @@ class ParamField(serializers.Field):
     def to_internal_value(self, data: Any) -> float | str:
         if isinstance(data, int | float):
             return float(FiniteField(min_value=-1e18, max_value=1e18).run_validation(data))
-        return str(serializers.CharField(max_length=200, allow_blank=True).run_validation(data))
+        return str(
+            serializers.CharField(max_length=_MAX_LABEL, allow_blank=True, trim_whitespace=False).run_validation(data)
+        )
 
 
 class InputSerializer(Strict):
@@ -71,7 +73,8 @@ class SignalSerializer(Strict):
 class TaskBodySerializer(Strict):
     """A field that is null counts as left out."""
 
-    command = serializers.ListField(child=_verbatim(), min_length=1, max_length=5000)
+    command = serializers.ListField(child=_verbatim(), **optional(min_length=1, max_length=5000))
+    template = serializers.CharField(max_length=50, **optional(help_text="In place of a command. It takes `params`."))
     name = _label("For your own use.")
     inputs = serializers.ListField(child=InputSerializer(), **optional(max_length=1000))
     env = serializers.DictField(child=_verbatim(), **optional())
@@ -108,7 +111,9 @@ class TaskBodySerializer(Strict):
         error_messages={"min_value": "It must be above 0."},
         **optional(help_text="What run time grows with."),
     )
-    params = serializers.DictField(child=ParamField(), **optional(help_text="Other things that run time depends on."))
+    params = serializers.DictField(
+        child=ParamField(), **optional(help_text="A template's, or else other things that run time depends on.")
+    )
 
     start_at = InstantField(**optional(help_text="An exact time."))
     not_before = InstantField(**optional())
@@ -125,8 +130,8 @@ class TaskBodySerializer(Strict):
         child=_verbatim(), **optional(max_length=1000, help_text="Added to the command from the second attempt on.")
     )
 
-    def validate_command(self, command: list[str]) -> list[str]:
-        if not command[0] or command[0].startswith("-"):
+    def validate_command(self, command: list[str] | None) -> list[str] | None:
+        if command and (not command[0] or command[0].startswith("-")):
             raise serializers.ValidationError("Its first word must name a program.")
         return command
 
@@ -212,7 +217,19 @@ class TaskSerializer(serializers.ModelSerializer):
     class Meta:
         model = Task
         fields = (
-            *("id", "name", "command", "created_at", "state", "final", "reason", "message", "exit_code", "attempt"),
+            *(
+                "id",
+                "name",
+                "command",
+                "template",
+                "created_at",
+                "state",
+                "final",
+                "reason",
+                "message",
+                "exit_code",
+                "attempt",
+            ),
             *("host", "host_name", "isolation", "gpu_kind", "gpu_uuids", "gpus", "cpus", "memory_mib", "network"),
             *("promised_start", "planned_start", "reserved_until", "started_at", "ended_at", "prediction"),
             *(
@@ -273,11 +290,13 @@ class QuoteSerializer(OfferSerializer):
     runnable = serializers.BooleanField(help_text="False if no host could ever run it.")
     reason = serializers.CharField()
     message = serializers.CharField()
+    notes = serializers.ListField(child=serializers.CharField(), help_text="What a template found in the inputs.")
     transfer_seconds = serializers.IntegerField(help_text="Allowed for fetching its files. No part of its run time.")
     alternatives = OfferSerializer(many=True, help_text="Other kinds of GPU or, if it does not fit, later times.")
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
-        return super().to_representation(vars(instance) | {"fits": instance.fits} | vars(instance.offer or instance))
+        computed = {"fits": instance.fits, "notes": self.context["notes"]}
+        return super().to_representation(vars(instance) | computed | vars(instance.offer or instance))
 
 
 class ExtendSerializer(Strict):

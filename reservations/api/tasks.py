@@ -140,7 +140,7 @@ class QuoteView(views.APIView):
         unsent_bytes = body.pop("unsent_bytes", 0)
         draft = tasks.draft(user_of(request), **body)
         draft.task.input_bytes += unsent_bytes
-        return Response(shapes.QuoteSerializer(quotes.quote(draft.task)).data)
+        return Response(shapes.QuoteSerializer(quotes.quote(draft.task), context={"notes": draft.notes}).data)
 
 
 class UploadView(generics.GenericAPIView):

@@ -3,7 +3,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.routers import SimpleRouter
 
-from reservations.api import history, hosts, problems, tasks
+from reservations.api import history, hosts, problems, tasks, templates
 
 router = SimpleRouter()
 router.register("hosts", hosts.HostViewSet)
@@ -16,6 +16,7 @@ urlpatterns = [
     path("tasks/<pk>/outputs.zip", tasks.TaskViewSet.as_view({"get": "zip"})),
     re_path(r"^tasks/(?P<pk>[^/]+)/outputs/(?P<path>[\s\S]+)\Z", tasks.TaskViewSet.as_view({"get": "output"})),
     path("quotes/", tasks.QuoteView.as_view()),
+    path("templates/", templates.TemplatesView.as_view()),
     path("uploads/", tasks.UploadView.as_view()),
     path("history.csv", history.HistoryView.as_view()),
     path("history/imports/", history.ImportView.as_view()),

@@ -21,6 +21,7 @@ RULES = Rules(
 )
 SNAPSHOT_SECONDS = env.number("SNAPSHOT_SECONDS", scheduler.SNAPSHOT_SECONDS)
 BOOSTER = env.choice("BOOSTER", "lightgbm", "xgboost")
+MODEL_HUB = "" if env.text("MODEL_HUB") == "none" else env.url("MODEL_HUB", "https", "http") or "https://huggingface.co"
 HEARTBEAT_SECONDS = env.number("HEARTBEAT_SECONDS", 10)
 HOST_OFFLINE_SECONDS = env.number("HOST_OFFLINE_SECONDS", 45)
 HOST_LOST_SECONDS = env.number("HOST_LOST_SECONDS", 300)

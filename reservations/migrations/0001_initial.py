@@ -26,6 +26,18 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="SiteTemplate",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.SlugField(help_text="What borrowers type after --template.", unique=True)),
+                ("definition", models.TextField(help_text="TOML. docs/templates.md lists what it may have.")),
+                ("script", models.TextField(blank=True, help_text="Optional. The command names it as {script}.")),
+            ],
+            options={
+                "verbose_name": "template",
+            },
+        ),
+        migrations.CreateModel(
             name="TrainedModel",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -500,6 +512,15 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
                 ("name", models.CharField(blank=True, max_length=200)),
                 ("command", models.JSONField()),
+                ("template", models.CharField(blank=True, max_length=50)),
+                (
+                    "requirements",
+                    models.JSONField(blank=True, default=list, help_text="A template's, in place of the folder's."),
+                ),
+                (
+                    "hub_models",
+                    models.JSONField(blank=True, default=list, help_text="For the host to fetch before the start."),
+                ),
                 ("env", models.JSONField(blank=True, default=dict)),
                 ("network", models.BooleanField(default=False)),
                 ("install", models.BooleanField(default=False)),
@@ -758,6 +779,10 @@ class Migration(migrations.Migration):
                 (
                     "unpacked_bytes",
                     models.PositiveBigIntegerField(blank=True, help_text="Set once checked as an archive.", null=True),
+                ),
+                (
+                    "videos",
+                    models.JSONField(blank=True, default=dict, help_text='Once read, as an "archive" or as a "file".'),
                 ),
                 (
                     "user",

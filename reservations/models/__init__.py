@@ -8,6 +8,7 @@ from reservations.models.lending import Reclaim, Window
 from reservations.models.operations import Event, Pulse, Receipt
 from reservations.models.reservations import Claim, Reservation
 from reservations.models.tasks import State, Task
+from reservations.models.templates import SiteTemplate
 
 __all__ = [
     "ApiToken",
@@ -25,6 +26,7 @@ __all__ = [
     "Reclaim",
     "Reservation",
     "Sample",
+    "SiteTemplate",
     "State",
     "Task",
     "TrainedModel",

@@ -11,6 +11,7 @@ class Upload(Record):
     sha256 = models.CharField(max_length=64)
     size_bytes = models.PositiveBigIntegerField()
     unpacked_bytes = models.PositiveBigIntegerField(null=True, blank=True, help_text="Set once checked as an archive.")
+    videos = models.JSONField(default=dict, blank=True, help_text='Once read, as an "archive" or as a "file".')
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "sha256"], name="upload_once_for_each_user")]

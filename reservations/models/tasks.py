@@ -59,6 +59,9 @@ class Task(Record):
     # What
     name = models.CharField(max_length=200, blank=True)
     command = models.JSONField()
+    template = models.CharField(max_length=50, blank=True)
+    requirements = models.JSONField(default=list, blank=True, help_text="A template's, in place of the folder's.")
+    hub_models = models.JSONField(default=list, blank=True, help_text="For the host to fetch before the start.")
     env = models.JSONField(default=dict, blank=True)
     network = models.BooleanField(default=False)
     install = models.BooleanField(default=False)
@@ -130,7 +133,7 @@ class Task(Record):
         ]
 
     def __str__(self) -> str:
-        return self.name or self.command_line
+        return self.name or self.template or self.command_line
 
     @property
     def command_line(self) -> str:
@@ -144,7 +147,7 @@ class Task(Record):
     def features(self) -> frozenset[str]:
         needs = {
             "network": self.network,
-            "install": self.install,
+            "install": self.install or bool(self.hub_models),
             "check": not self.gpus,
             "share": bool(self.gpu_share_mib),
         }
@@ -166,7 +169,7 @@ class Task(Record):
     @property
     def launch_allowance(self) -> int:
         """Seconds to fetch the files, install what they need and start. They double whenever they prove too few."""
-        preparing = _PREPARE_SECONDS if self.install or self.setup or self.image else 0
+        preparing = _PREPARE_SECONDS if self.install or self.hub_models or self.setup or self.image else 0
         return (LAUNCH_SECONDS + preparing + self.transfer_seconds) << self.missed_starts
 
     @property

@@ -62,7 +62,7 @@ def _planning_facts(host: Host) -> tuple[object, ...]:
 
 def _orders(host: Host, now: datetime) -> protocol.Orders:
     # A task with something to install is sent at once, so that a mistake in it shows now and not when it is due.
-    needs_preparing = Q(task__install=True) | ~Q(task__setup="") | ~Q(task__image="")
+    needs_preparing = Q(task__install=True) | ~Q(task__setup="") | ~Q(task__image="") | ~Q(task__hub_models=[])
     near = locks.reservations(host, Q(starts_at__lte=now + _FETCH_AHEAD) | needs_preparing)
     planned = [reservation for reservation in near if reservation.stage == Reservation.Stage.PLANNED]
     due = sum(reservation.starts_at <= now for reservation in planned)
@@ -98,6 +98,8 @@ def _assignment(reservation: Reservation) -> protocol.Assignment:
         grant=grants.describe(reservation),
         user_id=str(task.user_id),
         install=task.install,
+        requirements=task.requirements,
+        hub_models=task.hub_models,
         setup=task.setup,
         image=task.image,
         gpu_share_mib=reservation.gpu_share_mib,

@@ -22,6 +22,7 @@ from reservations.services import (
     quotes,
     snapshots,
     states,
+    templates,
     terms,
     uploads,
     wakeups,
@@ -43,10 +44,18 @@ class Draft:
 
     task: Task
     inputs: Sequence[Input]
+    notes: Sequence[str] = ()
+    """What a template has found in the inputs."""
 
 
 def draft(user: User, inputs: Sequence[Input] = (), **fields: Any) -> Draft:
-    task = Task(user=user, **fields)
+    input_bytes = uploads.check_inputs(user, inputs)
+    notes: Sequence[str] = ()
+    if fields.get("template"):
+        fields, inputs, notes = templates.fill(user, inputs, fields)
+    elif not fields.get("command"):
+        raise Invalid("command", "Give a command or a template.")
+    task = Task(user=user, input_bytes=input_bytes, **fields)
     for first, second in _EXCLUSIVE:
         if getattr(task, first) is not None and getattr(task, second) is not None:
             raise Invalid(second, f"Give {first} or {second}, not both.")
@@ -56,11 +65,11 @@ def draft(user: User, inputs: Sequence[Input] = (), **fields: Any) -> Draft:
     if task.gpu_share_mib and task.gpus != 1:
         raise Invalid("gpu_share_mib", "A share is part of one GPU.")
     _check_times(task, timezone.now())
-    task.input_bytes = uploads.check_inputs(user, inputs)
-    describing.from_command(task)
+    if not task.template:
+        describing.from_command(task)
     if task.is_check:
         checks.cut_down(task, timezone.now())
-    return Draft(task, inputs)
+    return Draft(task, inputs, notes)
 
 
 def _check_stopping(task: Task) -> None:
@@ -132,7 +141,7 @@ def _store(checked: Draft) -> None:
     for item in checked.inputs:
         item.task = checked.task
     Input.objects.bulk_create(checked.inputs)
-    events.record(checked.task, "submitted", "Submitted.", checked.task.user)
+    events.record(checked.task, "submitted", " ".join(["Submitted.", *checked.notes]), checked.task.user)
 
 
 def cancel(actor: User, seen: Task) -> Task:

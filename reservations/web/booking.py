@@ -6,17 +6,18 @@ from urllib.parse import parse_qsl, urlencode
 
 from django import forms
 from django.contrib.auth.decorators import login_required
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from gputide.core.errors import InputError
 from gputide.core.units import parse_duration, parse_size
+from gputide.templates.definitions import Parameter, Template
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.task_serializers import TaskBodySerializer
-from reservations.services import quotes, tasks, uploads
+from reservations.services import quotes, tasks, templates, uploads
 from reservations.web.forms import Form, ParsedField, local_time_input
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -34,7 +35,7 @@ def _words(line: str) -> list[str]:
 
 
 class BookingForm(Form):
-    ADVANCED = (
+    ADVANCED: tuple[str, ...] = (
         "name",
         "gpu_model",
         "min_gpu_memory_mib",
@@ -86,7 +87,7 @@ class BookingForm(Form):
 
     @property
     def advanced(self) -> list[forms.BoundField]:
-        return [self[name] for name in self.ADVANCED]
+        return [self[name] for name in self.ADVANCED if name in self.fields]
 
     @property
     def files_by_name(self) -> dict[str, str]:
@@ -105,14 +106,70 @@ class BookingForm(Form):
         if self.cleaned_data.get("when") and not self.cleaned_data.get("moment") and "moment" not in self.errors:
             self.add_error("moment", "Choose a date and time.")
 
+    def body(self) -> dict[str, Any]:
+        return {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
+
     def draft(self) -> tasks.Draft:
-        body = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
+        body = self.body()
         when, moment = body.pop("when", None), body.pop("moment", None)
         if when:
             body[when] = moment.isoformat()
         body.pop("kept", None)
         body["inputs"] = [_input(upload_id, name) for name, upload_id in self.files_by_name.items()]
         return tasks.draft(user_of(self.request), **validated(TaskBodySerializer, body, self.request))
+
+
+class TemplateForm(BookingForm):
+    """A template's parameters take the place of the command, and of all that describes it."""
+
+    ADVANCED = ("gpus", "time_seconds", *BookingForm.ADVANCED)
+    _PREFIX = "param_"
+
+    def __init__(self, request: HttpRequest, template: Template) -> None:
+        super().__init__(request)
+        self.template, defaults = template, template.definition.defaults
+        for name in ("command", "install", "resumable", "workload", "work_units"):
+            del self.fields[name]
+        self.initial = {"gpus": defaults.gpus or 1, "cpus": defaults.cpus, "network": defaults.network}
+        for name, parameter in template.definition.params.items():
+            self.fields[self._PREFIX + name] = _field(name, parameter)
+
+    @property
+    def params(self) -> list[forms.BoundField]:
+        return [self[name] for name in self.fields if name.startswith(self._PREFIX)]
+
+    @property
+    def awaits_videos(self) -> bool:
+        return self.template.definition.reads_videos and not self.files_by_name
+
+    def body(self) -> dict[str, Any]:
+        body = super().body()
+        params = {
+            name.removeprefix(self._PREFIX): body.pop(name) for name in list(body) if name.startswith(self._PREFIX)
+        }
+        return body | {"template": self.template.name, "params": params}
+
+
+def _field(name: str, parameter: Parameter) -> forms.Field:
+    options: dict[str, Any] = {
+        "label": parameter.label or name,
+        "help_text": parameter.help,
+        "initial": parameter.default,
+    }
+    if parameter.type == "boolean":
+        return forms.BooleanField(required=False, **options)
+    if parameter.type == "choice":
+        choices = [(choice, choice) for choice in [*[""] * (parameter.default is None), *parameter.choices]]
+        return forms.ChoiceField(choices=choices, required=parameter.is_required, **options)
+    return ParsedField(parameter.parse, required=parameter.is_required, **options)
+
+
+def _form(request: HttpRequest) -> BookingForm:
+    if not (name := request.GET.get("template")):
+        return BookingForm(request)
+    if (template := templates.available().get(name)) is None:
+        raise Http404
+    return TemplateForm(request, template)
 
 
 def _input(upload_id: str, name: str) -> dict[str, Any]:
@@ -122,20 +179,23 @@ def _input(upload_id: str, name: str) -> dict[str, Any]:
 
 @login_required
 def book(request: HttpRequest) -> HttpResponse:
-    form = BookingForm(request)
+    form = _form(request)
     if form.is_bound:
         with form.showing_refusals():
             form.keep_files()
-            if form.is_valid():
+            # The quote depends on what is in the videos, so it is shown before they are booked.
+            only_sends = isinstance(form, TemplateForm) and form.template.definition.reads_videos and request.FILES
+            if form.is_valid() and not only_sends:
                 return redirect("task", tasks.submit(form.draft()).pk)
-    return render(request, "web/book.html", {"form": form})
+    return render(request, "web/book.html", {"form": form, "templates": templates.available().values()})
 
 
 @login_required
 @require_POST
 def quote(request: HttpRequest) -> HttpResponse:
-    form, result = BookingForm(request), None
+    form, found = _form(request), {}
     if form.is_valid():
         with form.showing_refusals():
-            result = quotes.quote(form.draft().task)
-    return render(request, "web/parts/quote.html", {"form": form, "quote": result})
+            draft = form.draft()
+            found = {"quote": quotes.quote(draft.task), "notes": draft.notes}
+    return render(request, "web/parts/quote.html", {"form": form, **found})

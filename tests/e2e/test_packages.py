@@ -136,3 +136,42 @@ def test_with_a_network_a_projects_own_wheel_is_installed_afresh_each_time(site,
     for word in ("old", "new"):
         (project / "tool-1-py3-none-any.whl").write_bytes(wheel("tool", "1", f"print({word!r})"))
         assert run(site, host, project, "--network", "python", "-c", "import tool").stdout.endswith(f"{word}\n")
+
+
+HUB_TOOL = """
+import os, pathlib, sys, urllib.request
+def main():
+    name = next(word for word in sys.argv[2:] if not word.startswith("-"))
+    with urllib.request.urlopen(f"{os.environ['HF_ENDPOINT']}/{name}") as weights:
+        pathlib.Path(os.environ["HF_HOME"]).mkdir(exist_ok=True)
+        pathlib.Path(os.environ["HF_HOME"], "weights").write_bytes(weights.read())
+"""
+COUNT = """
+title = "Count"
+command = ["python", "{script}", "{word}"]
+requirements = ["six"]
+params = { word = { type = "text" }, model = { type = "model", default = "tiny" } }
+"""
+SCRIPT = """
+import os, pathlib, six, sys
+print(sys.argv[1], open(os.environ["HF_HOME"] + "/weights").read(), *sorted(map(str, pathlib.Path().rglob("*.txt"))))
+open("count", "w").write("1")
+"""
+
+
+def test_a_templates_software_and_weights_reach_a_task_that_has_no_network(site, index, project, tmp_path):
+    # The index also stands in for the hub, with a tool that is called as the hub's own is.
+    (tmp_path / "index/huggingface-hub").mkdir()
+    tool = wheel("huggingface_hub", "1.0", HUB_TOOL, script="hf")
+    (tmp_path / "index/huggingface-hub/huggingface_hub-1.0-py3-none-any.whl").write_bytes(tool)
+    (tmp_path / "index/tiny").write_text("0.5")
+    (tmp_path / "data/é 1").mkdir(parents=True)
+    (tmp_path / "data/é 1/a.txt").touch()
+    site.add_template("count", COUNT, SCRIPT)
+    host = site.add_host("--package-index", index.url, env={"HF_ENDPOINT": index.url})
+    for _ in range(2):
+        done = run(site, host, project, "--template", "count", "--param", "word=$(id); 007", "../data")
+        assert done.stdout.endswith("$(id); 007 0.5 data/é 1/a.txt\n"), done.stdout + done.stderr
+    assert (index.requests.count("/tiny"), (project / "count").exists()) == (1, True)
+    missing = run(site, host, project, "--template", "count", "--param", "word=a", "--param", "model=none")
+    assert (missing.returncode, "Fetching the model none failed" in missing.stderr) == (1, True)

@@ -136,7 +136,7 @@ class Site:
     def __init__(self, folder, postgres=None, program=GPUTIDE, **settings):
         self.folder, self.port, self.program = folder, free_port(), program
         self.url = f"http://127.0.0.1:{self.port}"
-        self.env = clean_environment(GPUTIDE_DATA_DIR=str(folder / "data"))
+        self.env = clean_environment(GPUTIDE_DATA_DIR=str(folder / "data"), GPUTIDE_MODEL_HUB="none")
         self.env |= {f"GPUTIDE_{name.upper()}": str(value) for name, value in settings.items()}
         self._postgres = postgres
         self.hosts, self.server, self.worker, self.redis = [], None, None, None
@@ -172,6 +172,12 @@ class Site:
         done = subprocess.run([*self.program, "admin", *arguments], env=self.env, capture_output=True, cwd=self.folder)
         assert done.returncode == 0, done.stderr
         return done.stdout.decode()
+
+    def add_template(self, name, definition, script=""):
+        """As the admin's page does."""
+        code = f"SiteTemplate.objects.create(name={name!r}, definition={definition!r}, script={script!r})"
+        shell = [sys.executable, "-m", "django", "shell", "--settings=reservations.config.settings", "-c", code]
+        subprocess.run(shell, env=self.env, check=True, capture_output=True)
 
     def add_user(self, *arguments):
         return Api(self.url, self.admin("add-user", *arguments).splitlines()[-1])

@@ -1,0 +1,224 @@
+"""A template's definition, which is TOML, and what it makes of a user's values."""
+
+import math
+import re
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from gputide.core.errors import InputError, shown
+from gputide.core.images import registry_of
+from gputide.core.protocol import HUB_NAME
+from gputide.core.requirements import Requirements
+
+Value = bool | int | float | str
+Count = Annotated[int, Meta(ge=1, lt=2**31)]
+
+VIDEO_FACTS = ("frames", "height", "videos")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_SHELL = re.compile(r"(.*/)?(ba|da|z)?sh")
+_TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_MAX_TEXT, _MAX_NUMBER = 200, 1e15
+
+
+class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
+    type: Literal["integer", "number", "boolean", "choice", "text", "model"]
+    label: str = ""
+    help: str = ""
+    default: Value | None = None
+    optional: bool = False
+    """With no value, the command's words that name it are left out."""
+    min: float | None = None
+    max: float | None = None
+    choices: list[str] = []
+    flag: str = ""
+    """For a boolean: the word to pass when it is true, in place of `true` and `false`."""
+    task: str = ""
+    """For a model: what the hub must list it as."""
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is None and not self.optional
+
+    def parse(self, given: Value) -> Value:
+        """From JSON, or from text as a form or a command line has it."""
+        text = str(given).removesuffix(".0") if isinstance(given, float) else str(given)
+        if self.type in ("integer", "number"):
+            return self._number(text)
+        if self.type == "boolean":
+            if text.lower() not in _TRUTHS:
+                raise InputError(f"{shown(text)} is neither true nor false.")
+            return _TRUTHS[text.lower()]
+        if self.type == "choice" and text not in self.choices:
+            raise InputError(f"{shown(text)} is not one of {', '.join(self.choices)}.")
+        if self.type == "model" and not re.match(HUB_NAME, text, re.ASCII):
+            raise InputError(f"{shown(text)} is not a model's name on the hub, such as facebook/detr-resnet-50.")
+        if len(text) > _MAX_TEXT or "\0" in text:
+            raise InputError(f"It may have at most {_MAX_TEXT:,} characters, and no NUL.")
+        return text
+
+    def _number(self, text: str) -> float:
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        least, most = -_MAX_NUMBER if self.min is None else self.min, _MAX_NUMBER if self.max is None else self.max
+        if not least <= number <= most or (self.type == "integer" and not number.is_integer()):
+            ends = (f" {word} {end:g}" for word, end in (("from", self.min), ("up to", self.max)) if end is not None)
+            raise InputError(f"{shown(text)} is not a {'whole ' * (self.type == 'integer')}number{''.join(ends)}.")
+        return int(number) if self.type == "integer" else number
+
+
+class Defaults(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Fields of a task's body, which the borrower may change."""
+
+    gpus: Annotated[int, Meta(ge=1, le=256)] | None = None
+    min_gpu_memory_mib: Count | None = None
+    cpus: Count | None = None
+    memory_mib: Count | None = None
+    network: bool | None = None
+    resumable: bool | None = None
+
+
+class Definition(Struct, frozen=True, forbid_unknown_fields=True):
+    title: Annotated[str, Meta(min_length=1, max_length=200)]
+    command: Annotated[list[Annotated[str, Meta(pattern=r"^[^\x00]*$")]], Meta(min_length=1)]
+    description: str = ""
+    image: Annotated[str, Meta(max_length=500)] = ""
+    requirements: list[str] = []
+    reads_videos: bool = False
+    work_units: str = ""
+    """Parameters, facts of the videos and numbers, joined by * and /."""
+    variant: str = ""
+    """The name of a parameter."""
+    defaults: Defaults = Defaults()
+    params: dict[Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,49}$")], Parameter] = {}
+
+    def values(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        if unknown := next((name for name in given if name not in self.params), None):
+            raise InputError(f"It has no parameter {shown(unknown)}. It has: {', '.join(self.params) or 'none'}.")
+        values = {}
+        for name, parameter in self.params.items():
+            if (value := given.get(name, parameter.default)) is None:
+                if parameter.is_required:
+                    raise InputError(f"{name}: It needs a value.")
+                continue
+            try:
+                values[name] = parameter.parse(value)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+            begins_a_word = any(word.startswith(f"{{{name}}}") for word in self.command)
+            if parameter.type == "text" and begins_a_word and str(values[name]).startswith("-"):
+                raise InputError(f"{name}: It may not begin with -, or the program would take it for an option.")
+        return values
+
+    def command_for(self, values: Mapping[str, Value], script: str) -> list[str]:
+        """A value stays within its one argument, and is never read again for placeholders."""
+        texts = {"script": script}
+        for name, value in values.items():
+            if not (flag := self.params[name].flag):
+                texts[name] = str(value).lower() if isinstance(value, bool) else str(value)
+            elif value:
+                texts[name] = flag
+        return [
+            _PLACEHOLDER.sub(lambda match: texts[match[1]], word)
+            for word in self.command
+            if all(name in texts for name in _PLACEHOLDER.findall(word))
+        ]
+
+    @property
+    def factors(self) -> list[tuple[str, int]]:
+        """Of the rule for work, each with its exponent."""
+        terms = re.findall(r"([*/])([^*/]*)", f"*{self.work_units}") if self.work_units else []
+        return [(term.strip(), -1 if operator == "/" else 1) for operator, term in terms]
+
+    def work(self, known: Mapping[str, Value]) -> float | None:
+        """A parameter that has no value counts as 1."""
+        amounts = [(float(term if _is_number(term) else known.get(term, 1)), power) for term, power in self.factors]
+        if not amounts or any(amount <= 0 for amount, _ in amounts):
+            return None
+        work = math.prod(amount if power > 0 else 1 / amount for amount, power in amounts)
+        return work if 0 < work < math.inf else None
+
+
+class Template(Struct, frozen=True):
+    name: str
+    definition: Definition
+    script: str = ""
+    """A program to put in the task's folder, where the command names it as {script}."""
+
+
+def parse(text: str, *, has_script: bool) -> Definition:
+    try:
+        definition = msgspec.convert(tomllib.loads(text), Definition)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"It is not valid TOML: {error}.") from None
+    except msgspec.ValidationError as error:
+        raise InputError(f"{str(error).replace('$.', '')}.") from None
+    _check_params(definition)
+    _check_command(definition, has_script=has_script)
+    _check_software(definition)
+    return definition
+
+
+def shipped() -> dict[str, Template]:
+    templates = {}
+    folder = files("gputide.templates") / "shipped"
+    for stem in sorted(path.name.removesuffix(".toml") for path in folder.iterdir() if path.name.endswith(".toml")):
+        text, script = ((folder / f"{stem}.{suffix}").read_text(encoding="utf-8") for suffix in ("toml", "py"))
+        name = stem.replace("_", "-")
+        templates[name] = Template(name, parse(text, has_script=True), script)
+    return templates
+
+
+def _check_params(definition: Definition) -> None:
+    params, facts = definition.params, VIDEO_FACTS if definition.reads_videos else ()
+    for name, parameter in params.items():
+        if name in ("script", *facts):
+            raise InputError(f"No parameter may be named {name}.")
+        if (parameter.type == "choice") != bool(parameter.choices) or (parameter.flag and parameter.type != "boolean"):
+            raise InputError(f"{name}: A choice, and nothing else, has choices. Only a boolean has a flag.")
+        try:
+            if parameter.default is not None:
+                parameter.parse(parameter.default)
+        except InputError as error:
+            raise InputError(f"The default of {name}: {error}") from None
+    numbers = [*facts, *(name for name, parameter in params.items() if parameter.type in ("integer", "number"))]
+    for term, _ in definition.factors:
+        if term not in numbers and not _is_number(term):
+            raise InputError(f"work_units has {shown(term)}. It may join numbers and {numbers} with * and /.")
+    if definition.variant and definition.variant not in params:
+        raise InputError(f"variant names {shown(definition.variant)}, which is no parameter.")
+
+
+def _check_command(definition: Definition, *, has_script: bool) -> None:
+    command, known = definition.command, [*definition.params, *["script"] * has_script]
+    is_in_shell = is_shell_line = False
+    for position, word in enumerate(command):
+        for name in _PLACEHOLDER.findall(word):
+            if name not in known:
+                raise InputError(f"The command has {{{name}}}, but there is no such parameter or script.")
+            if name != "script" and (position == 0 or is_shell_line):
+                example = 'Pass it as an argument: ["sh", "-c", \'run "$1"\', "sh", "{name}"].'
+                raise InputError(f"{{{name}}} would let a user's value be run as a command. {example}")
+        is_in_shell = is_in_shell or bool(_SHELL.fullmatch(word))
+        is_shell_line = is_in_shell and bool(re.fullmatch(r"-\w*c", word))
+    if not command[0] or command[0].startswith("-"):
+        raise InputError("The command's first word must name a program.")
+
+
+def _check_software(definition: Definition) -> None:
+    if beyond := Requirements("", tuple(definition.requirements)).beyond_an_index:
+        raise InputError(f"The requirement {shown(beyond[0])} is more than a package's name and version.")
+    if definition.image:
+        registry_of(definition.image)
+        if definition.requirements or any(parameter.type == "model" for parameter in definition.params.values()):
+            raise InputError("An image brings its own packages and models. Give it no requirements and no model.")
+
+
+def _is_number(term: str) -> bool:
+    return bool(re.fullmatch(r"\d{1,15}(\.\d+)?", term))

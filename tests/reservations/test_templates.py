@@ -1,0 +1,145 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.test import Client
+
+from reservations.models import SiteTemplate, Task
+from reservations.services import training
+from tests.reservations.cast import Person
+from tests.support.archives import zipped
+from tests.support.videos import video
+
+DETR = "facebook/detr-resnet-50"
+GREET = """
+title = "Greet"
+command = ["python", "{script}", "{whom}"]
+work_units = "times"
+defaults = { cpus = 3 }
+params = { whom = { type = "text" }, times = { type = "integer", default = 2 } }
+"""
+
+
+def detect(person, files, **fields):
+    inputs = [
+        {"upload": person.upload(content)} | ({"unpack": True} if name.endswith(".zip") else {"path": name})
+        for name, content in files.items()
+    ]
+    return {"command": None, "time_seconds": None, "template": "detect-objects", "inputs": inputs} | fields
+
+
+def browser(person):
+    client = Client()
+    client.force_login(person.user)
+    return client
+
+
+@pytest.fixture
+def lab(world):
+    return world.machine(installs=True)
+
+
+@pytest.fixture
+def hub(settings):
+    models = {
+        DETR: {"pipeline_tag": "object-detection", "safetensors": {"total": 41_630_000}},
+        "a/chat": {"pipeline_tag": "text-generation"},
+    }
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            model = models.get(self.path.removeprefix("/api/models/"))
+            self.send_response(200 if model else 401)
+            self.end_headers()
+            self.wfile.write(json.dumps(model).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        settings.MODEL_HUB = f"http://127.0.0.1:{server.server_port}"
+        yield server
+        server.shutdown()
+
+
+def test_frames_height_and_the_models_size_describe_the_task(lab, bo, hub):
+    archive = zipped(
+        {"Été/b.mkv": video(30, 96, "matroska"), "bad.mov": b"x", "detections/old.mp4": video(9), "a.txt": ""}
+    )
+    body = detect(bo, {"a.mp4": video(10), "more.zip": archive}, params={"stride": 4, "annotate": True})
+    assert bo.quote(**body)["notes"] == [
+        "2 videos: 40 frames, 84 pixels high on average.",
+        "Cannot be read, and will be skipped: 'bad.mov'.",
+    ]
+    task = bo.book(**body)
+    assert [task[name] for name in ("workload", "variant", "work_units", "resumable")] == [
+        "detect-objects",
+        DETR,
+        10,
+        True,
+    ]
+    assert task["params"] == {"height": 84, "videos": 2, "model_params_m": 41.63, "threshold": 0.7, "annotate": "true"}
+    given = lab.assignment(task)
+    assert given.command[2:] == [f"--model={DETR}", "--threshold=0.7", "--stride=4", "--annotate"]
+    assert (given.hub_models, given.network, given.inputs[-1].path) == ([DETR], False, given.command[1])
+
+
+def test_after_a_few_runs_the_reservation_is_predicted_from_the_video(world, lab, bo, outsider):
+    for frames in (20, 60, 40):
+        task = bo.book(**detect(bo, {"a.mp4": video(frames)}))
+        lab.start(task)
+        world.jump(frames * 10)
+        lab.finish(task)
+    training.train()
+    prediction = outsider.quote(**detect(outsider, {"long.mp4": video(90)}))["prediction"]
+    assert (prediction["basis"], prediction["expected_seconds"]) == ("trained", pytest.approx(900, rel=0.05))
+
+
+@pytest.mark.parametrize(
+    ("fields", "field", "cause"),
+    [
+        ({"inputs": []}, "inputs", "at least one video"),
+        ({"template": "detect"}, "template", "There are: detect-objects"),
+        ({"template": None}, "command", "a command or a template"),
+        ({"command": ["ls"]}, "command", "not both"),
+        ({"params": {"threshold": 7}}, "params", "from 0 up to 1"),
+        ({"params": {"model": "a/typo"}}, "params", "no public model"),
+        ({"params": {"model": "a/chat"}}, "params", "is for text-generation"),
+    ],
+)
+def test_a_mistake_is_refused_before_it_is_booked(lab, bo, hub, fields, field, cause):
+    response = bo.call("POST", "tasks/", detect(bo, {"a.mp4": video(2)}, **fields))
+    assert (response.status_code, cause in response.json()["errors"][field][0]) == (400, True), response.content
+
+
+def test_a_hub_that_cannot_be_reached_blocks_no_booking(lab, bo, hub):
+    hub.shutdown()
+    hub.server_close()
+    assert "model_params_m" not in bo.book(**detect(bo, {"a.mp4": video(2)}))["params"]
+
+
+def test_an_admin_writes_a_template_and_a_borrower_overrides_its_defaults(lab, bo):
+    admin, page = browser(Person("ada", admin=True)), "/admin/reservations/sitetemplate/add/"
+    assert "no such parameter or script" in admin.post(page, {"name": "greet", "definition": GREET}).text
+    admin.post(page, {"name": "greet", "definition": GREET, "script": "print(1)"})
+    listed = {template["name"]: template for template in bo.ok("GET", "templates/")["results"]}
+    assert (listed["greet"]["params"]["whom"]["required"], listed["greet"]["defaults"]) == (True, {"cpus": 3})
+    usual, own = (bo.book(command=None, template="greet", params={"whom": " a;b"}, cpus=cpus) for cpus in (None, 1))
+    assert (usual["command"][2], usual["work_units"], usual["cpus"], own["cpus"]) == (" a;b", 2, 3, 1)
+    SiteTemplate.objects.all().delete()
+    assert lab.assignment(usual).inputs[0].path == ".gputide/greet"
+
+
+def test_the_page_shows_a_quote_for_the_videos_before_they_are_booked(lab, bo):
+    client, page = browser(bo), "/book/?template=detect-objects"
+    assert "Send the videos for a quote" in client.get(page).text
+    form = {"gpus": 1, "param_model": DETR, "param_threshold": "0.5"}
+    sent = client.post(page, form | {"files": SimpleUploadedFile("é 1.mp4", video(12))})
+    form["kept"] = sent.context["form"].data["kept"]
+    assert ("1 video: 12 frames" in client.post(page.replace("?", "quote/?"), form).text, Task.objects.count()) == (
+        True,
+        0,
+    )
+    assert "is not a number from 0" in client.post(page, form | {"param_threshold": "high"}).text
+    client.post(page, form)
+    assert Task.objects.get().command[-1] == "--threshold=0.5"
