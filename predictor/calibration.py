@@ -39,11 +39,13 @@ class Errors(Struct, frozen=True):
             return cls([], [], prior)
         is_cut_off = np.zeros(len(scores), bool) if is_cut_off is None else is_cut_off
         weights = np.ones(len(scores)) if weights is None else weights
+        # One score of the assumed size, so that a few lucky runs cannot pull the bound below the estimate.
+        scores, is_cut_off, weights = np.append(scores, prior), np.append(is_cut_off, False), np.append(weights, 1)
         order = np.lexsort((is_cut_off, scores))
         still_running = 1 + np.cumsum(weights[order][::-1])[::-1]
         risks = np.cumprod(1 - (weights * ~is_cut_off)[order] / still_running)
         full = scores[~is_cut_off]
-        spread = float(np.abs(full - np.median(full)).sum()) if len(full) else 0
+        spread = float(np.abs(full - np.median(full)).sum())
         ranks = np.arange(len(scores))[::-1]
         kept = (ranks < _KEPT_WORST) | (ranks % math.ceil(len(scores) / _KEPT_OTHERS) == 0)
         tail = (prior * _PRIOR_WEIGHT + spread) / (_PRIOR_WEIGHT + len(full))
