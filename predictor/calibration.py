@@ -14,7 +14,7 @@ from predictor.arrays import Array, Mask
 _PRIOR_WEIGHT = 2
 _KEPT_WORST, _KEPT_OTHERS = 1000, 2000
 _WATCHED_RUNS = 200
-_WATCHED_RISKS = (0.01, 0.05, 0.1, 0.5)
+_WATCHED_RISKS = (0.01, 0.05)
 _FALSE_ALARMS = 0.002
 
 

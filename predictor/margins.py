@@ -21,12 +21,14 @@ _PRIORS = {Basis.TRAINED: 0.25, Basis.NEW_VARIANT: 0.5, Basis.NEW_GPU: 0.5, Basi
 # These are learned from a handful of variants or cards, so a size of error is only half believed, and nothing that
 # could name one of them is looked at.
 _FROM_FEW_GROUPS = (Basis.NEW_VARIANT, Basis.NEW_GPU)
-_GROWTH = Growth(60, leaves=8, leaf_rows=50, feature_share=0.5, is_scale=True)
+_GROWTH = Growth(150, learning_rate=0.04, leaves=8, leaf_rows=50, feature_share=0.2, is_scale=True)
 _FOLDS = 4
 _PRIOR_LEAN, _PRIOR_LEAN_WEIGHT = 0.3, 1.0
 _SMALLEST_ERROR = 0.05
-_SHORT_RUN_WEIGHT, _LEAST_SPREAD = 0.5, 0.15
-_RULE_SHARE = 0.4
+# A reservation is about the long runs, so those count for more than short ones, and large errors than small ones.
+_SHORT_RUN_WEIGHT, _EMPHASIS = 0.5, 1.5
+_LEAST_SPREAD = 0.4
+_RULE_SHARE = 0.8
 _SPREAD_BY_REACH, _MAX_REACH = 0.1, 3
 _MIN_HALF_LIFE_RUNS = 500
 
@@ -50,7 +52,7 @@ class Shape(Struct, frozen=True):
         left = trials.errors - shape.shifts(trials.clues)
         sizes = np.abs(left) if basis in _FROM_FEW_GROUPS else np.maximum(left, -_SHORT_RUN_WEIGHT * left)
         usual = max(float(sizes.mean()), 1e-3)
-        trees = Trees.fit(library, shape._features(trials.clues), sizes / usual + _LEAST_SPREAD, _GROWTH)
+        trees = Trees.fit(library, shape._features(trials.clues), (sizes / usual + _LEAST_SPREAD) ** _EMPHASIS, _GROWTH)
         return cls(basis, shape.lean, trees, usual)
 
     def shifts(self, clues: Clues) -> Array:
@@ -63,7 +65,7 @@ class Shape(Struct, frozen=True):
             spreads = np.hypot(workload[:, DEVIATION], prior / np.sqrt(np.maximum(workload[:, COUNT], 1)))
         if self.trees:
             belief = 0.5 if self.basis in _FROM_FEW_GROUPS else 1
-            learned = self.usual_spread * self.trees.predict(self._features(clues)) ** belief
+            learned = self.usual_spread * self.trees.predict(self._features(clues)) ** (belief / _EMPHASIS)
             # The trees know little of a workload that has only just begun to run.
             spreads = np.maximum(learned, _RULE_SHARE * spreads) if self.basis is Basis.TRAINED else learned
         return np.asarray(np.hypot(spreads, _SPREAD_BY_REACH * np.minimum(clues.reach, _MAX_REACH)))
