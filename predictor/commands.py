@@ -97,7 +97,7 @@ def _options(arguments: list[str]) -> Iterator[tuple[str, float | str]]:
                 yield name, _value(option[2])
         elif word != "--":
             position += 1
-            yield f"argument {position}", _value(word)
+            yield f"argument_{position}", _value(word)
 
 
 def _value(text: str) -> float | str:

@@ -59,6 +59,8 @@ class Source:
             text = data.decode("cp1252", errors="replace")
         if "\0" in text:
             raise InputError(f"{name} is not a text file. Save it as CSV, and unpack it if it is compressed.")
+        if not text.strip():
+            raise InputError(f"{name} is empty.")
         return cls(name, text, zone)
 
     @cached_property
@@ -83,7 +85,7 @@ class Source:
         for number, line in enumerate(self.lines[:_MAX_TITLE_LINES], 1):
             delimiter = max(_DELIMITERS, key=line.count)
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
-            columns = list(map(_column, cells))
+            columns = list(map(plain_name, cells))
             if sum(map(is_known, columns)) > sum(map(is_known, best.columns)):
                 best = Header(number, delimiter, columns)
         if twice := next((name for name in best.columns if name and best.columns.count(name) > 1), None):
@@ -194,10 +196,9 @@ def header_with(source: Source, required: Collection[str]) -> Header:
 
 
 def _is_heading(cell: str, column: str) -> bool:
-    return _column(cell) == column
+    return plain_name(cell) == column
 
 
-def _column(heading: str) -> str:
-    """A parameter's own name is the user's, and stays as it is."""
-    name, dot, rest = heading.strip().partition(".")
-    return re.sub(r"[\s-]+", "_", name.lower()) + dot + rest
+def plain_name(heading: str) -> str:
+    """A column's or a parameter's name, whatever its letter case and spacing."""
+    return re.sub(r"[\s-]+", "_", heading.strip().lower())

@@ -1,5 +1,6 @@
 """Filling in what a borrower did not say about a task, for the predictor."""
 
+from gputide.core.tables import plain_name
 from predictor import commands
 from reservations.models import PastRun, Task
 
@@ -19,4 +20,4 @@ def from_command(draft: Task) -> None:
         draft.workload = f"{username}: {reading.program}"[: _MAX_LABEL - len(counted_in)] + counted_in
     draft.variant = draft.variant or reading.variant
     draft.work_units = draft.work_units or amount
-    draft.params = reading.params | draft.params
+    draft.params = reading.params | {plain_name(name): value for name, value in draft.params.items()}

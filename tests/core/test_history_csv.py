@@ -6,7 +6,7 @@ from gputide.core.history import Job, Run
 from gputide.core.history_csv import history_lines
 from gputide.core.tables import Source
 
-RUN = Run(Job(user="Zoë", gpus=2, params={"Rate": 0.5}), 90.5, submitted_at=1803902400)
+RUN = Run(Job(user="Zoë", gpus=2, params={"rate": 0.5}), 90.5, submitted_at=1803902400)
 PLAIN = "submitted_at,user,gpus,param.Rate,run_seconds\n2027-03-01T12:00:00Z,Zoë,2,0.5,90.5\n"
 SAVED = {
     "plain": PLAIN.encode(),
@@ -54,7 +54,7 @@ def test_a_point_that_could_mean_thousands_is_not_guessed_at():
 
 
 def test_what_is_written_reads_back_the_same_and_is_no_formula():
-    runs = [RUN, Run(Job(user="=1+1", workload='a,"b"\nc', variant="'x", params={"Rate": -1.0}), 1, "timeout")]
+    runs = [RUN, Run(Job(user="=1+1", workload='a,"b"\nc', variant="'x", params={"rate": -1.0}), 1, "timeout")]
     text = "".join(history_lines(runs))
     assert (read(text.encode()), ",=1+1" in text) == (runs, False)
 

@@ -22,9 +22,9 @@ LINES = {
     "yolo detect train data=coco.yaml model=n.pt epochs=3": Reading(
         "yolo detect train", "n.pt", ("epochs", 3), {"data": "coco.yaml"}
     ),
-    "sleep 5": Reading("sleep", "", None, {"argument 1": 5}),
+    "sleep 5": Reading("sleep", "", None, {"argument_1": 5}),
     "./run.sh --data https://me:pw@h/d?key=1 nan": Reading(
-        "run.sh", "", None, {"data": "https:h/d", "argument 1": "nan"}
+        "run.sh", "", None, {"data": "https:h/d", "argument_1": "nan"}
     ),
 }
 

@@ -101,7 +101,7 @@ def test_a_command_that_nobody_described_is_predicted_from_its_options(world, la
 
 def test_what_a_borrower_says_wins_over_their_command(lab, bo):
     command = ["python", "train.py", "--epochs=3", "--model=a", "--batch-size=8", "--lr=0.1"]
-    task = bo.book(command=command, workload="mine", variant="b", work_units=7, params={"lr": 1})
+    task = bo.book(command=command, workload="mine", variant="b", work_units=7, params={"LR": 1})
     assert [task[name] for name in ("workload", "variant", "work_units")] == ["mine", "b", 7]
     assert task["params"] == {"batch_size": 8, "lr": 1}
 

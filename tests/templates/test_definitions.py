@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from gputide.core.errors import InputError
@@ -84,3 +86,9 @@ def test_a_shell_may_be_given_values_as_its_arguments():
 def test_a_models_name_can_spell_no_path_address_or_option(name):
     with pytest.raises(InputError, match="not a model's name"):
         definitions.shipped()["detect-objects"].definition.values({"model": name})
+
+
+def test_the_example_in_the_docs_is_valid(request):
+    example = re.search(r"```toml\n(.*?)```", (request.config.rootpath / "docs/templates.md").read_text(), re.DOTALL)[1]
+    definition = definitions.parse(example, has_script=True)
+    assert definition.work(definition.values({"minutes": 30, "passes": 2})) == 60
