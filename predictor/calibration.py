@@ -2,20 +2,32 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from operator import neg
 from typing import Self
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from predictor.arrays import Array, Mask
 
 _PRIOR_WEIGHT = 2
 _KEPT_WORST, _KEPT_OTHERS = 1000, 2000
-_WATCHED_RUNS = 200
-_WATCHED_RISKS = (0.01, 0.05)
-_FALSE_ALARMS = 0.002
+USUAL_SPREADS, _SURPRISE_UNIT = 6, 0.25
+
+
+def to_score(error: Array | float, spread: Array | float) -> Array:
+    """In spreads, and beyond a few of those in a fixed unit.
+
+    A steady job that once takes twice as long is off by a hundred spreads. Others should allow for a factor of two, and
+    not for a hundred spreads of their own.
+    """
+    usual = np.clip(error, -USUAL_SPREADS * spread, USUAL_SPREADS * spread)
+    return np.asarray(usual / spread + (error - usual) / _SURPRISE_UNIT)
+
+
+def to_error(score: float, spread: float) -> float:
+    usual = max(-USUAL_SPREADS, min(score, USUAL_SPREADS))
+    return usual * spread + (score - usual) * _SURPRISE_UNIT
 
 
 class Errors(Struct, frozen=True):
@@ -25,15 +37,12 @@ class Errors(Struct, frozen=True):
     risks: list[float]
     """The chance that a new run scores more than each."""
     tail: float
-    latest: list[float] = []
-    drift: float = 0
-    """Added to every bound while the latest runs miss too often to be chance."""
 
     @classmethod
     def of(cls, scores: Array, prior: float, is_cut_off: Mask | None = None, weights: Array | None = None) -> Self:
         """Kaplan and Meier's estimate, with one more run above all others.
 
-        `prior` is the size of error to assume while there are few scores. A weight is 1 at most.
+        `prior` is the size of error to assume while there are few scores. The latest run's weight is about 1.
         """
         if not len(scores):
             return cls([], [], prior)
@@ -55,30 +64,17 @@ class Errors(Struct, frozen=True):
         """The score that a new run exceeds with probability `risk` at most."""
         rank = bisect_left(self.risks, -risk * (1 + 1e-9), key=neg)
         if rank < len(self.scores):
-            return self.drift + self.scores[rank]
+            return self.scores[rank]
         worst, beyond = self._last()
-        return self.drift + worst + self.tail * math.log(beyond / risk)
+        return worst + self.tail * math.log(beyond / risk)
 
     def chance(self, score: float) -> float:
         """The probability that a new run scores no more than this. The inverse of `bound`."""
-        (worst, beyond), score = self._last(), score - self.drift
+        worst, beyond = self._last()
         if score > worst:
             return 1 - beyond * math.exp((worst - score) / self.tail)
         rank = bisect_right(self.scores, score + 1e-9)
         return 1 - self.risks[rank - 1] if rank else 0
-
-    def after(self, scores: Sequence[float]) -> Self:
-        """Widen at once if the real miss rate has drifted, by as much as the latest runs prove."""
-        from scipy.special import bdtrc
-
-        latest = [*self.latest, *scores][-_WATCHED_RUNS:]
-        steady, worst_first = structs.replace(self, drift=0), sorted(latest, reverse=True)
-        drift = 0.0
-        for risk in _WATCHED_RISKS:
-            chances_of_more = bdtrc(np.arange(len(latest)), len(latest), risk)
-            if (excusable := int((chances_of_more > _FALSE_ALARMS).sum())) < len(latest):
-                drift = max(drift, worst_first[excusable] - steady.bound(risk))
-        return structs.replace(self, latest=latest, drift=drift)
 
     def _last(self) -> tuple[float, float]:
         return (self.scores[-1], self.risks[-1]) if self.scores else (0, 1)

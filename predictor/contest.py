@@ -10,7 +10,7 @@ from gputide.core.history import Run
 from predictor.past import log_seconds
 from predictor.prediction import Prediction, Predictor
 
-_RISKS = (0.5, 0.1, 0.01)
+_RISKS = (0.1, 0.01)
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,6 @@ def _estimate_loss(prediction: Prediction, actual: float) -> float:
 
 
 def _bound_loss(prediction: Prediction, actual: float) -> float:
-    """The pinball loss of log time, which is least for bounds that are both true and tight."""
+    """The pinball loss of log time, with the estimate as the median. It is least for bounds that are true and tight."""
     overruns = {risk: actual - math.log(prediction.bound(risk)) for risk in _RISKS}
-    return sum(max(over * (1 - risk), -over * risk) for risk, over in overruns.items())
+    return _estimate_loss(prediction, actual) / 2 + sum(max(over * (1 - risk), -over * risk) for risk, over in overruns.items())

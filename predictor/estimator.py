@@ -27,6 +27,7 @@ class Clues:
     counts: Array
     """Of completed runs with each of its labels."""
     recalled: Array
+    vagueness: Array
     reach: Array
     """How far its numbers lie outside all that have been seen, in natural logarithms."""
 
@@ -80,7 +81,8 @@ class Estimator(Struct, frozen=True):
             sheet.labels,
             self.regressor.trend.label_effects(sheet),
             self.counts[sheet.labels],
-            self.recent.recall(sheet.kinships),
+            self.recent.recall(sheet.kinships, sheet.sizes[:, 0]),
+            sheet.vagueness,
             self._reach(sheet),
         )
 
@@ -93,7 +95,7 @@ class Estimator(Struct, frozen=True):
         return reach
 
 
-def _residuals(regressor: Regressor, past: Past) -> tuple[Array, Array]:
+def _residuals(regressor: Regressor, past: Past) -> tuple[Array, Array, Array]:
     estimates = regressor.predict(past.sheet)
     counted = past.counts_against(estimates)
-    return past.sheet.kinships[counted], (past.log_seconds - estimates)[counted]
+    return past.sheet.kinships[counted], past.sheet.sizes[counted, 0], (past.log_seconds - estimates)[counted]

@@ -17,6 +17,8 @@ from predictor.arrays import Array, Indices, Rows
 
 WORKLOAD, VARIANT, WORKLOAD_GPU, GPU, USER = range(5)
 """The first columns of `Sheet.labels`."""
+SETTING = 3
+"""The column of `Sheet.kinships` for one variant of a workload on one kind of GPU."""
 
 _MAX_COLUMNS = 32
 _MIN_DEVIATION = 0.25
@@ -36,8 +38,8 @@ def labels(job: Job) -> dict[str, str]:
     named = {
         "workload": job.workload,
         "variant": f"{job.workload}\n{job.variant}",
-        "workload_gpu": f"{job.workload}\n{job.gpu_model}",
-        "gpu_model": job.gpu_model,
+        "workload_gpu": f"{job.workload}\n{job.gpu_model.lower()}",
+        "gpu_model": job.gpu_model.lower(),
         "user": job.user,
     }
     return named | {f"param.{name}": value for name, value in job.params.items() if isinstance(value, str)}
@@ -50,7 +52,7 @@ def _logs(job: Job) -> dict[str, float]:
 
 def _kinships(job: Job) -> list[int]:
     """Ways for jobs to be alike, the closest first. The amount of work is no part of any."""
-    setting = job.workload, job.variant, job.gpu_model
+    setting = job.workload, job.variant, job.gpu_model.lower()
     sizes = [float(getattr(job, name) or 0) for name in ("gpus", "cpus", "memory_mib", "limit_seconds")]
     params = sorted((name, value if isinstance(value, str) else float(value)) for name, value in job.params.items())
     same = repr((setting, sizes, params))
@@ -66,6 +68,8 @@ class Sheet:
     """Sparse: a 1 for each label, and each number's distance from what is usual."""
     assumed: Array
     """What `_EXPONENTS` add to log seconds."""
+    vagueness: Array
+    """Where a job does not say how much work it is: how much that varies in its workload."""
     sizes: Array
     """Dense, with NaN for what is unknown. Work comes first."""
     labels: Indices
@@ -120,7 +124,7 @@ class Vocabulary(Struct, frozen=True, dict=True):
         columns: list[int] = []
         cells: list[float] = []
         ends = [0]
-        assumed, sizes = np.zeros(count), np.empty((count, len(self.size_columns)))
+        (assumed, vagueness), sizes = np.zeros((2, count)), np.empty((count, len(self.size_columns)))
         labelled = np.empty((count, len(self.label_columns)), dtype=np.int64)
         for row, job in enumerate(jobs):
             logs = _logs(job)
@@ -132,6 +136,8 @@ class Vocabulary(Struct, frozen=True, dict=True):
                     offset = value - self.centres[at]
                     terms[at] = offset / self.deviations[at]
                 assumed[row] += _EXPONENTS.get(name, 0) * offset
+            if not job.work_units and (at := positions.get(*_slopes("work_units", job))):
+                vagueness[row] = self.deviations[at]
             columns += terms
             cells += terms.values()
             ends.append(len(cells))
@@ -139,7 +145,7 @@ class Vocabulary(Struct, frozen=True, dict=True):
             labelled[row] = [known.get(name, 0) for name in self.label_columns]
         design = sparse.csr_matrix((cells, columns, ends), shape=(count, len(self.terms)))
         kinships = np.array([_kinships(job) for job in jobs], dtype=float)
-        return Sheet(design, assumed, sizes, labelled, kinships)
+        return Sheet(design, assumed, vagueness, sizes, labelled, kinships)
 
 
 def _slopes(name: str, job: Job) -> list[str]:

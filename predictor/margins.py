@@ -1,15 +1,16 @@
 """What trials teach about one basis: which way an estimate errs, and by how much."""
 
+from collections import Counter
 from typing import Self
 
 import numpy as np
 from msgspec import Struct, structs
 
-from predictor.arrays import Array
+from predictor.arrays import Array, Mask
 from predictor.boosters import Growth, Trees
-from predictor.calibration import Errors
+from predictor.calibration import USUAL_SPREADS, Errors, to_score
 from predictor.estimator import Clues
-from predictor.features import USER
+from predictor.features import USER, WORKLOAD
 from predictor.prediction import Basis
 from predictor.recent import COUNT, DEVIATION, LAST, MEAN
 from predictor.trials import Trials
@@ -27,10 +28,11 @@ _PRIOR_LEAN, _PRIOR_LEAN_WEIGHT = 0.3, 1.0
 _SMALLEST_ERROR = 0.05
 # A reservation is about the long runs, so those count for more than short ones, and large errors than small ones.
 _SHORT_RUN_WEIGHT, _EMPHASIS = 0.5, 1.5
-_LEAST_SPREAD = 0.4
+_LEAST_SPREAD, _UNCLIPPED_SHARE = 0.4, 0.99
 _RULE_SHARE = 0.8
 _SPREAD_BY_REACH, _MAX_REACH = 0.1, 3
-_MIN_HALF_LIFE_RUNS = 500
+_MIN_HALF_LIFE_RUNS, _LEAST_SEEN_SHARE = 500, 0.2
+_MIN_OWN_SCORES, _MAX_OWN_WORKLOADS = 100, 40
 
 
 class Shape(Struct, frozen=True):
@@ -51,6 +53,7 @@ class Shape(Struct, frozen=True):
             return shape
         left = trials.errors - shape.shifts(trials.clues)
         sizes = np.abs(left) if basis in _FROM_FEW_GROUPS else np.maximum(left, -_SHORT_RUN_WEIGHT * left)
+        sizes = np.minimum(sizes, np.quantile(sizes, _UNCLIPPED_SHARE))  # or a few would set everyone's width
         usual = max(float(sizes.mean()), 1e-3)
         trees = Trees.fit(library, shape._features(trials.clues), (sizes / usual + _LEAST_SPREAD) ** _EMPHASIS, _GROWTH)
         return cls(basis, shape.lean, trees, usual)
@@ -68,10 +71,10 @@ class Shape(Struct, frozen=True):
             learned = self.usual_spread * self.trees.predict(self._features(clues)) ** (belief / _EMPHASIS)
             # The trees know little of a workload that has only just begun to run.
             spreads = np.maximum(learned, _RULE_SHARE * spreads) if self.basis is Basis.TRAINED else learned
-        return np.asarray(np.hypot(spreads, _SPREAD_BY_REACH * np.minimum(clues.reach, _MAX_REACH)))
+        return np.sqrt(spreads**2 + (_SPREAD_BY_REACH * np.minimum(clues.reach, _MAX_REACH)) ** 2 + clues.vagueness**2)
 
     def scores(self, clues: Clues, errors: Array) -> Array:
-        return (errors - self.shifts(clues)) / self.spreads(clues)
+        return to_score(errors - self.shifts(clues), self.spreads(clues))
 
     def _features(self, clues: Clues) -> Array:
         if self.basis in _FROM_FEW_GROUPS:
@@ -84,6 +87,8 @@ class Shape(Struct, frozen=True):
 class Margin(Struct, frozen=True):
     shape: Shape
     errors: Errors
+    own_errors: dict[int, Errors] = {}
+    """By label. Where surprises are common, a workload with enough runs answers only for its own."""
 
     @classmethod
     def fit(cls, basis: Basis, trials: Trials, library: str) -> Self:
@@ -98,12 +103,27 @@ class Margin(Struct, frozen=True):
             scores[folds == fold] = others.scores(held.clues, held.errors)
         if basis is not Basis.TRAINED:
             return cls(shape, Errors.of(scores, 1, trials.is_cut_off))
-        # Later trials had more history, as the real model has.
-        weights = 0.5 ** (np.arange(len(scores))[::-1] / max(len(scores) / 4, _MIN_HALF_LIFE_RUNS))
-        return cls(shape, Errors.of(scores, 1, trials.is_cut_off, weights).after(scores.tolist()))
+        errors, workloads = _weighted(scores, trials), trials.clues.labels[:, WORKLOAD]
+        own = {
+            label: _weighted(scores[workloads == label], trials[workloads == label])
+            for label, count in Counter(workloads.tolist()).most_common(_MAX_OWN_WORKLOADS)
+            if count >= _MIN_OWN_SCORES and errors.bound(0.01) > USUAL_SPREADS
+        }
+        return cls(shape, errors, own)
 
-    def after(self, clues: Clues, errors: Array) -> Self:
-        return structs.replace(self, errors=self.errors.after(self.shape.scores(clues, errors).tolist()))
+
+def _weighted(scores: Array, trials: Trials) -> Errors:
+    """Later trials count for more, since they had more history, as the real model has.
+
+    So do long runs. Of those that were submitted lately, only the short ones have ended yet, so each long one stands
+    for others that are still running.
+    """
+    weights = 0.5 ** (np.arange(len(scores))[::-1] / max(len(scores) / 4, _MIN_HALF_LIFE_RUNS))
+    if len(scores):
+        last_chances = trials.ended_at.max() - (trials.ended_at - trials.submitted_at)
+        shares = np.cumsum([0, *weights]) / weights.sum()
+        weights /= np.maximum(shares[np.searchsorted(trials.submitted_at, last_chances, "right")], _LEAST_SEEN_SHARE)
+    return Errors.of(scores, 1, trials.is_cut_off, weights)
 
 
 def _residuals(clues: Clues) -> Array:
@@ -116,11 +136,13 @@ def _residuals(clues: Clues) -> Array:
 
 
 def _lean(residuals: Array, errors: Array) -> Array:
-    """Least absolute errors, by reweighting."""
+    """Least absolute errors, by reweighting. None is negative: slow runs are never a reason to expect a fast one."""
+    from scipy.optimize import nnls
+
     prior = np.repeat([_PRIOR_LEAN, 0], residuals.shape[1] // 2)
     lean = prior
     for _ in range(8):
         weighted = residuals.T / np.maximum(np.abs(errors - residuals @ lean), _SMALLEST_ERROR)
-        system = weighted @ residuals + _PRIOR_LEAN_WEIGHT * np.eye(len(prior))
-        lean = np.linalg.solve(system, weighted @ errors + _PRIOR_LEAN_WEIGHT * prior)
+        root = np.linalg.cholesky(weighted @ residuals + _PRIOR_LEAN_WEIGHT * np.eye(len(prior)))
+        lean, _ = nnls(root.T, np.linalg.solve(root, weighted @ errors + _PRIOR_LEAN_WEIGHT * prior), maxiter=1000)
     return lean

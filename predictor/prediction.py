@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from gputide.core.history import Job
-from predictor.calibration import Errors
+from predictor.calibration import Errors, to_error, to_score
 
 MIN_RUNS = 3
 _MIN_MEASURED_ERRORS = 100
@@ -30,6 +30,8 @@ class Prediction:
     log_seconds: float
     spread: float
     errors: Errors
+    drift: float = 0
+    """Added to every bound, in log seconds."""
 
     @property
     def expected_seconds(self) -> float:
@@ -47,10 +49,10 @@ class Prediction:
 
     def bound(self, risk: float) -> float:
         """The expected time, scaled by the coefficient that leaves `risk` of not finishing."""
-        return _exp(self.log_seconds + self.spread * self.errors.bound(risk))
+        return _exp(self.log_seconds + self.drift + to_error(self.errors.bound(risk), self.spread))
 
     def chance(self, seconds: float) -> float:
-        return self.errors.chance((math.log(seconds) - self.log_seconds) / self.spread)
+        return self.errors.chance(float(to_score(math.log(seconds) - self.log_seconds - self.drift, self.spread)))
 
 
 class Predictor(Protocol):

@@ -6,29 +6,33 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from predictor.arrays import Array
+from predictor.arrays import Array, Indices
 
 COUNT, LAST, MEAN, WORST, DEVIATION = range(5)
 """What is recalled of each kinship."""
 
 _KEPT_RUNS = 20_000
 _RECALLED_RUNS = 8
+_COMPARABLE_WORK = np.log(10)
 
 
 class Recent(Struct, frozen=True, dict=True):
     kinships: np.ndarray
+    work: np.ndarray
     residuals: np.ndarray
 
     @classmethod
-    def of(cls, kinships: Array, residuals: Array) -> Self:
-        return cls(kinships[-_KEPT_RUNS:], residuals[-_KEPT_RUNS:])
+    def of(cls, kinships: Array, work: Array, residuals: Array) -> Self:
+        return cls(kinships[-_KEPT_RUNS:], work[-_KEPT_RUNS:], residuals[-_KEPT_RUNS:])
 
-    def plus(self, kinships: Array, residuals: Array) -> Self:
-        return self.of(np.vstack([self.kinships, kinships]), np.concatenate([self.residuals, residuals]))
+    def plus(self, kinships: Array, work: Array, residuals: Array) -> Self:
+        return self.of(
+            np.vstack([self.kinships, kinships]), np.append(self.work, work), np.append(self.residuals, residuals)
+        )
 
-    def recall(self, kinships: Array) -> Array:
+    def recall(self, kinships: Array, work: Array) -> Array:
         """By job, kinship and statistic. Where there is no such run, all are 0."""
-        keys, residuals = self._sorted
+        keys, order = self._sorted
         columns = range(kinships.shape[1])
         first, end = (
             np.column_stack([np.searchsorted(keys[column], kinships[:, column], side) for column in columns])
@@ -36,7 +40,10 @@ class Recent(Struct, frozen=True, dict=True):
         )
         positions = end[..., None] - 1 - np.arange(_RECALLED_RUNS)
         is_kin = positions >= first[..., None]
-        latest = residuals[np.array(columns)[:, None], np.maximum(positions, 0)] * is_kin
+        runs = order[np.array(columns)[:, None], np.maximum(positions, 0)]
+        # A short trial is mostly start-up, and says nothing of a full run.
+        is_unlike = np.abs(self.work[runs] - work[:, None, None]) > _COMPARABLE_WORK
+        latest = self.residuals[runs] * (is_kin & ~is_unlike)
         recalled = np.maximum(is_kin.sum(axis=2), 1)
         mean = latest.sum(axis=2) / recalled
         deviation = np.sqrt((is_kin * (latest - mean[..., None]) ** 2).sum(axis=2) / recalled)
@@ -44,6 +51,6 @@ class Recent(Struct, frozen=True, dict=True):
         return np.stack([end - first, latest[..., 0], mean, worst, deviation], axis=2)
 
     @cached_property
-    def _sorted(self) -> tuple[Array, Array]:
+    def _sorted(self) -> tuple[Array, Indices]:
         order = np.argsort(self.kinships.T, axis=1, kind="stable")
-        return np.take_along_axis(self.kinships.T, order, axis=1), self.residuals[order]
+        return np.take_along_axis(self.kinships.T, order, axis=1), order

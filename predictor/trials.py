@@ -25,8 +25,16 @@ class Trials:
     errors: Array
     """How much longer it took than its estimate, in log seconds."""
     is_cut_off: Mask
+    submitted_at: Array
+    ended_at: Array
     folds: Indices
     """Rows of one fold came from one model, and have its mistakes in common."""
+
+    @classmethod
+    def of(cls, tested: Past, estimator: Estimator, fold: int) -> Self:
+        clues, is_cut_off = estimator.clues(tested.sheet), tested.is_cut_off | tested.is_at_limit
+        errors = tested.log_seconds - clues.estimates
+        return cls(clues, errors, is_cut_off, tested.submitted_at, tested.ended_at, np.full(len(tested), fold))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -62,6 +70,4 @@ def unfamiliar(past: Past, label: int, fit: Fit) -> Iterator[Trials]:
 
 def _trial(known: Past, tested: Past, fit: Fit, fold: int) -> Iterator[Trials]:
     if not known.is_cut_off.all():
-        clues = fit(known).clues(tested.sheet)
-        is_cut_off = tested.is_cut_off | tested.is_at_limit
-        yield Trials(clues, tested.log_seconds - clues.estimates, is_cut_off, np.full(len(tested), fold))
+        yield Trials.of(tested, fit(known), fold)

@@ -16,17 +16,21 @@ class Forecaster:
         self._rules = rules
         self._runs: list[Run] = []
         self._model: predictor.Model | None = None
+        self._followed = 0
         self.version = 0
-        """How many runs the model has seen."""
+        """How many runs the model was trained on."""
 
-    def observe(self, finished: Task) -> None:
+    def observe(self, finished: Task, now: float) -> None:
         if finished.is_stated:
             return
-        self._runs.append(Run(finished.job, finished.needs_seconds))
+        self._runs.append(Run(finished.job, finished.needs_seconds, "completed", finished.submitted_at, now))
         if len(self._runs) >= max(predictor.MIN_RUNS, self.version * _GROWTH_TO_RETRAIN):
             self._model, self.version = predictor.train(self._runs), len(self._runs)
+            self._followed = self.version
 
     def lengths(self, tasks: list[Task]) -> list[Length]:
+        if self._model and tasks:
+            self._model, self._followed = self._model.after(self._runs[self._followed :]), len(self._runs)
         predictions = (
             self._model.predict([task.job for task in tasks]) if self._model and tasks else [None] * len(tasks)
         )

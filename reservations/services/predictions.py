@@ -43,7 +43,7 @@ def predict(pairs: Sequence[tuple[Task, str]]) -> tuple[int | None, list[predict
     last_run_id = PastRun.objects.values_list("pk", flat=True).last()
     asked = jobs(pairs)
     try:
-        return stored.pk, _up_to_date(stored, stored.sha256, last_run_id).predict(asked)
+        return stored.pk, up_to_date(stored, last_run_id).predict(asked)
     except Exception:
         logger.exception("%s failed, so the default time is booked.", stored)
         return None, []
@@ -53,6 +53,12 @@ def load(stored: TrainedModel) -> predictor.Model | None:
     return _load(stored, stored.sha256)
 
 
+def up_to_date(stored: TrainedModel, last_run_id: int | None) -> predictor.Model:
+    """With the runs that have ended here since it was trained."""
+    return _up_to_date(stored, stored.sha256, last_run_id)
+
+
+# Each hash is there for the cache: a restored database may use a version's number again.
 @lru_cache(maxsize=1)
 def _load(stored: TrainedModel, sha256: str) -> predictor.Model | None:
     try:
@@ -66,8 +72,7 @@ def _load(stored: TrainedModel, sha256: str) -> predictor.Model | None:
 
 @lru_cache(maxsize=1)
 def _up_to_date(stored: TrainedModel, sha256: str, last_run_id: int | None) -> predictor.Model:
-    """With the runs that have ended here since it was trained."""
     model = load(stored)
     assert model
-    since = PastRun.objects.filter(pk__gt=stored.last_run_id, is_imported=False).order_by("-pk")[:_MAX_FOLLOWED_RUNS]
-    return model.after([row.run for row in reversed(since)])
+    since = PastRun.objects.filter(pk__gt=stored.last_run_id, pk__lte=last_run_id or 0, is_imported=False)
+    return model.after([row.run for row in reversed(since.order_by("-pk")[:_MAX_FOLLOWED_RUNS])])

@@ -20,6 +20,8 @@ _GROWTH_TO_RETRAIN = 0.05
 _AGE_TO_RETRAIN = timedelta(minutes=15)
 _MIN_HELD_RUNS, _MAX_HELD_RUNS = 10, 200
 
+Numbered = list[tuple[int, Run]]
+
 
 def is_due() -> bool:
     completed = PastRun.objects.filter(outcome=State.COMPLETED)
@@ -44,7 +46,10 @@ def train() -> TrainedModel | None:
     history = [(row.pk, row.run) for row in latest[:MAX_HISTORY_RUNS].iterator()][::-1]
     if (model := predictor.train([run for _, run in history], settings.BOOSTER)) is None:
         return None
-    contest = _contest(model, history)
+    contest, serving = None, TrainedModel.objects.serving()
+    if serving and (old := predictions.load(serving)):
+        contest = _contest(old, model, history, [(pk, run) for pk, run in history if pk > serving.last_run_id])
+        model = model.succeeding(predictions.up_to_date(serving, last_run_id))
     text = "" if contest and contest.is_worse else model.dumps()
     stored = TrainedModel.objects.create(
         runs=len(history),
@@ -60,16 +65,12 @@ def train() -> TrainedModel | None:
     return stored
 
 
-def _contest(model: predictor.Model, history: list[tuple[int, Run]]) -> Contest | None:
+def _contest(old: predictor.Model, model: predictor.Model, history: Numbered, new: Numbered) -> Contest | None:
     """On the latest runs that are new to the model that serves.
 
     Where there are enough, the new model's place is taken by one that has not seen them either. Where there are few,
     that would be all luck, and its estimates need only be no worse for having learned them.
     """
-    serving = TrainedModel.objects.serving()
-    if serving is None or (old := predictions.load(serving)) is None:
-        return None
-    new = [(pk, run) for pk, run in history if pk > serving.last_run_id]
     if (count := min(len(new) // 2, _MAX_HELD_RUNS)) >= _MIN_HELD_RUNS:
         held = dict(new[-count:])
         if stand_in := predictor.train([run for pk, run in history if pk not in held], settings.BOOSTER):

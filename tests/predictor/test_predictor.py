@@ -110,12 +110,48 @@ def test_a_users_latest_runs_are_expected_again():
 
 def test_the_bound_widens_when_misses_become_too_frequent_and_narrows_again(model):
     rng = random.Random(6)
-    slower = [replace(run, run_seconds=run.run_seconds * rng.choice([1] * 9 + [2])) for run in runs(200, seed=7)]
-    other = replace(KNOWN, user="someone else")
+    slower = [replace(run, run_seconds=run.run_seconds * rng.choice([1] * 9 + [3])) for run in runs(200, seed=7)]
     steady, drifted = model.after(list(runs(200, seed=8))), model.after(slower)
-    settled = drifted.after(list(runs(200, seed=9)))
-    before, during, after = (each.predict([other])[0].errors.drift for each in (steady, drifted, settled))
-    assert (before, during > 1, after) == (0, True, 0)
+    retrained, settled = model.succeeding(drifted), drifted.after(list(runs(200, seed=9)))
+    before, during, kept, after = (each.predict([KNOWN])[0].drift for each in (steady, drifted, retrained, settled))
+    assert (before, 0.3 < during < math.log(3), kept, after) == (0, True, during, 0)
+
+
+def three_workloads():
+    rng, kinds = random.Random(12), {"a": (60, 0.02), "b": (600, 0.1), "c": (600, 0.4)}
+    return [Run(Job(workload=name), kinds[name][0] * rng.lognormvariate(0, kinds[name][1])) for name in [*kinds] * 200]
+
+
+def test_one_workloads_surprises_leave_the_others_bounds_alone():
+    history, burst = three_workloads(), [Run(Job(workload="a"), 600)] * 8
+    model, jobs = train(history), [Job(workload=name) for name in "abc"]
+    _, *before = (prediction.bound(0.01) for prediction in model.predict(jobs))
+    own, *others = (prediction.bound(0.01) for prediction in model.after(burst).predict(jobs))
+    assert (200 < own < 6000, others) == (True, before)
+    own, steady, noisy = (prediction.bound(0.01) for prediction in train(history + burst).predict(jobs))
+    assert (600 < own < 6000, steady < 1.5 * before[0], noisy < 10 * before[1]) == (True, True, True)
+
+
+def test_a_task_that_does_not_say_its_work_is_allowed_any_that_is_usual(model):
+    vague, largest = model.predict([replace(KNOWN, work_units=None), replace(KNOWN, work_units=2000, gpu_model="FAST")])
+    assert (vague.bound(0.01) > largest.expected_seconds, largest.basis) == (True, "trained")
+
+
+def test_long_runs_that_have_not_ended_yet_are_allowed_for():
+    rng = random.Random(14)
+    lengths = [rng.choice([100] * 4 + [1500]) * rng.lognormvariate(0, 0.1) for _ in range(3000)]
+    ended = [Run(Job(), seconds, "completed", at, at + seconds) for at, seconds in enumerate(lengths) if at + seconds < 3000]
+    assert train(ended).predict([Job()])[0].bound(0.08) > 1000
+
+
+def test_one_freak_run_moves_no_estimate():
+    rng = random.Random(13)
+    works = [rng.uniform(300, 900) for _ in range(60)]
+    history = [Run(Job(work_units=work), work / 2 * rng.lognormvariate(0, 0.05)) for work in works]
+    freak = Run(Job(work_units=1), 1000)
+    for model in (train(history).after([freak]), train([*history, freak])):
+        (prediction,) = model.predict([Job(work_units=800)])
+        assert (prediction.expected_seconds, prediction.bound(0.05) < 500) == (pytest.approx(400, rel=0.05), True)
 
 
 @pytest.mark.parametrize("library", ["lgb", "xgb"])

@@ -50,7 +50,7 @@ class Predicting(Policy):
     def ended(self, attempt: Attempt) -> bool:
         if attempt.ending is Ending.FINISHED:
             version = self.forecaster.version
-            self.forecaster.observe(attempt.task)
+            self.forecaster.observe(attempt.task, self.site.now)
             if self.forecaster.version != version:
                 self._requests.clear()
         return attempt.task.restarts <= scheduler.MAX_RESTARTS
