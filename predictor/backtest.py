@@ -44,6 +44,7 @@ class Backtest:
         return {
             "runs": len(shares),
             "finished": fmean(share <= 1 for share in shares),
+            "past_limit": fmean(run.job.within_limit(run.run_seconds) < run.run_seconds for run, _ in self.pairs),
             "utilisation": fmean(share * (share <= 1) for share in shares),
             "mape": fmean(errors),
             "reserved_mape": fmean(abs(1 / share - 1) for share in shares),

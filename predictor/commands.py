@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 
 _MAX_WORDS, _MAX_PARAMS, _MAX_TEXT, _MAX_NUMBER = 500, 16, 100, 1e18
 _WRAPPERS = {"env", "exec", "nohup", "time", "uv", "poetry", "pipenv", "pixi", "run"}
+_PYTHON = re.compile(r"\Apython[\d.]*\Z")
 _SHELL = re.compile(r"(ba|da|z)?sh")
 _SCRIPT = re.compile(r"[^\s=-][^=\n]*\.(py|sh|r|jl|js|m|pl|lua|ipynb)", re.IGNORECASE)
 _SUBCOMMAND = re.compile(r"[A-Za-z][A-Za-z_-]*")
@@ -23,10 +24,14 @@ _WORK = {
         **{unit: unit for unit in ("episodes", "rounds", "trials", "samples", "frames")},
     }.items()
 }
-_VARIANTS = ("model", "model_name", "model_name_or_path", "arch", "architecture", "backbone", "config", "cfg")
+_VARIANTS = (
+    *("model", "model_name", "model_id", "model_name_or_path", "arch", "architecture", "backbone"),
+    *("config", "config_name", "cfg"),
+)
 # These say nothing about run time, differ in every run, or must not be kept.
 _IGNORED = re.compile(
-    r"(.*[._])?(seed|port|token|key|secret|password|id|name|tag|(out(put)?|log|save)(_?dir|_path)?|o)"
+    r"(.*[._])?(seed|port|token|key|secret|password|tag|(out(put)?|log|save)(_?dir|_path)?)"
+    r"|((.*[._])?(run|exp|experiment|job|wandb)_)?(id|name)|o"
 )
 
 
@@ -52,6 +57,8 @@ def read(command: Sequence[str]) -> Reading:
 def _unwrapped(command: Sequence[str]) -> list[str]:
     """Without what only starts the program. Of a shell line's commands, the longest is taken to be the work."""
     words = list(dropwhile(lambda word: word in _WRAPPERS or re.match(r"\w+=", word), command)) or list(command)
+    if words[0].startswith("-"):  # a wrapper's own options, which end where a Python or a script is named
+        words = list(dropwhile(lambda word: not (_PYTHON.fullmatch(word) or _SCRIPT.fullmatch(word)), words)) or words
     if len(words) > 2 and _SHELL.fullmatch(PurePosixPath(words[0]).name) and re.fullmatch(r"-\w*c", words[1]):
         lexer = shlex.shlex(words[2].replace("\n", ";"), posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
@@ -66,7 +73,7 @@ def _unwrapped(command: Sequence[str]) -> list[str]:
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
     """The words that name the program, and its arguments. A launcher's own options count as arguments too."""
-    program, rest = re.sub(r"^python[\d.]+$", "python", PurePosixPath(words[0]).name), words[1:]
+    program, rest = _PYTHON.sub("python", PurePosixPath(words[0]).name), words[1:]
     names, before = [program], []
     for index, word in enumerate(rest):
         is_named_by_option = index and rest[index - 1] in ("-m", "-c") and program in ("python", "torchrun")

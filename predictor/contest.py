@@ -27,13 +27,22 @@ class Contest:
 
 
 def compare(old: Predictor, new: Predictor, runs: Sequence[Run], *, is_seen: bool = False) -> Contest | None:
-    """None if none of the runs has completed. On runs that `new` has seen, only estimates count, and not bounds."""
-    if not (runs := [run for run in runs if run.outcome == "completed"]):
+    """On the completed runs of workloads that either knows, or None if there are none.
+
+    On runs that `new` has seen, only estimates count, and not bounds.
+    """
+    runs = [run for run in runs if run.outcome == "completed"]
+    loss, jobs = _estimate_loss if is_seen else _bound_loss, [run.job for run in runs]
+    losses = [
+        (loss(was, actual), loss(now, actual))
+        for was, now, actual in zip(old.predict(jobs), new.predict(jobs), log_seconds(runs), strict=True)
+        if not (was.is_rough and now.is_rough)
+    ]
+    if not losses:
         return None
-    loss, jobs, actual = _estimate_loss if is_seen else _bound_loss, [run.job for run in runs], log_seconds(runs)
-    before, after = (np.array(list(map(loss, model.predict(jobs), actual))) for model in (old, new))
-    standard_error = np.std(after - before) / np.sqrt(max(len(runs) - 1, 1))
-    return Contest(len(runs), float(before.mean()), float(after.mean()), float(standard_error))
+    before, after = np.transpose(losses)
+    standard_error = np.std(after - before) / np.sqrt(max(len(losses) - 1, 1))
+    return Contest(len(losses), float(before.mean()), float(after.mean()), float(standard_error))
 
 
 def _estimate_loss(prediction: Prediction, actual: float) -> float:
@@ -43,4 +52,6 @@ def _estimate_loss(prediction: Prediction, actual: float) -> float:
 def _bound_loss(prediction: Prediction, actual: float) -> float:
     """The pinball loss of log time, with the estimate as the median. It is least for bounds that are true and tight."""
     overruns = {risk: actual - math.log(prediction.bound(risk)) for risk in _RISKS}
-    return _estimate_loss(prediction, actual) / 2 + sum(max(over * (1 - risk), -over * risk) for risk, over in overruns.items())
+    return _estimate_loss(prediction, actual) / 2 + sum(
+        max(over * (1 - risk), -over * risk) for risk, over in overruns.items()
+    )

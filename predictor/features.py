@@ -136,7 +136,7 @@ class Vocabulary(Struct, frozen=True, dict=True):
                     offset = value - self.centres[at]
                     terms[at] = offset / self.deviations[at]
                 assumed[row] += _EXPONENTS.get(name, 0) * offset
-            if not job.work_units and (at := positions.get(*_slopes("work_units", job))):
+            if not job.work_units and (at := positions.get(_slopes("work_units", job)[-1])):
                 vagueness[row] = self.deviations[at]
             columns += terms
             cells += terms.values()

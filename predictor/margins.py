@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from msgspec import Struct, structs
 
-from predictor.arrays import Array, Mask
+from predictor.arrays import Array
 from predictor.boosters import Growth, Trees
 from predictor.calibration import USUAL_SPREADS, Errors, to_score
 from predictor.estimator import Clues
@@ -71,7 +71,8 @@ class Shape(Struct, frozen=True):
             learned = self.usual_spread * self.trees.predict(self._features(clues)) ** (belief / _EMPHASIS)
             # The trees know little of a workload that has only just begun to run.
             spreads = np.maximum(learned, _RULE_SHARE * spreads) if self.basis is Basis.TRAINED else learned
-        return np.sqrt(spreads**2 + (_SPREAD_BY_REACH * np.minimum(clues.reach, _MAX_REACH)) ** 2 + clues.vagueness**2)
+        parts = [spreads, _SPREAD_BY_REACH * np.minimum(clues.reach, _MAX_REACH), clues.vagueness]
+        return np.asarray(np.linalg.norm(parts, axis=0))
 
     def scores(self, clues: Clues, errors: Array) -> Array:
         return to_score(errors - self.shifts(clues), self.spreads(clues))

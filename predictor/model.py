@@ -41,7 +41,9 @@ class Model(Struct, frozen=True, tag_field="format", tag=1):
             if rows.any():
                 own, margin = clues[rows], self.margins[basis]
                 middles, spreads = own.estimates + margin.shape.shifts(own), margin.shape.spreads(own)
-                for row, middle, spread in zip(np.flatnonzero(rows).tolist(), middles.tolist(), spreads.tolist(), strict=True):
+                for row, middle, spread in zip(
+                    np.flatnonzero(rows).tolist(), middles.tolist(), spreads.tolist(), strict=True
+                ):
                     errors = margin.own_errors.get(clues.labels[row, WORKLOAD], margin.errors)
                     runs, widening = int(clues.counts[row, WORKLOAD]), self.watch.drifts.get(jobs[row].workload, 0)
                     options[row].append(Prediction(basis, runs, middle, spread, errors, widening))

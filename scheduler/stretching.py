@@ -52,12 +52,9 @@ def run_on(
     most_seconds: int,
     wanted_seconds: int = 0,
 ) -> list[Booking]:
-    """Another step of time for a task that has outlasted its booking, or as much of one as there is.
-
-    A task that knows what it lacks gets up to twice its time at once.
-    """
+    """Another step of time for a task that has outlasted its booking, or as much of one as there is."""
     calendar = fleet[booking.host]
-    usual = min(wanted_seconds, booking.run_seconds) or int(booking.run_seconds * _RUN_ON_SHARE)
+    usual = wanted_seconds or int(booking.run_seconds * _RUN_ON_SHARE)
     step = min(most_seconds, max(_RUN_ON_SECONDS, usual))
     free = min(step, room_after(calendar, booking, now))
     if free < step:

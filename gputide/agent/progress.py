@@ -16,7 +16,7 @@ from gputide.core.protocol import Progress
 
 _FILE_BYTES, _LOG_BYTES, _LINE_CHARACTERS = 256, 8192, 600
 _NUMBER = r"(\d{1,15}(?:\.\d{1,20})?)"
-_STATED = re.compile(rf"^ *{_NUMBER} *(?:/ *{_NUMBER}|%) *\r?$", re.MULTILINE)
+_STATED = re.compile(rf"^ *{_NUMBER} *(?:/ *{_NUMBER}|(%))? *\r?$", re.MULTILINE)
 _CLOCK = r"(\d{1,5}(?::\d\d){1,2})"
 _BAR = re.compile(rf"%\|[^|]*\| *{_NUMBER}([kMG]?)/{_NUMBER}([kMG]?) \[{_CLOCK}<{_CLOCK}, *([^,\]]*)")
 _EPOCH = re.compile(r"epoch:? *\[?(\d{1,6}) */ *([1-9]\d{0,5})\b", re.IGNORECASE)
@@ -24,7 +24,7 @@ _SCALES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9}
 # A bar stands for the task only if it spans this much of it. The second of two equal bars spans half.
 _SPANNED_SHARE = 0.6
 _MIN_MEASURED_SECONDS = 2
-_MAX_SAMPLES = 1000
+_MAX_SAMPLES, _MAX_TOTAL = 1000, 1e15
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def bars(log: str) -> Iterator[Bar]:
             continue
         done, total = (float(match[group]) * _SCALES[match[group + 1]] for group in (1, 3))
         elapsed, left = (sum(int(n) * 60**i for i, n in enumerate(match[g].split(":")[::-1])) for g in (5, 6))
-        if not 0 < total >= done:
+        if not (0 < total < _MAX_TOTAL and done <= total):
             continue
         if epoch := _EPOCH.search(line[: match.start()]):
             number, epochs = int(epoch[1]), int(epoch[2])
@@ -72,8 +72,9 @@ class Gauge:
         """The file's last line, in case it is appended to."""
         with suppress(OSError), open_inside(self._folder.box, "run/progress") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - _FILE_BYTES))
-            for done, total in _STATED.findall(file.read(_FILE_BYTES).decode(errors="replace"))[-1:]:
-                if whole := float(total or 100):
+            for done, total, percent in _STATED.findall(file.read(_FILE_BYTES).decode(errors="replace"))[-1:]:
+                is_share = "." in done and float(done) <= 1
+                if whole := float(total or (100 if percent else is_share)):
                     return min(float(done), whole), whole
         return None
 

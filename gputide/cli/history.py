@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Sequence
 from datetime import UTC, tzinfo
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from gputide.cli import session, terminal
 from gputide.cli.hosts import find_host
 from gputide.cli.terminal import FILE, Parsed, say
 from gputide.core import history_files
+from gputide.core.errors import shown
 from gputide.core.history_csv import history_lines
 from gputide.core.instants import parse_zone
 from gputide.core.limits import MAX_HISTORY_RUNS
 from gputide.core.tables import Source
 from gputide.core.units import counted
 
+_LISTED = 10
 _zone_option = click.option(
     "--tz", "zone", type=Parsed("zone", parse_zone), default="UTC", show_default=True, help="Of times with no offset."
 )
@@ -28,7 +31,14 @@ def read(path: Path, zone: tzinfo = UTC) -> history_files.History:
         say(f"Skipped: {problem}")
     if found.unfinished:
         say(f"Left out {counted(found.unfinished, 'job')} that had not ended or never ran.")
+    remark_on(path, found.unknown_columns)
     return found
+
+
+def remark_on(path: Path, unknown_columns: Sequence[str]) -> None:
+    if unknown_columns:
+        names = ", ".join(map(shown, unknown_columns[:_LISTED]))
+        say(f"Columns of {path.name} that are not used: {names}. Name an input work_units or param.NAME.")
 
 
 @click.group()
@@ -61,10 +71,11 @@ def import_(file: Path, zone: tzinfo, as_json: bool) -> None:
         say(f"Only the latest {MAX_HISTORY_RUNS:,} of {len(runs):,} runs are sent: the predictor uses no more.")
         runs = sorted(runs, key=lambda run: run.ended_at or 0)[-MAX_HISTORY_RUNS:]
     reply = client.send("history/imports/", io.BytesIO("".join(history_lines(runs)).encode()))
+    problems = found.problems + reply["problems"]
     if as_json:
-        terminal.print_json(reply | {"problems": found.problems, "unfinished": found.unfinished})
+        terminal.print_json(reply | {"problems": problems, "unfinished": found.unfinished})
     else:
-        skipped = f" Skipped {counted(len(found.problems), 'bad row')}." if found.problems else ""
+        skipped = f" Skipped {counted(len(problems), 'bad row')}." if problems else ""
         click.echo(f"Added {counted(reply['added'], 'run')}. The server had {reply['known']:,} already.{skipped}")
 
 

@@ -11,7 +11,7 @@ import click
 from gputide.cli import history, terminal
 from gputide.cli.terminal import FILE
 from gputide.core.history import Job
-from gputide.core.history_csv import read_jobs
+from gputide.core.history_csv import PREDICTED_COLUMNS, read_jobs, unknown_columns
 from gputide.core.tables import Source
 from scheduler import Rules
 
@@ -19,11 +19,10 @@ if TYPE_CHECKING:
     from predictor import Prediction
     from predictor.methods import Method
 
-_COLUMNS = ("expected_seconds", "reserved_seconds", "basis")
 _COEFFICIENTS = (1, 1.1, 1.2, 1.3, 1.5, 1.75, 2, 2.5, 3, 4, 6, 10)
 
 _risk_option = click.option(
-    "--risk", type=terminal.number(1e-6, 0.5), default="0.01", show_default=True, help="Of outlasting the reservation."
+    "--risk", type=terminal.RISK, default="0.01", show_default=True, help="Of outlasting the reservation."
 )
 _method_option = click.option(
     "--method",
@@ -54,7 +53,8 @@ def predict(tasks: Path, past: Path, risk: float, method: str, as_json: bool) ->
     Example:
       gputide predict --risk 0.05 --history history.csv tasks.csv
     """
-    train, jobs = _method(method), read_jobs(Source.open(tasks))
+    train, jobs = _method(method), read_jobs(source := Source.open(tasks))
+    history.remark_on(tasks, unknown_columns(source))
     if model := train(history.read(past).runs):
         rows = [_row(job, prediction, risk) for job, prediction in zip(jobs, model.predict(jobs), strict=True)]
     else:
@@ -63,7 +63,7 @@ def predict(tasks: Path, past: Path, risk: float, method: str, as_json: bool) ->
     if as_json:
         terminal.print_json(rows)
     else:
-        writer = csv.DictWriter(sys.stdout, _COLUMNS, extrasaction="ignore", lineterminator="\n")
+        writer = csv.DictWriter(sys.stdout, PREDICTED_COLUMNS, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
 
@@ -116,7 +116,8 @@ def backtest(file: Path, split: str, risk: float, method: str, as_json: bool) ->
         None,
         [
             ("Runs tested", f"{figures['runs']:,}"),
-            ("Finished in their reservation", f"{figures['finished']:.2%}"),
+            ("Finished in their reservation", f"{figures['finished']:.2%}, for a risk of {risk * 100:g}%"),
+            ("Ran past their own limit, and so fit in none", f"{figures['past_limit']:.2%}"),
             ("Utilisation of reserved time", f"{figures['utilisation']:.1%}"),
             ("MAPE of the estimate", f"{figures['mape']:.1%}"),
             ("MAPE of the reservation", f"{figures['reserved_mape']:.1%}"),
@@ -127,4 +128,6 @@ def backtest(file: Path, split: str, risk: float, method: str, as_json: bool) ->
         click.echo()
         terminal.print_table(("Input chosen", "MAPE with it"), [(n, f"{mape:.1%}") for n, mape in result.selection])
     click.echo()
-    terminal.print_table(("One coefficient", "Unfinished"), [(f"{c:g}", f"{s:.2%}") for c, s in curve.items()])
+    terminal.print_table(
+        ("If every estimate were multiplied by", "Unfinished"), [(f"{c:g}", f"{s:.2%}") for c, s in curve.items()]
+    )

@@ -94,7 +94,7 @@ def _grace(text: str) -> int:
 @click.option("--host", help="Only this host.")
 @click.option("-t", "--time", "time_seconds", type=DURATION, help="Book exactly this long, such as 2h30m or 90.")
 @click.option("--max-time", "max_time_seconds", type=DURATION, help="Book the predicted time, but no more than this.")
-@click.option("--risk", type=Parsed("share", _number), help="Of outlasting the predicted time. [default: 0.01]")
+@click.option("--risk", type=terminal.RISK, help="Of outlasting the predicted time. [default: 0.01]")
 @click.option("--workload", help="Runs of one workload predict each other. [default: this program and script]")
 @click.option("--variant", help="Which model or version of the workload.")
 @click.option("--work-units", type=Parsed("number", _number), help="What run time grows with: steps, frames.")

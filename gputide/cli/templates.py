@@ -35,6 +35,10 @@ def templates(name: str | None, script: bool, as_json: bool) -> None:
     else:
         click.echo(terminal.plain(f"{known[name]['title']}. {known[name]['description']}") + "\n")
         terminal.print_table(("PARAM", "TYPE", "DEFAULT", ""), map(_row, known[name]["params"].items()))
+        if defaults := known[name]["defaults"]:
+            click.echo(
+                f"\nUnless you say otherwise: {', '.join(f'{k} = {json.dumps(v)}' for k, v in defaults.items())}."
+            )
 
 
 def _row(item: tuple[str, Json]) -> tuple[str, ...]:

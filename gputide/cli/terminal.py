@@ -60,6 +60,7 @@ def needs_predictor() -> None:
         raise GputideError("This needs the predictor's libraries. Install them with: pip install 'gputide[server]'")
 
 
+RISK = number(1e-6, 0.99)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 DURATION = Parsed("duration", parse_duration)
 SIZE = Parsed("size", parse_size)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 OUTCOMES = ("completed", "failed", "cancelled", "timeout", "preempted")
 
@@ -43,5 +43,7 @@ class Run:
         """Only of what every export keeps. Two runs of an array may well have the same."""
         times = [None if instant is None else int(instant) for instant in (self.submitted_at, self.ended_at)]
         names = [name.strip() for name in (self.job.user, self.job.workload, self.job.variant)]
+        if not any(times):  # so little is left to tell runs apart that all of the job is needed
+            names.append(json.dumps(asdict(self.job), sort_keys=True))
         key = json.dumps([*times, *names, f"{self.run_seconds:.3f}", self.outcome])
         return hashlib.blake2b(key.encode(), digest_size=16).hexdigest()

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
@@ -13,13 +14,32 @@ from gputide.core.tables import Row, Source
 _PARAM = "param."
 _JOB_COLUMNS = [field.name for field in fields(Job) if field.name != "params"]
 _USAGE_COLUMNS = ("peak_memory_mib", "cpus_used")
+PREDICTED_COLUMNS = ("expected_seconds", "reserved_seconds", "basis")
+_KNOWN_COLUMNS = {
+    "submitted_at",
+    "ended_at",
+    "run_seconds",
+    "outcome",
+    *_JOB_COLUMNS,
+    *_USAGE_COLUMNS,
+    *PREDICTED_COLUMNS,
+}
+_MAX_PARAM_COLUMNS = 100
 # A spreadsheet would run a cell that begins like this, unless an apostrophe comes first.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
+def is_known(column: str) -> bool:
+    return column in _KNOWN_COLUMNS or column.startswith(_PARAM)
+
+
+def unknown_columns(source: Source) -> list[str]:
+    return [column for column in source.header(is_known).columns if column and not is_known(column)]
+
+
 def read_jobs(source: Source) -> list[Job]:
     """A tasks file. Answers go by position, so no row may be skipped."""
-    header = source.header(lambda name: name in ("submitted_at", *_JOB_COLUMNS) or name.startswith(_PARAM))
+    header = source.header(is_known)
     if not header.columns:
         raise InputError(f"{source.name} has no column that describes a task, such as workload or work_units.")
     return [_job(row) for row in source.rows(header)]
@@ -59,8 +79,8 @@ def _label(text: str) -> str:
 
 
 def history_lines(runs: Sequence[Run], **more: Sequence[object]) -> Iterator[str]:
-    """`more` are further columns."""
-    names = sorted({name for run in runs for name in run.job.params})
+    """With the commonest parameters, and `more` as further columns."""
+    names = sorted(dict(Counter(name for run in runs for name in run.job.params).most_common(_MAX_PARAM_COLUMNS)))
     params = [_PARAM + name for name in names]
     yield _line(["submitted_at", "ended_at", *_JOB_COLUMNS, *params, "run_seconds", "outcome", *_USAGE_COLUMNS, *more])
     for run, *others in zip(runs, *more.values(), strict=True):

@@ -1,5 +1,6 @@
 """Past runs from a file in any of the three formats."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ class History:
     """One for each row that was skipped."""
     unfinished: int
     """Jobs that had not ended, or never ran."""
+    unknown_columns: Sequence[str] = ()
 
 
 def read(source: Source) -> History:
@@ -29,23 +31,26 @@ def read(source: Source) -> History:
         if len(problems) > _MAX_BAD_ROWS:
             raise InputError(f"More than {_MAX_BAD_ROWS:,} rows cannot be read. The first: {problems[0]}")
 
-    jobs = _jobs(source, skip)
+    is_csv = bool(source.header("run_seconds".__eq__).columns)
+    jobs = _from_csv(source, skip) if is_csv else _from_scheduler(source, skip)
     runs = [run for run in jobs if run]
     if problems and not runs:
         raise InputError(problems[0])
-    return History(runs, problems, len(jobs) - len(runs))
+    return History(runs, problems, len(jobs) - len(runs), history_csv.unknown_columns(source) if is_csv else ())
 
 
-def _jobs(source: Source, skip: Skip) -> list[Run | None]:
-    if not source.header("run_seconds".__eq__).columns:
-        if header := history_sacct.header_of(source):
-            return history_sacct.read(source, header, skip)
-        if history_swf.is_swf(source):
-            return history_swf.read(source, skip)
-        raise InputError(
-            f"{source.name} is not history CSV, which has a column named run_seconds, nor SWF, nor sacct's output "
-            f"with its header. From Slurm, export it with: {history_sacct.EXPORT}"
-        )
+def _from_scheduler(source: Source, skip: Skip) -> list[Run | None]:
+    if header := history_sacct.header_of(source):
+        return history_sacct.read(source, header, skip)
+    if history_swf.is_swf(source):
+        return history_swf.read(source, skip)
+    raise InputError(
+        f"{source.name} is not history CSV, which has a column named run_seconds, nor SWF, nor sacct's output with its "
+        f"header. From Slurm, export it with: {history_sacct.EXPORT}"
+    )
+
+
+def _from_csv(source: Source, skip: Skip) -> list[Run | None]:
     runs: list[Run | None] = []
     for row in source.rows(header_with(source, ["run_seconds"]), skip):
         try:

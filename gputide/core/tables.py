@@ -14,6 +14,7 @@ from typing import NoReturn, Self
 
 from gputide.core.dates import Dates
 from gputide.core.errors import InputError, shown
+from gputide.core.units import HOUR, MINUTE
 
 MAX_TABLE_BYTES = 200 * 2**20
 
@@ -142,8 +143,12 @@ class Row:
     def number(self, column: str) -> float | None:
         if self.is_blank(column):
             return None
-        if (number := self.as_number(column)) is None or not 0 <= number < _MAX_NUMBER:
+        if column.endswith("_seconds") and (clock := re.fullmatch(r"(\d{1,5}):([0-5]\d):([0-5]\d)", self.text(column))):
+            return int(clock[1]) * HOUR + int(clock[2]) * MINUTE + int(clock[3])
+        if (number := self.as_number(column)) is None or number < 0:
             raise self.error(column, "is not a number of 0 or more. Write it like 1234.5")
+        if number >= _MAX_NUMBER:
+            raise self.error(column, "is too large")
         return number
 
     def count(self, column: str) -> int | None:
@@ -166,17 +171,18 @@ class Row:
 
     def as_number(self, column: str) -> float | None:
         text = self.text(column)
-        if self.delimiter != ",":
-            if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text) and text[-4] != self._decimal_mark():
-                raise self.error(column, "could be thousands or a decimal. Write it without a thousands separator")
-            text = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", text)
+        if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text) and text[-4] != self._decimal_mark():
+            if self.delimiter == ",":  # where it is as likely to be a list
+                return None
+            raise self.error(column, "could be thousands or a decimal. Write it without a thousands separator")
+        text = re.sub(r"^(-?\d+),(\d+([eE][+-]?\d+)?)$", r"\1.\2", text)
         try:
             return number if math.isfinite(number := float(text)) and "_" not in text else None
         except ValueError:
             return None
 
     def _decimal_mark(self) -> str:
-        marks = self.source.decimal_marks
+        marks = {"."} if self.delimiter == "," else self.source.decimal_marks
         return next(iter(marks)) if len(marks) == 1 else "," if self.delimiter == ";" else "."
 
     def error(self, column: str, problem: str) -> InputError:

@@ -93,4 +93,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def describe_progress(done: float, total: float) -> str:
+    if total in (1, 100):
+        return f"{done / total:.0%}"
     return f"{done:,.1f} of {total:,.1f}".replace(".0", "")

@@ -5,28 +5,35 @@ import re
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
-from typing import Annotated, Literal
+from itertools import pairwise
+from typing import Annotated, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
 from gputide.core.errors import InputError, shown
 from gputide.core.images import registry_of
+from gputide.core.limits import MAX_LABEL
 from gputide.core.protocol import HUB_NAME
 from gputide.core.requirements import Requirements
 
 Value = bool | int | float | str
+_T = TypeVar("_T")
+Type = Literal["integer", "number", "boolean", "choice", "text", "model"]
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 
 VIDEO_FACTS = ("frames", "height", "videos")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_SHELL = re.compile(r"(.*/)?(ba|da|z)?sh")
+# These run their first argument that is no option.
+_RUNS_CODE = re.compile(
+    r"(.*/)?((a|ba|c|da|fi|k|tc|z)?sh|python[\d.]*|perl|ruby|node|Rscript|julia|env|nohup|time|xargs)"
+)
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_MAX_TEXT, _MAX_NUMBER = 200, 1e15
+_MAX_NUMBER = 1e15
 
 
 class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
-    type: Literal["integer", "number", "boolean", "choice", "text", "model"]
+    type: Type
     label: str = ""
     help: str = ""
     default: Value | None = None
@@ -57,8 +64,8 @@ class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"{shown(text)} is not one of {', '.join(self.choices)}.")
         if self.type == "model" and not re.match(HUB_NAME, text, re.ASCII):
             raise InputError(f"{shown(text)} is not a model's name on the hub, such as facebook/detr-resnet-50.")
-        if len(text) > _MAX_TEXT or "\0" in text:
-            raise InputError(f"It may have at most {_MAX_TEXT:,} characters, and no NUL.")
+        if len(text) > MAX_LABEL or "\0" in text:
+            raise InputError(f"It may have at most {MAX_LABEL} characters, and no NUL.")
         return text
 
     def _number(self, text: str) -> float:
@@ -154,11 +161,12 @@ class Template(Struct, frozen=True):
 
 def parse(text: str, *, has_script: bool) -> Definition:
     try:
-        definition = msgspec.convert(tomllib.loads(text), Definition)
+        table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"It is not valid TOML: {error}.") from None
-    except msgspec.ValidationError as error:
-        raise InputError(f"{str(error).replace('$.', '')}.") from None
+    for name, parameter in params.items() if isinstance(params := table.get("params"), dict) else ():
+        _convert(parameter, Parameter, f"The parameter {shown(name)}")  # msgspec would not say which it is
+    definition = _convert(table, Definition, "The definition")
     _check_params(definition)
     _check_command(definition, has_script=has_script)
     _check_software(definition)
@@ -175,6 +183,14 @@ def shipped() -> dict[str, Template]:
     return templates
 
 
+def _convert(table: object, kind: type[_T], subject: str) -> _T:
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        types = f" The types are {', '.join(get_args(Type))}." if str(error).endswith("$.type`") else ""
+        raise InputError(f"{subject} is not valid. {str(error).replace('$.', '')}.{types}") from None
+
+
 def _check_params(definition: Definition) -> None:
     params, facts = definition.params, VIDEO_FACTS if definition.reads_videos else ()
     for name, parameter in params.items():
@@ -182,6 +198,8 @@ def _check_params(definition: Definition) -> None:
             raise InputError(f"No parameter may be named {name}.")
         if (parameter.type == "choice") != bool(parameter.choices) or (parameter.flag and parameter.type != "boolean"):
             raise InputError(f"{name}: A choice, and nothing else, has choices. Only a boolean has a flag.")
+        if parameter.min is not None and parameter.max is not None and parameter.min > parameter.max:
+            raise InputError(f"{name}: Its min is above its max.")
         try:
             if parameter.default is not None:
                 parameter.parse(parameter.default)
@@ -196,19 +214,24 @@ def _check_params(definition: Definition) -> None:
 
 
 def _check_command(definition: Definition, *, has_script: bool) -> None:
-    command, known = definition.command, [*definition.params, *["script"] * has_script]
-    is_in_shell = is_shell_line = False
-    for position, word in enumerate(command):
-        for name in _PLACEHOLDER.findall(word):
-            if name not in known:
-                raise InputError(f"The command has {{{name}}}, but there is no such parameter or script.")
-            if name != "script" and (position == 0 or is_shell_line):
-                example = 'Pass it as an argument: ["sh", "-c", \'run "$1"\', "sh", "{name}"].'
-                raise InputError(f"{{{name}}} would let a user's value be run as a command. {example}")
-        is_in_shell = is_in_shell or bool(_SHELL.fullmatch(word))
-        is_shell_line = is_in_shell and bool(re.fullmatch(r"-\w*c", word))
+    command, params = definition.command, definition.params
     if not command[0] or command[0].startswith("-"):
         raise InputError("The command's first word must name a program.")
+    awaits_code, follows_line = True, False
+    for earlier, word in pairwise(["", *command]):
+        for name in (name for name in _PLACEHOLDER.findall(word) if not (name == "script" and has_script)):
+            if name not in params:
+                raise InputError(f"The command has {{{name}}}, but there is no such parameter or script.")
+            if awaits_code and params[name].type in ("text", "model"):
+                example = 'Pass it as an argument: ["sh", "-c", \'run "$1"\', "sh", "{name}"].'
+                raise InputError(f"{{{name}}} would let a user's value be run as a command. {example}")
+            if params[name].optional and word == f"{{{name}}}" and re.fullmatch(r"--?\w[\w-]*", earlier):
+                raise InputError(f"With no value for {name}, {earlier} would stand alone. Write {earlier}={word}.")
+        is_option = word.startswith(("-", "+")) or earlier in ("-o", "+o", "-O", "-W", "-X")
+        is_setting = re.match(r"\w+=", word) and not earlier.startswith("-")
+        runs_code = _RUNS_CODE.fullmatch(word) and not follows_line  # the `sh` after a shell's line is only its $0
+        follows_line = awaits_code and earlier.startswith("-") and not is_option and not runs_code
+        awaits_code = bool(runs_code or (awaits_code and (is_option or is_setting)))
 
 
 def _check_software(definition: Definition) -> None:

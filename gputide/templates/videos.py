@@ -4,6 +4,7 @@ FFmpeg reads them in a process of its own, since strangers' files may crash or h
 """
 
 import json
+import resource
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from gputide.core import archives
 from gputide.core.errors import InputError
 from gputide.templates.shipped.detect_objects import is_video, open_video
 
-_MAX_SECONDS = 120
+_MAX_SECONDS, _MAX_MEMORY_BYTES = 120, 2 * 2**30
 
 
 class Video(Struct, frozen=True):
@@ -71,11 +72,12 @@ def _measure(path: str, file: IO[bytes]) -> Video:
                 container.seek(0)
                 frames = sum(packet.size > 0 for packet in container.demux(stream))
             return Video(path, int(frames), height)
-    except (av.FFmpegError, IndexError, StopIteration, *archives.DAMAGE):
+    except (av.FFmpegError, IndexError, StopIteration, MemoryError, *archives.DAMAGE):
         return Video(path)
 
 
 def main() -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
     for path, is_archive in msgspec.json.decode(sys.stdin.buffer.read()):
         with Path(path).open("rb") as file:
             print(json.dumps(msgspec.to_builtins(list(_videos(file, is_archive=is_archive)))), flush=True)

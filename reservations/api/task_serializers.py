@@ -6,7 +6,7 @@ from rest_framework import serializers
 
 from gputide.core.errors import InputError, shown
 from gputide.core.images import registry_of
-from gputide.core.limits import MAX_FOLDER_BYTES, MAX_PATH_BYTES, MAX_RUN_SECONDS
+from gputide.core.limits import MAX_FOLDER_BYTES, MAX_LABEL, MAX_PATH_BYTES, MAX_RUN_SECONDS
 from gputide.core.signals import DEFAULT_LEAD_SECONDS, MAX_LEAD_SECONDS, SIGNALS, signal_name
 from reservations import access
 from reservations.api.authentication import user_of
@@ -17,7 +17,7 @@ from reservations.models import Event, Input, Output, Task, Upload
 MAX_GRACE_SECONDS = 3600
 _MAX_ARGUMENT = 30_000  # in characters of up to 4 bytes; Linux takes 128 KiB
 _MAX_ENV = 200
-_MAX_PARAMS, _MAX_LABEL = 32, 200
+_MAX_PARAMS = 32
 _RESERVED_ENV = re.compile(r"GPUTIDE_\w*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
 
 
@@ -26,7 +26,7 @@ def _verbatim() -> serializers.CharField:
 
 
 def _label(help_text: str) -> serializers.CharField:
-    return serializers.CharField(max_length=200, allow_blank=True, **optional(help_text=help_text))
+    return serializers.CharField(max_length=MAX_LABEL, allow_blank=True, **optional(help_text=help_text))
 
 
 def _count(help_text: str, maximum: int = MAX_COUNT) -> serializers.IntegerField:
@@ -39,7 +39,7 @@ class ParamField(serializers.Field):
         if isinstance(data, int | float):
             return float(FiniteField(min_value=-1e18, max_value=1e18).run_validation(data))
         return str(
-            serializers.CharField(max_length=_MAX_LABEL, allow_blank=True, trim_whitespace=False).run_validation(data)
+            serializers.CharField(max_length=MAX_LABEL, allow_blank=True, trim_whitespace=False).run_validation(data)
         )
 
 

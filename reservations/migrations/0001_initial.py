@@ -521,6 +521,10 @@ class Migration(migrations.Migration):
                     "hub_models",
                     models.JSONField(blank=True, default=list, help_text="For the host to fetch before the start."),
                 ),
+                (
+                    "is_first_install",
+                    models.BooleanField(default=False, help_text="Its user has not run this template before."),
+                ),
                 ("env", models.JSONField(blank=True, default=dict)),
                 ("network", models.BooleanField(default=False)),
                 ("install", models.BooleanField(default=False)),

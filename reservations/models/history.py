@@ -6,11 +6,10 @@ from django.db import models
 from django.utils import timezone
 
 from gputide.core.history import Job, Run
+from gputide.core.limits import MAX_LABEL
 from reservations.models.accounts import User
 from reservations.models.hosts import Host
 from reservations.models.reservations import Reservation
-
-_MAX_WORKLOAD = 200
 
 
 class PastRun(models.Model):
@@ -23,7 +22,7 @@ class PastRun(models.Model):
     fingerprint = models.CharField(max_length=32, db_index=True, help_text="The same for a run and for its export.")
     submitted_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
-    workload = models.CharField(max_length=_MAX_WORKLOAD, blank=True, db_index=True)
+    workload = models.CharField(max_length=MAX_LABEL, blank=True, db_index=True)
     job = models.JSONField(help_text="The fields of gputide.core.history.Job.")
     run_seconds = models.FloatField()
     outcome = models.CharField(max_length=20, default="completed")
@@ -44,7 +43,7 @@ class PastRun(models.Model):
             fingerprint=run.fingerprint(),
             submitted_at=submitted_at,
             ended_at=ended_at,
-            workload=run.job.workload[:_MAX_WORKLOAD],
+            workload=run.job.workload[:MAX_LABEL],
             job=asdict(run.job),
             run_seconds=run.run_seconds,
             outcome=run.outcome,

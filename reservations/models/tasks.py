@@ -14,7 +14,7 @@ from reservations.models.base import Record
 from reservations.models.hosts import Host
 from scheduler.rules import GRACE_SECONDS, LAUNCH_SECONDS
 
-_PREPARE_SECONDS = 120
+_PREPARE_SECONDS, _FIRST_PREPARE_SECONDS = 120, 600
 _FETCH_BYTES_PER_SECOND = 10 * 2**20
 
 
@@ -62,6 +62,7 @@ class Task(Record):
     template = models.CharField(max_length=50, blank=True)
     requirements = models.JSONField(default=list, blank=True, help_text="A template's, in place of the folder's.")
     hub_models = models.JSONField(default=list, blank=True, help_text="For the host to fetch before the start.")
+    is_first_install = models.BooleanField(default=False, help_text="Its user has not run this template before.")
     env = models.JSONField(default=dict, blank=True)
     network = models.BooleanField(default=False)
     install = models.BooleanField(default=False)
@@ -170,6 +171,8 @@ class Task(Record):
     def launch_allowance(self) -> int:
         """Seconds to fetch the files, install what they need and start. They double whenever they prove too few."""
         preparing = _PREPARE_SECONDS if self.install or self.hub_models or self.setup or self.image else 0
+        if self.is_first_install and not self.saved_seconds:
+            preparing = _FIRST_PREPARE_SECONDS
         return (LAUNCH_SECONDS + preparing + self.transfer_seconds) << self.missed_starts
 
     @property

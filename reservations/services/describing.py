@@ -1,10 +1,9 @@
 """Filling in what a borrower did not say about a task, for the predictor."""
 
+from gputide.core.limits import MAX_LABEL
 from gputide.core.tables import plain_name
 from predictor import commands
 from reservations.models import PastRun, Task
-
-_MAX_LABEL = 200
 
 
 def from_command(draft: Task) -> None:
@@ -17,7 +16,8 @@ def from_command(draft: Task) -> None:
     if not draft.workload:
         # One person's `python train.py` says little about another's, and epochs say little about steps.
         counted_in = f", by {unit}" if unit and draft.work_units is None else ""
-        draft.workload = f"{username}: {reading.program}"[: _MAX_LABEL - len(counted_in)] + counted_in
+        draft.workload = f"{username}: {reading.program}"[: MAX_LABEL - len(counted_in)] + counted_in
     draft.variant = draft.variant or reading.variant
+    spare = {unit: amount} if amount and draft.work_units else {}
     draft.work_units = draft.work_units or amount
-    draft.params = reading.params | {plain_name(name): value for name, value in draft.params.items()}
+    draft.params = spare | reading.params | {plain_name(name): value for name, value in draft.params.items()}

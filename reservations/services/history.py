@@ -8,14 +8,13 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from gputide.core.history import Run
-from gputide.core.history_csv import history_lines
+from gputide.core.history_csv import PREDICTED_COLUMNS, history_lines
 from gputide.core.limits import MAX_HISTORY_RUNS
 from reservations.models import PastRun, Reservation, User
 from reservations.services import predictions, pulses, wakeups
 from reservations.services.errors import Forbidden, TooLarge
 
 _BATCH = 2000
-_PREDICTED = ("expected_seconds", "reserved_seconds", "basis")
 
 
 def remember(reservation: Reservation, outcome: str) -> None:
@@ -76,5 +75,5 @@ def lines(reader: User, past: QuerySet[PastRun]) -> Iterator[str]:
         return replace(run, job=replace(run.job, user=user, workload=workload, variant=variant, params={}))
 
     rows = list(past.reverse()[:MAX_HISTORY_RUNS])[::-1]
-    predicted = {name: [row.prediction and row.prediction[name] for row in rows] for name in _PREDICTED}
+    predicted = {name: [row.prediction and row.prediction[name] for row in rows] for name in PREDICTED_COLUMNS}
     return history_lines([shown(row) for row in rows], **predicted)

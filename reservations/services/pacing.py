@@ -11,7 +11,7 @@ from reservations.services.clock import instant, seconds
 
 _MAY_BE_TOLD = ("started", "started_over", "running_late", "on_time")
 _STARTED_OVER_BELOW = 0.5
-_SPARE_SHARE = 0.1
+_SPARE_SHARE, _BELIEVED_TIMES_RUN = 0.1, 4
 _NEGLIGIBLE = timedelta(seconds=2)
 
 
@@ -45,24 +45,35 @@ def _check_resumption(reservation: Reservation, progress: Progress) -> None:
 
 
 def wanted_seconds(reservation: Reservation, now: datetime) -> int:
-    """The time that it lacks at its present pace, with some to spare. 0 if it lacks none."""
-    end = reservation.paced_end
-    if end is None or end <= reservation.reserved_until:
+    """What to add now for the time that it lacks, with some to spare.
+
+    Time that is added is not taken back, and an early pace can be far off. So a pace is believed only as far as twice
+    the booked time, or a few times what has been seen of the run.
+    """
+    task, end = reservation.task, reservation.paced_end
+    # A resumable task loses little by stopping, so it does not take time early from those who wait.
+    if end is None or end <= reservation.reserved_until or task.resumable or task.prediction is None:
         return 0
-    return math.ceil((end - reservation.reserved_until + (end - now) * _SPARE_SHARE).total_seconds())
+    lacking = (end - reservation.reserved_until + (end - now) * _SPARE_SHARE).total_seconds()
+    believed = max(2 * task.prediction.reserved_seconds, _BELIEVED_TIMES_RUN * reservation.ran_seconds(now))
+    room = believed - reservation.run_seconds
+    return math.ceil(min(lacking, room)) if room >= min(lacking, reservation.run_seconds / 4) else 0
 
 
-def news(reservation: Reservation, now: datetime) -> tuple[str, str] | None:
+def news(reservation: Reservation, now: datetime, *, was_refused: bool) -> tuple[str, str] | None:
     """A reason and a message, if its outlook has changed. The margins keep a wavering pace from making much news."""
     task, end = reservation.task, reservation.paced_end
     if end is None or reservation.started_at is None or now >= reservation.reserved_until or task.is_check:
         return None
     limit = reservation.started_at + seconds(task.allowed_seconds)
+    last = min(limit, task.deadline or limit)
     # A resumable task goes on in another piece, so only its limit stops it.
-    stop, spare = limit if task.resumable else reservation.reserved_until, (end - now) * _SPARE_SHARE
+    stop, spare = last if task.resumable else reservation.reserved_until, (end - now) * _SPARE_SHARE
     if task.reason == "running_late":
         on_course = f"Running on {reservation.host.name}, and now on course to finish in its time."
         return ("on_time", on_course) if end + spare / 2 < stop else None
+    if not was_refused:
+        stop = last
     if end < stop + _NEGLIGIBLE:
         return None
     minutes = math.ceil((end - stop + spare).total_seconds() / MINUTE)
@@ -73,8 +84,9 @@ def news(reservation: Reservation, now: datetime) -> tuple[str, str] | None:
     return "running_late", f"At this pace it will be stopped {lacking} before it is done. {advice}"
 
 
-def warn(reservation: Reservation, now: datetime) -> None:
-    if told := news(reservation, now):
+def warn(reservation: Reservation, now: datetime, *, was_refused: bool) -> None:
+    """`was_refused` says that more time has just been sought for it in vain."""
+    if told := news(reservation, now, was_refused=was_refused):
         _tell(reservation, *told)
 
 

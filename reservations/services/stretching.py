@@ -81,8 +81,7 @@ def _running_on(reservation: Reservation, now: datetime) -> Change | None:
         int((task.deadline - reservation.stop_by).total_seconds()) if task.deadline else MAX_RUN_SECONDS,
     )
     is_running = reservation.stage == Reservation.Stage.GRANTED and now < reservation.reserved_until
-    # A resumable task loses little by stopping, so it does not take time early from those who wait.
-    wanted_seconds = 0 if task.resumable else pacing.wanted_seconds(reservation, now)
+    wanted_seconds = pacing.wanted_seconds(reservation, now)
     is_due = wanted_seconds or reservation.reserved_until < now + lead
     if not (is_running and is_due) or reservation.stop_reason or most_seconds <= 0:
         return None
@@ -93,11 +92,11 @@ def run_on(seen: Reservation) -> None:
     """Let a task outlast its booking by another step, as far as nothing is in the way, or else warn it."""
     now = timezone.now()
     host_ids = hosts_for(seen, change, now) if (change := _running_on(seen, now)) else set()
-    if host_ids or pacing.news(seen, now):
+    if host_ids or pacing.news(seen, now, was_refused=bool(change)):
         with locks.task(seen.task_id, also=host_ids) as task:
             now = timezone.now()
             if task.reservation and not (host_ids and step_on(task.reservation, now, host_ids)):
-                pacing.warn(task.reservation, now)
+                pacing.warn(task.reservation, now, was_refused=bool(change))
 
 
 def step_on(reservation: Reservation, now: datetime, locked_ids: Collection[str] = ()) -> bool:

@@ -8,13 +8,13 @@ import msgspec
 from django.core.files.base import ContentFile
 
 from gputide.core.errors import InputError, shown
+from gputide.core.limits import MAX_LABEL
 from gputide.templates import definitions
 from gputide.templates.definitions import Definition, Template, Value
 from reservations.models import Input, SiteTemplate, User
 from reservations.services import footage, hub, uploads
 from reservations.services.errors import Invalid
 
-_MAX_LABEL = 200
 _shipped = cache(definitions.shipped)
 
 
@@ -40,6 +40,8 @@ def fill(user: User, inputs: Sequence[Input], asked: Mapping[str, Any]) -> Fille
     definition, script = template.definition, f".gputide/{template.name}"
     if brought := next((name for name in ("command", "image", "install") if asked.get(name)), None):
         raise Invalid(brought, f"A template brings its own program. Give template or {brought}, not both.")
+    if described_by := next((name for name in ("workload", "variant", "work_units") if asked.get(name)), None):
+        raise Invalid(described_by, "A template describes its own tasks, since everyone's predictions rest on them.")
     try:
         values = definition.values(asked.get("params", {}))
     except InputError as error:
@@ -47,12 +49,14 @@ def fill(user: User, inputs: Sequence[Input], asked: Mapping[str, Any]) -> Fille
     models = {name: str(value) for name, value in values.items() if definition.params[name].type == "model"}
     facts, notes = footage.survey(inputs) if definition.reads_videos else ({}, [])
     defaults = msgspec.to_builtins(definition.defaults) | ({"resumable": False} if asked.get("start_at") else {})
-    described = {
-        "workload": template.name,
-        "variant": str(values.get(definition.variant, ""))[:_MAX_LABEL],
-        "work_units": definition.work(values | facts),
-    }
+    has_run = user.tasks.filter(template=template.name, attempt__gt=0).exists()
+    if is_first := bool(definition.requirements or models or definition.image) and not has_run:
+        notes.append("The host installs its software first, which can take several minutes this once.")
     own = {
+        "is_first_install": is_first,
+        "workload": template.name,
+        "variant": str(values.get(definition.variant, ""))[:MAX_LABEL],
+        "work_units": definition.work(values | facts),
         "command": definition.command_for(values, script),
         "image": definition.image,
         "install": bool(definition.requirements),
@@ -60,10 +64,9 @@ def fill(user: User, inputs: Sequence[Input], asked: Mapping[str, Any]) -> Fille
         "hub_models": sorted(set(models.values())),
         "params": _features(definition, values | facts) | _model_sizes(definition, models),
     }
-    given = {name: value for name, value in asked.items() if value != ""}
     if template.script:
         inputs = [*inputs, Input(upload=uploads.store(user, ContentFile(template.script.encode())), path=script)]
-    return Filled(defaults | described | given | own, inputs, notes)
+    return Filled(defaults | {**asked} | own, inputs, notes)
 
 
 def _features(definition: Definition, known: Mapping[str, Value]) -> dict[str, float | str]:

@@ -1,7 +1,9 @@
 """When a new model is trained, and whether it gets to serve."""
 
 import hashlib
+from collections import defaultdict
 from datetime import timedelta
+from itertools import chain, islice, zip_longest
 
 from django.conf import settings
 from django.db.models import Count, F, Q
@@ -71,11 +73,20 @@ def _contest(old: predictor.Model, model: predictor.Model, history: Numbered, ne
     Where there are enough, the new model's place is taken by one that has not seen them either. Where there are few,
     that would be all luck, and its estimates need only be no worse for having learned them.
     """
-    if (count := min(len(new) // 2, _MAX_HELD_RUNS)) >= _MIN_HELD_RUNS:
-        held = dict(new[-count:])
-        if stand_in := predictor.train([run for pk, run in history if pk not in held], settings.BOOSTER):
-            return compare(old.after([run for _, run in new[:-count]]), stand_in, list(held.values()))
+    held = _later_halves(new)
+    rest = [run for pk, run in history if pk not in held]
+    if len(held) >= _MIN_HELD_RUNS and (stand_in := predictor.train(rest, settings.BOOSTER)):
+        return compare(old.after([run for pk, run in new if pk not in held]), stand_in, list(held.values()))
     return compare(old, model, [run for _, run in new], is_seen=True)
+
+
+def _later_halves(new: Numbered) -> dict[int, Run]:
+    """Of each workload, so that a model gets the credit for every one that it has learned."""
+    newest_first: dict[str, Numbered] = defaultdict(list)
+    for pk, run in reversed(new):
+        newest_first[run.job.workload].append((pk, run))
+    turns = zip_longest(*(runs[: len(runs) // 2] for runs in newest_first.values()))
+    return dict(islice(filter(None, chain.from_iterable(turns)), _MAX_HELD_RUNS))
 
 
 def _verdict(contest: Contest | None) -> str:

@@ -46,8 +46,9 @@ def task(tmp_path):
         ("1/200\n 57 / 200\r\n", Progress(57, 200)),
         ("1/200\n" * 999 + "57/200\n", Progress(57, 200)),
         ("28.5%\n", Progress(28.5, 100)),
+        ("0.25", Progress(0.25, 1)),
         ("300/200", Progress(200, 200)),
-        *((text, None) for text in ("", "1/0", "-1/5", "nan/5", "half", "9" * 999 + "/1", "\0\xff")),
+        *((text, None) for text in ("", "57", "1/0", "-1/5", "nan/5", "half", "9" * 999 + "/1", "\0\xff")),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -97,6 +98,7 @@ def test_unless_it_says_which_epoch_it_is(task):
 
 def test_downloads_and_short_or_finished_bars_are_passed_over(task):
     assert task.prints(5, bar(2e8, 9e8, 5, unit="B", unit_scale=True)) is None
+    assert task.prints(5, " 0%|  | 1/9999999999G [00:10<99:00:00, 1it/s]") is None
     assert task.prints(6, bar(5, 20, 6)) == Progress(5, 20)
     assert task.prints(24, bar(20, 20, 24)) is None
     assert task.prints(500, bar(3, 30, 3)) is None

@@ -37,6 +37,11 @@ def test_it_prints_a_row_for_each_task_in_order(gputide):
     assert "past.csv, line 32" in done.stderr
 
 
+def test_a_column_that_is_not_used_is_named(gputide):
+    done = gputide("predict", "--history", "past.csv", "tasks.csv", tasks="workload,epochs\na,400\n")
+    assert "Columns of tasks.csv that are not used: 'epochs'" in done.stderr
+
+
 def test_with_no_history_it_says_so(gputide):
     done = gputide("predict", "--history", "past.csv", "tasks.csv", past="run_seconds\n")
     assert [(float(row["reserved_seconds"]), row["basis"]) for row in rows(done)[1:3]] == [

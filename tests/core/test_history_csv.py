@@ -53,6 +53,12 @@ def test_a_point_that_could_mean_thousands_is_not_guessed_at():
         read(b"user;run_seconds\nann;3.600\n")
 
 
+@pytest.mark.parametrize("row", ["1,5E-05;0:20:00", '"0,000015",1200'])
+def test_numbers_as_spreadsheets_write_them(row):
+    (run,) = read(f"param.lr{';' if ';' in row else ','}run_seconds\n{row}".encode())
+    assert (run.job.params, run.run_seconds) == ({"lr": 1.5e-5}, 1200)
+
+
 def test_what_is_written_reads_back_the_same_and_is_no_formula():
     runs = [RUN, Run(Job(user="=1+1", workload='a,"b"\nc', variant="'x", params={"rate": -1.0}), 1, "timeout")]
     text = "".join(history_lines(runs))

@@ -22,6 +22,8 @@ LINES = {
     "yolo detect train data=coco.yaml model=n.pt epochs=3": Reading(
         "yolo detect train", "n.pt", ("epochs", 3), {"data": "coco.yaml"}
     ),
+    "uv run --with rich python train.py --epochs 20 --model-id resnet50": TRAIN,
+    "python a.py --dataset-name big": Reading("python a.py", "", None, {"dataset_name": "big"}),
     "sleep 5": Reading("sleep", "", None, {"argument_1": 5}),
     "./run.sh --data https://me:pw@h/d?key=1 nan": Reading(
         "run.sh", "", None, {"data": "https:h/d", "argument_1": "nan"}

@@ -140,7 +140,9 @@ def test_a_task_that_does_not_say_its_work_is_allowed_any_that_is_usual(model):
 def test_long_runs_that_have_not_ended_yet_are_allowed_for():
     rng = random.Random(14)
     lengths = [rng.choice([100] * 4 + [1500]) * rng.lognormvariate(0, 0.1) for _ in range(3000)]
-    ended = [Run(Job(), seconds, "completed", at, at + seconds) for at, seconds in enumerate(lengths) if at + seconds < 3000]
+    ended = [
+        Run(Job(), seconds, "completed", at, at + seconds) for at, seconds in enumerate(lengths) if at + seconds < 3000
+    ]
     assert train(ended).predict([Job()])[0].bound(0.08) > 1000
 
 

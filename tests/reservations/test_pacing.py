@@ -1,3 +1,4 @@
+import pytest
 from django.utils import timezone
 
 from tests.reservations.cast import later, seconds_until
@@ -24,10 +25,20 @@ def test_progress_gives_the_expected_end(world, lab, bo):
 def test_a_slow_task_is_extended_before_others_can_book_the_time_after_it(world, lab, bo):
     task = bo.book(time_seconds=None)
     lab.start(task)
-    report(world, lab, task, 1, 9000)
-    assert 9000 < seconds_until(task["reserved_until"]) < 10_000
+    report(world, lab, task, 1, 6000)
+    assert 6000 < seconds_until(task["reserved_until"]) < 7000
     assert (task.status, task.events.count("runs_on")) == (("running", "started"), 1)
-    assert seconds_until(bo.book()["planned_start"]) > 9000
+    assert seconds_until(bo.book()["planned_start"]) > 6000
+
+
+def test_an_early_pace_is_believed_only_so_far(world, lab, bo):
+    task = bo.book(time_seconds=None)
+    lab.start(task)
+    report(world, lab, task, 1, 30_000)
+    assert (seconds_until(task["reserved_until"]), task["reason"]) == (7170, "started")
+    world.jump(3000)
+    world.wait(20)
+    assert seconds_until(task["reserved_until"]) == pytest.approx(9100, abs=100)
 
 
 def test_a_task_that_will_pass_its_limit_is_warned_once_and_told_when_it_is_on_course_again(world, lab, bo):

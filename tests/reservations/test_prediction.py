@@ -27,10 +27,10 @@ def learn(admin, runs):
     return training.train()
 
 
-def made_up(count, *, seed=0, seconds_each=0.5, gpu_model="RTX 4090", gpu_tflops=None):
+def made_up(count, *, seed=0, seconds_each=0.5, **fields):
     rng = random.Random(seed)
     works = [rng.uniform(500, 1500) for _ in range(count)]
-    job = {"user": "bo", "workload": "detect", "gpu_model": gpu_model, "gpu_tflops": gpu_tflops, "gpus": 1, "cpus": 1}
+    job = {"user": "bo", "workload": "detect", "gpu_model": "RTX 4090", "gpus": 1, "cpus": 1} | fields
     return [Run(Job(**job, work_units=work), work * seconds_each * rng.lognormvariate(0, 0.05)) for work in works]
 
 
@@ -103,7 +103,7 @@ def test_what_a_borrower_says_wins_over_their_command(lab, bo):
     command = ["python", "train.py", "--epochs=3", "--model=a", "--batch-size=8", "--lr=0.1"]
     task = bo.book(command=command, workload="mine", variant="b", work_units=7, params={"LR": 1})
     assert [task[name] for name in ("workload", "variant", "work_units")] == ["mine", "b", 7]
-    assert task["params"] == {"batch_size": 8, "lr": 1}
+    assert task["params"] == {"epochs": 3, "batch_size": 8, "lr": 1}
 
 
 def test_a_card_that_has_never_run_anything_is_predicted_from_its_flops(world, bo, admin):
@@ -153,13 +153,20 @@ def test_a_model_that_does_worse_on_recent_runs_does_not_serve(lab, bo, admin, m
     assert predicted(bo, workload="detect", work_units=1000)["expected_seconds"] == pytest.approx(500, rel=0.1)
 
     monkeypatch.undo()
-    better = learn(admin, made_up(200, seed=2, seconds_each=0.7))
+    better = learn(admin, made_up(200, seed=2, seconds_each=2, workload="other"))
     assert (better.verdict[:8], better.runs, TrainedModel.objects.serving()) == ("Accepted", 260 + new_runs, better)
+
+
+def test_a_model_that_has_learned_a_new_workload_is_not_rejected_for_its_luck_with_strangers(lab, bo, admin):
+    learn(admin, [Run(Job(workload="sleep"), 3)] * 9)
+    strangers = [Run(Job(workload=f"job {n}"), 2**n % 70, "completed", 1e9 + n, 1e9 + 99 + n) for n in range(40)]
+    assert learn(admin, made_up(30) + strangers).verdict.startswith("Accepted: on 15 recent runs")
+    assert predicted(bo, workload="detect", work_units=1000)["basis"] == "trained"
 
 
 def test_only_the_last_few_models_keep_their_text(admin):
     for seed in range(5):
-        learn(admin, made_up(3, seed=seed, seconds_each=2**seed))
+        learn(admin, made_up(3, seconds_each=2**seed, workload=str(seed)))
     assert [bool(model.text) for model in TrainedModel.objects.order_by("pk")] == [False, False, True, True, True]
 
 
@@ -197,6 +204,11 @@ def test_importing_twice_adds_nothing_and_nor_does_the_servers_own_export(world,
     assert first["problems"] == ["runs.csv, line 4: elapsed 'soon' is not a duration like 1-02:30:00."]
     assert send(admin, export(admin)).json()["added"] == 0
     assert send(admin, SACCT.replace("|soon|", "|00:10:00|")).json()["added"] == 1
+
+
+def test_runs_with_no_times_are_told_apart_by_what_they_ran(admin):
+    files = [f"workload,gpu_model,run_seconds\nx,{model},600\n" for model in ("A100", "H100", "A100")]
+    assert [send(admin, text).json()["added"] for text in files] == [1, 1, 0]
 
 
 def test_an_imported_job_is_found_by_its_name(lab, bo, outsider, admin):

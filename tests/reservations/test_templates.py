@@ -8,7 +8,7 @@ from django.test import Client
 
 from reservations.models import SiteTemplate, Task
 from reservations.services import training
-from tests.reservations.cast import Person
+from tests.reservations.cast import Person, seconds_until
 from tests.support.archives import zipped
 from tests.support.videos import video
 
@@ -67,7 +67,7 @@ def test_frames_height_and_the_models_size_describe_the_task(lab, bo, hub):
         {"Été/b.mkv": video(30, 96, "matroska"), "bad.mov": b"x", "detections/old.mp4": video(9), "a.txt": ""}
     )
     body = detect(bo, {"a.mp4": video(10), "more.zip": archive}, params={"stride": 4, "annotate": True})
-    assert bo.quote(**body)["notes"] == [
+    assert bo.quote(**body)["notes"][:2] == [
         "2 videos: 40 frames, 84 pixels high on average.",
         "Cannot be read, and will be skipped: 'bad.mov'.",
     ]
@@ -82,6 +82,15 @@ def test_frames_height_and_the_models_size_describe_the_task(lab, bo, hub):
     given = lab.assignment(task)
     assert given.command[2:] == [f"--model={DETR}", "--threshold=0.7", "--stride=4", "--annotate"]
     assert (given.hub_models, given.network, given.inputs[-1].path) == ([DETR], False, given.command[1])
+
+
+def test_more_time_is_allowed_for_installing_a_template_the_first_time(lab, bo):
+    body = detect(bo, {"a.mp4": video(2)})
+    first = bo.quote(**body)
+    assert (seconds_until(first["promised_start"]), "installs" in first["notes"][-1]) == (605, True)
+    lab.start(task := bo.book(**body))
+    lab.finish(task)
+    assert seconds_until(bo.quote(**body)["promised_start"]) == 125
 
 
 def test_after_a_few_runs_the_reservation_is_predicted_from_the_video(world, lab, bo, outsider):
@@ -101,6 +110,7 @@ def test_after_a_few_runs_the_reservation_is_predicted_from_the_video(world, lab
         ({"inputs": []}, "inputs", "at least one video"),
         ({"template": "detect"}, "template", "There are: detect-objects"),
         ({"template": None}, "command", "a command or a template"),
+        ({"work_units": 1}, "work_units", "describes"),
         ({"command": ["ls"]}, "command", "not both"),
         ({"params": {"threshold": 7}}, "params", "from 0 up to 1"),
         ({"params": {"model": "a/typo"}}, "params", "no public model"),
@@ -142,4 +152,4 @@ def test_the_page_shows_a_quote_for_the_videos_before_they_are_booked(lab, bo):
     )
     assert "is not a number from 0" in client.post(page, form | {"param_threshold": "high"}).text
     client.post(page, form)
-    assert Task.objects.get().command[-1] == "--threshold=0.5"
+    assert Task.objects.get().command[-2] == "--threshold=0.5"

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -61,7 +62,19 @@ def test_a_bad_value_is_named(given, cause):
     [
         ("title =", "title", "not valid TOML"),
         ("title =", "titel =", "unknown field `titel`"),
-        ('"text"', '"string"', "params"),
+        ('"text"', '"string"', "parameter 'scene' is not valid.*types are integer, number"),
+        ("min = 1", "min = 10", "size: Its min is above"),
+        ('"--seed={seed}"', '"--seed", "{seed}"', "would stand alone"),
+        *(
+            ('"render", "{scene}"', json.dumps(words)[1:-1], "run as a command")
+            for words in (
+                ["bash", "-ce", "echo {scene}"],
+                ["ksh", "-c", "--", "echo {scene}"],
+                ["bash", "-c", "-o", "pipefail", "echo {scene}"],
+                ["python3", "-c", "print('{scene}')"],
+                ["env", "A=1", "{scene}"],
+            )
+        ),
         ("{scene}", "{sene}", "no such parameter"),
         ('"render", "{scene}"', '"{scene}"', "run as a command"),
         ('"render", "{scene}"', '"bash", "-ec", "render {scene}"', "run as a command"),

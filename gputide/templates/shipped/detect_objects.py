@@ -18,7 +18,7 @@ from typing import IO, Any
 
 RESULTS = Path("detections")
 COLUMNS = ("frame", "seconds", "label", "score", "left", "top", "right", "bottom")
-CPU_STRIDE, GPU_BATCH = 50, 4
+GPU_BATCH = 4
 SUFFIXES = {".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv"}
 # No playlists, which would have FFmpeg open other files and addresses.
 FORMATS = "asf,avi,flv,matroska,mov,mpeg,mpegts,mpegvideo,ogg"
@@ -252,14 +252,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--threshold", type=float, default=0.7)
-    parser.add_argument("--stride", type=int)
+    parser.add_argument("--stride", type=int, default=1)
     parser.add_argument("--annotate", action="store_true")
     options = parser.parse_args()
     detect, has_gpu = load_model(options.model, options.threshold)
-    stride = options.stride or (1 if has_gpu else CPU_STRIDE)
-    looked_at = "every frame" if stride == 1 else f"one frame in {stride}"
+    looked_at = "every frame" if options.stride == 1 else f"one frame in {options.stride}"
     print(f"{options.model} runs on the {'GPU' if has_gpu else 'CPU'}, and looks at {looked_at}.", flush=True)
-    sys.exit(Job(detect, stride, GPU_BATCH if has_gpu else 1, options.annotate).run())
+    sys.exit(Job(detect, options.stride, GPU_BATCH if has_gpu else 1, options.annotate).run())
 
 
 if __name__ == "__main__":
