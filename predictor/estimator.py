@@ -26,6 +26,8 @@ class Clues:
     effects: Array
     counts: Array
     """Of completed runs with each of its labels."""
+    noise: Array
+    """The root mean square of its workload's residuals."""
     recalled: Array
     vagueness: Array
     reach: Array
@@ -57,6 +59,7 @@ class Estimator(Struct, frozen=True):
     regressor: Regressor
     recent: Recent
     counts: np.ndarray
+    noise: np.ndarray
     ranges: np.ndarray
     """For each term, the least and the most that runs have had, and its unit in natural logarithms."""
 
@@ -69,7 +72,9 @@ class Estimator(Struct, frozen=True):
         np.fmin.at(least, terms.indices, terms.data)
         np.fmax.at(most, terms.indices, terms.data)
         ranges = np.array([least, most, vocabulary.deviations])
-        return cls(regressor, Recent.of(*_residuals(regressor, past)), counts, ranges)
+        counted, residuals = _residuals(regressor, past)
+        squares, runs = (np.bincount(counted.labels[:, WORKLOAD], each, len(counts)) for each in (residuals**2, None))
+        return cls(regressor, Recent.of(counted, residuals), counts, np.sqrt(squares / np.maximum(runs, 1)), ranges)
 
     def after(self, past: Past) -> Self:
         return structs.replace(self, recent=self.recent.plus(*_residuals(self.regressor, past)))
@@ -81,7 +86,8 @@ class Estimator(Struct, frozen=True):
             sheet.labels,
             self.regressor.trend.label_effects(sheet),
             self.counts[sheet.labels],
-            self.recent.recall(sheet.kinships, sheet.sizes[:, 0]),
+            self.noise[sheet.labels[:, WORKLOAD]],
+            self.recent.recall(sheet),
             sheet.vagueness,
             self._reach(sheet),
         )
@@ -95,7 +101,7 @@ class Estimator(Struct, frozen=True):
         return reach
 
 
-def _residuals(regressor: Regressor, past: Past) -> tuple[Array, Array, Array]:
+def _residuals(regressor: Regressor, past: Past) -> tuple[Sheet, Array]:
     estimates = regressor.predict(past.sheet)
     counted = past.counts_against(estimates)
-    return past.sheet.kinships[counted], past.sheet.sizes[counted, 0], (past.log_seconds - estimates)[counted]
+    return past.sheet[counted], (past.log_seconds - estimates)[counted]

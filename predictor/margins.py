@@ -24,12 +24,12 @@ _PRIORS = {Basis.TRAINED: 0.25, Basis.NEW_VARIANT: 0.5, Basis.NEW_GPU: 0.5, Basi
 _FROM_FEW_GROUPS = (Basis.NEW_VARIANT, Basis.NEW_GPU)
 _GROWTH = Growth(150, learning_rate=0.04, leaves=8, leaf_rows=50, feature_share=0.2, is_scale=True)
 _FOLDS = 4
-_PRIOR_LEAN, _PRIOR_LEAN_WEIGHT = 0.3, 1.0
+_PRIOR_LEAN, _PRIOR_LEAN_WEIGHT = 0.2, 100
 _SMALLEST_ERROR = 0.05
 # A reservation is about the long runs, so those count for more than short ones, and large errors than small ones.
 _SHORT_RUN_WEIGHT, _EMPHASIS = 0.5, 1.5
 _LEAST_SPREAD, _UNCLIPPED_SHARE = 0.4, 0.99
-_RULE_SHARE = 0.8
+_RULE_SHARE, _RECENT_SHARE = 0.8, 0.6
 _SPREAD_BY_REACH, _MAX_REACH = 0.1, 3
 _MIN_HALF_LIFE_RUNS, _LEAST_SEEN_SHARE = 500, 0.2
 _MIN_OWN_SCORES, _MAX_OWN_WORKLOADS = 100, 40
@@ -65,7 +65,7 @@ class Shape(Struct, frozen=True):
         workload, prior = clues.recalled[:, -1], _PRIORS[self.basis]
         spreads = np.full(len(clues), prior)
         if self.basis is Basis.TRAINED:
-            spreads = np.hypot(workload[:, DEVIATION], prior / np.sqrt(np.maximum(workload[:, COUNT], 1)))
+            spreads = np.hypot(np.maximum(clues.noise, _RECENT_SHARE * workload[:, DEVIATION]), prior / np.sqrt(np.maximum(workload[:, COUNT], 1)))
         if self.trees:
             belief = 0.5 if self.basis in _FROM_FEW_GROUPS else 1
             learned = self.usual_spread * self.trees.predict(self._features(clues)) ** (belief / _EMPHASIS)

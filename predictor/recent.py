@@ -4,9 +4,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from predictor.arrays import Array, Indices
+from predictor.features import Sheet
 
 COUNT, LAST, MEAN, WORST, DEVIATION = range(5)
 """What is recalled of each kinship."""
@@ -22,16 +23,16 @@ class Recent(Struct, frozen=True, dict=True):
     residuals: np.ndarray
 
     @classmethod
-    def of(cls, kinships: Array, work: Array, residuals: Array) -> Self:
-        return cls(kinships[-_KEPT_RUNS:], work[-_KEPT_RUNS:], residuals[-_KEPT_RUNS:])
+    def of(cls, sheet: Sheet, residuals: Array) -> Self:
+        return cls(sheet.kinships[-_KEPT_RUNS:], sheet.sizes[-_KEPT_RUNS:, 0], residuals[-_KEPT_RUNS:])
 
-    def plus(self, kinships: Array, work: Array, residuals: Array) -> Self:
-        return self.of(
-            np.vstack([self.kinships, kinships]), np.append(self.work, work), np.append(self.residuals, residuals)
-        )
+    def plus(self, sheet: Sheet, residuals: Array) -> Self:
+        both = zip(structs.astuple(self), structs.astuple(self.of(sheet, residuals)), strict=True)
+        return type(self)(*(np.concatenate(pair)[-_KEPT_RUNS:] for pair in both))
 
-    def recall(self, kinships: Array, work: Array) -> Array:
+    def recall(self, sheet: Sheet) -> Array:
         """By job, kinship and statistic. Where there is no such run, all are 0."""
+        kinships, work = sheet.kinships, sheet.sizes[:, 0]
         keys, order = self._sorted
         columns = range(kinships.shape[1])
         first, end = (
