@@ -65,7 +65,10 @@ class Shape(Struct, frozen=True):
         workload, prior = clues.recalled[:, -1], _PRIORS[self.basis]
         spreads = np.full(len(clues), prior)
         if self.basis is Basis.TRAINED:
-            spreads = np.hypot(np.maximum(clues.noise, _RECENT_SHARE * workload[:, DEVIATION]), prior / np.sqrt(np.maximum(workload[:, COUNT], 1)))
+            spreads = np.hypot(
+                np.maximum(clues.noise, _RECENT_SHARE * workload[:, DEVIATION]),
+                prior / np.sqrt(np.maximum(workload[:, COUNT], 1)),
+            )
         if self.trees:
             belief = 0.5 if self.basis in _FROM_FEW_GROUPS else 1
             learned = self.usual_spread * self.trees.predict(self._features(clues)) ** (belief / _EMPHASIS)
