@@ -14,6 +14,12 @@ Rows = Indices | Mask | slice
 _T = TypeVar("_T")
 
 
+def medians(values: Array, groups: Indices, count: int = 0) -> Array:
+    """By group. One that has no values gets 0."""
+    sizes = np.bincount(groups, minlength=count)
+    return np.where(sizes, values[np.lexsort((values, groups))][np.cumsum(sizes) - sizes // 2 - 1], 0)
+
+
 def to_json(value: Any) -> str:
     return msgspec.json.encode(value, enc_hook=np.ndarray.tolist).decode()
 

@@ -7,12 +7,14 @@ from typing import Self
 import numpy as np
 from msgspec import Struct, structs
 
-from predictor.arrays import Array, Indices, Mask, Rows
+from predictor.arrays import Array, Indices, Mask, Rows, medians
 from predictor.features import VARIANT, WORKLOAD, WORKLOAD_GPU, Sheet, Vocabulary
 from predictor.past import Past
 from predictor.prediction import MIN_RUNS, Basis
 from predictor.recent import Recent
 from predictor.regressor import Recipe, Regressor
+
+_DEVIATIONS_IN_A_MEDIAN = 1.48
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Clues:
     counts: Array
     """Of completed runs with each of its labels."""
     noise: Array
-    """The root mean square of its workload's residuals."""
+    """The deviation of its workload's residuals, by their median, which a freak does not move."""
     recalled: Array
     vagueness: Array
     reach: Array
@@ -73,8 +75,8 @@ class Estimator(Struct, frozen=True):
         np.fmax.at(most, terms.indices, terms.data)
         ranges = np.array([least, most, vocabulary.deviations])
         counted, residuals = _residuals(regressor, past)
-        squares, runs = (np.bincount(counted.labels[:, WORKLOAD], each, len(counts)) for each in (residuals**2, None))
-        return cls(regressor, Recent.of(counted, residuals), counts, np.sqrt(squares / np.maximum(runs, 1)), ranges)
+        noise = _DEVIATIONS_IN_A_MEDIAN * medians(np.abs(residuals), counted.labels[:, WORKLOAD], len(counts))
+        return cls(regressor, Recent.of(counted, residuals), counts, noise, ranges)
 
     def after(self, past: Past) -> Self:
         return structs.replace(self, recent=self.recent.plus(*_residuals(self.regressor, past)))

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from predictor.arrays import Array, Mask
+from predictor.arrays import Array, Mask, medians
 from predictor.features import SETTING, USER, WORKLOAD, Sheet
 
 # A workload's own level is trusted from its first run: pulling it towards unrelated workloads would only add error.
@@ -43,11 +43,7 @@ class Trend(Struct, frozen=True):
 def _freaks(values: Array, keys: Array) -> Mask:
     """Lone runs that lie far from all others with their key. One is enough to turn a slope."""
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-
-    def medians(of: Array) -> Array:
-        return of[np.lexsort((of, groups))][np.cumsum(sizes) - sizes // 2 - 1][groups]
-
-    distances = np.abs(values - medians(values))
-    is_far = distances > np.maximum(np.log(_FREAK_FACTOR), _FREAK_DEVIATIONS * medians(distances))
+    distances = np.abs(values - medians(values, groups)[groups])
+    is_far = distances > np.maximum(np.log(_FREAK_FACTOR), _FREAK_DEVIATIONS * medians(distances, groups)[groups])
     are_few = (np.bincount(groups, is_far) <= np.maximum(1, sizes * _FREAK_SHARE)) & (sizes >= _MIN_GROUP)
     return np.asarray(is_far & are_few[groups])

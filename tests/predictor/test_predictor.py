@@ -143,7 +143,7 @@ def test_long_runs_that_have_not_ended_yet_are_allowed_for():
     ended = [
         Run(Job(), seconds, "completed", at, at + seconds) for at, seconds in enumerate(lengths) if at + seconds < 3000
     ]
-    assert train(ended).predict([Job()])[0].bound(0.08) > 1000
+    assert train(ended).predict([Job()])[0].chance(400) == pytest.approx(0.8, abs=0.1)
 
 
 def test_one_freak_run_moves_no_estimate():
