@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from statistics import fmean
 from typing import Self
@@ -21,7 +21,7 @@ from predictor.prediction import MIN_RUNS, Basis, Prediction
 # The paper names no settings, so these are close to each library's own.
 _GROWTH = {"lightgbm": Growth(100), "xgboost": Growth(100, learning_rate=0.3, leaves=64, leaf_rows=1, penalty=1)}
 _MAX_CANDIDATES, _MAX_INPUTS = 24, 8
-_FOLDS = 5
+_FOLDS, _MIN_LABEL_RUNS = 5, 20
 _PRIOR_ERROR = 0.5
 
 
@@ -34,10 +34,14 @@ class Scaling(Enum):
 
 @dataclass(frozen=True)
 class Inputs:
-    """Jobs as a table. A label stands for its rank by mean run time. The variant is known only by its parameters."""
+    """Jobs as a table. A label stands for its mean run time, or for that of all runs if it is rare or new.
+
+    The variant is known only by its parameters.
+    """
 
     names: list[str]
-    ranks: dict[tuple[str, str], int]
+    means: dict[tuple[str, str], float]
+    overall_mean: float
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> Self:
@@ -48,11 +52,11 @@ class Inputs:
                     times[name, label].append(run.run_seconds)
         seen = Counter(name for run in runs for name in numbers(run.job))
         seen.update({name: len(runs) for name, count in Counter(name for name, _ in times).items() if count > 1})
-        ranks = {key: rank for rank, key in enumerate(sorted(times, key=lambda key: fmean(times[key])))}
-        return cls([name for name, _ in seen.most_common(_MAX_CANDIDATES)] or ["workload"], ranks)
+        means = {key: fmean(seconds) for key, seconds in times.items() if len(seconds) >= _MIN_LABEL_RUNS}
+        return cls([name for name, _ in seen.most_common(_MAX_CANDIDATES)] or ["workload"], means, fmean(run.run_seconds for run in runs))
 
     def table(self, jobs: Sequence[Job]) -> Array:
-        rows = ({key[0]: self.ranks.get(key, math.nan) for key in labels(job).items()} | numbers(job) for job in jobs)
+        rows = ({key[0]: self.means.get(key, self.overall_mean) for key in labels(job).items()} | numbers(job) for job in jobs)
         return np.array([[row.get(name, math.nan) for name in self.names] for row in rows], dtype=float)
 
 
@@ -89,7 +93,7 @@ def train(runs: Sequence[Run], library: str, scaling: Scaling) -> Usgbdt | None:
         return None
     jobs, seconds, candidates = [run.job for run in runs], np.exp(log_seconds(runs)), Inputs.of(runs)
     selection = _select(candidates.names, candidates.table(jobs), seconds, library)
-    inputs = Inputs([name for name, _ in selection], candidates.ranks)
+    inputs = replace(candidates, names=[name for name, _ in selection])
     table, variants = inputs.table(jobs), [(job.workload, job.variant) for job in jobs]
     trained = untrained = Errors([0], [0], _PRIOR_ERROR)
     if scaling is not Scaling.NONE:
