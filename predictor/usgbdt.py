@@ -53,10 +53,17 @@ class Inputs:
         seen = Counter(name for run in runs for name in numbers(run.job))
         seen.update({name: len(runs) for name, count in Counter(name for name, _ in times).items() if count > 1})
         means = {key: fmean(seconds) for key, seconds in times.items() if len(seconds) >= _MIN_LABEL_RUNS}
-        return cls([name for name, _ in seen.most_common(_MAX_CANDIDATES)] or ["workload"], means, fmean(run.run_seconds for run in runs))
+        return cls(
+            [name for name, _ in seen.most_common(_MAX_CANDIDATES)] or ["workload"],
+            means,
+            fmean(run.run_seconds for run in runs),
+        )
 
     def table(self, jobs: Sequence[Job]) -> Array:
-        rows = ({key[0]: self.means.get(key, self.overall_mean) for key in labels(job).items()} | numbers(job) for job in jobs)
+        rows = (
+            {key[0]: self.means.get(key, self.overall_mean) for key in labels(job).items()} | numbers(job)
+            for job in jobs
+        )
         return np.array([[row.get(name, math.nan) for name in self.names] for row in rows], dtype=float)
 
 

@@ -12,7 +12,7 @@ MAX_RESTARTS = 3
 """How often a task is started again without having saved any work."""
 
 # The risks of not finishing: what is booked where prediction is sharp, what a task settles for, and its last resort.
-_SAFE, _LIKELY, _CHANCY = 0.01, 0.2, 0.5
+_SAFE, _LIKELY, _CHANCY = 0.01, 0.2, 0.6
 # A bound of many times the expected time mostly holds GPUs idle in the plan. Running on covers the tail better.
 _SHARP, _SHARP_FOR_A_PIECE, _CHEAP_SECONDS = 4, 1.25, 600
 _LEAST_SHARE_OF_DEFAULT = 1 / 60

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import predictor
 from gputide.core.history import Run
-from gputide.simulation.tasks import Task
+from gputide.simulation.tasks import Attempt, Ending, Task
 from scheduler import Length, Rules
 
 # The live service trains again after 5%. Doing that here would take longer than all the rest.
@@ -20,10 +20,16 @@ class Forecaster:
         self.version = 0
         """How many runs the model was trained on."""
 
-    def observe(self, finished: Task, now: float) -> None:
-        if finished.is_stated:
+    def observe(self, attempt: Attempt, now: float) -> None:
+        """As in the service, an attempt that was cut off is a lower bound, and pieces are one run."""
+        task = attempt.task
+        if attempt.ending is Ending.FINISHED:
+            run = Run(task.job, task.needs_seconds, "completed", task.submitted_at, now)
+        else:
+            run = Run(task.job, attempt.worked_seconds, "timeout", task.submitted_at, now)
+        if task.is_stated or (task.resumable and run.outcome != "completed"):
             return
-        self._runs.append(Run(finished.job, finished.needs_seconds, "completed", finished.submitted_at, now))
+        self._runs.append(run)
         if len(self._runs) >= max(predictor.MIN_RUNS, self.version * _GROWTH_TO_RETRAIN):
             self._model, self.version = predictor.train(self._runs), len(self._runs)
             self._followed = self.version

@@ -35,7 +35,7 @@ def test_a_vague_one_is_not_booked_many_times_over_and_says_what_that_leaves():
     vague = length(2)
     time = vague.run_time()
     assert vague.chance(time.reserved_seconds) == pytest.approx(0.8, abs=0.001)
-    assert (vague.chance(time.least_seconds), time.gambles) == (pytest.approx(0.5, abs=0.001), True)
+    assert (vague.chance(time.least_seconds), time.gambles) == (pytest.approx(0.4, abs=0.001), True)
     assert length(0.8).run_time().reserved_seconds == 4 * HOUR
 
 

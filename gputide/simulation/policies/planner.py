@@ -8,7 +8,7 @@ import scheduler
 from gputide.simulation.forecasts import Forecaster
 from gputide.simulation.policies.requests import request
 from gputide.simulation.site import Policy, Site
-from gputide.simulation.tasks import Attempt, Ending, Task
+from gputide.simulation.tasks import Attempt, Task
 from scheduler import Booking, Host, Request, Rules, RunTime, Waiting
 
 
@@ -48,11 +48,10 @@ class Predicting(Policy):
             site.lengthen(*changed)
 
     def ended(self, attempt: Attempt) -> bool:
-        if attempt.ending is Ending.FINISHED:
-            version = self.forecaster.version
-            self.forecaster.observe(attempt.task, self.site.now)
-            if self.forecaster.version != version:
-                self._requests.clear()
+        version = self.forecaster.version
+        self.forecaster.observe(attempt, self.site.now)
+        if self.forecaster.version != version:
+            self._requests.clear()
         return attempt.task.restarts <= scheduler.MAX_RESTARTS
 
 
