@@ -95,12 +95,12 @@ def plot(results: dict[tuple[tuple[str, str], str], Result], folder: Path) -> No
         for method in ("default", "uslgb", "usxgb"):
             points = results[case, method]["at"].values()
             axes.plot([1 - at["finished"] for at in points], [at["utilisation"] for at in points], ".-", label=method)
-        axes.set(xlim=(-0.003, 0.12), ylim=(0, 1))
+        axes.set(xlim=(-0.003, 0.12), ylim=(0, 1), xticks=[0, 0.02, 0.05, 0.1])
         axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
     for axes, case in panels("coefficient", "one coefficient for every task", "unfinished"):
         for method in ("default", "lgb", "xgb"):
             axes.semilogx(COEFFICIENTS, results[case, method]["curve"], label=method)
-        axes.set_xticks([1, 1.5, 2, 3, 5, 10], minor=False)
+        axes.set_xticks([1, 2, 3, 5, 10])
         axes.minorticks_off()
         axes.xaxis.set_major_formatter(ScalarFormatter())
 
