@@ -40,7 +40,7 @@ def error_of(tmp_path):
         (["run", "--time", "abc", "--", "true"], "'abc' is not a duration"),
         (["run", "--time", "1h", "--max-time", "2h", "true"], "not both"),
         (["run", "--env", "NOT_SET_ANYWHERE", "true"], "is not set here"),
-        (["run"], "Missing argument"),
+        (["run"], "Give a command"),
         (["ls"], "not logged in"),
         (["login", "gpus.example.org"], "not a server's address"),
         (["lend", "lab", "Mon 7-8", "--tz", "UTC"], "not a time of day"),
