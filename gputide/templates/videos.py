@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from gputide.core import archives
 from gputide.core.errors import InputError
-from gputide.templates.shipped.detect_objects import is_video, open_video
+from gputide.templates.shipped.detect_objects import is_video, open_video, stated_frames
 
 _MAX_SECONDS, _MAX_MEMORY_BYTES = 120, 2 * 2**30
 
@@ -66,12 +66,10 @@ def _measure(path: str, file: IO[bytes]) -> Video:
         with open_video(file) as container:
             stream = container.streams.video[0]
             height = next(container.decode(stream)).height
-            # Matroska does not count its frames, but says how long it is.
-            frames = stream.frames or round((container.duration or 0) / av.time_base * (stream.average_rate or 0))
-            if frames <= 0:
+            if (frames := stated_frames(container)) <= 0:
                 container.seek(0)
                 frames = sum(packet.size > 0 for packet in container.demux(stream))
-            return Video(path, int(frames), height)
+            return Video(path, frames, height)
     except (av.FFmpegError, IndexError, StopIteration, MemoryError, *archives.DAMAGE):
         return Video(path)
 

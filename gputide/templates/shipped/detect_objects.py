@@ -40,6 +40,12 @@ def open_video(file: IO[bytes]) -> Any:
     return av.open(file, "r", container_options=options, metadata_errors="ignore")
 
 
+def stated_frames(container: Any) -> int:
+    """Matroska does not count its frames, but says how many microseconds long it is."""
+    stream = container.streams.video[0]
+    return int(stream.frames or round((container.duration or 0) / 1e6 * (stream.average_rate or 0)))
+
+
 def load_model(name: str, threshold: float) -> tuple[Detect, bool]:
     """Also return whether it runs on a GPU."""
     import torch
@@ -145,8 +151,7 @@ def length(path: Path) -> int:
 
     try:
         with path.open("rb") as file, open_video(file) as container:
-            stream = container.streams.video[0]
-            return max(1, stream.frames or round((container.duration or 0) / av.time_base * (stream.average_rate or 0)))
+            return max(1, stated_frames(container))
     except (av.FFmpegError, IndexError, OSError):
         return 1
 
