@@ -2,17 +2,17 @@
 
 from django.db.models import Q, QuerySet
 
-from reservations.models import Host, PastRun, Task, Upload, User, Window
+from reservations.models import Event, Host, Invitation, PastRun, Task, Team, Upload, User, Window
 
 
 def tasks(user: User) -> QuerySet[Task]:
-    return Task.objects.filter(user=user).select_related("reservation__host")
+    return Task.objects.filter(user=user).select_related("reservation__host", "team")
 
 
 def past_runs(user: User) -> QuerySet[PastRun]:
     """The user's own, and those on the user's hosts."""
     runs = PastRun.objects.order_by("submitted_at", "pk")
-    return runs if user.is_superuser else runs.filter(Q(user=user) | Q(host__owner=user))
+    return runs if user.is_superuser else runs.filter(Q(user=user) | Q(host__in=owned_hosts(user)))
 
 
 def uploads(user: User) -> QuerySet[Upload]:
@@ -20,18 +20,51 @@ def uploads(user: User) -> QuerySet[Upload]:
 
 
 def hosts(user: User) -> QuerySet[Host]:
-    """Every host that has joined, and the user's own that have not yet."""
-    present = Host.objects.filter(removed_at=None).select_related("owner").prefetch_related("gpus", "reclaims")
-    return present if user.is_superuser else present.filter(Q(owner=user) | ~Q(seen_at=None))
+    """Those that the user may book, and the user's own."""
+    present = Host.objects.filter(removed_at=None).select_related("owner", "team")
+    present = present.prefetch_related("gpus", "reclaims", "borrowers")
+    if user.is_superuser:
+        return present
+    lent_to_them = Host.objects.filter(Q(is_restricted=False) | Q(team__members=user) | Q(borrowers__members=user))
+    return present.filter(Q(pk__in=owned_hosts(user)) | Q(pk__in=lent_to_them.exclude(seen_at=None)))
+
+
+def owned_hosts(user: User) -> QuerySet[Host]:
+    """Removed ones too, since their past is still their owners' to see."""
+    return Host.objects.filter(Q(owner=user) | Q(team__in=user.memberships.filter(is_owner=True).values("team")))
 
 
 def managed_hosts(user: User) -> QuerySet[Host]:
-    return hosts(user) if user.is_superuser else hosts(user).filter(owner=user)
+    return hosts(user) if user.is_superuser else hosts(user).filter(pk__in=owned_hosts(user))
 
 
 def manages(user: User, host: Host) -> bool:
-    return user.is_superuser or host.owner_id == user.pk
+    return user.is_superuser or host.owner_id == user.pk or (bool(host.team_id) and host.team_id in user.owned_team_ids)
 
 
 def windows(user: User) -> QuerySet[Window]:
     return Window.objects.filter(host__in=managed_hosts(user))
+
+
+def users(user: User) -> QuerySet[User]:
+    return User.objects.all() if user.is_superuser else User.objects.filter(pk=user.pk)
+
+
+def teams(user: User) -> QuerySet[Team]:
+    """Whoever lends hosts chooses among all teams, and so knows their names."""
+    return Team.objects.all() if user.may_lend or user.owned_team_ids else user.teams.all()
+
+
+def leads(user: User, team: Team) -> bool:
+    return user.is_superuser or team.pk in user.owned_team_ids
+
+
+def invitations(user: User) -> QuerySet[Invitation]:
+    pending = Invitation.objects.select_related("inviter", "team")
+    return pending if user.is_superuser else pending.filter(team__in=user.owned_team_ids)
+
+
+def audit(user: User) -> QuerySet[Event]:
+    """What the user has done, and what anyone has done to the user's hosts."""
+    deeds = Event.objects.exclude(actor_name="")
+    return deeds if user.is_superuser else deeds.filter(Q(actor=user) | Q(host__in=owned_hosts(user)))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from django.contrib import admin, messages
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.admin import UserAdmin
 from django.db.models import QuerySet, TextField
 from django.forms import Textarea
@@ -11,7 +12,7 @@ from django.http import HttpRequest
 
 from reservations import models
 from reservations.api.authentication import user_of
-from reservations.services import hosts, reclaims, tasks, windows
+from reservations.services import events, hosts, reclaims, tasks, windows
 from reservations.services.errors import Refused
 
 
@@ -36,15 +37,33 @@ class ReadOnly(admin.ModelAdmin):
                 self.message_user(request, f"{row}: {refusal}", messages.ERROR)
 
 
+class Audited(admin.ModelAdmin):
+    def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> LogEntry:
+        return self._audit(request, super().log_addition(request, obj, message))
+
+    def log_change(self, request: HttpRequest, obj: Any, message: Any) -> LogEntry:
+        return self._audit(request, super().log_change(request, obj, message))
+
+    def log_deletions(self, request: HttpRequest, queryset: QuerySet) -> Any:
+        for row in queryset:
+            events.audit(user_of(request), "edited", f"The {self.opts.verbose_name} {row}: Deleted.")
+        return super().log_deletions(request, queryset)
+
+    def _audit(self, request: HttpRequest, entry: LogEntry) -> LogEntry:
+        message = f"The {self.opts.verbose_name} {entry.object_repr}: {entry.get_change_message()}"
+        events.audit(user_of(request), "edited", message)
+        return entry
+
+
 @admin.register(models.User)
-class AccountAdmin(UserAdmin):
+class AccountAdmin(Audited, UserAdmin):
     list_display = ("username", "email", "is_owner", "is_superuser", "is_active")
     fieldsets = (*(UserAdmin.fieldsets or ()), ("Lending", {"fields": ("is_owner",)}))
 
 
 @admin.register(models.ApiToken)
-class ApiTokenAdmin(ReadOnly):
-    list_display = ("name", "user", "created_at")
+class ApiTokenAdmin(Audited, ReadOnly):
+    list_display = ("name", "user", "created_at", "expires_at")
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return user_of(request).is_superuser
@@ -105,6 +124,11 @@ class EventAdmin(ReadOnly):
     search_fields = ("kind", "task__id", "host__name")
 
 
+@admin.register(models.Delivery)
+class DeliveryAdmin(ReadOnly):
+    list_display = ("subject", "email", "destination", "tries", "due_at", "problem")
+
+
 @admin.register(models.PastRun)
 class PastRunAdmin(ReadOnly):
     list_display = ("__str__", "outcome", "prediction", "ended_at")
@@ -122,7 +146,7 @@ class TrainedModelAdmin(ReadOnly):
 
 
 @admin.register(models.SiteTemplate)
-class SiteTemplateAdmin(admin.ModelAdmin):
+class SiteTemplateAdmin(Audited):
     formfield_overrides = {
         TextField: {"widget": Textarea({"rows": 24, "cols": 120, "style": "font-family: monospace"})}
     }

@@ -131,7 +131,10 @@ class Calendar:
 
     def accepts(self, booking: Booking, features: frozenset[str], now: float) -> bool:
         """Whether a booking that was planned on an older snapshot still stands, in place of its task's old one."""
-        return self.host.online and features <= self.host.features and self.without(booking.task).fits(booking, now)
+        return self.host.online and self.allows(booking, features) and self.without(booking.task).fits(booking, now)
+
+    def allows(self, booking: Booking, features: frozenset[str]) -> bool:
+        return features <= self.host.features and self.host.serves(booking.user)
 
     # Searching
 

@@ -151,7 +151,7 @@ def _candidates(request: Request, fleet: Fleet, now: float, floors: Mapping[str,
 def _matches(request: Request, host: Host, floors: Mapping[str, int] | None) -> Iterator[_Match]:
     need = Need(request.gpus, request.share_mib, request.cpus, request.memory_on(host))
     is_large_enough = need.cpus <= host.cpus and need.memory_mib <= host.memory_mib
-    if not (host.online and is_large_enough and request.features <= host.features):
+    if not (host.online and is_large_enough and request.features <= host.features and host.serves(request.user)):
         return
     for kind, gpus in (suitable_gpus(request, host) if request.gpus else {NO_GPU: []}).items():
         if (time := request.run_times.get(kind)) and len(gpus) >= request.gpus:

@@ -29,7 +29,7 @@ _FEATURES = {
 
 @dataclass(frozen=True)
 class Refusal:
-    """A `permanent` refusal is about hardware: neither waiting nor more lent time would help."""
+    """A `permanent` refusal is about hardware or an owner's rules: neither waiting nor more lent time would help."""
 
     reason: str
     message: str
@@ -156,6 +156,11 @@ def _capable(request: Request, fleet: Fleet) -> list[Host] | Refusal:
         subject = "That host has not" if request.host else "No host has"
         return Refusal("no_hosts", f"{subject} reported a GPU yet.", permanent=True)
     needs: list[_Need] = [
+        (
+            "not_allowed",
+            lambda host: host.serves(request.user),
+            lambda: f"{'That host is not' if request.host else 'No host is'} lent to you or to a team of yours.",
+        ),
         (
             "gpu_model",
             lambda host: any(is_model(gpu.kind, request.gpu_model) for gpu in host.gpus),

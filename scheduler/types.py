@@ -41,6 +41,11 @@ class Host:
     online: bool = True
     losses_per_day: float = 0
     """How often it is reclaimed or goes down in lent time."""
+    users: frozenset[str] | None = None
+    """Who may book it. None is everyone."""
+
+    def serves(self, user: str) -> bool:
+        return self.users is None or user in self.users
 
     @cached_property
     def kinds(self) -> dict[str, list[Gpu]]:
@@ -54,7 +59,7 @@ class Host:
         """The same for hosts that differ only in their calendars. Text, because Python remembers its hash."""
         cards = [(gpu.kind, gpu.memory_mib) for gpu in self.gpus]
         rules = self.turnover_seconds, sorted(self.features), self.online, self.losses_per_day
-        return repr((self.cpus, self.memory_mib, cards, rules))
+        return repr((self.cpus, self.memory_mib, cards, rules, self.users and sorted(self.users)))
 
 
 @dataclass(frozen=True, slots=True)

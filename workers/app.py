@@ -11,7 +11,7 @@ from celery import Celery, Task
 from django.conf import settings
 from django.db import close_old_connections
 
-from reservations.services import planning, pulses, sweep, tidy, training
+from reservations.services import outbox, planning, pulses, sweep, tidy, training
 
 
 class DatabaseTask(Task):
@@ -23,11 +23,13 @@ class DatabaseTask(Task):
 app: Celery = Celery("gputide", config_source=settings.CELERY, task_cls=DatabaseTask, fixups=[])
 app.conf.beat_schedule = {
     name: {"task": f"gputide.{name}", "schedule": seconds, "options": {"expires": seconds * 2}}
-    for name, seconds in (("sweep", pulses.PERIOD_SECONDS), ("train", 30), ("tidy", 3600))
+    for name, seconds in (("sweep", pulses.PERIOD_SECONDS), ("notify", 5), ("train", 30), ("tidy", 3600))
 }
 
 # Passes in different processes may overlap safely, but within one they would only repeat each other's work.
 _planning = threading.Lock()
+# A mail server that does not answer must not take the threads that planning needs.
+_sending = threading.Lock()
 
 
 @app.task(name="gputide.plan")
@@ -44,6 +46,15 @@ def plan() -> None:
 def run_sweep() -> None:
     sweep.sweep()
     plan()
+
+
+@app.task(name="gputide.notify")
+def notify() -> None:
+    if _sending.acquire(blocking=False):
+        try:
+            outbox.send_due()
+        finally:
+            _sending.release()
 
 
 @app.task(name="gputide.tidy")

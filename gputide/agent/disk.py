@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -238,3 +239,10 @@ def remove_tree(path: Path) -> None:
 
 def size_kib(path: Path) -> int:
     return int((subprocess.run(["du", "-sk", path], capture_output=True, check=False).stdout.split() or [b"0"])[0])
+
+
+def free_mib(path: Path) -> int | None:
+    try:
+        return min(shutil.disk_usage(path).free // 2**20, 2**31 - 1)
+    except OSError:
+        return None

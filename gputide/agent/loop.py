@@ -10,6 +10,7 @@ from dataclasses import replace
 import psutil
 
 from gputide import __version__
+from gputide.agent import disk
 from gputide.agent.cards import Cards, has_strangers
 from gputide.agent.containers import Containers
 from gputide.agent.disk import AttemptFolder
@@ -102,6 +103,7 @@ class Agent:
             hours=self._policy.hours,
             reclaim=self._policy.reclaim(),
             obeyed_version=self._version,
+            disk_free_mib=disk.free_mib(self._state_dir),
         )
 
     def _yield_to_owner(self, report: HostReport) -> None:

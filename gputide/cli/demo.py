@@ -58,11 +58,11 @@ class Demo:
         os.environ["GPUTIDE_DATA_DIR"] = str(self._folder / "server")
         password = secrets.token_hex(6)
         with django_ready():
-            from reservations.services import accounts
+            from reservations.services import accounts, tokens
             from workers.web import claim_address
 
             claim_address("127.0.0.1", self._port)
-            token = accounts.make_token(accounts.add_user("demo", admin=True, password=password), "demo")
+            _, token = tokens.make(accounts.add_user("demo", admin=True, password=password), "demo")
         self._start("server", "--port", str(self._port))
         client = Client(self._url, token)
         has_gpus, has_sandbox = _has_gpus(), _has_sandbox(self._folder)

@@ -101,7 +101,8 @@ def admin() -> None:
 @click.argument("name")
 @click.option("--owner", is_flag=True, help="May lend hosts.")
 @click.option("--admin", is_flag=True, help="May manage everything.")
-def add_user(name: str, owner: bool, admin: bool) -> None:
+@click.option("--email", default="", help="For their notices, and for a forgotten password.")
+def add_user(name: str, owner: bool, admin: bool, email: str) -> None:
     """Create an account. The last line printed is its API token.
 
     \b
@@ -109,12 +110,12 @@ def add_user(name: str, owner: bool, admin: bool) -> None:
       gputide admin add-user ada --owner
     """
     with django_ready():
-        from reservations.services import accounts
+        from reservations.services import accounts, tokens
 
-        user = accounts.add_user(name, owner=owner, admin=admin)
+        user = accounts.add_user(name, owner=owner, admin=admin, email=email)
         _print_password_link(user.username)
         click.echo("Their API token:")
-        click.echo(accounts.make_token(user, "first token"))
+        click.echo(tokens.make(user, "first token")[1])
 
 
 @admin.command("password-link")
@@ -134,7 +135,7 @@ def _print_password_link(name: str) -> None:
     from django.conf import settings
 
     from reservations.models import User
-    from reservations.web.accounts import password_path
+    from reservations.services.accounts import password_path
 
     user = User.objects.filter(username__iexact=name).first()
     if user is None:

@@ -126,6 +126,7 @@ class HostReport(Message, frozen=True):
     reclaim: LocalReclaim | None = None
     obeyed_version: int = 0
     """The version of the last orders that the host put into effect."""
+    disk_free_mib: Count | None = None
 
 
 class GrantRequest(Message, frozen=True):

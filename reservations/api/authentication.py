@@ -1,10 +1,11 @@
 from django.http import HttpRequest
+from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from reservations.models import User
-from reservations.services import accounts
+from reservations.models import ApiToken, User
+from reservations.services import tokens
 
 
 def bearer_token(request: HttpRequest) -> str:
@@ -19,12 +20,14 @@ def user_of(request: HttpRequest) -> User:
 
 
 class TokenAuthentication(BaseAuthentication):
-    def authenticate(self, request: Request) -> tuple[User, None] | None:
-        if not (token := bearer_token(request)):
+    def authenticate(self, request: Request) -> tuple[User, ApiToken] | None:
+        if not (sent := bearer_token(request)):
             return None
-        if user := accounts.user_of(token):
-            return user, None
-        raise AuthenticationFailed("That API token is unknown, or has been revoked.", "bad_token")
+        if (token := tokens.find(sent)) is None:
+            raise AuthenticationFailed("That API token is unknown, or has been revoked.", "bad_token")
+        if token.expires_at and token.expires_at <= timezone.now():
+            raise AuthenticationFailed("That API token has expired. Run `gputide login` again.", "token_expired")
+        return token.user, token
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"

@@ -14,7 +14,7 @@ from gputide.core.errors import shown
 from gputide.core.units import describe_duration
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import Host
+from reservations.models import Host, Notice, Team
 
 MAX_COUNT = 2**31 - 1
 _YEARS = range(2000, 2100)
@@ -85,6 +85,28 @@ class HostField(serializers.Field):
 
     def to_representation(self, value: Host) -> str:
         return value.pk
+
+
+@extend_schema_field({"type": "string", "description": "A team's name."})
+class TeamField(serializers.Field):
+    def to_internal_value(self, data: Any) -> Team:
+        name = serializers.CharField(max_length=64).run_validation(data)
+        if team := access.teams(user_of(self.context["request"])).filter(name=name).first():
+            return team
+        raise serializers.ValidationError(f"You know no team {shown(name)}. `gputide teams` lists them.")
+
+    def to_representation(self, value: Team) -> str:
+        return value.name
+
+
+def name_field(**options: Any) -> serializers.RegexField:
+    """For a name that is part of an address or a path."""
+    invalid = {"invalid": "Use letters, digits, dots, hyphens and underscores, and begin with a letter or a digit."}
+    return serializers.RegexField(r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length=64, error_messages=invalid, **options)
+
+
+def kinds_field(**options: Any) -> serializers.ListField:
+    return serializers.ListField(child=serializers.ChoiceField(Notice.Kind.choices), max_length=50, **options)
 
 
 def uuids_field() -> serializers.ListField:

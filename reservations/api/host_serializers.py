@@ -15,23 +15,16 @@ from reservations.api.fields import (
     HostField,
     InstantField,
     Strict,
+    TeamField,
     optional,
     parse_moment,
     seconds_field,
     uuids_field,
 )
-from reservations.models import Gpu, Host, Reclaim, Reservation, Sample, User, Window
+from reservations.models import Gpu, Host, Reclaim, Reservation, Sample, Window
 from reservations.services.reclaims import DEFAULT_NOTICE_SECONDS
 
 _FURTHEST = timedelta(days=3660)
-
-
-class UserSerializer(serializers.ModelSerializer):
-    may_lend = serializers.BooleanField()
-
-    class Meta:
-        model = User
-        fields = ("username", "may_lend")
 
 
 class ProcessSerializer(serializers.Serializer):
@@ -75,6 +68,8 @@ class ReclaimSerializer(serializers.ModelSerializer):
 
 class HostSerializer(serializers.ModelSerializer):
     owner = serializers.CharField(source="owner.username")
+    team = TeamField(allow_null=True, help_text="Its owners own the host too.")
+    lent_to = serializers.SerializerMethodField(help_text="The other teams that may book it. Null is everyone.")
     status = serializers.CharField(help_text="waiting (for its agent to join), online or offline.")
     gpus = GpuSerializer(many=True)
     cpus = serializers.IntegerField(allow_null=True, help_text="Offered to tasks.")
@@ -90,7 +85,19 @@ class HostSerializer(serializers.ModelSerializer):
     class Meta:
         model = Host
         fields = (
-            *("id", "name", "owner", "status", "seen_at", "problem", "agent_version", "gpus", "reclaims"),
+            *(
+                "id",
+                "name",
+                "owner",
+                "team",
+                "lent_to",
+                "status",
+                "seen_at",
+                "problem",
+                "agent_version",
+                "gpus",
+                "reclaims",
+            ),
             *("cpus", "memory_mib", "total_cpus", "total_memory_mib", "turnover_seconds", "gpu_shares"),
             *(
                 "isolation",
@@ -105,6 +112,9 @@ class HostSerializer(serializers.ModelSerializer):
             ),
         )
         read_only_fields = fields
+
+    def get_lent_to(self, host: Host) -> list[str] | None:
+        return sorted(team.name for team in host.borrowers.all()) if host.is_restricted else None
 
 
 class JoinTokenSerializer(serializers.Serializer):
@@ -125,6 +135,10 @@ class HostBodySerializer(Strict):
     )
     memory_mib = serializers.IntegerField(
         source="offered_memory_mib", min_value=1, max_value=MAX_COUNT, **optional(help_text="Null offers all.")
+    )
+    team = TeamField(**optional(help_text="A team that you own. Its owners manage the host, and its members book it."))
+    lent_to = serializers.ListField(
+        child=TeamField(), source="borrowers", **optional(max_length=200, help_text="Null is everyone.")
     )
     turnover_seconds = seconds_field(HOUR, least=0, required=False)
     gpu_shares = serializers.BooleanField(required=False, help_text="Let tasks book part of a GPU's memory.")

@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
-from rest_framework import mixins, views, viewsets
+from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -43,13 +43,6 @@ def _affected(tasks: list[Task]) -> dict[str, list[str]]:
     return {"affected": [task.pk for task in tasks]}
 
 
-class MeView(views.APIView):
-    @extend_schema(responses=shapes.UserSerializer)
-    def get(self, request: Request) -> Response:
-        """Whose token this is."""
-        return Response(shapes.UserSerializer(user_of(request)).data)
-
-
 class HostFilter(django_filters.FilterSet):
     name = django_filters.CharFilter()
 
@@ -80,8 +73,7 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     def partial_update(self, request: Request, pk: str) -> Response:
         """Rename a host, or change what it offers. Bookings that no longer fit are made again."""
         host, changes = self._managed(), validated(shapes.HostBodySerializer, request.data, request, partial=True)
-        hosts.update(user_of(request), host, **changes)
-        return Response(self.get_serializer(self.get_object()).data)
+        return Response(self.get_serializer(hosts.update(user_of(request), host, **changes)).data)
 
     def destroy(self, request: Request, pk: str) -> Response:
         """Remove a host, and shut its agent out. 409 while tasks are running on it."""

@@ -1,16 +1,17 @@
-import hashlib
 import json
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
 from django.db import transaction
+from django.utils.crypto import salted_hmac
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from reservations.api.authentication import user_of
 from reservations.models import Receipt
+from reservations.services import vault
 from reservations.services.errors import Invalid, Unrunnable
 
 _MAX_KEY_LENGTH = 255
@@ -27,7 +28,7 @@ def once(request: Request, prepare: Callable[[], Callable[[], Response]]) -> Res
         return prepare()()
     if len(key) > _MAX_KEY_LENGTH:
         raise Invalid("Idempotency-Key", f"It may have at most {_MAX_KEY_LENGTH} characters.")
-    fingerprint = hashlib.sha256(json.dumps([request.path, request.data], sort_keys=True).encode()).hexdigest()
+    fingerprint = _fingerprint(request)
     if earlier := Receipt.objects.filter(user=user_of(request), key=key).first():
         return _replay(earlier, fingerprint)
     work = prepare()
@@ -38,7 +39,8 @@ def once(request: Request, prepare: Callable[[], Callable[[], Response]]) -> Res
         if not created:
             return _replay(receipt, fingerprint)
         response = work()
-        receipt.status, receipt.body = response.status_code, JSONRenderer().render(response.data).decode()
+        receipt.status = response.status_code
+        receipt.sealed_body = vault.seal(JSONRenderer().render(response.data).decode())
         receipt.save()
         return response
 
@@ -53,7 +55,13 @@ def idempotent(view: Callable[..., Response]) -> Callable[..., Response]:
     return wrapper
 
 
+def _fingerprint(request: Request) -> str:
+    """With the server's key, since a plain hash would let the secrets in a body be guessed."""
+    sent = json.dumps([request.path, request.data], sort_keys=True)
+    return salted_hmac("gputide.receipt", sent, algorithm="sha256").hexdigest()
+
+
 def _replay(receipt: Receipt, fingerprint: str) -> Response:
     if receipt.fingerprint != fingerprint:
         raise Unrunnable("idempotency_key_reused", "That Idempotency-Key was used for a different request.")
-    return Response(json.loads(receipt.body), receipt.status)
+    return Response(json.loads(vault.unseal(receipt.sealed_body)), receipt.status)

@@ -10,7 +10,17 @@ from gputide.core.limits import MAX_FOLDER_BYTES, MAX_LABEL, MAX_PATH_BYTES, MAX
 from gputide.core.signals import DEFAULT_LEAD_SECONDS, MAX_LEAD_SECONDS, SIGNALS, signal_name
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.fields import MAX_COUNT, FiniteField, HostField, InstantField, Strict, optional, seconds_field
+from reservations.api.fields import (
+    MAX_COUNT,
+    FiniteField,
+    HostField,
+    InstantField,
+    Strict,
+    TeamField,
+    kinds_field,
+    optional,
+    seconds_field,
+)
 from reservations.longpoll import MAX_WAIT_SECONDS
 from reservations.models import Event, Input, Output, Task, Upload
 
@@ -76,6 +86,8 @@ class TaskBodySerializer(Strict):
     command = serializers.ListField(child=_verbatim(), **optional(min_length=1, max_length=5000))
     template = serializers.CharField(max_length=50, **optional(help_text="In place of a command. It takes `params`."))
     name = _label("For your own use.")
+    team = TeamField(**optional(help_text="Whose quota and accounts it counts in. By default, your first."))
+    notify = kinds_field(**optional(help_text="The notices to mail, in place of your usual ones."))
     inputs = serializers.ListField(child=InputSerializer(), **optional(max_length=1000))
     env = serializers.DictField(child=_verbatim(), **optional())
     network = serializers.BooleanField(**optional(help_text="Run only where the owner allows a network."))
@@ -190,6 +202,7 @@ class TaskSerializer(serializers.ModelSerializer):
     resume_args = serializers.ListField(child=serializers.CharField())
     signal = serializers.SerializerMethodField()
     final = serializers.BooleanField()
+    team = TeamField(allow_null=True)
     check = serializers.BooleanField(source="is_check")
     prediction = PredictionSerializer(allow_null=True)
     progress = ProgressSerializer(allow_null=True, help_text="From GPUTIDE_PROGRESS_FILE, or from tqdm in its log.")
@@ -222,6 +235,7 @@ class TaskSerializer(serializers.ModelSerializer):
                 "name",
                 "command",
                 "template",
+                "team",
                 "created_at",
                 "state",
                 "final",
@@ -272,6 +286,7 @@ class PieceSerializer(serializers.Serializer):
 class OfferSerializer(serializers.Serializer):
     host = serializers.CharField(source="host.pk", allow_null=True)
     host_name = serializers.CharField(source="host.name", allow_null=True)
+    host_owner = serializers.CharField(source="host.owner.username", allow_null=True)
     isolation = serializers.CharField(source="host.isolation", allow_null=True)
     gpu_kind = serializers.CharField(allow_null=True, help_text="Says if it is simulated.")
     network = serializers.BooleanField(allow_null=True, help_text="Whether the task would have one.")

@@ -3,12 +3,19 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.routers import SimpleRouter
 
-from reservations.api import history, hosts, problems, tasks, templates
+from reservations.api import history, hosts, notices, people, problems, tasks, templates, tokens
 
 router = SimpleRouter()
 router.register("hosts", hosts.HostViewSet)
 router.register("windows", hosts.WindowViewSet)
 router.register("tasks", tasks.TaskViewSet)
+router.register("users", people.UserViewSet)
+router.register("teams", people.TeamViewSet)
+router.register("invitations", people.InvitationViewSet)
+router.register("tokens", tokens.TokenViewSet)
+router.register("logins", tokens.LoginViewSet, basename="login")
+router.register("notices", notices.NoticeViewSet)
+router.register("destinations", notices.DestinationViewSet)
 
 app_name = "api"
 urlpatterns = [
@@ -20,7 +27,8 @@ urlpatterns = [
     path("uploads/", tasks.UploadView.as_view()),
     path("history.csv", history.HistoryView.as_view()),
     path("history/imports/", history.ImportView.as_view()),
-    path("me/", hosts.MeView.as_view()),
+    path("me/", people.MeView.as_view()),
+    path("audit/", notices.AuditView.as_view()),
     path("schema/", SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
     # Django would redirect to add a missing slash, and a redirected POST loses its body.

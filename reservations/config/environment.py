@@ -6,10 +6,15 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
+from zoneinfo import ZoneInfo
 
 import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
 from platformdirs import user_data_path
+
+from gputide.core.errors import InputError
+from gputide.core.instants import parse_zone
 
 
 def text(name: str, default: str = "") -> str:
@@ -36,6 +41,37 @@ def url(name: str, *schemes: str) -> str:
     if value and not value.startswith(tuple(f"{scheme}://" for scheme in schemes)):
         raise ImproperlyConfigured(f"GPUTIDE_{name} must begin with {schemes[0]}://.")
     return value
+
+
+def zone(name: str) -> ZoneInfo:
+    try:
+        return parse_zone(text(name, "UTC"))
+    except InputError as error:
+        raise ImproperlyConfigured(f"GPUTIDE_{name}: {error}") from None
+
+
+def needs(name: str, *others: str) -> None:
+    if text(name) and (missing := next((other for other in others if not text(other)), None)):
+        raise ImproperlyConfigured(f"GPUTIDE_{name} needs GPUTIDE_{missing} too.")
+
+
+def mail_server() -> dict[str, Any]:
+    """Arguments for Django's SMTP backend, or none."""
+    if not (address := url("MAIL_URL", "smtp", "smtp+starttls", "smtps")):
+        return {}
+    try:
+        parts = urlsplit(address)
+        port = parts.port or {"smtp": 25, "smtp+starttls": 587, "smtps": 465}[parts.scheme]
+    except ValueError:
+        raise ImproperlyConfigured("GPUTIDE_MAIL_URL must be like smtp+starttls://USER:PASSWORD@HOST:587.") from None
+    return {
+        "host": parts.hostname,
+        "port": port,
+        "username": unquote(parts.username or ""),
+        "password": unquote(parts.password or ""),
+        "use_tls": parts.scheme == "smtp+starttls",
+        "use_ssl": parts.scheme == "smtps",
+    }
 
 
 def data_dir() -> Path:

@@ -26,6 +26,7 @@ HEARTBEAT_SECONDS = env.number("HEARTBEAT_SECONDS", 10)
 HOST_OFFLINE_SECONDS = env.number("HOST_OFFLINE_SECONDS", 45)
 HOST_LOST_SECONDS = env.number("HOST_LOST_SECONDS", 300)
 MAX_UPLOAD_BYTES = env.number("MAX_UPLOAD_MIB", 20 * 1024) * 2**20
+SITE_ZONE = env.zone("TIME_ZONE")
 
 # Django
 
@@ -54,6 +55,8 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "allauth",
     "allauth.account",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "django_filters",
     "drf_spectacular",
     "drf_spectacular_sidecar",
@@ -84,6 +87,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "reservations.web.sign_on.context",
             ],
         },
     }
@@ -122,7 +126,41 @@ LOGIN_REDIRECT_URL = "tasks"
 ACCOUNT_ADAPTER = "reservations.web.accounts.AccountAdapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
-ACCOUNT_RATE_LIMITS = {"login": "120/m/ip", "login_failed": "60/m/ip,10/5m/key"}
+ACCOUNT_RATE_LIMITS = {
+    "login": "120/m/ip",
+    "login_failed": "60/m/ip,10/5m/key",
+    "reset_password": "20/m/ip,3/h/key",
+    "manage_email": "5/h/user",
+}
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = urlsplit(PUBLIC_URL).scheme or "http"
+
+env.needs("OIDC_ISSUER", "OIDC_CLIENT_ID", "OIDC_CLIENT_SECRET")
+OIDC_ISSUER = env.url("OIDC_ISSUER", "https", "http").rstrip("/")
+OIDC_NAME = env.text("OIDC_NAME", "single sign-on")
+OIDC_SIGNUP = env.choice("OIDC_SIGNUP", "invited", "anyone")
+_OIDC_APP = {
+    "provider_id": "sso",
+    "name": OIDC_NAME,
+    "client_id": env.text("OIDC_CLIENT_ID"),
+    "secret": env.text("OIDC_CLIENT_SECRET"),
+    "settings": {"server_url": OIDC_ISSUER, "oauth_pkce_enabled": True},
+}
+SOCIALACCOUNT_ADAPTER = "reservations.web.sign_on.Adapter"
+SOCIALACCOUNT_PROVIDERS = {
+    "openid_connect": {
+        "provider_class": "reservations.web.sign_on.Provider",
+        "APPS": [_OIDC_APP] if OIDC_ISSUER else [],
+    }
+}
+
+# Notices
+
+# Links in mail are never made from a request's Host header, which its sender chooses.
+env.needs("MAIL_URL", "PUBLIC_URL")
+MAIL_SERVER = env.mail_server()
+DEFAULT_FROM_EMAIL = env.text("MAIL_FROM", f"gputide@{urlsplit(PUBLIC_URL).hostname or 'localhost'}")
+EMAIL_TIMEOUT = 20
+NOTIFY_ALLOW = env.text("NOTIFY_ALLOW").lower().replace(",", " ").split()
 
 # API
 
@@ -144,6 +182,10 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1/",
     "SERVE_INCLUDE_SCHEMA": False,
     "COMPONENT_SPLIT_REQUEST": True,
+    "ENUM_NAME_OVERRIDES": {
+        "NoticeKind": "reservations.models.notices.Notice.Kind",
+        "WindowKind": "reservations.models.lending.Window.Kind",
+    },
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
 }

@@ -96,6 +96,10 @@ class Migration(migrations.Migration):
                 ("date_joined", models.DateTimeField(default=django.utils.timezone.now, verbose_name="date joined")),
                 ("is_owner", models.BooleanField(default=False, verbose_name="may lend hosts")),
                 (
+                    "muted_notices",
+                    models.JSONField(blank=True, default=list, help_text="The kinds that are not sent by e-mail."),
+                ),
+                (
                     "groups",
                     models.ManyToManyField(
                         blank=True,
@@ -143,6 +147,7 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
                 ("name", models.CharField(max_length=100)),
                 ("digest", models.CharField(editable=False, max_length=64, unique=True)),
+                ("expires_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "user",
                     models.ForeignKey(
@@ -152,6 +157,66 @@ class Migration(migrations.Migration):
             ],
             options={
                 "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="Destination",
+            fields=[
+                (
+                    "id",
+                    models.CharField(
+                        default=reservations.models.base.new_id,
+                        editable=False,
+                        max_length=20,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                ("name", models.CharField(help_text="As much of its address as is no secret.", max_length=300)),
+                ("sealed_url", models.TextField(editable=False)),
+                ("kinds", models.JSONField()),
+                ("problem", models.TextField(blank=True, help_text="Why the last try failed.")),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="destinations",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="Delivery",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("email", models.EmailField(blank=True, max_length=254)),
+                ("subject", models.TextField()),
+                (
+                    "sealed_body",
+                    models.TextField(editable=False, help_text="It may have a link that signs someone in."),
+                ),
+                ("due_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                ("tries", models.PositiveIntegerField(default=0)),
+                ("problem", models.TextField(blank=True)),
+                (
+                    "destination",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="reservations.destination",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "deliveries",
             },
         ),
         migrations.CreateModel(
@@ -169,6 +234,10 @@ class Migration(migrations.Migration):
                 ),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
                 ("name", models.CharField(max_length=64)),
+                (
+                    "is_restricted",
+                    models.BooleanField(default=False, help_text="Only its own team and `borrowers` may book it."),
+                ),
                 ("removed_at", models.DateTimeField(blank=True, null=True)),
                 ("offered_cpus", models.PositiveIntegerField(blank=True, null=True)),
                 ("offered_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
@@ -187,6 +256,7 @@ class Migration(migrations.Migration):
                 ("hours", models.TextField(blank=True, help_text="The agent's own cap on its windows.")),
                 ("hours_zone", models.CharField(blank=True, max_length=200)),
                 ("problem", models.TextField(blank=True)),
+                ("is_disk_full", models.BooleanField(default=False)),
                 ("online", models.BooleanField(default=False)),
                 ("seen_at", models.DateTimeField(blank=True, null=True)),
                 ("sampled_at", models.DateTimeField(blank=True, null=True)),
@@ -246,6 +316,27 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Membership",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "is_owner",
+                    models.BooleanField(default=False, help_text="Chooses the team's members, and manages its hosts."),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="memberships",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["pk"],
+            },
+        ),
+        migrations.CreateModel(
             name="Receipt",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -253,7 +344,7 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
                 ("fingerprint", models.CharField(max_length=64)),
                 ("status", models.PositiveSmallIntegerField(null=True)),
-                ("body", models.TextField(blank=True)),
+                ("sealed_body", models.TextField(blank=True, help_text="It may have a token.")),
                 (
                     "user",
                     models.ForeignKey(
@@ -358,6 +449,10 @@ class Migration(migrations.Migration):
                 ("grant_number", models.PositiveIntegerField(default=0)),
                 ("granted_at", models.DateTimeField(blank=True, null=True)),
                 ("stop_reason", models.CharField(blank=True, help_text="Why its time was cut short.", max_length=40)),
+                (
+                    "warned_of",
+                    models.DateTimeField(blank=True, help_text="The last stop that was looked ahead to.", null=True),
+                ),
                 (
                     "log_offset",
                     models.PositiveBigIntegerField(default=0, help_text="Where it begins in the task's log."),
@@ -510,6 +605,12 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                (
+                    "notify",
+                    models.JSONField(
+                        blank=True, help_text="The kinds to mail, in place of its user's choice.", null=True
+                    ),
+                ),
                 ("name", models.CharField(blank=True, max_length=200)),
                 ("command", models.JSONField()),
                 ("template", models.CharField(blank=True, max_length=50)),
@@ -688,6 +789,57 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Notice",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("created_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("started", "A task or a hold has started"),
+                            ("finished", "It has finished"),
+                            ("failed", "It has ended in any other way"),
+                            ("stopping", "It is about to be stopped"),
+                            ("moved", "It has lost its place"),
+                            ("conflict", "Someone is on a GPU that is not theirs now"),
+                            ("host", "A host needs its owner"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("title", models.TextField()),
+                ("body", models.TextField()),
+                ("is_read", models.BooleanField(default=False)),
+                (
+                    "host",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="reservations.host",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="notices", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+                (
+                    "task",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="reservations.task",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="LogChunk",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -710,6 +862,10 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "actor_name",
+                    models.CharField(blank=True, help_text="It outlasts a deleted account.", max_length=150),
+                ),
                 ("kind", models.CharField(max_length=40)),
                 ("message", models.TextField()),
                 (
@@ -762,6 +918,140 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Team",
+            fields=[
+                (
+                    "id",
+                    models.CharField(
+                        default=reservations.models.base.new_id,
+                        editable=False,
+                        max_length=20,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                ("name", models.CharField(max_length=64, unique=True)),
+                (
+                    "members",
+                    models.ManyToManyField(
+                        related_name="teams", through="reservations.Membership", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.AddField(
+            model_name="task",
+            name="team",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="tasks",
+                to="reservations.team",
+            ),
+        ),
+        migrations.AddField(
+            model_name="membership",
+            name="team",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="memberships",
+                to="reservations.team",
+            ),
+        ),
+        migrations.CreateModel(
+            name="Invitation",
+            fields=[
+                (
+                    "id",
+                    models.CharField(
+                        default=reservations.models.base.new_id,
+                        editable=False,
+                        max_length=20,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                ("email", models.EmailField(max_length=254)),
+                ("may_lend", models.BooleanField(default=False)),
+                ("digest", models.CharField(editable=False, max_length=64, unique=True)),
+                ("expires_at", models.DateTimeField()),
+                (
+                    "inviter",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+                (
+                    "team",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="reservations.team",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.AddField(
+            model_name="host",
+            name="borrowers",
+            field=models.ManyToManyField(blank=True, related_name="borrowed_hosts", to="reservations.team"),
+        ),
+        migrations.AddField(
+            model_name="host",
+            name="team",
+            field=models.ForeignKey(
+                blank=True,
+                help_text="Its owners own the host too.",
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="hosts",
+                to="reservations.team",
+            ),
+        ),
+        migrations.CreateModel(
+            name="TerminalLogin",
+            fields=[
+                (
+                    "id",
+                    models.CharField(
+                        default=reservations.models.base.new_id,
+                        editable=False,
+                        max_length=20,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                ("name", models.CharField(max_length=100)),
+                ("digest", models.CharField(editable=False, max_length=64)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
         ),
         migrations.CreateModel(
             name="Upload",
@@ -859,12 +1149,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.AddConstraint(
-            model_name="host",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("removed_at", None)), fields=("name",), name="host_name_unique"
-            ),
-        ),
-        migrations.AddConstraint(
             model_name="gpu",
             constraint=models.UniqueConstraint(fields=("host", "uuid"), name="gpu_uuid_unique"),
         ),
@@ -881,18 +1165,6 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="sample",
             index=models.Index(fields=["gpu", "at"], name="sample_by_gpu"),
-        ),
-        migrations.AddIndex(
-            model_name="task",
-            index=models.Index(fields=["user", "-created_at"], name="task_by_user"),
-        ),
-        migrations.AddIndex(
-            model_name="task",
-            index=models.Index(fields=["-created_at"], name="task_by_age"),
-        ),
-        migrations.AddIndex(
-            model_name="task",
-            index=models.Index(fields=["state", "plan_at"], name="task_by_state"),
         ),
         migrations.AddIndex(
             model_name="reservation",
@@ -919,6 +1191,28 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="deletion",
             constraint=models.UniqueConstraint(fields=("task", "path"), name="deletion_path_unique"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["user", "-created_at"], name="task_by_user"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["-created_at"], name="task_by_age"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["state", "plan_at"], name="task_by_state"),
+        ),
+        migrations.AddConstraint(
+            model_name="membership",
+            constraint=models.UniqueConstraint(fields=("team", "user"), name="member_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="host",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("removed_at", None)), fields=("name",), name="host_name_unique"
+            ),
         ),
         migrations.AddConstraint(
             model_name="upload",

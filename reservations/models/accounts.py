@@ -1,3 +1,5 @@
+from functools import cached_property
+
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 
@@ -6,16 +8,72 @@ from reservations.models.base import Record
 
 class User(AbstractUser):
     is_owner = models.BooleanField("may lend hosts", default=False)
+    muted_notices = models.JSONField(default=list, blank=True, help_text="The kinds that are not sent by e-mail.")
 
     @property
     def may_lend(self) -> bool:
         return self.is_owner or self.is_superuser
+
+    @cached_property
+    def owned_team_ids(self) -> frozenset[str]:
+        return frozenset(self.memberships.filter(is_owner=True).values_list("team", flat=True))
+
+
+class Team(Record):
+    name = models.CharField(max_length=64, unique=True)
+    members = models.ManyToManyField(User, through="Membership", related_name="teams")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Membership(models.Model):
+    team = models.ForeignKey(Team, models.CASCADE, related_name="memberships", db_index=False)
+    user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
+    is_owner = models.BooleanField(default=False, help_text="Chooses the team's members, and manages its hosts.")
+
+    class Meta:
+        ordering = ["pk"]  # a user's first team is the one that their tasks are charged to
+        constraints = [models.UniqueConstraint(fields=["team", "user"], name="member_once")]
+
+    def __str__(self) -> str:
+        return f"{self.user} in {self.team}"
+
+
+class Invitation(Record):
+    """It is deleted when it is accepted."""
+
+    inviter = models.ForeignKey(User, models.CASCADE, related_name="+")
+    email = models.EmailField()
+    team = models.ForeignKey(Team, models.CASCADE, null=True, blank=True, related_name="+")
+    may_lend = models.BooleanField(default=False)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.email
 
 
 class ApiToken(Record):
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, unique=True, editable=False)
+    expires_at = models.DateTimeField(null=True, blank=True)
 
     def __str__(self) -> str:
         return self.name
+
+
+class TerminalLogin(Record):
+    """A terminal that waits for someone to let it in from a browser. Its id is the code that both show."""
+
+    name = models.CharField(max_length=100)
+    digest = models.CharField(max_length=64, editable=False)
+    user = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="+")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def code(self) -> str:
+        return f"{self.pk[:5]}-{self.pk[5:]}".upper()

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 from django.db import models
 from django.utils import timezone
 
-from reservations.models.accounts import User
+from reservations.models.accounts import Membership, Team, User
 from reservations.models.base import Record
 from scheduler.rules import TURNOVER_SECONDS
 
@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 class Host(Record):
     name = models.CharField(max_length=64)
     owner = models.ForeignKey(User, models.PROTECT, related_name="hosts")
+    team = models.ForeignKey(
+        Team, models.SET_NULL, null=True, blank=True, related_name="hosts", help_text="Its owners own the host too."
+    )
+    is_restricted = models.BooleanField(default=False, help_text="Only its own team and `borrowers` may book it.")
+    borrowers = models.ManyToManyField(Team, blank=True, related_name="borrowed_hosts")
     removed_at = models.DateTimeField(null=True, blank=True)
 
     # What the owner offers. No value means all of it.
@@ -36,6 +41,7 @@ class Host(Record):
     hours = models.TextField(blank=True, help_text="The agent's own cap on its windows.")
     hours_zone = models.CharField(max_length=200, blank=True)
     problem = models.TextField(blank=True)
+    is_disk_full = models.BooleanField(default=False)
     online = models.BooleanField(default=False)
     seen_at = models.DateTimeField(null=True, blank=True)
     sampled_at = models.DateTimeField(null=True, blank=True)
@@ -65,6 +71,17 @@ class Host(Record):
         if self.seen_at is None:
             return "waiting"
         return "online" if self.online else "offline"
+
+    def owners(self) -> models.QuerySet[User]:
+        co_owners = Membership.objects.filter(team=self.team_id, is_owner=True).values("user")
+        return User.objects.filter(models.Q(pk=self.owner_id) | models.Q(pk__in=co_owners))
+
+    def booker_ids(self) -> frozenset[int] | None:
+        """None if everyone may book it."""
+        if not self.is_restricted:
+            return None
+        members = Membership.objects.filter(models.Q(team=self.team_id) | models.Q(team__borrowed_hosts=self))
+        return frozenset([self.owner_id, *members.values_list("user", flat=True)])
 
     @property
     def cpus(self) -> int | None:

@@ -7,12 +7,13 @@ from reservations.models.tasks import Task
 
 
 class Event(models.Model):
-    """Something that happened, told to a task's borrower or to a host's owner."""
+    """Something that happened, to a task, a host or an account. Those with an actor are the audit trail."""
 
     at = models.DateTimeField(default=timezone.now)
     task = models.ForeignKey(Task, models.CASCADE, null=True, blank=True, related_name="events")
     host = models.ForeignKey(Host, models.CASCADE, null=True, blank=True, related_name="events")
     actor = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
+    actor_name = models.CharField(max_length=150, blank=True, help_text="It outlasts a deleted account.")
     kind = models.CharField(max_length=40)
     message = models.TextField()
 
@@ -42,7 +43,7 @@ class Receipt(models.Model):
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
     fingerprint = models.CharField(max_length=64)
     status = models.PositiveSmallIntegerField(null=True)
-    body = models.TextField(blank=True)
+    sealed_body = models.TextField(blank=True, help_text="It may have a token.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "key"], name="receipt_key_unique")]

@@ -48,6 +48,7 @@ class Reservation(Record):
     grant_number = models.PositiveIntegerField(default=0)
     granted_at = models.DateTimeField(null=True, blank=True)
     stop_reason = models.CharField(max_length=40, blank=True, help_text="Why its time was cut short.")
+    warned_of = models.DateTimeField(null=True, blank=True, help_text="The last stop that was looked ahead to.")
     log_offset = models.PositiveBigIntegerField(default=0, help_text="Where it begins in the task's log.")
 
     started_at = models.DateTimeField(null=True, blank=True)

@@ -9,7 +9,7 @@ from django.utils import timezone
 from gputide.core.images import registry_of
 from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.protocol import Progress
-from reservations.models.accounts import User
+from reservations.models.accounts import Team, User
 from reservations.models.base import Record
 from reservations.models.hosts import Host
 from scheduler.rules import GRACE_SECONDS, LAUNCH_SECONDS
@@ -55,6 +55,8 @@ class Estimate:
 
 class Task(Record):
     user = models.ForeignKey(User, models.PROTECT, related_name="tasks")
+    team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="tasks")
+    notify = models.JSONField(null=True, blank=True, help_text="The kinds to mail, in place of its user's choice.")
 
     # What
     name = models.CharField(max_length=200, blank=True)

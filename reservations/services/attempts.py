@@ -15,6 +15,7 @@ from reservations.services import (
     locks,
     logs,
     losses,
+    notices,
     outcomes,
     pacing,
     states,
@@ -57,7 +58,7 @@ def finish(host_id: str, token: str, sent: Finish) -> None:
             if not report.error:
                 raise Conflict("not_granted", "That attempt was never granted.")
             if report.lost:
-                events.record(reservation.host, "problem", f"Task {reservation.task_id} was moved. {report.error}")
+                notices.alert(reservation.host, "problem", f"Task {reservation.task_id} was moved. {report.error}")
                 grants.leave_host(reservation, "host_fault", report.error)
             else:
                 bookings.release(reservation)

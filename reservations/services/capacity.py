@@ -7,9 +7,9 @@ from datetime import datetime
 from django.db import transaction
 
 from gputide.core.spans import reach
-from reservations.models import Gpu, Host, Reservation, Task
-from reservations.services import bookings, events, grants, lent, locks, snapshots, states
-from reservations.services.clock import instant, seconds
+from reservations.models import Gpu, Host, Notice, Reservation, Task
+from reservations.services import bookings, grants, lent, locks, notices, snapshots, states
+from reservations.services.clock import instant, seconds, spoken
 from reservations.services.outcomes import CAUSES
 
 
@@ -32,7 +32,7 @@ def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list
         calendar = calendar.without(reservation.task_id)
     for reservation in planned:
         booking = snapshots.booking(reservation)
-        if calendar.fits(booking, now.timestamp()) and reservation.task.features <= host.features:
+        if calendar.fits(booking, now.timestamp()) and calendar.allows(booking, reservation.task.features):
             calendar = calendar.plus(booking)
         else:
             bookings.displace(reservation, reason, cause)
@@ -64,6 +64,7 @@ def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason:
     if cut and not task.cancel_requested:
         cause = CAUSES[reason].format(host=reservation.host.name)
         states.move(task, task.state, reason, f"{cause} The task will be stopped early.")
+        notices.tell(task, Notice.Kind.STOPPING, f"{cause} It is stopped {spoken(reservation.reserved_until)}.")
     return cut
 
 
@@ -87,7 +88,6 @@ def vacate_busy_gpus(host: Host, now: datetime) -> None:
     for reservation in locks.reservations(host, stage=Reservation.Stage.PLANNED, starts_at__lte=now):
         if gpu := next((busy[uuid] for uuid in reservation.gpu_uuids if uuid in busy), None):
             found = "was in use" if gpu.status == Gpu.Status.BUSY else "could not be shown to be idle"
-            events.record(
-                host, "gpu_busy", f"GPU {gpu.index} {found} in lent time, so task {reservation.task_id} was moved."
-            )
+            message = f"GPU {gpu.index} {found} in lent time, so task {reservation.task_id} was moved."
+            notices.alert(host, "gpu_busy", message)
             bookings.displace(reservation, "gpu_busy", f"A GPU of {host.name} {found} when the task was due.")

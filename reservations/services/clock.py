@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+from django.conf import settings
+
 
 def instant(unix_seconds: float) -> datetime:
     return datetime.fromtimestamp(unix_seconds, UTC)
@@ -9,3 +11,9 @@ def instant(unix_seconds: float) -> datetime:
 
 def seconds(count: float) -> timedelta:
     return timedelta(seconds=count)
+
+
+def spoken(moment: datetime) -> str:
+    """For a message that is read later, by someone whose own zone is not known."""
+    local = moment.astimezone(settings.SITE_ZONE)
+    return f"{local:%a} {local.day} {local:%b %Y %H:%M %Z}"

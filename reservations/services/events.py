@@ -2,6 +2,11 @@ from reservations.models import Event, Host, Task, User
 
 
 def record(subject: Task | Host, kind: str, message: str, actor: User | None = None) -> None:
-    """An event of a task is shown to its borrower, and one of a host to its owner."""
+    """An event of a task is shown to its borrower, and one of a host to its owners."""
     about = {"task": subject} if isinstance(subject, Task) else {"host": subject}
-    Event.objects.create(kind=kind, message=message, actor=actor, **about)
+    Event.objects.create(kind=kind, message=message, actor=actor, actor_name=actor.username if actor else "", **about)
+
+
+def audit(actor: User | None, kind: str, message: str) -> None:
+    """For what concerns no task and no host. With no actor, it was a command on the server's machine."""
+    Event.objects.create(kind=kind, message=message, actor=actor, actor_name=actor.username if actor else "(server)")

@@ -10,11 +10,12 @@ from gputide.core import protocol
 from gputide.core.spans import Span
 from gputide.core.weekly import weekly_spans
 from reservations.models import Host, Reservation
-from reservations.services import attempts, capacity, events, grants, inventory, locks, reclaims, wakeups
+from reservations.services import attempts, capacity, events, grants, inventory, locks, notices, reclaims, wakeups
 from reservations.services.errors import contained
 
 _FETCH_AHEAD = timedelta(hours=1)
 _MAX_FETCHED_AHEAD = 32
+_FULL_BELOW_MIB = 1024
 
 
 def heartbeat(host_id: str, report: protocol.HostReport) -> protocol.Orders:
@@ -43,7 +44,8 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     if not host.online:
         events.record(host, "online", "Online.")
     if report.problem and report.problem != host.problem:
-        events.record(host, "problem", report.problem)
+        notices.alert(host, "problem", report.problem)
+    _watch_disk(host, report.disk_free_mib)
     host.online, host.seen_at = True, now
     host.total_cpus, host.total_memory_mib, host.network = report.cpus, report.memory_mib, report.network
     host.agent_version, host.isolation = report.agent_version, report.isolation
@@ -54,6 +56,14 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     host.registries, host.checks = report.registries, report.checks
     host.problem, host.installs = report.problem, report.installs
     return before != _planning_facts(host)
+
+
+def _watch_disk(host: Host, free_mib: int | None) -> None:
+    """It has to be well clear again before another alert, or a disk at the mark would send many."""
+    is_full = free_mib is not None and free_mib < _FULL_BELOW_MIB * (2 if host.is_disk_full else 1)
+    if is_full and not host.is_disk_full:
+        notices.alert(host, "disk_full", f"The disk with the agent's state folder has only {free_mib:,} MiB left.")
+    host.is_disk_full = is_full
 
 
 def _planning_facts(host: Host) -> tuple[object, ...]:

@@ -10,9 +10,10 @@ from django.db.models import QuerySet
 from gputide.core.history import Run
 from gputide.core.history_csv import PREDICTED_COLUMNS, history_lines
 from gputide.core.limits import MAX_HISTORY_RUNS
+from gputide.core.units import counted
 from reservations.models import PastRun, Reservation, User
-from reservations.services import predictions, pulses, wakeups
-from reservations.services.errors import Forbidden, TooLarge
+from reservations.services import accounts, events, predictions, pulses, wakeups
+from reservations.services.errors import TooLarge
 
 _BATCH = 2000
 
@@ -31,8 +32,7 @@ def remember(reservation: Reservation, outcome: str) -> None:
 
 
 def authorise_import(actor: User) -> None:
-    if not actor.is_superuser:
-        raise Forbidden("admins_only", "Only an admin may import history, since it changes everyone's predictions.")
+    accounts.require_admin(actor, "import history, since it changes everyone's predictions")
 
 
 def add(actor: User, runs: Sequence[Run]) -> int:
@@ -56,6 +56,7 @@ def add(actor: User, runs: Sequence[Run]) -> int:
                 PastRun.of(run, is_imported=True, user_id=users.get(run.job.user)) for run in new
             )
         added += len(new)
+    events.audit(actor, "history_imported", f"Imported {counted(added, 'run')}.")
     wakeups.worker("gputide.train")
     return added
 

@@ -1,5 +1,6 @@
 """Adding, changing and removing hosts."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -8,14 +9,14 @@ from django.utils import timezone
 from gputide.core.protocol import Join
 from reservations import access
 from reservations.models import Host, Reservation, Task, User
-from reservations.services import attempts, capacity, events, locks, wakeups
-from reservations.services.accounts import digest, new_secret
+from reservations.services import attempts, capacity, events, locks, teams, wakeups
 from reservations.services.errors import Conflict, Forbidden, Invalid
+from reservations.services.tokens import digest, new_secret
 
 
 def authorise(actor: User, host: Host) -> None:
     if not access.manages(actor, host):
-        raise Forbidden("not_owner", f"Only the owner of {host.name} may do that.")
+        raise Forbidden("not_owner", f"Only an owner of {host.name} may do that.")
 
 
 def check_gpus(host: Host, uuids: list[str] | None) -> None:
@@ -24,13 +25,13 @@ def check_gpus(host: Host, uuids: list[str] | None) -> None:
         raise Invalid("gpu_uuids", f"{host.name} has no GPU {unknown[0]}.")
 
 
-def add(actor: User, name: str, **offer: Any) -> tuple[Host, str]:
+def add(actor: User, **settings: Any) -> tuple[Host, str]:
     """Return the host and the token with which its agent joins."""
     if not actor.may_lend:
         raise Forbidden("not_owner", "Your account may not lend hosts. Ask an admin to allow it.")
     token = new_secret("join")
     with transaction.atomic():
-        host = _save(Host(owner=actor, name=name, join_digest=digest(token), **offer))
+        host = _configure(actor, Host(owner=actor, join_digest=digest(token)), settings)
         events.record(host, "added", "Added.", actor)
     return host, token
 
@@ -65,19 +66,18 @@ def host_of(secret: str) -> Host | None:
 
 
 def update(actor: User, seen: Host, **changes: Any) -> Host:
-    """Change the name or the offer. Running tasks keep what they were given."""
+    """Change the name, the offer or who may book it. Running tasks keep what they were given."""
     authorise(actor, seen)
     with locks.host(seen.pk) as host:
-        for name, value in changes.items():
-            setattr(host, name, value)
+        _configure(actor, host, changes)
         for field, offered, total in (
             ("cpus", changes.get("offered_cpus"), host.total_cpus),
             ("memory_mib", changes.get("offered_memory_mib"), host.total_memory_mib),
         ):
             if offered and total and offered > total:
                 raise Invalid(field, f"{host.name} has only {total:,}.")
-        wakeups.host_changed(_save(host), freed=True)
-        events.record(host, "changed", "Its settings were changed.", actor)
+        wakeups.host_changed(host, freed=True)
+        events.record(host, "changed", f"Changed its settings: {', '.join(changes) or 'none'}.", actor)
         capacity.displace_misfits(host, "offer_reduced", f"{host.name} now offers less.", timezone.now())
         return host
 
@@ -98,10 +98,19 @@ def remove(actor: User, seen: Host) -> list[Task]:
         return capacity.enforce_windows(host, host.removed_at)
 
 
-def _save(host: Host) -> Host:
+def _configure(actor: User, host: Host, settings: Mapping[str, Any]) -> Host:
+    if (team := settings.get("team")) and team != host.team:
+        teams.authorise(actor, team)
+    for name, value in settings.items():
+        if name == "borrowers":
+            host.is_restricted = value is not None
+        else:
+            setattr(host, name, value)
     try:
         with transaction.atomic():
             host.save()
     except IntegrityError:
         raise Conflict("name_taken", f"There is already a host named {host.name}.", field="name") from None
+    if "borrowers" in settings:
+        host.borrowers.set(settings["borrowers"] or [])
     return host

@@ -6,7 +6,7 @@ import msgspec
 
 from gputide.core.protocol import GpuReport, HostReport
 from reservations.models import Gpu, Host, Sample
-from reservations.services import events
+from reservations.services import notices
 
 _SAMPLE_EVERY = timedelta(seconds=8)
 _STATUS = {False: Gpu.Status.OK, True: Gpu.Status.BUSY, None: Gpu.Status.UNKNOWN}
@@ -30,7 +30,7 @@ def update(locked_host: Host, report: HostReport, now: datetime) -> bool:
 
 def _note_report(gpu: Gpu, card: GpuReport) -> None:
     if card.fault and card.fault != gpu.fault:
-        events.record(gpu.host, "gpu_withdrawn", f"GPU {card.index} ({gpu.uuid}) is not lent. {card.fault}")
+        notices.alert(gpu.host, "gpu_withdrawn", f"GPU {card.index} ({gpu.uuid}) is not lent. {card.fault}")
     gpu.index, gpu.model, gpu.simulated = card.index, card.model, card.simulated
     gpu.memory_mib, gpu.fault = card.memory_mib or gpu.memory_mib, card.fault
     gpu.tflops = card.tflops or gpu.tflops
@@ -45,7 +45,7 @@ def _note_absence(gpu: Gpu, *, driver_failed: bool) -> None:
         return
     if not driver_failed:
         gpu.status, gpu.fault = Gpu.Status.MISSING, ""
-        events.record(gpu.host, "gpu_missing", f"GPU {gpu.index} ({gpu.uuid}) is no longer reported.")
+        notices.alert(gpu.host, "gpu_missing", f"GPU {gpu.index} ({gpu.uuid}) is no longer reported.")
     elif not gpu.fault:
         gpu.status = Gpu.Status.UNKNOWN
     gpu.last_reading = {}

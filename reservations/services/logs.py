@@ -1,11 +1,14 @@
 """A task's log: all of its attempts in order, as bytes."""
 
+import re
+
 from gputide.core.limits import LOG_HEAD_BYTES, LOG_TAIL_BYTES
 from reservations.models import Reservation, Task
 from reservations.services import locks, wakeups
 from reservations.services.errors import Conflict
 
-_JOIN_BELOW_BYTES = 16 * 1024
+_JOIN_BELOW_BYTES = _TAIL_BYTES = 16 * 1024
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def receive(host_id: str, token: str, offset: int, data: bytes) -> None:
@@ -38,6 +41,14 @@ def read(task: Task, offset: int) -> tuple[bytes, int]:
         parts.append(bytes(chunk.data)[max(0, offset - chunk.start) :])
         offset = chunk.end
     return b"".join(parts), offset
+
+
+def last_lines(task: Task, count: int) -> list[str]:
+    """As a terminal would have left them, and printable."""
+    data, _ = read(task, max(0, task.log_bytes - _TAIL_BYTES))
+    lines = _ESCAPES.sub("", data.decode(errors="replace")).rstrip().split("\n")[-count:] if data.strip() else []
+    visible = (line.rstrip("\r").rpartition("\r")[2].expandtabs()[:300] for line in lines)
+    return ["".join(filter(str.isprintable, line)) for line in visible]
 
 
 def _append(task: Task, start: int, data: bytes) -> None:

@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from reservations.models import State, Task, User
 from reservations.models.tasks import FINAL_STATES
-from reservations.services import events, wakeups
+from reservations.services import events, notices, wakeups
 
 _GIVEN_UP = {State.FAILED, State.CANCELLED, State.PREEMPTED}
 
@@ -22,12 +22,15 @@ def move(locked_task: Task, state: str, reason: str, message: str, actor: User |
     task = locked_task
     if state not in TRANSITIONS.get(task.state, ()):
         raise RuntimeError(f"Task {task.pk} cannot go from {task.state} to {state}.")
-    if (state, reason, message) != (task.state, task.reason, task.message):
+    old_state, is_news = task.state, (state, reason, message) != (task.state, task.reason, task.message)
+    if is_news:
         events.record(task, reason, message, actor)
     task.state, task.reason, task.message = state, reason, message
     if task.final:
         task.closed_at = timezone.now()
     save(task)
+    if is_news:
+        notices.task_moved(task, old_state)
 
 
 def save(locked_task: Task) -> None:

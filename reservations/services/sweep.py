@@ -8,7 +8,18 @@ from django.db.models import Q
 from django.utils import timezone
 
 from reservations.models import Host, Reservation
-from reservations.services import attempts, bookings, events, grants, locks, losses, pulses, stretching, wakeups
+from reservations.services import (
+    attempts,
+    bookings,
+    grants,
+    locks,
+    losses,
+    notices,
+    pulses,
+    stretching,
+    wakeups,
+    warnings,
+)
 from reservations.services.clock import seconds
 from reservations.services.errors import contained
 
@@ -29,6 +40,7 @@ def sweep() -> None:
     for reservation in running.filter(Q(task__time_seconds=None) | Q(task__resumable=True) | ~Q(paced_end=None)):
         with contained(f"Task {reservation.task_id}"):
             stretching.run_on(reservation)
+    warnings.warn_of_stops(now)
     # Hosts cannot be heard while no web server listens, and that silence must not be held against them.
     if web := pulses.alive(pulses.WEB):
         listened = web.at - web.since
@@ -59,7 +71,7 @@ def _mark_offline(host: Host, now: datetime) -> None:
         host.online = False
         losses.note(host, now)
         wakeups.host_changed(host)
-        events.record(host, "offline", "Its agent has stopped answering.")
+        notices.alert(host, "offline", "Its agent has stopped answering.")
 
 
 def _give_up(host: Host, now: datetime) -> None:

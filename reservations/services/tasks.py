@@ -22,6 +22,7 @@ from reservations.services import (
     quotes,
     snapshots,
     states,
+    teams,
     templates,
     terms,
     uploads,
@@ -56,6 +57,7 @@ def draft(user: User, inputs: Sequence[Input] = (), **fields: Any) -> Draft:
     elif not fields.get("command"):
         raise Invalid("command", "Give a command or a template.")
     task = Task(user=user, input_bytes=input_bytes, **fields)
+    task.team = teams.to_charge(user, task.team)
     for first, second in _EXCLUSIVE:
         if getattr(task, first) is not None and getattr(task, second) is not None:
             raise Invalid(second, f"Give {first} or {second}, not both.")

@@ -7,9 +7,11 @@ from django.core.files.storage import default_storage
 from django.core.management import call_command
 from django.utils import timezone
 
-from reservations.models import Receipt, Sample, Upload
+from reservations.models import Delivery, Invitation, Notice, Receipt, Sample, Upload
+from reservations.services import outbox
 
 _KEEP_SAMPLES = timedelta(days=7)
+_KEEP_NOTICES = timedelta(days=30)
 _KEEP_LEFTOVERS = timedelta(days=1)
 
 
@@ -17,6 +19,9 @@ def tidy() -> None:
     now = timezone.now()
     Sample.objects.filter(at__lt=now - _KEEP_SAMPLES).delete()
     Receipt.objects.filter(created_at__lt=now - _KEEP_LEFTOVERS).delete()
+    Invitation.objects.filter(expires_at__lt=now).delete()
+    Delivery.objects.filter(created_at__lt=now - outbox.KEEP_TRYING).delete()
+    Notice.objects.filter(created_at__lt=now - _KEEP_NOTICES).delete()
     unused = Upload.objects.filter(inputs=None, created_at__lt=now - _KEEP_LEFTOVERS)
     for pk, name in unused.values_list("pk", "file"):
         if unused.filter(pk=pk).delete()[0]:

@@ -1,26 +1,26 @@
-"""Signing in, the first admin, passwords and API tokens."""
+"""Signing in, the first admin, invitations, passwords and addresses."""
 
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
+from allauth.core import ratelimit
 from django import forms
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login, password_validation
 from django.contrib.auth.decorators import login_required
-from django.contrib.auth.tokens import default_token_generator
+from django.contrib.auth.forms import SetPasswordForm
 from django.contrib.auth.views import PasswordResetConfirmView
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse, reverse_lazy
 from django.utils.crypto import constant_time_compare, salted_hmac
-from django.utils.http import urlsafe_base64_encode
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_POST
 
 from reservations.api.authentication import user_of
-from reservations.api.hosts import server_url
 from reservations.models import User
-from reservations.services import accounts
+from reservations.services import accounts, events, invitations
+from reservations.web import sign_on
 from reservations.web.forms import Form
 
 
@@ -31,6 +31,10 @@ class AccountAdapter(DefaultAccountAdapter):
     def add_message(self, *args: Any, **kwargs: Any) -> None:
         """Signing in and out needs no banner."""
 
+    def login(self, request: HttpRequest, user: User) -> None:
+        super().login(request, user)
+        events.audit(user, "signed_in", "Signed in.")
+
 
 def _setup_key() -> str:
     return salted_hmac("gputide.setup", "first admin", algorithm="sha256").hexdigest()[:40]
@@ -40,12 +44,7 @@ def setup_path() -> str:
     return reverse("setup", args=[_setup_key()])
 
 
-def password_path(user: User) -> str:
-    uid = urlsafe_base64_encode(str(user.pk).encode())
-    return reverse("set_password", args=[uid, default_token_generator.make_token(user)])
-
-
-class SetupForm(Form):
+class NewAccountForm(Form):
     username = forms.CharField(max_length=150)
     password = forms.CharField(
         strip=False,
@@ -57,7 +56,7 @@ class SetupForm(Form):
 def setup(request: HttpRequest, key: str) -> HttpResponse:
     if not constant_time_compare(key, _setup_key()) or not accounts.needs_admin():
         raise Http404
-    form = SetupForm(request.POST or None)
+    form = NewAccountForm(request.POST or None)
     if form.is_valid():
         with form.showing_refusals():
             login(request, accounts.add_first_admin(form.cleaned_data["username"], form.cleaned_data["password"]))
@@ -66,29 +65,53 @@ def setup(request: HttpRequest, key: str) -> HttpResponse:
     return render(request, "account/setup.html", {"form": form})
 
 
+@never_cache
+def invitation(request: HttpRequest, key: str) -> HttpResponse:
+    """Someone who is signed in accepts it with the account that they have."""
+    found, is_new = invitations.by_key(key), not request.user.is_authenticated
+    if found is None:
+        return render(request, "account/invitation.html", status=404)
+    request.session[sign_on.INVITATION] = found.pk
+    form = (NewAccountForm if is_new else Form)(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        with form.showing_refusals():
+            if is_new:
+                name, password = form.cleaned_data["username"], form.cleaned_data["password"]
+                login(request, invitations.accept_as_new(found, name, password))
+            else:
+                invitations.accept(found, user_of(request))
+            messages.success(request, f"You are in the team {found.team}." if found.team else "Welcome.")
+            return redirect("tasks")
+    return render(request, "account/invitation.html", {"invitation": found, "form": form})
+
+
+class AddressForm(Form):
+    email = forms.EmailField(label="Your e-mail address", max_length=254)
+
+
+def forgot_password(request: HttpRequest) -> HttpResponse:
+    """The reply is the same whether or not anyone has that address."""
+    form = AddressForm(request.POST or None)
+    if form.is_valid() and ratelimit.consume(request, action="reset_password", key=form.cleaned_data["email"].lower()):
+        accounts.mail_password_link(form.cleaned_data["email"])
+    return render(request, "account/forgot_password.html", {"form": form, "sends_mail": bool(settings.MAIL_SERVER)})
+
+
 class SetPasswordView(PasswordResetConfirmView):
     template_name = "account/set_password.html"
     post_reset_login = True
     success_url = reverse_lazy("tasks")
 
-
-class TokenForm(Form):
-    name = forms.CharField(max_length=100, help_text="Where you will use it, such as “laptop”.")
-
-
-@login_required
-@never_cache
-def tokens(request: HttpRequest) -> HttpResponse:
-    user, form, token = user_of(request), TokenForm(request.POST or None), None
-    if form.is_valid():
-        token, form = accounts.make_token(user, form.cleaned_data["name"]), TokenForm()
-    context = {"form": form, "token": token, "tokens": user.tokens.order_by("-created_at"), "url": server_url(request)}
-    return render(request, "web/tokens.html", context)
+    def form_valid(self, form: SetPasswordForm) -> HttpResponse:
+        events.audit(form.user, "password_set", "Set a new password.")
+        return super().form_valid(form)
 
 
 @login_required
-@require_POST
-def revoke_token(request: HttpRequest, pk: str) -> HttpResponse:
-    accounts.revoke_token(user_of(request), pk)
-    messages.success(request, "The token no longer works.")
-    return redirect("tokens")
+def confirm_address(request: HttpRequest, key: str) -> HttpResponse:
+    email = accounts.claimed_address(user_of(request), key)
+    if email and request.method == "POST":
+        accounts.set_address(user_of(request), email)
+        messages.success(request, f"Your notices go to {email}.")
+        return redirect("tasks")
+    return render(request, "account/confirm_address.html", {"email": email}, status=200 if email else 404)

@@ -1,7 +1,8 @@
 from allauth.account.views import AccountInactiveView, LoginView, LogoutView
+from allauth.socialaccount.providers.openid_connect import views as oidc
 from django.urls import path, re_path
 
-from reservations.web import accounts, booking, hosts, lending, tasks
+from reservations.web import accounts, booking, hosts, lending, sign_on, tasks, tokens
 
 urlpatterns = [
     path("", tasks.task_list, name="tasks"),
@@ -22,11 +23,17 @@ urlpatterns = [
     path("hosts/<pk>/reclaim/", lending.reclaim, name="reclaim"),
     path("hosts/<pk>/reclaim/undo/", lending.undo_reclaim, name="undo_reclaim"),
     path("windows/<pk>/delete/", lending.delete_window, name="delete_window"),
-    path("tokens/", accounts.tokens, name="tokens"),
-    path("tokens/<pk>/revoke/", accounts.revoke_token, name="revoke_token"),
+    path("tokens/", tokens.token_list, name="tokens"),
+    path("tokens/<pk>/revoke/", tokens.revoke, name="revoke_token"),
+    path("login/<pk>/", tokens.terminal_login, name="terminal_login"),
+    path("invitations/<key>/", accounts.invitation, name="invitation"),
     path("setup/<key>/", accounts.setup, name="setup"),
     path("accounts/login/", LoginView.as_view(), name="account_login"),
     path("accounts/logout/", LogoutView.as_view(), name="account_logout"),
     path("accounts/inactive/", AccountInactiveView.as_view(), name="account_inactive"),
+    path("accounts/oidc/<provider_id>/login/", sign_on.begin, name="openid_connect_login"),
+    path("accounts/oidc/<provider_id>/login/callback/", oidc.callback, name="openid_connect_callback"),
+    path("accounts/address/<key>/", accounts.confirm_address, name="confirm_address"),
+    path("accounts/password/", accounts.forgot_password, name="forgot_password"),
     path("accounts/password/<uidb64>/<token>/", accounts.SetPasswordView.as_view(), name="set_password"),
 ]

@@ -10,7 +10,7 @@ from django.test import Client
 from django.utils import timezone
 
 from gputide.core import changes, protocol
-from reservations.services import accounts, planning, pulses, sweep
+from reservations.services import accounts, planning, pulses, sweep, tokens
 
 
 def later(seconds):
@@ -30,7 +30,7 @@ def plan():
 class Person:
     def __init__(self, name, **roles):
         self.user = accounts.add_user(name, password="correct horse", **roles)
-        self.http = Client(headers={"Authorization": f"Bearer {accounts.make_token(self.user, 'tests')}"})
+        self.http = Client(headers={"Authorization": f"Bearer {tokens.make(self.user, 'tests')[1]}"})
 
     def call(self, method, path, body=None, **options):
         data = "" if body is None else json.dumps(body)

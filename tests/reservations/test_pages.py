@@ -6,8 +6,9 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 from django.urls import reverse
 
-from reservations.models import SiteTemplate, Task, TrainedModel, User, Window
-from reservations.web.accounts import password_path, setup_path
+from reservations.models import Delivery, SiteTemplate, Task, TrainedModel, User, Window
+from reservations.services.accounts import password_path
+from reservations.web.accounts import setup_path
 from tests.reservations.cast import Person, later
 
 
@@ -136,6 +137,7 @@ def test_admin_pages_open(lab, bo, model):
     client, name = browser(Person("root", admin=True)), f"admin:reservations_{model._meta.model_name}"
     assert client.get(reverse(f"{name}_changelist")).status_code == 200
     SiteTemplate.objects.create(name="a", definition="")
+    Delivery.objects.create(subject="Hello")
     TrainedModel.objects.create(runs=3, last_run_id=3, verdict="Accepted.")
     assert client.get(reverse(f"{name}_change", args=[model.objects.first().pk])).status_code == 200
 

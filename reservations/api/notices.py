@@ -1,0 +1,107 @@
+"""Notices, where they are sent, and the audit trail."""
+
+import django_filters
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import generics, mixins, serializers, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from reservations import access
+from reservations.api.authentication import user_of
+from reservations.api.fields import Strict, kinds_field, optional, validated
+from reservations.api.idempotency import idempotent
+from reservations.api.pagination import EventPagination
+from reservations.models import Destination, Event, Notice
+from reservations.services import destinations, notices
+
+
+class NoticeSerializer(serializers.ModelSerializer):
+    id = serializers.CharField()
+    kind = serializers.CharField(help_text=f"{', '.join(Notice.Kind.values)}. It may gain values.")
+
+    class Meta:
+        model = Notice
+        fields = ("id", "created_at", "kind", "task", "host", "title", "body", "is_read")
+
+
+class ReadSerializer(Strict):
+    ids = serializers.ListField(
+        child=serializers.IntegerField(min_value=0, max_value=2**62),
+        **optional(max_length=1000, help_text="By default, all."),
+    )
+
+
+class NoticeViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
+    """Your notices of the last 30 days."""
+
+    queryset = Notice.objects.none()
+    serializer_class = NoticeSerializer
+    pagination_class = EventPagination
+    filterset_fields = ("is_read",)
+
+    def get_queryset(self) -> QuerySet[Notice]:
+        return user_of(self.request).notices.all()
+
+    @extend_schema(request=ReadSerializer, responses={204: None})
+    @action(detail=False, methods=["post"])
+    def read(self, request: Request) -> Response:
+        """Mark notices as read."""
+        notices.mark_read(user_of(request), **validated(ReadSerializer, request.data, request))
+        return Response(status=204)
+
+
+class DestinationSerializer(Strict):
+    id = serializers.CharField(read_only=True)
+    url = serializers.CharField(max_length=2000, write_only=True, help_text="For Apprise. It is never shown again.")
+    name = serializers.CharField(read_only=True)
+    kinds = kinds_field(**optional(min_length=1, help_text="By default, all."))
+    problem = serializers.CharField(read_only=True, help_text="Why the last try failed.")
+
+
+class DestinationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
+    """The webhooks and chats that get your notices."""
+
+    queryset = Destination.objects.none()
+    serializer_class = DestinationSerializer
+
+    def get_queryset(self) -> QuerySet[Destination]:
+        return user_of(self.request).destinations.all()
+
+    @idempotent
+    def create(self, request: Request) -> Response:
+        """It is sent a greeting. 403 unless the operator allows it."""
+        destination = destinations.add(user_of(request), **validated(DestinationSerializer, request.data, request))
+        return Response(self.get_serializer(destination).data, 201)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        destinations.remove(user_of(request), self.get_object())
+        return Response(status=204)
+
+
+class DeedSerializer(serializers.ModelSerializer):
+    actor = serializers.CharField(source="actor_name")
+    host_name = serializers.CharField(source="host.name", allow_null=True)
+
+    class Meta:
+        model = Event
+        fields = ("at", "actor", "kind", "task", "host", "host_name", "message")
+
+
+class DeedFilter(django_filters.FilterSet):
+    actor = django_filters.CharFilter(field_name="actor_name")
+    host = django_filters.CharFilter(field_name="host_id")
+    kind = django_filters.CharFilter()
+
+
+class AuditView(generics.ListAPIView):
+    """Who did what: your own deeds and those on your hosts, or for an admin all."""
+
+    queryset = Event.objects.none()
+    serializer_class = DeedSerializer
+    pagination_class = EventPagination
+    filterset_class = DeedFilter
+
+    def get_queryset(self) -> QuerySet[Event]:
+        return access.audit(user_of(self.request)).select_related("host")

@@ -1,0 +1,97 @@
+"""Telling people. A notice is written in the transaction of what it tells, so neither is without the other."""
+
+from collections.abc import Collection
+from datetime import timedelta
+from textwrap import shorten
+
+from django.conf import settings
+from django.urls import reverse
+from django.utils import timezone
+
+from reservations.models import Host, Notice, State, Task, User
+from reservations.services import events, logs, outbox
+from reservations.services.clock import spoken
+
+Kind = Notice.Kind
+
+_REPEAT_AFTER = timedelta(hours=1)
+_LAST_LINES = 20
+_HEADLINES = {
+    Kind.STARTED: "has started",
+    Kind.STOPPING: "is about to be stopped",
+    Kind.MOVED: "has been moved",
+    Kind.CONFLICT: "is not alone on its GPUs",
+    State.COMPLETED: "has finished",
+    State.FAILED: "has failed",
+    State.CANCELLED: "was cancelled",
+    State.TIMEOUT: "ran out of time",
+    State.PREEMPTED: "has lost its GPUs",
+}
+_ALERTS = {
+    "offline": "is offline",
+    "gpu_missing": "has lost a GPU",
+    "gpu_withdrawn": "has a GPU that is not lent",
+    "disk_full": "has a full disk",
+    "problem": "has a problem",
+}
+
+
+def task_moved(task: Task, old_state: str) -> None:
+    """Whatever a change of state or reason means to the borrower. What they have asked for themselves is no news."""
+    if task.final and not _is_own_cancellation(task):
+        is_success = task.state == State.COMPLETED
+        tell(task, Kind.FINISHED if is_success else Kind.FAILED, task.message + ("" if is_success else _tail(task)))
+    elif task.state == State.RUNNING and old_state != State.RUNNING and task.reservation and not task.saved_seconds:
+        tell(task, Kind.STARTED, f"{task.message} Reserved until {spoken(task.reservation.reserved_until)}.")
+    elif task.reason == "running_late":
+        tell(task, Kind.STOPPING, task.message)
+    elif task.state == State.PENDING and old_state != State.PENDING and task.reason != "piece_over":
+        tell(task, Kind.MOVED, f"{task.message} It is being booked again.")
+
+
+def tell(task: Task, kind: Notice.Kind, message: str) -> None:
+    if task.is_check:
+        return
+    headline = _HEADLINES[State(task.state) if kind in (Kind.FINISHED, Kind.FAILED) else kind]
+    notice = Notice(user=task.user, kind=kind, task=task, body=message)
+    notice.title = f"Task {task.pk} {headline}: {shorten(str(task), 60, placeholder='...')}"
+    is_mailed = kind not in task.user.muted_notices if task.notify is None else kind in task.notify
+    _send(notice, reverse("task", args=[task.pk]), is_mailed=is_mailed)
+
+
+def alert(host: Host, event: str, message: str) -> None:
+    """Record an event of a host, and tell its owners."""
+    events.record(host, event, message)
+    kind = Kind.HOST if event in _ALERTS else Kind.CONFLICT
+    title = f"{host.name} {_ALERTS.get(event, 'has a GPU in use out of turn')}"
+    for owner in host.owners():
+        notice = Notice(user=owner, kind=kind, host=host, title=title, body=message)
+        _send(notice, reverse("host", args=[host.pk]), is_mailed=kind not in owner.muted_notices)
+
+
+def mark_read(user: User, ids: Collection[int] | None = None) -> int:
+    unread = user.notices.filter(is_read=False)
+    return (unread if ids is None else unread.filter(pk__in=ids)).update(is_read=True)
+
+
+def _send(notice: Notice, path: str, *, is_mailed: bool) -> None:
+    user = notice.user
+    recent = user.notices.filter(created_at__gt=timezone.now() - _REPEAT_AFTER)
+    if not user.is_active or recent.filter(task=notice.task, title=notice.title, body=notice.body).exists():
+        return
+    notice.save()
+    body = f"{notice.body}\n\n{settings.PUBLIC_URL}{path}" if settings.PUBLIC_URL else notice.body
+    if is_mailed:
+        outbox.mail(user.email, notice.title, body)
+    for destination in user.destinations.all():
+        if notice.kind in destination.kinds:
+            outbox.post(destination, notice.title, body)
+
+
+def _tail(task: Task) -> str:
+    lines = logs.last_lines(task, _LAST_LINES)
+    return "\n\nIts last lines:\n" + "\n".join(lines) if lines else ""
+
+
+def _is_own_cancellation(task: Task) -> bool:
+    return task.cancel_requested and task.events.filter(kind__in=["cancelled", "cancelling"], actor=task.user).exists()

@@ -1,0 +1,45 @@
+"""Looking ahead to the stops that borrowers can still do something about."""
+
+from datetime import datetime, timedelta
+
+from django.db.models import F
+
+from reservations.models import Notice, Reservation
+from reservations.services import locks, notices, stretching
+from reservations.services.clock import spoken
+from reservations.services.errors import contained
+
+_LEAD = timedelta(minutes=10)
+_SHORTEST_SECONDS = 20 * 60
+
+
+def warn_of_stops(now: datetime) -> None:
+    running = Reservation.objects.filter(stage=Reservation.Stage.GRANTED, stop_reason="").exclude(started_at=None)
+    due = running.filter(run_seconds__gte=_SHORTEST_SECONDS).exclude(warned_of=F("stop_by"))
+    for seen in due.select_related("task", "host"):
+        if now < seen.reserved_until <= now + _LEAD:
+            with contained(f"Task {seen.task_id}"):
+                _warn(seen, _advice(seen, now))
+
+
+def _advice(seen: Reservation, now: datetime) -> str | None:
+    """None where the stop costs nothing, or will be put off."""
+    task = seen.task
+    if seen.paced_end and seen.paced_end < seen.reserved_until:
+        return None
+    if seen.run_seconds >= task.allowed_seconds:
+        return f"That is its time limit. Ask for more with `gputide extend {task.pk} 1h`."
+    if task.resumable or stretching.hosts_for(seen, stretching.by(60), now):
+        return None
+    return "The time after that is not free, so it cannot run on."
+
+
+def _warn(seen: Reservation, advice: str | None) -> None:
+    with locks.task(seen.task_id) as task:
+        reservation = task.reservation
+        if reservation and reservation.stop_by == seen.stop_by != reservation.warned_of and not reservation.ended_at:
+            reservation.warned_of = reservation.stop_by
+            reservation.save()
+            if advice:
+                message = f"Its time ends {spoken(reservation.reserved_until)}. {advice}"
+                notices.tell(task, Notice.Kind.STOPPING, message)

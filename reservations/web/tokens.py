@@ -1,0 +1,54 @@
+"""API tokens, and letting a terminal in."""
+
+from datetime import timedelta
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from reservations.api.authentication import user_of
+from reservations.api.hosts import server_url
+from reservations.services import tokens
+from reservations.web.forms import Form
+
+
+class TokenForm(Form):
+    name = forms.CharField(max_length=100, help_text="Where you will use it, such as “nightly script”.")
+    days = forms.IntegerField(label="Days until it expires", required=False, min_value=1, max_value=3650)
+
+
+@login_required
+@never_cache
+def token_list(request: HttpRequest) -> HttpResponse:
+    user, form, token = user_of(request), TokenForm(request.POST or None), None
+    if form.is_valid():
+        days = form.cleaned_data["days"]
+        _, token = tokens.make(user, form.cleaned_data["name"], days and timezone.now() + timedelta(days=days))
+        form = TokenForm()
+    context = {"form": form, "token": token, "tokens": user.tokens.order_by("-created_at"), "url": server_url(request)}
+    return render(request, "web/tokens.html", context)
+
+
+@login_required
+@require_POST
+def revoke(request: HttpRequest, pk: str) -> HttpResponse:
+    tokens.revoke(user_of(request), get_object_or_404(user_of(request).tokens, pk=pk))
+    messages.success(request, "The token no longer works.")
+    return redirect("tokens")
+
+
+@login_required
+@never_cache
+def terminal_login(request: HttpRequest, pk: str) -> HttpResponse:
+    login = tokens.logins().filter(pk=pk, user=None).first()
+    if login and request.method == "POST":
+        allowed = "allow" in request.POST
+        tokens.answer_login(user_of(request), login, allowed=allowed)
+        messages.success(request, "You can go back to your terminal." if allowed else "The terminal was not let in.")
+        return redirect("tasks")
+    return render(request, "account/terminal_login.html", {"login": login}, status=200 if login else 404)
