@@ -2,7 +2,7 @@
 
 from django.db.models import Q, QuerySet
 
-from reservations.models import Event, Host, Invitation, PastRun, Task, Team, Upload, User, Window
+from reservations.models import Dataset, Event, Host, Invitation, PastRun, Reservation, Task, Team, Upload, User, Window
 
 
 def tasks(user: User) -> QuerySet[Task]:
@@ -22,7 +22,7 @@ def uploads(user: User) -> QuerySet[Upload]:
 def hosts(user: User) -> QuerySet[Host]:
     """Those that the user may book, and the user's own."""
     present = Host.objects.filter(removed_at=None).select_related("owner", "team")
-    present = present.prefetch_related("gpus", "reclaims", "borrowers")
+    present = present.prefetch_related("gpus", "reclaims", "borrowers", "accounts__user")
     if user.is_superuser:
         return present
     lent_to_them = Host.objects.filter(Q(is_restricted=False) | Q(team__members=user) | Q(borrowers__members=user))
@@ -68,3 +68,14 @@ def audit(user: User) -> QuerySet[Event]:
     """What the user has done, and what anyone has done to the user's hosts."""
     deeds = Event.objects.exclude(actor_name="")
     return deeds if user.is_superuser else deeds.filter(Q(actor=user) | Q(host__in=owned_hosts(user)))
+
+
+def datasets(user: User) -> QuerySet[Dataset]:
+    return Dataset.objects.filter(Q(user=user) | Q(team__in=user.teams.all())).select_related("user", "team", "upload")
+
+
+def attempts(user: User) -> QuerySet[Reservation]:
+    """For the accounts of use: the user's own, those on the user's hosts, and those of the teams that the user owns."""
+    started = Reservation.objects.exclude(started_at=None)
+    theirs = Q(user=user) | Q(host__in=owned_hosts(user)) | Q(task__team__in=user.owned_team_ids)
+    return started if user.is_superuser else started.filter(theirs)

@@ -102,7 +102,7 @@ class TaskAdmin(ReadOnly):
     list_filter = ("state",)
     search_fields = ("id", "name", "user__username")
     ordering = ("-created_at",)
-    exclude = ("env",)
+    exclude = ("env", "asked")
     actions = ("cancel",)
 
     @admin.action(description="Cancel")

@@ -22,6 +22,7 @@ from scheduler.types import NO_GPU, Booking, Gpu, Host, Pool, Request
 
 # A host to avoid, or a start that misses an earlier promise, ranks as if it finished this much later.
 _AVOIDED_SECONDS, _LATE_SECONDS = 2.0**38, 2.0**36
+_FETCH_TIE_SECONDS = 1
 _UNRANKED = Choice(-inf, 0, 0)
 
 
@@ -50,9 +51,9 @@ class _Match(NamedTuple):
 class _Candidates:
     """The hosts of one match that have not been searched yet, each with its lower bound on the start."""
 
-    def __init__(self, request: Request, match: _Match, calendars: list[Calendar], now: float) -> None:
+    def __init__(self, request: Request, match: _Match, calendars: list[Calendar], since: float, now: float) -> None:
         self.match, self._request, self._calendars = match, request, calendars
-        self._since, pool, length = max(now, request.not_before), match.pool, match.length
+        self._since, pool, length = since, match.pool, match.length
         self._starts = Calendar.no_sooner_than(calendars, pool, length, now)
         self._queue: list[int] = []
         self._look(min(self._starts))
@@ -138,14 +139,26 @@ def suitable_gpus(request: Request, host: Host) -> dict[str, list[Gpu]]:
 def _candidates(request: Request, fleet: Fleet, now: float, floors: Mapping[str, int] | None) -> Iterator[_Candidates]:
     for group in fleet.groups.values():
         calendars = [group[request.host]] if request.host in group else [] if request.host else list(group.values())
-        avoided = [group[host_id] for host_id in request.avoid if group.get(host_id) in calendars]
-        others = [calendar for calendar in calendars if calendar not in avoided] if avoided else calendars
-        for match in _matches(request, calendars[0].host, floors) if calendars else ():
-            if others:
-                yield _Candidates(request, match, others, now)
-            if avoided:
-                shunned = match._replace(takes_seconds=match.takes_seconds + _AVOIDED_SECONDS)
-                yield _Candidates(request, shunned, avoided, now)
+        matches = list(_matches(request, calendars[0].host, floors)) if calendars else []
+        for (is_avoided, fetch_seconds), alike in _by_handicap(request, calendars).items() if matches else ():
+            # Where the data is in time either way, the host that need not fetch it still wins a tie.
+            handicap = _AVOIDED_SECONDS * is_avoided + _FETCH_TIE_SECONDS * (fetch_seconds is not None)
+            is_exact = request.not_before == request.start_by
+            since = max(request.not_before, now + (0 if is_exact else fetch_seconds or 0))
+            for match in matches:
+                ranked = match._replace(takes_seconds=match.takes_seconds + handicap) if handicap else match
+                yield _Candidates(request, ranked, alike, since, now)
+
+
+def _by_handicap(request: Request, calendars: list[Calendar]) -> dict[tuple[bool, int | None], list[Calendar]]:
+    """By whether they have failed the task before, and by how long they would take to fetch its data sets."""
+    if not (request.avoid or request.dataset_seconds):
+        return {(False, None): calendars}
+    groups: dict[tuple[bool, int | None], list[Calendar]] = {}
+    for calendar in calendars:
+        host = calendar.host
+        groups.setdefault((host.id in request.avoid, request.fetch_seconds(host)), []).append(calendar)
+    return groups
 
 
 def _matches(request: Request, host: Host, floors: Mapping[str, int] | None) -> Iterator[_Match]:

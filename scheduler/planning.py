@@ -1,6 +1,6 @@
 """A planning pass. Its result keeps every promise that the old plan kept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from math import inf
@@ -31,15 +31,23 @@ class Plan:
     """New and moved bookings. Each fits once those before it are made."""
     past_fair_share: set[str] = field(default_factory=set)
     """Tasks that were offered only a start at once, and found none."""
+    vetoed: set[str] = field(default_factory=set)
+    """Tasks whose best place was not allowed."""
     has_more: bool = False
     """It stopped at its limit of moves, so another pass should follow."""
 
 
 def plan(
-    fleet: Fleet, rules: Rules, now: float, *, pending: Sequence[Request] = (), waiting: Sequence[Waiting] = ()
+    fleet: Fleet,
+    rules: Rules,
+    now: float,
+    *,
+    pending: Sequence[Request] = (),
+    waiting: Sequence[Waiting] = (),
+    allow: Callable[[Booking], bool] = lambda booking: True,
 ) -> Plan:
-    """`fleet` is left as it is."""
-    run = _Pass(fleet.copy(), rules, now, waiting)
+    """`fleet` is left as it is. `allow` is asked last about each booking, so one that it allows is made."""
+    run = _Pass(fleet.copy(), rules, now, waiting, allow)
     # 1. Tasks that lost their place choose first, and among them those with the least room to move.
     displaced = [request for request in pending if request.displaced]
     for request in sorted(displaced, key=lambda request: (request.start_by, request.prefer_start_by)):
@@ -48,7 +56,7 @@ def plan(
     others = [request for request in pending if not request.displaced]
     overdue = run.overdue(others)
     for request in overdue.values():
-        if not run.admit(request):
+        if not run.admit(request) and request.task not in run.result.vetoed:
             run.keep_a_place(request)
     # 3. In the site's order, booked tasks move up into time that has come free, and new ones take what is left.
     movable = run.movable()
@@ -65,7 +73,10 @@ def within_horizon(request: Request, rules: Rules, now: float) -> Request:
 
 
 class _Pass:
-    def __init__(self, fleet: Fleet, rules: Rules, now: float, waiting: Sequence[Waiting]) -> None:
+    def __init__(
+        self, fleet: Fleet, rules: Rules, now: float, waiting: Sequence[Waiting], allow: Callable[[Booking], bool]
+    ) -> None:
+        self._allow = allow
         self._fleet, self._rules, self._now, self._sieve = fleet, rules, now, Sieve(fleet, now)
         self._waiting = {
             item.booking.task: item for item in waiting if item.booking.start > now and item.booking.host in fleet
@@ -132,6 +143,9 @@ class _Pass:
         return booking.start > max(self._now, request.not_before) + PATIENCE_SECONDS
 
     def _admit(self, booking: Booking | None) -> bool:
+        if booking and not self._allow(booking):
+            self.result.vetoed.add(booking.task)
+            return False
         if booking:
             self.result.past_fair_share.discard(booking.task)
             self.ledger.add(booking, self._fleet)
@@ -143,7 +157,9 @@ class _Pass:
         if self._moves == MAX_MOVES:
             self.result.has_more = True
         # The task may have moved or ended after the snapshot was taken.
-        elif (new := self._earlier(item.request, old)) and self._fleet[old.host].bookings.get(old.task) == old:
+        elif self._fleet[old.host].bookings.get(old.task) != old:
+            return
+        elif (new := self._earlier(item.request, old)) and self._allow(new):
             self._fleet.release(old)
             self._book(new)
             self._moves += 1

@@ -23,7 +23,8 @@ _FEATURES = {
     "install": "installs dependencies, which --no-install skips",
     "check": "allows a check without a GPU",
     "share": "lends shares of a GPU",
-    "registry": "runs images from",
+    "registry": "runs images from {}",
+    "hold": "lets you hold GPUs. Its owner has to turn holds on, and say which account there is yours",
 }
 
 
@@ -147,8 +148,8 @@ def _capable(request: Request, fleet: Fleet) -> list[Host] | Refusal:
         return max(map(len, suitable_gpus(request, host).values()), default=0)
 
     def allowed(feature: str) -> _Need:
-        reason, space, detail = feature.partition(" ")
-        message = f"No suitable host {_FEATURES[reason]}{space}{detail}."
+        reason, _, detail = feature.partition(" ")
+        message = f"No suitable host {_FEATURES[reason].format(detail)}."
         return reason, lambda host: feature in host.features, lambda: message
 
     left = [calendar.host for calendar in fleet if calendar.host.gpus and request.host in (None, calendar.host.id)]

@@ -1,7 +1,7 @@
 """What the scheduler is told. Instants are Unix seconds; durations are whole seconds, so sums are exact."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
 
@@ -43,6 +43,7 @@ class Host:
     """How often it is reclaimed or goes down in lent time."""
     users: frozenset[str] | None = None
     """Who may book it. None is everyone."""
+    datasets: frozenset[str] = frozenset()
 
     def serves(self, user: str) -> bool:
         return self.users is None or user in self.users
@@ -101,6 +102,13 @@ class RunTime:
     def shortest_seconds(self) -> int:
         return self.least_seconds or min((self.reserved_seconds, *self.floors))
 
+    def at_most(self, seconds: int) -> "RunTime":
+        """Unchanged if that is less than the task would settle for."""
+        if not min((self.reserved_seconds, *self.floors)) <= seconds < self.reserved_seconds:
+            return self
+        floors = tuple(min(floor, seconds) for floor in self.floors)
+        return replace(self, reserved_seconds=seconds, floors=floors)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -114,11 +122,15 @@ class Request:
     """It takes only this much of one card's memory, and others may have the rest."""
     cpus: int = 1
     memory_mib: int | None = None
+    all_memory: bool = False
     features: frozenset[str] = frozenset()
     """What its host must allow, such as `network`."""
     host: str | None = None
     launch_seconds: int = 0
     grace_seconds: int = 0
+    needs_turnover: bool = True
+    dataset_seconds: Mapping[str, int] = field(default_factory=dict)
+    """How long each of its data sets takes to reach a host that lacks it."""
     resumable: bool = False
     not_before: float = -inf
     start_by: float = inf
@@ -154,6 +166,8 @@ class Request:
 
     def memory_on(self, host: Host) -> int:
         """A task that names no memory gets its GPUs' share of the host's."""
+        if self.all_memory:
+            return host.memory_mib
         if self.memory_mib is not None:
             return self.memory_mib
         if self.share_mib:
@@ -161,7 +175,12 @@ class Request:
         return host.memory_mib * self.gpus // max(len(host.gpus), 1)
 
     def overhead_on(self, host: Host) -> int:
-        return self.launch_seconds + self.grace_seconds + host.turnover_seconds
+        return self.launch_seconds + self.grace_seconds + host.turnover_seconds * self.needs_turnover
+
+    def fetch_seconds(self, host: Host) -> int | None:
+        """None if the host has all of its data sets."""
+        lacking = [seconds for name, seconds in self.dataset_seconds.items() if name not in host.datasets]
+        return sum(lacking) if lacking else None
 
     def expected_end(self, booking: Booking) -> float:
         return booking.start + self.run_times[booking.kind].expected_seconds

@@ -11,7 +11,7 @@ from celery import Celery, Task
 from django.conf import settings
 from django.db import close_old_connections
 
-from reservations.services import outbox, planning, pulses, sweep, tidy, training
+from reservations.services import outbox, planning, pulses, rounds, sweep, tidy, training
 
 
 class DatabaseTask(Task):
@@ -34,6 +34,7 @@ _sending = threading.Lock()
 
 @app.task(name="gputide.plan")
 def plan() -> None:
+    rounds.advance()
     # Whoever holds the lock asks again after releasing it, so giving up here loses nothing.
     while planning.is_due() and _planning.acquire(blocking=False):
         try:

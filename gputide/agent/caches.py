@@ -1,48 +1,81 @@
-"""What a host keeps for a user between tasks: built environments and downloaded models. Users share nothing."""
+"""What a host keeps for a user between tasks: built environments, downloaded models and data sets.
+
+Users share nothing, but for a data set that its owner has shared.
+"""
 
 import hashlib
 import os
 import threading
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from gputide.agent import disk
 from gputide.agent.disk import AttemptFolder
 
 FOLDER_NAME = "gputide-cache"
+_DOOMED = "doomed-"
 
 
 class Caches:
     def __init__(self, state_dir: Path, budget_mib: int) -> None:
-        self._state_dir, self._root, self._budget_kib = state_dir, state_dir / FOLDER_NAME, budget_mib * 1024
+        self._state_dir, self._root, self.budget_kib = state_dir, state_dir / FOLDER_NAME, budget_mib * 1024
         self._root.mkdir(mode=0o700, exist_ok=True)
+        for left_over in self._root.glob(f"{_DOOMED}*"):
+            disk.remove_tree(left_over)
         self._lock = threading.Lock()
         self._fixed_sizes: dict[Path, int] = {}
 
     def entry(self, folder: AttemptFolder, user_id: str, kind: str, *key: str) -> Path:
         """The place for `key`, which may not exist yet. It is not deleted while the attempt's folder is there."""
         digest = hashlib.sha256("\0".join([user_id, *key]).encode()).hexdigest()
-        path = self._root / f"{kind}-{digest[:32]}"
+        return self.use(folder, f"{kind}-{digest[:32]}")
+
+    def use(self, folder: AttemptFolder, name: str) -> Path:
+        path = self._root / name
         with self._lock:
-            (folder.path / f"uses-{path.name}").touch()
+            (folder.path / f"uses-{name}").touch()
             if path.exists():
                 os.utime(path)
         return path
 
-    def trim(self) -> None:
-        """Delete what was used longest ago, until the rest is within the owner's budget."""
-        sizes = {path: self._fixed_sizes.get(path) or disk.size_kib(path) for path in self._root.iterdir()}
-        # A built environment never changes, and has too many files to measure again and again.
-        self._fixed_sizes = {path: size for path, size in sizes.items() if path.name.startswith("packages-")}
-        excess = sum(sizes.values()) - self._budget_kib
+    def names(self) -> list[str]:
+        return [path.name for path in self._kept()]
+
+    def drop(self, names: Iterable[str]) -> None:
+        """Those that an attempt still uses are left for another time."""
         with self._lock:
-            used = {marker.name.removeprefix("uses-") for marker in self._state_dir.glob("attempts/*/uses-*")}
+            doomed = [_set_aside(self._root / name) for name in set(names) & set(self.names()) - self._used()]
+        if doomed:
+            threading.Thread(target=lambda: [*map(disk.remove_tree, doomed)], daemon=True).start()
+
+    def trim(self, coming_kib: int = 0) -> None:
+        """Delete what was used longest ago, until the rest and what is coming are within the owner's budget."""
+        sizes = {path: self._fixed_sizes.get(path) or disk.size_kib(path) for path in self._kept()}
+        # These never change, and have too many files to measure again and again.
+        self._fixed_sizes = {path: size for path, size in sizes.items() if path.name.startswith(("packages-", "data-"))}
+        excess, doomed = sum(sizes.values()) + coming_kib - self.budget_kib, []
+        with self._lock:
+            used = self._used()
             spare = [path for path in sizes if path.name not in used and path.exists()]
-            for path in sorted(spare, key=lambda path: path.stat().st_mtime):
+            # What cannot stay in any case goes first, so that it does not cost the others their places.
+            for path in sorted(spare, key=lambda path: (sizes[path] <= self.budget_kib, path.stat().st_mtime)):
                 if excess > 0:
-                    # Renamed first, so that a crash in mid-deletion leaves no half environment under a real name.
-                    disk.remove_tree(path.rename(path.with_suffix(f".{time.time_ns()}")))
+                    doomed.append(_set_aside(path))
                     excess -= sizes[path]
+        for path in doomed:
+            disk.remove_tree(path)
+
+    def _kept(self) -> list[Path]:
+        return [path for path in self._root.iterdir() if not path.name.startswith(_DOOMED)]
+
+    def _used(self) -> set[str]:
+        return {marker.name.removeprefix("uses-") for marker in self._state_dir.glob("attempts/*/uses-*")}
+
+
+def _set_aside(path: Path) -> Path:
+    """Before it is deleted, so that a crash leaves no half of it under a real name."""
+    return path.rename(path.with_name(f"{_DOOMED}{time.time_ns()}"))
 
 
 class DiskUse:

@@ -78,13 +78,19 @@ class Cards:
         processes = (process for gpu in self.report()[0] for process in gpu.processes or ())
         return sum(process.memory_mib or 0 for process in processes if process.task_id == assignment.task_id)
 
+    def pids(self, assignment: Assignment) -> list[int] | None:
+        """Of a holder's processes on the held cards. None if the driver does not say."""
+        lists = [gpu.processes for gpu in self.report()[0] if gpu.uuid in assignment.gpu_uuids]
+        own = {p.pid for processes in lists for p in processes or () if p.task_id == assignment.task_id}
+        return sorted(own) if own or (lists and None not in lists) else None
+
     def _hold(self, assignment: Assignment, uuids: Sequence[str]) -> None:
         for uuid in uuids:
             self._holders.setdefault(uuid, {})[assignment.token] = assignment
 
     def _has_room(self, gpu: GpuReport, assignment: Assignment) -> bool:
         if gpu.uuid not in self._holders:
-            return is_in_use(gpu) is False
+            return bool(assignment.hold) or is_in_use(gpu) is False
         shares = [holder.gpu_share_mib or inf for holder in [assignment, *self._holders[gpu.uuid].values()]]
         return sum(shares) <= (gpu.memory_mib or 0) and not has_strangers(self._judged(gpu))
 
@@ -108,6 +114,9 @@ def has_strangers(gpu: GpuReport) -> bool:
 
 def _attributed(process: GpuProcess, holders: dict[str, Assignment]) -> GpuProcess:
     """A task descends from its supervisor, whose last argument is its folder, or from its container's init."""
+    for holder in holders.values():
+        if holder.hold and holder.hold.account == process.user:
+            return replace(process, task_id=holder.task_id)
     with suppress(psutil.Error, ValueError):
         for ancestor in psutil.Process(process.pid).parents():
             with suppress(psutil.Error):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gputide.agent import cgroups
 from gputide.agent.disk import AttemptFolder, Container, Launch
-from gputide.agent.isolation import PLACES, Isolation, Provisions, environment, task_account
+from gputide.agent.isolation import PLACES, Isolation, Provisions, confined_place, environment, task_account
 from gputide.agent.packages import MAX_SECONDS, SetupFailed
 from gputide.core.errors import GputideError
 from gputide.core.images import registry_of
@@ -65,20 +65,27 @@ class Containers(Isolation):
     def _launch(
         self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
     ) -> Launch:
-        name = f"gputide-{assignment.token}"
+        name, secrets = f"gputide-{assignment.token}", assignment.secrets
         sources = {key: path for key, path in provisions.folders(folder.box).items() if key != "bin"}
-        env = environment(assignment, folder, {key: PLACES[key] for key in sources}, "task", gpus, confined=True)
+        env = environment(
+            assignment, folder, {key: confined_place(key) for key in sources}, "task", gpus, confined=True
+        )
         self.end_strays(assignment.token)
         # Made here and only started by the supervisor, so that removing it is final however early the task is ended.
         self._call(
             *("create", "--name", name, "--pull", "never", "--init", "--workdir", PLACES["work"]),
             *self._confinement(assignment),
             *self._cards([gpu.uuid for gpu in gpus if not gpu.simulated]),
-            *(f"--volume={path}:{PLACES[key]}" for key, path in sources.items()),
+            *(
+                f"--volume={path}:{confined_place(key)}{':ro' * key.startswith('data/')}"
+                for key, path in sources.items()
+            ),
             *(f"--volume={path}:{path}:ro" for path in self.shared_folders),
-            *(f"--env={variable}={value}" for variable, value in (self._no_proxies() | env).items()),
+            *(f"--env={key}={value}" for key, value in (self._no_proxies() | env).items() if key not in secrets),
+            *(["--env-file=/dev/stdin"] if secrets else []),  # arguments are there for anyone to read
             assignment.image,
             *assignment.command,
+            given="".join(f"{key}={value}\n" for key, value in secrets.items()).encode(),
         )
         attach = [self._program, "start", "--attach", name]
         return Launch(attach, dict(os.environ), container=Container(self._program, name))
@@ -110,9 +117,11 @@ class Containers(Isolation):
         elif uuids:
             yield f'--gpus="device={",".join(uuids)}"'
 
-    def _call(self, *arguments: str) -> None:
+    def _call(self, *arguments: str, given: bytes = b"") -> None:
         try:
-            subprocess.run([self._program, *arguments], capture_output=True, check=True, timeout=_ANSWER_SECONDS)
+            subprocess.run(
+                [self._program, *arguments], input=given, capture_output=True, check=True, timeout=_ANSWER_SECONDS
+            )
         except subprocess.TimeoutExpired:
             raise OSError(f"{self.name} does not answer") from None
         except subprocess.CalledProcessError as error:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from gputide.agent import cgroups, clock
 from gputide.core.protocol import Assignment, Grant
@@ -114,6 +115,13 @@ class Launch(Struct, frozen=True):
     signal_lead_seconds: float = 0
     resumable: bool = False
 
+    def knowing(self, secrets: dict[str, str]) -> "Launch":
+        """They reach the supervisor through a pipe, and are never in this file. A container has been made with them."""
+        if self.sandbox_options is not None:
+            options = [word for name, value in secrets.items() for word in ("--setenv", name, value)]
+            return replace(self, sandbox_options=[*self.sandbox_options, *options])
+        return self if self.container else replace(self, env=self.env | secrets)
+
 
 class Status(Struct, frozen=True):
     """Written by the supervisor. Instants are on the server's clock."""
@@ -128,6 +136,7 @@ class Status(Struct, frozen=True):
     out_of_memory: bool = False
     peak_memory_mib: int | None = None
     warned: bool = False
+    overstayed: bool = False
 
 
 class AttemptFolder:
@@ -147,6 +156,7 @@ class AttemptFolder:
         self.cut_file = path / "cut.json"
         self.launch_file = path / "launch.json"
         self.status_file = path / "status.json"
+        self.came_file = path / "came"
         self.permit_file = path / "permit"
         # For a resumable task: copies of its files, which it appends to, proof that no signal has come, and what
         # a signal cut off.

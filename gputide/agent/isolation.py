@@ -6,11 +6,12 @@ import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 import psutil
 from msgspec.structs import replace
 
@@ -33,6 +34,7 @@ PLACES = {
     "bin": "/opt/gputide/bin",
     "packages": "/opt/gputide/packages",
     "models": "/var/cache/gputide",
+    "data": "/data",
 }
 TOKEN_VARIABLE = "GPUTIDE_RESERVATION"
 # The shell only looks the program up, and says so if there is none. It never reads the arguments.
@@ -50,10 +52,18 @@ class Provisions:
     """No code of the borrower's runs, so it may use the host's own network."""
     models: Path | None = None
     preamble: str = ""
+    datasets: Mapping[str, Path] = field(default_factory=dict)
 
     def folders(self, box: Path) -> dict[str, Path]:
         extra = {"packages": self.packages, "models": self.models}
+        extra |= {f"data/{name}": path for name, path in self.datasets.items()}
         return {name: box / name for name in (*WRITABLE, "bin")} | {name: path for name, path in extra.items() if path}
+
+
+def confined_place(name: str) -> str:
+    """Of one of `Provisions.folders`."""
+    top, slash, below = name.partition("/")
+    return PLACES[top] + slash + below
 
 
 class Isolation(ABC):
@@ -83,14 +93,18 @@ class Isolation(ABC):
             launch = replace(launch, signal=assignment.signal, signal_lead_seconds=assignment.signal_lead_seconds)
             disk.write(folder.launch_file, replace(launch, resumable=assignment.resumable))
             with folder.supervisor_log.open("ab") as errors:
-                return subprocess.Popen(
+                supervisor = subprocess.Popen(
                     [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor", folder.path],
-                    stdin=subprocess.DEVNULL,
+                    stdin=subprocess.PIPE,
                     stdout=errors,
                     stderr=errors,
                     pass_fds=[lock],
                     start_new_session=True,
                 )
+            assert supervisor.stdin
+            with suppress(BrokenPipeError), supervisor.stdin:  # one that has died is found to be lost
+                supervisor.stdin.write(msgspec.json.encode(assignment.secrets))
+            return supervisor
         finally:
             os.close(lock)
 
@@ -157,6 +171,11 @@ class Unconfined(Isolation):
         self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
     ) -> Launch:
         places = {name: str(path) for name, path in provisions.folders(folder.box).items()}
+        (data := folder.box / "data").mkdir(exist_ok=True)
+        for name, path in provisions.datasets.items():
+            (data / name).unlink(missing_ok=True)
+            places[f"data/{name}"] = str(data / name)
+            (data / name).symlink_to(path)
         env = environment(assignment, folder, places, _user_name(), gpus, confined=False)
         return Launch([*EXEC, *assignment.command], env, cwd=places["work"])
 
@@ -191,6 +210,10 @@ def environment(
         defaults["GPUTIDE_FOLDER"] = places["work"]
     if models := places.get("models"):
         defaults |= {"HF_HOME": f"{models}/huggingface", "TORCH_HOME": f"{models}/torch"}
+    if mounted := next((place for name, place in places.items() if name.startswith("data/")), None):
+        defaults["GPUTIDE_DATA"] = str(Path(mounted).parent)
+    if assignment.is_batch_script:
+        defaults["SLURM_SUBMIT_DIR"] = places["work"]
     if not assignment.network:
         defaults |= _OFFLINE
     # CUDA numbers only the cards whose nodes it can open. Simulated cards have none, and keep the host's numbers.

@@ -1,6 +1,6 @@
 """The agent's side of /agent/v1/."""
 
-import hashlib
+import os
 import time
 from collections.abc import Callable, Iterable
 from typing import IO, Any, TypeVar
@@ -8,7 +8,7 @@ from typing import IO, Any, TypeVar
 import msgspec
 
 from gputide.agent import clock
-from gputide.core import protocol
+from gputide.core import hashes, protocol
 from gputide.core.http import TRANSFER_TIMEOUT_SECONDS, Connection, Unreachable
 
 M = TypeVar("M", bound=protocol.Message)
@@ -40,26 +40,26 @@ class Link:
         query = {"seen": seen, "wait": _WAIT_SECONDS}
         return self._ask("GET", "version", protocol.Version, params=query, timeout=_WAIT_SECONDS + 15).version
 
-    def fetch(self, token: str, item: protocol.Input, file: IO[bytes], check: Callable[[], None]) -> None:
-        if self._download(f"attempts/{token}/inputs/{item.id}", file, check) != item.sha256:
+    def fetch(self, token: str, upload_id: str, sha256: str, file: IO[bytes], check: Callable[[], None]) -> None:
+        """It goes on from whatever `file` has already."""
+        self._download(f"attempts/{token}/inputs/{upload_id}", file, check, offset=file.seek(0, os.SEEK_END))
+        if hashes.sha256(file) != sha256:
+            file.truncate()
             raise Unreachable("An input arrived damaged.")
 
-    def fetch_saved(self, token: str, file: IO[bytes], check: Callable[[], None]) -> None:
-        """What the task's earlier attempts have changed in its folder."""
-        self._download(f"attempts/{token}/saved", file, check)
-
-    def _download(self, path: str, file: IO[bytes], check: Callable[[], None]) -> str:
-        """Return its SHA-256. `check` is called as the bytes arrive, and may raise to abandon the transfer."""
+    def fetch_changes(self, token: str, kind: str, file: IO[bytes], check: Callable[[], None]) -> None:
+        """What its own earlier attempts have `saved`, or what earlier tasks have `handed-down`."""
         file.seek(0)
         file.truncate()
-        content = hashlib.sha256()
-        with self._server.stream("GET", path) as response:
+        self._download(f"attempts/{token}/{kind}", file, check)
+
+    def _download(self, path: str, file: IO[bytes], check: Callable[[], None], **query: int) -> None:
+        """`check` is called as the bytes arrive, and may raise to abandon the transfer."""
+        with self._server.stream("GET", path, params=query) as response:
             for chunk in response.iter_bytes():
                 check()
-                content.update(chunk)
                 file.write(chunk)
         file.seek(0)
-        return content.hexdigest()
 
     def grant(self, token: str, gpu_uuids: list[str]) -> protocol.Grant:
         return self._post(f"attempts/{token}/grant", protocol.GrantRequest(gpu_uuids), protocol.Grant)

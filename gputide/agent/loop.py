@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import threading
 import time
 from contextlib import suppress
@@ -13,7 +14,9 @@ from gputide import __version__
 from gputide.agent import disk
 from gputide.agent.cards import Cards, has_strangers
 from gputide.agent.containers import Containers
+from gputide.agent.datasets import Datasets
 from gputide.agent.disk import AttemptFolder
+from gputide.agent.holds import Holder
 from gputide.agent.link import Link
 from gputide.agent.packages import Installer
 from gputide.agent.policy import Policy
@@ -33,9 +36,11 @@ class Agent:
     ) -> None:
         self._state_dir, self._link, self._policy = policy.state_dir, link, policy
         self._news = threading.Event()
-        self._tools = Tools(link, cards, installer, policy, self._news.set)
+        self._tools = Tools(
+            link, cards, installer, Datasets(installer.caches, policy.task_disk_mib), policy, self._news.set
+        )
         self._containers = containers
-        self._runners: dict[str, Runner] = {}
+        self._runners: dict[str, Runner | Holder] = {}
         self._version, self._problem = 0, ""
 
     def serve(self) -> None:
@@ -74,8 +79,10 @@ class Agent:
         for runner in self._runners.values():
             runner.start()
 
-    def _runner(self, folder: AttemptFolder, assignment: Assignment) -> Runner:
+    def _runner(self, folder: AttemptFolder, assignment: Assignment) -> Runner | Holder:
         tools = self._tools
+        if assignment.hold:
+            return Holder(tools, folder, assignment)
         if assignment.image and self._containers:
             tools = replace(tools, installer=replace(tools.installer, isolation=self._containers))
         return Runner(tools, folder, assignment)
@@ -103,6 +110,9 @@ class Agent:
             hours=self._policy.hours,
             reclaim=self._policy.reclaim(),
             obeyed_version=self._version,
+            hostname=socket.gethostname()[:200],
+            ends_holds=self._policy.ends_holds,
+            datasets=self._tools.datasets.report(),
             disk_free_mib=disk.free_mib(self._state_dir),
         )
 
@@ -130,6 +140,8 @@ class Agent:
                 folder.remove()
             else:
                 self._runners[token].start()
+        with suppress(OSError):  # the next orders say so again
+            self._tools.datasets.delete(orders.deleted_datasets)
         self._version = orders.version
 
     def _listen(self) -> None:

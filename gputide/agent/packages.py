@@ -69,9 +69,11 @@ class Installer:
     uv: Path | None
     index: str | None
 
-    def provide(self, folder: AttemptFolder, assignment: Assignment, check: Callable[[], None]) -> Provisions:
+    def provide(
+        self, folder: AttemptFolder, assignment: Assignment, datasets: Mapping[str, Path], check: Callable[[], None]
+    ) -> Provisions:
         """`check` is called while a step runs, and may raise to abandon it."""
-        return _Preparation(self, folder, assignment, check).provide()
+        return _Preparation(self, folder, assignment, check).provide(datasets)
 
 
 class _Preparation:
@@ -81,7 +83,7 @@ class _Preparation:
         self._host, self._folder, self._assignment, self._check = host, folder, assignment, check
         self._own = folder.box / "packages"
 
-    def provide(self) -> Provisions:
+    def provide(self, datasets: Mapping[str, Path]) -> Provisions:
         assignment, host = self._assignment, self._host
         host.isolation.obtain(assignment, self._check)
         models = host.caches.entry(self._folder, assignment.user_id, "models")
@@ -95,14 +97,14 @@ class _Preparation:
             preamble.append(f"[gputide: {note}]\n")
         if assignment.setup:
             packages = self._environment_for_setup(packages)
-            provisions = Provisions(packages, building=True, models=models)
+            provisions = Provisions(packages, building=True, models=models, datasets=datasets)
             command, env = ["sh", "-c", assignment.setup], self._uv_for_borrower() if packages else assignment.env
             if output := self._run("Its set-up command", command, provisions, env).rstrip():
                 preamble.append(f"{output}\n")
             preamble.append("[gputide: set-up is done]\n")
         if preamble and not assignment.network:
             preamble.append("[gputide: the task has no network, so well-known tools are told to work offline]\n")
-        return Provisions(packages, models=models, preamble="".join(preamble))
+        return Provisions(packages, models=models, preamble="".join(preamble), datasets=datasets)
 
     def _fetch_model(self, name: str, models: Path) -> None:
         command = ["sh", "-c", _FETCH_MODEL, *self._lay_out_tools(), name]
@@ -214,7 +216,9 @@ class _Preparation:
         disk.write(job.grant_file, HeldGrant(Grant(1, [], end, MAX_SECONDS, 0, end, end), 0), durable=False)
         memory_mib = max(self._assignment.memory_mib, _MIN_MEMORY_MIB)
         assignment = replace(self._assignment, command=command, env=dict(env), memory_mib=memory_mib)
-        assignment = replace(assignment, signal="", snapshot_seconds=None)
+        # A variable can load code, so no secret of the borrower's reaches a step that has the host's own network.
+        secrets = {} if provisions.is_trusted else assignment.secrets
+        assignment = replace(assignment, signal="", snapshot_seconds=None, secrets=secrets)
         supervisor = self._host.isolation.start(job, assignment, [], provisions)
         try:
             while supervisor.poll() is None:

@@ -27,6 +27,8 @@ class Policy:
     task_disk_mib: int | None = None
     checks: bool = False
     """Whether tasks with no GPU may run."""
+    ends_holds: bool = False
+    """Whether a holder's processes on the held GPUs are ended with the hold."""
 
     def admits(self, assignment: Assignment, now: float) -> bool:
         return (self.checks or bool(assignment.gpu_uuids)) and self.is_open(now)

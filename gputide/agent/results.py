@@ -52,7 +52,7 @@ class Results:
         return self.skipped[:_MAX_NOTES] + ([f"{more:,} more files were not returned."] if more > 0 else [])
 
     def tar(self) -> Iterator[bytes]:
-        return changes.tar(self.entries)
+        return changes.in_blocks(changes.tar(self.entries))
 
     def add(self, name: str, path: Path) -> None:
         """`path` is a plain file that nothing changes any more."""

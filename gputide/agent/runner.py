@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import asdict, replace
 
-from gputide.agent import disk
+from gputide.agent import disk, stand_ins
 from gputide.agent.caches import DiskUse
 from gputide.agent.cards import Cards
+from gputide.agent.datasets import Datasets
 from gputide.agent.disk import AttemptFolder, Cut, HeldGrant, Status
 from gputide.agent.isolation import Provisions
 from gputide.agent.link import Link
@@ -43,6 +44,7 @@ class Tools:
     link: Link
     cards: Cards
     installer: Installer
+    datasets: Datasets
     policy: Policy
     report_soon: Callable[[], None]
     prefetches: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
@@ -58,7 +60,7 @@ class Runner(threading.Thread):
         self._tools, self._folder, self._assignment, self._token = tools, folder, assignment, assignment.token
         self._news, self._grant_lock = threading.Event(), threading.Lock()
         self._isolation, self._withdrawn = tools.installer.isolation, False
-        # An assignment from disk may have moved since, so nothing is launched on it before the server repeats it.
+        # An assignment from disk has no secrets and may have moved, so nothing runs on it before the server repeats it.
         self._is_current = not folder.assignment_file.exists()
         self._supervisor: subprocess.Popen | None = None
         self._transfers = Transfers(tools.link, folder, assignment, self._check, self._pause)
@@ -72,7 +74,7 @@ class Runner(threading.Thread):
             if assignment.grant:
                 # The folder is made before a grant is asked for. With the folder lost, the task may have run already.
                 self._end(lost=True)
-            disk.write(folder.assignment_file, assignment, durable=False)
+            disk.write(folder.assignment_file, replace(assignment, secrets={}), durable=False)
         if (held := folder.grant()) and folder.is_supervised():
             tools.cards.adopt(assignment, held.grant.gpu_uuids)
 
@@ -128,7 +130,7 @@ class Runner(threading.Thread):
 
     def _begin(self) -> None:
         try:
-            while self._must_wait_to_prepare():
+            while self._must_wait_to_prepare() or not self._is_current:
                 self._check()
                 self._pause(_RETRY_SECONDS)
             with self._turn_to_fetch():
@@ -153,7 +155,7 @@ class Runner(threading.Thread):
     def _turn_to_fetch(self) -> Iterator[None]:
         """Only a few tasks fetch ahead at a time, so that one which is due gets the link."""
         has_turn = False
-        while not has_turn and not (self._is_current and self._assignment.start <= self._tools.link.now()):
+        while not has_turn and self._assignment.start > self._tools.link.now():
             self._check()
             has_turn = self._tools.prefetches.acquire(timeout=_LOG_EVERY_SECONDS)
         try:
@@ -170,7 +172,11 @@ class Runner(threading.Thread):
         disk.remove_tree(folder.box)
         self._transfers.fetch_inputs()
         self._isolation.furnish(folder)
-        provisions = self._tools.installer.provide(folder, self._assignment, self._check_preparation)
+        if self._assignment.is_batch_script:
+            stand_ins.lay_out(folder.box / "bin")
+        if data := self._tools.datasets.provide(folder, self._assignment.datasets, self._transfers.fetch, self._check):
+            self._tools.report_soon()  # it may now start sooner
+        provisions = self._tools.installer.provide(folder, self._assignment, data, self._check_preparation)
         if self._assignment.resumable and self._assignment.attempt > 1:
             # After the set-up, which so finds the same folder each time and overwrites nothing of the task's.
             self._transfers.fetch_saved()
@@ -198,7 +204,7 @@ class Runner(threading.Thread):
             assignment = self._assignment
             if assignment.grant and link.now() > assignment.grant.start_by:
                 return None
-            if (early := assignment.start - link.now() if self._is_current else _RETRY_SECONDS) > 0:
+            if (early := assignment.start - link.now()) > 0:
                 self._pause(min(early, _RETRY_SECONDS))
                 continue
             if (

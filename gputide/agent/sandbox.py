@@ -10,7 +10,16 @@ from pathlib import Path
 
 from gputide.agent import clock, disk, logfile
 from gputide.agent.disk import AttemptFolder, HeldGrant, Launch
-from gputide.agent.isolation import EXEC, PLACES, WRITABLE, Isolation, Provisions, environment, task_account
+from gputide.agent.isolation import (
+    EXEC,
+    PLACES,
+    WRITABLE,
+    Isolation,
+    Provisions,
+    confined_place,
+    environment,
+    task_account,
+)
 from gputide.agent.network import NAME_SERVER
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport, Grant
@@ -109,6 +118,9 @@ class Bubblewrap(Isolation):
     ) -> Launch:
         sources, mounts = provisions.folders(folder.box), []
         if self.user:
+            for name in provisions.datasets:
+                (folder.box / "data" / name).mkdir(parents=True, exist_ok=True)
+                (folder.box / "data").chmod(0o755)
             outside = {name: path for name, path in sources.items() if path.parent != folder.box}
             mounts = [(folder.box, self._STAGE), *((path, self._STAGE / name) for name, path in outside.items())]
             sources = {name: self._STAGE / name for name in sources}
@@ -119,7 +131,7 @@ class Bubblewrap(Isolation):
             *self._devices(gpus, assignment.memory_mib),
         ]
         for name, source in sources.items():
-            options += ["--bind" if name in writable else "--ro-bind", str(source), PLACES[name]]
+            options += ["--bind" if name in writable else "--ro-bind", str(source), confined_place(name)]
         for path in (folder.box / "etc").iterdir():
             if not (provisions.is_trusted and path.name in self._NAME_LOOKUP):
                 options += ["--ro-bind", str(sources["work"].with_name("etc") / path.name), f"/etc/{path.name}"]
@@ -128,7 +140,7 @@ class Bubblewrap(Isolation):
             for name in self._NAME_LOOKUP:
                 options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
         options += [*self._host_files(), "--remount-ro", "/", "--chdir", PLACES["work"]]
-        places = {name: PLACES[name] for name in sources}
+        places = {name: confined_place(name) for name in sources}
         for name, value in environment(assignment, folder, places, "task", gpus, confined=True).items():
             options += ["--setenv", name, value]
         return Launch(

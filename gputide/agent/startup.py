@@ -50,6 +50,7 @@ class Options:
     containers: str | None = None
     registries: tuple[str, ...] = ()
     allow_checks: bool = False
+    end_holds: bool = False
     gpus: str | None = None
     hours: str | None = None
     zone: ZoneInfo | None = None
@@ -108,7 +109,13 @@ def _policy(options: Options, state_dir: Path) -> policy.Policy:
         hours = Hours(options.hours, (options.zone or parse_zone(get_localzone_name() or "")).key)
     gpus = frozenset(item.strip() for item in options.gpus.split(",")) if options.gpus else None
     return policy.Policy(
-        state_dir, gpus, hours, options.yield_after_seconds, options.task_disk_mib, options.allow_checks
+        state_dir,
+        gpus,
+        hours,
+        options.yield_after_seconds,
+        options.task_disk_mib,
+        options.allow_checks,
+        options.end_holds,
     )
 
 

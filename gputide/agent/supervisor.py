@@ -14,8 +14,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from gputide.agent import cgroups, disk, logfile
 from gputide.agent.disk import AttemptFolder, HeldGrant, Launch, Status
+from gputide.agent.masking import Masker
 from gputide.agent.processes import ContainerProcesses, Processes
 from gputide.agent.stopping import Stopper
 
@@ -53,7 +56,7 @@ class Deadline:
         return min(stopped_at + self._held.grant.grace_seconds, self._held.grant.kill_by, self._cut.kill_by)
 
 
-def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Status:
+def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker: Masker) -> Status:
     shutdown = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: shutdown.set())
@@ -74,7 +77,9 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline) -> Stat
         deadline.started_at = deadline.now()
         os.close(writer)
         stopper.begin()
-        pump = threading.Thread(target=logfile.pump, args=(reader, folder.log, launch.preamble.encode()), daemon=True)
+        pump = threading.Thread(
+            target=logfile.pump, args=(reader, folder.log, launch.preamble.encode(), masker), daemon=True
+        )
         pump.start()
         with suppress(OSError):
             disk.write(folder.status_file, Status(started_at=deadline.started_at), durable=False)
@@ -130,7 +135,8 @@ def main(path: Path) -> None:
         sys.exit(f"{path} holds no launch or no grant.")
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    status = supervise(folder, launch, Deadline(folder, held))
+    secrets = msgspec.json.decode(sys.stdin.buffer.read(), type=dict[str, str])
+    status = supervise(folder, launch.knowing(secrets), Deadline(folder, held), Masker(secrets.values()))
     cgroups.remove(launch.cgroups)
     disk.write(folder.status_file, status)
 

@@ -7,14 +7,15 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from gputide.agent import disk, logfile, results
 from gputide.agent.disk import AttemptFolder
 from gputide.agent.link import Link
 from gputide.core import archives, changes
-from gputide.core.errors import GputideError
+from gputide.core.errors import GputideError, InputError
 from gputide.core.http import Rejected, Unreachable
-from gputide.core.protocol import Assignment, AttemptReport, Finish
+from gputide.core.protocol import Assignment, AttemptReport, Dataset, Finish, Input
 
 logger = logging.getLogger(__name__)
 
@@ -42,16 +43,24 @@ class Transfers:
         work.mkdir(parents=True)
         for item in self._assignment.inputs:
             with tempfile.TemporaryFile(dir=self._folder.path) as file:
-                self._insist(partial(self._link.fetch, self._token, item, file, self._check))
+                self.fetch(item, file)
                 if item.unpack:
                     archives.unpack(file, work, item.path)
                 else:
                     with archives.make_way(work, item.path).open("xb") as target:
                         shutil.copyfileobj(file, target)
+        if self._assignment.is_handed_files:
+            self._fetch_changes("handed-down")
+
+    def fetch(self, item: Input | Dataset, file: IO[bytes]) -> None:
+        self._insist(partial(self._link.fetch, self._token, item.id, item.sha256, file, self._check))
 
     def fetch_saved(self) -> None:
+        self._fetch_changes("saved")
+
+    def _fetch_changes(self, kind: str) -> None:
         with tempfile.TemporaryFile(dir=self._folder.path) as file:
-            self._insist(partial(self._link.fetch_saved, self._token, file, self._check))
+            self._insist(partial(self._link.fetch_changes, self._token, kind, file, self._check))
             disk.unlock_tree(self._folder.work)
             changes.apply(file, self._folder.work)
 
@@ -94,6 +103,7 @@ class Transfers:
 
     def _send_results(self) -> list[str]:
         disk.unlock_tree(self._folder.work)
+        notes = self._copy_log()
         try:
             if not self._assignment.resumable:
                 found = results.collect(self._folder.work, self._manifest())
@@ -104,7 +114,16 @@ class Transfers:
             self._insist(lambda: self._link.send_outputs(self._token, found.size_bytes, found.tar()))
         except (Rejected, OSError) as error:
             return [f"The files could not be returned: {error}"[:500]]
-        return found.notes
+        return notes + found.notes
+
+    def _copy_log(self) -> list[str]:
+        try:
+            if name := self._assignment.log_file:
+                with archives.make_way(self._folder.work, name).open("xb") as file:
+                    logfile.copy(self._folder.log, file)
+        except (InputError, OSError) as error:
+            return [f"the log could not be copied into the folder: {error}"[:500]]
+        return []
 
     def _manifest(self) -> results.Manifest:
         return disk.read(self._folder.manifest_file, results.Manifest) or {}

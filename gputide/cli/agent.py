@@ -58,11 +58,14 @@ _OPTIONS = [
         envvar="GPUTIDE_PACKAGE_INDEX",
         help="Install them from here. [default: uv's own]",
     ),
-    click.option("--cache", "cache_mib", type=SIZE, default="50G", help="For environments and models. [default: 50G]"),
+    click.option(
+        "--cache", "cache_mib", type=SIZE, default="50G", help="For environments, models and data sets. [default: 50G]"
+    ),
     click.option("--task-disk", "task_disk_mib", type=SIZE, help="Stop a task whose files grow past this."),
     click.option("--containers", type=click.Choice(["podman", "docker"]), help="Run tasks' images with this."),
     click.option("--registry", "registries", metavar="HOST", multiple=True, help="Images may come from here."),
     click.option("--allow-checks", is_flag=True, help="Run one-minute trials with no GPU, outside lent time too."),
+    click.option("--end-holds", is_flag=True, help="When a hold is over, end its holder's processes on its GPUs."),
     click.option("--task-user", default="nobody", show_default=True, help="Whom tasks run as, if the agent is root."),
     click.option("--unconfined", is_flag=True, help="No sandbox: tasks can read and reach whatever this user can."),
 ]

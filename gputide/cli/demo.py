@@ -72,8 +72,7 @@ class Demo:
         yours = self._add_host(client, "workstation", flags + ([] if has_gpus else ["--simulate-gpus", "2xRTX 4090"]))
         theirs = self._add_host(client, "lab-server", [*flags, "--simulate-gpus", "2xA100"])
         self._wait(lambda: all(host["status"] == "online" for host in client.each("hosts/")))
-        with (_EXAMPLE / "train.py").open("rb") as script:
-            inputs = [{"upload": client.upload(script)["id"], "path": "train.py"}]
+        inputs = [{"upload": client.upload(_EXAMPLE / "train.py")["id"], "path": "train.py"}]
         sample = self._book_sample(client, theirs, inputs, epochs=30)
         self._wait(lambda: client.get(f"tasks/{sample['id']}/")["started_at"])
 

@@ -70,7 +70,7 @@ def import_(file: Path, zone: tzinfo, as_json: bool) -> None:
     if len(runs := found.runs) > MAX_HISTORY_RUNS:
         say(f"Only the latest {MAX_HISTORY_RUNS:,} of {len(runs):,} runs are sent: the predictor uses no more.")
         runs = sorted(runs, key=lambda run: run.ended_at or 0)[-MAX_HISTORY_RUNS:]
-    reply = client.send("history/imports/", io.BytesIO("".join(history_lines(runs)).encode()))
+    reply = client.post_file("history/imports/", io.BytesIO("".join(history_lines(runs)).encode()))
     problems = found.problems + reply["problems"]
     if as_json:
         terminal.print_json(reply | {"problems": problems, "unfinished": found.unfinished})
@@ -103,4 +103,4 @@ def export(host: str | None) -> None:
     """
     client = session.connect()
     query = f"?host={find_host(client, host)['id']}" if host else ""
-    sys.stdout.buffer.writelines(client.download(f"history.csv{query}"))
+    sys.stdout.buffer.writelines(client.get_bytes(f"history.csv{query}"))

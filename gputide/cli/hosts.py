@@ -1,14 +1,20 @@
 """Seeing, adding and removing hosts."""
 
 from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
 
 import click
 
 from gputide.cli import session, terminal
-from gputide.cli.terminal import SIZE, TIMES, json_option, say, when
+from gputide.cli.quotas import hours_left
+from gputide.cli.terminal import DURATION, SIZE, TIMES, json_option, say, when
 from gputide.client import Client, Json
 from gputide.core.errors import GputideError, shown
 from gputide.core.units import counted, describe_mib
+
+_SHORTEST_GAP = timedelta(minutes=5)
 
 
 def find_host(client: Client, reference: str) -> Json:
@@ -22,7 +28,7 @@ def find_host(client: Client, reference: str) -> Json:
 @click.argument("host", required=False)
 @json_option
 def hosts(host: str | None, as_json: bool) -> None:
-    """List hosts and when they are lent, or show one host's GPUs.
+    """List hosts and when their GPUs are next free, or show one host's GPUs.
 
     \b
     Example:
@@ -38,18 +44,20 @@ def hosts(host: str | None, as_json: bool) -> None:
     if as_json:
         terminal.print_json(listed)
     elif listed:
-        headings = ("NAME", "STATUS", "GPUS", "CPUS", "MEMORY", "NEXT LENT")
+        headings = ("NAME", "STATUS", "GPUS", "CPUS", "MEMORY", "NEXT FREE")
         terminal.print_table(headings, [_row(client, row) for row in listed])
+        if left := hours_left(list(client.each("me/quotas/"))):
+            say(left)
     else:
-        say("There are no hosts yet. An owner adds one with `gputide add-host NAME`.")
+        say("No host is lent to you yet. An owner adds one with `gputide add-host NAME`.")
 
 
 def _row(client: Client, host: Json) -> tuple[object, ...]:
     kinds = Counter(_kind(gpu) for gpu in host["gpus"] if gpu["status"] != "missing")
-    stretch = next(client.each(f"hosts/{host['id']}/availability/"), None)
     remarks = [
         *(["no sandbox"] if host["isolation"] == "none" else []),
         *(["GPU shares"] if host["gpu_shares"] else []),
+        *(["holds"] if host["holds"] and host["accounts"] else []),
         *(f"reclaimed ({reclaim['mode']}, {reclaim['status']})" for reclaim in host["reclaims"][-1:]),
     ]
     return (
@@ -58,8 +66,19 @@ def _row(client: Client, host: Json) -> tuple[object, ...]:
         ", ".join(f"{count} {TIMES} {kind}" for kind, count in kinds.items()) or "-",
         host["cpus"] or "-",
         describe_mib(host["memory_mib"]) if host["memory_mib"] else "-",
-        f"{when(stretch['start'])} to {when(stretch['end'])}" if stretch else "not lent",
+        _next_free(client, host),
     )
+
+
+def _next_free(client: Client, host: Json) -> str:
+    route = f"hosts/{host['id']}/availability/"
+    if stretch := next(filter(_is_worth_naming, client.each(route, free="true")), None):
+        return f"{counted(len(stretch['gpu_uuids']), 'GPU')}, {when(stretch['start'])} to {when(stretch['end'])}"
+    return "booked" if next(client.each(route), None) else "not lent"
+
+
+def _is_worth_naming(stretch: Json) -> bool:
+    return datetime.fromisoformat(stretch["end"]) - datetime.fromisoformat(stretch["start"]) >= _SHORTEST_GAP
 
 
 def _show(client: Client, host: Json) -> None:
@@ -130,25 +149,54 @@ def add_host(name: str, as_json: bool) -> None:
 @click.option("--cpus", type=int, help="How many CPUs tasks may book.")
 @click.option("--mem", "memory_mib", type=SIZE, help="How much memory tasks may book.")
 @click.option("--gpu-shares/--no-gpu-shares", default=None, help="Let tasks book part of a GPU's memory.")
+@click.option("--team", help="The team that it belongs to, whose owners manage it too, or `none`.")
+@click.option(
+    "--lend-to", "lent_to", metavar="TEAMS", help="Who else may book it: teams with commas, `everyone` or `none`."
+)
+@click.option("--holds/--no-holds", default=None, help="Let people with an account on it book GPUs and log in.")
+@click.option(
+    "--account", "accounts", metavar="USER[=UNIX]", multiple=True, help="Their account there. USER= removes it."
+)
+@click.option(
+    "--ssh", "ssh_address", metavar="HOST[:PORT]", help="Where they log in. [default: the name that it reports]"
+)
+@click.option("--no-show", "no_show_seconds", type=DURATION, help="Release a hold that nobody comes to. [default: 15m]")
 @json_option
-def offer(host: str, as_json: bool, **changes: object) -> None:
-    """Show or change what a host offers to tasks.
+def offer(host: str, accounts: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Show or change what a host offers, and to whom.
 
     \b
     Example:
-      gputide offer lab-1 --cpus 24 --mem 96G --gpu-shares
+      gputide offer lab-1 --cpus 24 --mem 96G --team vision --lend-to ecology,physics
+      gputide offer lab-1 --holds --account ada --account bo=bsmith
     """
+    changes = {name: value for name, value in options.items() if value is not None}
+    if changes.get("team") == "none":
+        changes["team"] = None
+    if (teams := changes.get("lent_to")) is not None:
+        changes["lent_to"] = {"everyone": None, "none": []}.get(teams, [name.strip() for name in teams.split(",")])
+    if accounts:
+        pairs = (text.partition("=") for text in accounts)
+        changes["accounts"] = {user: (unix or None) if has_name else user for user, has_name, unix in pairs}
     client = session.connect()
     found = find_host(client, host)
-    if changes := {name: value for name, value in changes.items() if value is not None}:
+    if changes:
         found = client.patch(f"hosts/{found['id']}/", changes)
-    if as_json:
-        terminal.print_json(found)
-        return
-    cpus = counted(found["cpus"], "CPU") if found["cpus"] else "all its CPUs"
-    memory = describe_mib(found["memory_mib"]) if found["memory_mib"] else "all its memory"
-    gpus = "whole GPUs or cooperative shares of one" if found["gpu_shares"] else "whole GPUs"
-    click.echo(terminal.plain(f"{found['name']} offers {cpus}, {memory}, and {gpus}."))
+    terminal.print_json(found) if as_json else click.echo("\n".join(map(terminal.plain, _terms(found))))
+
+
+def _terms(host: Json) -> Iterator[str]:
+    cpus = counted(host["cpus"], "CPU") if host["cpus"] else "all its CPUs"
+    memory = describe_mib(host["memory_mib"]) if host["memory_mib"] else "all its memory"
+    gpus = "whole GPUs or cooperative shares of one" if host["gpu_shares"] else "whole GPUs"
+    yield f"{host['name']} offers {cpus}, {memory}, and {gpus}."
+    teams = ", ".join(dict.fromkeys(filter(None, [host["team"], *(host["lent_to"] or ())])))
+    who = "Everyone" if host["lent_to"] is None else f"Only its owner{teams and f' and the members of {teams}'}"
+    yield f"It belongs to {host['owner']}{' and the team ' + host['team'] if host['team'] else ''}. {who} may book it."
+    if host["holds"] or host["accounts"]:
+        accounts = ", ".join(f"{user} as {unix}" for user, unix in host["accounts"].items()) or "none yet"
+        fate = "ended" if host["ends_holds"] else "reported, and left alone"
+        yield f"Holds are {'on' if host['holds'] else 'off'}. Accounts: {accounts}. What overstays is {fate}."
 
 
 @click.command("remove-host")

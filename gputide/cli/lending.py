@@ -2,6 +2,7 @@
 
 import time
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -10,7 +11,8 @@ import click
 from gputide.cli import session, terminal
 from gputide.cli.hosts import find_host, gpu_numbers, print_stretches
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, Parsed, json_option, say, when, yes_option
-from gputide.client import Client, Json, segment
+from gputide.client import Client, Json
+from gputide.client._api import segment
 from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.instants import parse_instant, parse_zone
 from gputide.core.units import counted, describe_mib
@@ -46,14 +48,19 @@ def _confirm_moves(affected: list[str], *, yes: bool) -> None:
 @click.option("--tz", type=Parsed("zone", parse_zone), help="An IANA zone. [default: this machine's]")
 @click.option("--from", "start", metavar="TIME", help="The start of a one-off window. [default: now]")
 @click.option("--until", "end", metavar="TIME", help="The end of a one-off window.")
+@click.option(
+    "--ics", type=terminal.FILE, help="The times of this calendar's events. It replaces one of the same name."
+)
 @click.option("--blackout", is_flag=True, help="Cut this time out of what is lent.")
 @gpus_option
 @click.option("--cpus", type=int, help="From now on, offer this many of the host's CPUs.")
 @click.option("--mem", "memory_mib", type=SIZE, help="From now on, offer this much of its memory.")
 @yes_option
 @json_option
-def lend(host: str, gpus: str | None, blackout: bool, yes: bool, as_json: bool, **options: Any) -> None:
-    """Lend a host's GPUs each week, or once.
+def lend(
+    host: str, ics: Path | None, gpus: str | None, blackout: bool, yes: bool, as_json: bool, **options: Any
+) -> None:
+    """Lend a host's GPUs each week, once, or by a calendar.
 
     HOURS are days and times, joined by semicolons, or `always`. They add to the host's other windows.
 
@@ -61,22 +68,32 @@ def lend(host: str, gpus: str | None, blackout: bool, yes: bool, as_json: bool, 
     Example:
       gputide lend lab-1 "Mon-Sun 19:00-08:00; Sat-Sun" --tz Europe/Berlin --gpus 0,1,2
       gputide lend lab-1 --blackout --from 2027-05-10 --until 2027-05-17
+      gputide lend lab-1 --blackout --ics deadlines.ics
     """
     offer = {name: value for name in ("cpus", "memory_mib") if (value := options.pop(name)) is not None}
-    times = _times(**options)
+    if ics and (options["hours"] or options["start"] or options["end"]):
+        raise click.UsageError("A calendar has its own times. Give --ics alone.")
+    times = [{"timezone": _zone(options["tz"]).key, "name": ics.name[:100]}] if ics else _times(**options)
     if not times and not offer:
         raise click.UsageError("Give weekly HOURS, such as 'Mon-Fri 19:00-08:00', or --until for a one-off window.")
     client = session.connect()
     found = find_host(client, host)
-    common = {"host": found["id"], "kind": "blackout" if blackout else "lend", "gpu_uuids": _uuids(found, gpus)}
+    common = {"kind": "blackout" if blackout else "lend"} | ({"gpu_uuids": _uuids(found, gpus)} if gpus else {})
     bodies = [common | window for window in times]
-    previews = [client.post("windows/", body | {"dry_run": True}) for body in bodies]
+
+    def add(body: Json) -> Json:
+        if ics is None:
+            return client.post("windows/", body | {"host": found["id"]})
+        with ics.open("rb") as file:
+            return client.post_file(f"hosts/{found['id']}/calendars/", file, **body)
+
+    previews = [add(body | {"dry_run": True}) for body in bodies]
     _confirm_moves([task for preview in previews for task in preview["affected"]], yes=yes)
     if offer:
         found = client.patch(f"hosts/{found['id']}/", offer)
         memory = describe_mib(found["memory_mib"]) if found["memory_mib"] else "all"
         say(f"{found['name']} now offers {found['cpus'] or 'all'} CPUs and {memory} of memory.")
-    created = [client.post("windows/", body) for body in bodies]
+    created = [add(body) for body in bodies]
     for window in created:
         say(f"Added {'blackout' if blackout else 'window'} {window['id']}: {window['description']}")
     if found["reclaims"] and not blackout:
@@ -84,13 +101,17 @@ def lend(host: str, gpus: str | None, blackout: bool, yes: bool, as_json: bool, 
     terminal.print_json(created) if as_json else print_stretches(client, found)
 
 
+def _zone(given: ZoneInfo | None) -> ZoneInfo:
+    zone = given or terminal.local_zone()
+    if not isinstance(zone, ZoneInfo) or zone.key in (None, "local"):
+        raise click.UsageError("This machine's time zone has no IANA name. Give one with --tz.")
+    return zone
+
+
 def _times(hours: str | None, tz: ZoneInfo | None, start: str | None, end: str | None) -> list[Json]:
     if not (hours or start or end):
         return []
-    zone = tz or terminal.local_zone()
-    if not isinstance(zone, ZoneInfo) or zone.key in (None, "local"):
-        raise click.UsageError("This machine's time zone has no IANA name. Give one with --tz.")
-    now = datetime.now(zone)
+    now = datetime.now(zone := _zone(tz))
     if hours and not (start or end):
         spans = [(window.start, window.end, window.rrule) for window in parse_weekly(hours, now.date())]
     elif end and not hours:

@@ -4,24 +4,24 @@ import shlex
 import sys
 from datetime import datetime
 from itertools import islice
-from pathlib import Path
 
 import click
 
-from gputide.cli import following, results, session, terminal
+from gputide.cli import following, session, terminal
 from gputide.cli.terminal import DURATION, TIMES, json_option, say, when
-from gputide.client import Client, Json, segment
+from gputide.client import Client, Task
+from gputide.client._types import Prediction
 from gputide.core.errors import GputideError, shown
 from gputide.core.http import Rejected
-from gputide.core.units import describe_duration, describe_mib, describe_progress
+from gputide.core.units import counted, describe_duration, describe_mib, describe_progress
 
 task_argument = click.argument("task_id", metavar="ID")
 
 
-def _find(task_id: str) -> tuple[Client, Json]:
+def find(task_id: str) -> tuple[Client, Task]:
     client = session.connect()
     try:
-        return client, client.get(f"tasks/{segment(task_id)}/")
+        return client, client.task(task_id)
     except Rejected as error:
         if error.code == "not_found":
             raise GputideError(f"You have no task {shown(task_id)}. `gputide ls` lists yours.") from None
@@ -29,34 +29,40 @@ def _find(task_id: str) -> tuple[Client, Json]:
 
 
 @click.command()
+@click.argument("array", required=False)
 @click.option("--active", is_flag=True, help="Only tasks that have not ended.")
-@click.option("-n", "--limit", type=click.IntRange(1), default=50, show_default=True, help="The newest this many.")
+@click.option("-n", "--limit", type=click.IntRange(1), default=50, show_default=True, help="At most this many.")
 @json_option
-def ls(active: bool, limit: int, as_json: bool) -> None:
-    """List your tasks, newest first.
+def ls(array: str | None, active: bool, limit: int, as_json: bool) -> None:
+    """List your tasks, newest first, or those of one ARRAY.
 
     \b
     Example:
       gputide ls --active
     """
-    tasks = list(islice(session.connect().each("tasks/", **({"final": "false"} if active else {})), limit))
-    if as_json:
-        terminal.print_json(tasks)
-    elif tasks:
-        terminal.print_table(("ID", "STATE", "HOST", "START", "END", "TASK"), map(_row, tasks))
-    else:
-        say("You have no such tasks. `gputide run -- COMMAND` books one.")
+    listed = session.connect().tasks(active=active, array=array)
+    headings, empty = (
+        ("ID", "STATE", "HOST", "START", "END", "TASK"),
+        "You have no such tasks. `gputide run` books one.",
+    )
+    terminal.print_list(list(islice(listed, limit)), headings, _row, empty, as_json=as_json)
+    if next(listed, None):
+        say("There are more. --limit shows them.")
 
 
-def _row(task: Json) -> tuple[str, ...]:
+def _row(task: Task) -> tuple[str, ...]:
     start, end = task["started_at"] or task["planned_start"], task["ended_at"] or task["reserved_until"]
     state = task["state"]
-    if state == "running" and (progress := task["progress"]):
+    if state == "running" and end and (progress := task["progress"]):
         state += f" {progress['done'] / progress['total']:.0%}"
         end = min(end, task["expected_end"] or end, key=datetime.fromisoformat)
     if task["state"] == "pending" or task["reason"] in ("running_late", "started_over"):
         state += f" ({task['reason']})"
-    title = task["name"] or task["template"] or shlex.join(task["command"])
+    title = task["name"] or task["template"] or shlex.join(task["command"]) or "(hold)"
+    if array := task["array"]:
+        title = f"[{array['counts'].get('completed', 0)} of {array['size']} completed] {title}"
+    elif task["parent"]:
+        title = f"[{task['array_index']}] {title}"
     return task["id"], state, task["host_name"] or "-", when(start), when(end), title[:60]
 
 
@@ -70,7 +76,7 @@ def show(task_id: str, as_json: bool) -> None:
     Example:
       gputide show 7kq2m9xw4t
     """
-    client, task = _find(task_id)
+    client, task = find(task_id)
     if as_json:
         terminal.print_json(task)
         return
@@ -79,7 +85,9 @@ def show(task_id: str, as_json: bool) -> None:
     rows = {
         "id": task["id"],
         "name": task["name"] or None,
-        "command": shlex.join(task["command"]),
+        "command": shlex.join(task["command"]) or None,
+        "array": task["parent"] and f"index {task['array_index']} of {task['parent']}",
+        "team": task["team"],
         "state": f"{task['state']}: {task['message']}",
         "progress": task["progress"] and describe_progress(**task["progress"]),
         "exit code": task["exit_code"],
@@ -88,9 +96,12 @@ def show(task_id: str, as_json: bool) -> None:
         "earlier pieces": describe_duration(task["saved_seconds"]) if task["saved_seconds"] else None,
         "share": task["gpu_share_mib"] and f"{describe_mib(task['gpu_share_mib'])}, cooperative",
         "where": task["host"] and f"{f'{count} {TIMES} ' if count else ''}{task['gpu_kind']} on {task['host_name']}",
-        **{name.replace("_", " "): task[name] and when(task[name]) for name in times},
-        "workload": ", ".join(filter(None, (task["workload"], task["variant"]))),
+        **{name.replace("_", " "): when(str(moment)) for name in times if (moment := task.get(name))},
+        "workload": ", ".join(filter(None, (task["workload"], task["variant"]))) or None,
         "prediction": task["prediction"] and _prediction(task["prediction"]),
+        "result": f"{following.took(task)} {following.memory(task)}".strip() or None,
+        "files": files_fate(task),
+        **way_in(task),
     }
     terminal.print_table(None, [(name, value) for name, value in rows.items() if value is not None])
     click.echo()
@@ -98,7 +109,23 @@ def show(task_id: str, as_json: bool) -> None:
     terminal.print_table(None, [(when(event["at"]), event["message"]) for event in events])
 
 
-def _prediction(prediction: Json) -> str:
+def files_fate(task: Task) -> str | None:
+    if task["hold"] or not task["files_kept_until"]:
+        return None
+    return f"{'deleted' if task['files_deleted_at'] else 'kept on the server until'} {when(task['files_kept_until'])}"
+
+
+def way_in(task: Task) -> dict[str, str]:
+    if not (login := task["login"]):
+        return {}
+    return {
+        "log in": login["ssh"],
+        "then run": f"export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={login['cuda_visible_devices']}",
+        "for Jupyter": f"{login['jupyter']}, and there: jupyter lab --no-browser --port 8888",
+    }
+
+
+def _prediction(prediction: Prediction) -> str:
     expected = prediction["expected_seconds"]
     likely = f"likely {describe_duration(expected)} from {prediction['runs']} runs, " if expected else ""
     return f"{likely}reserved {describe_duration(prediction['reserved_seconds'])} ({prediction['basis']})"
@@ -114,26 +141,39 @@ def logs(task_id: str, follow: bool) -> None:
     Example:
       gputide logs -f 7kq2m9xw4t
     """
-    client, task = _find(task_id)
+    client, task = find(task_id)
+    if task["files_deleted_at"]:
+        raise GputideError(f"Its log was {files_fate(task)}.")
     if follow:
         following.follow(client, task["id"])
     else:
-        sys.stdout.buffer.write(client.log(task["id"], 0).data)
+        sys.stdout.buffer.writelines(client.stream(task, follow=False))
 
 
 @click.command()
-@task_argument
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every task and hold of yours that has not ended.")
+@terminal.yes_option
 @json_option
-def cancel(task_id: str, as_json: bool) -> None:
-    """Cancel a task. Its log and files still come back.
+def cancel(ids: tuple[str, ...], everything: bool, yes: bool, as_json: bool) -> None:
+    """Cancel tasks, arrays or holds. Logs and files still come back.
 
     \b
     Example:
       gputide cancel 7kq2m9xw4t
     """
-    client, task = _find(task_id)
-    task = client.post(f"tasks/{task['id']}/cancel/")
-    terminal.print_json(task) if as_json else say(task["message"])
+    if bool(ids) == everything:
+        raise click.UsageError("Give ids or --all.")
+    if len(ids) == 1:
+        client, task = find(ids[0])
+        reply = client.post(f"tasks/{task['id']}/cancel/")
+        terminal.print_json(reply) if as_json else say(reply["message"])
+        return
+    client = session.connect()
+    if everything:
+        terminal.confirm("Cancel all of your tasks and holds?", yes=yes)
+    cancelled = client.post("tasks/cancel/", {"all": True})["results"] if everything else client.cancel(*ids)
+    terminal.print_json(cancelled) if as_json else say(f"Cancelled {counted(len(cancelled), 'task')}.")
 
 
 @click.command()
@@ -147,31 +187,9 @@ def extend(task_id: str, seconds: int, as_json: bool) -> None:
     Example:
       gputide extend 7kq2m9xw4t 1h30m
     """
-    client, task = _find(task_id)
-    task = client.post(f"tasks/{task['id']}/extend/", {"seconds": seconds})
+    client, task = find(task_id)
+    task = client.extend(task, seconds)
     until = f", until {when(task['reserved_until'])}" if task["reserved_until"] else ""
     if task["resumable"] and (limit := task["time_seconds"] or task["max_time_seconds"]):
         until = f", to {describe_duration(limit)} for all its pieces"
     terminal.print_json(task) if as_json else say(f"Extended by {describe_duration(seconds)}{until}.")
-
-
-@click.command()
-@task_argument
-@click.option("--to", type=click.Path(file_okay=False, path_type=Path), default=".", help="[default: this folder]")
-@json_option
-def download(task_id: str, to: Path, as_json: bool) -> None:
-    """Get the files that a task made or changed.
-
-    A file that was changed here meanwhile is kept, and the task's version is put beside it.
-
-    \b
-    Example:
-      gputide download 7kq2m9xw4t --to results
-    """
-    client, task = _find(task_id)
-    if not task["final"]:
-        say(f"The task is {task['state']}. Its files come back when it ends, or is stopped.")
-    to.mkdir(parents=True, exist_ok=True)
-    saved = results.bring_home(client, task["id"], to.resolve(), results.Sent.load(task["id"]))
-    if as_json:
-        terminal.print_json(saved)

@@ -1,5 +1,6 @@
 """Reading options and printing. Data goes to standard output, and what gputide has to say to standard error."""
 
+import functools
 import importlib.util
 import json
 import math
@@ -22,11 +23,11 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 
 class Parsed(click.ParamType):
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
+        self.name, self.parse = name, parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return self._parse(value) if isinstance(value, str) else value
+            return self.parse(value) if isinstance(value, str) else value
         except InputError as error:
             self.fail(str(error), param, ctx)
 
@@ -97,6 +98,30 @@ def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]
     for row in rows:
         table.add_row(*(Text(plain(cell), overflow="fold") for cell in row))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def print_list(
+    rows: Sequence[Any], headings: Sequence[str], row: Callable[[Any], Sequence[object]], empty: str, *, as_json: bool
+) -> None:
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table(headings, map(row, rows))
+    else:
+        say(empty)
+
+
+def listing(group: Callable[..., None]) -> click.Group:
+    """A group that lists its things when it is given no command, and takes `ls` for the same."""
+
+    @functools.wraps(group)
+    def unless_commanded(**options: Any) -> None:
+        if click.get_current_context().invoked_subcommand is None:
+            group(**options)
+
+    made = click.group(invoke_without_command=True)(unless_commanded)
+    made.add_command(click.Command("ls", callback=group, params=made.params, help=made.help, hidden=True))
+    return made
 
 
 def confirm(question: str, *, yes: bool, default: bool = False) -> None:

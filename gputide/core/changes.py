@@ -51,6 +51,17 @@ def tar(entries: Iterable[Entry]) -> Iterator[bytes]:
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
+def in_blocks(parts: Iterable[bytes], least_bytes: int = 256 * 1024) -> Iterator[bytes]:
+    """Joined, since sending each of many small files' parts by itself costs far more than its bytes."""
+    block = bytearray()
+    for part in parts:
+        block += part
+        if len(block) >= least_bytes:
+            yield bytes(block)
+            block.clear()
+    yield bytes(block)
+
+
 def apply(archive: IO[bytes], folder: Path) -> None:
     """Make the same changes in `folder`, in which nothing may be running."""
     with tarfile.open(fileobj=archive, mode="r:") as entries:

@@ -1,12 +1,11 @@
 """The history CSV: a row for each run. docs/history.md lists its columns."""
 
-import csv
-import io
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
 
+from gputide.core import sheets
 from gputide.core.errors import InputError
 from gputide.core.history import OUTCOMES, Job, Run
 from gputide.core.tables import Row, Source
@@ -26,7 +25,6 @@ _KNOWN_COLUMNS = {
 }
 _MAX_PARAM_COLUMNS = 100
 # A spreadsheet would run a cell that begins like this, unless an apostrophe comes first.
-_FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def is_known(column: str) -> bool:
@@ -55,15 +53,15 @@ def read_run(row: Row) -> Run:
 
 def _job(row: Row) -> Job:
     params = {
-        name.removeprefix(_PARAM): _label(text) if (number := row.as_number(name)) is None else number
+        name.removeprefix(_PARAM): sheets.original(text) if (number := row.as_number(name)) is None else number
         for name, text in row.cells.items()
         if name.startswith(_PARAM) and text
     }
     return Job(
-        user=_label(row.text("user")),
-        workload=_label(row.text("workload")),
-        variant=_label(row.text("variant")),
-        gpu_model=_label(row.text("gpu_model")),
+        user=sheets.original(row.text("user")),
+        workload=sheets.original(row.text("workload")),
+        variant=sheets.original(row.text("variant")),
+        gpu_model=sheets.original(row.text("gpu_model")),
         gpu_tflops=row.number("gpu_tflops"),
         gpus=row.count("gpus"),
         cpus=row.count("cpus"),
@@ -74,32 +72,18 @@ def _job(row: Row) -> Job:
     )
 
 
-def _label(text: str) -> str:
-    return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA) else text
-
-
 def history_lines(runs: Sequence[Run], **more: Sequence[object]) -> Iterator[str]:
     """With the commonest parameters, and `more` as further columns."""
     names = sorted(dict(Counter(name for run in runs for name in run.job.params).most_common(_MAX_PARAM_COLUMNS)))
     params = [_PARAM + name for name in names]
-    yield _line(["submitted_at", "ended_at", *_JOB_COLUMNS, *params, "run_seconds", "outcome", *_USAGE_COLUMNS, *more])
+    yield sheets.line(
+        ["submitted_at", "ended_at", *_JOB_COLUMNS, *params, "run_seconds", "outcome", *_USAGE_COLUMNS, *more]
+    )
     for run, *others in zip(runs, *more.values(), strict=True):
         job = [*(getattr(run.job, name) for name in _JOB_COLUMNS), *map(run.job.params.get, names)]
         result = [round(run.run_seconds, 3), run.outcome, run.peak_memory_mib, run.cpus_used]
-        yield _line([_iso(run.submitted_at), _iso(run.ended_at), *job, *result, *others])
+        yield sheets.line([_iso(run.submitted_at), _iso(run.ended_at), *job, *result, *others])
 
 
 def _iso(instant: float | None) -> str:
     return "" if instant is None else f"{datetime.fromtimestamp(instant, UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
-def _line(cells: Iterable[object]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerow(map(_cell, cells))
-    return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value

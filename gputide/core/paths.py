@@ -1,9 +1,13 @@
 """Names inside a task's folder."""
 
+import re
 from pathlib import Path, PurePosixPath
 
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_PATH_BYTES
+
+NAME = re.compile(r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z")
+"""Of a team or a data set, which is part of addresses and paths."""
 
 _MAX_NAME_BYTES = 255
 _MAX_DEPTH = 100

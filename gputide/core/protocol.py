@@ -8,7 +8,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from gputide.core.paths import NAME
+
 HUB_NAME = r"^[A-Za-z0-9]([\w-]|\.(?!\.)){0,95}(/[A-Za-z0-9]([\w-]|\.(?!\.)){0,95})?\Z"
+MAX_REPORTED_DATASETS = 1000
 _NO_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=200, pattern=_NO_NUL)]
 Sentence = Annotated[str, Meta(max_length=2000, pattern=_NO_NUL)]
@@ -88,12 +91,14 @@ class AttemptReport(Message, frozen=True):
     error: Sentence = ""
     """Why it could not be started. With `lost`, the host is to blame and another may do better."""
     cut_for: Name = ""
-    """Why the host itself stopped it early: `owner`, `disk` or `share`."""
+    """Why the host itself stopped it early: `owner`, `disk`, `share` or `no_show`."""
     out_of_memory: bool = False
     peak_memory_mib: Count | None = None
     warned: bool = False
     """It had been sent its own signal, and it ended before that stop would have killed it."""
     progress: Progress | None = None
+    overstayed: bool = False
+    """A holder's processes were still on the GPUs at the end."""
 
 
 class Hours(Message, frozen=True):
@@ -127,6 +132,10 @@ class HostReport(Message, frozen=True):
     obeyed_version: int = 0
     """The version of the last orders that the host put into effect."""
     disk_free_mib: Count | None = None
+    hostname: Name = ""
+    ends_holds: bool = False
+    datasets: Annotated[dict[Name, bool], Meta(max_length=MAX_REPORTED_DATASETS)] = field(default_factory=dict)
+    """The ids of those that it has a copy of, and whether that is whole."""
 
 
 class GrantRequest(Message, frozen=True):
@@ -157,6 +166,19 @@ class Input(Message, frozen=True):
     sha256: str
 
 
+class Dataset(Message, frozen=True):
+    id: Annotated[str, Meta(pattern=r"^\w{1,64}\Z")]
+    name: Annotated[str, Meta(pattern=NAME.pattern)]
+    sha256: str
+    size_bytes: int
+    """Unpacked."""
+
+
+class Hold(Message, frozen=True):
+    account: str
+    no_show_seconds: float
+
+
 class Assignment(Message, frozen=True):
     token: Annotated[str, Meta(pattern=r"^\w{1,64}$")]
     task_id: str
@@ -183,6 +205,16 @@ class Assignment(Message, frozen=True):
     requirements: list[str] = field(default_factory=list)
     """What `install` installs, in place of the folder's own list."""
     hub_models: list[Annotated[str, Meta(pattern=HUB_NAME)]] = field(default_factory=list)
+    secrets: dict[str, str] = field(default_factory=dict)
+    """Variables that are never written to the host's disk, and are masked in the log."""
+    datasets: list[Dataset] = field(default_factory=list)
+    is_handed_files: bool = False
+    """It comes after other tasks, and their outputs go on top of its inputs."""
+    is_batch_script: bool = False
+    log_file: str = ""
+    """A copy of the log is put in its folder under this name."""
+    hold: Hold | None = None
+    """Nothing is run. The GPUs are kept for an account of the host's own."""
 
     @property
     def resumable(self) -> bool:
@@ -198,6 +230,7 @@ class Orders(Message, frozen=True):
     assignments: list[Assignment] = field(default_factory=list)
     confirm: bool = False
     """An owner is waiting to hear that these orders are in effect."""
+    deleted_datasets: list[str] = field(default_factory=list)
 
 
 class Version(Message, frozen=True):

@@ -32,7 +32,7 @@ def parse_duration(text: str) -> int:
     seconds: int | None
     if spelling in {"-1", "infinite", "unlimited"}:
         seconds = 0
-    elif match := _SLURM.fullmatch(spelling):
+    elif match := _SLURM.fullmatch(spelling + "0" * spelling.endswith("-")):
         seconds = _slurm_seconds(match[1], [int(part) for part in match[2].split(":")])
     else:
         seconds = _spelled_seconds(spelling)

@@ -13,11 +13,11 @@ from django.views.decorators.http import require_http_methods
 from gputide.core import protocol
 from gputide.core.errors import InputError
 from reservations import longpoll
-from reservations.api import installer
+from reservations.api import downloads, installer
 from reservations.api.authentication import bearer_token
 from reservations.api.problems import handle_exception, problem
 from reservations.models import Host
-from reservations.services import attempts, grants, heartbeats, hosts, logs, outputs, uploads
+from reservations.services import attempts, grants, heartbeats, hosts, inputs, logs, outputs
 from reservations.services.errors import Refused
 
 View = Callable[..., HttpResponseBase]
@@ -95,7 +95,9 @@ def version(request: HttpRequest, host: Host) -> HttpResponse:
 @_route("GET")
 @_joined
 def input_file(request: HttpRequest, host: Host, token: str, upload_id: str) -> FileResponse:
-    response = FileResponse(uploads.for_attempt(host.pk, token, upload_id).file.open())
+    file = inputs.for_attempt(host.pk, token, upload_id).file.open()
+    file.seek(min(_number(request, "offset"), file.size))
+    response = FileResponse(file)
     response.block_size = _DOWNLOAD_BLOCK_BYTES
     return response
 
@@ -103,8 +105,13 @@ def input_file(request: HttpRequest, host: Host, token: str, upload_id: str) -> 
 @_route("GET")
 @_joined
 def saved_folder(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
-    size_bytes, tar = outputs.saved_folder(host.pk, token)
-    return StreamingHttpResponse(tar, content_type="application/x-tar", headers={"Content-Length": str(size_bytes)})
+    return downloads.tar(outputs.saved_folder(host.pk, token))
+
+
+@_route("GET")
+@_joined
+def handed_down(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
+    return downloads.tar(outputs.handed_down(host.pk, token))
 
 
 @_route("POST")
@@ -142,6 +149,7 @@ urlpatterns = [
     path("version", version),
     path("attempts/<token>/inputs/<upload_id>", input_file),
     path("attempts/<token>/saved", saved_folder),
+    path("attempts/<token>/handed-down", handed_down),
     path("attempts/<token>/grant", grant),
     path("attempts/<token>/log", log),
     path("attempts/<token>/outputs", output_files),

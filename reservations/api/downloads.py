@@ -1,12 +1,13 @@
 """Responses that carry a task's own bytes. A browser must never take them for a page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.http import content_disposition_header
 
+from gputide.core.changes import in_blocks
 from reservations.models import Task
 from reservations.services import logs, outputs
 
@@ -27,11 +28,17 @@ def output(task: Task, path: str) -> StreamingHttpResponse:
 
 
 def all_outputs(task: Task) -> StreamingHttpResponse:
-    return _attachment(outputs.as_zip(task), f"{task.pk}.zip", "application/zip")
+    return _attachment(in_blocks(outputs.as_zip(task)), f"{task.pk}.zip", "application/zip")
 
 
-def history(lines: Iterator[str]) -> StreamingHttpResponse:
-    return _attachment(map(str.encode, lines), "history.csv", "text/csv; charset=utf-8")
+def tar(files: outputs.Tar) -> StreamingHttpResponse:
+    response = _attachment(files.content, "files.tar", "application/x-tar")
+    response["Content-Length"] = files.size_bytes
+    return response
+
+
+def sheet(lines: Iterable[str], name: str) -> StreamingHttpResponse:
+    return _attachment(map(str.encode, lines), name, "text/csv; charset=utf-8")
 
 
 def _attachment(content: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:

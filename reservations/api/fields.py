@@ -11,10 +11,11 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from gputide.core.errors import shown
+from gputide.core.paths import NAME
 from gputide.core.units import describe_duration
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import Host, Notice, Team
+from reservations.models import Host, Notice, Team, Upload
 
 MAX_COUNT = 2**31 - 1
 _YEARS = range(2000, 2100)
@@ -99,10 +100,24 @@ class TeamField(serializers.Field):
         return value.name
 
 
+@extend_schema_field({"type": "string", "description": "The id of one of your uploads."})
+class UploadField(serializers.Field):
+    def to_internal_value(self, data: Any) -> Upload:
+        upload_id = serializers.CharField(max_length=64).run_validation(data)
+        if (upload := access.uploads(user_of(self.context["request"])).filter(pk=upload_id).first()) is None:
+            raise serializers.ValidationError(f"You have no upload {shown(upload_id)}.")
+        if not upload.is_whole:
+            raise serializers.ValidationError(f"Only {upload.received_bytes:,} bytes of upload {upload.pk} are here.")
+        return upload
+
+    def to_representation(self, value: Upload) -> str:
+        return value.pk
+
+
 def name_field(**options: Any) -> serializers.RegexField:
     """For a name that is part of an address or a path."""
     invalid = {"invalid": "Use letters, digits, dots, hyphens and underscores, and begin with a letter or a digit."}
-    return serializers.RegexField(r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length=64, error_messages=invalid, **options)
+    return serializers.RegexField(NAME, max_length=64, error_messages=invalid, **options)
 
 
 def kinds_field(**options: Any) -> serializers.ListField:

@@ -30,7 +30,7 @@ class HistoryView(views.APIView):
         """Your runs and those on your hosts, as history CSV. Other people's have no names and no parameters."""
         user = user_of(request)
         runs = access.past_runs(user).filter(**validated(HistoryQuerySerializer, request.query_params, request))
-        return downloads.history(history.lines(user, runs))
+        return downloads.sheet(history.lines(user, runs), "history.csv")
 
 
 class ImportBodySerializer(Strict):

@@ -1,8 +1,8 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.utils import timezone
-from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from gputide.core.errors import InputError
@@ -81,6 +81,7 @@ class HostSerializer(serializers.ModelSerializer):
         help_text="Of cpus, memory, processes and disk, those that it cannot hold a task to.",
     )
     reclaims = ReclaimSerializer(source="current_reclaims", many=True)
+    accounts = serializers.SerializerMethodField(help_text="Unix accounts by username: yours, or for an owner all.")
 
     class Meta:
         model = Host
@@ -99,6 +100,7 @@ class HostSerializer(serializers.ModelSerializer):
                 "reclaims",
             ),
             *("cpus", "memory_mib", "total_cpus", "total_memory_mib", "turnover_seconds", "gpu_shares"),
+            *("holds", "ends_holds", "accounts", "ssh_address", "no_show_seconds"),
             *(
                 "isolation",
                 "unenforced_limits",
@@ -112,6 +114,11 @@ class HostSerializer(serializers.ModelSerializer):
             ),
         )
         read_only_fields = fields
+
+    def get_accounts(self, host: Host) -> dict[str, str]:
+        user = user_of(self.context["request"])
+        visible = (row for row in host.accounts.all() if row.user == user or access.manages(user, host))
+        return {row.user.username: row.name for row in visible}
 
     def get_lent_to(self, host: Host) -> list[str] | None:
         return sorted(team.name for team in host.borrowers.all()) if host.is_restricted else None
@@ -142,6 +149,22 @@ class HostBodySerializer(Strict):
     )
     turnover_seconds = seconds_field(HOUR, least=0, required=False)
     gpu_shares = serializers.BooleanField(required=False, help_text="Let tasks book part of a GPU's memory.")
+    holds = serializers.BooleanField(required=False, help_text="Let those in `accounts` book GPUs and log in.")
+    accounts = serializers.DictField(
+        child=serializers.RegexField(
+            r"^\w[\w.@-]*\Z", max_length=64, allow_null=True, error_messages={"invalid": "That is no Unix account."}
+        ),
+        required=False,
+        help_text="Unix accounts by username. Null takes one away, and those that are not named stay.",
+    )
+    ssh_address = serializers.RegexField(
+        r"^[A-Za-z0-9][A-Za-z0-9_.-]*(:[0-9]{1,5})?\Z",
+        max_length=260,
+        required=False,
+        allow_blank=True,
+        error_messages={"invalid": "Write it like gpu1.example.org, or with :2222 for a port."},
+    )
+    no_show_seconds = seconds_field(DAY, required=False, help_text="Until a hold that nobody uses is released.")
 
     def validate_name(self, name: str) -> str:
         if not name.isprintable():
@@ -172,9 +195,16 @@ class RangeSerializer(serializers.Serializer):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         for name, moment in attrs.items():
-            if abs(moment - timezone.now()) > _FURTHEST:
+            if isinstance(moment, datetime) and abs(moment - timezone.now()) > _FURTHEST:
                 raise serializers.ValidationError({name: "It must be within ten years of today."})
         return attrs
+
+
+class AvailabilitySerializer(RangeSerializer):
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return super().get_fields() | {
+            "free": serializers.BooleanField(default=False, help_text="Less what is booked.")
+        }
 
 
 class StretchSerializer(serializers.Serializer):
@@ -216,21 +246,32 @@ class MomentField(serializers.CharField):
         return parse_moment(data).isoformat()
 
 
+class ZoneField(serializers.CharField):
+    def to_internal_value(self, data: Any) -> str:
+        try:
+            return parse_zone(super().to_internal_value(data)[:64]).key
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+
+
+class CalendarSerializer(Strict):
+    file = serializers.FileField(help_text="iCalendar.")
+    name = serializers.CharField(source="calendar", max_length=100, help_text="It replaces the last of this name.")
+    kind = serializers.ChoiceField(Window.Kind.choices, default=Window.Kind.LEND)
+    timezone = ZoneField(help_text="For whole days, and for times that name none.")
+    gpu_uuids = uuids_field()
+    dry_run = serializers.BooleanField(default=False)
+
+
 class WindowBodySerializer(Strict):
     host = HostField()
     kind = serializers.ChoiceField(Window.Kind.choices, required=False)
-    timezone = serializers.CharField(max_length=64, help_text="An IANA zone.")
+    timezone = ZoneField(help_text="An IANA zone.")
     start = MomentField(help_text="Of the first occurrence. Without an offset, wall-clock time in `timezone`.")
     end = MomentField()
     rrule = serializers.CharField(max_length=500, allow_blank=True, **optional(help_text="RFC 5545."))
     gpu_uuids = uuids_field()
     dry_run = serializers.BooleanField(required=False, help_text="Only say which tasks would be affected.")
-
-    def validate_timezone(self, name: str) -> str:
-        try:
-            return parse_zone(name).key
-        except InputError as error:
-            raise serializers.ValidationError(str(error)) from None
 
     def validate_rrule(self, rule: str | None) -> str:
         return rule or ""
@@ -245,7 +286,7 @@ class WindowSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = Window
-        fields = ("id", "host", "kind", "timezone", "start", "end", "rrule", "gpu_uuids", "description")
+        fields = ("id", "host", "kind", "timezone", "start", "end", "rrule", "calendar", "gpu_uuids", "description")
 
     def get_start(self, window: Window) -> str:
         return window.first_start.isoformat()
@@ -265,10 +306,3 @@ class WindowEffectSerializer(AffectedSerializer, WindowSerializer):
 
 class DryRunSerializer(serializers.Serializer):
     dry_run = serializers.BooleanField(default=False)
-
-
-def page_of(item: type[serializers.Serializer]) -> type[serializers.Serializer]:
-    """The schema of a list that is never cut into pages."""
-    fields = {"results": item(many=True), "next": serializers.URLField(allow_null=True)}
-    page = type(f"{item.__name__.removesuffix('Serializer')}ListSerializer", (serializers.Serializer,), fields)
-    return extend_schema_serializer(many=False)(page)

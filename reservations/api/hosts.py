@@ -11,6 +11,7 @@ from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
+from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -19,7 +20,7 @@ from reservations.api import host_serializers as shapes
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.idempotency import idempotent
-from reservations.api.pagination import EventPagination, SamplePagination, whole_list
+from reservations.api.pagination import EventPagination, SamplePagination, page_of, whole_list
 from reservations.api.task_serializers import EventSerializer
 from reservations.models import Host, Sample, Task, Window
 from reservations.services import hosts, lent, reclaims, windows
@@ -87,14 +88,27 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         """A new join token, for a host that is set up afresh."""
         return Response(joining(request, hosts.renew_join_token(user_of(request), self.get_object())))
 
-    @extend_schema(parameters=[shapes.RangeSerializer], responses=shapes.page_of(shapes.StretchSerializer))
+    @extend_schema(parameters=[shapes.AvailabilitySerializer], responses=page_of(shapes.StretchSerializer))
     @action(detail=True)
     def availability(self, request: Request, pk: str) -> Response:
         """Lent stretches, merged, over at most a year. By default, from now to the horizon."""
-        host, query = self.get_object(), validated(shapes.RangeSerializer, request.query_params, request)
+        host, query = self.get_object(), validated(shapes.AvailabilitySerializer, request.query_params, request)
         start = query.get("from") or timezone.now()
         end = query.get("to") or start + min(timedelta(seconds=settings.RULES.horizon_seconds), timedelta(days=365))
-        return whole_list(shapes.StretchSerializer(lent.stretches(host, start, end), many=True).data)
+        return whole_list(
+            shapes.StretchSerializer(lent.stretches(host, start, end, free=query["free"]), many=True).data
+        )
+
+    @extend_schema(
+        request=shapes.CalendarSerializer,
+        responses={201: shapes.WindowEffectSerializer, 200: shapes.WindowEffectSerializer},
+    )
+    @action(detail=True, methods=["post"], parser_classes=[MultiPartParser])
+    def calendars(self, request: Request, pk: str) -> Response:
+        """Lend, or cut out, the times of a calendar's events in the next two years. A dry run answers 200."""
+        host, body = self._managed(), validated(shapes.CalendarSerializer, request.data, request)
+        window, affected = windows.import_calendar(user_of(request), host, body.pop("file").read(), **body)
+        return Response(shapes.WindowSerializer(window).data | _affected(affected), 200 if body["dry_run"] else 201)
 
     @extend_schema(request=shapes.ReclaimBodySerializer, responses=shapes.ReclaimEffectSerializer)
     @action(detail=True, methods=["post"])

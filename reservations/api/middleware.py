@@ -4,14 +4,16 @@ from collections.abc import Callable
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
+from gputide.core import ics
 from gputide.core.limits import MAX_FOLDER_BYTES
 from gputide.core.units import describe_bytes
 from reservations.api.problems import problem
 
 View = Callable[[HttpRequest], HttpResponse]
 
-_UPLOADS = re.compile(r"/api/v1/uploads/|/book/")
+_UPLOADS = re.compile(r"/api/v1/uploads/(\w+/)?|/book/")
 _OUTPUTS = re.compile(r"/agent/v1/attempts/\w+/outputs")
+_CALENDARS = re.compile(r"/api/v1/hosts/\w+/calendars/")
 _ENVELOPE_BYTES = 2**20
 
 
@@ -27,6 +29,8 @@ def limit_request_size(get_response: View) -> View:
         limit, envelope = settings.DATA_UPLOAD_MAX_MEMORY_SIZE, 0
         if _UPLOADS.fullmatch(request.path):
             limit, envelope = settings.MAX_UPLOAD_BYTES, _ENVELOPE_BYTES
+        elif _CALENDARS.fullmatch(request.path):
+            limit, envelope = ics.MAX_BYTES, 4096
         elif _OUTPUTS.fullmatch(request.path):
             limit, envelope = MAX_FOLDER_BYTES, 1024 * _ENVELOPE_BYTES
         if int(length) > limit + envelope:

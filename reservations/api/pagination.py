@@ -1,6 +1,9 @@
+from functools import cache
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from drf_spectacular.utils import extend_schema_serializer
+from rest_framework import serializers
 from rest_framework.exceptions import NotFound
 from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
@@ -42,5 +45,17 @@ class OutputPagination(Pagination):
     page_size = 1000
 
 
-def whole_list(results: Any) -> Response:
-    return Response({"results": results, "next": None})
+class PartPagination(Pagination):
+    ordering = "array_index"
+
+
+def whole_list(results: Any, status: int = 200) -> Response:
+    return Response({"results": results, "next": None}, status)
+
+
+@cache
+def page_of(item: type[serializers.Serializer]) -> type[serializers.Serializer]:
+    """The schema of a list that is never cut into pages."""
+    fields = {"results": item(many=True), "next": serializers.URLField(allow_null=True)}
+    page = type(f"{item.__name__.removesuffix('Serializer')}ListSerializer", (serializers.Serializer,), fields)
+    return extend_schema_serializer(many=False)(page)

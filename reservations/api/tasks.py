@@ -8,26 +8,43 @@ from django.db.models import QuerySet
 from django.http import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import generics, mixins, views, viewsets
+from rest_framework import mixins, views, viewsets
 from rest_framework.decorators import action
-from rest_framework.parsers import MultiPartParser
+from rest_framework.exceptions import ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from gputide.core.errors import shown
 from reservations import access, longpoll
-from reservations.api import downloads
+from reservations.api import downloads, task_body
 from reservations.api import task_serializers as shapes
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.idempotency import idempotent, once
-from reservations.api.pagination import EventPagination, OutputPagination
+from reservations.api.pagination import EventPagination, OutputPagination, PartPagination, page_of, whole_list
+from reservations.api.problems import field_errors
 from reservations.models import State, Task
 from reservations.models.tasks import FINAL_STATES
-from reservations.services import extending, quotes, tasks, uploads
+from reservations.services import drafts, extending, outputs, quotes, reruns, retention, tasks
+from reservations.services.drafts import Draft
+from reservations.services.errors import Invalid, at_position
 
 
-def _draft(request: Request) -> tasks.Draft:
-    return tasks.draft(user_of(request), **validated(shapes.TaskBodySerializer, request.data, request))
+def _draft(request: Request, body: Any) -> Draft:
+    """It reads through archives, so it is done before any transaction."""
+    return drafts.draft(user_of(request), **validated(task_body.TaskBodySerializer, body, request))
+
+
+def _drafts(request: Request) -> list[Draft]:
+    checked = []
+    for position, body in enumerate(validated(task_body.BulkSerializer, request.data, request)["tasks"]):
+        with at_position(position):
+            try:
+                checked.append(_draft(request, body))
+            except ValidationError as error:
+                name, messages = next(iter(field_errors(error.detail).items()))
+                raise Invalid(name, " ".join(messages)) from None
+    return checked
 
 
 def _is_news(task: Task, query: dict[str, Any]) -> bool:
@@ -37,6 +54,7 @@ def _is_news(task: Task, query: dict[str, Any]) -> bool:
 class TaskFilter(django_filters.FilterSet):
     state = django_filters.MultipleChoiceFilter(choices=State.choices, distinct=False)
     final = django_filters.BooleanFilter(method="filter_final")
+    parent = django_filters.CharFilter(field_name="parent_id", help_text="An array, whose tasks are listed only so.")
 
     def filter_final(self, queryset: QuerySet[Task], name: str, final: bool) -> QuerySet[Task]:
         return (queryset.filter if final else queryset.exclude)(state__in=FINAL_STATES)
@@ -53,16 +71,49 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         return access.tasks(user_of(self.request))
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
-        return super().filter_queryset(queryset) if self.action == "list" else queryset
+        if self.action != "list":
+            return queryset
+        if self.request.query_params.get("parent"):
+            self.pagination_class = PartPagination
+            return super().filter_queryset(queryset)
+        return super().filter_queryset(queryset.filter(parent=None))
 
-    @extend_schema(request=shapes.TaskBodySerializer, responses={201: shapes.TaskSerializer})
+    def _submit(self, draft: Draft) -> Response:
+        return Response(self.get_serializer(tasks.submit(draft)).data, 201)
+
+    @extend_schema(request=task_body.TaskBodySerializer, responses={201: shapes.TaskSerializer})
     def create(self, request: Request) -> Response:
-        """Book a task. 409 if its exact time or latest start cannot be promised; 422 if no host could ever run it."""
+        """Book a task. 409 if its exact time or latest start cannot be promised; 422 if it could never run."""
+        return once(request, lambda: partial(self._submit, _draft(request, request.data)))
 
-        def submit(draft: tasks.Draft) -> Response:
-            return Response(self.get_serializer(tasks.submit(draft)).data, 201)
+    @extend_schema(request=task_body.BulkSerializer, responses={201: page_of(shapes.TaskSerializer)})
+    @action(detail=False, methods=["post"])
+    def bulk(self, request: Request) -> Response:
+        """Submit up to 1,000 tasks: all of them, or none. None may have `start_at` or `latest_start`."""
 
-        return once(request, lambda: partial(submit, _draft(request)))  # drafting reads through archives
+        def submit(checked: list[Draft]) -> Response:
+            return whole_list(self.get_serializer(tasks.submit_all(checked), many=True).data, 201)
+
+        return once(request, lambda: partial(submit, _drafts(request)))
+
+    @extend_schema(request=task_body.TaskBodySerializer, responses={201: shapes.TaskSerializer})
+    @action(detail=True, methods=["post"])
+    def rerun(self, request: Request, pk: str) -> Response:
+        """Book it again, with its files and secrets. The body has the changes; `env`, `secrets` and `params` merge."""
+        task = self.get_object()
+        return once(request, lambda: partial(self._submit, _draft(request, reruns.body(task, request.data))))
+
+    @extend_schema(
+        request=task_body.CancelSerializer, responses=page_of(shapes.TaskSerializer), operation_id="tasks_cancel_many"
+    )
+    @action(detail=False, methods=["post"], url_path="cancel")
+    def cancel_many(self, request: Request) -> Response:
+        """The reply lists those that had not ended. If an id is not yours, nothing is cancelled."""
+        body, own = validated(task_body.CancelSerializer, request.data, request), self.get_queryset()
+        chosen = own.filter(parent=None) if body["all"] else own.filter(pk__in=body["ids"])
+        if unknown := set(body.get("ids", ())).difference(chosen.values_list("pk", flat=True)):
+            raise Invalid("ids", f"You have no task {shown(min(unknown))}.")
+        return whole_list(self.get_serializer(tasks.cancel_all(user_of(request), chosen), many=True).data)
 
     @extend_schema(parameters=[shapes.WaitSerializer])
     def retrieve(self, request: Request, pk: str) -> Response:
@@ -131,23 +182,25 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         """All of the files, as one ZIP."""
         return downloads.all_outputs(self.get_object())
 
+    @extend_schema(responses={(200, "application/x-tar"): OpenApiTypes.BINARY})
+    def tar(self, request: Request, pk: str) -> HttpResponseBase:
+        """The same as one tar, which can be unpacked while it arrives."""
+        return downloads.tar(outputs.as_tar(self.get_object()))
+
+    @extend_schema(responses={204: None})
+    @action(detail=True, methods=["delete"])
+    def files(self, request: Request, pk: str) -> Response:
+        """Delete its inputs, outputs, log and secrets. 409 until it has ended."""
+        retention.delete_files(user_of(request), self.get_object())
+        return Response(status=204)
+
 
 class QuoteView(views.APIView):
-    @extend_schema(request=shapes.QuoteBodySerializer, responses=shapes.QuoteSerializer)
+    @extend_schema(request=task_body.QuoteBodySerializer, responses=shapes.QuoteSerializer)
     def post(self, request: Request) -> Response:
         """The reservation that this task would get now, or why it would get none. Nothing is held."""
-        body = validated(shapes.QuoteBodySerializer, request.data, request)
+        body = validated(task_body.QuoteBodySerializer, request.data, request)
         unsent_bytes = body.pop("unsent_bytes", 0)
-        draft = tasks.draft(user_of(request), **body)
+        draft = drafts.draft(user_of(request), **body)
         draft.task.input_bytes += unsent_bytes
         return Response(shapes.QuoteSerializer(quotes.quote(draft.task), context={"notes": draft.notes}).data)
-
-
-class UploadView(generics.GenericAPIView):
-    parser_classes = [MultiPartParser]
-
-    @extend_schema(request=shapes.UploadBodySerializer, responses={201: shapes.UploadSerializer})
-    def post(self, request: Request) -> Response:
-        """Store a file for use in `inputs`. The same content again gives the same id."""
-        file = validated(shapes.UploadBodySerializer, request.data, request)["file"]
-        return Response(shapes.UploadSerializer(uploads.store(user_of(request), file)).data, 201)

@@ -3,12 +3,27 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.routers import SimpleRouter
 
-from reservations.api import history, hosts, notices, people, problems, tasks, templates, tokens
+from reservations.api import (
+    data,
+    feeds,
+    history,
+    hosts,
+    notices,
+    people,
+    problems,
+    quotas,
+    tasks,
+    templates,
+    tokens,
+    usage,
+)
 
 router = SimpleRouter()
 router.register("hosts", hosts.HostViewSet)
 router.register("windows", hosts.WindowViewSet)
 router.register("tasks", tasks.TaskViewSet)
+router.register("uploads", data.UploadViewSet)
+router.register("datasets", data.DatasetViewSet)
 router.register("users", people.UserViewSet)
 router.register("teams", people.TeamViewSet)
 router.register("invitations", people.InvitationViewSet)
@@ -21,10 +36,18 @@ app_name = "api"
 urlpatterns = [
     *router.urls,
     path("tasks/<pk>/outputs.zip", tasks.TaskViewSet.as_view({"get": "zip"})),
+    path("tasks/<pk>/outputs.tar", tasks.TaskViewSet.as_view({"get": "tar"})),
     re_path(r"^tasks/(?P<pk>[^/]+)/outputs/(?P<path>[\s\S]+)\Z", tasks.TaskViewSet.as_view({"get": "output"})),
     path("quotes/", tasks.QuoteView.as_view()),
     path("templates/", templates.TemplatesView.as_view()),
-    path("uploads/", tasks.UploadView.as_view()),
+    path("quotas/", quotas.QuotasView.as_view()),
+    path("quotas/everyone/", quotas.QuotaView.as_view()),
+    path("quotas/users/<str:username>/", quotas.QuotaView.as_view()),
+    path("quotas/teams/<str:name>/", quotas.QuotaView.as_view()),
+    path("me/quotas/", quotas.StandingView.as_view()),
+    re_path(r"^feeds/(?P<subject>tasks|hosts)/$", feeds.FeedView.as_view()),
+    path("usage/", usage.UsageView.as_view()),
+    path("usage.csv", usage.UsageSheetView.as_view()),
     path("history.csv", history.HistoryView.as_view()),
     path("history/imports/", history.ImportView.as_view()),
     path("me/", people.MeView.as_view()),

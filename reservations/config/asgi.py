@@ -10,7 +10,9 @@ from reservations.longpoll import LongPolling
 
 # A transfer keeps its thread for as long as its client takes, so transfers have threads of their own and cannot
 # hold up a heartbeat or a reclaim. Each thread keeps a database connection.
-_TRANSFERS = re.compile(r"/(inputs/|outputs(\Z|\.zip|/.)|uploads/|book/\Z)", re.DOTALL)
+_TRANSFERS = re.compile(
+    r"/(inputs/|outputs(\Z|[./].)|uploads/|datasets/|(book/|calendars/|saved|handed-down)\Z)", re.DOTALL
+)
 _THREADS = 16
 
 _django = get_wsgi_application()

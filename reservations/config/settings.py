@@ -1,5 +1,6 @@
 """Settings for both deployments. docs/operators.md explains each GPUTIDE_* variable."""
 
+from datetime import timedelta
 from urllib.parse import urlsplit
 
 import scheduler
@@ -25,7 +26,8 @@ MODEL_HUB = "" if env.text("MODEL_HUB") == "none" else env.url("MODEL_HUB", "htt
 HEARTBEAT_SECONDS = env.number("HEARTBEAT_SECONDS", 10)
 HOST_OFFLINE_SECONDS = env.number("HOST_OFFLINE_SECONDS", 45)
 HOST_LOST_SECONDS = env.number("HOST_LOST_SECONDS", 300)
-MAX_UPLOAD_BYTES = env.number("MAX_UPLOAD_MIB", 20 * 1024) * 2**20
+MAX_UPLOAD_BYTES = env.number("MAX_UPLOAD_MIB", 100 * 1024) * 2**20
+KEEP_FILES = timedelta(days=env.number("KEEP_FILES_DAYS", 90))
 SITE_ZONE = env.zone("TIME_ZONE")
 
 # Django

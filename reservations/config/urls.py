@@ -2,6 +2,7 @@ from allauth.account.decorators import secure_admin_login
 from django.contrib import admin
 from django.urls import include, path
 
+from reservations.api import feeds
 from reservations.api.health import healthz, metrics
 
 admin.site.site_header = admin.site.site_title = "gputide admin"
@@ -10,6 +11,7 @@ admin.site.login = secure_admin_login(admin.site.login)  # type: ignore[method-a
 urlpatterns = [
     path("api/v1/", include("reservations.api.urls")),
     path("agent/v1/", include("reservations.api.agents")),
+    path("calendars/<key>.ics", feeds.calendar, name="feed"),
     path("healthz", healthz),
     path("metrics", metrics),
     path("admin/", admin.site.urls),

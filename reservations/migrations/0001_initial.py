@@ -243,6 +243,26 @@ class Migration(migrations.Migration):
                 ("offered_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
                 ("turnover_seconds", models.PositiveIntegerField(default=5)),
                 ("gpu_shares", models.BooleanField(default=False, help_text="Tasks may book part of a GPU's memory.")),
+                (
+                    "holds",
+                    models.BooleanField(
+                        default=False, help_text="People with an account on it may book GPUs and log in."
+                    ),
+                ),
+                (
+                    "ssh_address",
+                    models.CharField(blank=True, help_text="In place of the name that it reports.", max_length=260),
+                ),
+                (
+                    "no_show_seconds",
+                    models.PositiveIntegerField(default=900, help_text="Until a hold that nobody uses is released."),
+                ),
+                ("hostname", models.CharField(blank=True, max_length=200)),
+                (
+                    "ends_holds",
+                    models.BooleanField(default=False, help_text="It ends a holder's GPU processes with the hold."),
+                ),
+                ("kept_datasets", models.JSONField(blank=True, default=list, help_text="The ids of their uploads.")),
                 ("agent_version", models.CharField(blank=True, max_length=200)),
                 ("total_cpus", models.PositiveIntegerField(blank=True, null=True)),
                 ("total_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
@@ -260,6 +280,12 @@ class Migration(migrations.Migration):
                 ("online", models.BooleanField(default=False)),
                 ("seen_at", models.DateTimeField(blank=True, null=True)),
                 ("sampled_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "tallied_until",
+                    models.DateTimeField(
+                        default=django.utils.timezone.now, help_text="Its lent time is on record this far."
+                    ),
+                ),
                 (
                     "losses",
                     models.JSONField(
@@ -314,6 +340,24 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["index", "uuid"],
             },
+        ),
+        migrations.CreateModel(
+            name="LentTime",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("start", models.DateTimeField()),
+                ("end", models.DateTimeField()),
+                ("gpus", models.PositiveIntegerField()),
+                (
+                    "host",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="reservations.host",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Membership",
@@ -439,6 +483,10 @@ class Migration(migrations.Migration):
                 ("gpu_uuids", models.JSONField()),
                 ("gpu_kind", models.CharField(max_length=220)),
                 ("gpu_share_mib", models.PositiveIntegerField(blank=True, null=True)),
+                (
+                    "gpu_count",
+                    models.FloatField(help_text="For quotas and accounts, in which a share is its part of the card."),
+                ),
                 ("cpus", models.PositiveIntegerField()),
                 ("memory_mib", models.PositiveIntegerField()),
                 ("starts_at", models.DateTimeField()),
@@ -471,6 +519,17 @@ class Migration(migrations.Migration):
                 (
                     "has_progressed",
                     models.BooleanField(default=False, help_text="Those files hold work that it need not do again."),
+                ),
+                (
+                    "refunded_seconds",
+                    models.FloatField(default=0, help_text="Run time that lost capacity made worthless."),
+                ),
+                ("watts_sum", models.FloatField(default=0)),
+                ("watts_samples", models.PositiveIntegerField(default=0)),
+                ("unix_account", models.CharField(blank=True, help_text="A holder's.", max_length=64)),
+                (
+                    "squatters",
+                    models.JSONField(blank=True, default=list, help_text="Others whom a holder has been told of."),
                 ),
                 ("progress_done", models.FloatField(blank=True, null=True)),
                 ("progress_total", models.FloatField(blank=True, null=True)),
@@ -626,19 +685,43 @@ class Migration(migrations.Migration):
                     "is_first_install",
                     models.BooleanField(default=False, help_text="Its user has not run this template before."),
                 ),
+                (
+                    "is_hold",
+                    models.BooleanField(default=False, help_text="It has no command: its user logs in to the host."),
+                ),
+                ("slurm", models.JSONField(blank=True, help_text="Set for a batch script.", null=True)),
+                (
+                    "asked",
+                    models.JSONField(
+                        blank=True, default=dict, help_text="The request but for its secrets, to run it again."
+                    ),
+                ),
                 ("env", models.JSONField(blank=True, default=dict)),
+                ("sealed_secrets", models.TextField(blank=True, editable=False)),
                 ("network", models.BooleanField(default=False)),
                 ("install", models.BooleanField(default=False)),
                 ("setup", models.TextField(blank=True)),
                 ("image", models.CharField(blank=True, max_length=500)),
                 ("is_check", models.BooleanField(default=False, help_text="A one-minute trial.")),
                 ("input_bytes", models.PositiveBigIntegerField(default=0)),
+                ("dataset_bytes", models.JSONField(blank=True, default=dict, help_text="By the id of the upload.")),
+                ("array_size", models.PositiveIntegerField(default=0)),
+                ("max_running", models.PositiveIntegerField(blank=True, null=True)),
+                ("array_counts", models.JSONField(blank=True, default=dict, help_text="Of its parts, by state.")),
+                ("highest_exit_code", models.IntegerField(blank=True, null=True)),
+                ("array_index", models.PositiveIntegerField(blank=True, null=True)),
                 ("gpus", models.PositiveIntegerField(default=1)),
                 ("gpu_model", models.CharField(blank=True, max_length=200)),
                 ("min_gpu_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
                 ("gpu_share_mib", models.PositiveIntegerField(blank=True, null=True)),
                 ("cpus", models.PositiveIntegerField(default=1)),
                 ("memory_mib", models.PositiveIntegerField(blank=True, null=True)),
+                (
+                    "all_memory",
+                    models.BooleanField(
+                        default=False, help_text="All that its host offers, so that it is alone there."
+                    ),
+                ),
                 ("time_seconds", models.PositiveIntegerField(blank=True, null=True)),
                 ("max_time_seconds", models.PositiveIntegerField(blank=True, null=True)),
                 ("min_time_seconds", models.PositiveIntegerField(default=0, help_text="What it has been extended to.")),
@@ -681,6 +764,15 @@ class Migration(migrations.Migration):
                 ),
                 ("reason", models.CharField(default="submitted", max_length=40)),
                 ("message", models.TextField(default="Waiting for the planner.")),
+                (
+                    "ready_at",
+                    models.DateTimeField(
+                        blank=True,
+                        default=django.utils.timezone.now,
+                        help_text="None while it waits for other tasks.",
+                        null=True,
+                    ),
+                ),
                 (
                     "revision",
                     models.PositiveIntegerField(default=0, help_text="Lets a planner notice that its copy is stale."),
@@ -726,6 +818,8 @@ class Migration(migrations.Migration):
                 ),
                 ("closed_at", models.DateTimeField(blank=True, null=True)),
                 ("log_bytes", models.PositiveBigIntegerField(default=0)),
+                ("output_bytes", models.PositiveBigIntegerField(default=0)),
+                ("files_deleted_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "only_host",
                     models.ForeignKey(
@@ -734,6 +828,16 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="+",
                         to="reservations.host",
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="parts",
+                        to="reservations.task",
                     ),
                 ),
                 (
@@ -904,6 +1008,44 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Dependency",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "on",
+                    models.CharField(
+                        choices=[
+                            ("completed", "It has completed"),
+                            ("failed", "It has ended in any other way"),
+                            ("final", "It has ended in any way"),
+                            ("started", "It has started, or never will"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "path",
+                    models.TextField(blank=True, help_text="Where the earlier task's outputs go. Blank takes none."),
+                ),
+                ("is_decided", models.BooleanField(default=False)),
+                (
+                    "earlier",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="dependants", to="reservations.task"
+                    ),
+                ),
+                (
+                    "task",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="dependencies", to="reservations.task"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["pk"],
+            },
+        ),
+        migrations.CreateModel(
             name="Deletion",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -955,6 +1097,45 @@ class Migration(migrations.Migration):
                 related_name="tasks",
                 to="reservations.team",
             ),
+        ),
+        migrations.CreateModel(
+            name="Quota",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("for_everyone", models.BooleanField(default=False)),
+                ("weekly_gpu_seconds", models.PositiveBigIntegerField(blank=True, null=True)),
+                ("gpus", models.PositiveIntegerField(blank=True, help_text="At once.", null=True)),
+                (
+                    "idle_gpus_exempt",
+                    models.BooleanField(default=False, help_text="A task that starts now may go past `gpus`."),
+                ),
+                ("longest_seconds", models.PositiveIntegerField(blank=True, null=True)),
+                (
+                    "advance_gpu_seconds",
+                    models.PositiveBigIntegerField(blank=True, help_text="Booked and not yet due.", null=True),
+                ),
+                ("storage_bytes", models.PositiveBigIntegerField(blank=True, null=True)),
+                (
+                    "user",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "team",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="reservations.team",
+                    ),
+                ),
+            ],
         ),
         migrations.AddField(
             model_name="membership",
@@ -1054,6 +1235,28 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="UnixAccount",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=64)),
+                (
+                    "host",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="accounts",
+                        to="reservations.host",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Upload",
             fields=[
                 (
@@ -1070,6 +1273,10 @@ class Migration(migrations.Migration):
                 ("file", models.FileField(upload_to="")),
                 ("sha256", models.CharField(max_length=64)),
                 ("size_bytes", models.PositiveBigIntegerField()),
+                (
+                    "received_bytes",
+                    models.PositiveBigIntegerField(help_text="It reaches the size only once the hash has matched."),
+                ),
                 (
                     "unpacked_bytes",
                     models.PositiveBigIntegerField(blank=True, help_text="Set once checked as an archive.", null=True),
@@ -1092,6 +1299,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("path", models.TextField()),
                 ("unpack", models.BooleanField(default=False)),
+                ("is_dataset", models.BooleanField(default=False, help_text="It is mounted under the name in `path`.")),
                 (
                     "task",
                     models.ForeignKey(
@@ -1108,6 +1316,49 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["pk"],
             },
+        ),
+        migrations.CreateModel(
+            name="Dataset",
+            fields=[
+                (
+                    "id",
+                    models.CharField(
+                        default=reservations.models.base.new_id,
+                        editable=False,
+                        max_length=20,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                ("name", models.CharField(max_length=64)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="datasets",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "team",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Shared with.",
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="reservations.team",
+                    ),
+                ),
+                (
+                    "upload",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="datasets", to="reservations.upload"
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Window",
@@ -1138,6 +1389,16 @@ class Migration(migrations.Migration):
                     models.JSONField(blank=True, help_text="No value means all of the host's GPUs.", null=True),
                 ),
                 (
+                    "calendar",
+                    models.CharField(
+                        blank=True, help_text="The name of the one that it was imported from.", max_length=100
+                    ),
+                ),
+                (
+                    "occurrences",
+                    models.JSONField(blank=True, default=list, help_text="That calendar's, in Unix seconds."),
+                ),
+                (
                     "host",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE, related_name="windows", to="reservations.host"
@@ -1148,9 +1409,43 @@ class Migration(migrations.Migration):
                 "abstract": False,
             },
         ),
+        migrations.CreateModel(
+            name="Feed",
+            fields=[
+                (
+                    "id",
+                    models.CharField(
+                        default=reservations.models.base.new_id,
+                        editable=False,
+                        max_length=20,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                ("subject", models.CharField(choices=[("tasks", "Tasks"), ("hosts", "Hosts")], max_length=20)),
+                ("digest", models.CharField(editable=False, max_length=64, unique=True)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="feeds",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("user", "subject"), name="one_feed_for_a_subject")],
+            },
+        ),
         migrations.AddConstraint(
             model_name="gpu",
             constraint=models.UniqueConstraint(fields=("host", "uuid"), name="gpu_uuid_unique"),
+        ),
+        migrations.AddIndex(
+            model_name="lenttime",
+            index=models.Index(fields=["host", "end"], name="lent_time_by_host"),
         ),
         migrations.AddConstraint(
             model_name="receipt",
@@ -1174,6 +1469,10 @@ class Migration(migrations.Migration):
             model_name="reservation",
             index=models.Index(fields=["stage", "starts_at"], name="reservation_by_stage"),
         ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(fields=["user", "ended_at"], name="reservation_by_user"),
+        ),
         migrations.AddConstraint(
             model_name="reservation",
             constraint=models.UniqueConstraint(
@@ -1187,6 +1486,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="logchunk",
             constraint=models.UniqueConstraint(fields=("task", "end"), name="log_chunk_unique"),
+        ),
+        migrations.AddIndex(
+            model_name="dependency",
+            index=models.Index(condition=models.Q(("is_decided", False)), fields=["earlier"], name="dependency_open"),
         ),
         migrations.AddConstraint(
             model_name="deletion",
@@ -1204,6 +1507,16 @@ class Migration(migrations.Migration):
             model_name="task",
             index=models.Index(fields=["state", "plan_at"], name="task_by_state"),
         ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(condition=models.Q(("array_size__gt", 0)), fields=["closed_at"], name="array_by_end"),
+        ),
+        migrations.AddConstraint(
+            model_name="quota",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("for_everyone", True)), fields=("for_everyone",), name="one_quota_for_everyone"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="membership",
             constraint=models.UniqueConstraint(fields=("team", "user"), name="member_once"),
@@ -1215,7 +1528,15 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddConstraint(
+            model_name="unixaccount",
+            constraint=models.UniqueConstraint(fields=("host", "user"), name="one_account_on_a_host"),
+        ),
+        migrations.AddConstraint(
             model_name="upload",
             constraint=models.UniqueConstraint(fields=("user", "sha256"), name="upload_once_for_each_user"),
+        ),
+        migrations.AddConstraint(
+            model_name="dataset",
+            constraint=models.UniqueConstraint(fields=("user", "name"), name="dataset_name_unique"),
         ),
     ]

@@ -1,33 +1,39 @@
 """What is stored. The rules for changing it are in `reservations.services`."""
 
 from reservations.models.accounts import ApiToken, Invitation, Membership, Team, TerminalLogin, User
-from reservations.models.files import Deletion, Input, LogChunk, Output, Upload
+from reservations.models.files import Dataset, Deletion, Input, LogChunk, Output, Upload
 from reservations.models.history import PastRun, TrainedModel
-from reservations.models.hosts import Gpu, Host, Sample
-from reservations.models.lending import Reclaim, Window
-from reservations.models.notices import Delivery, Destination, Notice
+from reservations.models.hosts import Gpu, Host, Sample, UnixAccount
+from reservations.models.lending import LentTime, Reclaim, Window
+from reservations.models.notices import Delivery, Destination, Feed, Notice
 from reservations.models.operations import Event, Pulse, Receipt
+from reservations.models.quotas import Quota
 from reservations.models.reservations import Claim, Reservation
-from reservations.models.tasks import State, Task
+from reservations.models.tasks import Dependency, State, Task
 from reservations.models.templates import SiteTemplate
 
 __all__ = [
     "ApiToken",
     "Claim",
+    "Dataset",
     "Deletion",
     "Delivery",
+    "Dependency",
     "Destination",
     "Event",
+    "Feed",
     "Gpu",
     "Host",
     "Input",
     "Invitation",
+    "LentTime",
     "LogChunk",
     "Membership",
     "Notice",
     "Output",
     "PastRun",
     "Pulse",
+    "Quota",
     "Receipt",
     "Reclaim",
     "Reservation",
@@ -38,6 +44,7 @@ __all__ = [
     "Team",
     "TerminalLogin",
     "TrainedModel",
+    "UnixAccount",
     "Upload",
     "User",
     "Window",

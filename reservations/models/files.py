@@ -1,6 +1,6 @@
 from django.db import models
 
-from reservations.models.accounts import User
+from reservations.models.accounts import Team, User
 from reservations.models.base import Record
 from reservations.models.tasks import Task
 
@@ -10,6 +10,7 @@ class Upload(Record):
     file = models.FileField()
     sha256 = models.CharField(max_length=64)
     size_bytes = models.PositiveBigIntegerField()
+    received_bytes = models.PositiveBigIntegerField(help_text="It reaches the size only once the hash has matched.")
     unpacked_bytes = models.PositiveBigIntegerField(null=True, blank=True, help_text="Set once checked as an archive.")
     videos = models.JSONField(default=dict, blank=True, help_text='Once read, as an "archive" or as a "file".')
 
@@ -19,12 +20,32 @@ class Upload(Record):
     def __str__(self) -> str:
         return self.sha256[:12]
 
+    @property
+    def is_whole(self) -> bool:
+        return self.received_bytes == self.size_bytes
+
+
+class Dataset(Record):
+    """An upload with a name, which stays until it is deleted."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="datasets", db_index=False)
+    name = models.CharField(max_length=64)
+    upload = models.ForeignKey(Upload, models.PROTECT, related_name="datasets")
+    team = models.ForeignKey(Team, models.SET_NULL, null=True, blank=True, related_name="+", help_text="Shared with.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "name"], name="dataset_name_unique")]
+
+    def __str__(self) -> str:
+        return self.name
+
 
 class Input(models.Model):
     task = models.ForeignKey(Task, models.CASCADE, related_name="inputs")
     upload = models.ForeignKey(Upload, models.PROTECT, related_name="inputs")
     path = models.TextField()
     unpack = models.BooleanField(default=False)
+    is_dataset = models.BooleanField(default=False, help_text="It is mounted under the name in `path`.")
 
     class Meta:
         ordering = ["pk"]  # a later input replaces an earlier one of the same name

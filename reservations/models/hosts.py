@@ -26,8 +26,14 @@ class Host(Record):
     offered_memory_mib = models.PositiveIntegerField(null=True, blank=True)
     turnover_seconds = models.PositiveIntegerField(default=TURNOVER_SECONDS)
     gpu_shares = models.BooleanField(default=False, help_text="Tasks may book part of a GPU's memory.")
+    holds = models.BooleanField(default=False, help_text="People with an account on it may book GPUs and log in.")
+    ssh_address = models.CharField(max_length=260, blank=True, help_text="In place of the name that it reports.")
+    no_show_seconds = models.PositiveIntegerField(default=900, help_text="Until a hold that nobody uses is released.")
 
     # What the agent reports.
+    hostname = models.CharField(max_length=200, blank=True)
+    ends_holds = models.BooleanField(default=False, help_text="It ends a holder's GPU processes with the hold.")
+    kept_datasets = models.JSONField(default=list, blank=True, help_text="The ids of their uploads.")
     agent_version = models.CharField(max_length=200, blank=True)
     total_cpus = models.PositiveIntegerField(null=True, blank=True)
     total_memory_mib = models.PositiveIntegerField(null=True, blank=True)
@@ -46,6 +52,7 @@ class Host(Record):
     seen_at = models.DateTimeField(null=True, blank=True)
     sampled_at = models.DateTimeField(null=True, blank=True)
 
+    tallied_until = models.DateTimeField(default=timezone.now, help_text="Its lent time is on record this far.")
     losses = models.JSONField(
         default=list, blank=True, help_text="When it was taken away in lent time, in Unix seconds."
     )
@@ -99,7 +106,8 @@ class Host(Record):
             "check": self.checks and not self.current_reclaims,
             "share": self.gpu_shares,
         }
-        return frozenset([*filter(allows.get, allows), *(f"registry {name}" for name in self.registries)])
+        holders = [f"hold {account.user_id}" for account in self.accounts.all()] if self.holds else []
+        return frozenset([*filter(allows.get, allows), *(f"registry {name}" for name in self.registries), *holders])
 
     @property
     def unenforced_limits(self) -> list[str]:
@@ -117,6 +125,20 @@ class Host(Record):
 
 def _offered(offer: int | None, total: int | None) -> int | None:
     return min((amount for amount in (offer, total) if amount is not None), default=None)
+
+
+class UnixAccount(models.Model):
+    """Who a user is on a host. Its owner makes the account; gputide only goes by its name."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="accounts", db_index=False)
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    name = models.CharField(max_length=64)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["host", "user"], name="one_account_on_a_host")]
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Gpu(models.Model):

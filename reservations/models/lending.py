@@ -7,6 +7,8 @@ from django.utils import timezone
 
 from gputide.core.instants import parse_zone
 from gputide.core.recurrence import Recurrence
+from gputide.core.spans import Span, intersect
+from gputide.core.units import counted
 from reservations.models.base import Record
 from reservations.models.hosts import Host
 
@@ -25,9 +27,14 @@ class Window(Record):
     end = models.CharField(max_length=40)
     rrule = models.CharField(max_length=500, blank=True)
     gpu_uuids = models.JSONField(null=True, blank=True, help_text="No value means all of the host's GPUs.")
+    calendar = models.CharField(max_length=100, blank=True, help_text="The name of the one that it was imported from.")
+    occurrences = models.JSONField(default=list, blank=True, help_text="That calendar's, in Unix seconds.")
 
     def __str__(self) -> str:
         start, end = self.first_start, self.first_end
+        if self.calendar:
+            times = counted(len(self.occurrences), "time")
+            return f"{self.calendar}: {times} from {start:%a %d %b %Y} to {end:%a %d %b %Y} ({self.timezone})"
         days = re.fullmatch(r"FREQ=WEEKLY;BYDAY=([A-Z,]+)", self.rrule)
         if days and end - start <= timedelta(days=1):
             names = "Every day" if days[1].count(",") == 6 else days[1].title().replace(",", ", ")
@@ -35,6 +42,11 @@ class Window(Record):
         else:
             hours = f"{start:%a %d %b %Y %H:%M} to {end:%a %d %b %H:%M}{self.rrule and f', then {self.rrule}'}"
         return f"{hours} ({self.timezone})"
+
+    def spans(self, within: Span) -> list[Span]:
+        if self.calendar:
+            return intersect([Span(*occurrence) for occurrence in self.occurrences], [within])
+        return self.recurrence.spans(within)
 
     @property
     def recurrence(self) -> Recurrence:
@@ -87,3 +99,18 @@ class Reclaim(Record):
         if self.confirmed_at is None:
             return "unconfirmed"
         return "free" if self.freed_at else "stopping"
+
+
+class LentTime(models.Model):
+    """Time in the past for which some of a host's GPUs were lent, whatever has become of its windows since."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="+", db_index=False)
+    start = models.DateTimeField()
+    end = models.DateTimeField()
+    gpus = models.PositiveIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["host", "end"], name="lent_time_by_host")]
+
+    def __str__(self) -> str:
+        return f"{self.gpus} from {self.start} to {self.end}"

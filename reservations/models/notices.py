@@ -60,3 +60,21 @@ class Delivery(models.Model):
 
     def __str__(self) -> str:
         return self.subject
+
+
+class Feed(Record):
+    """A calendar that whoever has its address may read."""
+
+    class Subject(models.TextChoices):
+        TASKS = "tasks"
+        HOSTS = "hosts"
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="feeds", db_index=False)
+    subject = models.CharField(max_length=20, choices=Subject)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "subject"], name="one_feed_for_a_subject")]
+
+    def __str__(self) -> str:
+        return f"The {self.subject} of {self.user}"

@@ -35,6 +35,7 @@ class Reservation(Record):
     gpu_uuids = models.JSONField()
     gpu_kind = models.CharField(max_length=220)
     gpu_share_mib = models.PositiveIntegerField(null=True, blank=True)
+    gpu_count = models.FloatField(help_text="For quotas and accounts, in which a share is its part of the card.")
     cpus = models.PositiveIntegerField()
     memory_mib = models.PositiveIntegerField()
 
@@ -61,6 +62,13 @@ class Reservation(Record):
     )
     has_progressed = models.BooleanField(default=False, help_text="Those files hold work that it need not do again.")
 
+    refunded_seconds = models.FloatField(default=0, help_text="Run time that lost capacity made worthless.")
+    watts_sum = models.FloatField(default=0)
+    watts_samples = models.PositiveIntegerField(default=0)
+
+    unix_account = models.CharField(max_length=64, blank=True, help_text="A holder's.")
+    squatters = models.JSONField(default=list, blank=True, help_text="Others whom a holder has been told of.")
+
     progress_done = models.FloatField(null=True, blank=True)
     progress_total = models.FloatField(null=True, blank=True)
     paced_end = models.DateTimeField(null=True, blank=True, help_text="When it will be done, at its present pace.")
@@ -69,6 +77,7 @@ class Reservation(Record):
         indexes = [
             models.Index(fields=["host", "stage"], name="reservation_by_host"),
             models.Index(fields=["stage", "starts_at"], name="reservation_by_stage"),
+            models.Index(fields=["user", "ended_at"], name="reservation_by_user"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["task"], condition=~models.Q(stage="closed"), name="one_open_reservation")

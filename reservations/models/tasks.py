@@ -3,12 +3,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Self
 
+from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
 from gputide.core.images import registry_of
 from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.protocol import Progress
+from gputide.core.units import counted
 from reservations.models.accounts import Team, User
 from reservations.models.base import Record
 from reservations.models.hosts import Host
@@ -65,13 +67,26 @@ class Task(Record):
     requirements = models.JSONField(default=list, blank=True, help_text="A template's, in place of the folder's.")
     hub_models = models.JSONField(default=list, blank=True, help_text="For the host to fetch before the start.")
     is_first_install = models.BooleanField(default=False, help_text="Its user has not run this template before.")
+    is_hold = models.BooleanField(default=False, help_text="It has no command: its user logs in to the host.")
+    slurm = models.JSONField(null=True, blank=True, help_text="Set for a batch script.")
+    asked = models.JSONField(default=dict, blank=True, help_text="The request but for its secrets, to run it again.")
     env = models.JSONField(default=dict, blank=True)
+    sealed_secrets = models.TextField(blank=True, editable=False)
     network = models.BooleanField(default=False)
     install = models.BooleanField(default=False)
     setup = models.TextField(blank=True)
     image = models.CharField(max_length=500, blank=True)
     is_check = models.BooleanField(default=False, help_text="A one-minute trial.")
     input_bytes = models.PositiveBigIntegerField(default=0)
+    dataset_bytes = models.JSONField(default=dict, blank=True, help_text="By the id of the upload.")
+
+    # Many. An array never runs itself. Its parts are copies of it, and use its inputs, secrets and dependencies.
+    array_size = models.PositiveIntegerField(default=0)
+    max_running = models.PositiveIntegerField(null=True, blank=True)
+    array_counts = models.JSONField(default=dict, blank=True, help_text="Of its parts, by state.")
+    highest_exit_code = models.IntegerField(null=True, blank=True)
+    parent = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="parts")
+    array_index = models.PositiveIntegerField(null=True, blank=True)
 
     # Resources
     gpus = models.PositiveIntegerField(default=1)
@@ -80,6 +95,7 @@ class Task(Record):
     gpu_share_mib = models.PositiveIntegerField(null=True, blank=True)
     cpus = models.PositiveIntegerField(default=1)
     memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    all_memory = models.BooleanField(default=False, help_text="All that its host offers, so that it is alone there.")
     only_host = models.ForeignKey(Host, models.PROTECT, null=True, blank=True, related_name="+")
 
     # How long
@@ -110,6 +126,9 @@ class Task(Record):
     state = models.CharField(max_length=20, choices=State, default=State.PENDING)
     reason = models.CharField(max_length=40, default="submitted")
     message = models.TextField(default="Waiting for the planner.")
+    ready_at = models.DateTimeField(
+        null=True, blank=True, default=timezone.now, help_text="None while it waits for other tasks."
+    )
     revision = models.PositiveIntegerField(default=0, help_text="Lets a planner notice that its copy is stale.")
     attempt = models.PositiveIntegerField(default=0)
     restarts = models.PositiveIntegerField(default=0, help_text="Attempts in a row whose work was lost.")
@@ -127,16 +146,27 @@ class Task(Record):
     plan_at = models.DateTimeField(null=True, blank=True, help_text="When a pending task is next tried.")
     closed_at = models.DateTimeField(null=True, blank=True)
     log_bytes = models.PositiveBigIntegerField(default=0)
+    output_bytes = models.PositiveBigIntegerField(default=0)
+    files_deleted_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         indexes = [
             models.Index(fields=["user", "-created_at"], name="task_by_user"),
             models.Index(fields=["-created_at"], name="task_by_age"),
             models.Index(fields=["state", "plan_at"], name="task_by_state"),
+            models.Index(fields=["closed_at"], condition=models.Q(array_size__gt=0), name="array_by_end"),
         ]
 
     def __str__(self) -> str:
-        return self.name or self.template or self.command_line
+        return self.name or self.template or self.command_line or f"Hold of {counted(self.gpus, 'GPU')}"
+
+    @property
+    def noun(self) -> str:
+        return "Hold" if self.is_hold else "Array" if self.array_size else "Task"
+
+    @property
+    def origin(self) -> "Task":
+        return self.parent or self
 
     @property
     def command_line(self) -> str:
@@ -154,7 +184,8 @@ class Task(Record):
             "check": not self.gpus,
             "share": bool(self.gpu_share_mib),
         }
-        return frozenset([*filter(needs.get, needs), *([f"registry {registry_of(self.image)}"] if self.image else [])])
+        registry = [f"registry {registry_of(self.image)}"] if self.image else []
+        return frozenset([*filter(needs.get, needs), *registry, *([f"hold {self.user_id}"] if self.is_hold else [])])
 
     @property
     def limit_seconds(self) -> int | None:
@@ -168,6 +199,11 @@ class Task(Record):
     @property
     def transfer_seconds(self) -> int:
         return (self.input_bytes + self.saved_bytes) // _FETCH_BYTES_PER_SECOND
+
+    @property
+    def dataset_seconds(self) -> dict[str, int]:
+        """To bring each to a host that lacks it. That puts the start off, but books no GPU."""
+        return {upload_id: size // _FETCH_BYTES_PER_SECOND for upload_id, size in self.dataset_bytes.items()}
 
     @property
     def launch_allowance(self) -> int:
@@ -205,9 +241,38 @@ class Task(Record):
         return (self.reservation and self.reservation.ended_at) or self.closed_at
 
     @property
+    def exit_code(self) -> int | None:
+        return self.reservation.exit_code if self.reservation else self.highest_exit_code
+
+    @property
+    def files_kept_until(self) -> datetime | None:
+        return self.files_deleted_at or (self.closed_at and self.closed_at + settings.KEEP_FILES)
+
+    @property
     def channel(self) -> str:
         return f"task.{self.pk}"
 
     @property
     def log_channel(self) -> str:
         return f"log.{self.pk}"
+
+
+class Dependency(models.Model):
+    class On(models.TextChoices):
+        COMPLETED = "completed", "It has completed"
+        FAILED = "failed", "It has ended in any other way"
+        FINAL = "final", "It has ended in any way"
+        STARTED = "started", "It has started, or never will"
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="dependencies")
+    earlier = models.ForeignKey(Task, models.PROTECT, related_name="dependants")
+    on = models.CharField(max_length=20, choices=On)
+    path = models.TextField(blank=True, help_text="Where the earlier task's outputs go. Blank takes none.")
+    is_decided = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["pk"]
+        indexes = [models.Index(fields=["earlier"], condition=models.Q(is_decided=False), name="dependency_open")]
+
+    def __str__(self) -> str:
+        return f"{self.task_id} after {self.earlier_id}"

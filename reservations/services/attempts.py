@@ -12,6 +12,7 @@ from reservations.services import (
     events,
     grants,
     history,
+    holds,
     locks,
     logs,
     losses,
@@ -39,7 +40,11 @@ def observe(reservation: Reservation, report: AttemptReport) -> None:
             late_seconds = (reservation.started_at - task.promised_start).total_seconds()
             events.record(task, "promise_broken", f"{host.name} started it {late_seconds:.1f} s later than promised.")
         told = task.cancel_requested or reservation.stop_reason
-        reason, message = (task.reason, task.message) if told else ("started", f"Running on {host.name}.")
+        reason, message = (
+            (task.reason, task.message)
+            if told
+            else ("started", f"{'Yours' if task.is_hold else 'Running'} on {host.name}.")
+        )
         states.move(task, State.RUNNING, reason, message)
     pacing.note(reservation, report.progress)
     if report.ended_at:
@@ -102,9 +107,14 @@ def _free(reservation: Reservation) -> None:
 def _close(reservation: Reservation, report: AttemptReport) -> None:
     task = reservation.task
     reservation.stage = Reservation.Stage.CLOSED
-    reservation.save()
     outcome = outcomes.judge(reservation, report, timezone.now())
-    if not report.lost and not (task.resumable and outcome.again):
+    if outcome.reason in outcomes.CAUSES and not task.is_hold:
+        kept_seconds = reservation.saved_seconds if reservation.has_progressed else 0
+        reservation.refunded_seconds = max(0, reservation.ran_seconds(timezone.now()) - kept_seconds)
+    reservation.save()
+    if report.overstayed:
+        holds.report_overstay(reservation)
+    if not (report.lost or task.is_hold or (task.resumable and outcome.again)):
         history.remember(reservation, outcome.state)
     if report.lost or report.cut_for == "owner":
         losses.note(reservation.host, timezone.now())

@@ -5,7 +5,7 @@ from datetime import datetime
 import scheduler
 from gputide.core.units import describe_mib
 from reservations.models import Claim, Host, Reservation, State, Task
-from reservations.services import events, states, terms, wakeups
+from reservations.services import allowances, events, states, terms, wakeups
 from reservations.services.clock import instant, seconds
 
 
@@ -70,6 +70,10 @@ def break_promise(task: Task) -> None:
     task.promised_start = task.promised_stop = None
 
 
+def unix_account(task: Task, host: Host) -> str:
+    return host.accounts.get(user=task.user_id).name if task.is_hold else ""
+
+
 def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
     # On the same host the reservation keeps its token, so that the agent keeps the files that it has fetched.
     if task.reservation and task.reservation.host_id != host.pk:
@@ -78,6 +82,7 @@ def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
         task=task, user_id=task.user_id, gpu_share_mib=task.gpu_share_mib
     )
     reservation.host, reservation.gpu_uuids, reservation.gpu_kind = host, list(booking.gpus), booking.kind
+    reservation.gpu_count, reservation.unix_account = allowances.gpu_count(booking), unix_account(task, host)
     reservation.cpus, reservation.memory_mib = booking.cpus, booking.memory_mib
     reservation.starts_at, reservation.ends_at = instant(booking.start), instant(booking.end)
     reservation.run_seconds = booking.run_seconds

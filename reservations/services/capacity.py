@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from django.db import transaction
+from django.utils import timezone
 
 from gputide.core.spans import reach
 from reservations.models import Gpu, Host, Notice, Reservation, Task
-from reservations.services import bookings, grants, lent, locks, notices, snapshots, states
+from reservations.services import bookings, grants, lent, locks, notices, snapshots, states, usage
 from reservations.services.clock import instant, seconds, spoken
 from reservations.services.outcomes import CAUSES
 
@@ -17,6 +18,7 @@ from reservations.services.outcomes import CAUSES
 def changing(host_id: str, *, dry_run: bool = False) -> Iterator[Host]:
     """Lock a host for a change. A preview makes the real change and rolls it back, so the two cannot differ."""
     with locks.host(host_id) as host:
+        usage.tally(host, timezone.now())
         yield host
         if dry_run:
             transaction.set_rollback(True)
@@ -81,11 +83,16 @@ def leave_faulty_gpus(host: Host, now: datetime) -> None:
 
 
 def vacate_busy_gpus(host: Host, now: datetime) -> None:
-    """Move tasks that are due on a card that someone else is using. That someone is left alone."""
+    """Move tasks that are due on a card that someone else is using. That someone is left alone.
+
+    A hold begins all the same, since it may well be its holder who is there.
+    """
     busy = {gpu.uuid: gpu for gpu in host.gpus.exclude(status=Gpu.Status.OK)}
     if not busy:
         return
-    for reservation in locks.reservations(host, stage=Reservation.Stage.PLANNED, starts_at__lte=now):
+    for reservation in locks.reservations(
+        host, stage=Reservation.Stage.PLANNED, starts_at__lte=now, task__is_hold=False
+    ):
         if gpu := next((busy[uuid] for uuid in reservation.gpu_uuids if uuid in busy), None):
             found = "was in use" if gpu.status == Gpu.Status.BUSY else "could not be shown to be idle"
             message = f"GPU {gpu.index} {found} in lent time, so task {reservation.task_id} was moved."

@@ -1,9 +1,11 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 from django.db import transaction
 
+import scheduler
 from gputide.core.errors import GputideError
 
 logger = logging.getLogger(__name__)
@@ -17,6 +19,10 @@ class Refused(GputideError):
     def __init__(self, code: str, message: str, *, field: str = "") -> None:
         super().__init__(message)
         self.code, self.field = code, field
+
+    @classmethod
+    def of(cls, refusal: scheduler.Refusal) -> Self:
+        return cls(refusal.reason, refusal.message)
 
 
 class Invalid(Refused):
@@ -38,6 +44,16 @@ class TooLarge(Refused):
 
 class Unrunnable(Refused):
     status = 422
+
+
+@contextmanager
+def at_position(position: int) -> Iterator[None]:
+    """Say which of many tasks a refusal is about."""
+    try:
+        yield
+    except Refused as refusal:
+        refusal.args, refusal.field = (f"[{position}] {refusal.field}{refusal.field and ': '}{refusal}",), "tasks"
+        raise
 
 
 @contextmanager

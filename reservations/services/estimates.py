@@ -63,10 +63,11 @@ class Forecast:
 def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
     """All at once, since the predictor takes hardly longer for a thousand than for one."""
     kinds = [fleet.kinds if task.gpus else [scheduler.NO_GPU] for task in tasks]
-    model, answers = predictions.predict([(task, kind) for task, own in zip(tasks, kinds, strict=True) for kind in own])
+    pairs = [(task, kind) for task, own in zip(tasks, kinds, strict=True) for kind in own if not task.is_hold]
+    model, answers = predictions.predict(pairs)
     predicted = iter(answers)
     return [
-        Forecast(task, {kind: next(predicted, None) for kind in own}, model)
+        Forecast(task, {kind: None if task.is_hold else next(predicted, None) for kind in own}, model)
         for task, own in zip(tasks, kinds, strict=True)
     ]
 

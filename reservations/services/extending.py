@@ -1,6 +1,7 @@
 """A borrower asks for more time."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime
 
 from django.utils import timezone
@@ -8,9 +9,10 @@ from django.utils import timezone
 from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.units import describe_duration
 from reservations.models import Reservation, State, Task, User
-from reservations.services import events, locks, states, stretching, tasks
+from reservations.services import events, locks, quotas, snapshots, states, stretching, tasks
 from reservations.services.clock import seconds
 from reservations.services.errors import Conflict, Invalid
+from reservations.services.ledger import Ledger
 
 
 def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
@@ -20,13 +22,18 @@ def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
         host_ids = stretching.hosts_for(seen.reservation, stretching.by(extra_seconds), timezone.now())
     with locks.task(seen.pk, also=host_ids) as task:
         _check(task, extra_seconds)
+        most_seconds = _longest_allowed(task, extra_seconds)
         # A resumable task's limit covers all its pieces. It runs on into the added time, or gets that in a later piece.
         if task.reservation and not (task.resumable and task.limit_seconds):
             _lengthen(task.reservation, extra_seconds, host_ids, timezone.now())
         if task.time_seconds:
             task.time_seconds += extra_seconds
         if task.max_time_seconds:
-            task.max_time_seconds += extra_seconds
+            task.max_time_seconds = min(task.max_time_seconds + extra_seconds, most_seconds)
+        if task.reservation is None:
+            ledger = Ledger([task], timezone.now(), lock=True)
+            if not ledger.take_unplaced(task):
+                raise Conflict.of(ledger.excesses[task.pk].refusal())
         task.plan_at = None
         events.record(task, "extended", f"Extended by {describe_duration(extra_seconds)}.", actor)
         states.save(task)
@@ -37,6 +44,8 @@ def _check(task: Task, extra_seconds: int) -> None:
     goes_on = task.resumable and task.limit_seconds
     if task.final or task.cancel_requested or (task.state == State.FINISHING and not goes_on):
         raise Conflict("not_extendable", "The task has already ended, or has been cancelled.")
+    if task.array_size:
+        raise Conflict("not_extendable", f"Extend an array's tasks one by one. `gputide ls {task.pk}` lists them.")
     if task.is_check:
         raise Conflict("not_extendable", "A check runs for one minute.")
     if task.reservation is None and task.limit_seconds is None:
@@ -46,6 +55,15 @@ def _check(task: Task, extra_seconds: int) -> None:
         raise Invalid("seconds", f"No task runs longer than {describe_duration(MAX_RUN_SECONDS)}.")
 
 
+def _longest_allowed(task: Task, extra_seconds: int) -> int:
+    if not ((quota := quotas.longest(task)) and quota.longest_seconds):
+        return MAX_RUN_SECONDS
+    booked = task.reservation.run_seconds if task.reservation and not task.resumable else task.limit_seconds or 0
+    if booked + extra_seconds > quota.longest_seconds:
+        raise Conflict("quota_longest", quotas.too_long(quota))
+    return quota.longest_seconds
+
+
 def _lengthen(reservation: Reservation, extra_seconds: int, locked_ids: Collection[str], now: datetime) -> None:
     task = reservation.task
     if reservation.stop_reason or (reservation.started_at and reservation.reserved_until <= now):
@@ -53,6 +71,9 @@ def _lengthen(reservation: Reservation, extra_seconds: int, locked_ids: Collecti
     if task.deadline and reservation.reserved_until + seconds(extra_seconds) > task.deadline:
         raise Conflict("deadline", "That would take the task past its deadline.")
     if not stretching.apply(reservation, stretching.by(extra_seconds), now, locked_ids):
+        ledger, booking = Ledger([task], now), snapshots.booking(reservation)
+        if not ledger.take(replace(booking, run_seconds=booking.run_seconds + extra_seconds)):
+            raise Conflict.of(ledger.excesses[task.pk].refusal())
         if any(set(row.gpu_uuids) & set(reservation.gpu_uuids) for row in reservation.host.reclaims.in_force()):
             raise Conflict("no_room", f"The owner of {reservation.host.name} is taking its GPUs back.")
         if task.resumable:

@@ -75,7 +75,7 @@ def book_late_again(reservation: Reservation, now: datetime) -> None:
     task.missed_starts += 1
     fleet = scheduler.Fleet([snapshots.one(host, now).without(task.pk)])
     wish = terms.request(task, estimates.stored(task), now)
-    at_once = replace(wish, start_by=min(wish.start_by, now.timestamp()))
+    at_once = replace(wish, start_by=min(wish.start_by, now.timestamp()), dataset_seconds={})
     if booking := scheduler.place(at_once, fleet, now.timestamp()):
         task.message = cause
         bookings.book(task, host, booking, now)
@@ -107,6 +107,8 @@ def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
     short = now + _SPAWN + seconds(reservation.run_seconds) - reservation.stop_by
     if short <= timedelta():
         return True
+    if task.is_hold and task.start_at:  # it ends on the hour that was booked, however late it is confirmed
+        return now < reservation.stop_by
     if _has_missed_its_time(task, now):
         return False
     if stretching.apply(reservation, stretching.by(math.ceil(short.total_seconds()), adds_run_time=False), now):
@@ -132,6 +134,7 @@ def _grant(reservation: Reservation, now: datetime) -> None:
         task.log_bytes,
     )
     reservation.grant_number, reservation.granted_at = 1, now
+    reservation.unix_account = bookings.unix_account(task, reservation.host)
     reservation.save()
     states.move(task, State.STARTING, "granted", f"Starting on {reservation.host.name}.")
     wakeups.host_changed(reservation.host)

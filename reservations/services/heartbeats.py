@@ -1,20 +1,27 @@
 """A host reports all that it knows, and is told all that it should do. Neither side sends differences."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from django.conf import settings
-from django.db.models import Q, prefetch_related_objects
 from django.utils import timezone
 
 from gputide.core import protocol
 from gputide.core.spans import Span
 from gputide.core.weekly import weekly_spans
-from reservations.models import Host, Reservation
-from reservations.services import attempts, capacity, events, grants, inventory, locks, notices, reclaims, wakeups
+from reservations.models import Host
+from reservations.services import (
+    attempts,
+    capacity,
+    events,
+    holds,
+    inventory,
+    locks,
+    notices,
+    orders,
+    reclaims,
+    wakeups,
+)
 from reservations.services.errors import contained
 
-_FETCH_AHEAD = timedelta(hours=1)
-_MAX_FETCHED_AHEAD = 32
 _FULL_BELOW_MIB = 1024
 
 
@@ -35,7 +42,8 @@ def heartbeat(host_id: str, report: protocol.HostReport) -> protocol.Orders:
         capacity.vacate_busy_gpus(host, now)
         reclaims.follow_host(host, report.reclaim, now)
         reclaims.confirm(host, report, now)
-        return _orders(host, now)
+        holds.report_squatters(host, report)
+        return orders.of(host, report, now)
 
 
 def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool:
@@ -53,6 +61,8 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     if report.hours:
         weekly_spans(report.hours.spec, report.hours.zone, Span(now.timestamp(), now.timestamp()))  # refuses bad ones
     host.hours, host.hours_zone = (report.hours.spec, report.hours.zone) if report.hours else ("", "")
+    host.hostname, host.ends_holds = report.hostname, report.ends_holds
+    host.kept_datasets = sorted(upload_id for upload_id, is_whole in report.datasets.items() if is_whole)
     host.registries, host.checks = report.registries, report.checks
     host.problem, host.installs = report.problem, report.installs
     return before != _planning_facts(host)
@@ -67,53 +77,5 @@ def _watch_disk(host: Host, free_mib: int | None) -> None:
 
 
 def _planning_facts(host: Host) -> tuple[object, ...]:
-    return host.online, host.total_cpus, host.total_memory_mib, host.features, host.hours, host.hours_zone
-
-
-def _orders(host: Host, now: datetime) -> protocol.Orders:
-    # A task with something to install is sent at once, so that a mistake in it shows now and not when it is due.
-    needs_preparing = Q(task__install=True) | ~Q(task__setup="") | ~Q(task__image="") | ~Q(task__hub_models=[])
-    near = locks.reservations(host, Q(starts_at__lte=now + _FETCH_AHEAD) | needs_preparing)
-    planned = [reservation for reservation in near if reservation.stage == Reservation.Stage.PLANNED]
-    due = sum(reservation.starts_at <= now for reservation in planned)
-    listed = [row for row in near if row.stage != Reservation.Stage.PLANNED] + planned[: due + _MAX_FETCHED_AHEAD]
-    prefetch_related_objects([reservation.task for reservation in listed], "inputs__upload")
-    return protocol.Orders(
-        version=host.version,
-        server_time=timezone.now().timestamp(),
-        heartbeat_seconds=settings.HEARTBEAT_SECONDS,
-        assignments=[_assignment(reservation) for reservation in listed],
-        confirm=host.reclaims.filter(confirmed_at=None).exists(),
-    )
-
-
-def _assignment(reservation: Reservation) -> protocol.Assignment:
-    task = reservation.task
-    attempt = reservation.attempt or task.attempt + 1
-    has_time_to_warn = task.allowed_seconds > task.warning_seconds
-    return protocol.Assignment(
-        token=reservation.token,
-        task_id=task.pk,
-        attempt=attempt,
-        start=reservation.starts_at.timestamp(),
-        gpu_uuids=reservation.gpu_uuids,
-        cpus=reservation.cpus,
-        memory_mib=reservation.memory_mib,
-        command=[*task.command, *(task.resume_args if attempt > 1 else ())],
-        env=task.env,
-        network=task.network,
-        inputs=[
-            protocol.Input(item.upload_id, item.path, item.unpack, item.upload.sha256) for item in task.inputs.all()
-        ],
-        grant=grants.describe(reservation),
-        user_id=str(task.user_id),
-        install=task.install,
-        requirements=task.requirements,
-        hub_models=task.hub_models,
-        setup=task.setup,
-        image=task.image,
-        gpu_share_mib=reservation.gpu_share_mib,
-        signal=task.signal_name if has_time_to_warn else "",
-        signal_lead_seconds=task.warning_seconds,
-        snapshot_seconds=settings.SNAPSHOT_SECONDS if task.resumable else None,
-    )
+    offer = host.total_cpus, host.total_memory_mib, host.features, host.hours, host.hours_zone
+    return host.online, offer, host.kept_datasets

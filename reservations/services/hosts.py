@@ -9,7 +9,7 @@ from django.utils import timezone
 from gputide.core.protocol import Join
 from reservations import access
 from reservations.models import Host, Reservation, Task, User
-from reservations.services import attempts, capacity, events, locks, teams, wakeups
+from reservations.services import attempts, capacity, events, holds, locks, teams, usage, wakeups
 from reservations.services.errors import Conflict, Forbidden, Invalid
 from reservations.services.tokens import digest, new_secret
 
@@ -91,6 +91,7 @@ def remove(actor: User, seen: Host) -> list[Task]:
             raise Conflict("host_in_use", f"Tasks are running on {host.name}. Reclaim it first.")
         for reservation in started:
             attempts.give_up(reservation)
+        usage.tally(host, timezone.now())
         host.removed_at, host.online = timezone.now(), False
         host.windows.all().delete()
         wakeups.host_changed(host)
@@ -104,7 +105,7 @@ def _configure(actor: User, host: Host, settings: Mapping[str, Any]) -> Host:
     for name, value in settings.items():
         if name == "borrowers":
             host.is_restricted = value is not None
-        else:
+        elif name != "accounts":
             setattr(host, name, value)
     try:
         with transaction.atomic():
@@ -113,4 +114,5 @@ def _configure(actor: User, host: Host, settings: Mapping[str, Any]) -> Host:
         raise Conflict("name_taken", f"There is already a host named {host.name}.", field="name") from None
     if "borrowers" in settings:
         host.borrowers.set(settings["borrowers"] or [])
+    holds.map_accounts(host, settings.get("accounts", {}))
     return host

@@ -6,7 +6,7 @@ import msgspec
 
 from gputide.core.protocol import GpuReport, HostReport
 from reservations.models import Gpu, Host, Sample
-from reservations.services import notices
+from reservations.services import notices, usage
 
 _SAMPLE_EVERY = timedelta(seconds=8)
 _STATUS = {False: Gpu.Status.OK, True: Gpu.Status.BUSY, None: Gpu.Status.UNKNOWN}
@@ -18,12 +18,18 @@ def update(locked_host: Host, report: HostReport, now: datetime) -> bool:
     gpus = {gpu.uuid: gpu for gpu in host.gpus.all()}
     before = {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
     reported = {card.uuid: card for card in report.gpus}
+    if (
+        reported.keys() != {uuid for uuid, gpu in gpus.items() if gpu.status != Gpu.Status.MISSING}
+        and not report.problem
+    ):
+        usage.tally(host, now)
     for uuid in gpus.keys() - reported.keys():
         _note_absence(gpus[uuid], driver_failed=bool(report.problem))
     for uuid, card in reported.items():
         _note_report(gpus.setdefault(uuid, Gpu(host=host, uuid=uuid)), card)
     if host.sampled_at is None or now - host.sampled_at >= _SAMPLE_EVERY:
         host.sampled_at = now
+        usage.meter(host, report)
         Sample.objects.bulk_create(Sample(gpu=gpus[uuid], at=now, **_readings(card)) for uuid, card in reported.items())
     return before != {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
 

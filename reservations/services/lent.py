@@ -12,7 +12,7 @@ from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.spans import Span, intersect, merge, subtract
 from gputide.core.units import DAY
 from gputide.core.weekly import weekly_spans
-from reservations.models import Host, Window
+from reservations.models import Host, Reservation, Window
 from reservations.services.clock import instant
 from reservations.services.errors import Invalid
 
@@ -34,7 +34,7 @@ def planning_range(now: datetime) -> Span:
 
 def published(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:
     """For each GPU, its windows less its blackouts, as far as the agent's own hours allow."""
-    expanded = [(window, window.recurrence.spans(within)) for window in host.windows.all()]
+    expanded = [(window, window.spans(within)) for window in host.windows.all()]
     allowed = weekly_spans(host.hours, host.hours_zone, within) if host.hours else [within]
 
     def spans(uuid: str, kind: str) -> list[Span]:
@@ -62,15 +62,17 @@ def available(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[
     return {uuid: subtract(spans, taken[uuid]) for uuid, spans in published(host, uuids, within).items()}
 
 
-def stretches(host: Host, start: datetime, end: datetime) -> list[Stretch]:
-    """Each GPU's unbroken lent time. GPUs that are lent for the very same time share a row."""
+def stretches(host: Host, start: datetime, end: datetime, *, free: bool = False) -> list[Stretch]:
+    """Each GPU's unbroken lent time, or what is `free` of it. GPUs that have the very same time share a row."""
     if not timedelta() < end - start <= _MAX_RANGE:
         raise Invalid("to", "It must come after `from`, by a year at most.")
     # A host whose agent has not joined yet shows its windows with no GPUs.
     uuids = [gpu.uuid for gpu in host.gpus.all()] or [""]
     rows: dict[Span, list[str]] = defaultdict(list)
+    booked = list(host.reservations.filter(stage__in=Reservation.HOLDING)) if free else []
     for uuid, spans in available(host, uuids, Span(start.timestamp(), end.timestamp())).items():
-        for span in spans:
+        taken = [Span(row.starts_at.timestamp(), row.ends_at.timestamp()) for row in booked if uuid in row.gpu_uuids]
+        for span in subtract(spans, taken):
             rows[span] += [uuid] if uuid else []
     return [
         Stretch(instant(span.start), instant(span.end), rows[span], span.end == end.timestamp())

@@ -1,8 +1,8 @@
 """Who may write what.
 
 A host's lock guards the host, its windows, its reservations and the tasks that those belong to. A task with no open
-reservation is guarded by its own row. Hosts are locked first, in id order, and tasks after them. On SQLite every
-transaction holds the whole database, and these locks cost nothing.
+reservation is guarded by its own row. Hosts are locked first, in id order, tasks after them, and quotas last. On
+SQLite every transaction holds the whole database, and these locks cost nothing.
 """
 
 from collections.abc import Iterable, Iterator

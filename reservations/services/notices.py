@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 from datetime import timedelta
-from textwrap import shorten
 
 from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.text import Truncator
 
 from reservations.models import Host, Notice, State, Task, User
-from reservations.services import events, logs, outbox
+from reservations.services import events, logins, logs, outbox
 from reservations.services.clock import spoken
 
 Kind = Notice.Kind
@@ -20,7 +20,7 @@ _HEADLINES = {
     Kind.STARTED: "has started",
     Kind.STOPPING: "is about to be stopped",
     Kind.MOVED: "has been moved",
-    Kind.CONFLICT: "is not alone on its GPUs",
+    Kind.CONFLICT: "has a process on its GPUs out of turn",
     State.COMPLETED: "has finished",
     State.FAILED: "has failed",
     State.CANCELLED: "was cancelled",
@@ -38,11 +38,14 @@ _ALERTS = {
 
 def task_moved(task: Task, old_state: str) -> None:
     """Whatever a change of state or reason means to the borrower. What they have asked for themselves is no news."""
-    if task.final and not _is_own_cancellation(task):
+    if task.final:
+        if _is_own_cancellation(task):
+            return
         is_success = task.state == State.COMPLETED
         tell(task, Kind.FINISHED if is_success else Kind.FAILED, task.message + ("" if is_success else _tail(task)))
     elif task.state == State.RUNNING and old_state != State.RUNNING and task.reservation and not task.saved_seconds:
-        tell(task, Kind.STARTED, f"{task.message} Reserved until {spoken(task.reservation.reserved_until)}.")
+        way_in = f"\n\n{login}" if (login := logins.of(task)) else ""
+        tell(task, Kind.STARTED, f"{task.message} Reserved until {spoken(task.reservation.reserved_until)}.{way_in}")
     elif task.reason == "running_late":
         tell(task, Kind.STOPPING, task.message)
     elif task.state == State.PENDING and old_state != State.PENDING and task.reason != "piece_over":
@@ -50,11 +53,12 @@ def task_moved(task: Task, old_state: str) -> None:
 
 
 def tell(task: Task, kind: Notice.Kind, message: str) -> None:
-    if task.is_check:
+    """An array speaks for its tasks, once, at its end."""
+    if task.is_check or task.parent_id:
         return
     headline = _HEADLINES[State(task.state) if kind in (Kind.FINISHED, Kind.FAILED) else kind]
     notice = Notice(user=task.user, kind=kind, task=task, body=message)
-    notice.title = f"Task {task.pk} {headline}: {shorten(str(task), 60, placeholder='...')}"
+    notice.title = f"{task.noun} {task.pk} {headline}: {Truncator(str(task)).chars(60)}"
     is_mailed = kind not in task.user.muted_notices if task.notify is None else kind in task.notify
     _send(notice, reverse("task", args=[task.pk]), is_mailed=is_mailed)
 

@@ -32,6 +32,8 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     task = reservation.task
     if report.error and not report.lost:
         return Outcome(State.FAILED, "launch_failed", report.error)
+    if task.is_hold:
+        return _hold_over(reservation, report)
     crashed_with_its_gpu = reservation.stop_reason == "gpu_fault" and report.exit_code != 0
     # A resumable task that exits when it is warned has saved its work, and need not have finished it.
     if not (
@@ -60,6 +62,21 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     return outcome
 
 
+def _hold_over(reservation: Reservation, report: AttemptReport) -> Outcome:
+    if reservation.task.cancel_requested:
+        return Outcome(State.CANCELLED, "cancelled", "Its GPUs were given back early.")
+    if report.cut_for == "no_show":
+        waited = describe_duration(reservation.host.no_show_seconds)
+        return Outcome(State.CANCELLED, "no_show", f"Nobody came in the first {waited}, so its GPUs were released.")
+    if cause := _lost_to(reservation, report):
+        return Outcome(State.PREEMPTED, cause, report.error or CAUSES[cause].format(host=reservation.host.name))
+    return Outcome(State.COMPLETED, "hold_over", "Its time is over.")
+
+
+def _lost_to(reservation: Reservation, report: AttemptReport) -> str:
+    return "host_lost" if report.lost else "reclaimed" if report.cut_for else reservation.stop_reason
+
+
 def _is_orderly(report: AttemptReport) -> bool:
     """Programs that save on a signal exit in many ways, but a Python exception gives 1 and a kill for memory 137."""
     return report.exit_code not in (1, 128 + signal.SIGKILL, 128 + signal.SIGSEGV, 128 + signal.SIGABRT)
@@ -82,7 +99,7 @@ def _own_end(exit_code: int | None) -> Outcome:
 
 def _interruption(reservation: Reservation, report: AttemptReport, now: datetime) -> Outcome:
     task, ran = reservation.task, describe_duration(reservation.run_seconds)
-    if cause := "host_lost" if report.lost else "reclaimed" if report.cut_for else reservation.stop_reason:
+    if cause := _lost_to(reservation, report):
         message = report.error or CAUSES[cause].format(host=reservation.host.name)
         return Outcome(State.PREEMPTED, cause, message, again=True)
     if task.is_check:

@@ -8,26 +8,32 @@ from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
 from io import BufferedReader
-from typing import IO, cast
+from pathlib import PurePosixPath
+from typing import IO, NamedTuple, cast
 
 from django.core.files import File
 from django.core.files.storage import default_storage
-from django.db import transaction
 from django.db.models import QuerySet, Sum
 from django.utils import timezone
 
 from gputide.core import changes
+from gputide.core.changes import in_blocks
 from gputide.core.errors import InputError
 from gputide.core.limits import MAX_FILES
 from gputide.core.paths import clean_path
 from reservations.models import Deletion, Output, Reservation, Task
 from reservations.models.base import new_id
-from reservations.services import locks
+from reservations.services import locks, uploads
 from reservations.services.errors import Invalid
 
 _CHUNK_BYTES = 256 * 1024
 _BATCH = 500
 _SET_ASIDE = f"{changes.HALF_WRITTEN}/"
+
+
+class Tar(NamedTuple):
+    size_bytes: int
+    content: Iterator[bytes]
 
 
 def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
@@ -50,24 +56,43 @@ def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
 
 
 def content(output: Output) -> Iterator[bytes]:
-    with default_storage.open(output.archive) as archive:
-        archive.seek(output.offset)
-        for position in range(0, output.size_bytes, _CHUNK_BYTES):
-            yield archive.read(min(_CHUNK_BYTES, output.size_bytes - position))
+    return _part(output.archive, output.offset, output.size_bytes)
 
 
-def saved_folder(host_id: str, token: str) -> tuple[int, Iterator[bytes]]:
-    """What a resumable task's earlier pieces have changed in its folder, as a tar, and the size of that."""
+def _part(archive_name: str, offset: int, size_bytes: int) -> Iterator[bytes]:
+    with default_storage.open(archive_name) as archive:
+        archive.seek(offset)
+        for position in range(0, size_bytes, _CHUNK_BYTES):
+            yield archive.read(min(_CHUNK_BYTES, size_bytes - position))
+
+
+def saved_folder(host_id: str, token: str) -> Tar:
+    """What a resumable task's earlier pieces have changed in its folder."""
     with locks.attempt(host_id, token) as reservation:
         task = reservation.task
         deleted = [changes.deletion(path) for path in task.deletions.values_list("path", flat=True)]
-        files = [
-            changes.Entry(
-                changes.header(o.path, o.size_bytes, o.executable, o.modified_at), o.size_bytes, partial(content, o)
-            )
-            for o in _carried(task)
-        ]
-    return changes.size_bytes([*deleted, *files]), changes.tar([*deleted, *files])
+        return _tar([*deleted, *map(_entry, _carried(task))])
+
+
+def handed_down(host_id: str, token: str) -> Tar:
+    """The outputs of the tasks that a task comes after. A later one's file replaces an earlier one's."""
+    with locks.attempt(host_id, token) as reservation:
+        sources = list(reservation.task.origin.dependencies.exclude(path=""))
+    return _tar([_entry(output, source.path) for source in sources for output in _carried(source.earlier)])
+
+
+def as_tar(task: Task) -> Tar:
+    return _tar([*map(_entry, task.outputs.order_by("path").iterator())])
+
+
+def _entry(output: Output, folder: str = ".") -> changes.Entry:
+    name, size_bytes = str(PurePosixPath(folder, output.path)), output.size_bytes
+    header = changes.header(name, size_bytes, output.executable, output.modified_at)
+    return changes.Entry(header, size_bytes, partial(_part, output.archive, output.offset, size_bytes))
+
+
+def _tar(entries: list[changes.Entry]) -> Tar:
+    return Tar(changes.size_bytes(entries), in_blocks(changes.tar(entries)))
 
 
 def as_zip(task: Task) -> Iterator[bytes]:
@@ -134,7 +159,9 @@ def _merge(locked_task: Task, outputs: list[Output], deleted: list[str], archive
         update_fields=["size_bytes", "sha256", "executable", "modified_at", "archive", "offset"],
     )
     for unused in archives - set(stored.all()):
-        _delete_on_commit(unused)
+        uploads.delete_on_commit(unused)
+    locked_task.output_bytes = locked_task.outputs.aggregate(size=Sum("size_bytes", default=0))["size"]
+    locked_task.save(update_fields=["output_bytes"])
 
 
 def _index(name: str) -> tuple[list[Output], list[str]]:
@@ -168,7 +195,3 @@ def _index(name: str) -> tuple[list[Output], list[str]]:
     except (InputError, tarfile.TarError) as error:
         raise Invalid("outputs", str(error)) from None
     return list(outputs.values()), deleted
-
-
-def _delete_on_commit(name: str) -> None:
-    transaction.on_commit(lambda: default_storage.delete(name), robust=True)

@@ -15,6 +15,7 @@ from reservations.models import Host, Reservation, State, Task
 from reservations.services import bookings, estimates, locks, queue, snapshots, terms
 from reservations.services.clock import seconds
 from reservations.services.estimates import Forecast
+from reservations.services.ledger import Ledger
 
 logger = logging.getLogger(__name__)
 
@@ -45,25 +46,30 @@ def _pass(pending: Sequence[Task], movable: Sequence[Reservation], now: datetime
     """Return whether more tasks could move up."""
     fleet = snapshots.fleet(now)
     forecasts = {forecast.task.pk: forecast for forecast in _forecasts(pending, fleet, now)}
-    requests, waiting = {}, []
+    seen = {task.pk: task for task in [*pending, *(reservation.task for reservation in movable)]}
+    ledger, requests, waiting = Ledger(seen.values(), now), {}, []
     for forecast in forecasts.values():
         with _setting_aside_on_failure(forecast.task, now):
-            requests[forecast.task] = terms.request(forecast.task, forecast.run_times(), now)
+            requests[forecast.task] = ledger.fitted(terms.request(forecast.task, forecast.run_times(), now))
     for reservation in movable:
         with _setting_aside_on_failure(reservation.task, now):
             estimates.add_new_kinds(reservation.task, fleet)
             waiting.append(terms.waiting(reservation, now))
     near = {task: request for task, request in requests.items() if not terms.is_beyond_horizon(task, now)}
-    result = scheduler.plan(fleet, settings.RULES, now.timestamp(), pending=list(near.values()), waiting=waiting)
+    result = scheduler.plan(
+        fleet, settings.RULES, now.timestamp(), pending=list(near.values()), waiting=waiting, allow=ledger.take
+    )
 
-    seen = {task.pk: task for task in [*pending, *(reservation.task for reservation in movable)]}
     made = _apply(result.bookings, seen, forecasts, now)
     booked = {booking.task for booking in result.bookings}
     obstacles = scheduler.Obstacles(result.fleet, settings.RULES, now.timestamp(), result.past_fair_share)
-    left_out = (task for task in requests if task.pk not in booked)
-    queue.refuse(
-        {task: obstacles.explain(near[task]) if task in near else obstacles.beyond_horizon() for task in left_out}, now
-    )
+
+    def refusal(task: Task) -> scheduler.Refusal:
+        if excess := ledger.excesses.get(task.pk):
+            return excess.refusal(lasting=True)
+        return obstacles.explain(near[task]) if task in near else obstacles.beyond_horizon()
+
+    queue.refuse({task: refusal(task) for task in requests if task.pk not in booked}, now)
     return result.has_more and made > 0
 
 
@@ -87,13 +93,16 @@ def _setting_aside_on_failure(task: Task, now: datetime) -> Iterator[None]:
 
 
 def _due_tasks(now: datetime) -> QuerySet[Task]:
-    return Task.objects.filter(Q(plan_at=None) | Q(plan_at__lte=now), state=State.PENDING)
+    ready = Task.objects.filter(state=State.PENDING, array_size=0).exclude(ready_at=None)
+    return ready.filter(Q(plan_at=None) | Q(plan_at__lte=now))
 
 
 def _pending(now: datetime) -> list[Task]:
     """The tasks that are due, and with them the longest waiting, from whom they must take nothing."""
-    due = list(_due_tasks(now).select_related("user").order_by("-displaced", "created_at")[:_MAX_PENDING])
-    old = Task.objects.filter(state=State.PENDING, created_at__lt=now - seconds(scheduler.OVERDUE_SECONDS))
+    due = list(
+        _due_tasks(now).select_related("user").order_by("-displaced", "created_at", "array_index")[:_MAX_PENDING]
+    )
+    old = Task.objects.filter(state=State.PENDING, ready_at__lt=now - seconds(scheduler.OVERDUE_SECONDS))
     crowded_out = old.filter(reason="fully_booked").select_related("user").order_by("created_at")[:_MAX_OVERDUE]
     return list(dict.fromkeys([*due, *crowded_out])) if due else []
 
@@ -120,11 +129,12 @@ def _apply(
         fleet = snapshots.load(hosts, now)
         # A task that someone else holds is about to change, which would make its booking stale anyway.
         tasks = Task.objects.select_for_update(no_key=True, skip_locked=True).in_bulk(task_ids)
+        ledger = Ledger(tasks.values(), now, lock=True)
         for booking in planned:
             task = tasks.get(booking.task)
             if task is None or task.revision != seen[task.pk].revision:
                 continue
-            if not fleet[booking.host].accepts(booking, task.features, now.timestamp()):
+            if not (fleet[booking.host].accepts(booking, task.features, now.timestamp()) and ledger.take(booking)):
                 continue  # a pending task stays due, and is planned again
             with _setting_aside_on_failure(task, now), transaction.atomic():
                 task.estimates = seen[task.pk].estimates

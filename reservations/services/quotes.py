@@ -12,9 +12,10 @@ import scheduler
 from gputide.core.units import counted, describe_bytes, describe_duration
 from reservations.models import Host, Task
 from reservations.models.tasks import Estimate
-from reservations.services import estimates, snapshots, terms
+from reservations.services import estimates, quotas, snapshots, terms
 from reservations.services.clock import instant
 from reservations.services.estimates import Forecast
+from reservations.services.ledger import Ledger
 
 _MAX_ALTERNATIVES = 3
 _NOVELTIES = {"new_variant": "this variant", "new_gpu": "this kind of GPU"}
@@ -79,7 +80,11 @@ def quote(task: Task) -> Quote:
 
     # What would fit: the same task, without its limits on when.
     sometime = replace(wish, start_by=horizon, stop_by=inf)
-    others = [] if outcome.reason == "fair_share" else scheduler.offers(sometime, fleet, now.timestamp())
+    others = (
+        []
+        if outcome.reason.startswith(("fair_share", "quota_"))
+        else scheduler.offers(sometime, fleet, now.timestamp())
+    )
     unbound = copy(task)
     unbound.latest_start = unbound.deadline = None
     alternatives = [_offer(replace(forecast, task=unbound), other, fleet, now) for other in others[:_MAX_ALTERNATIVES]]
@@ -92,14 +97,20 @@ def quote(task: Task) -> Quote:
 def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | scheduler.Refusal:
     """What a planning pass would do with this task alone."""
     task = forecast.task
+    if never := quotas.never_allows(task):
+        return never
+    ledger = Ledger([task], now)
     if task.start_at and terms.is_beyond_horizon(task, now):
         # It gets no promise yet, but a time that is not even lent is refused now rather than on the day.
         fleet = snapshots.load([calendar.host.id for calendar in fleet], task.start_at)
-    request = terms.request(task, forecast.run_times(), now)
-    result = scheduler.plan(fleet, settings.RULES, now.timestamp(), pending=[request])
+    request = ledger.fitted(terms.request(task, forecast.run_times(), now))
+    result = scheduler.plan(fleet, settings.RULES, now.timestamp(), pending=[request], allow=ledger.take)
     if result.bookings:
         return result.bookings[0]
-    return scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), result.past_fair_share).explain(request)
+    refusal = scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), result.past_fair_share).explain(request)
+    if result.vetoed or not (refusal.permanent or ledger.take_unplaced(task)):
+        return ledger.excesses[task.pk].refusal()
+    return refusal
 
 
 def rests_on(estimate: Estimate, *, resumable: bool = False) -> str:

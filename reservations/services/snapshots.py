@@ -36,7 +36,11 @@ def one(locked_host: Host, now: datetime) -> scheduler.Calendar:
 def load(host_ids: Iterable[str], now: datetime) -> scheduler.Fleet:
     holding = Reservation.objects.filter(stage__in=Reservation.HOLDING)
     rows = Host.objects.filter(pk__in=host_ids).prefetch_related(
-        "gpus", "windows", Prefetch("reclaims", Reclaim.objects.in_force()), Prefetch("reservations", holding)
+        "gpus",
+        "windows",
+        "accounts",
+        Prefetch("reclaims", Reclaim.objects.in_force()),
+        Prefetch("reservations", holding),
     )
     return scheduler.Fleet(scheduler.Calendar.of(_host(row, now), map(booking, row.reservations.all())) for row in rows)
 
@@ -86,4 +90,5 @@ def _host(row: Host, now: datetime) -> scheduler.Host:
         online=row.online,
         losses_per_day=losses.per_day(row, now),
         users=None if bookers is None else frozenset(map(str, bookers)),
+        datasets=frozenset(row.kept_datasets),
     )

@@ -15,12 +15,16 @@ TRANSITIONS: dict[str, set[State]] = {
     State.RUNNING: {State.RUNNING, State.FINISHING},
     State.FINISHING: {State.FINISHING, State.PENDING, *FINAL_STATES},
 }
+ARRAY_TRANSITIONS: dict[str, set[State]] = {
+    State.PENDING: {State.PENDING, State.RUNNING, *FINAL_STATES},
+    State.RUNNING: {State.RUNNING, *FINAL_STATES},
+}
 
 
 def move(locked_task: Task, state: str, reason: str, message: str, actor: User | None = None) -> None:
     """Save the task in `state`, with a code for programs and a sentence for people."""
     task = locked_task
-    if state not in TRANSITIONS.get(task.state, ()):
+    if state not in (ARRAY_TRANSITIONS if task.array_size else TRANSITIONS).get(task.state, ()):
         raise RuntimeError(f"Task {task.pk} cannot go from {task.state} to {state}.")
     old_state, is_news = task.state, (state, reason, message) != (task.state, task.reason, task.message)
     if is_news:
@@ -28,6 +32,7 @@ def move(locked_task: Task, state: str, reason: str, message: str, actor: User |
     task.state, task.reason, task.message = state, reason, message
     if task.final:
         task.closed_at = timezone.now()
+        wakeups.planner()  # for its array, and for the tasks that come after it
     save(task)
     if is_news:
         notices.task_moved(task, old_state)

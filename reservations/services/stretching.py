@@ -16,6 +16,7 @@ from gputide.core.limits import MAX_RUN_SECONDS
 from reservations.models import Claim, Reservation
 from reservations.services import bookings, events, locks, pacing, snapshots, terms, wakeups
 from reservations.services.clock import seconds
+from reservations.services.ledger import Ledger
 
 _RUN_ON_LEAD = timedelta(seconds=30)
 
@@ -38,15 +39,16 @@ def by(extra_seconds: int, *, adds_run_time: bool = True) -> Change:
 def hosts_for(seen: Reservation, change: Change, now: datetime) -> set[str]:
     """The hosts to lock. If the change cannot be made, there are none."""
     fleet = snapshots.fleet(now)
-    changed = _work_out(seen, change, fleet, _planned(seen), now) if seen.host_id in fleet else None
-    return {booking.host for booking in changed or ()}
+    planned = _planned(seen)
+    changed = _work_out(seen, change, fleet, planned, now) if seen.host_id in fleet else None
+    return {booking.host for booking in changed} if changed and _within_quotas(seen, changed, planned, now) else set()
 
 
 def apply(reservation: Reservation, change: Change, now: datetime, locked_ids: Collection[str] = ()) -> bool:
     """Make the change if every promise still holds. Otherwise change nothing."""
     planned = _planned(reservation)
     changed = _work_out(reservation, change, snapshots.load({reservation.host_id, *locked_ids}, now), planned, now)
-    if not changed:
+    if not (changed and _within_quotas(reservation, changed, planned, now, lock=True)):
         return False
     longer, *moved = changed
     # All the old claims go before any new one comes, or two that change places would trip the constraint.
@@ -85,6 +87,9 @@ def _running_on(reservation: Reservation, now: datetime) -> Change | None:
     is_due = wanted_seconds or reservation.reserved_until < now + lead
     if not (is_running and is_due) or reservation.stop_reason or most_seconds <= 0:
         return None
+    allowed_seconds = Ledger([task], now).room_seconds(task, reservation.reserved_until.timestamp())
+    if (most_seconds := int(min(most_seconds, allowed_seconds))) <= 0:
+        return None
     return partial(scheduler.run_on, most_seconds=most_seconds, wanted_seconds=wanted_seconds)
 
 
@@ -110,7 +115,22 @@ def step_on(reservation: Reservation, now: datetime, locked_ids: Collection[str]
 
 
 def _planned(reservation: Reservation) -> dict[str, Reservation]:
-    return {row.task_id: row for row in locks.reservations(reservation.host, stage=Reservation.Stage.PLANNED)}
+    """Those that may make way. A holder has been told where to log in."""
+    rows = locks.reservations(reservation.host, stage=Reservation.Stage.PLANNED, task__is_hold=False)
+    return {row.task_id: row for row in rows}
+
+
+def _within_quotas(
+    reservation: Reservation,
+    changed: list[scheduler.Booking],
+    planned: dict[str, Reservation],
+    now: datetime,
+    *,
+    lock: bool = False,
+) -> bool:
+    ledger = Ledger([reservation.task, *(planned[booking.task].task for booking in changed[1:])], now, lock=lock)
+    # The last to move goes first, so that each finds its place left.
+    return all(map(ledger.take, reversed(changed[changed[0].run_seconds == reservation.run_seconds :])))
 
 
 def _work_out(

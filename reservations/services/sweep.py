@@ -90,5 +90,7 @@ def _leave_offline_host(host: Host, now: datetime) -> None:
 
 def _late(host: Host, now: datetime) -> None:
     for reservation in locks.reservations(host, stage=_PLANNED, starts_at__lt=now - _LATE):
-        if now > reservation.starts_at + seconds(reservation.task.launch_allowance) + _LATE:
+        task = reservation.task
+        may_still_begin = task.is_hold and task.start_at and now < reservation.stop_by
+        if now > reservation.starts_at + seconds(task.launch_allowance) + _LATE and not may_still_begin:
             grants.book_late_again(reservation, now)

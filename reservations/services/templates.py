@@ -65,7 +65,10 @@ def fill(user: User, inputs: Sequence[Input], asked: Mapping[str, Any]) -> Fille
         "params": _features(definition, values | facts) | _model_sizes(definition, models),
     }
     if template.script:
-        inputs = [*inputs, Input(upload=uploads.store(user, ContentFile(template.script.encode())), path=script)]
+        inputs = [
+            *inputs,
+            Input(upload=uploads.store(user, ContentFile(template.script.encode()), is_counted=False), path=script),
+        ]
     return Filled(defaults | {**asked} | own, inputs, notes)
 
 

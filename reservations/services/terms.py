@@ -44,10 +44,13 @@ def request(task: Task, times: Mapping[str, scheduler.RunTime], now: datetime) -
         share_mib=task.gpu_share_mib,
         cpus=task.cpus,
         memory_mib=task.memory_mib,
+        all_memory=task.all_memory,
         features=task.features,
         host=task.only_host_id,
         launch_seconds=launch_seconds(task),
         grace_seconds=task.grace_seconds,
+        needs_turnover=not task.is_hold,  # people book on the hour, one after the other
+        dataset_seconds=task.dataset_seconds,
         resumable=task.resumable,
         not_before=not_before,
         start_by=start_by,
@@ -55,7 +58,7 @@ def request(task: Task, times: Mapping[str, scheduler.RunTime], now: datetime) -
         prefer_start_by=_unix(task.promised_start, inf) - task.launch_allowance,
         avoid=frozenset(task.avoided_hosts),
         user=str(task.user_id),
-        submitted_at=task.created_at.timestamp(),
+        submitted_at=(task.ready_at or task.created_at).timestamp(),
         displaced=task.displaced,
     )
 

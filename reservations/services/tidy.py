@@ -3,12 +3,12 @@
 from datetime import timedelta
 
 from django.conf import settings
-from django.core.files.storage import default_storage
 from django.core.management import call_command
 from django.utils import timezone
 
-from reservations.models import Delivery, Invitation, Notice, Receipt, Sample, Upload
-from reservations.services import outbox
+from reservations.models import Delivery, Host, Invitation, Notice, Receipt, Sample, Upload
+from reservations.services import locks, outbox, retention, uploads, usage
+from reservations.services.errors import contained
 
 _KEEP_SAMPLES = timedelta(days=7)
 _KEEP_NOTICES = timedelta(days=30)
@@ -22,10 +22,11 @@ def tidy() -> None:
     Invitation.objects.filter(expires_at__lt=now).delete()
     Delivery.objects.filter(created_at__lt=now - outbox.KEEP_TRYING).delete()
     Notice.objects.filter(created_at__lt=now - _KEEP_NOTICES).delete()
-    unused = Upload.objects.filter(inputs=None, created_at__lt=now - _KEEP_LEFTOVERS)
-    for pk, name in unused.values_list("pk", "file"):
-        if unused.filter(pk=pk).delete()[0]:
-            default_storage.delete(name)
+    retention.expire(now)
+    uploads.discard(Upload.objects.filter(created_at__lt=now - _KEEP_LEFTOVERS))
+    for host_id in Host.objects.filter(removed_at=None).values_list("pk", flat=True):
+        with contained(f"Host {host_id}"), locks.host(host_id) as host:
+            usage.tally(host, timezone.now())
     for partial in settings.FILE_UPLOAD_TEMP_DIR.iterdir():  # left by a server that was killed in mid-upload
         if partial.stat().st_mtime < (now - _KEEP_LEFTOVERS).timestamp():
             partial.unlink(missing_ok=True)

@@ -2,11 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from django.db.models import F
+from django.db.models import F, Q
 
 from reservations.models import Notice, Reservation
 from reservations.services import locks, notices, stretching
-from reservations.services.clock import spoken
+from reservations.services.clock import seconds, spoken
 from reservations.services.errors import contained
 
 _LEAD = timedelta(minutes=10)
@@ -15,9 +15,9 @@ _SHORTEST_SECONDS = 20 * 60
 
 def warn_of_stops(now: datetime) -> None:
     running = Reservation.objects.filter(stage=Reservation.Stage.GRANTED, stop_reason="").exclude(started_at=None)
-    due = running.filter(run_seconds__gte=_SHORTEST_SECONDS).exclude(warned_of=F("stop_by"))
+    due = running.filter(Q(run_seconds__gte=_SHORTEST_SECONDS) | Q(task__is_hold=True)).exclude(warned_of=F("stop_by"))
     for seen in due.select_related("task", "host"):
-        if now < seen.reserved_until <= now + _LEAD:
+        if now < seen.reserved_until <= now + min(_LEAD, seconds(seen.run_seconds / 2)):
             with contained(f"Task {seen.task_id}"):
                 _warn(seen, _advice(seen, now))
 

@@ -1,16 +1,22 @@
 """Publishing and withdrawing lent time. Each change returns the tasks that it displaces or stops."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
 
+from gputide.core import ics
 from gputide.core.errors import InputError
+from gputide.core.instants import parse_zone
+from gputide.core.spans import Span
+from gputide.core.units import DAY
 from reservations.models import Host, Task, User, Window
 from reservations.services import capacity, events, hosts, wakeups
 from reservations.services.errors import Conflict, Invalid
 
 MAX_WINDOWS = 500
+_IMPORTED_SECONDS = 731 * DAY
 
 
 def create(
@@ -20,12 +26,37 @@ def create(
     hosts.authorise(actor, seen)
     windows = [_checked(Window(host=seen, **fields)) for fields in drafts]
     with capacity.changing(seen.pk, dry_run=dry_run) as host:
-        if host.windows.count() + len(windows) > MAX_WINDOWS:
-            raise Conflict("too_many_windows", f"A host has at most {MAX_WINDOWS} windows. Delete some that are over.")
-        for window in windows:
-            window.save()
-            events.record(host, "window_added", f"Added ({window.kind}): {window}", actor)
+        _add(actor, host, windows)
         return windows, _settle(host)
+
+
+def import_calendar(
+    actor: User, seen: Host, data: bytes, *, dry_run: bool = False, **fields: Any
+) -> tuple[Window, list[Task]]:
+    """Its events of the next two years become one window, in place of the last that had the same name and kind."""
+    hosts.authorise(actor, seen)
+    hosts.check_gpus(seen, fields.get("gpu_uuids"))
+    now, zone = timezone.now().timestamp(), parse_zone(fields["timezone"])
+    try:
+        spans = ics.read(data, zone, Span(now, now + _IMPORTED_SECONDS))
+    except InputError as error:
+        raise Invalid("file", str(error)) from None
+    if not spans:
+        raise Invalid("file", "The calendar has no event that takes any time in the next two years.")
+    start, end = (datetime.fromtimestamp(edge, zone).isoformat() for edge in (spans[0].start, spans[-1].end))
+    window = Window(host=seen, start=start, end=end, occurrences=spans, **fields)
+    with capacity.changing(seen.pk, dry_run=dry_run) as host:
+        host.windows.filter(calendar=window.calendar, kind=window.kind).delete()
+        _add(actor, host, [window])
+        return window, _settle(host)
+
+
+def _add(actor: User, host: Host, windows: Sequence[Window]) -> None:
+    if host.windows.count() + len(windows) > MAX_WINDOWS:
+        raise Conflict("too_many_windows", f"A host has at most {MAX_WINDOWS} windows. Delete some that are over.")
+    for window in windows:
+        window.save()
+        events.record(host, "window_added", f"Added ({window.kind}): {window}", actor)
 
 
 def update(
@@ -36,6 +67,8 @@ def update(
         window = host.windows.filter(pk=seen.pk).first()
         if window is None:
             raise Conflict("window_deleted", "The window has just been deleted.")
+        if window.calendar and changes.keys() & {"start", "end", "rrule", "timezone"}:
+            raise Conflict("imported", "Its times come from a calendar. Import that again to change them.")
         for name, value in changes.items():
             setattr(window, name, value)
         _checked(window).save()

@@ -10,17 +10,17 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
+from gputide.core import archives
 from gputide.core.errors import InputError
 from gputide.core.units import parse_duration, parse_size
 from gputide.templates.definitions import Parameter, Template
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
-from reservations.api.task_serializers import TaskBodySerializer
-from reservations.services import quotes, tasks, templates, uploads
+from reservations.api.task_body import TaskBodySerializer
+from reservations.services import drafts, quotes, tasks, templates, uploads
 from reservations.web.forms import Form, ParsedField, local_time_input
 
-_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _SHELL_OPERATORS = ("|", "||", "&&", "&", ";", ">", ">>", "<", "2>&1")
 
 
@@ -109,14 +109,14 @@ class BookingForm(Form):
     def body(self) -> dict[str, Any]:
         return {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
 
-    def draft(self) -> tasks.Draft:
+    def draft(self) -> drafts.Draft:
         body = self.body()
         when, moment = body.pop("when", None), body.pop("moment", None)
         if when:
             body[when] = moment.isoformat()
         body.pop("kept", None)
         body["inputs"] = [_input(upload_id, name) for name, upload_id in self.files_by_name.items()]
-        return tasks.draft(user_of(self.request), **validated(TaskBodySerializer, body, self.request))
+        return drafts.draft(user_of(self.request), **validated(TaskBodySerializer, body, self.request))
 
 
 class TemplateForm(BookingForm):
@@ -173,7 +173,7 @@ def _form(request: HttpRequest) -> BookingForm:
 
 
 def _input(upload_id: str, name: str) -> dict[str, Any]:
-    unpack = name.lower().endswith(_ARCHIVES)
+    unpack = name.lower().endswith(archives.SUFFIXES)
     return {"upload": upload_id, "path": "." if unpack else name, "unpack": unpack}
 
 

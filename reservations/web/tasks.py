@@ -13,7 +13,7 @@ from reservations import access, longpoll
 from reservations.api import downloads
 from reservations.api.authentication import user_of
 from reservations.models import Task
-from reservations.services import extending, quotes, tasks
+from reservations.services import extending, logins, quotes, tasks
 
 _PAGE_SIZE = 50
 _SHOWN_OUTPUTS = 200
@@ -27,7 +27,7 @@ def _task(request: HttpRequest, pk: str) -> Task:
 
 @login_required
 def task_list(request: HttpRequest) -> HttpResponse:
-    pages = Paginator(access.tasks(user_of(request)).order_by("-created_at"), _PAGE_SIZE)
+    pages = Paginator(access.tasks(user_of(request)).filter(parent=None).order_by("-created_at"), _PAGE_SIZE)
     return render(request, "web/tasks.html", {"page": pages.get_page(request.GET.get("page"))})
 
 
@@ -37,6 +37,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
     context = {
         "task": task,
         "rests_on": task.prediction and quotes.rests_on(task.prediction, resumable=task.resumable),
+        "login": logins.of(task),
         "outputs": task.outputs.order_by("path")[:_SHOWN_OUTPUTS],
         "output_count": task.outputs.count(),
         "events": task.events.all()[:50],

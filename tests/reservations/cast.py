@@ -10,7 +10,7 @@ from django.test import Client
 from django.utils import timezone
 
 from gputide.core import changes, protocol
-from reservations.services import accounts, planning, pulses, sweep, tokens
+from reservations.services import accounts, planning, pulses, rounds, sweep, tokens
 
 
 def later(seconds):
@@ -23,8 +23,10 @@ def seconds_until(instant):
 
 def plan():
     """What a worker does when it is woken."""
-    while planning.is_due():
-        planning.plan()
+    for _ in range(3):  # each round may wake the next
+        rounds.advance()
+        while planning.is_due():
+            planning.plan()
 
 
 class Person:

@@ -103,11 +103,12 @@ def test_a_long_log_keeps_its_beginning_and_end_and_its_offsets(lab, bo):
     assert task.log(2 * MIB).content.startswith(b"\n[gputide: 4,194,304 bytes")
 
 
-def test_tidying_deletes_only_what_nothing_needs(lab, bo, clock):
+def test_tidying_deletes_only_what_nothing_needs(django_capture_on_commit_callbacks, lab, bo, clock):
     used, unused = bo.upload(b"used"), Upload.objects.get(pk=bo.upload(b"unused"))
     bo.book(inputs=[{"upload": used, "path": "a"}])
     clock.shift(timedelta(days=8))
     lab.beat()
-    tidy.tidy()
+    with django_capture_on_commit_callbacks(execute=True):
+        tidy.tidy()
     assert (Upload.objects.get().pk, unused.file.storage.exists(unused.file.name)) == (used, False)
     assert Sample.objects.count() == 1

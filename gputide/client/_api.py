@@ -1,5 +1,6 @@
-"""The REST API, as the CLI uses it."""
+"""Calling the REST API, route by route."""
 
+import os
 import time
 import uuid
 from collections.abc import Iterator
@@ -8,13 +9,14 @@ from typing import IO, Any
 from urllib.parse import quote
 
 import httpx
+import msgspec
 
 from gputide.core.errors import InputError
 from gputide.core.http import TRANSFER_TIMEOUT_SECONDS, Connection, Unreachable
 
 Json = dict[str, Any]
 
-_WAIT_SECONDS = 25
+WAIT_SECONDS = 25
 _POST_TRIES = 3
 
 
@@ -32,11 +34,18 @@ def segment(text: str) -> str:
     return quote(text, safe="", errors="replace").replace(".", "%2E") or "-"
 
 
-class Client:
+def _plain(body: Json) -> Any:
+    """Datetimes become text, and paths and ranges what JSON has."""
+    return msgspec.to_builtins(
+        body, enc_hook=lambda value: list(value) if isinstance(value, range) else os.fspath(value)
+    )
+
+
+class Api:
     def __init__(self, url: str, token: str) -> None:
         if not (token.isascii() and token.isprintable() and token.strip()):
             raise InputError("That is not an API token. Make one on the server's Tokens page.")
-        self._server = Connection(url, "/api/v1/", token.strip(), timeout_seconds=_WAIT_SECONDS + 35)
+        self._server = Connection(url, "/api/v1/", token.strip(), timeout_seconds=WAIT_SECONDS + 35)
         self.url = self._server.url
 
     def get(self, path: str, **query: Any) -> Json:
@@ -45,7 +54,7 @@ class Client:
     def post(self, path: str, body: Json | None = None) -> Json:
         """A lost reply is asked for again under the same key, so nothing is booked twice."""
         options = {
-            "json": body or {},
+            "json": _plain(body or {}),
             "headers": {"Idempotency-Key": str(uuid.uuid4())},
             "timeout": TRANSFER_TIMEOUT_SECONDS,
         }
@@ -57,7 +66,10 @@ class Client:
         return self._json("POST", path, **options)
 
     def patch(self, path: str, body: Json) -> Json:
-        return self._json("PATCH", path, json=body)
+        return self._json("PATCH", path, json=_plain(body))
+
+    def put(self, path: str, body: Json) -> Json:
+        return self._json("PUT", path, json=_plain(body))
 
     def delete(self, path: str, **query: Any) -> Json:
         return self._json("DELETE", path, params=query or None)
@@ -70,17 +82,19 @@ class Client:
             page = self._json("GET", path, params=httpx.URL(page["next"]).params)
             yield from page["results"]
 
-    def upload(self, file: IO[bytes]) -> Json:
-        return self.send("uploads/", file)
+    def post_file(self, path: str, file: IO[bytes], **fields: Any) -> Json:
+        return self._json("POST", path, data=fields, files={"file": ("upload", file)}, timeout=TRANSFER_TIMEOUT_SECONDS)
 
-    def send(self, path: str, file: IO[bytes]) -> Json:
-        return self._json("POST", path, files={"file": ("upload", file)}, timeout=TRANSFER_TIMEOUT_SECONDS)
+    def put_bytes(self, path: str, data: bytes, **query: Any) -> Json:
+        # As a stream, since httpx keeps a body of bytes until the garbage collector next runs.
+        whole = {"content": iter([data]), "headers": {"Content-Length": str(len(data))}}
+        return self._json("PUT", path, params=query, **whole, timeout=TRANSFER_TIMEOUT_SECONDS)
 
     def log(self, task_id: str, offset: int, *, wait_in: LogPart | None = None) -> LogPart:
         """With `wait_in`, wait for more of the log for as long as the task's state and reason stay as they were."""
         query: Json = {"offset": offset}
         if wait_in:
-            query |= {"wait": _WAIT_SECONDS, "state": wait_in.state, "reason": wait_in.reason}
+            query |= {"wait": WAIT_SECONDS, "state": wait_in.state, "reason": wait_in.reason}
         response = self._server.call("GET", f"tasks/{segment(task_id)}/log/", params=query)
         headers = response.headers
         if "Next-Offset" not in headers:
@@ -88,11 +102,8 @@ class Client:
         status = headers["Task-State"], headers["Task-Reason"], headers["Task-Final"] == "true"
         return LogPart(response.content, int(headers["Next-Offset"]), *status)
 
-    def output(self, task_id: str, path: str) -> Iterator[bytes]:
-        return self.download(f"tasks/{segment(task_id)}/outputs/{quote(path)}")
-
-    def download(self, path: str) -> Iterator[bytes]:
-        with self._server.stream("GET", path) as response:
+    def get_bytes(self, path: str, **query: Any) -> Iterator[bytes]:
+        with self._server.stream("GET", path, params=query or None) as response:
             yield from response.iter_bytes()
 
     def _json(self, method: str, path: str, **options: Any) -> Json:

@@ -3,7 +3,8 @@ import os
 
 import pytest
 
-from gputide.cli import folder
+from gputide.client import _folder as folder
+from gputide.client._sending import Content
 from gputide.core import archives
 from gputide.core.errors import InputError
 
@@ -64,7 +65,8 @@ def test_a_folder_arrives_with_its_modes_and_inner_links(project, tmp_path):
     (project / "src/main.py").symlink_to(project / "train.py")
     (project / "elsewhere").symlink_to(tmp_path)
     selection, archive, there = folder.select(project), io.BytesIO(), tmp_path / "there"
-    folder.pack(selection, archive)
+    archive.writelines(Content.of_folder(selection).read())
+    archive.seek(0)
     there.mkdir()
     archives.unpack(archive, there)
     assert (os.access(there / "train.py", os.X_OK), (there / "src/main.py").resolve()) == (True, there / "train.py")

@@ -1,15 +1,13 @@
-"""Choosing and packing the files that go with a task."""
+"""Choosing the files that go with a task."""
 
-import hashlib
 import os
-import tarfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
 from pathspec import GitIgnoreSpec
 
+from gputide.core import requirements
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path, stays_in
@@ -33,6 +31,9 @@ class Selection:
     size_bytes: int = 0
     left_out: list[str] = field(default_factory=list)
     unsendable: list[str] = field(default_factory=list)
+    upload_id: str = ""
+    hashes: dict[str, str] = field(default_factory=dict)
+    """Of each file as it was sent. Both are set by sending it."""
 
 
 def select(root: Path, include: Sequence[str] = ()) -> Selection:
@@ -80,38 +81,23 @@ def only(paths: Sequence[Path]) -> Selection:
     return selection
 
 
-def pack(selection: Selection, archive: IO[bytes]) -> dict[str, str]:
-    """Write a tar, and return the hash of each file as it was sent."""
-    hashes = {}
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name in selection.names:
-            path = selection.root / name
-            # No times or owners, so that an unchanged folder is the same upload again.
-            info = tarfile.TarInfo(name)
-            if path.is_symlink():
-                info.type, info.linkname = tarfile.SYMTYPE, os.path.relpath(path.resolve(), path.parent.resolve())
-                tar.addfile(info)
-            elif path.is_dir():
-                info.type, info.mode = tarfile.DIRTYPE, 0o755
-                tar.addfile(info)
-            else:
-                with path.open("rb") as file:
-                    status, reader = os.fstat(file.fileno()), _HashingReader(file)
-                    info.size, info.mode = status.st_size, status.st_mode & 0o777
-                    tar.addfile(info, reader)
-                    hashes[name] = reader.content.hexdigest()
-    archive.seek(0)
-    return hashes
+def everything(path: Path) -> Selection:
+    """For a data set, which ignore rules are usually there to keep out of a repository."""
+    path = path.resolve(strict=True)
+    if not path.is_dir():
+        return only([path])
+    selection, pending = Selection(path), [path]
+    while pending:
+        for inner in sorted(pending.pop().iterdir()):
+            is_folder = inner.is_dir() and not inner.is_symlink()
+            if _add(selection, inner, inner.relative_to(path).as_posix() + "/" * is_folder) and is_folder:
+                pending.append(inner)
+    return selection
 
 
-class _HashingReader:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.content = file, hashlib.sha256()
-
-    def read(self, size: int = -1, /) -> bytes:
-        data = self._file.read(size)
-        self.content.update(data)
-        return data
+def requirements_of(selection: Selection) -> requirements.Requirements | None:
+    needs = requirements.find(selection.root)
+    return needs if needs and needs.file_name in selection.names else None
 
 
 def _add(selection: Selection, path: Path, name: str) -> bool:

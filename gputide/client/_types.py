@@ -1,0 +1,211 @@
+"""The API's bodies and replies. They are plain dicts, so a field that a later server adds is there too."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Literal, NotRequired, TypedDict
+
+Instant = datetime | str
+"""With a time zone. Replies have ISO 8601 text."""
+
+
+class Input(TypedDict):
+    upload: str
+    path: NotRequired[str]
+    unpack: NotRequired[bool]
+
+
+class After(TypedDict):
+    task: str
+    on: NotRequired[Literal["completed", "failed", "final", "started"]]
+    path: NotRequired[str | None]
+
+
+class Array(TypedDict):
+    indices: Sequence[int] | str
+    max_running: NotRequired[int | None]
+
+
+class Signal(TypedDict):
+    name: str
+    lead_seconds: NotRequired[int]
+
+
+class TaskBody(TypedDict, total=False):
+    """All but `command`, which comes first in a call. None counts as left out."""
+
+    template: str | None
+    hold: bool | None
+    name: str | None
+    team: str | None
+    notify: Sequence[str] | None
+    inputs: Sequence[Input] | None
+    datasets: Sequence[str] | None
+    env: Mapping[str, str | None] | None
+    secrets: Mapping[str, str | None] | None
+    slurm: Mapping[str, str] | None
+    network: bool | None
+    install: bool | None
+    setup: str | None
+    image: str | None
+    check: bool | None
+    gpus: int | None
+    gpu_model: str | None
+    min_gpu_memory_mib: int | None
+    gpu_share_mib: int | None
+    cpus: int | None
+    memory_mib: int | None
+    all_memory: bool | None
+    host: str | None
+    time_seconds: int | None
+    max_time_seconds: int | None
+    risk: float | None
+    workload: str | None
+    variant: str | None
+    work_units: float | None
+    params: Mapping[str, float | str | bool | None] | None
+    start_at: Instant | None
+    not_before: Instant | None
+    latest_start: Instant | None
+    deadline: Instant | None
+    after: Sequence[After] | None
+    array: Array | None
+    grace_seconds: int | None
+    requeue: bool | None
+    signal: Signal | None
+    resumable: bool | None
+    resume_args: Sequence[str] | None
+
+
+class Prediction(TypedDict):
+    expected_seconds: float | None
+    reserved_seconds: int
+    basis: str
+    runs: int
+    chance: float | None
+
+
+class Progress(TypedDict):
+    done: float
+    total: float
+
+
+class Login(TypedDict):
+    ssh: str
+    cuda_visible_devices: str
+    jupyter: str
+
+
+class ArrayState(TypedDict):
+    size: int
+    max_running: int | None
+    counts: dict[str, int]
+
+
+class Task(TypedDict):
+    id: str
+    name: str
+    command: list[str]
+    template: str
+    team: str | None
+    created_at: str
+    state: str
+    final: bool
+    reason: str
+    message: str
+    exit_code: int | None
+    attempt: int
+    host: str | None
+    host_name: str | None
+    isolation: str | None
+    gpu_kind: str | None
+    gpu_uuids: list[str] | None
+    gpus: int
+    gpu_share_mib: int | None
+    cpus: int
+    memory_mib: int | None
+    reserved_memory_mib: int | None
+    peak_memory_mib: int | None
+    network: bool
+    install: bool
+    setup: str
+    image: str
+    check: bool
+    promised_start: str | None
+    planned_start: str | None
+    reserved_until: str | None
+    started_at: str | None
+    expected_end: str | None
+    ended_at: str | None
+    prediction: Prediction | None
+    progress: Progress | None
+    time_seconds: int | None
+    max_time_seconds: int | None
+    saved_seconds: int
+    start_at: str | None
+    not_before: str | None
+    latest_start: str | None
+    deadline: str | None
+    workload: str
+    variant: str
+    work_units: float | None
+    params: dict[str, float | str]
+    grace_seconds: int
+    requeue: bool
+    signal: Signal | None
+    resumable: bool
+    resume_args: list[str]
+    hold: bool
+    login: Login | None
+    array: ArrayState | None
+    parent: str | None
+    array_index: int | None
+    files_kept_until: str | None
+    files_deleted_at: str | None
+
+
+class Piece(TypedDict):
+    host: str
+    host_name: str
+    start: str
+    end: str
+
+
+class Offer(TypedDict):
+    host: str | None
+    host_name: str | None
+    host_owner: str | None
+    isolation: str | None
+    gpu_kind: str | None
+    network: bool | None
+    planned_start: str | None
+    promised_start: str | None
+    expected_end: str | None
+    reserved_until: str | None
+    prediction: Prediction | None
+    pieces: list[Piece]
+
+
+class Quote(Offer):
+    fits: bool
+    runnable: bool
+    reason: str
+    message: str
+    notes: list[str]
+    transfer_seconds: int
+    alternatives: list[Offer]
+
+
+class Upload(TypedDict):
+    id: str
+    sha256: str
+    size_bytes: int
+    received_bytes: int
+
+
+class Dataset(TypedDict):
+    id: str
+    name: str
+    team: str | None
+    user: str
+    size_bytes: int
+    created_at: str

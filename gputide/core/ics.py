@@ -1,0 +1,85 @@
+"""The times of the events in an iCalendar file. It needs the server's packages.
+
+A process of its own reads it, since a rule can take hours to expand, and the library remembers a file's zones.
+"""
+
+import resource
+import subprocess
+import sys
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from gputide.core.errors import InputError, shown
+from gputide.core.recurrence import MAX_OCCURRENCES
+from gputide.core.spans import Span, intersect, merge
+from gputide.core.text import decode
+
+MAX_BYTES = 5 * 2**20
+_MAX_SECONDS, _MAX_MEMORY_BYTES = 20, 2**30
+_TOO_MANY = f"The calendar has more than {MAX_OCCURRENCES:,} events in that time, or a rule that repeats too often."
+
+
+def read(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
+    """Whole days, and times that name no zone, are taken to be in `zone`. Events that touch or overlap are one."""
+    command = [sys.executable, "-P", "-m", __name__, zone.key, *map(str, within)]
+    try:
+        done = subprocess.run(command, input=data, capture_output=True, timeout=_MAX_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise InputError(_TOO_MANY) from None
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode(errors="replace"))
+    answer: list[Span] | str = msgspec.json.decode(done.stdout, type=list[Span] | str)
+    if isinstance(answer, str):
+        raise InputError(answer)
+    return answer
+
+
+def _spans(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
+    import icalendar
+    import recurring_ical_events
+
+    def instant(moment: date) -> float:
+        exact = moment if isinstance(moment, datetime) else datetime.combine(moment, time())
+        return (exact if exact.tzinfo else exact.replace(tzinfo=zone)).timestamp()
+
+    text = decode(data).strip()
+    if not (text.upper().startswith("BEGIN:VCALENDAR") and text.upper().endswith("END:VCALENDAR")):
+        raise InputError("That is not an iCalendar (.ics) file, or it is cut short.")
+    calendar = icalendar.Calendar.from_ical(text.encode())
+    for event in calendar.walk("VEVENT"):
+        start = event.get("DTSTART")
+        if start is not None and "TZID" in start.params and isinstance(start.dt, datetime) and not start.dt.tzinfo:
+            raise InputError(f"The calendar does not define its time zone {shown(start.params['TZID'])}.")
+    # A day early, since the library knows nothing of `zone`.
+    events: Iterator[Any] = recurring_ical_events.of(calendar).after(datetime.fromtimestamp(within.start - 86400, UTC))
+    spans = []
+    for count, event in enumerate(events):
+        span = Span(instant(event["DTSTART"].dt), instant(event["DTEND"].dt))
+        if span.start > within.end + 86400:
+            break
+        if count == MAX_OCCURRENCES:
+            raise InputError(_TOO_MANY)
+        if str(event.get("STATUS", "")).upper() != "CANCELLED":
+            spans.append(span)
+    return intersect(merge(spans), [within])
+
+
+def main(zone: str, start: str, end: str) -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+    try:
+        answer: object = _spans(sys.stdin.buffer.read(), ZoneInfo(zone), Span(float(start), float(end)))
+    except InputError as error:
+        answer = str(error)
+    except MemoryError:
+        answer = _TOO_MANY
+    except Exception as error:  # the libraries have no one error for a bad file
+        answer = f"The calendar cannot be read: {shown(str(error))}."
+    sys.stdout.buffer.write(msgspec.json.encode(answer))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,117 @@
+"""Uploads and data sets."""
+
+from functools import partial
+from typing import IO, cast
+
+from django.db.models import QuerySet
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers, viewsets
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from reservations import access
+from reservations.api.authentication import user_of
+from reservations.api.fields import Strict, TeamField, UploadField, name_field, optional, validated
+from reservations.api.idempotency import once
+from reservations.api.parsing import JsonParser
+from reservations.models import Dataset, Upload
+from reservations.services import datasets, uploads
+from reservations.services.errors import TooLarge
+
+_MAX_JSON_BYTES = 4096
+
+
+class FileSerializer(Strict):
+    file = serializers.FileField(allow_empty_file=True)
+
+
+class UploadSerializer(Strict):
+    id = serializers.CharField(read_only=True)
+    sha256 = serializers.RegexField(r"^[0-9a-fA-F]{64}\Z", error_messages={"invalid": "It must be 64 hex digits."})
+    size_bytes = serializers.IntegerField(min_value=0, max_value=2**62)
+    received_bytes = serializers.IntegerField(read_only=True, help_text="It can be used once this is its size.")
+
+    def validate_sha256(self, sha256: str) -> str:
+        return sha256.lower()
+
+
+class OffsetSerializer(serializers.Serializer):
+    offset = serializers.IntegerField(min_value=0, max_value=2**62, default=0)
+
+
+class UploadViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
+    """Your uploads. One that no task or data set has is deleted after a day."""
+
+    queryset = Upload.objects.none()
+    serializer_class = UploadSerializer
+    parser_classes = [JsonParser, MultiPartParser]
+
+    def get_queryset(self) -> QuerySet[Upload]:
+        return access.uploads(user_of(self.request))
+
+    @extend_schema(request={"application/json": UploadSerializer, "multipart/form-data": FileSerializer})
+    def create(self, request: Request) -> Response:
+        """Store a whole file, or announce one whose chunks follow. The same content again gives the same id."""
+        if request.content_type.startswith("multipart/"):
+            upload = uploads.store(user_of(request), **validated(FileSerializer, request.data, request))
+        elif _length(request) > _MAX_JSON_BYTES:
+            raise TooLarge("too_large", "Send a file as multipart, or only its sha256 and size_bytes as JSON.")
+        else:
+            upload = uploads.begin(user_of(request), **validated(UploadSerializer, request.data, request))
+        return Response(self.get_serializer(upload).data, 201)
+
+    @extend_schema(parameters=[OffsetSerializer], request={"application/octet-stream": OpenApiTypes.BINARY})
+    def update(self, request: Request, pk: str) -> Response:
+        """A chunk, of any size. 409 if `offset` is past `received_bytes`. With the last, the hash is checked."""
+        upload, query = self.get_object(), validated(OffsetSerializer, request.query_params, request)
+        received = uploads.receive(upload, query["offset"], cast(IO[bytes], request._request), _length(request))
+        return Response(self.get_serializer(received).data)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        """409 if a task or a data set has it."""
+        uploads.delete(self.get_object())
+        return Response(status=204)
+
+
+def _length(request: Request) -> int:
+    return int(request.headers.get("Content-Length") or 0)
+
+
+class DatasetSerializer(Strict):
+    id = serializers.CharField(read_only=True)
+    name = name_field(help_text="Tasks find it in /data under this name.")
+    upload = UploadField(write_only=True, help_text="A tar or zip.")
+    team = TeamField(**optional(help_text="Its members may use it too."))
+    user = serializers.CharField(read_only=True)
+    size_bytes = serializers.IntegerField(source="upload.unpacked_bytes", read_only=True)
+    created_at = serializers.DateTimeField(read_only=True)
+
+
+class DatasetViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
+    """Your data sets, and those that are shared with your teams. They stay until they are deleted."""
+
+    queryset = Dataset.objects.none()
+    serializer_class = DatasetSerializer
+
+    def get_queryset(self) -> QuerySet[Dataset]:
+        return access.datasets(user_of(self.request))
+
+    def create(self, request: Request) -> Response:
+        """It replaces one of yours with the same name."""
+
+        def put(body: dict) -> Response:
+            return Response(self.get_serializer(datasets.put(user_of(request), **body)).data, 201)
+
+        def prepare() -> partial[Response]:
+            body = validated(DatasetSerializer, request.data, request)
+            datasets.check(body["upload"])
+            return partial(put, body)
+
+        return once(request, prepare)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        """Hosts delete their copies when they next report. 409 while a task that has not ended uses it."""
+        datasets.delete(user_of(request), self.get_object())
+        return Response(status=204)

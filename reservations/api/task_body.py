@@ -1,0 +1,260 @@
+"""What a borrower sends to quote or book a task."""
+
+import re
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from gputide.core import arrays
+from gputide.core.errors import InputError, shown
+from gputide.core.images import registry_of
+from gputide.core.limits import MAX_FOLDER_BYTES, MAX_LABEL, MAX_PATH_BYTES, MAX_RUN_SECONDS
+from gputide.core.paths import clean_path
+from gputide.core.signals import DEFAULT_LEAD_SECONDS, MAX_LEAD_SECONDS, SIGNALS, signal_name
+from reservations import access
+from reservations.api.authentication import user_of
+from reservations.api.fields import (
+    MAX_COUNT,
+    FiniteField,
+    HostField,
+    InstantField,
+    Strict,
+    TeamField,
+    UploadField,
+    kinds_field,
+    name_field,
+    optional,
+    seconds_field,
+)
+from reservations.models import Dependency, Input, Task
+
+MAX_GRACE_SECONDS = 3600
+_MAX_ARGUMENT = 30_000  # in characters of up to 4 bytes; Linux takes 128 KiB
+_MAX_ENV = 200
+_MAX_PARAMS = 32
+_RESERVED_ENV = re.compile(r"GPUTIDE_\w*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
+
+
+def _verbatim() -> serializers.CharField:
+    return serializers.CharField(trim_whitespace=False, allow_blank=True, max_length=_MAX_ARGUMENT)
+
+
+def _label(help_text: str) -> serializers.CharField:
+    return serializers.CharField(max_length=MAX_LABEL, allow_blank=True, **optional(help_text=help_text))
+
+
+def _count(help_text: str, maximum: int = MAX_COUNT) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=1, max_value=maximum, **optional(help_text=help_text))
+
+
+@extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string"}, {"type": "boolean"}]})
+class ParamField(serializers.Field):
+    def to_internal_value(self, data: Any) -> float | str:
+        if isinstance(data, int | float):
+            return float(FiniteField(min_value=-1e18, max_value=1e18).run_validation(data))
+        return str(
+            serializers.CharField(max_length=MAX_LABEL, allow_blank=True, trim_whitespace=False).run_validation(data)
+        )
+
+
+class InputSerializer(Strict):
+    upload = UploadField()
+    path = serializers.CharField(max_length=MAX_PATH_BYTES, trim_whitespace=False, allow_blank=True, default=".")
+    unpack = serializers.BooleanField(default=False, help_text="Open a tar or zip into `path`.")
+
+    def validate(self, attrs: dict[str, Any]) -> Input:
+        return Input(**attrs)
+
+
+class AfterSerializer(Strict):
+    task = serializers.CharField(max_length=64, source="earlier", help_text="The id of one of yours.")
+    on = serializers.ChoiceField(Dependency.On.choices, default=Dependency.On.COMPLETED)
+    path = serializers.CharField(
+        max_length=MAX_PATH_BYTES, allow_null=True, default=".", help_text="Where its outputs go. Null takes none."
+    )
+
+    def validate_task(self, task_id: str) -> Task:
+        if task := access.tasks(user_of(self.context["request"])).filter(pk=task_id).first():
+            return task
+        raise serializers.ValidationError(f"You have no task {shown(task_id)}.")
+
+    def validate(self, attrs: dict[str, Any]) -> Dependency:
+        return Dependency(**attrs | {"path": attrs["path"] or ""})
+
+
+@extend_schema_field({"oneOf": [{"type": "array", "items": {"type": "integer"}}, {"type": "string"}]})
+class IndicesField(serializers.Field):
+    def to_internal_value(self, data: Any) -> tuple[list[int], int | None]:
+        if isinstance(data, str):
+            try:
+                return arrays.parse_array(data)
+            except InputError as error:
+                raise serializers.ValidationError(str(error)) from None
+        index = serializers.IntegerField(min_value=0, max_value=arrays.MAX_INDEX)
+        listed = serializers.ListField(child=index, min_length=1, max_length=arrays.MAX_SIZE).run_validation(data)
+        return sorted(set(listed)), None
+
+
+class ArraySerializer(Strict):
+    indices = IndicesField(help_text="A list, or Slurm's spelling, such as 0-15:4.")
+    max_running = _count("How many may be booked at once.")
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        indices, max_running = attrs["indices"]
+        return {"indices": indices, "max_running": attrs.get("max_running") or max_running}
+
+
+class SlurmSerializer(Strict):
+    output = serializers.CharField(
+        max_length=200, allow_blank=True, required=False, help_text="A file for a copy of the log, as in sbatch."
+    )
+
+    def validate_output(self, pattern: str) -> str:
+        try:
+            return pattern and clean_path(pattern)
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+
+
+class SignalSerializer(Strict):
+    name = serializers.CharField(max_length=20, source="signal_name", help_text=f"One of {', '.join(SIGNALS)}.")
+    lead_seconds = seconds_field(
+        MAX_LEAD_SECONDS, least=0, default=DEFAULT_LEAD_SECONDS, source="warning_seconds", help_text="Before SIGTERM."
+    )
+
+    def validate_name(self, name: str) -> str:
+        try:
+            return signal_name(name)
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+
+
+class TaskBodySerializer(Strict):
+    """A field that is null counts as left out."""
+
+    command = serializers.ListField(child=_verbatim(), **optional(min_length=1, max_length=5000))
+    template = serializers.CharField(max_length=50, **optional(help_text="In place of a command. It takes `params`."))
+    hold = serializers.BooleanField(source="is_hold", **optional(help_text="In place of a command: you log in."))
+    name = _label("For your own use.")
+    team = TeamField(**optional(help_text="Whose quota and accounts it counts in. By default, your first."))
+    notify = kinds_field(**optional(help_text="The notices to mail, in place of your usual ones."))
+    inputs = serializers.ListField(child=InputSerializer(), **optional(max_length=1000))
+    datasets = serializers.ListField(child=name_field(), **optional(max_length=16, help_text="Read-only, in /data."))
+    env = serializers.DictField(child=_verbatim(), **optional())
+    secrets = serializers.DictField(
+        child=_verbatim(), **optional(help_text="Variables that are encrypted, never shown, and masked in the log.")
+    )
+    slurm = SlurmSerializer(**optional(help_text="For a batch script, which gets SLURM_JOB_ID and `srun`."))
+    network = serializers.BooleanField(**optional(help_text="Run only where the owner allows a network."))
+    install = serializers.BooleanField(
+        **optional(help_text="Install the folder's requirements.txt, or its pyproject.toml's dependencies, first.")
+    )
+    setup = serializers.CharField(
+        max_length=_MAX_ARGUMENT, allow_blank=True, **optional(help_text="A shell command to run before the start.")
+    )
+    image = serializers.CharField(
+        max_length=500, allow_blank=True, **optional(help_text="A container image to run in, with its registry.")
+    )
+    check = serializers.BooleanField(
+        source="is_check", **optional(help_text="Only try it for a minute, now. 409 if nothing is free.")
+    )
+
+    gpus = _count("1 by default. They are all of one model, on one host.", 256)
+    gpu_model = _label("Whole words of the model's name, such as A100 or RTX 4090.")
+    min_gpu_memory_mib = _count("Selects cards by their advertised size.")
+    gpu_share_mib = _count("Book only this much of one card's memory, where its owner allows that. Cooperative.")
+    cpus = _count("1 by default.")
+    memory_mib = _count("By default, the GPUs' share of what the host offers.")
+    all_memory = serializers.BooleanField(**optional(help_text="All that the host offers, so it is alone there."))
+    host = HostField(source="only_host", **optional())
+
+    time_seconds = seconds_field(MAX_RUN_SECONDS, **optional(help_text="Booked in full, and the task's limit."))
+    max_time_seconds = seconds_field(MAX_RUN_SECONDS, **optional(help_text="A cap on a predicted booking."))
+    risk = FiniteField(min_value=1e-6, max_value=0.99, **optional(help_text="Of not finishing in the reservation."))
+    workload = _label("Runs of one workload predict each other. By default, your runs of this program and script.")
+    variant = _label("Which model or version of the workload.")
+    work_units = FiniteField(
+        min_value=1e-9,
+        max_value=1e18,
+        error_messages={"min_value": "It must be above 0."},
+        **optional(help_text="What run time grows with."),
+    )
+    params = serializers.DictField(
+        child=ParamField(), **optional(help_text="A template's, or else other things that run time depends on.")
+    )
+
+    start_at = InstantField(**optional(help_text="An exact time."))
+    not_before = InstantField(**optional())
+    latest_start = InstantField(**optional(help_text="Refuse the task unless a start by then can be promised."))
+    deadline = InstantField(**optional(help_text="Its reserved time ends by then."))
+    after = serializers.ListField(child=AfterSerializer(), **optional(max_length=100))
+    array = ArraySerializer(**optional(help_text="A task for each index. The reply is their parent."))
+
+    grace_seconds = seconds_field(MAX_GRACE_SECONDS, least=0, **optional(help_text="To SIGKILL. 30 by default."))
+    requeue = serializers.BooleanField(**optional(help_text="Start again if it is interrupted. True by default."))
+    signal = SignalSerializer(**optional(help_text="A warning ahead of each stop, for the processes that handle it."))
+    resumable = serializers.BooleanField(
+        **optional(help_text="It goes on from its own files, so it may run in pieces.")
+    )
+    resume_args = serializers.ListField(
+        child=_verbatim(), **optional(max_length=1000, help_text="Added to the command from the second attempt on.")
+    )
+
+    def validate_command(self, command: list[str] | None) -> list[str] | None:
+        if command and (not command[0] or command[0].startswith("-")):
+            raise serializers.ValidationError("Its first word must name a program.")
+        return command
+
+    def validate_image(self, image: str | None) -> str | None:
+        try:
+            if image:
+                registry_of(image)
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+        return image
+
+    def validate_env(self, env: dict[str, str] | None) -> dict[str, str] | None:
+        _check_names(env, _MAX_ENV, r"[A-Za-z_][A-Za-z0-9_]{0,199}")
+        if reserved := next(filter(_RESERVED_ENV.fullmatch, env or ()), None):
+            raise serializers.ValidationError(f"{reserved} is set by gputide.")
+        return env
+
+    validate_secrets = validate_env
+
+    def validate_params(self, params: dict[str, Any] | None) -> dict[str, Any] | None:
+        _check_names(params, _MAX_PARAMS, r"[\w. -]{1,100}")
+        return params
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        attrs |= (attrs.pop("signal", None) or {}) | (attrs.pop("array", None) or {})
+        attrs["asked"] = {name: value for name, value in self.initial_data.items() if name != "secrets"}
+        return {name: value for name, value in attrs.items() if value is not None}
+
+
+def _check_names(values: dict[str, Any] | None, most: int, pattern: str) -> None:
+    if len(values or ()) > most:
+        raise serializers.ValidationError(f"It may have at most {most} entries.")
+    for name in values or ():
+        if not re.fullmatch(pattern, name):
+            raise serializers.ValidationError(f"{shown(name)} is not a valid name.")
+
+
+class QuoteBodySerializer(TaskBodySerializer):
+    unsent_bytes = serializers.IntegerField(
+        min_value=0, max_value=MAX_FOLDER_BYTES, **optional(help_text="The size of inputs that are not uploaded yet.")
+    )
+
+
+class BulkSerializer(Strict):
+    tasks = serializers.ListField(child=serializers.DictField(), min_length=1, max_length=1000, help_text="Bodies.")
+
+
+class CancelSerializer(Strict):
+    ids = serializers.ListField(child=serializers.CharField(max_length=64), required=False, max_length=1000)
+    all = serializers.BooleanField(default=False, help_text="Every task of yours that has not ended.")
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs["all"] == ("ids" in attrs):
+            raise serializers.ValidationError("Give either ids or all.")
+        return attrs

@@ -1,0 +1,52 @@
+"""Holds: who may log in to a host, and who is on a held card out of turn."""
+
+from collections.abc import Mapping
+
+from gputide.core.errors import shown
+from gputide.core.protocol import HostReport
+from reservations.models import Host, Notice, Reservation, User
+from reservations.services import events, locks, notices
+from reservations.services.errors import Invalid
+
+_MAX_SQUATTERS = 20
+
+
+def map_accounts(host: Host, accounts: Mapping[str, str | None]) -> None:
+    """From usernames to Unix accounts. None takes one away, and whoever is not named stays as they are."""
+    for username, name in accounts.items():
+        if (user := User.objects.filter(username=username).first()) is None:
+            raise Invalid("accounts", f"There is no user {shown(username)}.")
+        if name == "root":
+            raise Invalid("accounts", "Holds cannot tell root's processes from the host's own. Name another account.")
+        if name:
+            host.accounts.update_or_create(user=user, defaults={"name": name})
+            host.reservations.filter(user=user, task__is_hold=True, stage=Reservation.Stage.PLANNED).update(
+                unix_account=name
+            )
+        else:
+            host.accounts.filter(user=user).delete()
+
+
+def report_squatters(locked_host: Host, report: HostReport) -> None:
+    """Once for each account and hold. Nobody's process is touched."""
+    for hold in locks.reservations(locked_host, stage=Reservation.Stage.GRANTED, task__is_hold=True):
+        for gpu in (gpu for gpu in report.gpus if gpu.uuid in hold.gpu_uuids):
+            others = {p.user or "an unknown account" for p in gpu.processes or () if p.compute and not p.task_id}
+            for account in sorted(others - {hold.unix_account, *hold.squatters}):
+                if len(hold.squatters) < _MAX_SQUATTERS:
+                    hold.squatters.append(account)
+                    hold.save()
+                    _tell_both(
+                        hold, "squatter", f"A process of {account} is on GPU {gpu.index}, which {hold.user} holds."
+                    )
+
+
+def report_overstay(hold: Reservation) -> None:
+    fate = "It has been ended." if hold.host.ends_holds else "The card is not lent until it has gone."
+    _tell_both(hold, "overstay", f"A process of {hold.unix_account} was still on a GPU when its hold ended. {fate}")
+
+
+def _tell_both(hold: Reservation, kind: str, message: str) -> None:
+    events.record(hold.task, kind, message)
+    notices.tell(hold.task, Notice.Kind.CONFLICT, message)
+    notices.alert(hold.host, kind, message)

@@ -1,0 +1,116 @@
+"""The quotas of some tasks, with all the GPU time that counts in them.
+
+A plan is made against a ledger with no lock. Whoever then writes a booking checks it against one that is locked.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+from math import floor, inf
+
+from django.conf import settings
+from django.db.models import Q
+
+import scheduler
+from reservations.models import Quota, Reservation, State, Task
+from reservations.services import allowances
+from reservations.services.allowances import Allowance, Excess, Use
+from reservations.services.clock import instant
+
+
+class Ledger:
+    def __init__(self, tasks: Iterable[Task], now: datetime, *, lock: bool = False) -> None:
+        self._tasks, self._now = {task.pk: task for task in tasks}, now
+        self._quotas = applying([t.user_id for t in self._tasks.values()], self._team_ids(), lock=lock)
+        self._allowances: dict[tuple[int, int | None], Allowance] = {}
+        self.excesses: dict[str, Excess] = {}
+        """By task, for those that `take` has turned down."""
+
+    def take(self, booking: scheduler.Booking) -> bool:
+        """Count a booking in place of its task's old one, if every quota allows it."""
+        task = self._tasks[booking.task]
+        if not self._of(task):
+            return True
+        end = booking.start + booking.run_seconds
+        return self._take(task, Use(booking.start, end, allowances.gpu_count(booking), _floats_from(task)))
+
+    def take_unplaced(self, task: Task) -> bool:
+        """The same for an exact time that has no place yet. It counts from the moment that it is accepted."""
+        return self._take(task, _unplaced(task)) if task.start_at else True
+
+    def fitted(self, request: scheduler.Request) -> scheduler.Request:
+        """A task that would settle for what is left of a quota asks for no more than that."""
+        task = self._tasks[request.task]
+        room = self.room_seconds(task, max(request.not_before, self._now.timestamp()))
+        if task.resumable:
+            room = min([room, *(allowance.advance_room() / task.gpus for allowance in self._of(task))])
+        if room == inf:
+            return request
+        return replace(request, run_times={kind: time.at_most(floor(room)) for kind, time in request.run_times.items()})
+
+    def room_seconds(self, task: Task, moment: float) -> float:
+        """Of more run time, in that week."""
+        return min((allowance.weekly_room(moment) for allowance in self._of(task)), default=inf) / max(task.gpus, 1)
+
+    def _take(self, task: Task, use: Use) -> bool:
+        for allowance in self._of(task):
+            if excess := allowance.excess(task.pk, use):
+                self.excesses[task.pk] = excess
+                return False
+        for allowance in self._of(task):
+            allowance.booked[task.pk] = use
+        return True
+
+    def _of(self, task: Task) -> list[Allowance]:
+        found = []
+        for quota in of(self._quotas, task.user_id, [task.team_id]):
+            key = quota.pk, None if quota.team_id else task.user_id
+            if key not in self._allowances:
+                self._allowances[key] = allowance(quota, task.user_id, self._now)
+            found.append(self._allowances[key])
+        return found
+
+    def _team_ids(self) -> list[str]:
+        return [task.team_id for task in self._tasks.values() if task.team_id]
+
+
+def applying(user_ids: Iterable[int], team_ids: Iterable[str], *, lock: bool = False) -> list[Quota]:
+    """A quota's row is its lock. It is taken after those of hosts and tasks."""
+    rows = Quota.objects.filter(Q(for_everyone=True) | Q(user__in=set(user_ids)) | Q(team__in=set(team_ids)))
+    return list((rows.select_for_update(no_key=True) if lock else rows).order_by("pk"))
+
+
+def of(quotas: list[Quota], user_id: int, team_ids: Iterable[str | None]) -> list[Quota]:
+    own = [quota for quota in quotas if quota.user_id == user_id] or [quota for quota in quotas if quota.for_everyone]
+    return own + [quota for quota in quotas if quota.team_id and quota.team_id in team_ids]
+
+
+def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
+    tasks = Task.objects.filter(team=quota.team_id) if quota.team_id else Task.objects.filter(user=user_id)
+    rows = (
+        Reservation.objects.filter(task__team=quota.team_id)
+        if quota.team_id
+        else Reservation.objects.filter(user=user_id)
+    )
+    found = Allowance(quota, now.timestamp())
+    for task in tasks.filter(state=State.PENDING).exclude(start_at=None):
+        found.booked[task.pk] = _unplaced(task)
+    this_week = Q(ended_at__gt=instant(allowances.week_of(now.timestamp()).start))
+    for row in rows.filter(Q(stage__in=Reservation.HOLDING) | this_week).select_related("task"):
+        if row.stage in Reservation.HOLDING:
+            start = row.starts_at.timestamp()
+            found.booked[row.task_id] = Use(start, start + row.run_seconds, row.gpu_count, _floats_from(row.task))
+        elif row.started_at:
+            start = row.started_at.timestamp()
+            found.spent.append(Use(start, start + row.ran_seconds(now) - row.refunded_seconds, row.gpu_count))
+    return found
+
+
+def _floats_from(task: Task) -> float:
+    return inf if task.start_at else (task.not_before or task.created_at).timestamp()
+
+
+def _unplaced(task: Task) -> Use:
+    assert task.start_at
+    start, default = task.start_at.timestamp(), settings.RULES.default_run_seconds
+    return Use(start, start + (task.time_seconds or min(default, task.max_time_seconds or default)), task.gpus)

@@ -1,0 +1,104 @@
+"""The accounts of use: hours offered, reserved and used, and energy."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from django.db.models import Q
+from django.utils import timezone
+
+from gputide.core.units import HOUR
+from reservations import access
+from reservations.models import Host, LentTime, Reservation, Team, User
+from reservations.services import usage
+from reservations.services.clock import seconds
+from reservations.services.errors import Invalid
+
+GROUPINGS = ("host", "team", "user")
+FIGURES = (
+    *("offered_gpu_hours", "reserved_gpu_hours", "used_gpu_hours", "refunded_gpu_hours"),
+    *("energy_kwh", "unmetered_gpu_hours", "simulated"),
+)
+
+Key = tuple[Host | Team | User | None, ...]
+
+
+@dataclass
+class _Sums:
+    gpu_seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    joules: float | None = None
+    simulated: bool = False
+
+
+def statement(reader: User, by: Sequence[str], start: datetime, end: datetime) -> list[dict[str, object]]:
+    """Only the past is counted, and an attempt that crosses an end of the period only as far as it lies inside."""
+    if end <= start:
+        raise Invalid("to", "It must come after `from`.")
+    now = timezone.now()
+    end = min(end, now)
+    offered = _offered(reader, start, end, now)
+    sums: dict[Key, _Sums] = defaultdict(_Sums, {(host,): _Sums() for host in offered if list(by) == ["host"]})
+    attempts = access.attempts(reader).filter(stop_by__gt=start, started_at__lt=end)
+    for attempt in attempts.select_related("host", "user", "task__team").iterator():
+        parties = {"host": attempt.host, "team": attempt.task.team, "user": attempt.user}
+        _add(sums[tuple(parties[name] for name in by)], attempt, start, end, now)
+    rows = [_row(dict(zip(by, key, strict=True)), total, offered) for key, total in sums.items()]
+    return sorted(rows, key=lambda row: [str(row[name] or "") for name in by])
+
+
+def _add(sums: _Sums, attempt: Reservation, start: datetime, end: datetime, now: datetime) -> None:
+    began = attempt.started_at
+    assert began
+
+    def inside(since: float, until: float) -> float:
+        """Seconds of the period, between these two of the attempt."""
+        first, last = began + seconds(since), began + seconds(until)
+        return max(0, (min(last, end) - max(first, start)).total_seconds())
+
+    ran = attempt.ran_seconds(now) if attempt.ended_at or attempt.stage != Reservation.Stage.CLOSED else 0
+    used, reserved = inside(0, ran), inside(0, (attempt.reserved_until - began).total_seconds())
+    amounts = {"reserved": reserved, "used": used, "refunded": inside(max(0, ran - attempt.refunded_seconds), ran)}
+    if attempt.watts_samples:
+        sums.joules = (sums.joules or 0) + used * attempt.watts_sum / attempt.watts_samples
+    else:
+        amounts["unmetered"] = used
+    for name, amount in amounts.items():
+        sums.gpu_seconds[name] += amount * attempt.gpu_count
+    sums.simulated |= attempt.gpu_kind.endswith("(simulated)")
+
+
+def _offered(reader: User, start: datetime, end: datetime, now: datetime) -> dict[Host, float]:
+    """GPU-seconds, for the hosts that the reader manages."""
+    hosts = Host.objects.all() if reader.is_superuser else access.owned_hosts(reader)
+    present = hosts.filter(Q(removed_at=None) | Q(removed_at__gt=start), created_at__lte=end)
+
+    def lent(host: Host) -> Iterator[float]:
+        for row in [*LentTime.objects.filter(host=host, end__gt=start, start__lt=end), *usage.untallied(host, now)]:
+            yield row.gpus * max(0, (min(row.end, end) - max(row.start, start)).total_seconds())
+
+    return {host: sum(lent(host)) for host in present.prefetch_related("gpus", "windows", "reclaims", "borrowers")}
+
+
+def _row(parties: dict[str, Host | Team | User | None], sums: _Sums, offered: dict[Host, float]) -> dict[str, object]:
+    open_to_them = [host for host in offered if all(_concerns(host, party) for party in parties.values())]
+    return {
+        **{name: party and str(party) for name, party in parties.items()},
+        "offered_gpu_hours": _hours(sum(offered[host] for host in open_to_them)) if open_to_them else None,
+        **{f"{name}_gpu_hours": _hours(sums.gpu_seconds[name]) for name in ("reserved", "used", "refunded")},
+        "energy_kwh": None if sums.joules is None else round(sums.joules / HOUR / 1000, 6),
+        "unmetered_gpu_hours": _hours(sums.gpu_seconds["unmetered"]),
+        "simulated": sums.simulated or any(gpu.simulated for host in open_to_them for gpu in host.gpus.all()),
+    }
+
+
+def _concerns(host: Host, party: Host | Team | User | None) -> bool:
+    if isinstance(party, Host):
+        return party == host
+    if isinstance(party, User):
+        return not host.is_restricted or party.pk in (host.booker_ids() or ())
+    return not host.is_restricted or (party is not None and (party.pk == host.team_id or party in host.borrowers.all()))
+
+
+def _hours(gpu_seconds: float) -> float:
+    return round(gpu_seconds / HOUR, 4)

@@ -1,0 +1,41 @@
+"""Keeping what the accounts of use need and nothing else keeps: time that was lent, and power that was drawn."""
+
+from collections import Counter
+from datetime import datetime
+
+from django.db.models import F
+
+from gputide.core.protocol import HostReport
+from gputide.core.spans import Span
+from reservations.models import Gpu, Host, LentTime, Reservation
+from reservations.services import lent
+from reservations.services.clock import instant
+
+
+def tally(locked_host: Host, now: datetime) -> None:
+    """Put the time that has been lent so far on record. It is done before a change to the windows or the cards."""
+    host = locked_host
+    for row in untallied(host, now):
+        if not LentTime.objects.filter(host=host, gpus=row.gpus, end=row.start).update(end=row.end):
+            row.save()
+    host.tallied_until = max(now, host.tallied_until)
+    host.save(update_fields=["tallied_until"])
+
+
+def untallied(host: Host, now: datetime) -> list[LentTime]:
+    if now <= host.tallied_until:
+        return []
+    uuids = [gpu.uuid for gpu in host.gpus.all() if gpu.status not in (Gpu.Status.MISSING, Gpu.Status.WITHDRAWN)]
+    by_gpu = lent.available(host, uuids, Span(host.tallied_until.timestamp(), now.timestamp()))
+    alike = Counter(span for spans in by_gpu.values() for span in spans)
+    return [LentTime(host=host, start=instant(a), end=instant(b), gpus=gpus) for (a, b), gpus in alike.items()]
+
+
+def meter(locked_host: Host, report: HostReport) -> None:
+    """Add a sample to each running attempt. A share is taken to draw its part of the card's power."""
+    watts = {gpu.uuid: gpu.power_watts for gpu in report.gpus if gpu.power_watts is not None}
+    running = locked_host.reservations.filter(stage=Reservation.Stage.GRANTED).exclude(started_at=None)
+    for pk, uuids, count in running.values_list("pk", "gpu_uuids", "gpu_count"):
+        if uuids and watts.keys() >= set(uuids):
+            drawn = sum(watts[uuid] for uuid in uuids) * count / len(uuids)
+            running.filter(pk=pk).update(watts_sum=F("watts_sum") + drawn, watts_samples=F("watts_samples") + 1)
