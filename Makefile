@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test test-gpu test-pytorch lint format bench bench-planner bench-predictor pin
+.PHONY: demo test test-gpu test-pytorch lint format bench bench-data bench-planner bench-predictor pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
@@ -33,6 +33,9 @@ format: .venv/dev.stamp
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.start_latency
 	$(BIN)/python -m benchmarks.agent_idle
+
+bench-data: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.large_data
 
 bench-planner: .venv/server.stamp
 	$(BIN)/python -m benchmarks.planner $(DATA) $(ARGS)

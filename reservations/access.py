@@ -1,5 +1,7 @@
 """What a user may see. Views start from these querysets, so anything else is a 404."""
 
+import re
+
 from django.db.models import Q, QuerySet
 
 from reservations.models import Dataset, Event, Host, Invitation, PastRun, Reservation, Task, Team, Upload, User, Window
@@ -7,6 +9,12 @@ from reservations.models import Dataset, Event, Host, Invitation, PastRun, Reser
 
 def tasks(user: User) -> QuerySet[Task]:
     return Task.objects.filter(user=user).select_related("reservation__host", "team")
+
+
+def task_named(user: User, name: str) -> QuerySet[Task]:
+    """By its id, or as in Slurm by ARRAY_INDEX."""
+    part = re.fullmatch(r"([a-z0-9]+)_([0-9]{1,10})", name)
+    return tasks(user).filter(parent=part[1], array_index=int(part[2])) if part else tasks(user).filter(pk=name)
 
 
 def past_runs(user: User) -> QuerySet[PastRun]:

@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 from django.contrib import admin, messages
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.admin import UserAdmin
+from django.db import transaction
 from django.db.models import QuerySet, TextField
 from django.forms import Textarea
 from django.http import HttpRequest
 
 from reservations import models
 from reservations.api.authentication import user_of
-from reservations.services import events, hosts, reclaims, tasks, windows
+from reservations.services import closing, events, hosts, reclaims, tasks, windows
 from reservations.services.errors import Refused
 
 
@@ -59,6 +60,10 @@ class Audited(admin.ModelAdmin):
 class AccountAdmin(Audited, UserAdmin):
     list_display = ("username", "email", "is_owner", "is_superuser", "is_active")
     fieldsets = (*(UserAdmin.fieldsets or ()), ("Lending", {"fields": ("is_owner",)}))
+
+    def save_model(self, request: HttpRequest, obj: models.User, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        transaction.on_commit(lambda: closing.clear(user_of(request), obj))
 
 
 @admin.register(models.ApiToken)

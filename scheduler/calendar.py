@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from gputide.core.spans import Span, intersect, reach
 from scheduler import outlook
 from scheduler.timeline import ALWAYS, Timeline
-from scheduler.types import Booking, Gpu, Host, Pool
+from scheduler.types import Booking, Gpu, Host, Pool, Request
 
 _ASKED_BEFORE_INDEXING = 3
 
@@ -129,12 +129,9 @@ class Calendar:
             return False
         return self.free_until(booking, max(booking.start, now)) >= booking.end
 
-    def accepts(self, booking: Booking, features: frozenset[str], now: float) -> bool:
+    def accepts(self, booking: Booking, request: Request, now: float) -> bool:
         """Whether a booking that was planned on an older snapshot still stands, in place of its task's old one."""
-        return self.host.online and self.allows(booking, features) and self.without(booking.task).fits(booking, now)
-
-    def allows(self, booking: Booking, features: frozenset[str]) -> bool:
-        return features <= self.host.features and self.host.serves(booking.user)
+        return self.host.online and self.host.allows(request) and self.without(booking.task).fits(booking, now)
 
     # Searching
 

@@ -164,7 +164,7 @@ def _by_handicap(request: Request, calendars: list[Calendar]) -> dict[tuple[bool
 def _matches(request: Request, host: Host, floors: Mapping[str, int] | None) -> Iterator[_Match]:
     need = Need(request.gpus, request.share_mib, request.cpus, request.memory_on(host))
     is_large_enough = need.cpus <= host.cpus and need.memory_mib <= host.memory_mib
-    if not (host.online and is_large_enough and request.features <= host.features and host.serves(request.user)):
+    if not (host.online and is_large_enough and host.allows(request)):
         return
     for kind, gpus in (suitable_gpus(request, host) if request.gpus else {NO_GPU: []}).items():
         if (time := request.run_times.get(kind)) and len(gpus) >= request.gpus:
@@ -186,6 +186,8 @@ def _opening(
     if (since := calendar.cpus_and_memory(match.need, match.length, starts.start, starts.end)) > starts.end:
         return None
     suitable = suitable_gpus(request, calendar.host)[match.pool[0]] if request.gpus else []
+    if not request.needs_idle:
+        suitable = [replace(gpu, busy=False) for gpu in suitable]
     return calendar.opening(suitable, match.need, match.length, since, starts.end, now)
 
 
@@ -207,7 +209,11 @@ def _search(
         until = calendar.card_free_until(gpu, need.share_mib, start)
         return -min(until, full_end), mix.cost(need, room, remnant_mib(gpu)) if need.share_mib else None, until
 
-    gpus = sorted(free, key=fitness)[: need.gpus]
+    free = sorted(free, key=fitness)
+    if not request.needs_idle:
+        busy = {gpu.uuid for gpu in host.gpus if gpu.busy}
+        free.sort(key=lambda gpu: gpu.uuid in busy)
+    gpus = free[: need.gpus]
     booking = Booking(
         request.task,
         host.id,

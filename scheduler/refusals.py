@@ -159,8 +159,8 @@ def _capable(request: Request, fleet: Fleet) -> list[Host] | Refusal:
     needs: list[_Need] = [
         (
             "not_allowed",
-            lambda host: host.serves(request.user),
-            lambda: f"{'That host is not' if request.host else 'No host is'} lent to you or to a team of yours.",
+            lambda host: host.serves(request.user, request.team),
+            lambda: f"{'That host is not' if request.host else 'No host is'} lent to you, or to this task's team.",
         ),
         (
             "gpu_model",

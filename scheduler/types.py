@@ -41,12 +41,15 @@ class Host:
     online: bool = True
     losses_per_day: float = 0
     """How often it is reclaimed or goes down in lent time."""
-    users: frozenset[str] | None = None
-    """Who may book it. None is everyone."""
+    users: frozenset[tuple[str, str]] | None = None
+    """Who may book it, each for which team. No team is any, and None is everyone."""
     datasets: frozenset[str] = frozenset()
 
-    def serves(self, user: str) -> bool:
-        return self.users is None or user in self.users
+    def allows(self, request: "Request") -> bool:
+        return request.features <= self.features and self.serves(request.user, request.team)
+
+    def serves(self, user: str, team: str) -> bool:
+        return self.users is None or (user, team) in self.users or (user, "") in self.users
 
     @cached_property
     def kinds(self) -> dict[str, list[Gpu]]:
@@ -129,6 +132,8 @@ class Request:
     launch_seconds: int = 0
     grace_seconds: int = 0
     needs_turnover: bool = True
+    needs_idle: bool = True
+    """Without it, a card that someone is using now will do, where its host has no other."""
     dataset_seconds: Mapping[str, int] = field(default_factory=dict)
     """How long each of its data sets takes to reach a host that lacks it."""
     resumable: bool = False
@@ -142,6 +147,7 @@ class Request:
     avoid: frozenset[str] = frozenset()
     """Hosts that have failed to start it. They are its last resort."""
     user: str = ""
+    team: str = ""
     submitted_at: float = 0
     displaced: bool = False
     """It lost its place through no fault of its own, so it chooses before others."""

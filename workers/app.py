@@ -39,6 +39,7 @@ def plan() -> None:
     while planning.is_due() and _planning.acquire(blocking=False):
         try:
             planning.plan()
+            rounds.advance()
         finally:
             _planning.release()
 

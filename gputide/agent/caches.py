@@ -3,6 +3,7 @@
 Users share nothing, but for a data set that its owner has shared.
 """
 
+import glob
 import hashlib
 import os
 import threading
@@ -45,7 +46,7 @@ class Caches:
     def drop(self, names: Iterable[str]) -> None:
         """Those that an attempt still uses are left for another time."""
         with self._lock:
-            doomed = [_set_aside(self._root / name) for name in set(names) & set(self.names()) - self._used()]
+            doomed = [_set_aside(self._root / name) for name in set(names) & set(self.names()) - self.used()]
         if doomed:
             threading.Thread(target=lambda: [*map(disk.remove_tree, doomed)], daemon=True).start()
 
@@ -56,7 +57,7 @@ class Caches:
         self._fixed_sizes = {path: size for path, size in sizes.items() if path.name.startswith(("packages-", "data-"))}
         excess, doomed = sum(sizes.values()) + coming_kib - self.budget_kib, []
         with self._lock:
-            used = self._used()
+            used = self.used()
             spare = [path for path in sizes if path.name not in used and path.exists()]
             # What cannot stay in any case goes first, so that it does not cost the others their places.
             for path in sorted(spare, key=lambda path: (sizes[path] <= self.budget_kib, path.stat().st_mtime)):
@@ -69,8 +70,10 @@ class Caches:
     def _kept(self) -> list[Path]:
         return [path for path in self._root.iterdir() if not path.name.startswith(_DOOMED)]
 
-    def _used(self) -> set[str]:
-        return {marker.name.removeprefix("uses-") for marker in self._state_dir.glob("attempts/*/uses-*")}
+    def used(self) -> set[str]:
+        # Unlike pathlib's, this glob passes over an attempt's folder that is deleted meanwhile.
+        markers = glob.iglob("attempts/*/uses-*", root_dir=self._state_dir)  # noqa: PTH207
+        return {Path(marker).name.removeprefix("uses-") for marker in markers}
 
 
 def _set_aside(path: Path) -> Path:

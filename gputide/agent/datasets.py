@@ -12,10 +12,11 @@ from gputide.agent import disk
 from gputide.agent.caches import Caches
 from gputide.agent.disk import AttemptFolder
 from gputide.core import archives
-from gputide.core.protocol import MAX_REPORTED_DATASETS, Dataset
+from gputide.core.protocol import FETCH_BYTES_PER_SECOND, MAX_REPORTED_DATASETS, Dataset
 from gputide.core.units import describe_bytes
 
 _WHOLE, _PART = "data-", "fetching-"
+_NEAR_SECONDS = 60
 _LOOK_UP_SECONDS = 0.25
 
 Fetch = Callable[[Dataset, IO[bytes]], None]
@@ -25,6 +26,8 @@ class Datasets:
     def __init__(self, caches: Caches, task_disk_mib: int | None) -> None:
         self._caches, self._task_disk_mib = caches, task_disk_mib
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._sizes: dict[str, int] = {}
+        self._admitting = threading.Lock()
 
     def report(self) -> dict[str, bool]:
         names = self._caches.names()
@@ -34,6 +37,21 @@ class Datasets:
 
     def delete(self, ids: Iterable[str]) -> None:
         self._caches.drop(prefix + dataset_id for dataset_id in ids for prefix in (_WHOLE, _PART))
+
+    def admit(self, folder: AttemptFolder, wanted: Sequence[Dataset], seconds_to_start: float) -> bool:
+        """Whether to fetch them now: ahead of time within the budget, and past it only for a task that is near."""
+        sizes = {_WHOLE + dataset.id: dataset.size_bytes for dataset in wanted}
+        with self._admitting:
+            kept = {name: self._sizes[name] for name in self._caches.used() & self._sizes.keys()} if sizes else {}
+            is_near = seconds_to_start <= _NEAR_SECONDS + sum(sizes.values()) / FETCH_BYTES_PER_SECOND
+            if not (
+                is_near or sizes.keys() <= kept.keys() or sum((kept | sizes).values()) <= self._caches.budget_kib * 1024
+            ):
+                return False
+            self._sizes |= sizes
+            for name in sizes:
+                self._caches.use(folder, name)
+            return True
 
     def provide(
         self, folder: AttemptFolder, wanted: Sequence[Dataset], fetch: Fetch, check: Callable[[], None]

@@ -1,6 +1,7 @@
 """What the agent keeps in its state folder. A supervisor and a restarted agent know only what is here."""
 
 import fcntl
+import glob
 import hashlib
 import os
 import shutil
@@ -168,7 +169,8 @@ class AttemptFolder:
     @classmethod
     def all_in(cls, state_dir: Path) -> list["AttemptFolder"]:
         """Known by a file of the agent's own, since a state folder may be one that its owner also uses."""
-        return [cls(marker.parent) for marker in sorted(state_dir.glob("attempts/*/cut.json"))]
+        markers = glob.iglob("attempts/*/cut.json", root_dir=state_dir)  # noqa: PTH207 (see Caches.used)
+        return [cls((state_dir / marker).parent) for marker in sorted(markers)]
 
     def preparation(self) -> "AttemptFolder":
         """For a step that runs before the task, in the same box but with a supervisor of its own."""

@@ -105,9 +105,11 @@ class Holder(threading.Thread):
         if newer and newer.number > held.grant.number:
             disk.write(folder.grant_file, held := HeldGrant(newer, link.booted_at))
         if not folder.came_file.exists():
-            if self._tools.cards.pids(self._assignment) != [] or _has_logged_in(hold.account, link.now() - started_at):
-                folder.came_file.touch()  # also where the driver cannot say, since that proves no absence
-            elif link.now() >= started_at + hold.no_show_seconds:
+            is_overdue = link.now() >= started_at + hold.no_show_seconds
+            may_be_on_a_card = self._tools.cards.pids(self._assignment) != []  # a driver that cannot say proves nothing
+            if may_be_on_a_card or (is_overdue and _is_logged_in(hold.account, link.now() - started_at)):
+                folder.came_file.touch()
+            elif is_overdue:
                 folder.cut_short(link.now(), 0, "no_show")
         cut, granted_until = folder.cut(), min(started_at + held.grant.run_seconds, held.grant.stop_by)
         if (left := min(cut.stop_by, granted_until) - link.now()) > 0:
@@ -116,7 +118,8 @@ class Holder(threading.Thread):
         return 0
 
     def _end(self, account: str, cut_for: str) -> None:
-        pids = self._tools.cards.pids(self._assignment) or []
+        given_up = [uuid for uuid in self._assignment.gpu_uuids if uuid not in self._held_on(account)]
+        pids = self._tools.cards.pids(replace(self._assignment, gpu_uuids=given_up)) or []
         if self._tools.policy.ends_holds:
             _end_processes(pids, account)
         now = self._tools.link.now()
@@ -126,11 +129,24 @@ class Holder(threading.Thread):
         logger.info("Hold %s has ended.", self._assignment.task_id)
         self._tools.report_soon()
 
+    def _held_on(self, account: str) -> set[str]:
+        """The cards that the same account has in its next hold, which begins as this one ends."""
+        others = (folder.assignment() for folder in AttemptFolder.all_in(self._tools.policy.state_dir))
+        soon = self._tools.link.now() + _GRACE_SECONDS
+        return {
+            uuid
+            for other in others
+            if other and other.token != self._assignment.token and other.start <= soon
+            if other.hold and other.hold.account == account
+            for uuid in other.gpu_uuids
+        }
 
-def _has_logged_in(account: str, seconds_in: float) -> bool:
-    """A session that was left open long before does not count."""
+
+def _is_logged_in(account: str, seconds_in: float) -> bool:
+    """By any recent process of theirs, since editors and tunnels leave no record of a login."""
     since = time.time() - seconds_in - _LOGGED_IN_EARLY_SECONDS
-    return any(session.name == account and session.started >= since for session in psutil.users())
+    found = (process.info for process in psutil.process_iter(["username", "create_time"]))
+    return any(info["username"] == account and (info["create_time"] or 0) >= since for info in found)
 
 
 def _end_processes(pids: list[int], account: str) -> None:

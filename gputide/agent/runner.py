@@ -130,7 +130,7 @@ class Runner(threading.Thread):
 
     def _begin(self) -> None:
         try:
-            while self._must_wait_to_prepare() or not self._is_current:
+            while self._must_wait_to_prepare() or not (self._is_current and self._may_fetch_data()):
                 self._check()
                 self._pause(_RETRY_SECONDS)
             with self._turn_to_fetch():
@@ -195,6 +195,10 @@ class Runner(threading.Thread):
     def _must_wait_to_prepare(self) -> bool:
         has_steps = self._assignment.install or bool(self._assignment.setup or self._assignment.hub_models)
         return has_steps and not self._tools.policy.is_open(self._tools.link.now())
+
+    def _may_fetch_data(self) -> bool:
+        assignment = self._assignment
+        return self._tools.datasets.admit(self._folder, assignment.datasets, assignment.start - self._tools.link.now())
 
     def _await_grant(self) -> list[GpuReport] | None:
         """Return the task's GPUs once they are idle and granted, or None if a grant has come too late to use."""

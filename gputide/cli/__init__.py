@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 
 import click
@@ -55,6 +56,9 @@ _COMMANDS = {
     "admin": ("server", "admin"),
     "demo": ("demo", "demo"),
 }
+_IN_SLURM = {"srun": "run", "salloc": "hold", "squeue": "ls", "scancel": "cancel", "sinfo": "hosts", "sacct": "usage"}
+# What the server says of these needs no name before it.
+_PLAIN_FIELDS = {"after", "datasets", "email", "file", "ids", "sha256", "team", "upload", "url", "username"}
 
 
 class _Commands(click.Group):
@@ -62,6 +66,8 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _IN_SLURM:
+            raise click.UsageError(f"Here, {cmd_name} is `gputide {_IN_SLURM[cmd_name]}`.")
         if cmd_name not in _COMMANDS:
             return None
         module, function = _COMMANDS[cmd_name]
@@ -78,8 +84,15 @@ class _Commands(click.Group):
             command = self.get_command(ctx, ctx.invoked_subcommand or "")
             for param in command.params if command else ():
                 if param.name in error.errors:
-                    raise click.BadParameter(" ".join(error.errors[param.name]), param=param) from None
+                    raise click.BadParameter(_joined(error.errors[param.name]), param=param) from None
+            if len(error.errors) == 1 and error.errors.keys() <= _PLAIN_FIELDS:
+                raise GputideError(_joined(*error.errors.values())) from None
             raise
+
+
+def _joined(messages: list[str]) -> str:
+    """Without their places in the API's body, such as [0][task]."""
+    return " ".join(re.sub(r"^(\[\w+\])+ ", "", message) for message in messages)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -34,10 +34,10 @@ def understood(body: Mapping[str, Any]) -> str:
         "network": lambda wanted: "a network" if wanted else "no network",
         "grace_seconds": lambda seconds: f"{describe_duration(seconds)} of grace",
         "signal": lambda warning: f"SIG{warning['name']} {describe_duration(warning['lead_seconds'])} before a stop",
-        "datasets": lambda names: f"the data in {', '.join(f'/data/{name}' for name in names)}",
+        "datasets": lambda names: f"the data in {', '.join('/data/' + name.rpartition('/')[2] for name in names)}",
         "after": lambda tasks: f"after {' and '.join(earlier['task'] for earlier in tasks)}",
         "array": lambda array: (
-            f"{len(array['indices']):,} times" + f", {array['max_running']} at once" * bool(array["max_running"])
+            counted(len(array["indices"]), "time") + f", {array['max_running']} at once" * bool(array["max_running"])
         ),
     }
     asked = [phrase(body[name]) for name, phrase in phrases.items() if name in body]

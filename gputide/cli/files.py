@@ -118,7 +118,7 @@ def data(as_json: bool) -> None:
 @data.command()
 @click.argument("name")
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
-@click.option("--team", help="Let this team of yours use it too.")
+@click.option("--team", help="Let this team of yours use it too, or with '' none. [default: as before]")
 @json_option
 def put(name: str, source: Path, team: str | None, as_json: bool) -> None:
     """Store a folder, a file, or the contents of a tar or zip. If it is interrupted, run it again.
@@ -139,7 +139,11 @@ def put(name: str, source: Path, team: str | None, as_json: bool) -> None:
     say(f"Sending {counted(selection.files, 'file')} ({describe_bytes(selection.size_bytes)}).")
     if selection.unsendable:
         say(f"Cannot be sent: {', '.join(selection.unsendable[:_LISTED])}.")
-    stored = client.put_dataset(name, selection, team=team)
+    try:
+        stored = client.put_dataset(name, selection, team=team)
+    except KeyboardInterrupt:
+        say("What has arrived is kept for a day. The same command goes on from there.")
+        raise
     say(f"Stored until you delete it. A task with `--data {name}` finds it in /data/{name}.")
     if as_json:
         terminal.print_json(stored)

@@ -49,7 +49,7 @@ def hold(gpus: tuple[str, int], dry_run: bool, yes: bool, as_json: bool, **optio
     say(following.progress(task))
     if task["login"]:
         waited = describe_duration(client.get(f"hosts/{task['host']}/")["no_show_seconds"])
-        say(f"If you do not come in its first {waited}, it is released. `gputide cancel {task['id']}` ends it early.")
+        say(f"It is released if you have not come after {waited}. `gputide cancel {task['id']}` ends it early.")
     terminal.print_json(task) if as_json else terminal.print_table(None, [("id", task["id"]), *way_in(task).items()])
 
 

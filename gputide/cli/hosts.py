@@ -12,7 +12,7 @@ from gputide.cli.quotas import hours_left
 from gputide.cli.terminal import DURATION, SIZE, TIMES, json_option, say, when
 from gputide.client import Client, Json
 from gputide.core.errors import GputideError, shown
-from gputide.core.units import counted, describe_mib
+from gputide.core.units import counted, describe_duration, describe_mib
 
 _SHORTEST_GAP = timedelta(minutes=5)
 
@@ -113,7 +113,15 @@ def _show(client: Client, host: Json) -> None:
 def print_stretches(client: Client, host: Json) -> None:
     stretches = list(client.each(f"hosts/{host['id']}/availability/"))
     rows = [(when(row["start"]), when(row["end"]), gpu_numbers(host, row["gpu_uuids"])) for row in stretches[:7]]
-    terminal.print_table(("LENT FROM", "TO", "GPUS"), rows) if rows else say(f"{host['name']} has no lent time ahead.")
+    terminal.print_table(("LENT FROM", "TO", "GPUS"), rows) if rows else say(
+        f"{host['name']} has no lent time as far ahead as starts are promised."
+    )
+
+
+def confirm_moves(affected: list[str], *, yes: bool) -> None:
+    if affected:
+        tasks = counted(len(set(affected)), "task")
+        terminal.confirm(f"That moves or stops {tasks} ({', '.join(sorted(set(affected))[:10])}). Go on?", yes=yes)
 
 
 def gpu_numbers(host: Json, uuids: list[str] | None) -> str:
@@ -161,8 +169,9 @@ def add_host(name: str, as_json: bool) -> None:
     "--ssh", "ssh_address", metavar="HOST[:PORT]", help="Where they log in. [default: the name that it reports]"
 )
 @click.option("--no-show", "no_show_seconds", type=DURATION, help="Release a hold that nobody comes to. [default: 15m]")
+@terminal.yes_option
 @json_option
-def offer(host: str, accounts: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def offer(host: str, accounts: tuple[str, ...], yes: bool, as_json: bool, **options: Any) -> None:
     """Show or change what a host offers, and to whom.
 
     \b
@@ -181,6 +190,7 @@ def offer(host: str, accounts: tuple[str, ...], as_json: bool, **options: Any) -
     client = session.connect()
     found = find_host(client, host)
     if changes:
+        confirm_moves(client.patch(f"hosts/{found['id']}/", changes | {"dry_run": True})["affected"], yes=yes)
         found = client.patch(f"hosts/{found['id']}/", changes)
     terminal.print_json(found) if as_json else click.echo("\n".join(map(terminal.plain, _terms(found))))
 
@@ -197,6 +207,8 @@ def _terms(host: Json) -> Iterator[str]:
         accounts = ", ".join(f"{user} as {unix}" for user, unix in host["accounts"].items()) or "none yet"
         fate = "ended" if host["ends_holds"] else "reported, and left alone"
         yield f"Holds are {'on' if host['holds'] else 'off'}. Accounts: {accounts}. What overstays is {fate}."
+        address, waits = host["ssh_address"] or "the name that it reports", describe_duration(host["no_show_seconds"])
+        yield f"Holders log in at {address}, and a hold that nobody comes to is released after {waits}."
 
 
 @click.command("remove-host")

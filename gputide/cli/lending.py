@@ -9,13 +9,13 @@ from zoneinfo import ZoneInfo
 import click
 
 from gputide.cli import session, terminal
-from gputide.cli.hosts import find_host, gpu_numbers, print_stretches
+from gputide.cli.hosts import confirm_moves, find_host, gpu_numbers, print_stretches
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, Parsed, json_option, say, when, yes_option
 from gputide.client import Client, Json
 from gputide.client._api import segment
 from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.instants import parse_instant, parse_zone
-from gputide.core.units import counted, describe_mib
+from gputide.core.units import describe_mib
 from gputide.core.weekly import parse_weekly
 
 _CONFIRM_WITHIN_SECONDS = 10
@@ -34,12 +34,6 @@ def _uuids(host: Json, listed: str | None) -> list[str] | None:
         raise InputError(
             f"{host['name']} has no GPU {shown(error.args[0])}. See `gputide hosts {host['name']}`."
         ) from None
-
-
-def _confirm_moves(affected: list[str], *, yes: bool) -> None:
-    if affected:
-        tasks = counted(len(set(affected)), "task")
-        terminal.confirm(f"That moves or stops {tasks} ({', '.join(sorted(set(affected))[:10])}). Go on?", yes=yes)
 
 
 @click.command()
@@ -88,7 +82,8 @@ def lend(
             return client.post_file(f"hosts/{found['id']}/calendars/", file, **body)
 
     previews = [add(body | {"dry_run": True}) for body in bodies]
-    _confirm_moves([task for preview in previews for task in preview["affected"]], yes=yes)
+    previews += [client.patch(f"hosts/{found['id']}/", offer | {"dry_run": True})] if offer else []
+    confirm_moves([task for preview in previews for task in preview["affected"]], yes=yes)
     if offer:
         found = client.patch(f"hosts/{found['id']}/", offer)
         memory = describe_mib(found["memory_mib"]) if found["memory_mib"] else "all"
@@ -96,6 +91,8 @@ def lend(
     created = [add(body) for body in bodies]
     for window in created:
         say(f"Added {'blackout' if blackout else 'window'} {window['id']}: {window['description']}")
+    if ics:
+        say("It takes the place of any earlier import of that name.")
     if found["reclaims"] and not blackout:
         say(f"A reclaim is in force. `gputide reclaim {found['name']} --undo` ends it.")
     terminal.print_json(created) if as_json else print_stretches(client, found)
@@ -159,7 +156,7 @@ def unlend(window_id: str, yes: bool) -> None:
     client, path = session.connect(), f"windows/{segment(window_id)}/"
     if window_id not in (window["id"] for window in client.each("windows/")):
         raise GputideError(f"You have no window {shown(window_id)}. `gputide windows HOST` lists them.")
-    _confirm_moves(client.delete(path, dry_run="true")["affected"], yes=yes)
+    confirm_moves(client.delete(path, dry_run="true")["affected"], yes=yes)
     client.delete(path)
     say("Deleted.")
 

@@ -44,15 +44,15 @@ def _role(user: Json) -> str:
 @click.command()
 @click.argument("name", required=False)
 @click.option("--email", help="Set their address.")
-@click.option("--owner/--no-owner", "may_lend", default=None, help="Whether they may lend hosts.")
-@click.option("--open/--close", "is_active", default=None, help="Closing ends their sign-in and their tokens.")
+@click.option("--may-lend/--may-not-lend", default=None, help="Whether they may lend hosts.")
+@click.option("--open/--close", "is_active", default=None, help="Closing ends their sign-in, tokens and tasks.")
 @json_option
 def users(name: str | None, as_json: bool, **options: Any) -> None:
     """For admins: list accounts, or change one.
 
     \b
     Example:
-      gputide users ada --owner
+      gputide users ada --may-lend
     """
     client, changes = session.connect(), {key: value for key, value in options.items() if value is not None}
     if changes and not name:
@@ -72,7 +72,7 @@ def users(name: str | None, as_json: bool, **options: Any) -> None:
 @click.command()
 @click.argument("email", required=False)
 @click.option("--team", help="They join this team. Its owners may invite to it.")
-@click.option("--owner", "may_lend", is_flag=True, help="They may lend hosts.")
+@click.option("--may-lend", is_flag=True, help="They may lend hosts.")
 @click.option("--withdraw", is_flag=True, help="Take their invitation back.")
 @json_option
 def invite(email: str | None, team: str | None, may_lend: bool, withdraw: bool, as_json: bool) -> None:
@@ -87,7 +87,8 @@ def invite(email: str | None, team: str | None, may_lend: bool, withdraw: bool, 
     client = session.connect()
     if email and not withdraw:
         made = client.post("invitations/", {"email": email, "team": team, "may_lend": may_lend})
-        say(f"This link works once, until {when(made['expires_at'])}. A server that sends mail has mailed it.")
+        how = "It is being mailed to them too." if made["is_mailed"] else "Pass it on: this server sends no mail."
+        say(f"This link works once, until {when(made['expires_at'])}. {how}")
         terminal.print_json(made) if as_json else click.echo(made["url"])
     elif email:
         if not (theirs := [row for row in client.each("invitations/") if row["email"].lower() == email.lower()]):
@@ -126,8 +127,10 @@ def teams(as_json: bool) -> None:
 @teams.command()
 @click.argument("team")
 @click.argument("usernames", metavar="[USER]...", nargs=-1)
-@click.option("--owner", is_flag=True, help="They choose its members, and manage its hosts.")
-def add(team: str, usernames: tuple[str, ...], owner: bool) -> None:
+@click.option(
+    "--owner/--member", default=None, help="Owners choose its members and manage its hosts. [default: as now]"
+)
+def add(team: str, usernames: tuple[str, ...], owner: bool | None) -> None:
     """Add people to a team, or change their role. For an admin, it makes the team if there is none.
 
     \b
@@ -139,8 +142,11 @@ def add(team: str, usernames: tuple[str, ...], owner: bool) -> None:
         client.post("teams/", {"name": team})
         say(f"Made the team {team}.")
     for username in usernames:
-        client.put(f"teams/{segment(team)}/members/{segment(username)}/", {"is_owner": owner})
-        say(f"{username} is {'an owner' if owner else 'a member'} of {team}.")
+        now = client.put(
+            f"teams/{segment(team)}/members/{segment(username)}/", {} if owner is None else {"is_owner": owner}
+        )
+        is_owner = {"username": username, "is_owner": True} in (now["members"] or ())
+        say(f"{username} is {'an owner' if is_owner else 'a member'} of {team}.")
 
 
 @teams.command()

@@ -1,6 +1,7 @@
 """`gputide run`, `rerun` and `submit`."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import IO, Any
@@ -11,7 +12,7 @@ from gputide.cli import booking, files, following, session, terminal
 from gputide.cli.task_options import body_of, task_options
 from gputide.cli.tasks import find, task_argument
 from gputide.cli.terminal import json_option, say
-from gputide.client import Client, Json, Task, _folder
+from gputide.client import Client, Json, Rejected, Task, _folder
 from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.text import decode
 from gputide.core.units import counted
@@ -89,7 +90,7 @@ def rerun(task_id: str, failed: bool, detach: bool, as_json: bool, **options: An
     changes = body_of(options, only_given=True, of_template=bool(task["template"]))
     if failed:
         if not (task["array"] and task["final"]):
-            raise GputideError("--failed is for an array that has ended.")
+            raise GputideError("The array has not ended yet." if task["array"] else "--failed is only for an array.")
         if not (indices := [part["array_index"] for part in client.tasks(array=task) if part["state"] != "completed"]):
             raise GputideError("All of its tasks have completed.")
         changes["array"] = {"indices": indices, "max_running": task["array"]["max_running"]}
@@ -112,15 +113,21 @@ def submit(file: IO[bytes], include: tuple[str, ...], as_json: bool) -> None:
     """
     bodies, client, selection = _bodies(file), session.connect(), _folder.select(Path.cwd(), include)
     booking.describe(selection)
-    tasks = client.submit_many(bodies, folder=selection)
+    try:
+        tasks = client.submit_many(bodies.values(), folder=selection)
+    except Rejected as error:
+        if not (one := re.match(r"tasks: \[(\d+)\] ", str(error))):
+            raise
+        raise InputError(f"Line {list(bodies)[int(one[1])]}: {str(error)[one.end() :]} None was submitted.") from None
     say(f"Submitted {counted(len(tasks), 'task')}.")
     terminal.print_json(tasks) if as_json else click.echo("\n".join(task["id"] for task in tasks))
 
 
-def _bodies(file: IO[bytes]) -> list[Json]:
+def _bodies(file: IO[bytes]) -> dict[int, Json]:
+    """By line."""
     if len(data := file.read(_MAX_LIST_BYTES + 1)) > _MAX_LIST_BYTES:
         raise InputError("The list of tasks may have at most 2 MiB.")
-    bodies = []
+    bodies: dict[int, Json] = {}
     for number, line in enumerate(decode(data).replace("\r", "\n" if b"\n" not in data else "").split("\n"), 1):
         try:
             body = json.loads(line) if line.strip() else {}
@@ -128,7 +135,7 @@ def _bodies(file: IO[bytes]) -> list[Json]:
             body = None
         if not isinstance(body, dict):
             raise InputError(f'Line {number} is not a JSON object like {{"command": ["python", "train.py"]}}.')
-        bodies += [body] if body else []
+        bodies |= {number: body} if body else {}
     if not bodies:
         raise InputError("The file has no tasks.")
     return bodies
@@ -137,7 +144,10 @@ def _bodies(file: IO[bytes]) -> list[Json]:
 def _see_through(client: Client, task: Task, *, detach: bool, as_json: bool) -> None:
     if not detach:
         sys.exit(attend(client, task["id"], as_json=as_json))
-    say(f"Follow it with `gputide logs -f {task['id']}`, and get its files with `gputide download {task['id']}`.")
+    if task["hold"]:
+        say(f"`gputide show {task['id']}` says how to log in, once it is booked.")
+    else:
+        say(f"Follow it with `gputide logs -f {task['id']}`, and get its files with `gputide download {task['id']}`.")
     terminal.print_json(task) if as_json else click.echo(task["id"])
 
 

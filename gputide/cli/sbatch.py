@@ -1,5 +1,6 @@
 """`gputide sbatch`."""
 
+import hashlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import click
 
 from gputide.cli import booking, run, session, terminal
-from gputide.cli.task_options import VARIABLE
+from gputide.cli.task_options import SECRET
 from gputide.cli.terminal import say
 from gputide.client import Client, _folder
 from gputide.core.errors import InputError, shown
@@ -25,6 +26,8 @@ class _Sbatch(click.Command):
         flags = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         own = {spelling: not flag.is_flag for flag in flags for spelling in (*flag.opts, *flag.secondary_opts)}
         ctx.meta[_SLURMS], own_words, rest = options.split(args, own=own)
+        if "--dry-run" in rest and "--" not in args:
+            raise click.UsageError("Put --dry-run before the script. To pass it to the script, put -- before that.")
         return super().parse_args(ctx, [*own_words, "--", *rest])
 
 
@@ -34,7 +37,7 @@ class _Sbatch(click.Command):
 @click.option("--network", is_flag=True, help="The task needs a network.")
 @click.option("--install/--no-install", default=True, help="Its requirements.txt or pyproject.toml. [default: install]")
 @click.option("--data", "datasets", metavar="NAME", multiple=True, help="A data set, read-only in /data/NAME.")
-@click.option("--secret", "secrets", type=VARIABLE, multiple=True, help="A variable that is masked in the log.")
+@click.option("--secret", "secrets", type=SECRET, multiple=True, help="A variable that is masked in the log.")
 @run.include_option
 @click.option("--dry-run", is_flag=True, help="Only say what it asks for. With --json, print the API's body.")
 @click.option("-y", "--yes", is_flag=True, expose_value=False, hidden=True)
@@ -78,7 +81,7 @@ def sbatch(ctx: click.Context, /, words: tuple[str, ...], dry_run: bool, as_json
         return
     if not quote["fits"] and "after" not in body:
         say(f"It waits, with no promised start. {quote['message']}")
-    inputs: Any = [{"upload": client.upload(found.content)["id"], "path": job.script_path}]
+    inputs: Any = job.script_path and [{"upload": client.upload(found.content)["id"], "path": job.script_path}]
     task = client.submit(folder=selection, inputs=inputs, **body)
     if as_json:
         terminal.print_json(task)
@@ -97,7 +100,9 @@ def _script(words: tuple[str, ...], given: list[Option]) -> script.Script:
         raise click.UsageError("Give a script, or a command with --wrap.")
     name = words[0] if words else "-"
     with click.open_file(name, "rb") as file:
-        return script.read("sbatch" if name == "-" else Path(name).name, file.read(script.MAX_BYTES + 1))
+        data = file.read(script.MAX_BYTES + 1)
+    # Jobs of one name predict each other, and scripts that are piped in have nothing else in common.
+    return script.read(f"stdin-{hashlib.sha256(data).hexdigest()[:6]}" if name == "-" else Path(name).name, data)
 
 
 def _folder_of(job: Job) -> Path:

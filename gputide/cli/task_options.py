@@ -18,6 +18,7 @@ from gputide.core.signals import parse_signal
 from gputide.core.units import parse_duration, parse_size
 
 _LEAST_SHARE_MIB = 100
+_SHORT_SECRET = 6
 _CONDITIONS = ("completed", "failed", "final", "started")
 
 
@@ -26,6 +27,17 @@ def _variable(text: str) -> tuple[str, str]:
     if not has_value and name not in os.environ:
         raise InputError(f"{shown(name)} is not set here. Write it as NAME=VALUE.")
     return name, value if has_value else os.environ[name]
+
+
+def _secret(text: str) -> tuple[str, str]:
+    """Its errors do not quote it, since a slip puts the value where the name should be."""
+    try:
+        name, value = _variable(text)
+    except InputError:
+        raise InputError("No variable of that name is set here. Give its name, without a $.") from None
+    if 0 < len(value) < _SHORT_SECRET:
+        terminal.say(f"The secret {name} is short, so much else in the log may be masked with it.")
+    return name, value
 
 
 def _param(text: str) -> tuple[str, str]:
@@ -80,12 +92,12 @@ def _array(text: str) -> Json:
 
 def _after(text: str) -> Json:
     task, _, condition = text.partition(":")
-    if condition and condition not in _CONDITIONS:
+    if not task or (condition and condition not in _CONDITIONS):
         raise InputError(f"Write it as ID or ID:WHEN, where WHEN is one of {', '.join(_CONDITIONS)}.")
     return {"task": task, "on": condition or "completed"}
 
 
-VARIABLE = Parsed("name[=value]", _variable)
+SECRET = Parsed("name[=value]", _secret)
 GPUS = Parsed("[model:]n", parse_gpus)
 _OPTIONS = [
     click.option("-J", "--name", help="A name for the task."),
@@ -132,9 +144,9 @@ _OPTIONS = [
     click.option("--setup", metavar="COMMAND", help="A shell command to run on the host, before the reservation."),
     click.option("--image", help="Run in this container image, named with its registry."),
     click.option("--check", is_flag=True, help="Only try it: for one minute, now, on whatever is free."),
-    click.option("-e", "--env", type=VARIABLE, multiple=True, help="Set a variable."),
+    click.option("-e", "--env", type=Parsed("name[=value]", _variable), multiple=True, help="Set a variable."),
     click.option(
-        "--secret", "secrets", type=VARIABLE, multiple=True, help="The same, but never shown, and masked in the log."
+        "--secret", "secrets", type=SECRET, multiple=True, help="The same, but never shown, and masked in the log."
     ),
     click.option("--data", "datasets", metavar="NAME", multiple=True, help="A data set, read-only in /data/NAME."),
     click.option(

@@ -18,7 +18,7 @@ from gputide.core.errors import InputError
 from gputide.core.http import Unreachable
 
 AnyPath = str | PathLike[str]
-AnyTask = str | Task
+AnyTask = str | int | Task
 
 _RETRY_SECONDS = 1
 
@@ -118,9 +118,9 @@ class Client(Api):
     # Files
 
     def download(self, task: AnyTask, to: AnyPath = ".") -> list[Saved]:
-        """Its new and changed files. One of yours is replaced only if it is still as it was sent."""
-        Path(to).mkdir(parents=True, exist_ok=True)
-        return _results.bring_home(self, _id(task), Path(to).resolve(), self._on_progress)
+        """Its new and changed files so far. One of yours is replaced only if it is still as it was sent."""
+        (folder := Path(to).expanduser()).mkdir(parents=True, exist_ok=True)
+        return _results.bring_home(self, _id(task), folder.resolve(), self._on_progress)
 
     def delete_files(self, task: AnyTask) -> None:
         """Its inputs, outputs, log and secrets, from the server."""
@@ -128,17 +128,21 @@ class Client(Api):
 
     def upload(self, source: AnyPath | bytes) -> Upload:
         """One file, for `inputs`."""
-        content = Content([source]) if isinstance(source, bytes) else Content.of_file(Path(source))
+        content = Content([source]) if isinstance(source, bytes) else Content.of_file(Path(source).expanduser())
         return _sending.send(self, content, self._on_progress)
 
     def put_dataset(self, name: str, source: AnyPath | Selection, *, team: str | None = None) -> Dataset:
-        """From a folder, a file, or a tar or zip, which is unpacked. It replaces yours of the same name."""
-        selection = source if isinstance(source, Selection) else _folder.everything(Path(source))
+        """From a folder, a file, or a tar or zip, which is unpacked. It replaces yours of the same name.
+
+        It stays shared as it was, unless `team` names another, or is empty.
+        """
+        selection = source if isinstance(source, Selection) else _folder.everything(Path(source).expanduser())
         if not selection.files:
             raise InputError(f"{selection.root} has no files.")
         is_archive = len(selection.names) == 1 and selection.names[0].lower().endswith(SUFFIXES)
+        sharing = {} if team is None else {"team": team or None}
         upload_id = self.upload(selection.root / selection.names[0])["id"] if is_archive else self._send(selection)
-        return cast(Dataset, self.post("datasets/", {"name": name, "upload": upload_id, "team": team}))
+        return cast(Dataset, self.post("datasets/", {"name": name, "upload": upload_id} | sharing))
 
     def _send(self, selection: Selection) -> str:
         if not selection.upload_id:
@@ -155,7 +159,9 @@ class Client(Api):
 
 def _selected(folder: AnyPath | Selection | None) -> Selection | None:
     return (
-        folder if folder is None or isinstance(folder, Selection) else _folder.select(Path(folder).resolve(strict=True))
+        folder
+        if folder is None or isinstance(folder, Selection)
+        else _folder.select(Path(folder).expanduser().resolve(strict=True))
     )
 
 
@@ -175,7 +181,7 @@ def _noted(task: Json, selection: Selection | None) -> Task:
 
 
 def _id(task: AnyTask) -> str:
-    return task if isinstance(task, str) else task["id"]
+    return str(task) if isinstance(task, str | int) else task["id"]
 
 
 def _route(task: AnyTask) -> str:

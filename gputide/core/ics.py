@@ -6,7 +6,7 @@ A process of its own reads it, since a rule can take hours to expand, and the li
 import resource
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime, time
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -20,6 +20,7 @@ from gputide.core.text import decode
 
 MAX_BYTES = 5 * 2**20
 _MAX_SECONDS, _MAX_MEMORY_BYTES = 20, 2**30
+_TIMES = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
 _TOO_MANY = f"The calendar has more than {MAX_OCCURRENCES:,} events in that time, or a rule that repeats too often."
 
 
@@ -51,9 +52,8 @@ def _spans(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
         raise InputError("That is not an iCalendar (.ics) file, or it is cut short.")
     calendar = icalendar.Calendar.from_ical(text.encode())
     for event in calendar.walk("VEVENT"):
-        start = event.get("DTSTART")
-        if start is not None and "TZID" in start.params and isinstance(start.dt, datetime) and not start.dt.tzinfo:
-            raise InputError(f"The calendar does not define its time zone {shown(start.params['TZID'])}.")
+        if fault := _fault(event, instant):
+            raise InputError(f"The event {shown(str(event.get('SUMMARY') or event.get('UID') or ''))} {fault}.")
     # A day early, since the library knows nothing of `zone`.
     events: Iterator[Any] = recurring_ical_events.of(calendar).after(datetime.fromtimestamp(within.start - 86400, UTC))
     spans = []
@@ -66,6 +66,18 @@ def _spans(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
         if str(event.get("STATUS", "")).upper() != "CANCELLED":
             spans.append(span)
     return intersect(merge(spans), [within])
+
+
+def _fault(event: Any, instant: Callable[[date], float]) -> str:
+    """The library would guess at these, or fail in its own words."""
+    if broken := next((name for name, _ in event.errors if name in _TIMES), None):
+        return f"has a {broken} that cannot be read"
+    if "DTSTART" not in event:
+        return "has no start"
+    start = event["DTSTART"]
+    if "TZID" in start.params and isinstance(start.dt, datetime) and not start.dt.tzinfo:
+        return f"is in the time zone {shown(start.params['TZID'])}, which the calendar does not define"
+    return "ends before it starts" if "DTEND" in event and instant(event["DTEND"].dt) < instant(start.dt) else ""
 
 
 def main(zone: str, start: str, end: str) -> None:

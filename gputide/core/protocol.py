@@ -12,6 +12,8 @@ from gputide.core.paths import NAME
 
 HUB_NAME = r"^[A-Za-z0-9]([\w-]|\.(?!\.)){0,95}(/[A-Za-z0-9]([\w-]|\.(?!\.)){0,95})?\Z"
 MAX_REPORTED_DATASETS = 1000
+FETCH_BYTES_PER_SECOND = 10 * 2**20
+"""What plans allow for bringing files to a host."""
 _NO_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=200, pattern=_NO_NUL)]
 Sentence = Annotated[str, Meta(max_length=2000, pattern=_NO_NUL)]

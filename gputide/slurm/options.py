@@ -77,6 +77,7 @@ def _long_name(spelling: str, place: str) -> str:
     wanted = spelling.removeprefix("--")
     names = [wanted] if wanted in TAKES_VALUE else [name for name in TAKES_VALUE if name.startswith(wanted)]
     if len(names) != 1:
-        cause = f"could be any of --{', --'.join(names[:5])}" if names else "is no option of sbatch"
-        raise InputError(f"{place}{shown(spelling)} {cause}.")
+        cause = f"could be any of --{', --'.join(names[:8])}" if names else "is no option of sbatch"
+        hint = " gputide's own options go on the command line" if place and not names else ""
+        raise InputError(f"{place}{shown(spelling)} {cause}.{hint}{hint and '.'}")
     return names[0]

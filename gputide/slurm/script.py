@@ -12,6 +12,10 @@ from gputide.slurm.options import Option
 MAX_BYTES = 4 * 2**20
 
 _DIRECTIVE = re.compile(r"#SBATCH(?:\s|$)")
+_OF_THE_CLUSTER = re.compile(
+    r"\s{0,80}(conda|mamba|micromamba|scontrol|sbatch|squeue"
+    r"|(source|\.|cd) {1,9}\"?(~|\$\{?HOME|/(etc|home|opt|scratch)/))(\b|/)"
+)
 _MAX_DIRECTIVE_CHARACTERS = 100_000
 
 
@@ -47,6 +51,13 @@ def read(name: str, data: bytes) -> Script:
         script.notes.append(
             f"As in Slurm, #SBATCH counts only unindented and before the first command: not in line {where}."
         )
+    if stranded := [number for number, line in enumerate(lines, 1) if _OF_THE_CLUSTER.match(line)]:
+        script.notes.append(
+            f"A host has no conda, no Slurm commands and none of your home folder, so look at line "
+            f"{', '.join(map(str, stranded[:10]))}. The folder's requirements.txt is installed instead."
+        )
+    if not re.search(r"\b(sh|bash|python3?)\b", lines[0]):
+        script.notes.append(f"It runs only if its host has {' '.join(interpreter)}. Every host has bash.")
     return script
 
 
@@ -61,5 +72,7 @@ def _directives(line: str, place: str) -> list[Option]:
     if rest[:1] in (["hetjob"], ["packjob"]):
         raise InputError(f"{place}A heterogeneous job spans nodes, and a task here runs on one host.")
     if rest:
-        raise InputError(f"{place}{shown(rest[0])} is no option. Put a value that has spaces in quotation marks.")
+        raise InputError(
+            f"{place}{shown(rest[0])} is no option. Leave the space out, or put the value in quotation marks."
+        )
     return found

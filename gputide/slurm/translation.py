@@ -46,7 +46,7 @@ _INSTEAD = {
 class Job:
     body: dict[str, Any]
     """It lacks only the inputs: the folder, and the script at `script_path`."""
-    script_path: str
+    script_path: str | None
     notes: list[str]
     account: str | None
     folder: str | None
@@ -60,8 +60,9 @@ def translate(script: Script, given: Sequence[Option], arguments: Sequence[str],
     if wishes.has("hold"):
         raise wishes.refusal("hold", "Tasks cannot be held back here. Use --begin or --dependency.")
     requeue = wishes.among("requeue", "no-requeue")
+    wrapped = wishes.get("wrap", str)
     body = {
-        "command": [*script.interpreter, path, *arguments],
+        "command": ["/bin/sh", "-c", wrapped] if wrapped else [*script.interpreter, path, *arguments],
         "name": wishes.get("job-name", str) or PurePosixPath(script.name).name,
         **resources(wishes),
         "time_seconds": wishes.get("time", partial(_time, wishes=wishes)),
@@ -76,12 +77,12 @@ def translate(script: Script, given: Sequence[Option], arguments: Sequence[str],
         "slurm": wishes.get("output", partial(_output, wishes=wishes)) or {},
     }
     account, folder = wishes.get("account", str), wishes.get("chdir", str)
-    flags = {option.name for option in wishes.among("parsable", "test-only", "wait", "wrap")}
+    flags = {option.name for option in wishes.among("parsable", "test-only", "wait")}
     for option in wishes.unasked():
         instead = f": {_INSTEAD[option.name]}" if option.name in _INSTEAD else ""
         wishes.notes.append(f"{option} has no meaning here{instead}.")
     body = {name: value for name, value in body.items() if value is not None}
-    return Job(body, path, [*script.notes, *wishes.notes], account, folder, flags)
+    return Job(body, None if wrapped else path, [*script.notes, *wishes.notes], account, folder, flags)
 
 
 def _time(text: str, wishes: Wishes) -> int | None:
@@ -93,7 +94,7 @@ def _time(text: str, wishes: Wishes) -> int | None:
 
 
 def _instant(text: str, now: datetime) -> datetime:
-    if date := re.fullmatch(r"(\d\d)\.?(\d\d)(?:\.?(\d\d))?((?:[T-].*)?)", text):  # MMDD[YY] and MM.DD[.YY]
+    if date := re.fullmatch(r"(\d\d)\.?(\d\d)(?:\.?(\d\d))?((?:[T-]\d\d?:.*)?)", text):  # MMDD[YY] and MM.DD[.YY]
         text = "/".join(filter(None, date.groups()[:3])) + date[4]
     return parse_instant(text, now)
 
@@ -121,7 +122,7 @@ def _dependencies(text: str) -> list[dict[str, str]] | None:
     after = []
     for item in filter(None, text.split(",")):
         kind, *ids = item.split(":") if ":" in item or item == "singleton" else ("afterany", item)
-        if kind not in _CONDITIONS or not all(re.fullmatch(r"[a-z0-9]+", task_id) for task_id in ids):
+        if kind not in _CONDITIONS or not all(re.fullmatch(r"[a-z0-9]+(_[0-9]+)?", task_id) for task_id in ids):
             raise InputError(
                 f"{shown(item)} cannot be kept here. Write it like afterok:ID, with {', '.join(_CONDITIONS)}."
             )

@@ -83,7 +83,7 @@ class DatasetSerializer(Strict):
     id = serializers.CharField(read_only=True)
     name = name_field(help_text="Tasks find it in /data under this name.")
     upload = UploadField(write_only=True, help_text="A tar or zip.")
-    team = TeamField(**optional(help_text="Its members may use it too."))
+    team = TeamField(**optional(help_text="Its members may use it too. Left out, it stays as it was."))
     user = serializers.CharField(read_only=True)
     size_bytes = serializers.IntegerField(source="upload.unpacked_bytes", read_only=True)
     created_at = serializers.DateTimeField(read_only=True)

@@ -94,7 +94,9 @@ class TeamField(serializers.Field):
         name = serializers.CharField(max_length=64).run_validation(data)
         if team := access.teams(user_of(self.context["request"])).filter(name=name).first():
             return team
-        raise serializers.ValidationError(f"You know no team {shown(name)}. `gputide teams` lists them.")
+        raise serializers.ValidationError(
+            f"You know no team {shown(name)}. `gputide teams` lists them, and an admin adds one there."
+        )
 
     def to_representation(self, value: Team) -> str:
         return value.name

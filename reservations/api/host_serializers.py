@@ -172,6 +172,10 @@ class HostBodySerializer(Strict):
         return name
 
 
+class HostChangeSerializer(HostBodySerializer):
+    dry_run = serializers.BooleanField(required=False, help_text="Only say which tasks would lose their places.")
+
+
 class ReclaimBodySerializer(Strict):
     mode = serializers.ChoiceField(Reclaim.Mode.choices)
     notice_seconds = seconds_field(7 * DAY, least=0, default=DEFAULT_NOTICE_SECONDS)
@@ -297,6 +301,11 @@ class WindowSerializer(serializers.ModelSerializer):
 
 class AffectedSerializer(serializers.Serializer):
     affected = serializers.ListField(child=serializers.CharField(), help_text="Ids of tasks moved or stopped early.")
+
+
+class HostEffectSerializer(AffectedSerializer, HostSerializer):
+    class Meta(HostSerializer.Meta):
+        fields = (*HostSerializer.Meta.fields, "affected")  # type: ignore[assignment]
 
 
 class WindowEffectSerializer(AffectedSerializer, WindowSerializer):

@@ -70,11 +70,12 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         host, token = hosts.add(user_of(request), **validated(shapes.HostBodySerializer, request.data, request))
         return Response(self.get_serializer(host).data | joining(request, token), 201)
 
-    @extend_schema(request=shapes.HostBodySerializer)
+    @extend_schema(request=shapes.HostChangeSerializer, responses=shapes.HostEffectSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
-        """Rename a host, or change what it offers. Bookings that no longer fit are made again."""
-        host, changes = self._managed(), validated(shapes.HostBodySerializer, request.data, request, partial=True)
-        return Response(self.get_serializer(hosts.update(user_of(request), host, **changes)).data)
+        """Rename a host, or change what it offers and to whom. Bookings that no longer fit are made again."""
+        host, changes = self._managed(), validated(shapes.HostChangeSerializer, request.data, request, partial=True)
+        changed, affected = hosts.update(user_of(request), host, **changes)
+        return Response(self.get_serializer(host if changes.get("dry_run") else changed).data | _affected(affected))
 
     def destroy(self, request: Request, pk: str) -> Response:
         """Remove a host, and shut its agent out. 409 while tasks are running on it."""

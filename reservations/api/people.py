@@ -3,6 +3,7 @@
 from typing import Any
 
 from allauth.core import ratelimit
+from django.conf import settings
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema, extend_schema_field
@@ -19,7 +20,7 @@ from reservations.api.hosts import server_url
 from reservations.api.idempotency import idempotent
 from reservations.api.pagination import EventPagination
 from reservations.models import Invitation, Team, User
-from reservations.services import accounts, invitations, teams
+from reservations.services import accounts, closing, invitations, teams
 from reservations.services.errors import Invalid
 
 
@@ -63,7 +64,7 @@ class MeView(views.APIView):
 class UserBodySerializer(Strict):
     email = serializers.EmailField(max_length=254, allow_blank=True)
     may_lend = serializers.BooleanField(source="is_owner")
-    is_active = serializers.BooleanField(help_text="False ends their sign-in and their tokens.")
+    is_active = serializers.BooleanField(help_text="False ends their sign-in, tokens and tasks.")
 
 
 class UserViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
@@ -80,12 +81,13 @@ class UserViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @extend_schema(request=UserBodySerializer)
     def partial_update(self, request: Request, username: str) -> Response:
         user, body = self.get_object(), validated(UserBodySerializer, request.data, request, partial=True)
-        return Response(self.get_serializer(accounts.update(user_of(request), user, **body)).data)
+        closing.clear(user_of(request), accounts.update(user_of(request), user, **body))
+        return Response(self.get_serializer(user).data)
 
 
 class MemberSerializer(Strict):
     username = serializers.CharField(source="user.username", read_only=True)
-    is_owner = serializers.BooleanField(default=False, help_text="Chooses its members, and manages its hosts.")
+    is_owner = serializers.BooleanField(required=False, help_text="Chooses its members, and manages its hosts.")
 
 
 class TeamSerializer(Strict):
@@ -154,7 +156,8 @@ class InvitationSerializer(Strict):
 
 
 class NewInvitationSerializer(InvitationSerializer):
-    url = serializers.CharField(help_text="Shown once. It is also mailed, if the server sends mail.")
+    url = serializers.CharField(help_text="Shown once.")
+    is_mailed = serializers.BooleanField(help_text="The server sends mail, and so sends them the link.")
 
 
 class InvitationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
@@ -172,7 +175,8 @@ class InvitationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         """Admins invite anyone, and a team's owners invite to their team."""
         body = validated(InvitationSerializer, request.data, request)
         invitation, path = invitations.invite(user_of(request), **body)
-        return Response(self.get_serializer(invitation).data | {"url": server_url(request) + path}, 201)
+        new = {"url": server_url(request) + path, "is_mailed": bool(settings.MAIL_SERVER)}
+        return Response(self.get_serializer(invitation).data | new, 201)
 
     def destroy(self, request: Request, pk: str) -> Response:
         invitations.withdraw(user_of(request), self.get_object())

@@ -23,7 +23,6 @@ from reservations.api.fields import (
     TeamField,
     UploadField,
     kinds_field,
-    name_field,
     optional,
     seconds_field,
 )
@@ -75,7 +74,7 @@ class AfterSerializer(Strict):
     )
 
     def validate_task(self, task_id: str) -> Task:
-        if task := access.tasks(user_of(self.context["request"])).filter(pk=task_id).first():
+        if task := access.task_named(user_of(self.context["request"]), task_id).first():
             return task
         raise serializers.ValidationError(f"You have no task {shown(task_id)}.")
 
@@ -140,7 +139,10 @@ class TaskBodySerializer(Strict):
     team = TeamField(**optional(help_text="Whose quota and accounts it counts in. By default, your first."))
     notify = kinds_field(**optional(help_text="The notices to mail, in place of your usual ones."))
     inputs = serializers.ListField(child=InputSerializer(), **optional(max_length=1000))
-    datasets = serializers.ListField(child=name_field(), **optional(max_length=16, help_text="Read-only, in /data."))
+    datasets = serializers.ListField(
+        child=serializers.CharField(max_length=220),
+        **optional(max_length=16, help_text="NAME or USER/NAME. Read-only, in /data/NAME."),
+    )
     env = serializers.DictField(child=_verbatim(), **optional())
     secrets = serializers.DictField(
         child=_verbatim(), **optional(help_text="Variables that are encrypted, never shown, and masked in the log.")

@@ -6,6 +6,7 @@ from typing import Any
 import django_filters
 from django.db.models import QuerySet
 from django.http import HttpResponseBase
+from django.shortcuts import get_object_or_404
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, views, viewsets
@@ -70,9 +71,10 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def get_queryset(self) -> QuerySet[Task]:
         return access.tasks(user_of(self.request))
 
+    def get_object(self) -> Task:
+        return get_object_or_404(access.task_named(user_of(self.request), self.kwargs["pk"]))
+
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
-        if self.action != "list":
-            return queryset
         if self.request.query_params.get("parent"):
             self.pagination_class = PartPagination
             return super().filter_queryset(queryset)
@@ -101,7 +103,11 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def rerun(self, request: Request, pk: str) -> Response:
         """Book it again, with its files and secrets. The body has the changes; `env`, `secrets` and `params` merge."""
         task = self.get_object()
-        return once(request, lambda: partial(self._submit, _draft(request, reruns.body(task, request.data))))
+
+        def prepare() -> partial[Response]:
+            return partial(self._submit, reruns.link(task, _draft(request, reruns.body(task, request.data))))
+
+        return once(request, prepare)
 
     @extend_schema(
         request=task_body.CancelSerializer, responses=page_of(shapes.TaskSerializer), operation_id="tasks_cancel_many"
@@ -112,7 +118,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         body, own = validated(task_body.CancelSerializer, request.data, request), self.get_queryset()
         chosen = own.filter(parent=None) if body["all"] else own.filter(pk__in=body["ids"])
         if unknown := set(body.get("ids", ())).difference(chosen.values_list("pk", flat=True)):
-            raise Invalid("ids", f"You have no task {shown(min(unknown))}.")
+            raise Invalid("ids", f"You have no task {shown(min(unknown))}, so none was cancelled.")
         return whole_list(self.get_serializer(tasks.cancel_all(user_of(request), chosen), many=True).data)
 
     @extend_schema(parameters=[shapes.WaitSerializer])

@@ -2,11 +2,13 @@
 
 from typing import cast
 
+from allauth.core import ratelimit
 from django.db.models import QuerySet
 from django.urls import reverse
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.decorators import action
+from rest_framework.exceptions import Throttled
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -72,6 +74,8 @@ class LoginViewSet(viewsets.ViewSet):
     @extend_schema(request=LoginSerializer, responses={201: LoginSerializer})
     def create(self, request: Request) -> Response:
         """Ask for a token. Someone who is signed in has 10 minutes to allow it."""
+        if not ratelimit.consume(request, action="terminal_login"):
+            raise Throttled(detail="Too many logins have come from your address. Try again in 10 minutes.")
         login, secret = tokens.begin_login(**validated(LoginSerializer, request.data, request))
         url = server_url(request) + reverse("terminal_login", args=[login.pk])
         return Response({"url": url, "code": login.code, "secret": secret}, 201)

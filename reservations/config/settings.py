@@ -130,6 +130,7 @@ ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_RATE_LIMITS = {
     "login": "120/m/ip",
+    "terminal_login": "50/10m/ip",
     "login_failed": "60/m/ip,10/5m/key",
     "reset_password": "20/m/ip,3/h/key",
     "manage_email": "5/h/user",

@@ -842,7 +842,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "reservation",
-                    models.OneToOneField(
+                    models.ForeignKey(
                         blank=True,
                         null=True,
                         on_delete=django.db.models.deletion.SET_NULL,
@@ -854,6 +854,17 @@ class Migration(migrations.Migration):
                     "user",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT, related_name="tasks", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+                (
+                    "whole_array",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="It runs some of that one's indices again.",
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="reservations.task",
                     ),
                 ),
             ],

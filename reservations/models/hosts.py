@@ -83,12 +83,12 @@ class Host(Record):
         co_owners = Membership.objects.filter(team=self.team_id, is_owner=True).values("user")
         return User.objects.filter(models.Q(pk=self.owner_id) | models.Q(pk__in=co_owners))
 
-    def booker_ids(self) -> frozenset[int] | None:
-        """None if everyone may book it."""
+    def bookers(self) -> set[tuple[int, str]] | None:
+        """Users, each with a team for which they may book it. Its owner needs none, and None is everyone."""
         if not self.is_restricted:
             return None
         members = Membership.objects.filter(models.Q(team=self.team_id) | models.Q(team__borrowed_hosts=self))
-        return frozenset([self.owner_id, *members.values_list("user", flat=True)])
+        return {(self.owner_id, ""), *members.values_list("user", "team")}
 
     @property
     def cpus(self) -> int | None:

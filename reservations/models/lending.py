@@ -34,7 +34,9 @@ class Window(Record):
         start, end = self.first_start, self.first_end
         if self.calendar:
             times = counted(len(self.occurrences), "time")
-            return f"{self.calendar}: {times} from {start:%a %d %b %Y} to {end:%a %d %b %Y} ({self.timezone})"
+            return (
+                f"{self.calendar}: {times} from {start:%a %d %b %Y %H:%M} to {end:%a %d %b %Y %H:%M} ({self.timezone})"
+            )
         days = re.fullmatch(r"FREQ=WEEKLY;BYDAY=([A-Z,]+)", self.rrule)
         if days and end - start <= timedelta(days=1):
             names = "Every day" if days[1].count(",") == 6 else days[1].title().replace(",", ", ")

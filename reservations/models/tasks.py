@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from gputide.core.images import registry_of
 from gputide.core.limits import MAX_RUN_SECONDS
-from gputide.core.protocol import Progress
+from gputide.core.protocol import FETCH_BYTES_PER_SECOND, Progress
 from gputide.core.units import counted
 from reservations.models.accounts import Team, User
 from reservations.models.base import Record
@@ -17,7 +17,6 @@ from reservations.models.hosts import Host
 from scheduler.rules import GRACE_SECONDS, LAUNCH_SECONDS
 
 _PREPARE_SECONDS, _FIRST_PREPARE_SECONDS = 120, 600
-_FETCH_BYTES_PER_SECOND = 10 * 2**20
 
 
 class State(models.TextChoices):
@@ -86,6 +85,14 @@ class Task(Record):
     array_counts = models.JSONField(default=dict, blank=True, help_text="Of its parts, by state.")
     highest_exit_code = models.IntegerField(null=True, blank=True)
     parent = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="parts")
+    whole_array = models.ForeignKey(
+        "self",
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="It runs some of that one's indices again.",
+    )
     array_index = models.PositiveIntegerField(null=True, blank=True)
 
     # Resources
@@ -135,7 +142,8 @@ class Task(Record):
     outlasted_seconds = models.PositiveIntegerField(default=0, help_text="Its longest run that was too short to count.")
     saved_seconds = models.PositiveIntegerField(default=0, help_text="The run time of its earlier pieces.")
     saved_bytes = models.PositiveBigIntegerField(default=0, help_text="The files that the next piece is given.")
-    reservation = models.OneToOneField("Reservation", models.SET_NULL, null=True, blank=True, related_name="+")
+    # Not one-to-one: PostgreSQL takes a stronger lock to change a unique column, and that one blocks foreign keys.
+    reservation = models.ForeignKey("Reservation", models.SET_NULL, null=True, blank=True, related_name="+")
     estimates = models.JSONField(default=dict, blank=True, help_text="By kind of GPU.")
     promised_start = models.DateTimeField(null=True, blank=True)
     promised_stop = models.DateTimeField(null=True, blank=True)
@@ -197,13 +205,18 @@ class Task(Record):
         return (self.limit_seconds or MAX_RUN_SECONDS) - self.saved_seconds
 
     @property
+    def counted_grace_seconds(self) -> int:
+        """In a quota. The usual grace is free, so that whole hours add up."""
+        return max(0, self.grace_seconds - GRACE_SECONDS)
+
+    @property
     def transfer_seconds(self) -> int:
-        return (self.input_bytes + self.saved_bytes) // _FETCH_BYTES_PER_SECOND
+        return (self.input_bytes + self.saved_bytes) // FETCH_BYTES_PER_SECOND
 
     @property
     def dataset_seconds(self) -> dict[str, int]:
         """To bring each to a host that lacks it. That puts the start off, but books no GPU."""
-        return {upload_id: size // _FETCH_BYTES_PER_SECOND for upload_id, size in self.dataset_bytes.items()}
+        return {upload_id: size // FETCH_BYTES_PER_SECOND for upload_id, size in self.dataset_bytes.items()}
 
     @property
     def launch_allowance(self) -> int:

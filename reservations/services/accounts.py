@@ -68,8 +68,7 @@ def update(actor: User, user: User, **changes: Any) -> User:
     for name, value in changes.items():
         setattr(user, name, value)
     user.save(update_fields=changes)
-    listed = ", ".join(f"{name} = {value}" for name, value in changes.items())
-    events.audit(actor, "user_changed", f"Changed the user {user}: {listed}.")
+    events.audit(actor, "user_changed", f"Changed the user {user}: {events.listed(changes)}.")
     return user
 
 

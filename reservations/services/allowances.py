@@ -19,7 +19,7 @@ _ROUNDING = 1e-3
 
 @dataclass(frozen=True)
 class Use:
-    """Run time only, so that what someone asks for is what counts."""
+    """Without launch and turnover, so that what someone asks for is what counts."""
 
     start: float
     end: float
@@ -117,7 +117,7 @@ class Allowance:
         for other in self.in_advance(task_id):
             if (lacking := lacking - other.gpu_seconds) <= _ROUNDING:
                 return Excess("quota_advance", rule, other.start, "as other tasks start")
-        return Excess("quota_advance", rule, None, "when it can start at once")
+        return Excess("quota_advance", rule, None, "when it can start at once" if use.floats_from < inf else "")
 
     def _is_ahead(self, use: Use) -> bool:
         return use.start > self.now + _AT_ONCE_SECONDS

@@ -3,29 +3,35 @@
 Those tasks never write to their array's row, so nothing that holds a task's lock waits for an array's.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
+from typing import Any
 
 from django.db.models import Count, F, Max, QuerySet
 from django.utils import timezone
 
-from gputide.core.limits import MAX_FILES
-from reservations.models import Output, State, Task
+from reservations.models import State, Task
 from reservations.models.base import new_id
 from reservations.models.tasks import FINAL_STATES
-from reservations.services import batch, locks, logs, states, wakeups
+from reservations.services import gathering, locks, logs, slurm, states, wakeups
 from reservations.services.errors import contained
 
 _BATCH = 200
 _LISTED = 15
+# The planner looks at every pending task whenever time comes free, and those of one array all ask for the same.
+_MAX_UNPLACED = 100
 
 
 def make_parts(array: Task, indices: Sequence[int]) -> None:
-    ids = [new_id() for _ in indices] if array.slurm is None else batch.job_numbers(len(indices))
+    ids = [new_id() for _ in indices] if array.slurm is None else slurm.job_numbers(len(indices))
     model = copy(array)
     model.parent, model.array_size, model.max_running, model.asked, model.sealed_secrets = array, 0, None, {}, ""
     model.ready_at, model.reason, model.message = None, "array", "Waiting for its turn in the array."
+    if array.slurm is not None:
+        every: Sequence[Any] = (
+            list(array.whole_array.parts.values_list("array_index", flat=True)) if array.whole_array else indices
+        )
+        model.slurm = array.slurm | {"array": {"COUNT": len(every), "MIN": min(every), "MAX": max(every)}}
 
     def part(part_id: str, index: int) -> Task:
         twin = copy(model)
@@ -41,7 +47,9 @@ def open_arrays() -> QuerySet[Task]:
 
 def advance() -> None:
     for seen in open_arrays():
-        if seen.cancel_requested or _counts(seen) != seen.array_counts or _next_in_turn(seen).exists():
+        counts = _counts(seen)
+        has_changed = counts != seen.array_counts or _outlook(seen, counts) != (seen.reason, seen.message)
+        if has_changed or seen.cancel_requested or _next_in_turn(seen).exists():
             with contained(f"Array {seen.pk}"), locks.task(seen.pk) as array:
                 if not array.final:
                     _let_go(array)
@@ -50,8 +58,11 @@ def advance() -> None:
 
 def _next_in_turn(array: Task) -> QuerySet[Task]:
     unfinished = array.parts.filter(closed_at=None)
-    places = array.max_running - unfinished.exclude(ready_at=None).count() if array.max_running else array.array_size
-    return unfinished.filter(ready_at=None).order_by("array_index")[: max(0, places) if array.ready_at else 0]
+    let_go = unfinished.exclude(ready_at=None)
+    places = _MAX_UNPLACED - let_go.filter(state=State.PENDING).count() if array.ready_at else 0
+    if array.max_running:
+        places = min(places, array.max_running - let_go.count())
+    return unfinished.filter(ready_at=None).order_by("array_index")[: max(0, places)]
 
 
 def _let_go(array: Task) -> None:
@@ -79,37 +90,42 @@ def _counts(array: Task) -> dict[str, int]:
     return dict(array.parts.order_by().values_list("state").annotate(Count("pk")))
 
 
+def _summary(array: Task, counts: dict[str, int]) -> str:
+    return f"Of {array.array_size:,}: {', '.join(f'{counts[s]:,} {s}' for s in State.values if s in counts)}."
+
+
 def _sum_up(array: Task) -> None:
     counts, before = _counts(array), array.array_counts
-    array.array_counts = counts
-    summary = f"Of {array.array_size:,}: {', '.join(f'{counts[s]:,} {s}' for s in State.values if s in counts)}."
+    array.array_counts, outlook = counts, _outlook(array, counts)
     if counts.keys() <= FINAL_STATES:
-        _finish(array, summary)
+        _finish(array, _summary(array, counts))
     elif array.state == State.PENDING and array.parts.filter(attempt__gt=0).exists() and not array.cancel_requested:
-        states.move(array, State.RUNNING, "started", summary)
-    elif counts != before:
-        if array.ready_at and not array.cancel_requested:
-            array.reason, array.message = _outlook(array, summary)
+        states.move(array, State.RUNNING, "started", _summary(array, counts))
+    elif counts != before or outlook != (array.reason, array.message):
+        array.reason, array.message = outlook
         if any(counts.get(state) != before.get(state) for state in FINAL_STATES):
-            logs.note(array, summary)
+            logs.note(array, _summary(array, counts))
         states.save(array)
 
 
-def _outlook(array: Task, summary: str) -> tuple[str, str]:
-    """Where nothing is booked, the array says why its first task waits."""
-    first = array.parts.filter(closed_at=None).order_by("array_index").first()
-    if first and first.state == State.PENDING and array.array_counts.keys() <= {State.PENDING, *FINAL_STATES}:
-        return first.reason, f"{summary} {first.message}"
-    return "started" if array.state == State.RUNNING else "booked", summary
+def _outlook(array: Task, counts: dict[str, int]) -> tuple[str, str]:
+    """Its reason and message. Where nothing is booked, it says why its first task waits."""
+    if array.ready_at is None or array.cancel_requested:
+        return array.reason, array.message
+    is_unplaced = counts.keys() <= {State.PENDING, *FINAL_STATES}
+    if is_unplaced and (first := array.parts.filter(closed_at=None).order_by("array_index").first()):
+        return first.reason, f"{_summary(array, counts)} {first.message}"
+    return "started" if array.state == State.RUNNING else "booked", _summary(array, counts)
 
 
 def _finish(array: Task, summary: str) -> None:
     array.highest_exit_code = array.parts.aggregate(code=Max("reservation__exit_code"))["code"]
-    _gather_outputs(array)
+    gathering.gather(array)
     failed = array.parts.exclude(state=State.COMPLETED).order_by("array_index")
     for part in failed.exclude(state=State.CANCELLED)[:_LISTED]:
         last_line = "".join(f" Its last line: {line}" for line in logs.last_lines(part, 1))
         logs.note(array, f"index {part.array_index}, task {part.pk}: {part.message}{last_line}")
+    logs.note(array, f"`gputide ls {array.pk}` lists its tasks, which have logs of their own")
     if array.reason == "dependency_failed":
         states.move(array, State.CANCELLED, array.reason, array.message)
     elif not failed.exists():
@@ -118,20 +134,3 @@ def _finish(array: Task, summary: str) -> None:
         states.move(array, State.CANCELLED, "cancelled", summary)
     else:
         states.move(array, State.FAILED, "array_failed", summary)
-
-
-def _gather_outputs(array: Task) -> None:
-    """In one folder, as on a shared disk. Where tasks disagree about a name, each one's goes under its index."""
-    files = Output.objects.filter(task__parent=array).annotate(index=F("task__array_index")).order_by("index", "path")
-    versions: dict[str, set[str]] = defaultdict(set)
-    for path, sha256 in files.values_list("path", "sha256")[:MAX_FILES]:
-        versions[path].add(sha256)
-    gathered = []
-    for output in files[:MAX_FILES].iterator():
-        if len(versions[output.path]) > 1:
-            output.path = f"{output.index}/{output.path}"
-        output.pk, output.task = None, array
-        gathered.append(output)
-    Output.objects.bulk_create(gathered, batch_size=_BATCH, ignore_conflicts=True)
-    if files.count() > MAX_FILES:
-        logs.note(array, f"only the first {MAX_FILES:,} files are gathered here; each task has all of its own")

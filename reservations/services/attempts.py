@@ -110,7 +110,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     outcome = outcomes.judge(reservation, report, timezone.now())
     if outcome.reason in outcomes.CAUSES and not task.is_hold:
         kept_seconds = reservation.saved_seconds if reservation.has_progressed else 0
-        reservation.refunded_seconds = max(0, reservation.ran_seconds(timezone.now()) - kept_seconds)
+        reservation.refunded_seconds = max(0, (reservation.used_seconds or 0) - kept_seconds)
     reservation.save()
     if report.overstayed:
         holds.report_overstay(reservation)

@@ -4,8 +4,8 @@ from datetime import datetime
 
 import scheduler
 from gputide.core.units import describe_mib
-from reservations.models import Claim, Host, Reservation, State, Task
-from reservations.services import allowances, events, states, terms, wakeups
+from reservations.models import Claim, Host, Notice, Reservation, State, Task
+from reservations.services import allowances, events, notices, states, terms, wakeups
 from reservations.services.clock import instant, seconds
 
 
@@ -16,8 +16,11 @@ def book(task: Task, host: Host, booking: scheduler.Booking, now: datetime) -> N
         break_promise(task)
         task.promised_start = terms.promise(task, booking, now)
     task.promised_stop = task.promised_start + seconds(booking.run_seconds)
+    was_displaced, cause = task.displaced, task.message
     task.displaced, task.plan_at = False, None
     move(task, host, booking)
+    if was_displaced and task.start_at:
+        notices.tell(task, Notice.Kind.MOVED, f"{cause} It keeps its time. {task.message}")
 
 
 def move(task: Task, host: Host, booking: scheduler.Booking) -> None:

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from gputide.core.spans import reach
 from reservations.models import Gpu, Host, Notice, Reservation, Task
-from reservations.services import bookings, grants, lent, locks, notices, snapshots, states, usage
+from reservations.services import bookings, grants, lent, locks, notices, snapshots, states, terms, usage
 from reservations.services.clock import instant, seconds, spoken
 from reservations.services.outcomes import CAUSES
 
@@ -34,7 +34,7 @@ def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list
         calendar = calendar.without(reservation.task_id)
     for reservation in planned:
         booking = snapshots.booking(reservation)
-        if calendar.fits(booking, now.timestamp()) and calendar.allows(booking, reservation.task.features):
+        if calendar.fits(booking, now.timestamp()) and calendar.host.allows(terms.request(reservation.task, {}, now)):
             calendar = calendar.plus(booking)
         else:
             bookings.displace(reservation, reason, cause)
@@ -66,7 +66,8 @@ def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason:
     if cut and not task.cancel_requested:
         cause = CAUSES[reason].format(host=reservation.host.name)
         states.move(task, task.state, reason, f"{cause} The task will be stopped early.")
-        notices.tell(task, Notice.Kind.STOPPING, f"{cause} It is stopped {spoken(reservation.reserved_until)}.")
+        if stop_by > timezone.now():  # or the news of its end comes in the same breath
+            notices.tell(task, Notice.Kind.STOPPING, f"{cause} It is stopped {spoken(reservation.reserved_until)}.")
     return cut
 
 

@@ -23,7 +23,7 @@ def cut_down(draft: Task, now: datetime) -> None:
 
     def is_free() -> bool:
         request = terms.request(draft, estimates.forecast(draft, fleet).run_times(), now)
-        at_once = replace(request, start_by=now.timestamp())
+        at_once = replace(request, start_by=now.timestamp(), dataset_seconds={})  # it waits for those, but no longer
         return scheduler.place(at_once, fleet, now.timestamp()) is not None
 
     if is_free():

@@ -54,7 +54,7 @@ def draft(user: User, **fields: Any) -> Draft:
     elif not (fields.get("command") or fields.get("is_hold")):
         raise Invalid("command", "Give a command or a template, or ask for a hold.")
     task = Task(user=user, input_bytes=input_bytes, array_size=len(indices), **{"command": []} | fields)
-    task.team = teams.to_charge(user, task.team)
+    task.team = teams.to_charge(user, task.team, task.only_host)
     task.dataset_bytes = {item.upload_id: item.upload.unpacked_bytes for item in mounted}
     _check_fields(task)
     _check_times(task, timezone.now())
@@ -105,7 +105,9 @@ def _seal(task: Task, secrets: Mapping[str, str]) -> None:
 def _check_waiting(task: Task, after: Sequence[Dependency]) -> list[str]:
     field = "after" if after else "array"
     if task.start_at or task.latest_start or task.is_check:
-        raise Invalid(field, "Its start depends on other tasks, so it cannot be exact, be promised now, or be a check.")
+        raise Invalid(
+            field, "It waits for other tasks, so it takes no exact time (--at) or latest start, and is no check."
+        )
     if task.array_size * len(json.dumps([task.command, task.env, task.resume_args, task.setup])) > _MAX_ARRAY_BYTES:
         raise Invalid("array", "Its command and variables are too long for so many tasks. Put them in a file.")
     waits = ["It is booked once the tasks before it allow. Any times here are as if that were now."] if after else []

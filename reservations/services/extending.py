@@ -12,7 +12,7 @@ from reservations.models import Reservation, State, Task, User
 from reservations.services import events, locks, quotas, snapshots, states, stretching, tasks
 from reservations.services.clock import seconds
 from reservations.services.errors import Conflict, Invalid
-from reservations.services.ledger import Ledger
+from reservations.services.ledger import QuotaLedger
 
 
 def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
@@ -31,7 +31,7 @@ def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
         if task.max_time_seconds:
             task.max_time_seconds = min(task.max_time_seconds + extra_seconds, most_seconds)
         if task.reservation is None:
-            ledger = Ledger([task], timezone.now(), lock=True)
+            ledger = QuotaLedger([task], timezone.now(), lock=True)
             if not ledger.take_unplaced(task):
                 raise Conflict.of(ledger.excesses[task.pk].refusal())
         task.plan_at = None
@@ -71,7 +71,7 @@ def _lengthen(reservation: Reservation, extra_seconds: int, locked_ids: Collecti
     if task.deadline and reservation.reserved_until + seconds(extra_seconds) > task.deadline:
         raise Conflict("deadline", "That would take the task past its deadline.")
     if not stretching.apply(reservation, stretching.by(extra_seconds), now, locked_ids):
-        ledger, booking = Ledger([task], now), snapshots.booking(reservation)
+        ledger, booking = QuotaLedger([task], now), snapshots.booking(reservation)
         if not ledger.take(replace(booking, run_seconds=booking.run_seconds + extra_seconds)):
             raise Conflict.of(ledger.excesses[task.pk].refusal())
         if any(set(row.gpu_uuids) & set(reservation.gpu_uuids) for row in reservation.host.reclaims.in_force()):

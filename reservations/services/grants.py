@@ -25,7 +25,7 @@ def claim(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
     with locks.attempt(host_id, token) as reservation:
         now = timezone.now()
         due = reservation.starts_at <= now and reservation.gpu_uuids == gpu_uuids
-        if reservation.stage == Reservation.Stage.PLANNED and due:
+        if reservation.stage == Reservation.Stage.PLANNED and due and not reservation.task.origin.cancel_requested:
             if _make_up_for_lateness(reservation, now):
                 _grant(reservation, now)
             else:

@@ -1,6 +1,7 @@
 """Holds: who may log in to a host, and who is on a held card out of turn."""
 
 from collections.abc import Mapping
+from datetime import datetime
 
 from gputide.core.errors import shown
 from gputide.core.protocol import HostReport
@@ -39,6 +40,13 @@ def report_squatters(locked_host: Host, report: HostReport) -> None:
                     _tell_both(
                         hold, "squatter", f"A process of {account} is on GPU {gpu.index}, which {hold.user} holds."
                     )
+
+
+def overstayed(host: Host, report: HostReport, since: datetime) -> set[str]:
+    """The cards that still have a process of someone whose hold on them has ended since then."""
+    ended = host.reservations.filter(ended_at__gte=since).exclude(unix_account="")
+    held = {(uuid, account) for uuids, account in ended.values_list("gpu_uuids", "unix_account") for uuid in uuids}
+    return {gpu.uuid for gpu in report.gpus for p in gpu.processes or () if p.compute and (gpu.uuid, p.user) in held}
 
 
 def report_overstay(hold: Reservation) -> None:

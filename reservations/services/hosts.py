@@ -65,10 +65,10 @@ def host_of(secret: str) -> Host | None:
     return Host.objects.filter(agent_digest=digest(secret), removed_at=None).first()
 
 
-def update(actor: User, seen: Host, **changes: Any) -> Host:
-    """Change the name, the offer or who may book it. Running tasks keep what they were given."""
+def update(actor: User, seen: Host, *, dry_run: bool = False, **changes: Any) -> tuple[Host, list[Task]]:
+    """Change the name, the offer or who may book it. Return the tasks that lose their places; none is stopped."""
     authorise(actor, seen)
-    with locks.host(seen.pk) as host:
+    with capacity.changing(seen.pk, dry_run=dry_run) as host:
         _configure(actor, host, changes)
         for field, offered, total in (
             ("cpus", changes.get("offered_cpus"), host.total_cpus),
@@ -77,9 +77,9 @@ def update(actor: User, seen: Host, **changes: Any) -> Host:
             if offered and total and offered > total:
                 raise Invalid(field, f"{host.name} has only {total:,}.")
         wakeups.host_changed(host, freed=True)
-        events.record(host, "changed", f"Changed its settings: {', '.join(changes) or 'none'}.", actor)
-        capacity.displace_misfits(host, "offer_reduced", f"{host.name} now offers less.", timezone.now())
-        return host
+        events.record(host, "changed", f"Changed its settings: {events.listed(changes)}.", actor)
+        cause = f"The owner of {host.name} has changed what it offers, or to whom."
+        return host, capacity.displace_misfits(host, "offer_reduced", cause, timezone.now())
 
 
 def remove(actor: User, seen: Host) -> list[Task]:

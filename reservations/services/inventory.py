@@ -27,9 +27,9 @@ def update(locked_host: Host, report: HostReport, now: datetime) -> bool:
         _note_absence(gpus[uuid], driver_failed=bool(report.problem))
     for uuid, card in reported.items():
         _note_report(gpus.setdefault(uuid, Gpu(host=host, uuid=uuid)), card)
+    usage.meter(host, report)
     if host.sampled_at is None or now - host.sampled_at >= _SAMPLE_EVERY:
         host.sampled_at = now
-        usage.meter(host, report)
         Sample.objects.bulk_create(Sample(gpu=gpus[uuid], at=now, **_readings(card)) for uuid, card in reported.items())
     return before != {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
 

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
-from reservations.models import Invitation, Team, User
+from reservations.models import Delivery, Invitation, Team, User
 from reservations.services import accounts, events, outbox, teams
 from reservations.services.errors import Conflict
 from reservations.services.tokens import digest, new_secret
@@ -31,7 +31,7 @@ def invite(actor: User, email: str, team: Team | None = None, may_lend: bool = F
     events.audit(actor, "invited", f"Invited {email}{to_team}{', to lend hosts' if may_lend else ''}.")
     outbox.mail(
         email,
-        f"{actor} invites you to gputide",
+        _subject(invitation),
         f"{actor} invites you{to_team}, to book GPUs at {settings.PUBLIC_URL}.\n\n"
         f"This link works once, within {_LASTS.days} days:\n{settings.PUBLIC_URL}{path}",
     )
@@ -41,6 +41,7 @@ def invite(actor: User, email: str, team: Team | None = None, may_lend: bool = F
 @transaction.atomic
 def withdraw(actor: User, invitation: Invitation) -> None:
     events.audit(actor, "invitation_withdrawn", f"Withdrew the invitation of {invitation}.")
+    Delivery.objects.filter(email=invitation.email, subject=_subject(invitation)).delete()
     invitation.delete()
 
 
@@ -55,6 +56,10 @@ def for_newcomer(followed_id: str, verified_email: str) -> Invitation | None:
 
 @transaction.atomic
 def accept_as_new(invitation: Invitation, name: str, password: str | None, email: str = "") -> User:
+    if User.objects.filter(email__iexact=email or invitation.email, is_active=True).exists():
+        raise Conflict(
+            "address_taken", "An account here has your address already. Sign in with that, and open the link."
+        )
     user = accounts.add_user(name, password=password, email=email or invitation.email, actor=invitation.inviter)
     accept(invitation, user)
     return user
@@ -71,6 +76,10 @@ def accept(invitation: Invitation, user: User) -> None:
     if team and not team.memberships.filter(user=user).exists():
         teams.set_member(inviter, team, user)
     events.audit(user, "invitation_accepted", f"Accepted the invitation of {invitation}.")
+
+
+def _subject(invitation: Invitation) -> str:
+    return f"{invitation.inviter} invites you to gputide"
 
 
 def _open() -> QuerySet[Invitation]:

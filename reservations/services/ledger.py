@@ -12,13 +12,14 @@ from django.conf import settings
 from django.db.models import Q
 
 import scheduler
-from reservations.models import Quota, Reservation, State, Task
+from reservations.models import Quota, Reservation, State, Task, User
 from reservations.services import allowances
 from reservations.services.allowances import Allowance, Excess, Use
 from reservations.services.clock import instant
+from scheduler.rules import GRACE_SECONDS
 
 
-class Ledger:
+class QuotaLedger:
     def __init__(self, tasks: Iterable[Task], now: datetime, *, lock: bool = False) -> None:
         self._tasks, self._now = {task.pk: task for task in tasks}, now
         self._quotas = applying([t.user_id for t in self._tasks.values()], self._team_ids(), lock=lock)
@@ -31,7 +32,7 @@ class Ledger:
         task = self._tasks[booking.task]
         if not self._of(task):
             return True
-        end = booking.start + booking.run_seconds
+        end = booking.start + booking.run_seconds + task.counted_grace_seconds
         return self._take(task, Use(booking.start, end, allowances.gpu_count(booking), _floats_from(task)))
 
     def take_unplaced(self, task: Task) -> bool:
@@ -44,6 +45,7 @@ class Ledger:
         room = self.room_seconds(task, max(request.not_before, self._now.timestamp()))
         if task.resumable:
             room = min([room, *(allowance.advance_room() / task.gpus for allowance in self._of(task))])
+        room -= task.counted_grace_seconds
         if room == inf:
             return request
         return replace(request, run_times={kind: time.at_most(floor(room)) for kind, time in request.run_times.items()})
@@ -85,6 +87,12 @@ def of(quotas: list[Quota], user_id: int, team_ids: Iterable[str | None]) -> lis
     return own + [quota for quota in quotas if quota.team_id and quota.team_id in team_ids]
 
 
+def of_user(user: User, *, lock: bool = False) -> list[Quota]:
+    """With those of all of their teams."""
+    team_ids = list(user.teams.values_list("pk", flat=True))
+    return of(applying([user.pk], team_ids, lock=lock), user.pk, team_ids)
+
+
 def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
     tasks = Task.objects.filter(team=quota.team_id) if quota.team_id else Task.objects.filter(user=user_id)
     rows = (
@@ -99,10 +107,11 @@ def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
     for row in rows.filter(Q(stage__in=Reservation.HOLDING) | this_week).select_related("task"):
         if row.stage in Reservation.HOLDING:
             start = row.starts_at.timestamp()
-            found.booked[row.task_id] = Use(start, start + row.run_seconds, row.gpu_count, _floats_from(row.task))
-        elif row.started_at:
-            start = row.started_at.timestamp()
-            found.spent.append(Use(start, start + row.ran_seconds(now) - row.refunded_seconds, row.gpu_count))
+            end = start + row.run_seconds + row.task.counted_grace_seconds
+            found.booked[row.task_id] = Use(start, end, row.gpu_count, _floats_from(row.task))
+        elif row.started_at and (used_seconds := row.used_seconds):
+            start, counted = row.started_at.timestamp(), max(row.ran_seconds(now), used_seconds - GRACE_SECONDS)
+            found.spent.append(Use(start, start + min(counted, used_seconds - row.refunded_seconds), row.gpu_count))
     return found
 
 
@@ -113,4 +122,5 @@ def _floats_from(task: Task) -> float:
 def _unplaced(task: Task) -> Use:
     assert task.start_at
     start, default = task.start_at.timestamp(), settings.RULES.default_run_seconds
-    return Use(start, start + (task.time_seconds or min(default, task.max_time_seconds or default)), task.gpus)
+    run_seconds = task.time_seconds or min(default, task.max_time_seconds or default)
+    return Use(start, start + run_seconds + task.counted_grace_seconds, task.gpus)

@@ -6,7 +6,7 @@ SQLite every transaction holds the whole database, and these locks cost nothing.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -20,6 +20,11 @@ def hosts(host_ids: Iterable[str]) -> Iterator[dict[str, Host]]:
     with transaction.atomic():
         locked = Host.objects.select_for_update(no_key=True).filter(pk__in=set(host_ids)).order_by("pk")
         yield {row.pk: row for row in locked}
+
+
+def all_hosts() -> AbstractContextManager[dict[str, Host]]:
+    """For a rare change that cannot know beforehand which it touches."""
+    return hosts(Host.objects.filter(removed_at=None).values_list("pk", flat=True))
 
 
 @contextmanager

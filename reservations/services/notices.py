@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from reservations.models import Host, Notice, State, Task, User
-from reservations.services import events, logins, logs, outbox
+from reservations.services import events, logs, outbox, ssh
 from reservations.services.clock import spoken
 
 Kind = Notice.Kind
@@ -44,11 +44,14 @@ def task_moved(task: Task, old_state: str) -> None:
         is_success = task.state == State.COMPLETED
         tell(task, Kind.FINISHED if is_success else Kind.FAILED, task.message + ("" if is_success else _tail(task)))
     elif task.state == State.RUNNING and old_state != State.RUNNING and task.reservation and not task.saved_seconds:
-        way_in = f"\n\n{login}" if (login := logins.of(task)) else ""
+        way_in = f"\n\n{login}" if (login := ssh.login(task)) else ""
         tell(task, Kind.STARTED, f"{task.message} Reserved until {spoken(task.reservation.reserved_until)}.{way_in}")
     elif task.reason == "running_late":
         tell(task, Kind.STOPPING, task.message)
-    elif task.state == State.PENDING and old_state != State.PENDING and task.reason != "piece_over":
+    elif (
+        task.state == State.PENDING and old_state != State.PENDING and task.reason != "piece_over" and not task.start_at
+    ):
+        # One for an exact time is told when it is booked again, since it may well end instead.
         tell(task, Kind.MOVED, f"{task.message} It is being booked again.")
 
 

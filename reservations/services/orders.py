@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from gputide.core import protocol
 from reservations.models import Host, Reservation, State
-from reservations.services import batch, bookings, datasets, grants, locks, states, vault
+from reservations.services import bookings, datasets, grants, locks, slurm, states, vault
 
 _FETCH_AHEAD = timedelta(hours=1)
 _MAX_FETCHED_AHEAD = 32
@@ -70,7 +70,7 @@ def _assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.A
         cpus=reservation.cpus,
         memory_mib=reservation.memory_mib,
         command=[*task.command, *(task.resume_args if attempt > 1 else ())],
-        env=batch.environment(reservation, attempt) | task.env | index,
+        env=slurm.environment(reservation, attempt) | task.env | index,
         secrets=secrets,
         network=task.network,
         inputs=[protocol.Input(i.upload_id, i.path, i.unpack, i.upload.sha256) for i in inputs if not i.is_dataset],
@@ -92,6 +92,6 @@ def _assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.A
         signal_lead_seconds=task.warning_seconds,
         snapshot_seconds=settings.SNAPSHOT_SECONDS if task.resumable else None,
         is_batch_script=task.slurm is not None,
-        log_file=batch.log_file(reservation),
+        log_file=slurm.log_file(reservation),
         hold=protocol.Hold(reservation.unix_account, reservation.host.no_show_seconds) if task.is_hold else None,
     )

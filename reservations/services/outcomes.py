@@ -67,7 +67,7 @@ def _hold_over(reservation: Reservation, report: AttemptReport) -> Outcome:
         return Outcome(State.CANCELLED, "cancelled", "Its GPUs were given back early.")
     if report.cut_for == "no_show":
         waited = describe_duration(reservation.host.no_show_seconds)
-        return Outcome(State.CANCELLED, "no_show", f"Nobody came in the first {waited}, so its GPUs were released.")
+        return Outcome(State.CANCELLED, "no_show", f"Nobody had come after {waited}, so its GPUs were released.")
     if cause := _lost_to(reservation, report):
         return Outcome(State.PREEMPTED, cause, report.error or CAUSES[cause].format(host=reservation.host.name))
     return Outcome(State.COMPLETED, "hold_over", "Its time is over.")

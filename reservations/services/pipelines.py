@@ -21,9 +21,7 @@ def check(after: Sequence[Dependency]) -> None:
         if dependency.on == On.STARTED:
             dependency.path = ""
         if _is_ruled_out(dependency):
-            raise Invalid("after", _never(dependency))
-        if dependency.path and dependency.earlier.files_deleted_at:
-            raise Invalid("after", f"The files of task {dependency.earlier.pk} have been deleted.")
+            raise Invalid("after", f"{_never(dependency)} Name another task to come after.")
         try:
             dependency.path = dependency.path and clean_path(dependency.path)
         except InputError as error:
@@ -61,9 +59,12 @@ def _decide(task: Task) -> None:
 
 def _is_ruled_out(dependency: Dependency) -> bool:
     earlier = dependency.earlier
-    return earlier.final and dependency.on == (On.FAILED if earlier.state == State.COMPLETED else On.COMPLETED)
+    other_end = On.FAILED if earlier.state == State.COMPLETED else On.COMPLETED
+    return earlier.final and (dependency.on == other_end or bool(dependency.path and earlier.files_deleted_at))
 
 
 def _never(dependency: Dependency) -> str:
     earlier = dependency.earlier
+    if dependency.path and earlier.files_deleted_at:
+        return f"It was to start from the files of task {earlier.pk}, which have been deleted."
     return f"It was to run once task {earlier.pk} had {dependency.on}, but that has ended as {earlier.state}."

@@ -7,7 +7,8 @@ from datetime import datetime
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Q, QuerySet, Window
+from django.db.models.functions import RowNumber
 from django.utils import timezone
 
 import scheduler
@@ -15,7 +16,7 @@ from reservations.models import Host, Reservation, State, Task
 from reservations.services import bookings, estimates, locks, queue, snapshots, terms
 from reservations.services.clock import seconds
 from reservations.services.estimates import Forecast
-from reservations.services.ledger import Ledger
+from reservations.services.ledger import QuotaLedger
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def _pass(pending: Sequence[Task], movable: Sequence[Reservation], now: datetime
     fleet = snapshots.fleet(now)
     forecasts = {forecast.task.pk: forecast for forecast in _forecasts(pending, fleet, now)}
     seen = {task.pk: task for task in [*pending, *(reservation.task for reservation in movable)]}
-    ledger, requests, waiting = Ledger(seen.values(), now), {}, []
+    ledger, requests, waiting = QuotaLedger(seen.values(), now), {}, []
     for forecast in forecasts.values():
         with _setting_aside_on_failure(forecast.task, now):
             requests[forecast.task] = ledger.fitted(terms.request(forecast.task, forecast.run_times(), now))
@@ -99,9 +100,10 @@ def _due_tasks(now: datetime) -> QuerySet[Task]:
 
 def _pending(now: datetime) -> list[Task]:
     """The tasks that are due, and with them the longest waiting, from whom they must take nothing."""
-    due = list(
-        _due_tasks(now).select_related("user").order_by("-displaced", "created_at", "array_index")[:_MAX_PENDING]
-    )
+    # Users take turns, so that one with a very long queue does not fill every pass.
+    in_order = "created_at", "array_index"
+    turns = _due_tasks(now).annotate(turn=Window(RowNumber(), partition_by="user", order_by=in_order))
+    due = list(turns.select_related("user").order_by("-displaced", "turn", *in_order)[:_MAX_PENDING])
     old = Task.objects.filter(state=State.PENDING, ready_at__lt=now - seconds(scheduler.OVERDUE_SECONDS))
     crowded_out = old.filter(reason="fully_booked").select_related("user").order_by("created_at")[:_MAX_OVERDUE]
     return list(dict.fromkeys([*due, *crowded_out])) if due else []
@@ -110,7 +112,8 @@ def _pending(now: datetime) -> list[Task]:
 def _movable(now: datetime) -> list[Reservation]:
     planned = Reservation.objects.filter(stage=Reservation.Stage.PLANNED, starts_at__gt=now, task__start_at=None)
     # A task that waits for its own `not_before` cannot move up, and must not use up the pass.
-    candidates = planned.exclude(task__not_before__gte=F("starts_at"))
+    # A hold stays where its holder has been told that it is.
+    candidates = planned.exclude(task__not_before__gte=F("starts_at")).filter(task__is_hold=False)
     return list(candidates.select_related("task__user").order_by("starts_at")[:_MAX_MOVABLE])
 
 
@@ -129,12 +132,15 @@ def _apply(
         fleet = snapshots.load(hosts, now)
         # A task that someone else holds is about to change, which would make its booking stale anyway.
         tasks = Task.objects.select_for_update(no_key=True, skip_locked=True).in_bulk(task_ids)
-        ledger = Ledger(tasks.values(), now, lock=True)
+        ledger = QuotaLedger(tasks.values(), now, lock=True)
         for booking in planned:
             task = tasks.get(booking.task)
             if task is None or task.revision != seen[task.pk].revision:
                 continue
-            if not (fleet[booking.host].accepts(booking, task.features, now.timestamp()) and ledger.take(booking)):
+            if not (
+                fleet[booking.host].accepts(booking, terms.request(task, {}, now), now.timestamp())
+                and ledger.take(booking)
+            ):
                 continue  # a pending task stays due, and is planned again
             with _setting_aside_on_failure(task, now), transaction.atomic():
                 task.estimates = seen[task.pk].estimates

@@ -15,7 +15,7 @@ from reservations.models.tasks import Estimate
 from reservations.services import estimates, quotas, snapshots, terms
 from reservations.services.clock import instant
 from reservations.services.estimates import Forecast
-from reservations.services.ledger import Ledger
+from reservations.services.ledger import QuotaLedger
 
 _MAX_ALTERNATIVES = 3
 _NOVELTIES = {"new_variant": "this variant", "new_gpu": "this kind of GPU"}
@@ -86,7 +86,8 @@ def quote(task: Task) -> Quote:
         else scheduler.offers(sometime, fleet, now.timestamp())
     )
     unbound = copy(task)
-    unbound.latest_start = unbound.deadline = None
+    unbound.not_before = task.start_at or task.not_before
+    unbound.start_at = unbound.latest_start = unbound.deadline = None
     alternatives = [_offer(replace(forecast, task=unbound), other, fleet, now) for other in others[:_MAX_ALTERNATIVES]]
     shortest = min(forecast.estimates().values(), key=lambda estimate: estimate.reserved_seconds, default=None)
     return Quote(
@@ -99,7 +100,7 @@ def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.
     task = forecast.task
     if never := quotas.never_allows(task):
         return never
-    ledger = Ledger([task], now)
+    ledger = QuotaLedger([task], now)
     if task.start_at and terms.is_beyond_horizon(task, now):
         # It gets no promise yet, but a time that is not even lent is refused now rather than on the day.
         fleet = snapshots.load([calendar.host.id for calendar in fleet], task.start_at)

@@ -12,7 +12,7 @@ from gputide.core.protocol import HostReport, LocalReclaim
 from gputide.core.spans import merge, reach
 from gputide.core.units import counted
 from reservations.models import Host, Reclaim, Reservation, Task, User
-from reservations.services import capacity, events, hosts, lent, locks, losses, wakeups
+from reservations.services import capacity, events, holds, hosts, lent, locks, losses, wakeups
 from reservations.services.clock import instant, seconds
 from reservations.services.errors import Conflict, Invalid
 from reservations.services.outcomes import CAUSES
@@ -122,6 +122,8 @@ def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
     awaited = list(locked_host.reclaims.filter(freed_at=None, host_version__lte=report.obeyed_version))
     for reservation in locks.reservations(locked_host, stage=Reservation.Stage.GRANTED) if awaited else ():
         occupied.update(reservation.gpu_uuids)
+    if awaited:
+        occupied.update(holds.overstayed(locked_host, report, since=min(record.created_at for record in awaited)))
     for record in awaited:
         record.confirmed_at = record.confirmed_at or now
         record.freed_at = now if occupied.isdisjoint(record.gpu_uuids) else None

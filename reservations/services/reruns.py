@@ -34,3 +34,11 @@ def body(task: Task, changes: object) -> dict[str, Any]:
             merged = (asked.get(name) or {}) | changes[name]
             again[name] = {key: value for key, value in merged.items() if value is not None}
     return again
+
+
+def link(task: Task, again: drafts.Draft) -> drafts.Draft:
+    """Some of an array's indices stay part of the whole, in their count and in where their files go."""
+    whole = task.origin.whole_array or task.origin
+    if again.indices and set(again.indices) < set(whole.parts.values_list("array_index", flat=True)):
+        again.task.whole_array = whole
+    return again

@@ -73,7 +73,7 @@ def _host(row: Host, now: datetime) -> scheduler.Host:
     gpus = row.gpus.all()
     sound = (gpu.uuid for gpu in gpus if gpu.status != Gpu.Status.WITHDRAWN)
     spans = lent.available(row, sound, lent.planning_range(now))
-    bookers = row.booker_ids()
+    bookers = row.bookers()
     return scheduler.Host(
         id=row.pk,
         cpus=row.cpus or 0,
@@ -89,6 +89,6 @@ def _host(row: Host, now: datetime) -> scheduler.Host:
         features=row.features,
         online=row.online,
         losses_per_day=losses.per_day(row, now),
-        users=None if bookers is None else frozenset(map(str, bookers)),
+        users=None if bookers is None else frozenset((str(user), team) for user, team in bookers),
         datasets=frozenset(row.kept_datasets),
     )

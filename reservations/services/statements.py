@@ -39,7 +39,7 @@ def statement(reader: User, by: Sequence[str], start: datetime, end: datetime) -
     end = min(end, now)
     offered = _offered(reader, start, end, now)
     sums: dict[Key, _Sums] = defaultdict(_Sums, {(host,): _Sums() for host in offered if list(by) == ["host"]})
-    attempts = access.attempts(reader).filter(stop_by__gt=start, started_at__lt=end)
+    attempts = access.attempts(reader).filter(kill_by__gt=start, started_at__lt=end)
     for attempt in attempts.select_related("host", "user", "task__team").iterator():
         parties = {"host": attempt.host, "team": attempt.task.team, "user": attempt.user}
         _add(sums[tuple(parties[name] for name in by)], attempt, start, end, now)
@@ -56,7 +56,8 @@ def _add(sums: _Sums, attempt: Reservation, start: datetime, end: datetime, now:
         first, last = began + seconds(since), began + seconds(until)
         return max(0, (min(last, end) - max(first, start)).total_seconds())
 
-    ran = attempt.ran_seconds(now) if attempt.ended_at or attempt.stage != Reservation.Stage.CLOSED else 0
+    # Of one whose host never reported its end, nothing is known to have been used.
+    ran = attempt.ran_seconds(now) if attempt.stage == Reservation.Stage.GRANTED else attempt.used_seconds or 0
     used, reserved = inside(0, ran), inside(0, (attempt.reserved_until - began).total_seconds())
     amounts = {"reserved": reserved, "used": used, "refunded": inside(max(0, ran - attempt.refunded_seconds), ran)}
     if attempt.watts_samples:
@@ -96,7 +97,7 @@ def _concerns(host: Host, party: Host | Team | User | None) -> bool:
     if isinstance(party, Host):
         return party == host
     if isinstance(party, User):
-        return not host.is_restricted or party.pk in (host.booker_ids() or ())
+        return not host.is_restricted or party.pk in dict(host.bookers() or ())
     return not host.is_restricted or (party is not None and (party.pk == host.team_id or party in host.borrowers.all()))
 
 

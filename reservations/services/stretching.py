@@ -16,7 +16,7 @@ from gputide.core.limits import MAX_RUN_SECONDS
 from reservations.models import Claim, Reservation
 from reservations.services import bookings, events, locks, pacing, snapshots, terms, wakeups
 from reservations.services.clock import seconds
-from reservations.services.ledger import Ledger
+from reservations.services.ledger import QuotaLedger
 
 _RUN_ON_LEAD = timedelta(seconds=30)
 
@@ -87,7 +87,7 @@ def _running_on(reservation: Reservation, now: datetime) -> Change | None:
     is_due = wanted_seconds or reservation.reserved_until < now + lead
     if not (is_running and is_due) or reservation.stop_reason or most_seconds <= 0:
         return None
-    allowed_seconds = Ledger([task], now).room_seconds(task, reservation.reserved_until.timestamp())
+    allowed_seconds = QuotaLedger([task], now).room_seconds(task, reservation.reserved_until.timestamp())
     if (most_seconds := int(min(most_seconds, allowed_seconds))) <= 0:
         return None
     return partial(scheduler.run_on, most_seconds=most_seconds, wanted_seconds=wanted_seconds)
@@ -128,7 +128,7 @@ def _within_quotas(
     *,
     lock: bool = False,
 ) -> bool:
-    ledger = Ledger([reservation.task, *(planned[booking.task].task for booking in changed[1:])], now, lock=lock)
+    ledger = QuotaLedger([reservation.task, *(planned[booking.task].task for booking in changed[1:])], now, lock=lock)
     # The last to move goes first, so that each finds its place left.
     return all(map(ledger.take, reversed(changed[changed[0].run_seconds == reservation.run_seconds :])))
 

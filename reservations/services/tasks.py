@@ -11,7 +11,6 @@ import scheduler
 from reservations.models import Dependency, Input, Reservation, State, Task, User
 from reservations.services import (
     arrays,
-    batch,
     bookings,
     estimates,
     events,
@@ -20,15 +19,19 @@ from reservations.services import (
     pipelines,
     quotas,
     quotes,
+    slurm,
     snapshots,
     states,
+    storage,
     terms,
     wakeups,
 )
 from reservations.services.clock import seconds
 from reservations.services.drafts import Draft
 from reservations.services.errors import Conflict, Forbidden, Invalid, Unrunnable, at_position
-from reservations.services.ledger import Ledger
+from reservations.services.ledger import QuotaLedger
+
+_CANCELLED_AT_ONCE = 500
 
 
 def submit(checked: Draft) -> Task:
@@ -61,7 +64,7 @@ def _check(task: Task, fleet: scheduler.Fleet) -> None:
     if refusal := scheduler.never_fits(terms.request(task, {}, timezone.now()), fleet) or quotas.never_allows(task):
         raise Unrunnable.of(refusal)
     if not task.is_hold:
-        quotas.check_storage(task.user)
+        storage.check(task.user)
 
 
 def _book_now(checked: Draft, fleet: scheduler.Fleet) -> None:
@@ -75,15 +78,15 @@ def _book_now(checked: Draft, fleet: scheduler.Fleet) -> None:
             if outcome.reason not in ("beyond_horizon", "fair_share") or task.latest_start:
                 raise Conflict.of(outcome)
             with transaction.atomic():
-                if not (ledger := Ledger([task], now, lock=True)).take_unplaced(task):
+                if not (ledger := QuotaLedger([task], now, lock=True)).take_unplaced(task):
                     raise Conflict.of(ledger.excesses[task.pk].refusal())
                 _store(checked)
                 states.move(task, State.PENDING, outcome.reason, outcome.message)
             return
         with locks.host(outcome.host) as host:
             current = snapshots.one(host, now)
-            if current.accepts(outcome, task.features, now.timestamp()):
-                if not (ledger := Ledger([task], now, lock=True)).take(outcome):
+            if current.accepts(outcome, terms.request(task, {}, now), now.timestamp()):
+                if not (ledger := QuotaLedger([task], now, lock=True)).take(outcome):
                     raise Conflict.of(ledger.excesses[task.pk].refusal())
                 _store(checked)
                 estimates.record(task, forecast.estimates(outcome))
@@ -97,7 +100,7 @@ def _book_now(checked: Draft, fleet: scheduler.Fleet) -> None:
 def _store(checked: Draft) -> None:
     task = checked.task
     if task.slurm is not None:
-        (task.pk,) = batch.job_numbers(1)
+        (task.pk,) = slurm.job_numbers(1)
     if checked.after:
         task.ready_at, task.reason, task.message = None, "dependency", pipelines.waiting_for(checked.after)
     task.save(force_insert=True)
@@ -139,11 +142,14 @@ def cancel(actor: User, seen: Task) -> Task:
 
 
 def cancel_all(actor: User, tasks: QuerySet[Task]) -> list[Task]:
-    """Each by itself, and those that wait first, or they would start in the places of the others."""
+    """In large batches, or the planner would move the rest up after each. Those that are due last go first."""
+    unended = list(tasks.filter(closed_at=None).order_by(F("reservation__starts_at").desc(nulls_first=True)))
     cancelled = []
-    for task in tasks.filter(closed_at=None).order_by(F("reservation__starts_at").desc(nulls_first=True)):
-        with suppress(Conflict):  # it has ended meanwhile
-            cancelled.append(cancel(actor, task))
+    for first in range(0, len(unended), _CANCELLED_AT_ONCE):
+        with locks.all_hosts():
+            for task in unended[first : first + _CANCELLED_AT_ONCE]:
+                with suppress(Conflict):  # it has ended meanwhile
+                    cancelled.append(cancel(actor, task))
     return cancelled
 
 

@@ -37,11 +37,15 @@ def delete(actor: User, team: Team) -> None:
         team.delete()
 
 
-def set_member(actor: User, team: Team, user: User, *, is_owner: bool = False) -> None:
+def set_member(actor: User, team: Team, user: User, *, is_owner: bool | None = None) -> None:
+    """Without `is_owner`, someone who is in it already keeps their role."""
     authorise(actor, team)
     with _changing(team):
-        team.memberships.update_or_create(user=user, defaults={"is_owner": is_owner})
-        events.audit(actor, "member_set", f"Made {user} {'an owner' if is_owner else 'a member'} of the team {team}.")
+        member, _ = team.memberships.update_or_create(
+            user=user, defaults={} if is_owner is None else {"is_owner": is_owner}
+        )
+        role = "an owner" if member.is_owner else "a member"
+        events.audit(actor, "member_set", f"Made {user} {role} of the team {team}.")
 
 
 def remove_member(actor: User, team: Team, user: User) -> None:
@@ -53,19 +57,29 @@ def remove_member(actor: User, team: Team, user: User) -> None:
         events.audit(actor, "member_removed", f"Removed {user} from the team {team}.")
 
 
-def to_charge(user: User, wanted: Team | None) -> Team | None:
+def check_member(user: User, team: Team) -> None:
+    if not team.memberships.filter(user=user).exists():
+        raise Invalid("team", f"You are not in the team {team}.")
+
+
+def to_charge(user: User, wanted: Team | None, only_host: Host | None) -> Team | None:
+    """By default, the user's first for which there is a host to book."""
+    if wanted:
+        check_member(user, wanted)
+        return wanted
     own = [membership.team for membership in user.memberships.select_related("team")]
-    if wanted and wanted not in own:
-        raise Invalid("team", f"You are not in the team {wanted}.")
-    return wanted or next(iter(own), None)
+    hosts = Host.objects.filter(removed_at=None, **({"pk": only_host.pk} if only_host else {}))
+    served = (team for team in own if hosts.filter(Q(is_restricted=False) | Q(team=team) | Q(borrowers=team)).exists())
+    return next(served, own[0]) if len(own) > 1 else next(iter(own), None)
 
 
 @contextmanager
 def _changing(team: Team) -> Iterator[None]:
-    affected = Host.objects.filter(Q(team=team) | Q(borrowers=team), is_restricted=True)
-    with locks.hosts(affected.values_list("pk", flat=True)) as hosts:
+    with locks.all_hosts() as hosts:
+        lent = Host.objects.filter(Q(team=team) | Q(borrowers=team), is_restricted=True, pk__in=hosts)
+        affected = [hosts[pk] for pk in set(lent.values_list("pk", flat=True))]
         yield
-        for host in hosts.values():
+        for host in affected:
             host.refresh_from_db(fields=["team"])
             wakeups.host_changed(host, freed=True)
             capacity.displace_misfits(host, "not_allowed", f"{host.name} is no longer lent to you.", timezone.now())

@@ -50,6 +50,7 @@ def request(task: Task, times: Mapping[str, scheduler.RunTime], now: datetime) -
         launch_seconds=launch_seconds(task),
         grace_seconds=task.grace_seconds,
         needs_turnover=not task.is_hold,  # people book on the hour, one after the other
+        needs_idle=not (task.is_hold and task.start_at),  # it may well be their own process that is there
         dataset_seconds=task.dataset_seconds,
         resumable=task.resumable,
         not_before=not_before,
@@ -58,6 +59,7 @@ def request(task: Task, times: Mapping[str, scheduler.RunTime], now: datetime) -
         prefer_start_by=_unix(task.promised_start, inf) - task.launch_allowance,
         avoid=frozenset(task.avoided_hosts),
         user=str(task.user_id),
+        team=task.team_id or "",
         submitted_at=(task.ready_at or task.created_at).timestamp(),
         displaced=task.displaced,
     )

@@ -22,7 +22,7 @@ from gputide.core import hashes
 from gputide.core.units import describe_bytes
 from reservations.models import Input, Upload, User
 from reservations.models.base import new_id
-from reservations.services import quotas
+from reservations.services import storage
 from reservations.services.errors import Conflict, Invalid, TooLarge
 
 _BLOCK_BYTES = 2**20
@@ -52,7 +52,7 @@ def begin(user: User, sha256: str, size_bytes: int, *, is_counted: bool = True) 
         raise Invalid("sha256", "That is not the hash of a file of this size.")
     same = user.uploads.filter(sha256=sha256)
     if not same.update(created_at=timezone.now()) and is_counted:  # which saves an unused one from being tidied away
-        quotas.check_storage(user, size_bytes)
+        storage.check(user, size_bytes)
     fields = {"file": f"uploads/{new_id()}", "size_bytes": size_bytes, "received_bytes": 0}
     upload, is_new = user.uploads.get_or_create(sha256=sha256, defaults=fields)
     if upload.size_bytes != size_bytes:

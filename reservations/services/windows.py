@@ -33,7 +33,7 @@ def create(
 def import_calendar(
     actor: User, seen: Host, data: bytes, *, dry_run: bool = False, **fields: Any
 ) -> tuple[Window, list[Task]]:
-    """Its events of the next two years become one window, in place of the last that had the same name and kind."""
+    """Its events of the next two years become one window, in place of the last that had the same name."""
     hosts.authorise(actor, seen)
     hosts.check_gpus(seen, fields.get("gpu_uuids"))
     now, zone = timezone.now().timestamp(), parse_zone(fields["timezone"])
@@ -46,7 +46,7 @@ def import_calendar(
     start, end = (datetime.fromtimestamp(edge, zone).isoformat() for edge in (spans[0].start, spans[-1].end))
     window = Window(host=seen, start=start, end=end, occurrences=spans, **fields)
     with capacity.changing(seen.pk, dry_run=dry_run) as host:
-        host.windows.filter(calendar=window.calendar, kind=window.kind).delete()
+        host.windows.filter(calendar=window.calendar).delete()
         _add(actor, host, [window])
         return window, _settle(host)
 

@@ -48,7 +48,7 @@ class Adapter(DefaultSocialAccountAdapter):
                 _admit(request, sociallogin, email)
             except Refused as refusal:
                 _refuse(request, str(refusal))
-        elif email:
+        elif email and sociallogin.user.email.lower() in ("", email.lower()):  # never over one of their own choosing
             accounts.set_address(sociallogin.user, email)
 
     def on_authentication_error(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:

@@ -13,7 +13,7 @@ from reservations import access, longpoll
 from reservations.api import downloads
 from reservations.api.authentication import user_of
 from reservations.models import Task
-from reservations.services import extending, logins, quotes, tasks
+from reservations.services import extending, quotes, ssh, tasks
 
 _PAGE_SIZE = 50
 _SHOWN_OUTPUTS = 200
@@ -37,7 +37,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
     context = {
         "task": task,
         "rests_on": task.prediction and quotes.rests_on(task.prediction, resumable=task.resumable),
-        "login": logins.of(task),
+        "login": ssh.login(task),
         "outputs": task.outputs.order_by("path")[:_SHOWN_OUTPUTS],
         "output_count": task.outputs.count(),
         "events": task.events.all()[:50],

@@ -19,7 +19,13 @@ from reservations.web.forms import Form
 
 class TokenForm(Form):
     name = forms.CharField(max_length=100, help_text="Where you will use it, such as “nightly script”.")
-    days = forms.IntegerField(label="Days until it expires", required=False, min_value=1, max_value=3650)
+    days = forms.IntegerField(
+        label="Days until it expires",
+        required=False,
+        min_value=1,
+        max_value=3650,
+        help_text="Leave it empty for never.",
+    )
 
 
 @login_required

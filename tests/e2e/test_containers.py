@@ -2,6 +2,7 @@ import secrets
 
 import pytest
 
+from tests.support.archives import tar
 from tests.support.engines import IMAGE, call, engine
 from tests.support.waiting import processes_with, until
 
@@ -60,3 +61,15 @@ def test_only_allowed_registries_are_booked_and_a_missing_image_fails_at_once(si
         reply = site.borrower.post("tasks/", json={"command": ["true"], "host": host.id, "image": image})
         assert (reply.status_code, cause in reply.json()["detail"]) == (status, True)
     assert "could not be pulled" in site.borrower.final(submit(site, host, "true", image="localhost/none"))["message"]
+
+
+def test_a_container_has_its_secrets_and_cannot_write_to_its_data(site, host):
+    bo = site.borrower
+    bo.ok("POST", "datasets/", {"name": "in-image", "upload": bo.upload(tar({"a": b"data\n"}))})
+    script = 'echo "${#KEY} $KEY"; cat /data/in-image/a; touch /data/in-image/b'
+    task = bo.final(submit(site, host, script, secrets={"KEY": "a $b#'c"}, datasets=["in-image"]))
+    assert bo.log(task["id"]).decode().splitlines() == [
+        "7 [secret]",
+        "data",
+        "touch: /data/in-image/b: Read-only file system",
+    ]

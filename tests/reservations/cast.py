@@ -2,10 +2,13 @@
 
 import json
 import secrets
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 import msgspec
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connection
 from django.test import Client
 from django.utils import timezone
 
@@ -29,9 +32,24 @@ def plan():
             planning.plan()
 
 
+def at_once(calls):
+    """In parallel, each with a connection of its own."""
+    barrier = threading.Barrier(len(calls))
+
+    def run(call):
+        barrier.wait()
+        try:
+            return call()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return list(pool.map(run, calls))
+
+
 class Person:
     def __init__(self, name, **roles):
-        self.user = accounts.add_user(name, password="correct horse", **roles)
+        self.user = accounts.add_user(name, password="correct horse", email=f"{name.strip('@')}@example.org", **roles)
         self.http = Client(headers={"Authorization": f"Bearer {tokens.make(self.user, 'tests')[1]}"})
 
     def call(self, method, path, body=None, **options):
@@ -47,6 +65,26 @@ class Person:
         response = self.call(method, path, body)
         assert response["Content-Type"] == "application/problem+json", response.content
         return response.status_code, response.json()["code"]
+
+    def why(self, method, path, body=None):
+        return self.call(method, path, body).json()["detail"]
+
+    def listed(self, path, field):
+        return [row[field] for row in self.ok("GET", path)["results"]]
+
+    def browser(self):
+        client = Client()
+        client.force_login(self.user)
+        return client
+
+    def team(self, name, *members, owners=()):
+        self.ok("POST", "teams/", {"name": name})
+        for person in (*members, *owners):
+            self.ok("PUT", f"teams/{name}/members/{person.user}/", {"is_owner": person in owners})
+
+    @property
+    def notices(self):
+        return self.listed("notices/", "kind")[::-1]
 
     def upload(self, content):
         return self.http.post("/api/v1/uploads/", {"file": SimpleUploadedFile("file", content)}).json()["id"]
@@ -84,6 +122,15 @@ class Booked:
     @property
     def events(self):
         return [event["kind"] for event in self.person.ok("GET", f"{self.path}events/")["results"]][::-1]
+
+    @property
+    def parts(self):
+        return [Booked(self.person, part) for part in self.person.listed(f"tasks/?parent={self.id}", "id")]
+
+    @property
+    def files(self):
+        paths = self.person.listed(f"{self.path}outputs/", "path")
+        return {path: self.person.call("GET", f"{self.path}outputs/{path}").getvalue() for path in paths}
 
     def log(self, offset=0):
         return self.person.call("GET", f"{self.path}log/?offset={offset}")
@@ -158,6 +205,11 @@ class Machine:
         ]
         tar = b"".join(changes.tar([*map(changes.deletion, deleted), *written]))
         assert self.put(f"attempts/{self.attempts[task.id]['token']}/outputs", tar).status_code == 200
+
+    def run(self, task, files=None, exit_code=0):
+        self.start(task)
+        self.send_files(task, files or {})
+        self.finish(task, exit_code)
 
     def end(self, task, exit_code=0, **report):
         self.attempts[task.id] |= {"ended_at": timezone.now().timestamp(), "exit_code": exit_code} | report

@@ -1,3 +1,4 @@
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -5,6 +6,7 @@ import time_machine
 
 from reservations.services import snapshots
 from tests.reservations.cast import Person, World
+from tests.support.receivers import Mailbox
 
 NOON_ON_A_MONDAY = datetime(2027, 3, 1, 12, tzinfo=UTC)
 
@@ -42,3 +44,16 @@ def outsider(world):
 def lab(world):
     """A host with one GPU, lent for the next ten hours."""
     return world.machine()
+
+
+@pytest.fixture
+def admin(world):
+    return Person("root", admin=True)
+
+
+@pytest.fixture
+def mailbox(settings):
+    with closing(Mailbox()) as box:
+        settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+        settings.MAIL_SERVER, settings.PUBLIC_URL = {"host": "127.0.0.1", "port": box.port}, "http://testserver"
+        yield box

@@ -174,3 +174,9 @@ def test_the_database_itself_refuses_an_overlap(lab, bo, write):
     second.pk = None if write == "insert" else second.pk
     with pytest.raises(IntegrityError, match="claim_no_overlap"), transaction.atomic():
         second.save()
+
+
+def test_what_would_fit_in_place_of_an_exact_time_is_promised_no_earlier_than_it_starts(lab, bo):
+    bo.book()
+    (other,) = bo.quote(start_at=later(60))["alternatives"]
+    assert other["promised_start"] >= other["planned_start"]

@@ -12,12 +12,6 @@ from reservations.web.accounts import setup_path
 from tests.reservations.cast import Person, later
 
 
-def browser(person):
-    client = Client()
-    client.force_login(person.user)
-    return client
-
-
 def test_the_setup_link_makes_one_admin_and_then_stops_working(db, client):
     assert client.get("/setup/guess/").status_code == 404
     assert "too common" in client.post(setup_path(), {"username": "ada", "password": "password"}).text
@@ -49,7 +43,7 @@ def test_pages_need_an_account_and_nobody_can_sign_up(db, client):
 
 
 def test_a_token_is_shown_once_and_can_be_revoked(bo):
-    client = browser(bo)
+    client = bo.browser()
     token = re.search(r"gt_\w+", client.post("/tokens/", {"name": "laptop"}).text)[0]
     api = Client(headers={"Authorization": f"Bearer {token}"})
     assert (api.get("/api/v1/me/").json()["username"], token in client.get("/tokens/").text) == ("bo", False)
@@ -58,7 +52,7 @@ def test_a_token_is_shown_once_and_can_be_revoked(bo):
 
 
 def test_times_are_read_and_shown_in_the_viewers_zone(lab, bo):
-    client = browser(bo)
+    client = bo.browser()
     client.cookies["zone"] = "Europe%2FBerlin"
     form = {"command": "true", "gpus": 1, "when": "start_at", "moment": "2027-03-01T19:00"}
     assert "Starts today 19:00 CET" in client.post("/book/quote/", form).text
@@ -67,7 +61,7 @@ def test_times_are_read_and_shown_in_the_viewers_zone(lab, bo):
 
 
 def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
-    client, form = browser(bo), {"command": "python 'my train.py'", "gpus": 9, "time_seconds": "2h"}
+    client, form = bo.browser(), {"command": "python 'my train.py'", "gpus": 9, "time_seconds": "2h"}
     refused = client.post("/book/", form | {"files": SimpleUploadedFile("my train.py", b"pass")})
     assert ("No host has 9" in refused.text, "Already sent: my train.py" in refused.text) == (True, True)
     client.post("/book/", form | {"gpus": 1, "kept": refused.context["form"].data["kept"]})
@@ -76,7 +70,7 @@ def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
 
 
 def test_a_booking_that_would_quietly_do_something_else_is_refused(lab, bo):
-    client, twins = browser(bo), [SimpleUploadedFile("train.py", content) for content in (b"1", b"2")]
+    client, twins = bo.browser(), [SimpleUploadedFile("train.py", content) for content in (b"1", b"2")]
     assert "No shell reads this" in client.post("/book/", {"command": "echo a > f", "gpus": 1}).text
     assert "same name" in client.post("/book/", {"command": "true", "gpus": 1, "files": twins}).text
     assert "at most 30 days" in client.post("/book/", {"command": "true", "gpus": 1, "time_seconds": "99d"}).text
@@ -89,12 +83,12 @@ def test_users_text_stays_text(world, bo, owner):
     lab = world.machine(hostile, models=[hostile])
     task = bo.book(name=hostile, command=[hostile])
     for person, path in ((bo, "/"), (bo, f"/tasks/{task.id}/"), (bo, "/book/"), (owner, f"/hosts/{lab.id}/")):
-        page = browser(person).get(path).text
+        page = person.browser().get(path).text
         assert ("&lt;script&gt;alert" in page, hostile in page) == (True, False)
 
 
 def test_other_peoples_pages_are_not_found(lab, bo, outsider):
-    task, window, client = bo.book(), lab.lend(), browser(outsider)
+    task, window, client = bo.book(), lab.lend(), outsider.browser()
     for path in (f"/tasks/{task.id}/", f"/tasks/{task.id}/log/", f"/tasks/{task.id}/outputs.zip"):
         assert client.get(path).status_code == 404
     for path in ("telemetry/", "offer/", "join-token/", "windows/", "reclaim/", "reclaim/undo/"):
@@ -105,7 +99,7 @@ def test_other_peoples_pages_are_not_found(lab, bo, outsider):
 
 
 def test_an_owner_publishes_weekly_hours(world, owner):
-    lab, client = world.machine(lend=False), browser(owner)
+    lab, client = world.machine(lend=False), owner.browser()
     form = {"kind": "lend", "timezone": "Europe/Berlin", "hours": "Mon-Sun 19:00-08:00; Sat-Sun"}
     assert "not a day of the week" in client.post(f"/hosts/{lab.id}/windows/", form | {"hours": "Moon"}).text
     page = client.post(f"/hosts/{lab.id}/windows/", form, follow=True).text
@@ -116,7 +110,7 @@ def test_an_owner_publishes_weekly_hours(world, owner):
 
 
 def test_changes_that_affect_a_task_are_previewed_first(lab, bo, owner):
-    task, client = bo.book(not_before=later(3600)), browser(owner)
+    task, client = bo.book(not_before=later(3600)), owner.browser()
     blackout = {"kind": "blackout", "timezone": "UTC", "start": "2027-03-01T12:30", "end": "2027-03-02T00:00"}
     for path, form in (
         (f"/hosts/{lab.id}/windows/", blackout),
@@ -134,7 +128,7 @@ def test_admin_pages_open(lab, bo, model):
     task = bo.book()
     lab.start(task)
     lab.finish(task)
-    client, name = browser(Person("root", admin=True)), f"admin:reservations_{model._meta.model_name}"
+    client, name = Person("root", admin=True).browser(), f"admin:reservations_{model._meta.model_name}"
     assert client.get(reverse(f"{name}_changelist")).status_code == 200
     SiteTemplate.objects.create(name="a", definition="")
     Delivery.objects.create(subject="Hello")
@@ -144,7 +138,7 @@ def test_admin_pages_open(lab, bo, model):
 
 def test_admin_actions_go_through_services(lab, bo):
     task = bo.book()
-    browser(Person("root", admin=True)).post(
+    Person("root", admin=True).browser().post(
         "/admin/reservations/task/", {"action": "cancel", "_selected_action": task.id}
     )
     assert (task["state"], lab.assignment(task)) == ("cancelled", None)

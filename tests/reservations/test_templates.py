@@ -4,7 +4,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.test import Client
 
 from reservations.models import SiteTemplate, Task
 from reservations.services import training
@@ -28,12 +27,6 @@ def detect(person, files, **fields):
         for name, content in files.items()
     ]
     return {"command": None, "time_seconds": None, "template": "detect-objects", "inputs": inputs} | fields
-
-
-def browser(person):
-    client = Client()
-    client.force_login(person.user)
-    return client
 
 
 @pytest.fixture
@@ -129,7 +122,7 @@ def test_a_hub_that_cannot_be_reached_blocks_no_booking(lab, bo, hub):
 
 
 def test_an_admin_writes_a_template_and_a_borrower_overrides_its_defaults(lab, bo):
-    admin, page = browser(Person("ada", admin=True)), "/admin/reservations/sitetemplate/add/"
+    admin, page = Person("ada", admin=True).browser(), "/admin/reservations/sitetemplate/add/"
     assert "no such parameter or script" in admin.post(page, {"name": "greet", "definition": GREET}).text
     admin.post(page, {"name": "greet", "definition": GREET, "script": "print(1)"})
     listed = {template["name"]: template for template in bo.ok("GET", "templates/")["results"]}
@@ -141,7 +134,7 @@ def test_an_admin_writes_a_template_and_a_borrower_overrides_its_defaults(lab, b
 
 
 def test_the_page_shows_a_quote_for_the_videos_before_they_are_booked(lab, bo):
-    client, page = browser(bo), "/book/?template=detect-objects"
+    client, page = bo.browser(), "/book/?template=detect-objects"
     assert "Send the videos for a quote" in client.get(page).text
     form = {"gpus": 1, "param_model": DETR, "param_threshold": "0.5"}
     sent = client.post(page, form | {"files": SimpleUploadedFile("é 1.mp4", video(12))})

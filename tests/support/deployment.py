@@ -1,6 +1,8 @@
 """The whole service as real processes, driven only through its command line and its API."""
 
+import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -52,6 +54,9 @@ class Api(httpx.Client):
         super().__init__(base_url=f"{url}/api/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=90)
         self.token = token
 
+    def notices(self):
+        return [notice["kind"] for notice in self.ok("GET", "notices/")["results"]][::-1]
+
     def ok(self, method, path, body=None, **query):
         response = self.request(method, path, json=body, params=query)
         assert response.is_success, response.text
@@ -89,6 +94,19 @@ class Api(httpx.Client):
 
     def events(self, path):
         return [event["kind"] for event in self.ok("GET", f"{path}/events/")["results"]]
+
+
+class Browser(httpx.Client):
+    def __init__(self, site):
+        super().__init__(base_url=site.url, follow_redirects=True, timeout=90)
+
+    def submit(self, page, action=None, **fields):
+        self.get(page)
+        return self.post(action or page, data=fields | {"csrfmiddlewaretoken": self.cookies["csrftoken"]})
+
+    def token(self):
+        """For whoever is signed in."""
+        return re.search(r"gt_\w+", self.submit("/tokens/", name="test").text)[0]
 
 
 class Host:
@@ -138,6 +156,8 @@ class Site:
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = clean_environment(GPUTIDE_DATA_DIR=str(folder / "data"), GPUTIDE_MODEL_HUB="none")
         self.env |= {f"GPUTIDE_{name.upper()}": str(value) for name, value in settings.items()}
+        if "mail_url" in settings:
+            self.env["GPUTIDE_PUBLIC_URL"] = self.url
         self._postgres = postgres
         self.hosts, self.server, self.worker, self.redis = [], None, None, None
 
@@ -203,6 +223,17 @@ class Site:
         home = str(self.folder / "laptop")
         login = {"GPUTIDE_URL": self.url, "GPUTIDE_TOKEN": (user or self.borrower).token}
         return clean_environment(HOME=home, XDG_CONFIG_HOME=home, XDG_STATE_HOME=home, TZ="UTC", **login)
+
+    def says(self, *arguments, **options):
+        """All that a command prints, which must succeed."""
+        done = self.cli(*arguments, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stderr + done.stdout
+
+    def json(self, command, *arguments, **options):
+        done = self.cli(command, "--json", *arguments, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return json.loads(done.stdout)
 
     def cli(self, *arguments, user=None, cwd=None):
         options = {"env": self.cli_environment(user), "cwd": cwd or self.folder, "stdin": subprocess.DEVNULL}

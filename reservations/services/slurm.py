@@ -7,8 +7,6 @@ of their workers, and wait for those.
 import re
 import secrets
 
-from django.db.models import Max, Min
-
 from reservations.models import Reservation, Task
 
 _LEAST_NUMBER, _MOST_NUMBER = 10**9, 2**31
@@ -37,9 +35,9 @@ def environment(reservation: Reservation, attempt: int) -> dict[str, str]:
         "GPUS_ON_NODE": task.gpus,
         "RESTART_COUNT": attempt - 1,
     }
-    if array := task.parent:
-        values |= {"ARRAY_JOB_ID": array.pk, "ARRAY_TASK_ID": task.array_index, "ARRAY_TASK_COUNT": array.array_size}
-        values |= array.parts.aggregate(ARRAY_TASK_MIN=Min("array_index"), ARRAY_TASK_MAX=Max("array_index"))
+    if task.parent_id:
+        values |= {"ARRAY_JOB_ID": task.parent_id, "ARRAY_TASK_ID": task.array_index}
+        values |= {f"ARRAY_TASK_{name}": value for name, value in task.slurm["array"].items()}
     return {f"SLURM_{name}": str(value) for name, value in values.items()}
 
 

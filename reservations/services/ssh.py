@@ -20,7 +20,7 @@ class Login:
         )
 
 
-def of(task: Task) -> Login | None:
+def login(task: Task) -> Login | None:
     reservation = task.reservation
     if not (task.is_hold and reservation and reservation.stage in Reservation.HOLDING):
         return None

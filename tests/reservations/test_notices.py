@@ -1,0 +1,148 @@
+from contextlib import closing
+
+import pytest
+
+from reservations.models import Delivery, Destination
+from reservations.services import outbox
+from tests.reservations.cast import at_once, later
+from tests.support.receivers import Webhook
+
+BO, OLGA = "bo@example.org", "olga@example.org"
+
+
+@pytest.fixture
+def hook(settings):
+    with closing(Webhook()) as hook:
+        settings.NOTIFY_ALLOW = [hook.url, "slack://"]
+        yield hook
+
+
+def test_a_failure_is_mailed_with_its_last_lines_as_a_terminal_would_show_them(lab, bo, mailbox):
+    task = bo.book(name="first\r\nBcc: eve@example.org")
+    log = b"early\n" + b"line\n" * 18 + b"10%\r\x1b[32m100%\x1b[0m\nKeyError: \xff\x00\n"
+    lab.put(f"attempts/{lab.start(task)}/log", log)
+    lab.finish(task, 1)
+    outbox.send_due()
+    text = mailbox.text(BO, "has failed").replace("\r\n", "\n")
+    assert ("early" in text, "\n100%\nKeyError: \N{REPLACEMENT CHARACTER}\n" in text) == (False, True)
+    assert (f"http://testserver/tasks/{task.id}/" in text, mailbox.messages[-1]["Bcc"]) == (True, None)
+
+
+def test_what_is_mailed_goes_by_the_task_or_else_the_user_and_all_is_in_the_app(lab, bo, mailbox):
+    bo.ok("PATCH", "me/", {"muted_notices": ["started"]})
+    usual, own = bo.book(), bo.book(notify=["started"])
+    lab.run(usual)
+    lab.run(own)
+    outbox.send_due()
+    assert [subject.split(":")[0] for subject in mailbox.subjects(BO)] == [
+        f"Task {usual.id} has finished",
+        f"Task {own.id} has started",
+    ]
+    bo.ok("POST", "notices/read/", {"ids": bo.listed("notices/", "id")[:1]})
+    assert (len(bo.notices), len(bo.listed("notices/?is_read=false", "id"))) == (4, 3)
+
+
+def test_an_outage_delays_messages_and_loses_none(world, lab, bo, mailbox, hook):
+    bo.ok("POST", "destinations/", {"url": f"{hook.url}/gpus", "kinds": ["finished"]})
+    mailbox.close()
+    hook.status = 503
+    lab.run(bo.book())
+    for _ in range(12):
+        outbox.send_due()
+        world.jump(900)
+    assert (Delivery.objects.count(), "does not answer" in bo.listed("destinations/", "problem")[0]) == (4, True)
+    mailbox.start()
+    hook.status = 200
+    outbox.send_due()
+    assert (len(mailbox.messages), [post["path"] for post in hook.posts]) == (2, ["/gpus"] * 2)
+    assert ("has finished" in hook.posts[1]["title"], bo.listed("destinations/", "problem")) == (True, [""])
+    assert not Delivery.objects.exists()
+
+
+def test_an_address_that_is_refused_holds_up_no_other(db, mailbox):
+    for address in ("nobody@example.org", BO):
+        outbox.mail(address, "Hello", "")
+    outbox.send_due()
+    assert (mailbox.subjects(BO), Delivery.objects.get().email) == (["Hello"], "nobody@example.org")
+
+
+def test_parallel_workers_send_each_message_once(transactional_db, mailbox):
+    for number in range(12):
+        outbox.mail(BO, str(number), "")
+    at_once([outbox.send_due] * 4)
+    assert sorted(map(int, mailbox.subjects(BO))) == list(range(12))
+
+
+def test_only_what_the_operator_allows_is_a_destination(bo, hook, settings):
+    port = hook.url.rpartition(":")[2]
+    for url in ("json://127.0.0.1/x", f"jsons://127.0.0.1:{port}", f"json://127.0.0.1:{port}@localhost/", "syslog://x"):
+        assert bo.refused("POST", "destinations/", {"url": url}) == (403, "destination_not_allowed")
+    for url in (
+        f"{hook.url}/?template=file",
+        f"{hook.url} json://localhost",
+        f"{hook.url},json://localhost",
+        "slack://x",
+    ):
+        assert bo.refused("POST", "destinations/", {"url": url}) == (400, "invalid")
+    bo.ok("POST", "destinations/", {"url": f"{hook.url}/private"})
+    assert "private" not in str([*Destination.objects.values(), bo.ok("GET", "destinations/"), bo.ok("GET", "audit/")])
+    settings.NOTIFY_ALLOW = []
+    outbox.send_due()
+    assert hook.posts == []
+
+
+def test_a_redirect_is_not_followed(bo, hook):
+    hook.status = 307
+    bo.ok("POST", "destinations/", {"url": hook.url})
+    outbox.send_due()
+    assert hook.posts == []
+
+
+def test_a_borrower_is_told_of_a_move_and_of_a_coming_stop_with_the_reason(lab, owner, bo):
+    running, _ = bo.book(), bo.book(not_before=later(900))
+    lab.start(running)
+    owner.ok("POST", f"{lab.path}reclaim/", {"mode": "notice", "notice_seconds": 120})
+    assert bo.notices == ["started", "stopping", "moved"]
+    moved, stopping, _ = bo.listed("notices/", "body")
+    assert ("took its GPUs back" in moved, "stopped Mon 1 Mar 2027 12:02 UTC" in stopping) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "lent_seconds", "advice"),
+    [
+        ({"time_seconds": 3600}, 36000, "gputide extend"),
+        ({"time_seconds": None}, 3650, "not free"),
+        ({"time_seconds": None}, 36000, None),
+    ],
+)
+def test_a_stop_that_cannot_be_put_off_is_announced_once(world, bo, fields, lent_seconds, advice):
+    lab = world.machine(lend=False)
+    lab.lend(end=lent_seconds)
+    lab.start(bo.book(**fields))
+    world.jump(2980)
+    world.wait(60)
+    assert [advice in text for text in bo.listed("notices/", "body")[:-1]] == ([True] if advice else [])
+
+
+def test_ones_own_cancellation_is_no_news_but_an_admins_is(lab, admin, bo):
+    own, other = bo.book(), bo.book()
+    lab.start(own)
+    bo.ok("POST", f"{own.path}cancel/")
+    lab.finish(own, 143, stopped=True)
+    admin.browser().post("/admin/reservations/task/", {"action": "cancel", "_selected_action": other.id})
+    assert bo.listed("notices/", "task") == [other.id, own.id]
+
+
+def test_all_owners_hear_once_of_a_lost_gpu_a_full_disk_and_a_silent_host(world, admin, owner, outsider, mailbox):
+    lab = world.machine(models=["T4", "T4"])
+    admin.team("vision", owners=[owner, outsider])
+    owner.ok("PATCH", lab.path, {"team": "vision"})
+    lab.gpus.pop()
+    for free_mib in (900, 1100, 800):
+        lab.report["disk_free_mib"] = free_mib
+        lab.beat()
+    lab.connected = False
+    world.wait(70)
+    outbox.send_due()
+    assert mailbox.subjects(OLGA) == mailbox.subjects("otto@example.org")
+    assert sorted(mailbox.subjects(OLGA)) == ["lab has a full disk", "lab has lost a GPU", "lab is offline"]

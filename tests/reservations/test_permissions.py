@@ -1,0 +1,254 @@
+"""Every route, asked by everyone who should not get through. A route that is not in the tables fails the test."""
+
+import json
+import re
+
+import pytest
+from django.db import transaction
+from django.test import Client
+from django.urls import URLResolver, get_resolver
+
+from reservations.api.installer import WHEEL_NAME
+from tests.reservations.cast import Machine, Person, body, later
+from tests.support.archives import tar
+
+# All that a route names is bo's or olga's. `cy` is another borrower, in bo's team, to which olga's host is lent.
+# `otto` owns another host, and `out` is in no team. A row has what cy, otto and out get.
+OWN, HIDDEN, SEEN = (200, 200, 200), (404, 404, 404), (403, 404, 404)
+FORBIDDEN, NOT_FOUND_IN_BODY = (403, 403, 403), (400, 400, 400)
+API = {
+    "GET audit/": OWN,
+    "GET datasets/": OWN,
+    "POST datasets/": NOT_FOUND_IN_BODY,
+    "DELETE datasets/{dataset}/": SEEN,
+    "GET destinations/": OWN,
+    "POST destinations/": OWN,
+    "DELETE destinations/{destination}/": HIDDEN,
+    "POST feeds/tasks/": OWN,
+    "DELETE feeds/tasks/": OWN,
+    "GET history.csv": OWN,
+    "POST history/imports/": FORBIDDEN,
+    "GET hosts/": OWN,
+    "POST hosts/": (403, 200, 403),
+    "GET hosts/{host}/": (200, 404, 404),
+    "PATCH hosts/{host}/": SEEN,
+    "DELETE hosts/{host}/": SEEN,
+    "GET hosts/{host}/availability/": (200, 404, 404),
+    "POST hosts/{host}/calendars/": SEEN,
+    "GET hosts/{host}/events/": SEEN,
+    "POST hosts/{host}/join-token/": SEEN,
+    "POST hosts/{host}/reclaim/": SEEN,
+    "DELETE hosts/{host}/reclaim/": SEEN,
+    "GET hosts/{host}/reservations/": SEEN,
+    "GET hosts/{host}/telemetry/": SEEN,
+    "GET invitations/": OWN,
+    "POST invitations/": (403, 403, 400),
+    "DELETE invitations/{invitation}/": HIDDEN,
+    "GET me/": OWN,
+    "PATCH me/": OWN,
+    "GET me/quotas/": OWN,
+    "GET notices/": OWN,
+    "POST notices/read/": OWN,
+    "GET quotas/": FORBIDDEN,
+    **{
+        f"{method} quotas/{whose}/": FORBIDDEN
+        for method in ("PATCH", "DELETE")
+        for whose in ("everyone", "users/bo", "teams/vision")
+    },
+    "POST quotes/": (200, 400, 400),
+    "GET tasks/": OWN,
+    "POST tasks/": (200, 400, 400),
+    "POST tasks/bulk/": NOT_FOUND_IN_BODY,
+    "POST tasks/cancel/": NOT_FOUND_IN_BODY,
+    **{
+        f"GET tasks/{{task}}/{part}": HIDDEN
+        for part in ("", "events/", "log/", "outputs/", "outputs/result", "outputs.zip", "outputs.tar")
+    },
+    **{f"POST tasks/{{task}}/{part}/": HIDDEN for part in ("cancel", "extend", "rerun")},
+    "DELETE tasks/{task}/files/": HIDDEN,
+    "GET teams/": OWN,
+    "POST teams/": FORBIDDEN,
+    "GET teams/vision/": (200, 200, 404),
+    "DELETE teams/vision/": (403, 403, 404),
+    "PUT teams/vision/members/bo/": (403, 403, 404),
+    "DELETE teams/vision/members/bo/": (403, 403, 404),
+    "GET templates/": OWN,
+    "GET tokens/": OWN,
+    "POST tokens/": OWN,
+    "DELETE tokens/{token}/": HIDDEN,
+    "GET uploads/": OWN,
+    "POST uploads/": OWN,
+    **{f"{method} uploads/{{upload}}/": HIDDEN for method in ("GET", "PUT", "DELETE")},
+    "GET usage/": OWN,
+    "GET usage.csv": OWN,
+    "GET users/": OWN,
+    "PATCH users/bo/": HIDDEN,
+    "GET windows/": OWN,
+    "POST windows/": (403, 400, 400),
+    **{f"{method} windows/{{window}}/": HIDDEN for method in ("GET", "PATCH", "DELETE")},
+}
+PAGES = {
+    "GET /": OWN,
+    "GET /book/": OWN,
+    "POST /book/quote/": OWN,
+    **{f"GET /tasks/{{task}}/{part}": HIDDEN for part in ("", "log/", "outputs.zip", "outputs/result")},
+    **{f"POST /tasks/{{task}}/{part}/": HIDDEN for part in ("cancel", "extend")},
+    "GET /hosts/": OWN,
+    "GET /hosts/{host}/": (200, 404, 404),
+    **{
+        f"POST /hosts/{{host}}/{part}/": HIDDEN
+        for part in ("telemetry", "offer", "join-token", "windows", "reclaim", "reclaim/undo")
+    },
+    "POST /windows/{window}/delete/": HIDDEN,
+    "GET /tokens/": OWN,
+    "POST /tokens/{token}/revoke/": HIDDEN,
+    "GET /login/unknown/": HIDDEN,
+    "POST /accounts/address/unknown/": HIDDEN,
+    "GET /admin/": (302, 302, 302),
+}
+# What the agent of another host gets.
+AGENTS = {
+    "POST heartbeat": 200,
+    "GET version": 200,
+    **{f"GET attempts/{{attempt}}/{part}": 409 for part in ("inputs/{upload}", "saved", "handed-down")},
+    **{f"PUT attempts/{{attempt}}/{part}": 409 for part in ("log", "outputs")},
+    **{f"POST attempts/{{attempt}}/{part}": 409 for part in ("grant", "finish")},
+}
+# These need no account. Those that give anything of anyone's need a key, and get a wrong one here.
+OPEN = {
+    "GET /healthz": 200,
+    "GET /metrics": 200,
+    "GET /api/v1/schema/": 200,
+    "GET /api/v1/docs/": 200,
+    "GET /api/v1/unknown": 404,
+    "POST /api/v1/logins/": 200,
+    "POST /api/v1/logins/collect/": 409,
+    "GET /agent/v1/install": 200,
+    f"GET /agent/v1/{WHEEL_NAME}": 200,
+    "POST /agent/v1/join": 403,
+    "GET /calendars/wrong.ics": 404,
+    "GET /setup/wrong/": 404,
+    "GET /invitations/wrong/": 404,
+    "GET /accounts/login/": 200,
+    "GET /accounts/logout/": 302,
+    "GET /accounts/inactive/": 200,
+    "GET /accounts/password/": 200,
+    "GET /accounts/password/MQ/wrong/": 200,
+    "POST /accounts/oidc/sso/login/": 404,
+    "GET /accounts/oidc/sso/login/callback/": 404,
+}
+
+
+class Scene:
+    def __init__(self, world, admin, otto):
+        olga, bo, self.cy = world.owner, world.borrower, Person("cy")
+        self.people = self.cy, otto, Person("out")
+        admin.team("vision", self.cy, owners=[bo])
+        lab = world.machine()
+        olga.ok("PATCH", lab.path, {"lent_to": ["vision"]})
+        self.agent = Machine(otto, "elsewhere")
+        upload = bo.upload(tar({"private": b""}))
+        task = bo.book(name="private", inputs=[{"upload": upload, "path": "in"}])
+        self.ids = {
+            "attempt": lab.start(task),
+            "task": task.id,
+            "host": lab.id,
+            "upload": upload,
+            "window": olga.listed("windows/", "id")[0],
+            "token": bo.ok("POST", "tokens/", {"name": "private"})["id"],
+            "dataset": bo.ok("POST", "datasets/", {"name": "shared", "upload": upload, "team": "vision"})["id"],
+            "destination": bo.ok("POST", "destinations/", {"url": "json://127.0.0.1/private"})["id"],
+            "invitation": bo.ok("POST", "invitations/", {"email": "private@example.org", "team": "vision"})["id"],
+        }
+        lab.send_files(task, {"result": b"private"})
+        self.bodies = {
+            "datasets/": {"name": "mine", "upload": upload},
+            "destinations/": {"url": "json://127.0.0.1/"},
+            "hosts/": {"name": "new"},
+            "invitations/": {"email": "a@example.org", "team": "vision"},
+            "quotes/": body(host=lab.id),
+            "tasks/": body(host=lab.id),
+            "tasks/bulk/": {"tasks": [body(after=[{"task": task.id}])]},
+            "tasks/cancel/": {"ids": [task.id]},
+            "teams/": {"name": "new"},
+            "tokens/": {"name": "new"},
+            "uploads/": {"sha256": "a" * 64, "size_bytes": 1},
+            "windows/": {"host": lab.id, "timezone": "UTC", "start": later(0), "end": later(60)},
+            "heartbeat": self.agent.report,
+            "attempts/{attempt}/grant": {"gpu_uuids": []},
+            "attempts/{attempt}/finish": {"report": {"token": "x"}},
+            "/api/v1/logins/": {"name": "x"},
+            "/api/v1/logins/collect/": {"secret": "wrong"},
+            "/agent/v1/join": {"join_token": "wrong", "secret": "s" * 32},
+        }
+
+    def ask(self, client, route, prefix=""):
+        """Whatever it changes is undone, and any success counts as 200."""
+        method, path = route.split()
+        with transaction.atomic():
+            data = json.dumps(self.bodies.get(path, {})) if method != "GET" else ""
+            reply = client.generic(method, prefix + path.format(**self.ids), data, content_type="application/json")
+            content = reply.getvalue()
+            transaction.set_rollback(True)
+        assert b"private" not in content or "schema" in path, route
+        assert self.ids["task"].encode() not in content or reply.status_code >= 300, route
+        return 200 if reply.status_code < 300 else reply.status_code
+
+
+@pytest.fixture
+def scene(world, admin, outsider, settings):
+    settings.NOTIFY_ALLOW = ["json://127.0.0.1"]
+    return Scene(world, admin, outsider)
+
+
+def test_the_api(scene):
+    def answers(*clients):
+        return {route: tuple(scene.ask(client, route, "/api/v1/") for client in clients) for route in API}
+
+    assert answers(*(person.http for person in scene.people)) == API
+    assert set(answers(Client(), scene.agent.http, scene.cy.browser()).values()) == {(401, 401, 401)}
+
+
+def test_the_pages(scene):
+    def answers(*clients):
+        return {route: tuple(scene.ask(client, route) for client in clients) for route in PAGES}
+
+    assert answers(*(person.browser() for person in scene.people)) == PAGES
+    assert set(answers(Client(), scene.agent.http, scene.cy.http).values()) == {(302, 302, 302)}
+
+
+def test_the_agents_routes(scene):
+    def answers(client):
+        return {route: scene.ask(client, route, "/agent/v1/") for route in AGENTS}
+
+    assert answers(scene.agent.http) == AGENTS
+    for client in (Client(), *(person.http for person in scene.people), scene.cy.browser()):
+        assert set(answers(client).values()) == {401}
+
+
+def test_the_open_routes(scene):
+    assert {route: scene.ask(Client(), route) for route in OPEN} == OPEN
+
+
+def routes(patterns, prefix=""):
+    """With each of an API view's methods. Django's own admin has one gate for all of its pages."""
+    for pattern in patterns:
+        route = prefix + str(pattern.pattern).removeprefix("^")
+        if isinstance(pattern, URLResolver):
+            yield from [("", route)] if route == "admin/" else routes(pattern.url_patterns, route)
+        elif view := getattr(pattern.callback, "cls", None):
+            methods = getattr(pattern.callback, "actions", None) or [
+                m for m in view.http_method_names if hasattr(view, m)
+            ]
+            yield from ((method.upper(), route) for method in methods if method not in ("head", "options"))
+        else:
+            yield "", route
+
+
+def test_no_route_is_left_out():
+    asked = set()
+    for prefix, table in (("/api/v1/", API), ("/agent/v1/", AGENTS), ("", PAGES), ("", OPEN)):
+        for method, path in map(str.split, table):
+            route = get_resolver().resolve(prefix + re.sub("[{}]", "", path)).route.removeprefix("^")
+            asked |= {(method, route), ("", route)}
+    assert set(routes(get_resolver().url_patterns)) - asked == set()
