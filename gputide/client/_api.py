@@ -18,6 +18,8 @@ Json = dict[str, Any]
 
 WAIT_SECONDS = 25
 _POST_TRIES = 3
+# A link that has gone dead shows only as a stall. The last chunk's reply waits for the whole to be hashed.
+_CHUNK_TIMEOUT = httpx.Timeout(TRANSFER_TIMEOUT_SECONDS, connect=5, write=60)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Api:
     def put_bytes(self, path: str, data: bytes, **query: Any) -> Json:
         # As a stream, since httpx keeps a body of bytes until the garbage collector next runs.
         whole = {"content": iter([data]), "headers": {"Content-Length": str(len(data))}}
-        return self._json("PUT", path, params=query, **whole, timeout=TRANSFER_TIMEOUT_SECONDS)
+        return self._json("PUT", path, params=query, **whole, timeout=_CHUNK_TIMEOUT)
 
     def log(self, task_id: str, offset: int, *, wait_in: LogPart | None = None) -> LogPart:
         """With `wait_in`, wait for more of the log for as long as the task's state and reason stay as they were."""

@@ -95,17 +95,18 @@ def send(api: Api, content: Content, on_progress: OnProgress, hashes: dict[str, 
         digest.update(block)
         on_progress("Reading", done := done + len(block), size_bytes)
     announcement = {"sha256": digest.hexdigest(), "size_bytes": size_bytes}
-    upload, give_up = api.post("uploads/", announcement), time.monotonic() + _PATIENCE_SECONDS
+    upload, give_up = api.post("uploads/", announcement), 0.0
     while upload["received_bytes"] < size_bytes:
         try:
             upload = api.post("uploads/", announcement)
             for chunk in filter(None, in_blocks(content.read(offset := upload["received_bytes"]), _CHUNK_BYTES)):
                 upload = api.put_bytes(f"uploads/{upload['id']}/", chunk, offset=offset)
                 on_progress("Sending", offset := offset + len(chunk), size_bytes)
-                give_up = time.monotonic() + _PATIENCE_SECONDS
+                give_up = 0
         except (Unreachable, Rejected) as error:
             if isinstance(error, Rejected) and error.code not in ("upload_busy", "wrong_offset"):
                 raise
+            give_up = give_up or time.monotonic() + _PATIENCE_SECONDS
             if time.monotonic() > give_up:
                 raise Unreachable(f"{error} What has arrived is kept for a day, so try again.") from None
             time.sleep(_RETRY_SECONDS)

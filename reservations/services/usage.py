@@ -35,7 +35,8 @@ def meter(locked_host: Host, report: HostReport) -> None:
     """Add a sample to each running attempt. A share is taken to draw its part of the card's power."""
     watts = {gpu.uuid: gpu.power_watts for gpu in report.gpus if gpu.power_watts is not None}
     running = locked_host.reservations.filter(stage=Reservation.Stage.GRANTED).exclude(started_at=None)
-    for pk, uuids, count in running.values_list("pk", "gpu_uuids", "gpu_count"):
+    ended = [attempt.token for attempt in report.attempts if attempt.ended_at]  # their cards are idle by now
+    for pk, uuids, count in running.exclude(token__in=ended).values_list("pk", "gpu_uuids", "gpu_count"):
         if uuids and watts.keys() >= set(uuids):
             drawn = sum(watts[uuid] for uuid in uuids) * count / len(uuids)
             running.filter(pk=pk).update(watts_sum=F("watts_sum") + drawn, watts_samples=F("watts_samples") + 1)

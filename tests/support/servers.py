@@ -88,6 +88,8 @@ class Link:
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.hold_up = b""
         """While set, a request that contains these bytes is not passed on."""
+        self.puts = []
+        """The request lines of those that were passed on."""
         self.is_holding = threading.Event()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -124,4 +126,5 @@ class Link:
                     self.is_holding.set()
                     until(lambda: not self.hold_up)
                 target.sendall(data)
+                self.puts += [data.partition(b" HTTP")[0].decode()] if data.startswith(b"PUT /") else []
             target.shutdown(socket.SHUT_RDWR)

@@ -61,10 +61,10 @@ def test_a_researcher_trains_overnight_from_a_terminal(site, mailbox, project, t
     with start("data", "put", "images", tmp_path / "images") as upload:
         until(link.is_holding.is_set)
         link.cut()
-        link.hold_up = b"?offset=0 "  # so that it could not begin again
+        link.hold_up = b""
         link.mend()
         assert upload.wait(60) == 0, upload.stderr.read()
-    link.hold_up = b""
+    assert [line.endswith("?offset=0") for line in link.puts] == [True, False, False]
 
     # 2. and 3. Ignore rules keep the repository at home, and a trial catches a typo now.
     files = {"train.py": "pritn()", "requirements.txt": "six", ".git/HEAD": "", ".venv/pyvenv.cfg": ""}
