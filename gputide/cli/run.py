@@ -1,12 +1,12 @@
 """`gputide run`, `rerun` and `submit`."""
 
-import json
 import re
 import sys
 from pathlib import Path
 from typing import IO, Any
 
 import click
+import msgspec
 
 from gputide.cli import booking, files, following, session, terminal
 from gputide.cli.task_options import body_of, task_options
@@ -128,13 +128,13 @@ def _bodies(file: IO[bytes]) -> dict[int, Json]:
     if len(data := file.read(_MAX_LIST_BYTES + 1)) > _MAX_LIST_BYTES:
         raise InputError("The list of tasks may have at most 2 MiB.")
     bodies: dict[int, Json] = {}
-    for number, line in enumerate(decode(data).replace("\r", "\n" if b"\n" not in data else "").split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", decode(data)), 1):
         try:
-            body = json.loads(line) if line.strip() else {}
-        except (ValueError, RecursionError):
+            body = msgspec.json.decode(line) if line.strip() else {}
+        except (msgspec.DecodeError, RecursionError):
             body = None
         if not isinstance(body, dict):
-            raise InputError(f'Line {number} is not a JSON object like {{"command": ["python", "train.py"]}}.')
+            raise InputError(f'Line {number} is not one whole JSON object, like {{"command": ["python", "train.py"]}}.')
         bodies |= {number: body} if body else {}
     if not bodies:
         raise InputError("The file has no tasks.")

@@ -3,6 +3,7 @@
 A process of its own reads it, since a rule can take hours to expand, and the library remembers a file's zones.
 """
 
+import re
 import resource
 import subprocess
 import sys
@@ -47,7 +48,7 @@ def _spans(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
         exact = moment if isinstance(moment, datetime) else datetime.combine(moment, time())
         return (exact if exact.tzinfo else exact.replace(tzinfo=zone)).timestamp()
 
-    text = decode(data).strip()
+    text = "\n".join(line.rstrip() for line in re.split(r"\r\n|\r|\n", decode(data))).strip()
     if not (text.upper().startswith("BEGIN:VCALENDAR") and text.upper().endswith("END:VCALENDAR")):
         raise InputError("That is not an iCalendar (.ics) file, or it is cut short.")
     calendar = icalendar.Calendar.from_ical(text.encode())

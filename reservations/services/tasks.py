@@ -31,7 +31,7 @@ from reservations.services.drafts import Draft
 from reservations.services.errors import Conflict, Forbidden, Invalid, Unrunnable, at_position
 from reservations.services.ledger import QuotaLedger
 
-_CANCELLED_AT_ONCE = 500
+_CANCELLED_AT_ONCE = 100
 
 
 def submit(checked: Draft) -> Task:
@@ -142,7 +142,7 @@ def cancel(actor: User, seen: Task) -> Task:
 
 
 def cancel_all(actor: User, tasks: QuerySet[Task]) -> list[Task]:
-    """In large batches, or the planner would move the rest up after each. Those that are due last go first."""
+    """In batches, or the planner would move the rest up after each. Those that are due last go first."""
     unended = list(tasks.filter(closed_at=None).order_by(F("reservation__starts_at").desc(nulls_first=True)))
     cancelled = []
     for first in range(0, len(unended), _CANCELLED_AT_ONCE):

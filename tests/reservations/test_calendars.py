@@ -48,7 +48,7 @@ def test_a_calendars_occurrences_are_lent_as_its_program_shows_them_and_a_new_ve
     lab = world.machine(lend=False)
     assert send(lab, calendar(*MONDAYS)).status_code == 201
     assert lent(lab) == [("03-01T18:00", "03-01T20:00"), ("03-16T09:00", "03-16T10:00"), ("03-29T17:00", "03-29T19:00")]
-    send(lab, calendar("DTSTART;VALUE=DATE:20270314").decode().encode("utf-16"))
+    send(lab, calendar("DTSTART;VALUE=DATE:20270314").decode().replace("\n", " \r").encode("utf-16"))
     assert lent(lab) == [("03-14T06:00", "03-15T05:00")]  # a day of 23 hours
 
 
