@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
 _GRACE_SECONDS = 10
+_WAIT_FOR_ORDERS_SECONDS = 30
+_BACK_TO_BACK_SECONDS = 60
 _LOGGED_IN_EARLY_SECONDS = 3600
 
 
@@ -29,18 +31,20 @@ class Holder(threading.Thread):
         super().__init__(daemon=True)
         self._tools, self._folder, self._assignment = tools, folder, assignment
         self._news, self._withdrawn = threading.Event(), False
-        if not folder.assignment_file.exists():
+        # One from disk may have been extended since, and until the server is heard, this host's clock may be wrong.
+        self._is_current, self._made_at = not folder.assignment_file.exists(), time.monotonic()
+        if self._is_current:
             folder.path.mkdir(parents=True, exist_ok=True)
             disk.write(folder.cut_file, Cut(), durable=False)
             disk.write(folder.status_file, Status(), durable=False)
             disk.write(folder.assignment_file, assignment, durable=False)
-        if (held := folder.grant()) and folder.status().ended_at is None:
+        if (held := folder.grant()) and folder.status().started_at and folder.status().ended_at is None:
             tools.cards.adopt(assignment, held.grant.gpu_uuids)
 
     # For the agent's main thread
 
     def update(self, assignment: Assignment) -> None:
-        self._assignment = assignment
+        self._assignment, self._is_current = assignment, True
         self._news.set()
 
     def withdraw(self) -> None:
@@ -80,19 +84,19 @@ class Holder(threading.Thread):
     def _begin(self) -> float:
         """Each step returns how long to wait for the next."""
         assignment, link, cards = self._assignment, self._tools.link, self._tools.cards
-        if (early := assignment.start - link.now()) > 0:
+        if (early := assignment.start - link.now() if self._is_current else _TICK_SECONDS) > 0:
             return early
         if not (self._tools.policy.admits(assignment, link.now()) and cards.take_if_idle(assignment)):
             return _TICK_SECONDS / 4
         try:
             grant = link.grant(assignment.token, assignment.gpu_uuids)
-        except (Unreachable, Rejected):
+            disk.write(self._folder.assignment_file, assignment, durable=False)
+            disk.write(self._folder.grant_file, HeldGrant(grant, link.booted_at))
+            self._folder.cut_short(self._tools.policy.open_until(link.now()), 0)
+            disk.write(self._folder.status_file, Status(started_at=link.now()))
+        except BaseException:
             cards.release(assignment.token, used=False)
             raise
-        disk.write(self._folder.assignment_file, assignment, durable=False)
-        disk.write(self._folder.grant_file, HeldGrant(grant, link.booted_at))
-        self._folder.cut_short(self._tools.policy.open_until(link.now()), 0)
-        disk.write(self._folder.status_file, Status(started_at=link.now()))
         logger.info("Hold %s has begun.", assignment.task_id)
         self._tools.report_soon()
         return 0
@@ -104,40 +108,40 @@ class Holder(threading.Thread):
         assert held
         if newer and newer.number > held.grant.number:
             disk.write(folder.grant_file, held := HeldGrant(newer, link.booted_at))
+        if not self._is_current and time.monotonic() < self._made_at + _WAIT_FOR_ORDERS_SECONDS:
+            return _TICK_SECONDS
+        now = link.now() if self._is_current else held.now()
         if not folder.came_file.exists():
-            is_overdue = link.now() >= started_at + hold.no_show_seconds
+            is_overdue = now >= started_at + hold.no_show_seconds
             may_be_on_a_card = self._tools.cards.pids(self._assignment) != []  # a driver that cannot say proves nothing
-            if may_be_on_a_card or (is_overdue and _is_logged_in(hold.account, link.now() - started_at)):
+            if may_be_on_a_card or (is_overdue and _is_logged_in(hold.account, now - started_at)):
                 folder.came_file.touch()
             elif is_overdue:
-                folder.cut_short(link.now(), 0, "no_show")
+                folder.cut_short(now, 0, "no_show")
         cut, granted_until = folder.cut(), min(started_at + held.grant.run_seconds, held.grant.stop_by)
-        if (left := min(cut.stop_by, granted_until) - link.now()) > 0:
+        if (left := min(cut.stop_by, granted_until) - now) > 0:
             return left
-        self._end(hold.account, cut.reason if cut.stop_by < granted_until else "")
+        self._end(hold.account, cut.reason if cut.stop_by < granted_until else "", now)
         return 0
 
-    def _end(self, account: str, cut_for: str) -> None:
-        given_up = [uuid for uuid in self._assignment.gpu_uuids if uuid not in self._held_on(account)]
+    def _end(self, account: str, cut_for: str, now: float) -> None:
+        given_up = sorted(set(self._assignment.gpu_uuids) - self._held_on(account, now))
         pids = self._tools.cards.pids(replace(self._assignment, gpu_uuids=given_up)) or []
         if self._tools.policy.ends_holds:
             _end_processes(pids, account)
-        now = self._tools.link.now()
         status = replace(self._folder.status(), ended_at=now, stopped=True, cut_for=cut_for, overstayed=bool(pids))
         self._tools.cards.release(self._assignment.token, used=self._tools.policy.ends_holds)
         disk.write(self._folder.status_file, status)
         logger.info("Hold %s has ended.", self._assignment.task_id)
         self._tools.report_soon()
 
-    def _held_on(self, account: str) -> set[str]:
+    def _held_on(self, account: str, now: float) -> set[str]:
         """The cards that the same account has in its next hold, which begins as this one ends."""
-        others = (folder.assignment() for folder in AttemptFolder.all_in(self._tools.policy.state_dir))
-        soon = self._tools.link.now() + _GRACE_SECONDS
+        unbegun = (folder for folder in AttemptFolder.all_in(self._tools.policy.state_dir) if not folder.grant())
         return {
             uuid
-            for other in others
-            if other and other.token != self._assignment.token and other.start <= soon
-            if other.hold and other.hold.account == account
+            for other in map(AttemptFolder.assignment, unbegun)
+            if other and other.hold and other.hold.account == account and abs(other.start - now) < _BACK_TO_BACK_SECONDS
             for uuid in other.gpu_uuids
         }
 

@@ -2,8 +2,24 @@
 
 from pathlib import Path
 
-# Of srun's options it honours those that change what a command finds, and names the rest. Those in the long list have
-# their value in the next word.
+from gputide.core.slurm_options import BY_LETTER, TAKES_VALUE
+
+_WITH_A_VALUE = [
+    *(f"-{letter}" for letter, name in BY_LETTER.items() if TAKES_VALUE[name] or letter == "W"),
+    *(f"--{name}" for name, takes_value in TAKES_VALUE.items() if takes_value),
+    *(
+        "--cpu-bind",
+        "--cpu_bind",
+        "--epilog",
+        "--jobid",
+        "--mpi",
+        "--prolog",
+        "--task-epilog",
+        "--task-prolog",
+        "--wait",
+    ),
+]
+# It honours the options that change what a command finds, and names the rest.
 _SRUN = r"""#!/bin/sh
 exports() {
     set -f; IFS=,
@@ -18,10 +34,7 @@ while [ $# -gt 0 ]; do
         --chdir=*) cd "${1#*=}" || exit; shift ;;
         --export) exports "$2"; shift 2 ;;
         --export=*) exports "${1#*=}"; shift ;;
-        -[AcCeGiJmnNopqtwx] | --account | --constraint | --cpu-bind | --cpu_bind | --cpus-per-gpu | --cpus-per-task | \
-        --distribution | --error | --gpu-bind | --gpus | --gpus-per-node | --gpus-per-task | --gres | --hint | \
-        --input | --job-name | --jobid | --mem | --mem-per-cpu | --mem-per-gpu | --mpi | --nodelist | --nodes | \
-        --ntasks | --ntasks-per-node | --output | --partition | --qos | --time | --wait)
+        WITH_A_VALUE)
             passed="$passed $1 $2"; shift 2 ;;
         -*) passed="$passed $1"; shift ;;
         *) break ;;
@@ -29,7 +42,7 @@ while [ $# -gt 0 ]; do
 done
 [ -z "$passed" ] || echo "[gputide: srun starts its command once, and ignores$passed]" >&2
 exec "$@"
-"""
+""".replace("WITH_A_VALUE", " | ".join(_WITH_A_VALUE))
 _MODULE = """#!/bin/sh
 echo "[gputide: 'module $*' does nothing here; requirements.txt says what to install]" >&2
 """

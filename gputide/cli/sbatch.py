@@ -109,6 +109,8 @@ def _folder_of(job: Job) -> Path:
     if job.folder and not Path(job.folder).is_dir():
         say(f"--chdir: there is no folder {shown(job.folder)} here, so the current one is sent.")
         return Path.cwd()
+    if job.folder:
+        say(f"--chdir: the folder that is sent is {Path(job.folder).resolve()}.")
     return Path(job.folder or ".").resolve()
 
 

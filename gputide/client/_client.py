@@ -68,7 +68,7 @@ class Client(Api):
         return [_noted(task, selection) for task in reply["results"]]
 
     def rerun(self, task: AnyTask, command: Sequence[str] | None = None, **changes: Unpack[TaskBody]) -> Task:
-        """Book it again with its files and secrets, so nothing is uploaded."""
+        """Book it again with its files and secrets. Its results replace the earlier ones that are here unchanged."""
         again = self.post(f"{_route(task)}rerun/", _with_defaults(command, None, changes))
         if (sent := Sent.load(_id(task))).folder:
             sent.save(again["id"])
@@ -118,7 +118,7 @@ class Client(Api):
     # Files
 
     def download(self, task: AnyTask, to: AnyPath = ".") -> list[Saved]:
-        """Its new and changed files so far. One of yours is replaced only if it is still as it was sent."""
+        """Its new and changed files so far. One of yours is replaced only if it is still as it was sent or fetched."""
         (folder := Path(to).expanduser()).mkdir(parents=True, exist_ok=True)
         return _results.bring_home(self, _id(task), folder.resolve(), self._on_progress)
 

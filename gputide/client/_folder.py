@@ -16,6 +16,7 @@ from gputide.core.units import describe_bytes
 
 # `.env` usually holds secrets, and the folder is going to someone else's machine.
 _ALWAYS_IGNORED = (".git", ".hg/", ".svn/", ".env", ".DS_Store", "__pycache__/", ".*_cache/", "node_modules/")
+_CREDENTIALS = (".ssh/", ".netrc", ".aws/", ".gnupg/", ".git-credentials", "**/gputide/login.json")
 _IGNORE_FILES = (".gitignore", ".gputideignore")
 _HINT = "Run it from the project's own folder, or list what the task does not need in .gputideignore."
 
@@ -39,7 +40,9 @@ class Selection:
 def select(root: Path, include: Sequence[str] = ()) -> Selection:
     selection = Selection(root)
     patterns = [pattern.removeprefix("./") for pattern in include]
-    wanted, clutter = _spec(patterns, "--include"), _spec(_ALWAYS_IGNORED, "gputide")
+    # On a cluster people submit from their home folder, whose hidden files are all settings and keys.
+    hidden = ["/.*"] if Path.home().resolve().is_relative_to(root.resolve()) else []
+    wanted, clutter = _spec(patterns, "--include"), _spec([*_ALWAYS_IGNORED, *_CREDENTIALS, *hidden], "gputide")
 
     def visit(folder: Path, rules: Rules, *, ignored_above: bool) -> None:
         rules = [*rules, *_rules_in(folder)]

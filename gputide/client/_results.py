@@ -85,7 +85,7 @@ def bring_home(api: Api, task_id: str, folder: Path, on_progress: OnProgress) ->
             saved[name] = _unwritten(outputs[name], error)
     # So that a later attempt's version may replace this one.
     sent.hashes |= {name: outputs[name]["sha256"] for name, file in saved.items() if file.saved_as == folder / name}
-    if sent.folder:
+    if sent.folder == str(folder):
         sent.save(task_id)
     return [saved[name] for name in outputs if name in saved]
 

@@ -75,10 +75,13 @@ def _fault(event: Any, instant: Callable[[date], float]) -> str:
         return f"has a {broken} that cannot be read"
     if "DTSTART" not in event:
         return "has no start"
-    start = event["DTSTART"]
-    if "TZID" in start.params and isinstance(start.dt, datetime) and not start.dt.tzinfo:
-        return f"is in the time zone {shown(start.params['TZID'])}, which the calendar does not define"
-    return "ends before it starts" if "DTEND" in event and instant(event["DTEND"].dt) < instant(start.dt) else ""
+    if "EXRULE" in event:
+        return "has an EXRULE, which iCalendar no longer has"
+    for edge in (event[name] for name in ("DTSTART", "DTEND") if name in event):
+        if "TZID" in edge.params and isinstance(edge.dt, datetime) and not edge.dt.tzinfo:
+            return f"is in the time zone {shown(edge.params['TZID'])}, which the calendar does not define"
+    is_reversed = "DTEND" in event and instant(event["DTEND"].dt) < instant(event["DTSTART"].dt)
+    return "ends before it starts" if is_reversed or ("DURATION" in event and event["DURATION"].dt.days < 0) else ""
 
 
 def main(zone: str, start: str, end: str) -> None:

@@ -1,30 +1,10 @@
-"""sbatch's options, and splitting words into them."""
+"""Splitting words into sbatch's options."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gputide.core.errors import InputError, shown
-
-_WITH_A_VALUE = """
-    A:account acctg-freq a:array batch bb bbf b:begin D:chdir cluster-constraint M:clusters comment C:constraint
-    container container-id S:core-spec cores-per-socket cpu-freq cpus-per-gpu c:cpus-per-task deadline delay-boot
-    d:dependency m:distribution e:error x:exclude export export-file extra B:extra-node-info gid gpu-bind gpu-freq
-    G:gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint i:input J:job-name kill-on-invalid-dep
-    L:licenses mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus network F:nodefile
-    w:nodelist N:nodes n:ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket open-mode o:output
-    p:partition power prefer priority profile q:qos reservation segment signal sockets-per-node switches
-    tasks-per-node thread-spec threads-per-core t:time time-min tmp tres-bind tres-per-task uid wait-all-nodes wckey
-    wrap
-"""
-_WITHOUT = """
-    contiguous exclusive get-user-env H:hold ignore-pbs nice k:no-kill no-requeue oom-kill-step O:overcommit
-    s:oversubscribe parsable propagate Q:quiet reboot requeue spread-job stepmgr test-only use-min-nodes v:verbose
-    W:wait
-"""
-TAKES_VALUE = {
-    word.rpartition(":")[2]: listed is _WITH_A_VALUE for listed in (_WITH_A_VALUE, _WITHOUT) for word in listed.split()
-}
-_BY_LETTER = dict(word.split(":") for word in (_WITH_A_VALUE + _WITHOUT).split() if ":" in word)
+from gputide.core.slurm_options import BY_LETTER, TAKES_VALUE
 
 
 class Option(NamedTuple):
@@ -62,7 +42,7 @@ def split(
         elif word.startswith("--"):
             name = _long_name(spelling, place)
             options.append(Option(name, value_of(spelling) if TAKES_VALUE[name] and not has_value else value, place))
-        elif (name := _BY_LETTER.get(word[1], "")) and TAKES_VALUE[name]:
+        elif (name := BY_LETTER.get(word[1], "")) and TAKES_VALUE[name]:
             options.append(Option(name, word[2:] or value_of(word), place))
         elif name:
             options.append(Option(name, "", place))

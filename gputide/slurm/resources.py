@@ -53,7 +53,7 @@ def _gpus(wishes: Wishes, processes: int) -> _Gpus:
     """On one node, a job's total and a node's are the same. Where a script gives several, the most counts."""
     asked = [wishes.get(name, _typed_count) for name in ("gpus", "gpus-per-node", "gpus-per-socket")]
     asked.append(wishes.get("gres", lambda text: _gres(text, wishes)))
-    if each := wishes.get("gpus-per-task", _typed_count):
+    if each := wishes.get("gpus-per-task", _typed_count) or wishes.get("tres-per-task", _tres):
         asked.append(_Gpus(each.model, each.number * processes))
     if not (given := [gpus for gpus in asked if gpus]):
         wishes.notes.append("It names no GPU. Every task here has one, so one is booked.")
@@ -68,6 +68,12 @@ def _typed_count(text: str) -> _Gpus:
     if not (match := re.fullmatch(r"(?:([^:]+):)?([0-9]{1,9})|([0-9.]*[A-Za-z][\w.+-]*)", text)):
         raise InputError(f"{shown(text)} is not a number of GPUs. Write it like 2 or a100:2.")
     return _Gpus(match[1] or match[3] or "", int(match[2] or 1))
+
+
+def _tres(text: str) -> _Gpus:
+    if not (match := re.fullmatch(r"gres[/:]gpu[:=]([^,]+)", text)):
+        raise InputError("Here it takes only GPUs, like gres/gpu=2. Give CPUs with --cpus-per-task.")
+    return _typed_count(match[1].replace("=", ":"))
 
 
 def _gres(text: str, wishes: Wishes) -> _Gpus | None:

@@ -116,9 +116,10 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def cancel_many(self, request: Request) -> Response:
         """The reply lists those that had not ended. If an id is not yours, nothing is cancelled."""
         body, own = validated(task_body.CancelSerializer, request.data, request), self.get_queryset()
-        chosen = own.filter(parent=None) if body["all"] else own.filter(pk__in=body["ids"])
-        if unknown := set(body.get("ids", ())).difference(chosen.values_list("pk", flat=True)):
-            raise Invalid("ids", f"You have no task {shown(min(unknown))}, so none was cancelled.")
+        named = {name: access.task_named(user_of(request), name).first() for name in body.get("ids", ())}
+        if unknown := [name for name, task in named.items() if task is None]:
+            raise Invalid("ids", f"You have no task {shown(unknown[0])}, so none was cancelled.")
+        chosen = own.filter(parent=None) if body["all"] else own.filter(pk__in=[t.pk for t in named.values() if t])
         return whole_list(self.get_serializer(tasks.cancel_all(user_of(request), chosen), many=True).data)
 
     @extend_schema(parameters=[shapes.WaitSerializer])

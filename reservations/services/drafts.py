@@ -54,10 +54,10 @@ def draft(user: User, **fields: Any) -> Draft:
     elif not (fields.get("command") or fields.get("is_hold")):
         raise Invalid("command", "Give a command or a template, or ask for a hold.")
     task = Task(user=user, input_bytes=input_bytes, array_size=len(indices), **{"command": []} | fields)
-    task.team = teams.to_charge(user, task.team, task.only_host)
     task.dataset_bytes = {item.upload_id: item.upload.unpacked_bytes for item in mounted}
     _check_fields(task)
     _check_times(task, timezone.now())
+    teams.charge(task)
     _seal(task, secrets)
     if task.command:
         _check_stopping(task)

@@ -1,5 +1,6 @@
 """The way in for new people. Admins invite anyone, and a team's owners invite to their team."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from django.conf import settings
@@ -9,7 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from reservations.models import Delivery, Invitation, Team, User
-from reservations.services import accounts, events, outbox, teams
+from reservations.services import accounts, events, outbox, teams, vault
 from reservations.services.errors import Conflict
 from reservations.services.tokens import digest, new_secret
 
@@ -31,7 +32,7 @@ def invite(actor: User, email: str, team: Team | None = None, may_lend: bool = F
     events.audit(actor, "invited", f"Invited {email}{to_team}{', to lend hosts' if may_lend else ''}.")
     outbox.mail(
         email,
-        _subject(invitation),
+        f"{actor} invites you to gputide",
         f"{actor} invites you{to_team}, to book GPUs at {settings.PUBLIC_URL}.\n\n"
         f"This link works once, within {_LASTS.days} days:\n{settings.PUBLIC_URL}{path}",
     )
@@ -41,7 +42,10 @@ def invite(actor: User, email: str, team: Team | None = None, may_lend: bool = F
 @transaction.atomic
 def withdraw(actor: User, invitation: Invitation) -> None:
     events.audit(actor, "invitation_withdrawn", f"Withdrew the invitation of {invitation}.")
-    Delivery.objects.filter(email=invitation.email, subject=_subject(invitation)).delete()
+    for unsent in Delivery.objects.filter(email=invitation.email):
+        with suppress(vault.Unreadable):
+            if digest(vault.unseal(unsent.sealed_body).rstrip("/").rpartition("/")[2]) == invitation.digest:
+                unsent.delete()
     invitation.delete()
 
 
@@ -76,10 +80,6 @@ def accept(invitation: Invitation, user: User) -> None:
     if team and not team.memberships.filter(user=user).exists():
         teams.set_member(inviter, team, user)
     events.audit(user, "invitation_accepted", f"Accepted the invitation of {invitation}.")
-
-
-def _subject(invitation: Invitation) -> str:
-    return f"{invitation.inviter} invites you to gputide"
 
 
 def _open() -> QuerySet[Invitation]:

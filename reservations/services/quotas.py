@@ -82,6 +82,8 @@ def never_allows(task: Task) -> scheduler.Refusal | None:
             reason, rule = "quota_weekly", f"{whose(quota)} is {gpu_hours(weekly)} a week."
         else:
             continue
+        if task.counted_grace_seconds and reason != "quota_gpus":
+            rule += f" {describe_duration(task.counted_grace_seconds)} of its grace count as time."
         return scheduler.Refusal(reason, f"{rule} Waiting does not lift that: ask for less, or ask an admin.", True)
     return None
 

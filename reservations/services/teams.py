@@ -7,9 +7,10 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
+import scheduler
 from reservations import access
-from reservations.models import Host, Team, User
-from reservations.services import accounts, capacity, events, locks, wakeups
+from reservations.models import Host, Task, Team, User
+from reservations.services import accounts, capacity, events, locks, snapshots, terms, wakeups
 from reservations.services.errors import Conflict, Forbidden, Invalid
 
 
@@ -62,15 +63,17 @@ def check_member(user: User, team: Team) -> None:
         raise Invalid("team", f"You are not in the team {team}.")
 
 
-def to_charge(user: User, wanted: Team | None, only_host: Host | None) -> Team | None:
-    """By default, the user's first for which there is a host to book."""
-    if wanted:
-        check_member(user, wanted)
-        return wanted
-    own = [membership.team for membership in user.memberships.select_related("team")]
-    hosts = Host.objects.filter(removed_at=None, **({"pk": only_host.pk} if only_host else {}))
-    served = (team for team in own if hosts.filter(Q(is_restricted=False) | Q(team=team) | Q(borrowers=team)).exists())
-    return next(served, own[0]) if len(own) > 1 else next(iter(own), None)
+def charge(draft: Task) -> None:
+    """By default, to its user's first team for which there is a host that could run it."""
+    if draft.team:
+        check_member(draft.user, draft.team)
+        return
+    own, now = [membership.team for membership in draft.user.memberships.select_related("team")], timezone.now()
+    for team in own if len(own) > 1 else ():
+        draft.team = team
+        if scheduler.never_fits(terms.request(draft, {}, now), snapshots.fleet(now)) is None:
+            return
+    draft.team = next(iter(own), None)
 
 
 @contextmanager

@@ -46,7 +46,11 @@ def import_calendar(
     start, end = (datetime.fromtimestamp(edge, zone).isoformat() for edge in (spans[0].start, spans[-1].end))
     window = Window(host=seen, start=start, end=end, occurrences=spans, **fields)
     with capacity.changing(seen.pk, dry_run=dry_run) as host:
-        host.windows.filter(calendar=window.calendar).delete()
+        earlier = host.windows.filter(calendar=window.calendar)
+        if other := earlier.exclude(kind=window.kind).first():  # many programs give every export the same name
+            message = f"Window {other.pk} ({other.kind}) has that name. Delete it first, or give this one another name."
+            raise Conflict("name_taken", message)
+        earlier.delete()
         _add(actor, host, [window])
         return window, _settle(host)
 

@@ -77,3 +77,12 @@ def test_a_folder_past_the_limit_is_refused_with_a_way_out(project, monkeypatch)
     monkeypatch.setattr(folder, "MAX_FILES", 3)
     with pytest.raises(InputError, match=r"more than 3 files.*\.gputideignore"):
         folder.select(project)
+
+
+def test_keys_and_a_home_folders_settings_stay_here(project, monkeypatch):
+    for name in (".ssh/id_ed25519", "old/.netrc", "config/gputide/login.json", ".bash_history"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text("private")
+    assert {".ssh/", "old/.netrc", "config/gputide/login.json"} <= set(folder.select(project).left_out)
+    monkeypatch.setenv("HOME", str(project))
+    assert [name for name in folder.select(project).names if name.startswith(".")] == []

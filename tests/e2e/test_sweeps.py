@@ -17,7 +17,7 @@ SWEEP = """#!/bin/bash
 module load cuda/12
 echo "port $((10000 + SLURM_JOB_ID % 1000)), ${SLURM_NTASKS:-no Slurm mode}"
 cd "$SLURM_SUBMIT_DIR"
-srun -n 1 --gres gpu:1 --export=ALL,BY=$1 sh -c 'echo $((SLURM_ARRAY_TASK_ID * BY)) > part$SLURM_ARRAY_TASK_ID'
+srun -n 1 --threads-per-core 1 --export=ALL,BY=$1 sh -c 'echo $((SLURM_ARRAY_TASK_ID * BY)) > part$SLURM_ARRAY_TASK_ID'
 """
 
 

@@ -60,6 +60,7 @@ def test_a_blackout_from_a_calendar_is_previewed_and_then_displaces(lab, bo):
     )
     window = send(lab, data, kind="blackout").json()
     assert (task["state"], lent(lab)) == ("pending", [("03-01T12:00", "03-01T13:00")])
+    assert send(lab, data).json()["code"] == "name_taken"
     assert lab.owner.refused("PATCH", f"windows/{window['id']}/", {"end": later(9)}) == (409, "imported")
 
 

@@ -183,11 +183,13 @@ def test_edits_on_the_admin_pages_are_in_the_audit_trail(admin, bo):
     assert "Superuser status" in admin.listed("audit/?kind=edited", "message")[0]
 
 
-def test_a_host_that_is_lent_to_one_team_is_not_booked_at_anothers_cost(lab, admin, owner, bo):
+def test_a_host_that_is_lent_to_one_team_is_not_booked_at_anothers_cost(world, lab, admin, owner, bo):
     admin.team("first", bo)
     admin.team("second", bo)
     owner.ok("PATCH", lab.path, {"lent_to": ["second"]})
     assert (bo.book()["team"], bo.refused("POST", "tasks/", body(team="first"))) == ("second", (422, "not_allowed"))
+    world.machine("public", models=["T4"])
+    assert (bo.book()["team"], bo.book(gpu_model="4090")["team"]) == ("first", "second")
 
 
 def test_closing_an_account_ends_its_tasks_and_its_tokens_for_good(lab, admin, bo):

@@ -63,6 +63,12 @@ def test_cancelling_an_array_ends_all_of_it_and_starts_no_more(lab, bo):
     assert (array["state"], bo.notices) == ("cancelled", [])
 
 
+def test_tasks_of_an_array_are_cancelled_by_their_indices(lab, bo):
+    array = bo.book(array={"indices": "1-3"})
+    bo.ok("POST", "tasks/cancel/", {"ids": [f"{array.id}_1", f"{array.id}_3"]})
+    assert states(array) == ["cancelled", "scheduled", "cancelled"]
+
+
 def test_an_array_that_cannot_be_placed_says_why(lab, bo):
     assert bo.book(array={"indices": [1, 2]}, time_seconds=86400).status == ("pending", "too_long")
 

@@ -40,6 +40,7 @@ def job(line="", text="#!/bin/bash\n"):
         ("--gpus=a100", {"gpus": 1, "gpu_model": "a100"}),
         *((line, {"gpus": 0}) for line in ("--gres=gpu:0", "--gres=none", "--gpus=0")),
         ("--gpus-per-task=1 --ntasks-per-node=2 --gpus-per-node=2 --gres=gpu:2", {"gpus": 2, "cpus": 2}),
+        ("--tres-per-task=gres/gpu:a100=2", {"gpus": 2, "gpu_model": "a100"}),
         ("-N 1-4 -w node[07]", {"host": "node07"}),
         ("--begin=now+60", {"not_before": "2026-12-25T03:57:00+00:00"}),
         ("--begin=02:00", {"not_before": "2026-12-26T02:00:00+00:00"}),
