@@ -76,6 +76,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "reservations.web.middleware.use_viewer_zone",
+    "reservations.web.middleware.restrict_content",
 ]
 ROOT_URLCONF = "reservations.config.urls"
 WSGI_APPLICATION = "workers.runserver.application"

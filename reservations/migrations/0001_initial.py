@@ -342,6 +342,26 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="HourlySample",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField(db_index=True, help_text="When the hour began.")),
+                ("utilisation_percent", models.FloatField(null=True)),
+                ("memory_used_mib", models.FloatField(null=True)),
+                ("power_watts", models.FloatField(null=True)),
+                ("temperature_celsius", models.FloatField(null=True)),
+                (
+                    "gpu",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="reservations.gpu",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="LentTime",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1453,6 +1473,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="gpu",
             constraint=models.UniqueConstraint(fields=("host", "uuid"), name="gpu_uuid_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="hourlysample",
+            constraint=models.UniqueConstraint(fields=("gpu", "at"), name="one_mean_for_an_hour"),
         ),
         migrations.AddIndex(
             model_name="lenttime",

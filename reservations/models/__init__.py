@@ -3,7 +3,7 @@
 from reservations.models.accounts import ApiToken, Invitation, Membership, Team, TerminalLogin, User
 from reservations.models.files import Dataset, Deletion, Input, LogChunk, Output, Upload
 from reservations.models.history import PastRun, TrainedModel
-from reservations.models.hosts import Gpu, Host, Sample, UnixAccount
+from reservations.models.hosts import Gpu, Host, HourlySample, Sample, UnixAccount
 from reservations.models.lending import LentTime, Reclaim, Window
 from reservations.models.notices import Delivery, Destination, Feed, Notice
 from reservations.models.operations import Event, Pulse, Receipt
@@ -24,6 +24,7 @@ __all__ = [
     "Feed",
     "Gpu",
     "Host",
+    "HourlySample",
     "Input",
     "Invitation",
     "LentTime",

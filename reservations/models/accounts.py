@@ -15,6 +15,10 @@ class User(AbstractUser):
         return self.is_owner or self.is_superuser
 
     @cached_property
+    def unread_notices(self) -> int:
+        return self.notices.filter(is_read=False).count()
+
+    @cached_property
     def owned_team_ids(self) -> frozenset[str]:
         return frozenset(self.memberships.filter(is_owner=True).values_list("team", flat=True))
 

@@ -195,3 +195,20 @@ class Sample(models.Model):
 
     def __str__(self) -> str:
         return f"GPU {self.gpu_id} at {self.at}"
+
+
+class HourlySample(models.Model):
+    """The mean of an hour's samples, which it outlasts. A reading that none of them had is null."""
+
+    gpu = models.ForeignKey(Gpu, models.CASCADE, related_name="+", db_index=False)
+    at = models.DateTimeField(db_index=True, help_text="When the hour began.")
+    utilisation_percent = models.FloatField(null=True)
+    memory_used_mib = models.FloatField(null=True)
+    power_watts = models.FloatField(null=True)
+    temperature_celsius = models.FloatField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["gpu", "at"], name="one_mean_for_an_hour")]
+
+    def __str__(self) -> str:
+        return f"GPU {self.gpu_id} from {self.at}"

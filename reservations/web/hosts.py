@@ -5,7 +5,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
@@ -16,12 +16,11 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import HostBodySerializer
 from reservations.api.hosts import joining
-from reservations.models import Host, Sample
-from reservations.services import hosts, lent
+from reservations.models import Host
+from reservations.services import hosts, lent, telemetry
 from reservations.web.host_forms import AddHostForm, OfferForm, WindowForm
 
 _SHOWN_AHEAD = timedelta(days=14)
-_SHOWN_TELEMETRY = timedelta(hours=1)
 
 
 def managed(request: HttpRequest, pk: str) -> Host:
@@ -59,6 +58,7 @@ def host_page(request: HttpRequest, host: Host, **forms: Any) -> HttpResponse:
     if access.manages(user_of(request), host):
         context |= {
             "manages": True,
+            "spans": list(telemetry.SPANS),
             "windows": [
                 (window, ", ".join(numbers[uuid] for uuid in window.gpu_uuids or ()))
                 for window in host.windows.order_by("created_at")
@@ -72,23 +72,14 @@ def host_page(request: HttpRequest, host: Host, **forms: Any) -> HttpResponse:
 
 
 @login_required
-def telemetry(request: HttpRequest, pk: str) -> JsonResponse:
-    """The last hour, in uPlot's columns. A host samples all of its cards at once, so they share one time axis."""
-    host = managed(request, pk)
-    samples = Sample.objects.filter(gpu__host=host, at__gte=timezone.now() - _SHOWN_TELEMETRY)
-    by_time = {(sample.at, sample.gpu_id): sample for sample in samples}
-    times, gpus = sorted({at for at, _ in by_time}), host.gpus.all()
-    readings = {
-        name: [[getattr(by_time.get((at, gpu.pk)), name, None) for at in times] for gpu in gpus]
-        for name in Sample.READINGS
-    }
-    return JsonResponse(
-        {
-            "times": [at.timestamp() for at in times],
-            "gpus": [f"{gpu.index}{' (simulated)' * gpu.simulated}" for gpu in gpus],
-            **readings,
-        }
-    )
+def charts(request: HttpRequest, pk: str) -> JsonResponse:
+    """In uPlot's columns."""
+    host, span = managed(request, pk), request.GET.get("span", "hour")
+    if span not in telemetry.SPANS:
+        raise Http404
+    found = telemetry.series(host, span, timezone.now())
+    gpus = [f"{gpu.index}{' (simulated)' * gpu.simulated}" for gpu in host.gpus.all()]
+    return JsonResponse({"times": found.times, "gpus": gpus, **found.readings})
 
 
 @login_required

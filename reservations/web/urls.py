@@ -2,12 +2,16 @@ from allauth.account.views import AccountInactiveView, LoginView, LogoutView
 from allauth.socialaccount.providers.openid_connect import views as oidc
 from django.urls import path, re_path
 
-from reservations.web import accounts, booking, hosts, lending, sign_on, tasks, tokens
+from reservations.web import accounts, booking, hosts, lending, notices, sign_on, tasks, tokens
 
 urlpatterns = [
     path("", tasks.task_list, name="tasks"),
     path("book/", booking.book, name="book"),
     path("book/quote/", booking.quote, name="quote"),
+    path("tasks/cancel/", tasks.cancel_chosen, name="cancel_tasks"),
+    path("tasks/<pk>/rerun/", tasks.rerun, name="rerun_task"),
+    path("tasks/<pk>/delete-files/", tasks.delete_files, name="delete_task_files"),
+    path("notices/", notices.notice_list, name="notices"),
     path("tasks/<pk>/", tasks.detail, name="task"),
     path("tasks/<pk>/log/", tasks.log, name="task_log"),
     path("tasks/<pk>/cancel/", tasks.cancel, name="cancel_task"),
@@ -16,7 +20,7 @@ urlpatterns = [
     re_path(r"^tasks/(?P<pk>[^/]+)/outputs/(?P<path>[\s\S]+)\Z", tasks.output, name="task_output"),
     path("hosts/", hosts.host_list, name="hosts"),
     path("hosts/<pk>/", hosts.detail, name="host"),
-    path("hosts/<pk>/telemetry/", hosts.telemetry, name="telemetry"),
+    path("hosts/<pk>/telemetry/", hosts.charts, name="telemetry"),
     path("hosts/<pk>/offer/", hosts.offer, name="offer"),
     path("hosts/<pk>/join-token/", hosts.renew_join_token, name="renew_join_token"),
     path("hosts/<pk>/windows/", lending.add_window, name="add_window"),

@@ -67,5 +67,15 @@ def test_from_the_first_start_to_a_finished_task_in_a_browser(page, tmp_path):
             with page.expect_download() as download:
                 page.get_by_role("link", name="model.txt").click()
             assert download.value.path().read_text() == "weights"
+
+            page.get_by_label("Main").get_by_role("link", name="Notices").click()
+            page.get_by_role("link", name="has finished").click()
+            page.get_by_role("button", name="Run again").click()
+            expect(page.locator("#state")).to_have_text("completed")
+            page.get_by_role("link", name="Delete its files").click()
+            page.get_by_role("button", name="Delete").click()
+            expect(page.locator("#side")).not_to_contain_text("model.txt")
+            page.get_by_role("link", name="API").click()
+            expect(page.locator("body")).to_contain_text("/api/v1/tasks/")
         finally:
             agent.kill()

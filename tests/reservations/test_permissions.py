@@ -92,7 +92,9 @@ PAGES = {
     "GET /book/": OWN,
     "POST /book/quote/": OWN,
     **{f"GET /tasks/{{task}}/{part}": HIDDEN for part in ("", "log/", "outputs.zip", "outputs/result")},
-    **{f"POST /tasks/{{task}}/{part}/": HIDDEN for part in ("cancel", "extend")},
+    **{f"POST /tasks/{{task}}/{part}/": HIDDEN for part in ("cancel", "extend", "rerun", "delete-files")},
+    "POST /tasks/cancel/": (302, 302, 302),
+    "GET /notices/": OWN,
     "GET /hosts/": OWN,
     "GET /hosts/{host}/": (200, 404, 404),
     **{
