@@ -4,7 +4,20 @@ import re
 
 from django.db.models import Q, QuerySet
 
-from reservations.models import Dataset, Event, Host, Invitation, PastRun, Reservation, Task, Team, Upload, User, Window
+from reservations.models import (
+    Dataset,
+    Event,
+    Host,
+    Invitation,
+    PastRun,
+    Reclaim,
+    Reservation,
+    Task,
+    Team,
+    Upload,
+    User,
+    Window,
+)
 
 
 def tasks(user: User) -> QuerySet[Task]:
@@ -50,6 +63,10 @@ def manages(user: User, host: Host) -> bool:
     return user.is_superuser or host.owner_id == user.pk or (bool(host.team_id) and host.team_id in user.owned_team_ids)
 
 
+def reclaims(user: User) -> QuerySet[Reclaim]:
+    return Reclaim.objects.filter(host__in=managed_hosts(user)).select_related("host")
+
+
 def windows(user: User) -> QuerySet[Window]:
     return Window.objects.filter(host__in=managed_hosts(user))
 
@@ -60,7 +77,16 @@ def users(user: User) -> QuerySet[User]:
 
 def teams(user: User) -> QuerySet[Team]:
     """Whoever lends hosts chooses among all teams, and so knows their names."""
-    return Team.objects.all() if user.may_lend or user.owned_team_ids else user.teams.all()
+    return Team.objects.all() if user.is_lender else user.teams.all()
+
+
+def joined_teams(user: User) -> QuerySet[Team]:
+    """Those whose members the user may see."""
+    return Team.objects.all() if user.is_superuser else Team.objects.filter(pk__in=user.memberships.values("team"))
+
+
+def led_teams(user: User) -> QuerySet[Team]:
+    return Team.objects.all() if user.is_superuser else Team.objects.filter(pk__in=user.owned_team_ids)
 
 
 def leads(user: User, team: Team) -> bool:
@@ -85,5 +111,5 @@ def datasets(user: User) -> QuerySet[Dataset]:
 def attempts(user: User) -> QuerySet[Reservation]:
     """For the accounts of use: the user's own, those on the user's hosts, and those of the teams that the user owns."""
     started = Reservation.objects.exclude(started_at=None)
-    theirs = Q(user=user) | Q(host__in=owned_hosts(user)) | Q(task__team__in=user.owned_team_ids)
+    theirs = Q(user=user) | Q(host__in=owned_hosts(user)) | Q(team__in=user.owned_team_ids)
     return started if user.is_superuser else started.filter(theirs)

@@ -7,8 +7,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.admin import UserAdmin
 from django.db import transaction
-from django.db.models import QuerySet, TextField
-from django.forms import Textarea
+from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from reservations import models
@@ -148,10 +147,3 @@ class TrainedModelAdmin(ReadOnly):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return super().get_queryset(request).defer("text")
-
-
-@admin.register(models.SiteTemplate)
-class SiteTemplateAdmin(Audited):
-    formfield_overrides = {
-        TextField: {"widget": Textarea({"rows": 24, "cols": 120, "style": "font-family: monospace"})}
-    }

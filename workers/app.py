@@ -10,8 +10,9 @@ from typing import Any
 from celery import Celery, Task
 from django.conf import settings
 from django.db import close_old_connections
+from django.utils import timezone
 
-from reservations.services import outbox, planning, pulses, rounds, sweep, tidy, training
+from reservations.services import outbox, planning, pulses, rounds, sweep, telemetry, tidy, training
 
 
 class DatabaseTask(Task):
@@ -23,7 +24,13 @@ class DatabaseTask(Task):
 app: Celery = Celery("gputide", config_source=settings.CELERY, task_cls=DatabaseTask, fixups=[])
 app.conf.beat_schedule = {
     name: {"task": f"gputide.{name}", "schedule": seconds, "options": {"expires": seconds * 2}}
-    for name, seconds in (("sweep", pulses.PERIOD_SECONDS), ("notify", 5), ("train", 30), ("tidy", 3600))
+    for name, seconds in (
+        ("sweep", pulses.PERIOD_SECONDS),
+        ("notify", 5),
+        ("train", 30),
+        ("roll_up", 60),
+        ("tidy", 3600),
+    )
 }
 
 # Passes in different processes may overlap safely, but within one they would only repeat each other's work.
@@ -57,6 +64,11 @@ def notify() -> None:
             outbox.send_due()
         finally:
             _sending.release()
+
+
+@app.task(name="gputide.roll_up")
+def roll_up() -> None:
+    telemetry.roll_up(timezone.now())
 
 
 @app.task(name="gputide.tidy")

@@ -5,7 +5,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from gputide.agent.sandbox import start_trial
 from gputide.agent.simulated import parse_cards
 from gputide.core.errors import GputideError
 from gputide.core.http import Connection
+from gputide.core.protocol import Finding
 from gputide.core.units import describe_bytes, describe_mib
 
 _LOW_DISK_BYTES = 2**30
@@ -35,13 +35,6 @@ if os.fork() == 0:
     os._exit(0)
 time.sleep(60)
 """
-
-
-@dataclass(frozen=True)
-class Finding:
-    subject: str
-    ok: bool
-    detail: str
 
 
 def run(options: startup.Options) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ from gputide.agent.link import Link
 from gputide.agent.packages import Installer
 from gputide.agent.policy import Policy
 from gputide.agent.runner import Runner, Tools
+from gputide.agent.self_test import Check, Tester
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.protocol import Assignment, HostReport, Orders
@@ -32,14 +33,20 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 5
 
 class Agent:
     def __init__(
-        self, link: Link, cards: Cards, installer: Installer, policy: Policy, containers: Containers | None
+        self,
+        link: Link,
+        cards: Cards,
+        installer: Installer,
+        policy: Policy,
+        containers: Containers | None,
+        check: Check,
     ) -> None:
         self._state_dir, self._link, self._policy = policy.state_dir, link, policy
         self._news = threading.Event()
         self._tools = Tools(
             link, cards, installer, Datasets(installer.caches, policy.task_disk_mib), policy, self._news.set
         )
-        self._containers = containers
+        self._containers, self._tester = containers, Tester(check, self._news.set)
         self._runners: dict[str, Runner | Holder] = {}
         self._version, self._problem = 0, ""
 
@@ -114,6 +121,7 @@ class Agent:
             ends_holds=self._policy.ends_holds,
             datasets=self._tools.datasets.report(),
             disk_free_mib=disk.free_mib(self._state_dir),
+            self_test=self._tester.result,
         )
 
     def _yield_to_owner(self, report: HostReport) -> None:
@@ -142,6 +150,7 @@ class Agent:
                 self._runners[token].start()
         with suppress(OSError):  # the next orders say so again
             self._tools.datasets.delete(orders.deleted_datasets)
+        self._tester.obey(orders.self_test)
         self._version = orders.version
 
     def _listen(self) -> None:

@@ -22,6 +22,7 @@ from gputide.agent.loop import Agent
 from gputide.agent.packages import Installer, find_uv
 from gputide.agent.sampler import NoGpus, Sampler
 from gputide.agent.sandbox import open_sandbox
+from gputide.agent.self_test import Check
 from gputide.agent.simulated import SimulatedGpus, parse_cards
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected
@@ -65,7 +66,7 @@ def open_state_dir(options: Options) -> Path:
     return state_dir
 
 
-def run(options: Options) -> None:
+def run(options: Options, check: Check) -> None:
     state_dir = open_state_dir(options)
     rules = _policy(options, state_dir)
     if disk.take_lock(state_dir / "agent.lock") is None:
@@ -83,9 +84,8 @@ def run(options: Options) -> None:
 
     count = counted(len(cards.report()[0]), "simulated GPU" if simulated else "GPU")
     logger.info("Serving %s for %s with %s. %s", identity.name, identity.server, count, describe_reach(isolation))
-    Agent(
-        Link(identity.server, identity.secret), cards, _installer(options, isolation, state_dir), rules, containers
-    ).serve()
+    link, installer = Link(identity.server, identity.secret), _installer(options, isolation, state_dir)
+    Agent(link, cards, installer, rules, containers, check).serve()
 
 
 def join(options: Options) -> None:

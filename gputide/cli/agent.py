@@ -6,12 +6,12 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 from click.core import ParameterSource
 from platformdirs import user_state_path
 
@@ -98,12 +98,13 @@ def run(**options: Any) -> None:
     Example:
       gputide agent run --server https://gpus.example.org --token JOIN_TOKEN --state-dir ~/.gputide-agent
     """
-    from gputide.agent import startup
+    from gputide.agent import check, startup
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("gputide").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    startup.run(startup.Options(**options))
+    given = startup.Options(**options)
+    startup.run(given, lambda: check.run(given))
 
 
 @agent.command()
@@ -120,7 +121,7 @@ def check(as_json: bool, **options: Any) -> None:
 
     findings = list(check.run(startup.Options(**options)))
     if as_json:
-        terminal.print_json([asdict(finding) for finding in findings])
+        terminal.print_json(msgspec.to_builtins(findings))
     else:
         _print(findings)
     sys.exit(not all(finding.ok for finding in findings))

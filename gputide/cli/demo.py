@@ -1,5 +1,6 @@
 """`gputide demo`: the real server and real agents, in a folder that is deleted afterwards."""
 
+import getpass
 import os
 import random
 import secrets
@@ -13,10 +14,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from datetime import date
+from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
 
 import click
+from tzlocal import get_localzone_name
 
 from gputide.cli.server import django_ready
 from gputide.client import Client, Json
@@ -28,12 +31,16 @@ _EXAMPLE = Path(__file__).with_name("example")
 _DEFAULT_PORT = 8000
 _START_SECONDS = 90
 _MAX_SAMPLES = 200
+_BANNER = "This is a demo. Its people are made up, and its past runs, on which predictions rest, are generated."
+_NIGHTS = "Mon-Sun 19:00-08:00; Sat-Sun"
+_YOURS = "workstation"
+_SIMULATED = {"lab-server": ("4xA100", "always"), "night-owl": ("4xRTX 4090", _NIGHTS), "titan": ("2xH100", _NIGHTS)}
 
 
 @click.command()
 @click.option("--port", type=click.IntRange(1, 65535), help=f"[default: {_DEFAULT_PORT}, or any free one]")
 def demo(port: int | None) -> None:
-    """Try gputide: a server, two hosts and running tasks. Ctrl-C deletes it all.
+    """Try gputide: a server, four hosts, running tasks and a week of plans. Ctrl-C deletes it all.
 
     \b
     Example:
@@ -48,7 +55,7 @@ def demo(port: int | None) -> None:
 class Demo:
     def __init__(self, folder: Path, port: int, stack: ExitStack) -> None:
         self._folder, self._port, self._stack = folder, port, stack
-        self._url = f"http://127.0.0.1:{port}"
+        self._url, self._zone = f"http://127.0.0.1:{port}", get_localzone_name() or "UTC"
         self._processes: list[subprocess.Popen] = []
 
     def run(self) -> None:
@@ -56,31 +63,40 @@ class Demo:
         for name in [name for name in os.environ if name.startswith("GPUTIDE_")]:
             del os.environ[name]
         os.environ["GPUTIDE_DATA_DIR"] = str(self._folder / "server")
+        os.environ.update(GPUTIDE_BANNER=_BANNER, GPUTIDE_FAIR_SHARE_PERCENT="100", GPUTIDE_TIME_ZONE=self._zone)
         password = secrets.token_hex(6)
         with django_ready():
-            from reservations.services import accounts, tokens
+            from reservations.demo import lab
+            from reservations.services import tokens
             from workers.web import claim_address
 
             claim_address("127.0.0.1", self._port)
-            _, token = tokens.make(accounts.add_user("demo", admin=True, password=password), "demo")
+            _, token = tokens.make(lab.add_people(password), "demo")
         self._start("server", "--port", str(self._port))
         client = Client(self._url, token)
         has_gpus, has_sandbox = _has_gpus(), _has_sandbox(self._folder)
         self._wait(lambda: client.get("me/"))
 
         flags = [] if has_sandbox else ["--unconfined"]
-        yours = self._add_host(client, "workstation", flags + ([] if has_gpus else ["--simulate-gpus", "2xRTX 4090"]))
-        theirs = self._add_host(client, "lab-server", [*flags, "--simulate-gpus", "2xA100"])
+        click.echo("Starting four hosts, and making up two weeks of their past.")
+        yours = self._add_host(
+            client, _YOURS, "always", flags + ([] if has_gpus else ["--simulate-gpus", "2xRTX 4090"])
+        )
+        for name, (gpus, hours) in _SIMULATED.items():
+            self._add_host(client, name, hours, [*flags, "--simulate-gpus", gpus])
+        if (account := getpass.getuser()) != "root":
+            client.patch(f"hosts/{yours['id']}/", {"holds": True, "accounts": {"demo": account}})
         self._wait(lambda: all(host["status"] == "online" for host in client.each("hosts/")))
+        lab.furnish(_EXAMPLE / "train.py", datetime.now(UTC), kept_free=_YOURS)
         inputs = [{"upload": client.upload(_EXAMPLE / "train.py")["id"], "path": "train.py"}]
-        sample = self._book_sample(client, theirs, inputs, epochs=30)
+        sample = self._book_sample(client, inputs, epochs=60)
         self._wait(lambda: client.get(f"tasks/{sample['id']}/")["started_at"])
 
         project = shutil.copytree(_EXAMPLE, self._folder / "project")
         click.echo(self._welcome(password, token, project, yours, has_gpus=has_gpus, has_sandbox=has_sandbox))
         for _ in range(_MAX_SAMPLES):
-            self._wait(lambda: not client.get("tasks/", final="false", limit=1)["results"], seconds=float("inf"))
-            self._book_sample(client, theirs, inputs, epochs=random.randint(20, 90))
+            self._wait(partial(_has_ended, client, sample), seconds=float("inf"))
+            sample = self._book_sample(client, inputs, epochs=random.randint(100, 900))
         self._wait(lambda: False, seconds=float("inf"))
 
     def _welcome(
@@ -91,24 +107,24 @@ class Demo:
         return "\n".join(
             [
                 f"\nThe demo is at {self._url}. Sign in as demo, with the password {password}\n",
-                "The host 'workstation' has this machine's real GPUs. Those of 'lab-server' are simulated."
+                "The host 'workstation' has this machine's real GPUs. The others' are simulated."
                 if has_gpus
                 else "This machine has no NVIDIA GPU, so the GPUs are simulated. Tasks are real processes.",
                 "Tasks run in a bubblewrap sandbox."
                 if has_sandbox
                 else "No sandbox can start here, so tasks are UNCONFINED: they run as you. Install bubblewrap for one.",
-                "A sample task is running now, and more follow. To run one of your own, in another terminal:\n",
+                "Its past is generated. Sample tasks really run now. To run one of your own, in another terminal:\n",
                 f"  cd {shlex.quote(str(project))} && GPUTIDE_URL={self._url} GPUTIDE_TOKEN={token} "
                 f"{gputide} run --host {host['name']} -- python train.py\n",
                 "Ctrl-C stops the demo and deletes its data.",
             ]
         )
 
-    def _add_host(self, client: Client, name: str, flags: list[str]) -> Json:
+    def _add_host(self, client: Client, name: str, hours: str, flags: list[str]) -> Json:
         host = client.post("hosts/", {"name": name})
-        for window in parse_weekly("always", date.today()):
+        for window in parse_weekly(hours, date.today()):
             times = {"start": window.start.isoformat(), "end": window.end.isoformat(), "rrule": window.rrule}
-            client.post("windows/", {"host": host["id"], "timezone": "UTC", **times})
+            client.post("windows/", {"host": host["id"], "timezone": self._zone, **times})
         state_dir = self._folder / name
         self._stack.callback(_end_tasks, state_dir)
         self._start(
@@ -116,9 +132,10 @@ class Demo:
         )
         return host
 
-    def _book_sample(self, client: Client, host: Json, inputs: list[Json], epochs: int) -> Json:
-        body = {"name": f"Sample, {epochs} epochs", "command": ["python", "train.py", str(epochs)], "inputs": inputs}
-        return client.post("tasks/", body | {"host": host["id"], "workload": "sample", "work_units": epochs})
+    def _book_sample(self, client: Client, inputs: list[Json], epochs: int) -> Json:
+        command = ["python", "train.py", "--epochs", str(epochs)]
+        body = {"name": f"Sample, {epochs} epochs", "command": command, "inputs": inputs, "memory_mib": 256}
+        return client.post("tasks/", body | {"host": "lab-server"})
 
     def _start(self, *arguments: str) -> None:
         with (self._folder / "demo.log").open("ab") as log:
@@ -138,6 +155,10 @@ class Demo:
                 last_lines = (self._folder / "demo.log").read_text(errors="replace").strip().splitlines()[-1:]
                 raise GputideError(f"A part of the demo has stopped, or did not start. {''.join(last_lines)}")
             time.sleep(0.1 if waited < 5 else 1)
+
+
+def _has_ended(client: Client, task: Json) -> bool:
+    return bool(client.get(f"tasks/{task['id']}/")["final"])
 
 
 def _free_port() -> int:

@@ -6,11 +6,11 @@ from functools import lru_cache
 from gputide.core.errors import InputError, shown
 
 # Cards report up to 6.25% less than the size they are sold as: a "24 GB" A10 has 23,028 MiB, a "16 GB" T4 15,360.
-_REPORTED_SHARE = 0.93
+REPORTED_SHARE = 0.93
 
 
 def has_memory(reported_mib: int | None, advertised_mib: int | None) -> bool:
-    return advertised_mib is None or (reported_mib or 0) >= advertised_mib * _REPORTED_SHARE
+    return advertised_mib is None or (reported_mib or 0) >= advertised_mib * REPORTED_SHARE
 
 
 def is_model(model: str, wanted: str) -> bool:

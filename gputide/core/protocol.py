@@ -114,6 +114,17 @@ class LocalReclaim(Message, frozen=True):
     until: Instant | None = None
 
 
+class Finding(Message, frozen=True):
+    subject: Name
+    ok: bool
+    detail: Sentence
+
+
+class SelfTest(Message, frozen=True):
+    number: int
+    findings: Annotated[list[Finding], Meta(max_length=300)]
+
+
 class HostReport(Message, frozen=True):
     agent_version: Name
     cpus: Count
@@ -138,6 +149,7 @@ class HostReport(Message, frozen=True):
     ends_holds: bool = False
     datasets: Annotated[dict[Name, bool], Meta(max_length=MAX_REPORTED_DATASETS)] = field(default_factory=dict)
     """The ids of those that it has a copy of, and whether that is whole."""
+    self_test: SelfTest | None = None
 
 
 class GrantRequest(Message, frozen=True):
@@ -233,6 +245,8 @@ class Orders(Message, frozen=True):
     confirm: bool = False
     """An owner is waiting to hear that these orders are in effect."""
     deleted_datasets: list[str] = field(default_factory=list)
+    self_test: int | None = None
+    """The number of the one that an owner is waiting for."""
 
 
 class Version(Message, frozen=True):

@@ -48,7 +48,8 @@ class Recurrence:
         length = self._wall(self.end) - self._wall(self.start)
         first, last = (self._wall(datetime.fromtimestamp(edge, UTC)) for edge in within)
         clock_change = timedelta(days=1)
-        starts = self._rule().between(first - length - clock_change, last + clock_change)
+        since = first - length - clock_change
+        starts = self._rule(since).between(since, last + clock_change)
         return intersect(merge(Span(self.instant(start), self.instant(start + length)) for start in starts), [within])
 
     def check(self, now: datetime) -> None:
@@ -79,13 +80,17 @@ class Recurrence:
     def _wall(self, moment: datetime) -> datetime:
         return moment.astimezone(self.zone).replace(tzinfo=None) if moment.tzinfo else moment
 
-    def _rule(self) -> rrule:
-        parts = _parts(self.rule)
+    def _rule(self, since: datetime | None = None) -> rrule:
+        """dateutil walks from a rule's start. With `since`, one that repeats by the week starts nearer to that."""
+        parts, start = _parts(self.rule), self._wall(self.start)
+        if since and parts["FREQ"] in ("HOURLY", "DAILY", "WEEKLY") and "COUNT" not in parts:
+            cycle = timedelta(weeks=int(parts.get("INTERVAL", 1)))
+            start += cycle * max(0, (since - start) // cycle - 1)
         if until := parts.get("UNTIL"):
             last = datetime.fromisoformat(until)
             last = self._wall(last) if "T" in until else datetime.combine(last, time.max)
             parts["UNTIL"] = f"{last:%Y%m%dT%H%M%S}"
-        rule = rrulestr(";".join(f"{name}={value}" for name, value in parts.items()), dtstart=self._wall(self.start))
+        rule = rrulestr(";".join(f"{name}={value}" for name, value in parts.items()), dtstart=start)
         assert isinstance(rule, rrule)
         return rule
 

@@ -64,6 +64,16 @@ def parse_size(text: str) -> int:
     return math.ceil(Decimal(match[1]) * _MIB_IN[match[2] or "m"])
 
 
+def spell_duration(seconds: int) -> str:
+    """As one would type it: `2h30m`."""
+    parts = seconds // HOUR, seconds % HOUR // MINUTE, seconds % MINUTE
+    return "".join(f"{count}{unit}" for count, unit in zip(parts, "hms", strict=True) if count)
+
+
+def spell_size(mib: int) -> str:
+    return f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
+
+
 def describe_duration(seconds: float) -> str:
     """Say a duration in words: `4 minutes`, `60 hours`, `3 days 4 hours`."""
     rest = round(seconds)

@@ -1,6 +1,7 @@
 """Weekly hours in one line, such as `Mon-Fri 19:00-08:00; Sat-Sun`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
@@ -25,14 +26,34 @@ class WeeklyWindow:
     def rrule(self) -> str:
         return "FREQ=WEEKLY;BYDAY=" + ",".join(WEEKDAYS[day][:2].upper() for day in sorted(self.days))
 
+    def covers(self, hour: int) -> bool:
+        """Any part of that hour of the week, which counts from Monday's first."""
+        opens = self.start.hour + self.start.minute / 60
+        closes = opens + (self.end - self.start) / timedelta(hours=1)
+        return any(opens - 1 < (hour - 24 * day) % (7 * 24) < closes for day in self.days)
+
 
 def parse_weekly(spec: str, today: date) -> list[WeeklyWindow]:
     """Days name the day on which a window opens. Without hours it is the whole day; without days, every day."""
     plain = spec.lower().replace("\N{EN DASH}", "-")
     parts = [" ".join(part.split()) for part in plain.split(";") if part.strip()]
-    if not parts or len(spec) > _MAX_LENGTH:
+    if len(spec) > _MAX_LENGTH:
+        raise InputError(f"Weekly hours may have at most {_MAX_LENGTH} characters. Use fewer stretches.")
+    if not parts:
         raise _unreadable(spec)
     return [_window(part, today) for part in parts]
+
+
+def spell_weekly(windows: Iterable[WeeklyWindow]) -> str:
+    """What `parse_weekly` reads as these."""
+    parts = []
+    for window in windows:
+        firsts = [day for day in sorted(window.days) if day - 1 not in window.days]
+        lasts = [day for day in sorted(window.days) if day + 1 not in window.days]
+        runs = (dict.fromkeys(WEEKDAYS[day][:3].title() for day in run) for run in zip(firsts, lasts, strict=True))
+        hours = f" {window.start:%H:%M}-{window.end:%H:%M}".replace(" 00:00-00:00", "")
+        parts.append(",".join(map("-".join, runs)) + hours)
+    return "; ".join(parts)
 
 
 def weekly_spans(spec: str, zone_name: str, within: Span) -> list[Span]:

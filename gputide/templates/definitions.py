@@ -174,13 +174,18 @@ def parse(text: str, *, has_script: bool) -> Definition:
 
 
 def shipped() -> dict[str, Template]:
-    templates = {}
+    texts = shipped_texts().items()
+    return {name: Template(name, parse(text, has_script=True), script) for name, (text, script) in texts}
+
+
+def shipped_texts() -> dict[str, list[str]]:
+    """By name, the definition and the script."""
     folder = files("gputide.templates") / "shipped"
-    for stem in sorted(path.name.removesuffix(".toml") for path in folder.iterdir() if path.name.endswith(".toml")):
-        text, script = ((folder / f"{stem}.{suffix}").read_text(encoding="utf-8") for suffix in ("toml", "py"))
-        name = stem.replace("_", "-")
-        templates[name] = Template(name, parse(text, has_script=True), script)
-    return templates
+    stems = sorted(path.name.removesuffix(".toml") for path in folder.iterdir() if path.name.endswith(".toml"))
+    return {
+        stem.replace("_", "-"): [(folder / f"{stem}.{suffix}").read_text(encoding="utf-8") for suffix in ("toml", "py")]
+        for stem in stems
+    }
 
 
 def _convert(table: object, kind: type[_T], subject: str) -> _T:

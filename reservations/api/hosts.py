@@ -108,8 +108,10 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     def calendars(self, request: Request, pk: str) -> Response:
         """Lend, or cut out, the times of a calendar's events in the next two years. A dry run answers 200."""
         host, body = self._managed(), validated(shapes.CalendarSerializer, request.data, request)
-        window, affected = windows.import_calendar(user_of(request), host, body.pop("file").read(), **body)
-        return Response(shapes.WindowSerializer(window).data | _affected(affected), 200 if body["dry_run"] else 201)
+        dry_run = body.pop("dry_run")
+        window = windows.read_calendar(host, body.pop("file").read(), **body)
+        affected = windows.import_calendar(user_of(request), window, dry_run=dry_run)
+        return Response(shapes.WindowSerializer(window).data | _affected(affected), 200 if dry_run else 201)
 
     @extend_schema(request=shapes.ReclaimBodySerializer, responses=shapes.ReclaimEffectSerializer)
     @action(detail=True, methods=["post"])
@@ -131,7 +133,7 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     @extend_schema(parameters=[shapes.RangeSerializer], responses=shapes.SampleSerializer(many=True), filters=False)
     @action(detail=True, pagination_class=SamplePagination)
     def telemetry(self, request: Request, pk: str) -> Response:
-        """For the owner: readings of the last week, newest first."""
+        """For the owner: readings of the last two days, newest first."""
         samples = Sample.objects.filter(gpu__host=self._managed()).select_related("gpu")
         query = validated(shapes.RangeSerializer, request.query_params, request)
         bounds = {lookup: query[name] for name, lookup in (("from", "at__gte"), ("to", "at__lt")) if name in query}

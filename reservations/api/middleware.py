@@ -11,9 +11,9 @@ from reservations.api.problems import problem
 
 View = Callable[[HttpRequest], HttpResponse]
 
-_UPLOADS = re.compile(r"/api/v1/uploads/(\w+/)?|/book/")
+_UPLOADS = re.compile(r"(/api/v1)?/uploads/(\w+/)?")
 _OUTPUTS = re.compile(r"/agent/v1/attempts/\w+/outputs")
-_CALENDARS = re.compile(r"/api/v1/hosts/\w+/calendars/")
+_CALENDARS = re.compile(r"/api/v1/hosts/\w+/calendars/|/hosts/\w+/lending/calendar/")
 _ENVELOPE_BYTES = 2**20
 
 

@@ -5,9 +5,10 @@ from typing import Any
 from allauth.core import ratelimit
 from django.conf import settings
 from django.db.models import QuerySet
+from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema, extend_schema_field
-from rest_framework import exceptions, mixins, serializers, views, viewsets
+from rest_framework import mixins, serializers, views, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -21,7 +22,7 @@ from reservations.api.idempotency import idempotent
 from reservations.api.pagination import EventPagination
 from reservations.models import Invitation, Team, User
 from reservations.services import accounts, closing, invitations, teams
-from reservations.services.errors import Invalid
+from reservations.services.errors import Invalid, Throttled
 
 
 class UserSerializer(serializers.ModelSerializer):
@@ -40,6 +41,18 @@ class MeBodySerializer(Strict):
     muted_notices = kinds_field()
 
 
+def change_address(request: HttpRequest, email: str) -> bool:
+    """Return whether a link has been mailed, which has to be followed first."""
+    user = user_of(request)
+    if email in ("", user.email):
+        accounts.set_address(user, email)
+        return False
+    if not ratelimit.consume(request, action="manage_email", user=user):
+        raise Throttled("throttled", "You have asked for too many links. Try again in an hour.", field="email")
+    accounts.ask_to_confirm(user, email)
+    return True
+
+
 class MeView(views.APIView):
     @extend_schema(responses=UserSerializer)
     def get(self, request: Request) -> Response:
@@ -50,12 +63,7 @@ class MeView(views.APIView):
     def patch(self, request: Request) -> Response:
         """Change where your notices are mailed, and which."""
         user, body = user_of(request), validated(MeBodySerializer, request.data, request, partial=True)
-        if body.get("email") == "":
-            accounts.set_address(user, "")
-        elif body.get("email", user.email) != user.email:
-            if not ratelimit.consume(request, action="manage_email", user=user):
-                raise exceptions.Throttled(detail="You have asked for too many links. Try again in an hour.")
-            accounts.ask_to_confirm(user, body["email"])
+        change_address(request, body.get("email", user.email))
         if "muted_notices" in body:
             accounts.mute(user, body["muted_notices"])
         return Response(UserSerializer(user).data)

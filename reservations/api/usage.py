@@ -11,14 +11,13 @@ from rest_framework import serializers, views
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from gputide.core import sheets
 from reservations.api import downloads
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import RangeSerializer
 from reservations.api.pagination import page_of, whole_list
 from reservations.services import statements
-from reservations.services.statements import FIGURES, GROUPINGS
+from reservations.services.statements import GROUPINGS
 
 
 class UsageQuerySerializer(RangeSerializer):
@@ -49,7 +48,7 @@ def _statement(request: Request) -> tuple[list[str], list[dict[str, Any]]]:
     query, now = validated(UsageQuerySerializer, request.query_params, request), timezone.now()
     this_month = now.astimezone(settings.SITE_ZONE).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
     rows = statements.statement(user_of(request), query["by"], query.get("from", this_month), query.get("to", now))
-    return [*query["by"], *FIGURES], rows
+    return query["by"], rows
 
 
 class UsageView(views.APIView):
@@ -63,7 +62,4 @@ class UsageSheetView(views.APIView):
     @extend_schema(parameters=[UsageQuerySerializer], responses={(200, "text/csv"): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
         """The same as CSV."""
-        columns, rows = _statement(request)
-        return downloads.sheet(
-            map(sheets.line, [columns, *([row[name] for name in columns] for row in rows)]), "usage.csv"
-        )
+        return downloads.sheet(statements.as_sheet(*_statement(request)), "usage.csv")

@@ -11,7 +11,7 @@ from reservations.longpoll import LongPolling
 # A transfer keeps its thread for as long as its client takes, so transfers have threads of their own and cannot
 # hold up a heartbeat or a reclaim. Each thread keeps a database connection.
 _TRANSFERS = re.compile(
-    r"/(inputs/|outputs(\Z|[./].)|uploads/|datasets/|(book/|calendars/|saved|handed-down)\Z)", re.DOTALL
+    r"/(inputs/|outputs(\Z|[./].)|media/|uploads/|datasets/|(book/|quote/|calendars?/|saved|handed-down)\Z)", re.DOTALL
 )
 _THREADS = 16
 

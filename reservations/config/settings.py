@@ -28,6 +28,7 @@ HOST_OFFLINE_SECONDS = env.number("HOST_OFFLINE_SECONDS", 45)
 HOST_LOST_SECONDS = env.number("HOST_LOST_SECONDS", 300)
 MAX_UPLOAD_BYTES = env.number("MAX_UPLOAD_MIB", 100 * 1024) * 2**20
 KEEP_FILES = timedelta(days=env.number("KEEP_FILES_DAYS", 90))
+BANNER = env.text("BANNER")
 SITE_ZONE = env.zone("TIME_ZONE")
 
 # Django
@@ -90,7 +91,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "reservations.web.sign_on.context",
+                "reservations.web.context.site",
             ],
         },
     }
@@ -125,7 +126,7 @@ AUTH_PASSWORD_VALIDATORS = [
     for name in ("MinimumLength", "CommonPassword", "NumericPassword")
 ]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "account_login"
-LOGIN_REDIRECT_URL = "tasks"
+LOGIN_REDIRECT_URL = "home"
 ACCOUNT_ADAPTER = "reservations.web.accounts.AccountAdapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True

@@ -33,9 +33,6 @@ class Migration(migrations.Migration):
                 ("definition", models.TextField(help_text="TOML. docs/templates.md lists what it may have.")),
                 ("script", models.TextField(blank=True, help_text="Optional. The command names it as {script}.")),
             ],
-            options={
-                "verbose_name": "template",
-            },
         ),
         migrations.CreateModel(
             name="TrainedModel",
@@ -280,6 +277,9 @@ class Migration(migrations.Migration):
                 ("online", models.BooleanField(default=False)),
                 ("seen_at", models.DateTimeField(blank=True, null=True)),
                 ("sampled_at", models.DateTimeField(blank=True, null=True)),
+                ("awaited_self_test", models.PositiveBigIntegerField(blank=True, help_text="Its number.", null=True)),
+                ("self_test", models.JSONField(blank=True, default=list, help_text="The findings of the last.")),
+                ("self_tested_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "tallied_until",
                     models.DateTimeField(
@@ -342,21 +342,20 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="HourlySample",
+            name="HourOfUse",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("at", models.DateTimeField(db_index=True, help_text="When the hour began.")),
-                ("utilisation_percent", models.FloatField(null=True)),
-                ("memory_used_mib", models.FloatField(null=True)),
-                ("power_watts", models.FloatField(null=True)),
-                ("temperature_celsius", models.FloatField(null=True)),
+                ("at", models.DateTimeField()),
+                ("reserved_gpu_seconds", models.FloatField(default=0)),
+                ("used_gpu_seconds", models.FloatField(default=0)),
+                ("joules", models.FloatField(help_text="Null if none of them reported power.", null=True)),
                 (
-                    "gpu",
+                    "host",
                     models.ForeignKey(
                         db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="+",
-                        to="reservations.gpu",
+                        to="reservations.host",
                     ),
                 ),
             ],
@@ -375,6 +374,27 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="+",
                         to="reservations.host",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="MeanSample",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField(help_text="When that time began.")),
+                ("seconds", models.PositiveIntegerField()),
+                ("utilisation_percent", models.FloatField(null=True)),
+                ("memory_used_mib", models.FloatField(null=True)),
+                ("power_watts", models.FloatField(null=True)),
+                ("temperature_celsius", models.FloatField(null=True)),
+                (
+                    "gpu",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="reservations.gpu",
                     ),
                 ),
             ],
@@ -543,6 +563,10 @@ class Migration(migrations.Migration):
                 (
                     "refunded_seconds",
                     models.FloatField(default=0, help_text="Run time that lost capacity made worthless."),
+                ),
+                (
+                    "charged_gpu_seconds",
+                    models.FloatField(default=0, help_text="Against quotas. It is set when it is closed."),
                 ),
                 ("watts_sum", models.FloatField(default=0)),
                 ("watts_samples", models.PositiveIntegerField(default=0)),
@@ -1129,6 +1153,18 @@ class Migration(migrations.Migration):
                 to="reservations.team",
             ),
         ),
+        migrations.AddField(
+            model_name="reservation",
+            name="team",
+            field=models.ForeignKey(
+                blank=True,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="reservations.team",
+            ),
+        ),
         migrations.CreateModel(
             name="Quota",
             fields=[
@@ -1475,12 +1511,20 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(fields=("host", "uuid"), name="gpu_uuid_unique"),
         ),
         migrations.AddConstraint(
-            model_name="hourlysample",
-            constraint=models.UniqueConstraint(fields=("gpu", "at"), name="one_mean_for_an_hour"),
+            model_name="hourofuse",
+            constraint=models.UniqueConstraint(fields=("host", "at"), name="one_total_for_an_hour"),
         ),
         migrations.AddIndex(
             model_name="lenttime",
             index=models.Index(fields=["host", "end"], name="lent_time_by_host"),
+        ),
+        migrations.AddIndex(
+            model_name="meansample",
+            index=models.Index(fields=["seconds", "at"], name="mean_by_age"),
+        ),
+        migrations.AddConstraint(
+            model_name="meansample",
+            constraint=models.UniqueConstraint(fields=("gpu", "seconds", "at"), name="one_mean_for_a_time"),
         ),
         migrations.AddConstraint(
             model_name="receipt",
@@ -1495,24 +1539,6 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="sample",
             index=models.Index(fields=["gpu", "at"], name="sample_by_gpu"),
-        ),
-        migrations.AddIndex(
-            model_name="reservation",
-            index=models.Index(fields=["host", "stage"], name="reservation_by_host"),
-        ),
-        migrations.AddIndex(
-            model_name="reservation",
-            index=models.Index(fields=["stage", "starts_at"], name="reservation_by_stage"),
-        ),
-        migrations.AddIndex(
-            model_name="reservation",
-            index=models.Index(fields=["user", "ended_at"], name="reservation_by_user"),
-        ),
-        migrations.AddConstraint(
-            model_name="reservation",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("stage", "closed"), _negated=True), fields=("task",), name="one_open_reservation"
-            ),
         ),
         migrations.AddConstraint(
             model_name="output",
@@ -1544,7 +1570,47 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="task",
+            index=models.Index(
+                condition=models.Q(("closed_at", None)), fields=["user", "-created_at"], name="open_task_by_user"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["user", "output_bytes"], name="task_output_by_user"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
             index=models.Index(condition=models.Q(("array_size__gt", 0)), fields=["closed_at"], name="array_by_end"),
+        ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(fields=["host", "stage"], name="reservation_by_host"),
+        ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(fields=["stage", "starts_at"], name="reservation_by_stage"),
+        ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(fields=["host", "kill_by"], name="reservation_by_last_moment"),
+        ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(
+                fields=["user", "ended_at", "started_at", "charged_gpu_seconds"], name="reservation_by_user"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(
+                fields=["team", "ended_at", "started_at", "charged_gpu_seconds"], name="reservation_by_team"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="reservation",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("stage", "closed"), _negated=True), fields=("task",), name="one_open_reservation"
+            ),
         ),
         migrations.AddConstraint(
             model_name="quota",

@@ -3,8 +3,8 @@
 from reservations.models.accounts import ApiToken, Invitation, Membership, Team, TerminalLogin, User
 from reservations.models.files import Dataset, Deletion, Input, LogChunk, Output, Upload
 from reservations.models.history import PastRun, TrainedModel
-from reservations.models.hosts import Gpu, Host, HourlySample, Sample, UnixAccount
-from reservations.models.lending import LentTime, Reclaim, Window
+from reservations.models.hosts import Gpu, Host, MeanSample, Sample, UnixAccount
+from reservations.models.lending import HourOfUse, LentTime, Reclaim, Window
 from reservations.models.notices import Delivery, Destination, Feed, Notice
 from reservations.models.operations import Event, Pulse, Receipt
 from reservations.models.quotas import Quota
@@ -24,11 +24,12 @@ __all__ = [
     "Feed",
     "Gpu",
     "Host",
-    "HourlySample",
+    "HourOfUse",
     "Input",
     "Invitation",
     "LentTime",
     "LogChunk",
+    "MeanSample",
     "Membership",
     "Notice",
     "Output",

@@ -14,6 +14,11 @@ class User(AbstractUser):
     def may_lend(self) -> bool:
         return self.is_owner or self.is_superuser
 
+    @property
+    def is_lender(self) -> bool:
+        """Of hosts of their own, or of a team's."""
+        return self.may_lend or bool(self.owned_team_ids)
+
     @cached_property
     def unread_notices(self) -> int:
         return self.notices.filter(is_read=False).count()

@@ -1,3 +1,5 @@
+from collections import Counter
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
@@ -52,6 +54,10 @@ class Host(Record):
     seen_at = models.DateTimeField(null=True, blank=True)
     sampled_at = models.DateTimeField(null=True, blank=True)
 
+    awaited_self_test = models.PositiveBigIntegerField(null=True, blank=True, help_text="Its number.")
+    self_test = models.JSONField(default=list, blank=True, help_text="The findings of the last.")
+    self_tested_at = models.DateTimeField(null=True, blank=True)
+
     tallied_until = models.DateTimeField(default=timezone.now, help_text="Its lent time is on record this far.")
     losses = models.JSONField(
         default=list, blank=True, help_text="When it was taken away in lent time, in Unix seconds."
@@ -78,6 +84,16 @@ class Host(Record):
         if self.seen_at is None:
             return "waiting"
         return "online" if self.online else "offline"
+
+    @cached_property
+    def is_new(self) -> bool:
+        """It has never had a window, so its owner is still setting it up."""
+        return not self.events.filter(kind="window_added").exists()
+
+    @property
+    def gpu_summary(self) -> str:
+        kinds = Counter(gpu.kind for gpu in self.gpus.all() if gpu.status != Gpu.Status.MISSING)
+        return ", ".join(f"{count} \N{MULTIPLICATION SIGN} {kind}" for kind, count in kinds.items())
 
     def owners(self) -> models.QuerySet[User]:
         co_owners = Membership.objects.filter(team=self.team_id, is_owner=True).values("user")
@@ -175,6 +191,10 @@ class Gpu(models.Model):
         return f"{self.model} (simulated)" if self.simulated else self.model
 
     @property
+    def is_broken(self) -> bool:
+        return self.status in (self.Status.WITHDRAWN, self.Status.MISSING)
+
+    @property
     def reading(self) -> dict[str, Any]:
         """The latest telemetry, unless it is no longer current."""
         return self.last_reading if self.host.online else {}
@@ -197,18 +217,20 @@ class Sample(models.Model):
         return f"GPU {self.gpu_id} at {self.at}"
 
 
-class HourlySample(models.Model):
-    """The mean of an hour's samples, which it outlasts. A reading that none of them had is null."""
+class MeanSample(models.Model):
+    """The mean of the samples in some minutes or an hour, which it outlasts. A reading that none had is null."""
 
     gpu = models.ForeignKey(Gpu, models.CASCADE, related_name="+", db_index=False)
-    at = models.DateTimeField(db_index=True, help_text="When the hour began.")
+    at = models.DateTimeField(help_text="When that time began.")
+    seconds = models.PositiveIntegerField()
     utilisation_percent = models.FloatField(null=True)
     memory_used_mib = models.FloatField(null=True)
     power_watts = models.FloatField(null=True)
     temperature_celsius = models.FloatField(null=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["gpu", "at"], name="one_mean_for_an_hour")]
+        indexes = [models.Index(fields=["seconds", "at"], name="mean_by_age")]
+        constraints = [models.UniqueConstraint(fields=["gpu", "seconds", "at"], name="one_mean_for_a_time")]
 
     def __str__(self) -> str:
         return f"GPU {self.gpu_id} from {self.at}"

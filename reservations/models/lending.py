@@ -5,10 +5,11 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
-from gputide.core.instants import parse_zone
+from gputide.core.instants import WEEKDAYS, parse_zone
 from gputide.core.recurrence import Recurrence
 from gputide.core.spans import Span, intersect
 from gputide.core.units import counted
+from gputide.core.weekly import WeeklyWindow, spell_weekly
 from reservations.models.base import Record
 from reservations.models.hosts import Host
 
@@ -37,10 +38,8 @@ class Window(Record):
             return (
                 f"{self.calendar}: {times} from {start:%a %d %b %Y %H:%M} to {end:%a %d %b %Y %H:%M} ({self.timezone})"
             )
-        days = re.fullmatch(r"FREQ=WEEKLY;BYDAY=([A-Z,]+)", self.rrule)
-        if days and end - start <= timedelta(days=1):
-            names = "Every day" if days[1].count(",") == 6 else days[1].title().replace(",", ", ")
-            hours = f"{names}, {start:%H:%M} to {end:%H:%M}".replace("00:00 to 00:00", "all day")
+        if weekly := self.weekly:
+            hours = spell_weekly([weekly])
         else:
             hours = f"{start:%a %d %b %Y %H:%M} to {end:%a %d %b %H:%M}{self.rrule and f', then {self.rrule}'}"
         return f"{hours} ({self.timezone})"
@@ -49,6 +48,15 @@ class Window(Record):
         if self.calendar:
             return intersect([Span(*occurrence) for occurrence in self.occurrences], [within])
         return self.recurrence.spans(within)
+
+    @property
+    def weekly(self) -> WeeklyWindow | None:
+        """If it is as simple as that."""
+        days = re.fullmatch(r"FREQ=WEEKLY;BYDAY=((?:(?:MO|TU|WE|TH|FR|SA|SU),?)+)", self.rrule)
+        if not days or (end := self.first_end) - (start := self.first_start) > timedelta(days=1):
+            return None
+        numbers = (number for number, name in enumerate(WEEKDAYS) if name[:2].upper() in days[1].split(","))
+        return WeeklyWindow(start.replace(tzinfo=None), end.replace(tzinfo=None), frozenset(numbers))
 
     @property
     def recurrence(self) -> Recurrence:
@@ -116,3 +124,19 @@ class LentTime(models.Model):
 
     def __str__(self) -> str:
         return f"{self.gpus} from {self.start} to {self.end}"
+
+
+class HourOfUse(models.Model):
+    """What a host's closed attempts add up to in one hour, so that a page need not read them all."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="+", db_index=False)
+    at = models.DateTimeField()
+    reserved_gpu_seconds = models.FloatField(default=0)
+    used_gpu_seconds = models.FloatField(default=0)
+    joules = models.FloatField(null=True, help_text="Null if none of them reported power.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["host", "at"], name="one_total_for_an_hour")]
+
+    def __str__(self) -> str:
+        return f"{self.host_id} from {self.at}"

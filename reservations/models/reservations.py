@@ -4,10 +4,11 @@ from math import inf
 
 from django.db import models
 
-from reservations.models.accounts import User
+from reservations.models.accounts import Team, User
 from reservations.models.base import Record
 from reservations.models.hosts import Gpu, Host
 from reservations.models.tasks import Task
+from scheduler.rules import GRACE_SECONDS
 
 
 def new_token() -> str:
@@ -28,6 +29,7 @@ class Reservation(Record):
     task = models.ForeignKey(Task, models.CASCADE, related_name="reservations")
     host = models.ForeignKey(Host, models.PROTECT, related_name="reservations", db_index=False)
     user = models.ForeignKey(User, models.PROTECT, related_name="+", db_index=False)
+    team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="+", db_index=False)
     token = models.CharField(max_length=64, unique=True, default=new_token, editable=False)
     stage = models.CharField(max_length=20, choices=Stage, default=Stage.PLANNED)
     attempt = models.PositiveIntegerField(null=True, blank=True)
@@ -63,6 +65,7 @@ class Reservation(Record):
     has_progressed = models.BooleanField(default=False, help_text="Those files hold work that it need not do again.")
 
     refunded_seconds = models.FloatField(default=0, help_text="Run time that lost capacity made worthless.")
+    charged_gpu_seconds = models.FloatField(default=0, help_text="Against quotas. It is set when it is closed.")
     watts_sum = models.FloatField(default=0)
     watts_samples = models.PositiveIntegerField(default=0)
 
@@ -77,7 +80,10 @@ class Reservation(Record):
         indexes = [
             models.Index(fields=["host", "stage"], name="reservation_by_host"),
             models.Index(fields=["stage", "starts_at"], name="reservation_by_stage"),
-            models.Index(fields=["user", "ended_at"], name="reservation_by_user"),
+            models.Index(fields=["host", "kill_by"], name="reservation_by_last_moment"),
+            # These have all that a week's quota needs.
+            models.Index(fields=["user", "ended_at", "started_at", "charged_gpu_seconds"], name="reservation_by_user"),
+            models.Index(fields=["team", "ended_at", "started_at", "charged_gpu_seconds"], name="reservation_by_team"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["task"], condition=~models.Q(stage="closed"), name="one_open_reservation")
@@ -101,6 +107,11 @@ class Reservation(Record):
         """Of its run time, so without the grace."""
         until = min(self.ended_at or now, self.reserved_until)
         return max(0, (until - self.started_at).total_seconds()) if self.started_at else 0
+
+    def charged_seconds(self, now: datetime) -> float:
+        """Once it has ended. The usual grace is free, and so is what lost capacity made worthless."""
+        used = self.used_seconds or 0
+        return min(max(self.ran_seconds(now), used - GRACE_SECONDS), used - self.refunded_seconds)
 
     def unsaved_seconds(self, now: datetime) -> float:
         """What stopping it now would lose. A resumable task keeps its files, and loses about one save and restore."""

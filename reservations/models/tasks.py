@@ -55,6 +55,8 @@ class Estimate:
 
 
 class Task(Record):
+    NAMED_BY = ("name", "template", "command", "gpus")
+
     user = models.ForeignKey(User, models.PROTECT, related_name="tasks")
     team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="tasks")
     notify = models.JSONField(null=True, blank=True, help_text="The kinds to mail, in place of its user's choice.")
@@ -162,6 +164,8 @@ class Task(Record):
             models.Index(fields=["user", "-created_at"], name="task_by_user"),
             models.Index(fields=["-created_at"], name="task_by_age"),
             models.Index(fields=["state", "plan_at"], name="task_by_state"),
+            models.Index(fields=["user", "-created_at"], condition=models.Q(closed_at=None), name="open_task_by_user"),
+            models.Index(fields=["user", "output_bytes"], name="task_output_by_user"),
             models.Index(fields=["closed_at"], condition=models.Q(array_size__gt=0), name="array_by_end"),
         ]
 

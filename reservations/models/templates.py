@@ -12,9 +12,6 @@ class SiteTemplate(models.Model):
     definition = models.TextField(help_text="TOML. docs/templates.md lists what it may have.")
     script = models.TextField(blank=True, help_text="Optional. The command names it as {script}.")
 
-    class Meta:
-        verbose_name = "template"
-
     def __str__(self) -> str:
         return self.name
 

@@ -82,6 +82,12 @@ def password_path(user: User) -> str:
     return reverse("set_password", args=[uid, default_token_generator.make_token(user)])
 
 
+def make_password_link(actor: User, user: User) -> str:
+    require_admin(actor, "make a password link")
+    events.audit(actor, "password_link", f"Made a password link for {user}.")
+    return password_path(user)
+
+
 def mail_password_link(email: str) -> None:
     """Whoever has only single sign-on gets none, or a password would outlast their account at the provider."""
     for user in User.objects.filter(email__iexact=email, is_active=True):

@@ -54,7 +54,9 @@ class Excess:
 class Allowance:
     quota: Quota
     now: float
+    charged_this_week: float = 0
     spent: list[Use] = field(default_factory=list)
+    """What is not in that sum: attempts that are not closed yet, or that began in an earlier week."""
     booked: dict[str, Use] = field(default_factory=dict)
     """By task."""
 
@@ -68,7 +70,8 @@ class Allowance:
         )
 
     def in_week(self, week: Span, without: str = "") -> float:
-        return sum(use.within(week) for use in [*self.spent, *self._others(without)])
+        charged = self.charged_this_week if week.start <= self.now < week.end else 0
+        return charged + sum(use.within(week) for use in [*self.spent, *self._others(without)])
 
     def in_advance(self, without: str = "") -> list[Use]:
         return sorted(filter(self._is_ahead, self._others(without)), key=lambda use: use.start)

@@ -121,6 +121,7 @@ def _outlook(array: Task, counts: dict[str, int]) -> tuple[str, str]:
 def _finish(array: Task, summary: str) -> None:
     array.highest_exit_code = array.parts.aggregate(code=Max("reservation__exit_code"))["code"]
     gathering.gather(array)
+    logs.note(array, summary)
     failed = array.parts.exclude(state=State.COMPLETED).order_by("array_index")
     for part in failed.exclude(state=State.CANCELLED)[:_LISTED]:
         last_line = "".join(f" Its last line: {line}" for line in logs.last_lines(part, 1))

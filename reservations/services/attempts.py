@@ -20,6 +20,7 @@ from reservations.services import (
     outcomes,
     pacing,
     states,
+    totals,
     wakeups,
 )
 from reservations.services.clock import instant, seconds
@@ -111,7 +112,9 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     if outcome.reason in outcomes.CAUSES and not task.is_hold:
         kept_seconds = reservation.saved_seconds if reservation.has_progressed else 0
         reservation.refunded_seconds = max(0, (reservation.used_seconds or 0) - kept_seconds)
+    reservation.charged_gpu_seconds = reservation.gpu_count * reservation.charged_seconds(timezone.now())
     reservation.save()
+    totals.add(reservation, timezone.now())
     if report.overstayed:
         holds.report_overstay(reservation)
     if not (report.lost or task.is_hold or (task.resumable and outcome.again)):

@@ -6,7 +6,7 @@ import scheduler
 from gputide.core.units import describe_mib
 from reservations.models import Claim, Host, Notice, Reservation, State, Task
 from reservations.services import allowances, events, notices, states, terms, wakeups
-from reservations.services.clock import instant, seconds
+from reservations.services.clock import instant, seconds, spoken
 
 
 def book(task: Task, host: Host, booking: scheduler.Booking, now: datetime) -> None:
@@ -68,7 +68,7 @@ def queue_again(task: Task, reason: str, cause: str, *, displaced: bool = True) 
 def break_promise(task: Task) -> None:
     """Withdraw the task's promise, if it has one, on the record. Its message holds the cause."""
     if task.promised_start:
-        message = f"The start promised for {task.promised_start:%Y-%m-%d %H:%M:%S} UTC cannot be kept. {task.message}"
+        message = f"The start promised for {spoken(task.promised_start)} cannot be kept. {task.message}"
         events.record(task, "promise_broken", message)
     task.promised_start = task.promised_stop = None
 
@@ -82,7 +82,7 @@ def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
     if task.reservation and task.reservation.host_id != host.pk:
         release(task.reservation)
     reservation = task.reservation = task.reservation or Reservation(
-        task=task, user_id=task.user_id, gpu_share_mib=task.gpu_share_mib
+        task=task, user_id=task.user_id, team_id=task.team_id, gpu_share_mib=task.gpu_share_mib
     )
     reservation.host, reservation.gpu_uuids, reservation.gpu_kind = host, list(booking.gpus), booking.kind
     reservation.gpu_count, reservation.unix_account = allowances.gpu_count(booking), unix_account(task, host)

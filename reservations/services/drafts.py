@@ -110,8 +110,8 @@ def _check_waiting(task: Task, after: Sequence[Dependency]) -> list[str]:
         )
     if task.array_size * len(json.dumps([task.command, task.env, task.resume_args, task.setup])) > _MAX_ARRAY_BYTES:
         raise Invalid("array", "Its command and variables are too long for so many tasks. Put them in a file.")
-    waits = ["It is booked once the tasks before it allow. Any times here are as if that were now."] if after else []
-    array = [f"An array of {counted(task.array_size, 'task')}. Any times here are for the first."]
+    waits = ["It is booked once the tasks before it allow. A quote is as if that were now."] if after else []
+    array = [f"An array of {counted(task.array_size, 'task')}. A quote is for the first."]
     return waits + (array if task.array_size else [])
 
 

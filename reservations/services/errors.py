@@ -46,6 +46,10 @@ class Unrunnable(Refused):
     status = 422
 
 
+class Throttled(Refused):
+    status = 429
+
+
 @contextmanager
 def at_position(position: int) -> Iterator[None]:
     """Say which of many tasks a refusal is about."""

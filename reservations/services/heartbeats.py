@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+import msgspec
 from django.utils import timezone
 
 from gputide.core import protocol
@@ -54,6 +55,9 @@ def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool
     if report.problem and report.problem != host.problem:
         notices.alert(host, "problem", report.problem)
     _watch_disk(host, report.disk_free_mib)
+    if report.self_test and report.self_test.number == host.awaited_self_test:
+        host.awaited_self_test, host.self_tested_at = None, now
+        host.self_test = msgspec.to_builtins(report.self_test.findings)
     host.online, host.seen_at = True, now
     host.total_cpus, host.total_memory_mib, host.network = report.cpus, report.memory_mib, report.network
     host.agent_version, host.isolation = report.agent_version, report.isolation

@@ -47,6 +47,14 @@ def renew_join_token(actor: User, seen: Host) -> str:
     return token
 
 
+def ask_for_self_test(actor: User, seen: Host) -> None:
+    """Its agent runs it once it next reports. It uses no GPU."""
+    authorise(actor, seen)
+    with locks.host(seen.pk) as host:
+        host.awaited_self_test = host.version
+        wakeups.host_changed(host)
+
+
 def join(request: Join) -> Host:
     present = Host.objects.filter(removed_at=None)
     if joined := present.filter(agent_digest=digest(request.secret)).first():

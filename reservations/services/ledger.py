@@ -9,14 +9,13 @@ from datetime import datetime
 from math import floor, inf
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Q, Sum
 
 import scheduler
 from reservations.models import Quota, Reservation, State, Task, User
-from reservations.services import allowances
+from reservations.services import allowances, locks
 from reservations.services.allowances import Allowance, Excess, Use
 from reservations.services.clock import instant
-from scheduler.rules import GRACE_SECONDS
 
 
 class QuotaLedger:
@@ -94,24 +93,24 @@ def of_user(user: User, *, lock: bool = False) -> list[Quota]:
 
 
 def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
-    tasks = Task.objects.filter(team=quota.team_id) if quota.team_id else Task.objects.filter(user=user_id)
-    rows = (
-        Reservation.objects.filter(task__team=quota.team_id)
-        if quota.team_id
-        else Reservation.objects.filter(user=user_id)
-    )
-    found = Allowance(quota, now.timestamp())
-    for task in tasks.filter(state=State.PENDING).exclude(start_at=None):
+    theirs = Q(team=quota.team_id) if quota.team_id else Q(user=user_id)
+    found, week_start = Allowance(quota, now.timestamp()), instant(allowances.week_of(now.timestamp()).start)
+    for task in Task.objects.filter(theirs, closed_at=None, state=State.PENDING).exclude(start_at=None):
         found.booked[task.pk] = _unplaced(task)
-    this_week = Q(ended_at__gt=instant(allowances.week_of(now.timestamp()).start))
-    for row in rows.filter(Q(stage__in=Reservation.HOLDING) | this_week).select_related("task"):
+    unclosed = list(locks.open_reservations().filter(theirs).select_related("task"))
+    # One that is closed between these queries must not count twice.
+    started = [row.pk for row in unclosed if row.started_at]
+    closed = Reservation.objects.filter(theirs, ended_at__gt=week_start).exclude(pk__in=started)
+    charged = closed.filter(started_at__gte=week_start).aggregate(total=Sum("charged_gpu_seconds", default=0))
+    found.charged_this_week = charged["total"]
+    for row in [*unclosed, *closed.filter(started_at__lt=week_start)]:
         if row.stage in Reservation.HOLDING:
             start = row.starts_at.timestamp()
             end = start + row.run_seconds + row.task.counted_grace_seconds
             found.booked[row.task_id] = Use(start, end, row.gpu_count, _floats_from(row.task))
-        elif row.started_at and (used_seconds := row.used_seconds):
-            start, counted = row.started_at.timestamp(), max(row.ran_seconds(now), used_seconds - GRACE_SECONDS)
-            found.spent.append(Use(start, start + min(counted, used_seconds - row.refunded_seconds), row.gpu_count))
+        elif row.started_at:
+            start = row.started_at.timestamp()
+            found.spent.append(Use(start, start + row.charged_seconds(now), row.gpu_count))
     return found
 
 

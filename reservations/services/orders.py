@@ -38,6 +38,7 @@ def of(locked_host: Host, report: protocol.HostReport, now: datetime) -> protoco
         heartbeat_seconds=settings.HEARTBEAT_SECONDS,
         assignments=assignments,
         confirm=host.reclaims.filter(confirmed_at=None).exists(),
+        self_test=host.awaited_self_test,
         deleted_datasets=datasets.unwanted(report.datasets.keys()),
     )
 

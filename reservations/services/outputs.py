@@ -55,8 +55,9 @@ def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
         raise
 
 
-def content(output: Output) -> Iterator[bytes]:
-    return _part(output.archive, output.offset, output.size_bytes)
+def content(output: Output, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+    end = output.size_bytes if end is None else min(end, output.size_bytes)
+    return _part(output.archive, output.offset + start, end - start)
 
 
 def _part(archive_name: str, offset: int, size_bytes: int) -> Iterator[bytes]:

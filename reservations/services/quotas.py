@@ -47,6 +47,10 @@ def remove(actor: User, subject: Subject) -> None:
         quota.delete()
 
 
+def of(subject: Subject) -> Quota | None:
+    return Quota.objects.filter(**_key(subject)).first()
+
+
 def standings(user: User) -> list[Standing]:
     now, found = timezone.now(), []
     week = allowances.week_of(now.timestamp())

@@ -46,6 +46,10 @@ class Offer:
     pieces: list[Piece]
     """Only the first is promised. The others are where a resumable task would go on, as the plan stands."""
 
+    @property
+    def gpu_model(self) -> str:
+        return self.gpu_kind.removesuffix(" (simulated)")
+
 
 @dataclass(frozen=True)
 class Quote:

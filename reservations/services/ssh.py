@@ -12,10 +12,14 @@ class Login:
     cuda_visible_devices: str
     jupyter: str
 
+    @property
+    def export(self) -> str:
+        return f"export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={self.cuda_visible_devices}"
+
     def __str__(self) -> str:
         return (
             f"Log in with:  {self.ssh}\n"
-            f"Then run:     export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={self.cuda_visible_devices}\n"
+            f"Then run:     {self.export}\n"
             f"For Jupyter:  {self.jupyter}, run `jupyter lab --no-browser --port 8888` there, and open its link here"
         )
 

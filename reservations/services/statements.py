@@ -8,17 +8,23 @@ from datetime import datetime
 from django.db.models import Q
 from django.utils import timezone
 
+from gputide.core import sheets
 from gputide.core.units import HOUR
 from reservations import access
 from reservations.models import Host, LentTime, Reservation, Team, User
 from reservations.services import usage
-from reservations.services.clock import seconds
 from reservations.services.errors import Invalid
 
 GROUPINGS = ("host", "team", "user")
 FIGURES = (
     *("offered_gpu_hours", "reserved_gpu_hours", "used_gpu_hours", "refunded_gpu_hours"),
     *("energy_kwh", "unmetered_gpu_hours", "simulated"),
+)
+
+_MODELS: dict[str, type[Host | Team | User]] = {"host": Host, "team": Team, "user": User}
+_READ = (
+    *(*GROUPINGS, "stage", "gpu_kind", "gpu_count", "started_at", "ended_at", "stop_by", "run_seconds"),
+    *("refunded_seconds", "watts_sum", "watts_samples"),
 )
 
 Key = tuple[Host | Team | User | None, ...]
@@ -40,32 +46,29 @@ def statement(reader: User, by: Sequence[str], start: datetime, end: datetime) -
     offered = _offered(reader, start, end, now)
     sums: dict[Key, _Sums] = defaultdict(_Sums, {(host,): _Sums() for host in offered if list(by) == ["host"]})
     attempts = access.attempts(reader).filter(kill_by__gt=start, started_at__lt=end)
-    for attempt in attempts.select_related("host", "user", "task__team").iterator():
-        parties = {"host": attempt.host, "team": attempt.task.team, "user": attempt.user}
-        _add(sums[tuple(parties[name] for name in by)], attempt, start, end, now)
+    parties = {name: _MODELS[name].objects.in_bulk() for name in by}
+    for attempt in attempts.only(*_READ).iterator():
+        key = tuple(parties[name].get(getattr(attempt, f"{name}_id")) for name in by)
+        _add(sums[key], attempt, start, end, now)
     rows = [_row(dict(zip(by, key, strict=True)), total, offered) for key, total in sums.items()]
     return sorted(rows, key=lambda row: [str(row[name] or "") for name in by])
 
 
+def as_sheet(by: Sequence[str], rows: Sequence[dict[str, object]]) -> Iterator[str]:
+    columns = [*by, *FIGURES]
+    yield sheets.line(columns)
+    yield from (sheets.line(row[name] for name in columns) for row in rows)
+
+
 def _add(sums: _Sums, attempt: Reservation, start: datetime, end: datetime, now: datetime) -> None:
-    began = attempt.started_at
-    assert began
-
-    def inside(since: float, until: float) -> float:
-        """Seconds of the period, between these two of the attempt."""
-        first, last = began + seconds(since), began + seconds(until)
-        return max(0, (min(last, end) - max(first, start)).total_seconds())
-
-    # Of one whose host never reported its end, nothing is known to have been used.
-    ran = attempt.ran_seconds(now) if attempt.stage == Reservation.Stage.GRANTED else attempt.used_seconds or 0
-    used, reserved = inside(0, ran), inside(0, (attempt.reserved_until - began).total_seconds())
-    amounts = {"reserved": reserved, "used": used, "refunded": inside(max(0, ran - attempt.refunded_seconds), ran)}
-    if attempt.watts_samples:
-        sums.joules = (sums.joules or 0) + used * attempt.watts_sum / attempt.watts_samples
+    part = usage.within(attempt, start, end, now)
+    sums.gpu_seconds["reserved"] += part.reserved
+    sums.gpu_seconds["used"] += part.used
+    sums.gpu_seconds["refunded"] += part.refunded
+    if part.joules is None:
+        sums.gpu_seconds["unmetered"] += part.used
     else:
-        amounts["unmetered"] = used
-    for name, amount in amounts.items():
-        sums.gpu_seconds[name] += amount * attempt.gpu_count
+        sums.joules = (sums.joules or 0) + part.joules
     sums.simulated |= attempt.gpu_kind.endswith("(simulated)")
 
 

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 from django.core.files.base import ContentFile
+from django.db import transaction
 
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_LABEL
 from gputide.templates import definitions
 from gputide.templates.definitions import Definition, Template, Value
 from reservations.models import Input, SiteTemplate, User
-from reservations.services import footage, hub, uploads
+from reservations.services import accounts, events, footage, hub, uploads
 from reservations.services.errors import Invalid
 
 _shipped = cache(definitions.shipped)
@@ -94,3 +95,18 @@ def _model_sizes(definition: Definition, models: Mapping[str, str]) -> dict[str,
         if listing.million_parameters:
             sizes[f"{name}_params_m"] = listing.million_parameters
     return sizes
+
+
+@transaction.atomic
+def save(actor: User, template: SiteTemplate) -> None:
+    """It has been validated."""
+    accounts.require_admin(actor, "write a template")
+    template.save()
+    events.audit(actor, "template_saved", f"Saved the template {template}.")
+
+
+@transaction.atomic
+def delete(actor: User, template: SiteTemplate) -> None:
+    accounts.require_admin(actor, "delete a template")
+    events.audit(actor, "template_deleted", f"Deleted the template {template}.")
+    template.delete()

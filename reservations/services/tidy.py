@@ -7,7 +7,7 @@ from django.core.management import call_command
 from django.utils import timezone
 
 from reservations.models import Delivery, Host, Invitation, Notice, Receipt, Upload
-from reservations.services import locks, outbox, retention, telemetry, uploads, usage
+from reservations.services import locks, outbox, retention, uploads, usage
 from reservations.services.errors import contained
 
 _KEEP_NOTICES = timedelta(days=30)
@@ -16,7 +16,6 @@ _KEEP_LEFTOVERS = timedelta(days=1)
 
 def tidy() -> None:
     now = timezone.now()
-    telemetry.roll_up(now)
     Receipt.objects.filter(created_at__lt=now - _KEEP_LEFTOVERS).delete()
     Invitation.objects.filter(expires_at__lt=now).delete()
     Delivery.objects.filter(created_at__lt=now - outbox.KEEP_TRYING).delete()

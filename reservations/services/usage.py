@@ -2,14 +2,41 @@
 
 from collections import Counter
 from datetime import datetime
+from typing import NamedTuple
 
 from django.db.models import F
 
 from gputide.core.protocol import HostReport
 from gputide.core.spans import Span
-from reservations.models import Gpu, Host, LentTime, Reservation
+from reservations.models import Host, LentTime, Reservation
 from reservations.services import lent
 from reservations.services.clock import instant
+
+
+class Part(NamedTuple):
+    """Of an attempt, in GPU-seconds."""
+
+    reserved: float
+    used: float
+    refunded: float
+    joules: float | None
+
+
+def within(attempt: Reservation, start: datetime, end: datetime, now: datetime) -> Part:
+    if (began := attempt.started_at) is None:
+        return Part(0, 0, 0, None)
+    first, last = (start - began).total_seconds(), (end - began).total_seconds()
+
+    def inside(since: float, until: float) -> float:
+        """Seconds of the period, between these two of the attempt."""
+        return max(0, min(until, last) - max(since, first))
+
+    # Of one whose host never reported its end, nothing is known to have been used.
+    ran = attempt.ran_seconds(now) if attempt.stage == Reservation.Stage.GRANTED else attempt.used_seconds or 0
+    used, reserved = inside(0, ran), inside(0, (attempt.reserved_until - began).total_seconds())
+    refunded, gpus = inside(max(0, ran - attempt.refunded_seconds), ran), attempt.gpu_count
+    joules = used * attempt.watts_sum / attempt.watts_samples if attempt.watts_samples else None
+    return Part(reserved * gpus, used * gpus, refunded * gpus, joules)
 
 
 def tally(locked_host: Host, now: datetime) -> None:
@@ -25,7 +52,7 @@ def tally(locked_host: Host, now: datetime) -> None:
 def untallied(host: Host, now: datetime) -> list[LentTime]:
     if now <= host.tallied_until:
         return []
-    uuids = [gpu.uuid for gpu in host.gpus.all() if gpu.status not in (Gpu.Status.MISSING, Gpu.Status.WITHDRAWN)]
+    uuids = [gpu.uuid for gpu in host.gpus.all() if not gpu.is_broken]
     by_gpu = lent.available(host, uuids, Span(host.tallied_until.timestamp(), now.timestamp()))
     alike = Counter(span for spans in by_gpu.values() for span in spans)
     return [LentTime(host=host, start=instant(a), end=instant(b), gpus=gpus) for (a, b), gpus in alike.items()]

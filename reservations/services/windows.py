@@ -20,21 +20,25 @@ _IMPORTED_SECONDS = 731 * DAY
 
 
 def create(
-    actor: User, seen: Host, drafts: Sequence[Mapping[str, Any]], *, dry_run: bool = False
+    actor: User,
+    seen: Host,
+    drafts: Sequence[Mapping[str, Any]],
+    *,
+    replacing: Sequence[Window] = (),
+    dry_run: bool = False,
 ) -> tuple[list[Window], list[Task]]:
-    """Add all of the windows or none."""
+    """Add all of the windows or none. Time that both they and those that they replace lend stays booked."""
     hosts.authorise(actor, seen)
     windows = [_checked(Window(host=seen, **fields)) for fields in drafts]
     with capacity.changing(seen.pk, dry_run=dry_run) as host:
+        for window in replacing:
+            _remove(actor, host, window)
         _add(actor, host, windows)
         return windows, _settle(host)
 
 
-def import_calendar(
-    actor: User, seen: Host, data: bytes, *, dry_run: bool = False, **fields: Any
-) -> tuple[Window, list[Task]]:
-    """Its events of the next two years become one window, in place of the last that had the same name."""
-    hosts.authorise(actor, seen)
+def read_calendar(seen: Host, data: bytes, **fields: Any) -> Window:
+    """Its events of the next two years, as one window. That can take seconds, so no lock should be held."""
     hosts.check_gpus(seen, fields.get("gpu_uuids"))
     now, zone = timezone.now().timestamp(), parse_zone(fields["timezone"])
     try:
@@ -44,15 +48,20 @@ def import_calendar(
     if not spans:
         raise Invalid("file", "The calendar has no event that takes any time in the next two years.")
     start, end = (datetime.fromtimestamp(edge, zone).isoformat() for edge in (spans[0].start, spans[-1].end))
-    window = Window(host=seen, start=start, end=end, occurrences=spans, **fields)
-    with capacity.changing(seen.pk, dry_run=dry_run) as host:
+    return Window(host=seen, start=start, end=end, occurrences=spans, **fields)
+
+
+def import_calendar(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
+    """In place of the last that had the same name."""
+    hosts.authorise(actor, window.host)
+    with capacity.changing(window.host_id, dry_run=dry_run) as host:
         earlier = host.windows.filter(calendar=window.calendar)
         if other := earlier.exclude(kind=window.kind).first():  # many programs give every export the same name
             message = f"Window {other.pk} ({other.kind}) has that name. Delete it first, or give this one another name."
             raise Conflict("name_taken", message)
         earlier.delete()
         _add(actor, host, [window])
-        return window, _settle(host)
+        return _settle(host)
 
 
 def _add(actor: User, host: Host, windows: Sequence[Window]) -> None:
@@ -61,6 +70,11 @@ def _add(actor: User, host: Host, windows: Sequence[Window]) -> None:
     for window in windows:
         window.save()
         events.record(host, "window_added", f"Added ({window.kind}): {window}", actor)
+
+
+def _remove(actor: User, host: Host, window: Window) -> None:
+    host.windows.filter(pk=window.pk).delete()
+    events.record(host, "window_deleted", f"Deleted ({window.kind}): {window}", actor)
 
 
 def update(
@@ -83,8 +97,7 @@ def update(
 def delete(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
     hosts.authorise(actor, window.host)
     with capacity.changing(window.host_id, dry_run=dry_run) as host:
-        host.windows.filter(pk=window.pk).delete()
-        events.record(host, "window_deleted", f"Deleted ({window.kind}): {window}", actor)
+        _remove(actor, host, window)
         return _settle(host)
 
 

@@ -61,7 +61,7 @@ def setup(request: HttpRequest, key: str) -> HttpResponse:
         with form.showing_refusals():
             login(request, accounts.add_first_admin(form.cleaned_data["username"], form.cleaned_data["password"]))
             messages.success(request, "You are the admin. Next, add a host to lend.")
-            return redirect("hosts")
+            return redirect("add_host")
     return render(request, "account/setup.html", {"form": form})
 
 
@@ -81,7 +81,7 @@ def invitation(request: HttpRequest, key: str) -> HttpResponse:
             else:
                 invitations.accept(found, user_of(request))
             messages.success(request, f"You are in the team {found.team}." if found.team else "Welcome.")
-            return redirect("tasks")
+            return redirect("home")
     return render(request, "account/invitation.html", {"invitation": found, "form": form})
 
 
@@ -100,7 +100,7 @@ def forgot_password(request: HttpRequest) -> HttpResponse:
 class SetPasswordView(PasswordResetConfirmView):
     template_name = "account/set_password.html"
     post_reset_login = True
-    success_url = reverse_lazy("tasks")
+    success_url = reverse_lazy("home")
 
     def form_valid(self, form: SetPasswordForm) -> HttpResponse:
         events.audit(form.user, "password_set", "Set a new password.")
@@ -113,5 +113,5 @@ def confirm_address(request: HttpRequest, key: str) -> HttpResponse:
     if email and request.method == "POST":
         accounts.set_address(user_of(request), email)
         messages.success(request, f"Your notices go to {email}.")
-        return redirect("tasks")
+        return redirect("home")
     return render(request, "account/confirm_address.html", {"email": email}, status=200 if email else 404)

@@ -1,31 +1,64 @@
+"""The tags and filters that every template has."""
+
+import re
 from datetime import datetime
+from functools import cache
+from pathlib import Path
 
 from django import forms, template
+from django.urls import reverse
 from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString, mark_safe
 
 from gputide.core.instants import describe_instant
 from gputide.core.protocol import Progress
-from gputide.core.units import describe_bytes, describe_duration, describe_mib, describe_progress
+from gputide.core.units import HOUR, describe_bytes, describe_duration, describe_mib, describe_progress
+from reservations.services import clock
 from reservations.services.lent import Stretch
 
 register = template.Library()
 
+_NONE = "\N{EN DASH}"
+_ICONS = Path(__file__).parents[1] / "static/vendor/tabler-icons"
 _COLOURS = {
-    "green": ("completed", "online", "ok", "free"),
-    "blue": ("starting", "running", "finishing"),
-    "red": ("failed", "offline", "missing", "withdrawn"),
-    "orange": ("timeout", "preempted", "busy", "unknown", "unconfirmed", "stopping"),
+    "green": ("completed", "online", "free", "lend", "ok"),
+    "blue": ("starting", "running", "finishing", "new"),
+    "purple": ("scheduled",),
+    "red": ("failed", "offline", "blackout", "closed"),
+    "amber": ("timeout", "preempted", "unconfirmed", "stopping", "waiting", "no sandbox"),
 }
 
 
 @register.filter
 def when(instant: datetime | None) -> str:
-    return describe_instant(instant, timezone.localtime()) if instant else "\N{EN DASH}"
+    """Every page names the zone once."""
+    return describe_instant(instant, timezone.localtime()).rpartition(" ")[0] if instant else _NONE
+
+
+@register.filter
+def local_times(message: str) -> str:
+    return clock.respoken(message, when)
 
 
 @register.filter
 def duration(seconds: float | None) -> str:
-    return "\N{EN DASH}" if seconds is None else describe_duration(seconds)
+    return _NONE if seconds is None else describe_duration(seconds)
+
+
+@register.filter
+def hours(seconds: float) -> str:
+    return number(seconds / HOUR)
+
+
+@register.filter
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{round(value, 2 if value < 1 else 1):g}"
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    return _NONE if share is None else f"{share:.1%}"
 
 
 @register.filter
@@ -50,15 +83,40 @@ def reading(value: object, unit: str) -> str:
 
 @register.filter
 def stretch(row: Stretch) -> str:
-    return f"from {when(row.start)} on" if row.open_ended else f"{when(row.start)} to {when(row.end)}"
+    start = "now" if row.start <= timezone.now() else when(row.start)
+    return f"from {start} on" if row.open_ended else f"{start} to {when(row.end)}"
 
 
-@register.inclusion_tag("web/parts/badge.html")
-def badge(status: str) -> dict[str, str]:
-    return {
-        "status": status,
-        "colour": next((name for name, group in _COLOURS.items() if status in group), "secondary"),
-    }
+@register.filter
+def pairs(mapping: object) -> list[tuple[object, object]]:
+    """`.items` would find a user's own key of that name first."""
+    return list(mapping.items()) if isinstance(mapping, dict) else []
+
+
+@register.simple_tag
+def badge(status: str) -> SafeString:
+    colour = next((name for name, group in _COLOURS.items() if status in group), "grey")
+    return format_html('<span class="pill {}">{}</span>', colour, status)
+
+
+@register.simple_tag
+@cache
+def icon(name: str) -> SafeString:
+    drawing = re.sub(r"\s+", " ", (_ICONS / f"{name}.svg").read_text()).strip()
+    return mark_safe(drawing.replace("<svg ", '<svg aria-hidden="true" '))
+
+
+@register.simple_tag(takes_context=True)
+def nav_link(context: template.Context, name: str, label: str, icon_name: str) -> SafeString:
+    url, path = reverse(name), context["request"].path
+    current = "page" if path == url or (url != "/" and path.startswith(url)) else "false"
+    return format_html('<a href="{}" aria-current="{}">{}{}</a>', url, current, icon(icon_name), label)
+
+
+@register.inclusion_tag("web/parts/live.html", takes_context=True)
+def live(context: template.Context, *ids: str, every: int = 3, url: str = "") -> dict[str, object]:
+    """Keep the elements with these ids up to date, for as long as the page has this tag."""
+    return {"ids": ["bell", "unread", *ids], "every": every, "url": url or context["request"].get_full_path()}
 
 
 @register.filter

@@ -1,13 +1,17 @@
 """What all forms share. A form only translates: the API's serializers and the services do the checking."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, QueryDict
 from rest_framework import exceptions
 
-from gputide.core.errors import InputError
+from gputide.core.errors import GputideError, InputError
+from gputide.core.units import parse_duration, parse_size, spell_duration, spell_size
 from reservations.api.problems import field_errors
 from reservations.services.errors import Refused
 
@@ -19,25 +23,43 @@ class Form(forms.Form):
         try:
             yield
         except exceptions.ValidationError as error:
-            for name, messages in field_errors(error.detail).items():
-                self._refuse(name, " ".join(messages))
+            for name, reasons in field_errors(error.detail).items():
+                self._refuse(name, " ".join(reasons))
         except Refused as error:
             self._refuse(error.field, str(error))
         except InputError as error:
             self._refuse("", str(error))
+
+    def offer(self, name: str, choices: Iterable[tuple[Any, str]]) -> None:
+        field = self.fields[name]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = list(choices)
 
     def _refuse(self, name: str, message: str) -> None:
         self.add_error(name if name in self.fields else None, message)
 
 
 class ParsedField(forms.CharField):
-    """Text in one of the CLI's spellings, such as `2h30m` or `24G`."""
+    """Text in one of the CLI's spellings. `spell` writes an initial value so that `parse` reads it back."""
 
     def __init__(
-        self, parse: Callable[[str], Any], *, example: str = "", required: bool = False, **options: Any
+        self,
+        parse: Callable[[str], Any],
+        spell: Callable[[Any], str] = str,
+        *,
+        example: str = "",
+        required: bool = False,
+        **options: Any,
     ) -> None:
-        super().__init__(required=required, widget=forms.TextInput({"placeholder": example}), **options)
-        self._parse = parse
+        options.setdefault("widget", forms.TextInput({"placeholder": example, "spellcheck": "false"}))
+        super().__init__(required=required, **options)
+        self._parse, self._spell = parse, spell
+
+    def prepare_value(self, value: Any) -> Any:
+        return value if value is None or isinstance(value, str) else self._spell(value)
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return super().has_changed(self.prepare_value(initial), data)
 
     def clean(self, value: Any) -> Any:
         text = super().clean(value)
@@ -47,5 +69,41 @@ class ParsedField(forms.CharField):
             raise forms.ValidationError(str(error)) from None
 
 
-def local_time_input() -> forms.DateTimeInput:
-    return forms.DateTimeInput({"type": "datetime-local"})
+def duration_field(**options: Any) -> ParsedField:
+    return ParsedField(parse_duration, spell_duration, **options)
+
+
+def size_field(**options: Any) -> ParsedField:
+    return ParsedField(parse_size, spell_size, **options)
+
+
+class MomentField(forms.DateTimeField):
+    """In the viewer's zone."""
+
+    widget = forms.DateTimeInput({"type": "datetime-local"}, format="%Y-%m-%dT%H:%M")
+
+    def to_python(self, value: Any) -> datetime | None:
+        if isinstance(value, str) and value and not value.startswith("20"):
+            raise forms.ValidationError("Give a date in this century, with a time.")
+        return super().to_python(value)
+
+
+def search_field(hint: str) -> forms.CharField:
+    return forms.CharField(
+        required=False, max_length=200, widget=forms.SearchInput({"placeholder": hint, "aria-label": "Search"})
+    )
+
+
+def posted(request: HttpRequest) -> QueryDict | None:
+    return request.POST if request.method == "POST" else None
+
+
+@contextmanager
+def telling(request: HttpRequest, success: str = "") -> Iterator[None]:
+    """For a button with no form to show a refusal in. The next page says how it went."""
+    try:
+        yield
+    except GputideError as error:
+        messages.error(request, str(error))
+    else:
+        messages.success(request, success)

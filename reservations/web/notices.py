@@ -1,10 +1,10 @@
 from django.contrib.auth.decorators import login_required
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from reservations.api.authentication import user_of
 from reservations.services import notices
+from reservations.web.paging import Page
 
 _PAGE_SIZE = 30
 
@@ -15,5 +15,5 @@ def notice_list(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         notices.mark_read(user)
         return redirect("notices")
-    page = Paginator(user.notices.order_by("-pk"), _PAGE_SIZE).get_page(request.GET.get("page"))
+    page = Page(request, user.notices.order_by("-pk"), _PAGE_SIZE)
     return render(request, "web/notices.html", {"page": page})

@@ -55,7 +55,7 @@ class Adapter(DefaultSocialAccountAdapter):
         _refuse(request, f"Signing in with {settings.OIDC_NAME} was cancelled, or did not work.")
 
     def get_connect_redirect_url(self, request: HttpRequest, socialaccount: object) -> str:
-        return reverse("tokens")
+        return reverse("profile")
 
 
 @require_POST
@@ -66,10 +66,6 @@ def begin(request: HttpRequest, provider_id: str) -> HttpResponse:
         messages.error(request, f"The provider of {settings.OIDC_NAME} does not answer. Try again later.")
         return redirect("account_login")
     return response
-
-
-def context(request: HttpRequest) -> dict[str, str]:
-    return {"sign_on": settings.OIDC_NAME if settings.OIDC_ISSUER else ""}
 
 
 @transaction.atomic
@@ -83,7 +79,7 @@ def _admit(request: HttpRequest, sociallogin: SocialLogin, email: str) -> None:
         raise Forbidden(
             "not_invited",
             "You need an invitation first. If you have an account with a password, sign in with that, and connect "
-            f"{settings.OIDC_NAME} on the Tokens page.",
+            f"{settings.OIDC_NAME} on the Account page.",
         )
     sociallogin.connect(request, user)
 

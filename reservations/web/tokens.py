@@ -56,5 +56,5 @@ def terminal_login(request: HttpRequest, pk: str) -> HttpResponse:
         allowed = "allow" in request.POST
         tokens.answer_login(user_of(request), login, allowed=allowed)
         messages.success(request, "You can go back to your terminal." if allowed else "The terminal was not let in.")
-        return redirect("tasks")
+        return redirect("home")
     return render(request, "account/terminal_login.html", {"login": login}, status=200 if login else 404)

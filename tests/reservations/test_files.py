@@ -6,7 +6,7 @@ import pytest
 from django.conf import settings as live_settings
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from reservations.models import LogChunk, Sample, Upload
+from reservations.models import LogChunk, Upload
 from reservations.services import tidy
 from tests.reservations.cast import body
 from tests.support.archives import tar
@@ -107,8 +107,6 @@ def test_tidying_deletes_only_what_nothing_needs(django_capture_on_commit_callba
     used, unused = bo.upload(b"used"), Upload.objects.get(pk=bo.upload(b"unused"))
     bo.book(inputs=[{"upload": used, "path": "a"}])
     clock.shift(timedelta(days=8))
-    lab.beat()
     with django_capture_on_commit_callbacks(execute=True):
         tidy.tidy()
     assert (Upload.objects.get().pk, unused.file.storage.exists(unused.file.name)) == (used, False)
-    assert Sample.objects.count() == 1

@@ -6,11 +6,13 @@ import re
 import pytest
 from django.db import transaction
 from django.test import Client
-from django.urls import URLResolver, get_resolver
+from django.urls import get_resolver
 
 from reservations.api.installer import WHEEL_NAME
+from reservations.models import Team
 from tests.reservations.cast import Machine, Person, body, later
 from tests.support.archives import tar
+from tests.support.routes import routes
 
 # All that a route names is bo's or olga's. `cy` is another borrower, in bo's team, to which olga's host is lent.
 # `otto` owns another host, and `out` is in no team. A row has what cy, otto and out get.
@@ -88,20 +90,50 @@ API = {
     **{f"{method} windows/{{window}}/": HIDDEN for method in ("GET", "PATCH", "DELETE")},
 }
 PAGES = {
-    "GET /": OWN,
-    "GET /book/": OWN,
+    **{f"GET /{page}": OWN for page in ("", "timeline/", "timeline/rows/", "timeline/slot/", "book/", "tasks/")},
+    **{f"GET /{page}/": OWN for page in ("notices", "account", "account/password", "invite", "teams", "hosts")},
+    **{f"GET /{page}/": OWN for page in ("dashboard", "dashboard/export", "hosts/add")},
+    "GET /book/?again={task}": HIDDEN,
     "POST /book/quote/": OWN,
-    **{f"GET /tasks/{{task}}/{part}": HIDDEN for part in ("", "log/", "outputs.zip", "outputs/result")},
-    **{f"POST /tasks/{{task}}/{part}/": HIDDEN for part in ("cancel", "extend", "rerun", "delete-files")},
-    "POST /tasks/cancel/": (302, 302, 302),
-    "GET /notices/": OWN,
-    "GET /hosts/": OWN,
+    "POST /book/quote/?again={task}": HIDDEN,
+    "POST /uploads/": OWN,
+    "PUT /uploads/{upload}/": HIDDEN,
+    **{
+        f"GET /tasks/{{task}}/{part}": HIDDEN
+        for part in ("", "log/", "telemetry/", "results/", "outputs.zip", "outputs/result", "media/result.png")
+    },
+    **{f"POST /tasks/{{task}}/{part}": HIDDEN for part in ("", "cancel/")},
+    "POST /tasks/chosen/": OWN,
     "GET /hosts/{host}/": (200, 404, 404),
     **{
-        f"POST /hosts/{{host}}/{part}/": HIDDEN
-        for part in ("telemetry", "offer", "join-token", "windows", "reclaim", "reclaim/undo")
+        f"{method} /hosts/{{host}}/{part}/": HIDDEN
+        for method in ("GET", "POST")
+        for part in (
+            "telemetry",
+            "agent",
+            "settings",
+            "remove",
+            "lending",
+            "lending/once",
+            "lending/calendar",
+            "reclaim",
+        )
     },
+    "POST /hosts/{host}/reclaim/undo/": HIDDEN,
+    "GET /reclaims/{reclaim}/": HIDDEN,
     "POST /windows/{window}/delete/": HIDDEN,
+    "POST /invite/{invitation}/withdraw/": HIDDEN,
+    "GET /teams/{team}/": (200, 404, 404),
+    **{f"POST /teams/{{team}}/{part}/": (302, 404, 404) for part in ("members/{user}/remove", "delete")},
+    **{
+        f"{method} /{page}/": HIDDEN
+        for method in ("GET", "POST")
+        for page in (
+            *("health", "predictor", "people", "people/{user}", "audit"),
+            *("quotas", "quotas/everyone", "quotas/users/{user}", "quotas/teams/{team}"),
+            *("templates", "templates/new", "templates/detect-objects/edit"),
+        )
+    },
     "GET /tokens/": OWN,
     "POST /tokens/{token}/revoke/": HIDDEN,
     "GET /login/unknown/": HIDDEN,
@@ -155,6 +187,8 @@ class Scene:
             "attempt": lab.start(task),
             "task": task.id,
             "host": lab.id,
+            "team": Team.objects.get().pk,
+            "user": bo.user.pk,
             "upload": upload,
             "window": olga.listed("windows/", "id")[0],
             "token": bo.ok("POST", "tokens/", {"name": "private"})["id"],
@@ -162,7 +196,10 @@ class Scene:
             "destination": bo.ok("POST", "destinations/", {"url": "json://127.0.0.1/private"})["id"],
             "invitation": bo.ok("POST", "invitations/", {"email": "private@example.org", "team": "vision"})["id"],
         }
-        lab.send_files(task, {"result": b"private"})
+        lab.send_files(task, {"result": b"private", "result.png": b"private"})
+        spare = world.machine("spare")
+        self.ids["reclaim"] = olga.ok("POST", f"{spare.path}reclaim/", {"mode": "drain"})["id"]
+        olga.ok("PATCH", spare.path, {"lent_to": []})
         self.bodies = {
             "datasets/": {"name": "mine", "upload": upload},
             "destinations/": {"url": "json://127.0.0.1/"},
@@ -174,7 +211,7 @@ class Scene:
             "tasks/cancel/": {"ids": [task.id]},
             "teams/": {"name": "new"},
             "tokens/": {"name": "new"},
-            "uploads/": {"sha256": "a" * 64, "size_bytes": 1},
+            **{path: {"sha256": "a" * 64, "size_bytes": 1} for path in ("uploads/", "/uploads/")},
             "windows/": {"host": lab.id, "timezone": "UTC", "start": later(0), "end": later(60)},
             "heartbeat": self.agent.report,
             "attempts/{attempt}/grant": {"gpu_uuids": []},
@@ -232,25 +269,12 @@ def test_the_open_routes(scene):
     assert {route: scene.ask(Client(), route) for route in OPEN} == OPEN
 
 
-def routes(patterns, prefix=""):
-    """With each of an API view's methods. Django's own admin has one gate for all of its pages."""
-    for pattern in patterns:
-        route = prefix + str(pattern.pattern).removeprefix("^")
-        if isinstance(pattern, URLResolver):
-            yield from [("", route)] if route == "admin/" else routes(pattern.url_patterns, route)
-        elif view := getattr(pattern.callback, "cls", None):
-            methods = getattr(pattern.callback, "actions", None) or [
-                m for m in view.http_method_names if hasattr(view, m)
-            ]
-            yield from ((method.upper(), route) for method in methods if method not in ("head", "options"))
-        else:
-            yield "", route
-
-
 def test_no_route_is_left_out():
     asked = set()
     for prefix, table in (("/api/v1/", API), ("/agent/v1/", AGENTS), ("", PAGES), ("", OPEN)):
         for method, path in map(str.split, table):
-            route = get_resolver().resolve(prefix + re.sub("[{}]", "", path)).route.removeprefix("^")
+            route = (
+                get_resolver().resolve(prefix + re.sub(r"{\w+}", "1", path.partition("?")[0])).route.removeprefix("^")
+            )
             asked |= {(method, route), ("", route)}
     assert set(routes(get_resolver().url_patterns)) - asked == set()

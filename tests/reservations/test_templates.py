@@ -3,7 +3,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from django.core.files.uploadedfile import SimpleUploadedFile
 
 from reservations.models import SiteTemplate, Task
 from reservations.services import training
@@ -122,7 +121,7 @@ def test_a_hub_that_cannot_be_reached_blocks_no_booking(lab, bo, hub):
 
 
 def test_an_admin_writes_a_template_and_a_borrower_overrides_its_defaults(lab, bo):
-    admin, page = Person("ada", admin=True).browser(), "/admin/reservations/sitetemplate/add/"
+    admin, page = Person("ada", admin=True).browser(), "/templates/new/"
     assert "no such parameter or script" in admin.post(page, {"name": "greet", "definition": GREET}).text
     admin.post(page, {"name": "greet", "definition": GREET, "script": "print(1)"})
     listed = {template["name"]: template for template in bo.ok("GET", "templates/")["results"]}
@@ -135,14 +134,10 @@ def test_an_admin_writes_a_template_and_a_borrower_overrides_its_defaults(lab, b
 
 def test_the_page_shows_a_quote_for_the_videos_before_they_are_booked(lab, bo):
     client, page = bo.browser(), "/book/?template=detect-objects"
-    assert "Send the videos for a quote" in client.get(page).text
-    form = {"gpus": 1, "param_model": DETR, "param_threshold": "0.5"}
-    sent = client.post(page, form | {"files": SimpleUploadedFile("é 1.mp4", video(12))})
-    form["kept"] = sent.context["form"].data["kept"]
-    assert ("1 video: 12 frames" in client.post(page.replace("?", "quote/?"), form).text, Task.objects.count()) == (
-        True,
-        0,
-    )
+    quote, form = page.replace("?", "quote/?"), {"gpus": 1, "param_model": DETR, "param_threshold": "0.5"}
+    assert "Drop in the videos" in client.post(quote, form).text
+    form["inputs"] = json.dumps([{"upload": bo.upload(video(12)), "path": "é 1.mp4", "name": "é 1.mp4"}])
+    assert ("1 video: 12 frames" in client.post(quote, form).text, Task.objects.count()) == (True, 0)
     assert "is not a number from 0" in client.post(page, form | {"param_threshold": "high"}).text
     client.post(page, form)
     assert Task.objects.get().command[-2] == "--threshold=0.5"

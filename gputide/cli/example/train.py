@@ -1,16 +1,18 @@
-"""A small real training job that needs only the standard library: python train.py [EPOCHS]."""
+"""A small real training job that needs only the standard library: python train.py [--epochs N]."""
 
+import argparse
 import json
 import math
 import os
 import random
-import sys
 import time
 from pathlib import Path
 
-epochs = int(sys.argv[1]) if len(sys.argv) > 1 else 10
+parser = argparse.ArgumentParser()
+parser.add_argument("--epochs", type=int, default=10)
+epochs = parser.parse_args().epochs
 points = [(random.gauss(0, 1), random.gauss(0, 1)) for _ in range(2000)]
-weights = [0.0, 0.0]
+weights, losses = [0.0, 0.0], ["epoch,loss"]
 print(f"Training for {epochs} epochs on GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}")
 for epoch in range(1, epochs + 1):
     loss = 0.0
@@ -20,6 +22,9 @@ for epoch in range(1, epochs + 1):
         loss -= math.log(max(guess if label else 1 - guess, 1e-12))
         weights = [weights[0] + 0.002 * (label - guess) * x, weights[1] + 0.002 * (label - guess) * y]
     print(f"epoch {epoch}/{epochs}  loss {loss / len(points):.4f}")
+    losses.append(f"{epoch},{loss / len(points):.4f}")
+    Path(os.environ.get("GPUTIDE_PROGRESS_FILE", os.devnull)).write_text(f"{epoch}/{epochs}")
     time.sleep(0.3)  # where a larger model would wait for its GPU
 Path("model.json").write_text(json.dumps({"weights": weights}))
-print("Saved model.json")
+Path("losses.csv").write_text("\n".join(losses) + "\n")
+print("Saved model.json and losses.csv")

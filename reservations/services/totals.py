@@ -1,0 +1,88 @@
+"""Hosts' use by the day, for pages. It adds up to the same as `statements`, which read every attempt."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from itertools import pairwise
+
+from django.db.models import Sum
+from django.utils import timezone
+
+from gputide.core.units import HOUR
+from reservations.models import Host, HourOfUse, LentTime, Reservation
+from reservations.services import locks, usage
+from reservations.services.clock import floored, seconds
+
+
+@dataclass
+class Total:
+    """In GPU-seconds."""
+
+    offered: float = 0
+    reserved: float = 0
+    used: float = 0
+    joules: float | None = None
+
+    def __add__(self, other: "Total") -> "Total":
+        joules = _sum(self.joules, other.joules)
+        return Total(self.offered + other.offered, self.reserved + other.reserved, self.used + other.used, joules)
+
+    @property
+    def energy_kwh(self) -> float | None:
+        return None if self.joules is None else self.joules / HOUR / 1000
+
+
+def add(closed: Reservation, now: datetime) -> None:
+    """The caller holds its host's lock."""
+    if closed.started_at is None:
+        return
+    first, last = floored(closed.started_at, HOUR), max(closed.reserved_until, closed.ended_at or closed.started_at)
+    stored = {row.at: row for row in HourOfUse.objects.filter(host=closed.host_id, at__range=(first, last))}
+    hours = [first + seconds(n * HOUR) for n in range((last - first) // seconds(HOUR) + 1)]
+    rows = [stored.get(at) or HourOfUse(host_id=closed.host_id, at=at) for at in hours]
+    for row in rows:
+        part = _of(closed, row.at, row.at + seconds(HOUR), now)
+        row.pk, row.joules = None, _sum(row.joules, part.joules)
+        row.reserved_gpu_seconds += part.reserved
+        row.used_gpu_seconds += part.used
+    figures = ["reserved_gpu_seconds", "used_gpu_seconds", "joules"]
+    HourOfUse.objects.bulk_create(rows, update_conflicts=True, unique_fields=["host", "at"], update_fields=figures)
+
+
+def by_day(hosts: Sequence[Host], first: date, now: datetime) -> dict[date, Total]:
+    """From `first` until now, in the current zone. A day begins on the last UTC hour by its midnight."""
+    days = [first + timedelta(days=n) for n in range((timezone.localdate(now) - first).days + 1)]
+    starts = [floored(timezone.make_aware(datetime.combine(day, time())), HOUR) for day in days]
+    this_hour, found = floored(now, HOUR), defaultdict[int, Total](Total)
+
+    def split(start: datetime, end: datetime) -> Iterator[tuple[int, datetime, datetime]]:
+        for number, (since, until) in enumerate(pairwise([*starts, now])):
+            if start < until and since < end:
+                yield number, max(start, since), min(end, until)
+
+    hours = HourOfUse.objects.filter(host__in=hosts, at__gte=starts[0], at__lt=this_hour).values_list("at")
+    for at, reserved, used, joules in hours.annotate(
+        Sum("reserved_gpu_seconds"), Sum("used_gpu_seconds"), Sum("joules")
+    ):
+        found[bisect_right(starts, at) - 1] += Total(0, reserved, used, joules)
+    for attempt in Reservation.objects.filter(host__in=hosts, kill_by__gt=this_hour, stage=Reservation.Stage.CLOSED):
+        found[len(days) - 1] += _of(attempt, this_hour, now, now)
+    for attempt in locks.open_reservations().filter(host__in=hosts).exclude(started_at=None):
+        for number, start, end in split(attempt.started_at or now, now):
+            found[number] += _of(attempt, start, end, now)
+    tallied = LentTime.objects.filter(host__in=hosts, end__gt=starts[0])
+    for lent in [*tallied, *(row for host in hosts for row in usage.untallied(host, now))]:
+        for number, start, end in split(lent.start, lent.end):
+            found[number].offered += lent.gpus * (end - start).total_seconds()
+    return {day: found[number] for number, day in enumerate(days)}
+
+
+def _of(attempt: Reservation, start: datetime, end: datetime, now: datetime) -> Total:
+    part = usage.within(attempt, start, end, now)
+    return Total(0, part.reserved, part.used, part.joules)
+
+
+def _sum(first: float | None, second: float | None) -> float | None:
+    return first if second is None else (first or 0) + second

@@ -1,0 +1,24 @@
+from django.urls import path, re_path
+
+from reservations.web.borrowers import booking, home, results, tasks, timeline
+
+urlpatterns = [
+    path("", home.home, name="home"),
+    path("timeline/", timeline.timeline, name="timeline"),
+    path("timeline/rows/", timeline.rows, name="timeline_rows"),
+    path("timeline/slot/", timeline.slot, name="timeline_slot"),
+    path("book/", booking.book, name="book"),
+    path("book/quote/", booking.quote, name="quote"),
+    path("uploads/", booking.begin_upload, name="uploads"),
+    path("uploads/<pk>/", booking.send_chunk),
+    path("tasks/", tasks.task_list, name="tasks"),
+    path("tasks/chosen/", tasks.act_on_chosen, name="chosen_tasks"),
+    path("tasks/<pk>/", tasks.detail, name="task"),
+    path("tasks/<pk>/log/", tasks.log, name="task_log"),
+    path("tasks/<pk>/telemetry/", tasks.telemetry, name="task_telemetry"),
+    path("tasks/<pk>/cancel/", tasks.cancel, name="cancel_task"),
+    path("tasks/<pk>/results/", results.browse, name="task_results"),
+    path("tasks/<pk>/outputs.zip", results.download_all, name="task_outputs"),
+    re_path(r"^tasks/(?P<pk>[^/]+)/outputs/(?P<path>[\s\S]+)\Z", results.download, name="task_output"),
+    re_path(r"^tasks/(?P<pk>[^/]+)/media/(?P<path>[\s\S]+)\Z", results.media, name="task_media"),
+]

@@ -1,0 +1,58 @@
+"""Writing templates."""
+
+from django import forms
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from gputide.templates import definitions
+from reservations.api.authentication import user_of
+from reservations.models import SiteTemplate
+from reservations.services import templates
+from reservations.web.forms import posted
+from reservations.web.operators.gate import for_admins
+
+_EXAMPLE = """title = "Say hello"
+description = "What a borrower reads in the gallery."
+command = ["python", "{script}", "--times={times}"]
+work_units = "times"
+
+[params.times]
+type = "integer"
+label = "How often"
+default = 3
+"""
+
+
+class TemplateForm(forms.ModelForm):
+    class Meta:
+        model = SiteTemplate
+        fields = ("name", "definition", "script")
+        widgets = {name: forms.Textarea({"rows": 16, "spellcheck": "false"}) for name in ("definition", "script")}
+
+
+@for_admins
+def template_list(request: HttpRequest) -> HttpResponse:
+    own = set(SiteTemplate.objects.values_list("name", flat=True))
+    rows = [(template, name in own) for name, template in templates.available().items()]
+    return render(request, "web/operators/templates.html", {"rows": rows})
+
+
+@for_admins
+def edit(request: HttpRequest, name: str = "") -> HttpResponse:
+    """Saving a shipped one makes a copy, which takes its place."""
+    row = SiteTemplate.objects.filter(name=name).first()
+    if row and "delete" in request.POST:
+        templates.delete(user_of(request), row)
+        messages.success(request, f"The template {name} is deleted.")
+        return redirect("templates")
+    if row is None:
+        if (texts := definitions.shipped_texts().get(name) if name else (_EXAMPLE, "print('hello')\n")) is None:
+            raise Http404
+        row = SiteTemplate(name=name, definition=texts[0], script=texts[1])
+    form = TemplateForm(posted(request), instance=row)
+    if form.is_valid():
+        templates.save(user_of(request), form.instance)
+        messages.success(request, f"The template {form.instance} is saved.")
+        return redirect("templates")
+    return render(request, "web/operators/template.html", {"form": form, "name": name})

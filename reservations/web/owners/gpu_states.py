@@ -1,0 +1,54 @@
+"""What each of an owner's GPUs is doing now."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gputide.core.spans import Span, reach
+from reservations.models import Gpu, Host, Reservation
+from reservations.services import lent
+from reservations.services.clock import instant
+from reservations.web.filters import when
+
+_AHEAD = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class GpuState:
+    gpu: Gpu
+    kind: str
+    """mine, idle, used, broken or unknown."""
+    title: str
+    detail: str = ""
+
+
+def of(hosts: Sequence[Host], now: datetime) -> dict[Host, list[GpuState]]:
+    granted = Reservation.objects.filter(host__in=hosts, stage=Reservation.Stage.GRANTED).select_related("user")
+    running = defaultdict(list)
+    for reservation in granted:
+        for uuid in reservation.gpu_uuids:
+            running[reservation.host_id, uuid].append(reservation)
+    ahead, states = Span(now.timestamp(), (now + _AHEAD).timestamp()), {}
+    for host in hosts:
+        spans = lent.available(host, [gpu.uuid for gpu in host.gpus.all()], ahead)
+        states[host] = [_state(gpu, running[host.pk, gpu.uuid], spans[gpu.uuid], ahead) for gpu in host.gpus.all()]
+    return states
+
+
+def _state(gpu: Gpu, running: list[Reservation], spans: list[Span], ahead: Span) -> GpuState:
+    if gpu.is_broken:
+        return GpuState(gpu, "broken", "Broken", gpu.fault or gpu.get_status_display())
+    if not gpu.host.online:
+        return GpuState(gpu, "unknown", "Unknown", "The host does not answer")
+    if running:
+        users = ", ".join(sorted({row.user.username for row in running}))
+        return GpuState(gpu, "used", f"In use by {users}", f"until {when(max(row.reserved_until for row in running))}")
+    if gpu.status == Gpu.Status.UNKNOWN:
+        return GpuState(gpu, "unknown", "Unknown", gpu.get_status_display())
+    if gpu.status == Gpu.Status.BUSY:
+        accounts = sorted({process["user"] for process in gpu.reading.get("processes") or ()} - {""})
+        return GpuState(gpu, "mine", "Yours, in use", f"by {', '.join(accounts)}" if accounts else "")
+    if (until := reach(spans, ahead.start)) > ahead.start:
+        return GpuState(gpu, "idle", "Lent and idle", f"until {when(instant(until))}" if until < ahead.end else "")
+    return GpuState(gpu, "mine", "Yours", f"until {when(instant(spans[0].start))}" if spans else "not lent this week")

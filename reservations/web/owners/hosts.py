@@ -1,0 +1,69 @@
+"""Hosts, as their owners and their borrowers see them."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.contrib.auth.decorators import login_required
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, render
+from django.utils import timezone
+
+from reservations import access
+from reservations.api.authentication import user_of
+from reservations.models import Host, Reservation, Task
+from reservations.services import lent, telemetry
+from reservations.web import charts
+from reservations.web.owners import gpu_states, outlook
+from reservations.web.paging import Page
+
+_SHOWN_AHEAD = timedelta(days=14)
+_PAGE_SIZE = 50
+
+
+def managed(request: HttpRequest, pk: str) -> Host:
+    return get_object_or_404(access.managed_hosts(user_of(request)), pk=pk)
+
+
+def is_agreed(request: HttpRequest, affected: Sequence[Task]) -> bool:
+    """The owner has been shown every task that the change would affect."""
+    return {task.pk for task in affected} <= set(request.POST.getlist("seen"))
+
+
+def ask(request: HttpRequest, host: Host, affected: Sequence[Task], action: str) -> HttpResponse:
+    """A page that sends the same request again."""
+    posted = [(name, value) for name, values in request.POST.lists() for value in values]
+    context = {"host": host, "affected": affected, "action": action, "posted": posted}
+    return render(request, "web/owners/confirm.html", context)
+
+
+@login_required
+def host_list(request: HttpRequest) -> HttpResponse:
+    now = timezone.now()
+    page = Page(request, access.hosts(user_of(request)).prefetch_related("windows").order_by("name"), _PAGE_SIZE)
+    rows = [(host, next(iter(lent.stretches(host, now, now + _SHOWN_AHEAD)), None)) for host in page]
+    return render(request, "web/owners/hosts.html", {"page": page, "rows": rows})
+
+
+@login_required
+def detail(request: HttpRequest, pk: str) -> HttpResponse:
+    user = user_of(request)
+    host = get_object_or_404(access.hosts(user).prefetch_related("windows"), pk=pk)
+    context: dict[str, Any] = {"host": host, "outlook": outlook.of(host), "is_visitor": not access.manages(user, host)}
+    if not context["is_visitor"]:
+        coming = host.reservations.filter(stage__in=Reservation.HOLDING).select_related("user")
+        context |= {
+            "states": gpu_states.of([host], timezone.now())[host],
+            "spans": list(telemetry.SPANS),
+            "uses": coming.order_by("starts_at")[:15],
+            "events": host.events.all()[:10],
+        }
+    return render(request, "web/owners/host.html", context)
+
+
+@login_required
+def readings(request: HttpRequest, pk: str) -> JsonResponse:
+    host, now = managed(request, pk), timezone.now()
+    if (span := telemetry.SPANS.get(request.GET.get("span", "hour"))) is None:
+        raise Http404
+    return charts.readings(list(host.gpus.all()), now - span, now)

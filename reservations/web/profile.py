@@ -1,0 +1,54 @@
+"""A person's own account."""
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.contrib.auth.forms import PasswordChangeForm
+from django.contrib.auth.views import PasswordChangeView
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse_lazy
+from django.views.decorators.cache import never_cache
+
+from reservations.api.authentication import user_of
+from reservations.api.hosts import server_url
+from reservations.api.people import change_address
+from reservations.models import Feed, Notice
+from reservations.services import accounts, events, feeds
+from reservations.web.forms import Form
+
+
+class MailForm(Form):
+    email = forms.EmailField(label="E-mail address", max_length=254, required=False)
+    kinds = forms.MultipleChoiceField(
+        label="Mail me when", choices=Notice.Kind.choices, required=False, widget=forms.CheckboxSelectMultiple
+    )
+
+
+@login_required
+@never_cache
+def profile(request: HttpRequest) -> HttpResponse:
+    user, feed_url = user_of(request), ""
+    initial = {"email": user.email, "kinds": [kind for kind in Notice.Kind.values if kind not in user.muted_notices]}
+    form = MailForm(request.POST if "save" in request.POST else None, initial=initial)
+    if form.is_valid():
+        with form.showing_refusals():
+            accounts.mute(user, [kind for kind in Notice.Kind.values if kind not in form.cleaned_data["kinds"]])
+            is_mailed = change_address(request, email := form.cleaned_data["email"])
+            messages.success(request, f"Open the link that is on its way to {email}." if is_mailed else "Saved.")
+            return redirect("profile")
+    if (subject := request.POST.get("feed")) in Feed.Subject.values:
+        feed_url = server_url(request) + feeds.make(user, str(subject))
+    context = {"form": form, "feed_url": feed_url, "sends_mail": bool(settings.MAIL_SERVER)}
+    return render(request, "web/profile.html", context)
+
+
+class ChangePasswordView(PasswordChangeView):
+    template_name = "account/change_password.html"
+    success_url = reverse_lazy("profile")
+
+    def form_valid(self, form: PasswordChangeForm) -> HttpResponse:
+        events.audit(form.user, "password_set", "Changed their password.")
+        messages.success(self.request, "Your password is changed.")
+        return super().form_valid(form)

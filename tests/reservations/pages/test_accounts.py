@@ -1,0 +1,61 @@
+import re
+
+from django.test import Client
+
+from reservations.models import User
+from reservations.services.accounts import password_path
+from reservations.web.accounts import setup_path
+
+
+def test_the_setup_link_makes_one_admin_and_then_stops_working(db, client):
+    assert client.get("/setup/guess/").status_code == 404
+    assert "too common" in client.post(setup_path(), {"username": "ada", "password": "password"}).text
+    assert client.post(setup_path(), {"username": "ada", "password": "a long passphrase"}).url == "/hosts/add/"
+    assert User.objects.get().is_superuser
+    assert Client().get(setup_path()).status_code == 404
+
+
+def test_a_password_link_works_once(bo, client):
+    link = password_path(bo.user)
+    client.post(client.get(link).url, {"new_password1": "a long passphrase", "new_password2": "a long passphrase"})
+    assert client.get("/").status_code == 200
+    assert "has been used" in Client().get(link).text
+
+
+def test_guessing_passwords_is_slowed_down(bo, client):
+    def sign_in(password):
+        return client.post("/accounts/login/", {"login": "bo", "password": password})
+
+    for _ in range(10):
+        assert "not correct" in sign_in("guess").text
+    assert "Too many" in sign_in("correct horse").text
+
+
+def test_pages_need_an_account_and_nobody_can_sign_up(db, client):
+    for path in ("/", "/book/", "/hosts/", "/tokens/", "/admin/login/"):
+        assert client.get(path).url.startswith("/accounts/login/")
+    assert client.get("/accounts/signup/").status_code == 404
+
+
+def test_a_token_is_shown_once_and_can_be_revoked(bo):
+    client = bo.browser()
+    token = re.search(r"gt_\w+", client.post("/tokens/", {"name": "laptop"}).text)[0]
+    api = Client(headers={"Authorization": f"Bearer {token}"})
+    assert (api.get("/api/v1/me/").json()["username"], token in client.get("/tokens/").text) == ("bo", False)
+    client.post(f"/tokens/{bo.user.tokens.get(name='laptop').pk}/revoke/")
+    assert api.get("/api/v1/me/").status_code == 401
+
+
+def test_a_person_chooses_their_mail_and_gets_a_calendar_link(bo, client):
+    page = bo.browser()
+    page.post("/account/", {"save": "", "email": "bo@example.org", "kinds": ["failed"]})
+    assert {"failed", "finished"} & set(bo.ok("GET", "me/")["muted_notices"]) == {"finished"}
+    assert 'value="no address"' in page.post("/account/", {"save": "", "email": "no address"}).text
+    assert "BEGIN:VCALENDAR" in client.get(page.post("/account/", {"feed": "tasks"}).context["feed_url"]).text
+
+
+def test_changing_a_password_needs_the_old_one(bo):
+    page, new = bo.browser(), {"new_password1": "a long passphrase", "new_password2": "a long passphrase"}
+    assert "incorrectly" in page.post("/account/password/", new | {"old_password": "guess"}).text
+    assert "is changed" in page.post("/account/password/", new | {"old_password": "correct horse"}, follow=True).text
+    assert User.objects.get(username="bo").check_password("a long passphrase")

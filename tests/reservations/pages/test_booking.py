@@ -1,0 +1,96 @@
+import json
+import shlex
+
+import pytest
+
+from gputide.cli.run import run
+from gputide.cli.task_options import body_of
+from reservations.models import Task
+from tests.reservations.cast import Booked, plan
+from tests.support.archives import tar
+
+FORM = {"command": "true", "gpus": 1}
+
+
+def test_times_are_read_and_shown_in_the_viewers_zone_which_is_named(lab, bo):
+    client = bo.browser()
+    client.cookies["zone"] = "Europe%2FBerlin"
+    form = FORM | {"when": "start_at", "moment": "2027-03-01T19:00"}
+    assert "Starts <b>today 19:00</b>" in client.post("/book/quote/", form).text
+    page = client.post("/book/", form, follow=True).text
+    assert (Task.objects.get().start_at.hour, "Europe/Berlin" in page, "18:00" in page) == (18, True, False)
+
+
+def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
+    inputs = json.dumps([{"upload": bo.upload(b"pass"), "path": "my train.py", "name": "my train.py"}])
+    client, form = bo.browser(), {"command": "python 'my train.py'", "time_seconds": "2h", "inputs": inputs}
+    refused = client.post("/book/", form | {"gpus": 9})
+    assert "No host has 9" in refused.text
+    client.post("/book/", {name: refused.context["form"][name].value() for name in form} | {"gpus": 1})
+    task = Task.objects.get()
+    assert (task.command, task.time_seconds, task.inputs.get().path) == (["python", "my train.py"], 7200, "my train.py")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"command": "echo a > f"}, "No shell reads this"),
+        ({"command": "echo 'a"}, "is not closed"),
+        ({"time_seconds": "99d"}, "at most 30 days"),
+        ({"when": "deadline"}, "Choose a date"),
+        ({"when": "start_at", "moment": "9999-01-01T00:00"}, "this century"),
+        ({"inputs": "[1]"}, "Choose the files again"),
+        ({"inputs": '[{"upload": "unknown"}]'}, "upload"),
+    ],
+)
+def test_a_booking_that_would_do_something_else_is_refused_and_so_is_its_quote(lab, bo, fields, cause):
+    for path in ("/book/", "/book/quote/"):
+        assert cause in str(bo.browser().post(path, FORM | fields).context["form"].errors)
+    assert not Task.objects.exists()
+
+
+def test_a_quote_offers_another_gpu_and_says_what_would_fit(world, lab, bo):
+    world.machine("later", models=["T4"], lend=False).lend(start=7 * 3600, end=30 * 3600)
+    quote = bo.browser().post("/book/quote/", FORM | {"time_seconds": "1h"}).text
+    assert ("Starts <b>now</b>" in quote, "Another GPU, today 19:00" in quote) == (True, True)
+    quote = bo.browser().post("/book/quote/", FORM | {"time_seconds": "12h", "host": lab.id}).text
+    assert "It does not fit" in quote
+
+
+def test_the_command_that_is_shown_books_the_same(lab, bo):
+    form = {
+        "command": "sh -c 'echo $HOME > f'",
+        "name": "--it's mine",
+        "gpus": 1,
+        "gpu_model": "RTX 4090",
+        "min_gpu_memory_mib": "20G",
+        "cpus": 3,
+        "memory_mib": "1500M",
+        "time_seconds": "1h30m5s",
+        "when": "not_before",
+        "moment": "2027-03-01T15:00",
+        "workload": "a b",
+        "work_units": 2.5,
+        "resumable": "on",
+    }
+    client = bo.browser()
+    words = shlex.split(client.post("/book/quote/", form).context["command_line"])
+    options = run.make_context("run", words[2:]).params
+    options = {name: options[name] for name in options.keys() - {"include", "detach", "dry_run", "yes", "as_json"}}
+    bo.book(**body_of(options) | {"install": False})
+    client.post("/book/", form)
+    typed, clicked = Task.objects.values(*form.keys() - {"when", "moment"}, "not_before")
+    assert (words[:2], typed) == (["gputide", "run"], clicked)
+
+
+def test_a_task_runs_again_with_its_files_and_all_that_the_form_does_not_show(lab, bo):
+    inputs = [{"upload": bo.upload(tar({"train.py": b""})), "unpack": True}]
+    lab.run(task := bo.book(name="first", cpus=2, env={"A": "1"}, inputs=inputs))
+    client, path = bo.browser(), f"/book/?again={task.id}"
+    shown = {field.name: field.value() for field in client.get(path).context["form"] if field.value()}
+    again = Booked(bo, client.post(path, shown | {"cpus": 4}).url.split("/")[2])
+    plan()
+    assert (again["name"], again["cpus"], again["time_seconds"]) == ("first", 4, 600)
+    assert (len(lab.assignment(again).inputs), lab.assignment(again).env["A"]) == (1, "1")
+    bo.ok("DELETE", f"{task.path}files/")
+    assert ("submitted anew" in client.post(path, shown).text, Task.objects.count()) == (True, 2)

@@ -1,0 +1,102 @@
+import csv
+from datetime import date
+
+import pytest
+from django.utils import timezone
+
+from reservations.models import Host
+from reservations.services import tidy, totals
+
+HOUR = 3600
+SETTINGS = {"name": "lab", "turnover_seconds": 10, "no_show_seconds": "30m"}
+
+
+def test_the_self_test_that_is_shown_is_the_one_that_was_asked_for(lab, owner):
+    client, path = owner.browser(), f"/hosts/{lab.id}/agent/"
+    assert lab.beat().self_test is None
+    client.post(path)
+    asked, findings = lab.beat().self_test, [{"subject": "disk", "ok": False, "detail": "3 MB free"}]
+    for number, is_shown in ((asked - 1, False), (asked, True)):
+        lab.report["self_test"] = {"number": number, "findings": findings}
+        assert (lab.beat().self_test is None, "3 MB free" in client.get(path).text) == (is_shown, is_shown)
+
+
+def test_a_join_command_is_shown_once(world, owner):
+    client = owner.browser()
+    token = client.post("/hosts/add/", {"name": "new"}).context["join_token"]
+    assert token not in client.get(f"/hosts/{Host.objects.get().pk}/agent/").text
+    assert 'value="new"' in client.post("/hosts/add/", {"name": "new"}).text
+
+
+def test_settings_say_what_is_offered_and_to_whom(lab, owner, admin, bo):
+    admin.team("vision", bo)
+    client, path = owner.browser(), f"/hosts/{lab.id}/settings/"
+    form = SETTINGS | {"cpus": 4, "memory_mib": "8G", "is_restricted": "on", "lent_to": "vision", "holds": "on"}
+    assert "more than a username" in client.post(path, form | {"accounts": "bo = b smith"}).text
+    client.post(path, form | {"accounts": "bo = bsmith\r\nolga"})
+    names = "cpus", "memory_mib", "lent_to", "accounts"
+    assert [lab.get()[name] for name in names] == [4, 8192, ["vision"], {"bo": "bsmith", "olga": "olga"}]
+    client.post(path, SETTINGS | {"accounts": "olga"})
+    assert [lab.get()[name] for name in names] == [16, 65536, None, {"olga": "olga"}]
+
+
+def test_the_dashboard_says_what_each_gpu_is_doing(world, bo, owner):
+    lab = world.machine(models=["T4"] * 5, lend=False)
+    lab.lend(gpu_uuids=[gpu["uuid"] for gpu in lab.gpus[:4]])
+    lab.gpus[2]["in_use"], lab.gpus[3]["fault"] = True, "It has fallen off the bus."
+    lab.beat()
+    lab.start(bo.book())
+
+    def dashboard():
+        page = owner.browser().get("/dashboard/").context
+        return [state.title for state in dict(page["hosts"]).popitem()[1]], [text for _, text in page["alerts"]]
+
+    titles, alerts = dashboard()
+    assert titles == ["In use by bo", "Lent and idle", "Yours, in use", "Broken", "Yours"]
+    assert alerts == ["GPU 3 is not lent. It has fallen off the bus."]
+    lab.connected = False
+    world.wait(120)
+    titles, alerts = dashboard()
+    assert (set(titles), "It is offline" in alerts[0]) == ({"Unknown", "Broken"}, True)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
+def test_the_dashboards_totals_are_those_of_the_export(world, bo, owner, zone):
+    lab = world.machine(models=["T4", "T4"], lend=False)
+    lab.lend(end=50 * HOUR)
+    lab.gpus = [gpu | {"power_watts": 200} for gpu in lab.gpus]
+    client = owner.browser()
+    client.cookies["zone"] = zone
+
+    def compare():
+        asked = {"first": "2027-02-25", "last": "2027-03-09", "by": "host"}
+        (row,) = csv.DictReader(client.get("/dashboard/export/", asked).getvalue().decode().splitlines())
+        total = client.get("/dashboard/").context["total"]
+        shown = [total.offered / HOUR, total.reserved / HOUR, total.used / HOUR, total.energy_kwh]
+        columns = "offered_gpu_hours", "reserved_gpu_hours", "used_gpu_hours", "energy_kwh"
+        assert shown == pytest.approx([float(row[name]) for name in columns], abs=0.001)
+
+    for gpus, reserved, used in ((2, 3, 2.3), (1, 0.2, 0.1), (1, 14, 11.5), (2, 0.5, 0.4)):
+        lab.start(task := bo.book(gpus=gpus, time_seconds=round(reserved * HOUR)))
+        world.jump(used * HOUR)
+        lab.beat()
+        compare()
+        lab.finish(task)
+        compare()
+        world.wait(10)
+        tidy.tidy()
+    with timezone.override("UTC"):
+        days = totals.by_day(Host.objects.all(), date(2027, 3, 1), timezone.now())
+    assert days[date(2027, 3, 1)].offered == 24 * HOUR
+
+
+def test_a_borrower_sees_a_hosts_hours_but_not_who_uses_it(lab, bo, outsider):
+    task = bo.book()
+    page = outsider.browser().get(f"/hosts/{lab.id}/").text
+    assert ("22:00" in page, task.id in page, "Take back" in page) == (True, False, False)
+
+
+def test_a_host_is_removed_after_asking(lab, owner):
+    client, path = owner.browser(), f"/hosts/{lab.id}/remove/"
+    assert (client.get(path).status_code, owner.listed("hosts/", "name")) == (200, ["lab"])
+    assert "You lend no host yet" in client.post(path, follow=True).text

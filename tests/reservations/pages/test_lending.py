@@ -1,0 +1,63 @@
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from reservations.models import Reclaim, Window
+from tests.reservations.cast import later
+
+COMMON = {"timezone": "UTC", "gpu_uuids": ["GPU-lab-0"]}
+NIGHTS = COMMON | {"timezone": "Europe/Berlin", "hours": "Mon-Sun 19:00-08:00; Sat-Sun"}
+
+
+def test_weekly_hours_are_previewed_published_and_replaced(world, owner):
+    lab, client = world.machine(lend=False), owner.browser()
+    path = f"/hosts/{lab.id}/lending/"
+    assert "not a day of the week" in client.post(path, NIGHTS | {"hours": "Moon", "save": 1}).text
+    preview = client.post(path, NIGHTS)
+    assert ("Fri 5 Mar 18:00 to Mon 8 Mar 07:00" in preview.text, Window.objects.count()) == (True, 0)
+    assert preview.context["form"].cells == ("1" * 8 + "0" * 11 + "1" * 5) * 5 + "1" * 48
+    assert client.post(path, NIGHTS | {"save": 1})["HX-Redirect"] == path
+    assert client.get(path).context["form"].initial == NIGHTS
+    client.post(path, NIGHTS | {"hours": "Wed 12:00-13:00", "keep": "on", "save": 1})
+    assert Window.objects.count() == 3
+    client.post(path, NIGHTS | {"hours": "Sun", "save": 1})
+    assert str(Window.objects.get()) == "Sun (Europe/Berlin)"
+
+
+def test_no_change_displaces_a_booking_that_its_owner_has_not_been_shown(lab, bo, owner):
+    task, client = bo.book(not_before=later(3600), cpus=4), owner.browser()
+    calendar = b"BEGIN:VCALENDAR\nBEGIN:VEVENT\nDTSTART;VALUE=DATE:20270301\nEND:VEVENT\nEND:VCALENDAR\n"
+    blackout = COMMON | {"kind": "blackout", "save": 1}
+    once = blackout | {"start": "2027-03-01T12:30", "end": "2027-03-02T00:00"}
+    for path, form in (
+        (f"/hosts/{lab.id}/lending/once/", once),
+        (f"/hosts/{lab.id}/lending/calendar/", blackout | {"file": SimpleUploadedFile("a.ics", calendar)}),
+        (f"/windows/{Window.objects.get().pk}/delete/", {}),
+        (f"/hosts/{lab.id}/settings/", {"name": "lab", "turnover_seconds": 10, "no_show_seconds": "30m", "cpus": 1}),
+        (f"/hosts/{lab.id}/reclaim/", COMMON | {"mode": "now"}),
+    ):
+        assert f"<code>{task.id}</code>" in client.post(path, form).text
+        assert task["state"] == "scheduled"
+    client.post(f"/hosts/{lab.id}/lending/once/", once | {"seen": task.id})
+    assert task["state"] == "pending"
+
+
+def test_a_host_is_free_only_once_it_says_so(lab, bo, owner):
+    lab.start(task := bo.book())
+    client = owner.browser()
+    assert (
+        "is running, and is stopped early"
+        not in client.post(f"/hosts/{lab.id}/reclaim/", COMMON | {"mode": "drain"}).text
+    )
+    assert (task.id in client.get(f"/hosts/{lab.id}/reclaim/").text, Reclaim.objects.count()) == (True, 0)
+    path = client.post(f"/hosts/{lab.id}/reclaim/", COMMON | {"mode": "now", "confirmed": ""}).url
+    assert "Unconfirmed" in client.get(path).text
+    for _ in range(2):
+        lab.beat()
+    assert [words in client.get(path).text for words in ("has heard", "still running", "is free")] == [
+        True,
+        True,
+        False,
+    ]
+    lab.finish(task, 137, stopped=True)
+    lab.beat()
+    assert "lab is free" in client.get(path).text
+    assert "Lent and idle" in client.post(f"/hosts/{lab.id}/reclaim/undo/", follow=True).text
