@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test test-gpu test-pytorch lint format bench bench-data bench-planner bench-predictor pin
+.PHONY: demo test test-gpu test-pytorch lint format bench bench-data bench-pages bench-planner bench-predictor screenshots pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
@@ -37,11 +37,18 @@ bench: .venv/dev.stamp
 bench-data: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.large_data
 
+bench-pages: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.pages
+	$(BIN)/python -m benchmarks.pages --production
+
 bench-planner: .venv/server.stamp
 	$(BIN)/python -m benchmarks.planner $(DATA) $(ARGS)
 
 bench-predictor: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.prediction $(DATA) $(ARGS)
+
+screenshots: .venv/dev.stamp
+	$(BIN)/python -m docs.screenshots
 
 pin: $(BIN)/pip
 	$(INSTALL) --upgrade --upgrade-strategy eager --editable '.[server,dev]'

@@ -8,7 +8,7 @@ from pathlib import Path
 from django import forms, template
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from gputide.core.instants import describe_instant
@@ -91,6 +91,12 @@ def stretch(row: Stretch) -> str:
 def pairs(mapping: object) -> list[tuple[object, object]]:
     """`.items` would find a user's own key of that name first."""
     return list(mapping.items()) if isinstance(mapping, dict) else []
+
+
+@register.filter
+def with_whole_options(command: str) -> SafeString:
+    """A browser would break a line after the dashes."""
+    return mark_safe(re.sub(r"(?<!\S)--[\w-]{0,20}", r"<span>\g<0></span>", escape(command)))
 
 
 @register.simple_tag

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support import browser
 from tests.support.deployment import Site
 
 # Each xdist worker has an embedded site. The few tests of the production one go to a single worker.
@@ -44,3 +45,9 @@ def expendable(request, tmp_path):
     """A site of the test's own, to break."""
     with Site(tmp_path, request.getfixturevalue("postgres") if request.param == "production" else None) as site:
         yield site
+
+
+@pytest.fixture
+def chromium():
+    with browser.chromium() as started:
+        yield started

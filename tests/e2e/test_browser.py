@@ -1,81 +1,134 @@
+"""What only a browser can show. The stories walk the rest."""
+
+import hashlib
+import random
 import re
-import shlex
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support import needs
-from tests.support.deployment import Process, Site, clean_environment
+from tests.support.browser import PASSWORD, download, fill, is_sound, link, press, set_password, sign_in, tour
+from tests.support.demo import demo
+from tests.support.deployment import Site
 from tests.support.waiting import until
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 SCRIPT = rb"""
 import os, time
 os.write(1, b"10%\r50%\r100%\n\x00\xff caf\xc3")
 time.sleep(1)
 os.write(1, b"\xa9 <script>document.title = 'hacked'</script>\n")
+print(*(f"step {n} (loss)" for n in range(40_000)), sep="\n")
 open("model.txt", "w").write("weights")
 """
+HASH = "import hashlib; print(hashlib.sha256(open('data.bin', 'rb').read()).hexdigest())"
+
+
+def file(name, content):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
 
 
 @pytest.fixture
-def page():
-    chromium = needs.program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
-        page, problems = browser.new_page(timezone_id="Europe/Berlin"), []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-        page.on("request", lambda request: "//127.0.0.1:" in request.url or problems.append(request.url))
-        expect.set_options(timeout=60_000)
-        yield page
-        assert problems == []
+def page(site, chromium):
+    site.add_host()
+    page = set_password(chromium.visitor(site.url), site.password_link("bo"))
+    page.goto("/book/")
+    return page
 
 
-def test_from_the_first_start_to_a_finished_task_in_a_browser(page, tmp_path):
+def test_a_new_site_is_set_up_and_its_empty_pages_are_sound(chromium, tmp_path):
     with Site(tmp_path) as site:
+        page = chromium.visitor(site.url)
         page.goto(until(lambda: re.search(r"http\S+/setup/\S+", site.server.log.read_text()))[0])
-        page.get_by_label("Username").fill("ada")
-        page.get_by_label("Password").fill("a long passphrase")
-        page.get_by_role("button", name="Create account").click()
-        page.get_by_role("button", name="Sign out").click()
-        page.get_by_label("Username").fill("ada")
-        page.get_by_label("Password").fill("a long passphrase")
-        page.get_by_role("button", name="Sign in").click()
+        assert is_sound(page)
+        fill(page, {"Username": "ada", "Password": PASSWORD})
+        press(page, "Create account")
+        press(page, "Sign out")
+        assert is_sound(page)
+        sign_in(page, "ada")
+        for path in ("/", "/timeline/", "/tasks/", "/hosts/", "/notices/", "/dashboard/", "/predictor/", "/quotas/"):
+            page.goto(path)
+            assert (is_sound(page), page.locator(".empty-subtitle").count() > 0) == (True, True), path
+        page.goto("/tokens/")
+        link(page, "API")
+        expect(page.locator("body")).to_contain_text("/api/v1/tasks/")
 
-        page.get_by_role("link", name="Hosts").click()
-        page.get_by_label("Name").fill("lab")
-        page.get_by_role("button", name="Add host").click()
-        pasted = shlex.split(page.locator("#command").inner_text())[1:]
-        flags = ["--simulate-gpus", "2xRTX 4090", *([] if needs.has_sandbox() else ["--unconfined"])]
-        agent = Process([*site.program, *pasted, *flags], clean_environment(HOME=str(tmp_path)), tmp_path / "agent.log")
-        try:
-            page.get_by_role("link", name="Go to lab").click()
-            expect(page.locator("#live")).to_contain_text("RTX 4090 (simulated)")
-            page.get_by_label("Every week").fill("always")
-            page.get_by_role("button", name="Publish").click()
-            expect(page.locator("#stretches")).to_contain_text(re.compile("CES?T"))
-            expect(page.locator("#charts canvas")).to_have_count(4)
 
-            page.get_by_role("link", name="Book", exact=True).click()
-            page.get_by_label("Files").set_input_files({"name": "train.py", "mimeType": "text/plain", "buffer": SCRIPT})
-            page.get_by_label("Command").fill("python train.py")
-            expect(page.locator("#quote")).to_contain_text("no history")
-            page.get_by_role("button", name="Book").click()
-            expect(page.locator("#state")).to_have_text("completed")
-            expect(page.locator("#log")).to_contain_text("\ufffd café <script>")
-            assert (page.locator("#log").inner_text().splitlines()[0], "hacked" in page.title()) == ("100%", False)
-            with page.expect_download() as download:
-                page.get_by_role("link", name="model.txt").click()
-            assert download.value.path().read_text() == "weights"
+def test_every_page_of_the_demo_is_sound(chromium, tmp_path):
+    with demo(tmp_path) as site:
+        page = sign_in(chromium.visitor(site.url), "demo", site.password)
+        assert len([kind for kind in tour(page) if is_sound(page)]) > 30
+        page.close()
 
-            page.get_by_label("Main").get_by_role("link", name="Notices").click()
-            page.get_by_role("link", name="has finished").click()
-            page.get_by_role("button", name="Run again").click()
-            expect(page.locator("#state")).to_have_text("completed")
-            page.get_by_role("link", name="Delete its files").click()
-            page.get_by_role("button", name="Delete").click()
-            expect(page.locator("#side")).not_to_contain_text("model.txt")
-            page.get_by_role("link", name="API").click()
-            expect(page.locator("body")).to_contain_text("/api/v1/tasks/")
-        finally:
-            agent.kill()
+
+def test_a_log_reads_as_in_a_terminal_and_is_searched_whole(page):
+    page.get_by_label("Files", exact=True).set_input_files(file("train.py", SCRIPT))
+    fill(page, {"Command": "python train.py"})
+    expect(page.locator("#command-line")).to_contain_text("-- python train.py")
+    press(page, "Book")
+    expect(page.locator("#state")).to_have_text("completed")
+    expect(page.locator("#log")).to_contain_text("step 39999")
+    page.reload()
+    expect(page.locator("#matches")).to_have_text("Only its end")
+    for words, found in (("%", "100%"), ("CAFÉ", "\ufffd café <script>document"), ("p 7 (", "step 7 (loss)")):
+        fill(page, {"Search the log": words})
+        expect(page.locator("#log")).to_contain_text(found)
+        expect(page.locator("#matches")).to_have_text("1 line")
+        assert ("50%" in page.locator("#log").inner_text(), "hacked" in page.title()) == (False, False)
+    link(page, "model.txt")
+    expect(page.locator("#preview pre")).to_have_text("weights")
+    assert download(page, lambda: link(page, "Download, 7")).read_text() == "weights"
+
+
+def test_an_upload_goes_on_after_a_lost_connection_and_survives_a_refusal(page, chromium):
+    content, offsets = random.Random(1).randbytes(20 * 2**20), []
+
+    def drop_the_second_chunk_once(route):
+        offsets.append(int(route.request.url.rpartition("=")[2]) // 2**20)
+        route.abort() if offsets == [0, 8] else route.continue_()
+
+    page.route(re.compile(r"/uploads/.*offset="), drop_the_second_chunk_once)
+    page.get_by_label("Files", exact=True).set_input_files(file("data.bin", content))
+    fill(page, {"Command": f'python -c "{HASH}"', "GPUs": "99"})
+    press(page, "Book")
+    expect(page.locator("#booking .wrong, #booking .note").first).to_contain_text("No host has 99")
+    expect(page.locator(".uploads")).to_contain_text("data.bin")
+    fill(page, {"GPUs": "1"})
+    press(page, "Book")
+    expect(page.locator("#log")).to_contain_text(hashlib.sha256(content).hexdigest())
+    chromium.excuse_lost_connections()
+    assert offsets == [0, 8, 8, 16]
+
+
+def test_a_time_is_booked_with_the_keyboard_alone(site, page):
+    def go_to(name):
+        for _ in range(60):
+            page.keyboard.press("Tab")
+            if (
+                page.evaluate(
+                    "(({labels, innerText}) => (labels?.[0]?.innerText ?? innerText).trim())(document.activeElement)"
+                )
+                == name
+            ):
+                return
+        pytest.fail(f"Tab does not reach {name}.")
+
+    def follow(name):
+        go_to(name)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+
+    follow("Timeline")
+    follow("Book a time")
+    go_to("Host")
+    page.keyboard.type(site.hosts[-1].name)
+    # A date field's keys differ with the browser's language.
+    hours = page.evaluate("[1, 2].map((n) => new Date(Date.now() + n * 3.6e6).toLocaleString('sv').slice(0, 16))")
+    fill(page, {label: hour.replace(" ", "T") for label, hour in zip(("From", "Until"), hours, strict=True)})
+    follow("Run a task")
+    go_to("Command")
+    page.keyboard.type("true")
+    go_to("A folder")
+    follow("Book")
+    expect(page.locator("#state")).to_have_text("scheduled")
+    follow("Cancel")
+    expect(page.locator("#state")).to_have_text("cancelled")

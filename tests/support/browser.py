@@ -14,7 +14,8 @@ PASSWORD = "a long passphrase"
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _NOT_PAGES = re.compile(r"^/(admin|api)/|/(log|outputs)[/.]")
-_ID = re.compile(r"(?<=/)(\d+|(?!templates|dashboard|predictor)[a-z0-9]{10})(?=/)")
+_ID = re.compile(r"(?<=/)(\d+|[a-z0-9]{10})(?=/)")
+_OF_A_LOST_CONNECTION = re.compile("net::ERR_|^htmx:(sendError|afterRequest)")
 _OWN_PAGE_BY = {"template", "hold", "again"}
 
 
@@ -34,7 +35,7 @@ class Chromium:
         return page
 
     def excuse_lost_connections(self):
-        self.problems[:] = [problem for problem in self.problems if "net::ERR_" not in str(problem)]
+        self.problems[:] = [problem for problem in self.problems if not _OF_A_LOST_CONNECTION.search(str(problem))]
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def chromium():
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_QUIET) as browser:
         yield (watched := Chromium(browser))
-        assert watched.problems == []
+        assert watched.problems == [], watched.problems
 
 
 def link(page, name):
@@ -54,9 +55,9 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).first.click()
 
 
-def fill(page, fields):
+def fill(page, fields, inside="main"):
     for label, text in fields.items():
-        page.get_by_label(label, exact=True).fill(text)
+        page.locator(inside).get_by_label(label, exact=True).fill(text)
 
 
 def sign_in(page, username, password=PASSWORD):
@@ -65,6 +66,28 @@ def sign_in(page, username, password=PASSWORD):
     press(page, "Sign in")
     page.wait_for_url("/")
     return page
+
+
+def set_password(page, url):
+    """With the link that an admin has made, which signs in."""
+    page.goto(url)
+    for field in page.locator("[type=password]").all():
+        field.fill(PASSWORD)
+    field.press("Enter")
+    page.wait_for_url("/")
+    return page
+
+
+def middle(locator):
+    locator.scroll_into_view_if_needed()
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def download(page, click):
+    with page.expect_download() as event:
+        click()
+    return event.value.path()
 
 
 def drag(page, start, end):
@@ -76,9 +99,20 @@ def drag(page, start, end):
 
 def flaws(page):
     """What axe-core finds serious, and whether the page scrolls sideways."""
+    page.evaluate("new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
     violations = Axe().run(page).response["violations"]
     found = [(v["id"], v["nodes"][0]["html"]) for v in violations if v["impact"] in ("serious", "critical")]
     return found + ["too wide"] * page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def is_sound(page):
+    """Dark on a phone, and light on a desk."""
+    for size, theme in ((PHONE, "dark"), (DESK, "light")):
+        page.set_viewport_size(size)
+        page.emulate_media(color_scheme=theme, reduced_motion="reduce")
+        expect(page.locator("html")).to_have_attribute("data-bs-theme", theme)
+        assert flaws(page) == [], (page.url, theme)
+    return True
 
 
 def settle(page):

@@ -110,9 +110,11 @@ class Browser(httpx.Client):
 
 
 class Host:
-    def __init__(self, site, *flags, gpus="1xRTX 4090", env=None, relayed=False, wrapper=()):
-        self.site, self.name = site, f"host-{secrets.token_hex(3)}"
-        created = site.owner.ok("POST", "hosts/", {"name": self.name, "turnover_seconds": 0})
+    def __init__(self, site, *flags, gpus="1xRTX 4090", env=None, relayed=False, wrapper=(), created=None):
+        """`created` is a host that has been added already, with its join token."""
+        name = f"host-{secrets.token_hex(3)}"
+        created = created or site.owner.ok("POST", "hosts/", {"name": name, "turnover_seconds": 0})
+        self.site, self.name = site, created["name"]
         self.id, self.state_dir = created["id"], site.folder / self.name
         self.state_dir.mkdir()
         wrapper = [word.format(state_dir=self.state_dir) for word in wrapper]
@@ -201,6 +203,9 @@ class Site:
 
     def add_user(self, *arguments):
         return Api(self.url, self.admin("add-user", *arguments).splitlines()[-1])
+
+    def password_link(self, username):
+        return self.url + re.search(r"/accounts/\S+", self.admin("password-link", username))[0]
 
     def add_host(self, *flags, lend=True, **options):
         self.hosts.append(host := Host(self, *flags, **options))

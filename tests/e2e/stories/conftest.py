@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.browser import set_password
 from tests.support.deployment import Site
 from tests.support.receivers import Mailbox
 
@@ -29,3 +30,9 @@ def site(tmp_path, mailbox):
 def project(tmp_path):
     (tmp_path / "project").mkdir()
     return tmp_path / "project"
+
+
+@pytest.fixture
+def page_of(site, chromium):
+    """Someone's browser, signed in."""
+    return lambda username, **options: set_password(chromium.visitor(site.url, **options), site.password_link(username))

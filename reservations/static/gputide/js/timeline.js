@@ -40,7 +40,7 @@ function create() {
     duration: { days: Number(root.dataset.days) },
     locale: "en-GB",
     headerToolbar: { start: "", center: "", end: "" },
-    dayHeaderFormat: { weekday: "long", day: "numeric", month: "long" },
+    dayHeaderFormat: { weekday: isWeek ? "short" : "long", day: "numeric", month: isWeek ? "short" : "long" },
     slotDuration: isWeek ? "03:00" : "01:00",
     slotLabelInterval: isWeek ? "06:00" : "02:00",
     slotLabelFormat: isWeek ? { hour: "2-digit" } : clock,
@@ -63,7 +63,9 @@ function create() {
 if (root) {
   // EventCalendar calls itself a table and has no rows, which is worse for a screen reader than no roles at all.
   new MutationObserver(() => {
-    root.querySelectorAll("[role]:not(.ec-main)").forEach((part) => part.removeAttribute("role"));
+    for (const part of root.querySelectorAll("[role]:not(.ec-main)")) {
+      for (const name of part.getAttributeNames()) if (/^(role|aria-(col|row).*)$/.test(name)) part.removeAttribute(name);
+    }
     Object.assign(root.querySelector(".ec-main"), { tabIndex: 0, role: "region", ariaLabel: "GPUs against time" });
   }).observe(root, { childList: true, subtree: true });
   const calendar = create();
