@@ -27,10 +27,10 @@ class WeeklyWindow:
         return "FREQ=WEEKLY;BYDAY=" + ",".join(WEEKDAYS[day][:2].upper() for day in sorted(self.days))
 
     def covers(self, hour: int) -> bool:
-        """Any part of that hour of the week, which counts from Monday's first."""
+        """All of that hour of the week, which counts from Monday's first."""
         opens = self.start.hour + self.start.minute / 60
         closes = opens + (self.end - self.start) / timedelta(hours=1)
-        return any(opens - 1 < (hour - 24 * day) % (7 * 24) < closes for day in self.days)
+        return any(opens <= (hour - 24 * day) % (7 * 24) <= closes - 1 for day in self.days)
 
 
 def parse_weekly(spec: str, today: date) -> list[WeeklyWindow]:

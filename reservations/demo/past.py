@@ -101,8 +101,7 @@ def _store(uses: Sequence[Use], now: datetime) -> None:
     Event.objects.bulk_create(
         Event(task=u.task, at=instant(u.span.end), kind="generated", message=_MESSAGE) for u in uses
     )
-    for attempt in attempts:
-        totals.add(attempt, now)
+    totals.add(attempts, now)
 
 
 def _attempt(use: Use, run_seconds: int) -> Reservation:

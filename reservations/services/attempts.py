@@ -114,7 +114,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
         reservation.refunded_seconds = max(0, (reservation.used_seconds or 0) - kept_seconds)
     reservation.charged_gpu_seconds = reservation.gpu_count * reservation.charged_seconds(timezone.now())
     reservation.save()
-    totals.add(reservation, timezone.now())
+    totals.add([reservation], timezone.now())
     if report.overstayed:
         holds.report_overstay(reservation)
     if not (report.lost or task.is_hold or (task.resumable and outcome.again)):

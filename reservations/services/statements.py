@@ -1,7 +1,7 @@
 """The accounts of use: hours offered, reserved and used, and energy."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -37,8 +37,13 @@ class _Sums:
     simulated: bool = False
 
 
-def statement(reader: User, by: Sequence[str], start: datetime, end: datetime) -> list[dict[str, object]]:
-    """Only the past is counted, and an attempt that crosses an end of the period only as far as it lies inside."""
+def statement(
+    reader: User, by: Sequence[str], start: datetime, end: datetime, *, as_lender: bool = False
+) -> list[dict[str, object]]:
+    """Only the past is counted, and an attempt that crosses an end of the period only as far as it lies inside.
+
+    `as_lender` leaves out what the reader and their teams have run on other people's hosts.
+    """
     if end <= start:
         raise Invalid("to", "It must come after `from`.")
     now = timezone.now()
@@ -46,10 +51,14 @@ def statement(reader: User, by: Sequence[str], start: datetime, end: datetime) -
     offered = _offered(reader, start, end, now)
     sums: dict[Key, _Sums] = defaultdict(_Sums, {(host,): _Sums() for host in offered if list(by) == ["host"]})
     attempts = access.attempts(reader).filter(kill_by__gt=start, started_at__lt=end)
+    if as_lender:
+        attempts = attempts.filter(host__in=offered)
     parties = {name: _MODELS[name].objects.in_bulk() for name in by}
     for attempt in attempts.only(*_READ).iterator():
         key = tuple(parties[name].get(getattr(attempt, f"{name}_id")) for name in by)
         _add(sums[key], attempt, start, end, now)
+    if as_lender and "user" not in by:
+        sums |= {key: _Sums() for host in offered for key in _unused(host, by, sums)}
     rows = [_row(dict(zip(by, key, strict=True)), total, offered) for key, total in sums.items()]
     return sorted(rows, key=lambda row: [str(row[name] or "") for name in by])
 
@@ -58,6 +67,14 @@ def as_sheet(by: Sequence[str], rows: Sequence[dict[str, object]]) -> Iterator[s
     columns = [*by, *FIGURES]
     yield sheets.line(columns)
     yield from (sheets.line(row[name] for name in columns) for row in rows)
+
+
+def _unused(host: Host, by: Sequence[str], used: Iterable[Key]) -> list[Key]:
+    """Rows for hours that were offered, and that would otherwise be in none."""
+    if any(all(_concerns(host, party) for party in key) for key in used):
+        return []
+    teams = {host.team, *host.borrowers.all()} - {None} if host.is_restricted else {None}
+    return [tuple(host if name == "host" else team for name in by) for team in teams]
 
 
 def _add(sums: _Sums, attempt: Reservation, start: datetime, end: datetime, now: datetime) -> None:

@@ -34,19 +34,20 @@ class Total:
         return None if self.joules is None else self.joules / HOUR / 1000
 
 
-def add(closed: Reservation, now: datetime) -> None:
-    """The caller holds its host's lock."""
-    if closed.started_at is None:
-        return
-    first, last = floored(closed.started_at, HOUR), max(closed.reserved_until, closed.ended_at or closed.started_at)
-    stored = {row.at: row for row in HourOfUse.objects.filter(host=closed.host_id, at__range=(first, last))}
-    hours = [first + seconds(n * HOUR) for n in range((last - first) // seconds(HOUR) + 1)]
-    rows = [stored.get(at) or HourOfUse(host_id=closed.host_id, at=at) for at in hours]
-    for row in rows:
-        part = _of(closed, row.at, row.at + seconds(HOUR), now)
-        row.pk, row.joules = None, _sum(row.joules, part.joules)
-        row.reserved_gpu_seconds += part.reserved
-        row.used_gpu_seconds += part.used
+def add(closed: Sequence[Reservation], now: datetime) -> None:
+    """The caller holds their hosts' locks."""
+    parts = defaultdict[tuple[str, datetime], Total](Total)
+    for attempt in closed:
+        at = attempt.started_at and floored(attempt.started_at, HOUR)
+        while at and at <= max(attempt.reserved_until, attempt.ended_at or attempt.reserved_until):
+            parts[attempt.host_id, at] += _of(attempt, at, at + seconds(HOUR), now)
+            at += seconds(HOUR)
+    for row in HourOfUse.objects.filter(host__in={host for host, _ in parts}, at__in={at for _, at in parts}):
+        parts[row.host_id, row.at] += Total(0, row.reserved_gpu_seconds, row.used_gpu_seconds, row.joules)
+    rows = [
+        HourOfUse(host_id=host, at=at, reserved_gpu_seconds=t.reserved, used_gpu_seconds=t.used, joules=t.joules)
+        for (host, at), t in parts.items()
+    ]
     figures = ["reserved_gpu_seconds", "used_gpu_seconds", "joules"]
     HourOfUse.objects.bulk_create(rows, update_conflicts=True, unique_fields=["host", "at"], update_fields=figures)
 

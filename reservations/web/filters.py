@@ -1,8 +1,10 @@
 """The tags and filters that every template has."""
 
+import math
 import re
 from datetime import datetime
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
 from django import forms, template
@@ -14,6 +16,7 @@ from django.utils.safestring import SafeString, mark_safe
 from gputide.core.instants import describe_instant
 from gputide.core.protocol import Progress
 from gputide.core.units import HOUR, describe_bytes, describe_duration, describe_mib, describe_progress
+from reservations.models import Reclaim
 from reservations.services import clock
 from reservations.services.lent import Stretch
 
@@ -34,6 +37,11 @@ _COLOURS = {
 def when(instant: datetime | None) -> str:
     """Every page names the zone once."""
     return describe_instant(instant, timezone.localtime()).rpartition(" ")[0] if instant else _NONE
+
+
+@register.filter
+def next_minute(instant: datetime) -> datetime:
+    return clock.instant(math.ceil(instant.timestamp() / 60) * 60)
 
 
 @register.filter
@@ -85,6 +93,12 @@ def reading(value: object, unit: str) -> str:
 def stretch(row: Stretch) -> str:
     start = "now" if row.start <= timezone.now() else when(row.start)
     return f"from {start} on" if row.open_ended else f"{start} to {when(row.end)}"
+
+
+@register.filter
+def latest_of_each(reclaims: list[Reclaim]) -> list[Reclaim]:
+    """Asking again for the same GPUs is the same take-back to its owner."""
+    return list({frozenset(row.gpu_uuids): row for row in sorted(reclaims, key=attrgetter("created_at"))}.values())
 
 
 @register.filter

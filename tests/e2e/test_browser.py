@@ -99,6 +99,24 @@ def test_an_upload_goes_on_after_a_lost_connection_and_survives_a_refusal(page, 
     assert offsets == [0, 8, 8, 16]
 
 
+def test_a_folder_goes_without_its_credentials_and_a_new_one_replaces_it_when_it_is_run_again(page, tmp_path):
+    (tmp_path / "project/.ssh").mkdir(parents=True)
+    for name, text in {".env": "KEY=1", ".ssh/id": "", "run.sh": "echo old: $(ls -A | wc -l) files"}.items():
+        (tmp_path / "project" / name).write_text(text)
+    page.get_by_label("A folder").set_input_files(tmp_path / "project")
+    expect(page.locator(".uploads")).to_contain_text(re.compile(r"1 file, .*Left out: .*\.env"))
+    for prefix in "ab":
+        page.get_by_label("Files", exact=True).set_input_files([file(f"{prefix}{n}", b"") for n in range(12)])
+    fill(page, {"Command": "sh run.sh"})
+    press(page, "Book")
+    expect(page.locator("#log")).to_contain_text("old: 25 files")
+    link(page, "Run again")
+    (tmp_path / "project/run.sh").write_text("echo new")
+    page.get_by_label("A folder").set_input_files(tmp_path / "project")
+    press(page, "Book")
+    expect(page.locator("#log")).to_contain_text("new")
+
+
 def test_a_time_is_booked_with_the_keyboard_alone(site, page):
     def go_to(name):
         for _ in range(60):

@@ -1,5 +1,6 @@
 """The three things that one can book: a command, a template and a hold. Each form makes the API's body."""
 
+import re
 import shlex
 from typing import Any
 
@@ -16,18 +17,19 @@ from reservations.models import Task
 from reservations.services import drafts, reruns
 from reservations.web.forms import Form, MomentField, ParsedField, duration_field, posted, size_field
 
-_SHELL_OPERATORS = ("|", "||", "&&", "&", ";", ">", ">>", "<", "2>&1")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_SHELL_SYNTAX = re.compile(r"\A\s*\w+=|[|&;<>`]+|\$\(")
 _FROM_A_LINK = ("host", "gpus", "gpu_model", "when", "moment", "time_seconds")
 _ASAP, _EXACTLY = ("", "As soon as possible"), ("start_at", "Exactly at")
 
 
 def _words(line: str) -> list[str]:
     try:
-        words = shlex.split(line)
+        words = shlex.split(line.replace("\r\n", "\n"))
     except ValueError:
         raise InputError("A quotation mark is not closed, or the line ends in a backslash.") from None
-    if operator := next((word for word in words if word in _SHELL_OPERATORS and f" {word} " in f"{line} "), None):
-        raise InputError(f"No shell reads this line, so {operator} would do nothing. Write it as sh -c '…'.")
+    if found := _SHELL_SYNTAX.search(_QUOTED.sub("_", line)):
+        raise InputError(f"No shell reads this line, so {found[0].strip()} would do nothing. Write it as sh -c '…'.")
     return words
 
 
@@ -112,7 +114,7 @@ class HoldForm(BookingForm):
 
 
 class ProgramForm(BookingForm):
-    # What booking.js has sent: the API's inputs, each with a `name` to show.
+    # What booking.js has sent: the API's inputs, each with what it shows of them.
     inputs = forms.JSONField(required=False, widget=forms.HiddenInput)
     gpu_share_mib = size_field(label="Share of a GPU", example="a whole one, or such as 6G")
     network = forms.BooleanField(label="It needs a network", required=False)
@@ -135,7 +137,10 @@ class ProgramForm(BookingForm):
         return inputs
 
     def body(self) -> dict[str, Any]:
-        inputs = [{key: value for key, value in item.items() if key != "name"} for item in self.cleaned_data["inputs"]]
+        inputs = [
+            {key: value for key, value in item.items() if key in ("upload", "path", "unpack")}
+            for item in self.cleaned_data["inputs"]
+        ]
         return super().body() | {"inputs": inputs}
 
 
@@ -153,6 +158,15 @@ class CommandForm(ProgramForm):
     setup = forms.CharField(label="Shell command to run before", required=False)
     install = forms.BooleanField(label="Install its requirements.txt or pyproject.toml", required=False)
     resumable = forms.BooleanField(label="It resumes from its saved work, so it may run in pieces", required=False)
+
+    def __init__(self, request: HttpRequest, earlier: Task | None) -> None:
+        super().__init__(request, earlier)
+        for name in ("command", "setup"):
+            if "\n" in "".join(self.initial.get(name) or ()):  # which a one-line field would drop
+                self.fields[name].widget = forms.Textarea({"rows": 6, "spellcheck": "false"})
+
+    def clean_setup(self) -> str:
+        return str(self.cleaned_data["setup"]).replace("\r\n", "\n")
 
 
 class TemplateForm(ProgramForm):

@@ -29,11 +29,14 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def of(form: BookingForm, task: Task) -> str:
+    """Empty where `gputide rerun` has no way to say it: with other files, or with something taken away."""
+    if form.earlier and any(name == "inputs" or not form.cleaned_data[name] for name in form.changed_data):
+        return ""
     body: dict[str, Any] = form.body() | {"host": task.only_host and task.only_host.name}
     words = ["gputide", "hold" if task.is_hold else "run"]
     if form.earlier and not task.is_hold:
         words, body["template"] = ["gputide", "rerun", form.earlier.pk], None
-    if body["gpu_model"] or body["gpus"] > 1:
+    if body["gpu_model"] or body["gpus"] > 1 or (form.earlier and "gpus" in form.changed_data):
         words += ["--gpus", ":".join(filter(None, [body["gpu_model"], str(body["gpus"])]))]
     for name, (option, spell) in _OPTIONS.items():
         words += [option, spell(body[name])] if body.get(name) else []

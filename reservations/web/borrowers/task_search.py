@@ -1,5 +1,7 @@
 """Finding one's tasks."""
 
+import json
+
 from django import forms
 from django.db.models import Q, QuerySet
 
@@ -29,7 +31,9 @@ class TaskSearch(Form):
         self.is_valid()
         asked = self.cleaned_data
         for word in asked.get("q", "").split():
-            tasks = tasks.filter(Q(pk=word) | Q(name__icontains=word) | Q(template=word) | Q(command__icontains=word))
+            # SQLite keeps a command as the JSON that it was given, with escapes.
+            in_command = Q(*(("command__icontains", text) for text in {word, json.dumps(word)[1:-1]}), _connector=Q.OR)
+            tasks = tasks.filter(Q(pk=word) | Q(name__icontains=word) | Q(template=word) | in_command)
         if state := asked.get("state"):
             tasks = tasks.filter(state__in=_GROUPS[state])
         if array := asked.get("array"):

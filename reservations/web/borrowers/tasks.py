@@ -110,13 +110,16 @@ def cancel(request: HttpRequest, pk: str) -> HttpResponse:
 @login_required
 @require_POST
 def act_on_chosen(request: HttpRequest) -> HttpResponse:
-    """Files are deleted only after a second page has asked."""
+    """Only after a second page has asked."""
     user, ids = user_of(request), [pk for pk in request.POST.getlist("ids") if pk.isalnum()]
     chosen, back = access.tasks(user).filter(pk__in=ids), reverse("tasks", query=request.GET)
+    if "confirmed" not in request.POST:
+        page, asked = (
+            ("cancel", chosen.filter(closed_at=None)) if "cancel" in request.POST else ("delete_files", chosen)
+        )
+        return render(request, f"web/borrowers/{page}.html", {"chosen": asked, "back": back})
     if "cancel" in request.POST:
         messages.success(request, f"Cancelled {counted(len(tasks.cancel_all(user, chosen)), 'task')}.")
-    elif "confirmed" not in request.POST:
-        return render(request, "web/borrowers/delete_files.html", {"chosen": chosen, "back": back})
     else:
         deleted = []
         for task in chosen:

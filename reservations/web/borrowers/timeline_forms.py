@@ -15,6 +15,7 @@ from reservations.web.forms import Form, MomentField, size_field
 from scheduler.rules import GRACE_SECONDS
 
 _FURTHEST, _LONGEST = timedelta(days=366), timedelta(days=30)
+_TO_FILL_IN_SECONDS = 180  # an exact time that is nearer would pass while the form is open
 
 
 class ViewForm(Form):
@@ -78,10 +79,10 @@ class SlotForm(Form):
         cards = vacancies.cards([host], Span(wanted.start, wanted.end + after_seconds))
         cards = [card for card in cards if asked["gpu_model"] in ("", card.gpu.model)]
         span = vacancies.trimmed(cards, wanted, asked["gpus"], after_seconds) or wanted
+        exactly = {"when": "start_at", "moment": f"{timezone.localtime(instant(span.start)):%Y-%m-%dT%H:%M}"}
         return {
             **{name: asked[name] for name in ("host", "gpus", "gpu_model")},
             **({"hold": "1"} if is_hold else {}),
-            "when": "start_at",
-            "moment": f"{timezone.localtime(instant(span.start)):%Y-%m-%dT%H:%M}",
+            **({} if span.start < now + _TO_FILL_IN_SECONDS else exactly),
             "time_seconds": spell_duration(round(span.end - span.start)),
         }

@@ -29,6 +29,12 @@ class TemplateForm(forms.ModelForm):
         model = SiteTemplate
         fields = ("name", "definition", "script")
         widgets = {name: forms.Textarea({"rows": 16, "spellcheck": "false"}) for name in ("definition", "script")}
+        error_messages = {"name": {"invalid": "Use letters, digits, - and _ alone."}}
+
+    def clean_name(self) -> str:
+        if (name := str(self.cleaned_data["name"])) != self.initial.get("name") and name in templates.available():
+            raise forms.ValidationError("A template has that name. To change it, open it from the list.")
+        return name
 
 
 @for_admins

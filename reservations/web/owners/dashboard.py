@@ -90,5 +90,5 @@ def export(request: HttpRequest) -> HttpResponseBase:
     first, last, by = (form.cleaned_data[name] for name in ("first", "last", "by"))
     start, end = (timezone.make_aware(datetime.combine(day, time())) for day in (first, last + timedelta(days=1)))
     by = list(dict.fromkeys(by))
-    lines = statements.as_sheet(by, statements.statement(user_of(request), by, start, end))
+    lines = statements.as_sheet(by, statements.statement(user_of(request), by, start, end, as_lender=True))
     return downloads.sheet(lines, f"usage {first} to {last}.csv")

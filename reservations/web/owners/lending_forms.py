@@ -50,6 +50,12 @@ class WindowForm(GpuChoiceForm):
 
     timezone = ParsedField(parse_zone, label="Time zone", required=True, initial=timezone.get_current_timezone_name)
 
+    def clean_gpu_uuids(self) -> list[str] | None:
+        """A card that is missing now was not offered to be ticked, and must not be lent when it comes back."""
+        chosen = self.cleaned_data["gpu_uuids"]
+        is_lent = self.data.get("kind", Window.Kind.LEND) == Window.Kind.LEND
+        return chosen if is_lent and chosen and len(chosen) < self.host.gpus.count() else super().clean_gpu_uuids()
+
     def prepare(self) -> Change:
         raise NotImplementedError
 
@@ -71,6 +77,7 @@ class WeeklyForm(WindowForm):
 
     hours = forms.CharField(
         label="The same in words",
+        help_text="Words can have minutes. Painting keeps only whole hours.",
         required=False,
         widget=forms.TextInput({"placeholder": "Mon-Fri 19:00-08:00; Sat-Sun", "spellcheck": "false"}),
     )
@@ -82,15 +89,16 @@ class WeeklyForm(WindowForm):
         if len({(window.timezone, str(window.gpu_uuids)) for window in self.earlier}) == 1:
             first, hours = self.earlier[0], spell_weekly(filter(None, (window.weekly for window in self.earlier)))
             self.initial = {"hours": hours, "timezone": first.timezone, "gpu_uuids": first.gpu_uuids or [*self.present]}
-        else:  # one grid cannot show them
-            self.initial = {**self.initial, "keep": bool(self.earlier)}
+        elif self.earlier:  # one grid cannot show them
+            self.initial = {**self.initial, "keep": True, "timezone": self.earlier[-1].timezone}
 
     def prepare(self) -> Change:
         asked = self.cleaned_data
         weekly = parse_weekly(asked["hours"], datetime.now(asked["timezone"]).date()) if asked["hours"] else []
         self.cells = "".join("01"[any(window.covers(hour) for window in weekly)] for hour in range(7 * 24))
         times = [{"start": w.start.isoformat(), "end": w.end.isoformat(), "rrule": w.rrule} for w in weekly]
-        return self._creating(times, [] if asked["keep"] else self.earlier)
+        self.replaced = [] if asked["keep"] else self.earlier
+        return self._creating(times, self.replaced)
 
 
 class OnceForm(WindowForm):

@@ -44,6 +44,9 @@ def reclaim(request: HttpRequest, pk: str) -> HttpResponse:
     user, host, effect = user_of(request), managed(request, pk), None
     form = ReclaimForm(request, host)
     if not form.is_bound:
+        if earlier := host.reclaims.filter(pk=request.GET.get("of")).first():
+            gpus = [uuid for uuid in earlier.gpu_uuids if uuid in form.present]
+            form.initial = {"gpu_uuids": gpus, "until": earlier.until, "mode": Reclaim.Mode.NOW}
         form = ReclaimForm(request, host, {name: form[name].value() for name in form.fields})
     if form.is_valid():
         with form.showing_refusals():

@@ -66,7 +66,7 @@ def test_a_lab_admin_lends_two_servers_and_takes_one_back(site, mailbox, chromiu
 
     # She paints Wednesday's lunch hours in as well.
     cells = page.locator("#week i")
-    expect(page.locator("#week .on")).to_have_count(5 * 13 + 48)
+    expect(page.locator("#week:not(.behind) .on")).to_have_count(5 * 13 + 48)
     drag(page, middle(cells.nth(48 + 12)), middle(cells.nth(48 + 13)))
     expect(page.get_by_label("The same in words")).to_have_value(re.compile("Wed 12:00-14:00"))
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from gputide.cli.run import run
 from gputide.cli.task_options import body_of
 from reservations.models import Task
-from tests.reservations.cast import Booked, plan
+from tests.reservations.cast import Booked, later, plan
 from tests.support.archives import tar
 
 FORM = {"command": "true", "gpus": 1}
@@ -34,7 +35,7 @@ def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"command": "echo a > f"}, "No shell reads this"),
+        *(({"command": line}, "No shell reads this") for line in ("echo a >f", "cd a; ls", "A=1 ls", "ls '>' 2>&1")),
         ({"command": "echo 'a"}, "is not closed"),
         ({"time_seconds": "99d"}, "at most 30 days"),
         ({"when": "deadline"}, "Choose a date"),
@@ -94,3 +95,27 @@ def test_a_task_runs_again_with_its_files_and_all_that_the_form_does_not_show(la
     assert (len(lab.assignment(again).inputs), lab.assignment(again).env["A"]) == (1, "1")
     bo.ok("DELETE", f"{task.path}files/")
     assert ("submitted anew" in client.post(path, shown).text, Task.objects.count()) == (True, 2)
+
+
+def test_what_is_quoted_or_has_several_lines_stays_as_it_is(lab, bo):
+    command = ["sh", "-c", 'echo \'a;\' "\\">"\necho b | wc', "A=1"]
+    lab.run(task := bo.book(command=command))
+    client, path = bo.browser(), f"/book/?again={task.id}"
+    field = client.get(path).context["form"]["command"]
+    again = client.post(path, FORM | {"command": field.value().replace("\n", "\r\n")}).url.split("/")[2]
+    assert (field.widget_type, Booked(bo, again)["command"]) == ("textarea", command)
+
+
+def test_the_line_for_running_again_is_shown_only_where_it_does_the_same(world, bo):
+    world.machine(models=["T4", "T4"]).run(task := bo.book(gpus=2, cpus=3, command=["true"]))
+    client, path, form = bo.browser(), f"/book/quote/?again={task.id}", FORM | {"time_seconds": "10m"}
+    assert " --gpus 1 --cpus 3 " in client.post(path, form | {"cpus": 3}).context["command_line"]
+    assert client.post(path, form).context["command_line"] == ""
+
+
+def test_what_would_fit_does_fit(lab, bo, owner, outsider):
+    owner.ok("PATCH", lab.path, {"holds": True, "accounts": {"bo": "bo"}})
+    outsider.book(start_at=later(3600), time_seconds=3600)
+    client, form = bo.browser(), {"gpus": 1, "time_seconds": "1h", "when": "start_at", "moment": "2027-03-01T13:30"}
+    offered = re.search(r'data-not-before="(.*?)"', client.post("/book/quote/?hold=1", form).text)[1]
+    assert client.post("/book/quote/?hold=1", form | {"moment": offered}).context["quote"].fits

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from reservations.models import Host
 from reservations.services import tidy, totals
+from tests.reservations.cast import Machine
 
 HOUR = 3600
 SETTINGS = {"name": "lab", "turnover_seconds": 10, "no_show_seconds": "30m"}
@@ -100,3 +101,13 @@ def test_a_host_is_removed_after_asking(lab, owner):
     client, path = owner.browser(), f"/hosts/{lab.id}/remove/"
     assert (client.get(path).status_code, owner.listed("hosts/", "name")) == (200, ["lab"])
     assert "You lend no host yet" in client.post(path, follow=True).text
+
+
+def test_the_export_has_what_was_lent_though_unused_and_not_what_was_borrowed(world, lab, owner, outsider):
+    (elsewhere := Machine(outsider, "elsewhere")).lend()
+    elsewhere.start(task := owner.book(host=elsewhere.id, time_seconds=HOUR))
+    world.jump(HOUR)
+    elsewhere.finish(task)
+    sheet = owner.browser().get("/dashboard/export/", {"first": "2027-03-01", "last": "2027-03-01", "by": "team"})
+    (row,) = csv.DictReader(sheet.getvalue().decode().splitlines())
+    assert (float(row["offered_gpu_hours"]), float(row["used_gpu_hours"])) == (1, 0)

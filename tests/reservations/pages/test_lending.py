@@ -1,3 +1,5 @@
+import re
+
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from reservations.models import Reclaim, Window
@@ -14,6 +16,7 @@ def test_weekly_hours_are_previewed_published_and_replaced(world, owner):
     preview = client.post(path, NIGHTS)
     assert ("Fri 5 Mar 18:00 to Mon 8 Mar 07:00" in preview.text, Window.objects.count()) == (True, 0)
     assert preview.context["form"].cells == ("1" * 8 + "0" * 11 + "1" * 5) * 5 + "1" * 48
+    assert client.post(path, NIGHTS | {"hours": "Sun 22:30-01:30"}).context["form"].cells == "1" + "0" * 166 + "1"
     assert client.post(path, NIGHTS | {"save": 1})["HX-Redirect"] == path
     assert client.get(path).context["form"].initial == NIGHTS
     client.post(path, NIGHTS | {"hours": "Wed 12:00-13:00", "keep": "on", "save": 1})
@@ -61,3 +64,21 @@ def test_a_host_is_free_only_once_it_says_so(lab, bo, owner):
     lab.beat()
     assert "lab is free" in client.get(path).text
     assert "Lent and idle" in client.post(f"/hosts/{lab.id}/reclaim/undo/", follow=True).text
+
+
+def test_a_card_that_is_missing_while_the_hours_are_changed_is_not_lent_when_it_is_back(world, owner):
+    lab = world.machine(models=["T4", "T4"], lend=False)
+    lab.gpus.pop()
+    lab.beat()
+    owner.browser().post(f"/hosts/{lab.id}/lending/", COMMON | {"hours": "always", "save": 1})
+    assert Window.objects.get().gpu_uuids == ["GPU-lab-0"]
+
+
+def test_stopping_tasks_sooner_takes_back_no_more_than_before(world, bo, owner):
+    lab = world.machine(models=["T4", "T4"])
+    for _ in range(2):
+        lab.start(bo.book())
+    client, form = owner.browser(), COMMON | {"mode": "drain", "confirmed": "", "until": "2027-03-01T15:00"}
+    page = client.post(f"/hosts/{lab.id}/reclaim/", form, follow=True).text
+    effect = client.get(re.search(r'href="([^"]*)">Stop them sooner', page)[1]).context["effect"]
+    assert (effect.reclaim.gpu_uuids, effect.reclaim.until.hour, len(effect.affected)) == (["GPU-lab-0"], 15, 1)

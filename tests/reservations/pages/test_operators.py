@@ -53,6 +53,7 @@ def test_a_persons_quota_starts_as_everyones_and_takes_its_place(admin, bo):
 def test_a_shipped_template_is_changed_as_a_copy_and_comes_back(admin):
     client, path, shipped = admin.browser(), "/templates/detect-objects/edit/", templates.available()["detect-objects"]
     form = client.get(path).context["form"].initial
+    assert "A template has that name" in client.post("/templates/new/", form).text
     client.post(path, form | {"definition": form["definition"].replace(shipped.definition.title, "Count birds")})
     assert "Count birds" in client.get("/book/").text
     client.post(path, {"delete": ""})

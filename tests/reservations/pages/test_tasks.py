@@ -6,11 +6,11 @@ def listed(person, query):
 
 
 def test_tasks_are_found_by_words_state_and_array(world, lab, bo, outsider):
-    done = bo.book(name="Birds", command=["python", "count.py"])
+    done = bo.book(name="Birds", command=["python", "zählen.py"])
     lab.run(done)
     world.jump(1)
     array, _ = bo.book(name="birds again", array={"indices": [2, 1]}), outsider.book(name="birds")
-    assert (listed(bo, "q=BIRDS"), listed(bo, "q=birds+count.py")) == ([array.id, done.id], [done.id])
+    assert (listed(bo, "q=BIRDS"), listed(bo, "q=birds+zählen.py")) == ([array.id, done.id], [done.id])
     assert (listed(bo, f"q={done.id}"), listed(bo, "state=waiting")) == ([done.id], [array.id])
     assert (listed(bo, f"array={array.id}"), listed(outsider, f"array={array.id}")) == ([p.id for p in array.parts], [])
     assert (len(listed(bo, "state=asleep")), "No task matches" in bo.browser().get("/tasks/?q=%25").text) == (2, True)
@@ -18,7 +18,10 @@ def test_tasks_are_found_by_words_state_and_array(world, lab, bo, outsider):
 
 def test_chosen_tasks_are_cancelled_but_never_anothers(lab, bo, outsider):
     tasks = [bo.book(), bo.book(), outsider.book()]
-    reply = bo.browser().post("/tasks/chosen/?state=waiting", {"cancel": "", "ids": [tasks[0].id, tasks[2].id, "\0"]})
+    assert "Cancel 1 task?" in bo.browser().post("/tasks/chosen/", {"cancel": "", "ids": [tasks[1].id]}).text
+    reply = bo.browser().post(
+        "/tasks/chosen/?state=waiting", {"cancel": "", "confirmed": "", "ids": [tasks[0].id, tasks[2].id, "\0"]}
+    )
     assert (reply.url, [task["state"] for task in tasks]) == (
         "/tasks/?state=waiting",
         ["cancelled", "scheduled", "scheduled"],

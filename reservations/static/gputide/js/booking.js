@@ -22,19 +22,34 @@ function store() {
   changed();
 }
 
-function place({ path = ".", unpack }) {
+function place({ path = ".", unpack, isFolder }) {
   if (!unpack) return "Sent.";
-  return path === "." ? "Sent. What is in it goes straight into the task’s folder." : `Sent. The task finds it in ${path}/.`;
+  if (path !== ".") return `Sent. The task finds it in ${path}/.`;
+  return isFolder ? "Sent. The command runs in it." : "Sent. It is unpacked where the task runs, with any folders that it has.";
+}
+
+function describe(row, input) {
+  row.querySelector("span").textContent = [input.facts, place(input), input.remarks].filter(Boolean).join(" ");
+  row.querySelector(".choose").hidden = !(input.isFolder && input.path !== "." && box.dataset.kind === "command");
+}
+
+function runIn(chosen) {
+  for (const [row, input] of rows) {
+    if (input.isFolder) input.path = input === chosen ? "." : input.name;
+    if (input.upload) describe(row, input);
+  }
+  store();
 }
 
 function addRow(input) {
   const row = box.querySelector("template").content.firstElementChild.cloneNode(true);
-  const [name, button, bar, status] = row.children;
+  const [name, button, bar, status, choose] = row.children;
   const removal = new AbortController();
   name.textContent = input.name ?? (input.unpack ? "The earlier task’s folder" : input.path);
   button.ariaLabel = `Remove ${name.textContent}`;
   bar.hidden = Boolean(input.upload);
-  status.textContent = input.upload ? place(input) : "Waiting for its turn.";
+  if (input.upload) describe(row, input);
+  choose.addEventListener("click", () => runIn(input));
   button.addEventListener("click", () => {
     removal.abort();
     rows.delete(row);
@@ -48,10 +63,13 @@ function addRow(input) {
 }
 
 function add({ name, path, unpack, blob, paths, leftOut, isFolder }) {
-  for (const [row, earlier] of rows) if (earlier.name === name) row.querySelector("button").click();
-  // A command's first folder is its project, in which it runs.
-  const isProject = isFolder && box.dataset.kind === "command" && ![...rows.values()].some((input) => input.unpack);
-  const input = { name, path: isProject ? "." : path, unpack };
+  // A command's first folder is its project, in which it runs. It takes the place of an earlier task's, which has no name.
+  const mayBeProject = isFolder && box.dataset.kind === "command";
+  const project = [...rows.values()].find((earlier) => earlier.unpack && earlier.path === "." && (earlier.isFolder || !earlier.name));
+  const isProject = mayBeProject && (project?.name ?? name) === name;
+  const replaced = [...rows].filter(([, earlier]) => (earlier.name ?? earlier.path) === name || (isProject && earlier === project));
+  replaced.forEach(([row]) => row.querySelector("button").click());
+  const input = { name, path: isProject ? "." : path, unpack, isFolder };
   const { row, bar, status, signal } = addRow(input);
   if (form.elements.install && (isProject || !isFolder) && paths.includes("requirements.txt")) form.elements.install.checked = true;
   const report = (stage, done) => {
@@ -62,7 +80,9 @@ function add({ name, path, unpack, blob, paths, leftOut, isFolder }) {
     try {
       input.upload = await send(box.dataset.url, blob, signal, report);
       const count = isFolder ? `${paths.length.toLocaleString("en")} file${paths.length === 1 ? "" : "s"}, ` : "";
-      status.textContent = `${count}${size(blob.size)}. ${place(input)}${leftOut.length ? ` Left out: ${leftOut.join(", ")}.` : ""}`;
+      input.facts = `${count}${size(blob.size)}.`;
+      input.remarks = [leftOut.length && `Left out: ${leftOut.join(", ")}.`, replaced.length && "It replaces the earlier one."].filter(Boolean).join(" ");
+      describe(row, input);
     } catch (error) {
       rows.delete(row);
       row.className = "failed";

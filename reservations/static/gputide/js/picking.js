@@ -1,7 +1,9 @@
 // From what was dropped or chosen to what is sent: each folder as one tar, and loose files by themselves.
 import { tar } from "./tar.js";
 
-const LEFT_OUT = [".git", ".venv", "venv", "__pycache__", "node_modules", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db"];
+const CREDENTIALS = [".env", ".ssh", ".netrc", ".aws", ".gnupg", ".git-credentials"]; // it is going to someone else's machine
+const CLUTTER = [".git", ".hg", ".svn", ".venv", "venv", "__pycache__", "node_modules", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db"];
+const LEFT_OUT = [...CREDENTIALS, ...CLUTTER];
 const ARCHIVE = /\.(zip|tar|tgz|tar\.(gz|bz2|xz))$/i;
 const MOST_LOOSE = 10;
 
@@ -39,6 +41,6 @@ export function parcels(entries) {
     const unpack = ARCHIVE.test(path);
     return { name: path, path: unpack ? "." : path, unpack, blob: file, paths: [path], leftOut: [] };
   };
-  const many = () => ({ name: `${loose.length} files`, path: ".", unpack: true, blob: tar(loose), paths: loose.map(({ path }) => path), leftOut: [] });
+  const many = () => ({ name: `${loose[0].path} and ${loose.length - 1} more`, path: ".", unpack: true, blob: tar(loose), paths: loose.map(({ path }) => path), leftOut: [] });
   return [...Object.entries(folders).map((pair) => folder(...pair)), ...(loose.length > MOST_LOOSE ? [many()] : loose.map(single))];
 }

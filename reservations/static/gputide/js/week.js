@@ -52,7 +52,7 @@ function paint({ clientX, clientY }) {
 }
 
 grid.addEventListener("pointerdown", (event) => {
-  if (!cells.includes(event.target) || event.button) return;
+  if (!cells.includes(event.target) || event.button || grid.classList.contains("behind")) return;
   stroke = { first: cells.indexOf(event.target), before: painted() };
   paint(event);
 });
@@ -60,15 +60,20 @@ addEventListener("pointermove", (event) => stroke && paint(event));
 for (const name of ["pointerup", "pointercancel"]) {
   addEventListener(name, () => {
     if (stroke) write(spell(painted()));
+    if (stroke) grid.classList.remove("behind");
     stroke = null;
   });
 }
 document.querySelectorAll("[data-hours]").forEach((preset) => preset.addEventListener("click", () => write(preset.dataset.hours)));
+
+// Until the server has read a text, a stroke would write the hours before it back.
+field.addEventListener("input", () => grid.classList.add("behind"));
 
 // The preview says how the server has read the text. One for an earlier text would undo what was painted since.
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
   const read = document.querySelector("[data-cells]")?.dataset.cells;
   if (read && !stroke && detail.successful && detail.requestConfig.formData.get("hours") === field.value) {
     cells.forEach((cell, n) => cell.classList.toggle("on", read[n] === "1"));
+    grid.classList.remove("behind");
   }
 });
