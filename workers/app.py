@@ -1,5 +1,6 @@
 """Thin tasks that call services. None takes an argument: rows say what there is to do."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -9,16 +10,24 @@ from typing import Any
 
 from celery import Celery, Task
 from django.conf import settings
-from django.db import close_old_connections
+from django.db import OperationalError, close_old_connections
 from django.utils import timezone
 
 from reservations.services import outbox, planning, pulses, rounds, sweep, telemetry, tidy, training
+from reservations.services.errors import is_outage
+
+logger = logging.getLogger(__name__)
 
 
 class DatabaseTask(Task):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         close_old_connections()  # as Django does before a request, so that a restarted database is found again
-        return super().__call__(*args, **kwargs)
+        try:
+            return super().__call__(*args, **kwargs)
+        except OperationalError as error:
+            if not is_outage(error):
+                raise
+            logger.warning("The database is unreachable: %s", error)
 
 
 app: Celery = Celery("gputide", config_source=settings.CELERY, task_cls=DatabaseTask, fixups=[])

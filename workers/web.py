@@ -4,10 +4,13 @@ import asyncio
 import os
 import signal
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
-from granian.constants import Interfaces
+from granian.constants import HTTPModes, Interfaces
 from granian.log import LogLevels
 from granian.server.embed import Server
 
@@ -30,12 +33,28 @@ def claim_address(host: str, port: int) -> str:
     return str(address[0])
 
 
-def local_url(address: str, port: int) -> str:
+class Certificate(NamedTuple):
+    chain: Path
+    key: Path
+
+    def check(self) -> None:
+        """Granian would only panic."""
+
+        def refuse_password() -> str:
+            raise GputideError(f"{self.key} needs a password. Give a key that has none.")
+
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.chain, self.key, refuse_password)
+        except ssl.SSLError:
+            raise GputideError(f"{self.chain} and {self.key} are not a PEM certificate and its key.") from None
+
+
+def local_url(address: str, port: int, scheme: str = "http") -> str:
     name = socket.gethostname() if address in ("0.0.0.0", "::") else address
-    return f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+    return f"{scheme}://[{name}]:{port}" if ":" in name else f"{scheme}://{name}:{port}"
 
 
-def serve(address: str, port: int, ready: Callable[[], None]) -> None:
+def serve(address: str, port: int, ready: Callable[[], None], certificate: Certificate | None = None) -> None:
     from reservations.config.asgi import application
     from workers.running import start_beside_web_server
 
@@ -48,6 +67,9 @@ def serve(address: str, port: int, ready: Callable[[], None]) -> None:
         websockets=False,
         backlog=2048,
         backpressure=_MAX_CONNECTIONS,
+        ssl_cert=certificate.chain if certificate else None,
+        ssl_key=certificate.key if certificate else None,
+        http=HTTPModes.http1,  # a body over HTTP/2 need not state its length
         log_level=LogLevels.error,
     )
     asyncio.run(_serve_until_signalled(server, address, port, ready))

@@ -21,7 +21,10 @@ UNIT = Path("/etc/systemd/system/gputide-agent.service")
 _VARIABLES = Path("/etc/gputide-agent.env")
 _PROFILE = Path("/etc/apparmor.d/gputide-bwrap")
 _VENV = Path("/opt/gputide-agent")
-_KEPT_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "HF_ENDPOINT")
+_KEPT_VARIABLES = (
+    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "HF_ENDPOINT"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "GPUTIDE_CA_FILE"),
+)
 
 _UNIT_TEXT = """\
 [Unit]

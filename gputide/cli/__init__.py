@@ -53,7 +53,7 @@ _COMMANDS = {
     "agent": ("agent", "agent"),
     "server": ("server", "server"),
     "worker": ("server", "worker"),
-    "admin": ("server", "admin"),
+    "admin": ("admin", "admin"),
     "demo": ("demo", "demo"),
 }
 _IN_SLURM = {"srun": "run", "salloc": "hold", "squeue": "ls", "scancel": "cancel", "sinfo": "hosts", "sacct": "usage"}

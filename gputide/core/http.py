@@ -1,5 +1,6 @@
 """Calling a gputide server, for the agent and the CLI alike."""
 
+import os
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,9 +36,15 @@ def server_address(text: str) -> str:
 
 
 def _authorities() -> ssl.SSLContext:
-    """The system's, where a lab's own is installed or which SSL_CERT_FILE names, and the usual public ones."""
+    """The system's, the usual public ones, and a lab's own."""
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())
+    if own := os.environ.get("GPUTIDE_CA_FILE"):
+        try:
+            context.load_verify_locations(own)
+        except OSError as error:
+            cause = "It is no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise InputError(f"GPUTIDE_CA_FILE names {shown(own)}, which cannot be used: {cause}.") from None
     return context
 
 
@@ -60,7 +67,9 @@ class Connection:
                     raise self._failure(response)
                 yield response
         except httpx.HTTPError as error:
-            raise Unreachable(f"{self.url} cannot be reached ({str(error) or type(error).__name__}).") from None
+            cause = str(error) or type(error).__name__
+            hint = " For a lab's own certificate, set GPUTIDE_CA_FILE." if "CERTIFICATE_VERIFY" in cause else ""
+            raise Unreachable(f"{self.url} cannot be reached ({cause}).{hint}") from None
 
     def call(self, method: str, path: str, **options: Any) -> httpx.Response:
         with self.stream(method, path, **options) as response:

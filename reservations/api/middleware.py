@@ -1,13 +1,18 @@
+import logging
 import re
 from collections.abc import Callable
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
+from django.utils.deprecation import MiddlewareMixin
 
 from gputide.core import ics
 from gputide.core.limits import MAX_FOLDER_BYTES
 from gputide.core.units import describe_bytes
 from reservations.api.problems import problem
+from reservations.services.errors import is_outage
+
+logger = logging.getLogger(__name__)
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -38,3 +43,15 @@ def limit_request_size(get_response: View) -> View:
         return get_response(request)
 
     return middleware
+
+
+class DatabaseOutage(MiddlewareMixin):
+    """Tell clients to try again, and log a line for each request and not a traceback."""
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not is_outage(error):
+            return None
+        logger.warning("The database is unreachable: %s", error)
+        response = problem(503, "database_unreachable", "The server cannot reach its database. Try again shortly.")
+        response["Retry-After"] = "5"
+        return response

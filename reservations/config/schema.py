@@ -1,6 +1,8 @@
 """The parts of the database that Django's models cannot describe for both SQLite and PostgreSQL."""
 
 import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.conf import settings
@@ -28,9 +30,24 @@ def complete_schema(using: str, **_: Any) -> None:
         with connection.cursor() as cursor:
             for action in ("insert", "update"):
                 cursor.execute(_REFUSE_OVERLAP.format(action=action))
+        analyse()
+
+
+def analyse() -> None:
+    """PostgreSQL does this by itself. Without it, SQLite looks for a person's open tasks among all of theirs."""
+    if default_connection.vendor == "sqlite":
+        with default_connection.cursor() as cursor:
+            for table in ("reservations_task", "reservations_reservation"):
+                cursor.execute(f"ANALYZE {table}")
 
 
 def migrate_once() -> None:
+    with migrating():
+        call_command("migrate", interactive=False, verbosity=0)
+
+
+@contextmanager
+def migrating() -> Iterator[None]:
     """Processes that start together take turns: those of one machine by a file, all others by PostgreSQL."""
     with (settings.DATA_DIR / "migrate.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -38,6 +55,6 @@ def migrate_once() -> None:
             if default_connection.vendor == "postgresql":
                 with default_connection.cursor() as cursor:
                     cursor.execute("SELECT pg_advisory_lock(hashtext('gputide.migrate'))")
-            call_command("migrate", interactive=False, verbosity=0)
+            yield
         finally:
             default_connection.close()  # which releases the advisory lock

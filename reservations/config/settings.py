@@ -37,7 +37,19 @@ DEBUG = env.choice("DEBUG", "0", "1") == "1"
 SECRET_KEY = env.secret_key(DATA_DIR)
 ALLOWED_HOSTS = [urlsplit(PUBLIC_URL).hostname, "localhost", "127.0.0.1", "[::1]"] if PUBLIC_URL else ["*"]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _IS_SECURE = PUBLIC_URL.startswith("https:")
+
+# Only a proxy that sets these headers itself makes them worth believing.
+env.needs("BEHIND_PROXY", "PUBLIC_URL")
+ALLAUTH_TRUSTED_PROXY_COUNT = int(env.choice("BEHIND_PROXY", "0", "1"))
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if ALLAUTH_TRUSTED_PROXY_COUNT else None
+SECURE_SSL_REDIRECT = _IS_SECURE and bool(SECURE_PROXY_SSL_HEADER)
+SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc or None
+SECURE_REDIRECT_EXEMPT = [r"^(healthz|metrics)\Z"]
+# HSTS binds every port of a name, so a server that is a guest on another port sends none. No preload list takes a
+# month, which keeps that choice the operator's.
+SECURE_HSTS_SECONDS = 30 * DAY if _IS_SECURE and urlsplit(PUBLIC_URL).port in (None, 443) else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
 DATABASES = {"default": env.database(DATA_DIR)}
 CACHES = {
@@ -68,7 +80,9 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "reservations.config.logs.log_requests",
     "reservations.api.middleware.limit_request_size",
+    "reservations.api.middleware.DatabaseOutage",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -111,10 +125,18 @@ WHITENOISE_USE_FINDERS = True  # an installed wheel serves its pages with no col
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "text": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"},
+        "json": {"()": "reservations.config.logs.JsonLines"},
+    },
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": env.choice("LOG_FORMAT", "text", "json")}},
     "root": {"handlers": ["console"], "level": "WARNING"},
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        "django.request": {"filters": ["hide_address"]},
+        "reservations": {"level": env.choice("LOG_LEVEL", "warning", "info", "error").upper()},
+    },
+    "filters": {"hide_address": {"()": "reservations.config.logs.HideAddress"}},
 }
 
 # Accounts
@@ -200,7 +222,7 @@ SPECTACULAR_SETTINGS = {
 CELERY = {
     "broker_url": BROKER_URL,
     "broker_transport_options": (
-        {"polling_interval": 0.02}
+        {"polling_interval": 0.01}
         if EMBEDDED
         else {"socket_connect_timeout": 1, "socket_timeout": 10, "max_retries": 0}
     ),

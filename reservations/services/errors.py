@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
+import psycopg
 from django.db import transaction
 
 import scheduler
@@ -60,11 +61,19 @@ def at_position(position: int) -> Iterator[None]:
         raise
 
 
+def is_outage(error: BaseException) -> bool:
+    """Whether PostgreSQL is away, rather than refusing what was asked."""
+    cause = error.__cause__
+    return isinstance(cause, psycopg.OperationalError) and (cause.sqlstate or "08").startswith(("08", "57P"))
+
+
 @contextmanager
 def contained(subject: str) -> Iterator[None]:
     """For a loop over rows: undo and log one row's failure, so that it cannot hold up the others."""
     try:
         with transaction.atomic():
             yield
-    except Exception:
+    except Exception as error:
+        if is_outage(error):
+            raise
         logger.exception("%s was skipped.", subject)

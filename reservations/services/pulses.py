@@ -7,19 +7,15 @@ from django.utils import timezone
 
 from reservations.models import Pulse
 
-WEB, SWEEP, TRAINING, IMPORT = "web", "sweep", "training", "import"
+WEB, SWEEP, PLANNER, TRAINING, IMPORT = "web", "sweep", "planner", "training", "import"
 PERIOD_SECONDS = 2
 _BREAK = timedelta(seconds=10)
 
 
-@transaction.atomic
 def beat(name: str) -> None:
     now = timezone.now()
-    pulse, _ = Pulse.objects.select_for_update().get_or_create(name=name, defaults={"at": now, "since": now})
-    if now - pulse.at > _BREAK:
-        pulse.since = now
-    pulse.at = now
-    pulse.save()
+    if not Pulse.objects.filter(name=name, at__gte=now - _BREAK).update(at=now):
+        Pulse.objects.update_or_create(name=name, defaults={"at": now, "since": now})
 
 
 def alive(name: str) -> Pulse | None:

@@ -15,6 +15,7 @@ from reservations.services import (
     locks,
     losses,
     notices,
+    planning,
     pulses,
     stretching,
     wakeups,
@@ -35,6 +36,8 @@ Step = Callable[[Host, datetime], None]
 def sweep() -> None:
     now = timezone.now()
     pulses.beat(pulses.SWEEP)
+    if not planning.is_due():
+        pulses.beat(pulses.PLANNER)
     reservations = locks.open_reservations()
     running = reservations.filter(stage=_GRANTED, host__online=True, stop_reason="").select_related("task", "host")
     for reservation in running.filter(Q(task__time_seconds=None) | Q(task__resumable=True) | ~Q(paced_end=None)):

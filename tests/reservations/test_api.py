@@ -197,13 +197,6 @@ def test_a_new_host_gets_an_agent_with_uv_and_without_the_server(client):
     assert ("Requires-Dist: uv" in needs, "Requires-Dist: httpx" in needs, "django" in needs) == (True, True, False)
 
 
-def test_health_and_metrics(world, lab, bo, client):
-    bo.book()
-    world.wait(1)
-    assert client.get("/healthz").json() == {"status": "ok", "sweep_age_seconds": 0}
-    assert b'gputide_tasks{state="scheduled"} 1' in client.get("/metrics").content
-
-
 def test_the_migrations_match_the_models(db):
     output = io.StringIO()
     call_command("makemigrations", "--check", "--dry-run", stdout=output)

@@ -150,7 +150,7 @@ AGENTS = {
 }
 # These need no account. Those that give anything of anyone's need a key, and get a wrong one here.
 OPEN = {
-    "GET /healthz": 200,
+    "GET /healthz?web": 200,
     "GET /metrics": 200,
     "GET /api/v1/schema/": 200,
     "GET /api/v1/docs/": 200,

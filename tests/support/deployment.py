@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import ssl
 import subprocess
 import sys
 from contextlib import suppress
@@ -50,8 +51,9 @@ class Process:
 
 
 class Api(httpx.Client):
-    def __init__(self, url, token):
-        super().__init__(base_url=f"{url}/api/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=90)
+    def __init__(self, url, token, verify=True):
+        headers = {"Authorization": f"Bearer {token}"}
+        super().__init__(base_url=f"{url}/api/v1/", headers=headers, timeout=90, verify=verify)
         self.token = token
 
     def notices(self):
@@ -98,7 +100,8 @@ class Api(httpx.Client):
 
 class Browser(httpx.Client):
     def __init__(self, site):
-        super().__init__(base_url=site.url, follow_redirects=True, timeout=90)
+        super().__init__(base_url=site.url, follow_redirects=True, timeout=90, verify=site.verify)
+        self.headers["Origin"] = site.url
 
     def submit(self, page, action=None, **fields):
         self.get(page)
@@ -118,12 +121,14 @@ class Host:
         self.id, self.state_dir = created["id"], site.folder / self.name
         self.state_dir.mkdir()
         wrapper = [word.format(state_dir=self.state_dir) for word in wrapper]
-        self.link = Link(site.port) if relayed else None
+        self.link = Link(site.port, httpx.URL(site.url).scheme) if relayed else None
         command = [*wrapper, *site.program, "agent", "run", "--state-dir", self.state_dir, *flags]
         command += ["--simulate-gpus", gpus] if gpus else []
         command += [] if needs.has_sandbox() else ["--unconfined"]
         joining = ["--server", self.link.url if self.link else site.url, "--token", created["join_token"]]
-        self.agent = Process(command + joining, clean_environment(**env or {}), site.folder / f"{self.name}.log")
+        self.agent = Process(
+            command + joining, clean_environment(**site.trust, **env or {}), site.folder / f"{self.name}.log"
+        )
         self.agent.command = command  # from now on, it needs no token
         until(lambda: self.agent.is_alive() and self.get()["status"] == "online")
 
@@ -162,6 +167,16 @@ class Site:
             self.env["GPUTIDE_PUBLIC_URL"] = self.url
         self._postgres = postgres
         self.hosts, self.server, self.worker, self.redis = [], None, None, None
+        self.flags, self.trust, self.people = [], {}, ("olga", "bo")
+
+    def serve_https(self, authority):
+        """From now on, its people and hosts trust that file."""
+        self.url, self.trust = f"https://127.0.0.1:{self.port}", {"GPUTIDE_CA_FILE": str(authority)}
+        self.env["GPUTIDE_PUBLIC_URL"] = self.url
+
+    @property
+    def verify(self):
+        return ssl.create_default_context(cafile=self.trust["GPUTIDE_CA_FILE"]) if self.trust else True
 
     def __enter__(self):
         try:
@@ -176,10 +191,14 @@ class Site:
             redis = Redis()
             redis.start()
             self.redis = redis
-            self.env |= {"GPUTIDE_DATABASE_URL": self._postgres.new_database(), "GPUTIDE_BROKER_URL": redis.url}
+            self.env = {
+                "GPUTIDE_DATABASE_URL": self._postgres.new_database(),
+                "GPUTIDE_BROKER_URL": redis.url,
+            } | self.env
             self.worker = Process([*self.program, "worker"], self.env, self.folder / "worker.log")
-        self.server = Process([*self.program, "server", "--port", str(self.port)], self.env, self.folder / "server.log")
-        self.owner, self.borrower = self.add_user("olga", "--owner"), self.add_user("bo")
+        command = [*self.program, "server", "--port", str(self.port), *self.flags]
+        self.server = Process(command, self.env, self.folder / "server.log")
+        self.owner, self.borrower = self.add_user(self.people[0], "--owner"), self.add_user(self.people[1])
         self.await_server()
 
     def __exit__(self, *_):
@@ -192,7 +211,7 @@ class Site:
 
     def admin(self, *arguments):
         done = subprocess.run([*self.program, "admin", *arguments], env=self.env, capture_output=True, cwd=self.folder)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stderr.decode()
         return done.stdout.decode()
 
     def add_template(self, name, definition, script=""):
@@ -202,7 +221,7 @@ class Site:
         subprocess.run(shell, env=self.env, check=True, capture_output=True)
 
     def add_user(self, *arguments):
-        return Api(self.url, self.admin("add-user", *arguments).splitlines()[-1])
+        return Api(self.url, self.admin("add-user", *arguments).splitlines()[-1], self.verify)
 
     def password_link(self, username):
         return self.url + re.search(r"/accounts/\S+", self.admin("password-link", username))[0]
@@ -227,7 +246,7 @@ class Site:
     def cli_environment(self, user=None):
         home = str(self.folder / "laptop")
         login = {"GPUTIDE_URL": self.url, "GPUTIDE_TOKEN": (user or self.borrower).token}
-        return clean_environment(HOME=home, XDG_CONFIG_HOME=home, XDG_STATE_HOME=home, TZ="UTC", **login)
+        return clean_environment(HOME=home, XDG_CONFIG_HOME=home, XDG_STATE_HOME=home, TZ="UTC", **login, **self.trust)
 
     def says(self, *arguments, **options):
         """All that a command prints, which must succeed."""

@@ -31,6 +31,9 @@ def is_listening(port):
 
 
 class Postgres:
+    def __init__(self, *, durable=False):
+        self._settings = f"-c max_connections=200 -c {'shared_buffers=512MB' if durable else 'fsync=off'}"
+
     def __enter__(self):
         debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb")), reverse=True)
         self._bin = Path(needs.program("initdb", *debian)).resolve().parent
@@ -39,12 +42,20 @@ class Postgres:
         if self._user:
             shutil.chown(self._folder, **self._user)
         self._run("initdb", "--no-sync", "--auth=trust", "--username=gputide", "--encoding=UTF8", "--no-locale")
-        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync=off"
-        self._run("pg_ctl", "start", "--wait", "--log", f"{self._folder}/log", "-o", options)
+        self.start()
         return self
 
-    def __exit__(self, *_):
+    def start(self):
+        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' {self._settings}"
+        self._run("pg_ctl", "start", "--wait", "--log", f"{self._folder}/log", "-o", options)
+
+    def kill(self):
+        """As in a crash: it recovers from its journal at the next start."""
         self._run("pg_ctl", "stop", "--mode=immediate")
+
+    def __exit__(self, *_):
+        if Path(self._folder, "postmaster.pid").exists():
+            self.kill()
         shutil.rmtree(self._folder)
 
     def new_database(self):
@@ -82,10 +93,10 @@ class Redis:
 class Link:
     """A relay between an agent and the test's server."""
 
-    def __init__(self, server_port):
+    def __init__(self, server_port, scheme="http"):
         self._server_port, self._sockets, self._up = server_port, [], True
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.url = f"{scheme}://127.0.0.1:{self._listener.getsockname()[1]}"
         self.hold_up = b""
         """While set, a request that contains these bytes is not passed on."""
         self.puts = []
@@ -114,6 +125,8 @@ class Link:
 
     def _relay(self, near):
         with suppress(OSError), near, socket.create_connection(("127.0.0.1", self._server_port)) as far:
+            for end in (near, far):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._sockets += [near, far]
             if self._up:
                 threading.Thread(target=self._copy, args=[far, near], daemon=True).start()

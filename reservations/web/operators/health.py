@@ -8,6 +8,7 @@ from django.shortcuts import render
 from reservations.models import Delivery, Host, State, Task, TrainedModel
 from reservations.models.tasks import FINAL_STATES
 from reservations.services import pulses
+from reservations.services.health import check
 from reservations.web.operators.gate import for_admins
 
 _UNENDED = [state for state in State if state not in FINAL_STATES]
@@ -22,6 +23,7 @@ def health(request: HttpRequest) -> HttpResponse:
     context = {
         "is_embedded": settings.EMBEDDED,
         "worker": pulses.alive(pulses.SWEEP),
+        "is_stalled": check().status == "planner_stalled",
         "last_sweep": pulses.last(pulses.SWEEP),
         "is_training": pulses.alive(pulses.TRAINING),
         "model": TrainedModel.objects.serving(),

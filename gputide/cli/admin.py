@@ -1,0 +1,131 @@
+"""What an operator does on the server's machine."""
+
+from pathlib import Path
+
+import click
+
+from gputide.cli.server import django_ready
+from gputide.core.errors import GputideError
+
+
+@click.group()
+def admin() -> None:
+    """Manage accounts and backups, on the server's machine.
+
+    \b
+    Example:
+      gputide admin add-user ada --owner
+    """
+
+
+@admin.command("add-user")
+@click.argument("name")
+@click.option("--owner", is_flag=True, help="May lend hosts.")
+@click.option("--admin", is_flag=True, help="May manage everything.")
+@click.option("--email", default="", help="For their notices, and for a forgotten password.")
+def add_user(name: str, owner: bool, admin: bool, email: str) -> None:
+    """Create an account. The last line printed is its API token.
+
+    \b
+    Example:
+      gputide admin add-user ada --owner
+    """
+    with django_ready():
+        from reservations.services import accounts, tokens
+
+        user = accounts.add_user(name, owner=owner, admin=admin, email=email)
+        _print_password_link(user.username)
+        click.echo("Their API token:")
+        click.echo(tokens.make(user, "first token")[1])
+
+
+@admin.command("password-link")
+@click.argument("name")
+def password_link(name: str) -> None:
+    """Print a link with which someone sets a new password.
+
+    \b
+    Example:
+      gputide admin password-link ada
+    """
+    with django_ready():
+        _print_password_link(name)
+
+
+def _print_password_link(name: str) -> None:
+    from django.conf import settings
+
+    from reservations.models import User
+    from reservations.services.accounts import password_path
+
+    user = User.objects.filter(username__iexact=name).first()
+    if user is None:
+        raise GputideError(f"There is no user named {name}.")
+    link = f"{settings.PUBLIC_URL or 'http://127.0.0.1:8000'}{password_path(user)}"
+    hint = "" if settings.PUBLIC_URL else " (use the server's own address, if it differs)"
+    click.echo(f"{user.username} can set a password here, once, within 3 days{hint}: {link}")
+
+
+@admin.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+def backup(folder: Path) -> None:
+    """Copy the database, the files and the key into a new folder, while the service runs.
+
+    \b
+    Example:
+      gputide admin backup /backups/gputide-monday
+    """
+    with django_ready(migrate=False):
+        from reservations.backups import saving
+
+        click.echo(
+            f"Saved {saving.save(folder)} in {folder}. It holds everyone's data, so keep it as safe as the server."
+        )
+
+
+@admin.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def restore(folder: Path) -> None:
+    """Fill a new site from a backup. It may have the other kind of database, so this also moves to PostgreSQL.
+
+    \b
+    Example:
+      GPUTIDE_DATABASE_URL=postgresql://gputide@db/gputide gputide admin restore /backups/gputide-monday
+    """
+    with django_ready(migrate=False):
+        from reservations.backups import restoring
+
+        click.echo(f"Restored {restoring.restore(folder, warn=lambda text: click.echo(text, err=True))}.")
+
+
+@admin.command()
+def check() -> None:
+    """Run Django's deployment checks on the settings.
+
+    \b
+    Example:
+      GPUTIDE_PUBLIC_URL=https://gpus.example.org GPUTIDE_BEHIND_PROXY=1 gputide admin check
+    """
+    with django_ready(migrate=False):
+        from django.core.management import CommandError, call_command
+
+        try:
+            call_command("check", deploy=True, fail_level="WARNING")
+        except CommandError as error:
+            raise GputideError(str(error)) from None
+
+
+@admin.command()
+def health() -> None:
+    """Say what /healthz would, and exit with 1 unless all is well.
+
+    \b
+    Example:
+      gputide admin health
+    """
+    with django_ready(migrate=False):
+        from reservations.services.health import ADVICE, check
+
+        if (status := check().status) != "ok":
+            raise GputideError(ADVICE[status])
+        click.echo(ADVICE[status])
