@@ -9,7 +9,7 @@ import logging
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
 
@@ -26,15 +26,15 @@ _woken_at: OrderedDict[str, float] = OrderedDict()
 _waiters: dict[str, set[Callable[[], object]]] = {}
 
 
-def publish(channel: str) -> None:
+def publish(names: Collection[str]) -> None:
     if settings.EMBEDDED:
-        _deliver(channel)
+        _deliver(names)
         return
     try:
-        _redis().publish(_REDIS_CHANNEL, channel)
+        _redis().publish(_REDIS_CHANNEL, " ".join(names))
     except redis.RedisError as error:
         logger.warning("Redis is unreachable (%s). Wake-ups reach only this process.", error)
-        _deliver(channel)
+        _deliver(names)
 
 
 async def wait(channel: str, *, since: float, until: float) -> None:
@@ -66,19 +66,20 @@ def relay_forever() -> None:
                 subscription.subscribe(_REDIS_CHANNEL)
                 while True:
                     if message := subscription.get_message(timeout=10):
-                        _deliver(message["data"].decode())
+                        _deliver(message["data"].decode().split())
         except redis.RedisError:
             time.sleep(1)
 
 
-def _deliver(channel: str) -> None:
+def _deliver(names: Collection[str]) -> None:
     with _lock:
-        _woken_at[channel] = time.monotonic()
-        _woken_at.move_to_end(channel)
-        if len(_woken_at) > _REMEMBERED_CHANNELS:
-            _woken_at.popitem(last=False)
-        for wake in _waiters.get(channel, ()):
-            wake()
+        for channel in names:
+            _woken_at[channel] = time.monotonic()
+            _woken_at.move_to_end(channel)
+            if len(_woken_at) > _REMEMBERED_CHANNELS:
+                _woken_at.popitem(last=False)
+            for wake in _waiters.get(channel, ()):
+                wake()
 
 
 @cache

@@ -195,6 +195,10 @@ class Calendar:
     def card_free_until(self, gpu: Gpu, share_mib: int | None, since: float) -> float:
         return self._cards[gpu.uuid].reach(share_mib or gpu.whole_mib, since)
 
+    def card_gaps(self, gpu: Gpu) -> list[tuple[float, float]]:
+        """When the whole card is lent and free."""
+        return self._cards[gpu.uuid].gaps(gpu.whole_mib)
+
     def card_room(self, gpu: Gpu, instant: float) -> int:
         return self._cards[gpu.uuid].at(instant)
 

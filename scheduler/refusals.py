@@ -1,6 +1,6 @@
 """Why a task does not fit."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
@@ -38,7 +38,11 @@ class Refusal:
 
 
 def never_fits(request: Request, fleet: Fleet) -> Refusal | None:
-    capable = _capable(request, fleet)
+    """One host of each sort answers for all of them."""
+    sorts = (next(iter(group.values())) for group in fleet.groups.values())
+    capable = _capable(
+        request, sorts if request.host is None else [fleet[request.host]] if request.host in fleet else []
+    )
     return capable if isinstance(capable, Refusal) else None
 
 
@@ -138,7 +142,7 @@ def _needs(request: Request, hosts: Sequence[Host]) -> str:
     return f"{describe_duration(shortest)}, counting launch, grace and turnover"
 
 
-def _capable(request: Request, fleet: Fleet) -> list[Host] | Refusal:
+def _capable(request: Request, calendars: Iterable[Calendar]) -> list[Host] | Refusal:
     """Narrow the hosts down need by need. The need that leaves none is the reason."""
 
     def largest_card(host: Host) -> int:
@@ -152,7 +156,7 @@ def _capable(request: Request, fleet: Fleet) -> list[Host] | Refusal:
         message = f"No suitable host {_FEATURES[reason].format(detail)}."
         return reason, lambda host: feature in host.features, lambda: message
 
-    left = [calendar.host for calendar in fleet if calendar.host.gpus and request.host in (None, calendar.host.id)]
+    left = [calendar.host for calendar in calendars if calendar.host.gpus and request.host in (None, calendar.host.id)]
     if not left:
         subject = "That host has not" if request.host else "No host has"
         return Refusal("no_hosts", f"{subject} reported a GPU yet.", permanent=True)

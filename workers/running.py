@@ -1,21 +1,26 @@
 """Starting the threads that do the service's background work."""
 
+import gc
 import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from celery.beat import Scheduler, Service
 from django.conf import settings
 from django.db import DatabaseError, close_old_connections
+from django.urls import get_resolver
+from django.utils import timezone
 
 from reservations import channels
-from reservations.services import pulses
+from reservations.services import pulses, snapshots
 from workers.app import app
 
 logger = logging.getLogger(__name__)
 
+_REREAD_SECONDS = 10
 _WORKER: dict[str, Any] = {
     # Threads, because OpenMP hangs in a forked child, and so that killing a worker leaves no children behind.
     "pool": "threads",
@@ -28,17 +33,36 @@ _WORKER: dict[str, Any] = {
 
 def run_worker() -> None:
     """A production worker. Each has its own beat: sweeps may repeat, and a single beat could fail alone."""
+    _spare_the_collector()
     _start(_beat)
     app.Worker(quiet=True, loglevel="WARNING", **_WORKER).start()
 
 
 def start_beside_web_server() -> None:
+    get_resolver().reverse_dict  # noqa: B018 - it imports every view, which the first request would wait for
+    _spare_the_collector()
+    _start(_keep_the_plan_at_hand)
     _start(_listen)
     if settings.EMBEDDED:
         _start(_beat)
         _start(app.WorkController(**_WORKER).start)
     else:
         _start(channels.relay_forever)
+
+
+def _spare_the_collector() -> None:
+    """A full collection walks every module and every host's calendar, and all requests stand still meanwhile."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
+def _keep_the_plan_at_hand() -> None:
+    """So that a quote after a quiet hour does not begin by reading every host."""
+    while True:
+        with suppress(DatabaseError):
+            close_old_connections()
+            snapshots.fleet(timezone.now())
+        time.sleep(_REREAD_SECONDS)
 
 
 def _beat() -> None:

@@ -79,7 +79,7 @@ def join(request: HttpRequest) -> HttpResponse:
 @_route("POST")
 @_joined
 def heartbeat(request: HttpRequest, host: Host) -> HttpResponse:
-    return _reply(heartbeats.heartbeat(host.pk, _read(request, protocol.HostReport)))
+    return _reply(heartbeats.heartbeat(host, _read(request, protocol.HostReport)))
 
 
 @_route("GET")

@@ -171,8 +171,10 @@ class QuoteSerializer(OfferSerializer):
     alternatives = OfferSerializer(many=True, help_text="Other kinds of GPU or, if it does not fit, later times.")
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
-        computed = {"fits": instance.fits, "notes": self.context["notes"]}
-        return super().to_representation(vars(instance) | computed | vars(instance.offer or instance))
+        quote, notes = instance
+        return super().to_representation(
+            vars(quote) | {"fits": quote.fits, "notes": notes} | vars(quote.offer or quote)
+        )
 
 
 class ExtendSerializer(Strict):

@@ -20,7 +20,7 @@ from reservations import access, longpoll
 from reservations.api import downloads, task_body
 from reservations.api import task_serializers as shapes
 from reservations.api.authentication import user_of
-from reservations.api.fields import validated
+from reservations.api.fields import shown_as, validated
 from reservations.api.idempotency import idempotent, once
 from reservations.api.pagination import EventPagination, OutputPagination, PartPagination, page_of, whole_list
 from reservations.api.problems import field_errors
@@ -29,6 +29,8 @@ from reservations.models.tasks import FINAL_STATES
 from reservations.services import drafts, extending, outputs, quotes, reruns, retention, tasks
 from reservations.services.drafts import Draft
 from reservations.services.errors import Invalid, at_position
+
+_shown = partial(shown_as, shapes.TaskSerializer)
 
 
 def _draft(request: Request, body: Any) -> Draft:
@@ -81,7 +83,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         return super().filter_queryset(queryset.filter(parent=None))
 
     def _submit(self, draft: Draft) -> Response:
-        return Response(self.get_serializer(tasks.submit(draft)).data, 201)
+        return Response(_shown(tasks.submit(draft)), 201)
 
     @extend_schema(request=task_body.TaskBodySerializer, responses={201: shapes.TaskSerializer})
     def create(self, request: Request) -> Response:
@@ -94,7 +96,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         """Submit up to 1,000 tasks: all of them, or none. None may have `start_at` or `latest_start`."""
 
         def submit(checked: list[Draft]) -> Response:
-            return whole_list(self.get_serializer(tasks.submit_all(checked), many=True).data, 201)
+            return whole_list(list(map(_shown, tasks.submit_all(checked))), 201)
 
         return once(request, lambda: partial(submit, _drafts(request)))
 
@@ -126,7 +128,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def retrieve(self, request: Request, pk: str) -> Response:
         """With `wait`, the reply comes when the task is final or the time is up."""
         task, query = self.get_object(), validated(shapes.WaitSerializer, request.query_params, request)
-        response = Response(self.get_serializer(task).data)
+        response = Response(_shown(task))
         if not _is_news(task, query):
             longpoll.hold(response, task.channel, query["wait"])
         return response
@@ -210,4 +212,4 @@ class QuoteView(views.APIView):
         unsent_bytes = body.pop("unsent_bytes", 0)
         draft = drafts.draft(user_of(request), **body)
         draft.task.input_bytes += unsent_bytes
-        return Response(shapes.QuoteSerializer(quotes.quote(draft.task), context={"notes": draft.notes}).data)
+        return Response(shown_as(shapes.QuoteSerializer, (quotes.quote(draft.task), draft.notes)))

@@ -277,6 +277,16 @@ class Migration(migrations.Migration):
                 ("online", models.BooleanField(default=False)),
                 ("seen_at", models.DateTimeField(blank=True, null=True)),
                 ("sampled_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "readings",
+                    models.JSONField(blank=True, default=dict, help_text="The latest telemetry, by the GPU's UUID."),
+                ),
+                (
+                    "report_digest",
+                    models.CharField(
+                        blank=True, editable=False, help_text="Of the rest of that report.", max_length=32
+                    ),
+                ),
                 ("awaited_self_test", models.PositiveBigIntegerField(blank=True, help_text="Its number.", null=True)),
                 ("self_test", models.JSONField(blank=True, default=list, help_text="The findings of the last.")),
                 ("self_tested_at", models.DateTimeField(blank=True, null=True)),
@@ -329,7 +339,6 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("fault", models.TextField(blank=True, help_text="Why it is withdrawn.")),
-                ("last_reading", models.JSONField(blank=True, default=dict)),
                 (
                     "host",
                     models.ForeignKey(
@@ -897,7 +906,10 @@ class Migration(migrations.Migration):
                 (
                     "user",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="tasks", to=settings.AUTH_USER_MODEL
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="tasks",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
                 (

@@ -1,9 +1,13 @@
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 
 from reservations.models.base import Record
+
+if TYPE_CHECKING:
+    from reservations.models import Quota
 
 
 class User(AbstractUser):
@@ -22,6 +26,18 @@ class User(AbstractUser):
     @cached_property
     def unread_notices(self) -> int:
         return self.notices.filter(is_read=False).count()
+
+    @cached_property
+    def own_teams(self) -> list["Team"]:
+        return [membership.team for membership in self.memberships.select_related("team")]
+
+    @cached_property
+    def quota_rows(self) -> list["Quota"]:
+        """Everyone's, their own and their teams'. Like their teams, they are read once for a request."""
+        from reservations.models import Quota
+
+        theirs = models.Q(for_everyone=True) | models.Q(user=self) | models.Q(team__in=self.own_teams)
+        return list(Quota.objects.filter(theirs).order_by("pk"))
 
     @cached_property
     def owned_team_ids(self) -> frozenset[str]:

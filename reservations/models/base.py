@@ -7,7 +7,8 @@ _ALPHABET = "23456789abcdefghjkmnpqrstuvwxyz"  # nothing that is read as somethi
 
 
 def new_id() -> str:
-    return "".join(secrets.choice(_ALPHABET) for _ in range(10))
+    number, base = secrets.randbelow(len(_ALPHABET) ** 10), len(_ALPHABET)
+    return "".join([_ALPHABET[number // base**place % base] for place in range(10)])
 
 
 class Record(models.Model):

@@ -53,6 +53,8 @@ class Host(Record):
     online = models.BooleanField(default=False)
     seen_at = models.DateTimeField(null=True, blank=True)
     sampled_at = models.DateTimeField(null=True, blank=True)
+    readings = models.JSONField(default=dict, blank=True, help_text="The latest telemetry, by the GPU's UUID.")
+    report_digest = models.CharField(max_length=32, blank=True, editable=False, help_text="Of the rest of that report.")
 
     awaited_self_test = models.PositiveBigIntegerField(null=True, blank=True, help_text="Its number.")
     self_test = models.JSONField(default=list, blank=True, help_text="The findings of the last.")
@@ -176,7 +178,6 @@ class Gpu(models.Model):
     simulated = models.BooleanField(default=False)
     status = models.CharField(max_length=20, choices=Status, default=Status.OK)
     fault = models.TextField(blank=True, help_text="Why it is withdrawn.")
-    last_reading = models.JSONField(default=dict, blank=True)
 
     class Meta:
         ordering = ["index", "uuid"]
@@ -197,7 +198,7 @@ class Gpu(models.Model):
     @property
     def reading(self) -> dict[str, Any]:
         """The latest telemetry, unless it is no longer current."""
-        return self.last_reading if self.host.online else {}
+        return self.host.readings.get(self.uuid, {}) if self.host.online else {}
 
 
 class Sample(models.Model):

@@ -57,7 +57,7 @@ class Estimate:
 class Task(Record):
     NAMED_BY = ("name", "template", "command", "gpus")
 
-    user = models.ForeignKey(User, models.PROTECT, related_name="tasks")
+    user = models.ForeignKey(User, models.PROTECT, related_name="tasks", db_index=False)
     team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="tasks")
     notify = models.JSONField(null=True, blank=True, help_text="The kinds to mail, in place of its user's choice.")
 

@@ -13,10 +13,9 @@ from django.utils import timezone
 from reservations.models import State, Task
 from reservations.models.base import new_id
 from reservations.models.tasks import FINAL_STATES
-from reservations.services import gathering, locks, logs, slurm, states, wakeups
+from reservations.services import bulk, gathering, locks, logs, slurm, states, wakeups
 from reservations.services.errors import contained
 
-_BATCH = 200
 _LISTED = 15
 # The planner looks at every pending task whenever time comes free, and those of one array all ask for the same.
 _MAX_UNPLACED = 100
@@ -38,7 +37,7 @@ def make_parts(array: Task, indices: Sequence[int]) -> None:
         twin.pk, twin.array_index = part_id, index
         return twin
 
-    Task.objects.bulk_create(map(part, ids, indices), batch_size=_BATCH)
+    bulk.insert(list(map(part, ids, indices)))
 
 
 def open_arrays() -> QuerySet[Task]:

@@ -1,49 +1,72 @@
 """Writing the scheduler's bookings down as reservations and claims. The caller holds every lock."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import scheduler
 from gputide.core.units import describe_mib
-from reservations.models import Claim, Host, Notice, Reservation, State, Task
-from reservations.services import allowances, events, notices, states, terms, wakeups
+from reservations.models import Claim, Gpu, Host, Notice, Reservation, State, Task
+from reservations.models.reservations import new_token
+from reservations.services import allowances, bulk, events, notices, states, terms, wakeups
 from reservations.services.clock import instant, seconds, spoken
 
 
+class Place(NamedTuple):
+    task: Task
+    host: Host
+    booking: scheduler.Booking
+
+
 def book(task: Task, host: Host, booking: scheduler.Booking, now: datetime) -> None:
-    """Give a task its place and its promise. Its estimates must already be those of this booking."""
-    launched = instant(booking.start + task.launch_allowance)
-    if task.promised_start is None or task.promised_start < launched:
-        break_promise(task)
-        task.promised_start = terms.promise(task, booking, now)
-    task.promised_stop = task.promised_start + seconds(booking.run_seconds)
-    was_displaced, cause = task.displaced, task.message
-    task.displaced, task.plan_at = False, None
-    move(task, host, booking)
-    if was_displaced and task.start_at:
+    put([], [Place(task, host, booking)], now)
+
+
+def put(moved: Sequence[Place], booked: Sequence[Place], now: datetime) -> None:
+    """Those that are moved keep their promises. The others get one, and have the estimates of their bookings."""
+    for task, _, booking in booked:
+        if task.promised_start is None or task.promised_start < instant(booking.start + task.launch_allowance):
+            break_promise(task)
+            task.promised_start = terms.promise(task, booking, now)
+        task.promised_stop = task.promised_start + seconds(booking.run_seconds)
+    causes = {task: task.message for task, _, _ in booked if task.displaced and task.start_at}
+    for task, _, _ in booked:
+        task.displaced, task.plan_at = False, None
+
+    places = [*moved, *booked]
+    hosts = {host.pk: host for _, host, _ in places}
+    homes = [
+        task.reservation.host for task, host, _ in places if task.reservation and task.reservation.host_id != host.pk
+    ]
+    left = {home.pk: hosts.pop(home.pk, home) for home in set(homes)}
+    claim(*(_write(*place) for place in places))
+    states.move_all({task: _booked(host, booking) for task, host, booking in places}, State.SCHEDULED, "booked")
+    wakeups.host_changed(*hosts.values())
+    wakeups.host_changed(*left.values(), freed=True)
+    for task, cause in causes.items():
         notices.tell(task, Notice.Kind.MOVED, f"{cause} It keeps its time. {task.message}")
 
 
-def move(task: Task, host: Host, booking: scheduler.Booking) -> None:
-    """Put a task at `booking`, which must keep its promise."""
-    claim(_write(task, host, booking))
-    states.move(task, State.SCHEDULED, "booked", _booked(host, booking))
-    wakeups.host_changed(host)
-
-
-def claim(reservation: Reservation) -> None:
-    """Save a reservation, with a claim on each of its GPUs."""
-    reservation.save()
-    reservation.claims.all().delete()
-    Claim.objects.bulk_create(
+def claim(*reservations: Reservation) -> None:
+    """Save reservations, with a claim on each of their GPUs. All old claims go first, so two may change places."""
+    if old := [row for row in reservations if not row._state.adding]:
+        Claim.objects.filter(reservation__in=old).delete()
+        bulk.update(old)
+    bulk.insert([row for row in reservations if row._state.adding])
+    gpus = Gpu.objects.filter(host__in={row.host_id for row in reservations}).order_by()
+    ids = {(host_id, uuid): pk for host_id, uuid, pk in gpus.values_list("host", "uuid", "pk")}
+    claims = [
         Claim(
-            reservation=reservation,
-            gpu=gpu,
-            starts_at=reservation.starts_at,
-            ends_at=reservation.ends_at,
-            is_share=bool(reservation.gpu_share_mib),
+            reservation_id=row.pk,
+            gpu_id=ids[row.host_id, uuid],
+            starts_at=row.starts_at,
+            ends_at=row.ends_at,
+            is_share=bool(row.gpu_share_mib),
         )
-        for gpu in reservation.host.gpus.filter(uuid__in=reservation.gpu_uuids)
-    )
+        for row in reservations
+        for uuid in row.gpu_uuids
+    ]
+    bulk.insert(claims)
 
 
 def release(reservation: Reservation) -> None:
@@ -80,7 +103,7 @@ def unix_account(task: Task, host: Host) -> str:
 def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
     # On the same host the reservation keeps its token, so that the agent keeps the files that it has fetched.
     if task.reservation and task.reservation.host_id != host.pk:
-        release(task.reservation)
+        task.reservation.token = new_token()
     reservation = task.reservation = task.reservation or Reservation(
         task=task, user_id=task.user_id, team_id=task.team_id, gpu_share_mib=task.gpu_share_mib
     )

@@ -1,17 +1,39 @@
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
+
+from django.db import transaction
 
 from reservations.models import Event, Host, Task, User
+from reservations.services import bulk
+
+logger = logging.getLogger(__name__)
+
+
+def of(subject: Task | Host, kind: str, message: str, actor: User | None = None) -> Event:
+    """An event of a task is shown to its borrower, and one of a host to its owners."""
+    about = {"task_id" if isinstance(subject, Task) else "host_id": subject.pk}
+    return Event(kind=kind, message=message, actor=actor, actor_name=actor.username if actor else "", **about)
 
 
 def record(subject: Task | Host, kind: str, message: str, actor: User | None = None) -> None:
-    """An event of a task is shown to its borrower, and one of a host to its owners."""
-    about = {"task": subject} if isinstance(subject, Task) else {"host": subject}
-    Event.objects.create(kind=kind, message=message, actor=actor, actor_name=actor.username if actor else "", **about)
+    store([of(subject, kind, message, actor)])
 
 
 def audit(actor: User | None, kind: str, message: str) -> None:
     """For what concerns no task and no host. With no actor, it was a command on the server's machine."""
-    Event.objects.create(kind=kind, message=message, actor=actor, actor_name=actor.username if actor else "(server)")
+    store([Event(kind=kind, message=message, actor=actor, actor_name=actor.username if actor else "(server)")])
+
+
+def store(events: Sequence[Event]) -> None:
+    def log() -> None:
+        for event in events:
+            facts = {"event": event.kind, "task": event.task_id, "host": event.host_id, "actor": event.actor_name}
+            facts = {name: value for name, value in facts.items() if value}
+            logger.info("%s: %r", " ".join(map(str, facts.values())), event.message, extra=facts)
+
+    bulk.insert(events)
+    if logger.isEnabledFor(logging.INFO):
+        transaction.on_commit(log)
 
 
 def listed(changes: Mapping[str, object]) -> str:

@@ -11,6 +11,7 @@ from gputide.core.weekly import weekly_spans
 from reservations.models import Host
 from reservations.services import (
     attempts,
+    bulk,
     capacity,
     events,
     holds,
@@ -19,6 +20,8 @@ from reservations.services import (
     notices,
     orders,
     reclaims,
+    routine,
+    usage,
     wakeups,
 )
 from reservations.services.errors import contained
@@ -26,25 +29,31 @@ from reservations.services.errors import contained
 _FULL_BELOW_MIB = 1024
 
 
-def heartbeat(host_id: str, report: protocol.HostReport) -> protocol.Orders:
-    with locks.host(host_id) as host:
-        now = timezone.now()
+def heartbeat(seen: Host, report: protocol.HostReport) -> protocol.Orders:
+    if as_before := routine.answer(seen, report):
+        return as_before
+    with locks.host(seen.pk) as host:
+        now, host.report_digest = timezone.now(), routine.digest(report)
         host_changed = _update_host(host, report, now)
         if inventory.update(host, report, now) or host_changed:
             wakeups.host_changed(host, freed=True)
             capacity.leave_faulty_gpus(host, now)
             capacity.displace_misfits(host, "host_changed", f"{host.name} no longer has what the task needs.", now)
         else:
-            host.save()
-        reported = {attempt.token: attempt for attempt in report.attempts}
-        for reservation in locks.reservations(host, token__in=reported):
-            with contained(f"Task {reservation.task_id}"):
-                attempts.observe(reservation, reported[reservation.token])
+            bulk.update([host])
+        if begun := {attempt.token: attempt for attempt in report.attempts if attempt.started_at or attempt.ended_at}:
+            usage.meter(host, report)
+            for reservation in locks.reservations(host, token__in=begun):
+                with contained(f"Task {reservation.task_id}"):
+                    attempts.observe(reservation, begun[reservation.token])
         capacity.vacate_busy_gpus(host, now)
         reclaims.follow_host(host, report.reclaim, now)
         reclaims.confirm(host, report, now)
-        holds.report_squatters(host, report)
-        return orders.of(host, report, now)
+        if any(gpu.processes for gpu in report.gpus):
+            holds.report_squatters(host, report)
+        given = orders.of(host, report, now)
+        routine.remember(host, report, given, now)
+    return given
 
 
 def _update_host(host: Host, report: protocol.HostReport, now: datetime) -> bool:

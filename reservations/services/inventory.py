@@ -1,12 +1,13 @@
 """A host's GPUs and their telemetry, as its agent reports them. A card that vanishes keeps its row."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 import msgspec
 
 from gputide.core.protocol import GpuReport, HostReport
 from reservations.models import Gpu, Host, Sample
-from reservations.services import notices, usage
+from reservations.services import bulk, notices, usage
 
 _SAMPLE_EVERY = timedelta(seconds=8)
 _STATUS = {False: Gpu.Status.OK, True: Gpu.Status.BUSY, None: Gpu.Status.UNKNOWN}
@@ -27,22 +28,35 @@ def update(locked_host: Host, report: HostReport, now: datetime) -> bool:
         _note_absence(gpus[uuid], driver_failed=bool(report.problem))
     for uuid, card in reported.items():
         _note_report(gpus.setdefault(uuid, Gpu(host=host, uuid=uuid)), card)
-    usage.meter(host, report)
-    if host.sampled_at is None or now - host.sampled_at >= _SAMPLE_EVERY:
+    host.readings = readings(report)
+    if is_sample_due(host, now):
         host.sampled_at = now
-        Sample.objects.bulk_create(Sample(gpu=gpus[uuid], at=now, **_readings(card)) for uuid, card in reported.items())
+        sample(report, {uuid: gpu.pk for uuid, gpu in gpus.items()}, now)
     return before != {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
 
 
+def readings(report: HostReport) -> dict[str, dict[str, object]]:
+    return {card.uuid: _readings(card) | {"processes": msgspec.to_builtins(card.processes)} for card in report.gpus}
+
+
+def is_sample_due(host: Host, now: datetime) -> bool:
+    return host.sampled_at is None or now - host.sampled_at >= _SAMPLE_EVERY
+
+
+def sample(report: HostReport, gpu_ids: Mapping[str, int], now: datetime) -> None:
+    bulk.insert([Sample(gpu_id=gpu_ids[card.uuid], at=now, **_readings(card)) for card in report.gpus])
+
+
 def _note_report(gpu: Gpu, card: GpuReport) -> None:
+    before = vars(gpu).copy()
     if card.fault and card.fault != gpu.fault:
         notices.alert(gpu.host, "gpu_withdrawn", f"GPU {card.index} ({gpu.uuid}) is not lent. {card.fault}")
     gpu.index, gpu.model, gpu.simulated = card.index, card.model, card.simulated
     gpu.memory_mib, gpu.fault = card.memory_mib or gpu.memory_mib, card.fault
     gpu.tflops = card.tflops or gpu.tflops
     gpu.status = Gpu.Status.WITHDRAWN if card.fault else _STATUS[card.in_use]
-    gpu.last_reading = _readings(card) | {"processes": msgspec.to_builtins(card.processes)}
-    gpu.save()
+    if vars(gpu) != before or gpu.pk is None:
+        gpu.save()
 
 
 def _note_absence(gpu: Gpu, *, driver_failed: bool) -> None:
@@ -54,7 +68,6 @@ def _note_absence(gpu: Gpu, *, driver_failed: bool) -> None:
         notices.alert(gpu.host, "gpu_missing", f"GPU {gpu.index} ({gpu.uuid}) is no longer reported.")
     elif not gpu.fault:
         gpu.status = Gpu.Status.UNKNOWN
-    gpu.last_reading = {}
     gpu.save()
 
 

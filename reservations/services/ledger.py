@@ -9,13 +9,15 @@ from datetime import datetime
 from math import floor, inf
 
 from django.conf import settings
-from django.db.models import Q, Sum
+from django.db.models import Case, F, PositiveIntegerField, Q, Sum, When
+from django.db.models.functions import Coalesce, Greatest
 
 import scheduler
 from reservations.models import Quota, Reservation, State, Task, User
-from reservations.services import allowances, locks
+from reservations.services import allowances
 from reservations.services.allowances import Allowance, Excess, Use
 from reservations.services.clock import instant
+from scheduler.rules import GRACE_SECONDS
 
 
 class QuotaLedger:
@@ -88,8 +90,8 @@ def of(quotas: list[Quota], user_id: int, team_ids: Iterable[str | None]) -> lis
 
 def of_user(user: User, *, lock: bool = False) -> list[Quota]:
     """With those of all of their teams."""
-    team_ids = list(user.teams.values_list("pk", flat=True))
-    return of(applying([user.pk], team_ids, lock=lock), user.pk, team_ids)
+    team_ids = [team.pk for team in user.own_teams]
+    return of(applying([user.pk], team_ids, lock=True) if lock else user.quota_rows, user.pk, team_ids)
 
 
 def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
@@ -97,18 +99,24 @@ def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
     found, week_start = Allowance(quota, now.timestamp()), instant(allowances.week_of(now.timestamp()).start)
     for task in Task.objects.filter(theirs, closed_at=None, state=State.PENDING).exclude(start_at=None):
         found.booked[task.pk] = _unplaced(task)
-    unclosed = list(locks.open_reservations().filter(theirs).select_related("task"))
-    # One that is closed between these queries must not count twice.
-    started = [row.pk for row in unclosed if row.started_at]
-    closed = Reservation.objects.filter(theirs, ended_at__gt=week_start).exclude(pk__in=started)
+    holding = Reservation.objects.filter(theirs, stage__in=Reservation.HOLDING).annotate(
+        counted_seconds=F("run_seconds")
+        + Greatest(F("task__grace_seconds") - GRACE_SECONDS, 0, output_field=PositiveIntegerField()),
+        floats_from=Case(When(task__start_at=None, then=Coalesce("task__not_before", "task__created_at"))),
+    )
+    counted = []  # one that ends between these queries must not count twice
+    columns = "pk", "task", "stage", "starts_at", "counted_seconds", "gpu_count", "floats_from"
+    for pk, task_id, stage, starts_at, seconds, gpus, floats_from in holding.values_list(*columns):
+        start = starts_at.timestamp()
+        found.booked[task_id] = Use(start, start + seconds, gpus, floats_from.timestamp() if floats_from else inf)
+        counted += [pk] * (stage == Reservation.Stage.GRANTED)
+    ended = Reservation.objects.filter(theirs, ended_at__gt=week_start).exclude(pk__in=counted)
+    uncharged = list(ended.filter(stage=Reservation.Stage.ENDED))
+    closed = ended.exclude(pk__in=[row.pk for row in uncharged])
     charged = closed.filter(started_at__gte=week_start).aggregate(total=Sum("charged_gpu_seconds", default=0))
     found.charged_this_week = charged["total"]
-    for row in [*unclosed, *closed.filter(started_at__lt=week_start)]:
-        if row.stage in Reservation.HOLDING:
-            start = row.starts_at.timestamp()
-            end = start + row.run_seconds + row.task.counted_grace_seconds
-            found.booked[row.task_id] = Use(start, end, row.gpu_count, _floats_from(row.task))
-        elif row.started_at:
+    for row in [*uncharged, *closed.filter(started_at__lt=week_start)]:
+        if row.started_at:
             start = row.started_at.timestamp()
             found.spent.append(Use(start, start + row.charged_seconds(now), row.gpu_count))
     return found

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
 from math import inf
 
 from django.conf import settings
@@ -37,16 +38,17 @@ def published(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[
     expanded = [(window, window.spans(within)) for window in host.windows.all()]
     allowed = weekly_spans(host.hours, host.hours_zone, within) if host.hours else [within]
 
-    def spans(uuid: str, kind: str) -> list[Span]:
-        return merge(
-            span
-            for window, occurrences in expanded
-            if window.kind == kind and (window.gpu_uuids is None or uuid in window.gpu_uuids)
-            for span in occurrences
+    @cache
+    def lent_by(chosen: tuple[int, ...]) -> list[Span]:
+        """Most of a host's GPUs have the same windows."""
+        lent, kept = (
+            merge(span for n in chosen if expanded[n][0].kind == kind for span in expanded[n][1])
+            for kind in (Window.Kind.LEND, Window.Kind.BLACKOUT)
         )
+        return subtract(intersect(lent, allowed), kept)
 
     return {
-        uuid: subtract(intersect(spans(uuid, Window.Kind.LEND), allowed), spans(uuid, Window.Kind.BLACKOUT))
+        uuid: lent_by(tuple(n for n, (w, _) in enumerate(expanded) if w.gpu_uuids is None or uuid in w.gpu_uuids))
         for uuid in uuids
     }
 
@@ -59,7 +61,8 @@ def available(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[
             taken[uuid].append(
                 Span(reclaim.created_at.timestamp(), reclaim.until.timestamp() if reclaim.until else inf)
             )
-    return {uuid: subtract(spans, taken[uuid]) for uuid, spans in published(host, uuids, within).items()}
+    by_gpu = published(host, uuids, within)
+    return {uuid: subtract(spans, taken[uuid]) if uuid in taken else spans for uuid, spans in by_gpu.items()}
 
 
 def stretches(host: Host, start: datetime, end: datetime, *, free: bool = False) -> list[Stretch]:

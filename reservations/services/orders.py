@@ -11,7 +11,7 @@ from gputide.core import protocol
 from reservations.models import Host, Reservation, State
 from reservations.services import bookings, datasets, grants, locks, slurm, states, vault
 
-_FETCH_AHEAD = timedelta(hours=1)
+FETCH_AHEAD = timedelta(hours=1)
 _MAX_FETCHED_AHEAD = 32
 # These are sent at once, so that a mistake shows now and not when the task is due, and large data has time to come.
 _NEEDS_PREPARING = (
@@ -25,7 +25,7 @@ _NEEDS_PREPARING = (
 
 def of(locked_host: Host, report: protocol.HostReport, now: datetime) -> protocol.Orders:
     host = locked_host
-    near = locks.reservations(host, Q(starts_at__lte=now + _FETCH_AHEAD) | _NEEDS_PREPARING)
+    near = locks.reservations(host, Q(starts_at__lte=now + FETCH_AHEAD) | _NEEDS_PREPARING)
     planned = [reservation for reservation in near if reservation.stage == Reservation.Stage.PLANNED]
     due = sum(reservation.starts_at <= now for reservation in planned)
     listed = [row for row in near if row.stage != Reservation.Stage.PLANNED] + planned[: due + _MAX_FETCHED_AHEAD]

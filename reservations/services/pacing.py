@@ -15,14 +15,20 @@ _SPARE_SHARE, _BELIEVED_TIMES_RUN = 0.1, 4
 _NEGLIGIBLE = timedelta(seconds=2)
 
 
+def fields(progress: Progress | None) -> dict[str, object]:
+    return {
+        "progress_done": progress and progress.done,
+        "progress_total": progress and progress.total,
+        "paced_end": instant(progress.ends_at) if progress and progress.ends_at else None,
+    }
+
+
 def note(reservation: Reservation, progress: Progress | None) -> None:
     if progress is None and reservation.progress_total is None:
         return
     had_pace = reservation.paced_end is not None
-    reservation.progress_done, reservation.progress_total = (
-        (progress.done, progress.total) if progress else (None, None)
-    )
-    reservation.paced_end = instant(progress.ends_at) if progress and progress.ends_at else None
+    for name, value in fields(progress).items():
+        setattr(reservation, name, value)
     if progress and progress.ends_at and not had_pace:
         _check_resumption(reservation, progress)
     reservation.save()

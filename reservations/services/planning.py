@@ -6,21 +6,23 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from django.conf import settings
-from django.db import transaction
 from django.db.models import F, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 from django.utils import timezone
 
 import scheduler
 from reservations.models import Host, Reservation, State, Task
-from reservations.services import bookings, estimates, locks, queue, snapshots, terms
+from reservations.services import bookings, estimates, locks, pulses, queue, snapshots, terms
+from reservations.services.bookings import Place
 from reservations.services.clock import seconds
+from reservations.services.errors import is_outage
 from reservations.services.estimates import Forecast
 from reservations.services.ledger import QuotaLedger
 
 logger = logging.getLogger(__name__)
 
 _MAX_PENDING, _MAX_OVERDUE, _MAX_MOVABLE = 2000, 20, 1000
+_MAX_WRITTEN_AT_ONCE = 1000  # their hosts are locked meanwhile
 
 
 def is_due() -> bool:
@@ -36,7 +38,9 @@ def plan() -> None:
     pending = [task for task in due if not queue.expire(task, now)]
     movable = _movable(now) if freed else []
 
-    if (pending or movable) and _pass(pending, movable, now):
+    has_more = (pending or movable) and _pass(pending, movable, now)
+    pulses.beat(pulses.PLANNER)
+    if has_more:
         return  # the hosts stay marked, so another pass follows
 
     for host_id, freed_at in freed.items():
@@ -88,7 +92,9 @@ def _setting_aside_on_failure(task: Task, now: datetime) -> Iterator[None]:
     """One bad row must not stop the planning of all the others."""
     try:
         yield
-    except Exception:
+    except Exception as error:
+        if is_outage(error):
+            raise
         logger.exception("Task %s cannot be planned.", task.pk)
         Task.objects.filter(pk=task.pk, state=State.PENDING).update(plan_at=now + queue.RETRY_AFTER)
 
@@ -103,7 +109,7 @@ def _pending(now: datetime) -> list[Task]:
     # Users take turns, so that one with a very long queue does not fill every pass.
     in_order = "created_at", "array_index"
     turns = _due_tasks(now).annotate(turn=Window(RowNumber(), partition_by="user", order_by=in_order))
-    due = list(turns.select_related("user").order_by("-displaced", "turn", *in_order)[:_MAX_PENDING])
+    due = list(turns.prefetch_related("user").order_by("-displaced", "turn", *in_order)[:_MAX_PENDING])
     old = Task.objects.filter(state=State.PENDING, ready_at__lt=now - seconds(scheduler.OVERDUE_SECONDS))
     crowded_out = old.filter(reason="fully_booked").select_related("user").order_by("created_at")[:_MAX_OVERDUE]
     return list(dict.fromkeys([*due, *crowded_out])) if due else []
@@ -114,44 +120,56 @@ def _movable(now: datetime) -> list[Reservation]:
     # A task that waits for its own `not_before` cannot move up, and must not use up the pass.
     # A hold stays where its holder has been told that it is.
     candidates = planned.exclude(task__not_before__gte=F("starts_at")).filter(task__is_hold=False)
-    return list(candidates.select_related("task__user").order_by("starts_at")[:_MAX_MOVABLE])
+    found = list(candidates.select_related("task").order_by("starts_at")[:_MAX_MOVABLE])
+    for reservation in found:
+        reservation.task.reservation = reservation
+    return found
 
 
 def _apply(
     planned: Sequence[scheduler.Booking], seen: Mapping[str, Task], forecasts: Mapping[str, Forecast], now: datetime
 ) -> int:
-    """Return how many of the bookings still stood."""
-    if not planned:
+    """Return how many of the bookings still stood. If some cannot be written, halving finds those to blame."""
+    if len(planned) == 1:
+        with _setting_aside_on_failure(seen[planned[0].task], now):
+            return _write(planned, seen, forecasts, now)
         return 0
+    if len(planned) <= _MAX_WRITTEN_AT_ONCE:
+        try:
+            return _write(planned, seen, forecasts, now) if planned else 0
+        except Exception as error:
+            if is_outage(error):
+                raise
+    half = len(planned) // 2
+    return _apply(planned[:half], seen, forecasts, now) + _apply(planned[half:], seen, forecasts, now)
+
+
+def _write(
+    planned: Sequence[scheduler.Booking], seen: Mapping[str, Task], forecasts: Mapping[str, Forecast], now: datetime
+) -> int:
     task_ids = [booking.task for booking in planned]
-    homes = Reservation.objects.filter(pk__in=[seen[pk].reservation_id for pk in task_ids]).values_list(
-        "host", flat=True
-    )
-    made = 0
+    homes = (old.host_id for pk in task_ids if (old := seen[pk].reservation))
+    moved, booked = list[Place](), list[Place]()
     with locks.hosts({*homes, *(booking.host for booking in planned)}) as hosts:
         fleet = snapshots.load(hosts, now)
         # A task that someone else holds is about to change, which would make its booking stale anyway.
-        tasks = Task.objects.select_for_update(no_key=True, skip_locked=True).in_bulk(task_ids)
+        free = Task.objects.select_for_update(no_key=True, skip_locked=True)
+        tasks = {task.pk: task for task in free.filter(pk__in=task_ids) if task.revision == seen[task.pk].revision}
+        olds = Reservation.objects.in_bulk([task.reservation_id for task in tasks.values() if task.reservation_id])
         ledger = QuotaLedger(tasks.values(), now, lock=True)
         for booking in planned:
-            task = tasks.get(booking.task)
-            if task is None or task.revision != seen[task.pk].revision:
+            if (task := tasks.get(booking.task)) is None:
                 continue
-            if not (
-                fleet[booking.host].accepts(booking, terms.request(task, {}, now), now.timestamp())
-                and ledger.take(booking)
-            ):
+            is_free = fleet[booking.host].accepts(booking, terms.request(task, {}, now), now.timestamp())
+            if not (is_free and ledger.take(booking)):
                 continue  # a pending task stays due, and is planned again
-            with _setting_aside_on_failure(task, now), transaction.atomic():
-                task.estimates = seen[task.pk].estimates
-                if old := task.reservation:
-                    old.host, old.task = hosts[old.host_id], task
-                    left = snapshots.booking(old)
-                    bookings.move(task, hosts[booking.host], booking)
-                    fleet.release(left)
-                else:
-                    estimates.record(task, forecasts[task.pk].estimates(booking))
-                    bookings.book(task, hosts[booking.host], booking, now)
-                fleet.book(booking)
-                made += 1
-    return made
+            task.estimates = seen[task.pk].estimates
+            if old := olds.get(task.reservation_id):
+                task.reservation, old.host, old.task = old, hosts[old.host_id], task
+                fleet.release(snapshots.booking(old))
+            else:
+                estimates.record(task, forecasts[task.pk].estimates(booking))
+            (moved if old else booked).append(Place(task, hosts[booking.host], booking))
+            fleet.book(booking)
+        bookings.put(moved, booked, now)
+    return len(moved) + len(booked)

@@ -1,32 +1,45 @@
 """Hosts as the scheduler sees them."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
+from typing import Any
 
 from django.db import connection
-from django.db.models import Prefetch
+from django.db.models import Prefetch, prefetch_related_objects
 
 import scheduler
 from gputide.core.units import HOUR, MINUTE
 from reservations.models import Gpu, Host, Reclaim, Reservation, Task
 from reservations.services import lent, losses
 
-# Host id -> (its version, the hour of loading, its calendar). The hour keeps lent time reaching past the horizon.
-_kept: dict[str, tuple[int, int, scheduler.Calendar]] = {}
+# Host id -> (its version, until when it is kept, its calendar). Reading it again keeps its lent time reaching past the
+# horizon. Each host has its own moment for that, so that no request has to read them all.
+_kept: dict[str, tuple[int, float, scheduler.Calendar]] = {}
+_OF_A_BOOKING = (
+    *("task_id", "host_id", "gpu_uuids", "gpu_kind", "cpus", "memory_mib"),
+    *("starts_at", "ends_at", "run_seconds", "gpu_share_mib", "user_id"),
+)
 
 
 def fleet(now: datetime) -> scheduler.Fleet:
     """Every host. Only those that have changed since the last call are read again."""
-    hour = int(now.timestamp() // HOUR)
     versions = dict(Host.objects.filter(removed_at=None).order_by("created_at").values_list("pk", "version"))
-    known = {pk: kept for pk, kept in _kept.copy().items() if kept[:2] == (versions.get(pk), hour)}
-    # Versions were read first, so a host that changes meanwhile is filed under an old one and read again next time.
-    fresh = {c.host.id: (versions[c.host.id], hour, c) for c in load(versions.keys() - known.keys(), now)}
-    if not connection.in_atomic_block:  # what a transaction sees may yet be rolled back
-        _kept.update(fresh)
-    known |= fresh
-    return scheduler.Fleet((known[pk][2] for pk in versions), usual_tasks(now.timestamp() // (10 * MINUTE)))
+    moment = now.timestamp()
+    known = {
+        pk: kept for pk, kept in _kept.copy().items() if kept[0] == versions.get(pk) and 0 < kept[1] - moment <= HOUR
+    }
+    if stale := versions.keys() - known.keys():
+        # Versions were read first, so a host that changes meanwhile is filed under an old one and read again next time.
+        fresh = {
+            c.host.id: (versions[c.host.id], moment + HOUR - (moment + hash(c.host.id) % HOUR) % HOUR, c)
+            for c in load(stale, now)
+        }
+        if not connection.in_atomic_block:  # what a transaction sees may yet be rolled back
+            _kept.update(fresh)
+        known |= fresh
+    return scheduler.Fleet((known[pk][2] for pk in versions), usual_tasks(moment // (10 * MINUTE)))
 
 
 def one(locked_host: Host, now: datetime) -> scheduler.Calendar:
@@ -34,15 +47,14 @@ def one(locked_host: Host, now: datetime) -> scheduler.Calendar:
 
 
 def load(host_ids: Iterable[str], now: datetime) -> scheduler.Fleet:
-    holding = Reservation.objects.filter(stage__in=Reservation.HOLDING)
-    rows = Host.objects.filter(pk__in=host_ids).prefetch_related(
-        "gpus",
-        "windows",
-        "accounts",
-        Prefetch("reclaims", Reclaim.objects.in_force()),
-        Prefetch("reservations", holding),
-    )
-    return scheduler.Fleet(scheduler.Calendar.of(_host(row, now), map(booking, row.reservations.all())) for row in rows)
+    host_ids, booked = list(host_ids), defaultdict(list)
+    in_force = Prefetch("reclaims", Reclaim.objects.in_force())
+    rows = list(Host.objects.filter(pk__in=host_ids).defer("readings").prefetch_related("gpus", "windows", in_force))
+    prefetch_related_objects([row for row in rows if row.holds], "accounts")
+    holding = Reservation.objects.filter(host__in=host_ids, stage__in=Reservation.HOLDING)
+    for reservation in holding.values_list(*_OF_A_BOOKING, named=True):
+        booked[reservation.host_id].append(booking(reservation))
+    return scheduler.Fleet(scheduler.Calendar.of(_host(row, now), booked[row.pk]) for row in rows)
 
 
 @lru_cache(maxsize=1)
@@ -53,7 +65,8 @@ def usual_tasks(period: float) -> scheduler.Mix:
     return scheduler.Mix.of(scheduler.Shape(gpus, share, cpus, memory or 0) for gpus, share, cpus, memory in rows)
 
 
-def booking(reservation: Reservation) -> scheduler.Booking:
+def booking(reservation: Any) -> scheduler.Booking:
+    """Of a reservation, or of its columns."""
     return scheduler.Booking(
         task=reservation.task_id,
         host=reservation.host_id,

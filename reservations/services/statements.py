@@ -22,10 +22,6 @@ FIGURES = (
 )
 
 _MODELS: dict[str, type[Host | Team | User]] = {"host": Host, "team": Team, "user": User}
-_READ = (
-    *(*GROUPINGS, "stage", "gpu_kind", "gpu_count", "started_at", "ended_at", "stop_by", "run_seconds"),
-    *("refunded_seconds", "watts_sum", "watts_samples"),
-)
 
 Key = tuple[Host | Team | User | None, ...]
 
@@ -54,7 +50,7 @@ def statement(
     if as_lender:
         attempts = attempts.filter(host__in=offered)
     parties = {name: _MODELS[name].objects.in_bulk() for name in by}
-    for attempt in attempts.only(*_READ).iterator():
+    for attempt in attempts.only(*GROUPINGS, "gpu_kind", *usage.READ).iterator():
         key = tuple(parties[name].get(getattr(attempt, f"{name}_id")) for name in by)
         _add(sums[key], attempt, start, end, now)
     if as_lender and "user" not in by:

@@ -1,10 +1,12 @@
 """The one way in which a task changes state."""
 
+from collections.abc import Mapping
+
 from django.utils import timezone
 
 from reservations.models import State, Task, User
 from reservations.models.tasks import FINAL_STATES
-from reservations.services import events, notices, wakeups
+from reservations.services import bulk, events, notices, wakeups
 
 _GIVEN_UP = {State.FAILED, State.CANCELLED, State.PREEMPTED}
 
@@ -23,23 +25,28 @@ ARRAY_TRANSITIONS: dict[str, set[State]] = {
 
 def move(locked_task: Task, state: str, reason: str, message: str, actor: User | None = None) -> None:
     """Save the task in `state`, with a code for programs and a sentence for people."""
-    task = locked_task
-    if state not in (ARRAY_TRANSITIONS if task.array_size else TRANSITIONS).get(task.state, ()):
-        raise RuntimeError(f"Task {task.pk} cannot go from {task.state} to {state}.")
-    old_state, is_news = task.state, (state, reason, message) != (task.state, task.reason, task.message)
-    if is_news:
-        events.record(task, reason, message, actor)
-    task.state, task.reason, task.message = state, reason, message
-    if task.final:
-        task.closed_at = timezone.now()
-        wakeups.planner()  # for its array, and for the tasks that come after it
-    save(task)
-    if is_news:
+    move_all({locked_task: message}, state, reason, actor)
+
+
+def move_all(messages: Mapping[Task, str], state: str, reason: str, actor: User | None = None) -> None:
+    with_news = {}
+    for task, message in messages.items():
+        if state not in (ARRAY_TRANSITIONS if task.array_size else TRANSITIONS).get(task.state, ()):
+            raise RuntimeError(f"Task {task.pk} cannot go from {task.state} to {state}.")
+        if (state, reason, message) != (task.state, task.reason, task.message):
+            with_news[task] = task.state
+        task.state, task.reason, task.message = state, reason, message
+        if task.final:
+            task.closed_at = timezone.now()
+            wakeups.planner()  # for its array, and for the tasks that come after it
+    events.store([events.of(task, reason, task.message, actor) for task in with_news])
+    save(*messages)
+    for task, old_state in with_news.items():
         notices.task_moved(task, old_state)
 
 
-def save(locked_task: Task) -> None:
-    locked_task.revision += 1
-    locked_task.save()
-    wakeups.waiters(locked_task.channel)
-    wakeups.waiters(locked_task.log_channel)
+def save(*locked_tasks: Task) -> None:
+    for task in locked_tasks:
+        task.revision += 1
+    bulk.update(locked_tasks)
+    wakeups.waiters(*(channel for task in locked_tasks for channel in (task.channel, task.log_channel)))

@@ -34,7 +34,7 @@ def check(user: User, more_bytes: int = 0) -> None:
 def used_bytes(quota: Quota, user: User) -> int:
     users = _sharing(quota, user)
     uploaded = Upload.objects.filter(user__in=users).aggregate(size=Sum("size_bytes", default=0))
-    returned = Task.objects.filter(user__in=users).aggregate(size=Sum("output_bytes", default=0))
+    returned = Task.objects.filter(user__in=users, output_bytes__gt=0).aggregate(size=Sum("output_bytes", default=0))
     return int(uploaded["size"] + returned["size"])
 
 

@@ -15,6 +15,7 @@ import scheduler
 from gputide.core.limits import MAX_RUN_SECONDS
 from reservations.models import Claim, Reservation
 from reservations.services import bookings, events, locks, pacing, snapshots, terms, wakeups
+from reservations.services.bookings import Place
 from reservations.services.clock import seconds
 from reservations.services.ledger import QuotaLedger
 
@@ -62,8 +63,8 @@ def apply(reservation: Reservation, change: Change, now: datetime, locked_ids: C
         reservation.grant_number += 1
     bookings.claim(reservation)
     with locks.hosts({booking.host for booking in moved} - {reservation.host_id}) as others:  # held already
-        for booking in moved:
-            bookings.move(planned[booking.task].task, others.get(booking.host, reservation.host), booking)
+        places = [Place(planned[b.task].task, others.get(b.host, reservation.host), b) for b in moved]
+        bookings.put(places, [], now)
     wakeups.host_changed(reservation.host)
     return True
 

@@ -8,10 +8,11 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 import scheduler
-from reservations.models import Dependency, Input, Reservation, State, Task, User
+from reservations.models import Reservation, State, Task, User
 from reservations.services import (
     arrays,
     bookings,
+    bulk,
     estimates,
     events,
     grants,
@@ -37,6 +38,7 @@ _CANCELLED_AT_ONCE = 100
 def submit(checked: Draft) -> Task:
     task, fleet = checked.task, snapshots.fleet(timezone.now())
     _check(task, fleet)
+    _check_storage(checked)
     if task.start_at or task.latest_start:
         _book_now(checked, fleet)
     else:
@@ -46,7 +48,6 @@ def submit(checked: Draft) -> Task:
     return task
 
 
-@transaction.atomic
 def submit_all(drafts: Sequence[Draft]) -> list[Task]:
     """All of them or none."""
     fleet = snapshots.fleet(timezone.now())
@@ -55,16 +56,21 @@ def submit_all(drafts: Sequence[Draft]) -> list[Task]:
             if checked.task.start_at or checked.task.latest_start:
                 raise Invalid("start_at", "A task whose start must be promised at once is submitted by itself.")
             _check(checked.task, fleet)
-        _store(checked)
-    wakeups.planner()
+    _check_storage(*drafts)
+    with transaction.atomic():
+        _store(*drafts)
+        wakeups.planner()
     return [checked.task for checked in drafts]
 
 
 def _check(task: Task, fleet: scheduler.Fleet) -> None:
     if refusal := scheduler.never_fits(terms.request(task, {}, timezone.now()), fleet) or quotas.never_allows(task):
         raise Unrunnable.of(refusal)
-    if not task.is_hold:
-        storage.check(task.user)
+
+
+def _check_storage(*drafts: Draft) -> None:
+    for user in {checked.task.user for checked in drafts if not checked.task.is_hold}:
+        storage.check(user)
 
 
 def _book_now(checked: Draft, fleet: scheduler.Fleet) -> None:
@@ -97,22 +103,25 @@ def _book_now(checked: Draft, fleet: scheduler.Fleet) -> None:
         fleet.put(current)
 
 
-def _store(checked: Draft) -> None:
-    task = checked.task
-    if task.slurm is not None:
-        (task.pk,) = slurm.job_numbers(1)
-    if checked.after:
-        task.ready_at, task.reason, task.message = None, "dependency", pipelines.waiting_for(checked.after)
-    task.save(force_insert=True)
-    for item in checked.inputs:
-        item.task = task
-    for dependency in checked.after:
-        dependency.task = task
-    Input.objects.bulk_create(checked.inputs)
-    Dependency.objects.bulk_create(checked.after)
-    if checked.indices:
-        arrays.make_parts(task, checked.indices)
-    events.record(task, "submitted", " ".join(["Submitted.", *checked.notes]), task.user)
+def _store(*drafts: Draft) -> None:
+    scripts = [checked.task for checked in drafts if checked.task.slurm is not None]
+    for task, number in zip(scripts, slurm.job_numbers(len(scripts)), strict=True):
+        task.pk = number
+    for checked in drafts:
+        task = checked.task
+        if checked.after:
+            task.ready_at, task.reason, task.message = None, "dependency", pipelines.waiting_for(checked.after)
+        for item in checked.inputs:
+            item.task = task
+        for dependency in checked.after:
+            dependency.task = task
+    bulk.insert([checked.task for checked in drafts])
+    bulk.insert([item for checked in drafts for item in checked.inputs])
+    bulk.insert([dependency for checked in drafts for dependency in checked.after])
+    for checked in drafts:
+        if checked.indices:
+            arrays.make_parts(checked.task, checked.indices)
+    events.store([events.of(c.task, "submitted", " ".join(["Submitted.", *c.notes]), c.task.user) for c in drafts])
 
 
 def cancel(actor: User, seen: Task) -> Task:

@@ -59,7 +59,7 @@ def remove_member(actor: User, team: Team, user: User) -> None:
 
 
 def check_member(user: User, team: Team) -> None:
-    if not team.memberships.filter(user=user).exists():
+    if team not in user.own_teams:
         raise Invalid("team", f"You are not in the team {team}.")
 
 
@@ -68,7 +68,7 @@ def charge(draft: Task) -> None:
     if draft.team:
         check_member(draft.user, draft.team)
         return
-    own, now = [membership.team for membership in draft.user.memberships.select_related("team")], timezone.now()
+    own, now = draft.user.own_teams, timezone.now()
     for team in own if len(own) > 1 else ():
         draft.team = team
         if scheduler.never_fits(terms.request(draft, {}, now), snapshots.fleet(now)) is None:

@@ -58,8 +58,10 @@ def by_day(hosts: Sequence[Host], first: date, now: datetime) -> dict[date, Tota
     starts = [floored(timezone.make_aware(datetime.combine(day, time())), HOUR) for day in days]
     this_hour, found = floored(now, HOUR), defaultdict[int, Total](Total)
 
+    edges = list(pairwise([*starts, now]))
+
     def split(start: datetime, end: datetime) -> Iterator[tuple[int, datetime, datetime]]:
-        for number, (since, until) in enumerate(pairwise([*starts, now])):
+        for number, (since, until) in enumerate(edges):
             if start < until and since < end:
                 yield number, max(start, since), min(end, until)
 
@@ -68,9 +70,11 @@ def by_day(hosts: Sequence[Host], first: date, now: datetime) -> dict[date, Tota
         Sum("reserved_gpu_seconds"), Sum("used_gpu_seconds"), Sum("joules")
     ):
         found[bisect_right(starts, at) - 1] += Total(0, reserved, used, joules)
-    for attempt in Reservation.objects.filter(host__in=hosts, kill_by__gt=this_hour, stage=Reservation.Stage.CLOSED):
+    for attempt in Reservation.objects.filter(
+        host__in=hosts, kill_by__gt=this_hour, stage=Reservation.Stage.CLOSED
+    ).only(*usage.READ):
         found[len(days) - 1] += _of(attempt, this_hour, now, now)
-    for attempt in locks.open_reservations().filter(host__in=hosts).exclude(started_at=None):
+    for attempt in locks.open_reservations().filter(host__in=hosts).exclude(started_at=None).only(*usage.READ):
         for number, start, end in split(attempt.started_at or now, now):
             found[number] += _of(attempt, start, end, now)
     tallied = LentTime.objects.filter(host__in=hosts, end__gt=starts[0])

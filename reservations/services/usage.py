@@ -2,7 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import F
 
@@ -11,6 +11,12 @@ from gputide.core.spans import Span
 from reservations.models import Host, LentTime, Reservation
 from reservations.services import lent
 from reservations.services.clock import instant
+
+READ = (
+    *("stage", "gpu_count", "started_at", "ended_at", "stop_by", "run_seconds"),
+    *("refunded_seconds", "watts_sum", "watts_samples"),
+)
+"""The fields that `within` needs."""
 
 
 class Part(NamedTuple):
@@ -58,12 +64,18 @@ def untallied(host: Host, now: datetime) -> list[LentTime]:
     return [LentTime(host=host, start=instant(a), end=instant(b), gpus=gpus) for (a, b), gpus in alike.items()]
 
 
+def metered(attempt: Reservation, report: HostReport) -> dict[str, Any]:
+    """Changes that add a sample to a running attempt. A share is taken to draw its part of the card's power."""
+    watts = [gpu.power_watts for gpu in report.gpus if gpu.uuid in attempt.gpu_uuids and gpu.power_watts is not None]
+    if not watts or len(watts) != len(attempt.gpu_uuids):
+        return {}
+    drawn = sum(watts) * attempt.gpu_count / len(watts)
+    return {"watts_sum": F("watts_sum") + drawn, "watts_samples": F("watts_samples") + 1}
+
+
 def meter(locked_host: Host, report: HostReport) -> None:
-    """Add a sample to each running attempt. A share is taken to draw its part of the card's power."""
-    watts = {gpu.uuid: gpu.power_watts for gpu in report.gpus if gpu.power_watts is not None}
     running = locked_host.reservations.filter(stage=Reservation.Stage.GRANTED).exclude(started_at=None)
     ended = [attempt.token for attempt in report.attempts if attempt.ended_at]  # their cards are idle by now
-    for pk, uuids, count in running.exclude(token__in=ended).values_list("pk", "gpu_uuids", "gpu_count"):
-        if uuids and watts.keys() >= set(uuids):
-            drawn = sum(watts[uuid] for uuid in uuids) * count / len(uuids)
-            running.filter(pk=pk).update(watts_sum=F("watts_sum") + drawn, watts_samples=F("watts_samples") + 1)
+    for attempt in running.exclude(token__in=ended).only("host", "gpu_uuids", "gpu_count"):
+        if changes := metered(attempt, report):
+            Reservation.objects.filter(pk=attempt.pk).update(**changes)

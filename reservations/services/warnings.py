@@ -16,7 +16,13 @@ _SHORTEST_SECONDS = 20 * 60
 def warn_of_stops(now: datetime) -> None:
     running = Reservation.objects.filter(stage=Reservation.Stage.GRANTED, stop_reason="").exclude(started_at=None)
     due = running.filter(Q(run_seconds__gte=_SHORTEST_SECONDS) | Q(task__is_hold=True)).exclude(warned_of=F("stop_by"))
-    for seen in due.select_related("task", "host"):
+    times = due.values_list("pk", "started_at", "run_seconds", "stop_by")
+    near = [
+        pk
+        for pk, start, run_seconds, stop_by in times
+        if start and min(start + seconds(run_seconds), stop_by) <= now + _LEAD
+    ]
+    for seen in due.filter(pk__in=near).select_related("task", "host"):
         if now < seen.reserved_until <= now + min(_LEAD, seconds(seen.run_seconds / 2)):
             with contained(f"Task {seen.task_id}"):
                 _warn(seen, _advice(seen, now))

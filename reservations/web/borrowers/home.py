@@ -1,8 +1,8 @@
 """What is free, and where a borrower stands."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
+from itertools import takewhile
 
 from django.contrib.auth.decorators import login_required
 from django.db.models import F
@@ -10,11 +10,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from gputide.core.spans import Span, intersect, reach
+import scheduler
+from gputide.core.spans import Span
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import Gpu, State
-from reservations.services import quotas, vacancies
+from reservations.models import State
+from reservations.services import quotas, snapshots
 from reservations.services.clock import instant
 
 _WAITING = State.PENDING, State.SCHEDULED
@@ -26,9 +27,15 @@ _SHOWN_TASKS = 5
 class Supply:
     """Of one kind of GPU."""
 
-    cards: list[Gpu] = field(default_factory=list)
+    kind: str
+    memory_mib: int | None
+    count: int = 0
     free_until: list[float] = field(default_factory=list)
     seconds_tonight: list[float] = field(default_factory=list)
+
+    @property
+    def model(self) -> str:
+        return self.kind.removesuffix(" (simulated)")
 
     @property
     def gpu_seconds_tonight(self) -> float:
@@ -42,16 +49,17 @@ class Supply:
 @login_required
 def home(request: HttpRequest) -> HttpResponse:
     user, now = user_of(request), timezone.now()
-    night, hosts = _tonight(now), list(access.hosts(user).prefetch_related("windows"))
-    cards = vacancies.cards([host for host in hosts if host.online], Span(now.timestamp(), night.end))
+    night, host_ids = _tonight(now), set(access.hosts(user).values_list("pk", flat=True))
+    calendars = [calendar for calendar in snapshots.fleet(now) if calendar.host.id in host_ids and calendar.host.online]
     own = access.tasks(user).filter(parent=None).order_by("-created_at")
     unended = own.filter(closed_at=None)
+    first_due = unended.filter(state__in=_WAITING).order_by(F("promised_start").asc(nulls_last=True))
     context = {
-        "has_hosts": bool(hosts),
-        "supplies": _supplies(cards, now.timestamp(), night),
+        "has_hosts": bool(host_ids),
+        "supplies": _supplies(calendars, now.timestamp(), night),
         "night": [instant(edge) for edge in night],
         "running": unended.exclude(state__in=_WAITING)[:_SHOWN_TASKS],
-        "waiting": unended.filter(state__in=_WAITING).order_by(F("promised_start").asc(nulls_last=True))[:_SHOWN_TASKS],
+        "waiting": first_due[:_SHOWN_TASKS],
         "unended_count": unended.count(),
         "ended": own.exclude(closed_at=None)[:3],
         "standings": quotas.standings(user),
@@ -67,13 +75,16 @@ def _tonight(now: datetime) -> Span:
     return Span(max(evening, now.timestamp()), morning)
 
 
-def _supplies(cards: list[vacancies.Card], now: float, night: Span) -> list[Supply]:
-    by_kind: dict[tuple[int, str], Supply] = defaultdict(Supply)
-    for card in (card for card in cards if not card.gpu.is_broken):
-        supply = by_kind[-(card.gpu.memory_mib or 0), card.gpu.kind]
-        supply.cards.append(card.gpu)
-        if card.gpu.status == Gpu.Status.OK and (until := reach(card.free, now)) > now:
-            supply.free_until.append(until)
-        if seconds := sum(span.end - span.start for span in intersect(card.free, [night])):
-            supply.seconds_tonight.append(seconds)
+def _supplies(calendars: list[scheduler.Calendar], now: float, night: Span) -> list[Supply]:
+    by_kind: dict[tuple[int, str], Supply] = {}
+    for calendar in calendars:
+        for gpu in calendar.host.gpus:
+            key = -(gpu.memory_mib or 0), gpu.kind
+            supply = by_kind.get(key) or by_kind.setdefault(key, Supply(gpu.kind, gpu.memory_mib))
+            supply.count += 1
+            if not gpu.busy and (until := calendar.card_free_until(gpu, None, now)) > now:
+                supply.free_until.append(until)
+            near = takewhile(lambda gap: gap[0] < night.end, calendar.card_gaps(gpu))
+            if seconds := sum(max(0, min(end, night.end) - max(start, night.start)) for start, end in near):
+                supply.seconds_tonight.append(seconds)
     return [by_kind[kind] for kind in sorted(by_kind)]

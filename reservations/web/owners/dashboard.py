@@ -1,11 +1,12 @@
 """All of an owner's hosts at a glance."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime, time, timedelta
 
 from django import forms
 from django.contrib.auth.decorators import login_required
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.utils import timezone
@@ -13,13 +14,15 @@ from django.utils import timezone
 from reservations import access
 from reservations.api import downloads
 from reservations.api.authentication import user_of
-from reservations.models import Event, Host
+from reservations.models import Event, Gpu, Host
 from reservations.services import statements, telemetry, totals
 from reservations.web import drawings
 from reservations.web.filters import when
 from reservations.web.forms import Form
 from reservations.web.owners import gpu_states
+from reservations.web.paging import Page
 
+_HOSTS_ON_A_PAGE = 25
 _PERIODS = {"7": "7 days", "30": "30 days"}
 _CONFLICTS, _CONFLICTS_WITHIN = ("gpu_busy", "squatter", "overstay"), timedelta(days=1)
 
@@ -41,21 +44,22 @@ class ExportForm(Form):
 
 @login_required
 def dashboard(request: HttpRequest) -> HttpResponse:
-    now, hosts = (
-        timezone.now(),
-        list(access.managed_hosts(user_of(request)).prefetch_related("windows").order_by("name")),
-    )
+    managed = access.managed_hosts(user_of(request)).prefetch_related("windows").order_by("name")
+    page = Page(request, managed.filter(name__icontains=request.GET.get("q", "")[:64]), _HOSTS_ON_A_PAGE)
+    now, hosts = timezone.now(), page.rows
     period = request.GET["days"] if request.GET.get("days") in _PERIODS else "7"
     days = totals.by_day(hosts, timezone.localdate(now) - timedelta(days=int(period) - 1), now)
     top, columns = drawings.use_columns(days)
     states = gpu_states.of(hosts, now)
-    recent = Event.objects.filter(host__in=hosts, kind__in=_CONFLICTS, at__gt=now - _CONFLICTS_WITHIN)
+    recent = Event.objects.filter(host__in=managed, kind__in=_CONFLICTS, at__gt=now - _CONFLICTS_WITHIN)
     context = {
         "hosts": states.items(),
+        "page": page,
+        "is_part": page.has_next or page.number > 1 or bool(request.GET.get("q")),
         "first_host": next(iter(hosts), None),
         "counts": Counter(state.kind for row in states.values() for state in row),
         "is_simulated": any(gpu.simulated for host in hosts for gpu in host.gpus.all()),
-        "alerts": list(_alerts(hosts)),
+        "alerts": list(_alerts(managed)),
         "conflicts": recent.select_related("host")[:5],
         "periods": _PERIODS.items(),
         "period": period,
@@ -67,9 +71,11 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     return render(request, "web/owners/dashboard.html", context)
 
 
-def _alerts(hosts: Sequence[Host]) -> Iterator[tuple[Host, str]]:
-    """What is wrong now."""
-    for host in hosts:
+def _alerts(hosts: QuerySet[Host]) -> Iterator[tuple[Host, str]]:
+    """What is wrong now, on any page."""
+    broken = Gpu.objects.filter(status__in=[Gpu.Status.WITHDRAWN, Gpu.Status.MISSING]).values("host")
+    troubled = Q(online=False, seen_at__isnull=False) | ~Q(problem="") | Q(is_disk_full=True) | Q(pk__in=broken)
+    for host in hosts.filter(troubled).prefetch_related(None).prefetch_related("gpus")[:_HOSTS_ON_A_PAGE]:
         if host.status == "offline":
             yield host, f"It is offline. Its agent was last heard {when(host.seen_at)}."
         if host.problem:

@@ -26,7 +26,7 @@ class GpuState:
 def of(hosts: Sequence[Host], now: datetime) -> dict[Host, list[GpuState]]:
     granted = Reservation.objects.filter(host__in=hosts, stage=Reservation.Stage.GRANTED).select_related("user")
     running = defaultdict(list)
-    for reservation in granted:
+    for reservation in granted.only("host", "gpu_uuids", "started_at", "run_seconds", "stop_by", "user__username"):
         for uuid in reservation.gpu_uuids:
             running[reservation.host_id, uuid].append(reservation)
     ahead, states = Span(now.timestamp(), (now + _AHEAD).timestamp()), {}
