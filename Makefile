@@ -4,13 +4,13 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test test-gpu test-pytorch lint format bench bench-data bench-pages bench-planner bench-predictor screenshots pin
+.PHONY: demo test test-gpu test-pytorch lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
 
 # The second run repeats the Django app's tests on PostgreSQL.
-test: .venv/dev.stamp
+test: compiled
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 	$(BIN)/pytest -n 2 --database postgresql tests/reservations $(ARGS)
 
@@ -30,16 +30,29 @@ format: .venv/dev.stamp
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: .venv/dev.stamp
-	$(BIN)/python -m benchmarks.start_latency
+# As an installed copy is, even where Python is told to write no bytecode.
+compiled: .venv/dev.stamp
+	@$(BIN)/python -m compileall -q gputide predictor reservations scheduler workers
+
+bench: compiled
+	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.agent_idle
+
+bench-scale: compiled
+	$(BIN)/python -m benchmarks.scale quotes
+	$(BIN)/python -m benchmarks.scale reports
+
+bench-faults: compiled
+	$(BIN)/python -m benchmarks.faults $(ARGS)
+
+bench-limits: compiled
+	$(BIN)/python -m benchmarks.limits
 
 bench-data: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.large_data
 
 bench-pages: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.pages
-	$(BIN)/python -m benchmarks.pages --production
 
 bench-planner: .venv/server.stamp
 	$(BIN)/python -m benchmarks.planner $(DATA) $(ARGS)

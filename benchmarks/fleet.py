@@ -1,14 +1,17 @@
 """Hosts that speak the agent's protocol and run nothing, so that one machine can play thousands."""
 
+import asyncio
 import http.client
 import json
 import math
 import random
+import re
 import secrets
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 MODELS = {"A100": 81920, "H100": 81559, "RTX 4090": 24564, "T4": 15360}
 
@@ -42,14 +45,17 @@ class Host:
     """A task that it has started runs for as long as it is assigned."""
 
     def __init__(self, owner: Caller, port: int, name: str, gpus: int, model: str) -> None:
-        created, secret = owner.ok("POST", "/api/v1/hosts/", {"name": name}), secrets.token_hex(20)
-        self.id, self._caller, self._attempts, self._version = created["id"], Caller(port, secret), {}, 0
+        created, self.secret = owner.ok("POST", "/api/v1/hosts/", {"name": name}), secrets.token_hex(20)
+        self.id, self._caller, self._attempts, self._version = created["id"], Caller(port, self.secret), {}, 0
         self._gpus = [
             {"uuid": f"GPU-{name}-{index}", "index": index, "model": model, "memory_mib": MODELS[model]}
             for index in range(gpus)
         ]
-        self._caller.ok("POST", "/agent/v1/join", {"join_token": created["join_token"], "secret": secret})
+        self._caller.ok("POST", "/agent/v1/join", {"join_token": created["join_token"], "secret": self.secret})
         self.report()
+
+    def move_to(self, port: int) -> None:
+        self._caller = Caller(port, self.secret)
 
     def report(self) -> None:
         load = random.randrange(100)
@@ -97,6 +103,34 @@ def reporting(hosts: Sequence[Host], every: float = 10, threads: int = 4) -> Ite
         stop.set()
         for worker in workers:
             worker.join()
+
+
+@contextmanager
+def waiting(hosts: Sequence[Host], port: int) -> Iterator[None]:
+    """The long poll that each agent keeps open."""
+
+    async def wait(host: Host, first_seconds: float) -> None:
+        await asyncio.sleep(first_seconds)
+        (reader, writer), seen = await asyncio.open_connection("127.0.0.1", port), 0
+        with closing(writer):
+            while True:
+                request = f"GET /agent/v1/version?seen={seen}&wait=25 HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+                writer.write(f"{request}Authorization: Bearer {host.secret}\r\n\r\n".encode())
+                seen = int(re.findall(rb'"version":(\d+)', await reader.readuntil(b"}"))[0])
+
+    async def wait_until_stopped() -> None:
+        polls = [asyncio.create_task(wait(host, 25 * number / len(hosts))) for number, host in enumerate(hosts)]
+        await asyncio.to_thread(stop.wait)
+        assert not any(poll.done() for poll in polls), "A long poll has failed."
+
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        polling = pool.submit(asyncio.run, wait_until_stopped())
+        try:
+            yield
+        finally:
+            stop.set()
+        polling.result()
 
 
 def percentile(values: Sequence[float], share: float) -> float:

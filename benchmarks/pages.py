@@ -1,12 +1,10 @@
 """How long each page takes to answer over HTTP on a site with a month of heavy use, while its hosts report."""
 
-import argparse
 import os
 import random
 import statistics
 import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import django
@@ -14,9 +12,10 @@ import django
 from benchmarks import fleet
 from tests.support.deployment import Browser, Site, from_now
 from tests.support.servers import Postgres
+from tests.support.waiting import until
 
 HOSTS, HOSTS_WITH_A_PAST, GPUS_A_HOST = 63, 25, 8
-USUAL_SECONDS = 3700  # which fills that many GPUs' month with about 100,000 tasks
+USUAL_SECONDS = 5400  # which fills that many GPUs' month with about 100,000 tasks
 UNENDED_TASKS, REPEATS = 600, 15
 PASSWORD = "a long passphrase"
 
@@ -62,7 +61,6 @@ def add_a_past(site: Site) -> None:
                 f"WHERE gpu_id = %s AND at < %s AND other.id IN ({', '.join(['%s'] * len(others))}) ORDER BY at",
                 [first.pk, connection.ops.adapt_datetimefield_value(uses[-1].task.closed_at), *(g.pk for g in others)],
             )
-        cursor.execute("ANALYZE" if connection.vendor == "postgresql" else "SELECT 1")  # as autovacuum would have
     print(f"{len(uses):,} past tasks, {Sample.objects.count():,} samples and {MeanSample.objects.count():,} means")
 
 
@@ -75,7 +73,8 @@ def add_plans(site: Site, viewer: fleet.Caller) -> None:
         ]
         caller.ok("POST", "/api/v1/tasks/bulk/", {"tasks": tasks})
     viewer.ok("PATCH", "/api/v1/quotas/everyone/", {"weekly_gpu_seconds": 10**9, "storage_bytes": 2**40})
-    time.sleep(45)  # until they are booked, and the first have started
+    until(lambda: len(viewer.ok("GET", "/api/v1/tasks/?state=running")["results"]) > 20, 600, every=5)
+    until(lambda: not viewer.ok("GET", "/api/v1/tasks/?state=pending")["results"], 600, every=5)
 
 
 def requests(viewer: fleet.Caller, host: fleet.Host) -> dict[str, dict | None]:
@@ -106,27 +105,45 @@ def measure(browser: Browser, path: str, form: dict | None) -> list[float]:
     return times
 
 
+def report(site: Site, token: str, hosts: list[fleet.Host]) -> None:
+    browser = Browser(site)
+    browser.submit("/accounts/login/", login="root", password=PASSWORD)
+    print("median  slowest, in ms")
+    for path, form in requests(fleet.Caller(site.port, token), hosts[0]).items():
+        times = measure(browser, path, form)
+        print(f"{statistics.median(times):6.0f} {max(times):8.0f}  /{path}", flush=True)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--production", action="store_true", help="with PostgreSQL, Redis and a worker")
-    with ExitStack() as stack:
-        postgres = stack.enter_context(Postgres()) if parser.parse_args().production else None
-        site = stack.enter_context(Site(Path(stack.enter_context(tempfile.TemporaryDirectory())), postgres))
-        viewer = fleet.Caller(site.port, site.add_user("root", "--admin").token)
-        hosts = add_hosts(site, viewer)
-        site.server.kill()
-        add_a_past(site)
-        site.server.start()
-        site.await_server()
-        stack.enter_context(fleet.reporting(hosts))
-        time.sleep(15)
-        add_plans(site, viewer)
-        browser = Browser(site)
-        browser.submit("/accounts/login/", login="root", password=PASSWORD)
-        print("median  slowest, in ms")
-        for path, form in requests(viewer, hosts[0]).items():
-            times = measure(browser, path, form)
-            print(f"{statistics.median(times):6.0f} {max(times):8.0f}  /{path}", flush=True)
+    """The same site twice: it is moved to PostgreSQL as an operator would move it."""
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        with Site(Path(first)) as site:
+            viewer = fleet.Caller(site.port, token := site.add_user("root", "--admin").token)
+            hosts = add_hosts(site, viewer)
+            site.server.kill()
+            add_a_past(site)
+            site.server.start()
+            site.await_server()
+            with fleet.reporting(hosts):
+                add_plans(site, viewer)
+                print("Embedded")
+                report(site, token, hosts)
+        print(timed(site, "backup", backup := f"{second}/backup"))
+        with Postgres(durable=True) as postgres:
+            site = Site(Path(second), postgres, database_url=postgres.new_database())
+            print(timed(site, "restore", backup))
+            site.people = "new-owner", "new-borrower"
+            for host in hosts:
+                host.move_to(site.port)
+            with site, fleet.reporting(hosts):
+                time.sleep(60)  # in which PostgreSQL looks at its new tables
+                print("PostgreSQL, Redis and a worker")
+                report(site, token, hosts)
+
+
+def timed(site: Site, *arguments: str) -> str:
+    began = time.monotonic()
+    return f"{site.admin(*arguments).strip()} ({time.monotonic() - began:.0f} s)"
 
 
 if __name__ == "__main__":

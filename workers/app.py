@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -43,19 +44,26 @@ app.conf.beat_schedule = {
 }
 
 # Passes in different processes may overlap safely, but within one they would only repeat each other's work.
-_planning = threading.Lock()
+_planning, _asked = threading.Lock(), threading.Event()
+_LONGEST_REST_SECONDS = 0.2
 # A mail server that does not answer must not take the threads that planning needs.
 _sending = threading.Lock()
 
 
 @app.task(name="gputide.plan")
 def plan() -> None:
-    rounds.advance()
-    # Whoever holds the lock asks again after releasing it, so giving up here loses nothing.
-    while planning.is_due() and _planning.acquire(blocking=False):
+    _asked.set()
+    # Whoever holds the lock looks again after releasing it, so giving up here loses nothing.
+    while _asked.is_set() and _planning.acquire(blocking=False):
         try:
-            planning.plan()
+            _asked.clear()
+            began = time.monotonic()
             rounds.advance()
+            if planning.is_due():
+                planning.plan()
+                _asked.set()
+                # In a burst, fewer and larger passes leave the processor to the requests.
+                time.sleep(min(time.monotonic() - began, _LONGEST_REST_SECONDS))
         finally:
             _planning.release()
 

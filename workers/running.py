@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -33,14 +34,14 @@ _WORKER: dict[str, Any] = {
 
 def run_worker() -> None:
     """A production worker. Each has its own beat: sweeps may repeat, and a single beat could fail alone."""
-    _spare_the_collector()
+    _tune_the_interpreter()
     _start(_beat)
     app.Worker(quiet=True, loglevel="WARNING", **_WORKER).start()
 
 
 def start_beside_web_server() -> None:
     get_resolver().reverse_dict  # noqa: B018 - it imports every view, which the first request would wait for
-    _spare_the_collector()
+    _tune_the_interpreter()
     _start(_keep_the_plan_at_hand)
     _start(_listen)
     if settings.EMBEDDED:
@@ -50,10 +51,11 @@ def start_beside_web_server() -> None:
         _start(channels.relay_forever)
 
 
-def _spare_the_collector() -> None:
+def _tune_the_interpreter() -> None:
     """A full collection walks every module and every host's calendar, and all requests stand still meanwhile."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    sys.setswitchinterval(0.001)  # a request waits this long after each query while another thread computes
 
 
 def _keep_the_plan_at_hand() -> None:

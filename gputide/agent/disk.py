@@ -149,7 +149,7 @@ class AttemptFolder:
         self.work = self.box / "work"
         self.log = path / "log"
         self.supervisor_log = path / "supervisor.log"
-        self.lock = path / "lock"
+        self.lock, self.next_lock = path / "lock", path / "lock.next"
         self.assignment_file = path / "assignment.json"
         self.manifest_file = path / "manifest.json"
         self.grant_file = path / "grant.json"

@@ -77,23 +77,17 @@ class Isolation(ABC):
         self.python = _find_python()
         self.cgroups = Cgroups.find()
 
-    def start(
-        self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
-    ) -> subprocess.Popen:
-        """Start the attempt's supervisor. It inherits the lock, so the attempt counts as supervised with no gap."""
-        lock = disk.take_lock(folder.lock)
-        if lock is None:
-            raise GputideError(f"{folder.path} already has a supervisor.")
+    def ready(self, folder: AttemptFolder) -> subprocess.Popen:
+        """A supervisor that waits for `start`, since Python takes as long to load as the rest of a launch.
+
+        It exits if its input is closed. It has a lock of its own, which becomes the attempt's.
+        """
+        folder.next_lock.unlink(missing_ok=True)
+        lock = disk.take_lock(folder.next_lock)
+        assert lock is not None
         try:
-            disk.write(folder.status_file, Status(), durable=False)
-            folder.permit_file.touch()
-            groups = self.cgroups.create(assignment.token, assignment.cpus, assignment.memory_mib)
-            launch = self._launch(folder, assignment, gpus, provisions)
-            launch = replace(launch, cgroups=groups, preamble=provisions.preamble)
-            launch = replace(launch, signal=assignment.signal, signal_lead_seconds=assignment.signal_lead_seconds)
-            disk.write(folder.launch_file, replace(launch, resumable=assignment.resumable))
             with folder.supervisor_log.open("ab") as errors:
-                supervisor = subprocess.Popen(
+                return subprocess.Popen(
                     [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor", folder.path],
                     stdin=subprocess.PIPE,
                     stdout=errors,
@@ -101,12 +95,33 @@ class Isolation(ABC):
                     pass_fds=[lock],
                     start_new_session=True,
                 )
-            assert supervisor.stdin
-            with suppress(BrokenPipeError), supervisor.stdin:  # one that has died is found to be lost
-                supervisor.stdin.write(msgspec.json.encode(assignment.secrets))
-            return supervisor
         finally:
             os.close(lock)
+
+    def start(
+        self,
+        folder: AttemptFolder,
+        assignment: Assignment,
+        gpus: Sequence[GpuReport],
+        provisions: Provisions,
+        supervisor: subprocess.Popen | None = None,
+    ) -> subprocess.Popen:
+        """The attempt counts as supervised from before it counts as launched, with no gap."""
+        if folder.is_supervised():
+            raise GputideError(f"{folder.path} already has a supervisor.")
+        supervisor = supervisor or self.ready(folder)
+        assert supervisor.stdin
+        with suppress(BrokenPipeError), supervisor.stdin:  # one that has died is found to be lost
+            folder.next_lock.replace(folder.lock)
+            disk.write(folder.status_file, Status(), durable=False)
+            folder.permit_file.touch()
+            groups = self.cgroups.create(assignment.token, assignment.cpus, assignment.memory_mib)
+            launch = self._launch(folder, assignment, gpus, provisions)
+            launch = replace(launch, cgroups=groups, preamble=provisions.preamble)
+            launch = replace(launch, signal=assignment.signal, signal_lead_seconds=assignment.signal_lead_seconds)
+            disk.write(folder.launch_file, replace(launch, resumable=assignment.resumable))
+            supervisor.stdin.write(msgspec.json.encode(assignment.secrets))
+        return supervisor
 
     def furnish(self, folder: AttemptFolder) -> None:
         """Make the task's surroundings, once its inputs are in."""

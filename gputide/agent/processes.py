@@ -1,5 +1,6 @@
 """Starting, signalling and ending a task's processes, from its supervisor."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from gputide.agent.network import Network
 
 _ENGINE_SECONDS = 10
 _START_SECONDS = 2
+_MS_BIND = 4096
 
 
 class Processes:
@@ -31,7 +33,7 @@ class Processes:
     def start(self, output: int) -> None:
         launch, enter = self._launch, partial(_enter, self._launch)
         for source, target in launch.mounts:  # seen only in this supervisor's own mount namespace
-            subprocess.run(["mount", "--bind", source, target], check=True, capture_output=True)
+            _bind(source, target)
         network = Network(launch.network_helper) if launch.network_helper else None
         argv, descriptors = launch.argv, [*network.descriptors] if network else []
         if launch.sandbox_options is not None:
@@ -147,6 +149,12 @@ def _enter(launch: Launch) -> None:
         os.setgroups([])
         os.setgid(launch.user[1])
         os.setuid(launch.user[0])
+
+
+def _bind(source: str, target: str) -> None:
+    mount = ctypes.CDLL(None, use_errno=True).mount
+    if mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_MS_BIND), None):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), source)
 
 
 def _in_memory(text: str) -> int:

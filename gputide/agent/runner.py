@@ -63,6 +63,7 @@ class Runner(threading.Thread):
         # An assignment from disk has no secrets and may have moved, so nothing runs on it before the server repeats it.
         self._is_current = not folder.assignment_file.exists()
         self._supervisor: subprocess.Popen | None = None
+        self._ready: subprocess.Popen | None = None
         self._transfers = Transfers(tools.link, folder, assignment, self._check, self._pause)
         self._disk_use = DiskUse(folder, tools.policy.task_disk_mib)
         self._gauge, self._setup_log = Gauge(folder), ""
@@ -133,11 +134,13 @@ class Runner(threading.Thread):
             while self._must_wait_to_prepare() or not (self._is_current and self._may_fetch_data()):
                 self._check()
                 self._pause(_RETRY_SECONDS)
+            self._have_a_supervisor_ready()
             with self._turn_to_fetch():
                 provisions = self._prepare()
             if (gpus := self._await_grant()) is not None:
                 logger.info("Starting task %s.", self._assignment.task_id)
-                self._supervisor = self._isolation.start(self._folder, self._assignment, gpus, provisions)
+                ready, self._ready = self._ready, None
+                self._supervisor = self._isolation.start(self._folder, self._assignment, gpus, provisions, ready)
             else:
                 self._end(lost=True)
         except (Withdrawn, Rejected):
@@ -150,6 +153,14 @@ class Runner(threading.Thread):
                 self._end(error=str(error))
             else:
                 self._end(lost=not isinstance(error, _BAD_INPUTS), error=f"Its folder could not be prepared: {cause}")
+        finally:
+            if self._ready:
+                self._ready.communicate()
+                self._ready = None
+
+    def _have_a_supervisor_ready(self) -> None:
+        if self._ready is None and self._assignment.start - self._tools.link.now() <= _RETRY_SECONDS:
+            self._ready = self._isolation.ready(self._folder)
 
     @contextmanager
     def _turn_to_fetch(self) -> Iterator[None]:
@@ -208,6 +219,7 @@ class Runner(threading.Thread):
             assignment = self._assignment
             if assignment.grant and link.now() > assignment.grant.start_by:
                 return None
+            self._have_a_supervisor_ready()
             if (early := assignment.start - link.now()) > 0:
                 self._pause(min(early, _RETRY_SECONDS))
                 continue

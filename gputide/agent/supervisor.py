@@ -130,12 +130,14 @@ def _watch(processes: Processes, stopper: Stopper, deadline: Deadline, shutdown:
 
 def main(path: Path) -> None:
     folder = AttemptFolder(path)
+    if not (word := sys.stdin.buffer.read()):  # the agent has thought better of it, or has died
+        return
     launch, held = folder.launch(), folder.grant()
     if launch is None or held is None:
         sys.exit(f"{path} holds no launch or no grant.")
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    secrets = msgspec.json.decode(sys.stdin.buffer.read(), type=dict[str, str])
+    secrets = msgspec.json.decode(word, type=dict[str, str])
     status = supervise(folder, launch.knowing(secrets), Deadline(folder, held), Masker(secrets.values()))
     cgroups.remove(launch.cgroups)
     disk.write(folder.status_file, status)

@@ -2,11 +2,10 @@ import django.contrib.auth.models
 import django.contrib.auth.validators
 import django.db.models.deletion
 import django.utils.timezone
-from django.conf import settings
-from django.db import migrations, models
-
 import reservations.models.base
 import reservations.models.reservations
+from django.conf import settings
+from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
@@ -305,6 +304,7 @@ class Migration(migrations.Migration):
                 ("join_digest", models.CharField(blank=True, db_index=True, editable=False, max_length=64)),
                 ("agent_digest", models.CharField(blank=True, db_index=True, editable=False, max_length=64)),
                 ("version", models.PositiveBigIntegerField(default=1)),
+                ("offer_version", models.PositiveBigIntegerField(default=1)),
                 ("freed_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "owner",

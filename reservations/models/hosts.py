@@ -70,6 +70,8 @@ class Host(Record):
 
     # Rises with every change that a planner or the agent must know of.
     version = models.PositiveBigIntegerField(default=1)
+    # The same, but for changes to its bookings alone.
+    offer_version = models.PositiveBigIntegerField(default=1)
     # Set when time came free, until a planner has offered it to the tasks that wait.
     freed_at = models.DateTimeField(null=True, blank=True)
 

@@ -102,7 +102,7 @@ def _free(reservation: Reservation) -> None:
     reservation.save()
     reservation.claims.all().delete()
     states.move(reservation.task, State.FINISHING, "ended", "Its GPUs are free. Collecting the log and the files.")
-    wakeups.host_changed(reservation.host, freed=True)
+    wakeups.host_changed(reservation.host, freed=True, only_bookings=True)
 
 
 def _close(reservation: Reservation, report: AttemptReport) -> None:
@@ -125,7 +125,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
         _start_again(reservation, outcome)
     else:
         states.move(task, outcome.state, outcome.reason, outcome.message)
-    wakeups.host_changed(reservation.host)
+    wakeups.host_changed(reservation.host, only_bookings=True)
 
 
 def _start_again(reservation: Reservation, outcome: outcomes.Outcome) -> None:

@@ -41,8 +41,8 @@ def put(moved: Sequence[Place], booked: Sequence[Place], now: datetime) -> None:
     left = {home.pk: hosts.pop(home.pk, home) for home in set(homes)}
     claim(*(_write(*place) for place in places))
     states.move_all({task: _booked(host, booking) for task, host, booking in places}, State.SCHEDULED, "booked")
-    wakeups.host_changed(*hosts.values())
-    wakeups.host_changed(*left.values(), freed=True)
+    wakeups.host_changed(*hosts.values(), only_bookings=True)
+    wakeups.host_changed(*left.values(), freed=True, only_bookings=True)
     for task, cause in causes.items():
         notices.tell(task, Notice.Kind.MOVED, f"{cause} It keeps its time. {task.message}")
 
@@ -73,7 +73,7 @@ def release(reservation: Reservation) -> None:
     """Drop a reservation that was never granted. The caller saves the task."""
     reservation.task.reservation = None
     reservation.delete()
-    wakeups.host_changed(reservation.host, freed=True)
+    wakeups.host_changed(reservation.host, freed=True, only_bookings=True)
 
 
 def displace(reservation: Reservation, reason: str, cause: str) -> None:

@@ -61,7 +61,7 @@ def shorten(reservation: Reservation, stop_by: datetime, kill_by: datetime, reas
         reservation.stop_reason = reason if cut else reservation.stop_reason
         reservation.grant_number += 1
         reservation.save()
-        wakeups.host_changed(reservation.host)
+        wakeups.host_changed(reservation.host, only_bookings=True)
     return cut
 
 
@@ -137,6 +137,6 @@ def _grant(reservation: Reservation, now: datetime) -> None:
     reservation.unix_account = bookings.unix_account(task, reservation.host)
     reservation.save()
     states.move(task, State.STARTING, "granted", f"Starting on {reservation.host.name}.")
-    wakeups.host_changed(reservation.host)
+    wakeups.host_changed(reservation.host, only_bookings=True)
     # A very short prediction could run out before the next sweep.
     stretching.step_on(reservation, now)

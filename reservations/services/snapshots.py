@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from django.db import connection
-from django.db.models import Prefetch, prefetch_related_objects
+from django.db.models import Max, Prefetch, Sum, prefetch_related_objects
 
 import scheduler
 from gputide.core.units import HOUR, MINUTE
@@ -17,6 +17,7 @@ from reservations.services import lent, losses
 # Host id -> (its version, until when it is kept, its calendar). Reading it again keeps its lent time reaching past the
 # horizon. Each host has its own moment for that, so that no request has to read them all.
 _kept: dict[str, tuple[int, float, scheduler.Calendar]] = {}
+_offered: tuple[object, datetime, scheduler.Fleet] | None = None
 _OF_A_BOOKING = (
     *("task_id", "host_id", "gpu_uuids", "gpu_kind", "cpus", "memory_mib"),
     *("starts_at", "ends_at", "run_seconds", "gpu_share_mib", "user_id"),
@@ -40,6 +41,16 @@ def fleet(now: datetime) -> scheduler.Fleet:
             _kept.update(fresh)
         known |= fresh
     return scheduler.Fleet((known[pk][2] for pk in versions), usual_tasks(moment // (10 * MINUTE)))
+
+
+def offered(now: datetime) -> scheduler.Fleet:
+    """Every host, with bookings that may be out of date. That is enough to tell what could never run."""
+    global _offered
+    state = Host.objects.aggregate(Sum("offer_version"), Max("created_at"))
+    if (kept := _offered) is None or kept[0] != state or not 0 <= (now - kept[1]).total_seconds() < MINUTE:
+        kept = state, now, fleet(now)
+        _offered = None if connection.in_atomic_block else kept
+    return kept[2]
 
 
 def one(locked_host: Host, now: datetime) -> scheduler.Calendar:

@@ -65,7 +65,7 @@ def apply(reservation: Reservation, change: Change, now: datetime, locked_ids: C
     with locks.hosts({booking.host for booking in moved} - {reservation.host_id}) as others:  # held already
         places = [Place(planned[b.task].task, others.get(b.host, reservation.host), b) for b in moved]
         bookings.put(places, [], now)
-    wakeups.host_changed(reservation.host)
+    wakeups.host_changed(reservation.host, only_bookings=True)
     return True
 
 

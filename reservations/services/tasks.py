@@ -36,10 +36,12 @@ _CANCELLED_AT_ONCE = 100
 
 
 def submit(checked: Draft) -> Task:
-    task, fleet = checked.task, snapshots.fleet(timezone.now())
+    task, now = checked.task, timezone.now()
+    is_booked_now = task.start_at or task.latest_start
+    fleet = snapshots.fleet(now) if is_booked_now else snapshots.offered(now)
     _check(task, fleet)
     _check_storage(checked)
-    if task.start_at or task.latest_start:
+    if is_booked_now:
         _book_now(checked, fleet)
     else:
         with transaction.atomic():
@@ -50,7 +52,7 @@ def submit(checked: Draft) -> Task:
 
 def submit_all(drafts: Sequence[Draft]) -> list[Task]:
     """All of them or none."""
-    fleet = snapshots.fleet(timezone.now())
+    fleet = snapshots.offered(timezone.now())
     for position, checked in enumerate(drafts):
         with at_position(position):
             if checked.task.start_at or checked.task.latest_start:

@@ -71,7 +71,7 @@ def charge(draft: Task) -> None:
     own, now = draft.user.own_teams, timezone.now()
     for team in own if len(own) > 1 else ():
         draft.team = team
-        if scheduler.never_fits(terms.request(draft, {}, now), snapshots.fleet(now)) is None:
+        if scheduler.never_fits(terms.request(draft, {}, now), snapshots.offered(now)) is None:
             return
     draft.team = next(iter(own), None)
 

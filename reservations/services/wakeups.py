@@ -33,10 +33,11 @@ def waiters(*names: str) -> None:
     _of_this_transaction(names=names)
 
 
-def host_changed(*locked_hosts: Host, freed: bool = False) -> None:
+def host_changed(*locked_hosts: Host, freed: bool = False, only_bookings: bool = False) -> None:
     """Save hosts under a new version, which their agents and every planner's snapshot go by."""
     for host in locked_hosts:
         host.version += 1
+        host.offer_version += not only_bookings
         host.freed_at = timezone.now() if freed else host.freed_at
     bulk.update(locked_hosts)
     _of_this_transaction([host.channel for host in locked_hosts], ["gputide.plan"] * (freed and bool(locked_hosts)))
