@@ -1,14 +1,15 @@
 """A large fleet on PostgreSQL: quotes against a full calendar, and pages while its hosts report."""
 
 import argparse
+import os
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import django
 
 from benchmarks import fleet, pages
 from benchmarks.fleet import percentile
@@ -22,31 +23,65 @@ LARGE_HOSTS = (GPUS - 2 * HOSTS) // 6
 PAGES = ["", "timeline/", "timeline/rows/", "book/", "tasks/", "hosts/", "dashboard/", "health/"]
 
 
-def add_hosts(site: Site, token: str, numbers: range, lent_from: float) -> list[fleet.Host]:
+def kind_of(number: int) -> tuple[str, int, str]:
+    """A host's name, and the count and the model of its GPUs."""
+    is_large = (number + 1) * LARGE_HOSTS // HOSTS > number * LARGE_HOSTS // HOSTS
+    return f"host-{number:04}", 8 if is_large else 2, list(fleet.MODELS)[number // 2 % len(fleet.MODELS)]
+
+
+def nightly(first_in_seconds: float) -> dict:
+    times = {"start": from_now(first_in_seconds), "end": from_now(first_in_seconds + 13 * 3600)}
+    return {"timezone": "UTC", "rrule": "FREQ=DAILY", **times}
+
+
+def add_hosts(site: Site, token: str, numbers: range) -> list[fleet.Host]:
     def add(number: int) -> fleet.Host:
-        owner, models = fleet.Caller(site.port, token), list(fleet.MODELS)
-        is_large = (number + 1) * LARGE_HOSTS // HOSTS > number * LARGE_HOSTS // HOSTS
-        host = fleet.Host(
-            owner, site.port, f"host-{number:04}", 8 if is_large else 2, models[number // 2 % len(models)]
-        )
-        window = {"timezone": "UTC", "start": from_now(lent_from), "end": from_now(lent_from + 13 * 3600)}
-        owner.ok("POST", "/api/v1/windows/", {"host": host.id, "rrule": "FREQ=DAILY", **window})
+        host = fleet.Host(owner := fleet.Caller(site.port, token), site.port, *kind_of(number))
+        owner.ok("POST", "/api/v1/windows/", {"host": host.id, **nightly(-60)})
         return host
 
     with ThreadPoolExecutor(2) as pool:
         return list(pool.map(add, numbers))
 
 
-def add_users(site: Site) -> list[str]:
+def add_users() -> list[str]:
     """Their tokens. The first is an admin, with a password."""
-    code = (
-        "from reservations.services import accounts, tokens\n"
-        f"for n in range({USERS}):\n"
-        f"    user = accounts.add_user(f'user{{n}}', admin=not n, password=None if n else {pages.PASSWORD!r})\n"
-        "    print(tokens.make(user, 'benchmark')[1])"
-    )
-    shell = [sys.executable, "-m", "django", "shell", "-v0", "--settings=reservations.config.settings", "-c", code]
-    return subprocess.run(shell, env=site.env, check=True, capture_output=True, text=True).stdout.split()
+    from reservations.services import accounts, tokens
+
+    users = (accounts.add_user(f"user{n}", admin=not n, password=None if n else pages.PASSWORD) for n in range(USERS))
+    return [tokens.make(user, "benchmark")[1] for user in users]
+
+
+def fill_the_calendar(site: Site, token: str, rng: random.Random) -> None:
+    """With the service's own placement, but in one go. The hosts are lent from later on, and never report."""
+    from django.db import transaction
+    from django.utils import timezone
+
+    import scheduler
+    from reservations.models import Gpu, Host, Task, User, Window
+    from reservations.services import bookings, bulk, estimates, snapshots, terms
+
+    users, now = list(User.objects.filter(username__startswith="user")), timezone.now()
+    first = fleet.Host(owner := fleet.Caller(site.port, token), site.port, *kind_of(0))
+    owner.ok("POST", "/api/v1/windows/", {"host": first.id, **nightly(3 * 3600)})
+    host, window = Host.objects.values().get(), Window.objects.values().get()
+    for name, count, model in map(kind_of, range(1, HOSTS)):
+        Host.objects.create(**host | {"id": name, "name": name})
+        Window.objects.create(**window | {"id": name, "host_id": name})
+        Gpu.objects.bulk_create(
+            Gpu(host_id=name, uuid=n, index=n, model=model, memory_mib=fleet.MODELS[model]) for n in range(count)
+        )
+    plan, hosts = snapshots.fleet(now), Host.objects.in_bulk()
+    for _ in range(RESERVATIONS // 1000):
+        tasks, places = [Task(user=rng.choice(users), **task(rng)) for _ in range(1000)], []
+        for forecast in estimates.forecasts(tasks, plan):
+            booking = scheduler.place(terms.request(forecast.task, forecast.run_times(), now), plan, now.timestamp())
+            plan.book(booking)
+            estimates.record(forecast.task, forecast.estimates(booking))
+            places.append(bookings.Place(forecast.task, hosts[booking.host], booking))
+        with transaction.atomic():
+            bulk.insert(tasks)
+            bookings.put([], places, now)
 
 
 def task(rng: random.Random) -> dict:
@@ -65,12 +100,11 @@ def book(site: Site, tokens: list[str], count: int, rng: random.Random) -> None:
 
 
 def quotes(site: Site) -> None:
-    """Every tenth is booked, so that the plan keeps changing. The hosts are lent from later on, and do not report."""
-    rng, tokens = random.Random(0), add_users(site)
-    add_hosts(site, tokens[0], range(HOSTS), lent_from=3 * 3600)
-    began = time.monotonic()
-    book(site, tokens, RESERVATIONS, rng)
-    print(f"{RESERVATIONS:,} tasks were accepted and promised in {time.monotonic() - began:.0f} s.", flush=True)
+    """Every tenth is booked, so that the plan keeps changing."""
+    rng, tokens = random.Random(0), add_users()
+    fill_the_calendar(site, tokens[0], rng)
+    site.borrower.until(site.borrower.ok("POST", "tasks/", task(rng))["id"], state="scheduled")
+    time.sleep(30)  # in which the web server reads the plan
     callers, times = [fleet.Caller(site.port, token) for token in tokens], []
     for number in range(QUOTES):
         caller, body, began = rng.choice(callers), task(rng), time.perf_counter()
@@ -84,11 +118,11 @@ def quotes(site: Site) -> None:
 
 def reports(site: Site, sizes: list[int]) -> None:
     """Each host waits for news as an agent does, and there is a running task for every two hosts."""
-    rng, tokens, hosts = random.Random(0), add_users(site), []
+    rng, tokens, hosts = random.Random(0), add_users(), []
     browser = Browser(site)
     browser.submit("/accounts/login/", login="user0", password=pages.PASSWORD)
     for size in sizes:
-        more = add_hosts(site, tokens[0], range(len(hosts), size), lent_from=-60)
+        more = add_hosts(site, tokens[0], range(len(hosts), size))
         hosts += more
         with fleet.reporting(hosts) as delays, fleet.waiting(hosts, site.port):
             book(site, tokens, len(more) // 2, rng)
@@ -112,6 +146,8 @@ def main() -> None:
         Postgres(durable=True) as postgres,
         Site(Path(folder), postgres, **patience) as site,
     ):
+        os.environ.update(site.env, DJANGO_SETTINGS_MODULE="reservations.config.settings")
+        django.setup()
         quotes(site) if options.measure == "quotes" else reports(site, options.hosts)
 
 

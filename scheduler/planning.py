@@ -93,8 +93,10 @@ class _Pass:
 
     def overdue(self, requests: Sequence[Request]) -> dict[str, Request]:
         """The longest waiting of those that are kept out only by other tasks."""
-        sieve = Sieve(self._fleet.emptied(), self._now)
         old = sorted((r for r in requests if is_overdue(r, self._now)), key=lambda request: request.submitted_at)
+        if not old:
+            return {}
+        sieve = Sieve(self._fleet.emptied(), self._now)
         crowded_out = (
             r
             for r in old

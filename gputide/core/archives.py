@@ -109,6 +109,8 @@ def _zip_members(archive: IO[bytes]) -> Iterator[Member]:
             # Some Windows programs write backslashes between folders.
             name, mode = info.filename.replace("\\", "/"), info.external_attr >> 16
             path = clean_path(name)
+            if info.header_offset < 0:
+                raise zipfile.BadZipFile
             if info.flag_bits & _ZIP_ENCRYPTED:
                 raise InputError("The archive is protected by a password.")
             if name.endswith("/"):

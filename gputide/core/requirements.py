@@ -1,5 +1,6 @@
 """What a project says that it needs installed."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -77,10 +78,11 @@ def _dependencies(folder: Path, extras: Sequence[str] = ()) -> list[str] | None:
     """None where pyproject.toml does not list them itself."""
     if not (folder / "pyproject.toml").is_file():
         return None
+    text = _read(folder, folder / "pyproject.toml")
     try:
-        project = tomllib.loads(_read(folder, folder / "pyproject.toml"))["project"]
+        project = tomllib.loads(text)["project"]
         groups = [project["dependencies"], *(project["optional-dependencies"][extra] for extra in extras)]
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"pyproject.toml is not valid TOML: {error}.") from None
     except (KeyError, TypeError):
         return None
@@ -90,7 +92,7 @@ def _dependencies(folder: Path, extras: Sequence[str] = ()) -> list[str] | None:
 
 
 def _read(folder: Path, path: Path) -> str:
-    if "\0" in str(path) or not stays_in(folder, path) or not path.is_file():
+    if "\0" in str(path) or not os.path.isfile(path) or not stays_in(folder, path):  # noqa: PTH113 (a name may be too long)
         raise InputError(f"The requirements name {shown(path.name)}, which is not a file in the task's folder.")
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{shown(path.name)} is larger than 1 MiB.")

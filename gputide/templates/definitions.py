@@ -162,7 +162,7 @@ class Template(Struct, frozen=True):
 def parse(text: str, *, has_script: bool) -> Definition:
     try:
         table = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"It is not valid TOML: {error}.") from None
     for name, parameter in params.items() if isinstance(params := table.get("params"), dict) else ():
         _convert(parameter, Parameter, f"The parameter {shown(name)}")  # msgspec would not say which it is
@@ -193,7 +193,7 @@ def _convert(table: object, kind: type[_T], subject: str) -> _T:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
         types = f" The types are {', '.join(get_args(Type))}." if str(error).endswith("$.type`") else ""
-        raise InputError(f"{subject} is not valid. {str(error).replace('$.', '')}.{types}") from None
+        raise InputError(f"{subject} is not valid. {str(error).replace('$.', '')[:300]}.{types}") from None
 
 
 def _check_params(definition: Definition) -> None:

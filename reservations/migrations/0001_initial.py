@@ -2,10 +2,11 @@ import django.contrib.auth.models
 import django.contrib.auth.validators
 import django.db.models.deletion
 import django.utils.timezone
-import reservations.models.base
-import reservations.models.reservations
 from django.conf import settings
 from django.db import migrations, models
+
+import reservations.models.base
+import reservations.models.reservations
 
 
 class Migration(migrations.Migration):

@@ -1,5 +1,6 @@
 """The reservation that a task would get now. A quote holds nothing."""
 
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -76,9 +77,10 @@ def quote(task: Task) -> Quote:
     horizon = now.timestamp() + settings.RULES.horizon_seconds
 
     if isinstance(outcome, scheduler.Booking):
-        others = scheduler.offers(replace(wish, start_by=min(wish.start_by, horizon)), fleet, now.timestamp())
-        others = [booking for booking in others if booking.kind != outcome.kind][:_MAX_ALTERNATIVES]
-        best, *alternatives = (_offer(forecast, booking, fleet, now) for booking in [outcome, *others])
+        other_kinds = {kind: time for kind, time in wish.run_times.items() if kind != outcome.kind}
+        elsewhere = replace(wish, run_times=other_kinds, start_by=min(wish.start_by, horizon))
+        others = scheduler.offers(elsewhere, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
+        best, *alternatives = _offers(forecast, [outcome, *others], fleet, now)
         message = rests_on(best.prediction, resumable=task.resumable) + _transfer(task)
         return Quote("fits", message, best, best.prediction, alternatives, transfer_seconds=task.transfer_seconds)
 
@@ -92,7 +94,7 @@ def quote(task: Task) -> Quote:
     unbound = copy(task)
     unbound.not_before = task.start_at or task.not_before
     unbound.start_at = unbound.latest_start = unbound.deadline = None
-    alternatives = [_offer(replace(forecast, task=unbound), other, fleet, now) for other in others[:_MAX_ALTERNATIVES]]
+    alternatives = _offers(replace(forecast, task=unbound), others[:_MAX_ALTERNATIVES], fleet, now)
     shortest = min(forecast.estimates().values(), key=lambda estimate: estimate.reserved_seconds, default=None)
     return Quote(
         outcome.reason, outcome.message, None, shortest, alternatives, not outcome.permanent, task.transfer_seconds
@@ -148,7 +150,20 @@ def _transfer(task: Task) -> str:
     return f" Apart from that, {time} is allowed before the start for bringing its {size} to the host."
 
 
-def _offer(forecast: Forecast, booking: scheduler.Booking, fleet: scheduler.Fleet, now: datetime) -> Offer:
+def _hosts(ids: Iterable[str]) -> dict[str, Host]:
+    return Host.objects.select_related("owner").only("name", "isolation", "owner__username").in_bulk(list(ids))
+
+
+def _offers(
+    forecast: Forecast, bookings: list[scheduler.Booking], fleet: scheduler.Fleet, now: datetime
+) -> list[Offer]:
+    hosts = _hosts(booking.host for booking in bookings)
+    return [_offer(forecast, booking, hosts, fleet, now) for booking in bookings]
+
+
+def _offer(
+    forecast: Forecast, booking: scheduler.Booking, hosts: dict[str, Host], fleet: scheduler.Fleet, now: datetime
+) -> Offer:
     task, estimate = forecast.task, forecast.estimates(booking)[booking.kind]
     start, pieces = instant(booking.start), [booking]
     expected_end = estimate.expected_end(start)
@@ -159,7 +174,8 @@ def _offer(forecast: Forecast, booking: scheduler.Booking, fleet: scheduler.Flee
         if task.time_seconds and estimate.expected_seconds:  # all of a stated time is laid out, whatever history says
             in_full = {kind: replace(time, expected_seconds=time.reserved_seconds) for kind, time in times.items()}
             pieces, _ = scheduler.pieces(terms.request(task, in_full, now), booking, fleet, now.timestamp())
-    hosts = Host.objects.select_related("owner").in_bulk({piece.host for piece in pieces})
+    if unread := {piece.host for piece in pieces} - hosts.keys():
+        hosts |= _hosts(unread)
 
     def reserved_until(piece: scheduler.Booking) -> datetime:
         return instant(piece.start + terms.launch_seconds(task) + piece.run_seconds)

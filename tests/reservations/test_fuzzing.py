@@ -19,7 +19,13 @@ EXAMPLES = int(os.environ.get("EXAMPLES", 6))
 
 
 @pytest.fixture
-def application(db):
+def scene(world, admin, outsider, settings):
+    settings.NOTIFY_ALLOW = ["json://127.0.0.1"]
+    return Scene(world, admin, outsider)
+
+
+@pytest.fixture
+def application(scene):
     """As Django's test client does, it keeps the connection that the test's transaction is in."""
     for signal in (signals.request_started, signals.request_finished):
         signal.disconnect(close_old_connections)
@@ -28,18 +34,15 @@ def application(db):
         signal.connect(close_old_connections)
 
 
-def test_no_request_fails_the_server(world, admin, outsider, application, settings, caplog):
-    settings.NOTIFY_ALLOW = ["json://127.0.0.1"]
-    scene, statuses = Scene(world, admin, outsider), []
-    bo = world.borrower
+def test_no_request_fails_the_server(bo, scene, application, caplog):
+    statuses = []
     bo.user.is_superuser = True
     bo.user.save()
     for result in schemathesis.openapi.from_wsgi("/api/v1/schema/?format=json", application).get_all_operations():
         statuses += fuzz(result.ok(), scene, {"Authorization": bo.http.defaults["HTTP_AUTHORIZATION"]})
     failures = [status for status in statuses if isinstance(status, str)]
-    assert (failures[:5], sum(status in (200, 201, 204) for status in statuses) > len(statuses) / 5) == ([], True), (
-        caplog.text
-    )
+    assert failures == [], caplog.text
+    assert sum(status < 300 for status in statuses) > len(statuses) / 5
 
 
 def fuzz(operation, scene, headers):
