@@ -88,6 +88,9 @@ def reporting(hosts: Sequence[Host], every: float = 10, threads: int = 4) -> Ite
         for turn in range(10**9):
             for number in range(first, len(hosts), threads):
                 due = began + every * (turn + number / len(hosts))
+                if time.monotonic() > due + every:  # an agent does not make up for reports that it has missed
+                    delays.append(time.monotonic() - due)
+                    continue
                 if stop.wait(due - time.monotonic()):
                     return
                 hosts[number].report()

@@ -7,6 +7,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import django
@@ -116,6 +117,12 @@ def quotes(site: Site) -> None:
     print(f"Quotes: median {median:.0f} ms, 95th percentile {high:.0f} ms, slowest {max(times):.0f} ms", flush=True)
 
 
+def settle(delays: list[float], hosts: int) -> None:
+    """Until the rush is over in which every host is new and every task starts, or for two minutes."""
+    with suppress(AssertionError):
+        until(lambda: max(delays[-hosts:]) < 1, 120, every=1)
+
+
 def reports(site: Site, sizes: list[int]) -> None:
     """Each host waits for news as an agent does, and there is a running task for every two hosts."""
     rng, tokens, hosts = random.Random(0), add_users(), []
@@ -126,7 +133,8 @@ def reports(site: Site, sizes: list[int]) -> None:
         hosts += more
         with fleet.reporting(hosts) as delays, fleet.waiting(hosts, site.port):
             book(site, tokens, len(more) // 2, rng)
-            time.sleep(40)
+            time.sleep(30)
+            settle(delays, size)
             delays.clear()
             times = {path: pages.measure(browser, path, None) for path in PAGES}
             time.sleep(20)
@@ -138,7 +146,7 @@ def reports(site: Site, sizes: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["quotes", "reports"])
-    parser.add_argument("--hosts", type=int, nargs="+", default=[500, 1000])
+    parser.add_argument("--hosts", type=int, nargs="+", default=[500])
     options = parser.parse_args()
     patience = {"host_offline_seconds": 86400, "host_lost_seconds": 86400}  # for the hosts that are added first
     with (

@@ -30,15 +30,6 @@ def complete_schema(using: str, **_: Any) -> None:
         with connection.cursor() as cursor:
             for action in ("insert", "update"):
                 cursor.execute(_REFUSE_OVERLAP.format(action=action))
-        analyse()
-
-
-def analyse() -> None:
-    """PostgreSQL does this by itself. Without it, SQLite looks for a person's open tasks among all of theirs."""
-    if default_connection.vendor == "sqlite":
-        with default_connection.cursor() as cursor:
-            for table in ("reservations_task", "reservations_reservation"):
-                cursor.execute(f"ANALYZE {table}")
 
 
 def migrate_once() -> None:

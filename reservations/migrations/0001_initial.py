@@ -888,6 +888,7 @@ class Migration(migrations.Migration):
                     "parent",
                     models.ForeignKey(
                         blank=True,
+                        db_index=False,
                         null=True,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="parts",
@@ -1590,6 +1591,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="task",
             index=models.Index(fields=["user", "output_bytes"], name="task_output_by_user"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(condition=models.Q(("parent__isnull", False)), fields=["parent"], name="part_by_array"),
         ),
         migrations.AddIndex(
             model_name="task",

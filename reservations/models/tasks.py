@@ -86,7 +86,7 @@ class Task(Record):
     max_running = models.PositiveIntegerField(null=True, blank=True)
     array_counts = models.JSONField(default=dict, blank=True, help_text="Of its parts, by state.")
     highest_exit_code = models.IntegerField(null=True, blank=True)
-    parent = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="parts")
+    parent = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="parts", db_index=False)
     whole_array = models.ForeignKey(
         "self",
         models.SET_NULL,
@@ -166,6 +166,8 @@ class Task(Record):
             models.Index(fields=["state", "plan_at"], name="task_by_state"),
             models.Index(fields=["user", "-created_at"], condition=models.Q(closed_at=None), name="open_task_by_user"),
             models.Index(fields=["user", "output_bytes"], name="task_output_by_user"),
+            # Without the condition, SQLite would take it for a quick way to the tasks that have no parent.
+            models.Index(fields=["parent"], condition=models.Q(parent__isnull=False), name="part_by_array"),
             models.Index(fields=["closed_at"], condition=models.Q(array_size__gt=0), name="array_by_end"),
         ]
 

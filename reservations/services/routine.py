@@ -5,6 +5,7 @@ them. The host's row has a digest of the last report, so one server knows when a
 """
 
 import hashlib
+import random
 from datetime import datetime, timedelta
 from math import inf
 from typing import Any, NamedTuple
@@ -20,8 +21,9 @@ from reservations.models import Host, Reservation, Sample
 from reservations.services import inventory, orders, pacing, usage
 from reservations.services.clock import instant
 
-# Some things change with no new version, such as which data sets are still wanted.
-_REMEMBERED = timedelta(minutes=5)
+# Some things change with no new version, such as which data sets are still wanted. Each host is forgotten at its
+# own time, or they would all need a proper look at once.
+_REMEMBERED = timedelta(minutes=10)
 _ROOMY_DISK_MIB = 4096
 
 
@@ -46,7 +48,7 @@ def digest(report: HostReport) -> str:
     ]
     attempts = [(replace(a, progress=None), a.progress and bool(a.progress.ends_at)) for a in report.attempts]
     disk_mib = report.disk_free_mib and min(report.disk_free_mib, _ROOMY_DISK_MIB)
-    rest = replace(report, gpus=gpus, attempts=[], disk_free_mib=disk_mib)
+    rest = replace(report, gpus=gpus, attempts=[], disk_free_mib=disk_mib, obeyed_version=0)
     return hashlib.blake2b(msgspec.json.encode([rest, attempts]), digest_size=16).hexdigest()
 
 
@@ -56,13 +58,17 @@ def remember(locked_host: Host, report: HostReport, given: Orders, now: datetime
     _settled.pop(host.pk, None)
     started = {attempt.token for attempt in report.attempts if attempt.started_at and not attempt.ended_at}
     waiting = [item.start for item in given.assignments if item.token not in started]
-    if report.obeyed_version != host.version or any(attempt.ended_at for attempt in report.attempts):
+    if any(attempt.ended_at for attempt in report.attempts):
         return
     if min(waiting, default=inf) <= now.timestamp() or host.reclaims.filter(freed_at=None).exists():
         return
     planned = host.reservations.filter(stage=Reservation.Stage.PLANNED, starts_at__gt=now + orders.FETCH_AHEAD)
     next_start = planned.aggregate(first=Min("starts_at"))["first"]
-    ends = [now + _REMEMBERED, *map(instant, waiting), *([next_start - orders.FETCH_AHEAD] if next_start else [])]
+    ends = [
+        now + _REMEMBERED * random.uniform(0.5, 1),
+        *map(instant, waiting),
+        *([next_start - orders.FETCH_AHEAD] if next_start else []),
+    ]
     running = host.reservations.filter(token__in=started, stage=Reservation.Stage.GRANTED)
     gpu_ids = dict(host.gpus.values_list("uuid", "pk"))
     _settled[host.pk] = _Settled(host.report_digest, min(ends), given, gpu_ids, {row.token: row for row in running})

@@ -6,7 +6,6 @@ from django.conf import settings
 from django.core.management import call_command
 from django.utils import timezone
 
-from reservations.config import schema
 from reservations.models import Delivery, Host, Invitation, Notice, Receipt, Upload
 from reservations.services import locks, outbox, retention, uploads, usage
 from reservations.services.errors import contained
@@ -30,4 +29,3 @@ def tidy() -> None:
         if partial.stat().st_mtime < (now - _KEEP_LEFTOVERS).timestamp():
             partial.unlink(missing_ok=True)
     call_command("clearsessions")
-    schema.analyse()

@@ -142,6 +142,12 @@ def live(context: template.Context, *ids: str, every: int = 3, url: str = "") ->
 @register.filter
 def control(field: forms.BoundField) -> str:
     """A field's widget, with Tabler's classes."""
-    classes = {"checkbox": "form-check-input", "select": "form-select", "radioselect": "", "checkboxselectmultiple": ""}
+    classes = {
+        "checkbox": "form-check-input",
+        "select": "form-select",
+        "quickselect": "form-select",
+        "radioselect": "",
+        "checkboxselectmultiple": "",
+    }
     name = classes.get(field.widget_type, "form-control")
     return field.as_widget(attrs={"class": f"{name} is-invalid" if field.errors else name})

@@ -7,13 +7,26 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
+from django.forms.utils import flatatt
 from django.http import HttpRequest, QueryDict
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
 from rest_framework import exceptions
 
 from gputide.core.errors import GputideError, InputError
 from gputide.core.units import parse_duration, parse_size, spell_duration, spell_size
 from reservations.api.problems import field_errors
 from reservations.services.errors import Refused
+
+
+class QuickSelect(forms.Select):
+    """Django's renders two templates for each option, which with hundreds of hosts is most of a page's time."""
+
+    def render(self, name: str, value: Any, attrs: dict[str, Any] | None = None, renderer: Any = None) -> SafeString:
+        chosen = self.format_value(value) or []
+        options = ((key, " selected" * (str(key) in chosen), label) for key, label in self.choices)
+        html = format_html_join("", '<option value="{}"{}>{}</option>', options)
+        return format_html('<select name="{}"{}>{}</select>', name, flatatt(self.build_attrs(self.attrs, attrs)), html)
 
 
 class Form(forms.Form):
@@ -33,6 +46,8 @@ class Form(forms.Form):
     def offer(self, name: str, choices: Iterable[tuple[Any, str]]) -> None:
         field = self.fields[name]
         assert isinstance(field, forms.ChoiceField)
+        if type(field.widget) is forms.Select:
+            field.widget = QuickSelect(field.widget.attrs)
         field.choices = list(choices)
 
     def _refuse(self, name: str, message: str) -> None:

@@ -18,7 +18,7 @@ from reservations.web.owners import gpu_states, outlook
 from reservations.web.paging import Page
 
 _SHOWN_AHEAD = timedelta(days=14)
-_PAGE_SIZE = 50
+_PAGE_SIZE = 25
 
 
 def managed(request: HttpRequest, pk: str) -> Host:
