@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from gputide.agent import spare
 from tests.support.deployment import Site
 from tests.support.nvml import StubDriver, card
 
@@ -22,7 +23,9 @@ def main() -> None:
         site.borrower.final(site.borrower.submit(host, "pass"))
         time.sleep(2)
         agent = psutil.Process(host.agent.popen.pid)
-        processes = [agent, *agent.children()]
+        print(f"just after a task: {sum(p.memory_info().rss for p in [agent, *agent.children(True)]) / 1e6:.1f} MB")
+        time.sleep(spare.KEPT_SECONDS)
+        processes = [agent, *agent.children(True)]
         before = sum(sum(process.cpu_times()[:4]) for process in processes)
         time.sleep(seconds)
         share = (sum(sum(process.cpu_times()[:4]) for process in processes) - before) / seconds

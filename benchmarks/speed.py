@@ -10,8 +10,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from benchmarks import fleet, slurm
 from benchmarks.fleet import percentile
@@ -26,9 +28,10 @@ STAMP = "date +%s.%N"
 STUBBORN = "trap '' TERM; exec 3> {pipe}; date +%s.%N >&3; sleep 600"
 
 
-def latencies(start_one: Callable[[], str]) -> str:
+def latencies(start_one: Callable[[], str], before: Callable[[], None] = lambda: None) -> str:
     found = []
     for _ in range(WARM_UP + STARTS):
+        before()
         sent = time.time()
         found.append(float(start_one()) - sent)
         time.sleep(random.uniform(0.3, 1))
@@ -103,7 +106,7 @@ def new_site(postgres: Postgres | None) -> Iterator[Site]:
 
 def starts(site: Site) -> Iterator[tuple[str, str]]:
     """Each has a script to fetch, and no stated time, so it is predicted. The predictor retrains meanwhile."""
-    site.add_host()
+    agent = psutil.Process(site.add_host().agent.popen.pid)
     inputs = [{"upload": site.borrower.upload(STAMP.encode()), "path": "job.sh"}]
     (project := site.folder / "project").mkdir()
     (project / "job.sh").write_text(f"#!/bin/sh\n{STAMP}\n")
@@ -112,8 +115,18 @@ def starts(site: Site) -> Iterator[tuple[str, str]]:
         site.borrower.final(task_id)
         return site.borrower.log(task_id).decode()
 
-    body = {"command": ["sh", "job.sh"], "inputs": inputs}
-    yield "start, API", latencies(lambda: stamp(site.borrower.ok("POST", "tasks/", body)["id"]))
+    def by_api() -> str:
+        return stamp(site.borrower.ok("POST", "tasks/", {"command": ["sh", "job.sh"], "inputs": inputs})["id"])
+
+    def end_the_spare() -> None:
+        """As a quiet minute would."""
+        for child in agent.children(recursive=True):
+            with suppress(psutil.Error):
+                if "gputide.agent.supervisor" in child.cmdline():
+                    child.kill()
+
+    yield "start, API", latencies(by_api)
+    yield "start, API, after idling", latencies(by_api, end_the_spare)
     yield "start, gputide run", latencies(lambda: stamp(site.json("run", "-d", "sh", "job.sh", cwd=project)["id"]))
 
 
@@ -191,7 +204,7 @@ def main() -> None:
 
     def show(system: str, results: Iterator[tuple[str, str]]) -> None:
         for measure, result in results:
-            print(f"{system:12}{measure:24}{result}", flush=True)
+            print(f"{system:12}{measure:26}{result}", flush=True)
 
     with Postgres(durable=True) as postgres:
         for system in options.systems:

@@ -88,7 +88,7 @@ class Isolation(ABC):
         try:
             with folder.supervisor_log.open("ab") as errors:
                 return subprocess.Popen(
-                    [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor", folder.path],
+                    [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor"],
                     stdin=subprocess.PIPE,
                     stdout=errors,
                     stderr=errors,
@@ -120,7 +120,7 @@ class Isolation(ABC):
             launch = replace(launch, cgroups=groups, preamble=provisions.preamble)
             launch = replace(launch, signal=assignment.signal, signal_lead_seconds=assignment.signal_lead_seconds)
             disk.write(folder.launch_file, replace(launch, resumable=assignment.resumable))
-            supervisor.stdin.write(msgspec.json.encode(assignment.secrets))
+            supervisor.stdin.write(msgspec.msgpack.encode((bytes(folder.path), assignment.secrets)))
         return supervisor
 
     def furnish(self, folder: AttemptFolder) -> None:

@@ -22,6 +22,7 @@ from gputide.agent.packages import Installer
 from gputide.agent.policy import Policy
 from gputide.agent.runner import Runner, Tools
 from gputide.agent.self_test import Check, Tester
+from gputide.agent.spare import Spare
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.protocol import Assignment, HostReport, Orders
@@ -43,9 +44,8 @@ class Agent:
     ) -> None:
         self._state_dir, self._link, self._policy = policy.state_dir, link, policy
         self._news = threading.Event()
-        self._tools = Tools(
-            link, cards, installer, Datasets(installer.caches, policy.task_disk_mib), policy, self._news.set
-        )
+        datasets, spare = Datasets(installer.caches, policy.task_disk_mib), Spare(installer.isolation, policy.state_dir)
+        self._tools = Tools(link, cards, installer, datasets, policy, spare, self._news.set)
         self._containers, self._tester = containers, Tester(check, self._news.set)
         self._runners: dict[str, Runner | Holder] = {}
         self._version, self._problem = 0, ""

@@ -23,6 +23,7 @@ from gputide.agent.link import Link
 from gputide.agent.packages import Installer, SetupFailed
 from gputide.agent.policy import Policy
 from gputide.agent.progress import Gauge
+from gputide.agent.spare import Spare
 from gputide.agent.transfers import Transfers
 from gputide.core.errors import InputError
 from gputide.core.http import Rejected, Unreachable
@@ -46,6 +47,7 @@ class Tools:
     installer: Installer
     datasets: Datasets
     policy: Policy
+    spare: Spare
     report_soon: Callable[[], None]
     prefetches: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
 
@@ -160,7 +162,7 @@ class Runner(threading.Thread):
 
     def _have_a_supervisor_ready(self) -> None:
         if self._ready is None and self._assignment.start - self._tools.link.now() <= _RETRY_SECONDS:
-            self._ready = self._isolation.ready(self._folder)
+            self._ready = self._tools.spare.take(self._isolation, self._folder) or self._isolation.ready(self._folder)
 
     @contextmanager
     def _turn_to_fetch(self) -> Iterator[None]:
@@ -252,6 +254,7 @@ class Runner(threading.Thread):
             self._end(lost=True)
         self._tools.cards.release(self._token, used=True)
         self._tools.report_soon()
+        self._tools.spare.keep()
         snapshots.join()  # or an older snapshot could arrive after the results
 
     def _take_snapshots(self, over: threading.Event) -> None:

@@ -128,20 +128,20 @@ def _watch(processes: Processes, stopper: Stopper, deadline: Deadline, shutdown:
     return True
 
 
-def main(path: Path) -> None:
-    folder = AttemptFolder(path)
+def main() -> None:
     if not (word := sys.stdin.buffer.read()):  # the agent has thought better of it, or has died
         return
+    path, secrets = msgspec.msgpack.decode(word, type=tuple[bytes, dict[str, str]])
+    folder = AttemptFolder(Path(os.fsdecode(path)))
     launch, held = folder.launch(), folder.grant()
     if launch is None or held is None:
-        sys.exit(f"{path} holds no launch or no grant.")
+        sys.exit(f"{folder.path} holds no launch or no grant.")
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    secrets = msgspec.json.decode(word, type=dict[str, str])
     status = supervise(folder, launch.knowing(secrets), Deadline(folder, held), Masker(secrets.values()))
     cgroups.remove(launch.cgroups)
     disk.write(folder.status_file, status)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

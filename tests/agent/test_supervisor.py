@@ -81,8 +81,7 @@ def test_a_grant_that_has_run_out_on_the_servers_clock_starts_nothing(bench):
 def test_the_task_dies_with_its_supervisor(sandbox, mark):
     sandbox.start("python", "-c", DAEMON + "time.sleep(600)", mark)
     sandbox.await_log("daemon up")
-    (supervisor,) = [p for p in processes_with(str(sandbox.folder.path)) if p.name() != "unshare"]
-    supervisor.kill()
+    next(p for p in processes_with(mark)[0].parents() if "gputide.agent.supervisor" in p.cmdline()).kill()
     assert (sandbox.wait().ended_at, processes_with(mark)) == (None, [])
 
 
