@@ -113,7 +113,7 @@ def has_strangers(gpu: GpuReport) -> bool:
 
 
 def _attributed(process: GpuProcess, holders: dict[str, Assignment]) -> GpuProcess:
-    """A task descends from its supervisor, whose last argument is its folder, or from its container's init."""
+    """A task descends from its supervisor, which works in its folder, or from its container's init."""
     for holder in holders.values():
         if holder.hold and holder.hold.account == process.user:
             return replace(process, task_id=holder.task_id)
@@ -121,7 +121,7 @@ def _attributed(process: GpuProcess, holders: dict[str, Assignment]) -> GpuProce
         for ancestor in psutil.Process(process.pid).parents():
             with suppress(psutil.Error):
                 for token, holder in holders.items():
-                    is_supervisor = any(Path(word).name == token for word in ancestor.cmdline()[-1:])
+                    is_supervisor = Path(ancestor.cwd()).name == token
                     if is_supervisor or (holder.image and ancestor.environ().get(TOKEN_VARIABLE) == token):
                         return replace(process, task_id=holder.task_id)
     return process

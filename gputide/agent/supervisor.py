@@ -133,6 +133,7 @@ def main() -> None:
         return
     path, secrets = msgspec.msgpack.decode(word, type=tuple[bytes, dict[str, str]])
     folder = AttemptFolder(Path(os.fsdecode(path)))
+    os.chdir(folder.path)  # by which the agent tells whose a process is
     launch, held = folder.launch(), folder.grant()
     if launch is None or held is None:
         sys.exit(f"{folder.path} holds no launch or no grant.")
