@@ -5,7 +5,9 @@ import json
 import os
 import select
 import subprocess
+import time
 from collections.abc import Callable
+from pathlib import Path
 
 NAME_SERVER = "10.0.2.3"  # slirp4netns answers here, by asking the host's own
 _NS_GET_USERNS = 0xB701
@@ -30,7 +32,9 @@ class Network:
             said = info.read()
         if not said:
             raise OSError("the sandbox did not start")
-        namespace = os.open(f"/proc/{json.loads(said)['child-pid']}/ns/net", os.O_RDONLY)
+        process = Path("/proc", str(json.loads(said)["child-pid"]))
+        _await_loopback(process)
+        namespace = os.open(process / "ns/net", os.O_RDONLY)
         # The process itself moves on into a user namespace that has no rights over its network.
         owner = fcntl.ioctl(namespace, _NS_GET_USERNS)
         ready, ready_writer = os.pipe()
@@ -50,3 +54,12 @@ class Network:
             raise OSError("slirp4netns could not connect the sandbox. Tasks' user must be able to open /dev/net/tun")
         os.write(self._go, b"1")
         return helper.pid
+
+
+def _await_loopback(process: Path) -> None:
+    """bubblewrap gives up if it finds that slirp4netns has set that up before it."""
+    give_up = time.monotonic() + _START_SECONDS
+    while "127.0.0.1" not in (process / "net/fib_trie").read_text():
+        if time.monotonic() > give_up:
+            raise OSError("the sandbox did not start")
+        time.sleep(0.002)

@@ -66,7 +66,7 @@ def test_only_allowed_registries_are_booked_and_a_missing_image_fails_at_once(si
 def test_a_container_has_its_secrets_and_cannot_write_to_its_data(site, host):
     bo = site.borrower
     bo.ok("POST", "datasets/", {"name": "in-image", "upload": bo.upload(tar({"a": b"data\n"}))})
-    script = 'echo "${#KEY} $KEY"; cat /data/in-image/a; touch /data/in-image/b'
+    script = 'echo "${#KEY} $KEY"; cat /data/in-image/a; touch /data/in-image/b 2>&1'
     task = bo.final(submit(site, host, script, secrets={"KEY": "a $b#'c"}, datasets=["in-image"]))
     assert bo.log(task["id"]).decode().splitlines() == [
         "7 [secret]",
