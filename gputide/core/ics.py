@@ -7,7 +7,7 @@ import re
 import resource
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, date, datetime, time
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -18,6 +18,7 @@ from gputide.core.errors import InputError, shown
 from gputide.core.recurrence import MAX_OCCURRENCES
 from gputide.core.spans import Span, intersect, merge
 from gputide.core.text import decode
+from gputide.core.units import DAY, HOUR
 
 MAX_BYTES = 5 * 2**20
 _MAX_SECONDS, _MAX_MEMORY_BYTES = 20, 2**30
@@ -55,17 +56,15 @@ def _spans(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
     for event in calendar.walk("VEVENT"):
         if fault := _fault(event, instant):
             raise InputError(f"The event {shown(str(event.get('SUMMARY') or event.get('UID') or ''))} {fault}.")
-    # A day early, since the library knows nothing of `zone`.
-    events: Iterator[Any] = recurring_ical_events.of(calendar).after(datetime.fromtimestamp(within.start - 86400, UTC))
-    spans = []
-    for count, event in enumerate(events):
-        span = Span(instant(event["DTSTART"].dt), instant(event["DTEND"].dt))
-        if span.start > within.end + 86400:
-            break
-        if count == MAX_OCCURRENCES:
+    # A day more on each side, since the library knows nothing of `zone`. Its own `after` takes quadratic time, so
+    # the range grows in a few steps, which finds a rule that repeats too often before all of it is expanded.
+    query, first, last = recurring_ical_events.of(calendar), within.start - DAY, within.end + DAY
+    for end in sorted({*(min(first + HOUR * 8**power, last) for power in range(5)), last}):
+        events = query.between(datetime.fromtimestamp(first, UTC), datetime.fromtimestamp(end, UTC))
+        if len(events) > MAX_OCCURRENCES:
             raise InputError(_TOO_MANY)
-        if str(event.get("STATUS", "")).upper() != "CANCELLED":
-            spans.append(span)
+    kept = (event for event in events if str(event.get("STATUS", "")).upper() != "CANCELLED")
+    spans = [Span(instant(event["DTSTART"].dt), instant(event["DTEND"].dt)) for event in kept]
     return intersect(merge(spans), [within])
 
 
