@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from django.conf import settings
 from django.core.management.color import no_style
-from django.db import connection, transaction
+from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Model
 
@@ -18,8 +18,9 @@ from reservations.backups import layout
 from reservations.config import environment
 from reservations.config.schema import migrate_once, migrating
 from reservations.models import User
+from reservations.services import bulk
 
-_ROWS_AT_ONCE = 200
+_ROWS_AT_ONCE = 1000
 
 
 def restore(folder: Path, warn: Callable[[str], None]) -> layout.Manifest:
@@ -108,14 +109,13 @@ def _load(folder: Path, manifest: layout.Manifest) -> None:
 
 def _insert(model: type[Model], columns: list[str], path: Path) -> None:
     """With SQL, since saving a model would set some of its dates to now."""
-    by_name, quote = {field.attname: field for field in model._meta.concrete_fields}, connection.ops.quote_name
-    fields = [by_name[name] for name in columns]
-    names, values = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
+    database, by_name = connections[DEFAULT_DB_ALIAS], {field.attname: field for field in model._meta.concrete_fields}
+    fields, quote = [by_name[name] for name in columns], database.ops.quote_name
 
     def prepared(line: bytes) -> list[Any]:
         pairs = zip(fields, msgspec.json.decode(line), strict=True)
-        return [field.get_db_prep_save(field.to_python(value), connection) for field, value in pairs]
+        return [field.get_db_prep_save(field.to_python(value), database) for field, value in pairs]
 
-    with gzip.open(path) as file, connection.cursor() as cursor:
+    with gzip.open(path) as file:
         while rows := list(map(prepared, islice(file, _ROWS_AT_ONCE))):
-            cursor.executemany(f"INSERT INTO {quote(model._meta.db_table)} ({names}) VALUES ({values})", rows)
+            bulk.insert_values(quote(model._meta.db_table), [quote(str(field.column)) for field in fields], rows)

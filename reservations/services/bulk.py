@@ -27,17 +27,22 @@ class _Table(NamedTuple):
 def insert(rows: Sequence[models.Model]) -> None:
     if not rows:
         return
-    connection, table = connections[DEFAULT_DB_ALIAS], _table(type(rows[0]), is_update=False)
-    target = f"{table.name} ({', '.join(table.columns)})"
+    table = _table(type(rows[0]), is_update=False)
+    insert_values(table.name, table.columns, list(_values(table, rows)))
+    for row in rows:
+        row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+
+
+def insert_values(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """The names are quoted, and the values are as the database takes them."""
+    connection, target = connections[DEFAULT_DB_ALIAS], f"{table} ({', '.join(columns)})"
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql" and len(rows) > 1:
             with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
-                for values in _values(table, rows):
+                for values in rows:
                     copy.write_row(values)
         else:
-            _execute(cursor, f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(table.columns))})", table, rows)
-    for row in rows:
-        row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+            _execute(cursor, f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(columns))})", rows)
 
 
 def update(rows: Sequence[models.Model]) -> None:
@@ -45,11 +50,10 @@ def update(rows: Sequence[models.Model]) -> None:
         table = _table(type(rows[0]), is_update=True)
         *settings, key = (f"{column} = %s" for column in table.columns)
         with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
-            _execute(cursor, f"UPDATE {table.name} SET {', '.join(settings)} WHERE {key}", table, rows)
+            _execute(cursor, f"UPDATE {table.name} SET {', '.join(settings)} WHERE {key}", list(_values(table, rows)))
 
 
-def _execute(cursor: Any, statement: str, table: _Table, rows: Sequence[models.Model]) -> None:
-    values = list(_values(table, rows))
+def _execute(cursor: Any, statement: str, values: Sequence[Sequence[Any]]) -> None:
     cursor.executemany(statement, values) if len(values) > 1 else cursor.execute(statement, values[0])
 
 
