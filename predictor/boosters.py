@@ -17,6 +17,8 @@ from predictor.arrays import Array
 
 logger = logging.getLogger(__name__)
 
+_BAG_SHARE = 0.632  # of the rows, as many as a bootstrap sample has
+
 
 @dataclass(frozen=True)
 class Growth:
@@ -30,6 +32,8 @@ class Growth:
     feature_share: float = 1
     is_scale: bool = False
     """The target is positive, and effects multiply."""
+    is_forest: bool = False
+    """The trees are grown apart, each on a sample of the rows, and averaged."""
 
 
 class Booster(Protocol):
@@ -65,6 +69,8 @@ class LightGbm:
             "force_col_wise": True,
             "verbosity": -1,
         }
+        if growth.is_forest:
+            options |= {"boosting": "rf", "bagging_freq": 1, "bagging_fraction": _BAG_SHARE}
         return cls(lightgbm.train(options, lightgbm.Dataset(features, target), growth.rounds))
 
     @classmethod
@@ -99,7 +105,10 @@ class XgBoost:
             "colsample_bynode": growth.feature_share,
             "nthread": 1,
         }
-        return cls(xgboost.train(options, xgboost.DMatrix(features, target, nthread=1), growth.rounds))
+        if growth.is_forest:
+            options |= {"num_parallel_tree": growth.rounds, "learning_rate": 1, "subsample": _BAG_SHARE}
+        rounds = 1 if growth.is_forest else growth.rounds
+        return cls(xgboost.train(options, xgboost.DMatrix(features, target, nthread=1), rounds))
 
     @classmethod
     def load(cls, text: str) -> Self:

@@ -1,0 +1,21 @@
+"""Computed figures in plain words. Nothing reads this text to decide anything."""
+
+from predictor.demand.envelope import Score
+
+
+def explain(score: Score, risk: float) -> str:
+    verdict = "within" if score.violations <= risk else "more than"
+    sentences = [
+        f"Demand passed the envelope in {score.violations:.1%} of the last {score.hours:,} hours, "
+        f"which is {verdict} the risk of {risk * 100:g}%."
+    ]
+    if score.utilisation is not None:
+        sentences.append(f"It filled {score.utilisation:.0%} of what the envelope kept for it.")
+    if score.oversubscription and score.oversubscription > 1:
+        sentences.append(
+            f"In the median hour that left {1 - 1 / score.oversubscription:.1%} of the capacity for standby work, "
+            f"an oversubscription ratio of {score.oversubscription:,.2f}."
+        )
+    if score.fallback:
+        sentences.append(f"In {score.fallback:.1%} of the hours it was not trusted, and nothing was oversubscribed.")
+    return " ".join(sentences)
