@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test test-gpu test-pytorch lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
+.PHONY: demo test test-gpu test-pytorch test-learned lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
@@ -19,6 +19,10 @@ test-gpu: .venv/dev.stamp
 
 test-pytorch: .venv/dev.stamp
 	$(BIN)/pytest --require-all tests/on_demand/test_pytorch.py tests/on_demand/test_templates.py
+
+test-learned: .venv/dev.stamp
+	$(INSTALL) --constraint constraints.txt --editable '.[learned]'
+	$(BIN)/pytest --require-all tests/on_demand/test_learning.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

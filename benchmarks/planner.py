@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
 from benchmarks import placement
 from gputide.core.history import Run
 from gputide.core.history_files import read_timed
-from gputide.simulation import capacity, checkpoints, pack, policies, replay, sections
+from gputide.simulation import capacity, checkpoints, pack, policies, replay, sections, sizing
 from gputide.simulation.wording import Figures
-from scheduler import Host, Request
+from scheduler import Host, Order, Request
 
 NIGHTS_AND_WEEKENDS = replay.Scene([8] * 4, "Mon-Sun 19:00-08:00; Sat-Sun")
 Trial = tuple[str, list[Callable[[], Figures]]]
@@ -26,8 +27,9 @@ def _quiet(share: float) -> None:
     pass
 
 
-def _replay(runs: Sequence[Run], policy: str, resumable: float = 0) -> Figures:
-    return replay.replay(runs, replace(NIGHTS_AND_WEEKENDS, resumable_share=resumable), policy, _quiet).figures
+def _replay(runs: Sequence[Run], policy: str, resumable: float = 0, standby_tasks: int = 0) -> Figures:
+    scene = replace(NIGHTS_AND_WEEKENDS, resumable_share=resumable, standby_tasks=standby_tasks)
+    return replay.replay(runs, scene, policy, _quiet).figures
 
 
 def _cluster(data: Path) -> tuple[list[Host], list[Request]]:
@@ -41,6 +43,20 @@ def replays(data: Path) -> Iterator[Trial]:
         yield f"default, {resumable:.0%} resumable", [partial(_replay, runs, "default", resumable)]
     for policy in list(policies.FOR_LENT_TIME)[1:]:
         yield policy, [partial(_replay, runs, policy)]
+
+
+def standby(data: Path) -> Iterator[Trial]:
+    runs = read_timed(data / "history/supercloud.csv")
+    for resumable in (0, 1):
+        yield f"32 standby tasks, {resumable:.0%} resumable", [partial(_replay, runs, "default", resumable, 32)]
+
+
+def right_sizing(data: Path) -> Iterator[Trial]:
+    profiles = sizing.read_profiles(data / "profiles/synergy.json")
+    workloads = [sizing.Workload.generate(profiles, seed) for seed in range(3)]
+    for order, trims in product(Order, (False, True)):
+        runs = [partial(sizing.simulate, workload, 16, order, _quiet, trims=trims) for workload in workloads]
+        yield order + ", trimmed" * trims, runs
 
 
 def tight_limits(data: Path) -> Iterator[Trial]:
@@ -77,7 +93,10 @@ def placing(data: Path) -> Iterator[Trial]:
         yield f"{share:.0%} of the fleet", [partial(placement.measure, *_cluster(data), share)]
 
 
-PARTS = {part.__name__: part for part in (replays, tight_limits, packing, varying_capacity, saving, placing)}
+PARTS = {
+    part.__name__: part
+    for part in (replays, standby, right_sizing, tight_limits, packing, varying_capacity, saving, placing)
+}
 
 
 def _timed(run: Callable[[], Figures]) -> Figures:
@@ -92,7 +111,7 @@ def _means(results: Iterable[Figures]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder with history/, alibaba-gpu-2023/ and borg/")
+    parser.add_argument("data", type=Path, help="the folder with history/, alibaba-gpu-2023/, borg/ and profiles/")
     parser.add_argument("--only", action="append", choices=PARTS)
     parser.add_argument("--processes", type=int, default=1, help="more finish sooner, but disturb the timings")
     options = parser.parse_args()

@@ -1,13 +1,14 @@
 """A snapshot and requests in, a plan with reasons out. No Django, no clock and no I/O."""
 
+from scheduler import standby
 from scheduler.bounds import MAX_RESTARTS, Distribution, Length
-from scheduler.calendar import Calendar
+from scheduler.calendar import Calendar, Held
 from scheduler.fairness import OVERDUE_SECONDS
 from scheduler.fleet import Fleet
 from scheduler.packing import Mix, Shape
 from scheduler.pieces import pieces
 from scheduler.placement import offers, place
-from scheduler.planning import Plan, plan
+from scheduler.planning import Plan, Ranking, plan
 from scheduler.promises import bound_by_promise, latest_start
 from scheduler.reclaiming import cheapest_gpus
 from scheduler.refusals import Obstacles, Refusal, never_fits
@@ -27,12 +28,14 @@ __all__ = [
     "Distribution",
     "Fleet",
     "Gpu",
+    "Held",
     "Host",
     "Length",
     "Mix",
     "Obstacles",
     "Order",
     "Plan",
+    "Ranking",
     "Refusal",
     "Request",
     "Rules",
@@ -51,5 +54,6 @@ __all__ = [
     "room_after",
     "run_on",
     "settle",
+    "standby",
     "stretch",
 ]

@@ -1,6 +1,7 @@
 """One host's bookings, and the room that they leave."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from math import inf
@@ -93,6 +94,10 @@ class Calendar:
             return self
         bookings = self.bookings.copy()
         return self._changed(bookings, bookings.pop(task), -1)
+
+    def with_standby(self, bookings: Iterable[Booking]) -> "Calendar":
+        host = replace(self.host, standby=tuple(bookings))
+        return Calendar(host, self.bookings, self._cards, self._cpus, self._memory, self.emptied)
 
     def _changed(self, bookings: dict[str, Booking], booking: Booking, sign: int) -> "Calendar":
         start, end = booking.start, booking.end

@@ -23,6 +23,7 @@ from scheduler.types import NO_GPU, Booking, Gpu, Host, Pool, Request
 # A host to avoid, or a start that misses an earlier promise, ranks as if it finished this much later.
 _AVOIDED_SECONDS, _LATE_SECONDS = 2.0**38, 2.0**36
 _FETCH_TIE_SECONDS = 1
+_EVICTING = 2.0**20  # among places that finish equally soon, one that stops a standby task comes last
 _UNRANKED = Choice(-inf, 0, 0)
 
 
@@ -200,14 +201,16 @@ def _search(
     start, free = opening
     reserved, overhead = request.run_times[kind].reserved_seconds, request.overhead_on(host)
     room, full_end = calendar.room(start), start + reserved + overhead
+    on_standby = {uuid for other in host.standby if other.end > start for uuid in other.gpus}
 
     def remnant_mib(gpu: Gpu) -> int:
         return calendar.card_room(gpu, start) % gpu.whole_mib
 
-    def fitness(gpu: Gpu) -> tuple[float, Choice | None, float]:
-        """As much of the full time as can be had. Then the gaps that close soonest, which spares the long ones."""
+    def fitness(gpu: Gpu) -> tuple[float, bool, Choice | None, float]:
+        """As much of the full time as can be had. In the end the gaps that close soonest, which spares long ones."""
         until = calendar.card_free_until(gpu, need.share_mib, start)
-        return -min(until, full_end), mix.cost(need, room, remnant_mib(gpu)) if need.share_mib else None, until
+        packing = mix.cost(need, room, remnant_mib(gpu)) if need.share_mib else None
+        return -min(until, full_end), gpu.uuid in on_standby, packing, until
 
     free = sorted(free, key=fitness)
     if not request.needs_idle:
@@ -232,4 +235,6 @@ def _search(
         run_seconds = max(match.length - overhead, math.floor(min(reserved, fitting)))
         booking = replace(booking, run_seconds=run_seconds, end=start + run_seconds + overhead)
     packing = mix.cost(need, room, remnant_mib(gpus[0]) if need.share_mib else 0)
+    if not on_standby.isdisjoint(booking.gpus):
+        packing = packing._replace(stranded_gpus=packing.stranded_gpus + _EVICTING)
     return _Rank(match.finish(request, start), match.preference, packing), booking

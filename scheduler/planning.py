@@ -21,6 +21,10 @@ _WORTHWHILE_SECONDS = 1
 # Far ahead the plan will change many times yet, so a task there moves only for a good part of its wait.
 _NEXT_IN_LINE, _WORTHWHILE_SHARE = 20, 0.5
 _MAX_OVERDUE = 3
+_MAX_CHOICES = 4
+
+Ranking = Callable[[Request, Sequence[Booking], Fleet, float], int]
+"""Chooses among valid places for a new task, by position. The first is the one that would finish soonest."""
 
 
 @dataclass
@@ -45,9 +49,10 @@ def plan(
     pending: Sequence[Request] = (),
     waiting: Sequence[Waiting] = (),
     allow: Callable[[Booking], bool] = lambda booking: True,
+    ranking: Ranking | None = None,
 ) -> Plan:
     """`fleet` is left as it is. `allow` is asked last about each booking, so one that it allows is made."""
-    run = _Pass(fleet.copy(), rules, now, waiting, allow)
+    run = _Pass(fleet.copy(), rules, now, waiting, allow, ranking)
     # 1. Tasks that lost their place choose first, and among them those with the least room to move.
     displaced = [request for request in pending if request.displaced]
     for request in sorted(displaced, key=lambda request: (request.start_by, request.prefer_start_by)):
@@ -74,9 +79,15 @@ def within_horizon(request: Request, rules: Rules, now: float) -> Request:
 
 class _Pass:
     def __init__(
-        self, fleet: Fleet, rules: Rules, now: float, waiting: Sequence[Waiting], allow: Callable[[Booking], bool]
+        self,
+        fleet: Fleet,
+        rules: Rules,
+        now: float,
+        waiting: Sequence[Waiting],
+        allow: Callable[[Booking], bool],
+        ranking: Ranking | None,
     ) -> None:
-        self._allow = allow
+        self._allow, self._ranking = allow, ranking
         self._fleet, self._rules, self._now, self._sieve = fleet, rules, now, Sieve(fleet, now)
         self._waiting = {
             item.booking.task: item for item in waiting if item.booking.start > now and item.booking.host in fleet
@@ -110,7 +121,7 @@ class _Pass:
         elif not (bounded := self._bounded(request)):
             return
         elif (booking := self._settle(bounded)) and not (request.gambles and self._is_days_away(booking, request)):
-            self._admit(booking)
+            self._admit(self._ranked(bounded, booking))
         elif request.gambles:
             self.put_off.append((request, booking is not None))
 
@@ -140,6 +151,18 @@ class _Pass:
     def _settle(self, request: Request) -> Booking | None:
         booking = settle(request, self._fleet, self._now)
         return booking if booking and meets_deadline(request, booking, self._fleet, self._now) else None
+
+    def _ranked(self, request: Request, best: Booking) -> Booking:
+        """Each choice is the best on another host. A task that has been promised a start is offered none."""
+        choices = [best]
+        while self._ranking and request.prefer_start_by == inf and len(choices) < _MAX_CHOICES:
+            tried = request.avoid | {booking.host for booking in choices}
+            if (other := self._settle(replace(request, avoid=tried))) is None or other.host in tried:
+                break
+            choices.append(other)
+        return (
+            choices[self._ranking(request, choices, self._fleet, self._now)] if self._ranking and choices[1:] else best
+        )
 
     def _is_days_away(self, booking: Booking, request: Request) -> bool:
         return booking.start > max(self._now, request.not_before) + PATIENCE_SECONDS

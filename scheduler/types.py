@@ -44,6 +44,8 @@ class Host:
     users: frozenset[tuple[str, str]] | None = None
     """Who may book it, each for which team. No team is any, and None is everyone."""
     datasets: frozenset[str] = frozenset()
+    standby: tuple["Booking", ...] = ()
+    """What runs there with no claim, oldest first. Its calendar counts none of it."""
 
     def allows(self, request: "Request") -> bool:
         return request.features <= self.features and self.serves(request.user, request.team)

@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db import OperationalError, close_old_connections
 from django.utils import timezone
 
-from reservations.services import outbox, planning, pulses, rounds, sweep, telemetry, tidy, training
+from reservations.services import demand, habits, outbox, planning, pulses, rounds, sweep, telemetry, tidy, training
 from reservations.services.errors import is_outage
 
 logger = logging.getLogger(__name__)
@@ -38,6 +38,7 @@ app.conf.beat_schedule = {
         ("sweep", pulses.PERIOD_SECONDS),
         ("notify", 5),
         ("train", 30),
+        ("forecast", 30),
         ("roll_up", 60),
         ("tidy", 3600),
     )
@@ -86,6 +87,12 @@ def notify() -> None:
 @app.task(name="gputide.roll_up")
 def roll_up() -> None:
     telemetry.roll_up(timezone.now())
+    habits.measure_some(timezone.now())
+
+
+@app.task(name="gputide.forecast")
+def forecast() -> None:
+    demand.update(timezone.now())
 
 
 @app.task(name="gputide.tidy")

@@ -136,6 +136,7 @@ class Status(Struct, frozen=True):
     cut_for: str = ""
     out_of_memory: bool = False
     peak_memory_mib: int | None = None
+    cpus_used: float | None = None
     warned: bool = False
     overstayed: bool = False
 

@@ -100,8 +100,15 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker:
         cut_for=deadline.cut_for() if stopped or warned else "",
         out_of_memory=processes.out_of_memory or cgroups.ran_out_of_memory(launch.cgroups),
         peak_memory_mib=cgroups.peak_memory_mib(launch.cgroups),
+        cpus_used=None if launch.container else _cpus_used(ended_at - deadline.started_at),
         warned=warned,
     )
+
+
+def _cpus_used(seconds: float) -> float | None:
+    """Every process of the task has been waited for here, or by one that has."""
+    times = os.times()
+    return round((times.children_user + times.children_system) / seconds, 2) if seconds >= 1 else None
 
 
 def _watch(processes: Processes, stopper: Stopper, deadline: Deadline, shutdown: threading.Event) -> bool:

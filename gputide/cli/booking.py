@@ -31,6 +31,7 @@ def understood(body: Mapping[str, Any]) -> str:
         "not_before": lambda instant: f"not before {when(instant)}",
         "start_at": lambda instant: f"starting exactly {when(instant)}",
         "deadline": lambda instant: f"done by {when(instant)}",
+        "standby": lambda wanted: "on standby" * wanted,
         "network": lambda wanted: "a network" if wanted else "no network",
         "grace_seconds": lambda seconds: f"{describe_duration(seconds)} of grace",
         "signal": lambda warning: f"SIG{warning['name']} {describe_duration(warning['lead_seconds'])} before a stop",
@@ -40,7 +41,7 @@ def understood(body: Mapping[str, Any]) -> str:
             counted(len(array["indices"]), "time") + f", {array['max_running']} at once" * bool(array["max_running"])
         ),
     }
-    asked = [phrase(body[name]) for name, phrase in phrases.items() if name in body]
+    asked = filter(None, (phrase(body[name]) for name, phrase in phrases.items() if name in body))
     return f"Asking for {', '.join(asked)}{', in pieces if need be' if body.get('resumable') else ''}."
 
 
@@ -69,6 +70,11 @@ def has_dependencies(selection: Selection, *, network: bool) -> bool:
 def present(quote: Quote, body: Json, *, dry_run: bool, yes: bool) -> None:
     for note in quote["notes"]:
         say(note)
+    if (smaller := quote["right_size"]) and "right_size" not in body:
+        say(f"{smaller['message']} Accept that with --right-size.")
+    if quote["reason"] == "standby":
+        say(quote["message"])
+        return
     if quote["fits"]:
         say(f"Quote: {_offer(quote)}")
         say(quote["message"])

@@ -47,6 +47,8 @@ def follow(client: Client, task_id: str, log: IO[bytes] | None = None) -> Task:
 
 
 def progress(task: Task) -> str:
+    if task["standby"] and task["state"] in ("scheduled", "running"):
+        return task["message"]
     if task["state"] == "scheduled":
         planned, promised = terminal.when(task["planned_start"]), terminal.when(task["promised_start"])
         return f"{task['message']} It starts {planned}, and by {promised} at the latest."

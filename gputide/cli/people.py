@@ -16,9 +16,12 @@ from gputide.core.errors import GputideError, shown
 @click.option("--email", help="Mail your notices here, once you have followed the link that it is sent.")
 @click.option("--mute", type=KINDS, multiple=True, help="Stop mailing this kind of notice.")
 @click.option("--unmute", type=KINDS, multiple=True, help="Mail it again.")
+@click.option("--right-size/--no-right-size", default=None, help="Right-size your tasks without asking.")
 @json_option
-def account(email: str | None, mute: tuple[str, ...], unmute: tuple[str, ...], as_json: bool) -> None:
-    """Show your account, or change what is mailed to you and where.
+def account(
+    email: str | None, mute: tuple[str, ...], unmute: tuple[str, ...], right_size: bool | None, as_json: bool
+) -> None:
+    """Show your account, or change its settings.
 
     \b
     Example:
@@ -26,13 +29,15 @@ def account(email: str | None, mute: tuple[str, ...], unmute: tuple[str, ...], a
     """
     client = session.connect()
     me = client.get("me/")
-    if email is not None or mute or unmute:
-        muted = sorted({*me["muted_notices"], *mute} - {*unmute})
-        me = client.patch("me/", {"muted_notices": muted} | ({} if email is None else {"email": email}))
+    muted = sorted({*me["muted_notices"], *mute} - {*unmute}) if mute or unmute else None
+    given = {"email": email, "muted_notices": muted, "right_size": right_size}
+    if changes := {name: value for name, value in given.items() if value is not None}:
+        me = client.patch("me/", changes)
     if email and email != me["email"]:
         say(f"Open the link that is on its way to {email}.")
     rows = {"user": me["username"], "server": client.url, "e-mail": me["email"], "role": _role(me)}
     rows |= {"teams": ", ".join(me["teams"]), "not mailed": ", ".join(me["muted_notices"])}
+    rows |= {"right-sizing": "automatic" if me["right_size"] else ""}
     terminal.print_json(me) if as_json else terminal.print_table(None, [(k, v or "-") for k, v in rows.items()])
 
 

@@ -3,6 +3,7 @@
 import csv
 import math
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,21 +50,29 @@ def _method(name: str) -> "Method":
 def predict(tasks: Path, past: Path, risk: float, method: str, as_json: bool) -> None:
     """Predict the run times of the tasks in a CSV file, and print a row for each.
 
+    Where the history has what its runs used, the row also has the CPUs and memory that would be enough.
+
     \b
     Example:
       gputide predict --risk 0.05 --history history.csv tasks.csv
     """
     train, jobs = _method(method), read_jobs(source := Source.open(tasks))
     history.remark_on(tasks, unknown_columns(source))
-    if model := train(history.read(past).runs):
+    runs, columns = history.read(past).runs, list(PREDICTED_COLUMNS)
+    if model := train(runs):
         rows = [_row(job, prediction, risk) for job, prediction in zip(jobs, model.predict(jobs), strict=True)]
     else:
         terminal.say("There are too few completed runs to predict from, so every task gets its limit or the default.")
         rows = [_row(job, None, risk) for job in jobs]
+    if any(run.peak_memory_mib is not None or run.cpus_used is not None for run in runs):
+        from predictor.sizing import Sizers
+
+        sizers, columns = Sizers(runs), [*columns, "cpus", "memory_mib"]
+        rows = [row | asdict(sizers.trim(job)) for row, job in zip(rows, jobs, strict=True)]
     if as_json:
         terminal.print_json(rows)
     else:
-        writer = csv.DictWriter(sys.stdout, PREDICTED_COLUMNS, extrasaction="ignore", lineterminator="\n")
+        writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
 

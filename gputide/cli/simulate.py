@@ -1,8 +1,6 @@
 """`gputide simulate`. It needs no server."""
 
-import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,8 +16,6 @@ from gputide.simulation import wording
 from scheduler import Order, Rules
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_STEPS = 200
 
 
 def _policy_option(others: str, default: str = "default") -> Callable[[F], F]:
@@ -78,6 +74,13 @@ def simulate() -> None:
 @click.option("--resumable", type=number(0, 1), default="0", metavar="SHARE", help="Of the tasks, from 0 to 1.")
 @click.option("--save-time", type=DURATION, default="300s", show_default=True, help="At the end of each piece.")
 @click.option(
+    "--standby",
+    type=click.IntRange(0, 10_000),
+    default=0,
+    metavar="COUNT",
+    help="Endless tasks of one GPU, on standby.",
+)
+@click.option(
     "--order", type=click.Choice([order.value for order in Order]), default=Rules.order.value, show_default=True
 )
 @click.option("--horizon-days", type=click.IntRange(1, 365), default=Rules.horizon_seconds // DAY, show_default=True)
@@ -93,6 +96,7 @@ def replay(
     policies: Sequence[str],
     resumable: float,
     save_time: int,
+    standby: int,
     order: str,
     horizon_days: int,
     html: Path | None,
@@ -110,9 +114,12 @@ def replay(
     from gputide.simulation import replay as replays
     from gputide.simulation import report
 
-    sizes, names = replays.parse_hosts(hosts), _chosen(policies, known.FOR_LENT_TIME)
+    sizes, names = replays.parse_hosts(hosts), terminal.chosen(policies, known.FOR_LENT_TIME)
     rules = Rules(order=Order(order), horizon_seconds=horizon_days * DAY)
-    scenes = [replays.Scene(sizes, windows, tz, resumable, save_time, rules) for windows in dict.fromkeys(all_windows)]
+    scenes = [
+        replays.Scene(sizes, windows, tz, resumable, save_time, rules, standby)
+        for windows in dict.fromkeys(all_windows)
+    ]
     if html and not html.parent.is_dir():
         raise InputError(f"There is no folder {shown(str(html.parent))} to write the report in.")
     runs = read_timed(history)
@@ -121,7 +128,7 @@ def replay(
     for scene in scenes:
         for name in names:
             label = name if len(scenes) == 1 else scene.windows if len(names) == 1 else f"{name}, {scene.windows}"
-            with _progress_bar(label) as progress:
+            with terminal.progress_bar(label) as progress:
                 results[label] = replays.replay(runs, scene, name, progress)
     _print({label: result.figures for label, result in results.items()}, as_json=as_json)
     if html:
@@ -145,7 +152,7 @@ def pack(nodes: Path, pods: Path, load: float, seed: int, policies: Sequence[str
     """
     from gputide.simulation import pack as packing
 
-    names, hosts = _chosen(policies, packing.POLICIES), packing.read_nodes(nodes)
+    names, hosts = terminal.chosen(policies, packing.POLICIES), packing.read_nodes(nodes)
     requests = packing.read_pods(pods, hosts)
     _compare(names, lambda name, progress: packing.pack(hosts, requests, load, seed, name, progress), as_json=as_json)
 
@@ -167,7 +174,8 @@ def capacity(jobs: Path, policies: Sequence[str], as_json: bool, **options: int)
     from gputide.simulation import capacity as varying
     from gputide.simulation import policies as known
 
-    names, trace, walk = _chosen(policies, known.FOR_VARYING_CAPACITY), varying.read_jobs(jobs), varying.Walk(**options)
+    names = terminal.chosen(policies, known.FOR_VARYING_CAPACITY)
+    trace, walk = varying.read_jobs(jobs), varying.Walk(**options)
     _compare(names, lambda name, progress: varying.simulate(trace, walk, name, progress), as_json=as_json)
 
 
@@ -193,22 +201,34 @@ def checkpoints(jobs: Path, count: int, save_time: int, policies: Sequence[str],
     from gputide.simulation import checkpoints as saving
     from gputide.simulation import sections
 
-    names, trace, walk = _chosen(policies, sections.POLICIES), varying.read_jobs(jobs), varying.Walk(**options)
+    names, trace, walk = terminal.chosen(policies, sections.POLICIES), varying.read_jobs(jobs), varying.Walk(**options)
     _compare(
         names, lambda name, progress: saving.simulate(trace, walk, count, save_time, name, progress), as_json=as_json
     )
 
 
-def _chosen(wanted: Sequence[str], known: Collection[str]) -> list[str]:
-    """Letter case and punctuation do not matter, so that a paper's own spelling works."""
-    by_letters = {"".join(filter(str.isalnum, name)): name for name in known}
-    names = []
-    for text in wanted:
-        letters = "".join(filter(str.isalnum, text.lower()))
-        if letters != "all" and letters not in by_letters:
-            raise InputError(f"There is no policy {shown(text)} here. There are: {', '.join(known)}.")
-        names += list(known) if letters == "all" else [by_letters[letters]]
-    return list(dict.fromkeys(names))
+@simulate.command()
+@click.argument("profiles", type=FILE)
+@click.option("--hosts", type=click.IntRange(1, 100), default=16, show_default=True, help="Of 8 GPUs and 48 CPUs.")
+@_seed_option
+@json_option
+def sizing(profiles: Path, hosts: int, seed: int, as_json: bool) -> None:
+    """Compare each order of the queue with and without right-sizing, on tasks generated from Synergy's profiles.
+
+    \b
+    Example:
+      gputide simulate sizing synergy.json --seed 1
+    """
+    from gputide.simulation import sizing as trimming
+
+    workload = trimming.Workload.generate(trimming.read_profiles(profiles), seed)
+    cases = {order + ", trimmed" * trims: (order, trims) for order in Order for trims in (False, True)}
+
+    def run(name: str, progress: Callable[[float], None]) -> wording.Figures:
+        order, trims = cases[name]
+        return trimming.simulate(workload, hosts, order, progress, trims=trims)
+
+    _compare(list(cases), run, as_json=as_json)
 
 
 def _remark_on(runs: Sequence[Run], most_gpus: int) -> None:
@@ -223,28 +243,13 @@ def _compare(
 ) -> None:
     results = {}
     for name in names:
-        with _progress_bar(name) as progress:
+        with terminal.progress_bar(name) as progress:
             results[name] = run(name, progress)
     _print(results, as_json=as_json)
 
 
-@contextmanager
-def _progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    stream = sys.stderr
-    with click.progressbar(length=_STEPS, label=terminal.plain(label), file=stream, hidden=not stream.isatty()) as bar:
-
-        def advance(share: float) -> None:
-            if (steps := int(share * _STEPS) - bar.pos) > 0:
-                bar.update(steps)
-
-        yield advance
-        advance(1)
-
-
 def _print(results: Mapping[str, wording.Figures], *, as_json: bool) -> None:
-    """One run's figures stand alone in JSON. Those of several are listed under `results`."""
     if as_json:
-        listed = [{"name": name, **figures} for name, figures in results.items()]
-        terminal.print_json(listed[0] if len(listed) == 1 else {"results": listed})
+        terminal.print_results([{"name": name, **figures} for name, figures in results.items()])
     else:
         terminal.print_table(["", *results], wording.rows(list(results.values())))

@@ -111,6 +111,9 @@ _OPTIONS = [
     ),
     click.option("-c", "--cpus", type=int, help="[default: 1]"),
     click.option("--mem", "memory_mib", type=SIZE, help="Memory. [default: the GPUs' share of the host's]"),
+    click.option(
+        "--right-size/--no-right-size", default=None, help="Take fewer CPUs or less memory, where that is as fast."
+    ),
     click.option("--host", help="Only this host."),
     click.option("-t", "--time", "time_seconds", type=DURATION, help="Book exactly this long, such as 2h30m or 90."),
     click.option(
@@ -130,6 +133,7 @@ _OPTIONS = [
     click.option("--begin", "not_before", type=INSTANT, help="Not before this time, such as 7pm or tomorrow 08:00."),
     click.option("--at", "start_at", type=INSTANT, help="Exactly at this time."),
     click.option("--deadline", type=INSTANT, help="Done by this time."),
+    click.option("--standby", is_flag=True, help="Run only in idle time, with no promise and no quota, and give way."),
     click.option(
         "--grace", "grace_seconds", type=Parsed("duration", _grace), help="SIGTERM to SIGKILL. [default: 30s]"
     ),

@@ -10,7 +10,7 @@ import click
 from gputide.cli import following, session, terminal
 from gputide.cli.terminal import DURATION, TIMES, json_option, say, when
 from gputide.client import Client, Task
-from gputide.client._types import Prediction
+from gputide.client._types import Prediction, Size
 from gputide.core.errors import GputideError, shown
 from gputide.core.http import Rejected
 from gputide.core.units import counted, describe_duration, describe_mib, describe_progress
@@ -95,6 +95,8 @@ def show(task_id: str, as_json: bool) -> None:
         "time limit": (limit := task["time_seconds"] or task["max_time_seconds"]) and describe_duration(limit),
         "earlier pieces": describe_duration(task["saved_seconds"]) if task["saved_seconds"] else None,
         "share": task["gpu_share_mib"] and f"{describe_mib(task['gpu_share_mib'])}, cooperative",
+        "standby": "no promise, and no quota" if task["standby"] else None,
+        "right-sized": task["untrimmed"] and f"to {_size(task)}, from {_size(task['untrimmed'])}",
         "where": task["host"] and f"{f'{count} {TIMES} ' if count else ''}{task['gpu_kind']} on {task['host_name']}",
         **{name.replace("_", " "): when(str(moment)) for name in times if (moment := task.get(name))},
         "workload": ", ".join(filter(None, (task["workload"], task["variant"]))) or None,
@@ -193,3 +195,7 @@ def extend(task_id: str, seconds: int, as_json: bool) -> None:
     if task["resumable"] and (limit := task["time_seconds"] or task["max_time_seconds"]):
         until = f", to {describe_duration(limit)} for all its pieces"
     terminal.print_json(task) if as_json else say(f"Extended by {describe_duration(seconds)}{until}.")
+
+
+def _size(size: Size) -> str:
+    return counted(size["cpus"], "CPU") + (f" and {describe_mib(size['memory_mib'])}" if size["memory_mib"] else "")

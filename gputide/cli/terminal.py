@@ -5,7 +5,8 @@ import importlib.util
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,18 @@ def number(least: float, most: float) -> Parsed:
     return Parsed("number", parse)
 
 
+def chosen(wanted: Sequence[str], known: Collection[str], noun: str = "policy") -> list[str]:
+    """Letter case and punctuation do not matter, so that a paper's own spelling works."""
+    by_letters = {"".join(filter(str.isalnum, name)): name for name in known}
+    names = []
+    for text in wanted:
+        letters = "".join(filter(str.isalnum, text.lower()))
+        if letters != "all" and letters not in by_letters:
+            raise InputError(f"There is no {noun} {shown(text)} here. There are: {', '.join(known)}.")
+        names += list(known) if letters == "all" else [by_letters[letters]]
+    return list(dict.fromkeys(names))
+
+
 def needs_predictor() -> None:
     if not all(map(importlib.util.find_spec, ("numpy", "scipy", "xgboost"))):
         raise GputideError("This needs the predictor's libraries. Install them with: pip install 'gputide[server]'")
@@ -85,8 +98,27 @@ def say(message: str) -> None:
     click.echo(plain(message), err=True)
 
 
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """It is told the share that is done."""
+    steps, stream = 200, sys.stderr
+    with click.progressbar(length=steps, label=plain(label), file=stream, hidden=not stream.isatty()) as bar:
+
+        def advance(share: float) -> None:
+            if (more := int(share * steps) - bar.pos) > 0:
+                bar.update(more)
+
+        yield advance
+        advance(1)
+
+
 def print_json(data: Any) -> None:
     click.echo(json.dumps(data, indent=2))
+
+
+def print_results(results: Sequence[Any]) -> None:
+    """One run's figures stand alone. Those of several are listed under `results`."""
+    print_json(results[0] if len(results) == 1 else {"results": results})
 
 
 def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:

@@ -55,6 +55,7 @@ class TaskBody(TypedDict, total=False):
     cpus: int | None
     memory_mib: int | None
     all_memory: bool | None
+    right_size: bool | None
     host: str | None
     time_seconds: int | None
     max_time_seconds: int | None
@@ -67,6 +68,7 @@ class TaskBody(TypedDict, total=False):
     not_before: Instant | None
     latest_start: Instant | None
     deadline: Instant | None
+    standby: bool | None
     after: Sequence[After] | None
     array: Array | None
     grace_seconds: int | None
@@ -101,6 +103,11 @@ class ArrayState(TypedDict):
     counts: dict[str, int]
 
 
+class Size(TypedDict):
+    cpus: int
+    memory_mib: int | None
+
+
 class Task(TypedDict):
     id: str
     name: str
@@ -125,6 +132,8 @@ class Task(TypedDict):
     memory_mib: int | None
     reserved_memory_mib: int | None
     peak_memory_mib: int | None
+    cpus_used: float | None
+    untrimmed: Size | None
     network: bool
     install: bool
     setup: str
@@ -145,6 +154,7 @@ class Task(TypedDict):
     not_before: str | None
     latest_start: str | None
     deadline: str | None
+    standby: bool
     workload: str
     variant: str
     work_units: float | None
@@ -185,6 +195,11 @@ class Offer(TypedDict):
     pieces: list[Piece]
 
 
+class Smaller(Size):
+    planned_start: str | None
+    message: str
+
+
 class Quote(Offer):
     fits: bool
     runnable: bool
@@ -193,6 +208,7 @@ class Quote(Offer):
     notes: list[str]
     transfer_seconds: int
     alternatives: list[Offer]
+    right_size: Smaller | None
 
 
 class Upload(TypedDict):

@@ -96,6 +96,8 @@ class AttemptReport(Message, frozen=True):
     """Why the host itself stopped it early: `owner`, `disk`, `share` or `no_show`."""
     out_of_memory: bool = False
     peak_memory_mib: Count | None = None
+    cpus_used: Annotated[float, Meta(ge=0, le=1e6)] | None = None
+    """The mean over its run."""
     warned: bool = False
     """It had been sent its own signal, and it ended before that stop would have killed it."""
     progress: Progress | None = None

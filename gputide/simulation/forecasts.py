@@ -1,5 +1,6 @@
 """The predictor as a site would have had it at each moment: it has seen only runs that have ended."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import predictor
@@ -51,3 +52,17 @@ class Forecaster:
             outlasted_seconds=task.outlasted_seconds,
         )
         return replace(length, stated_seconds=task.limit_seconds) if task.is_stated else length
+
+
+class Frozen(Forecaster):
+    """Predictions that were made beforehand, in the order of the tasks. Many replays can share the cost."""
+
+    def __init__(self, rules: Rules, predictions: Sequence[predictor.Prediction | None]) -> None:
+        super().__init__(rules)
+        self._predictions = predictions
+
+    def observe(self, attempt: Attempt, now: float) -> None:
+        pass
+
+    def lengths(self, tasks: list[Task]) -> list[Length]:
+        return [self._length(task, self._predictions[int(task.id)]) for task in tasks]

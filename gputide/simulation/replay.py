@@ -13,7 +13,8 @@ from gputide.core.units import DAY, HOUR
 from gputide.core.weekly import weekly_spans
 from gputide.simulation import measures, policies
 from gputide.simulation.policies.requests import KIND
-from gputide.simulation.site import Progress, Site
+from gputide.simulation.policies.standby import WithStandby
+from gputide.simulation.site import Policy, Progress, Site
 from gputide.simulation.tasks import Attempt, Ending, Task
 from gputide.simulation.wording import Figures
 from scheduler import Gpu, Host, Rules
@@ -35,6 +36,7 @@ class Scene:
     resumable_share: float = 0
     save_seconds: int = 300
     rules: Rules = field(default_factory=Rules)
+    standby_tasks: int = 0
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,10 @@ class Replay:
             for span in subtract([Span(attempt.booking.start, attempt.left_at)], self.lent)
         )
         kept_seconds = measures.work(attempts, lambda attempt: attempt.ending in (Ending.FINISHED, Ending.SAVED))
+        on_standby = {"standby_goodput": of_lent(lambda a: a.task.is_standby and a.ending is Ending.SAVED)}
         return {
             "goodput": measures.share(kept_seconds, lent_seconds),
+            **(on_standby if self.scene.standby_tasks else {}),
             "finished_goodput": of_lent(lambda a: a.task.finished_at is not None and not measures.is_lost(a)),
             "lost": of_lent(measures.is_lost),
             "promised": measures.share(sum(task.was_promised_at_once for task in site.tasks.values()), len(site.tasks)),
@@ -83,7 +87,9 @@ def parse_hosts(text: str) -> list[int]:
     return [gpus for hosts, gpus in sizes for _ in range(hosts)]
 
 
-def replay(runs: Sequence[Run], scene: Scene, policy: str, progress: Progress) -> Replay:
+def replay(
+    runs: Sequence[Run], scene: Scene, policy: str | Callable[[Site, Rules], Policy], progress: Progress
+) -> Replay:
     """From the first submission to the last."""
     tasks = [_task(number, run, scene) for number, run in enumerate(runs)]
     instants = [task.submitted_at for task in tasks]
@@ -112,7 +118,12 @@ def replay(runs: Sequence[Run], scene: Scene, policy: str, progress: Progress) -
     for opening in [*openings, *range(int(period.start), int(period.end), DAY)]:
         if opening > period.start:
             site.replan_at(opening)
-    site.run(policies.FOR_LENT_TIME[policy](site, scene.rules), period.end, progress)
+    made = (policies.FOR_LENT_TIME[policy] if isinstance(policy, str) else policy)(site, scene.rules)
+    site.run(
+        WithStandby(made, scene.standby_tasks, scene.save_seconds) if scene.standby_tasks else made,
+        period.end,
+        progress,
+    )
     return Replay(scene, site, period, intersect(lent, [period]))
 
 

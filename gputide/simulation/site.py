@@ -112,6 +112,10 @@ class Site:
         self.running[longer.task] = longer
         self.book(*moved)
 
+    def call_at(self, instant: float, happen: Callable[[], None]) -> None:
+        """Before anything starts at that instant."""
+        self._at(instant, _Turn.CHANGE, happen)
+
     def promise(self, task: Task, start_by: float, run_seconds: int) -> None:
         """The site holds the policy to it."""
         self.broken_promises += task.promised_start is not None and task.promised_start < start_by
@@ -140,6 +144,8 @@ class Site:
             return
         if task.promised_start is not None:
             self.broken_promises += self.now > task.promised_start or booking.run_seconds < task.promised_seconds
+        on_standby = (uuid for other in self.fleet[booking.host].host.standby for uuid in other.gpus)
+        self.broken_promises += not set(booking.gpus).isdisjoint(on_standby)
         task.promised_start, task.displaced = None, False
         self.running[task.id] = self.planned.pop(task.id)
         self._await_end(booking)

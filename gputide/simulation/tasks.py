@@ -21,6 +21,7 @@ class Task:
     cpus: int = 0
     is_stated: bool = False
     resumable: bool = False
+    is_standby: bool = False
     launch_seconds: int = 0
     grace_seconds: int = 0
 

@@ -10,12 +10,14 @@ Figures = Mapping[str, float | None]
 _SHARE, _COUNT = "{:.1%}".format, "{:,.0f}".format
 _WORDS: dict[str, tuple[str, Callable[[float], str]]] = {
     "goodput": ("Goodput: time in work that was kept", _SHARE),
+    "standby_goodput": ("The part of it that was standby work", _SHARE),
     "finished_goodput": ("Time in tasks that finished", _SHARE),
     "lost": ("Time in work that was thrown away", _SHARE),
     "aborted": ("Time in work that was aborted", _SHARE),
     "min_yield": ("Lowest yield of a job", _SHARE),
     "gpu_allocated": ("GPUs allocated", _SHARE),
     "cpu_allocated": ("CPUs allocated", _SHARE),
+    "deployed": ("Tasks that started", _SHARE),
     "finished": ("Tasks that finished", _SHARE),
     "left_over": ("Tasks waiting or running at the last submission", _SHARE),
     "promised": ("Tasks promised a start on submission", _SHARE),
@@ -23,6 +25,8 @@ _WORDS: dict[str, tuple[str, Callable[[float], str]]] = {
     "owner_seconds_used": ("GPU-seconds taken from owners", _COUNT),
     "median_turnaround_seconds": ("Median time from submission to finish", describe_duration),
     "max_stretch": ("Worst stretch: that time over run time", "{:,.1f}".format),
+    "cpus_saved": ("CPUs saved, of those asked for", _SHARE),
+    "slowdown": ("Most that trimming slowed a task", _SHARE),
     "tasks": ("Tasks", _COUNT),
     "jobs": ("Jobs", _COUNT),
     "pods": ("Pods", _COUNT),

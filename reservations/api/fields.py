@@ -43,6 +43,15 @@ class Strict(serializers.Serializer):
         return [f for name, f in self._known.items() if name in self._given or f.required or f.default is not empty]
 
 
+class Limited(serializers.ListField):
+    """Its length is checked before its items, each of which may cost a query."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, list) and self.max_length and len(data) > self.max_length:
+            self.fail("max_length", max_length=self.max_length)
+        return super().to_internal_value(data)
+
+
 class _Kept(threading.local):
     """Making a serializer takes ten times as long as using it."""
 
@@ -155,8 +164,8 @@ def name_field(**options: Any) -> serializers.RegexField:
 
 
 def kinds_field(**options: Any) -> serializers.ListField:
-    return serializers.ListField(child=serializers.ChoiceField(Notice.Kind.choices), max_length=50, **options)
+    return Limited(child=serializers.ChoiceField(Notice.Kind.choices), max_length=50, **options)
 
 
 def uuids_field() -> serializers.ListField:
-    return serializers.ListField(child=serializers.CharField(max_length=200), **optional(min_length=1, max_length=256))
+    return Limited(child=serializers.CharField(max_length=200), **optional(min_length=1, max_length=256))

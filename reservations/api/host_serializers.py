@@ -14,6 +14,7 @@ from reservations.api.fields import (
     MAX_COUNT,
     HostField,
     InstantField,
+    Limited,
     Strict,
     TeamField,
     optional,
@@ -144,9 +145,7 @@ class HostBodySerializer(Strict):
         source="offered_memory_mib", min_value=1, max_value=MAX_COUNT, **optional(help_text="Null offers all.")
     )
     team = TeamField(**optional(help_text="A team that you own. Its owners manage the host, and its members book it."))
-    lent_to = serializers.ListField(
-        child=TeamField(), source="borrowers", **optional(max_length=200, help_text="Null is everyone.")
-    )
+    lent_to = Limited(child=TeamField(), source="borrowers", **optional(max_length=200, help_text="Null is everyone."))
     turnover_seconds = seconds_field(HOUR, least=0, required=False)
     gpu_shares = serializers.BooleanField(required=False, help_text="Let tasks book part of a GPU's memory.")
     holds = serializers.BooleanField(required=False, help_text="Let those in `accounts` book GPUs and log in.")

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.fields import Strict, kinds_field, optional, validated
+from reservations.api.fields import Limited, Strict, kinds_field, optional, validated
 from reservations.api.idempotency import idempotent
 from reservations.api.pagination import EventPagination
 from reservations.models import Destination, Event, Notice
@@ -27,7 +27,7 @@ class NoticeSerializer(serializers.ModelSerializer):
 
 
 class ReadSerializer(Strict):
-    ids = serializers.ListField(
+    ids = Limited(
         child=serializers.IntegerField(min_value=0, max_value=2**62),
         **optional(max_length=1000, help_text="By default, all."),
     )

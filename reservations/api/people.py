@@ -33,12 +33,13 @@ class UserSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = User
-        fields = ("username", "email", "may_lend", "is_admin", "is_active", "teams", "muted_notices")
+        fields = ("username", "email", "may_lend", "is_admin", "is_active", "teams", "muted_notices", "right_size")
 
 
 class MeBodySerializer(Strict):
     email = serializers.EmailField(max_length=254, allow_blank=True, help_text="It counts once you follow its link.")
     muted_notices = kinds_field()
+    right_size = serializers.BooleanField(help_text="Right-size your tasks, unless one says otherwise.")
 
 
 def change_address(request: HttpRequest, email: str) -> bool:
@@ -61,11 +62,13 @@ class MeView(views.APIView):
 
     @extend_schema(request=MeBodySerializer, responses=UserSerializer)
     def patch(self, request: Request) -> Response:
-        """Change where your notices are mailed, and which."""
+        """Change your account's settings."""
         user, body = user_of(request), validated(MeBodySerializer, request.data, request, partial=True)
         change_address(request, body.get("email", user.email))
         if "muted_notices" in body:
             accounts.mute(user, body["muted_notices"])
+        if "right_size" in body:
+            accounts.set_right_size(user, body["right_size"])
         return Response(UserSerializer(user).data)
 
 

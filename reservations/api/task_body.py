@@ -19,6 +19,7 @@ from reservations.api.fields import (
     FiniteField,
     HostField,
     InstantField,
+    Limited,
     Strict,
     TeamField,
     UploadField,
@@ -91,7 +92,7 @@ class IndicesField(serializers.Field):
             except InputError as error:
                 raise serializers.ValidationError(str(error)) from None
         index = serializers.IntegerField(min_value=0, max_value=arrays.MAX_INDEX)
-        listed = serializers.ListField(child=index, min_length=1, max_length=arrays.MAX_SIZE).run_validation(data)
+        listed = Limited(child=index, min_length=1, max_length=arrays.MAX_SIZE).run_validation(data)
         return sorted(set(listed)), None
 
 
@@ -132,14 +133,14 @@ class SignalSerializer(Strict):
 class TaskBodySerializer(Strict):
     """A field that is null counts as left out."""
 
-    command = serializers.ListField(child=_verbatim(), **optional(min_length=1, max_length=5000))
+    command = Limited(child=_verbatim(), **optional(min_length=1, max_length=5000))
     template = serializers.CharField(max_length=50, **optional(help_text="In place of a command. It takes `params`."))
     hold = serializers.BooleanField(source="is_hold", **optional(help_text="In place of a command: you log in."))
     name = _label("For your own use.")
     team = TeamField(**optional(help_text="Whose quota and accounts it counts in. By default, your first."))
     notify = kinds_field(**optional(help_text="The notices to mail, in place of your usual ones."))
-    inputs = serializers.ListField(child=InputSerializer(), **optional(max_length=1000))
-    datasets = serializers.ListField(
+    inputs = Limited(child=InputSerializer(), **optional(max_length=1000))
+    datasets = Limited(
         child=serializers.CharField(max_length=220),
         **optional(max_length=16, help_text="NAME or USER/NAME. Read-only, in /data/NAME."),
     )
@@ -169,6 +170,9 @@ class TaskBodySerializer(Strict):
     cpus = _count("1 by default.")
     memory_mib = _count("By default, the GPUs' share of what the host offers.")
     all_memory = serializers.BooleanField(**optional(help_text="All that the host offers, so it is alone there."))
+    right_size = serializers.BooleanField(
+        **optional(help_text="Take fewer CPUs or less memory, where that is as fast. By default, as your account says.")
+    )
     host = HostField(source="only_host", **optional())
 
     time_seconds = seconds_field(MAX_RUN_SECONDS, **optional(help_text="Booked in full, and the task's limit."))
@@ -190,7 +194,10 @@ class TaskBodySerializer(Strict):
     not_before = InstantField(**optional())
     latest_start = InstantField(**optional(help_text="Refuse the task unless a start by then can be promised."))
     deadline = InstantField(**optional(help_text="Its reserved time ends by then."))
-    after = serializers.ListField(child=AfterSerializer(), **optional(max_length=100))
+    standby = serializers.BooleanField(
+        **optional(help_text="Run only in idle time, with no promise and no quota, and give way to other tasks.")
+    )
+    after = Limited(child=AfterSerializer(), **optional(max_length=100))
     array = ArraySerializer(**optional(help_text="A task for each index. The reply is their parent."))
 
     grace_seconds = seconds_field(MAX_GRACE_SECONDS, least=0, **optional(help_text="To SIGKILL. 30 by default."))
@@ -199,7 +206,7 @@ class TaskBodySerializer(Strict):
     resumable = serializers.BooleanField(
         **optional(help_text="It goes on from its own files, so it may run in pieces.")
     )
-    resume_args = serializers.ListField(
+    resume_args = Limited(
         child=_verbatim(), **optional(max_length=1000, help_text="Added to the command from the second attempt on.")
     )
 
@@ -249,11 +256,11 @@ class QuoteBodySerializer(TaskBodySerializer):
 
 
 class BulkSerializer(Strict):
-    tasks = serializers.ListField(child=serializers.DictField(), min_length=1, max_length=1000, help_text="Bodies.")
+    tasks = Limited(child=serializers.DictField(), min_length=1, max_length=1000, help_text="Bodies.")
 
 
 class CancelSerializer(Strict):
-    ids = serializers.ListField(child=serializers.CharField(max_length=64), required=False, max_length=1000)
+    ids = Limited(child=serializers.CharField(max_length=64), required=False, max_length=1000)
     all = serializers.BooleanField(default=False, help_text="Every task of yours that has not ended.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:

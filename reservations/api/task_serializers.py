@@ -43,6 +43,16 @@ class ArrayStateSerializer(serializers.Serializer):
     counts = serializers.DictField(source="array_counts", child=serializers.IntegerField(), help_text="By state.")
 
 
+class SizeSerializer(serializers.Serializer):
+    cpus = serializers.IntegerField()
+    memory_mib = serializers.IntegerField(allow_null=True)
+
+
+class SmallerSerializer(SizeSerializer):
+    planned_start = serializers.DateTimeField(allow_null=True)
+    message = serializers.CharField()
+
+
 class TaskSerializer(serializers.ModelSerializer):
     command = serializers.ListField(child=serializers.CharField())
     resume_args = serializers.ListField(child=serializers.CharField())
@@ -71,6 +81,8 @@ class TaskSerializer(serializers.ModelSerializer):
     ended_at = serializers.DateTimeField(allow_null=True)
     exit_code = serializers.IntegerField(allow_null=True, help_text="128 + N after signal N. An array's highest.")
     reserved_memory_mib = serializers.IntegerField(source="reservation.memory_mib", allow_null=True)
+    cpus_used = serializers.FloatField(source="reservation.cpus_used", allow_null=True, help_text="The mean.")
+    untrimmed = SizeSerializer(allow_null=True, help_text="What it asked for, if right-sizing gave it less.")
     hold = serializers.BooleanField(source="is_hold")
     login = serializers.SerializerMethodField(help_text="For a hold that is booked.")
     array = serializers.SerializerMethodField()
@@ -118,7 +130,7 @@ class TaskSerializer(serializers.ModelSerializer):
             ),
             *("gpu_share_mib", "signal", "resumable", "resume_args", "saved_seconds", "progress", "expected_end"),
             *("hold", "login", "array", "parent", "array_index", "reserved_memory_mib"),
-            *("files_kept_until", "files_deleted_at"),
+            *("files_kept_until", "files_deleted_at", "standby", "untrimmed", "cpus_used"),
         )
         read_only_fields = fields
 
@@ -169,6 +181,7 @@ class QuoteSerializer(OfferSerializer):
     )
     transfer_seconds = serializers.IntegerField(help_text="Allowed for fetching its files. No part of its run time.")
     alternatives = OfferSerializer(many=True, help_text="Other kinds of GPU or, if it does not fit, later times.")
+    right_size = SmallerSerializer(allow_null=True, help_text="What it would get with `right_size`, if that is less.")
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
         quote, notes = instance

@@ -20,6 +20,11 @@ RULES = Rules(
     fair_share=env.number("FAIR_SHARE_PERCENT", round(100 * Rules.fair_share)) / 100,
     default_run_seconds=env.number("DEFAULT_RUN_SECONDS", Rules.default_run_seconds),
 )
+RIGHT_SIZE = env.choice("RIGHT_SIZE", "0", "1") == "1"
+STANDBY_RISK = min(env.number("STANDBY_RISK_PERCENT", 5), 50) / 100
+LEARNED_MODEL = env.text("LEARNED_MODEL")
+POLICY = env.choice("POLICY", "auto", "default", "learned")
+FORECASTER = env.choice("FORECASTER", "auto", "default", "learned")
 SNAPSHOT_SECONDS = env.number("SNAPSHOT_SECONDS", scheduler.SNAPSHOT_SECONDS)
 BOOSTER = env.choice("BOOSTER", "lightgbm", "xgboost")
 MODEL_HUB = "" if env.text("MODEL_HUB") == "none" else env.url("MODEL_HUB", "https", "http") or "https://huggingface.co"

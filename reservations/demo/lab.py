@@ -11,8 +11,8 @@ from django.core.files.base import ContentFile
 from gputide.core.spans import Span
 from gputide.core.units import DAY, HOUR
 from reservations.demo import jobs, past, readings
-from reservations.models import Host, Input, User
-from reservations.services import accounts, drafts, lent, quotas, tasks, teams, uploads
+from reservations.models import Host, HourOfDemand, Input, User
+from reservations.services import accounts, demand, drafts, lent, quotas, tasks, teams, uploads
 from reservations.services.clock import floored, instant
 from reservations.services.errors import Refused
 
@@ -43,6 +43,8 @@ def furnish(script: Path, now: datetime, kept_free: str) -> None:
     for host in hosts:
         if host.name != kept_free:
             _plan(random.Random(host.name), host, users, script, now)
+    HourOfDemand.objects.all().delete()  # forecast before there was a past
+    demand.update(now)
 
 
 def _plan(rng: random.Random, host: Host, users: Sequence[User], script: Path, now: datetime) -> None:

@@ -18,6 +18,118 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Host",
+            fields=[
+                (
+                    "id",
+                    models.CharField(
+                        default=reservations.models.base.new_id,
+                        editable=False,
+                        max_length=20,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                ("name", models.CharField(max_length=64)),
+                (
+                    "is_restricted",
+                    models.BooleanField(default=False, help_text="Only its own team and `borrowers` may book it."),
+                ),
+                ("removed_at", models.DateTimeField(blank=True, null=True)),
+                ("offered_cpus", models.PositiveIntegerField(blank=True, null=True)),
+                ("offered_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
+                ("turnover_seconds", models.PositiveIntegerField(default=5)),
+                ("gpu_shares", models.BooleanField(default=False, help_text="Tasks may book part of a GPU's memory.")),
+                (
+                    "holds",
+                    models.BooleanField(
+                        default=False, help_text="People with an account on it may book GPUs and log in."
+                    ),
+                ),
+                (
+                    "ssh_address",
+                    models.CharField(blank=True, help_text="In place of the name that it reports.", max_length=260),
+                ),
+                (
+                    "no_show_seconds",
+                    models.PositiveIntegerField(default=900, help_text="Until a hold that nobody uses is released."),
+                ),
+                ("hostname", models.CharField(blank=True, max_length=200)),
+                (
+                    "ends_holds",
+                    models.BooleanField(default=False, help_text="It ends a holder's GPU processes with the hold."),
+                ),
+                ("kept_datasets", models.JSONField(blank=True, default=list, help_text="The ids of their uploads.")),
+                ("agent_version", models.CharField(blank=True, max_length=200)),
+                ("total_cpus", models.PositiveIntegerField(blank=True, null=True)),
+                ("total_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
+                ("isolation", models.CharField(blank=True, max_length=200)),
+                ("enforced_limits", models.JSONField(blank=True, default=list)),
+                ("network", models.BooleanField(default=False)),
+                ("installs", models.BooleanField(default=False)),
+                ("checks", models.BooleanField(default=False, help_text="It runs trials that have no GPU.")),
+                ("registries", models.JSONField(blank=True, default=list)),
+                ("shared_folders", models.JSONField(blank=True, default=list)),
+                ("hours", models.TextField(blank=True, help_text="The agent's own cap on its windows.")),
+                ("hours_zone", models.CharField(blank=True, max_length=200)),
+                ("problem", models.TextField(blank=True)),
+                ("is_disk_full", models.BooleanField(default=False)),
+                ("online", models.BooleanField(default=False)),
+                ("seen_at", models.DateTimeField(blank=True, null=True)),
+                ("sampled_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "readings",
+                    models.JSONField(blank=True, default=dict, help_text="The latest telemetry, by the GPU's UUID."),
+                ),
+                (
+                    "report_digest",
+                    models.CharField(
+                        blank=True, editable=False, help_text="Of the rest of that report.", max_length=32
+                    ),
+                ),
+                ("awaited_self_test", models.PositiveBigIntegerField(blank=True, help_text="Its number.", null=True)),
+                ("self_test", models.JSONField(blank=True, default=list, help_text="The findings of the last.")),
+                ("self_tested_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "tallied_until",
+                    models.DateTimeField(
+                        default=django.utils.timezone.now, help_text="Its lent time is on record this far."
+                    ),
+                ),
+                (
+                    "losses",
+                    models.JSONField(
+                        blank=True, default=list, help_text="When it was taken away in lent time, in Unix seconds."
+                    ),
+                ),
+                ("join_digest", models.CharField(blank=True, db_index=True, editable=False, max_length=64)),
+                ("agent_digest", models.CharField(blank=True, db_index=True, editable=False, max_length=64)),
+                ("version", models.PositiveBigIntegerField(default=1)),
+                ("offer_version", models.PositiveBigIntegerField(default=1)),
+                ("freed_at", models.DateTimeField(blank=True, null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="HourOfDemand",
+            fields=[
+                ("at", models.DateTimeField(primary_key=True, serialize=False)),
+                ("envelope", models.JSONField(help_text="As it was given when the hour began.")),
+                ("fallback", models.CharField(blank=True, help_text="Why that was not trusted.", max_length=20)),
+                ("demand", models.JSONField(blank=True, help_text="The mean, once the hour is over.", null=True)),
+                (
+                    "quiet",
+                    models.JSONField(
+                        blank=True, default=list, help_text="Of the week ahead: start, end and free GPUs."
+                    ),
+                ),
+                (
+                    "load_ahead",
+                    models.JSONField(blank=True, default=list, help_text="The learned forecaster's, by hour."),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Pulse",
             fields=[
                 ("name", models.CharField(max_length=40, primary_key=True, serialize=False)),
@@ -95,6 +207,10 @@ class Migration(migrations.Migration):
                 (
                     "muted_notices",
                     models.JSONField(blank=True, default=list, help_text="The kinds that are not sent by e-mail."),
+                ),
+                (
+                    "right_size",
+                    models.BooleanField(default=False, help_text="Their tasks are trimmed unless they say otherwise."),
                 ),
                 (
                     "groups",
@@ -217,103 +333,37 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Host",
+            name="Habits",
             fields=[
                 (
-                    "id",
-                    models.CharField(
-                        default=reservations.models.base.new_id,
-                        editable=False,
-                        max_length=20,
+                    "host",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
                         primary_key=True,
+                        related_name="+",
                         serialize=False,
+                        to="reservations.host",
                     ),
                 ),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
-                ("name", models.CharField(max_length=64)),
+                ("measured_at", models.DateTimeField()),
+                ("zone", models.CharField(max_length=200)),
                 (
-                    "is_restricted",
-                    models.BooleanField(default=False, help_text="Only its own team and `borrowers` may book it."),
-                ),
-                ("removed_at", models.DateTimeField(blank=True, null=True)),
-                ("offered_cpus", models.PositiveIntegerField(blank=True, null=True)),
-                ("offered_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
-                ("turnover_seconds", models.PositiveIntegerField(default=5)),
-                ("gpu_shares", models.BooleanField(default=False, help_text="Tasks may book part of a GPU's memory.")),
-                (
-                    "holds",
-                    models.BooleanField(
-                        default=False, help_text="People with an account on it may book GPUs and log in."
-                    ),
-                ),
-                (
-                    "ssh_address",
-                    models.CharField(blank=True, help_text="In place of the name that it reports.", max_length=260),
-                ),
-                (
-                    "no_show_seconds",
-                    models.PositiveIntegerField(default=900, help_text="Until a hold that nobody uses is released."),
-                ),
-                ("hostname", models.CharField(blank=True, max_length=200)),
-                (
-                    "ends_holds",
-                    models.BooleanField(default=False, help_text="It ends a holder's GPU processes with the hold."),
-                ),
-                ("kept_datasets", models.JSONField(blank=True, default=list, help_text="The ids of their uploads.")),
-                ("agent_version", models.CharField(blank=True, max_length=200)),
-                ("total_cpus", models.PositiveIntegerField(blank=True, null=True)),
-                ("total_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
-                ("isolation", models.CharField(blank=True, max_length=200)),
-                ("enforced_limits", models.JSONField(blank=True, default=list)),
-                ("network", models.BooleanField(default=False)),
-                ("installs", models.BooleanField(default=False)),
-                ("checks", models.BooleanField(default=False, help_text="It runs trials that have no GPU.")),
-                ("registries", models.JSONField(blank=True, default=list)),
-                ("shared_folders", models.JSONField(blank=True, default=list)),
-                ("hours", models.TextField(blank=True, help_text="The agent's own cap on its windows.")),
-                ("hours_zone", models.CharField(blank=True, max_length=200)),
-                ("problem", models.TextField(blank=True)),
-                ("is_disk_full", models.BooleanField(default=False)),
-                ("online", models.BooleanField(default=False)),
-                ("seen_at", models.DateTimeField(blank=True, null=True)),
-                ("sampled_at", models.DateTimeField(blank=True, null=True)),
-                (
-                    "readings",
-                    models.JSONField(blank=True, default=dict, help_text="The latest telemetry, by the GPU's UUID."),
-                ),
-                (
-                    "report_digest",
-                    models.CharField(
-                        blank=True, editable=False, help_text="Of the rest of that report.", max_length=32
-                    ),
-                ),
-                ("awaited_self_test", models.PositiveBigIntegerField(blank=True, help_text="Its number.", null=True)),
-                ("self_test", models.JSONField(blank=True, default=list, help_text="The findings of the last.")),
-                ("self_tested_at", models.DateTimeField(blank=True, null=True)),
-                (
-                    "tallied_until",
-                    models.DateTimeField(
-                        default=django.utils.timezone.now, help_text="Its lent time is on record this far."
-                    ),
-                ),
-                (
-                    "losses",
+                    "idle",
                     models.JSONField(
-                        blank=True, default=list, help_text="When it was taken away in lent time, in Unix seconds."
-                    ),
-                ),
-                ("join_digest", models.CharField(blank=True, db_index=True, editable=False, max_length=64)),
-                ("agent_digest", models.CharField(blank=True, db_index=True, editable=False, max_length=64)),
-                ("version", models.PositiveBigIntegerField(default=1)),
-                ("offer_version", models.PositiveBigIntegerField(default=1)),
-                ("freed_at", models.DateTimeField(blank=True, null=True)),
-                (
-                    "owner",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="hosts", to=settings.AUTH_USER_MODEL
+                        default=dict, help_text="By pattern and GPU: how often it was idle, and of how many times."
                     ),
                 ),
             ],
+            options={
+                "verbose_name_plural": "habits",
+            },
+        ),
+        migrations.AddField(
+            model_name="host",
+            name="owner",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="hosts", to=settings.AUTH_USER_MODEL
+            ),
         ),
         migrations.CreateModel(
             name="Gpu",
@@ -398,6 +448,7 @@ class Migration(migrations.Migration):
                 ("memory_used_mib", models.FloatField(null=True)),
                 ("power_watts", models.FloatField(null=True)),
                 ("temperature_celsius", models.FloatField(null=True)),
+                ("owner_use", models.FloatField(null=True)),
                 (
                     "gpu",
                     models.ForeignKey(
@@ -529,6 +580,12 @@ class Migration(migrations.Migration):
                         max_length=20,
                     ),
                 ),
+                (
+                    "is_standby",
+                    models.BooleanField(
+                        default=False, help_text="It has no claims, and planning takes no account of it."
+                    ),
+                ),
                 ("attempt", models.PositiveIntegerField(blank=True, null=True)),
                 ("gpu_uuids", models.JSONField()),
                 ("gpu_kind", models.CharField(max_length=220)),
@@ -560,6 +617,7 @@ class Migration(migrations.Migration):
                 ("exit_code", models.IntegerField(blank=True, null=True)),
                 ("was_interrupted", models.BooleanField(default=False, help_text="It did not end by itself.")),
                 ("peak_memory_mib", models.PositiveIntegerField(blank=True, null=True)),
+                ("cpus_used", models.FloatField(blank=True, null=True)),
                 (
                     "saved_seconds",
                     models.PositiveIntegerField(
@@ -694,6 +752,12 @@ class Migration(migrations.Migration):
                 ("power_watts", models.FloatField(null=True)),
                 ("temperature_celsius", models.PositiveIntegerField(null=True)),
                 (
+                    "owner_use",
+                    models.PositiveSmallIntegerField(
+                        help_text="1 if something other than a task was using it.", null=True
+                    ),
+                ),
+                (
                     "gpu",
                     models.ForeignKey(
                         db_index=False,
@@ -776,6 +840,12 @@ class Migration(migrations.Migration):
                         default=False, help_text="All that its host offers, so that it is alone there."
                     ),
                 ),
+                (
+                    "untrimmed",
+                    models.JSONField(
+                        blank=True, help_text="What it asked for, if right-sizing gave it less.", null=True
+                    ),
+                ),
                 ("time_seconds", models.PositiveIntegerField(blank=True, null=True)),
                 ("max_time_seconds", models.PositiveIntegerField(blank=True, null=True)),
                 ("min_time_seconds", models.PositiveIntegerField(default=0, help_text="What it has been extended to.")),
@@ -788,6 +858,10 @@ class Migration(migrations.Migration):
                 ("not_before", models.DateTimeField(blank=True, null=True)),
                 ("latest_start", models.DateTimeField(blank=True, null=True)),
                 ("deadline", models.DateTimeField(blank=True, null=True)),
+                (
+                    "standby",
+                    models.BooleanField(default=False, help_text="It has no promise and no claim, and costs no quota."),
+                ),
                 ("grace_seconds", models.PositiveIntegerField(default=30)),
                 ("requeue", models.BooleanField(default=True)),
                 ("signal_name", models.CharField(blank=True, max_length=10)),

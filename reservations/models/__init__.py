@@ -1,6 +1,7 @@
 """What is stored. The rules for changing it are in `reservations.services`."""
 
 from reservations.models.accounts import ApiToken, Invitation, Membership, Team, TerminalLogin, User
+from reservations.models.demand import Habits, HourOfDemand
 from reservations.models.files import Dataset, Deletion, Input, LogChunk, Output, Upload
 from reservations.models.history import PastRun, TrainedModel
 from reservations.models.hosts import Gpu, Host, MeanSample, Sample, UnixAccount
@@ -23,7 +24,9 @@ __all__ = [
     "Event",
     "Feed",
     "Gpu",
+    "Habits",
     "Host",
+    "HourOfDemand",
     "HourOfUse",
     "Input",
     "Invitation",

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 class User(AbstractUser):
     is_owner = models.BooleanField("may lend hosts", default=False)
     muted_notices = models.JSONField(default=list, blank=True, help_text="The kinds that are not sent by e-mail.")
+    right_size = models.BooleanField(default=False, help_text="Their tasks are trimmed unless they say otherwise.")
 
     @property
     def may_lend(self) -> bool:

@@ -212,6 +212,7 @@ class Sample(models.Model):
     memory_used_mib = models.PositiveIntegerField(null=True)
     power_watts = models.FloatField(null=True)
     temperature_celsius = models.PositiveIntegerField(null=True)
+    owner_use = models.PositiveSmallIntegerField(null=True, help_text="1 if something other than a task was using it.")
 
     class Meta:
         indexes = [models.Index(fields=["gpu", "at"], name="sample_by_gpu")]
@@ -230,6 +231,7 @@ class MeanSample(models.Model):
     memory_used_mib = models.FloatField(null=True)
     power_watts = models.FloatField(null=True)
     temperature_celsius = models.FloatField(null=True)
+    owner_use = models.FloatField(null=True)
 
     class Meta:
         indexes = [models.Index(fields=["seconds", "at"], name="mean_by_age")]

@@ -32,6 +32,7 @@ class Reservation(Record):
     team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="+", db_index=False)
     token = models.CharField(max_length=64, unique=True, default=new_token, editable=False)
     stage = models.CharField(max_length=20, choices=Stage, default=Stage.PLANNED)
+    is_standby = models.BooleanField(default=False, help_text="It has no claims, and planning takes no account of it.")
     attempt = models.PositiveIntegerField(null=True, blank=True)
 
     gpu_uuids = models.JSONField()
@@ -59,6 +60,7 @@ class Reservation(Record):
     exit_code = models.IntegerField(null=True, blank=True)
     was_interrupted = models.BooleanField(default=False, help_text="It did not end by itself.")
     peak_memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    cpus_used = models.FloatField(null=True, blank=True)
     saved_seconds = models.PositiveIntegerField(
         default=0, help_text="How far in a resumable task's files were last saved."
     )
@@ -110,6 +112,8 @@ class Reservation(Record):
 
     def charged_seconds(self, now: datetime) -> float:
         """Once it has ended. The usual grace is free, and so is what lost capacity made worthless."""
+        if self.is_standby:
+            return 0
         used = self.used_seconds or 0
         return min(max(self.ran_seconds(now), used - GRACE_SECONDS), used - self.refunded_seconds)
 

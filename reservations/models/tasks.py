@@ -105,6 +105,7 @@ class Task(Record):
     cpus = models.PositiveIntegerField(default=1)
     memory_mib = models.PositiveIntegerField(null=True, blank=True)
     all_memory = models.BooleanField(default=False, help_text="All that its host offers, so that it is alone there.")
+    untrimmed = models.JSONField(null=True, blank=True, help_text="What it asked for, if right-sizing gave it less.")
     only_host = models.ForeignKey(Host, models.PROTECT, null=True, blank=True, related_name="+")
 
     # How long
@@ -122,6 +123,7 @@ class Task(Record):
     not_before = models.DateTimeField(null=True, blank=True)
     latest_start = models.DateTimeField(null=True, blank=True)
     deadline = models.DateTimeField(null=True, blank=True)
+    standby = models.BooleanField(default=False, help_text="It has no promise and no claim, and costs no quota.")
 
     # Stopping
     grace_seconds = models.PositiveIntegerField(default=GRACE_SECONDS)

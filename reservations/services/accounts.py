@@ -77,6 +77,11 @@ def mute(user: User, kinds: list[str]) -> None:
     user.save(update_fields=["muted_notices"])
 
 
+def set_right_size(user: User, is_automatic: bool) -> None:
+    user.right_size = is_automatic
+    user.save(update_fields=["right_size"])
+
+
 def password_path(user: User) -> str:
     uid = urlsafe_base64_encode(str(user.pk).encode())
     return reverse("set_password", args=[uid, default_token_generator.make_token(user)])

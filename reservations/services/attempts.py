@@ -19,6 +19,7 @@ from reservations.services import (
     notices,
     outcomes,
     pacing,
+    sizing,
     states,
     totals,
     wakeups,
@@ -50,7 +51,7 @@ def observe(reservation: Reservation, report: AttemptReport) -> None:
     pacing.note(reservation, report.progress)
     if report.ended_at:
         reservation.ended_at, reservation.exit_code = instant(report.ended_at), report.exit_code
-        reservation.peak_memory_mib = report.peak_memory_mib
+        reservation.peak_memory_mib, reservation.cpus_used = report.peak_memory_mib, report.cpus_used
         reservation.was_interrupted = report.stopped or report.lost
         _free(reservation)
 
@@ -109,7 +110,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     task = reservation.task
     reservation.stage = Reservation.Stage.CLOSED
     outcome = outcomes.judge(reservation, report, timezone.now())
-    if outcome.reason in outcomes.CAUSES and not task.is_hold:
+    if outcome.reason in (*outcomes.CAUSES, outcomes.TRIMMED_TOO_FAR) and not task.is_hold:
         kept_seconds = reservation.saved_seconds if reservation.has_progressed else 0
         reservation.refunded_seconds = max(0, (reservation.used_seconds or 0) - kept_seconds)
     reservation.charged_gpu_seconds = reservation.gpu_count * reservation.charged_seconds(timezone.now())
@@ -117,7 +118,8 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     totals.add([reservation], timezone.now())
     if report.overstayed:
         holds.report_overstay(reservation)
-    if not (report.lost or task.is_hold or (task.resumable and outcome.again)):
+    is_unfinished = task.resumable and outcome.again and outcome.reason != outcomes.TRIMMED_TOO_FAR
+    if not (report.lost or task.is_hold or is_unfinished):
         history.remember(reservation, outcome.state)
     if report.lost or report.cut_for == "owner":
         losses.note(reservation.host, timezone.now())
@@ -131,7 +133,9 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
 def _start_again(reservation: Reservation, outcome: outcomes.Outcome) -> None:
     task, has_outrun = reservation.task, outcome.reason in ("outran_prediction", "nothing_saved")
     task.saved_seconds += reservation.saved_seconds
-    task.restarts = 0 if reservation.has_progressed else task.restarts + 1
+    task.restarts = 0 if reservation.has_progressed else task.restarts + (outcome.reason != "made_way")
+    if outcome.reason == outcomes.TRIMMED_TOO_FAR:
+        sizing.restore(task)
     if has_outrun:
         task.outlasted_seconds = max(task.outlasted_seconds, reservation.run_seconds)
     task.promised_start = task.promised_stop = None

@@ -22,6 +22,14 @@ def book(task: Task, host: Host, booking: scheduler.Booking, now: datetime) -> N
     put([], [Place(task, host, booking)], now)
 
 
+def book_standby(task: Task, host: Host, booking: scheduler.Booking) -> None:
+    """It gets no promise and no claim."""
+    task.displaced, task.plan_at = False, None
+    _write(task, host, booking).save()
+    states.move(task, State.SCHEDULED, "booked", f"{_booked(host, booking)} It is on standby.")
+    wakeups.host_changed(host, only_bookings=True)
+
+
 def put(moved: Sequence[Place], booked: Sequence[Place], now: datetime) -> None:
     """Those that are moved keep their promises. The others get one, and have the estimates of their bookings."""
     for task, _, booking in booked:
@@ -105,16 +113,21 @@ def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
     if task.reservation and task.reservation.host_id != host.pk:
         task.reservation.token = new_token()
     reservation = task.reservation = task.reservation or Reservation(
-        task=task, user_id=task.user_id, team_id=task.team_id, gpu_share_mib=task.gpu_share_mib
+        task=task, user_id=task.user_id, team_id=task.team_id, gpu_share_mib=task.gpu_share_mib, is_standby=task.standby
     )
     reservation.host, reservation.gpu_uuids, reservation.gpu_kind = host, list(booking.gpus), booking.kind
     reservation.gpu_count, reservation.unix_account = allowances.gpu_count(booking), unix_account(task, host)
     reservation.cpus, reservation.memory_mib = booking.cpus, booking.memory_mib
+    set_times(reservation, booking)
+    return reservation
+
+
+def set_times(reservation: Reservation, booking: scheduler.Booking) -> None:
+    task = reservation.task
     reservation.starts_at, reservation.ends_at = instant(booking.start), instant(booking.end)
     reservation.run_seconds = booking.run_seconds
     reservation.stop_by = reservation.starts_at + seconds(terms.launch_seconds(task) + booking.run_seconds)
     reservation.kill_by = reservation.stop_by + seconds(task.grace_seconds)
-    return reservation
 
 
 def _booked(host: Host, booking: scheduler.Booking) -> str:

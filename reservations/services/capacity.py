@@ -34,11 +34,12 @@ def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list
         calendar = calendar.without(reservation.task_id)
     for reservation in planned:
         booking = snapshots.booking(reservation)
-        if calendar.fits(booking, now.timestamp()) and calendar.host.allows(terms.request(reservation.task, {}, now)):
-            calendar = calendar.plus(booking)
-        else:
+        fits = (calendar.emptied if reservation.is_standby else calendar).fits(booking, now.timestamp())
+        if not (fits and calendar.host.allows(terms.request(reservation.task, {}, now))):
             bookings.displace(reservation, reason, cause)
             displaced.append(reservation.task)
+        elif not reservation.is_standby:
+            calendar = calendar.plus(booking)
     return displaced
 
 

@@ -11,7 +11,18 @@ from django.utils import timezone
 
 from gputide.core.units import counted
 from reservations.models import Dependency, Input, Task, User
-from reservations.services import checks, datasets, describing, pipelines, quotas, teams, templates, terms, vault
+from reservations.services import (
+    checks,
+    datasets,
+    describing,
+    pipelines,
+    quotas,
+    sizing,
+    teams,
+    templates,
+    terms,
+    vault,
+)
 from reservations.services import inputs as folders
 from reservations.services.errors import Invalid
 
@@ -46,7 +57,7 @@ def draft(user: User, **fields: Any) -> Draft:
         fields = _of_a_hold(fields)
     inputs, after, indices = fields.pop("inputs", ()), fields.pop("after", ()), fields.pop("indices", ())
     mounted, secrets = datasets.as_inputs(user, fields.pop("datasets", ())), fields.pop("secrets", {})
-    input_bytes = folders.check(user, inputs)
+    input_bytes, right_size = folders.check(user, inputs), fields.pop("right_size", None)
     notes: list[str] = []
     if fields.get("template"):
         fields, inputs, found = templates.fill(user, inputs, fields)
@@ -67,6 +78,8 @@ def draft(user: User, **fields: Any) -> Draft:
         checks.cut_down(task, timezone.now())
     elif not task.time_seconds and (quota := quotas.longest(task)):
         task.max_time_seconds = min(filter(None, [task.max_time_seconds, quota.longest_seconds]))
+    if (sizing.is_automatic(user) if right_size is None else right_size) and sizing.trim(task):
+        notes.append(sizing.note(task))
     if after or indices:
         pipelines.check(after)
         notes += _check_waiting(task, after)
@@ -87,6 +100,8 @@ def _check_fields(task: Task) -> None:
     for first, second in EXCLUSIVE:
         if getattr(task, first) and getattr(task, second):
             raise Invalid(second, f"Give {first} or {second}, not both.")
+    if task.standby and (task.start_at or task.latest_start or task.is_check):
+        raise Invalid("standby", "A standby task gets no promise, so it has no exact or latest start, and is no check.")
     if task.image and task.install:
         raise Invalid("install", "An image brings its own packages. Give image or install, not both.")
     if task.gpu_share_mib and task.gpus != 1:

@@ -18,7 +18,7 @@ from reservations.services.ledger import QuotaLedger
 def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
     tasks.authorise(actor, seen)
     host_ids: set[str] = set()
-    if seen.reservation and seen.reservation.stage in Reservation.HOLDING:
+    if seen.reservation and seen.reservation.stage in Reservation.HOLDING and not seen.standby:
         host_ids = stretching.hosts_for(seen.reservation, stretching.by(extra_seconds), timezone.now())
     with locks.task(seen.pk, also=host_ids) as task:
         _check(task, extra_seconds)
@@ -48,6 +48,8 @@ def _check(task: Task, extra_seconds: int) -> None:
         raise Conflict("not_extendable", f"Extend an array's tasks one by one. `gputide ls {task.pk}` lists them.")
     if task.is_check:
         raise Conflict("not_extendable", "A check runs for one minute.")
+    if task.standby and task.reservation and not goes_on:
+        raise Conflict("not_extendable", "A standby task that has a place is given no more time than it has.")
     if task.reservation is None and task.limit_seconds is None:
         raise Conflict("not_extendable", "The task has no reservation or time limit to extend yet.")
     booked_seconds = task.saved_seconds + (task.reservation.run_seconds if task.reservation else 0)

@@ -50,7 +50,7 @@ def render(feed: Feed) -> bytes:
 
 
 def _of_tasks(user: User, now: datetime) -> Iterator[icalendar.Event]:
-    for row in _recent(Reservation.objects.filter(user=user), now):
+    for row in _recent(Reservation.objects.filter(user=user, is_standby=False), now):
         event = _of_reservation(row, str(row.task)[:200], now)
         event.add("description", _text(row.task.message))
         if settings.PUBLIC_URL:

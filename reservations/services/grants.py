@@ -25,7 +25,8 @@ def claim(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
     with locks.attempt(host_id, token) as reservation:
         now = timezone.now()
         due = reservation.starts_at <= now and reservation.gpu_uuids == gpu_uuids
-        if reservation.stage == Reservation.Stage.PLANNED and due and not reservation.task.origin.cancel_requested:
+        is_waiting = reservation.stage == Reservation.Stage.PLANNED and not reservation.task.origin.cancel_requested
+        if is_waiting and due and _is_way_clear(reservation, now):
             if _make_up_for_lateness(reservation, now):
                 _grant(reservation, now)
             else:
@@ -69,7 +70,7 @@ def book_late_again(reservation: Reservation, now: datetime) -> None:
     """A reservation that its host did not start in time. At first it stays there if it can, since its files are."""
     task, host = reservation.task, reservation.host
     cause = f"{host.name} did not start it in time, after a slow transfer or installation, or an outage."
-    if task.missed_starts >= _MISSES_BEFORE_LEAVING or _has_missed_its_time(task, now):
+    if task.standby or task.missed_starts >= _MISSES_BEFORE_LEAVING or _has_missed_its_time(task, now):
         leave_host(reservation, "late_start", cause)
         return
     task.missed_starts += 1
@@ -97,6 +98,29 @@ def leave_host(reservation: Reservation, reason: str, cause: str) -> None:
         )
 
 
+def _is_way_clear(reservation: Reservation, now: datetime) -> bool:
+    """Standby tasks have no claims, so this is what keeps one from running beside the task that has its place."""
+    standby = Reservation.objects.filter(host=reservation.host, is_standby=True, stage__in=Reservation.HOLDING)
+    if not (stages := dict(standby.values_list("task", "stage"))):
+        return True
+    moment = now.timestamp()
+    in_the_way = scheduler.standby.wanted_at(snapshots.one(reservation.host, now), moment, moment + _SPAWN.seconds)
+    if reservation.is_standby:
+        return reservation.task_id not in in_the_way
+    return not any(stages[task_id] == Reservation.Stage.GRANTED for task_id, at in in_the_way.items() if at <= moment)
+
+
+def _start_from_now(standby: Reservation, now: datetime) -> bool:
+    """It was promised no start, so it is late only if what is left of lent time is too short."""
+    task, booking = standby.task, replace(snapshots.booking(standby), start=now.timestamp())
+    request, calendar = terms.request(task, {}, now), snapshots.one(standby.host, now)
+    later = scheduler.standby.to_the_end(request, booking, calendar, task.allowed_seconds)
+    if later.run_seconds < (task.time_seconds if task.time_seconds and not task.resumable else 1):
+        return False
+    bookings.set_times(standby, later)
+    return True
+
+
 def _has_missed_its_time(task: Task, now: datetime) -> bool:
     return task.start_at is not None and now > task.start_at + terms.EXACT_TOLERANCE
 
@@ -107,6 +131,8 @@ def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
     short = now + _SPAWN + seconds(reservation.run_seconds) - reservation.stop_by
     if short <= timedelta():
         return True
+    if task.standby:
+        return _start_from_now(reservation, now)
     if task.is_hold and task.start_at:  # it ends on the hour that was booked, however late it is confirmed
         return now < reservation.stop_by
     if _has_missed_its_time(task, now):

@@ -14,6 +14,7 @@ from reservations.services import (
     bulk,
     capacity,
     events,
+    eviction,
     holds,
     inventory,
     locks,
@@ -47,6 +48,7 @@ def heartbeat(seen: Host, report: protocol.HostReport) -> protocol.Orders:
                 with contained(f"Task {reservation.task_id}"):
                     attempts.observe(reservation, begun[reservation.token])
         capacity.vacate_busy_gpus(host, now)
+        eviction.make_way(host, now)  # in the same orders as the booking that it makes way for
         reclaims.follow_host(host, report.reclaim, now)
         reclaims.confirm(host, report, now)
         if any(gpu.processes for gpu in report.gpus):

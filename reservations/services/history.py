@@ -25,7 +25,8 @@ def remember(reservation: Reservation, outcome: str) -> None:
         return
     (job,) = predictions.jobs([(task, reservation.gpu_kind)])
     times = task.created_at.timestamp(), reservation.ended_at.timestamp()
-    run = Run(job, task.saved_seconds + reservation.used_seconds, outcome, *times, reservation.peak_memory_mib)
+    usage = reservation.peak_memory_mib, reservation.cpus_used
+    run = Run(job, task.saved_seconds + reservation.used_seconds, outcome, *times, *usage)
     prediction = task.prediction and asdict(task.prediction.plus(task.saved_seconds))
     PastRun.of(run, reservation=reservation, user_id=task.user_id, host=reservation.host, prediction=prediction).save()
     wakeups.worker("gputide.train")

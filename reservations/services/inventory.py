@@ -44,7 +44,9 @@ def is_sample_due(host: Host, now: datetime) -> bool:
 
 
 def sample(report: HostReport, gpu_ids: Mapping[str, int], now: datetime) -> None:
-    bulk.insert([Sample(gpu_id=gpu_ids[card.uuid], at=now, **_readings(card)) for card in report.gpus])
+    uses = [None if card.in_use is None else int(card.in_use) for card in report.gpus]
+    pairs = zip(report.gpus, uses, strict=True)
+    bulk.insert([Sample(gpu_id=gpu_ids[card.uuid], at=now, owner_use=use, **_readings(card)) for card, use in pairs])
 
 
 def _note_report(gpu: Gpu, card: GpuReport) -> None:

@@ -66,7 +66,7 @@ class QuotaLedger:
 
     def _of(self, task: Task) -> list[Allowance]:
         found = []
-        for quota in of(self._quotas, task.user_id, [task.team_id]):
+        for quota in () if task.standby else of(self._quotas, task.user_id, [task.team_id]):
             key = quota.pk, None if quota.team_id else task.user_id
             if key not in self._allowances:
                 self._allowances[key] = allowance(quota, task.user_id, self._now)
@@ -99,7 +99,7 @@ def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
     found, week_start = Allowance(quota, now.timestamp()), instant(allowances.week_of(now.timestamp()).start)
     for task in Task.objects.filter(theirs, closed_at=None, state=State.PENDING).exclude(start_at=None):
         found.booked[task.pk] = _unplaced(task)
-    holding = Reservation.objects.filter(theirs, stage__in=Reservation.HOLDING).annotate(
+    holding = Reservation.objects.filter(theirs, stage__in=Reservation.HOLDING, is_standby=False).annotate(
         counted_seconds=F("run_seconds")
         + Greatest(F("task__grace_seconds") - GRACE_SECONDS, 0, output_field=PositiveIntegerField()),
         floats_from=Case(When(task__start_at=None, then=Coalesce("task__not_before", "task__created_at"))),

@@ -53,6 +53,16 @@ def published(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[
     }
 
 
+def decided(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:
+    """For each GPU, the time that its owner has either lent or ruled out."""
+    expanded = [(window.gpu_uuids, window.spans(within)) for window in host.windows.all()]
+    ruled_out = subtract([within], weekly_spans(host.hours, host.hours_zone, within)) if host.hours else []
+    return {
+        uuid: merge([*ruled_out, *(span for only, spans in expanded if only is None or uuid in only for span in spans)])
+        for uuid in uuids
+    }
+
+
 def available(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:
     """The same, less reclaims."""
     taken = defaultdict(list)
@@ -72,7 +82,7 @@ def stretches(host: Host, start: datetime, end: datetime, *, free: bool = False)
     # A host whose agent has not joined yet shows its windows with no GPUs.
     uuids = [gpu.uuid for gpu in host.gpus.all()] or [""]
     rows: dict[Span, list[str]] = defaultdict(list)
-    booked = list(host.reservations.filter(stage__in=Reservation.HOLDING)) if free else []
+    booked = list(host.reservations.filter(stage__in=Reservation.HOLDING, is_standby=False)) if free else []
     for uuid, spans in available(host, uuids, Span(start.timestamp(), end.timestamp())).items():
         taken = [Span(row.starts_at.timestamp(), row.ends_at.timestamp()) for row in booked if uuid in row.gpu_uuids]
         for span in subtract(spans, taken):

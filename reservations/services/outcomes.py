@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.protocol import AttemptReport
 from gputide.core.units import describe_duration, describe_mib
-from reservations.models import Reservation, State
+from reservations.models import Reservation, State, Task
+from reservations.services import sizing
 from scheduler import MAX_RESTARTS
 
 CAUSES = {
@@ -15,7 +16,9 @@ CAUSES = {
     "window_withdrawn": "The owner of {host} withdrew lent time.",
     "gpu_fault": "A GPU of {host} failed, or is no longer fit to lend.",
     "host_lost": "{host} stopped answering, or lost the task in a restart.",
+    "made_way": "A guaranteed task needs its place on {host}.",
 }
+TRIMMED_TOO_FAR = "trimmed_too_far"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         or report.lost
         or crashed_with_its_gpu
     ):
+        if _was_trimmed_too_far(task, report):
+            message = f"It ran out of the {describe_mib(reservation.memory_mib)} that right-sizing gave it."
+            return Outcome(
+                State.FAILED, TRIMMED_TOO_FAR, f"{message} It runs again as asked, at no charge.", again=True
+            )
         return _out_of_memory(reservation) if report.out_of_memory and report.exit_code else _own_end(report.exit_code)
     # From here on the exit code says nothing: a program may well exit with 0 when it is told to stop.
     if task.cancel_requested:
@@ -57,7 +65,7 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         return outcome
     if not task.requeue or task.start_at:
         return replace(outcome, again=False)
-    if task.restarts >= MAX_RESTARTS and not reservation.has_progressed:
+    if task.restarts >= MAX_RESTARTS and not reservation.has_progressed and outcome.reason != "made_way":
         return replace(outcome, again=False, message=f"{outcome.message} It has been started {task.attempt} times.")
     return outcome
 
@@ -80,6 +88,12 @@ def _lost_to(reservation: Reservation, report: AttemptReport) -> str:
 def _is_orderly(report: AttemptReport) -> bool:
     """Programs that save on a signal exit in many ways, but a Python exception gives 1 and a kill for memory 137."""
     return report.exit_code not in (1, 128 + signal.SIGKILL, 128 + signal.SIGSEGV, 128 + signal.SIGABRT)
+
+
+def _was_trimmed_too_far(task: Task, report: AttemptReport) -> bool:
+    """Not every container engine says why it has killed a task."""
+    was_killed = (report.out_of_memory and bool(report.exit_code)) or report.exit_code == 128 + signal.SIGKILL
+    return was_killed and sizing.has_less_memory(task) and not task.cancel_requested
 
 
 def _out_of_memory(reservation: Reservation) -> Outcome:

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 import scheduler
 from reservations.models import Host, Reservation, State, Task
-from reservations.services import bookings, estimates, locks, pulses, queue, snapshots, terms
+from reservations.services import bookings, estimates, learned, locks, pulses, queue, snapshots, standby, terms
 from reservations.services.bookings import Place
 from reservations.services.clock import seconds
 from reservations.services.errors import is_outage
@@ -38,7 +38,10 @@ def plan() -> None:
     pending = [task for task in due if not queue.expire(task, now)]
     movable = _movable(now) if freed else []
 
-    has_more = (pending or movable) and _pass(pending, movable, now)
+    guaranteed = [task for task in pending if not task.standby]
+    has_more = (guaranteed or movable) and _pass(guaranteed, movable, now)
+    if on_standby := [task for task in pending if task.standby]:
+        standby.admit(on_standby, timezone.now())
     pulses.beat(pulses.PLANNER)
     if has_more:
         return  # the hosts stay marked, so another pass follows
@@ -62,7 +65,13 @@ def _pass(pending: Sequence[Task], movable: Sequence[Reservation], now: datetime
             waiting.append(terms.waiting(reservation, now))
     near = {task: request for task, request in requests.items() if not terms.is_beyond_horizon(task, now)}
     result = scheduler.plan(
-        fleet, settings.RULES, now.timestamp(), pending=list(near.values()), waiting=waiting, allow=ledger.take
+        fleet,
+        settings.RULES,
+        now.timestamp(),
+        pending=list(near.values()),
+        waiting=waiting,
+        allow=ledger.take,
+        ranking=learned.ranking(),
     )
 
     made = _apply(result.bookings, seen, forecasts, now)
@@ -108,8 +117,8 @@ def _pending(now: datetime) -> list[Task]:
     """The tasks that are due, and with them the longest waiting, from whom they must take nothing."""
     # Users take turns, so that one with a very long queue does not fill every pass.
     in_order = "created_at", "array_index"
-    turns = _due_tasks(now).annotate(turn=Window(RowNumber(), partition_by="user", order_by=in_order))
-    due = list(turns.prefetch_related("user").order_by("-displaced", "turn", *in_order)[:_MAX_PENDING])
+    turns = _due_tasks(now).annotate(turn=Window(RowNumber(), partition_by=["user", "standby"], order_by=in_order))
+    due = list(turns.prefetch_related("user").order_by("standby", "-displaced", "turn", *in_order)[:_MAX_PENDING])
     old = Task.objects.filter(state=State.PENDING, ready_at__lt=now - seconds(scheduler.OVERDUE_SECONDS))
     crowded_out = old.filter(reason="fully_booked").select_related("user").order_by("created_at")[:_MAX_OVERDUE]
     return list(dict.fromkeys([*due, *crowded_out])) if due else []
@@ -119,7 +128,7 @@ def _movable(now: datetime) -> list[Reservation]:
     planned = Reservation.objects.filter(stage=Reservation.Stage.PLANNED, starts_at__gt=now, task__start_at=None)
     # A task that waits for its own `not_before` cannot move up, and must not use up the pass.
     # A hold stays where its holder has been told that it is.
-    candidates = planned.exclude(task__not_before__gte=F("starts_at")).filter(task__is_hold=False)
+    candidates = planned.exclude(task__not_before__gte=F("starts_at")).filter(task__is_hold=False, is_standby=False)
     found = list(candidates.select_related("task").order_by("starts_at")[:_MAX_MOVABLE])
     for reservation in found:
         reservation.task.reservation = reservation

@@ -93,7 +93,7 @@ def never_allows(task: Task) -> scheduler.Refusal | None:
 
 
 def _of_task(task: Task) -> list[Quota]:
-    return ledger.of(task.user.quota_rows, task.user_id, [task.team_id])
+    return [] if task.standby else ledger.of(task.user.quota_rows, task.user_id, [task.team_id])
 
 
 def _key(subject: Subject) -> dict[str, Any]:

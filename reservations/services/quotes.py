@@ -10,10 +10,10 @@ from django.conf import settings
 from django.utils import timezone
 
 import scheduler
-from gputide.core.units import counted, describe_bytes, describe_duration
+from gputide.core.units import MINUTE, counted, describe_bytes, describe_duration
 from reservations.models import Host, Task
 from reservations.models.tasks import Estimate
-from reservations.services import estimates, quotas, snapshots, terms
+from reservations.services import estimates, learned, quotas, sizing, snapshots, standby, terms
 from reservations.services.clock import instant
 from reservations.services.estimates import Forecast
 from reservations.services.ledger import QuotaLedger
@@ -53,6 +53,16 @@ class Offer:
 
 
 @dataclass(frozen=True)
+class Smaller:
+    """What right-sizing would make of the task."""
+
+    cpus: int
+    memory_mib: int | None
+    planned_start: datetime | None
+    message: str
+
+
+@dataclass(frozen=True)
 class Quote:
     reason: str
     message: str
@@ -61,6 +71,7 @@ class Quote:
     alternatives: list[Offer] = field(default_factory=list)
     runnable: bool = True
     transfer_seconds: int = 0
+    right_size: Smaller | None = None
 
     @property
     def fits(self) -> bool:
@@ -71,7 +82,23 @@ def quote(task: Task) -> Quote:
     """`task` is a draft, which has not been saved."""
     now = timezone.now()
     fleet = snapshots.fleet(now)
+    found, smaller = _quote(task, fleet, now), copy(task)
+    if task.untrimmed or not sizing.trim(smaller):
+        return found
+    other = None if task.standby else fit(estimates.forecast(smaller, fleet), fleet, now)
+    start = instant(other.start) if isinstance(other, scheduler.Booking) else None
+    gain = ", and would fit" if start and not found.offer else ""
+    if start and found.offer and (sooner := (found.offer.planned_start - start).total_seconds()) >= MINUTE:
+        gain = f", and start {describe_duration(sooner // MINUTE * MINUTE)} sooner"
+    message = "You asked for {}; {} should be as fast{}.".format(*sizing.described(smaller), gain)
+    return replace(found, right_size=Smaller(smaller.cpus, smaller.memory_mib, start, message))
+
+
+def _quote(task: Task, fleet: scheduler.Fleet, now: datetime) -> Quote:
     forecast = estimates.forecast(task, fleet)
+    if task.standby:
+        prospect = standby.prospect(forecast, fleet, now)
+        return Quote(prospect.reason, prospect.message, runnable=not prospect.permanent)
     outcome = fit(forecast, fleet, now)
     wish = terms.request(task, forecast.run_times(), now)
     horizon = now.timestamp() + settings.RULES.horizon_seconds
@@ -111,7 +138,9 @@ def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.
         # It gets no promise yet, but a time that is not even lent is refused now rather than on the day.
         fleet = snapshots.load([calendar.host.id for calendar in fleet], task.start_at)
     request = ledger.fitted(terms.request(task, forecast.run_times(), now))
-    result = scheduler.plan(fleet, settings.RULES, now.timestamp(), pending=[request], allow=ledger.take)
+    result = scheduler.plan(
+        fleet, settings.RULES, now.timestamp(), pending=[request], allow=ledger.take, ranking=learned.ranking()
+    )
     if result.bookings:
         return result.bookings[0]
     refusal = scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), result.past_fair_share).explain(request)

@@ -58,14 +58,15 @@ def one(locked_host: Host, now: datetime) -> scheduler.Calendar:
 
 
 def load(host_ids: Iterable[str], now: datetime) -> scheduler.Fleet:
-    host_ids, booked = list(host_ids), defaultdict(list)
+    host_ids = list(host_ids)
+    booked, standby = (defaultdict[str, list[scheduler.Booking]](list) for _ in range(2))
     in_force = Prefetch("reclaims", Reclaim.objects.in_force())
     rows = list(Host.objects.filter(pk__in=host_ids).defer("readings").prefetch_related("gpus", "windows", in_force))
     prefetch_related_objects([row for row in rows if row.holds], "accounts")
     holding = Reservation.objects.filter(host__in=host_ids, stage__in=Reservation.HOLDING)
-    for reservation in holding.values_list(*_OF_A_BOOKING, named=True):
-        booked[reservation.host_id].append(booking(reservation))
-    return scheduler.Fleet(scheduler.Calendar.of(_host(row, now), booked[row.pk]) for row in rows)
+    for reservation in holding.values_list(*_OF_A_BOOKING, "is_standby", named=True):
+        (standby if reservation.is_standby else booked)[reservation.host_id].append(booking(reservation))
+    return scheduler.Fleet(scheduler.Calendar.of(_host(row, standby[row.pk], now), booked[row.pk]) for row in rows)
 
 
 @lru_cache(maxsize=1)
@@ -93,7 +94,7 @@ def booking(reservation: Any) -> scheduler.Booking:
     )
 
 
-def _host(row: Host, now: datetime) -> scheduler.Host:
+def _host(row: Host, standby: list[scheduler.Booking], now: datetime) -> scheduler.Host:
     gpus = row.gpus.all()
     sound = (gpu.uuid for gpu in gpus if gpu.status != Gpu.Status.WITHDRAWN)
     spans = lent.available(row, sound, lent.planning_range(now))
@@ -115,4 +116,5 @@ def _host(row: Host, now: datetime) -> scheduler.Host:
         losses_per_day=losses.per_day(row, now),
         users=None if bookers is None else frozenset((str(user), team) for user, team in bookers),
         datasets=frozenset(row.kept_datasets),
+        standby=tuple(sorted(standby, key=lambda booking: (booking.start, booking.task))),
     )

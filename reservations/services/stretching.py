@@ -86,7 +86,7 @@ def _running_on(reservation: Reservation, now: datetime) -> Change | None:
     is_running = reservation.stage == Reservation.Stage.GRANTED and now < reservation.reserved_until
     wanted_seconds = pacing.wanted_seconds(reservation, now)
     is_due = wanted_seconds or reservation.reserved_until < now + lead
-    if not (is_running and is_due) or reservation.stop_reason or most_seconds <= 0:
+    if not (is_running and is_due) or reservation.stop_reason or reservation.is_standby or most_seconds <= 0:
         return None
     allowed_seconds = QuotaLedger([task], now).room_seconds(task, reservation.reserved_until.timestamp())
     if (most_seconds := int(min(most_seconds, allowed_seconds))) <= 0:
@@ -117,7 +117,7 @@ def step_on(reservation: Reservation, now: datetime, locked_ids: Collection[str]
 
 def _planned(reservation: Reservation) -> dict[str, Reservation]:
     """Those that may make way. A holder has been told where to log in."""
-    rows = locks.reservations(reservation.host, stage=Reservation.Stage.PLANNED, task__is_hold=False)
+    rows = locks.reservations(reservation.host, stage=Reservation.Stage.PLANNED, task__is_hold=False, is_standby=False)
     return {row.task_id: row for row in rows}
 
 

@@ -11,6 +11,7 @@ from reservations.models import Host, Reservation
 from reservations.services import (
     attempts,
     bookings,
+    eviction,
     grants,
     locks,
     losses,
@@ -39,10 +40,12 @@ def sweep() -> None:
     if not planning.is_due():
         pulses.beat(pulses.PLANNER)
     reservations = locks.open_reservations()
-    running = reservations.filter(stage=_GRANTED, host__online=True, stop_reason="").select_related("task", "host")
+    running = reservations.filter(stage=_GRANTED, host__online=True, stop_reason="", is_standby=False)
+    running = running.select_related("task", "host")
     for reservation in running.filter(Q(task__time_seconds=None) | Q(task__resumable=True) | ~Q(paced_end=None)):
         with contained(f"Task {reservation.task_id}"):
             stretching.run_on(reservation)
+    _on_hosts(eviction.hosts_due(now), eviction.make_way)
     warnings.warn_of_stops(now)
     # Hosts cannot be heard while no web server listens, and that silence must not be held against them.
     if web := pulses.alive(pulses.WEB):
@@ -95,5 +98,6 @@ def _late(host: Host, now: datetime) -> None:
     for reservation in locks.reservations(host, stage=_PLANNED, starts_at__lt=now - _LATE):
         task = reservation.task
         may_still_begin = task.is_hold and task.start_at and now < reservation.stop_by
-        if now > reservation.starts_at + seconds(task.launch_allowance) + _LATE and not may_still_begin:
+        allowed = task.launch_allowance + sum(task.dataset_seconds.values()) * task.standby
+        if now > reservation.starts_at + seconds(allowed) + _LATE and not may_still_begin:
             grants.book_late_again(reservation, now)

@@ -11,6 +11,7 @@ from gputide.core.units import HOUR, MINUTE
 from reservations.models import Gpu, MeanSample, Sample
 from reservations.services.clock import floored, seconds
 
+_AVERAGED = (*Sample.READINGS, "owner_use")
 SPANS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(days=7), "month": timedelta(days=31)}
 
 
@@ -56,8 +57,8 @@ def _store_means(start: datetime, length: int) -> datetime:
     """Return the end of that time."""
     samples = Sample.objects.filter(at__gte=start, at__lt=start + seconds(length))
     means = [
-        MeanSample(gpu_id=gpu_id, at=start, seconds=length, **dict(zip(Sample.READINGS, row, strict=True)))
-        for gpu_id, *row in samples.values_list("gpu").annotate(*(Avg(name) for name in Sample.READINGS))
+        MeanSample(gpu_id=gpu_id, at=start, seconds=length, **dict(zip(_AVERAGED, row, strict=True)))
+        for gpu_id, *row in samples.values_list("gpu").annotate(*(Avg(name) for name in _AVERAGED))
     ]
     MeanSample.objects.bulk_create(means, ignore_conflicts=True)
     return start + seconds(length)

@@ -14,7 +14,7 @@ from reservations.services.clock import instant
 
 READ = (
     *("stage", "gpu_count", "started_at", "ended_at", "stop_by", "run_seconds"),
-    *("refunded_seconds", "watts_sum", "watts_samples"),
+    *("refunded_seconds", "watts_sum", "watts_samples", "is_standby"),
 )
 """The fields that `within` needs."""
 
@@ -40,6 +40,7 @@ def within(attempt: Reservation, start: datetime, end: datetime, now: datetime) 
     # Of one whose host never reported its end, nothing is known to have been used.
     ran = attempt.ran_seconds(now) if attempt.stage == Reservation.Stage.GRANTED else attempt.used_seconds or 0
     used, reserved = inside(0, ran), inside(0, (attempt.reserved_until - began).total_seconds())
+    reserved = used if attempt.is_standby else reserved
     refunded, gpus = inside(max(0, ran - attempt.refunded_seconds), ran), attempt.gpu_count
     joules = used * attempt.watts_sum / attempt.watts_samples if attempt.watts_samples else None
     return Part(reserved * gpus, used * gpus, refunded * gpus, joules)

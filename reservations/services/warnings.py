@@ -35,7 +35,7 @@ def _advice(seen: Reservation, now: datetime) -> str | None:
         return None
     if seen.run_seconds >= task.allowed_seconds:
         return f"That is its time limit. Ask for more with `gputide extend {task.pk} 1h`."
-    if task.resumable or stretching.hosts_for(seen, stretching.by(60), now):
+    if task.resumable or (not task.standby and stretching.hosts_for(seen, stretching.by(60), now)):
         return None
     return "The time after that is not free, so it cannot run on."
 

@@ -38,9 +38,18 @@ def profile(request: HttpRequest) -> HttpResponse:
             is_mailed = change_address(request, email := form.cleaned_data["email"])
             messages.success(request, f"Open the link that is on its way to {email}." if is_mailed else "Saved.")
             return redirect("profile")
+    if "right_size" in request.POST:
+        accounts.set_right_size(user, request.POST["right_size"] == "on")
+        messages.success(request, "Saved.")
+        return redirect("profile")
     if (subject := request.POST.get("feed")) in Feed.Subject.values:
         feed_url = server_url(request) + feeds.make(user, str(subject))
-    context = {"form": form, "feed_url": feed_url, "sends_mail": bool(settings.MAIL_SERVER)}
+    context = {
+        "form": form,
+        "feed_url": feed_url,
+        "sends_mail": bool(settings.MAIL_SERVER),
+        "sizes_all": settings.RIGHT_SIZE,
+    }
     return render(request, "web/profile.html", context)
 
 

@@ -71,3 +71,19 @@ def test_policies_are_compared_side_by_side(simulate, command):
 def test_bad_input_is_named_in_one_line(simulate, arguments, cause):
     done = simulate(*arguments)
     assert (done.returncode > 0, cause in done.stderr, done.stderr.count("\n")) == (True, True, 1)
+
+
+def test_right_sizing_gets_more_done_where_cpus_are_short(simulate, tmp_path):
+    (tmp_path / "profiles.json").write_text(json.dumps({"light_1": {"tput": [[1] * 5] * 9}}))
+    results = json.loads(simulate("sizing", "profiles.json", "--json").stdout)["results"]
+    assert [one["name"] for one in results[:4]] == ["srtf", "srtf, trimmed", "fifo", "fifo, trimmed"]
+    assert results[3]["finished"] > results[2]["finished"]
+    assert (results[3]["deployed"], results[3]["slowdown"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [("[", "not a file of profiles"), ("{}", "end in _1"), ('{"a_1": {"tput": [[1]]}}', "9 rows")]
+)
+def test_bad_profiles_are_refused(simulate, tmp_path, content, words):
+    (tmp_path / "profiles.json").write_text(content)
+    assert words in simulate("sizing", "profiles.json").stderr

@@ -201,3 +201,9 @@ def test_the_migrations_match_the_models(db):
     output = io.StringIO()
     call_command("makemigrations", "--check", "--dry-run", stdout=output)
     assert "No changes" in output.getvalue()
+
+
+def test_a_list_past_its_limit_is_refused_before_its_items_are_looked_up(bo, django_assert_max_num_queries):
+    inputs = [{"upload": bo.upload(b""), "path": "a"}] * 1001
+    with django_assert_max_num_queries(10):
+        assert "no more than 1000" in bo.why("POST", "tasks/", {"command": ["true"], "inputs": inputs})

@@ -8,8 +8,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from reservations.models import Claim, Event, Host, Reservation, Task
+from reservations.models import Claim, Event, Host, HourOfDemand, Reservation, Task
 from reservations.services import lent, pulses, sweep
+from reservations.services.clock import floored
 from scheduler import Rules
 from tests.reservations.cast import Booked, body, later, plan
 
@@ -40,6 +41,19 @@ class Day:
         assert response.status_code in (201, 409)
         if response.status_code == 201:
             self.tasks[response.json()["id"]] = rng.randint(1, 150)  # how long it really needs
+
+    def stand_by(self):
+        rng = self.rng
+        fields = {
+            "time_seconds": rng.choice([None, 120]),
+            "grace_seconds": rng.choice([0, 10]),
+            "cpus": rng.randint(1, 2),
+        }
+        task = self.world.borrower.book(standby=True, resumable=rng.random() < 0.7, memory_mib=2000, **fields)
+        self.tasks[task.id] = rng.randint(30, 150)
+
+    def trust_the_forecast(self):
+        HourOfDemand.objects.update_or_create(at=floored(timezone.now(), 3600), defaults={"envelope": [0, 0, 0]})
 
     def cancel(self):
         self._on_some_task("cancel/", None)
@@ -96,6 +110,8 @@ class Day:
             if assignment.start > time.time():
                 return assignment.start
             if (current := machine.assignment(task)) and current.start <= time.time():
+                if machine.ask_for_grant(current).status_code != 200 and self._is_standby_near(machine):
+                    return time.time() + 1
                 self.starts[machine.start(task)] += 1
             return time.time()
         started_at, seen = machine.attempts[task.id]["started_at"], Task.objects.get(pk=task.id)
@@ -110,13 +126,19 @@ class Day:
         machine.finish(task, 0, stopped=done_at > stop_at)
         return time.time()
 
+    def _is_standby_near(self, machine):
+        return Reservation.objects.filter(host=machine.id, is_standby=True, stage__in=Reservation.HOLDING).exists()
+
     # What must hold
 
     def check(self):
         holding = list(Reservation.objects.filter(stage__in=Reservation.HOLDING).select_related("task", "host"))
         self._owner_comes_first(holding)
-        self._nothing_is_booked_twice(holding)
-        self._promises_hold([row for row in holding if row.task_id not in self.unlucky])
+        guaranteed = [row for row in holding if not row.is_standby]
+        assert Claim.objects.count() == sum(len(row.gpu_uuids) for row in guaranteed)
+        self._nothing_is_booked_twice(guaranteed)
+        self._nothing_is_booked_twice([row for row in holding if row.stage == "granted"], running=True)
+        self._promises_hold([row for row in guaranteed if row.task_id not in self.unlucky])
         self._no_prediction_ends_a_task()
         assert set(Task.objects.values_list("pk", flat=True)) == set(self.tasks)
         assert max(self.starts.values(), default=1) == 1
@@ -131,10 +153,10 @@ class Day:
                     covering = [s for s in stretches[row.host_id] if s.start <= since and row.kill_by <= s.end]
                     assert any(uuid in stretch.gpu_uuids for stretch in covering)
 
-    def _nothing_is_booked_twice(self, holding):
-        assert Claim.objects.count() == sum(len(row.gpu_uuids) for row in holding)
+    def _nothing_is_booked_twice(self, holding, running=False):
         for row in holding:
-            active = [r for r in holding if r.host_id == row.host_id and r.starts_at <= row.starts_at < r.ends_at]
+            beside = [other for other in holding if other.host_id == row.host_id]
+            active = [other for other in beside if running or other.starts_at <= row.starts_at < other.ends_at]
             assert sum(other.cpus for other in active) <= row.host.cpus
             assert sum(other.memory_mib for other in active) <= row.host.memory_mib
             for uuid in row.gpu_uuids:
@@ -144,7 +166,7 @@ class Day:
         """One about to be stopped before its own limit has the end of lent time or another task right behind."""
         sweep.sweep()
         now, holding = timezone.now(), Reservation.objects.filter(stage__in=Reservation.HOLDING)
-        for row in holding.filter(stage="granted", stop_reason="", host__online=True):
+        for row in holding.filter(stage="granted", stop_reason="", host__online=True, is_standby=False):
             is_at_its_limit = row.task.saved_seconds + row.run_seconds >= (row.task.limit_seconds or 10**6)
             if now < row.reserved_until < now + timedelta(seconds=25) and not is_at_its_limit:
                 soon = row.ends_at + timedelta(seconds=1)
@@ -165,14 +187,15 @@ class Day:
                 assert row.reserved_until >= row.started_at + timedelta(seconds=task.prediction.reserved_seconds)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_guarantees_hold_whatever_people_do(world, settings, seed):
+@pytest.mark.parametrize(("seed", "with_standby"), [(0, False), (1, False), (2, True), (3, True)])
+def test_the_guarantees_hold_whatever_people_do(world, settings, seed, with_standby):
     settings.RULES = Rules(default_run_seconds=60)
     settings.HOST_LOST_SECONDS = 60
     day = Day(world, seed)
     for _ in range(45):
         day.rng.choice(
             [*[day.book] * 6, day.cancel, day.extend, day.extend, day.black_out, day.reclaim, day.pull_the_plug]
+            + [*[day.stand_by] * 3, day.trust_the_forecast] * with_standby
         )()
         next_moment = day.work()
         day.check()

@@ -120,6 +120,7 @@ PAGES = {
         )
     },
     "POST /hosts/{host}/reclaim/undo/": HIDDEN,
+    "POST /hosts/{host}/lending/suggested/": HIDDEN,
     "GET /reclaims/{reclaim}/": HIDDEN,
     "POST /windows/{window}/delete/": HIDDEN,
     "POST /invite/{invitation}/withdraw/": HIDDEN,
@@ -129,7 +130,7 @@ PAGES = {
         f"{method} /{page}/": HIDDEN
         for method in ("GET", "POST")
         for page in (
-            *("health", "predictor", "people", "people/{user}", "audit"),
+            *("health", "predictor", "demand", "people", "people/{user}", "audit"),
             *("quotas", "quotas/everyone", "quotas/users/{user}", "quotas/teams/{team}"),
             *("templates", "templates/new", "templates/detect-objects/edit"),
         )

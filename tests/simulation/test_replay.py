@@ -92,3 +92,16 @@ def test_work_on_a_machine_that_goes_away_is_aborted_and_done_again(policy):
     )
     assert (steady["aborted"], steady["goodput"] > 0.5) == (0, True)
     assert 0 < varying["aborted"] < 1 - varying["goodput"] + 1e-9
+
+
+def test_standby_work_fills_idle_time_and_changes_nothing_for_the_rest():
+    rng = random.Random(0)
+    runs = [row(rng.uniform(0, 240), rng.uniform(0.1, 3), gpus=rng.randint(1, 2)) for _ in range(60)]
+    alone, beside = (figures(runs, hosts=(2, 2), standby_tasks=count) for count in (0, 4))
+    assert beside["goodput"] > alone["goodput"] + 0.05
+    assert beside["goodput"] - beside["standby_goodput"] == pytest.approx(alone["goodput"], abs=0.02)
+    assert (beside["broken_promises"], beside["owner_seconds_used"], beside["goodput"] + beside["lost"] < 1) == (
+        0,
+        0,
+        True,
+    )

@@ -58,6 +58,8 @@ class Predicting(Policy):
 class Planner(Predicting):
     """And promises starts, pulls tasks forward, and learns which hosts are risky."""
 
+    ranking: scheduler.Ranking | None = None
+
     def __init__(self, site: Site, rules: Rules) -> None:
         super().__init__(site, rules)
         self._waiting: dict[str, Waiting] = {}
@@ -73,7 +75,9 @@ class Planner(Predicting):
         while True:
             pending = {request.task: request for request in self.requests(only_new=not freed)}
             waiting = [self._as_waiting(booking) for booking in site.planned.values()] if freed else []
-            result = scheduler.plan(site.fleet, self.rules, site.now, pending=list(pending.values()), waiting=waiting)
+            result = scheduler.plan(
+                site.fleet, self.rules, site.now, pending=list(pending.values()), waiting=waiting, ranking=self.ranking
+            )
             for booking in result.bookings:
                 if booking.task in pending:
                     self._promise(pending[booking.task], booking)

@@ -14,7 +14,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.task_body import TaskBodySerializer
 from reservations.models import Task
-from reservations.services import drafts, reruns
+from reservations.services import drafts, reruns, sizing
 from reservations.web.forms import Form, MomentField, ParsedField, duration_field, posted, size_field
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -118,13 +118,15 @@ class ProgramForm(BookingForm):
     inputs = forms.JSONField(required=False, widget=forms.HiddenInput)
     gpu_share_mib = size_field(label="Share of a GPU", example="a whole one, or such as 6G")
     network = forms.BooleanField(label="It needs a network", required=False)
+    right_size = forms.BooleanField(label="Take fewer CPUs or less memory, where that is as fast", required=False)
+    standby = forms.BooleanField(label="On standby: in idle time, with no promise and no quota", required=False)
     datasets = forms.MultipleChoiceField(
         label="Data sets, in /data", required=False, widget=forms.CheckboxSelectMultiple
     )
 
     def __init__(self, request: HttpRequest, earlier: Task | None, **defaults: Any) -> None:
-        super().__init__(request, earlier, **defaults)
         user = user_of(request)
+        super().__init__(request, earlier, right_size=sizing.is_automatic(user), **defaults)
         names = [row.name if row.user == user else f"{row.user}/{row.name}" for row in access.datasets(user)]
         self.offer("datasets", [(name, name) for name in sorted({*names, *self.initial.get("datasets", ())})])
         if not (names or self.initial.get("datasets")):
@@ -147,7 +149,8 @@ class ProgramForm(BookingForm):
 class CommandForm(ProgramForm):
     kind, FIRST = "command", ("gpus", "time_seconds", "when")
     field_order = ["name", "host", "gpu_model", "min_gpu_memory_mib", "cpus", "memory_mib", "gpu_share_mib", "team"]
-    field_order += ["workload", "work_units", "image", "setup", "install", "resumable", "network", "datasets"]
+    field_order += ["workload", "work_units", "image", "setup", "install", "resumable", "standby", "right_size"]
+    field_order += ["network", "datasets"]
 
     command = ParsedField(
         _words, shlex.join, required=True, example="python train.py", help_text="For pipes, use sh -c '…'."

@@ -44,7 +44,9 @@ def of(form: BookingForm, task: Task) -> str:
         spelled = str(value).lower() if isinstance(value, bool) else value
         words += [] if value is None else ["--param", f"{name}={spelled}"]
     words += [word for name in body.get("datasets") or () for word in ("--data", name)]
-    words += [f"--{name}" for name in ("network", "resumable") if body.get(name)]
+    words += [f"--{name}" for name in ("network", "resumable", "standby") if body.get(name)]
+    if "right_size" in form.changed_data:
+        words.append("--right-size" if body["right_size"] else "--no-right-size")
     if body.get("command"):
         words += [*["--no-install"] * (bool(body["inputs"]) and not body["install"]), "--", *body["command"]]
     elif body.get("template"):

@@ -15,12 +15,12 @@ from gputide.core.spans import Span
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.models import State
-from reservations.services import quotas, snapshots
+from reservations.services import demand, quotas, snapshots
 from reservations.services.clock import instant
 
 _WAITING = State.PENDING, State.SCHEDULED
 _EVENING, _MORNING = time(19), time(8)
-_SHOWN_TASKS = 5
+_SHOWN_TASKS, _SHOWN_QUIET_TIMES = 5, 3
 
 
 @dataclass
@@ -58,6 +58,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "has_hosts": bool(host_ids),
         "supplies": _supplies(calendars, now.timestamp(), night),
         "night": [instant(edge) for edge in night],
+        "quiet": demand.quiet_times(now)[:_SHOWN_QUIET_TIMES],
         "running": unended.exclude(state__in=_WAITING)[:_SHOWN_TASKS],
         "waiting": first_due[:_SHOWN_TASKS],
         "unended_count": unended.count(),

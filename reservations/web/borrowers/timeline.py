@@ -106,6 +106,7 @@ def _bars(user: User, hosts: Sequence[Host], within: Span) -> dict[tuple[str, st
     found = Reservation.objects.filter(
         Q(stage__in=Reservation.HOLDING) | Q(ended_at__gt=instant(within.start)),
         host__in=hosts,
+        is_standby=False,  # its time is there to be booked
         kill_by__gt=instant(within.start),
         starts_at__lt=instant(within.end),
     )

@@ -37,6 +37,7 @@ def record(request: HttpRequest) -> HttpResponse:
         "most_runs": track_record.LATEST_RUNS,
         "scatter": Scatter(whole[:_MOST_POINTS]),
         "over_time": {
+            "is_daily": True,
             "times": [datetime.combine(day, time(), zone).timestamp() for day, _ in days],
             "misses": [[_percent(s.promised_misses) for _, s in days], [_percent(s.misses) for _, s in days]],
             "utilisation": [[_percent(score.utilisation) for _, score in days]],

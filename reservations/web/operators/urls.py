@@ -1,10 +1,11 @@
 from django.urls import path
 
-from reservations.web.operators import health, invitations, people, predictor, quotas, teams, templates
+from reservations.web.operators import demand, health, invitations, people, predictor, quotas, teams, templates
 
 urlpatterns = [
     path("health/", health.health, name="health"),
     path("predictor/", predictor.record, name="predictor"),
+    path("demand/", demand.record, name="demand"),
     path("people/", people.people, name="people"),
     path("people/<int:pk>/", people.person, name="person"),
     path("audit/", people.audit, name="audit"),

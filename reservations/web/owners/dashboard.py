@@ -15,7 +15,7 @@ from reservations import access
 from reservations.api import downloads
 from reservations.api.authentication import user_of
 from reservations.models import Event, Gpu, Host
-from reservations.services import statements, telemetry, totals
+from reservations.services import habits, statements, telemetry, totals
 from reservations.web import drawings
 from reservations.web.filters import when
 from reservations.web.forms import Form
@@ -61,6 +61,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "is_simulated": any(gpu.simulated for host in hosts for gpu in host.gpus.all()),
         "alerts": list(_alerts(managed)),
         "conflicts": recent.select_related("host")[:5],
+        "suggestions": habits.suggestions(hosts, now)[:5],
         "periods": _PERIODS.items(),
         "period": period,
         "total": sum(days.values(), totals.Total()),

@@ -26,7 +26,9 @@ class GpuState:
 def of(hosts: Sequence[Host], now: datetime) -> dict[Host, list[GpuState]]:
     granted = Reservation.objects.filter(host__in=hosts, stage=Reservation.Stage.GRANTED).select_related("user")
     running = defaultdict(list)
-    for reservation in granted.only("host", "gpu_uuids", "started_at", "run_seconds", "stop_by", "user__username"):
+    for reservation in granted.only(
+        "host", "gpu_uuids", "started_at", "run_seconds", "stop_by", "is_standby", "user__username"
+    ):
         for uuid in reservation.gpu_uuids:
             running[reservation.host_id, uuid].append(reservation)
     ahead, states = Span(now.timestamp(), (now + _AHEAD).timestamp()), {}
@@ -43,7 +45,8 @@ def _state(gpu: Gpu, running: list[Reservation], spans: list[Span], ahead: Span)
         return GpuState(gpu, "unknown", "Unknown", "The host does not answer")
     if running:
         users = ", ".join(sorted({row.user.username for row in running}))
-        return GpuState(gpu, "used", f"In use by {users}", f"until {when(max(row.reserved_until for row in running))}")
+        ends = [row.reserved_until for row in running if not row.is_standby]
+        return GpuState(gpu, "used", f"In use by {users}", f"until {when(max(ends))}" if ends else "on standby")
     if gpu.status == Gpu.Status.UNKNOWN:
         return GpuState(gpu, "unknown", "Unknown", gpu.get_status_display())
     if gpu.status == Gpu.Status.BUSY:

@@ -9,7 +9,8 @@ from django.views.decorators.http import require_POST
 from gputide.core.instants import WEEKDAYS
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.services import capacity, windows
+from reservations.services import capacity, habits, windows
+from reservations.services.errors import Refused
 from reservations.web.owners import outlook
 from reservations.web.owners.hosts import ask, is_agreed, managed
 from reservations.web.owners.lending_forms import WindowForm
@@ -58,3 +59,16 @@ def delete_window(request: HttpRequest, pk: str) -> HttpResponse:
     windows.delete(user, window)
     messages.success(request, "The window is deleted.")
     return redirect("lend_weekly", window.host_id)
+
+
+@login_required
+@require_POST
+def accept_suggestion(request: HttpRequest, pk: str) -> HttpResponse:
+    host = managed(request, pk)
+    try:
+        habits.accept(user_of(request), host, request.POST.get("pattern", ""), request.POST.getlist("gpu"))
+    except Refused as refusal:
+        messages.error(request, str(refusal))
+        return redirect("dashboard")
+    messages.success(request, "Published.")
+    return redirect("lend_weekly", pk)

@@ -16,6 +16,7 @@ urlpatterns = [
     path("hosts/<pk>/lending/", lending.lend, {"form_class": WeeklyForm}, name="lend_weekly"),
     path("hosts/<pk>/lending/once/", lending.lend, {"form_class": OnceForm}, name="lend_once"),
     path("hosts/<pk>/lending/calendar/", lending.lend, {"form_class": CalendarForm}, name="lend_calendar"),
+    path("hosts/<pk>/lending/suggested/", lending.accept_suggestion, name="accept_suggestion"),
     path("windows/<pk>/delete/", lending.delete_window, name="delete_window"),
     path("hosts/<pk>/reclaim/", reclaiming.reclaim, name="reclaim"),
     path("hosts/<pk>/reclaim/undo/", reclaiming.undo, name="undo_reclaim"),

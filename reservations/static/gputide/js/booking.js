@@ -116,11 +116,15 @@ if (box) {
 }
 
 form.addEventListener("click", ({ target }) => {
-  const offer = target.closest(".alternative")?.dataset;
-  if (!offer) return;
-  const fields = form.elements;
-  fields.host.value = offer.host;
-  fields.gpu_model.value = offer.gpuModel;
+  const button = target.closest(".alternative");
+  if (!button) return;
+  const [fields, offer] = [form.elements, button.dataset];
+  if (button.id === "right-size") {
+    fields.right_size.checked = true;
+  } else {
+    fields.host.value = offer.host;
+    fields.gpu_model.value = offer.gpuModel;
+  }
   if (offer.notBefore) {
     fields.moment.value = offer.notBefore;
     fields.when.value = fields.when.querySelector("[value=not_before]") ? "not_before" : "start_at";

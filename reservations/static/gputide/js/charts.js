@@ -40,11 +40,11 @@ function makeChart(element, lines, isDaily) {
   return new uPlot(options, [], element);
 }
 
-function draw(data, isDaily = false) {
+function draw(data) {
   for (const element of root.querySelectorAll("[data-reading]")) {
     const lines = data.lines ?? element.dataset.lines.split(",");
     const drawn = charts.get(element)?.series.slice(1).map((series) => series.label);
-    if (String(drawn) !== String(lines)) charts.set(element, makeChart(element, lines, isDaily));
+    if (String(drawn) !== String(lines)) charts.set(element, makeChart(element, lines, data.is_daily));
     charts.get(element).setData([data.times, ...data[element.dataset.reading]]);
   }
 }
@@ -69,5 +69,5 @@ if (root) {
   }).observe(root);
   root.addEventListener("change", refresh);
   if (root.dataset.url) keepDoing(refresh, 10);
-  else draw(JSON.parse(document.getElementById("chart-data").textContent), true);
+  else draw(JSON.parse(document.getElementById("chart-data").textContent));
 }

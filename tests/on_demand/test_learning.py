@@ -1,0 +1,75 @@
+"""`make test-learned`: training with real PyTorch, and a service that uses what it has learned."""
+
+import json
+import random
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+
+from gputide.simulation.learned import features, training
+from gputide.simulation.learned.episodes import Decision
+from predictor.demand import Series
+from tests.support.deployment import GPUTIDE, Site, clean_environment
+
+
+def test_numpy_computes_what_pytorch_does():
+    torch.manual_seed(0)
+    network, inputs = training.Network(), torch.rand(5, features.HOURS_BACK, features.HOURLY_INPUTS)
+    options = torch.rand(1, 4, len(features.Option._fields))
+    with torch.no_grad():
+        for weights in network.parameters():
+            weights.normal_(0, 0.5)
+        ahead = network.forecast(inputs)
+        values = network.values(options, ahead[:1])[0]
+    assert network.model().forecast(inputs.numpy()) == pytest.approx(ahead.numpy(), abs=1e-4)
+    assert network.model().values(options[0].numpy(), ahead[0].numpy()) == pytest.approx(values.numpy(), abs=1e-4)
+
+
+def test_the_forecaster_learns_the_day():
+    demand = np.tile((np.arange(600) % 24 < 9)[:, None] * 8.0, 3)
+    series = Series(0, demand, np.zeros((600, 4)), np.full(3, 8.0))
+    model = training.train(None, [series], 0, 3, decides=False, forecasts=True)
+    assert np.abs(model.middles(series) - demand)[48:].max() < 2
+
+
+def test_the_dqn_learns_what_is_rewarded():
+    class Overloads:
+        """An episode in which nothing else about a place matters."""
+
+        runs = [type("Run", (), {"submitted_at": n}) for n in range(2)]
+
+        def part(self, first, count):
+            return self
+
+        def ranked(self, choose, forecaster):
+            for _ in range(300):
+                choose(decision())
+
+    def decision():
+        options = [features.Option(rng.random(), 0, *(rng.random() for _ in range(10))) for _ in range(3)]
+        return Decision(options, np.zeros((features.HOURS_BACK, features.HOURLY_INPUTS)), features.NO_FORECAST)
+
+    rng, idle = random.Random(0), Series.of([], 0, 100 * 3600)
+    choose = training.greedy(training.train(Overloads(), [idle], 0, 6, decides=True, forecasts=False))
+    assert sum(one.options[choose(one)] == min(one.options) for one in (decision() for _ in range(100))) > 90
+
+
+def test_one_command_trains_a_model_that_the_service_can_use(tmp_path):
+    rng = random.Random(0)
+    rows = "".join(
+        f"{1_800_000_000 + n * 9000},u{n % 3},{rng.randint(1, 2)},{rng.randint(60, 9000)}\n" for n in range(200)
+    )
+    (tmp_path / "past.csv").write_text(f"submitted_at,user,gpus,run_seconds\n{rows}")
+    flags = ["--hosts", "2x2", "--windows", "19:00-08:00", "--seeds", "2", "--episodes", "1", "--json"]
+    done = subprocess.run(
+        [*GPUTIDE, "learn", "past.csv", *flags], cwd=tmp_path, env=clean_environment(), capture_output=True, check=True
+    )
+    policies = json.loads(done.stdout)["policies"]
+    assert list(policies) == ["fcfs", "round-robin", "min-min", "default", "learned", "rl-only", "prediction-only"]
+    assert {one["broken_promises"] for seeds in policies.values() for one in seeds} == {0}
+    with Site(tmp_path, policy="learned", forecaster="learned", learned_model=tmp_path / "learned.json") as site:
+        hosts = [site.add_host() for _ in range(2)]
+        assert site.borrower.final(site.borrower.submit(hosts[0], "pass", host=None))["state"] == "completed"
+        assert site.take_logs().count("defaults are in use") == 0

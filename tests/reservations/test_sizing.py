@@ -1,0 +1,70 @@
+import pytest
+from django.db.models import Sum
+
+from reservations.models import Reservation
+from tests.reservations.cast import later
+
+GREEDY = {"workload": "train", "cpus": 12, "memory_mib": 32768}
+
+
+@pytest.fixture
+def lab(world, bo):
+    """With eight runs behind it that used little of what they had."""
+    lab = world.machine(models=["T4"] * 2)
+    for _ in range(8):
+        lab.start(task := bo.book(**GREEDY))
+        world.jump(300)
+        lab.finish(task, peak_memory_mib=2000, cpus_used=1.5)
+    return lab
+
+
+def test_the_quote_says_what_would_do_and_how_much_sooner(lab, bo):
+    lab.start(bo.book(cpus=8, time_seconds=3 * 3600))
+    smaller = bo.quote(**GREEDY)["right_size"]
+    assert smaller["message"].startswith("You asked for 12 CPUs and 32 GiB of memory; 2 CPUs and ")
+    assert (smaller["message"].endswith("start 3 hours sooner."), 2200 < smaller["memory_mib"] < 8192) == (True, True)
+    assert bo.book(**GREEDY)["cpus"] == 12
+    task = bo.book(**GREEDY, right_size=True)
+    assert (task["cpus"], task["memory_mib"], task["planned_start"]) == (
+        2,
+        smaller["memory_mib"],
+        smaller["planned_start"],
+    )
+    assert task["untrimmed"] == {"cpus": 12, "memory_mib": 32768}
+    assert "It asked for 12 CPUs and 32 GiB" in bo.browser().get(f"/{task.path}").text
+
+
+def test_a_user_or_a_site_makes_it_automatic_and_a_task_can_refuse(lab, bo, owner, settings):
+    assert bo.ok("PATCH", "me/", {"right_size": True})["right_size"]
+    assert [bo.book(**GREEDY)["cpus"], bo.book(**GREEDY, right_size=False)["cpus"]] == [2, 12]
+    bo.browser().post("/account/", {"right_size": "off"})
+    assert bo.book(**GREEDY)["cpus"] == 12
+    settings.RIGHT_SIZE = True
+    assert owner.book(**GREEDY)["cpus"] == 2
+
+
+def test_one_that_runs_out_of_memory_runs_again_as_asked_at_no_charge(world, lab, bo):
+    def charged():
+        return Reservation.objects.aggregate(total=Sum("charged_gpu_seconds"))["total"]
+
+    before = charged()
+    lab.start(task := bo.book(**GREEDY, right_size=True))
+    had = task["memory_mib"]
+    world.jump(200)
+    lab.finish(task, 137, out_of_memory=True, peak_memory_mib=had)
+    assert (task["state"], task["cpus"], task["memory_mib"], charged()) == ("scheduled", 12, 32768, before)
+    assert bo.quote(**GREEDY)["right_size"]["memory_mib"] > had
+    lab.start(task)
+    lab.finish(task, 137, out_of_memory=True)
+    assert task.status == ("failed", "out_of_memory")
+
+
+def test_one_that_could_not_run_again_keeps_its_memory(lab, bo):
+    for fields in ({"requeue": False}, {"start_at": later(600)}):
+        task = bo.book(**GREEDY, **fields, right_size=True)
+        assert (task["cpus"], task["memory_mib"]) == (2, 32768)
+
+
+@pytest.mark.parametrize("change", [{"workload": "other"}, {"variant": "large"}, {"gpus": 2}, {"work_units": 10}])
+def test_what_is_unlike_the_runs_so_far_is_left_alone(lab, bo, change):
+    assert bo.quote(**GREEDY | change)["right_size"] is None

@@ -1,0 +1,106 @@
+import pytest
+from django.utils import timezone
+
+from reservations.models import Claim, HourOfDemand
+from reservations.services.clock import floored
+from tests.reservations.cast import body, later, plan, seconds_until
+
+HOUR = 3600
+STANDBY = {"standby": True, "resumable": True, "time_seconds": 5 * HOUR, "memory_mib": 1000}
+
+
+def expect_demand(gpus):
+    HourOfDemand.objects.update_or_create(at=floored(timezone.now(), HOUR), defaults={"envelope": [gpus, 0, 0]})
+
+
+def test_it_runs_with_no_promise_no_claim_and_no_quota(world, lab, bo, admin):
+    admin.ok("PATCH", "quotas/everyone/", {"weekly_gpu_seconds": HOUR})
+    quote = bo.quote(**STANDBY)
+    assert (quote["fits"], quote["reason"], quote["promised_start"]) == (False, "standby", None)
+    assert "would start now" in quote["message"]
+    task = bo.book(**STANDBY)
+    lab.start(task)
+    world.jump(2 * HOUR)
+    assert (task["state"], task["promised_start"], Claim.objects.count()) == ("running", None, 0)
+    assert seconds_until(bo.quote()["planned_start"]) == 0
+    assert "gives way to any guaranteed task" in bo.browser().get(f"/{task.path}").text
+    lab.finish(task)
+    assert (task["state"], bo.book(time_seconds=HOUR - 60)["state"]) == ("completed", "scheduled")
+
+
+def test_it_gets_its_whole_grace_before_a_task_that_was_booked_ahead_and_resumes_after_it(world, lab, bo):
+    lab.start(standby := bo.book(**STANDBY))
+    guaranteed = bo.book(start_at=later(300))
+    world.wait(250)
+    grant = lab.assignment(standby).grant
+    assert (grant.kill_by - grant.stop_by, grant.kill_by - timezone.now().timestamp()) == (30, 45)
+    world.wait(20)
+    lab.send_files(standby, {"checkpoint": b"1"})
+    lab.finish(standby, 0, stopped=True)
+    assert (standby["state"], standby["saved_seconds"], "made_way" in standby.events) == ("pending", 265, True)
+    world.wait(30)
+    lab.run(guaranteed)
+    lab.start(standby)
+    assert (standby["attempt"], "promise_broken" in guaranteed.events) == (2, False)
+
+
+def test_a_task_that_is_due_at_once_starts_within_its_promise_but_never_beside_it(world, lab, bo):
+    lab.start(standby := bo.book(**STANDBY))
+    guaranteed = bo.book()
+    assert lab.assignment(standby).grant.kill_by == timezone.now().timestamp() + 1
+    assert lab.ask_for_grant(lab.assignment(guaranteed)).status_code == 409
+    world.jump(1)
+    lab.end(standby, 137, stopped=True)
+    lab.start(guaranteed)
+    assert (guaranteed["state"], "promise_broken" in guaranteed.events) == ("running", False)
+
+
+def test_guaranteed_work_takes_an_idle_gpu_before_it_stops_anything(world, bo):
+    lab = world.machine(models=["T4"] * 2)
+    lab.start(standby := bo.book(**STANDBY))
+    assert bo.book()["gpu_uuids"] != standby["gpu_uuids"]
+    assert lab.assignment(standby).grant.kill_by > timezone.now().timestamp() + HOUR
+
+
+def test_making_way_never_uses_up_its_restarts(world, lab, bo):
+    standby = bo.book(**STANDBY | {"resumable": False})
+    for _ in range(6):
+        lab.start(standby)
+        guaranteed = bo.book()
+        lab.beat()
+        world.jump(1)
+        lab.finish(standby, 137, stopped=True)
+        lab.run(guaranteed)
+    assert (standby["attempt"], standby["final"]) == (6, False)
+
+
+def test_only_what_the_envelope_leaves_is_given_out(world, bo):
+    world.machine(models=["T4"] * 4)
+    expect_demand(gpus=2.2)
+    tasks = [bo.book(**STANDBY) for _ in range(3)]
+    assert [task["state"] for task in tasks] == ["scheduled", "scheduled", "pending"]
+    assert "kept for the guaranteed work" in tasks[2]["message"]
+
+
+def test_with_no_forecast_it_keeps_off_hosts_that_have_guaranteed_work(world, bo):
+    world.machine(models=["T4"] * 2)
+    bo.book(start_at=later(8 * HOUR))
+    task = bo.book(**STANDBY)
+    assert task.status == ("pending", "standby_no_room")
+    other = world.machine("other")
+    plan()
+    assert task["host"] == other.id
+
+
+def test_it_leaves_with_the_lent_time_and_when_the_owner_asks(world, bo, owner):
+    lab = world.machine(lend=False)
+    lab.lend(end=HOUR)
+    lab.start(task := bo.book(**STANDBY))
+    assert lab.assignment(task).grant.kill_by <= timezone.now().timestamp() + HOUR
+    owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"})
+    assert lab.assignment(task).grant.kill_by <= timezone.now().timestamp() + 30
+
+
+@pytest.mark.parametrize("field", ["start_at", "latest_start"])
+def test_it_cannot_ask_for_a_promise(lab, bo, field):
+    assert "no promise" in bo.why("POST", "tasks/", body(standby=True, **{field: later(60)}))
