@@ -16,6 +16,7 @@ from gputide.core.history import Run
 from gputide.core.history_files import read_timed
 from gputide.simulation import capacity, checkpoints, pack, policies, replay, sections, sizing
 from gputide.simulation.wording import Figures
+from predictor.sizing.review import review
 from scheduler import Host, Order, Request
 
 NIGHTS_AND_WEEKENDS = replay.Scene([8] * 4, "Mon-Sun 19:00-08:00; Sat-Sun")
@@ -57,6 +58,20 @@ def right_sizing(data: Path) -> Iterator[Trial]:
     for order, trims in product(Order, (False, True)):
         runs = [partial(sizing.simulate, workload, 16, order, _quiet, trims=trims) for workload in workloads]
         yield order + ", trimmed" * trims, runs
+    yield "the model, on the generated tasks", [partial(_errors, workload.runs) for workload in workloads]
+    for name in ("nfcore-mag", "nfcore-eager"):
+        yield f"the model, on {name}", [partial(_errors, read_timed(data / f"history/{name}.csv"))]
+
+
+def _errors(runs: Sequence[Run]) -> Figures:
+    """Over all of the tested runs."""
+    reviews, figures = list(review(runs)), {}
+    for name in ("lightgbm", "random_forest"):
+        errors = [(getattr(one, name), one.tested) for one in reviews]
+        off = sum(error.mae_seconds * tested for error, tested in errors)
+        real = sum(error.mae_seconds * tested / error.wmape for error, tested in errors if error.wmape)
+        figures |= {f"{name}_mae": off / sum(tested for _, tested in errors), f"{name}_wmape": off / real}
+    return dict(figures)
 
 
 def tight_limits(data: Path) -> Iterator[Trial]:

@@ -30,8 +30,9 @@ def test_numpy_computes_what_pytorch_does():
 def test_the_forecaster_learns_the_day():
     demand = np.tile((np.arange(600) % 24 < 9)[:, None] * 8.0, 3)
     series = Series(0, demand, np.zeros((600, 4)), np.full(3, 8.0))
-    model = training.train(None, [series], 0, 3, decides=False, forecasts=True)
-    assert np.abs(model.middles(series) - demand)[48:].max() < 2
+    model = training.train(None, [series], 0, 8, decides=False, forecasts=True)
+    by_last_hour = np.square(np.diff(demand, axis=0)).mean()
+    assert np.square(model.middles(series) - demand)[48:].mean() < by_last_hour / 4
 
 
 def test_the_dqn_learns_what_is_rewarded():
