@@ -121,7 +121,9 @@ class _Pass:
         elif not (bounded := self._bounded(request)):
             return
         elif (booking := self._settle(bounded)) and not (request.gambles and self._is_days_away(booking, request)):
-            self._admit(self._ranked(bounded, booking))
+            ranked = self._ranked(bounded, booking)
+            if not self._admit(ranked) and ranked is not booking and self._admit(booking):
+                self.result.vetoed.discard(request.task)
         elif request.gambles:
             self.put_off.append((request, booking is not None))
 
@@ -195,11 +197,11 @@ class _Pass:
             start_by = old.start - (old.start - now) * _WORTHWHILE_SHARE
             if self._sieve.rules_out(request, start_by):
                 return None
-            new = place(replace(request, start_by=start_by), fleet, now)
+            new = place(replace(request, start_by=start_by, is_moving_up=True), fleet, now)
         else:
             home = fleet[old.host]
             fleet.release(old)
-            new = place(request, fleet, now)
+            new = place(replace(request, is_moving_up=True), fleet, now)
             fleet.put(home)
         if new is None or request.expected_end(new) > request.expected_end(old) - _WORTHWHILE_SECONDS:
             return None

@@ -4,17 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import inf
 
 from scheduler.calendar import Calendar, Held
 from scheduler.fleet import Fleet
 from scheduler.settling import settle
 from scheduler.sieve import Sieve
-from scheduler.timeline import ALWAYS
 from scheduler.types import Booking, Request
-
-SURPRISE_SECONDS = 1
-"""The grace when a guaranteed task is due at once. It comes out of that task's launch, so its promise holds."""
 
 
 @dataclass(frozen=True)
@@ -66,21 +61,6 @@ def to_the_end(request: Request, booking: Booking, calendar: Calendar, most_seco
     last = min(calendar.emptied.free_until(booking, start) - overhead, request.stop_by - request.launch_seconds)
     run_seconds = math.floor(min(most_seconds, last - start))
     return replace(booking, run_seconds=run_seconds, end=start + run_seconds + overhead)
-
-
-def wanted_at(calendar: Calendar, now: float, until: float = inf) -> dict[str, float]:
-    """By standby task, when guaranteed work needs its place, if that is before `until`. The oldest stay longest."""
-    host, near = calendar.host, [booking for booking in calendar.bookings.values() if booking.start < until]
-    if not (host.standby and near):
-        return {}
-    # What the owner takes back is stopped in the owner's way.
-    room, found = Calendar.of(replace(host, gpus=tuple(replace(gpu, lent=ALWAYS) for gpu in host.gpus)), near), {}
-    for booking in host.standby:
-        if (free_until := room.free_until(booking, now)) < min(booking.end, until):
-            found[booking.task] = free_until
-        if (end := min(booking.end, free_until)) > now:
-            room = room.plus(replace(booking, start=now, end=end))
-    return found
 
 
 def with_standby_booked(calendar: Calendar, now: float) -> Calendar:

@@ -153,6 +153,8 @@ class Request:
     submitted_at: float = 0
     displaced: bool = False
     """It lost its place through no fault of its own, so it chooses before others."""
+    is_moving_up: bool = False
+    """It has a place, and looks for an earlier one."""
 
     @cached_property
     def expected_gpu_seconds(self) -> float:

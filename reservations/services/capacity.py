@@ -26,6 +26,7 @@ def changing(host_id: str, *, dry_run: bool = False) -> Iterator[Host]:
 
 def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list[Task]:
     """Displace the planned reservations that no longer fit. Earlier ones keep their places first."""
+    _dismiss_standby(host, reason if reason == "reclaimed" else "no_longer_lent", now)
     planned = locks.reservations(host, stage=Reservation.Stage.PLANNED)
     if not planned:
         return []
@@ -41,6 +42,18 @@ def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list
         elif not reservation.is_standby:
             calendar = calendar.plus(booking)
     return displaced
+
+
+def _dismiss_standby(host: Host, reason: str, now: datetime) -> None:
+    """A guaranteed task may use up its reservation, but a standby task's would last as long as the window."""
+    if not (running := locks.reservations(host, stage=Reservation.Stage.GRANTED, is_standby=True)):
+        return
+    lent_out, moment = snapshots.one(host, now).emptied, now.timestamp()
+    for row in running:
+        is_lent = lent_out.free_until(snapshots.booking(row), moment) > moment
+        if not (is_lent and lent_out.host.allows(terms.request(row.task, {}, now))):
+            stop_by = now + seconds(row.task.warning_seconds)
+            stop(row, stop_by, stop_by + seconds(row.task.grace_seconds), reason)
 
 
 def enforce_windows(host: Host, now: datetime) -> list[Task]:
@@ -67,7 +80,8 @@ def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason:
     if cut and not task.cancel_requested:
         cause = CAUSES[reason].format(host=reservation.host.name)
         states.move(task, task.state, reason, f"{cause} The task will be stopped early.")
-        if stop_by > timezone.now():  # or the news of its end comes in the same breath
+        # With no time to go, the news of its end comes in the same breath.
+        if stop_by > timezone.now() and not task.standby:
             notices.tell(task, Notice.Kind.STOPPING, f"{cause} It is stopped {spoken(reservation.reserved_until)}.")
     return cut
 

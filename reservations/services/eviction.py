@@ -7,7 +7,7 @@ from reservations.models import Host, Reservation
 from reservations.services import bookings, capacity, locks, snapshots
 from reservations.services.clock import instant, seconds
 from reservations.services.outcomes import CAUSES
-from scheduler.standby import SURPRISE_SECONDS, wanted_at
+from scheduler.giving_way import SURPRISE_SECONDS, wanted_at
 
 REASON = "made_way"
 _LEAD_SECONDS = 30  # for the word to reach the host

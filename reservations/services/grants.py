@@ -12,6 +12,7 @@ from reservations.models import Reservation, State, Task
 from reservations.services import bookings, estimates, locks, logs, snapshots, states, stretching, terms, wakeups
 from reservations.services.clock import seconds
 from reservations.services.errors import Conflict
+from scheduler.giving_way import wanted_at
 from scheduler.rules import LAUNCH_SECONDS
 
 # From a grant to its process: what is set aside for that, and when the host must give up on it.
@@ -104,9 +105,11 @@ def _is_way_clear(reservation: Reservation, now: datetime) -> bool:
     if not (stages := dict(standby.values_list("task", "stage"))):
         return True
     moment = now.timestamp()
-    in_the_way = scheduler.standby.wanted_at(snapshots.one(reservation.host, now), moment, moment + _SPAWN.seconds)
+    in_the_way = wanted_at(snapshots.one(reservation.host, now), moment, moment + _SPAWN.seconds)
     if reservation.is_standby:
         return reservation.task_id not in in_the_way
+    if reservation.ends_at <= now:  # it holds no place any more, and is booked again
+        return False
     return not any(stages[task_id] == Reservation.Stage.GRANTED for task_id, at in in_the_way.items() if at <= moment)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Max, QuerySet
 
 from gputide.core.history import Run
 from gputide.core.history_csv import PREDICTED_COLUMNS, history_lines
@@ -25,7 +25,9 @@ def remember(reservation: Reservation, outcome: str) -> None:
         return
     (job,) = predictions.jobs([(task, reservation.gpu_kind)])
     times = task.created_at.timestamp(), reservation.ended_at.timestamp()
-    usage = reservation.peak_memory_mib, reservation.cpus_used
+    # The last piece may have been a few idle seconds.
+    pieces = task.reservations.all() if task.saved_seconds else task.reservations.filter(pk=reservation.pk)
+    usage = pieces.aggregate(Max("peak_memory_mib"), Max("cpus_used")).values()
     run = Run(job, task.saved_seconds + reservation.used_seconds, outcome, *times, *usage)
     prediction = task.prediction and asdict(task.prediction.plus(task.saved_seconds))
     PastRun.of(run, reservation=reservation, user_id=task.user_id, host=reservation.host, prediction=prediction).save()

@@ -74,7 +74,7 @@ def host_of(secret: str) -> Host | None:
 
 
 def update(actor: User, seen: Host, *, dry_run: bool = False, **changes: Any) -> tuple[Host, list[Task]]:
-    """Change the name, the offer or who may book it. Return the tasks that lose their places; none is stopped."""
+    """Change the name, the offer or who may book it. Return the tasks that lose their places."""
     authorise(actor, seen)
     with capacity.changing(seen.pk, dry_run=dry_run) as host:
         _configure(actor, host, changes)

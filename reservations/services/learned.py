@@ -42,7 +42,7 @@ def status() -> Status:
         is_missed = "learned" in (settings.POLICY, settings.FORECASTER)
         return Status(problem="GPUTIDE_LEARNED_MODEL names no file." * is_missed)
     path = Path(settings.LEARNED_MODEL)
-    return _read(path, path.stat().st_mtime_ns if path.is_file() else 0)
+    return _read(path, _changed_at(path))
 
 
 def ranking() -> Ranking | None:
@@ -60,6 +60,13 @@ def load_ahead(series: Series) -> list[float]:
     """From the last hour of `series` on."""
     model = status().model
     return model.forecast(features.windows(series).inputs[-1:])[0].tolist() if model else []
+
+
+def _changed_at(path: Path) -> int:
+    try:
+        return path.stat().st_ctime_ns
+    except OSError:  # reading it says why
+        return 0
 
 
 def _is_chosen(setting: str, wins: bool) -> bool:

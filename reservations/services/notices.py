@@ -43,6 +43,9 @@ def task_moved(task: Task, old_state: str) -> None:
             return
         is_success = task.state == State.COMPLETED
         tell(task, Kind.FINISHED if is_success else Kind.FAILED, task.message + ("" if is_success else _tail(task)))
+    elif task.standby:  # coming and going is what it is for
+        if task.state == State.RUNNING and old_state != State.RUNNING and task.attempt == 1:
+            tell(task, Kind.STARTED, task.message)
     elif task.state == State.RUNNING and old_state != State.RUNNING and task.reservation and not task.saved_seconds:
         way_in = f"\n\n{login}" if (login := ssh.login(task)) else ""
         tell(task, Kind.STARTED, f"{task.message} Reserved until {spoken(task.reservation.reserved_until)}.{way_in}")

@@ -16,6 +16,7 @@ CAUSES = {
     "window_withdrawn": "The owner of {host} withdrew lent time.",
     "gpu_fault": "A GPU of {host} failed, or is no longer fit to lend.",
     "host_lost": "{host} stopped answering, or lost the task in a restart.",
+    "no_longer_lent": "{host} no longer lends what this standby task uses.",
     "made_way": "A guaranteed task needs its place on {host}.",
 }
 TRIMMED_TOO_FAR = "trimmed_too_far"
@@ -37,6 +38,9 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         return Outcome(State.FAILED, "launch_failed", report.error)
     if task.is_hold:
         return _hold_over(reservation, report)
+    if _was_trimmed_too_far(task, report):
+        message = f"It ran out of the {describe_mib(reservation.memory_mib)} that right-sizing gave it."
+        return Outcome(State.FAILED, TRIMMED_TOO_FAR, f"{message} It runs again as asked, at no charge.", again=True)
     crashed_with_its_gpu = reservation.stop_reason == "gpu_fault" and report.exit_code != 0
     # A resumable task that exits when it is warned has saved its work, and need not have finished it.
     if not (
@@ -45,11 +49,6 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         or report.lost
         or crashed_with_its_gpu
     ):
-        if _was_trimmed_too_far(task, report):
-            message = f"It ran out of the {describe_mib(reservation.memory_mib)} that right-sizing gave it."
-            return Outcome(
-                State.FAILED, TRIMMED_TOO_FAR, f"{message} It runs again as asked, at no charge.", again=True
-            )
         return _out_of_memory(reservation) if report.out_of_memory and report.exit_code else _own_end(report.exit_code)
     # From here on the exit code says nothing: a program may well exit with 0 when it is told to stop.
     if task.cancel_requested:
@@ -91,8 +90,9 @@ def _is_orderly(report: AttemptReport) -> bool:
 
 
 def _was_trimmed_too_far(task: Task, report: AttemptReport) -> bool:
-    """Not every container engine says why it has killed a task."""
-    was_killed = (report.out_of_memory and bool(report.exit_code)) or report.exit_code == 128 + signal.SIGKILL
+    """Also while it saves. Not every container engine says why it has killed a task."""
+    may_be_untold = bool(task.image) and not report.stopped and report.exit_code == 128 + signal.SIGKILL
+    was_killed = (report.out_of_memory and bool(report.exit_code)) or may_be_untold
     return was_killed and sizing.has_less_memory(task) and not task.cancel_requested
 
 

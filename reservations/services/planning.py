@@ -41,7 +41,7 @@ def plan() -> None:
     guaranteed = [task for task in pending if not task.standby]
     has_more = (guaranteed or movable) and _pass(guaranteed, movable, now)
     if on_standby := [task for task in pending if task.standby]:
-        standby.admit(on_standby, timezone.now())
+        _admit_standby(on_standby, timezone.now())
     pulses.beat(pulses.PLANNER)
     if has_more:
         return  # the hosts stay marked, so another pass follows
@@ -85,6 +85,11 @@ def _pass(pending: Sequence[Task], movable: Sequence[Reservation], now: datetime
 
     queue.refuse({task: refusal(task) for task in requests if task.pk not in booked}, now)
     return result.has_more and made > 0
+
+
+def _admit_standby(tasks: Sequence[Task], now: datetime) -> None:
+    fleet = snapshots.fleet(now)
+    standby.admit(list(_forecasts(tasks, fleet, now)), fleet, now)
 
 
 def _forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet, now: datetime) -> Iterator[Forecast]:

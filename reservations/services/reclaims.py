@@ -18,6 +18,7 @@ from reservations.services.errors import Conflict, Invalid
 from reservations.services.outcomes import CAUSES
 
 DEFAULT_NOTICE_SECONDS = 300
+_STANDBY_STAKE = 0.001  # more than an idle card's, and less than any guaranteed task's
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,7 @@ def reclaim(
             raise Invalid("until", "That time has passed.")
         granted = locks.reservations(host, stage=Reservation.Stage.GRANTED)
         uuids = gpu_uuids or _cheapest(host, granted, gpu_count, now)
-        running = [
-            reservation
-            for reservation in granted
-            if not reservation.gpu_uuids or set(reservation.gpu_uuids) & set(uuids)
-        ]
+        running = _on(uuids, granted)
         if mode != Reclaim.Mode.DRAIN:
             losses.note(host, now)
             for reservation in running:
@@ -70,12 +67,11 @@ def reclaim(
             mode=mode,
             gpu_uuids=uuids,
             until=until or _end_of_stretch(host, uuids, now),
-            free_by=max([now, *(reservation.kill_by for reservation in running)]),
+            free_by=now,
             host_version=host.version,
         )
         events.record(host, "reclaimed", f"Took back {counted(len(uuids), 'GPU')} ({mode}).", actor)
-        displaced = capacity.displace_misfits(host, "reclaimed", CAUSES["reclaimed"].format(host=host.name), now)
-        return Effect(record, [reservation.task for reservation in running], displaced)
+        return Effect(record, [reservation.task for reservation in running], _enforce(host, record, now))
 
 
 def undo(actor: User, seen: Host) -> None:
@@ -99,20 +95,20 @@ def follow_host(locked_host: Host, local: LocalReclaim | None, now: datetime) ->
         wakeups.host_changed(host, freed=True)
     if local is None or host.reclaims.filter(local_id=local_id).exists():
         return
-    host.reclaims.create(
+    record = host.reclaims.create(
         created_at=now,
         local_id=local_id,
         mode=local.mode if local.mode in Reclaim.Mode.values else Reclaim.Mode.NOW,
         gpu_uuids=[gpu.uuid for gpu in host.gpus.all()],
         until=instant(local.until) if local.until else None,
-        free_by=max([now, *(row.kill_by for row in locks.reservations(host, stage=Reservation.Stage.GRANTED))]),
+        free_by=now,
         host_version=0,
     )
     if local.mode != Reclaim.Mode.DRAIN:
         losses.note(host, now)
     wakeups.host_changed(host)
     events.record(host, "reclaimed", f"Taken back on the host itself ({local.mode}).")
-    capacity.displace_misfits(host, "reclaimed", CAUSES["reclaimed"].format(host=host.name), now)
+    _enforce(host, record, now)
 
 
 def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
@@ -132,6 +128,19 @@ def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
         events.record(locked_host, "reclaim_confirmed", "The host confirms that the reclaimed GPUs are free.")
 
 
+def _enforce(host: Host, record: Reclaim, now: datetime) -> list[Task]:
+    """Return the tasks that lose their places. Only after that is it known when the GPUs will be free."""
+    displaced = capacity.displace_misfits(host, "reclaimed", CAUSES["reclaimed"].format(host=host.name), now)
+    running = _on(record.gpu_uuids, locks.reservations(host, stage=Reservation.Stage.GRANTED))
+    record.free_by = max([now, *(row.kill_by for row in running)])
+    record.save()
+    return displaced
+
+
+def _on(uuids: Sequence[str], rows: Sequence[Reservation]) -> list[Reservation]:
+    return [row for row in rows if not row.gpu_uuids or set(row.gpu_uuids) & set(uuids)]
+
+
 def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now: datetime) -> list[str]:
     """All GPUs, or `count` lent ones that lose the least work."""
     uuids = [gpu.uuid for gpu in host.gpus.all()]
@@ -144,10 +153,12 @@ def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now
     lent_time = lent.available(host, uuids, lent.planning_range(now))
     lent_now = [uuid for uuid in uuids if reach(lent_time[uuid], now.timestamp()) > now.timestamp()]
     # Among cards that lose as little, those with the least booked on them displace the fewest tasks.
-    booked = Counter(
-        uuid for row in locks.reservations(host, stage=Reservation.Stage.PLANNED) for uuid in row.gpu_uuids
-    )
-    at_stake = [(row.gpu_uuids, 1 + row.unsaved_seconds(now) * len(row.gpu_uuids)) for row in granted]
+    planned = locks.reservations(host, stage=Reservation.Stage.PLANNED, is_standby=False)
+    booked = Counter(uuid for row in planned for uuid in row.gpu_uuids)
+    at_stake = [
+        (row.gpu_uuids, _STANDBY_STAKE if row.is_standby else 1 + row.unsaved_seconds(now) * len(row.gpu_uuids))
+        for row in granted
+    ]
     chosen = scheduler.cheapest_gpus(count, sorted(lent_now, key=booked.__getitem__), at_stake)
     return [*chosen, *(uuid for uuid in uuids if uuid not in lent_now)][:count]
 

@@ -5,11 +5,13 @@ from dataclasses import asdict
 from functools import lru_cache
 
 from django.conf import settings
+from django.utils import timezone
 
+import scheduler
 from gputide.core.units import counted, describe_mib
 from predictor.sizing import MAX_RUNS, Size, Sizer
 from reservations.models import PastRun, Task, User
-from reservations.services import predictions
+from reservations.services import predictions, snapshots, terms
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +32,9 @@ def trim(task: Task) -> bool:
         logger.exception("The workload %s cannot be sized, so its tasks get what they ask for.", task.workload)
         return False
     asked = Size(task.cpus, task.memory_mib)
-    task.cpus = enough.cpus or task.cpus
-    if task.requeue and not task.start_at:
+    if enough.memory_mib != task.memory_mib and _could_run_again(task):
         task.memory_mib = enough.memory_mib
+    task.cpus = enough.cpus or task.cpus
     task.untrimmed = None if asked == Size(task.cpus, task.memory_mib) else asdict(asked)
     return task.untrimmed is not None
 
@@ -62,6 +64,13 @@ def note(task: Task) -> str:
     before, after = described(task)
     again = " If it runs out of memory, it runs again as you asked, at no charge." * has_less_memory(task)
     return f"Right-sized from {before} to {after}, which should be as fast.{again}"
+
+
+def _could_run_again(task: Task) -> bool:
+    if not task.requeue or task.start_at or task.deadline:
+        return False
+    now = timezone.now()
+    return scheduler.never_fits(terms.request(task, {}, now), snapshots.offered(now)) is None
 
 
 @lru_cache(maxsize=64)

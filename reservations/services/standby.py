@@ -22,12 +22,11 @@ _NOT_TRUSTED = {
 }
 
 
-def admit(tasks: Sequence[Task], now: datetime) -> None:
+def admit(due: Sequence[Forecast], fleet: scheduler.Fleet, now: datetime) -> None:
     """After guaranteed tasks have had their turn."""
-    fleet, hour = snapshots.fleet(now), demand.current(now)
-    forecasts = {forecast.task.pk: forecast for forecast in estimates.forecasts(tasks, fleet)}
+    forecasts, hour = {forecast.task.pk: forecast for forecast in due}, demand.current(now)
     requests = {pk: terms.request(forecast.task, forecast.run_times(), now) for pk, forecast in forecasts.items()}
-    result = _admission(tasks, list(requests.values()), fleet, hour, now)
+    result = _admission([forecast.task for forecast in due], list(requests.values()), fleet, hour, now)
     for booking in result.bookings:
         with contained(f"Task {booking.task}"):
             _book(forecasts[booking.task], requests.pop(booking.task), booking, now)

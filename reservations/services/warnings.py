@@ -34,7 +34,8 @@ def _advice(seen: Reservation, now: datetime) -> str | None:
     if seen.paced_end and seen.paced_end < seen.reserved_until:
         return None
     if seen.run_seconds >= task.allowed_seconds:
-        return f"That is its time limit. Ask for more with `gputide extend {task.pk} 1h`."
+        can_extend = task.resumable or not task.standby
+        return "That is its time limit." + f" Ask for more with `gputide extend {task.pk} 1h`." * can_extend
     if task.resumable or (not task.standby and stretching.hosts_for(seen, stretching.by(60), now)):
         return None
     return "The time after that is not free, so it cannot run on."

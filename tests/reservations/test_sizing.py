@@ -1,8 +1,8 @@
 import pytest
 from django.db.models import Sum
 
-from reservations.models import Reservation
-from tests.reservations.cast import later
+from reservations.models import PastRun, Reservation
+from tests.reservations.cast import later, plan
 
 GREEDY = {"workload": "train", "cpus": 12, "memory_mib": 32768}
 
@@ -60,11 +60,39 @@ def test_one_that_runs_out_of_memory_runs_again_as_asked_at_no_charge(world, lab
 
 
 def test_one_that_could_not_run_again_keeps_its_memory(lab, bo):
-    for fields in ({"requeue": False}, {"start_at": later(600)}):
+    for fields in ({"requeue": False}, {"start_at": later(600)}, {"deadline": later(9000)}):
         task = bo.book(**GREEDY, **fields, right_size=True)
         assert (task["cpus"], task["memory_mib"]) == (2, 32768)
+    assert not bo.quote(**GREEDY | {"memory_mib": 200_000}, right_size=True)["fits"]
 
 
 @pytest.mark.parametrize("change", [{"workload": "other"}, {"variant": "large"}, {"gpus": 2}, {"work_units": 10}])
 def test_what_is_unlike_the_runs_so_far_is_left_alone(lab, bo, change):
     assert bo.quote(**GREEDY | change)["right_size"] is None
+
+
+def test_running_out_of_memory_while_saving_counts_too(world, lab, bo):
+    lab.start(task := bo.book(**GREEDY, right_size=True, resumable=True))
+    world.jump(60)
+    lab.finish(task, 137, stopped=True, out_of_memory=True)
+    assert (task["memory_mib"], task["final"]) == (32768, False)
+
+
+def test_a_kill_for_another_reason_is_no_free_run(lab, bo):
+    lab.start(task := bo.book(**GREEDY, right_size=True))
+    lab.finish(task, 137)
+    assert task.status == ("failed", "signal")
+
+
+def test_a_resumed_run_is_remembered_with_its_highest_peak(world, lab, bo):
+    lab.start(task := bo.book(**GREEDY, resumable=True))
+    world.jump(60)
+    lab.owner.ok("POST", f"{lab.path}reclaim/", {"mode": "notice"})
+    world.jump(120)
+    lab.send_files(task, {"checkpoint": b"1"})
+    lab.finish(task, 0, stopped=True, peak_memory_mib=20_000)
+    lab.owner.ok("DELETE", f"{lab.path}reclaim/")
+    plan()
+    lab.start(task)
+    lab.finish(task, peak_memory_mib=100)
+    assert PastRun.objects.latest("pk").run.peak_memory_mib == 20_000

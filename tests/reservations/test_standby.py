@@ -1,7 +1,7 @@
 import pytest
 from django.utils import timezone
 
-from reservations.models import Claim, HourOfDemand
+from reservations.models import Claim, HourOfDemand, Notice
 from reservations.services.clock import floored
 from tests.reservations.cast import body, later, plan, seconds_until
 
@@ -13,6 +13,10 @@ def expect_demand(gpus):
     HourOfDemand.objects.update_or_create(at=floored(timezone.now(), HOUR), defaults={"envelope": [gpus, 0, 0]})
 
 
+def seconds_left(machine, task):
+    return machine.assignment(task).grant.kill_by - timezone.now().timestamp()
+
+
 def test_it_runs_with_no_promise_no_claim_and_no_quota(world, lab, bo, admin):
     admin.ok("PATCH", "quotas/everyone/", {"weekly_gpu_seconds": HOUR})
     quote = bo.quote(**STANDBY)
@@ -22,7 +26,7 @@ def test_it_runs_with_no_promise_no_claim_and_no_quota(world, lab, bo, admin):
     lab.start(task)
     world.jump(2 * HOUR)
     assert (task["state"], task["promised_start"], Claim.objects.count()) == ("running", None, 0)
-    assert seconds_until(bo.quote()["planned_start"]) == 0
+    assert seconds_until(bo.quote()["planned_start"]) == 6
     assert "gives way to any guaranteed task" in bo.browser().get(f"/{task.path}").text
     lab.finish(task)
     assert (task["state"], bo.book(time_seconds=HOUR - 60)["state"]) == ("completed", "scheduled")
@@ -47,10 +51,11 @@ def test_it_gets_its_whole_grace_before_a_task_that_was_booked_ahead_and_resumes
 def test_a_task_that_is_due_at_once_starts_within_its_promise_but_never_beside_it(world, lab, bo):
     lab.start(standby := bo.book(**STANDBY))
     guaranteed = bo.book()
-    assert lab.assignment(standby).grant.kill_by == timezone.now().timestamp() + 1
+    assert seconds_left(lab, standby) == 1
     assert lab.ask_for_grant(lab.assignment(guaranteed)).status_code == 409
     world.jump(1)
     lab.end(standby, 137, stopped=True)
+    world.jump(5)  # in which the driver frees the card
     lab.start(guaranteed)
     assert (guaranteed["state"], "promise_broken" in guaranteed.events) == ("running", False)
 
@@ -72,6 +77,7 @@ def test_making_way_never_uses_up_its_restarts(world, lab, bo):
         lab.finish(standby, 137, stopped=True)
         lab.run(guaranteed)
     assert (standby["attempt"], standby["final"]) == (6, False)
+    assert list(Notice.objects.filter(task=standby.id).values_list("kind", flat=True)) == ["started"]
 
 
 def test_only_what_the_envelope_leaves_is_given_out(world, bo):
@@ -104,3 +110,55 @@ def test_it_leaves_with_the_lent_time_and_when_the_owner_asks(world, bo, owner):
 @pytest.mark.parametrize("field", ["start_at", "latest_start"])
 def test_it_cannot_ask_for_a_promise(lab, bo, field):
     assert "no promise" in bo.why("POST", "tasks/", body(standby=True, **{field: later(60)}))
+
+
+def test_a_task_that_is_due_at_an_exact_time_is_never_granted_beside_it(world, lab, bo):
+    lab.start(bo.book(**STANDBY))
+    assert lab.ask_for_grant(lab.assignment(bo.book(start_at=later(0)))).status_code == 409
+
+
+def test_nor_is_one_whose_time_has_passed_in_an_outage(world, lab, bo):
+    lab.start(standby := bo.book(**STANDBY))
+    assignment = lab.assignment(guaranteed := bo.book(not_before=later(300)))
+    world.jump(1000)
+    lab.beat()
+    assert lab.ask_for_grant(assignment).status_code == 409
+    world.wait(4)
+    lab.finish(standby, 137, stopped=True)
+    lab.start(guaranteed)
+
+
+def test_a_task_that_moves_up_leaves_it_the_usual_grace(world, bo):
+    lab = world.machine(models=["T4"] * 2)
+    expect_demand(0)
+    lab.start(first := bo.book(time_seconds=4 * HOUR, memory_mib=1000))
+    wide = bo.book(gpus=2, memory_mib=1000)
+    lab.start(standby := bo.book(**STANDBY))
+    world.jump(600)
+    lab.finish(first)
+    assert (seconds_left(lab, standby), seconds_until(wide["planned_start"])) == (30, 35)
+
+
+def test_a_drain_does_not_wait_for_it(lab, bo, owner):
+    lab.start(task := bo.book(**STANDBY))
+    reply = owner.ok("POST", f"{lab.path}reclaim/", {"mode": "drain"})
+    assert (seconds_left(lab, task), seconds_until(reply["free_by"]), task["reason"]) == (30, 30, "reclaimed")
+
+
+@pytest.mark.parametrize("change", [{"lent_to": ["mine"]}, {"cpus": 4}])
+def test_it_leaves_with_its_grace_once_its_place_is_no_longer_lent_to_it(lab, bo, owner, admin, change):
+    admin.team("mine", owner)
+    lab.start(task := bo.book(**STANDBY, cpus=8))
+    owner.book(start_at=later(9 * HOUR))
+    owner.ok("PATCH", lab.path, change)
+    assert (seconds_left(lab, task), task["reason"]) == (30, "no_longer_lent")
+
+
+def test_an_owner_who_wants_any_one_gpu_gets_the_one_on_standby(world, bo, owner):
+    lab = world.machine(models=["T4"] * 2)
+    expect_demand(0)
+    lab.start(standby := bo.book(**STANDBY | {"resumable": False}))
+    lab.start(guaranteed := bo.book(time_seconds=5 * HOUR, resumable=True, memory_mib=1000))
+    world.jump(600)
+    owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now", "gpu_count": 1})
+    assert (standby["reason"], guaranteed["reason"]) == ("reclaimed", "started")

@@ -5,7 +5,8 @@ import pytest
 
 import scheduler
 from scheduler import Held, Rules
-from scheduler.standby import Reserve, admit, wanted_at
+from scheduler.giving_way import wanted_at
+from scheduler.standby import Reserve, admit
 from tests.scheduler.parts import ask, booked, fleet, host
 
 TRUSTED = Reserve(Held(), is_trusted=True)
