@@ -1,6 +1,7 @@
 """Input at a usual size, at ten times that, and past its stated limit, on a server whose memory is capped."""
 
 import argparse
+import io
 import tempfile
 import time
 from collections.abc import Callable
@@ -47,7 +48,8 @@ def cases(api: Api, host: str) -> dict[str, tuple[int, int, Callable[[int], Send
     def upload(mib: int) -> Send:
         if mib > 1000:
             return post("uploads/", json={"sha256": "a" * 64, "size_bytes": mib * 2**20})
-        return post("uploads/", files={"file": bytes(mib * 2**20)})
+        # As a file, since the client takes quadratic time to send one large string.
+        return lambda: api.post("uploads/", files={"file": io.BytesIO(bytes(mib * 2**20))})
 
     def stretches(days: int) -> Send:
         return lambda: api.get(f"hosts/{host}/availability/", params={"to": from_now(days * 86400)})
