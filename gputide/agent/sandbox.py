@@ -47,7 +47,10 @@ def open_sandbox(
         with tempfile.TemporaryDirectory(dir=state_dir) as path:
             _run_trial(sandbox, AttemptFolder(Path(path)))
     except (GputideError, OSError, subprocess.SubprocessError) as error:
-        raise NoSandbox(error) from None
+        if not network:
+            raise NoSandbox(error) from None
+        open_sandbox(state_dir, shared_folders=shared_folders, task_user=task_user)  # raises if it is not the network
+        raise GputideError(f"Sandboxes work here, but not with --allow-network. {error}") from None
     return sandbox
 
 

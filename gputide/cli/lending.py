@@ -26,6 +26,8 @@ gpus_option = click.option("--gpus", metavar="LIST", help="Only these, by index 
 def _uuids(host: Json, listed: str | None) -> list[str] | None:
     if listed is None:
         return None
+    if not host["gpus"]:
+        raise InputError(f"{host['name']} has not reported its GPUs yet. Start its agent first.")
     present = [gpu for gpu in host["gpus"] if gpu["status"] != "missing"]
     known = {str(gpu["index"]): gpu["uuid"] for gpu in present} | {gpu["uuid"]: gpu["uuid"] for gpu in host["gpus"]}
     try:

@@ -1,8 +1,13 @@
 import json
+import os
+import shutil
 
 import pytest
 
 from gputide.agent.sandbox import NoSandbox, open_sandbox
+from gputide.core.errors import GputideError
+from tests.support import needs
+from tests.support.faults import open_folder
 
 
 def test_programs_find_what_they_expect(bench):
@@ -61,3 +66,12 @@ def test_without_a_sandbox_the_owner_is_told_how_to_get_one(tmp_path, monkeypatc
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(NoSandbox, match=r"bwrap is not installed.*apt install bubblewrap.*--unconfined"):
         open_sandbox(tmp_path)
+
+
+def test_a_network_that_cannot_start_is_not_blamed_on_the_sandbox(tmp_path, monkeypatch):
+    needs.sandbox()
+    with open_folder() as programs:
+        (programs / "slirp4netns").symlink_to(shutil.which("false"))
+        monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
+        with pytest.raises(GputideError, match=r"^Sandboxes work here, but not with --allow-network.*/dev/net/tun"):
+            open_sandbox(tmp_path, network=True)

@@ -22,6 +22,8 @@ def test_a_lab_admin_lends_two_servers_and_takes_one_back(site, mailbox, tmp_pat
     first, second = site.add_host(lend=False, gpus=None, env=driver.env), site.add_host(lend=False)
     tested = site.cli("agent", "check", "--state-dir", first.state_dir, "--simulate-gpus", "1xT4").stdout.lower()
     assert all(word in tested for word in ("gpu", "disk", "clock", "network")), tested
+    olga("add-host", "unpacked")
+    assert "Start its agent first" in site.cli("lend", "unpacked", "always", "--gpus", "0", user=site.owner).stderr
 
     # 2. She lends 3 of 4 cards, holds memory back, and chooses who may book.
     site.says("teams", "add", "ecology", "bo", user=site.root)
