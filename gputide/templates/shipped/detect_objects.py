@@ -216,7 +216,8 @@ class Job:
                     report(videos)
             assert video.summary
             _, frames, objects, kinds, problem = video.summary
-            found = f"{objects} objects in {frames} frames{kinds and f' ({kinds})'}" if frames else "skipped"
+            count = "1 object" if objects == 1 else f"{objects} objects"
+            found = f"{count} in {frames} frames{kinds and f' ({kinds})'}" if frames else "skipped"
             print(f"{position} of {len(videos)}, {video.path}: {found}{problem and f': {problem}'}", flush=True)
         report(videos)
         summaries = [video.summary for video in videos if video.summary]
