@@ -63,7 +63,8 @@ def score(hours: Sequence[HourOfDemand], total: Sequence[float]) -> Score | None
     """Of the envelopes as they were given, from when there was enough history."""
     if not (over := [hour for hour in hours if hour.demand and hour.fallback != Fallback.SHORT_HISTORY]):
         return None
-    series = Series(0, np.array([hour.demand for hour in over]), np.zeros(0), np.array(total, dtype=float))
+    demand = np.array([hour.demand for hour in over], dtype=float)
+    series = Series(0, demand, np.zeros(0), np.maximum(total, demand.max(axis=0)))  # the fleet may have shrunk since
     fallbacks = {n: Fallback(hour.fallback) for n, hour in enumerate(over) if hour.fallback}
     return Score.of(series, Envelope(np.array([hour.envelope for hour in over]), fallbacks), 0)
 

@@ -45,6 +45,12 @@ def test_operators_see_demand_against_the_envelope_and_borrowers_when_it_is_quie
     assert (start - timezone.now(), end - start, gpus) == (timedelta(hours=2), timedelta(hours=22), 4)
 
 
+def test_a_fleet_that_shrinks_does_not_turn_past_hours_into_violations(busy_lab):
+    demand.update(timezone.now())
+    hours = HourOfDemand.objects.order_by("at")
+    assert demand.score(hours, [1, 1, 1]).violations == demand.score(hours, [4, 1e3, 1e9]).violations
+
+
 def test_an_envelope_stays_as_it_was_given(world, busy_lab):
     demand.update(timezone.now())
     HourOfDemand.objects.filter(demand__isnull=True).update(envelope=[7, 7, 7])
