@@ -1664,6 +1664,12 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="task",
+            index=models.Index(
+                condition=models.Q(("closed_at__isnull", False)), fields=["user", "-closed_at"], name="task_by_end"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
             index=models.Index(fields=["user", "output_bytes"], name="task_output_by_user"),
         ),
         migrations.AddIndex(

@@ -167,6 +167,9 @@ class Task(Record):
             models.Index(fields=["-created_at"], name="task_by_age"),
             models.Index(fields=["state", "plan_at"], name="task_by_state"),
             models.Index(fields=["user", "-created_at"], condition=models.Q(closed_at=None), name="open_task_by_user"),
+            models.Index(
+                fields=["user", "-closed_at"], condition=models.Q(closed_at__isnull=False), name="task_by_end"
+            ),
             models.Index(fields=["user", "output_bytes"], name="task_output_by_user"),
             # Without the condition, SQLite would take it for a quick way to the tasks that have no parent.
             models.Index(fields=["parent"], condition=models.Q(parent__isnull=False), name="part_by_array"),

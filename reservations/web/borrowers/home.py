@@ -62,7 +62,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "running": unended.exclude(state__in=_WAITING)[:_SHOWN_TASKS],
         "waiting": first_due[:_SHOWN_TASKS],
         "unended_count": unended.count(),
-        "ended": own.exclude(closed_at=None)[:3],
+        "ended": own.filter(closed_at__isnull=False).order_by("-closed_at")[:3],
         "standings": quotas.standings(user),
     }
     return render(request, "web/borrowers/home.html", context)

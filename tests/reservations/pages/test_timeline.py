@@ -75,3 +75,11 @@ def test_home_counts_what_is_free_now_and_tonight(world, bo, outsider):
     outsider.book(time_seconds=8 * HOUR - 40)
     (supply,) = bo.browser().get("/").context["supplies"]
     assert (len(supply.free_until), sorted(supply.seconds_tonight)) == (2, [2 * HOUR, 3 * HOUR, 3 * HOUR])
+
+
+def test_home_lists_what_ended_last_however_long_ago_it_was_booked(world, lab, bo):
+    first, second = bo.book(), bo.book()
+    for task in (second, first):
+        world.jump(1)
+        bo.ok("POST", f"tasks/{task['id']}/cancel/")
+    assert [task.id for task in bo.browser().get("/").context["ended"]] == [first["id"], second["id"]]
