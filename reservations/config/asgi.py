@@ -6,6 +6,7 @@ from a2wsgi import WSGIMiddleware
 from a2wsgi.asgi_typing import Receive, Scope, Send
 from django.core.wsgi import get_wsgi_application
 
+from reservations.config.lingering import lingering
 from reservations.longpoll import LongPolling
 
 # A transfer keeps its thread for as long as its client takes, so transfers have threads of their own and cannot
@@ -24,4 +25,4 @@ async def _dispatch(scope: Scope, receive: Receive, send: Send) -> None:
     await pool(scope, receive, send)
 
 
-application = LongPolling(_dispatch)
+application = LongPolling(lingering(_dispatch))

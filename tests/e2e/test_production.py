@@ -62,8 +62,10 @@ def test_through_the_proxy_a_file_under_the_limit_arrives_whole_and_one_over_it_
             sent.append(2**20)
             yield content[: 2**20]
 
-    refused = bo.post("uploads/", content=endless(), headers={"Content-Length": str(2**32)})
-    assert (refused.json()["code"], sum(sent) < 2**28) == ("too_large", True)
+    for _ in range(10):  # the refusal races with the proxy's writing
+        sent.clear()
+        refused = bo.post("uploads/", content=endless(), headers={"Content-Length": str(2**32)})
+        assert (refused.json()["code"], sum(sent) < 2**28) == ("too_large", True)
     (site.folder / "large").mkdir()
     (site.folder / "large/data").write_bytes(content * 2)
     assert "at most 24 MiB" in site.cli("data", "put", "large", "large", user=bo).stderr
