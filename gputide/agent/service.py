@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gputide.agent import caches, disk
+from gputide.agent import caches, disk, spare
 from gputide.agent.disk import AttemptFolder
 from gputide.core.errors import GputideError
 
@@ -122,7 +122,7 @@ def _clear(state_dir: Path) -> None:
     for attempt in AttemptFolder.all_in(state_dir):
         attempt.end()
         attempt.remove()
-    for name in (caches.FOLDER_NAME, "identity.json", "reclaim.json", "agent.lock"):
+    for name in (caches.FOLDER_NAME, spare.FOLDER_NAME, "identity.json", "reclaim.json", "agent.lock"):
         disk.remove_tree(state_dir / name)
     for folder in (state_dir / "attempts", state_dir):
         with suppress(OSError):

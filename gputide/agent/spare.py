@@ -12,13 +12,14 @@ from pathlib import Path
 from gputide.agent.disk import AttemptFolder
 from gputide.agent.isolation import Isolation
 
+FOLDER_NAME = "gputide-spare"
 KEPT_SECONDS = 60
 
 
 class Spare:
     def __init__(self, isolation: Isolation, state_dir: Path, kept_seconds: float = KEPT_SECONDS) -> None:
         self._isolation, self._kept_seconds = isolation, kept_seconds
-        self._folder = AttemptFolder(state_dir / "gputide-spare")
+        self._folder = AttemptFolder(state_dir / FOLDER_NAME)
         self._lock = threading.Lock()
         self._process: subprocess.Popen | None = None
         self._timer: threading.Timer | None = None
