@@ -3,7 +3,10 @@
 import json
 import secrets
 import subprocess
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+
+import psutil
 
 from tests.support import needs
 from tests.support.deployment import clean_environment, from_now, unix
@@ -92,10 +95,11 @@ def test_after_a_reboot_the_task_that_was_running_starts_again(site):
     host, bo = site.add_host(), site.borrower
     task_id = bo.submit(host, SLEEP)
     bo.until_logged(task_id, b"ready")
-    (attempt,) = host.state_dir.glob("attempts/*")
+    descendants = psutil.Process(host.agent.popen.pid).children(recursive=True)
     host.agent.kill()
-    for process in processes_with(str(attempt)):
-        process.kill()
+    for process in descendants:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     host.agent.start()
     until(lambda: bo.log(task_id).count(b"ready") == 2)
     assert "host_lost" in bo.events(f"tasks/{task_id}")

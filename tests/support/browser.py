@@ -111,7 +111,7 @@ def is_sound(page):
         page.set_viewport_size(size)
         page.emulate_media(color_scheme=theme, reduced_motion="reduce")
         expect(page.locator("html")).to_have_attribute("data-bs-theme", theme)
-        assert flaws(page) == [], (page.url, theme)
+        assert (found := flaws(page)) == [], (page.url, theme, found)
     return True
 
 
