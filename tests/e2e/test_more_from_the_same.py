@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import needs
-from tests.support.browser import fill, press, set_password
+from tests.support.browser import fill, is_sound, press, set_password
 from tests.support.deployment import Site, from_now, unix
 from tests.support.models import model
 
@@ -61,7 +61,9 @@ def test_one_click_accepts_a_smaller_size(site, greedy, chromium):
     page.goto("/book/")
     page.get_by_text("More options").click()
     fill(page, {"Command": "true", "Workload": greedy, "Memory": "2G"})
-    page.get_by_role("button", name="Right-size it").click()
+    expect(offer := page.get_by_role("button", name="Right-size it")).to_be_visible()
+    assert is_sound(page)
+    offer.click()
     expect(page.locator("#command-line")).to_contain_text("--right-size")
     press(page, "Book")
     expect(page.locator("#state")).to_have_text("completed")
