@@ -73,6 +73,14 @@ def test_parallel_workers_send_each_message_once(transactional_db, mailbox):
     assert sorted(map(int, mailbox.subjects(BO))) == list(range(12))
 
 
+def test_a_teams_webhook_may_have_the_options_that_choose_its_path_and_no_others(bo, settings):
+    settings.NOTIFY_ALLOW = ["workflows://teams.example.org"]
+    address = "workflows://teams.example.org/flow/signature"
+    bo.ok("POST", "destinations/", {"url": f"{address}?pa=yes&route=12"})
+    for options in ("template=/etc/passwd", "pa=yes&verify=no", "route=../other"):
+        assert "only the options pa, route and ver" in bo.why("POST", "destinations/", {"url": f"{address}?{options}"})
+
+
 def test_only_what_the_operator_allows_is_a_destination(bo, hook, settings):
     port = hook.url.rpartition(":")[2]
     for url in ("json://127.0.0.1/x", f"jsons://127.0.0.1:{port}", f"json://127.0.0.1:{port}@localhost/", "syslog://x"):
