@@ -76,10 +76,11 @@ def _admit(request: HttpRequest, sociallogin: SocialLogin, email: str) -> None:
     elif settings.OIDC_SIGNUP == "anyone":
         user = accounts.add_user(name, email=email)
     else:
+        by_link = "" if email else f" Open it by its link, since {settings.OIDC_NAME} does not confirm your address."
         raise Forbidden(
             "not_invited",
-            "You need an invitation first. If you have an account with a password, sign in with that, and connect "
-            f"{settings.OIDC_NAME} on the Account page.",
+            f"You need an invitation first.{by_link} If you have an account with a password, sign in with that, and "
+            f"connect {settings.OIDC_NAME} on the Account page.",
         )
     sociallogin.connect(request, user)
 
@@ -92,11 +93,19 @@ def _free_name(wanted: str) -> str:
 
 def _verified_email(sociallogin: SocialLogin) -> str:
     email = next((str(address.email) for address in sociallogin.email_addresses if address.verified), "")
+    email = email or _email_vouched_for_by_entra(sociallogin)
     try:
         validate_email(email)
     except ValidationError:
         return ""
     return email if len(email) <= 254 else ""
+
+
+def _email_vouched_for_by_entra(sociallogin: SocialLogin) -> str:
+    """Microsoft Entra sends no `email_verified`. Its optional claim `xms_edov` says that the domain's owner gave it."""
+    claims = sociallogin.account.extra_data.get("id_token", {})
+    is_vouched_for = str(claims.get("xms_edov")).lower() in ("true", "1")
+    return str(claims.get("email", "")) if is_vouched_for else ""
 
 
 def _refuse(request: HttpRequest, message: str) -> NoReturn:
