@@ -46,6 +46,21 @@ def stated_frames(container: Any) -> int:
     return int(stream.frames or round((container.duration or 0) / 1e6 * (stream.average_rate or 0)))
 
 
+def choose_device() -> str:
+    """A task that has a real GPU fails rather than use the CPU, which would take many times as long."""
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    if os.environ.get("NVIDIA_VISIBLE_DEVICES", "void") != "void":
+        built_for = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
+        sys.exit(
+            f"PyTorch {torch.__version__}, built for {built_for}, cannot use this task's GPU. Tell the host's owner."
+        )
+    print("This task has no real GPU, so it runs on the CPU.", flush=True)
+    return "cpu"
+
+
 def load_model(name: str, threshold: float) -> tuple[Detect, bool]:
     """Also return whether it runs on a GPU."""
     import torch
@@ -53,7 +68,7 @@ def load_model(name: str, threshold: float) -> tuple[Detect, bool]:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = choose_device()
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(name)
         model = transformers.AutoModelForObjectDetection.from_pretrained(name, use_safetensors=True).to(device).eval()

@@ -20,6 +20,19 @@ CHECKPOINT = Path(f"checkpoint-{os.environ.get('GPUTIDE_TASK_ID', 'local')}.pt")
 POINTS, BATCH = 30_000, 100
 
 
+def choose_device() -> str:
+    """A task that has a real GPU fails rather than use the CPU, which would take many times as long."""
+    if torch.cuda.is_available():
+        return "cuda"
+    if os.environ.get("NVIDIA_VISIBLE_DEVICES", "void") != "void":
+        built_for = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
+        sys.exit(
+            f"PyTorch {torch.__version__}, built for {built_for}, cannot use this task's GPU. Tell the host's owner."
+        )
+    print("This task has no real GPU, so it runs on the CPU.", flush=True)
+    return "cpu"
+
+
 def spirals(device: str) -> tuple[torch.Tensor, torch.Tensor]:
     labels, radius = torch.arange(POINTS) % 3, torch.rand(POINTS)
     angle = labels * 2 * math.pi / 3 + 9 * radius + 0.2 * torch.randn(POINTS)
@@ -35,7 +48,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
 
     torch.manual_seed(0)
-    device, width = "cuda" if torch.cuda.is_available() else "cpu", options.width
+    device = choose_device()
+    width = options.width
     points, labels = spirals(device)
     model = nn.Sequential(nn.Linear(2, width), nn.GELU(), nn.Linear(width, width), nn.GELU(), nn.Linear(width, 3))
     optimiser = torch.optim.AdamW(model.to(device).parameters())
