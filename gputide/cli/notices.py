@@ -8,7 +8,7 @@ from gputide.cli import session, terminal
 from gputide.cli.terminal import json_option, plain, say, when
 from gputide.client._api import segment
 
-KINDS = click.Choice(["started", "finished", "failed", "stopping", "moved", "conflict", "host"])
+KINDS = click.Choice(["started", "finished", "failed", "stopping", "moved", "unused", "conflict", "host"])
 
 
 @terminal.listing

@@ -56,7 +56,7 @@ def _row(task: Task) -> tuple[str, ...]:
     if state == "running" and end and (progress := task["progress"]):
         state += f" {progress['done'] / progress['total']:.0%}"
         end = min(end, task["expected_end"] or end, key=datetime.fromisoformat)
-    if task["state"] == "pending" or task["reason"] in ("running_late", "started_over"):
+    if task["state"] == "pending" or task["reason"] in ("running_late", "started_over", "gpu_unused"):
         state += f" ({task['reason']})"
     title = task["name"] or task["template"] or shlex.join(task["command"]) or "(hold)"
     if array := task["array"]:

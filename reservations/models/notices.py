@@ -14,6 +14,7 @@ class Notice(models.Model):
         FAILED = "failed", "It has ended in any other way"
         STOPPING = "stopping", "It is about to be stopped"
         MOVED = "moved", "It has lost its place"
+        UNUSED = "unused", "It is not using its GPU"
         CONFLICT = "conflict", "Someone is on a GPU that is not theirs now"
         HOST = "host", "A host needs its owner"
 

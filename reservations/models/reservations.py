@@ -70,6 +70,8 @@ class Reservation(Record):
     charged_gpu_seconds = models.FloatField(default=0, help_text="Against quotas. It is set when it is closed.")
     watts_sum = models.FloatField(default=0)
     watts_samples = models.PositiveIntegerField(default=0)
+    gpu_used_at = models.DateTimeField(null=True, blank=True, help_text="When it last used a GPU, or may have.")
+    was_told_of_unused_gpu = models.BooleanField(default=False)
 
     unix_account = models.CharField(max_length=64, blank=True, help_text="A holder's.")
     squatters = models.JSONField(default=list, blank=True, help_text="Others whom a holder has been told of.")

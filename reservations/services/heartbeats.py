@@ -43,7 +43,7 @@ def heartbeat(seen: Host, report: protocol.HostReport) -> protocol.Orders:
         else:
             bulk.update([host])
         if begun := {attempt.token: attempt for attempt in report.attempts if attempt.started_at or attempt.ended_at}:
-            usage.meter(host, report)
+            usage.meter(host, report, now)
             for reservation in locks.reservations(host, token__in=begun):
                 with contained(f"Task {reservation.task_id}"):
                     attempts.observe(reservation, begun[reservation.token])

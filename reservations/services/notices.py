@@ -20,6 +20,7 @@ _HEADLINES = {
     Kind.STARTED: "has started",
     Kind.STOPPING: "is about to be stopped",
     Kind.MOVED: "has been moved",
+    Kind.UNUSED: "is not using its GPU",
     Kind.CONFLICT: "has a process on its GPUs out of turn",
     State.COMPLETED: "has finished",
     State.FAILED: "has failed",
@@ -33,6 +34,7 @@ _ALERTS = {
     "gpu_withdrawn": "has a GPU that is not lent",
     "disk_full": "has a full disk",
     "problem": "has a problem",
+    "supervisor_crashed": "has had a crash in its agent",
 }
 
 

@@ -91,7 +91,9 @@ def answer(seen: Host, report: HostReport) -> Orders | None:
             inventory.sample(report, settled.gpu_ids, now)
         for attempt in report.attempts:
             if row := settled.running.get(attempt.token):
-                changes = usage.metered(row, report) | (pacing.fields(attempt.progress) if attempt.progress else {})
+                changes = usage.metered(row, report, now)
+                if attempt.progress:
+                    changes |= pacing.fields(attempt.progress)
                 if changes:
                     Reservation.objects.filter(pk=row.pk).update(**changes)
     return replace(settled.orders, server_time=timezone.now().timestamp())

@@ -19,6 +19,7 @@ from reservations.services import (
     planning,
     pulses,
     stretching,
+    unused_gpus,
     wakeups,
     warnings,
 )
@@ -47,6 +48,7 @@ def sweep() -> None:
             stretching.run_on(reservation)
     _on_hosts(eviction.hosts_due(now), eviction.make_way)
     warnings.warn_of_stops(now)
+    unused_gpus.tell_borrowers(now)
     # Hosts cannot be heard while no web server listens, and that silence must not be held against them.
     if web := pulses.alive(pulses.WEB):
         listened = web.at - web.since

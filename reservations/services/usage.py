@@ -9,7 +9,7 @@ from django.db.models import F
 from gputide.core.protocol import HostReport
 from gputide.core.spans import Span
 from reservations.models import Host, LentTime, Reservation
-from reservations.services import lent
+from reservations.services import lent, unused_gpus
 from reservations.services.clock import instant
 
 READ = (
@@ -65,8 +65,13 @@ def untallied(host: Host, now: datetime) -> list[LentTime]:
     return [LentTime(host=host, start=instant(a), end=instant(b), gpus=gpus) for (a, b), gpus in alike.items()]
 
 
-def metered(attempt: Reservation, report: HostReport) -> dict[str, Any]:
-    """Changes that add a sample to a running attempt. A share is taken to draw its part of the card's power."""
+def metered(attempt: Reservation, report: HostReport, now: datetime) -> dict[str, Any]:
+    """The changes that a report's readings make to a running attempt."""
+    return _power_sample(attempt, report) | unused_gpus.noted(attempt, report, now)
+
+
+def _power_sample(attempt: Reservation, report: HostReport) -> dict[str, Any]:
+    """A share is taken to draw its part of the card's power."""
     watts = [gpu.power_watts for gpu in report.gpus if gpu.uuid in attempt.gpu_uuids and gpu.power_watts is not None]
     if not watts or len(watts) != len(attempt.gpu_uuids):
         return {}
@@ -74,9 +79,9 @@ def metered(attempt: Reservation, report: HostReport) -> dict[str, Any]:
     return {"watts_sum": F("watts_sum") + drawn, "watts_samples": F("watts_samples") + 1}
 
 
-def meter(locked_host: Host, report: HostReport) -> None:
+def meter(locked_host: Host, report: HostReport, now: datetime) -> None:
     running = locked_host.reservations.filter(stage=Reservation.Stage.GRANTED).exclude(started_at=None)
     ended = [attempt.token for attempt in report.attempts if attempt.ended_at]  # their cards are idle by now
-    for attempt in running.exclude(token__in=ended).only("host", "gpu_uuids", "gpu_count"):
-        if changes := metered(attempt, report):
+    for attempt in running.exclude(token__in=ended).only("host", "task", "gpu_uuids", "gpu_count", "gpu_share_mib"):
+        if changes := metered(attempt, report, now):
             Reservation.objects.filter(pk=attempt.pk).update(**changes)
