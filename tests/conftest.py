@@ -3,7 +3,7 @@ import pytest
 from django.db import connections
 from hypothesis import settings
 
-from tests.support import needs
+from tests.support import needs, skips
 from tests.support.servers import Postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -19,6 +19,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     needs.required = config.getoption("--require-all")
+
+
+def pytest_unconfigure(config):
+    if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+        for line in skips.summary(reporter.stats.get("skipped", [])):
+            reporter.write_line(line)
 
 
 @pytest.fixture(scope="session")

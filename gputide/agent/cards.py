@@ -11,6 +11,7 @@ from typing import Protocol
 import psutil
 from msgspec.structs import replace
 
+from gputide.agent.cuda_results import CudaResults
 from gputide.agent.isolation import TOKEN_VARIABLE
 from gputide.agent.policy import Policy
 from gputide.agent.sampler import NoGpus
@@ -30,7 +31,9 @@ def is_in_use(gpu: GpuReport) -> bool | None:
     processes = gpu.processes or []
     # Memory that no process accounts for is that of one which NVML does not show, in another container for example.
     unexplained_mib = (gpu.memory_used_mib or 0) - sum(process.memory_mib or 0 for process in processes)
-    if any(process.compute for process in processes) or unexplained_mib > _IDLE_MIB:
+    if any(process.compute for process in processes):
+        return True
+    if unexplained_mib > _IDLE_MIB and not gpu.shares_host_memory:
         return True
     return None if gpu.processes is None else False
 
@@ -42,19 +45,23 @@ class Cards:
         self._holders: dict[str, dict[str, Assignment]] = {}  # by card and then by token
         self._settled_at: dict[str, float] = {}
         self._source = make_source(self._holders.keys())
+        self._cuda_results = CudaResults(policy.state_dir)
+        self._under_test: set[str] = set()
+        self.last_seen: list[GpuReport] = []
+        """The cards as they were when the driver last answered."""
 
     def report(self) -> tuple[list[GpuReport], str]:
         """Return the cards, and what is wrong if they cannot be read."""
         with self._lock:
             try:
-                return [self._judged(gpu) for gpu in map(self._policy.screen, self._source.read())], ""
+                return [self._judged(gpu) for gpu in self._read()], ""
             except NoGpus as error:
                 return [], str(error)
 
     def take_if_idle(self, assignment: Assignment) -> list[GpuReport] | None:
         """Look at the cards afresh, since the calendar cannot know who is really on them."""
         with self._lock, suppress(NoGpus):
-            wanted = [gpu for gpu in map(self._policy.screen, self._source.read()) if gpu.uuid in assignment.gpu_uuids]
+            wanted = [gpu for gpu in self._read() if gpu.uuid in assignment.gpu_uuids]
             idle = [gpu for gpu in wanted if not gpu.fault and self._has_room(gpu, assignment)]
             if len(idle) == len(assignment.gpu_uuids):
                 self._hold(assignment, assignment.gpu_uuids)
@@ -84,11 +91,21 @@ class Cards:
         own = {p.pid for processes in lists for p in processes or () if p.task_id == assignment.task_id}
         return sorted(own) if own or (lists and None not in lists) else None
 
+    def _read(self) -> list[GpuReport]:
+        # A CUDA test may begin or end while the driver is being read.
+        under_test_before = self._cuda_results.under_test()
+        gpus = self._source.read()
+        self._under_test = under_test_before | self._cuda_results.under_test()
+        self.last_seen = [self._cuda_results.screen(self._policy.screen(gpu)) for gpu in gpus]
+        return self.last_seen
+
     def _hold(self, assignment: Assignment, uuids: Sequence[str]) -> None:
         for uuid in uuids:
             self._holders.setdefault(uuid, {})[assignment.token] = assignment
 
     def _has_room(self, gpu: GpuReport, assignment: Assignment) -> bool:
+        if gpu.uuid in self._under_test:
+            return False
         if gpu.uuid not in self._holders:
             return bool(assignment.hold) or is_in_use(gpu) is False
         shares = [holder.gpu_share_mib or inf for holder in [assignment, *self._holders[gpu.uuid].values()]]
@@ -98,6 +115,8 @@ class Cards:
         if holders := self._holders.get(gpu.uuid):
             processes = gpu.processes and [_attributed(process, holders) for process in gpu.processes]
             return replace(gpu, in_use=False, processes=processes)
+        if gpu.uuid in self._under_test:
+            return replace(gpu, in_use=False, settling=True)
         in_use = is_in_use(gpu)
         if not in_use or has_strangers(gpu) or gpu.uuid not in self._settled_at:
             self._settled_at.pop(gpu.uuid, None)
@@ -121,7 +140,8 @@ def _attributed(process: GpuProcess, holders: dict[str, Assignment]) -> GpuProce
         for ancestor in psutil.Process(process.pid).parents():
             with suppress(psutil.Error):
                 for token, holder in holders.items():
-                    is_supervisor = Path(ancestor.cwd()).name == token
+                    # The supervisor of the CUDA test before a task works one level further down.
+                    is_supervisor = token in Path(ancestor.cwd()).parts[-2:]
                     if is_supervisor or (holder.image and ancestor.environ().get(TOKEN_VARIABLE) == token):
                         return replace(process, task_id=holder.task_id)
     return process

@@ -2,13 +2,14 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 MAX_PROCESSES = 4096
-_LIMITS = {"memory": "memory", "cpu": "cpus", "pids": "processes"}
+LIMITS = {"memory": "memory", "cpu": "cpus", "pids": "processes"}
 _PERIOD_MICROSECONDS = 100_000
 
 
@@ -22,7 +23,7 @@ class Cgroups:
     def find(cls, root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> "Cgroups":
         """A controller counts only if a group can really be made for it, which in practice takes root."""
         found = {}
-        for controller in _LIMITS:
+        for controller in LIMITS:
             with suppress(OSError):
                 is_v2 = (root / "cgroup.controllers").exists()
                 parent = _v2_parent(root, controller) if is_v2 else _v1_parent(root, membership, controller)
@@ -34,9 +35,14 @@ class Cgroups:
 
     @property
     def enforced(self) -> list[str]:
-        return [_LIMITS[controller] for controller in self.parents]
+        return [LIMITS[controller] for controller in self.parents]
 
-    def create(self, name: str, cpus: int, memory_mib: int) -> list[str]:
+    def wrapper(self) -> list[str]:
+        """The words to put before a supervisor's command."""
+        return []
+
+    def create(self, name: str, cpus: int, memory_mib: int, supervisor: subprocess.Popen) -> list[str]:
+        """Make the groups for the task that this supervisor is about to start."""
         groups = {controller: parent / f"gputide-{name}" for controller, parent in self.parents.items()}
         quota, memory = cpus * _PERIOD_MICROSECONDS, memory_mib * 2**20
         # A group has only its own version's files. Swap is shut off, or a task over its limit would crawl instead.

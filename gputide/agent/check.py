@@ -1,54 +1,57 @@
 """A host's self-test: what is really there and really in force, found by trying it."""
 
 import shutil
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
-from gputide.agent import disk, startup
-from gputide.agent.disk import AttemptFolder, Identity
-from gputide.agent.isolation import Isolation, Unconfined
+from gputide.agent import device_nodes, disk, startup, system_report, task_checks, torch_builds
+from gputide.agent.cuda_results import CudaResult, Verdict
+from gputide.agent.cuda_test import CudaTest
+from gputide.agent.disk import Identity
+from gputide.agent.isolation import Isolation
 from gputide.agent.packages import find_uv
 from gputide.agent.sampler import NoGpus, Sampler
-from gputide.agent.sandbox import start_trial
 from gputide.agent.simulated import parse_cards
 from gputide.core.errors import GputideError
 from gputide.core.http import Connection
-from gputide.core.protocol import Finding
+from gputide.core.protocol import Finding, GpuReport
 from gputide.core.units import describe_bytes, describe_mib
 
 _LOW_DISK_BYTES = 2**30
-_TRIAL_SECONDS = 30
-_STUBBORN = """
-import os, signal, time
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
-if os.fork() == 0:
-    os.setsid()
-    if os.fork() == 0:
-        while True:
-            with open("pulse", "a") as file:
-                file.write(".")
-            time.sleep(0.01)
-    os._exit(0)
-time.sleep(60)
-"""
 
 
-def run(options: startup.Options) -> Iterator[Finding]:
-    state_dir = startup.open_state_dir(options)
-    yield from _gpus(options)
-    free = shutil.disk_usage(state_dir).free
+def run(options: startup.Options, *, full: bool = False) -> Iterator[Finding]:
+    """The full test takes longer and tells more, and uses neither a server nor a network."""
+    if full:
+        yield from system_report.findings()
+    yield from of_the_host(options, with_server=not full)
+    yield from of_tasks(options, full=full)
+
+
+def of_the_host(options: startup.Options, *, with_server: bool = True) -> Iterator[Finding]:
+    """This part changes nothing, so it can come before an installation."""
+    state_dir = options.state_dir.expanduser().resolve()
+    yield from _simulated_gpus(options.simulate_gpus) if options.simulate_gpus else _real_gpus(options)
+    nearest_folder = next(path for path in (state_dir, *state_dir.parents) if path.exists())
+    free = shutil.disk_usage(nearest_folder).free
     yield Finding("disk", free > _LOW_DISK_BYTES, f"{describe_bytes(free)} free in {state_dir}")
     known = disk.read(state_dir / "identity.json", Identity)
-    if server := options.server or (known and known.server):
+    server = options.server or (known and known.server)
+    if server and with_server:
         yield _clock(server)
     uv = find_uv() if options.packages else None
     yield Finding("packages", True, f"installed with {uv}" if uv else "not installed for tasks")
+
+
+def of_tasks(options: startup.Options, *, full: bool = False) -> Iterator[Finding]:
+    """This part runs small tasks."""
+    state_dir = startup.open_state_dir(options)
     try:
-        isolation, containers = startup.open_isolation(options, state_dir), startup.open_containers(options)
+        isolation = startup.open_isolation(options, state_dir)
+        containers = startup.open_containers(options)
     except GputideError as error:
         yield Finding("isolation", False, str(error))
         return
@@ -58,24 +61,92 @@ def run(options: startup.Options) -> Iterator[Finding]:
     enforced = [*isolation.cgroups.enforced, *(["disk"] if options.task_disk_mib else [])]
     missing = [limit for limit in ("memory", "cpus", "processes", "disk") if limit not in enforced]
     yield Finding("limits", True, f"enforced: {', '.join(enforced) or 'none'}; not: {', '.join(missing) or 'none'}")
-    yield _ending(isolation, state_dir)
+    yield task_checks.ending(isolation, state_dir)
+    yield task_checks.resuming(isolation, state_dir)
+    if full:
+        yield task_checks.memory_limit(isolation, state_dir)
+        yield task_checks.open_files(isolation, state_dir)
+        yield task_checks.compiler(isolation, state_dir)
+    if not options.simulate_gpus:
+        with closing(Sampler()) as sampler, suppress(NoGpus):  # which the first part has reported
+            yield from _cuda(options, isolation, state_dir, sampler, full=full)
+    elif full:
+        yield Finding("CUDA", True, "It was not tested, since the cards are simulated.", unknown=True)
 
 
-def _gpus(options: startup.Options) -> Iterator[Finding]:
-    if options.simulate_gpus:
-        for index, (model, memory_mib) in enumerate(parse_cards(options.simulate_gpus)):
-            yield Finding(f"GPU {index}", True, f"{model} (simulated), {describe_mib(memory_mib)}")
-        return
+def stops_an_installation(finding: Finding) -> bool:
+    """One card that is withheld is no reason not to lend the others."""
+    return not finding.ok and not finding.subject.startswith(("GPU", "CUDA"))
+
+
+def _simulated_gpus(spec: str) -> Iterator[Finding]:
+    for index, (model, memory_mib) in enumerate(parse_cards(spec)):
+        yield Finding(f"GPU {index}", True, f"{model} (simulated), {describe_mib(memory_mib)}")
+
+
+def _real_gpus(options: startup.Options) -> Iterator[Finding]:
     try:
         with closing(Sampler()) as sampler:
             gpus = sampler.read(patient=True)
     except NoGpus as error:
         yield Finding("driver", False, str(error))
         return
-    yield Finding("driver", bool(gpus), (gpus[0].driver or "version unknown") if gpus else "It reports no GPU.")
+    if not gpus:
+        yield Finding("driver", False, "It reports no GPU.")
+        return
+    yield Finding("driver", True, gpus[0].driver or "version unknown")
     for gpu in gpus:
         memory = describe_mib(gpu.memory_mib) if gpu.memory_mib else "memory unknown"
-        yield Finding(f"GPU {gpu.index}", not gpu.fault, f"{gpu.model}, {memory}, {gpu.uuid}. {gpu.fault}".strip())
+        capability = f"compute capability {gpu.compute_capability or 'unknown'}"
+        detail = f"{gpu.model}, {memory}, {capability}, {gpu.uuid}. {gpu.fault}"
+        yield Finding(f"GPU {gpu.index}", not gpu.fault, detail.strip())
+    if options.packages:
+        lendable = [startup.read_policy(options).screen(gpu) for gpu in gpus]
+        builds = torch_builds.choose(lendable, options.torch_build, has_own_index=bool(options.package_index))
+        yield Finding("PyTorch", True, f"A plain `torch` gets {', or else '.join(map(str, builds))}.")
+
+
+def _cuda(
+    options: startup.Options, isolation: Isolation, state_dir: Path, sampler: Sampler, *, full: bool
+) -> Iterator[Finding]:
+    policy = startup.read_policy(options)
+    gpus = [gpu for gpu in sampler.read(patient=True) if not policy.screen(gpu).fault]
+    if not gpus:
+        return
+    test = CudaTest(isolation, state_dir, sampler.read)
+    device_nodes.create(gpus)
+    if full:
+        yield _device_nodes(gpus)
+        yield _xids(gpus)
+    results = dict(zip([gpu.uuid for gpu in gpus], test.run_on_each(gpus, state_dir), strict=True))
+    for gpu in gpus:
+        note = " You have overruled the test, so the card is lent anyway." if test.results.is_overruled(gpu) else ""
+        yield _cuda_finding(f"CUDA on GPU {gpu.index}", results[gpu.uuid], note)
+    working = [gpu for gpu in gpus if results[gpu.uuid].verdict == Verdict.PASSED]
+    if full and len(working) > 1:
+        together = test.run_on_all_together(working)
+        note = (
+            " It found the cards in the order in which they were listed." if together.verdict == Verdict.PASSED else ""
+        )
+        yield _cuda_finding(f"CUDA on {len(working)} cards", together, note)
+
+
+def _cuda_finding(subject: str, result: CudaResult, note: str) -> Finding:
+    is_ok = result.verdict != Verdict.FAILED
+    return Finding(subject, is_ok, result.detail + note, unknown=result.verdict == Verdict.UNKNOWN)
+
+
+def _device_nodes(gpus: Sequence[GpuReport]) -> Finding:
+    if absent := device_nodes.missing(gpus):
+        advice = "Install NVIDIA's nvidia-modprobe, or run the agent as root."
+        return Finding("device nodes", False, f"/dev has no {', '.join(absent)}. {advice}")
+    return Finding("device nodes", True, f"/dev has {', '.join(device_nodes.required(gpus))}.")
+
+
+def _xids(gpus: Sequence[GpuReport]) -> Finding:
+    if unwatched := [str(gpu.index) for gpu in gpus if not gpu.reports_xids]:
+        return Finding("Xids", True, f"The driver will not report faults of GPU {', '.join(unwatched)}.", unknown=True)
+    return Finding("Xids", True, "The driver reports each card's faults to the agent.")
 
 
 def _clock(server: str) -> Finding:
@@ -87,21 +158,3 @@ def _clock(server: str) -> Finding:
     drift = time.time() - parsedate_to_datetime(response.headers["Date"]).timestamp() - 0.5
     how = "within 2 s of" if abs(drift) < 2 else f"{abs(drift):.0f} s {'ahead of' if drift > 0 else 'behind'}"
     return Finding("clock", True, f"{how} {server}'s, which stop times follow")
-
-
-def _ending(isolation: Isolation, state_dir: Path) -> Finding:
-    with tempfile.TemporaryDirectory(dir=state_dir) as path:
-        folder = AttemptFolder(Path(path))
-        supervisor, pulse = start_trial(isolation, folder, _STUBBORN), folder.work / "pulse"
-        while not pulse.exists() and supervisor.poll() is None:
-            time.sleep(0.01)
-        asked = time.monotonic()
-        if held := folder.grant():
-            folder.cut_short(held.now(), 0)
-        supervisor.wait(_TRIAL_SECONDS)
-        took, size = time.monotonic() - asked, pulse.stat().st_size if pulse.exists() else None
-        time.sleep(0.2)
-        if size is None or pulse.stat().st_size != size:
-            return Finding("ending", False, "A test task did not start, or went on after it was ended.")
-    caveat = ", though one that killed its supervisor could escape" if isinstance(isolation, Unconfined) else ""
-    return Finding("ending", True, f"a task that ignores SIGTERM and daemonises was gone in {took:.2f} s{caveat}")

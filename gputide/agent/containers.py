@@ -1,5 +1,6 @@
 """Tasks that bring their own image, run by Podman or Docker."""
 
+import dataclasses
 import os
 import shutil
 import subprocess
@@ -24,11 +25,12 @@ class Containers(Isolation):
     ) -> None:
         super().__init__()
         self.name, self.registries, self.network, self.shared_folders = engine, registries, network, shared_folders
-        self.cgroups = cgroups.Cgroups({})  # the engine makes the groups
+        self.cgroups = dataclasses.replace(self.cgroups, parents={})  # the engine makes the groups
         self.user = task_account(task_user)
         self._program = shutil.which(engine) or engine
         try:
             self._call("info")
+            self._version = self._call("version", "--format", "{{.Client.Version}}")
         except OSError as error:
             raise GputideError(f"{engine} cannot be used: {error}") from None
 
@@ -104,7 +106,7 @@ class Containers(Isolation):
         if not (assignment.network and self.network):
             yield "--network=none"
         elif is_podman:
-            yield "--network=slirp4netns:allow_host_loopback=false"
+            yield f"--network={podman_network(self._version, is_root=self.user is not None)}"
 
     def _no_proxies(self) -> dict[str, str]:
         """Docker fills in, from the owner's own configuration, whichever of these is not given."""
@@ -117,12 +119,21 @@ class Containers(Isolation):
         elif uuids:
             yield f'--gpus="device={",".join(uuids)}"'
 
-    def _call(self, *arguments: str, given: bytes = b"") -> None:
+    def _call(self, *arguments: str, given: bytes = b"") -> str:
         try:
-            subprocess.run(
+            done = subprocess.run(
                 [self._program, *arguments], input=given, capture_output=True, check=True, timeout=_ANSWER_SECONDS
             )
         except subprocess.TimeoutExpired:
             raise OSError(f"{self.name} does not answer") from None
         except subprocess.CalledProcessError as error:
             raise OSError(error.stderr.decode(errors="replace").strip()[-300:]) from None
+        return done.stdout.decode(errors="replace")
+
+
+def podman_network(version: str, *, is_root: bool) -> str:
+    """A network that does not reach the host's loopback. Podman 6 has no slirp4netns, and root cannot use pasta."""
+    major = int(version.partition(".")[0])
+    if major < 6:
+        return "slirp4netns:allow_host_loopback=false"
+    return "bridge" if is_root else "pasta"

@@ -67,6 +67,17 @@ def take_lock(path: Path) -> int | None:
     return descriptor
 
 
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False
+
+
 class Identity(Struct, frozen=True):
     server: str
     secret: str
@@ -139,6 +150,7 @@ class Status(Struct, frozen=True):
     cpus_used: float | None = None
     warned: bool = False
     overstayed: bool = False
+    crash: str = ""
 
 
 class AttemptFolder:
@@ -210,14 +222,7 @@ class AttemptFolder:
 
     def is_supervised(self) -> bool:
         """The kernel drops the lock when the supervisor is gone, so neither a reused PID nor a reboot misleads."""
-        try:
-            with self.lock.open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except FileNotFoundError:
-            return False
-        except BlockingIOError:
-            return True
-        return False
+        return is_locked(self.lock)
 
     def abort(self) -> None:
         """Have the supervisor kill the task at once. Deleting a file works even on a full disk."""

@@ -15,8 +15,7 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
-from gputide.agent import disk
-from gputide.agent.cgroups import Cgroups
+from gputide.agent import crashes, device_nodes, disk, scopes, task_python
 from gputide.agent.disk import AttemptFolder, Launch, Status
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport
@@ -39,6 +38,8 @@ PLACES = {
 TOKEN_VARIABLE = "GPUTIDE_RESERVATION"
 # The shell only looks the program up, and says so if there is none. It never reads the arguments.
 EXEC = ["/bin/sh", "-c", 'exec "$@"', "gputide"]
+# With faulthandler, a crash inside a library leaves a traceback too.
+_SUPERVISOR = [sys.executable, "-P", "-X", "faulthandler", "-m", "gputide.agent.supervisor"]
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,8 @@ class Isolation(ABC):
     """Whom tasks run as, if not the agent's own user."""
 
     def __init__(self) -> None:
-        self.python = _find_python()
-        self.cgroups = Cgroups.find()
+        self.python = task_python.find()
+        self.cgroups = scopes.find()
 
     def ready(self, folder: AttemptFolder) -> subprocess.Popen:
         """A supervisor that waits for `start`, since Python takes as long to load as the rest of a launch.
@@ -88,7 +89,7 @@ class Isolation(ABC):
         try:
             with folder.supervisor_log.open("ab") as errors:
                 return subprocess.Popen(
-                    [*self._wrapper(), sys.executable, "-P", "-m", "gputide.agent.supervisor"],
+                    [*self.cgroups.wrapper(), *self._wrapper(), *_SUPERVISOR],
                     stdin=subprocess.PIPE,
                     stdout=errors,
                     stderr=errors,
@@ -115,8 +116,11 @@ class Isolation(ABC):
             folder.next_lock.replace(folder.lock)
             disk.write(folder.status_file, Status(), durable=False)
             folder.permit_file.touch()
-            groups = self.cgroups.create(assignment.token, assignment.cpus, assignment.memory_mib)
-            launch = self._launch(folder, assignment, gpus, provisions)
+            groups = self._create_cgroups(folder, assignment, supervisor)
+            device_nodes.create(gpus)
+            # CUDA numbers cards by their place on the PCI bus, as NVML's index does.
+            in_cuda_order = sorted(gpus, key=lambda gpu: gpu.index)
+            launch = self._launch(folder, assignment, in_cuda_order, provisions)
             launch = replace(launch, cgroups=groups, preamble=provisions.preamble)
             launch = replace(launch, signal=assignment.signal, signal_lead_seconds=assignment.signal_lead_seconds)
             disk.write(folder.launch_file, replace(launch, resumable=assignment.resumable))
@@ -150,6 +154,14 @@ class Isolation(ABC):
         path.mkdir(parents=True, exist_ok=True)
         if self.user:
             os.chown(path, *self.user)
+
+    def _create_cgroups(self, folder: AttemptFolder, assignment: Assignment, supervisor: subprocess.Popen) -> list[str]:
+        try:
+            return self.cgroups.create(assignment.token, assignment.cpus, assignment.memory_mib, supervisor)
+        except OSError:
+            if output := crashes.output_of(folder):  # a scope goes when its supervisor dies
+                raise crashes.SupervisorCrashed(output) from None
+            raise
 
     @abstractmethod
     def end_strays(self, token: str) -> None:
@@ -238,7 +250,7 @@ def environment(
         "GPUTIDE_ATTEMPT": str(assignment.attempt),
         "GPUTIDE_END_TIME": str(int(end_time)),
         "GPUTIDE_PROGRESS_FILE": f"{places['run']}/progress",
-        "GPUTIDE_GPU_UUIDS": ",".join(held.grant.gpu_uuids),
+        "GPUTIDE_GPU_UUIDS": ",".join(gpu.uuid for gpu in gpus),
         TOKEN_VARIABLE: assignment.token,
         # NVIDIA's container runtime would hand a task every card if it, or its image, set this to "all".
         "NVIDIA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus if not gpu.simulated) or "void",
@@ -248,15 +260,6 @@ def environment(
     if assignment.gpu_share_mib:
         fixed["GPUTIDE_GPU_SHARE_MIB"] = str(assignment.gpu_share_mib)
     return defaults | assignment.env | fixed
-
-
-def _find_python() -> Path:
-    """The system's, if it has one. The agent's own environment is not for tasks."""
-    for folder in SYSTEM_PATH.split(":") if sys.platform == "linux" else ():
-        candidate = Path(folder, "python3")
-        if candidate.exists() and candidate.resolve().is_relative_to("/usr"):
-            return candidate.resolve()
-    return Path(sys.executable).resolve()
 
 
 def task_account(name: str) -> tuple[int, int] | None:

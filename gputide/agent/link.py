@@ -29,6 +29,13 @@ class Link:
     def join(self, request: protocol.Join) -> protocol.Joined:
         return self._post("join", request, protocol.Joined)
 
+    def served_agent(self) -> protocol.ServedAgent:
+        return self._ask("GET", "served-agent", protocol.ServedAgent)
+
+    def download(self, name: str) -> bytes:
+        """The install script, or the agent's wheel."""
+        return self._server.call("GET", name).content
+
     def heartbeat(self, report: protocol.HostReport) -> protocol.Orders:
         sent = clock.uptime()
         orders = self._post("heartbeat", report, protocol.Orders)

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import psutil
 
-from gputide import __version__
 from gputide.agent import disk
 from gputide.agent.cards import Cards, has_strangers
 from gputide.agent.containers import Containers
+from gputide.agent.cuda_test import CudaTest
 from gputide.agent.datasets import Datasets
 from gputide.agent.disk import AttemptFolder
 from gputide.agent.holds import Holder
@@ -23,6 +23,7 @@ from gputide.agent.policy import Policy
 from gputide.agent.runner import Runner, Tools
 from gputide.agent.self_test import Check, Tester
 from gputide.agent.spare import Spare
+from gputide.core.agent_version import agent_version
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.protocol import Assignment, HostReport, Orders
@@ -45,7 +46,8 @@ class Agent:
         self._state_dir, self._link, self._policy = policy.state_dir, link, policy
         self._news = threading.Event()
         datasets, spare = Datasets(installer.caches, policy.task_disk_mib), Spare(installer.isolation, policy.state_dir)
-        self._tools = Tools(link, cards, installer, datasets, policy, spare, self._news.set)
+        cuda_test = CudaTest(installer.isolation, policy.state_dir, lambda: cards.report()[0])
+        self._tools = Tools(link, cards, installer, datasets, policy, spare, cuda_test, self._news.set)
         self._containers, self._tester = containers, Tester(check, self._news.set)
         self._runners: dict[str, Runner | Holder] = {}
         self._version, self._problem = 0, ""
@@ -101,7 +103,7 @@ class Agent:
             logger.warning("%s No task starts until that is mended.", problem)
         self._problem, isolation = problem, self._tools.installer.isolation
         return HostReport(
-            agent_version=__version__,
+            agent_version=agent_version(),
             cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
             memory_mib=psutil.virtual_memory().total // 2**20,
             isolation=isolation.name,

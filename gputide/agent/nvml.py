@@ -11,13 +11,14 @@ import psutil
 import pynvml
 from msgspec.structs import replace
 
+from gputide.agent import xids
 from gputide.core.protocol import GpuProcess, GpuReport
 
 _MIB = 2**20
 _MAX_TEXT = 200
 _MAX_EVENTS = 100
-# Faults of the program that was running, as NVIDIA's device plugin for Kubernetes has them. Any other is the card's.
-_PROGRAM_XIDS = {13, 31, 43, 45, 68, 109}
+# These belong to a desktop session, although they hold a CUDA context and so are listed as compute processes.
+_DESKTOP_PROGRAMS = {"gnome-remote-desktop-daemon"}
 
 
 class Nvml:
@@ -25,6 +26,7 @@ class Nvml:
         pynvml.nvmlInit()
         self._known: dict[int, GpuReport] = {}
         self._faults: dict[str, str] = {}
+        self._watched: set[str] = set()
         self._events = _ask(pynvml.nvmlEventSetCreate)
 
     def read(self) -> list[GpuReport]:
@@ -40,28 +42,39 @@ class Nvml:
             known = self._known.get(index)
             fault = f"It does not answer: {error}."
             return known and GpuReport(known.uuid, index, known.model, known.memory_mib, fault=fault)
-        if index not in self._known and self._events:
-            _ask(pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
-        self._known[index] = card = _readings(handle, uuid, index)
+        if index not in self._known:
+            self._watch_for_xids(handle, uuid)
+        card = replace(_readings(handle, uuid, index), reports_xids=uuid in self._watched)
+        self._known[index] = card
         if (_ask(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
             return replace(card, fault="It is in MIG mode, and gputide lends only whole cards.")
         return replace(card, fault=self._faults.get(uuid, ""))
+
+    def _watch_for_xids(self, handle: Any, uuid: str) -> None:
+        if self._events:
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
+                self._watched.add(uuid)
 
     def _note_faults(self) -> None:
         for _ in range(_MAX_EVENTS):
             if not (event := self._events and _ask(pynvml.nvmlEventSetWait_v2, self._events, 0)):
                 return
-            if event.eventData not in _PROGRAM_XIDS:
-                uuid = _ask(pynvml.nvmlDeviceGetUUID, event.device)
-                fault = f"The driver reported Xid {event.eventData}. Restart the agent once the card is sound."
-                if uuid:
-                    self._faults[_text(uuid)] = fault
+            fault = xids.fault(event.eventData)
+            uuid = _ask(pynvml.nvmlDeviceGetUUID, event.device)
+            if fault and uuid:
+                self._faults[_text(uuid)] = fault
 
 
 def _readings(handle: Any, uuid: str, index: int) -> GpuReport:
     # Version 1 counts the driver's own reserve as used, so an idle card would not read as empty.
     memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     memory = memory or _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    has_no_memory_of_its_own = memory is None and _is_unsupported(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    is_numa_node = _ask_any(["nvmlDeviceGetNumaNodeId"], handle) is not None
+    total_bytes = memory.total if memory else None
+    if has_no_memory_of_its_own:  # a DGX Spark, for example
+        total_bytes = psutil.virtual_memory().total
     rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
     milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, handle)
     return GpuReport(
@@ -70,14 +83,21 @@ def _readings(handle: Any, uuid: str, index: int) -> GpuReport:
         model=_text(_ask(pynvml.nvmlDeviceGetName, handle) or "Unknown NVIDIA GPU"),
         driver=_text(_ask(pynvml.nvmlSystemGetDriverVersion) or ""),
         minor=_ask(pynvml.nvmlDeviceGetMinorNumber, handle),
-        memory_mib=memory.total // _MIB if memory else None,
+        memory_mib=total_bytes // _MIB if total_bytes else None,
         memory_used_mib=memory.used // _MIB if memory else None,
         utilisation_percent=rates.gpu if rates else None,
         power_watts=None if milliwatts is None else milliwatts / 1000,
         temperature_celsius=_temperature(handle),
         processes=_processes(handle),
         tflops=_tflops(handle),
+        compute_capability=_compute_capability(handle),
+        shares_host_memory=is_numa_node or has_no_memory_of_its_own,
     )
+
+
+def _compute_capability(handle: Any) -> float | None:
+    version = _ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+    return float(f"{version[0]}.{version[1]}") if version else None
 
 
 def _tflops(handle: Any) -> float | None:
@@ -109,7 +129,7 @@ def _process(entry: Any, *, compute: bool) -> GpuProcess:
         process = psutil.Process(entry.pid)
         name, user = _text(process.name()), _text(process.username())
     memory_mib = None if entry.usedGpuMemory is None else entry.usedGpuMemory // _MIB
-    return GpuProcess(entry.pid, memory_mib, name, user, compute)
+    return GpuProcess(entry.pid, memory_mib, name, user, compute and name not in _DESKTOP_PROGRAMS)
 
 
 def _ask_any(names: Sequence[str], *arguments: Any) -> Any:
@@ -127,6 +147,15 @@ def _ask(call: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
+def _is_unsupported(call: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether the card has no such reading at all, as against failing to give it now or to this user."""
+    try:
+        call(*arguments)
+    except pynvml.NVMLError as error:
+        return bool(error.value == pynvml.NVML_ERROR_NOT_SUPPORTED)
+    return False
+
+
 def _text(value: str | bytes) -> str:
     encoded = value if isinstance(value, bytes) else value.encode(errors="replace")
     return encoded.decode(errors="replace")[:_MAX_TEXT]
@@ -141,7 +170,8 @@ def main() -> None:
             nvml = nvml or Nvml()
             answer: object = nvml.read()
         except pynvml.NVMLError as error:
-            advice = " Reboot the host." if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH else ""
+            was_upgraded = error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH
+            advice = " It has been upgraded, so reboot the host." if was_upgraded else ""
             answer = f"The NVIDIA driver cannot be used: {error}.{advice}"
         sys.stdout.buffer.write(msgspec.json.encode(answer) + b"\n")
         sys.stdout.buffer.flush()

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +19,14 @@ import certifi
 import httpx
 from msgspec.structs import replace
 
-from gputide.agent import clock, disk, logfile
+from gputide.agent import crashes, logfile, torch_builds, trials
 from gputide.agent.caches import Caches
-from gputide.agent.disk import AttemptFolder, HeldGrant
+from gputide.agent.disk import AttemptFolder
 from gputide.agent.isolation import Isolation, Provisions
+from gputide.agent.torch_builds import TorchBuild
 from gputide.core import requirements
 from gputide.core.errors import InputError, shown
-from gputide.core.protocol import Assignment, Grant
+from gputide.core.protocol import Assignment, GpuReport
 from gputide.core.requirements import Requirements
 from gputide.core.units import describe_duration
 
@@ -42,6 +43,7 @@ _PROJECT_PATH = "import os, sys; top = os.getenv('GPUTIDE_FOLDER'); sys.path += 
 _LISTS = '--requirement "$2/requirements.txt" --constraint "$2/constraints.txt"'
 _INSTALL_WHEELS = f"cd / && {_CREATE} && uv pip install --only-binary :all: {_LISTS}"
 _INSTALL_ANYTHING = f"{_CREATE} && uv pip install --index-strategy unsafe-best-match"
+_TORCH_CONSTRAINT = '--constraint "$2/torch.txt"'
 # No pickled weights and no code. A model is marked once it is whole, so a host that has it needs no hub.
 _FETCH_MODEL = """cd / && test -e "$HF_HOME/fetched/$3/.whole" || {
 uv tool run --quiet --no-build --python "$1" --from 'huggingface-hub>=1,<3' hf download --quiet "$3" \\
@@ -68,19 +70,32 @@ class Installer:
     caches: Caches
     uv: Path | None
     index: str | None
+    torch_build: str
 
     def provide(
-        self, folder: AttemptFolder, assignment: Assignment, datasets: Mapping[str, Path], check: Callable[[], None]
+        self,
+        folder: AttemptFolder,
+        assignment: Assignment,
+        gpus: Sequence[GpuReport],
+        datasets: Mapping[str, Path],
+        check: Callable[[], None],
     ) -> Provisions:
-        """`check` is called while a step runs, and may raise to abandon it."""
-        return _Preparation(self, folder, assignment, check).provide(datasets)
+        """`gpus` are all of the host's. `check` is called while a step runs, and may raise to abandon it."""
+        builds = torch_builds.choose(gpus, self.torch_build, has_own_index=bool(self.index))
+        return _Preparation(self, folder, assignment, builds, check).provide(datasets)
 
 
 class _Preparation:
     def __init__(
-        self, host: Installer, folder: AttemptFolder, assignment: Assignment, check: Callable[[], None]
+        self,
+        host: Installer,
+        folder: AttemptFolder,
+        assignment: Assignment,
+        builds: list[TorchBuild],
+        check: Callable[[], None],
     ) -> None:
         self._host, self._folder, self._assignment, self._check = host, folder, assignment, check
+        self._builds = builds
         self._own = folder.box / "packages"
 
     def provide(self, datasets: Mapping[str, Path]) -> Provisions:
@@ -93,8 +108,8 @@ class _Preparation:
         for name in assignment.hub_models:  # first, while nothing of the borrower's has run in the box
             self._fetch_model(name, models)
         if assignment.install:
-            packages, note = self._packages()
-            preamble.append(f"[gputide: {note}]\n")
+            packages, notes = self._packages()
+            preamble += [f"[gputide: {note}]\n" for note in notes]
         if assignment.setup:
             packages = self._environment_for_setup(packages)
             provisions = Provisions(packages, building=True, models=models, datasets=datasets)
@@ -125,57 +140,96 @@ class _Preparation:
             subprocess.run(["cp", "-a", f"{packages}/.", self._own], check=True)
         return self._own
 
-    def _packages(self) -> tuple[Path, str]:
-        host, given = self._host, tuple(self._assignment.requirements)
+    def _packages(self) -> tuple[Path, list[str]]:
+        """Return the environment, and what the log is to say about it."""
+        needs, notes = self._requirements()
+        if needs.choose_their_own_torch or "torch" in needs.sources.by_package:
+            self._builds = [torch_builds.ANY]
+        from_wheels = self._cache_entry(needs, "wheels")
+        from_anywhere = self._cache_entry(needs, "anywhere")
+        for cached in (from_wheels, from_anywhere) if self._assignment.network else (from_wheels,):
+            if cached.exists():
+                return cached, [f"{needs.file_name} is installed already", *notes, *self._notes_on_torch(cached)]
+        cached = from_wheels if self._install(needs) else from_anywhere
+        notes = [f"installed {needs.file_name}", *notes, *self._notes_on_torch(self._own)]
+        if needs.use_the_folder:
+            return self._own, notes
+        with suppress(OSError):  # another task of this user has just built the same
+            self._own.rename(cached)
+        self._host.isolation.make_for_task(self._own)
+        self._host.caches.trim()
+        return cached, notes
+
+    def _requirements(self) -> tuple[Requirements, list[str]]:
+        given = tuple(self._assignment.requirements)
         needs = Requirements("the template's software", given) if given else requirements.find(self._folder.work)
         if needs is None:
             raise SetupFailed("There is no requirements.txt, and no dependency in a pyproject.toml, to install.")
-        if needs.beyond_an_index and not self._assignment.network:
+        if self._assignment.network:
+            return needs, []
+        if needs.beyond_an_index:
             raise SetupFailed(
                 f"{needs.file_name} has {shown(needs.beyond_an_index[0])}, which is more than a package's name and "
                 "version. That needs a task with a network (--network)."
             )
-        key = (str(host.isolation.python), host.index or "", *needs.lines, "--constraint", *needs.constraints)
-        from_wheels, from_anywhere = (
-            host.caches.entry(self._folder, self._assignment.user_id, "packages", source, *key)
-            for source in ("wheels", "anywhere")
-        )
-        for cached in (from_wheels, from_anywhere) if self._assignment.network else (from_wheels,):
-            if cached.exists():
-                return cached, f"{needs.file_name} is installed already"
-        cached = from_wheels if self._install(needs) else from_anywhere
-        if needs.use_the_folder:
-            return self._own, f"installed {needs.file_name}"
-        with suppress(OSError):  # another task of this user has just built the same
-            self._own.rename(cached)
-        host.isolation.make_for_task(self._own)
-        host.caches.trim()
-        return cached, f"installed {needs.file_name}"
+        if needs.sources:
+            by_name = Requirements(needs.file_name, needs.lines, needs.constraints)
+            return by_name, ["the indexes in [tool.uv] need --network, so the host's own index was used"]
+        return needs, []
+
+    def _cache_entry(self, needs: Requirements, origin: str) -> Path:
+        host = self._host
+        key = [origin, str(host.isolation.python), host.index or "", *needs.lines, "--constraint", *needs.constraints]
+        if needs.sources:
+            key.append(repr(needs.sources))
+        if self._builds != [torch_builds.ANY]:
+            key.append(repr(self._builds))
+        return host.caches.entry(self._folder, self._assignment.user_id, "packages", *key)
+
+    def _notes_on_torch(self, environment: Path) -> list[str]:
+        installed = next(environment.glob("lib/*/site-packages/torch-*.dist-info"), None)
+        if installed is None or self._builds == [torch_builds.ANY]:
+            return []
+        version = installed.stem.removeprefix("torch-")
+        return [f"PyTorch {version} was chosen to suit this host's driver and cards"]
 
     def _install(self, needs: Requirements) -> bool:
         """Return whether wheels from the index were enough."""
-        step = f"Installing {needs.file_name}"
-        arguments = self._lay_out_tools(needs)
-        if not needs.beyond_an_index:
+        if not (needs.beyond_an_index or needs.sources):
+            trusted = Provisions(self._own, building=True, is_trusted=True)
+            env = _UV | self._owners_connection() | {"GPUTIDE_FOLDER": ""}
             try:
-                trusted = Provisions(self._own, building=True, is_trusted=True)
-                self._run(
-                    step,
-                    ["sh", "-c", _INSTALL_WHEELS, *arguments],
-                    trusted,
-                    _UV | self._owners_connection() | {"GPUTIDE_FOLDER": ""},
-                )
+                self._install_with_a_suitable_torch(needs, _INSTALL_WHEELS, trusted, env)
                 return True
             except SetupFailed as failure:
                 if not self._assignment.network:
                     hint = "Without --network, only wheels from the host's package index are installed."
                     raise SetupFailed(f"{failure} {hint}", failure.log) from None
-        # Paths in a project's own file are relative to it.
-        script = f"{_INSTALL_ANYTHING} {f'--requirement {needs.file_name}' if needs.use_the_folder else _LISTS}"
-        self._run(step, ["sh", "-c", script, *arguments], Provisions(self._own, building=True), self._uv_for_borrower())
+        # Paths in a project's own file are relative to it, and only there does uv find its sources.
+        lists = f"--requirement {needs.file_name}" if needs.use_the_folder or needs.sources else _LISTS
+        env = self._uv_for_borrower(with_index=not needs.replace_the_default_index)
+        own = Provisions(self._own, building=True)
+        self._install_with_a_suitable_torch(needs, f"{_INSTALL_ANYTHING} {lists}", own, env)
         return False
 
-    def _lay_out_tools(self, needs: Requirements | None = None) -> list[str]:
+    def _install_with_a_suitable_torch(
+        self, needs: Requirements, script: str, provisions: Provisions, env: dict[str, str]
+    ) -> None:
+        for build in self._builds:
+            arguments = self._lay_out_tools(needs, build)
+            command = ["sh", "-c", f"{script} {_TORCH_CONSTRAINT}" if build.older_than else script, *arguments]
+            backend = {"UV_TORCH_BACKEND": build.backend} if build.backend else {}
+            try:
+                self._run(f"Installing {needs.file_name}", command, provisions, backend | env)
+                return
+            except SetupFailed as error:
+                failure = error
+        if self._builds != [torch_builds.ANY] and "torch" in failure.log:
+            allowed = ", or ".join(map(str, self._builds))
+            raise SetupFailed(f"{failure} With this host's driver and cards, PyTorch must be {allowed}.", failure.log)
+        raise failure
+
+    def _lay_out_tools(self, needs: Requirements | None = None, build: TorchBuild = torch_builds.ANY) -> list[str]:
         """In `bin`, which a task cannot write, so no link of its making lies there. Return the scripts' arguments."""
         host, tools = self._host, self._folder.box / "bin"
         if host.uv is None:
@@ -188,15 +242,22 @@ class _Preparation:
         files = {"pip": '#!/bin/sh\nexec uv pip "$@"\n', "gputide.pth": _PROJECT_PATH}
         if needs:
             files |= {"requirements.txt": "\n".join(needs.lines), "constraints.txt": "\n".join(needs.constraints)}
+        if build.older_than:
+            files["torch.txt"] = f"torch<{build.older_than}"
         for name, text in files.items():
             (tools / name).write_text(text)
             (tools / name).chmod(0o755)
         return ["sh", str(host.isolation.python), host.isolation.place(self._folder, "bin")]
 
-    def _uv_for_borrower(self) -> dict[str, str]:
-        """Their own code runs here, so it gets the index's address without the owner's password."""
-        index = self._host.index and str(httpx.URL(self._host.index).copy_with(userinfo=b""))
-        return _UV | ({"UV_DEFAULT_INDEX": index} if index else {}) | self._assignment.env
+    def _uv_for_borrower(self, *, with_index: bool = True) -> dict[str, str]:
+        """Their own code runs here, so it gets the index's address without the owner's password.
+
+        That variable would override an index that the project names, so it can be left out.
+        """
+        env = dict(_UV)
+        if self._host.index and with_index:
+            env["UV_DEFAULT_INDEX"] = str(httpx.URL(self._host.index).copy_with(userinfo=b""))
+        return env | self._assignment.env
 
     def _owners_connection(self) -> dict[str, str]:
         """The owner's index, with the proxy and the private authority that uv needs to reach it."""
@@ -211,9 +272,9 @@ class _Preparation:
 
     def _run(self, step: str, command: list[str], provisions: Provisions, env: Mapping[str, str]) -> str:
         """Run one step as a task is run, with no GPU, and return the end of what it printed."""
-        job, end = self._folder.preparation(), clock.uptime() + MAX_SECONDS
+        job = self._folder.preparation()
         job.log.mkdir(parents=True)
-        disk.write(job.grant_file, HeldGrant(Grant(1, [], end, MAX_SECONDS, 0, end, end), 0), durable=False)
+        end = trials.grant_own_time(job, MAX_SECONDS)
         memory_mib = max(self._assignment.memory_mib, _MIN_MEMORY_MIB)
         assignment = replace(self._assignment, command=command, env=dict(env), memory_mib=memory_mib)
         # A variable can load code, so no secret of the borrower's reaches a step that has the host's own network.
@@ -226,6 +287,8 @@ class _Preparation:
                 time.sleep(_POLL_SECONDS)
             self._check()
             status, output = job.status(), logfile.tail(job.log, _KEPT_LOG_BYTES)
+            if status.ended_at is None and (traceback := crashes.traceback_of(job)):
+                raise crashes.SupervisorCrashed(traceback)
         finally:
             job.abort()
             supervisor.wait()

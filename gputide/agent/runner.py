@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import asdict, replace
 
-from gputide.agent import disk, stand_ins
+from gputide.agent import crashes, disk, stand_ins, trials
 from gputide.agent.caches import DiskUse
 from gputide.agent.cards import Cards
+from gputide.agent.cuda_test import CudaTest
 from gputide.agent.datasets import Datasets
 from gputide.agent.disk import AttemptFolder, Cut, HeldGrant, Status
 from gputide.agent.isolation import Provisions
@@ -48,6 +49,7 @@ class Tools:
     datasets: Datasets
     policy: Policy
     spare: Spare
+    cuda_test: CudaTest
     report_soon: Callable[[], None]
     prefetches: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
 
@@ -69,6 +71,7 @@ class Runner(threading.Thread):
         self._transfers = Transfers(tools.link, folder, assignment, self._check, self._pause)
         self._disk_use = DiskUse(folder, tools.policy.task_disk_mib)
         self._gauge, self._setup_log = Gauge(folder), ""
+        self._has_tested_cuda = False
         if self._is_current:
             folder.path.mkdir(parents=True, exist_ok=True)
             # Both are made now, since the disk may be full when they are needed.
@@ -133,7 +136,7 @@ class Runner(threading.Thread):
 
     def _begin(self) -> None:
         try:
-            while self._must_wait_to_prepare() or not (self._is_current and self._may_fetch_data()):
+            while not self._may_prepare():
                 self._check()
                 self._pause(_RETRY_SECONDS)
             self._have_a_supervisor_ready()
@@ -153,12 +156,22 @@ class Runner(threading.Thread):
             if isinstance(error, SetupFailed):
                 self._setup_log = error.log
                 self._end(error=str(error))
+            elif isinstance(error, crashes.SupervisorCrashed):
+                self._end_in_a_crash(error.output)
             else:
                 self._end(lost=not isinstance(error, _BAD_INPUTS), error=f"Its folder could not be prepared: {cause}")
         finally:
             if self._ready:
                 self._ready.communicate()
                 self._ready = None
+
+    def _may_prepare(self) -> bool:
+        if self._must_wait_to_prepare() or not self._is_current:
+            return False
+        # Which build of PyTorch is installed depends on the cards.
+        if self._assignment.install and not self._tools.cards.last_seen:
+            return False
+        return self._may_fetch_data()
 
     def _have_a_supervisor_ready(self) -> None:
         if self._ready is None and self._assignment.start - self._tools.link.now() <= _RETRY_SECONDS:
@@ -189,7 +202,8 @@ class Runner(threading.Thread):
             stand_ins.lay_out(folder.box / "bin")
         if data := self._tools.datasets.provide(folder, self._assignment.datasets, self._transfers.fetch, self._check):
             self._tools.report_soon()  # it may now start sooner
-        provisions = self._tools.installer.provide(folder, self._assignment, data, self._check_preparation)
+        gpus = self._tools.cards.last_seen
+        provisions = self._tools.installer.provide(folder, self._assignment, gpus, data, self._check_preparation)
         if self._assignment.resumable and self._assignment.attempt > 1:
             # After the set-up, which so finds the same folder each time and overwrites nothing of the task's.
             self._transfers.fetch_saved()
@@ -229,6 +243,9 @@ class Runner(threading.Thread):
                 self._tools.policy.admits(assignment, link.now())
                 and (gpus := cards.take_if_idle(assignment)) is not None
             ):
+                if self._test_cuda(gpus):
+                    cards.release(self._token, used=True)
+                    continue  # to look at the cards again, since one that has failed is now withheld
                 try:
                     grant = link.grant(self._token, assignment.gpu_uuids)
                 except (Unreachable, Rejected):
@@ -240,6 +257,23 @@ class Runner(threading.Thread):
             self._tools.report_soon()
             time.sleep(_LOG_EVERY_SECONDS)
 
+    def _test_cuda(self, gpus: list[GpuReport]) -> bool:
+        """Before a card's first task since the host booted, and inside that task's lent time. Say if it was run."""
+        now = self._tools.link.now()
+        lent_seconds = min(self._assignment.end, self._tools.policy.open_until(now)) - now
+        untested = self._tools.cuda_test.untested(gpus)
+        if self._has_tested_cuda or not untested or lent_seconds <= 0:
+            return False
+        self._has_tested_cuda = True
+        seconds = min(lent_seconds, trials.MAX_SECONDS)
+        self._tools.cuda_test.run_on_each(untested, self._folder.path, seconds, self._check_lent)
+        return True
+
+    def _check_lent(self) -> None:
+        self._check()
+        if not self._tools.policy.is_open(self._tools.link.now()):
+            raise Withdrawn
+
     def _follow(self) -> None:
         """Send the log while the task runs, and have its start and its end reported at once."""
         over = threading.Event()
@@ -250,8 +284,11 @@ class Runner(threading.Thread):
         finally:
             over.set()
         self._isolation.end_strays(self._token)
-        if self._folder.status().ended_at is None:  # its supervisor was killed, or the host rebooted
-            self._end(lost=True)
+        if self._folder.status().ended_at is None:
+            if traceback := crashes.traceback_of(self._folder):
+                self._end_in_a_crash(traceback)
+            else:  # its supervisor was killed, or the host rebooted
+                self._end(lost=True)
         self._tools.cards.release(self._token, used=True)
         self._tools.report_soon()
         self._tools.spare.keep()
@@ -311,9 +348,15 @@ class Runner(threading.Thread):
             if not held or held.grant != grant or abs(held.booted_at - booted_at) > _CLOCK_TOLERANCE_SECONDS:
                 disk.write(self._folder.grant_file, HeldGrant(grant, booted_at))
 
-    def _end(self, *, lost: bool = False, error: str = "") -> None:
-        status = replace(self._folder.status(), ended_at=self._tools.link.now(), lost=lost, error=error[:500])
+    def _end(self, *, lost: bool = False, error: str = "", crash: str = "") -> None:
+        ended_at = self._tools.link.now()
+        status = replace(self._folder.status(), ended_at=ended_at, lost=lost, error=error[:500], crash=crash)
         disk.write(self._folder.status_file, status)
+
+    def _end_in_a_crash(self, output: str) -> None:
+        crash = crashes.for_the_owner(output, self._assignment.secrets.values())
+        logger.error("The supervisor of task %s crashed:\n%s", self._assignment.task_id, crash)
+        self._end(lost=True, error="The host's supervisor for it crashed.", crash=crash)
 
     def _pause(self, seconds: float) -> None:
         if self._news.wait(seconds):

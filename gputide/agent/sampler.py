@@ -1,17 +1,21 @@
 """Reading NVML in a child process.
 
 NVML's calls have no timeout, and a process that has once loaded the library keeps it through a driver upgrade. A child
-can be given up on, and the next one loads the library afresh.
+can be given up on, and the next one loads the library afresh. That is also done when the library's file is replaced:
+the old one goes on working, while every new CUDA program fails until the host reboots.
 """
 
 import os
 import select
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
+import psutil
 
 from gputide.core.errors import GputideError
 from gputide.core.protocol import GpuReport
@@ -30,9 +34,17 @@ class Sampler:
         self._child: subprocess.Popen[bytes] | None = None
         self._given_up: subprocess.Popen[bytes] | None = None
         self._waking_until: float | None = None
+        self._library_inodes: dict[Path, int | None] = {}
+        self._lock = threading.Lock()
 
     def read(self, *, patient: bool = False) -> list[GpuReport]:
         """Unless `patient`, this returns within seconds, and a new child goes on waking the cards meanwhile."""
+        with self._lock:
+            return self._read(patient=patient)
+
+    def _read(self, *, patient: bool) -> list[GpuReport]:
+        if any(_inode(path) != inode for path, inode in self._library_inodes.items()):
+            self.close()
         try:
             child = self._child or self._start()
             if self._waking_until is not None:
@@ -47,6 +59,7 @@ class Sampler:
         return answer
 
     def close(self) -> None:
+        self._library_inodes = {}
         if self._child:
             self._given_up, self._child, self._waking_until = self._child, None, None
             self._given_up.kill()
@@ -66,6 +79,22 @@ class Sampler:
     def _await_first_answer(self, child: subprocess.Popen[bytes], until: float, *, patient: bool) -> None:
         _answer(child, max(0, until - time.monotonic()) if patient else _ANSWER_SECONDS)  # which may be old by now
         self._waking_until = None
+        self._library_inodes = {path: _inode(path) for path in _loaded_libraries(child)}
+
+
+def _loaded_libraries(child: subprocess.Popen[bytes]) -> list[Path]:
+    try:
+        mapped = psutil.Process(child.pid).memory_maps()
+    except (psutil.Error, AttributeError):  # macOS has no such call, and no NVIDIA driver
+        return []
+    return [Path(region.path) for region in mapped if "libnvidia-ml.so" in region.path]
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None
 
 
 def _ask(child: subprocess.Popen[bytes]) -> list[GpuReport] | str:

@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gputide.agent import clock, disk, logfile
-from gputide.agent.disk import AttemptFolder, HeldGrant, Launch
+from gputide.agent import device_nodes, sandbox_setup, trials
+from gputide.agent.disk import AttemptFolder, Launch
 from gputide.agent.isolation import (
     EXEC,
     PLACES,
@@ -22,9 +21,7 @@ from gputide.agent.isolation import (
 )
 from gputide.agent.network import NAME_SERVER
 from gputide.core.errors import GputideError
-from gputide.core.protocol import Assignment, GpuReport, Grant
-
-_TRIAL_SECONDS = 30
+from gputide.core.protocol import Assignment, GpuReport
 
 
 class NoSandbox(GputideError):
@@ -44,31 +41,15 @@ def open_sandbox(
         raise GputideError("--allow-network needs slirp4netns (apt install slirp4netns).")
     try:
         sandbox = Bubblewrap(state_dir, network=network, shared_folders=shared_folders, task_user=task_user)
-        with tempfile.TemporaryDirectory(dir=state_dir) as path:
-            _run_trial(sandbox, AttemptFolder(Path(path)))
+        trial = trials.run(sandbox, state_dir, trials.Trial("pass", network=network))
+        if not trial.succeeded:
+            raise GputideError(trial.last_line)
     except (GputideError, OSError, subprocess.SubprocessError) as error:
         if not network:
             raise NoSandbox(error) from None
         open_sandbox(state_dir, shared_folders=shared_folders, task_user=task_user)  # raises if it is not the network
         raise GputideError(f"Sandboxes work here, but not with --allow-network. {error}") from None
     return sandbox
-
-
-def start_trial(isolation: Isolation, folder: AttemptFolder, script: str) -> subprocess.Popen:
-    end = clock.uptime() + _TRIAL_SECONDS
-    disk.write(folder.grant_file, HeldGrant(Grant(1, [], end, _TRIAL_SECONDS, 0, end, end), 0))
-    isolation.furnish(folder)
-    trial = Assignment(folder.path.name, "trial", 1, 0, [], 1, 64, ["python", "-c", script], network=isolation.network)
-    return isolation.start(folder, trial, [], Provisions())
-
-
-def _run_trial(sandbox: Isolation, folder: AttemptFolder) -> None:
-    start_trial(sandbox, folder, "pass").wait()
-    status = folder.status()
-    if status.exit_code != 0:
-        output = logfile.read(folder.log, 0)[1] + folder.supervisor_log.read_bytes()
-        lines = output.decode(errors="replace").strip().splitlines()
-        raise GputideError(status.error or (lines[-1] if lines else f"exit code {status.exit_code}"))
 
 
 class Bubblewrap(Isolation):
@@ -81,18 +62,19 @@ class Bubblewrap(Isolation):
     _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
     _SETTINGS = (
         *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release", "mime.types"),
-        *("ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "protocols", "services"),
+        *("ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+        *("crypto-policies", "protocols", "services"),
         *("fonts", "OpenCL", "vulkan", "java-*", "python3*"),
     )
-    _DRIVER_NODES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 
     def __init__(self, state_dir: Path, *, network: bool, shared_folders: Sequence[Path], task_user: str) -> None:
         super().__init__()
         self.network, self.shared_folders, self._state_dir = network, shared_folders, state_dir
-        self._bwrap, self._unshare = _program("bwrap"), _program("unshare")
-        self._slirp = _program("slirp4netns") if network else None
-        self._bwrap_help = subprocess.run([self._bwrap, "--help"], capture_output=True, text=True, check=False).stdout
         self.user = task_account(task_user)
+        self.bwrap = sandbox_setup.private_bwrap_for(self.user) or _program("bwrap")
+        self._unshare = _program("unshare")
+        self._slirp = _program("slirp4netns") if network else None
+        self._bwrap_help = subprocess.run([self.bwrap, "--help"], capture_output=True, text=True, check=False).stdout
         if self.user:
             self._STAGE.mkdir(exist_ok=True)
 
@@ -147,7 +129,7 @@ class Bubblewrap(Isolation):
         for name, value in environment(assignment, folder, places, "task", gpus, confined=True).items():
             options += ["--setenv", name, value]
         return Launch(
-            [self._bwrap, "--", *EXEC, *assignment.command],
+            [self.bwrap, "--", *EXEC, *assignment.command],
             sandbox_options=options,
             user=self.user,
             mounts=[(str(source), str(target)) for source, target in mounts],
@@ -157,8 +139,7 @@ class Bubblewrap(Isolation):
     def _devices(self, gpus: Sequence[GpuReport], memory_mib: int) -> Iterator[str]:
         yield from ("--proc", "/proc", "--dev", "/dev")
         yield from (*self._if_supported("--size", str(max(memory_mib, 64) * 2**20)), "--tmpfs", "/dev/shm")
-        cards = [f"nvidia{gpu.minor}" for gpu in gpus if gpu.minor is not None]
-        for node in (*self._DRIVER_NODES, *cards) if cards else ():
+        for node in device_nodes.for_sandbox(gpus):
             yield from ("--dev-bind-try", str(self.devices / node), f"/dev/{node}")
 
     def _host_files(self) -> Iterator[str]:

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from gputide.core.protocol import Finding, SelfTest
 
 Check = Callable[[], Iterable[Finding]]
@@ -30,5 +32,6 @@ class Tester:
         except Exception as error:  # whatever it is, the owner is waiting to hear of it
             findings.append(Finding("self-test", False, f"It broke off: {error}"))
         if number == self._asked:
-            self.result = SelfTest(number, [Finding(f.subject, f.ok, f.detail[:_MAX_DETAIL]) for f in findings])
+            shortened = [replace(finding, detail=finding.detail[:_MAX_DETAIL]) for finding in findings]
+            self.result = SelfTest(number, shortened)
             self._done()

@@ -4,54 +4,19 @@ The agent runs as root, which is what lets it hold tasks to their limits. Tasks 
 """
 
 import os
-import pwd
-import re
-import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gputide.agent import caches, disk, spare
+from gputide.agent import caches, cuda_results, disk, environments, sandbox_setup, scopes, spare, unit
 from gputide.agent.disk import AttemptFolder
+from gputide.agent.startup import Options
+from gputide.core.connection_variables import CONNECTION_VARIABLES
 from gputide.core.errors import GputideError
 
-TASK_USER = "gputide-task"
-UNIT = Path("/etc/systemd/system/gputide-agent.service")
-_VARIABLES = Path("/etc/gputide-agent.env")
-_PROFILE = Path("/etc/apparmor.d/gputide-bwrap")
-_VENV = Path("/opt/gputide-agent")
-_KEPT_VARIABLES = (
-    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "HF_ENDPOINT"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "GPUTIDE_CA_FILE"),
-)
-
-_UNIT_TEXT = """\
-[Unit]
-Description=gputide agent
-Wants=network-online.target
-After=network-online.target
-
-[Service]
-ExecStart={command}
-EnvironmentFile={variables}
-Restart=always
-RestartSec=10
-# Supervisors keep tasks' stop times, and must outlive a restart of the agent.
-KillMode=process
-
-[Install]
-WantedBy=multi-user.target
-"""
-_PROFILE_TEXT = """\
-# Lets bubblewrap make the user namespace that gputide's sandbox needs.
-abi <abi/4.0>,
-include <tunables/global>
-
-profile gputide-bwrap /usr/bin/bwrap flags=(unconfined) {
-  userns,
-}
-"""
+_STATE_FOLDERS = (caches.FOLDER_NAME, spare.FOLDER_NAME, cuda_results.FOLDER_NAME)
+_STATE_FILES = ("identity.json", "reclaim.json", "agent.lock")
 
 
 def require_root() -> None:
@@ -59,60 +24,60 @@ def require_root() -> None:
         raise GputideError("This changes the system, so run it with sudo.")
 
 
-def plan(state_dir: Path) -> list[str]:
-    return [
-        f"add the system user {TASK_USER}, whom tasks run as",
-        *([f"add {_PROFILE}, which lets bubblewrap make user namespaces"] if _restricts_namespaces() else []),
-        f"keep its state in {state_dir}",
-        f"write {UNIT} and {_VARIABLES}, and start the agent as root, now and at each boot",
-    ]
+def plan(options: Options) -> list[str]:
+    steps = []
+    if not options.unconfined:
+        steps.append(f"add the system user {sandbox_setup.TASK_USER}, and a copy of bubblewrap for tasks")
+        if sandbox_setup.restricts_namespaces():
+            steps.append(f"add {sandbox_setup.PROFILE}, which lets that copy make user namespaces")
+    steps.append(f"keep its state in {options.state_dir}")
+    steps.append(f"write {unit.PATH} and {unit.VARIABLES_PATH}, and start the agent as root, now and at each boot")
+    return steps
 
 
-def prepare_sandbox() -> None:
-    if not _has_task_user():
-        _run("useradd", "--system", "--user-group", "--home-dir=/nonexistent", "--shell=/usr/sbin/nologin", TASK_USER)
-    if _restricts_namespaces():
-        _PROFILE.write_text(_PROFILE_TEXT)
-        _run("apparmor_parser", "--replace", str(_PROFILE))
+@contextmanager
+def prepared_sandbox(options: Options) -> Iterator[None]:
+    """If a first installation fails after this, what was added for it is taken away again."""
+    is_first = not unit.PATH.exists() and not sandbox_setup.has_user(sandbox_setup.TASK_USER)
+    try:
+        sandbox_setup.add_task_user()
+        if not options.unconfined:
+            sandbox_setup.add_private_bwrap(options.task_user)
+        yield
+    except BaseException:
+        if is_first:
+            sandbox_setup.remove()
+        raise
 
 
-def start(arguments: Sequence[str], package_index: str | None) -> bool:
+def start(options: Options, arguments: Sequence[str]) -> bool:
     """Return False where there is no systemd to start the unit."""
-    _VARIABLES.touch(mode=0o600)  # the address of a proxy or an index may hold a password
-    kept = {name: value for name, value in os.environ.items() if name.upper() in _KEPT_VARIABLES}
-    kept |= {"GPUTIDE_PACKAGE_INDEX": package_index} if package_index else {}
-    _VARIABLES.write_text("".join(f"{name}={_quoted(value)}\n" for name, value in kept.items()))
-    words = [sys.executable, "-m", "gputide", "agent", "run", *arguments]
-    command = " ".join(_quoted(word).replace("%", "%%").replace("$", "$$") for word in words)
-    UNIT.parent.mkdir(parents=True, exist_ok=True)
-    UNIT.write_text(_UNIT_TEXT.format(command=command, variables=_VARIABLES))
-    if _has_systemd():
-        _run("systemctl", "daemon-reload")
-        _run("systemctl", "enable", UNIT.name)
-        _run("systemctl", "restart", UNIT.name)
-    return _has_systemd()
+    program = [sys.executable, "-m", "gputide"]
+    if environments.is_ours():
+        environments.make_current()
+        program = [str(environments.COMMAND)]
+    variables = {name: os.environ[name] for name in CONNECTION_VARIABLES if name in os.environ}
+    if options.package_index:
+        variables["GPUTIDE_PACKAGE_INDEX"] = options.package_index
+    before_start = [] if options.unconfined else sandbox_setup.copy_command(options.task_user)
+    has_changed = unit.write([*program, "agent", "run", *arguments], before_start, variables)
+    if scopes.has_systemd():
+        unit.restart(has_changed=has_changed)
+    if environments.is_ours():
+        environments.remove_unused()
+    return scopes.has_systemd()
 
 
 def uninstall(state_dir: Path) -> None:
-    if _has_systemd() and UNIT.exists():
-        _run("systemctl", "disable", "--now", UNIT.name)
+    unit.stop()
     if state_dir.is_dir():
         _clear(state_dir)
-    if _PROFILE.exists():
-        subprocess.run(["apparmor_parser", "--remove", _PROFILE], capture_output=True, check=False)
-    for path in (UNIT, _VARIABLES, _PROFILE):
-        path.unlink(missing_ok=True)
-    if _has_task_user():
-        _run("userdel", TASK_USER)
+    unit.remove()
+    sandbox_setup.remove()
     for made in ("/run/gputide", "/sys/fs/cgroup/gputide"):
         with suppress(OSError):
             Path(made).rmdir()
-    disk.remove_tree(_VENV)
-
-
-def installed_state_dir() -> Path | None:
-    found = re.search(r'"--state-dir=([^"\\]+)"', UNIT.read_text()) if UNIT.exists() else None
-    return Path(found[1].replace("%%", "%").replace("$$", "$")) if found else None
+    environments.remove_all()
 
 
 def _clear(state_dir: Path) -> None:
@@ -122,32 +87,8 @@ def _clear(state_dir: Path) -> None:
     for attempt in AttemptFolder.all_in(state_dir):
         attempt.end()
         attempt.remove()
-    for name in (caches.FOLDER_NAME, spare.FOLDER_NAME, "identity.json", "reclaim.json", "agent.lock"):
+    for name in (*_STATE_FOLDERS, *_STATE_FILES):
         disk.remove_tree(state_dir / name)
     for folder in (state_dir / "attempts", state_dir):
         with suppress(OSError):
             folder.rmdir()
-
-
-def _restricts_namespaces() -> bool:
-    switch = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-    return switch.exists() and switch.read_text().strip() == "1"
-
-
-def _has_systemd() -> bool:
-    return Path("/run/systemd/system").is_dir()
-
-
-def _has_task_user() -> bool:
-    return any(account.pw_name == TASK_USER for account in pwd.getpwall())
-
-
-def _quoted(text: str) -> str:
-    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'"{escaped}"'
-
-
-def _run(*command: str) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise GputideError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")

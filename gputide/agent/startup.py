@@ -2,7 +2,9 @@
 
 import logging
 import os
+import resource
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -11,7 +13,7 @@ from zoneinfo import ZoneInfo
 from msgspec.structs import replace
 from tzlocal import get_localzone_name
 
-from gputide.agent import disk, policy
+from gputide.agent import cuda_results, device_nodes, disk, policy, torch_builds
 from gputide.agent.caches import Caches
 from gputide.agent.cards import Cards
 from gputide.agent.containers import Containers
@@ -33,6 +35,8 @@ from gputide.core.weekly import parse_weekly
 
 logger = logging.getLogger(__name__)
 
+_OPEN_FILES = 65536
+
 
 @dataclass(frozen=True)
 class Options:
@@ -46,6 +50,7 @@ class Options:
     task_user: str = "nobody"
     packages: bool = True
     package_index: str | None = None
+    torch_build: str = torch_builds.AUTO
     cache_mib: int = 50 * 1024
     task_disk_mib: int | None = None
     containers: str | None = None
@@ -62,13 +67,14 @@ def open_state_dir(options: Options) -> Path:
     state_dir = options.state_dir.expanduser().resolve()
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     (state_dir / "attempts").mkdir(mode=0o700, exist_ok=True)
+    (state_dir / cuda_results.FOLDER_NAME).mkdir(mode=0o700, exist_ok=True)
     policy.prepare(state_dir)
     return state_dir
 
 
 def run(options: Options, check: Check) -> None:
     state_dir = open_state_dir(options)
-    rules = _policy(options, state_dir)
+    rules = read_policy(options)
     if disk.take_lock(state_dir / "agent.lock") is None:
         raise GputideError(f"Another agent is already running with {state_dir}.")
     known = _known_identity(options, state_dir)
@@ -82,16 +88,23 @@ def run(options: Options, check: Check) -> None:
     identity = _identity(options, known, state_dir / "identity.json")
     cards = Cards(lambda working: SimulatedGpus(simulated, identity.host_id, working) if simulated else nvml, rules)
 
-    count = counted(len(cards.report()[0]), "simulated GPU" if simulated else "GPU")
+    gpus = cards.report()[0]
+    device_nodes.create(gpus)
+    count = counted(len(gpus), "simulated GPU" if simulated else "GPU")
     logger.info("Serving %s for %s with %s. %s", identity.name, identity.server, count, describe_reach(isolation))
     link, installer = Link(identity.server, identity.secret), _installer(options, isolation, state_dir)
     Agent(link, cards, installer, rules, containers, check).serve()
 
 
+def require_good_options(options: Options) -> None:
+    """This changes nothing."""
+    read_policy(options)
+    _known_identity(options, options.state_dir)
+
+
 def join(options: Options) -> None:
     """For a service, whose command line should hold no token."""
     state_dir = open_state_dir(options)
-    _policy(options, state_dir)
     _identity(options, _known_identity(options, state_dir), state_dir / "identity.json")
 
 
@@ -102,14 +115,14 @@ def _known_identity(options: Options, state_dir: Path) -> Identity | None:
     return known
 
 
-def _policy(options: Options, state_dir: Path) -> policy.Policy:
+def read_policy(options: Options) -> policy.Policy:
     hours = None
     if options.hours:
         parse_weekly(options.hours, date.today())
         hours = Hours(options.hours, (options.zone or parse_zone(get_localzone_name() or "")).key)
     gpus = frozenset(item.strip() for item in options.gpus.split(",")) if options.gpus else None
     return policy.Policy(
-        state_dir,
+        options.state_dir.expanduser().resolve(),
         gpus,
         hours,
         options.yield_after_seconds,
@@ -128,11 +141,19 @@ def _require_gpus(nvml: Sampler) -> None:
 
 
 def open_isolation(options: Options, state_dir: Path) -> Isolation:
+    _raise_the_limit_on_open_files()
     if options.unconfined:
         return Unconfined()
     return open_sandbox(
         state_dir, network=options.allow_network, shared_folders=options.shared_folders, task_user=options.task_user
     )
+
+
+def _raise_the_limit_on_open_files() -> None:
+    """Tasks inherit it, and data loaders need more than the usual 1,024. The service's unit sets the same."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
 
 
 def open_containers(options: Options) -> Containers | None:
@@ -156,7 +177,8 @@ def _installer(options: Options, isolation: Isolation, state_dir: Path) -> Insta
     uv = find_uv() if options.packages else None
     if options.packages and uv is None:
         logger.warning("uv is not installed (pip install uv), so this host gets no tasks that have dependencies.")
-    return Installer(isolation, Caches(state_dir, options.cache_mib), uv, options.package_index)
+    caches = Caches(state_dir, options.cache_mib)
+    return Installer(isolation, caches, uv, options.package_index, options.torch_build)
 
 
 def _identity(options: Options, known: Identity | None, path: Path) -> Identity:

@@ -24,6 +24,8 @@ from gputide.agent.stopping import Stopper
 
 _TICK_SECONDS = 0.05
 _PR_SET_CHILD_SUBREAPER = 36
+# SIGURG is how systemd stops the task's scope.
+_SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGURG)
 
 
 class Deadline:
@@ -58,7 +60,7 @@ class Deadline:
 
 def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker: Masker) -> Status:
     shutdown = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in _SHUTDOWN_SIGNALS:
         signal.signal(number, lambda *_: shutdown.set())
     if deadline.now() >= deadline.stop_at() or deadline.is_revoked():
         return Status(ended_at=deadline.now(), stopped=True, cut_for=deadline.cut_for())
@@ -87,7 +89,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker:
     finally:
         cgroups.unthrottle(launch.cgroups)
         warned = deadline.now() <= stopper.warned_of + deadline.grace_seconds
-        stopper.kill(interrupting=stopped or warned)
+        stopper.kill(interrupting=stopped or warned or shutdown.is_set())
     ended_at = deadline.now()
     stopper.note_half_written()
     pump.join(5)

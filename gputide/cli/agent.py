@@ -2,10 +2,12 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -17,19 +19,31 @@ from platformdirs import user_state_path
 
 from gputide.cli import terminal
 from gputide.cli.terminal import ADDRESS, DURATION, INSTANT, SIZE, Parsed, say, when
-from gputide.core.errors import GputideError
+from gputide.core.agent_version import agent_version
+from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.instants import parse_zone
+from gputide.core.protocol import Finding
 from gputide.core.units import counted
 
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 SERVICE_STATE_DIR = Path("/var/lib/gputide-agent")
 
 
-def _default_state_dir() -> Path:
-    from gputide.agent import service
+def _service_state_dir() -> Path:
+    from gputide.agent import unit
 
-    installed = service.installed_state_dir() or (SERVICE_STATE_DIR if SERVICE_STATE_DIR.exists() else None)
-    return installed if installed and os.geteuid() == 0 else user_state_path("gputide") / "agent"
+    return Path(unit.option("--state-dir") or SERVICE_STATE_DIR)
+
+
+def _default_state_dir() -> Path:
+    installed = _service_state_dir()
+    return installed if installed.exists() and os.geteuid() == 0 else user_state_path("gputide") / "agent"
+
+
+def _parse_torch_build(text: str) -> str:
+    if not re.fullmatch(r"auto|index|cpu|cu\d{2,3}", text):
+        raise InputError(f"{shown(text)} is not a build of PyTorch. Write auto, index, or one such as cu126.")
+    return text
 
 
 state_dir_option = click.option(
@@ -57,6 +71,12 @@ _OPTIONS = [
         metavar="URL",
         envvar="GPUTIDE_PACKAGE_INDEX",
         help="Install them from here. [default: uv's own]",
+    ),
+    click.option(
+        "--torch-build",
+        type=Parsed("build", _parse_torch_build),
+        default="auto",
+        help="What a plain `torch` gets: auto suits the cards, index is the index's own, or name one such as cu126.",
     ),
     click.option(
         "--cache", "cache_mib", type=SIZE, default="50G", help="For environments, models and data sets. [default: 50G]"
@@ -109,17 +129,22 @@ def run(**options: Any) -> None:
 
 @agent.command()
 @host_options
+@click.option("--full", is_flag=True, help="Test more, with no server or network, and describe the system too.")
 @terminal.json_option
-def check(as_json: bool, **options: Any) -> None:
-    """Test this host with the options that `run` would get. It exits with 1 if something is wrong.
+@click.pass_context
+def check(ctx: click.Context, /, full: bool, as_json: bool, **options: Any) -> None:
+    """Test this host with the options that `run` would get, CUDA on its idle cards included.
+
+    Under sudo, the installed service's options are the defaults. It exits with 1 if something is wrong.
 
     \b
     Example:
-      gputide agent check --allow-network
+      sudo gputide agent check --full
     """
     from gputide.agent import check, startup
 
-    findings = list(check.run(startup.Options(**options)))
+    options, _ = _with_service_options(ctx, options)
+    findings = list(check.run(startup.Options(**options), full=full))
     if as_json:
         terminal.print_json(msgspec.to_builtins(findings))
     else:
@@ -127,15 +152,38 @@ def check(as_json: bool, **options: Any) -> None:
     sys.exit(not all(finding.ok for finding in findings))
 
 
-def _print(findings: list[Any]) -> None:
-    terminal.print_table(None, [("ok" if row.ok else "FAILED", row.subject, row.detail) for row in findings])
+def _given_options(ctx: click.Context, options: dict[str, Any]) -> set[str]:
+    return {name for name in options if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE}
+
+
+def _with_service_options(ctx: click.Context, options: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
+    """Fill in those of the installed service, if this is its state folder. Also return the names that are set."""
+    from gputide.agent import unit
+
+    given = _given_options(ctx, options)
+    if os.geteuid() != 0 or unit.option("--state-dir") != str(options["state_dir"]):
+        return options, given
+    os.environ.update(unit.variables())
+    service = run.make_context("run", unit.arguments())
+    return service.params | {name: options[name] for name in given}, given | _given_options(service, options)
+
+
+def _print(findings: list[Finding]) -> None:
+    terminal.print_table(None, [(_verdict(finding), finding.subject, finding.detail) for finding in findings])
+
+
+def _verdict(finding: Finding) -> str:
+    if finding.unknown:
+        return "unknown"
+    return "ok" if finding.ok else "FAILED"
 
 
 @agent.command()
 @host_options
+@click.option("--keep-options", is_flag=True, help="Keep the installed service's options, where no others are given.")
 @terminal.yes_option
 @click.pass_context
-def install(ctx: click.Context, /, yes: bool, **options: Any) -> None:
+def install(ctx: click.Context, /, keep_options: bool, yes: bool, **options: Any) -> None:
     """Test this host, join, and run the agent as a systemd service with these options.
 
     Run it again to change them.
@@ -144,34 +192,43 @@ def install(ctx: click.Context, /, yes: bool, **options: Any) -> None:
     Example:
       sudo gputide agent install --server https://gpus.example.org --token JOIN_TOKEN --allow-network
     """
-    from gputide.agent import check, service, startup
+    from gputide.agent import check, sandbox_setup, service, startup, unit
 
     service.require_root()
-    given = {name for name in options if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE}
-    options["state_dir"] = (
-        options["state_dir"].expanduser().resolve()
-        if "state_dir" in given
-        else service.installed_state_dir() or SERVICE_STATE_DIR
-    )
-    options["task_user"] = options["task_user"] if "task_user" in given else service.TASK_USER
-    terminal.confirm(f"This will {'; '.join(service.plan(options['state_dir']))}. Go on?", yes=yes)
-    service.prepare_sandbox()
-    _print(findings := list(check.run(startup.Options(**options))))
-    # One card that is withheld is no reason not to lend the others.
-    if any(not finding.ok and not finding.subject.startswith("GPU") for finding in findings):
-        raise GputideError("The self-test failed, so the host has not joined. Mend that, and run this again.")
-    startup.join(startup.Options(**options))
-    kept = [
-        param
-        for param in ctx.command.params
-        if param.name in given - {"token", "package_index"} | {"state_dir", "task_user"}
-    ]
-    if service.start(
-        [word for param in kept for word in _spelled(param, options[str(param.name)])], options["package_index"]
-    ):
+    given = _given_options(ctx, options)
+    options["state_dir"] = options["state_dir"].expanduser().resolve() if "state_dir" in given else _service_state_dir()
+    if keep_options:
+        options, given = _with_service_options(ctx, options)
+    if "task_user" not in given:
+        options["task_user"] = sandbox_setup.TASK_USER
+    chosen = startup.Options(**options)
+
+    startup.require_good_options(chosen)
+    if not chosen.unconfined:
+        sandbox_setup.require_parts(chosen.task_user)
+    _require_a_pass(list(check.of_the_host(chosen)))
+    terminal.confirm(f"This will {'; '.join(service.plan(chosen))}. Go on?", yes=yes)
+    with service.prepared_sandbox(chosen):
+        _require_a_pass(list(check.of_tasks(chosen)))
+        startup.join(chosen)
+
+    # The token is spent, and the index's address may hold a password, so neither goes on the unit's command line.
+    kept = given - {"token", "package_index"} | {"state_dir", "task_user"}
+    params = [param for param in ctx.command.params if param.name in kept]
+    # Click lists its parameters in one fixed order, so the same options always give the same unit.
+    arguments = [word for param in params for word in _spelled(param, options[str(param.name)])]
+    if service.start(chosen, arguments):
         say("The agent is running. `journalctl -u gputide-agent` has its log.")
     else:
-        say(f"systemd is not running here, so the agent was not started. Its command is in {service.UNIT}.")
+        say(f"systemd is not running here, so the agent was not started. Its command is in {unit.PATH}.")
+
+
+def _require_a_pass(findings: list[Finding]) -> None:
+    from gputide.agent import check
+
+    _print(findings)
+    if any(map(check.stops_an_installation, findings)):
+        raise GputideError("The self-test failed, so the service was not set up. Mend that, and run this again.")
 
 
 def _spelled(param: click.Parameter, value: Any) -> list[str]:
@@ -183,13 +240,70 @@ def _spelled(param: click.Parameter, value: Any) -> list[str]:
 
 @agent.command()
 @state_dir_option
+def upgrade(state_dir: Path) -> None:
+    """Take the server's current agent, and keep this one's options. Running tasks go on.
+
+    \b
+    Example:
+      sudo gputide agent upgrade
+    """
+    from gputide.agent.upgrade import Upgrade
+
+    upgrade = Upgrade(_joined_state_dir(state_dir))
+    if upgrade.served.version == agent_version():
+        say(f"This is the server's agent already, {agent_version()}.")
+        return
+    upgrade.run()
+    next_step = "" if upgrade.is_of_the_service else " Restart the agent to use it, which stops no task."
+    say(f"Upgraded from {agent_version()} to {upgrade.served.version}.{next_step}")
+
+
+def _joined_state_dir(state_dir: Path) -> Path:
+    state_dir = state_dir.expanduser().resolve()
+    if (state_dir / "identity.json").exists():
+        return state_dir
+    if os.geteuid() != 0 and _service_state_dir().exists():
+        raise GputideError("The installed agent is root's, so run this with sudo.")
+    raise GputideError(f"{state_dir} is not an agent's state folder. Name it with --state-dir.")
+
+
+@agent.command()
+@click.argument("gpu")
+@state_dir_option
+@click.option("--undo", is_flag=True, help="Let the test decide again.")
+def overrule(gpu: str, state_dir: Path, undo: bool) -> None:
+    """Lend a GPU whatever the CUDA test says of it. Name it by its index or its UUID.
+
+    \b
+    Example:
+      sudo gputide agent overrule 0
+    """
+    from gputide.agent.cuda_results import CudaResults
+    from gputide.agent.sampler import Sampler
+
+    results = CudaResults(_joined_state_dir(state_dir))
+    with closing(Sampler()) as sampler:
+        cards = sampler.read(patient=True)
+    card = next((card for card in cards if gpu in (str(card.index), card.uuid)), None)
+    if card is None:
+        raise InputError(f"This host has no GPU {shown(gpu)}. `nvidia-smi -L` lists its cards.")
+    if undo:
+        results.undo_overruling(card)
+        say(f"The CUDA test decides again whether GPU {card.index} is lent.")
+    else:
+        results.overrule(card)
+        say(f"GPU {card.index} is lent whatever the CUDA test says, until --undo.")
+
+
+@agent.command()
+@state_dir_option
 @terminal.yes_option
 def uninstall(state_dir: Path, yes: bool) -> None:
     """End this host's tasks, and remove the service, its user, its state and the installed agent.
 
     \b
     Example:
-      sudo /opt/gputide-agent/bin/gputide agent uninstall
+      sudo gputide agent uninstall
     """
     from gputide.agent import service
 
@@ -214,9 +328,8 @@ def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str |
     """
     from gputide.agent import policy
 
-    state_dir, mode = state_dir.expanduser(), "notice" if notice_seconds else mode
-    if not (state_dir / "identity.json").exists():
-        raise GputideError(f"{state_dir} is not an agent's state folder. Name it with --state-dir.")
+    state_dir = _joined_state_dir(state_dir)
+    mode = "notice" if notice_seconds else mode
     if undo:
         policy.lend_again(state_dir)
         say("The host is lent again, as its windows say.")

@@ -64,6 +64,8 @@ def has_dependencies(selection: Selection, *, network: bool) -> bool:
             f"{shown(needs.beyond_an_index[0])} in {needs.file_name} needs --network. Or pass --no-install."
         )
     say(f"The host installs {needs.file_name} before the start.")
+    if needs.sources and not network:
+        say("The indexes in [tool.uv] need --network. Without it, the host's own index is used.")
     return True
 
 

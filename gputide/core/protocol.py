@@ -37,6 +37,14 @@ class Joined(Message, frozen=True):
     name: str
 
 
+class ServedAgent(Message, frozen=True):
+    """The agent that the server hands out."""
+
+    version: str
+    wheel: Annotated[str, Meta(pattern=r"^gputide-[\w.+-]+\.whl\Z")]
+    """Its file's name under /agent/v1/."""
+
+
 class GpuProcess(Message, frozen=True):
     pid: int
     memory_mib: Count | None = None
@@ -69,6 +77,10 @@ class GpuReport(Message, frozen=True):
     """Why it must not be lent."""
     tflops: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
     """Its peak in single precision."""
+    compute_capability: float | None = None
+    shares_host_memory: bool = False
+    """The kernel keeps its own data in the card's memory too, so memory in use is no sign of a user."""
+    reports_xids: bool = False
 
 
 class Progress(Message, frozen=True):
@@ -103,6 +115,8 @@ class AttemptReport(Message, frozen=True):
     progress: Progress | None = None
     overstayed: bool = False
     """A holder's processes were still on the GPUs at the end."""
+    crash: Sentence = ""
+    """What its supervisor printed as it crashed. This is for the host's owner, and the attempt is `lost`."""
 
 
 class Hours(Message, frozen=True):
@@ -120,6 +134,8 @@ class Finding(Message, frozen=True):
     subject: Name
     ok: bool
     detail: Sentence
+    unknown: bool = False
+    """It could not be tested. That is no failure, so `ok` is true."""
 
 
 class SelfTest(Message, frozen=True):
@@ -231,6 +247,8 @@ class Assignment(Message, frozen=True):
     """A copy of the log is put in its folder under this name."""
     hold: Hold | None = None
     """Nothing is run. The GPUs are kept for an account of the host's own."""
+    end: float = 0
+    """Of the reservation. From `start` until then, its GPUs are lent."""
 
     @property
     def resumable(self) -> bool:

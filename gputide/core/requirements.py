@@ -4,12 +4,15 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from gputide.core import uv_sources
 from gputide.core.errors import InputError, shown
 from gputide.core.paths import stays_in
 from gputide.core.text import decode
+from gputide.core.uv_sources import UvSources, package_name
 
 _MAX_BYTES = 2**20
 _MAX_FILES = 50
@@ -20,6 +23,9 @@ _BY_ADDRESS = re.compile(r"--(pre|prefer-binary|(no|only)-binary\b.*)|.*\bhttps?
 _ARCHIVE = re.compile(r"[^\s;]+\.(whl|zip|tgz|tar(\.\w+)?)\b(?![\w.-]).*")
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(.+)")
 _ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?(?:\[([\w, -]+)\])?")
+_DEFAULT_INDEX = re.compile(r"(-i|--index-url)\b.*")
+_OTHER_INDEX = re.compile(r"(-f|--find-links|--extra-index-url)\b.*")
+_NAMED_BUILD = re.compile(r"[^;]*(\+|@).*")
 _DEFAULTS = ("--prefer-binary", "--only-binary :all:", "--only-binary=:all:")
 
 
@@ -28,34 +34,62 @@ class Requirements:
     file_name: str
     lines: tuple[str, ...]
     constraints: tuple[str, ...] = ()
+    sources: UvSources = field(default_factory=UvSources)
 
     @property
     def beyond_an_index(self) -> list[str]:
         """The lines that are more than a package's name and version."""
+        return [*self._special_lines, *(f"tool.uv.sources.{name}" for name in self.sources.outside_any_index)]
+
+    @property
+    def use_the_folder(self) -> bool:
+        """Whether what is installed depends on the project's other files too."""
+        # For a requirements.txt, uv follows the sources only by installing the project that they belong to.
+        if self.sources.use_the_folder or (self.sources and self.file_name != "pyproject.toml"):
+            return True
+        return not all(map(_BY_ADDRESS.fullmatch, self._special_lines))
+
+    @property
+    def replace_the_default_index(self) -> bool:
+        return self.sources.replace_the_default_index or any(map(_DEFAULT_INDEX.fullmatch, self.lines))
+
+    @property
+    def choose_their_own_torch(self) -> bool:
+        """Whether the lines name a build of PyTorch, or an index that may well be one of PyTorch's."""
+        names_an_index = any(_DEFAULT_INDEX.fullmatch(line) or _OTHER_INDEX.fullmatch(line) for line in self.lines)
+        torch_lines = [line for line in (*self.lines, *self.constraints) if package_name(line) == "torch"]
+        return names_an_index or any(map(_NAMED_BUILD.fullmatch, torch_lines))
+
+    @property
+    def _special_lines(self) -> list[str]:
         return [
             line
             for line in (*self.lines, *self.constraints)
             if not _BY_NAME.fullmatch(_HASH.sub("", line)) or _ARCHIVE.fullmatch(line)
         ]
 
-    @property
-    def use_the_folder(self) -> bool:
-        """Whether what is installed depends on the project's other files too."""
-        return not all(map(_BY_ADDRESS.fullmatch, self.beyond_an_index))
-
 
 def find(folder: Path) -> Requirements | None:
     """requirements.txt, or else the dependencies in pyproject.toml. None if neither names any."""
     if (folder / "requirements.txt").is_file():
-        listed = list(_lines(folder, folder / "requirements.txt", set(), constrains=False))
+        from_the_project: list[str] = []
+        listed = list(_lines(folder, folder / "requirements.txt", set(), from_the_project, constrains=False))
         wanted, constraints = (tuple(line for line, kind in listed if kind is flag) for flag in (False, True))
-        found = Requirements("requirements.txt", wanted, constraints)
+        found = Requirements("requirements.txt", wanted, constraints, _sources(folder, from_the_project))
     else:
-        found = Requirements("pyproject.toml", tuple(_dependencies(folder) or ()))
+        dependencies = _dependencies(folder) or []
+        found = Requirements("pyproject.toml", tuple(dependencies), sources=_sources(folder, dependencies))
     return found if found.lines else None
 
 
-def _lines(folder: Path, path: Path, seen: set[Path], *, constrains: bool) -> Iterator[tuple[str, bool]]:
+def _sources(folder: Path, dependencies: Sequence[str]) -> UvSources:
+    return uv_sources.read(_pyproject(folder), dependencies) if dependencies else UvSources()
+
+
+def _lines(
+    folder: Path, path: Path, seen: set[Path], from_the_project: list[str], *, constrains: bool
+) -> Iterator[tuple[str, bool]]:
+    """Each line, and whether it is a constraint. Those that `-e .` stands for are added to `from_the_project`."""
     text = _read(folder, path)
     if path.resolve() in seen:
         return
@@ -67,8 +101,9 @@ def _lines(folder: Path, path: Path, seen: set[Path], *, constrains: bool) -> It
         itself = _ITSELF.fullmatch(line)
         if (included := _INCLUDE.fullmatch(line)) and "://" not in line:
             is_constraint = constrains or included[1] in ("-c", "--constraint")
-            yield from _lines(folder, path.parent / included[2], seen, constrains=is_constraint)
+            yield from _lines(folder, path.parent / included[2], seen, from_the_project, constrains=is_constraint)
         elif itself and (dependencies := _dependencies(folder, re.findall(r"[\w-]+", itself[1] or ""))) is not None:
+            from_the_project += dependencies
             yield from ((item, constrains) for item in dependencies)  # the project is imported from its folder
         elif line and line not in _DEFAULTS:
             yield line, constrains
@@ -78,17 +113,23 @@ def _dependencies(folder: Path, extras: Sequence[str] = ()) -> list[str] | None:
     """None where pyproject.toml does not list them itself."""
     if not (folder / "pyproject.toml").is_file():
         return None
-    text = _read(folder, folder / "pyproject.toml")
+    pyproject = _pyproject(folder)
     try:
-        project = tomllib.loads(text)["project"]
+        project = pyproject["project"]
         groups = [project["dependencies"], *(project["optional-dependencies"][extra] for extra in extras)]
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"pyproject.toml is not valid TOML: {error}.") from None
     except (KeyError, TypeError):
         return None
     if not all(isinstance(group, list) and all(isinstance(item, str) for item in group) for group in groups):
         raise InputError("The dependencies in pyproject.toml must be a list of strings.")
     return [" ".join(item.split()) for group in groups for item in group]
+
+
+def _pyproject(folder: Path) -> dict[str, Any]:
+    text = _read(folder, folder / "pyproject.toml")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"pyproject.toml is not valid TOML: {error}.") from None
 
 
 def _read(folder: Path, path: Path) -> str:

@@ -144,6 +144,8 @@ def finish(request: HttpRequest, host: Host, token: str) -> HttpResponse:
 urlpatterns = [
     path("install", installer.script),
     path(installer.WHEEL_NAME, installer.wheel),
+    path("served-agent", installer.served_agent),
+    path("join-token", installer.join_token),
     path("join", join),
     path("heartbeat", heartbeat),
     path("version", version),

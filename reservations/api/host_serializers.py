@@ -128,7 +128,7 @@ class HostSerializer(serializers.ModelSerializer):
 class JoinTokenSerializer(serializers.Serializer):
     join_token = serializers.CharField()
     join_command = serializers.CharField(help_text="Runs the agent on a host that has gputide.")
-    install_command = serializers.CharField(help_text="Installs it as a service on Debian or Ubuntu.")
+    install_command = serializers.CharField(help_text="Installs it as a service on Ubuntu, Debian or RHEL.")
 
 
 class NewHostSerializer(JoinTokenSerializer, HostSerializer):

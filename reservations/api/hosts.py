@@ -15,6 +15,7 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from gputide.core.connection_variables import CONNECTION_VARIABLES
 from reservations import access
 from reservations.api import host_serializers as shapes
 from reservations.api.authentication import user_of
@@ -31,12 +32,18 @@ def server_url(request: HttpRequest) -> str:
     return str(settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/"))
 
 
+def install_command(request: HttpRequest, arguments: str) -> str:
+    # sudo-rs ignores -E, so the variables are named.
+    sudo = f"sudo --preserve-env={','.join(CONNECTION_VARIABLES)}"
+    return f"curl -fsS {server_url(request)}/agent/v1/install | {sudo} sh -s -- {arguments}"
+
+
 def joining(request: HttpRequest, token: str) -> dict[str, str]:
     url = server_url(request)
     return {
         "join_token": token,
         "join_command": f"gputide agent run --server {url} --token {token} --state-dir ~/.gputide-agent",
-        "install_command": f"curl -fsS {url}/agent/v1/install | sudo -E sh -s -- --token {token}",
+        "install_command": install_command(request, f"--token {token}"),
     }
 
 

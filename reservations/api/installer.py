@@ -1,22 +1,20 @@
-"""What a new host downloads: a script, and the agent as a wheel made from this server's own files."""
+"""What a host fetches to install or upgrade its agent. None of it needs an agent's secret."""
 
-import base64
-import hashlib
-import io
 import shlex
-import zipfile
-from functools import cache
-from importlib import metadata
-from pathlib import Path
 
+import msgspec
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-import gputide
+from gputide.core.agent_version import agent_version
+from gputide.core.protocol import ServedAgent
+from reservations.api.authentication import bearer_token
 from reservations.api.hosts import server_url
+from reservations.api.problems import problem
+from reservations.services import agent_wheel, hosts
 
-WHEEL_NAME = f"gputide-{gputide.__version__}-py3-none-any.whl"
+WHEEL_NAME = agent_wheel.NAME
 
 
 @require_safe
@@ -27,29 +25,18 @@ def script(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def wheel(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(_wheel(), content_type="application/zip")
+    return HttpResponse(agent_wheel.build(), content_type="application/zip")
 
 
-@cache
-def _wheel() -> bytes:
-    package, info = Path(gputide.__file__).parent, f"gputide-{gputide.__version__}.dist-info"
-    needs = [line.partition(";") for line in metadata.requires("gputide") or ()]
-    headers = [
-        *("Metadata-Version: 2.1", "Name: gputide", f"Version: {gputide.__version__}", "Requires-Python: >=3.11"),
-        *(f"Requires-Dist: {name}" for name, _, marker in needs if not marker or "'host'" in marker.replace('"', "'")),
-    ]
-    files = {str(path.relative_to(package.parent)): path.read_bytes() for path in sorted(package.rglob("*.py"))}
-    files[f"{info}/METADATA"] = "\n".join(headers).encode()
-    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: gputide\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    files[f"{info}/entry_points.txt"] = b"[console_scripts]\ngputide = gputide.cli:main\n"
-    record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]
-    files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,"]).encode()
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
+@require_safe
+def served_agent(request: HttpRequest) -> HttpResponse:
+    served = ServedAgent(agent_version(), WHEEL_NAME)
+    return HttpResponse(msgspec.json.encode(served), content_type="application/json")
 
 
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+@require_safe
+def join_token(request: HttpRequest) -> HttpResponse:
+    """Says whether a join token would work, without spending it."""
+    if hosts.is_join_token(bearer_token(request)):
+        return HttpResponse(status=204)
+    return problem(403, "bad_join_token", hosts.BAD_JOIN_TOKEN)

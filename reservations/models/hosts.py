@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from django.db import models
 from django.utils import timezone
 
+from gputide.core.agent_version import agent_version
 from reservations.models.accounts import Membership, Team, User
 from reservations.models.base import Record
 from scheduler.rules import TURNOVER_SECONDS
@@ -88,6 +89,11 @@ class Host(Record):
         if self.seen_at is None:
             return "waiting"
         return "online" if self.online else "offline"
+
+    @property
+    def has_old_agent(self) -> bool:
+        """Its agent is not the one that this server hands out."""
+        return bool(self.agent_version) and self.agent_version != agent_version()
 
     @cached_property
     def is_new(self) -> bool:

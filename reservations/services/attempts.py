@@ -64,7 +64,11 @@ def finish(host_id: str, token: str, sent: Finish) -> None:
         if reservation.stage == Reservation.Stage.PLANNED:
             if not report.error:
                 raise Conflict("not_granted", "That attempt was never granted.")
-            if report.lost:
+            if report.crash:
+                _report_crash(reservation, report)
+                cause = outcomes.CAUSES[outcomes.HOST_FAULT].format(host=reservation.host.name)
+                grants.leave_host(reservation, outcomes.HOST_FAULT, cause)
+            elif report.lost:
                 notices.alert(reservation.host, "problem", f"Task {reservation.task_id} was moved. {report.error}")
                 grants.leave_host(reservation, "host_fault", report.error)
             else:
@@ -116,6 +120,8 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     reservation.charged_gpu_seconds = reservation.gpu_count * reservation.charged_seconds(timezone.now())
     reservation.save()
     totals.add([reservation], timezone.now())
+    if report.crash:
+        _report_crash(reservation, report)
     if report.overstayed:
         holds.report_overstay(reservation)
     is_unfinished = task.resumable and outcome.again and outcome.reason != outcomes.TRIMMED_TOO_FAR
@@ -130,10 +136,25 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     wakeups.host_changed(reservation.host, only_bookings=True)
 
 
+def _report_crash(reservation: Reservation, report: AttemptReport) -> None:
+    message = (
+        f"The supervisor of task {reservation.task_id} crashed. `gputide agent upgrade` may mend that. If not, report "
+        f"it with the output of `gputide agent check --full`. It said:\n\n{report.crash}"
+    )
+    notices.alert(reservation.host, "supervisor_crashed", message)
+
+
 def _start_again(reservation: Reservation, outcome: outcomes.Outcome) -> None:
     task, has_outrun = reservation.task, outcome.reason in ("outran_prediction", "nothing_saved")
     task.saved_seconds += reservation.saved_seconds
-    task.restarts = 0 if reservation.has_progressed else task.restarts + (outcome.reason != "made_way")
+    if reservation.has_progressed:
+        task.restarts = 0
+    elif outcome.reason not in outcomes.FREE_RESTARTS:
+        task.restarts += 1
+    if outcome.reason == outcomes.HOST_FAULT:
+        task.avoided_hosts = sorted({*task.avoided_hosts, reservation.host_id})
+        if reservation.started_at is None:
+            task.attempt -= 1  # so that its next start is not taken for a resumption
     if outcome.reason == outcomes.TRIMMED_TOO_FAR:
         sizing.restore(task)
     if has_outrun:

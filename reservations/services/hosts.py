@@ -13,6 +13,8 @@ from reservations.services import attempts, capacity, events, holds, locks, team
 from reservations.services.errors import Conflict, Forbidden, Invalid
 from reservations.services.tokens import digest, new_secret
 
+BAD_JOIN_TOKEN = "That join token is unknown, or has been used. The host's page makes a new one."
+
 
 def authorise(actor: User, host: Host) -> None:
     if not access.manages(actor, host):
@@ -48,7 +50,7 @@ def renew_join_token(actor: User, seen: Host) -> str:
 
 
 def ask_for_self_test(actor: User, seen: Host) -> None:
-    """Its agent runs it once it next reports. It uses no GPU."""
+    """Its agent runs it once it next reports. It tests CUDA on the cards that are idle."""
     authorise(actor, seen)
     with locks.host(seen.pk) as host:
         host.awaited_self_test = host.version
@@ -66,7 +68,11 @@ def join(request: Join) -> Host:
                 wakeups.host_changed(host)
                 events.record(host, "joined", "Its agent joined.")
                 return host
-    raise Forbidden("bad_join_token", "That join token is unknown, or has been used. The host's page makes a new one.")
+    raise Forbidden("bad_join_token", BAD_JOIN_TOKEN)
+
+
+def is_join_token(token: str) -> bool:
+    return Host.objects.filter(join_digest=digest(token), removed_at=None).exists()
 
 
 def host_of(secret: str) -> Host | None:

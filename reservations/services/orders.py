@@ -67,6 +67,7 @@ def _assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.A
         task_id=task.pk,
         attempt=attempt,
         start=reservation.starts_at.timestamp(),
+        end=reservation.ends_at.timestamp(),
         gpu_uuids=reservation.gpu_uuids,
         cpus=reservation.cpus,
         memory_mib=reservation.memory_mib,

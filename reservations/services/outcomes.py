@@ -16,10 +16,15 @@ CAUSES = {
     "window_withdrawn": "The owner of {host} withdrew lent time.",
     "gpu_fault": "A GPU of {host} failed, or is no longer fit to lend.",
     "host_lost": "{host} stopped answering, or lost the task in a restart.",
+    "host_fault": "The agent on {host} crashed while it supervised the task. That is the host's fault.",
     "no_longer_lent": "{host} no longer lends what this standby task uses.",
     "made_way": "A guaranteed task needs its place on {host}.",
 }
 TRIMMED_TOO_FAR = "trimmed_too_far"
+HOST_FAULT = "host_fault"
+# These use up none of a task's restarts.
+FREE_RESTARTS = ("made_way", HOST_FAULT)
+_MAX_HOST_FAULTS = 8
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,8 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     # From here on the exit code says nothing: a program may well exit with 0 when it is told to stop.
     if task.cancel_requested:
         return Outcome(State.CANCELLED, "cancelled", "Cancelled while it ran.")
+    if report.crash:
+        return _host_fault(reservation, report)
     if report.cut_for == "disk":
         message = f"Its files grew past what {reservation.host.name} allows a task."
         return Outcome(State.FAILED, "out_of_disk", message)
@@ -64,9 +71,21 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         return outcome
     if not task.requeue or task.start_at:
         return replace(outcome, again=False)
-    if task.restarts >= MAX_RESTARTS and not reservation.has_progressed and outcome.reason != "made_way":
+    if task.restarts >= MAX_RESTARTS and not reservation.has_progressed and outcome.reason not in FREE_RESTARTS:
         return replace(outcome, again=False, message=f"{outcome.message} It has been started {task.attempt} times.")
     return outcome
+
+
+def _host_fault(reservation: Reservation, report: AttemptReport) -> Outcome:
+    """A task that has not begun is always tried again, but not for ever if every host that it can have is broken."""
+    task = reservation.task
+    message = CAUSES[HOST_FAULT].format(host=reservation.host.name)
+    if task.start_at or (report.started_at and not task.requeue):
+        return Outcome(State.PREEMPTED, HOST_FAULT, message)
+    faults = task.events.filter(kind=HOST_FAULT).count() + 1
+    if faults >= _MAX_HOST_FAULTS and not reservation.has_progressed:
+        return Outcome(State.PREEMPTED, HOST_FAULT, f"{message} It has happened {faults} times, so the task has ended.")
+    return Outcome(State.PREEMPTED, HOST_FAULT, message, again=True)
 
 
 def _hold_over(reservation: Reservation, report: AttemptReport) -> Outcome:

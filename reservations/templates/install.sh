@@ -1,46 +1,363 @@
 #!/bin/sh
-# Installs or upgrades the gputide agent on Debian or Ubuntu. Its arguments go to `gputide agent install`.
-# All of it is in a function, so a download that is cut short does nothing.
+# Installs or upgrades the gputide agent on Ubuntu 22.04 or later, Debian 12 or later, or RHEL 9 and its relatives.
+# Its arguments go to `gputide agent install`.
+#
+# It checks first, and changes nothing unless every check passes. All of it is in functions, so a download that is cut
+# short does nothing.
 set -eu
 
-fail() { echo "Error: $*" >&2; exit 1; }
+server={{ server|safe }}
+wheel_name={{ wheel }}
+root=/opt/gputide-agent
+unit=/etc/systemd/system/gputide-agent.service
+known_options="--allow-checks --allow-network --cache --containers --end-holds --gpus --help --hours --keep-options
+    --no-packages --package-index --packages --registry --server --share --simulate-gpus --state-dir --task-disk
+    --task-user --token --torch-build --tz --unconfined --yes --yield-after"
+needed_mib=500
+
+problems=
+packages=
+environment=
 
 main() {
-    server={{ server|safe }}
-    venv=/opt/gputide-agent
     [ "$(id -u)" = 0 ] || fail "This changes the system, so run it with sudo."
+    PATH=$PATH:/usr/sbin:/sbin
+    umask 022
+    scratch=$(mktemp -d)
+    chmod 755 "$scratch" # apt downloads as a user of its own
+    trap clean_up EXIT
+    read_options "$@"
 
-    missing=
-    command -v bwrap >/dev/null || missing="$missing bubblewrap"
-    python3 -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
-    case " $* " in *" --allow-network "*) command -v slirp4netns >/dev/null || missing="$missing slirp4netns" ;; esac
+    check_options
+    check_server
+    check_driver
+    check_kernel
+    check_disk
+    find_python
+    list_missing_packages
+    check_packages
+    [ -z "$problems" ] || fail "The agent cannot be installed yet. Nothing was changed.$problems"
 
-    echo "This installs the agent from $server into $venv${missing:+, and these system packages:$missing}."
-    case " $* " in
-        *" --yes "* | *" -y "*) keyboard=/dev/null ;;
-        *)
-            keyboard=/dev/tty
-            (: </dev/tty) 2>/dev/null || fail "There is no terminal to ask in. Add --yes to go on without asking."
-            printf 'Go on? [y/N] '
-            read -r answer </dev/tty
-            case $answer in [yY]*) ;; *) fail "Nothing was done." ;; esac
+    ask
+    install_packages
+    install_agent
+    "$environment/bin/gputide" agent install --server "$server" "$@" <"$keyboard"
+}
+
+fail() {
+    echo "Error: $*" >&2
+    exit 1
+}
+
+add_problem() {
+    problems="$problems
+  - $*"
+}
+
+clean_up() {
+    rm -r "$scratch"
+    # An environment that has not become the current one belongs to an installation that failed.
+    if [ -n "$environment" ] && [ "$(readlink "$root/bin/gputide")" != "$environment/bin/gputide" ]; then
+        rm -r "$environment"
+        rmdir "$root/versions" "$root/libexec" "$root" 2>/dev/null || true
+    fi
+}
+
+# Options
+
+# Writes each option to a file as a line NAME=VALUE.
+read_options() {
+    : >"$scratch/options"
+    while [ $# -gt 0 ]; do
+        option=$1
+        shift
+        case $option in
+            -y) option=--yes ;;
+            --*=*) ;;
+            --*) case ${1:--} in -*) ;; *) option="$option=$1" && shift ;; esac ;;
+        esac
+        printf '%s\n' "$option" >>"$scratch/options"
+    done
+    if has_option --keep-options && [ -e "$unit" ]; then
+        read_service_settings
+    fi
+    index=$(option_value --package-index)
+    index=${index:-${GPUTIDE_PACKAGE_INDEX:-}}
+}
+
+read_service_settings() {
+    given=$(cat "$scratch/options")
+    grep '^ExecStart=' "$unit" | grep -o '"--[^"]*"' | tr -d '"' >"$scratch/options"
+    printf '%s\n' "$given" >>"$scratch/options"
+    while IFS='=' read -r name value; do
+        value=${value#\"}
+        export "$name=${value%\"}"
+    done </etc/gputide-agent.env
+}
+
+has_option() {
+    grep -q -E -e "^$1(=|\$)" "$scratch/options"
+}
+
+option_value() {
+    sed -n "s/^$1=//p" "$scratch/options" | tail -n 1
+}
+
+# Checks
+
+check_options() {
+    while IFS='=' read -r name _; do
+        for known in $known_options; do
+            [ "$name" != "$known" ] || continue 2
+        done
+        add_problem "There is no option $name."
+    done <"$scratch/options"
+    engine=$(option_value --containers)
+    if [ -n "$engine" ] && ! is_installed "$engine"; then
+        add_problem "--containers names $engine, which is not installed. Install it with NVIDIA's container toolkit."
+    fi
+}
+
+check_server() {
+    if ! answer=$(curl --fail --silent --show-error --output "$scratch/$wheel_name" "$server/agent/v1/$wheel_name" 2>&1); then
+        add_problem "The agent cannot be fetched from $server. $answer"
+        return
+    fi
+    if [ -n "$index" ] && ! answer=$(curl --silent --show-error --max-time 30 --output /dev/null "$index" 2>&1); then
+        add_problem "The package index does not answer. $answer"
+    fi
+    has_joined || check_token
+}
+
+has_joined() {
+    state_dir=$(option_value --state-dir)
+    if [ -z "$state_dir" ] && [ -e "$unit" ]; then
+        state_dir=$(sed -n 's/^ExecStart=.*"--state-dir=\([^"]*\)".*/\1/p' "$unit")
+    fi
+    [ -e "${state_dir:-/var/lib/gputide-agent}/identity.json" ]
+}
+
+check_token() {
+    token=$(option_value --token)
+    token=${token:-${GPUTIDE_JOIN_TOKEN:-}}
+    if [ -z "$token" ]; then
+        add_problem "This host has not joined yet, so it needs --token. The host's page on $server makes one."
+    elif ! curl --fail --silent --output /dev/null --header "Authorization: Bearer $token" "$server/agent/v1/join-token"; then
+        add_problem "That join token is unknown, or has been used. The host's page on $server makes a new one."
+    fi
+}
+
+check_driver() {
+    if has_option --simulate-gpus; then
+        return
+    fi
+    if is_installed nvidia-smi; then
+        if ! answer=$(nvidia-smi -L 2>&1); then
+            add_problem "The NVIDIA driver does not work. After an upgrade, reboot. nvidia-smi says: $answer"
+        fi
+    elif ! ldconfig -p | grep -q 'libnvidia-ml\.so\.1'; then
+        add_problem "There is no NVIDIA driver. $(how_to_get_the_driver), and reboot." \
+            "To try gputide without a GPU, add --simulate-gpus '2xRTX 4090'."
+    fi
+}
+
+how_to_get_the_driver() {
+    if grep -q -i ubuntu /etc/os-release; then
+        echo "Install it with: ubuntu-drivers install"
+    elif is_installed apt-get; then
+        echo "Install the package nvidia-driver from Debian's non-free section"
+    else
+        echo "Install it from NVIDIA's CUDA repository for this system"
+    fi
+}
+
+check_kernel() {
+    if has_option --unconfined; then
+        return
+    fi
+    if kernel_setting_is user/max_user_namespaces 0; then
+        add_problem "The sandbox needs user namespaces. Set user.max_user_namespaces=15000 in /etc/sysctl.d."
+    fi
+    if kernel_setting_is kernel/unprivileged_userns_clone 0; then
+        add_problem "The sandbox needs user namespaces. Set kernel.unprivileged_userns_clone=1 in /etc/sysctl.d."
+    fi
+    if has_option --allow-network && [ ! -c /dev/net/tun ]; then
+        add_problem "--allow-network needs /dev/net/tun. Load its driver with: modprobe tun"
+    fi
+}
+
+kernel_setting_is() {
+    [ "$(cat "/proc/sys/$1" 2>/dev/null)" = "$2" ]
+}
+
+check_disk() {
+    free_mib=$(df --block-size=1M --output=avail "$(dirname "$root")" | tail -n 1 | tr -d ' ')
+    if [ "$free_mib" -lt "$needed_mib" ]; then
+        add_problem "$root needs $needed_mib MiB of disk, and has $free_mib MiB."
+    fi
+}
+
+# What the system lacks
+
+is_installed() {
+    command -v "$1" >/dev/null
+}
+
+is_python_from() {
+    "$1" -c "import sys; sys.exit(sys.version_info < (3, $2))" 2>/dev/null
+}
+
+# Sets `python`, for the agent, to one that is installed or is to be.
+find_python() {
+    for python in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/bin/python3 /usr/local/bin/python3.1[1-9]; do
+        if is_python_from "$python" 11; then
+            return
+        fi
+    done
+    if ! is_installed apt-get; then
+        python=/usr/bin/python3.12 # RHEL 9, whose python3 is 3.9
+    elif [ -x /usr/bin/python3 ]; then
+        python=/usr/bin/python3.11 # Ubuntu 22.04, whose python3 is 3.10
+    else
+        python=/usr/bin/python3
+    fi
+    need "${python##*/}" "${python##*/}"
+}
+
+# Tasks get the system's python3 if it is 3.10 or later, and otherwise the agent's.
+task_python() {
+    for candidate in /usr/local/bin/python3 /usr/bin/python3; do
+        if is_python_from "$candidate" 10; then
+            echo "$candidate"
+            return
+        fi
+    done
+    echo "$python"
+}
+
+has_headers() {
+    "$1" -c 'import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' 2>/dev/null
+}
+
+# Takes a package's name for apt, and then for dnf. An empty name means that none is needed there.
+need() {
+    if is_installed apt-get; then package=$1; else package=$2; fi
+    packages="$packages${package:+ $package}"
+}
+
+list_missing_packages() {
+    "$python" -c 'import ensurepip' 2>/dev/null || need "${python##*/}-venv" ""
+    is_installed useradd || need passwd shadow-utils
+    # torch.compile builds a module for the task's Python at run time.
+    is_installed gcc || need gcc gcc
+    [ -e /usr/include/stdio.h ] || need libc6-dev glibc-devel
+    for_tasks=$(task_python)
+    has_headers "$for_tasks" || need "${for_tasks##*/}-dev" "${for_tasks##*/}-devel"
+    if has_option --unconfined; then
+        return
+    fi
+    is_installed bwrap || need bubblewrap bubblewrap
+    is_installed unshare || need util-linux util-linux
+    if has_option --allow-network; then
+        is_installed slirp4netns || need slirp4netns slirp4netns
+    fi
+    if kernel_setting_is kernel/apparmor_restrict_unprivileged_userns 1; then
+        is_installed apparmor_parser || need apparmor ""
+    fi
+}
+
+# With lists of its own, so that looking for packages changes nothing.
+apt_get() {
+    DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get --quiet -o "Dir::State::Lists=$scratch/lists" \
+        -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o DPkg::Lock::Timeout=300 "$@" </dev/null
+}
+
+check_packages() {
+    if [ -z "$packages" ]; then
+        return
+    fi
+    if is_installed apt-get; then
+        check_packages_with_apt
+    elif is_installed dnf; then
+        check_packages_with_dnf
+    else
+        add_problem "This system has neither apt nor dnf. Install its packages for these first:$packages."
+    fi
+}
+
+check_packages_with_apt() {
+    mkdir -p "$scratch/lists/partial"
+    # One repository that is broken need not matter, so it is the trial run that decides.
+    apt_get update >"$scratch/apt.log" 2>&1 || true
+    # shellcheck disable=SC2086 # a word for each package
+    if ! apt_get install --simulate --no-remove --no-install-recommends $packages >>"$scratch/apt.log" 2>&1; then
+        add_problem "apt cannot install these packages:$packages. Check its sources, which on Ubuntu must include" \
+            "universe. It says: $(grep -E '^[EW]:' "$scratch/apt.log" | tr '\n' ' ')"
+    fi
+}
+
+check_packages_with_dnf() {
+    for package in $packages; do
+        if ! dnf --quiet info "$package" </dev/null >/dev/null 2>&1; then
+            add_problem "dnf cannot find the package $package. Enable the BaseOS and AppStream repositories."
+        fi
+    done
+}
+
+# Changes
+
+ask() {
+    echo "This installs the agent from $server into $root${packages:+, and these system packages:$packages}."
+    if has_option --yes; then
+        keyboard=/dev/null
+        return
+    fi
+    keyboard=/dev/tty
+    (: </dev/tty) 2>/dev/null || fail "There is no terminal to ask in. Add --yes to go on without asking."
+    printf 'Go on? [y/N] '
+    read -r answer </dev/tty
+    case $answer in [yY]*) ;; *) fail "Nothing was done." ;; esac
+}
+
+# shellcheck disable=SC2086 # a word for each package
+install_packages() {
+    if [ -z "$packages" ]; then
+        return
+    fi
+    if is_installed apt-get; then
+        apt_get install --yes --no-remove --no-install-recommends $packages
+    else
+        dnf --assumeyes install $packages </dev/null
+    fi
+}
+
+# Into a new environment, so that the agent that is running, and its tasks, keep theirs.
+install_agent() {
+    echo "Installing the agent and its Python packages."
+    mkdir -p "$root/versions"
+    environment=$(mktemp -d "$root/versions/XXXXXXXX")
+    chmod 755 "$environment"
+    "$python" -m venv "$environment"
+    if [ -n "$index" ] && (use_the_owners_index && pip_install); then
+        return
+    fi
+    pip_install || fail "pip could not install the agent's packages. On a host with no internet, name a mirror of" \
+        "the package index with --package-index.${packages:+ The system packages stay installed.}"
+}
+
+use_the_owners_index() {
+    export PIP_INDEX_URL="$index"
+    case $index in
+        http://*)
+            address=${index#http://}
+            address=${address%%/*}
+            export PIP_TRUSTED_HOST="${address##*@}"
             ;;
     esac
-    if [ -n "$missing" ]; then
-        apt-get update --quiet </dev/null
-        DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes $missing </dev/null
-    fi
-    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-        fail "The agent needs Python 3.11 or later as python3, which Debian 12 and Ubuntu 24.04 have."
+}
 
-    scratch=$(mktemp -d)
-    trap 'rm -r "$scratch"' EXIT
-    wheel=$scratch/{{ wheel }}
-    curl --fail --silent --show-error --output "$wheel" "$server/agent/v1/{{ wheel }}"
-    umask 022
-    python3 -m venv "$venv"
-    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir --force-reinstall "$wheel" </dev/null
-    "$venv/bin/gputide" agent install --server "$server" "$@" <"$keyboard"
+pip_install() {
+    "$environment/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir "$scratch/$wheel_name" </dev/null
 }
 
 main "$@"

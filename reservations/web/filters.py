@@ -29,7 +29,7 @@ _COLOURS = {
     "blue": ("starting", "running", "finishing", "new"),
     "purple": ("scheduled",),
     "red": ("failed", "offline", "blackout", "closed"),
-    "amber": ("timeout", "preempted", "unconfirmed", "stopping", "waiting", "no sandbox"),
+    "amber": ("timeout", "preempted", "unconfirmed", "stopping", "waiting", "no sandbox", "old"),
 }
 
 

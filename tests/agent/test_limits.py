@@ -63,7 +63,7 @@ def test_version_2_gets_its_own_files_written_and_read(tmp_path):
     limits = {"memory.max": str(64 * 2**20), "memory.swap.max": "0", "cpu.max": "200000 100000", "pids.max": "4096"}
     for name in limits:
         (group / name).touch()
-    groups = found.create("a", cpus=2, memory_mib=64)
+    groups = found.create("a", cpus=2, memory_mib=64, supervisor=None)
     assert {path.name: path.read_text() for path in group.iterdir()} == limits
     (group / "memory.events").write_text("oom 1\noom_kill 1\n")
     (group / "memory.peak").write_text(f"{63 * 2**20}\n")

@@ -1,6 +1,5 @@
 """The host in these tests is a network namespace of their own, with one server on its loopback and its LAN address."""
 
-import os
 import subprocess
 import sys
 import time
@@ -22,8 +21,7 @@ for address in ("{LAN}", "127.0.0.1", "10.0.2.2"):  # the last is slirp4netns's 
 
 @pytest.fixture
 def networked(sandbox):
-    if os.geteuid() != 0:
-        pytest.skip("needs root, to make a network namespace")
+    needs.root("to make a network namespace")
     ip = needs.program("ip")
     script = f'{ip} link set lo up && {ip} address add {LAN}/32 dev lo && exec "$@"'
     command = ["unshare", "--net", "sh", "-c", script, "sh", sys.executable, "-c", SERVER]

@@ -1,9 +1,12 @@
 """The real nvidia-ml-py, against a stub of the driver's library."""
 
 import os
+import shutil
+import subprocess
 from contextlib import closing
 
 import msgspec
+import psutil
 import pytest
 
 from gputide.agent import cards, sampler
@@ -56,6 +59,9 @@ def test_every_reading_arrives_in_its_unit(driver):
         "settling": False,
         "fault": "",
         "driver": "580.65",
+        "compute_capability": 8.6,
+        "shares_host_memory": False,
+        "reports_xids": True,
     }
     assert (process["pid"], process["memory_mib"], problem) == (os.getpid(), 8192, "")
 
@@ -65,7 +71,8 @@ def test_what_a_card_does_not_say_is_null_and_it_is_not_taken_for_idle(driver):
     driver.show(card("GPU-a", used=NO_PERMISSION, pid=NO_PERMISSION, **unsupported))
     (gpu,), _ = report(driver)
     known = {name for name, value in gpu.items() if value is not None}
-    assert known == {"uuid", "index", "minor", "model", "simulated", "settling", "fault", "driver", "tflops"}
+    assert known.isdisjoint({"memory_mib", "memory_used_mib", "utilisation_percent", "power_watts"})
+    assert known.isdisjoint({"temperature_celsius", "processes", "in_use"})
     assert driver.cards.take_if_idle(TASK) is None
 
 
@@ -88,11 +95,57 @@ def test_a_card_in_mig_mode_is_withheld_with_the_reason(driver):
     assert ("MIG mode" in only_card(driver).fault, driver.cards.take_if_idle(TASK)) == (True, None)
 
 
-@pytest.mark.parametrize(("xid", "is_the_cards_fault"), [(79, True), (48, True), (31, False)])
-def test_an_xid_withdraws_the_card_unless_it_is_the_programs_fault(driver, xid, is_the_cards_fault):
+@pytest.mark.parametrize(
+    ("xid", "advice"),
+    [(79, "Reboot"), (48, "reset the card"), (109, "reset the card"), (74, "catalogue"), (999, "catalogue")],
+)
+def test_an_xid_of_the_card_withholds_it_and_says_what_to_do(driver, xid, advice):
     driver.show(card("GPU-a", xid=xid))
-    faults = [only_card(driver).fault for _ in range(3)]
-    assert (f"Xid {xid}" in faults[-1]) is is_the_cards_fault
+    report(driver)
+    fault = only_card(driver).fault
+    assert f"Xid {xid}." in fault
+    assert advice in fault
+
+
+@pytest.mark.parametrize("xid", [8, 13, 31, 32, 43, 45, 63, 69, 92, 94, 121])
+def test_an_xid_that_needs_no_action_or_only_a_new_start_withholds_nothing(driver, xid):
+    driver.show(card("GPU-a", xid=xid))
+    report(driver)
+    assert only_card(driver).fault == ""
+
+
+def test_a_driver_that_is_upgraded_under_a_running_agent_is_noticed_before_the_next_task(driver):
+    driver.show(card("GPU-a"))
+    assert only_card(driver).in_use is False
+    driver.upgrade_without_a_reboot()
+    assert driver.cards.take_if_idle(TASK) is None
+    assert "It has been upgraded, so reboot the host." in report(driver)[1]
+
+
+def test_a_remote_desktop_is_not_use_although_it_holds_a_cuda_context(driver, tmp_path):
+    program = shutil.copy(shutil.which("sleep"), tmp_path / "gnome-remote-desktop-daemon")
+    with subprocess.Popen([program, "600"]) as desktop:
+        try:
+            driver.show(card("GPU-a", used=300, pid=desktop.pid, pid_mib=260))
+            assert only_card(driver).in_use is False
+        finally:
+            desktop.kill()
+
+
+def test_memory_with_no_process_is_not_use_on_a_card_that_is_a_numa_node(driver, monkeypatch):
+    monkeypatch.setenv("NVML_STUB_NUMA", "1")
+    driver.show(card("GPU-a", used=9000))
+    assert only_card(driver).in_use is False
+    driver.show(card("GPU-a", used=9000, pid=os.getpid(), pid_mib=500))
+    assert only_card(driver).in_use is True
+
+
+def test_a_card_with_no_memory_of_its_own_offers_the_hosts(driver):
+    driver.show(card("GPU-a", used=NOT_SUPPORTED))
+    gpu = only_card(driver)
+    assert gpu.memory_mib == psutil.virtual_memory().total // 2**20
+    assert gpu.memory_used_mib is None
+    assert gpu.in_use is False
 
 
 def test_without_a_driver_nothing_is_simulated_and_it_is_tried_again(driver):

@@ -62,6 +62,12 @@ def test_only_the_booked_cards_nodes_are_there_and_cuda_numbers_them_from_zero(s
     assert set(seen.split()) == {"nvidiactl", "nvidia-uvm", "nvidia1", "nvidia3", "0,1"}
 
 
+def test_cards_are_listed_in_the_order_in_which_cuda_numbers_them(bench):
+    uuids, numbers = bench.run("sh", "-c", "echo $GPUTIDE_GPU_UUIDS $CUDA_VISIBLE_DEVICES", minors=[3, 1]).split()
+    assert uuids == "GPU-1,GPU-3"
+    assert numbers == ("1,3" if bench.mode == "unconfined" else "0,1")
+
+
 def test_without_a_sandbox_the_owner_is_told_how_to_get_one(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(NoSandbox, match=r"bwrap is not installed.*apt install bubblewrap.*--unconfined"):

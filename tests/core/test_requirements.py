@@ -69,3 +69,45 @@ def test_bad_files_are_refused_with_the_cause(tmp_path, files, cause):
     (tmp_path / "task").mkdir()
     with pytest.raises(InputError, match=cause):
         found(tmp_path / "task", **files)
+
+
+@pytest.mark.parametrize(
+    ("source", "by_name", "uses_folder"),
+    [
+        ("Torch = { index = 'mine' }", True, False),
+        ("torch = [{ index = 'a', marker = 'os_name == \"nt\"' }, { index = 'b' }]", True, False),
+        ("torch = { git = 'https://example.org/torch' }", False, False),
+        ("torch = { path = '../torch' }", False, True),
+    ],
+)
+def test_a_source_for_uv_is_read_with_the_dependency(tmp_path, source, by_name, uses_folder):
+    needs = found(tmp_path, pyproject_toml=f"{PYPROJECT}[tool.uv.sources]\n{source}")
+    assert list(needs.sources.by_package) == ["torch"]
+    assert needs.beyond_an_index == ([] if by_name else ["tool.uv.sources.torch"])
+    assert needs.use_the_folder is uses_folder
+
+
+def test_the_source_of_a_package_that_is_not_installed_needs_no_network(tmp_path):
+    pyproject = f"{PYPROJECT}[tool.uv.sources]\nlinter = {{ git = 'https://example.org/linter' }}"
+    assert not found(tmp_path, pyproject_toml=pyproject).sources
+
+
+@pytest.mark.parametrize("settings", ["[tool]\nuv = 1", "[tool.uv]\nindex = 'a'", "[tool.uv.sources]\ntorch = 'a'"])
+def test_settings_that_uv_could_not_read_are_refused(tmp_path, settings):
+    with pytest.raises(InputError, match="must be a table"):
+        found(tmp_path, pyproject_toml=PYPROJECT + settings)
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_own_choice"),
+    [
+        ("torch", False),
+        ("torch==2.4.0\ntorchinfo==1+local", False),
+        ("torch==2.4.0+cu121", True),
+        ("torch @ https://example.org/torch.whl", True),
+        ("-i https://example.org/cu121\ntorch", True),
+        ("--extra-index-url=https://example.org/cu121\ntorch", True),
+    ],
+)
+def test_a_project_may_choose_its_own_build_of_torch(tmp_path, lines, is_own_choice):
+    assert found(tmp_path, requirements_txt=lines).choose_their_own_torch is is_own_choice

@@ -1,6 +1,5 @@
 """Full disks, wrong clocks and slow clients."""
 
-import os
 import socket
 import sys
 import time
@@ -40,8 +39,7 @@ runpy.run_module("gputide", run_name="__main__")
 def cramped(site):
     """A host whose state folder is a disk of 2 MiB, in a mount namespace of its own."""
     needs.sandbox()
-    if os.geteuid() != 0:
-        pytest.skip("needs root, to mount a small disk")
+    needs.root("to mount a small disk")
     mount = 'mount -t tmpfs -o size=2M small {state_dir} && exec "$@"'
     return site.add_host(wrapper=["unshare", "--mount", "sh", "-c", mount, "sh"])
 

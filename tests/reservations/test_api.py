@@ -1,6 +1,8 @@
+import email
 import io
 import json
 import zipfile
+from importlib import metadata
 
 import pytest
 from django.core.management import call_command
@@ -190,11 +192,22 @@ def test_the_schema_is_valid_and_served_with_its_docs(db, client):
     assert b"https://" not in client.get("/api/v1/docs/").content
 
 
-def test_a_new_host_gets_an_agent_with_uv_and_without_the_server(client):
+def test_a_new_host_gets_the_agent_without_the_server_and_with_every_requirement_of_the_project(client):
     with zipfile.ZipFile(io.BytesIO(client.get(f"/agent/v1/{WHEEL_NAME}").content)) as wheel:
-        needs = wheel.read(next(name for name in wheel.namelist() if name.endswith("METADATA"))).decode()
-        assert "gputide/agent/supervisor.py" in wheel.namelist()
-    assert ("Requires-Dist: uv" in needs, "Requires-Dist: httpx" in needs, "django" in needs) == (True, True, False)
+        names = wheel.namelist()
+        headers = email.message_from_bytes(wheel.read(next(name for name in names if name.endswith("METADATA"))))
+    assert "gputide/agent/supervisor.py" in names
+    assert not any(name.startswith("reservations/") for name in names)
+    assert headers.get_all("Requires-Dist") == [*metadata.requires("gputide"), "gputide[host]"]
+
+
+def test_a_join_token_can_be_checked_without_spending_it(owner, client):
+    token = owner.ok("POST", "hosts/", {"name": "new"})["join_token"]
+    headers = {"Authorization": f"Bearer {token}"}
+    assert client.get("/agent/v1/join-token", headers=headers).status_code == 204
+    joined = client.post("/agent/v1/join", {"join_token": token, "secret": "s" * 32}, content_type="application/json")
+    assert joined.status_code == 200
+    assert client.get("/agent/v1/join-token", headers=headers).status_code == 403
 
 
 def test_the_migrations_match_the_models(db):

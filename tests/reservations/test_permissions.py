@@ -160,6 +160,8 @@ OPEN = {
     "POST /api/v1/logins/collect/": 409,
     "GET /agent/v1/install": 200,
     f"GET /agent/v1/{WHEEL_NAME}": 200,
+    "GET /agent/v1/served-agent": 200,
+    "GET /agent/v1/join-token": 403,
     "POST /agent/v1/join": 403,
     "GET /calendars/wrong.ics": 404,
     "GET /setup/wrong/": 404,

@@ -113,8 +113,10 @@ class Browser(httpx.Client):
 
 
 class Host:
-    def __init__(self, site, *flags, gpus="1xRTX 4090", env=None, relayed=False, wrapper=(), created=None):
-        """`created` is a host that has been added already, with its join token."""
+    def __init__(
+        self, site, *flags, gpus="1xRTX 4090", env=None, relayed=False, wrapper=(), created=None, program=None
+    ):
+        """`created` is a host that has been added already, with its join token. `program` is the agent's command."""
         name = f"host-{secrets.token_hex(3)}"
         created = created or site.owner.ok("POST", "hosts/", {"name": name, "turnover_seconds": 0})
         self.site, self.name = site, created["name"]
@@ -122,7 +124,8 @@ class Host:
         self.state_dir.mkdir()
         wrapper = [word.format(state_dir=self.state_dir) for word in wrapper]
         self.link = Link(site.port, httpx.URL(site.url).scheme) if relayed else None
-        command = [*wrapper, *site.program, "agent", "run", "--state-dir", self.state_dir, *flags]
+        self._agent_command = [*wrapper, *(program or site.program), "agent"]
+        command = [*self._agent_command, "run", "--state-dir", self.state_dir, *flags]
         command += ["--simulate-gpus", gpus] if gpus else []
         command += [] if needs.has_sandbox() else ["--unconfined"]
         joining = ["--server", self.link.url if self.link else site.url, "--token", created["join_token"]]
@@ -134,6 +137,11 @@ class Host:
 
     def get(self):
         return self.site.owner.ok("GET", f"hosts/{self.id}/")
+
+    def command(self, *arguments):
+        """Run one of `gputide agent`'s commands on the host, as its owner would."""
+        command = [*self._agent_command, *arguments, "--state-dir", self.state_dir]
+        return subprocess.run(command, env=self.agent.env, capture_output=True, text=True, cwd=self.site.folder)
 
     def lend(self, seconds=3 * 3600, **fields):
         window = {"host": self.id, "timezone": "UTC", "start": from_now(-60), "end": from_now(seconds)} | fields
@@ -205,6 +213,21 @@ class Site:
         self.close_hosts()
         for part in filter(None, (self.server, self.worker, self.redis)):
             part.kill()
+
+    def stop(self):
+        for part in filter(None, (self.server, self.worker)):
+            part.kill()
+
+    def upgrade(self):
+        """Replace a release's server and worker by today's, as an operator would."""
+        self.stop()
+        self.program = GPUTIDE
+        self.server.command = [*GPUTIDE, "server", "--port", str(self.port), *self.flags]
+        self.server.start()
+        if self.worker:
+            self.worker.command = [*GPUTIDE, "worker"]
+            self.worker.start()
+        self.await_server()
 
     def await_server(self):
         until(lambda: self.server.is_alive() and is_listening(self.port))

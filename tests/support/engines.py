@@ -9,8 +9,6 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import pytest
-
 from tests.support import needs
 from tests.support.waiting import until
 
@@ -29,8 +27,7 @@ _DOCKERD = """mount -t tmpfs run /run && exec {program} --host unix://{folder}/s
 @contextmanager
 def engine(name):
     """Yield the variables under which `name` on the PATH is this engine."""
-    if os.geteuid() != 0:
-        pytest.skip("needs root, to run a container engine")
+    needs.root("to run a container engine")
     program, busybox = needs.program("dockerd" if name == "docker" else name), needs.program("busybox")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="engine-")))

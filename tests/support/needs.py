@@ -1,5 +1,6 @@
 """What a test needs of the machine. Without it the test is skipped, or fails under --require-all."""
 
+import ctypes.util
 import os
 import shutil
 import tempfile
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gputide.agent.cgroups import Cgroups
+from gputide.agent import scopes
 from gputide.agent.sandbox import NoSandbox, open_sandbox
 
 required = False
@@ -31,8 +32,13 @@ def has_sandbox():
             return False
 
 
+def root(purpose):
+    if os.geteuid() != 0:
+        pytest.skip(f"needs root, {purpose}")
+
+
 def cgroups():
-    if len(Cgroups.find().enforced) < 3:
+    if len(scopes.find().enforced) < 3:
         pytest.skip("needs root, and cgroups for memory, CPUs and processes")
 
 
@@ -43,8 +49,13 @@ def sandbox():
 
 def tun():
     """Words to put before an agent's command. Without udev /dev/net/tun is root's, so it gets a node of its own."""
+    sandbox()
     program("slirp4netns")
     if os.geteuid() != 0:
         return []
     script = 'mount -t tmpfs tmpfs /dev/net && mknod -m 666 /dev/net/tun c 10 200 && exec "$@"'
     return ["unshare", "--mount", "sh", "-c", script, "sh"]
+
+
+def has_a_real_driver():
+    return bool(ctypes.util.find_library("cuda"))

@@ -4,22 +4,27 @@
  *
  * A reading below zero is returned as that error code, and a pid of 0 means no process. A load of 999
  * hangs the call, and an xid is delivered once. It has no
- * nvmlDeviceGetTemperatureV and no graphics processes, as an older driver would not. */
+ * nvmlDeviceGetTemperatureV and no graphics processes, as an older driver would not.
+ *
+ * NVML_STUB_DRIVER sets the driver's version, NVML_STUB_CAPABILITY ten times the cards' compute capability, and
+ * NVML_STUB_NUMA makes them NUMA nodes. Built with -DUPGRADED, it is a library that the loaded module does not match. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define MIB (1ULL << 20)
-enum { OK = 0, TOO_SMALL = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
+enum { OK = 0, NOT_SUPPORTED = 3, TOO_SMALL = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15, VERSION_MISMATCH = 18 };
 
 typedef struct { char uuid[96], name[96]; long minor, total, used, load, power, celsius, pid, pid_mib, mig, xid; } Card;
 typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory;
 typedef struct { void *device; unsigned long long kind, xid; } Event;
 typedef struct { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; } Process;
 
+static const char *setting(const char *name, const char *usual) { return getenv(name) ? getenv(name) : usual; }
+
 /* Returns how many cards were read, up to and including card `number`, which counts from 1. */
 static long read_cards(long number, Card *c) {
-    FILE *file = fopen(getenv("NVML_STUB"), "r");
+    FILE *file = fopen(setting("NVML_STUB", "/etc/nvml-stub"), "r");
     long count = 0;
     if (!file) return -1;
     while (count != number && fscanf(file, "%95s %ld %ld %ld %ld %ld %ld %ld %ld %ld %ld %95[^\n]", c->uuid, &c->minor,
@@ -33,8 +38,12 @@ static long read_cards(long number, Card *c) {
 #define READING(name, field) \
     int name { CARD; if (c.field < 0) return -c.field; if (c.field == 999) pause(); *out = c.field; return OK; }
 
+#ifdef UPGRADED
+int nvmlInitWithFlags(unsigned flags) { return VERSION_MISMATCH; }
+#else
 int nvmlInitWithFlags(unsigned flags) { Card c; return read_cards(-1, &c) < 0 ? DRIVER_NOT_LOADED : OK; }
-int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "580.65"); return OK; }
+#endif
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "%s", setting("NVML_STUB_DRIVER", "580.65")); return OK; }
 const char *nvmlErrorString(int code) { return "stub error"; }
 int nvmlDeviceGetCount_v2(unsigned *out) { Card c; long n = read_cards(-1, &c); *out = n; return n < 0 ? DRIVER_NOT_LOADED : OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **out) { *out = (void *)(index + 1L); return OK; }
@@ -47,6 +56,13 @@ READING(nvmlDeviceGetTemperature(void *handle, int sensor, unsigned *out), celsi
 READING(nvmlDeviceGetMigMode(void *handle, unsigned *out, unsigned *pending), mig)
 int nvmlDeviceGetNumGpuCores(void *handle, unsigned *out) { CARD; *out = 16384; return OK; }
 int nvmlDeviceGetMaxClockInfo(void *handle, int clock, unsigned *out) { CARD; *out = clock == 1 ? 2500 : 1; return OK; }
+int nvmlDeviceGetNumaNodeId(void *handle, unsigned *out) { *out = 1; return getenv("NVML_STUB_NUMA") ? OK : NOT_SUPPORTED; }
+
+int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) {
+    int tenths = atoi(setting("NVML_STUB_CAPABILITY", "86"));
+    *major = tenths / 10, *minor = tenths % 10;
+    return OK;
+}
 
 static int watched[64];
 int nvmlEventSetCreate(void **out) { *out = watched; return OK; }
@@ -64,6 +80,8 @@ int nvmlDeviceGetMemoryInfo_v2(void *handle, Memory *out) {
     out->total = c.total * MIB, out->used = c.used * MIB, out->free = out->total - out->used;
     return OK;
 }
+
+int nvmlDeviceGetMemoryInfo(void *handle, void *out) { CARD; return c.used < 0 ? -c.used : NOT_SUPPORTED; }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, Process *out) {
     CARD;

@@ -29,9 +29,11 @@ class Production(Site):
 
     def _start(self):
         self.parts, ports = {}, []
+        caddy = needs.program("caddy")
         self.serve_https(authority := self.folder / "caddy/pki/authorities/local/root.crt")
-        self.parts["redis"] = self.redis = Redis()
+        self.redis = Redis()
         self.redis.start()
+        self.parts["redis"] = self.redis
         self.env |= {"GPUTIDE_DATABASE_URL": self._postgres.new_database(), "GPUTIDE_BROKER_URL": self.redis.url}
         self.env = settings_of("web-1", POSTGRES_PASSWORD="", GPUTIDE_HOSTNAME="127.0.0.1") | self.env
         for name, service in SERVICES.items():
@@ -45,7 +47,7 @@ class Production(Site):
         addresses["UPSTREAMS"] = " ".join(f"127.0.0.1:{port}" for port in ports)
         folders = dict.fromkeys(["XDG_DATA_HOME", "XDG_CONFIG_HOME"], str(self.folder))
         env = clean_environment(**settings_of("proxy", GPUTIDE_HOSTNAME="127.0.0.1"), **addresses, **folders)
-        command = [needs.program("caddy"), "run", "--config", ROOT / "deploy/Caddyfile"]
+        command = [caddy, "run", "--config", ROOT / "deploy/Caddyfile"]
         self.parts["proxy"] = Process(command, env, self.folder / "proxy.txt")
         until(lambda: self.parts["proxy"].is_alive() and authority.exists())
         self.owner, self.borrower = self.add_user("olga", "--owner"), self.add_user("bo")

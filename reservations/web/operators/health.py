@@ -5,6 +5,7 @@ from django.db.models import Count, Min
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from gputide.core.agent_version import agent_version
 from reservations.models import Delivery, Host, State, Task, TrainedModel
 from reservations.models.tasks import FINAL_STATES
 from reservations.services import pulses
@@ -31,6 +32,8 @@ def health(request: HttpRequest) -> HttpResponse:
         "reasons": reasons.order_by("-count"),
         "host_count": hosts.count(),
         "offline": hosts.filter(online=False).order_by("name"),
+        "agent_version": agent_version(),
+        "with_old_agent": hosts.exclude(agent_version=agent_version()).order_by("name"),
         "unsent_count": Delivery.objects.count(),
         "failing": Delivery.objects.exclude(problem="").select_related("destination").order_by("created_at")[:5],
         "sends_mail": bool(settings.MAIL_SERVER),

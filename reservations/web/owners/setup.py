@@ -9,7 +9,7 @@ from django.views.decorators.cache import never_cache
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import HostBodySerializer
-from reservations.api.hosts import joining
+from reservations.api.hosts import install_command, joining
 from reservations.models import Host
 from reservations.services import hosts
 from reservations.web.forms import Form, posted
@@ -38,7 +38,8 @@ def agent(request: HttpRequest, pk: str) -> HttpResponse:
     if request.method == "POST":
         hosts.ask_for_self_test(user_of(request), host)
         return redirect("host_agent", pk)
-    return render(request, "web/owners/agent.html", {"host": host})
+    context = {"host": host, "upgrade_command": install_command(request, "--keep-options")}
+    return render(request, "web/owners/agent.html", context)
 
 
 def _joining(request: HttpRequest, host: Host, token: str) -> HttpResponse:

@@ -4,6 +4,7 @@ import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
 
+from tests.support import needs
 from tests.support.nvml import StubDriver, card
 from tests.support.waiting import processes_with, until
 
@@ -20,8 +21,10 @@ def test_a_lab_admin_lends_two_servers_and_takes_one_back(site, mailbox, tmp_pat
     driver, cards = StubDriver(tmp_path), [card(f"GPU-{number}", minor=number) for number in range(4)]
     driver.show(*cards)
     first, second = site.add_host(lend=False, gpus=None, env=driver.env), site.add_host(lend=False)
-    tested = site.cli("agent", "check", "--state-dir", first.state_dir, "--simulate-gpus", "1xT4").stdout.lower()
-    assert all(word in tested for word in ("gpu", "disk", "clock", "network")), tested
+    tested = first.command("check", *([] if needs.has_sandbox() else ["--unconfined"])).stdout
+    for subject in ("GPU 3", "disk", "clock"):
+        assert subject in tested
+    assert ("with no network" if needs.has_sandbox() else "UNCONFINED") in tested
     olga("add-host", "unpacked")
     assert "Start its agent first" in site.cli("lend", "unpacked", "always", "--gpus", "0", user=site.owner).stderr
 

@@ -1,0 +1,88 @@
+"""The script that tests CUDA inside a task's sandbox. It runs on tasks' Python, so it imports nothing of gputide.
+
+On each card it makes a context, fills memory and reads it back. It calls the driver's own library, which needs no CUDA
+toolkit. Its last line begins with "passed: " or "failed: ". Any other end means that it could not run.
+"""
+
+import ctypes
+import os
+import sys
+import uuid
+
+_PATTERN = b"\xa5\x5a\xc3\x3c"
+_WORDS = 2**22  # 16 MiB
+_ADVICE = {
+    46: "Its compute mode may be 'prohibited', which nvidia-smi -c DEFAULT changes.",
+    802: "A server with NVSwitch needs the nvidia-fabricmanager service.",
+    803: "The driver's library and its kernel module differ, so reboot the host.",
+}
+
+
+class Failure(Exception):
+    pass
+
+
+class Cuda:
+    def __init__(self) -> None:
+        self._library = ctypes.CDLL("libcuda.so.1")
+
+    def call(self, function: str, *arguments: object) -> None:
+        code = getattr(self._library, function)(*arguments)
+        if code != 0:
+            name = ctypes.c_char_p()
+            self._library.cuGetErrorName(code, ctypes.byref(name))
+            error = name.value.decode() if name.value else "an error"
+            raise Failure(f"{function} gave {error} ({code}). {_ADVICE.get(code, '')}")
+
+    def number(self, function: str, *arguments: object) -> int:
+        answer = ctypes.c_int()
+        self.call(function, ctypes.byref(answer), *arguments)
+        return answer.value
+
+
+def uuid_of(cuda: Cuda, device: int) -> str:
+    raw = ctypes.create_string_buffer(16)
+    cuda.call("cuDeviceGetUuid", raw, device)
+    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+
+def fill_and_read_back(cuda: Cuda, device: int) -> None:
+    context = ctypes.c_void_p()
+    cuda.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+    cuda.call("cuCtxSetCurrent", context)
+
+    expected = _PATTERN * _WORDS
+    size = ctypes.c_size_t(len(expected))
+    address = ctypes.c_uint64()
+    word = ctypes.c_uint(int.from_bytes(_PATTERN, sys.byteorder))
+    cuda.call("cuMemAlloc_v2", ctypes.byref(address), size)
+    cuda.call("cuMemsetD32_v2", address, word, ctypes.c_size_t(_WORDS))
+
+    found = ctypes.create_string_buffer(len(expected))
+    cuda.call("cuMemcpyDtoH_v2", found, address, size)
+    if found.raw != expected:
+        raise Failure("What was read from the card's memory is not what was written there.")
+
+
+def probe(cuda: Cuda) -> str:
+    cuda.call("cuInit", 0)
+    devices = [cuda.number("cuDeviceGet", position) for position in range(cuda.number("cuDeviceGetCount"))]
+    seen = ",".join(uuid_of(cuda, device) for device in devices)
+    given = os.environ["GPUTIDE_GPU_UUIDS"]
+    if seen != given:
+        raise Failure(f"The task was given {given}, but CUDA shows it {seen or 'no card'}.")
+    for device in devices:
+        fill_and_read_back(cuda, device)
+    version = cuda.number("cuDriverGetVersion")
+    return f"A task made a context, filled memory and read it back (CUDA {version // 1000}.{version % 1000 // 10})."
+
+
+def main() -> None:
+    try:
+        print(f"passed: {probe(Cuda())}")
+    except Failure as failure:
+        print(f"failed: {failure}")
+
+
+if __name__ == "__main__":
+    main()

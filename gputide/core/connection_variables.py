@@ -1,0 +1,22 @@
+"""The environment variables with which a host reaches its server, a package index and the model hub.
+
+The install command passes them through sudo, and the service keeps them.
+"""
+
+CONNECTION_VARIABLES = (
+    "https_proxy",
+    "http_proxy",
+    "all_proxy",
+    "no_proxy",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "GPUTIDE_CA_FILE",
+    "GPUTIDE_PACKAGE_INDEX",
+    "PIP_INDEX_URL",
+    "HF_ENDPOINT",
+)

@@ -1,0 +1,94 @@
+"""Which index a package comes from, and which build of PyTorch."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.support import needs
+from tests.support.index import PackageIndex, add, wheel
+from tests.support.nvml import StubDriver, card
+
+PRINT_TORCH = ["python", "-c", "import torch"]
+PYPROJECT = """
+[project]
+name = "mine"
+version = "1"
+dependencies = ["torch", "six"]
+
+[tool.uv.sources]
+torch = {{ index = "own" }}
+
+[[tool.uv.index]]
+name = "own"
+url = "{url}"
+explicit = true
+"""
+
+
+def index_with_torch(folder, *versions):
+    index = PackageIndex(folder)
+    for version in versions:
+        add(folder, f"torch-{version}-py3-none-any.whl", wheel("torch", version, f"print('torch {version}')"))
+    return closing(index)
+
+
+@pytest.fixture
+def owners(tmp_path):
+    with index_with_torch(tmp_path / "owners", "2.10.0", "2.13.0") as index:
+        yield index
+
+
+@pytest.fixture
+def borrowers(tmp_path):
+    with index_with_torch(tmp_path / "borrowers", "2.12.0") as index:
+        yield index
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project").mkdir()
+    return tmp_path / "project"
+
+
+def test_a_plain_torch_suits_the_driver_and_another_driver_gets_another_environment(site, owners, project, tmp_path):
+    if needs.has_a_real_driver():
+        pytest.skip("this machine's CUDA library would not know the stub's cards")
+    driver = StubDriver(tmp_path)
+    driver.show(card("GPU-a"))
+    host = site.add_host("--package-index", owners.url, gpus=None, env=driver.env | {"NVML_STUB_DRIVER": "550.54"})
+    run = ["run", "--host", host.name, *PRINT_TORCH]
+
+    (project / "requirements.txt").write_text("torch==2.13.0\n")
+    refused = site.cli(*run, cwd=project)
+    assert "With this host's driver and cards, PyTorch must be a release before 2.11" in refused.stderr
+
+    (project / "requirements.txt").write_text("torch\n")
+    said = site.says(*run, cwd=project)
+    assert "PyTorch 2.10.0 was chosen to suit this host's driver and cards" in said
+    assert said.endswith("torch 2.10.0\n")
+
+    host.agent.kill()
+    host.agent.env["NVML_STUB_DRIVER"] = "580.65"
+    host.agent.start()
+    assert site.says(*run, cwd=project).endswith("torch 2.13.0\n")
+
+
+def test_an_index_that_a_requirements_file_names_is_not_overridden_by_the_owners(site, owners, borrowers, project):
+    # Unconfined, since a sandbox's network does not reach an index on this machine's loopback.
+    host = site.add_host("--package-index", owners.url, "--unconfined")
+    (project / "requirements.txt").write_text(f"--index-url {borrowers.url}\ntorch\n")
+    assert site.says("run", "--host", host.name, "--network", *PRINT_TORCH, cwd=project).endswith("torch 2.12.0\n")
+    assert owners.requests == []
+
+
+def test_uvs_sources_are_followed_with_a_network_and_without_one_the_borrower_is_told(site, owners, borrowers, project):
+    host = site.add_host("--package-index", owners.url, "--unconfined")
+    (project / "pyproject.toml").write_text(PYPROJECT.format(url=borrowers.url))
+    without = site.says("run", "--host", host.name, *PRINT_TORCH, cwd=project)
+    assert "The indexes in [tool.uv] need --network" in without
+    assert "so the host's own index was used" in without
+    assert borrowers.requests == []
+
+    run = ["run", "--host", host.name, "--network", *PRINT_TORCH]
+    assert site.says(*run, cwd=project).endswith("torch 2.12.0\n")
+    assert "installed already" in site.says(*run, cwd=project)

@@ -1,0 +1,103 @@
+"""The wheel that a server hands out, installed by pip alone into an empty environment."""
+
+import subprocess
+import sys
+from contextlib import closing
+
+import httpx
+import pytest
+
+from gputide.core.agent_version import agent_version
+from tests.support.deployment import Site, clean_environment, from_now
+from tests.support.index import PackageIndex
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.xdist_group("served_agent")
+
+COUNTS_ITS_STARTS = """
+import os, pathlib, time
+starts = pathlib.Path("starts")
+before = starts.read_text() if starts.exists() else ""
+starts.write_text(before + "x")
+print("started", flush=True)
+time.sleep(0 if before else 600)
+"""
+WAITS_FOR_A_FILE = """
+import os, time
+print("started", flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.05)
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("site")) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def environment(site, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    wheel = folder / httpx.get(f"{site.url}/agent/v1/served-agent").json()["wheel"]
+    wheel.write_bytes(httpx.get(f"{site.url}/agent/v1/{wheel.name}", timeout=60).content)
+    subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
+    done = subprocess.run([folder / "env/bin/pip", "install", wheel], capture_output=True, env=clean_environment())
+    assert done.returncode == 0, done.stderr.decode()
+    return folder / "env"
+
+
+@pytest.fixture
+def add_host(site, environment):
+    # Neither the packages nor the uv of the environment that runs the tests may stand in for missing ones.
+    variables = {"PYTHONPATH": "", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+    yield lambda *flags: site.add_host(*flags, program=[environment / "bin/gputide"], env=variables)
+    site.close_hosts()
+
+
+def test_it_runs_plain_resumable_and_package_installing_tasks(site, add_host, tmp_path):
+    bo = site.borrower
+    with closing(PackageIndex(tmp_path / "index")) as index:
+        host = add_host("--package-index", index.url)
+        assert host.get()["agent_version"] == agent_version()
+        assert bo.final(bo.submit(host, "pass"))["state"] == "completed"
+        requirements = [{"upload": bo.upload(b"six"), "path": "requirements.txt"}]
+        assert bo.final(bo.submit(host, "import six", install=True, inputs=requirements))["state"] == "completed"
+
+    resumable = bo.submit(host, COUNTS_ITS_STARTS, resumable=True)
+    bo.until_logged(resumable, b"started")
+    site.owner.ok("POST", f"hosts/{host.id}/reclaim/", {"mode": "now", "until": from_now(2)})
+    assert bo.final(resumable)["state"] == "completed"
+    assert bo.get(f"tasks/{resumable}/outputs/starts").text == "xx"
+
+
+def test_a_crash_is_reported_with_its_traceback_and_an_upgrade_mends_it_under_a_running_task(
+    site, add_host, environment
+):
+    bo = site.borrower
+    (packages,) = environment.glob("lib/*/site-packages")
+    with (packages / "gputide/agent/keeper.py").open("a") as module:
+        module.write("import a_package_that_is_missing\n")
+    host = add_host()
+    assert host.get()["agent_version"] != agent_version()
+    assert "No module named 'a_package_that_is_missing'" in host.command("check", "--unconfined").stdout
+
+    crashed = bo.final(bo.submit(host, "pass", resumable=True, secrets={"KEY": "hunter2"}))
+    assert crashed["reason"] == "host_fault"
+    alert = next(row for row in site.owner.ok("GET", "notices/")["results"] if "crash" in row["title"])
+    assert "Traceback (most recent call last)" in alert["body"]
+    assert "No module named 'a_package_that_is_missing'" in alert["body"]
+
+    running = bo.submit(host, WAITS_FOR_A_FILE, time_seconds=600)
+    bo.until_logged(running, b"started")
+    upgraded = host.command("upgrade")
+    assert "Restart the agent" in upgraded.stderr, upgraded.stderr
+    host.agent.kill()
+    host.agent.start()
+    until(lambda: host.get()["agent_version"] == agent_version())
+    (work,) = host.state_dir.glob("attempts/*/box/work")
+    (work / "go").touch()
+    assert bo.final(running)["state"] == "completed"
+    assert bo.task(running)["attempt"] == 1
+    assert bo.final(bo.submit(host, "pass", resumable=True))["state"] == "completed"
+    assert "already" in host.command("upgrade").stderr

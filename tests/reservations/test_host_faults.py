@@ -1,0 +1,82 @@
+"""What goes wrong on a host is the host's fault, and is told to the right person."""
+
+from gputide.core.agent_version import agent_version
+
+TRACEBACK = "Traceback (most recent call last):\n  File <b>keeper.py</b>\nModuleNotFoundError: inotify_simple"
+
+
+def crash(machine, task, *, has_started):
+    if has_started:
+        machine.start(task)
+    else:
+        assignment = machine.assignment(task)
+        machine.ask_for_grant(assignment)
+        machine.attempts[task.id] = {"token": assignment.token}
+    machine.finish(task, None, lost=True, error="The host's supervisor for it crashed.", crash=TRACEBACK)
+
+
+def test_the_owner_gets_a_crashs_traceback_and_the_borrower_does_not(owner, bo, lab):
+    task = bo.book()
+    crash(lab, task, has_started=True)
+    assert TRACEBACK in owner.listed("notices/", "body")[0]
+    assert "File &lt;b&gt;keeper.py" in owner.browser().get(f"/hosts/{lab.id}/").text
+    told = str(bo.ok("GET", f"{task.path}events/")) + str(bo.ok("GET", "notices/"))
+    assert "That is the host's fault" in told
+    assert "inotify_simple" not in told
+
+
+def test_crashes_use_up_no_restart(bo, lab):
+    task = bo.book()
+    for _ in range(4):
+        crash(lab, task, has_started=True)
+    for _ in range(3):
+        lab.start(task)
+        lab.finish(task, None, lost=True)
+    assert task["state"] == "scheduled"
+
+
+def test_a_task_that_had_not_begun_keeps_its_first_attempt_even_with_no_requeue(bo, lab):
+    task = bo.book(requeue=False, resumable=True, resume_args=["--resume"])
+    crash(lab, task, has_started=False)
+    assert task["attempt"] == 0
+    assert lab.assignment(task).command == ["python", "train.py"]
+
+
+def test_a_task_that_had_begun_is_not_run_again_against_its_borrowers_wish(bo, lab):
+    task = bo.book(requeue=False)
+    crash(lab, task, has_started=True)
+    assert task.status == ("preempted", "host_fault")
+
+
+def test_after_a_crash_another_host_is_preferred(world, bo, lab):
+    task = bo.book()
+    other = world.machine("other")
+    crash(lab, task, has_started=False)
+    assert task["host"] == other.id
+
+
+def test_a_host_that_always_crashes_ends_the_task_in_the_end(bo, lab):
+    task = bo.book()
+    for _ in range(8):
+        crash(lab, task, has_started=False)
+    assert task.status == ("preempted", "host_fault")
+    assert "It has happened 8 times" in task["message"]
+
+
+def test_a_crash_while_a_task_is_prepared_is_reported_too(owner, bo, lab):
+    task = bo.book()
+    report = {"token": lab.assignment(task).token, "lost": True, "error": "It crashed.", "crash": TRACEBACK}
+    assert lab.post(f"attempts/{report['token']}/finish", {"report": report}).status_code == 200
+    assert TRACEBACK in owner.listed("notices/", "body")[0]
+    assert task.status == ("pending", "host_fault")
+
+
+def test_the_health_page_and_the_hosts_page_name_an_old_agent(world, owner, admin):
+    current = world.machine("current", agent_version=agent_version())
+    assert "no host has an old one" in admin.browser().get("/health/").text
+    assert "gputide agent upgrade" not in owner.browser().get(f"/hosts/{current.id}/agent/").text
+    old = world.machine("released", agent_version="0.1.0")
+    page = admin.browser().get("/health/").text
+    assert ">released</a>" in page
+    assert ">current</a>" not in page
+    assert "gputide agent upgrade" in owner.browser().get(f"/hosts/{old.id}/agent/").text

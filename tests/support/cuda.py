@@ -1,0 +1,41 @@
+import subprocess
+from pathlib import Path
+
+from tests.support import needs
+
+WRONG_ANSWER = 0
+CRASH = -1
+WAIT = -2
+
+
+def uuid_of(number):
+    return f"GPU-00000000-0000-0000-0000-00000000000{number}"
+
+
+def build_library(path, fault_file):
+    source = Path(__file__).with_name("cuda_stub.c")
+    compiler = needs.program("cc", "gcc")
+    subprocess.run([compiler, "-shared", "-fPIC", f'-DFAULT_FILE="{fault_file}"', "-o", path, source], check=True)
+
+
+class StubCuda:
+    """A libcuda for the sandboxes of an agent that is started with `wrapper` and `flags`.
+
+    A sandbox shows only the system's libraries, so the agent gets a view of the system that has this one.
+    """
+
+    def __init__(self, open_folder):
+        needs.root("to give an agent its own view of /usr/lib")
+        needs.sandbox()
+        (open_folder / "lib").mkdir()
+        self._fault_file = open_folder / "fault"
+        build_library(open_folder / "lib/libcuda.so.1", self._fault_file)
+        script = f'mount -t overlay overlay -o lowerdir={open_folder}/lib:/usr/lib /usr/lib && exec "$@"'
+        self.wrapper = ["unshare", "--mount", "sh", "-c", script, "sh"]
+        self.flags = ["--share", str(open_folder)]
+
+    def fail(self, card, function, code):
+        self._fault_file.write_text(f"{card} {function} {code}\n")
+
+    def mend(self):
+        self._fault_file.unlink()
