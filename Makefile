@@ -1,21 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TESTS := tests
+POSTGRESQL_TESTS := tests/reservations
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test test-gpu test-pytorch test-learned lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
+.PHONY: demo test test-programs test-bare test-host test-gpu test-pytorch test-learned lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
 
-# The second run repeats the Django app's tests on PostgreSQL.
+# The Django app's tests run on PostgreSQL too. The whole suite comes last, since it ends by naming what it skipped.
 test: compiled
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
-	$(BIN)/pytest -n 2 --database postgresql tests/reservations $(ARGS)
+	$(BIN)/pytest -n 2 --database postgresql $(POSTGRESQL_TESTS) $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(TESTS) $(ARGS)
+
+test-programs:
+	.ci/install-programs
+
+# The other tests start no program, so they are the same on a bare machine.
+test-bare:
+	.ci/without-programs $(MAKE) test TESTS="tests/agent tests/e2e tests/releases" POSTGRESQL_TESTS=tests/reservations/test_api.py
 
 test-gpu: .venv/dev.stamp
 	$(BIN)/pytest --require-all tests/on_demand/test_gpu.py
+
+test-host: compiled
+	.ci/install-programs qemu-system-x86 debootstrap e2fsprogs apt-utils socat openssh-client
+	DEBIAN=$(DEBIAN) $(BIN)/pytest --require-all --exitfirst --verbose tests/on_demand/test_host.py $(ARGS)
 
 test-pytorch: .venv/dev.stamp
 	$(BIN)/pytest --require-all tests/on_demand/test_pytorch.py tests/on_demand/test_templates.py

@@ -58,6 +58,14 @@ class Cards:
             except NoGpus as error:
                 return [], str(error)
 
+    def as_the_driver_has_them(self) -> list[GpuReport]:
+        """For the CUDA test, which `report` hides."""
+        with self._lock:
+            try:
+                return self._source.read()
+            except NoGpus:
+                return []
+
     def take_if_idle(self, assignment: Assignment) -> list[GpuReport] | None:
         """Look at the cards afresh, since the calendar cannot know who is really on them."""
         with self._lock, suppress(NoGpus):
@@ -112,11 +120,11 @@ class Cards:
         return sum(shares) <= (gpu.memory_mib or 0) and not has_strangers(self._judged(gpu))
 
     def _judged(self, gpu: GpuReport) -> GpuReport:
+        if gpu.uuid in self._under_test:
+            return replace(gpu, in_use=False, settling=True, processes=[])
         if holders := self._holders.get(gpu.uuid):
             processes = gpu.processes and [_attributed(process, holders) for process in gpu.processes]
             return replace(gpu, in_use=False, processes=processes)
-        if gpu.uuid in self._under_test:
-            return replace(gpu, in_use=False, settling=True)
         in_use = is_in_use(gpu)
         if not in_use or has_strangers(gpu) or gpu.uuid not in self._settled_at:
             self._settled_at.pop(gpu.uuid, None)
@@ -140,8 +148,7 @@ def _attributed(process: GpuProcess, holders: dict[str, Assignment]) -> GpuProce
         for ancestor in psutil.Process(process.pid).parents():
             with suppress(psutil.Error):
                 for token, holder in holders.items():
-                    # The supervisor of the CUDA test before a task works one level further down.
-                    is_supervisor = token in Path(ancestor.cwd()).parts[-2:]
+                    is_supervisor = Path(ancestor.cwd()).name == token
                     if is_supervisor or (holder.image and ancestor.environ().get(TOKEN_VARIABLE) == token):
                         return replace(process, task_id=holder.task_id)
     return process

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
@@ -68,8 +68,11 @@ def of_tasks(options: startup.Options, *, full: bool = False) -> Iterator[Findin
         yield task_checks.open_files(isolation, state_dir)
         yield task_checks.compiler(isolation, state_dir)
     if not options.simulate_gpus:
-        with closing(Sampler()) as sampler, suppress(NoGpus):  # which the first part has reported
-            yield from _cuda(options, isolation, state_dir, sampler, full=full)
+        try:
+            with closing(Sampler()) as sampler:
+                yield from _cuda(options, isolation, state_dir, sampler, full=full)
+        except NoGpus as error:
+            yield Finding("CUDA", True, f"It was not tested. {error}", unknown=True)
     elif full:
         yield Finding("CUDA", True, "It was not tested, since the cards are simulated.", unknown=True)
 

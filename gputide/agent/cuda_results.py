@@ -4,6 +4,7 @@ It is kept in the state folder, since the owner's own commands run the test too,
 """
 
 import fcntl
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
@@ -73,7 +74,9 @@ class CudaResults:
         """Keep tasks off these cards meanwhile, and keep the test from being taken for the owner's own work."""
         with ExitStack() as stack:
             for uuid in sorted(gpu.uuid for gpu in gpus):
-                lock = stack.enter_context((self._folder / f"{uuid}.lock").open("w"))
+                # Only to read, since root may have made the file for an agent that is not root.
+                lock = os.open(self._folder / f"{uuid}.lock", os.O_CREAT | os.O_RDONLY, 0o644)
+                stack.callback(os.close, lock)
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 

@@ -46,7 +46,7 @@ class Agent:
         self._state_dir, self._link, self._policy = policy.state_dir, link, policy
         self._news = threading.Event()
         datasets, spare = Datasets(installer.caches, policy.task_disk_mib), Spare(installer.isolation, policy.state_dir)
-        cuda_test = CudaTest(installer.isolation, policy.state_dir, lambda: cards.report()[0])
+        cuda_test = CudaTest(installer.isolation, policy.state_dir, cards.as_the_driver_has_them)
         self._tools = Tools(link, cards, installer, datasets, policy, spare, cuda_test, self._news.set)
         self._containers, self._tester = containers, Tester(check, self._news.set)
         self._runners: dict[str, Runner | Holder] = {}

@@ -143,8 +143,7 @@ class _Preparation:
     def _packages(self) -> tuple[Path, list[str]]:
         """Return the environment, and what the log is to say about it."""
         needs, notes = self._requirements()
-        if needs.choose_their_own_torch or "torch" in needs.sources.by_package:
-            self._builds = [torch_builds.ANY]
+        self._builds = torch_builds.for_project(self._builds, needs)
         from_wheels = self._cache_entry(needs, "wheels")
         from_anywhere = self._cache_entry(needs, "anywhere")
         for cached in (from_wheels, from_anywhere) if self._assignment.network else (from_wheels,):
@@ -191,7 +190,11 @@ class _Preparation:
         if installed is None or self._builds == [torch_builds.ANY]:
             return []
         version = installed.stem.removeprefix("torch-")
-        return [f"PyTorch {version} was chosen to suit this host's driver and cards"]
+        return [f"PyTorch is {version}, and {self._what_torch_must_be()}"]
+
+    def _what_torch_must_be(self) -> str:
+        suitable = [str(build) for build in self._builds if build != torch_builds.ANY]
+        return f"this host's driver and cards call for {', or '.join(suitable)}"
 
     def _install(self, needs: Requirements) -> bool:
         """Return whether wheels from the index were enough."""
@@ -225,8 +228,7 @@ class _Preparation:
             except SetupFailed as error:
                 failure = error
         if self._builds != [torch_builds.ANY] and "torch" in failure.log:
-            allowed = ", or ".join(map(str, self._builds))
-            raise SetupFailed(f"{failure} With this host's driver and cards, PyTorch must be {allowed}.", failure.log)
+            raise SetupFailed(f"{failure} For PyTorch, {self._what_torch_must_be()}.", failure.log)
         raise failure
 
     def _lay_out_tools(self, needs: Requirements | None = None, build: TorchBuild = torch_builds.ANY) -> list[str]:

@@ -56,10 +56,18 @@ def add_task_user() -> None:
         programs.run("useradd", *options, TASK_USER)
 
 
-def add_private_bwrap(task_user: str) -> None:
+def copy_bwrap(task_user: str) -> None:
     programs.run(*copy_command(task_user))
+
+
+def installed_profile() -> str | None:
+    return PROFILE.read_text() if PROFILE.exists() else None
+
+
+def load_profile(text: str) -> None:
+    """Only where the system needs one."""
     if restricts_namespaces():
-        PROFILE.write_text(PROFILE_TEXT)
+        PROFILE.write_text(text)
         programs.run("apparmor_parser", "--replace", PROFILE)
 
 

@@ -37,16 +37,22 @@ def plan(options: Options) -> list[str]:
 
 @contextmanager
 def prepared_sandbox(options: Options) -> Iterator[None]:
-    """If a first installation fails after this, what was added for it is taken away again."""
+    """If the installation fails after this, the sandbox is put back as it was, for the agent that may be running."""
     is_first = not unit.PATH.exists() and not sandbox_setup.has_user(sandbox_setup.TASK_USER)
+    earlier_profile = sandbox_setup.installed_profile()
+    earlier_task_user = unit.option("--task-user")
     try:
         sandbox_setup.add_task_user()
         if not options.unconfined:
-            sandbox_setup.add_private_bwrap(options.task_user)
+            sandbox_setup.copy_bwrap(options.task_user)
+            sandbox_setup.load_profile(sandbox_setup.PROFILE_TEXT)
         yield
     except BaseException:
         if is_first:
             sandbox_setup.remove()
+        elif not options.unconfined:
+            sandbox_setup.copy_bwrap(earlier_task_user or options.task_user)
+            sandbox_setup.load_profile(earlier_profile or sandbox_setup.PROFILE_TEXT)
         raise
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gputide.core.protocol import GpuReport
+from gputide.core.requirements import Requirements
 
 AUTO = "auto"
 AS_THE_INDEX_HAS_IT = "index"
@@ -62,6 +63,16 @@ def choose(gpus: Sequence[GpuReport], setting: str, *, has_own_index: bool) -> l
         return [older_release]
     # PyTorch's index for one version of CUDA has only some releases, and a project may pin another.
     return [TorchBuild(backend=backend), older_release]
+
+
+def for_project(builds: list[TorchBuild], needs: Requirements) -> list[TorchBuild]:
+    """The host's builds, as far as the project leaves the choice to it."""
+    if needs.choose_their_own_torch:
+        return [ANY]
+    if needs.name_an_index:
+        # A backend would override that index, which may also have a suitable build of a newer release.
+        return [*(build for build in builds if build.older_than), ANY]
+    return builds
 
 
 def _backend(driver: int, oldest: float, newest: float) -> str:

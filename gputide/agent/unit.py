@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -49,15 +50,14 @@ def write(command: Sequence[str], before_start: Sequence[str], variables: Mappin
 
 def restart(*, has_changed: bool) -> None:
     """A reload of systemd can take GPUs away from the owner's running containers, so there is none without need."""
-    if has_changed:
-        programs.run("systemctl", "daemon-reload")
-    programs.run("systemctl", "enable", "--no-reload", PATH.name)
+    if has_changed or not _is_enabled():
+        programs.run("systemctl", "enable", PATH.name)  # which reloads
     programs.run("systemctl", "restart", PATH.name)
 
 
 def stop() -> None:
     if scopes.has_systemd() and PATH.exists():
-        programs.run("systemctl", "disable", "--now", "--no-reload", PATH.name)
+        programs.run("systemctl", "disable", "--now", PATH.name)
 
 
 def remove() -> None:
@@ -83,6 +83,10 @@ def option(name: str) -> str | None:
 def variables() -> dict[str, str]:
     pairs = re.findall(rf"^(\w+)={_QUOTED}$", _read(VARIABLES_PATH), re.MULTILINE)
     return {name: _unquoted(value) for name, value in pairs}
+
+
+def _is_enabled() -> bool:
+    return subprocess.run(["systemctl", "is-enabled", PATH.name], capture_output=True, check=False).returncode == 0
 
 
 def _read(path: Path) -> str:

@@ -1,6 +1,6 @@
 """The environment variables with which a host reaches its server, a package index and the model hub.
 
-The install command passes them through sudo, and the service keeps them.
+The install script passes them through sudo, and the service keeps them.
 """
 
 CONNECTION_VARIABLES = (
@@ -18,5 +18,10 @@ CONNECTION_VARIABLES = (
     "GPUTIDE_CA_FILE",
     "GPUTIDE_PACKAGE_INDEX",
     "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "PIP_FIND_LINKS",
+    "PIP_TRUSTED_HOST",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
     "HF_ENDPOINT",
 )

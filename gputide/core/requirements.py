@@ -25,6 +25,7 @@ _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(.+)")
 _ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?(?:\[([\w, -]+)\])?")
 _DEFAULT_INDEX = re.compile(r"(-i|--index-url)\b.*")
 _OTHER_INDEX = re.compile(r"(-f|--find-links|--extra-index-url)\b.*")
+_PYTORCH_INDEX = re.compile(r"(-i|--index-url)\b.*/(cpu|cu\d+)/?")
 _NAMED_BUILD = re.compile(r"[^;]*(\+|@).*")
 _DEFAULTS = ("--prefer-binary", "--only-binary :all:", "--only-binary=:all:")
 
@@ -54,11 +55,17 @@ class Requirements:
         return self.sources.replace_the_default_index or any(map(_DEFAULT_INDEX.fullmatch, self.lines))
 
     @property
+    def name_an_index(self) -> bool:
+        has_line = any(_DEFAULT_INDEX.fullmatch(line) or _OTHER_INDEX.fullmatch(line) for line in self.lines)
+        return has_line or bool(self.sources.indexes)
+
+    @property
     def choose_their_own_torch(self) -> bool:
-        """Whether the lines name a build of PyTorch, or an index that may well be one of PyTorch's."""
-        names_an_index = any(_DEFAULT_INDEX.fullmatch(line) or _OTHER_INDEX.fullmatch(line) for line in self.lines)
+        """Whether they name a build of PyTorch, or take everything from one of PyTorch's indexes."""
+        if "torch" in self.sources.by_package or any(map(_PYTORCH_INDEX.fullmatch, self.lines)):
+            return True
         torch_lines = [line for line in (*self.lines, *self.constraints) if package_name(line) == "torch"]
-        return names_an_index or any(map(_NAMED_BUILD.fullmatch, torch_lines))
+        return any(map(_NAMED_BUILD.fullmatch, torch_lines))
 
     @property
     def _special_lines(self) -> list[str]:

@@ -15,7 +15,6 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from gputide.core.connection_variables import CONNECTION_VARIABLES
 from reservations import access
 from reservations.api import host_serializers as shapes
 from reservations.api.authentication import user_of
@@ -33,9 +32,8 @@ def server_url(request: HttpRequest) -> str:
 
 
 def install_command(request: HttpRequest, arguments: str) -> str:
-    # sudo-rs ignores -E, so the variables are named.
-    sudo = f"sudo --preserve-env={','.join(CONNECTION_VARIABLES)}"
-    return f"curl -fsS {server_url(request)}/agent/v1/install | {sudo} sh -s -- {arguments}"
+    """The script calls sudo itself."""
+    return f"curl -fsS {server_url(request)}/agent/v1/install | sh -s -- {arguments}"
 
 
 def joining(request: HttpRequest, token: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from gputide.core.agent_version import agent_version
+from gputide.core.connection_variables import CONNECTION_VARIABLES
 from gputide.core.protocol import ServedAgent
 from reservations.api.authentication import bearer_token
 from reservations.api.hosts import server_url
@@ -19,7 +20,11 @@ WHEEL_NAME = agent_wheel.NAME
 
 @require_safe
 def script(request: HttpRequest) -> HttpResponse:
-    context = {"server": shlex.quote(server_url(request)), "wheel": WHEEL_NAME}
+    context = {
+        "server": shlex.quote(server_url(request)),
+        "wheel": WHEEL_NAME,
+        "kept_variables": ",".join([*CONNECTION_VARIABLES, "GPUTIDE_JOIN_TOKEN"]),
+    }
     return render(request, "install.sh", context, content_type="text/plain; charset=utf-8")
 
 

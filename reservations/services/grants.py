@@ -70,7 +70,7 @@ def shorten(reservation: Reservation, stop_by: datetime, kill_by: datetime, reas
 def book_late_again(reservation: Reservation, now: datetime) -> None:
     """A reservation that its host did not start in time. At first it stays there if it can, since its files are."""
     task, host = reservation.task, reservation.host
-    cause = f"{host.name} did not start it in time, after a slow transfer or installation, or an outage."
+    cause = f"{host.name} did not start it in time, after a slow transfer, installation or test of CUDA, or an outage."
     if task.standby or task.missed_starts >= _MISSES_BEFORE_LEAVING or _has_missed_its_time(task, now):
         leave_host(reservation, "late_start", cause)
         return

@@ -8,9 +8,10 @@ set -eu
 
 server={{ server|safe }}
 wheel_name={{ wheel }}
+kept_variables={{ kept_variables }}
 root=/opt/gputide-agent
 unit=/etc/systemd/system/gputide-agent.service
-known_options="--allow-checks --allow-network --cache --containers --end-holds --gpus --help --hours --keep-options
+known_options="--allow-checks --allow-network --cache --containers --end-holds --gpus --hours --keep-options
     --no-packages --package-index --packages --registry --server --share --simulate-gpus --state-dir --task-disk
     --task-user --token --torch-build --tz --unconfined --yes --yield-after"
 needed_mib=500
@@ -20,7 +21,11 @@ packages=
 environment=
 
 main() {
-    [ "$(id -u)" = 0 ] || fail "This changes the system, so run it with sudo."
+    if (: </dev/tty) 2>/dev/null; then keyboard=/dev/tty; else keyboard=/dev/null; fi
+    if [ "$(id -u)" != 0 ]; then
+        run_again_as_root "$@"
+        return
+    fi
     PATH=$PATH:/usr/sbin:/sbin
     umask 022
     scratch=$(mktemp -d)
@@ -39,9 +44,25 @@ main() {
     [ -z "$problems" ] || fail "The agent cannot be installed yet. Nothing was changed.$problems"
 
     ask
-    install_packages
-    install_agent
+    # The agent comes first where it can, since it is taken away again if its packages cannot be had.
+    if can_make_environments; then
+        install_agent
+        install_packages
+    else
+        install_packages
+        install_agent
+    fi
     "$environment/bin/gputide" agent install --server "$server" "$@" <"$keyboard"
+}
+
+# From a file, because sudo-rs cannot pass on what is typed while its own input is a pipe. It also ignores -E.
+run_again_as_root() {
+    is_installed sudo || fail "This changes the system, so run it as root."
+    script=$(mktemp)
+    trap 'rm "$script"' EXIT
+    curl --fail --silent --show-error --output "$script" "$server/agent/v1/install"
+    # shellcheck disable=SC2024 # it is sudo's own input that is meant
+    sudo --preserve-env="$kept_variables" sh "$script" "$@" <"$keyboard"
 }
 
 fail() {
@@ -110,8 +131,15 @@ check_options() {
         for known in $known_options; do
             [ "$name" != "$known" ] || continue 2
         done
-        add_problem "There is no option $name."
+        add_problem "There is no option $name. The manual's page for owners lists them."
     done <"$scratch/options"
+    sed -n 's/^--share=//p' "$scratch/options" >"$scratch/shared"
+    while read -r folder; do
+        [ -d "$folder" ] || add_problem "--share names $folder, which is not a folder."
+    done <"$scratch/shared"
+    if has_option --containers && ! has_option --registry; then
+        add_problem "--containers needs --registry, which says where images may come from."
+    fi
     engine=$(option_value --containers)
     if [ -n "$engine" ] && ! is_installed "$engine"; then
         add_problem "--containers names $engine, which is not installed. Install it with NVIDIA's container toolkit."
@@ -158,6 +186,11 @@ check_driver() {
     elif ! ldconfig -p | grep -q 'libnvidia-ml\.so\.1'; then
         add_problem "There is no NVIDIA driver. $(how_to_get_the_driver), and reboot." \
             "To try gputide without a GPU, add --simulate-gpus '2xRTX 4090'."
+        return
+    fi
+    if ! ldconfig -p | grep -q 'libcuda\.so\.1'; then
+        echo "Warning: the driver's libcuda.so.1 is not installed, so no task can use CUDA. It is in the package" \
+            "libcuda1 on Debian, libnvidia-compute-VERSION on Ubuntu, and nvidia-driver-cuda-libs on RHEL." >&2
     fi
 }
 
@@ -227,7 +260,8 @@ find_python() {
 # Tasks get the system's python3 if it is 3.10 or later, and otherwise the agent's.
 task_python() {
     for candidate in /usr/local/bin/python3 /usr/bin/python3; do
-        if is_python_from "$candidate" 10; then
+        # A sandbox shows /usr, but not a Python elsewhere that this may link to.
+        if is_python_from "$candidate" 10 && readlink -f "$candidate" | grep -q '^/usr/'; then
             echo "$candidate"
             return
         fi
@@ -245,8 +279,12 @@ need() {
     packages="$packages${package:+ $package}"
 }
 
+can_make_environments() {
+    "$python" -c 'import ensurepip' 2>/dev/null
+}
+
 list_missing_packages() {
-    "$python" -c 'import ensurepip' 2>/dev/null || need "${python##*/}-venv" ""
+    can_make_environments || need "${python##*/}-venv" ""
     is_installed useradd || need passwd shadow-utils
     # torch.compile builds a module for the task's Python at run time.
     is_installed gcc || need gcc gcc
@@ -309,11 +347,9 @@ check_packages_with_dnf() {
 ask() {
     echo "This installs the agent from $server into $root${packages:+, and these system packages:$packages}."
     if has_option --yes; then
-        keyboard=/dev/null
         return
     fi
-    keyboard=/dev/tty
-    (: </dev/tty) 2>/dev/null || fail "There is no terminal to ask in. Add --yes to go on without asking."
+    [ "$keyboard" = /dev/tty ] || fail "There is no terminal to ask in. Add --yes to go on without asking."
     printf 'Go on? [y/N] '
     read -r answer </dev/tty
     case $answer in [yY]*) ;; *) fail "Nothing was done." ;; esac
@@ -342,7 +378,7 @@ install_agent() {
         return
     fi
     pip_install || fail "pip could not install the agent's packages. On a host with no internet, name a mirror of" \
-        "the package index with --package-index.${packages:+ The system packages stay installed.}"
+        "the package index with --package-index."
 }
 
 use_the_owners_index() {

@@ -3,6 +3,7 @@ import pytest
 from gputide.agent import torch_builds
 from gputide.agent.torch_builds import ANY, TorchBuild
 from gputide.core.protocol import GpuReport
+from gputide.core.requirements import Requirements
 
 PASCAL, VOLTA, AMPERE, BLACKWELL = 6.1, 7.0, 8.0, 12.0
 
@@ -47,3 +48,9 @@ def test_the_owner_has_the_last_word():
     gpus = cards("550.54.15", AMPERE)
     assert torch_builds.choose(gpus, "index", has_own_index=False) == [ANY]
     assert torch_builds.choose(gpus, "cu124", has_own_index=True) == [TorchBuild(backend="cu124")]
+
+
+def test_a_project_with_an_index_of_its_own_still_gets_a_suitable_release_first():
+    builds = torch_builds.choose(cards("550.54.15", AMPERE), "auto", has_own_index=False)
+    needs = Requirements("requirements.txt", ("-f https://example.org/wheels", "torch"))
+    assert torch_builds.for_project(builds, needs) == [TorchBuild(older_than="2.11"), ANY]

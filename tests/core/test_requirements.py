@@ -106,7 +106,8 @@ def test_settings_that_uv_could_not_read_are_refused(tmp_path, settings):
         ("torch==2.4.0+cu121", True),
         ("torch @ https://example.org/torch.whl", True),
         ("-i https://example.org/cu121\ntorch", True),
-        ("--extra-index-url=https://example.org/cu121\ntorch", True),
+        ("--extra-index-url=https://example.org/cu121\ntorch", False),
+        ("--index-url https://mirror.example.org/simple\ntorch", False),
     ],
 )
 def test_a_project_may_choose_its_own_build_of_torch(tmp_path, lines, is_own_choice):

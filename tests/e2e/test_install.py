@@ -98,7 +98,7 @@ def test_one_command_installs_a_working_agent_and_uninstalling_leaves_nothing(tm
         threading.Thread(target=tls_proxy, args=[listener, context, site.port], daemon=True).start()
         download_for_the_agent(index.folder, site.url, python_version)
         host = site.owner.ok("POST", "hosts/", {"name": "new"})
-        assert host["install_command"].startswith(f"curl -fsS {SERVER}/agent/v1/install | sudo --preserve-env=")
+        assert host["install_command"].startswith(f"curl -fsS {SERVER}/agent/v1/install | sh -s -- --token ")
         site.cli("lend", "new", "always", user=site.owner)
         env = {
             "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",

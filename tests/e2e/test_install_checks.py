@@ -80,7 +80,7 @@ def test_with_no_driver_it_says_how_to_get_one(paste):
 def test_the_script_knows_just_the_options_of_the_command(site):
     script = httpx.get(f"{site.url}/agent/v1/install").text
     flags = {flag for param in install.params for flag in param.opts + param.secondary_opts if flag.startswith("--")}
-    assert set(re.search(r'known_options="(.*?)"', script, re.DOTALL)[1].split()) == flags | {"--help"}
+    assert set(re.search(r'known_options="(.*?)"', script, re.DOTALL)[1].split()) == flags
 
 
 def test_the_script_is_plain_sh(site):

@@ -60,11 +60,11 @@ def test_a_plain_torch_suits_the_driver_and_another_driver_gets_another_environm
 
     (project / "requirements.txt").write_text("torch==2.13.0\n")
     refused = site.cli(*run, cwd=project)
-    assert "With this host's driver and cards, PyTorch must be a release before 2.11" in refused.stderr
+    assert "For PyTorch, this host's driver and cards call for a release before 2.11" in refused.stderr
 
     (project / "requirements.txt").write_text("torch\n")
     said = site.says(*run, cwd=project)
-    assert "PyTorch 2.10.0 was chosen to suit this host's driver and cards" in said
+    assert "PyTorch is 2.10.0, and this host's driver and cards call for" in said
     assert said.endswith("torch 2.10.0\n")
 
     host.agent.kill()

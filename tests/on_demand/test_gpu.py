@@ -1,5 +1,6 @@
 """`make test-gpu`: the checks that need an NVIDIA card which nothing else is using."""
 
+import json
 import subprocess
 
 import pytest
@@ -63,3 +64,10 @@ def test_a_cuda_program_sees_only_its_card_and_its_memory_is_free_at_the_deadlin
     assert bo.final(task_id)["state"] == "timeout"
     until(lambda: int(dict(smi("uuid,memory.used"))[uuid]) < 2048, seconds=5)
     assert card()["status"] == "ok"
+
+
+def test_the_full_check_runs_cuda_on_every_card(host):
+    findings = {row["subject"]: row for row in json.loads(host.command("check", "--full", "--json").stdout)}
+    for gpu in host.get()["gpus"]:
+        assert "filled memory and read it back" in findings[f"CUDA on GPU {gpu['index']}"]["detail"]
+    assert [row for row in findings.values() if not row["ok"]] == []
