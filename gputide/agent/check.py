@@ -43,7 +43,7 @@ def of_the_host(options: startup.Options, *, with_server: bool = True) -> Iterat
     if server and with_server:
         yield _clock(server)
     uv = find_uv() if options.packages else None
-    yield Finding("packages", True, f"installed with {uv}" if uv else "not installed for tasks")
+    yield Finding("packages", True, f"They are installed with {uv}." if uv else "None are installed for tasks.")
 
 
 def of_tasks(options: startup.Options, *, full: bool = False) -> Iterator[Finding]:
@@ -60,7 +60,9 @@ def of_tasks(options: startup.Options, *, full: bool = False) -> Iterator[Findin
         yield Finding("containers", True, f"{containers.name}, with images from {', '.join(containers.registries)}")
     enforced = [*isolation.cgroups.enforced, *(["disk"] if options.task_disk_mib else [])]
     missing = [limit for limit in ("memory", "cpus", "processes", "disk") if limit not in enforced]
-    yield Finding("limits", True, f"enforced: {', '.join(enforced) or 'none'}; not: {', '.join(missing) or 'none'}")
+    yield Finding(
+        "limits", True, f"Enforced: {', '.join(enforced) or 'none'}. Not enforced: {', '.join(missing) or 'none'}."
+    )
     yield task_checks.ending(isolation, state_dir)
     yield task_checks.resuming(isolation, state_dir)
     if full:
@@ -103,10 +105,31 @@ def _real_gpus(options: startup.Options) -> Iterator[Finding]:
         capability = f"compute capability {gpu.compute_capability or 'unknown'}"
         detail = f"{gpu.model}, {memory}, {capability}, {gpu.uuid}. {gpu.fault}"
         yield Finding(f"GPU {gpu.index}", not gpu.fault, detail.strip())
+    yield from _unknown_gpus(options, gpus)
     if options.packages:
-        lendable = [startup.read_policy(options).screen(gpu) for gpu in gpus]
-        builds = torch_builds.choose(lendable, options.torch_build, has_own_index=bool(options.package_index))
-        yield Finding("PyTorch", True, f"A plain `torch` gets {', or else '.join(map(str, builds))}.")
+        yield _pytorch(options, gpus)
+
+
+def _unknown_gpus(options: startup.Options, gpus: Sequence[GpuReport]) -> Iterator[Finding]:
+    names = {str(gpu.index) for gpu in gpus} | {gpu.uuid for gpu in gpus}
+    for name in sorted((startup.read_policy(options).gpus or frozenset()) - names):
+        yield Finding(f"GPU {name}", False, "--gpus names it, but this host has no such card.")
+
+
+def _pytorch(options: startup.Options, gpus: Sequence[GpuReport]) -> Finding:
+    policy = startup.read_policy(options)
+    lendable = [policy.screen(gpu) for gpu in gpus]
+
+    def builds(setting: str) -> str:
+        chosen = torch_builds.choose(lendable, setting, has_own_index=bool(options.package_index))
+        return ", or else ".join(map(str, chosen))
+
+    given = builds(options.torch_build)
+    suitable = builds(torch_builds.AUTO)
+    if given == suitable:
+        return Finding("PyTorch", True, f"Tasks get {given}.")
+    detail = f"By your --torch-build, tasks get {given}. The driver and cards call for {suitable}."
+    return Finding("PyTorch", True, detail, unknown=True)
 
 
 def _cuda(
@@ -123,7 +146,7 @@ def _cuda(
         yield _xids(gpus)
     results = dict(zip([gpu.uuid for gpu in gpus], test.run_on_each(gpus, state_dir), strict=True))
     for gpu in gpus:
-        note = " You have overruled the test, so the card is lent anyway." if test.results.is_overruled(gpu) else ""
+        note = " You have overruled this test." if test.results.is_overruled(gpu) else ""
         yield _cuda_finding(f"CUDA on GPU {gpu.index}", results[gpu.uuid], note)
     working = [gpu for gpu in gpus if results[gpu.uuid].verdict == Verdict.PASSED]
     if full and len(working) > 1:
@@ -160,4 +183,4 @@ def _clock(server: str) -> Finding:
     # The header is cut to whole seconds.
     drift = time.time() - parsedate_to_datetime(response.headers["Date"]).timestamp() - 0.5
     how = "within 2 s of" if abs(drift) < 2 else f"{abs(drift):.0f} s {'ahead of' if drift > 0 else 'behind'}"
-    return Finding("clock", True, f"{how} {server}'s, which stop times follow")
+    return Finding("clock", True, f"It is {how} the server's. Stop times follow the server's.")

@@ -74,14 +74,14 @@ class CudaTest:
         try:
             ran = trials.run(self.isolation, parent, trial, check)
         except OSError as error:
-            return CudaResult(Verdict.UNKNOWN, f"The test could not run: {error}")
+            return CudaResult(Verdict.UNKNOWN, f"The test could not run ({error}).")
         if ran.status.stopped:
             return CudaResult(Verdict.UNKNOWN, f"The test did not end within {seconds:.0f} s.")
         verdict, _, detail = ran.last_line.partition(": ")
         if verdict == Verdict.PASSED:
             return CudaResult(Verdict.PASSED, detail)
         if verdict != Verdict.FAILED:
-            return CudaResult(Verdict.UNKNOWN, f"The test could not run: {ran.last_line}")
+            return CudaResult(Verdict.UNKNOWN, f"The test could not run ({ran.last_line}).")
         if absent := device_nodes.missing(gpus):
             detail += f" The agent could not create /dev/{absent[0]}, which NVIDIA's nvidia-modprobe does."
         return CudaResult(Verdict.FAILED, detail)

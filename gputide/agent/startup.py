@@ -4,7 +4,7 @@ import logging
 import os
 import resource
 import secrets
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -93,7 +93,8 @@ def run(options: Options, check: Check) -> None:
     count = counted(len(gpus), "simulated GPU" if simulated else "GPU")
     logger.info("Serving %s for %s with %s. %s", identity.name, identity.server, count, describe_reach(isolation))
     link, installer = Link(identity.server, identity.secret), _installer(options, isolation, state_dir)
-    Agent(link, cards, installer, rules, containers, check).serve()
+    with closing(nvml):
+        Agent(link, cards, installer, rules, containers, check).serve()
 
 
 def require_good_options(options: Options) -> None:

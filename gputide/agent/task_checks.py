@@ -57,7 +57,7 @@ def ending(isolation: Isolation, state_dir: Path) -> Finding:
         if pulse.stat().st_size != size:
             return Finding("ending", False, "A test task went on after it was ended.")
     caveat = ", though one that killed its supervisor could escape" if isinstance(isolation, Unconfined) else ""
-    return Finding("ending", True, f"a task that ignores SIGTERM and daemonises was gone in {took:.2f} s{caveat}")
+    return Finding("ending", True, f"A task that ignores SIGTERM and daemonises was gone in {took:.2f} s{caveat}.")
 
 
 def resuming(isolation: Isolation, state_dir: Path) -> Finding:

@@ -95,7 +95,9 @@ class Transfers:
     def deliver(self, report: AttemptReport, setup_log: str) -> None:
         while self._insist(self.send_log):
             pass
-        notes = self._send_results() if self._folder.was_launched() and self._folder.work.exists() else []
+        crashed_before_the_start = report.crash and report.started_at is None
+        has_run = self._folder.was_launched() and not crashed_before_the_start
+        notes = self._send_results() if has_run and self._folder.work.exists() else []
         failed_offline = report.exit_code and not self._assignment.network
         if failed_offline and _WANTED_A_NETWORK.search(logfile.tail(self._folder.log, 8192)):
             notes.append("the task had no network, and tools were told to work offline. --network asks for one")

@@ -76,7 +76,7 @@ _OPTIONS = [
         "--torch-build",
         type=Parsed("build", _parse_torch_build),
         default="auto",
-        help="What a plain `torch` gets: auto suits the cards, index is the index's own, or name one such as cu126.",
+        help="What a plain `torch` gets: auto suits the cards, index is the index's own, or name one: cu126, cpu.",
     ),
     click.option(
         "--cache", "cache_mib", type=SIZE, default="50G", help="For environments, models and data sets. [default: 50G]"
@@ -133,9 +133,10 @@ def run(**options: Any) -> None:
 @terminal.json_option
 @click.pass_context
 def check(ctx: click.Context, /, full: bool, as_json: bool, **options: Any) -> None:
-    """Test this host with the options that `run` would get, CUDA on its idle cards included.
+    """Test this host, and CUDA on its idle cards.
 
-    Under sudo, the installed service's options are the defaults. It exits with 1 if something is wrong.
+    It takes the options that `run` would get. Under sudo, the installed service's options are the defaults.
+    It exits with 1 if something is wrong.
 
     \b
     Example:
@@ -241,7 +242,9 @@ def _spelled(param: click.Parameter, value: Any) -> list[str]:
 @agent.command()
 @state_dir_option
 def upgrade(state_dir: Path) -> None:
-    """Take the server's current agent, and keep this one's options. Running tasks go on.
+    """Take the server's current agent.
+
+    Running tasks go on. A service keeps its options and is restarted. An agent that you run by hand, you restart.
 
     \b
     Example:

@@ -23,7 +23,7 @@ def script(request: HttpRequest) -> HttpResponse:
     context = {
         "server": shlex.quote(server_url(request)),
         "wheel": WHEEL_NAME,
-        "kept_variables": ",".join([*CONNECTION_VARIABLES, "GPUTIDE_JOIN_TOKEN"]),
+        "kept_variables": " ".join([*CONNECTION_VARIABLES, "GPUTIDE_JOIN_TOKEN"]),
     }
     return render(request, "install.sh", context, content_type="text/plain; charset=utf-8")
 

@@ -9,6 +9,7 @@ from gputide.core.protocol import AttemptReport, Finish
 from reservations.models import Reservation, State
 from reservations.services import (
     bookings,
+    crashes,
     events,
     grants,
     history,
@@ -65,9 +66,10 @@ def finish(host_id: str, token: str, sent: Finish) -> None:
             if not report.error:
                 raise Conflict("not_granted", "That attempt was never granted.")
             if report.crash:
-                _report_crash(reservation, report)
-                cause = outcomes.CAUSES[outcomes.HOST_FAULT].format(host=reservation.host.name)
-                grants.leave_host(reservation, outcomes.HOST_FAULT, cause)
+                crashes.tell_the_owner(reservation, report.crash)
+                crashes.delay_next_try(reservation.task, timezone.now())
+                cause = outcomes.CAUSES[crashes.REASON].format(host=reservation.host.name)
+                grants.leave_host(reservation, crashes.REASON, cause)
             elif report.lost:
                 notices.alert(reservation.host, "problem", f"Task {reservation.task_id} was moved. {report.error}")
                 grants.leave_host(reservation, "host_fault", report.error)
@@ -121,7 +123,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     reservation.save()
     totals.add([reservation], timezone.now())
     if report.crash:
-        _report_crash(reservation, report)
+        crashes.tell_the_owner(reservation, report.crash)
     if report.overstayed:
         holds.report_overstay(reservation)
     is_unfinished = task.resumable and outcome.again and outcome.reason != outcomes.TRIMMED_TOO_FAR
@@ -136,14 +138,6 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     wakeups.host_changed(reservation.host, only_bookings=True)
 
 
-def _report_crash(reservation: Reservation, report: AttemptReport) -> None:
-    message = (
-        f"The supervisor of task {reservation.task_id} crashed. `gputide agent upgrade` may mend that. If not, report "
-        f"it with the output of `gputide agent check --full`. It said:\n\n{report.crash}"
-    )
-    notices.alert(reservation.host, "supervisor_crashed", message)
-
-
 def _start_again(reservation: Reservation, outcome: outcomes.Outcome) -> None:
     task, has_outrun = reservation.task, outcome.reason in ("outran_prediction", "nothing_saved")
     task.saved_seconds += reservation.saved_seconds
@@ -151,7 +145,8 @@ def _start_again(reservation: Reservation, outcome: outcomes.Outcome) -> None:
         task.restarts = 0
     elif outcome.reason not in outcomes.FREE_RESTARTS:
         task.restarts += 1
-    if outcome.reason == outcomes.HOST_FAULT:
+    if outcome.reason == crashes.REASON:
+        crashes.delay_next_try(task, timezone.now())
         task.avoided_hosts = sorted({*task.avoided_hosts, reservation.host_id})
         if reservation.started_at is None:
             task.attempt -= 1  # so that its next start is not taken for a resumption

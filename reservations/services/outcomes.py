@@ -8,7 +8,7 @@ from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.protocol import AttemptReport
 from gputide.core.units import describe_duration, describe_mib
 from reservations.models import Reservation, State, Task
-from reservations.services import sizing
+from reservations.services import crashes, sizing
 from scheduler import MAX_RESTARTS
 
 CAUSES = {
@@ -16,15 +16,13 @@ CAUSES = {
     "window_withdrawn": "The owner of {host} withdrew lent time.",
     "gpu_fault": "A GPU of {host} failed, or is no longer fit to lend.",
     "host_lost": "{host} stopped answering, or lost the task in a restart.",
-    "host_fault": "The agent on {host} crashed while it supervised the task. That is the host's fault.",
+    crashes.REASON: "The agent on {host} crashed. That is the host's fault, and costs you no restart.",
     "no_longer_lent": "{host} no longer lends what this standby task uses.",
     "made_way": "A guaranteed task needs its place on {host}.",
 }
 TRIMMED_TOO_FAR = "trimmed_too_far"
-HOST_FAULT = "host_fault"
 # These use up none of a task's restarts.
-FREE_RESTARTS = ("made_way", HOST_FAULT)
-_MAX_HOST_FAULTS = 8
+FREE_RESTARTS = ("made_way", crashes.REASON)
 
 
 @dataclass(frozen=True)
@@ -79,13 +77,15 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
 def _host_fault(reservation: Reservation, report: AttemptReport) -> Outcome:
     """A task that has not begun is always tried again, but not for ever if every host that it can have is broken."""
     task = reservation.task
-    message = CAUSES[HOST_FAULT].format(host=reservation.host.name)
+    message = CAUSES[crashes.REASON].format(host=reservation.host.name)
     if task.start_at or (report.started_at and not task.requeue):
-        return Outcome(State.PREEMPTED, HOST_FAULT, message)
-    faults = task.events.filter(kind=HOST_FAULT).count() + 1
-    if faults >= _MAX_HOST_FAULTS and not reservation.has_progressed:
-        return Outcome(State.PREEMPTED, HOST_FAULT, f"{message} It has happened {faults} times, so the task has ended.")
-    return Outcome(State.PREEMPTED, HOST_FAULT, message, again=True)
+        return Outcome(State.PREEMPTED, crashes.REASON, message)
+    faults = crashes.count_for(task)
+    if faults >= crashes.MAX_FOR_A_TASK and not reservation.has_progressed:
+        return Outcome(
+            State.PREEMPTED, crashes.REASON, f"{message} It has happened {faults} times, so the task has ended."
+        )
+    return Outcome(State.PREEMPTED, crashes.REASON, message, again=True)
 
 
 def _hold_over(reservation: Reservation, report: AttemptReport) -> Outcome:

@@ -8,7 +8,7 @@ set -eu
 
 server={{ server|safe }}
 wheel_name={{ wheel }}
-kept_variables={{ kept_variables }}
+kept_variables="{{ kept_variables }}"
 root=/opt/gputide-agent
 unit=/etc/systemd/system/gputide-agent.service
 known_options="--allow-checks --allow-network --cache --containers --end-holds --gpus --hours --keep-options
@@ -55,14 +55,20 @@ main() {
     "$environment/bin/gputide" agent install --server "$server" "$@" <"$keyboard"
 }
 
-# From a file, because sudo-rs cannot pass on what is typed while its own input is a pipe. It also ignores -E.
+# From a file, because sudo-rs cannot pass on what is typed while its own input is a pipe. The variables go into that
+# file too, since sudo-rs ignores -E, and its older releases ignore --preserve-env.
 run_again_as_root() {
     is_installed sudo || fail "This changes the system, so run it as root."
     script=$(mktemp)
     trap 'rm "$script"' EXIT
-    curl --fail --silent --show-error --output "$script" "$server/agent/v1/install"
+    for name in $kept_variables; do
+        if value=$(printenv "$name"); then
+            printf "export %s='%s'\n" "$name" "$(printf %s "$value" | sed "s/'/'\\\\''/g")" >>"$script"
+        fi
+    done
+    curl --fail --silent --show-error "$server/agent/v1/install" >>"$script"
     # shellcheck disable=SC2024 # it is sudo's own input that is meant
-    sudo --preserve-env="$kept_variables" sh "$script" "$@" <"$keyboard"
+    sudo sh "$script" "$@" <"$keyboard"
 }
 
 fail() {

@@ -133,6 +133,12 @@ def test_the_full_check_needs_no_server_and_names_neither_it_nor_a_secret(site, 
     assert "hunter2" not in report
 
 
+def test_the_check_names_a_card_that_is_not_there_and_a_build_of_pytorch_that_may_not_suit(host):
+    findings = check(host, "--gpus", "0,7", "--torch-build", "cu118")
+    assert findings["GPU 7"]["ok"] is False
+    assert "The driver and cards call for the package index's own build" in findings["PyTorch"]["detail"]
+
+
 def test_with_no_cuda_library_the_answer_is_unknown_and_the_card_is_lent(site, driver):
     if needs.has_a_real_driver():
         pytest.skip("this machine has a CUDA library")

@@ -82,8 +82,10 @@ def test_a_crash_is_reported_with_its_traceback_and_an_upgrade_mends_it_under_a_
     assert host.get()["agent_version"] != agent_version()
     assert "No module named 'a_package_that_is_missing'" in host.command("check", "--unconfined").stdout
 
-    crashed = bo.final(bo.submit(host, "pass", resumable=True, secrets={"KEY": "hunter2"}))
-    assert crashed["reason"] == "host_fault"
+    crashed = bo.submit(host, "pass", resumable=True)
+    until(lambda: bo.events(f"tasks/{crashed}").count("host_fault") == 2)
+    assert bo.ok("POST", f"tasks/{crashed}/cancel/")["attempt"] == 0
+    assert bo.log(crashed) == b""
     alert = next(row for row in site.owner.ok("GET", "notices/")["results"] if "crash" in row["title"])
     assert "Traceback (most recent call last)" in alert["body"]
     assert "No module named 'a_package_that_is_missing'" in alert["body"]
@@ -95,6 +97,7 @@ def test_a_crash_is_reported_with_its_traceback_and_an_upgrade_mends_it_under_a_
     host.agent.kill()
     host.agent.start()
     until(lambda: host.get()["agent_version"] == agent_version())
+    until(lambda: len(list(host.state_dir.glob("attempts/*"))) == 1)
     (work,) = host.state_dir.glob("attempts/*/box/work")
     (work / "go").touch()
     assert bo.final(running)["state"] == "completed"

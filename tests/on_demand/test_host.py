@@ -6,6 +6,7 @@ The tests share that machine, and run in the order in which they stand here.
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import time
@@ -15,6 +16,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from gputide.agent import sandbox_setup
 from gputide.core.agent_version import agent_version
 from tests.support import index as indexes
 from tests.support.deployment import Site, from_now, unix
@@ -27,6 +29,7 @@ SUITE = os.environ.get("DEBIAN") or "bookworm"
 PYTHON_VERSION = {"bookworm": "3.11", "trixie": "3.13"}[SUITE]
 # Debian 13 can have sudo-rs, which is Ubuntu's sudo from 25.10 on.
 USE_ITS_SUDO = "export PATH=/usr/lib/cargo/bin:$PATH; "
+SET_A_VARIABLE = """export NO_PROXY="olga's,localhost"; """
 # With no KVM the machine is some twenty times as slow as a real one.
 PATIENCE_SECONDS = 1500
 
@@ -80,7 +83,7 @@ if os.path.exists("checkpoint.pt"):
     first = saved["epoch"] + 1
     print("resumed after epoch", saved["epoch"])
 
-for epoch in range(first, 41):
+for epoch in range(first, 16):
     for batch, wanted in zip(points.split(32), labels.split(32)):
         loss = nn.functional.cross_entropy(model(batch), wanted)
         optimiser.zero_grad()
@@ -140,7 +143,7 @@ def install(site, index, machine, *options):
     """Paste the command, and answer its questions."""
     added = site.owner.ok("POST", "hosts/", {"name": "lab-1"})
     pasted = [added["install_command"], "--package-index", index.inside_url, *options]
-    said = machine.run_in_a_terminal(USE_ITS_SUDO + " ".join(pasted))
+    said = machine.run_in_a_terminal(USE_ITS_SUDO + SET_A_VARIABLE + " ".join(pasted))
     print(said)
     host = SimpleNamespace(id=added["id"], said=said, get=lambda: site.owner.ok("GET", f"hosts/{added['id']}/"))
     patiently(lambda: host.get()["status"] == "online")
@@ -188,12 +191,22 @@ def test_a_command_with_mistakes_names_them_all_and_changes_nothing(site, machin
 
 def test_the_pasted_command_installs_what_is_missing_and_the_full_check_passes(host, machine):
     assert "python3-venv gcc libc6-dev python3-dev bubblewrap slirp4netns." in host.said
-    print(machine.run("sudo gputide agent check --full"))
+    assert "olga's,localhost" in machine.run("sudo cat /etc/gputide-agent.env")
     findings = json.loads(machine.run("sudo gputide agent check --full --json"))
     assert [finding for finding in findings if finding["unknown"]] == []
     subjects = {finding["subject"] for finding in findings}
     assert subjects >= {"compiler", "memory limit", "CUDA on GPU 0", "CUDA on GPU 1", "CUDA on 2 cards"}
     assert machine.attempt("/opt/gputide-agent/libexec/bwrap --version").returncode == 126
+
+
+def test_the_apparmor_profile_attaches_to_tasks_and_not_to_the_systems_bubblewrap(site, host, machine):
+    """Debian does not restrict user namespaces, so the installer leaves the profile out, and it is loaded here."""
+    if SUITE == "bookworm":
+        pytest.skip("Debian 12's AppArmor is too old for the profile")
+    machine.run(f"echo {shlex.quote(sandbox_setup.PROFILE_TEXT)} | sudo apparmor_parser --replace")
+    task = final(site.borrower, site.borrower.submit(host, "print(open('/proc/self/attr/current').read())"))
+    assert site.borrower.log(task["id"]).startswith(b"gputide-bwrap")
+    assert machine.run("bwrap --unshare-all --ro-bind / / --proc /proc cat /proc/self/attr/current") == "unconfined\n"
 
 
 def test_a_task_is_gone_at_its_deadline_with_the_server_and_the_agent_down(site, host, machine):

@@ -1,6 +1,7 @@
 """What goes wrong on a host is the host's fault, and is told to the right person."""
 
 from gputide.core.agent_version import agent_version
+from tests.reservations.cast import seconds_until
 
 TRACEBACK = "Traceback (most recent call last):\n  File <b>keeper.py</b>\nModuleNotFoundError: inotify_simple"
 
@@ -25,10 +26,11 @@ def test_the_owner_gets_a_crashs_traceback_and_the_borrower_does_not(owner, bo, 
     assert "inotify_simple" not in told
 
 
-def test_crashes_use_up_no_restart(bo, lab):
+def test_crashes_use_up_no_restart(world, bo, lab):
     task = bo.book()
     for _ in range(4):
         crash(lab, task, has_started=True)
+        world.jump(seconds_until(task["planned_start"]))
     for _ in range(3):
         lab.start(task)
         lab.finish(task, None, lost=True)
@@ -55,10 +57,15 @@ def test_after_a_crash_another_host_is_preferred(world, bo, lab):
     assert task["host"] == other.id
 
 
-def test_a_host_that_always_crashes_ends_the_task_in_the_end(bo, lab):
+def test_a_host_that_always_crashes_has_an_hour_to_be_mended_before_the_task_ends(world, bo, lab):
     task = bo.book()
-    for _ in range(8):
+    pauses = []
+    for _ in range(7):
         crash(lab, task, has_started=False)
+        pauses.append(seconds_until(task["planned_start"]))
+        world.jump(pauses[-1])
+    assert pauses == [0, 60, 120, 240, 480, 960, 1920]
+    crash(lab, task, has_started=False)
     assert task.status == ("preempted", "host_fault")
     assert "It has happened 8 times" in task["message"]
 
