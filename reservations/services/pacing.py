@@ -9,7 +9,7 @@ from reservations.models import Reservation, State
 from reservations.services import states
 from reservations.services.clock import instant, seconds
 
-_MAY_BE_TOLD = ("started", "started_over", "running_late", "on_time", "gpu_unused", "gpu_used")
+_MAY_BE_TOLD = ("started", "started_over", "running_late", "on_time", "gpu_unused", "running")
 _STARTED_OVER_BELOW = 0.5
 _SPARE_SHARE, _BELIEVED_TIMES_RUN = 0.1, 4
 _NEGLIGIBLE = timedelta(seconds=2)

@@ -13,7 +13,7 @@ REASON = "gpu_unused"
 _PATIENCE = timedelta(minutes=10)
 _LATEST_REPORT = timedelta(minutes=1)
 # Any other reason of a running task is news of a stop, which matters more.
-_QUIET_REASONS = ("started", "started_over", "on_time", "gpu_used")
+_QUIET_REASONS = ("started", "started_over", "on_time", "running")
 
 
 def noted(reservation: Reservation, report: HostReport, now: datetime) -> dict[str, datetime]:
@@ -70,6 +70,7 @@ def _tell(task_id: str) -> None:
 
 
 def _take_back(task_id: str) -> None:
+    """The card may only have stopped saying, so this does not claim that it is used."""
     with locks.task(task_id) as task:
         if task.state == State.RUNNING and task.reason == REASON and task.reservation:
-            states.move(task, State.RUNNING, "gpu_used", f"Running on {task.reservation.host.name}, and using its GPU.")
+            states.move(task, State.RUNNING, "running", f"Running on {task.reservation.host.name}.")

@@ -103,9 +103,9 @@ def test_a_reply_that_was_not_asked_for_and_a_refusal_sign_nobody_in(site):
 
 
 def test_entras_own_claim_confirms_an_address_and_without_it_the_way_in_is_named(site, provider):
-    invite(site, "eve@example.org")
-    page, api = sign_on(site, provider, "entra-1", email="eve@example.org", xms_edov=False)
+    invite(site, "enya@example.org")
+    page, api = sign_on(site, provider, "entra-1", email="enya@example.org", xms_edov=False)
     assert api is None
     assert "Open it by its link" in page
-    _, api = sign_on(site, provider, "entra-1", email="eve@example.org", xms_edov=True)
-    assert api.ok("GET", "me/")["email"] == "eve@example.org"
+    _, api = sign_on(site, provider, "entra-1", email="enya@example.org", xms_edov=True)
+    assert api.ok("GET", "me/")["email"] == "enya@example.org"

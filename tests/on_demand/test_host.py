@@ -329,7 +329,7 @@ def test_the_last_releases_service_is_upgraded_under_a_running_task(released_sit
         assert httpx.get(f"{site.url}/agent/v1/served-agent").json()["version"] != host.get()["agent_version"]
         machine.run(f"curl -fsS http://{OUTSIDE}:{site.port}/agent/v1/install | sh -s -- --keep-options --yes")
         patiently(lambda: host.get()["agent_version"] == agent_version())
-        assert [gpu["status"] for gpu in host.get()["gpus"]] == ["withdrawn", "ok"]
+        patiently(lambda: [gpu["status"] for gpu in host.get()["gpus"]] == ["withdrawn", "ok"])
         assert machine.run("systemctl show --value --property=NeedDaemonReload gputide-agent") == "no\n"
         let_it_finish(site.borrower, machine, task_id)
         resumable = final(site.borrower, site.borrower.submit(host, "pass", resumable=True))

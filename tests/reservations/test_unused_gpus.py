@@ -21,7 +21,7 @@ def test_a_borrower_is_told_once_after_ten_minutes_and_the_task_runs_on(world, b
 
     lab.gpus[0]["processes"] = [{"pid": 7, "task_id": task.id}]
     world.wait(10)
-    assert task.status == ("running", "gpu_used")
+    assert task.status == ("running", "running")
     lab.gpus[0] |= UNUSED
     world.wait(610)
     assert bo.notices == ["started", "unused"]
