@@ -140,8 +140,6 @@ def test_the_check_names_a_card_that_is_not_there_and_a_build_of_pytorch_that_ma
 
 
 def test_with_no_cuda_library_the_answer_is_unknown_and_the_card_is_lent(site, driver):
-    if needs.has_a_real_driver():
-        pytest.skip("this machine has a CUDA library")
     host = site.add_host(gpus=None, env=driver.env)
     assert site.borrower.final(site.borrower.submit(host, "pass"))["state"] == "completed"
     finding = check(host, *([] if needs.has_sandbox() else ["--unconfined"]))["CUDA on GPU 0"]

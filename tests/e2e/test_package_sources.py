@@ -4,7 +4,6 @@ from contextlib import closing
 
 import pytest
 
-from tests.support import needs
 from tests.support.index import PackageIndex, add, wheel
 from tests.support.nvml import StubDriver, card
 
@@ -51,8 +50,6 @@ def project(tmp_path):
 
 
 def test_a_plain_torch_suits_the_driver_and_another_driver_gets_another_environment(site, owners, project, tmp_path):
-    if needs.has_a_real_driver():
-        pytest.skip("this machine's CUDA library would not know the stub's cards")
     driver = StubDriver(tmp_path)
     driver.show(card("GPU-a"))
     host = site.add_host("--package-index", owners.url, gpus=None, env=driver.env | {"NVML_STUB_DRIVER": "550.54"})
@@ -71,6 +68,15 @@ def test_a_plain_torch_suits_the_driver_and_another_driver_gets_another_environm
     host.agent.env["NVML_STUB_DRIVER"] = "580.65"
     host.agent.start()
     assert site.says(*run, cwd=project).endswith("torch 2.13.0\n")
+
+
+def test_a_named_build_is_fetched_from_pytorchs_index_through_the_owners_proxy(site, owners, project):
+    # The owner's index stands in for a proxy that refuses, so nothing leaves this machine.
+    host = site.add_host("--package-index", owners.url, "--torch-build", "cu126", env={"HTTPS_PROXY": owners.url})
+    (project / "requirements.txt").write_text("torch\n")
+    refused = site.cli("run", "--host", host.name, *PRINT_TORCH, cwd=project)
+    assert "/cu126/torch/" in refused.stdout
+    assert any(request.endswith(":443") for request in owners.requests)
 
 
 def test_an_index_that_a_requirements_file_names_is_not_overridden_by_the_owners(site, owners, borrowers, project):

@@ -117,6 +117,8 @@ class Host:
         self, site, *flags, gpus="1xRTX 4090", env=None, relayed=False, wrapper=(), created=None, program=None
     ):
         """`created` is a host that has been added already, with its join token. `program` is the agent's command."""
+        if "NVML_STUB" in (env or {}):
+            needs.no_real_driver()
         name = f"host-{secrets.token_hex(3)}"
         created = created or site.owner.ok("POST", "hosts/", {"name": name, "turnover_seconds": 0})
         self.site, self.name = site, created["name"]

@@ -57,5 +57,6 @@ def tun():
     return ["unshare", "--mount", "sh", "-c", script, "sh"]
 
 
-def has_a_real_driver():
-    return bool(ctypes.util.find_library("cuda"))
+def no_real_driver():
+    if ctypes.util.find_library("cuda"):
+        pytest.skip("the agent's CUDA test would find this machine's real cards in place of the stub's")
