@@ -121,6 +121,8 @@ def test_the_self_test_lists_what_is_there_and_proves_that_a_task_can_be_ended(s
     command = [*site.program, "agent", "check", "--json", "--server", site.url, "--state-dir", tmp_path / "state"]
     done = subprocess.run(command, env=clean_environment(**driver.env), capture_output=True, check=False)
     found = {row["subject"]: row for row in json.loads(done.stdout)}
-    assert set(found) == {"driver", "GPU 0", "GPU 1", "disk", "clock", "packages", "isolation", "limits", "ending"}
+    of_the_host = ["driver", "GPU 0", "GPU 1", "PyTorch", "disk", "clock", "packages"]
+    of_tasks = ["isolation", "limits", "ending", "resuming", "CUDA on GPU 0"]
+    assert list(found) == of_the_host + of_tasks
     assert (done.returncode, found["GPU 1"]["ok"], "MIG" in found["GPU 1"]["detail"]) == (1, False, True)
     assert (found["driver"]["detail"], found["ending"]["ok"]) == ("580.65", True)
