@@ -50,7 +50,7 @@ class Scopes(Cgroups):
             "--property=TasksMax=infinity",
             # At shutdown systemd signals every process. Only the supervisor heeds this signal, and it then stops the
             # task in order, with its grace and with a note of the files that were being written.
-            "--property=KillSignal=SIGURG",
+            "--property=KillSignal=SIGWINCH",
             "--",
         ]
 

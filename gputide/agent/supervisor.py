@@ -24,8 +24,8 @@ from gputide.agent.stopping import Stopper
 
 _TICK_SECONDS = 0.05
 _PR_SET_CHILD_SUBREAPER = 36
-# SIGURG is how systemd stops the task's scope.
-_SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGURG)
+# SIGWINCH is how systemd stops the task's scope. SIGURG must not be among these, since file leases send it.
+_SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGWINCH)
 
 
 class Deadline:
