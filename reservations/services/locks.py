@@ -63,9 +63,8 @@ def attempt(host_id: str, token: str) -> Iterator[Reservation]:
 
 def reservations(locked_host: Host, *tests: Q, **conditions: object) -> list[Reservation]:
     """The open reservations of a locked host, each sharing one object with its task and with the host."""
-    rows = list(
-        open_reservations().filter(*tests, host=locked_host, **conditions).select_related("task").order_by("starts_at")
-    )
+    matching = open_reservations().filter(*tests, host=locked_host, **conditions)
+    rows = list(matching.select_related("task").order_by("starts_at", "task__created_at"))
     for row in rows:
         row.host, row.task.reservation = locked_host, row
     return rows

@@ -173,9 +173,11 @@ def test_shrinking_a_window_ends_a_running_task_inside_what_is_left(world, bo, o
     assert "window_withdrawn" in task.events
 
 
-def test_offering_less_books_again_what_no_longer_fits(bare, bo, owner):
+def test_offering_less_books_again_what_no_longer_fits(bare, bo, owner, world):
     bare.lend(3600, 36000)
-    first, second = bo.book(cpus=4), bo.book(cpus=4)
+    first = bo.book(cpus=4)
+    world.jump(1)
+    second = bo.book(cpus=4)
     assert first["planned_start"] == second["planned_start"]
     owner.ok("PATCH", bare.path, {"cpus": 6})
     plan()
