@@ -13,7 +13,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import MAX_COUNT, Strict, optional, seconds_field, validated
 from reservations.api.pagination import page_of, whole_list
 from reservations.models import Quota, Team, User
-from reservations.services import accounts, quotas
+from reservations.services import permissions, quotas
 
 
 def _limit(help_text: str, most: int = 2**62) -> serializers.IntegerField:
@@ -53,7 +53,7 @@ class QuotasView(views.APIView):
     @extend_schema(responses=page_of(QuotaSerializer))
     def get(self, request: Request) -> Response:
         """For admins: every quota."""
-        accounts.require_admin(user_of(request), "see all quotas")
+        permissions.require_admin(user_of(request), "see all quotas")
         return whole_list(QuotaSerializer(Quota.objects.select_related("user", "team").order_by("pk"), many=True).data)
 
 
@@ -71,5 +71,5 @@ class QuotaView(views.APIView):
         return Response(status=204)
 
     def _subject(self, **names: Any) -> quotas.Subject:
-        accounts.require_admin(user_of(self.request), "change a quota")  # first, or a 404 would tell who exists
+        permissions.require_admin(user_of(self.request), "change a quota")  # first, or a 404 would tell who exists
         return get_object_or_404(User if "username" in names else Team, **names) if names else None  # type: ignore[return-value]

@@ -11,15 +11,10 @@ from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
 
 from reservations.models import User
-from reservations.services import events, outbox
-from reservations.services.errors import Conflict, Forbidden, Invalid
+from reservations.services import events, outbox, permissions
+from reservations.services.errors import Conflict, Invalid
 
 _ADDRESS_SALT = "gputide.address"
-
-
-def require_admin(actor: User, deed: str) -> None:
-    if not actor.is_superuser:
-        raise Forbidden("admins_only", f"Only an admin may {deed}.")
 
 
 @transaction.atomic
@@ -62,7 +57,7 @@ def add_first_admin(name: str, password: str) -> User:
 
 @transaction.atomic
 def update(actor: User, user: User, **changes: Any) -> User:
-    require_admin(actor, "change an account")
+    permissions.require_admin(actor, "change an account")
     if user == actor and changes.get("is_active") is False:
         raise Invalid("is_active", "You cannot close your own account.")
     for name, value in changes.items():
@@ -88,7 +83,7 @@ def password_path(user: User) -> str:
 
 
 def make_password_link(actor: User, user: User) -> str:
-    require_admin(actor, "make a password link")
+    permissions.require_admin(actor, "make a password link")
     events.audit(actor, "password_link", f"Made a password link for {user}.")
     return password_path(user)
 

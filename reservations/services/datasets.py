@@ -8,7 +8,7 @@ from django.utils import timezone
 from gputide.core.errors import InputError, shown
 from reservations import access
 from reservations.models import Dataset, Input, Team, Upload, User
-from reservations.services import events, inputs, teams, uploads
+from reservations.services import events, inputs, permissions, uploads
 from reservations.services.errors import Conflict, Forbidden, Invalid
 
 
@@ -24,7 +24,7 @@ def check(upload: Upload) -> None:
 def put(user: User, name: str, upload: Upload, **sharing: Team | None) -> Dataset:
     """One of the same name is replaced, but not for tasks that are booked. Its `team` stays unless one is given."""
     if team := sharing.get("team"):
-        teams.check_member(user, team)
+        permissions.check_member(user, team)
     check(upload)
     replaced = list(user.datasets.filter(name=name).values_list("upload", flat=True))
     fields = {"upload": upload, "created_at": timezone.now(), **sharing}

@@ -13,7 +13,7 @@ import scheduler
 from gputide.core.units import HOUR
 from predictor.demand import Envelope, Fallback, Score, Series, Use, adaptive
 from reservations.models import Host, HourOfDemand, Reservation, Task
-from reservations.services import learned, queue, snapshots, wakeups
+from reservations.services import learned, snapshots, wakeups
 from reservations.services.clock import floored, instant, seconds
 
 REMEMBERED = timedelta(weeks=6)
@@ -50,7 +50,7 @@ def update(now: datetime) -> None:
     with transaction.atomic():
         HourOfDemand.objects.bulk_create(rows, update_conflicts=True, unique_fields=["at"], update_fields=["demand"])
         HourOfDemand.objects.filter(at__lt=start).delete()
-        queue.try_again(Task.objects.filter(standby=True), None)
+        wakeups.try_again(Task.objects.filter(standby=True), None)
         wakeups.planner()
 
 

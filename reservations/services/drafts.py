@@ -9,16 +9,18 @@ from typing import Any
 
 from django.utils import timezone
 
+import scheduler
 from gputide.core.units import counted
 from reservations.models import Dependency, Input, Task, User
 from reservations.services import (
     checks,
     datasets,
     describing,
+    permissions,
     pipelines,
     quotas,
     sizing,
-    teams,
+    snapshots,
     templates,
     terms,
     vault,
@@ -68,7 +70,7 @@ def draft(user: User, **fields: Any) -> Draft:
     task.dataset_bytes = {item.upload_id: item.upload.unpacked_bytes for item in mounted}
     _check_fields(task)
     _check_times(task, timezone.now())
-    teams.charge(task)
+    _choose_team(task)
     _seal(task, secrets)
     if task.command:
         _check_stopping(task)
@@ -152,3 +154,16 @@ def _check_times(task: Task, now: datetime) -> None:
     for name in ("latest_start", "deadline"):
         if (limit := getattr(task, name)) and limit <= earliest:
             raise Invalid(name, "That time has passed." if limit <= now else "It must come after the earliest start.")
+
+
+def _choose_team(draft: Task) -> None:
+    """By default, to its user's first team for which there is a host that could run it."""
+    if draft.team:
+        permissions.check_member(draft.user, draft.team)
+        return
+    own, now = draft.user.own_teams, timezone.now()
+    for team in own if len(own) > 1 else ():
+        draft.team = team
+        if scheduler.never_fits(terms.request(draft, {}, now), snapshots.offered(now)) is None:
+            return
+    draft.team = next(iter(own), None)

@@ -12,7 +12,7 @@ from gputide.core.history_csv import PREDICTED_COLUMNS, history_lines
 from gputide.core.limits import MAX_HISTORY_RUNS
 from gputide.core.units import counted
 from reservations.models import PastRun, Reservation, User
-from reservations.services import accounts, events, predictions, pulses, wakeups
+from reservations.services import events, permissions, predictions, pulses, wakeups
 from reservations.services.errors import TooLarge
 
 _BATCH = 2000
@@ -35,7 +35,7 @@ def remember(reservation: Reservation, outcome: str) -> None:
 
 
 def authorise_import(actor: User) -> None:
-    accounts.require_admin(actor, "import history, since it changes everyone's predictions")
+    permissions.require_admin(actor, "import history, since it changes everyone's predictions")
 
 
 def add(actor: User, runs: Sequence[Run]) -> int:

@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from reservations.models import Delivery, Invitation, Team, User
-from reservations.services import accounts, events, outbox, teams, vault
+from reservations.services import accounts, events, outbox, permissions, teams, vault
 from reservations.services.errors import Conflict
 from reservations.services.tokens import digest, new_secret
 
@@ -21,7 +21,7 @@ _LASTS = timedelta(days=7)
 def invite(actor: User, email: str, team: Team | None = None, may_lend: bool = False) -> tuple[Invitation, str]:
     """Return it with the path of its link, which is not stored."""
     if may_lend or team is None:
-        accounts.require_admin(actor, "let someone lend hosts" if may_lend else "invite someone to no team")
+        permissions.require_admin(actor, "let someone lend hosts" if may_lend else "invite someone to no team")
     else:
         teams.authorise(actor, team)
     key = new_secret("invite")

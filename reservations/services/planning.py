@@ -12,7 +12,7 @@ from django.utils import timezone
 
 import scheduler
 from reservations.models import Host, Reservation, State, Task
-from reservations.services import bookings, estimates, learned, locks, pulses, queue, snapshots, standby, terms
+from reservations.services import bookings, estimates, learned, locks, pulses, queue, snapshots, standby, terms, wakeups
 from reservations.services.bookings import Place
 from reservations.services.clock import seconds
 from reservations.services.errors import is_outage
@@ -32,7 +32,7 @@ def is_due() -> bool:
 def plan() -> None:
     freed = dict(Host.objects.exclude(freed_at=None).values_list("pk", "freed_at"))
     if freed:
-        queue.try_again(Task.objects.exclude(plan_at=None), None)
+        wakeups.try_again(Task.objects.exclude(plan_at=None), None)
     due = _pending(timezone.now())
     now = timezone.now()  # read after the tasks, so that none was submitted after it
     pending = [task for task in due if not queue.expire(task, now)]

@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from django.db import transaction
-from django.db.models import QuerySet
-
 import scheduler
 from reservations.models import Host, State, Task
-from reservations.services import bookings, locks, states, terms
+from reservations.services import bookings, locks, states, terms, wakeups
 
 RETRY_AFTER = timedelta(minutes=1)
 
@@ -26,14 +23,7 @@ def refuse(refusals: Mapping[Task, scheduler.Refusal], now: datetime) -> None:
         else:
             _refuse(seen, refusal, own_time if is_soon else retry_at)
     if unchanged:
-        try_again(Task.objects.filter(pk__in=unchanged), retry_at)
-
-
-@transaction.atomic
-def try_again(tasks: QuerySet[Task], when: datetime | None) -> None:
-    """Rows that others hold are being changed anyway, and waiting for several of them could deadlock."""
-    pending = tasks.filter(state=State.PENDING).select_for_update(no_key=True, skip_locked=True)
-    Task.objects.filter(pk__in=pending).update(plan_at=when)
+        wakeups.try_again(Task.objects.filter(pk__in=unchanged), retry_at)
 
 
 def _refuse(seen: Task, refusal: scheduler.Refusal, retry_at: datetime | None) -> None:

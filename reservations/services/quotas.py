@@ -10,7 +10,7 @@ from django.utils import timezone
 import scheduler
 from gputide.core.units import counted, describe_duration
 from reservations.models import Quota, Task, Team, User
-from reservations.services import accounts, allowances, events, ledger, queue, storage, wakeups
+from reservations.services import allowances, events, ledger, permissions, storage, wakeups
 from reservations.services.allowances import gpu_hours, whose
 from reservations.services.clock import instant
 
@@ -31,7 +31,7 @@ class Standing:
 @transaction.atomic
 def change(actor: User, subject: Subject, **limits: Any) -> Quota:
     """A user's first begins as a copy of everyone's, which it replaces. What is booked already stays booked."""
-    accounts.require_admin(actor, "set a quota")
+    permissions.require_admin(actor, "set a quota")
     common = Quota.objects.filter(for_everyone=True).values(*Quota.LIMITS, "idle_gpus_exempt").first()
     start = dict(common) if common and isinstance(subject, User) else {}
     quota, _ = Quota.objects.update_or_create(**_key(subject), defaults=limits, create_defaults=start | limits)
@@ -41,7 +41,7 @@ def change(actor: User, subject: Subject, **limits: Any) -> Quota:
 
 @transaction.atomic
 def remove(actor: User, subject: Subject) -> None:
-    accounts.require_admin(actor, "remove a quota")
+    permissions.require_admin(actor, "remove a quota")
     for quota in Quota.objects.filter(**_key(subject)):
         _note(actor, f"Removed the quota of {quota}.")
         quota.delete()
@@ -102,5 +102,5 @@ def _key(subject: Subject) -> dict[str, Any]:
 
 def _note(actor: User, message: str) -> None:
     events.audit(actor, "quota_changed", message)
-    queue.try_again(Task.objects.filter(reason__startswith="quota_"), None)
+    wakeups.try_again(Task.objects.filter(reason__startswith="quota_"), None)
     wakeups.planner()

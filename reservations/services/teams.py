@@ -7,11 +7,10 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-import scheduler
 from reservations import access
-from reservations.models import Host, Task, Team, User
-from reservations.services import accounts, capacity, events, locks, snapshots, terms, wakeups
-from reservations.services.errors import Conflict, Forbidden, Invalid
+from reservations.models import Host, Team, User
+from reservations.services import capacity, events, locks, permissions, wakeups
+from reservations.services.errors import Conflict, Forbidden
 
 
 def authorise(actor: User, team: Team) -> None:
@@ -20,7 +19,7 @@ def authorise(actor: User, team: Team) -> None:
 
 
 def add(actor: User, name: str) -> Team:
-    accounts.require_admin(actor, "make a team")
+    permissions.require_admin(actor, "make a team")
     try:
         with transaction.atomic():
             events.audit(actor, "team_added", f"Added the team {name}.")
@@ -30,7 +29,7 @@ def add(actor: User, name: str) -> Team:
 
 
 def delete(actor: User, team: Team) -> None:
-    accounts.require_admin(actor, "delete a team")
+    permissions.require_admin(actor, "delete a team")
     if team.tasks.exists():
         raise Conflict("team_in_use", "The accounts of use need a team that has had tasks. Remove its members instead.")
     with _changing(team):
@@ -56,24 +55,6 @@ def remove_member(actor: User, team: Team, user: User) -> None:
         if not team.memberships.filter(user=user).delete()[0]:
             raise Conflict("not_member", f"{user} is not in the team {team}.")
         events.audit(actor, "member_removed", f"Removed {user} from the team {team}.")
-
-
-def check_member(user: User, team: Team) -> None:
-    if team not in user.own_teams:
-        raise Invalid("team", f"You are not in the team {team}.")
-
-
-def charge(draft: Task) -> None:
-    """By default, to its user's first team for which there is a host that could run it."""
-    if draft.team:
-        check_member(draft.user, draft.team)
-        return
-    own, now = draft.user.own_teams, timezone.now()
-    for team in own if len(own) > 1 else ():
-        draft.team = team
-        if scheduler.never_fits(terms.request(draft, {}, now), snapshots.offered(now)) is None:
-            return
-    draft.team = next(iter(own), None)
 
 
 @contextmanager

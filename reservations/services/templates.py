@@ -13,7 +13,7 @@ from gputide.core.limits import MAX_LABEL
 from gputide.templates import definitions
 from gputide.templates.definitions import Definition, Template, Value
 from reservations.models import Input, SiteTemplate, User
-from reservations.services import accounts, events, footage, hub, uploads
+from reservations.services import events, footage, hub, permissions, uploads
 from reservations.services.errors import Invalid
 
 _shipped = cache(definitions.shipped)
@@ -100,13 +100,13 @@ def _model_sizes(definition: Definition, models: Mapping[str, str]) -> dict[str,
 @transaction.atomic
 def save(actor: User, template: SiteTemplate) -> None:
     """It has been validated."""
-    accounts.require_admin(actor, "write a template")
+    permissions.require_admin(actor, "write a template")
     template.save()
     events.audit(actor, "template_saved", f"Saved the template {template}.")
 
 
 @transaction.atomic
 def delete(actor: User, template: SiteTemplate) -> None:
-    accounts.require_admin(actor, "delete a template")
+    permissions.require_admin(actor, "delete a template")
     events.audit(actor, "template_deleted", f"Deleted the template {template}.")
     template.delete()

@@ -4,15 +4,17 @@ import logging
 import threading
 import time
 from collections.abc import Iterable
+from datetime import datetime
 from functools import cache
 
 from celery import Celery
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from reservations import channels
-from reservations.models import Host
+from reservations.models import Host, State, Task
 from reservations.services import bulk
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,13 @@ def host_changed(*locked_hosts: Host, freed: bool = False, only_bookings: bool =
         host.freed_at = timezone.now() if freed else host.freed_at
     bulk.update(locked_hosts)
     _of_this_transaction([host.channel for host in locked_hosts], ["gputide.plan"] * (freed and bool(locked_hosts)))
+
+
+@transaction.atomic
+def try_again(tasks: QuerySet[Task], when: datetime | None) -> None:
+    """Rows that others hold are being changed anyway, and waiting for several of them could deadlock."""
+    pending = tasks.filter(state=State.PENDING).select_for_update(no_key=True, skip_locked=True)
+    Task.objects.filter(pk__in=pending).update(plan_at=when)
 
 
 class _WakeUps:
