@@ -47,7 +47,7 @@ def add_hosts(site: Site, token: str, numbers: range) -> list[fleet.Host]:
 
 def add_users() -> list[str]:
     """Their tokens. The first is an admin, with a password."""
-    from reservations.services import accounts, tokens
+    from reservations.services.people import accounts, tokens
 
     users = (accounts.add_user(f"user{n}", admin=not n, password=None if n else pages.PASSWORD) for n in range(USERS))
     return [tokens.make(user, "benchmark")[1] for user in users]
@@ -60,7 +60,10 @@ def fill_the_calendar(site: Site, token: str, rng: random.Random) -> None:
 
     import scheduler
     from reservations.models import Gpu, Host, Task, User, Window
-    from reservations.services import bookings, bulk, estimates, snapshots, terms
+    from reservations.services.base import bulk_writes
+    from reservations.services.lent_time import fleet_cache
+    from reservations.services.planning import bookings, scheduler_requests
+    from reservations.services.prediction import estimates
 
     users, now = list(User.objects.filter(username__startswith="user")), timezone.now()
     first = fleet.Host(owner := fleet.Caller(site.port, token), site.port, *kind_of(0))
@@ -72,16 +75,18 @@ def fill_the_calendar(site: Site, token: str, rng: random.Random) -> None:
         Gpu.objects.bulk_create(
             Gpu(host_id=name, uuid=n, index=n, model=model, memory_mib=fleet.MODELS[model]) for n in range(count)
         )
-    plan, hosts = snapshots.fleet(now), Host.objects.in_bulk()
+    plan, hosts = fleet_cache.fleet(now), Host.objects.in_bulk()
     for _ in range(RESERVATIONS // 1000):
         tasks, places = [Task(user=rng.choice(users), **task(rng)) for _ in range(1000)], []
         for forecast in estimates.forecasts(tasks, plan):
-            booking = scheduler.place(terms.request(forecast.task, forecast.run_times(), now), plan, now.timestamp())
+            booking = scheduler.place(
+                scheduler_requests.request(forecast.task, forecast.run_times(), now), plan, now.timestamp()
+            )
             plan.book(booking)
             estimates.record(forecast.task, forecast.estimates(booking))
             places.append(bookings.Place(forecast.task, hosts[booking.host], booking))
         with transaction.atomic():
-            bulk.insert(tasks)
+            bulk_writes.insert(tasks)
             bookings.put([], places, now)
 
 

@@ -12,8 +12,11 @@ from django.http import HttpRequest
 
 from reservations import models
 from reservations.api.authentication import user_of
-from reservations.services import closing, events, hosts, reclaims, tasks, windows
-from reservations.services.errors import Refused
+from reservations.services.base import events
+from reservations.services.base.errors import Refused
+from reservations.services.hosts import reclaims, registration, windows
+from reservations.services.people import closing
+from reservations.services.tasks import submission
 
 
 class ReadOnly(admin.ModelAdmin):
@@ -86,7 +89,7 @@ class HostAdmin(ReadOnly):
 
     @admin.action(description="Remove, and shut the agent out")
     def remove(self, request: HttpRequest, rows: QuerySet) -> None:
-        self.call(request, rows, hosts.remove)
+        self.call(request, rows, registration.remove)
 
 
 @admin.register(models.Window)
@@ -111,7 +114,7 @@ class TaskAdmin(ReadOnly):
 
     @admin.action(description="Cancel")
     def cancel(self, request: HttpRequest, rows: QuerySet) -> None:
-        self.call(request, rows, tasks.cancel)
+        self.call(request, rows, submission.cancel)
 
 
 @admin.register(models.Reservation)

@@ -14,8 +14,14 @@ from django.conf import settings
 from django.db import OperationalError, close_old_connections
 from django.utils import timezone
 
-from reservations.services import demand, habits, outbox, planning, pulses, rounds, sweep, telemetry, tidy, training
-from reservations.services.errors import is_outage
+from reservations.services.accounting import telemetry
+from reservations.services.base import liveness
+from reservations.services.base.errors import is_outage
+from reservations.services.hosts import window_suggestions
+from reservations.services.notices import outbox
+from reservations.services.periodic import before_planning, cleanup, sweep
+from reservations.services.planning import demand, passes
+from reservations.services.prediction import training
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +41,7 @@ app: Celery = Celery("gputide", config_source=settings.CELERY, task_cls=Database
 app.conf.beat_schedule = {
     name: {"task": f"gputide.{name}", "schedule": seconds, "options": {"expires": seconds * 2}}
     for name, seconds in (
-        ("sweep", pulses.PERIOD_SECONDS),
+        ("sweep", liveness.PERIOD_SECONDS),
         ("notify", 5),
         ("train", 30),
         ("forecast", 30),
@@ -59,9 +65,9 @@ def plan() -> None:
         try:
             _asked.clear()
             began = time.monotonic()
-            rounds.advance()
-            if planning.is_due():
-                planning.plan()
+            before_planning.advance()
+            if passes.is_due():
+                passes.plan()
                 _asked.set()
                 # In a burst, fewer and larger passes leave the processor to the requests.
                 time.sleep(min(time.monotonic() - began, _LONGEST_REST_SECONDS))
@@ -87,7 +93,7 @@ def notify() -> None:
 @app.task(name="gputide.roll_up")
 def roll_up() -> None:
     telemetry.roll_up(timezone.now())
-    habits.measure_some(timezone.now())
+    window_suggestions.measure_some(timezone.now())
 
 
 @app.task(name="gputide.forecast")
@@ -97,17 +103,17 @@ def forecast() -> None:
 
 @app.task(name="gputide.tidy")
 def run_tidy() -> None:
-    tidy.tidy()
+    cleanup.tidy()
 
 
 @app.task(name="gputide.train")
 def train() -> None:
-    if not training.is_due() or not pulses.take(pulses.TRAINING):
+    if not training.is_due() or not liveness.take(liveness.TRAINING):
         return
     try:
         _train_in_subprocess()
     finally:
-        pulses.give_back(pulses.TRAINING)
+        liveness.give_back(liveness.TRAINING)
     if training.is_due():  # runs that finished meanwhile
         train.delay()
 
@@ -119,8 +125,8 @@ def _train_in_subprocess() -> None:
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, process.pid, 10)
         while process.poll() is None:
-            pulses.beat(pulses.TRAINING)
+            liveness.beat(liveness.TRAINING)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(pulses.PERIOD_SECONDS)
+                process.wait(liveness.PERIOD_SECONDS)
     if process.returncode:
         raise RuntimeError(f"Training failed with exit code {process.returncode}. The previous model stays in use.")

@@ -16,7 +16,8 @@ from django.urls import get_resolver
 from django.utils import timezone
 
 from reservations import channels
-from reservations.services import pulses, snapshots
+from reservations.services.base import liveness
+from reservations.services.lent_time import fleet_cache
 from workers.app import app
 
 logger = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ def _keep_the_plan_at_hand() -> None:
     while True:
         with suppress(DatabaseError):
             close_old_connections()
-            snapshots.fleet(timezone.now())
+            fleet_cache.fleet(timezone.now())
         time.sleep(_REREAD_SECONDS)
 
 
@@ -76,10 +77,10 @@ def _listen() -> None:
     while True:
         try:
             close_old_connections()
-            pulses.beat(pulses.WEB)
+            liveness.beat(liveness.WEB)
         except DatabaseError as error:
             logger.warning("The database is unreachable: %s", error)
-        time.sleep(pulses.PERIOD_SECONDS)
+        time.sleep(liveness.PERIOD_SECONDS)
 
 
 def _start(target: Callable[[], object]) -> None:

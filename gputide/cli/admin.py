@@ -31,7 +31,7 @@ def add_user(name: str, owner: bool, admin: bool, email: str) -> None:
       gputide admin add-user ada --owner
     """
     with django_ready():
-        from reservations.services import accounts, tokens
+        from reservations.services.people import accounts, tokens
 
         user = accounts.add_user(name, owner=owner, admin=admin, email=email)
         _print_password_link(user.username)
@@ -56,7 +56,7 @@ def _print_password_link(name: str) -> None:
     from django.conf import settings
 
     from reservations.models import User
-    from reservations.services.accounts import password_path
+    from reservations.services.people.accounts import password_path
 
     user = User.objects.filter(username__iexact=name).first()
     if user is None:
@@ -124,7 +124,7 @@ def health() -> None:
       gputide admin health
     """
     with django_ready(migrate=False):
-        from reservations.services.health import ADVICE, check
+        from reservations.services.base.health import ADVICE, check
 
         if (status := check().status) != "ok":
             raise GputideError(ADVICE[status])

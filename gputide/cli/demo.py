@@ -67,7 +67,7 @@ class Demo:
         password = secrets.token_hex(6)
         with django_ready():
             from reservations.demo import lab
-            from reservations.services import tokens
+            from reservations.services.people import tokens
             from workers.web import claim_address
 
             claim_address("127.0.0.1", self._port)

@@ -57,7 +57,7 @@ def server(host: str, port: int, certificate: Path | None, key: Path | None) -> 
     with django_ready():
         from django.conf import settings
 
-        from reservations.services import accounts
+        from reservations.services.people import accounts
         from reservations.web.accounts import setup_path
         from workers import web
 

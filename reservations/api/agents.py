@@ -17,8 +17,11 @@ from reservations.api import downloads, installer
 from reservations.api.authentication import bearer_token
 from reservations.api.problems import handle_exception, problem
 from reservations.models import Host
-from reservations.services import attempts, grants, heartbeats, hosts, inputs, logs, outputs
-from reservations.services.errors import Refused
+from reservations.services.agents import heartbeats
+from reservations.services.attempts import grants, host_reports
+from reservations.services.base.errors import Refused
+from reservations.services.files import inputs, logs, outputs
+from reservations.services.hosts import registration
 
 View = Callable[..., HttpResponseBase]
 M = TypeVar("M", bound=protocol.Message)
@@ -45,7 +48,7 @@ def _route(method: str) -> Callable[[View], View]:
 def _joined(view: View) -> View:
     @wraps(view)
     def wrapper(request: HttpRequest, **kwargs: str) -> HttpResponseBase:
-        if host := hosts.host_of(bearer_token(request)):
+        if host := registration.host_of(bearer_token(request)):
             return view(request, host, **kwargs)
         return problem(401, "bad_token", "The server no longer knows this agent: its host was removed or joined anew.")
 
@@ -72,7 +75,7 @@ def _reply(message: Any = None) -> HttpResponse:
 
 @_route("POST")
 def join(request: HttpRequest) -> HttpResponse:
-    host = hosts.join(_read(request, protocol.Join))
+    host = registration.join(_read(request, protocol.Join))
     return _reply(protocol.Joined(host.pk, host.name))
 
 
@@ -137,7 +140,7 @@ def output_files(request: HttpRequest, host: Host, token: str) -> HttpResponse:
 @_route("POST")
 @_joined
 def finish(request: HttpRequest, host: Host, token: str) -> HttpResponse:
-    attempts.finish(host.pk, token, _read(request, protocol.Finish))
+    host_reports.finish(host.pk, token, _read(request, protocol.Finish))
     return _reply()
 
 

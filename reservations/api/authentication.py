@@ -5,7 +5,7 @@ from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
 from reservations.models import ApiToken, User
-from reservations.services import tokens
+from reservations.services.people import tokens
 
 
 def bearer_token(request: HttpRequest) -> str:

@@ -17,8 +17,8 @@ from reservations.api.fields import Strict, TeamField, UploadField, name_field, 
 from reservations.api.idempotency import once
 from reservations.api.parsing import JsonParser
 from reservations.models import Dataset, Upload
-from reservations.services import datasets, uploads
-from reservations.services.errors import TooLarge
+from reservations.services.base.errors import TooLarge
+from reservations.services.files import datasets, uploads
 
 _MAX_JSON_BYTES = 4096
 

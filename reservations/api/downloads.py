@@ -9,7 +9,7 @@ from django.utils.http import content_disposition_header
 
 from gputide.core.changes import in_blocks
 from reservations.models import Task
-from reservations.services import logs, outputs
+from reservations.services.files import logs, outputs
 
 
 def log(task: Task, offset: int) -> HttpResponse:

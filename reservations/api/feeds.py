@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from reservations.api.authentication import user_of
 from reservations.api.hosts import server_url
 from reservations.api.idempotency import idempotent
-from reservations.services import feeds
+from reservations.services.people import calendar_feeds
 
 
 class FeedSerializer(serializers.Serializer):
@@ -23,17 +23,17 @@ class FeedView(views.APIView):
     @idempotent
     def post(self, request: Request, subject: str) -> Response:
         """Make an iCalendar address for your `tasks` or your `hosts`. The one before it stops working."""
-        return Response({"url": server_url(request) + feeds.make(user_of(request), subject)}, 201)
+        return Response({"url": server_url(request) + calendar_feeds.make(user_of(request), subject)}, 201)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, subject: str) -> Response:
-        feeds.revoke(user_of(request), subject)
+        calendar_feeds.revoke(user_of(request), subject)
         return Response(status=204)
 
 
 @require_safe
 @never_cache
 def calendar(request: HttpRequest, key: str) -> HttpResponse:
-    if (feed := feeds.find(key)) is None:
+    if (feed := calendar_feeds.find(key)) is None:
         raise Http404
-    return HttpResponse(feeds.render(feed), content_type="text/calendar; charset=utf-8")
+    return HttpResponse(calendar_feeds.render(feed), content_type="text/calendar; charset=utf-8")

@@ -12,7 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from reservations.models import Delivery, Gpu, Host, Reservation, State, Task
-from reservations.services import health
+from reservations.services.base import health
 
 
 def healthz(request: HttpRequest) -> JsonResponse:

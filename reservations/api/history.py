@@ -14,8 +14,8 @@ from reservations import access
 from reservations.api import downloads
 from reservations.api.authentication import user_of
 from reservations.api.fields import HostField, Strict, validated
-from reservations.services import history
-from reservations.services.errors import Invalid, TooLarge
+from reservations.services.base.errors import Invalid, TooLarge
+from reservations.services.prediction import history
 
 _MAX_IMPORT_BYTES = 64 * 2**20
 

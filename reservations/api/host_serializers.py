@@ -23,7 +23,7 @@ from reservations.api.fields import (
     uuids_field,
 )
 from reservations.models import Gpu, Host, Reclaim, Reservation, Sample, Window
-from reservations.services.reclaims import DEFAULT_NOTICE_SECONDS
+from reservations.services.hosts.reclaims import DEFAULT_NOTICE_SECONDS
 
 _FURTHEST = timedelta(days=3660)
 

@@ -23,8 +23,9 @@ from reservations.api.idempotency import idempotent
 from reservations.api.pagination import EventPagination, SamplePagination, page_of, whole_list
 from reservations.api.task_serializers import EventSerializer
 from reservations.models import Host, Sample, Task, Window
-from reservations.services import hosts, lent, reclaims, windows
-from reservations.services.errors import Invalid
+from reservations.services.base.errors import Invalid
+from reservations.services.hosts import reclaims, registration, windows
+from reservations.services.lent_time import availability
 
 
 def server_url(request: HttpRequest) -> str:
@@ -65,26 +66,26 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
 
     def _managed(self) -> Host:
         host: Host = self.get_object()
-        hosts.authorise(user_of(self.request), host)
+        registration.authorise(user_of(self.request), host)
         return host
 
     @extend_schema(request=shapes.HostBodySerializer, responses={201: shapes.NewHostSerializer})
     @idempotent
     def create(self, request: Request) -> Response:
         """Add a host. The join token is shown once, and works once."""
-        host, token = hosts.add(user_of(request), **validated(shapes.HostBodySerializer, request.data, request))
+        host, token = registration.add(user_of(request), **validated(shapes.HostBodySerializer, request.data, request))
         return Response(self.get_serializer(host).data | joining(request, token), 201)
 
     @extend_schema(request=shapes.HostChangeSerializer, responses=shapes.HostEffectSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
         """Rename a host, or change what it offers and to whom. Bookings that no longer fit are made again."""
         host, changes = self._managed(), validated(shapes.HostChangeSerializer, request.data, request, partial=True)
-        changed, affected = hosts.update(user_of(request), host, **changes)
+        changed, affected = registration.update(user_of(request), host, **changes)
         return Response(self.get_serializer(host if changes.get("dry_run") else changed).data | _affected(affected))
 
     def destroy(self, request: Request, pk: str) -> Response:
         """Remove a host, and shut its agent out. 409 while tasks are running on it."""
-        hosts.remove(user_of(request), self.get_object())
+        registration.remove(user_of(request), self.get_object())
         return Response(status=204)
 
     @extend_schema(request=None, responses=shapes.JoinTokenSerializer)
@@ -92,7 +93,7 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     @idempotent
     def join_token(self, request: Request, pk: str) -> Response:
         """A new join token, for a host that is set up afresh."""
-        return Response(joining(request, hosts.renew_join_token(user_of(request), self.get_object())))
+        return Response(joining(request, registration.renew_join_token(user_of(request), self.get_object())))
 
     @extend_schema(parameters=[shapes.AvailabilitySerializer], responses=page_of(shapes.StretchSerializer))
     @action(detail=True)
@@ -102,7 +103,7 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         start = query.get("from") or timezone.now()
         end = query.get("to") or start + min(timedelta(seconds=settings.RULES.horizon_seconds), timedelta(days=365))
         return whole_list(
-            shapes.StretchSerializer(lent.stretches(host, start, end, free=query["free"]), many=True).data
+            shapes.StretchSerializer(availability.stretches(host, start, end, free=query["free"]), many=True).data
         )
 
     @extend_schema(

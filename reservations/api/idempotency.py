@@ -11,8 +11,8 @@ from rest_framework.response import Response
 
 from reservations.api.authentication import user_of
 from reservations.models import Receipt
-from reservations.services import vault
-from reservations.services.errors import Invalid, Unrunnable
+from reservations.services.base import encryption
+from reservations.services.base.errors import Invalid, Unrunnable
 
 _MAX_KEY_LENGTH = 255
 
@@ -40,7 +40,7 @@ def once(request: Request, prepare: Callable[[], Callable[[], Response]]) -> Res
             return _replay(receipt, fingerprint)
         response = work()
         receipt.status = response.status_code
-        receipt.sealed_body = vault.seal(JSONRenderer().render(response.data).decode())
+        receipt.sealed_body = encryption.seal(JSONRenderer().render(response.data).decode())
         receipt.save()
         return response
 
@@ -64,4 +64,4 @@ def _fingerprint(request: Request) -> str:
 def _replay(receipt: Receipt, fingerprint: str) -> Response:
     if receipt.fingerprint != fingerprint:
         raise Unrunnable("idempotency_key_reused", "That Idempotency-Key was used for a different request.")
-    return Response(json.loads(vault.unseal(receipt.sealed_body)), receipt.status)
+    return Response(json.loads(encryption.unseal(receipt.sealed_body)), receipt.status)

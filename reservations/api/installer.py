@@ -13,7 +13,8 @@ from gputide.core.protocol import ServedAgent
 from reservations.api.authentication import bearer_token
 from reservations.api.hosts import server_url
 from reservations.api.problems import problem
-from reservations.services import agent_wheel, hosts
+from reservations.services.agents import agent_wheel
+from reservations.services.hosts import registration
 
 WHEEL_NAME = agent_wheel.NAME
 
@@ -42,6 +43,6 @@ def served_agent(request: HttpRequest) -> HttpResponse:
 @require_safe
 def join_token(request: HttpRequest) -> HttpResponse:
     """Says whether a join token would work, without spending it."""
-    if hosts.is_join_token(bearer_token(request)):
+    if registration.is_join_token(bearer_token(request)):
         return HttpResponse(status=204)
-    return problem(403, "bad_join_token", hosts.BAD_JOIN_TOKEN)
+    return problem(403, "bad_join_token", registration.BAD_JOIN_TOKEN)

@@ -10,7 +10,7 @@ from gputide.core import ics
 from gputide.core.limits import MAX_FOLDER_BYTES
 from gputide.core.units import describe_bytes
 from reservations.api.problems import problem
-from reservations.services.errors import is_outage
+from reservations.services.base.errors import is_outage
 
 logger = logging.getLogger(__name__)
 

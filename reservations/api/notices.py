@@ -14,7 +14,7 @@ from reservations.api.fields import Limited, Strict, kinds_field, optional, vali
 from reservations.api.idempotency import idempotent
 from reservations.api.pagination import EventPagination
 from reservations.models import Destination, Event, Notice
-from reservations.services import destinations, notices
+from reservations.services.notices import destinations, notifying
 
 
 class NoticeSerializer(serializers.ModelSerializer):
@@ -48,7 +48,7 @@ class NoticeViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @action(detail=False, methods=["post"])
     def read(self, request: Request) -> Response:
         """Mark notices as read."""
-        notices.mark_read(user_of(request), **validated(ReadSerializer, request.data, request))
+        notifying.mark_read(user_of(request), **validated(ReadSerializer, request.data, request))
         return Response(status=204)
 
 

@@ -21,8 +21,8 @@ from reservations.api.hosts import server_url
 from reservations.api.idempotency import idempotent
 from reservations.api.pagination import EventPagination
 from reservations.models import Invitation, Team, User
-from reservations.services import accounts, closing, invitations, teams
-from reservations.services.errors import Invalid, Throttled
+from reservations.services.base.errors import Invalid, Throttled
+from reservations.services.people import accounts, closing, invitations, teams
 
 
 class UserSerializer(serializers.ModelSerializer):

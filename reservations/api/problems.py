@@ -12,7 +12,7 @@ from rest_framework import exceptions
 from rest_framework.settings import api_settings
 
 from gputide.core.errors import InputError
-from reservations.services.errors import Refused
+from reservations.services.base.errors import Refused
 
 _API_PREFIXES = ("/api/", "/agent/")
 

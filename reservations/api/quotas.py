@@ -13,7 +13,8 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import MAX_COUNT, Strict, optional, seconds_field, validated
 from reservations.api.pagination import page_of, whole_list
 from reservations.models import Quota, Team, User
-from reservations.services import permissions, quotas
+from reservations.services.base import permissions
+from reservations.services.quotas import quota_rules
 
 
 def _limit(help_text: str, most: int = 2**62) -> serializers.IntegerField:
@@ -46,7 +47,7 @@ class StandingView(views.APIView):
     @extend_schema(responses=page_of(StandingSerializer))
     def get(self, request: Request) -> Response:
         """Your quota and those of your teams, each with how much of it is taken."""
-        return whole_list(StandingSerializer(quotas.standings(user_of(request)), many=True).data)
+        return whole_list(StandingSerializer(quota_rules.standings(user_of(request)), many=True).data)
 
 
 class QuotasView(views.APIView):
@@ -62,14 +63,14 @@ class QuotaView(views.APIView):
     def patch(self, request: Request, **names: str) -> Response:
         """For admins: set limits. A user's first quota begins as a copy of everyone's, and replaces that."""
         subject, limits = self._subject(**names), validated(QuotaSerializer, request.data, request)
-        return Response(QuotaSerializer(quotas.change(user_of(request), subject, **limits)).data)
+        return Response(QuotaSerializer(quota_rules.change(user_of(request), subject, **limits)).data)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, **names: str) -> Response:
         """For admins."""
-        quotas.remove(user_of(request), self._subject(**names))
+        quota_rules.remove(user_of(request), self._subject(**names))
         return Response(status=204)
 
-    def _subject(self, **names: Any) -> quotas.Subject:
+    def _subject(self, **names: Any) -> quota_rules.Subject:
         permissions.require_admin(user_of(self.request), "change a quota")  # first, or a 404 would tell who exists
         return get_object_or_404(User if "username" in names else Team, **names) if names else None  # type: ignore[return-value]

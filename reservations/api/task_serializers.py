@@ -15,7 +15,7 @@ from reservations.api.fields import (
 from reservations.api.task_body import SignalSerializer
 from reservations.longpoll import MAX_WAIT_SECONDS
 from reservations.models import Event, Output, Task
-from reservations.services import ssh
+from reservations.services.notices import ssh_login
 
 
 class PredictionSerializer(serializers.Serializer):
@@ -140,7 +140,7 @@ class TaskSerializer(serializers.ModelSerializer):
 
     @extend_schema_field(WayInSerializer(allow_null=True))
     def get_login(self, task: Task) -> Any:
-        return WayInSerializer(login).data if (login := ssh.login(task)) else None
+        return WayInSerializer(login).data if (login := ssh_login.login(task)) else None
 
     @extend_schema_field(ArrayStateSerializer(allow_null=True))
     def get_array(self, task: Task) -> Any:

@@ -26,9 +26,11 @@ from reservations.api.pagination import EventPagination, OutputPagination, PartP
 from reservations.api.problems import field_errors
 from reservations.models import State, Task
 from reservations.models.tasks import FINAL_STATES
-from reservations.services import drafts, extending, outputs, quotes, reruns, retention, tasks
-from reservations.services.drafts import Draft
-from reservations.services.errors import Invalid, at_position
+from reservations.services.base.errors import Invalid, at_position
+from reservations.services.files import outputs
+from reservations.services.planning import quotes
+from reservations.services.tasks import drafts, extending, reruns, retention, submission
+from reservations.services.tasks.drafts import Draft
 
 _shown = partial(shown_as, shapes.TaskSerializer)
 
@@ -83,7 +85,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         return super().filter_queryset(queryset.filter(parent=None))
 
     def _submit(self, draft: Draft) -> Response:
-        return Response(_shown(tasks.submit(draft)), 201)
+        return Response(_shown(submission.submit(draft)), 201)
 
     @extend_schema(request=task_body.TaskBodySerializer, responses={201: shapes.TaskSerializer})
     def create(self, request: Request) -> Response:
@@ -96,7 +98,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         """Submit up to 1,000 tasks: all of them, or none. None may have `start_at` or `latest_start`."""
 
         def submit(checked: list[Draft]) -> Response:
-            return whole_list(list(map(_shown, tasks.submit_all(checked))), 201)
+            return whole_list(list(map(_shown, submission.submit_all(checked))), 201)
 
         return once(request, lambda: partial(submit, _drafts(request)))
 
@@ -122,7 +124,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         if unknown := [name for name, task in named.items() if task is None]:
             raise Invalid("ids", f"You have no task {shown(unknown[0])}, so none was cancelled.")
         chosen = own.filter(parent=None) if body["all"] else own.filter(pk__in=[t.pk for t in named.values() if t])
-        return whole_list(self.get_serializer(tasks.cancel_all(user_of(request), chosen), many=True).data)
+        return whole_list(self.get_serializer(submission.cancel_all(user_of(request), chosen), many=True).data)
 
     @extend_schema(parameters=[shapes.WaitSerializer])
     def retrieve(self, request: Request, pk: str) -> Response:
@@ -138,7 +140,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @idempotent
     def cancel(self, request: Request, pk: str) -> Response:
         """A running task gets SIGTERM, and is cancelled once its log and files are in."""
-        return Response(self.get_serializer(tasks.cancel(user_of(request), self.get_object())).data)
+        return Response(self.get_serializer(submission.cancel(user_of(request), self.get_object())).data)
 
     @extend_schema(request=shapes.ExtendSerializer)
     @action(detail=True, methods=["post"])

@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from gputide.templates.definitions import Template
-from reservations.services import templates
+from reservations.services.tasks import templates
 
 
 class ParameterSerializer(serializers.Serializer):

@@ -17,7 +17,7 @@ from reservations.api.fields import InstantField, Strict, optional, validated
 from reservations.api.hosts import server_url
 from reservations.api.idempotency import idempotent
 from reservations.models import ApiToken
-from reservations.services import tokens
+from reservations.services.people import tokens
 
 
 class TokenSerializer(Strict):

@@ -16,8 +16,8 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import RangeSerializer
 from reservations.api.pagination import page_of, whole_list
-from reservations.services import statements
-from reservations.services.statements import GROUPINGS
+from reservations.services.accounting import statements
+from reservations.services.accounting.statements import GROUPINGS
 
 
 class UsageQuerySerializer(RangeSerializer):

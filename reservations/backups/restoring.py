@@ -18,7 +18,7 @@ from reservations.backups import layout
 from reservations.config import environment
 from reservations.config.schema import migrate_once, migrating
 from reservations.models import User
-from reservations.services import bulk
+from reservations.services.base import bulk_writes
 
 _ROWS_AT_ONCE = 1000
 
@@ -118,4 +118,4 @@ def _insert(model: type[Model], columns: list[str], path: Path) -> None:
 
     with gzip.open(path) as file:
         while rows := list(map(prepared, islice(file, _ROWS_AT_ONCE))):
-            bulk.insert_values(quote(model._meta.db_table), [quote(str(field.column)) for field in fields], rows)
+            bulk_writes.insert_values(quote(model._meta.db_table), [quote(str(field.column)) for field in fields], rows)

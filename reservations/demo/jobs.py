@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gputide.core.gpus import is_model
 from reservations.models import Task, User
-from reservations.services import describing
+from reservations.services.prediction import command_features
 
 SAMPLE = "Train the sample model"
 
@@ -37,7 +37,7 @@ def make_up(rng: random.Random, user: User, gpu_kind: str, usual_seconds: float)
     if rng.random() < 0.25:
         seconds = max(10, seconds ** rng.uniform(0.3, 1))
         task, noise = Task(user=user, name=SAMPLE, command=sample_command(seconds)), 0.02
-        describing.from_command(task)
+        command_features.from_command(task)
     else:
         workload = rng.choice(_WORKLOADS)
         units = max(1, round(seconds / workload.seconds_a_unit))

@@ -12,9 +12,14 @@ from gputide.core.spans import Span
 from gputide.core.units import DAY, HOUR
 from reservations.demo import jobs, past, readings
 from reservations.models import Host, HourOfDemand, Input, User
-from reservations.services import accounts, demand, drafts, lent, quotas, tasks, teams, uploads
-from reservations.services.clock import floored, instant
-from reservations.services.errors import Refused
+from reservations.services.base.clock import floored, instant
+from reservations.services.base.errors import Refused
+from reservations.services.files import uploads
+from reservations.services.lent_time import availability
+from reservations.services.people import accounts, teams
+from reservations.services.planning import demand
+from reservations.services.quotas import quota_rules
+from reservations.services.tasks import drafts, submission
 
 _TEAMS = {"vision": ("demo", "ada", "ben"), "ecology": ("chen", "dara")}
 _TITLES = ("Ablation", "Baseline", "Longer schedule", "Another seed", "Smaller batch", "Final run")
@@ -29,7 +34,7 @@ def add_people(password: str) -> User:
         for name in names:
             user = admin if name == admin.username else accounts.add_user(name, actor=admin)
             teams.set_member(admin, team, user, is_owner=name == names[0])
-    quotas.change(admin, None, weekly_gpu_seconds=500 * HOUR, storage_bytes=50 * 2**30)
+    quota_rules.change(admin, None, weekly_gpu_seconds=500 * HOUR, storage_bytes=50 * 2**30)
     return admin
 
 
@@ -53,10 +58,10 @@ def _plan(rng: random.Random, host: Host, users: Sequence[User], script: Path, n
         command = jobs.sample_command(0.85 * seconds)
         asked = {"name": rng.choice(_TITLES), "command": command, "time_seconds": seconds - 60, "memory_mib": 256}
         with suppress(Refused):  # the time is taken, or the machine is too small for it
-            tasks.submit(drafts.draft(user, inputs=inputs, only_host=host, **asked, **fields))
+            submission.submit(drafts.draft(user, inputs=inputs, only_host=host, **asked, **fields))
 
     gpus, turns = host.gpus.count(), 0
-    for stretch in lent.stretches(host, now, instant(now.timestamp() + 7 * DAY)):
+    for stretch in availability.stretches(host, now, instant(now.timestamp() + 7 * DAY)):
         start = floored(stretch.start, HOUR).timestamp() if stretch.start > now else now.timestamp()
         while (left := stretch.end.timestamp() - start) > 2 * HOUR:
             seconds, turns = min(rng.randint(3, 9), int(left // HOUR)) * HOUR, turns + 1

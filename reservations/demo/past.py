@@ -14,8 +14,9 @@ from gputide.core.units import DAY
 from gputide.core.weekly import spell_weekly, weekly_spans
 from reservations.demo import jobs
 from reservations.models import Event, Gpu, Host, LentTime, PastRun, Reservation, State, Task, User
-from reservations.services import estimates, predictions, totals, training
-from reservations.services.clock import instant, seconds
+from reservations.services.accounting import daily_totals
+from reservations.services.base.clock import instant, seconds
+from reservations.services.prediction import estimates, serving_model, training
 
 _TRAINING_RUNS, _BATCH = 900, 2000
 _FAILING, _CROWDED = 0.04, 0.6
@@ -57,7 +58,7 @@ def make_up(hosts: Sequence[Host], users: Sequence[User], within: Span, usual_se
 def _teach(rng: random.Random, users: Sequence[User], kinds: list[str], before: float, usual_seconds: float) -> None:
     chosen = [rng.choice(kinds) for _ in range(_TRAINING_RUNS)]
     made = [jobs.make_up(rng, rng.choice(users), kind, usual_seconds) for kind in chosen]
-    described = predictions.jobs([(task, kind) for (task, _), kind in zip(made, chosen, strict=True)])
+    described = serving_model.jobs([(task, kind) for (task, _), kind in zip(made, chosen, strict=True)])
     ends = sorted(before - rng.uniform(0, 30 * DAY) for _ in made)
     PastRun.objects.bulk_create(
         PastRun.of(Run(job, took, "completed", end - took, end), user=task.user)
@@ -80,10 +81,10 @@ def _fill(rng: random.Random, users: Sequence[User], gpu: Gpu, lent: Span, usual
 @transaction.atomic
 def _store(uses: Sequence[Use], now: datetime) -> None:
     pairs = [(use.task, use.gpu.kind) for use in uses]
-    model, predicted = predictions.predict(pairs)
+    model, predicted = serving_model.predict(pairs)
     teams = {user: user.teams.first() for user in {use.task.user for use in uses}}
     attempts, runs = [], []
-    for use, prediction, job in zip(uses, predicted, predictions.jobs(pairs), strict=True):
+    for use, prediction, job in zip(uses, predicted, serving_model.jobs(pairs), strict=True):
         task, took = use.task, use.span.end - use.span.start
         booked = estimates.Forecast(task, {use.gpu.kind: prediction}, model).estimates()
         estimates.record(task, booked)
@@ -101,7 +102,7 @@ def _store(uses: Sequence[Use], now: datetime) -> None:
     Event.objects.bulk_create(
         Event(task=u.task, at=instant(u.span.end), kind="generated", message=_MESSAGE) for u in uses
     )
-    totals.add(attempts, now)
+    daily_totals.add(attempts, now)
 
 
 def _attempt(use: Use, run_seconds: int) -> Reservation:

@@ -10,8 +10,8 @@ from django.db import transaction
 from gputide.core.spans import Span
 from reservations.demo.past import Use
 from reservations.models import Gpu, MeanSample, Sample
-from reservations.services import telemetry
-from reservations.services.clock import instant
+from reservations.services.accounting import telemetry
+from reservations.services.base.clock import instant
 
 _SAMPLE_SECONDS = 10
 

@@ -19,7 +19,8 @@ from django.views.decorators.cache import never_cache
 
 from reservations.api.authentication import user_of
 from reservations.models import User
-from reservations.services import accounts, events, invitations
+from reservations.services.base import events
+from reservations.services.people import accounts, invitations
 from reservations.web import sign_on
 from reservations.web.forms import Form
 

@@ -5,7 +5,7 @@ from django.http import JsonResponse
 from django.utils import timezone
 
 from reservations.models import Gpu
-from reservations.services import telemetry
+from reservations.services.accounting import telemetry
 
 
 def readings(gpus: Sequence[Gpu], start: datetime, end: datetime) -> JsonResponse:

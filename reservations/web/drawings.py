@@ -9,8 +9,8 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from gputide.core.units import DAY, HOUR, MINUTE
-from reservations.services.lent import Stretch
-from reservations.services.totals import Total
+from reservations.services.accounting.daily_totals import Total
+from reservations.services.lent_time.availability import Stretch
 
 _TICKS = {1: "1 s", 10: "10 s", MINUTE: "1 min", 10 * MINUTE: "10 min", HOUR: "1 h", 6 * HOUR: "6 h", DAY: "1 day"}
 

@@ -17,8 +17,8 @@ from gputide.core.instants import describe_instant
 from gputide.core.protocol import Progress
 from gputide.core.units import HOUR, describe_bytes, describe_duration, describe_mib, describe_progress
 from reservations.models import Reclaim
-from reservations.services import clock
-from reservations.services.lent import Stretch
+from reservations.services.base import clock
+from reservations.services.lent_time.availability import Stretch
 
 register = template.Library()
 

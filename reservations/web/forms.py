@@ -16,7 +16,7 @@ from rest_framework import exceptions
 from gputide.core.errors import GputideError, InputError
 from gputide.core.units import parse_duration, parse_size, spell_duration, spell_size
 from reservations.api.problems import field_errors
-from reservations.services.errors import Refused
+from reservations.services.base.errors import Refused
 
 
 class QuickSelect(forms.Select):

@@ -3,7 +3,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from reservations.api.authentication import user_of
-from reservations.services import notices
+from reservations.services.notices import notifying
 from reservations.web.paging import Page
 
 _PAGE_SIZE = 30
@@ -13,7 +13,7 @@ _PAGE_SIZE = 30
 def notice_list(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
     if request.method == "POST":
-        notices.mark_read(user)
+        notifying.mark_read(user)
         return redirect("notices")
     page = Page(request, user.notices.order_by("-pk"), _PAGE_SIZE)
     return render(request, "web/notices.html", {"page": page})

@@ -15,7 +15,8 @@ from reservations.api.authentication import user_of
 from reservations.api.hosts import server_url
 from reservations.api.people import change_address
 from reservations.models import Feed, Notice
-from reservations.services import accounts, events, feeds
+from reservations.services.base import events
+from reservations.services.people import accounts, calendar_feeds
 from reservations.web.forms import Form
 
 
@@ -43,7 +44,7 @@ def profile(request: HttpRequest) -> HttpResponse:
         messages.success(request, "Saved.")
         return redirect("profile")
     if (subject := request.POST.get("feed")) in Feed.Subject.values:
-        feed_url = server_url(request) + feeds.make(user, str(subject))
+        feed_url = server_url(request) + calendar_feeds.make(user, str(subject))
     context = {
         "form": form,
         "feed_url": feed_url,

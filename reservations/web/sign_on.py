@@ -21,8 +21,9 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from reservations.models import User
-from reservations.services import accounts, events, invitations
-from reservations.services.errors import Forbidden, Refused
+from reservations.services.base import events
+from reservations.services.base.errors import Forbidden, Refused
+from reservations.services.people import accounts, invitations
 
 INVITATION = "invitation"
 """In the session: the id of the invitation whose link has been followed."""

@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 
 from reservations.api.authentication import user_of
 from reservations.api.hosts import server_url
-from reservations.services import tokens
+from reservations.services.people import tokens
 from reservations.web.forms import Form
 
 

@@ -13,7 +13,10 @@ from django.test import Client
 from django.utils import timezone
 
 from gputide.core import changes, protocol
-from reservations.services import accounts, planning, pulses, rounds, sweep, tokens
+from reservations.services.base import liveness
+from reservations.services.people import accounts, tokens
+from reservations.services.periodic import before_planning, sweep
+from reservations.services.planning import passes
 
 
 def later(seconds):
@@ -27,9 +30,9 @@ def seconds_until(instant):
 def plan():
     """What a worker does when it is woken."""
     for _ in range(3):  # each round may wake the next
-        rounds.advance()
-        while planning.is_due():
-            planning.plan()
+        before_planning.advance()
+        while passes.is_due():
+            passes.plan()
 
 
 def at_once(calls):
@@ -242,11 +245,11 @@ class World:
 
     def wait(self, seconds):
         """Time passes with the service up, and every connected host reporting."""
-        pulses.beat(pulses.WEB)
+        liveness.beat(liveness.WEB)
         while seconds > 0:
             self.jump(min(seconds, 10))
             seconds -= 10
-            pulses.beat(pulses.WEB)
+            liveness.beat(liveness.WEB)
             for machine in self.machines:
                 if machine.connected:
                     machine.beat()

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 import time_machine
 
-from reservations.services import snapshots
+from reservations.services.lent_time import fleet_cache
 from tests.reservations.cast import Person, World
 from tests.support.receivers import Mailbox
 
@@ -19,7 +19,7 @@ def clock():
 
 @pytest.fixture
 def world(db, clock):
-    snapshots.usual_tasks.cache_clear()
+    fleet_cache.usual_tasks.cache_clear()
     return World(clock)
 
 

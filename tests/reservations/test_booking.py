@@ -2,7 +2,8 @@ import pytest
 from django.db import IntegrityError, transaction
 
 from reservations.models import Claim, Task
-from reservations.services import estimates, planning
+from reservations.services.planning import passes
+from reservations.services.prediction import estimates
 from tests.reservations.cast import Booked, body, later, plan, seconds_until
 
 
@@ -160,7 +161,7 @@ def test_a_plan_is_checked_again_when_it_is_applied(lab, bo, monkeypatch, meanwh
         return forecasts(*arguments)
 
     monkeypatch.setattr(estimates, "forecasts", interfere_after_the_snapshot)
-    planning.plan()
+    passes.plan()
     assert task["planned_start"] is None
     assert task["state"] == ("cancelled" if meanwhile == "cancel" else "pending")
 

@@ -4,7 +4,8 @@ import io
 import pytest
 
 from reservations.models import Task, Upload
-from reservations.services import tidy, uploads
+from reservations.services.files import uploads
+from reservations.services.periodic import cleanup
 from tests.reservations.cast import body, later, seconds_until
 from tests.support.archives import tar
 
@@ -157,7 +158,7 @@ def test_files_go_on_the_day_that_is_shown_unless_a_task_waits_for_them(world, l
     for seconds, left in ((90 * DAY, {"out": b"1"}), (1, {})):
         world.jump(seconds)
         with committed():
-            tidy.tidy()
+            cleanup.tidy()
         assert plain.files == left
     assert (awaited.files, len(stored())) == ({"out": b"2"}, 2)
     assert bo.refused("DELETE", f"{awaited.path}files/") == (409, "files_in_use")

@@ -5,7 +5,8 @@ import pytest
 from django.utils import timezone
 
 from reservations.models import Gpu, HourOfDemand, MeanSample
-from reservations.services import demand, habits
+from reservations.services.hosts import window_suggestions
+from reservations.services.planning import demand
 from tests.reservations.cast import later, seconds_until
 from tests.support.models import model
 
@@ -67,7 +68,7 @@ def test_an_owner_lends_what_was_idle_with_one_click(world, owner):
         for gpu in Gpu.objects.all()
         for at in hours
     )
-    habits.measure_some(now)
+    window_suggestions.measure_some(now)
     browser, path = owner.browser(), f"/{lab.path}lending/suggested/"
     assert "GPU 1 was idle on 100.0% of the last 15 weeknights" in browser.get("/dashboard/").text
     assert "no longer stands" in browser.post(path, {"pattern": "weeknights", "gpu": "GPU-lab-0"}, follow=True).text

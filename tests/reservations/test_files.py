@@ -7,7 +7,7 @@ from django.conf import settings as live_settings
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from reservations.models import LogChunk, Upload
-from reservations.services import tidy
+from reservations.services.periodic import cleanup
 from tests.reservations.cast import body
 from tests.support.archives import tar
 
@@ -108,5 +108,5 @@ def test_tidying_deletes_only_what_nothing_needs(django_capture_on_commit_callba
     bo.book(inputs=[{"upload": used, "path": "a"}])
     clock.shift(timedelta(days=8))
     with django_capture_on_commit_callbacks(execute=True):
-        tidy.tidy()
+        cleanup.tidy()
     assert (Upload.objects.get().pk, unused.file.storage.exists(unused.file.name)) == (used, False)

@@ -9,8 +9,10 @@ import pytest
 from django.utils import timezone
 
 from reservations.models import Claim, Event, Host, HourOfDemand, Reservation, Task
-from reservations.services import lent, pulses, sweep
-from reservations.services.clock import floored
+from reservations.services.base import liveness
+from reservations.services.base.clock import floored
+from reservations.services.lent_time import availability
+from reservations.services.periodic import sweep
 from scheduler import Rules
 from tests.reservations.cast import Booked, body, later, plan
 
@@ -85,11 +87,11 @@ class Day:
     def wait(self, seconds):
         for part in [10] * int(seconds // 10) + [seconds % 10]:
             self.world.jump(part)
-            pulses.beat(pulses.WEB)
+            liveness.beat(liveness.WEB)
 
     def work(self):
         """Do all that is due, and return when something next will be."""
-        pulses.beat(pulses.WEB)
+        liveness.beat(liveness.WEB)
         up = [machine for machine in self.machines if self.down_until.get(machine, 0) <= time.time()]
         while True:
             exposed = Reservation.objects.filter(host__in=[machine.id for machine in self.down_until])
@@ -145,7 +147,7 @@ class Day:
 
     def _owner_comes_first(self, holding):
         now = timezone.now()
-        stretches = {host.pk: lent.stretches(host, now, now + timedelta(days=1)) for host in Host.objects.all()}
+        stretches = {host.pk: availability.stretches(host, now, now + timedelta(days=1)) for host in Host.objects.all()}
         for row in holding:
             since = max(now, row.starts_at)
             if row.kill_by > now and row.stop_reason != "reclaimed":
@@ -170,7 +172,7 @@ class Day:
             is_at_its_limit = row.task.saved_seconds + row.run_seconds >= (row.task.limit_seconds or 10**6)
             if now < row.reserved_until < now + timedelta(seconds=25) and not is_at_its_limit:
                 soon = row.ends_at + timedelta(seconds=1)
-                lent_on = [s for s in lent.stretches(row.host, now, soon) if (s.start, s.end) == (now, soon)]
+                lent_on = [s for s in availability.stretches(row.host, now, soon) if (s.start, s.end) == (now, soon)]
                 is_lent = set(row.gpu_uuids) <= {uuid for stretch in lent_on for uuid in stretch.gpu_uuids}
                 assert not is_lent or holding.filter(host=row.host, starts_at__lt=soon, ends_at__gt=row.ends_at)
 

@@ -7,7 +7,7 @@ from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from reservations.config.logs import JsonLines
-from reservations.services import sweep
+from reservations.services.periodic import sweep
 from tests.reservations.cast import body, plan
 
 
@@ -51,7 +51,7 @@ def test_events_and_failures_are_logged_as_json_with_no_key(
     caplog.set_level(logging.INFO, "reservations")
     with django_capture_on_commit_callbacks(execute=True):
         task = bo.book()
-    monkeypatch.setattr("reservations.services.feeds.find", lambda key: 1 / 0)
+    monkeypatch.setattr("reservations.services.people.calendar_feeds.find", lambda key: 1 / 0)
     assert Client(raise_request_exception=False).get("/calendars/the-" + "key.ics").status_code == 500
     lines = [json.loads(JsonLines().format(record)) for record in caplog.records]
     assert [line["event"] for line in lines if line.get("task") == task.id] == ["submitted", "booked"]

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from reservations.models import Delivery, Destination
-from reservations.services import outbox
+from reservations.services.notices import outbox
 from tests.reservations.cast import at_once, later
 from tests.support.receivers import Webhook
 

@@ -4,7 +4,7 @@ import pytest
 from django.test import Client
 
 from reservations.models import ApiToken, Delivery, Receipt, User
-from reservations.services import outbox
+from reservations.services.notices import outbox
 from tests.reservations.cast import Person, body, later, plan
 
 NEW = {"username": "ada", "password": "a long passphrase"}

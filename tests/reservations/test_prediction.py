@@ -9,7 +9,7 @@ import predictor
 from gputide.core.history import Job, Run
 from gputide.core.history_csv import history_lines
 from reservations.models import PastRun, Reservation, TrainedModel
-from reservations.services import training
+from reservations.services.prediction import training
 from tests.reservations.cast import Person
 
 

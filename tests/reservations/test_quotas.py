@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from reservations.services import planning
+from reservations.services.planning import passes
 from tests.reservations.cast import Person, World, at_once, body, later, plan, seconds_until
 
 HOUR, DAY = 3600, 86400
@@ -82,7 +82,7 @@ def test_parallel_planners_keep_to_a_quota(transactional_db, clock):
     hosts = [world.machine(f"lab{number}") for number in range(5)]
     for host in hosts:
         world.borrower.ok("POST", "tasks/", body(host=host.id))
-    at_once([planning.plan] * 4)
+    at_once([passes.plan] * 4)
     plan()
     assert Counter(world.borrower.listed("tasks/", "state")) == {"scheduled": 2, "pending": 3}
 

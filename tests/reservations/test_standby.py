@@ -2,7 +2,7 @@ import pytest
 from django.utils import timezone
 
 from reservations.models import Claim, HourOfDemand, Notice
-from reservations.services.clock import floored
+from reservations.services.base.clock import floored
 from tests.reservations.cast import body, later, plan, seconds_until
 
 HOUR = 3600

@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from reservations.models import Task
-from reservations.services import planning
+from reservations.services.planning import passes
 from tests.reservations.cast import Booked, body, later, plan
 
 
@@ -208,12 +208,12 @@ def test_no_task_of_a_cancelled_array_starts_even_before_a_worker_has_seen_it(la
 
 
 def test_long_queues_leave_the_planner_time_for_others(lab, bo, outsider, monkeypatch):
-    monkeypatch.setattr(planning, "_MAX_PENDING", 5)
+    monkeypatch.setattr(passes, "_MAX_PENDING", 5)
     array = bo.book(array={"indices": "0-999"}, time_seconds=86400)
     assert Task.objects.filter(parent=array.id).exclude(ready_at=None).count() == 100
     task = Booked(outsider, outsider.ok("POST", "tasks/", body())["id"])
     Task.objects.update(plan_at=None)
-    planning.plan()
+    passes.plan()
     assert task["state"] == "scheduled"
 
 

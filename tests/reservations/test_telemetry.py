@@ -1,7 +1,7 @@
 from django.utils import timezone
 
 from reservations.models import MeanSample, Sample
-from reservations.services import telemetry
+from reservations.services.accounting import telemetry
 
 HOUR, DAY = 3600, 86400
 

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from reservations.models import SiteTemplate, Task
-from reservations.services import training
+from reservations.services.prediction import training
 from tests.reservations.cast import Person, seconds_until
 from tests.support.archives import zipped
 from tests.support.videos import video

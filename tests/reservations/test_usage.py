@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from reservations.services import tidy
+from reservations.services.periodic import cleanup
 from tests.reservations.cast import Person
 
 HOUR = 3600
@@ -42,7 +42,7 @@ def test_a_period_has_only_its_own_part(lab, owner):
 def test_what_was_offered_stays_whatever_becomes_of_the_windows_and_the_host(world, lab, owner):
     owner.ok("POST", f"{lab.path}reclaim/", {"mode": "drain", "gpu_count": 1})
     world.jump(HOUR)
-    tidy.tidy()
+    cleanup.tidy()
     world.jump(HOUR)
     owner.ok("DELETE", f"windows/{owner.listed('windows/', 'id')[0]}/")
     lab.lend(start=-100 * HOUR, end=-50)

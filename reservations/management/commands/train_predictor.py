@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from reservations.services import training
+from reservations.services.prediction import training
 
 
 class Command(BaseCommand):

@@ -11,8 +11,9 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.data import UploadViewSet
 from reservations.models import Gpu, UnixAccount
-from reservations.services import quotes, tasks, templates
-from reservations.services.quotes import Offer
+from reservations.services.planning import quotes
+from reservations.services.planning.quotes import Offer
+from reservations.services.tasks import submission, templates
 from reservations.web.borrowers import command_line
 from reservations.web.borrowers.booking_forms import BookingForm, CommandForm, HoldForm, TemplateForm
 from reservations.web.drawings import TimeBar
@@ -42,7 +43,7 @@ def book(request: HttpRequest) -> HttpResponse:
     user, form = user_of(request), _form(request)
     if form.is_valid():
         with form.showing_refusals():
-            return redirect("task", tasks.submit(form.draft()).pk)
+            return redirect("task", submission.submit(form.draft()).pk)
     hosts = access.hosts(user)
     context = {
         "form": form,

@@ -14,7 +14,8 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.task_body import TaskBodySerializer
 from reservations.models import Task
-from reservations.services import drafts, reruns, sizing
+from reservations.services.planning import right_sizing
+from reservations.services.tasks import drafts, reruns
 from reservations.web.forms import Form, MomentField, ParsedField, duration_field, posted, size_field
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -126,7 +127,7 @@ class ProgramForm(BookingForm):
 
     def __init__(self, request: HttpRequest, earlier: Task | None, **defaults: Any) -> None:
         user = user_of(request)
-        super().__init__(request, earlier, right_size=sizing.is_automatic(user), **defaults)
+        super().__init__(request, earlier, right_size=right_sizing.is_automatic(user), **defaults)
         names = [row.name if row.user == user else f"{row.user}/{row.name}" for row in access.datasets(user)]
         self.offer("datasets", [(name, name) for name in sorted({*names, *self.initial.get("datasets", ())})])
         if not (names or self.initial.get("datasets")):

@@ -15,8 +15,10 @@ from gputide.core.spans import Span
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.models import State
-from reservations.services import demand, quotas, snapshots
-from reservations.services.clock import instant
+from reservations.services.base.clock import instant
+from reservations.services.lent_time import fleet_cache
+from reservations.services.planning import demand
+from reservations.services.quotas import quota_rules
 
 _WAITING = State.PENDING, State.SCHEDULED
 _EVENING, _MORNING = time(19), time(8)
@@ -50,7 +52,9 @@ class Supply:
 def home(request: HttpRequest) -> HttpResponse:
     user, now = user_of(request), timezone.now()
     night, host_ids = _tonight(now), set(access.hosts(user).values_list("pk", flat=True))
-    calendars = [calendar for calendar in snapshots.fleet(now) if calendar.host.id in host_ids and calendar.host.online]
+    calendars = [
+        calendar for calendar in fleet_cache.fleet(now) if calendar.host.id in host_ids and calendar.host.online
+    ]
     own = access.tasks(user).filter(parent=None).order_by("-created_at")
     unended = own.filter(closed_at=None)
     first_due = unended.filter(state__in=_WAITING).order_by(F("promised_start").asc(nulls_last=True))
@@ -63,7 +67,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "waiting": first_due[:_SHOWN_TASKS],
         "unended_count": unended.count(),
         "ended": own.filter(closed_at__isnull=False).order_by("-closed_at")[:3],
-        "standings": quotas.standings(user),
+        "standings": quota_rules.standings(user),
     }
     return render(request, "web/borrowers/home.html", context)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from reservations.models import Output
-from reservations.services import outputs
+from reservations.services.files import outputs
 
 _MEDIA_TYPES = {
     **{f".{name}": f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "avif")},

@@ -7,7 +7,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, St
 from django.shortcuts import get_object_or_404, render
 
 from reservations.api import downloads
-from reservations.services import outputs
+from reservations.services.files import outputs
 from reservations.web.borrowers import previews
 from reservations.web.borrowers.tasks import own_task
 from reservations.web.paging import Page

@@ -13,7 +13,9 @@ from reservations import access, longpoll
 from reservations.api import downloads
 from reservations.api.authentication import user_of
 from reservations.models import Notice, Task
-from reservations.services import extending, quotes, retention, ssh, tasks
+from reservations.services.notices import ssh_login
+from reservations.services.planning import quotes
+from reservations.services.tasks import extending, retention, submission
 from reservations.web import charts
 from reservations.web.borrowers import previews
 from reservations.web.borrowers.task_search import TaskSearch
@@ -59,7 +61,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
         "rests_on": task.prediction and quotes.rests_on(task.prediction, resumable=task.resumable),
         "moved": Notice.objects.filter(task=task, kind=Notice.Kind.MOVED).last(),
         "attempts": list(task.reservations.exclude(attempt=None).select_related("host").order_by("attempt")),
-        "login": ssh.login(task),
+        "login": ssh_login.login(task),
         "outputs": outputs,
         "pictures": [output for output in outputs if previews.kind(output) == "image"][:_SHOWN_PICTURES],
         "output_count": task.outputs.count(),
@@ -103,7 +105,7 @@ def telemetry(request: HttpRequest, pk: str) -> JsonResponse:
 @require_POST
 def cancel(request: HttpRequest, pk: str) -> HttpResponse:
     with telling(request):
-        tasks.cancel(user_of(request), own_task(request, pk))
+        submission.cancel(user_of(request), own_task(request, pk))
     return redirect("task", pk)
 
 
@@ -119,7 +121,7 @@ def act_on_chosen(request: HttpRequest) -> HttpResponse:
         )
         return render(request, f"web/borrowers/{page}.html", {"chosen": asked, "back": back})
     if "cancel" in request.POST:
-        messages.success(request, f"Cancelled {counted(len(tasks.cancel_all(user, chosen)), 'task')}.")
+        messages.success(request, f"Cancelled {counted(len(submission.cancel_all(user, chosen)), 'task')}.")
     else:
         deleted = []
         for task in chosen:

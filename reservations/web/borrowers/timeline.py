@@ -16,8 +16,8 @@ from gputide.core.units import MINUTE, describe_mib
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.models import Gpu, Host, Reservation, Task, User
-from reservations.services import vacancies
-from reservations.services.clock import instant
+from reservations.services.base.clock import instant
+from reservations.services.lent_time import free_gpus
 from reservations.web.borrowers.timeline_forms import SlotForm, ViewForm
 from reservations.web.paging import Page
 
@@ -64,7 +64,7 @@ def rows(request: HttpRequest) -> JsonResponse:
     user, (view, page), now = user_of(request), _view(request), timezone.now().timestamp()
     shown = set(view.gpus.filter(host__in=page.rows).values_list("pk", flat=True))
     coming = Span(max(now, view.span.start), view.span.end)
-    cards = [card for card in vacancies.cards(page.rows, coming) if card.gpu.pk in shown]
+    cards = [card for card in free_gpus.cards(page.rows, coming) if card.gpu.pk in shown]
     bars = _bars(user, page.rows, view.span)
     named = {bar.task_id for row in bars.values() for bar in row}
     names = {task.pk: str(task)[:80] for task in Task.objects.filter(pk__in=named).only(*Task.NAMED_BY)}

@@ -9,8 +9,8 @@ from gputide.core.gpus import REPORTED_SHARE
 from gputide.core.spans import Span
 from gputide.core.units import spell_duration
 from reservations.models import Gpu, Host
-from reservations.services import vacancies
-from reservations.services.clock import instant
+from reservations.services.base.clock import instant
+from reservations.services.lent_time import free_gpus
 from reservations.web.forms import Form, MomentField, size_field
 from scheduler.rules import GRACE_SECONDS
 
@@ -76,9 +76,9 @@ class SlotForm(Form):
         host = self._hosts.prefetch_related("windows").get(pk=asked["host"])
         after_seconds = 0 if is_hold else GRACE_SECONDS + host.turnover_seconds
         wanted = Span(max(now, asked["start"].timestamp()), asked["end"].timestamp())
-        cards = vacancies.cards([host], Span(wanted.start, wanted.end + after_seconds))
+        cards = free_gpus.cards([host], Span(wanted.start, wanted.end + after_seconds))
         cards = [card for card in cards if asked["gpu_model"] in ("", card.gpu.model)]
-        span = vacancies.trimmed(cards, wanted, asked["gpus"], after_seconds) or wanted
+        span = free_gpus.trimmed(cards, wanted, asked["gpus"], after_seconds) or wanted
         exactly = {"when": "start_at", "moment": f"{timezone.localtime(instant(span.start)):%Y-%m-%dT%H:%M}"}
         return {
             **{name: asked[name] for name in ("host", "gpus", "gpu_model")},

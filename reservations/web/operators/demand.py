@@ -11,7 +11,9 @@ from django.utils import timezone
 
 from predictor.demand import MIN_HOURS, Fallback, breaches, explain
 from reservations.models import HourOfDemand
-from reservations.services import demand, learned, snapshots
+from reservations.services.lent_time import fleet_cache
+from reservations.services.planning import demand
+from reservations.services.prediction import learned_model
 from reservations.web.operators.gate import for_admins
 
 _SHOWN, _RATE_HOURS = timedelta(weeks=2), 168
@@ -22,7 +24,7 @@ _UNITS = {"gpus": 1, "cpus": 1, "memory_gib": 1024}
 def record(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
     hours = [hour for hour in HourOfDemand.objects.filter(at__gt=now - _SHOWN).order_by("at") if hour.demand]
-    score = demand.score(hours, demand.capacity(snapshots.fleet(now)))
+    score = demand.score(hours, demand.capacity(fleet_cache.fleet(now)))
     context = {
         "hour": demand.current(now),
         "score": score,
@@ -30,7 +32,7 @@ def record(request: HttpRequest) -> HttpResponse:
         "explanation": score and explain(score, settings.STANDBY_RISK),
         "hours_needed": MIN_HOURS,
         "over_time": hours and _charts(hours),
-        "learned": learned.status(),
+        "learned": learned_model.status(),
     }
     return render(request, "web/operators/demand.html", context)
 

@@ -8,8 +8,8 @@ from django.shortcuts import render
 from gputide.core.agent_version import agent_version
 from reservations.models import Delivery, Host, State, Task, TrainedModel
 from reservations.models.tasks import FINAL_STATES
-from reservations.services import pulses
-from reservations.services.health import check
+from reservations.services.base import liveness
+from reservations.services.base.health import check
 from reservations.web.operators.gate import for_admins
 
 _UNENDED = [state for state in State if state not in FINAL_STATES]
@@ -23,10 +23,10 @@ def health(request: HttpRequest) -> HttpResponse:
     hosts = Host.objects.filter(removed_at=None).exclude(seen_at=None)
     context = {
         "is_embedded": settings.EMBEDDED,
-        "worker": pulses.alive(pulses.SWEEP),
+        "worker": liveness.alive(liveness.SWEEP),
         "is_stalled": check().status == "planner_stalled",
-        "last_sweep": pulses.last(pulses.SWEEP),
-        "is_training": pulses.alive(pulses.TRAINING),
+        "last_sweep": liveness.last(liveness.SWEEP),
+        "is_training": liveness.alive(liveness.TRAINING),
         "model": TrainedModel.objects.serving(),
         "counts": {state: counts.get(state, 0) for state in _UNENDED}.items(),
         "reasons": reasons.order_by("-count"),

@@ -12,7 +12,7 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.hosts import server_url
 from reservations.models import Team
-from reservations.services import invitations
+from reservations.services.people import invitations
 from reservations.web.forms import Form, posted
 
 

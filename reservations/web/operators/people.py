@@ -11,7 +11,8 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.hosts import server_url
 from reservations.models import User
-from reservations.services import accounts, closing, quotas
+from reservations.services.people import accounts, closing
+from reservations.services.quotas import quota_rules
 from reservations.web.forms import Form
 from reservations.web.operators.gate import for_admins
 from reservations.web.paging import Page
@@ -51,7 +52,7 @@ def person(request: HttpRequest, pk: int) -> HttpResponse:
             return redirect("people")
     if "password" in request.POST:
         link = server_url(request) + accounts.make_password_link(actor, user)
-    context = {"person": user, "form": form, "link": link, "standings": quotas.standings(user)}
+    context = {"person": user, "form": form, "link": link, "standings": quota_rules.standings(user)}
     return render(request, "web/operators/person.html", context)
 
 

@@ -7,7 +7,7 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from reservations.models import TrainedModel
-from reservations.services import track_record
+from reservations.services.prediction import accuracy
 from reservations.web.drawings import Scatter
 from reservations.web.operators.gate import for_admins
 
@@ -24,17 +24,17 @@ _BASES = {
 
 @for_admins
 def record(request: HttpRequest) -> HttpResponse:
-    everything, basis = track_record.latest(), request.GET.get("basis", "")
-    by_basis = track_record.scores(everything, lambda result: result.basis)
+    everything, basis = accuracy.latest(), request.GET.get("basis", "")
+    by_basis = accuracy.scores(everything, lambda result: result.basis)
     chosen = [result for result in everything if (result.basis == basis if basis else result.chance is not None)]
     zone = timezone.get_current_timezone()
-    days = sorted(track_record.scores(chosen, lambda result: result.ended_at.astimezone(zone).date()).items())
+    days = sorted(accuracy.scores(chosen, lambda result: result.ended_at.astimezone(zone).date()).items())
     whole = [(r.expected_seconds, r.run_seconds, r.is_miss) for r in chosen if r.expected_seconds and r.is_whole]
     context = {
         "basis": basis,
         "rows": [(name, meaning, by_basis[name]) for name, meaning in _BASES.items() if name in by_basis],
-        "score": chosen and track_record.score(chosen),
-        "most_runs": track_record.LATEST_RUNS,
+        "score": chosen and accuracy.score(chosen),
+        "most_runs": accuracy.LATEST_RUNS,
         "scatter": Scatter(whole[:_MOST_POINTS]),
         "over_time": {
             "is_daily": True,

@@ -12,7 +12,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.quotas import QuotaSerializer
 from reservations.models import Quota, Team, User
-from reservations.services import quotas
+from reservations.services.quotas import quota_rules
 from reservations.web.forms import Form, duration_field, posted
 from reservations.web.operators.gate import for_admins
 
@@ -52,18 +52,18 @@ def quota_list(request: HttpRequest) -> HttpResponse:
 
 @for_admins
 def edit(request: HttpRequest, user_id: int | None = None, team_id: str = "") -> HttpResponse:
-    subject: quotas.Subject = None
+    subject: quota_rules.Subject = None
     if user_id is not None or team_id:
         subject = get_object_or_404(Team, pk=team_id) if team_id else get_object_or_404(User, pk=user_id)
     if "remove" in request.POST:
-        quotas.remove(user_of(request), subject)
+        quota_rules.remove(user_of(request), subject)
         messages.success(request, "The quota is removed.")
         return redirect("quotas")
-    own = quotas.of(subject)
-    form = QuotaForm(posted(request), own or (quotas.of(None) if isinstance(subject, User) else None))
+    own = quota_rules.of(subject)
+    form = QuotaForm(posted(request), own or (quota_rules.of(None) if isinstance(subject, User) else None))
     if form.is_valid():
         with form.showing_refusals():
-            quota = quotas.change(user_of(request), subject, **validated(QuotaSerializer, form.limits(), request))
+            quota = quota_rules.change(user_of(request), subject, **validated(QuotaSerializer, form.limits(), request))
             messages.success(request, f"The quota of {quota} is saved.")
             return redirect("quotas")
     context = {"subject": subject, "is_team": bool(team_id), "quota": own, "form": form}

@@ -13,7 +13,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.people import TeamSerializer
 from reservations.models import Team, User
-from reservations.services import teams
+from reservations.services.people import teams
 from reservations.web.forms import Form, posted, telling
 
 

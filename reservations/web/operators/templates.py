@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from gputide.templates import definitions
 from reservations.api.authentication import user_of
 from reservations.models import SiteTemplate
-from reservations.services import templates
+from reservations.services.tasks import templates
 from reservations.web.forms import posted
 from reservations.web.operators.gate import for_admins
 

@@ -15,7 +15,8 @@ from reservations import access
 from reservations.api import downloads
 from reservations.api.authentication import user_of
 from reservations.models import Event, Gpu, Host
-from reservations.services import habits, statements, telemetry, totals
+from reservations.services.accounting import daily_totals, statements, telemetry
+from reservations.services.hosts import window_suggestions
 from reservations.web import drawings
 from reservations.web.filters import when
 from reservations.web.forms import Form
@@ -48,7 +49,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     page = Page(request, managed.filter(name__icontains=request.GET.get("q", "")[:64]), _HOSTS_ON_A_PAGE)
     now, hosts = timezone.now(), page.rows
     period = request.GET["days"] if request.GET.get("days") in _PERIODS else "7"
-    days = totals.by_day(hosts, timezone.localdate(now) - timedelta(days=int(period) - 1), now)
+    days = daily_totals.by_day(hosts, timezone.localdate(now) - timedelta(days=int(period) - 1), now)
     top, columns = drawings.use_columns(days)
     states = gpu_states.of(hosts, now)
     recent = Event.objects.filter(host__in=managed, kind__in=_CONFLICTS, at__gt=now - _CONFLICTS_WITHIN)
@@ -61,10 +62,10 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "is_simulated": any(gpu.simulated for host in hosts for gpu in host.gpus.all()),
         "alerts": list(_alerts(managed)),
         "conflicts": recent.select_related("host")[:5],
-        "suggestions": habits.suggestions(hosts, now)[:5],
+        "suggestions": window_suggestions.suggestions(hosts, now)[:5],
         "periods": _PERIODS.items(),
         "period": period,
-        "total": sum(days.values(), totals.Total()),
+        "total": sum(days.values(), daily_totals.Total()),
         "top": top,
         "columns": columns,
         "spans": list(telemetry.SPANS),

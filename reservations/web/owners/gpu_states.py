@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from gputide.core.spans import Span, reach
 from reservations.models import Gpu, Host, Reservation
-from reservations.services import lent
-from reservations.services.clock import instant
+from reservations.services.base.clock import instant
+from reservations.services.lent_time import availability
 from reservations.web.filters import when
 
 _AHEAD = timedelta(days=7)
@@ -33,7 +33,7 @@ def of(hosts: Sequence[Host], now: datetime) -> dict[Host, list[GpuState]]:
             running[reservation.host_id, uuid].append(reservation)
     ahead, states = Span(now.timestamp(), (now + _AHEAD).timestamp()), {}
     for host in hosts:
-        spans = lent.available(host, [gpu.uuid for gpu in host.gpus.all()], ahead)
+        spans = availability.available(host, [gpu.uuid for gpu in host.gpus.all()], ahead)
         states[host] = [_state(gpu, running[host.pk, gpu.uuid], spans[gpu.uuid], ahead) for gpu in host.gpus.all()]
     return states
 

@@ -12,7 +12,8 @@ from django.utils import timezone
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.models import Host, Reservation, Task
-from reservations.services import lent, telemetry
+from reservations.services.accounting import telemetry
+from reservations.services.lent_time import availability
 from reservations.web import charts
 from reservations.web.owners import gpu_states, outlook
 from reservations.web.paging import Page
@@ -41,7 +42,7 @@ def ask(request: HttpRequest, host: Host, affected: Sequence[Task], action: str)
 def host_list(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
     page = Page(request, access.hosts(user_of(request)).prefetch_related("windows").order_by("name"), _PAGE_SIZE)
-    rows = [(host, next(iter(lent.stretches(host, now, now + _SHOWN_AHEAD)), None)) for host in page]
+    rows = [(host, next(iter(availability.stretches(host, now, now + _SHOWN_AHEAD)), None)) for host in page]
     return render(request, "web/owners/hosts.html", {"page": page, "rows": rows})
 
 

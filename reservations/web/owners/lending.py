@@ -9,8 +9,9 @@ from django.views.decorators.http import require_POST
 from gputide.core.instants import WEEKDAYS
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.services import capacity, habits, windows
-from reservations.services.errors import Refused
+from reservations.services.attempts import displacement
+from reservations.services.base.errors import Refused
+from reservations.services.hosts import window_suggestions, windows
 from reservations.web.owners import outlook
 from reservations.web.owners.hosts import ask, is_agreed, managed
 from reservations.web.owners.lending_forms import WindowForm
@@ -39,7 +40,7 @@ def lend(request: HttpRequest, pk: str, form_class: type[WindowForm]) -> HttpRes
     if form.is_valid():
         with form.showing_refusals():
             change = form.prepare()
-            with capacity.changing(pk, dry_run=True) as changed:
+            with displacement.changing(pk, dry_run=True) as changed:
                 affected = change()
                 context |= {"affected": affected, "outlook": outlook.of(changed, form.first_day)}
             if "save" in request.POST and is_agreed(request, affected):
@@ -66,7 +67,7 @@ def delete_window(request: HttpRequest, pk: str) -> HttpResponse:
 def accept_suggestion(request: HttpRequest, pk: str) -> HttpResponse:
     host = managed(request, pk)
     try:
-        habits.accept(user_of(request), host, request.POST.get("pattern", ""), request.POST.getlist("gpu"))
+        window_suggestions.accept(user_of(request), host, request.POST.get("pattern", ""), request.POST.getlist("gpu"))
     except Refused as refusal:
         messages.error(request, str(refusal))
         return redirect("dashboard")

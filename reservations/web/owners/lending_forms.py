@@ -16,7 +16,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import WindowBodySerializer
 from reservations.models import Gpu, Host, Task, Window
-from reservations.services import windows
+from reservations.services.hosts import windows
 from reservations.web.forms import Form, ParsedField, posted
 
 Change = Callable[[], list[Task]]

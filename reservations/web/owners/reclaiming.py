@@ -13,7 +13,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import ReclaimBodySerializer
 from reservations.models import Reclaim, Reservation
-from reservations.services import reclaims
+from reservations.services.hosts import reclaims
 from reservations.web.forms import MomentField, duration_field, telling
 from reservations.web.owners.hosts import managed
 from reservations.web.owners.lending_forms import GpuChoiceForm

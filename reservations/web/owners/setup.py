@@ -11,7 +11,7 @@ from reservations.api.fields import validated
 from reservations.api.host_serializers import HostBodySerializer
 from reservations.api.hosts import install_command, joining
 from reservations.models import Host
-from reservations.services import hosts
+from reservations.services.hosts import registration
 from reservations.web.forms import Form, posted
 from reservations.web.owners.hosts import ask, is_agreed, managed
 from reservations.web.owners.setup_forms import NameForm, SettingsForm
@@ -24,7 +24,8 @@ def add(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             return _joining(
-                request, *hosts.add(user_of(request), **validated(HostBodySerializer, form.cleaned_data, request))
+                request,
+                *registration.add(user_of(request), **validated(HostBodySerializer, form.cleaned_data, request)),
             )
     return render(request, "web/owners/add_host.html", {"form": form})
 
@@ -34,16 +35,16 @@ def add(request: HttpRequest) -> HttpResponse:
 def agent(request: HttpRequest, pk: str) -> HttpResponse:
     host = managed(request, pk)
     if "rejoin" in request.POST:
-        return _joining(request, host, hosts.renew_join_token(user_of(request), host))
+        return _joining(request, host, registration.renew_join_token(user_of(request), host))
     if request.method == "POST":
-        hosts.ask_for_self_test(user_of(request), host)
+        registration.ask_for_self_test(user_of(request), host)
         return redirect("host_agent", pk)
     context = {"host": host, "upgrade_command": install_command(request, "--keep-options")}
     return render(request, "web/owners/agent.html", context)
 
 
 def _joining(request: HttpRequest, host: Host, token: str) -> HttpResponse:
-    hosts.ask_for_self_test(user_of(request), host)
+    registration.ask_for_self_test(user_of(request), host)
     return render(request, "web/owners/agent.html", {"host": managed(request, host.pk), **joining(request, token)})
 
 
@@ -54,10 +55,10 @@ def settings(request: HttpRequest, pk: str) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             if changes := validated(HostBodySerializer, form.changes(), request, partial=True):
-                _, affected = hosts.update(user, host, dry_run=True, **changes)
+                _, affected = registration.update(user, host, dry_run=True, **changes)
                 if not is_agreed(request, affected):
                     return ask(request, host, affected, "Save the settings")
-                hosts.update(user, host, **changes)
+                registration.update(user, host, **changes)
             messages.success(request, "The settings are saved.")
             return redirect("lend_weekly" if host.is_new else "host_settings", pk)
     return render(request, "web/owners/settings.html", {"host": host, "form": form})
@@ -68,7 +69,7 @@ def remove(request: HttpRequest, pk: str) -> HttpResponse:
     host, form = managed(request, pk), Form(posted(request))
     if form.is_valid():
         with form.showing_refusals():
-            hosts.remove(user_of(request), host)
+            registration.remove(user_of(request), host)
             messages.success(request, f"{host} is removed.")
             return redirect("dashboard")
     return render(request, "web/owners/remove.html", {"host": host, "form": form})

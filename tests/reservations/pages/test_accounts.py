@@ -3,7 +3,7 @@ import re
 from django.test import Client
 
 from reservations.models import User
-from reservations.services.accounts import password_path
+from reservations.services.people.accounts import password_path
 from reservations.web.accounts import setup_path
 
 

@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from reservations.models import Team
-from reservations.services import tidy
+from reservations.services.periodic import cleanup
 from reservations.web import urls
 from tests.reservations.cast import Person, later
 from tests.support.routes import routes
@@ -41,7 +41,7 @@ class Site:
             someone.book(**fields, not_before=later(3600))
         reclaim = admin.ok("POST", f"{lab.path}reclaim/", {"mode": "drain", "gpu_count": 1})
         self.world.wait(20)
-        tidy.tidy()
+        cleanup.tidy()
         teams = Team.objects.get(name=team).pk
         self.ids = {"tasks": done.id, "hosts": lab.id, "reclaims": reclaim["id"], "teams": teams}
         self.ids |= {"people": person.user.pk, "users": person.user.pk, "templates": "detect-objects"}

@@ -5,7 +5,8 @@ import pytest
 from django.utils import timezone
 
 from reservations.models import Host
-from reservations.services import tidy, totals
+from reservations.services.accounting import daily_totals
+from reservations.services.periodic import cleanup
 from tests.reservations.cast import Machine
 
 HOUR = 3600
@@ -85,9 +86,9 @@ def test_the_dashboards_totals_are_those_of_the_export(world, bo, owner, zone):
         lab.finish(task)
         compare()
         world.wait(10)
-        tidy.tidy()
+        cleanup.tidy()
     with timezone.override("UTC"):
-        days = totals.by_day(Host.objects.all(), date(2027, 3, 1), timezone.now())
+        days = daily_totals.by_day(Host.objects.all(), date(2027, 3, 1), timezone.now())
     assert days[date(2027, 3, 1)].offered == 24 * HOUR
 
 

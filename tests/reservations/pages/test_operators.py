@@ -2,7 +2,7 @@ import pytest
 from django.test import Client
 
 from reservations.models import Invitation, PastRun, Team
-from reservations.services import templates
+from reservations.services.tasks import templates
 
 HOUR = 3600
 

@@ -1,0 +1,1 @@
+"""Recording how hosts are used."""

@@ -1,0 +1,31 @@
+"""A supervisor has crashed on a host: telling its owner, and giving them time to mend that."""
+
+from datetime import datetime, timedelta
+
+from reservations.models import Reservation, Task
+from reservations.services.notices import notifying
+
+REASON = "host_fault"
+MAX_FOR_A_TASK = 8
+_FIRST_PAUSE = timedelta(minutes=1)
+
+
+def count_for(task: Task) -> int:
+    """The crashes that the task has met, with the one that is being handled."""
+    return task.events.filter(kind=REASON).count() + 1
+
+
+def tell_the_owner(reservation: Reservation, traceback: str) -> None:
+    message = (
+        f"The supervisor of task {reservation.task_id} crashed. Upgrading the agent may mend that. If not, report it "
+        f"with this traceback and the output of `sudo gputide agent check --full`.\n\n{traceback}"
+    )
+    notifying.alert(reservation.host, "supervisor_crashed", message)
+
+
+def delay_next_try(task: Task, now: datetime) -> None:
+    """The second try comes at once, on another host if there is one. Each later one waits twice as long as the last."""
+    crashes = count_for(task)
+    if crashes > 1 and not task.start_at:
+        pause = _FIRST_PAUSE * 2 ** (min(crashes, MAX_FOR_A_TASK) - 2)
+        task.not_before = max(task.not_before or now, now + pause)

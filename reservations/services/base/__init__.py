@@ -1,0 +1,1 @@
+"""Helpers that all services share."""

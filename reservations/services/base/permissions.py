@@ -1,0 +1,14 @@
+"""Checks of who may do what, which services of several subjects need."""
+
+from reservations.models import Team, User
+from reservations.services.base.errors import Forbidden, Invalid
+
+
+def require_admin(actor: User, deed: str) -> None:
+    if not actor.is_superuser:
+        raise Forbidden("admins_only", f"Only an admin may {deed}.")
+
+
+def check_member(user: User, team: Team) -> None:
+    if team not in user.own_teams:
+        raise Invalid("team", f"You are not in the team {team}.")

@@ -1,0 +1,1 @@
+"""Stored files: inputs, outputs, data sets and logs."""

@@ -1,0 +1,1 @@
+"""When GPUs are available."""

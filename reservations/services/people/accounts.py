@@ -1,0 +1,127 @@
+"""Users, their addresses and their passwords."""
+
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.tokens import default_token_generator
+from django.core import signing
+from django.core.exceptions import ValidationError
+from django.db import IntegrityError, transaction
+from django.urls import reverse
+from django.utils.http import urlsafe_base64_encode
+
+from reservations.models import User
+from reservations.services.base import events, permissions
+from reservations.services.base.errors import Conflict, Invalid
+from reservations.services.notices import outbox
+
+_ADDRESS_SALT = "gputide.address"
+
+
+@transaction.atomic
+def add_user(
+    name: str,
+    *,
+    owner: bool = False,
+    admin: bool = False,
+    password: str | None = None,
+    email: str = "",
+    actor: User | None = None,
+) -> User:
+    taken = Conflict("name_taken", f"There is already a user named {name}.", field="username")
+    if User.objects.filter(username__iexact=name).exists():
+        raise taken
+    user = User(username=name, email=email, is_owner=owner or admin, is_staff=admin, is_superuser=admin)
+    user.set_password(password)
+    try:
+        user.full_clean()
+        user.save()
+    except ValidationError as error:
+        raise Invalid(next(iter(error.error_dict)), " ".join(error.messages)) from None
+    except IntegrityError:
+        raise taken from None
+    role = ", an admin" if admin else ", who may lend hosts" if owner else ""
+    events.audit(actor, "user_added", f"Added the user {name}{role}.")
+    return user
+
+
+def needs_admin() -> bool:
+    return not User.objects.filter(is_superuser=True).exists()
+
+
+@transaction.atomic
+def add_first_admin(name: str, password: str) -> User:
+    if not needs_admin():
+        raise Conflict("already_set_up", "This server already has an admin.")
+    return add_user(name, admin=True, password=password)
+
+
+@transaction.atomic
+def update(actor: User, user: User, **changes: Any) -> User:
+    permissions.require_admin(actor, "change an account")
+    if user == actor and changes.get("is_active") is False:
+        raise Invalid("is_active", "You cannot close your own account.")
+    for name, value in changes.items():
+        setattr(user, name, value)
+    user.save(update_fields=changes)
+    events.audit(actor, "user_changed", f"Changed the user {user}: {events.listed(changes)}.")
+    return user
+
+
+def mute(user: User, kinds: list[str]) -> None:
+    user.muted_notices = sorted(set(kinds))
+    user.save(update_fields=["muted_notices"])
+
+
+def set_right_size(user: User, is_automatic: bool) -> None:
+    user.right_size = is_automatic
+    user.save(update_fields=["right_size"])
+
+
+def password_path(user: User) -> str:
+    uid = urlsafe_base64_encode(str(user.pk).encode())
+    return reverse("set_password", args=[uid, default_token_generator.make_token(user)])
+
+
+def make_password_link(actor: User, user: User) -> str:
+    permissions.require_admin(actor, "make a password link")
+    events.audit(actor, "password_link", f"Made a password link for {user}.")
+    return password_path(user)
+
+
+def mail_password_link(email: str) -> None:
+    """Whoever has only single sign-on gets none, or a password would outlast their account at the provider."""
+    for user in User.objects.filter(email__iexact=email, is_active=True):
+        if user.has_usable_password() or not user.socialaccount_set.exists():  # type: ignore[attr-defined]
+            outbox.mail(
+                user.email,
+                "Set your gputide password",
+                f"Someone has asked for a new password for {user}. If that was not you, there is nothing to do.\n\n"
+                f"This link works once, within 3 days:\n{settings.PUBLIC_URL}{password_path(user)}",
+            )
+
+
+def ask_to_confirm(user: User, email: str) -> None:
+    """An address counts only once its reader has agreed, or anyone could have notices sent to anyone."""
+    if not settings.MAIL_SERVER:
+        raise Conflict("no_mail", "This server sends no e-mail.", field="email")
+    key = signing.dumps([user.pk, user.email, email], salt=_ADDRESS_SALT)
+    link = settings.PUBLIC_URL + reverse("confirm_address", args=[key])
+    outbox.mail(email, "Confirm your address", f"To get the notices of {user} here, open this within 3 days:\n{link}")
+
+
+def claimed_address(user: User, key: str) -> str | None:
+    """None if the link is someone else's, has expired or has been used."""
+    try:
+        user_id, old, new = signing.loads(key, salt=_ADDRESS_SALT, max_age=settings.PASSWORD_RESET_TIMEOUT)
+    except signing.BadSignature:
+        return None
+    return new if (user_id, old) == (user.pk, user.email) else None
+
+
+@transaction.atomic
+def set_address(user: User, email: str) -> None:
+    if email != user.email:
+        user.email = email
+        user.save(update_fields=["email"])
+        events.audit(user, "address_changed", f"Changed their address to {email or 'none'}.")

@@ -1,0 +1,1 @@
+"""Recurring work that the workers do."""

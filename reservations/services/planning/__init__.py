@@ -1,0 +1,1 @@
+"""Calling the scheduler, and storing its plans."""

@@ -1,0 +1,1 @@
+"""Limits on what users and teams may use."""

@@ -1,0 +1,1 @@
+"""Changing the state of tasks and reservations."""

@@ -1,0 +1,139 @@
+"""Arrays. A worker lets their tasks go as places come free, and sums them up.
+
+Those tasks never write to their array's row, so nothing that holds a task's lock waits for an array's.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+from django.db.models import Count, F, Max, QuerySet
+from django.utils import timezone
+
+from reservations.models import State, Task
+from reservations.models.base import new_id
+from reservations.models.tasks import FINAL_STATES
+from reservations.services.base import bulk_writes, locks, wakeups
+from reservations.services.base.errors import contained
+from reservations.services.files import array_outputs, logs
+from reservations.services.states import task_states
+from reservations.services.tasks import slurm_variables
+
+_LISTED = 15
+# The planner looks at every pending task whenever time comes free, and those of one array all ask for the same.
+_MAX_UNPLACED = 100
+
+
+def make_parts(array: Task, indices: Sequence[int]) -> None:
+    ids = [new_id() for _ in indices] if array.slurm is None else slurm_variables.job_numbers(len(indices))
+    model = copy(array)
+    model.parent, model.array_size, model.max_running, model.asked, model.sealed_secrets = array, 0, None, {}, ""
+    model.ready_at, model.reason, model.message = None, "array", "Waiting for its turn in the array."
+    if array.slurm is not None:
+        every: Sequence[Any] = (
+            list(array.whole_array.parts.values_list("array_index", flat=True)) if array.whole_array else indices
+        )
+        model.slurm = array.slurm | {"array": {"COUNT": len(every), "MIN": min(every), "MAX": max(every)}}
+
+    def part(part_id: str, index: int) -> Task:
+        twin = copy(model)
+        twin.pk, twin.array_index = part_id, index
+        return twin
+
+    bulk_writes.insert(list(map(part, ids, indices)))
+
+
+def open_arrays() -> QuerySet[Task]:
+    return Task.objects.filter(array_size__gt=0, closed_at=None)
+
+
+def advance() -> None:
+    for seen in open_arrays():
+        counts = _counts(seen)
+        has_changed = counts != seen.array_counts or _outlook(seen, counts) != (seen.reason, seen.message)
+        if has_changed or seen.cancel_requested or _next_in_turn(seen).exists():
+            with contained(f"Array {seen.pk}"), locks.task(seen.pk) as array:
+                if not array.final:
+                    _let_go(array)
+                    _sum_up(array)
+
+
+def _next_in_turn(array: Task) -> QuerySet[Task]:
+    unfinished = array.parts.filter(closed_at=None)
+    let_go = unfinished.exclude(ready_at=None)
+    places = _MAX_UNPLACED - let_go.filter(state=State.PENDING).count() if array.ready_at else 0
+    if array.max_running:
+        places = min(places, array.max_running - let_go.count())
+    return unfinished.filter(ready_at=None).order_by("array_index")[: max(0, places)]
+
+
+def _let_go(array: Task) -> None:
+    now, pending = timezone.now(), array.parts.filter(state=State.PENDING)
+    if array.cancel_requested:
+        changes = {"state": State.CANCELLED, "reason": "cancelled", "message": "Its array was cancelled."}
+        _update(pending, closed_at=now, cancel_requested=True, **changes)
+    elif _update(
+        pending.filter(pk__in=_next_in_turn(array)),
+        ready_at=now,
+        input_bytes=array.input_bytes,
+        reason="submitted",
+        message="Waiting for the planner.",
+    ):
+        wakeups.planner()
+
+
+def _update(parts: QuerySet[Task], **changes: object) -> int:
+    """A row that someone else holds is left for the next round."""
+    free = parts.select_for_update(no_key=True, skip_locked=True)
+    return Task.objects.filter(pk__in=free).update(revision=F("revision") + 1, **changes)
+
+
+def _counts(array: Task) -> dict[str, int]:
+    return dict(array.parts.order_by().values_list("state").annotate(Count("pk")))
+
+
+def _summary(array: Task, counts: dict[str, int]) -> str:
+    return f"Of {array.array_size:,}: {', '.join(f'{counts[s]:,} {s}' for s in State.values if s in counts)}."
+
+
+def _sum_up(array: Task) -> None:
+    counts, before = _counts(array), array.array_counts
+    array.array_counts, outlook = counts, _outlook(array, counts)
+    if counts.keys() <= FINAL_STATES:
+        _finish(array, _summary(array, counts))
+    elif array.state == State.PENDING and array.parts.filter(attempt__gt=0).exists() and not array.cancel_requested:
+        task_states.move(array, State.RUNNING, "started", _summary(array, counts))
+    elif counts != before or outlook != (array.reason, array.message):
+        array.reason, array.message = outlook
+        if any(counts.get(state) != before.get(state) for state in FINAL_STATES):
+            logs.note(array, _summary(array, counts))
+        task_states.save(array)
+
+
+def _outlook(array: Task, counts: dict[str, int]) -> tuple[str, str]:
+    """Its reason and message. Where nothing is booked, it says why its first task waits."""
+    if array.ready_at is None or array.cancel_requested:
+        return array.reason, array.message
+    is_unplaced = counts.keys() <= {State.PENDING, *FINAL_STATES}
+    if is_unplaced and (first := array.parts.filter(closed_at=None).order_by("array_index").first()):
+        return first.reason, f"{_summary(array, counts)} {first.message}"
+    return "started" if array.state == State.RUNNING else "booked", _summary(array, counts)
+
+
+def _finish(array: Task, summary: str) -> None:
+    array.highest_exit_code = array.parts.aggregate(code=Max("reservation__exit_code"))["code"]
+    array_outputs.gather(array)
+    logs.note(array, summary)
+    failed = array.parts.exclude(state=State.COMPLETED).order_by("array_index")
+    for part in failed.exclude(state=State.CANCELLED)[:_LISTED]:
+        last_line = "".join(f" Its last line: {line}" for line in logs.last_lines(part, 1))
+        logs.note(array, f"index {part.array_index}, task {part.pk}: {part.message}{last_line}")
+    logs.note(array, f"`gputide ls {array.pk}` lists its tasks, which have logs of their own")
+    if array.reason == "dependency_failed":
+        task_states.move(array, State.CANCELLED, array.reason, array.message)
+    elif not failed.exists():
+        task_states.move(array, State.COMPLETED, "array_completed", summary)
+    elif array.cancel_requested:
+        task_states.move(array, State.CANCELLED, "cancelled", summary)
+    else:
+        task_states.move(array, State.FAILED, "array_failed", summary)
