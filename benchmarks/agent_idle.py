@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from gputide.agent import spare
+from gputide.agent.environment import spare_supervisor
 from tests.support.deployment import Site
 from tests.support.nvml import StubDriver, card
 
@@ -24,7 +24,7 @@ def main() -> None:
         time.sleep(2)
         agent = psutil.Process(host.agent.popen.pid)
         print(f"just after a task: {sum(p.memory_info().rss for p in [agent, *agent.children(True)]) / 1e6:.1f} MB")
-        time.sleep(spare.KEPT_SECONDS)
+        time.sleep(spare_supervisor.KEPT_SECONDS)
         processes = [agent, *agent.children(True)]
         before = sum(sum(process.cpu_times()[:4]) for process in processes)
         time.sleep(seconds)

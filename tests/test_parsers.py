@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputide.agent import progress
+from gputide.agent.running import progress
 from gputide.core import archives, history_files, requirements
 from gputide.core.arrays import parse_array
 from gputide.core.errors import InputError

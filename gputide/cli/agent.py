@@ -30,9 +30,9 @@ SERVICE_STATE_DIR = Path("/var/lib/gputide-agent")
 
 
 def _service_state_dir() -> Path:
-    from gputide.agent import unit
+    from gputide.agent.setup import unit_file
 
-    return Path(unit.option("--state-dir") or SERVICE_STATE_DIR)
+    return Path(unit_file.option("--state-dir") or SERVICE_STATE_DIR)
 
 
 def _default_state_dir() -> Path:
@@ -118,13 +118,13 @@ def run(**options: Any) -> None:
     Example:
       gputide agent run --server https://gpus.example.org --token JOIN_TOKEN --state-dir ~/.gputide-agent
     """
-    from gputide.agent import check, startup
+    from gputide.agent.setup import diagnostics, startup
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("gputide").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     given = startup.Options(**options)
-    startup.run(given, lambda: check.run(given))
+    startup.run(given, lambda: diagnostics.run(given))
 
 
 @agent.command()
@@ -142,10 +142,10 @@ def check(ctx: click.Context, /, full: bool, as_json: bool, **options: Any) -> N
     Example:
       sudo gputide agent check --full
     """
-    from gputide.agent import check, startup
+    from gputide.agent.setup import diagnostics, startup
 
     options, _ = _with_service_options(ctx, options)
-    findings = list(check.run(startup.Options(**options), full=full))
+    findings = list(diagnostics.run(startup.Options(**options), full=full))
     if as_json:
         terminal.print_json(msgspec.to_builtins(findings))
     else:
@@ -159,13 +159,13 @@ def _given_options(ctx: click.Context, options: dict[str, Any]) -> set[str]:
 
 def _with_service_options(ctx: click.Context, options: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
     """Fill in those of the installed service, if this is its state folder. Also return the names that are set."""
-    from gputide.agent import unit
+    from gputide.agent.setup import unit_file
 
     given = _given_options(ctx, options)
-    if os.geteuid() != 0 or unit.option("--state-dir") != str(options["state_dir"]):
+    if os.geteuid() != 0 or unit_file.option("--state-dir") != str(options["state_dir"]):
         return options, given
-    os.environ.update(unit.variables())
-    service = run.make_context("run", unit.arguments())
+    os.environ.update(unit_file.variables())
+    service = run.make_context("run", unit_file.arguments())
     return service.params | {name: options[name] for name in given}, given | _given_options(service, options)
 
 
@@ -193,9 +193,10 @@ def install(ctx: click.Context, /, keep_options: bool, yes: bool, **options: Any
     Example:
       sudo gputide agent install --server https://gpus.example.org --token JOIN_TOKEN --allow-network
     """
-    from gputide.agent import check, sandbox_setup, service, startup, unit
+    from gputide.agent.environment import sandbox_setup
+    from gputide.agent.setup import diagnostics, startup, systemd, unit_file
 
-    service.require_root()
+    systemd.require_root()
     given = _given_options(ctx, options)
     options["state_dir"] = options["state_dir"].expanduser().resolve() if "state_dir" in given else _service_state_dir()
     if keep_options:
@@ -207,10 +208,10 @@ def install(ctx: click.Context, /, keep_options: bool, yes: bool, **options: Any
     startup.require_good_options(chosen)
     if not chosen.unconfined:
         sandbox_setup.require_parts(chosen.task_user)
-    _require_a_pass(list(check.of_the_host(chosen)))
-    terminal.confirm(f"This will {'; '.join(service.plan(chosen))}. Go on?", yes=yes)
-    with service.prepared_sandbox(chosen):
-        _require_a_pass(list(check.of_tasks(chosen)))
+    _require_a_pass(list(diagnostics.of_the_host(chosen)))
+    terminal.confirm(f"This will {'; '.join(systemd.plan(chosen))}. Go on?", yes=yes)
+    with systemd.prepared_sandbox(chosen):
+        _require_a_pass(list(diagnostics.of_tasks(chosen)))
         startup.join(chosen)
 
     # The token is spent, and the index's address may hold a password, so neither goes on the unit's command line.
@@ -218,17 +219,17 @@ def install(ctx: click.Context, /, keep_options: bool, yes: bool, **options: Any
     params = [param for param in ctx.command.params if param.name in kept]
     # Click lists its parameters in one fixed order, so the same options always give the same unit.
     arguments = [word for param in params for word in _spelled(param, options[str(param.name)])]
-    if service.start(chosen, arguments):
+    if systemd.start(chosen, arguments):
         say("The agent is running. `journalctl -u gputide-agent` has its log.")
     else:
-        say(f"systemd is not running here, so the agent was not started. Its command is in {unit.PATH}.")
+        say(f"systemd is not running here, so the agent was not started. Its command is in {unit_file.PATH}.")
 
 
 def _require_a_pass(findings: list[Finding]) -> None:
-    from gputide.agent import check
+    from gputide.agent.setup import diagnostics
 
     _print(findings)
-    if any(map(check.stops_an_installation, findings)):
+    if any(map(diagnostics.stops_an_installation, findings)):
         raise GputideError("The self-test failed, so the service was not set up. Mend that, and run this again.")
 
 
@@ -250,7 +251,7 @@ def upgrade(state_dir: Path) -> None:
     Example:
       sudo gputide agent upgrade
     """
-    from gputide.agent.upgrade import Upgrade
+    from gputide.agent.setup.upgrade import Upgrade
 
     upgrade = Upgrade(_joined_state_dir(state_dir))
     if upgrade.served.version == agent_version():
@@ -281,8 +282,8 @@ def overrule(gpu: str, state_dir: Path, undo: bool) -> None:
     Example:
       sudo gputide agent overrule 0
     """
-    from gputide.agent.cuda_results import CudaResults
-    from gputide.agent.sampler import Sampler
+    from gputide.agent.gpus.cuda_results import CudaResults
+    from gputide.agent.gpus.sampler import Sampler
 
     results = CudaResults(_joined_state_dir(state_dir))
     with closing(Sampler()) as sampler:
@@ -308,11 +309,11 @@ def uninstall(state_dir: Path, yes: bool) -> None:
     Example:
       sudo gputide agent uninstall
     """
-    from gputide.agent import service
+    from gputide.agent.setup import systemd
 
-    service.require_root()
+    systemd.require_root()
     terminal.confirm(f"End all tasks, and delete the agent with {state_dir}?", yes=yes)
-    service.uninstall(state_dir.expanduser().resolve())
+    systemd.uninstall(state_dir.expanduser().resolve())
     say("Removed. `gputide remove-host` takes the host off the server too.")
 
 
@@ -329,16 +330,16 @@ def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str |
     Example:
       gputide agent reclaim --notice 10m --until "tomorrow 19:00"
     """
-    from gputide.agent import policy
+    from gputide.agent.state import owner_policy
 
     state_dir = _joined_state_dir(state_dir)
     mode = "notice" if notice_seconds else mode
     if undo:
-        policy.lend_again(state_dir)
+        owner_policy.lend_again(state_dir)
         say("The host is lent again, as its windows say.")
         return
     end = datetime.fromisoformat(until).timestamp() if until else None
-    running = policy.take_back(state_dir, mode, notice_seconds or 300, end)
+    running = owner_policy.take_back(state_dir, mode, notice_seconds or 300, end)
     while mode == "now" and any(folder.is_supervised() for folder in running):
         time.sleep(0.02)
     fates = {"now": "stopped", "notice": "to be stopped", "drain": "left to finish"}

@@ -172,7 +172,7 @@ def _free_port() -> int:
 
 
 def _has_gpus() -> bool:
-    from gputide.agent.sampler import NoGpus, Sampler
+    from gputide.agent.gpus.sampler import NoGpus, Sampler
 
     with suppress(NoGpus), closing(Sampler()) as sampler:
         return any(not gpu.fault for gpu in sampler.read(patient=True))
@@ -180,7 +180,7 @@ def _has_gpus() -> bool:
 
 
 def _has_sandbox(folder: Path) -> bool:
-    from gputide.agent.sandbox import NoSandbox, open_sandbox
+    from gputide.agent.environment.sandbox import NoSandbox, open_sandbox
 
     with suppress(NoSandbox):
         return bool(open_sandbox(folder))
@@ -189,7 +189,7 @@ def _has_sandbox(folder: Path) -> bool:
 
 def _end_tasks(state_dir: Path) -> None:
     """Supervisors outlive their agent by design, so they have to be told."""
-    from gputide.agent.disk import AttemptFolder
+    from gputide.agent.state.state_files import AttemptFolder
 
     for attempt in AttemptFolder.all_in(state_dir):
         attempt.end()

@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 import gputide
-from gputide.agent import disk, logfile
+from gputide.agent.state import state_files
+from gputide.agent.supervisor import logfile
 from tests.support import needs
 from tests.support.waiting import until
 
@@ -26,7 +27,7 @@ class Bench:
         self.mode, self.public = mode, public
         self.state_dir = public / "state"
         self.state_dir.mkdir(mode=0o700)
-        self.folder = disk.AttemptFolder(self.state_dir / "attempt")
+        self.folder = state_files.AttemptFolder(self.state_dir / "attempt")
         self._python, self._env, self.wrapper = sys.executable, os.environ | {"AGENT_SECRET": "hunter2"}, []
         if mode == "rootless":
             self._become_nobody()
@@ -66,7 +67,7 @@ class Bench:
         held = self.folder.grant()
         grant = msgspec.structs.replace(held.grant, number=number, **changes)
         draft = self.folder.path / "next.json"
-        disk.write(draft, disk.HeldGrant(grant, held.booted_at))
+        state_files.write(draft, state_files.HeldGrant(grant, held.booted_at))
         draft.chmod(0o644)
         draft.replace(self.folder.grant_file)
 

@@ -1,7 +1,7 @@
 import os
 
-from gputide.agent.caches import Caches
-from gputide.agent.disk import AttemptFolder
+from gputide.agent.environment.caches import Caches
+from gputide.agent.state.state_files import AttemptFolder
 
 
 def test_what_was_used_longest_ago_goes_first_but_never_what_is_in_use(tmp_path):

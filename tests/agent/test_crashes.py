@@ -1,5 +1,5 @@
-from gputide.agent import crashes
-from gputide.agent.disk import AttemptFolder
+from gputide.agent.state.state_files import AttemptFolder
+from gputide.agent.supervisor import crashes
 
 
 def test_what_the_networks_helper_prints_is_no_crash_and_a_fault_in_a_library_is(tmp_path):

@@ -1,9 +1,9 @@
 import pytest
 
-from gputide.agent import disk
-from gputide.agent.caches import Caches
-from gputide.agent.datasets import Datasets
-from gputide.agent.disk import AttemptFolder
+from gputide.agent.environment.caches import Caches
+from gputide.agent.environment.datasets import Datasets
+from gputide.agent.state import state_files
+from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.protocol import Dataset
 from tests.support.archives import tar
 
@@ -37,7 +37,7 @@ class Host:
 @pytest.fixture
 def host(tmp_path):
     yield Host(tmp_path)
-    disk.unlock_tree(tmp_path)
+    state_files.unlock_tree(tmp_path)
 
 
 def test_what_was_used_longest_ago_makes_way_but_not_for_what_could_never_stay(host):

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from gputide.agent import device_nodes
+from gputide.agent.environment import device_nodes
 from gputide.core.protocol import GpuReport
 from tests.support import needs
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from gputide.agent import cgroups
-from gputide.agent.cgroups import Cgroups
+from gputide.agent.state import cgroups
+from gputide.agent.state.cgroups import Cgroups
 
 
 def test_running_out_of_memory_is_told_apart_and_comes_with_the_peak(limited):

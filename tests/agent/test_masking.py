@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputide.agent.masking import Masker
+from gputide.agent.supervisor.masking import Masker
 
 
 def masked(secrets, *reads):

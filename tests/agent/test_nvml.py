@@ -9,11 +9,11 @@ import msgspec
 import psutil
 import pytest
 
-from gputide.agent import cards, sampler
-from gputide.agent.cards import Cards, is_in_use
-from gputide.agent.policy import Policy
-from gputide.agent.sampler import Sampler
-from gputide.agent.simulated import parse_cards
+from gputide.agent.gpus import allocation, sampler
+from gputide.agent.gpus.allocation import Cards, is_in_use
+from gputide.agent.gpus.sampler import Sampler
+from gputide.agent.gpus.simulated import parse_cards
+from gputide.agent.state.owner_policy import Policy
 from gputide.core.errors import InputError
 from gputide.core.protocol import Assignment, GpuProcess, GpuReport
 from tests.support.nvml import GPU_IS_LOST, HANGS, NO_PERMISSION, NOT_SUPPORTED, StubDriver, card
@@ -169,7 +169,7 @@ def test_a_call_that_hangs_is_given_up_on(driver, monkeypatch):
 def test_memory_that_a_task_left_makes_the_next_one_wait_and_in_the_end_withdraws_the_card(
     driver, monkeypatch, overdue
 ):
-    monkeypatch.setattr(cards, "_SETTLE_SECONDS", 0 if overdue else 600)
+    monkeypatch.setattr(allocation, "_SETTLE_SECONDS", 0 if overdue else 600)
     driver.show(card("GPU-a"))
     assert driver.cards.take_if_idle(TASK)
     driver.show(card("GPU-a", used=9000))

@@ -1,6 +1,6 @@
 import pytest
 
-from gputide.agent.containers import podman_network
+from gputide.agent.environment.containers import podman_network
 
 
 @pytest.mark.parametrize(

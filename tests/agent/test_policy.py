@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gputide.agent.policy import Policy
+from gputide.agent.state.owner_policy import Policy
 from gputide.core.protocol import Hours
 from gputide.core.recurrence import Recurrence
 from gputide.core.spans import Span, merge

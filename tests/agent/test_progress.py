@@ -3,8 +3,8 @@ import os
 import pytest
 from tqdm import tqdm
 
-from gputide.agent.disk import AttemptFolder
-from gputide.agent.progress import Gauge
+from gputide.agent.running.progress import Gauge
+from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.protocol import Progress
 
 

@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from gputide.agent import copies, disk, results
+from gputide.agent.state import state_files
+from gputide.agent.supervisor import changed_files, safe_copy
 from gputide.core import changes
 from tests.agent.test_results import returned
 from tests.support.waiting import until
@@ -50,7 +51,9 @@ WHEN_TOLD = {
 def stop(bench):
     bench.regrant(stop_by=time.time())
     assert bench.wait().stopped
-    return results.collect_to_resume(bench.folder, {}, disk.read(bench.folder.half_written_file, dict[str, str]))
+    return changed_files.collect_to_resume(
+        bench.folder, {}, state_files.read(bench.folder.half_written_file, dict[str, str])
+    )
 
 
 @pytest.mark.parametrize("prelude", ["", "trap 'echo bye' EXIT;"], ids=["plain", "exit trap"])
@@ -113,7 +116,9 @@ with open("epoch7.pt", "w", 1) as one, open("checkpoint-7/model", "w", 1) as oth
     bench.await_log("half")
     stop(bench)
     before = dict.fromkeys(["epoch6.pt", "checkpoint-6/config", "checkpoint-7/config", "lock"], (1, 1, 1))
-    found = results.collect_to_resume(bench.folder, before, disk.read(bench.folder.half_written_file, dict[str, str]))
+    found = changed_files.collect_to_resume(
+        bench.folder, before, state_files.read(bench.folder.half_written_file, dict[str, str])
+    )
     aside = {"epoch7.pt": b"half\n", "checkpoint-7/model": b"half\n", "checkpoint-7/config": b"whole"}
     deleted = {"lock": b"", "checkpoint-7/config": b""}
     assert returned(found) == deleted | {f"gputide-half-written/{name}": data for name, data in aside.items()}
@@ -139,10 +144,10 @@ with open("13.pt", "w"):
 
 
 def test_a_checkpoint_that_is_too_large_to_return_does_not_delete_the_one_before(tmp_path, monkeypatch):
-    monkeypatch.setattr(results, "MAX_FOLDER_BYTES", 3)
-    (folder := disk.AttemptFolder(tmp_path)).work.mkdir(parents=True)
+    monkeypatch.setattr(changed_files, "MAX_FOLDER_BYTES", 3)
+    (folder := state_files.AttemptFolder(tmp_path)).work.mkdir(parents=True)
     (folder.work / "epoch7.pt").write_text("large")
-    assert returned(results.collect_to_resume(folder, {"epoch6.pt": (1, 1, 1)}, {})) == {}
+    assert returned(changed_files.collect_to_resume(folder, {"epoch6.pt": (1, 1, 1)}, {})) == {}
 
 
 def test_a_snapshot_has_whole_files_and_logs_as_far_as_they_go(bench, tmp_path):
@@ -152,7 +157,7 @@ def test_a_snapshot_has_whole_files_and_logs_as_far_as_they_go(bench, tmp_path):
     bench.await_log("saving")
     until(bench.folder.appended_file.exists)
     expected = {"out/model": b"whole version 1", "train.log": b"epoch 1\n"}
-    assert returned(results.snapshot(bench.folder, {}, tmp_path)[0]) == expected
+    assert returned(changed_files.snapshot(bench.folder, {}, tmp_path)[0]) == expected
 
 
 def test_a_running_task_cannot_have_a_file_outside_its_folder_copied(tmp_path):
@@ -164,17 +169,17 @@ def test_a_running_task_cannot_have_a_file_outside_its_folder_copied(tmp_path):
     (work / "file").symlink_to(outside / "secret")
     os.mkfifo(work / "pipe")
     for name in ("folder/secret", "file", "pipe"):
-        assert copies.copy_whole(work, name, tmp_path / "copy") is None
+        assert safe_copy.copy_whole(work, name, tmp_path / "copy") is None
     assert not (tmp_path / "copy").exists()
 
 
 def test_changes_made_again_on_the_inputs_give_the_same_folder(tmp_path):
-    first, second = disk.AttemptFolder(tmp_path / "first"), tmp_path / "second"
+    first, second = state_files.AttemptFolder(tmp_path / "first"), tmp_path / "second"
     for work in (first.work, second):
         (work / "was a folder").mkdir(parents=True)
         for name in ("kept", "deleted", "was a file", "was a folder/inner"):
             (work / name).write_text("input")
-    before, work = results.manifest(first.work), first.work
+    before, work = changed_files.manifest(first.work), first.work
     for name in ("deleted", "was a file", "was a folder/inner"):
         (work / name).unlink()
     (work / "was a folder").rmdir()
@@ -183,7 +188,7 @@ def test_changes_made_again_on_the_inputs_give_the_same_folder(tmp_path):
         (work / name).write_text("new")
     os.utime(work / "was a folder", (1234.5, 1234.5))
 
-    changes.apply(io.BytesIO(b"".join(results.collect_to_resume(first, before, {}).tar())), second)
-    contents = {name: (second / name).read_text() for name in results.manifest(second)}
+    changes.apply(io.BytesIO(b"".join(changed_files.collect_to_resume(first, before, {}).tar())), second)
+    contents = {name: (second / name).read_text() for name in changed_files.manifest(second)}
     assert contents == {"kept": "input", "was a folder": "new", "was a file/inner": "new"}
     assert (second / "was a folder").stat().st_mtime == 1234.5

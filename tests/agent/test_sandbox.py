@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gputide.agent.sandbox import NoSandbox, open_sandbox
+from gputide.agent.environment.sandbox import NoSandbox, open_sandbox
 from gputide.core.errors import GputideError
 from tests.support import needs
 from tests.support.faults import open_folder

@@ -1,10 +1,11 @@
 import psutil
 import pytest
 
-from gputide.agent import clock, disk, logfile
-from gputide.agent.disk import AttemptFolder, HeldGrant
-from gputide.agent.isolation import Provisions, Unconfined
-from gputide.agent.spare import Spare
+from gputide.agent.environment.isolation import Provisions, Unconfined
+from gputide.agent.environment.spare_supervisor import Spare
+from gputide.agent.state import clock, state_files
+from gputide.agent.state.state_files import AttemptFolder, HeldGrant
+from gputide.agent.supervisor import logfile
 from gputide.core.protocol import Assignment, Grant
 from tests.support.waiting import until
 
@@ -26,7 +27,7 @@ def test_a_spare_supervises_the_next_task_as_any_other_would(tmp_path, folder):
     spare = Spare(isolation := Unconfined(), tmp_path)
     process = kept(spare)
     end = clock.uptime() + 60
-    disk.write(folder.grant_file, HeldGrant(Grant(1, [], end, 60, 0, end, end), 0))
+    state_files.write(folder.grant_file, HeldGrant(Grant(1, [], end, 60, 0, end, end), 0))
     isolation.furnish(folder)
     task = Assignment("a", "a", 1, 0, [], 1, 64, ["sh", "-c", "echo ran; sleep 60"])
     supervisor = isolation.start(folder, task, [], Provisions(), spare.take(isolation, folder))

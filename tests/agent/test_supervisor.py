@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gputide.agent import logfile
+from gputide.agent.supervisor import logfile
 from tests.support.waiting import processes_with, until
 
 DAEMON = """

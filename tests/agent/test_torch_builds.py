@@ -1,7 +1,7 @@
 import pytest
 
-from gputide.agent import torch_builds
-from gputide.agent.torch_builds import ANY, TorchBuild
+from gputide.agent.environment import torch_builds
+from gputide.agent.environment.torch_builds import ANY, TorchBuild
 from gputide.core.protocol import GpuReport
 from gputide.core.requirements import Requirements
 

@@ -6,7 +6,7 @@ import subprocess
 import httpx
 import pytest
 
-from gputide.agent import sandbox_setup
+from gputide.agent.environment import sandbox_setup
 from gputide.cli.agent import install
 from tests.support import needs
 

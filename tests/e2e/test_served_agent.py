@@ -76,7 +76,7 @@ def test_a_crash_is_reported_with_its_traceback_and_an_upgrade_mends_it_under_a_
 ):
     bo = site.borrower
     (packages,) = environment.glob("lib/*/site-packages")
-    with (packages / "gputide/agent/keeper.py").open("a") as module:
+    with (packages / "gputide/agent/supervisor/checkpoints.py").open("a") as module:
         module.write("import a_package_that_is_missing\n")
     host = add_host()
     assert host.get()["agent_version"] != agent_version()

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from gputide.agent import sandbox_setup
+from gputide.agent.environment import sandbox_setup
 from gputide.core.agent_version import agent_version
 from tests.support import index as indexes
 from tests.support.deployment import Site, from_now, unix
@@ -266,7 +266,7 @@ def test_a_reboot_gives_a_task_its_grace_and_afterwards_it_goes_on_with_cudas_no
 
 
 def test_an_upgrade_harms_no_task_keeps_the_options_and_does_not_reload_systemd(site, host, machine):
-    module = "/opt/gputide-agent/versions/*/lib/*/site-packages/gputide/agent/clock.py"
+    module = "/opt/gputide-agent/versions/*/lib/*/site-packages/gputide/agent/state/clock.py"
     machine.run(f"echo '# of another release' | sudo tee --append {module} && sudo systemctl restart gputide-agent")
     patiently(lambda: host.get()["agent_version"] != agent_version())
     task_id = start(site.borrower, host, WAITS_FOR_A_FILE)

@@ -196,7 +196,7 @@ def test_a_new_host_gets_the_agent_without_the_server_and_with_every_requirement
     with zipfile.ZipFile(io.BytesIO(client.get(f"/agent/v1/{WHEEL_NAME}").content)) as wheel:
         names = wheel.namelist()
         headers = email.message_from_bytes(wheel.read(next(name for name in names if name.endswith("METADATA"))))
-    assert "gputide/agent/supervisor.py" in names
+    assert "gputide/agent/supervisor/main.py" in names
     assert not any(name.startswith("reservations/") for name in names)
     assert headers.get_all("Requires-Dist") == [*metadata.requires("gputide"), "gputide[host]"]
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 
-from gputide.agent.disk import AttemptFolder
+from gputide.agent.state.state_files import AttemptFolder
 from tests.support import needs
 from tests.support.servers import Link, Redis, free_port, is_listening
 from tests.support.waiting import until

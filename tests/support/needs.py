@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gputide.agent import scopes
-from gputide.agent.sandbox import NoSandbox, open_sandbox
+from gputide.agent.environment import scopes
+from gputide.agent.environment.sandbox import NoSandbox, open_sandbox
 
 required = False
 

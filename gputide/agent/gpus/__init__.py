@@ -1,0 +1,1 @@
+"""Reading GPUs, and assigning them to tasks."""

@@ -1,0 +1,93 @@
+"""What the CUDA test has found on each card.
+
+It is kept in the state folder, since the owner's own commands run the test too, beside a running agent.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gputide.agent.state import state_files
+from gputide.core.protocol import GpuReport
+
+FOLDER_NAME = "gputide-cuda"
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+
+
+class CudaResult(Struct, frozen=True):
+    verdict: Verdict
+    detail: str
+
+
+class _Stored(Struct, frozen=True):
+    """A result holds until the host reboots or gets another driver, since either can mend or break CUDA."""
+
+    result: CudaResult
+    boot_id: str
+    driver: str
+
+
+class CudaResults:
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / FOLDER_NAME
+
+    def of(self, gpu: GpuReport) -> CudaResult | None:
+        stored = state_files.read(self._folder / f"{gpu.uuid}.json", _Stored)
+        if stored and stored.boot_id == _boot_id() and stored.driver == gpu.driver:
+            return stored.result
+        return None
+
+    def store(self, gpu: GpuReport, result: CudaResult) -> None:
+        state_files.write(self._folder / f"{gpu.uuid}.json", _Stored(result, _boot_id(), gpu.driver))
+
+    def is_overruled(self, gpu: GpuReport) -> bool:
+        return self._overruled_file(gpu).exists()
+
+    def overrule(self, gpu: GpuReport) -> None:
+        self._overruled_file(gpu).touch()
+
+    def undo_overruling(self, gpu: GpuReport) -> None:
+        self._overruled_file(gpu).unlink(missing_ok=True)
+
+    def screen(self, gpu: GpuReport) -> GpuReport:
+        """Withhold a card that has failed the test."""
+        result = self.of(gpu)
+        if gpu.fault or result is None or result.verdict != Verdict.FAILED or self.is_overruled(gpu):
+            return gpu
+        advice = f"Run the self-test once that is mended, or lend it anyway with `gputide agent overrule {gpu.index}`."
+        return replace(gpu, fault=f"CUDA does not work on it. {result.detail} {advice}")
+
+    @contextmanager
+    def testing(self, gpus: Sequence[GpuReport]) -> Iterator[None]:
+        """Keep tasks off these cards meanwhile, and keep the test from being taken for the owner's own work."""
+        with ExitStack() as stack:
+            for uuid in sorted(gpu.uuid for gpu in gpus):
+                # Only to read, since root may have made the file for an agent that is not root.
+                lock = os.open(self._folder / f"{uuid}.lock", os.O_CREAT | os.O_RDONLY, 0o644)
+                stack.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def under_test(self) -> set[str]:
+        """The UUIDs of the cards that any process is testing now."""
+        return {path.stem for path in self._folder.glob("*.lock") if state_files.is_locked(path)}
+
+    def _overruled_file(self, gpu: GpuReport) -> Path:
+        return self._folder / f"{gpu.uuid}.overruled"
+
+
+@cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -1,0 +1,1 @@
+"""What the agent keeps on the host, and what outlives its process."""

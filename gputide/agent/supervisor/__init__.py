@@ -1,0 +1,1 @@
+"""The detached process that runs one task and keeps its deadline."""

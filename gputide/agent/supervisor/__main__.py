@@ -1,0 +1,3 @@
+from gputide.agent.supervisor.main import main
+
+main()

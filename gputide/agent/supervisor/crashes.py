@@ -1,0 +1,36 @@
+"""Finding out whether a supervisor that left no result has crashed, and what it said."""
+
+from collections.abc import Iterable
+
+from gputide.agent.state.state_files import AttemptFolder
+from gputide.agent.supervisor.masking import Masker
+
+_KEPT_CHARACTERS = 2000
+_SIGNS_OF_A_CRASH = ("Traceback (most recent call last)", "Fatal Python error")
+
+
+class SupervisorCrashed(OSError):
+    def __init__(self, output: str) -> None:
+        last_line = output.strip().rpartition("\n")[2]
+        super().__init__(f"its supervisor crashed: {last_line}")
+        self.output = output
+
+
+def output_of(folder: AttemptFolder) -> str:
+    try:
+        return folder.supervisor_log.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def traceback_of(folder: AttemptFolder) -> str:
+    """Empty if the supervisor did not crash. One that is killed, or ends in a reboot, prints nothing."""
+    output = output_of(folder)
+    return output if any(sign in output for sign in _SIGNS_OF_A_CRASH) else ""
+
+
+def for_the_owner(output: str, secrets: Iterable[str]) -> str:
+    """The end of the output, without the task's secrets."""
+    masker = Masker(secrets)
+    masked = masker.feed(output.encode()) + masker.rest()
+    return masked.decode().replace("\0", "").strip()[-_KEPT_CHARACTERS:]
