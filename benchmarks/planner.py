@@ -12,8 +12,8 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks import placement
-from gputide.core.history import Run
-from gputide.core.history_files import read_timed
+from gputide.core.history.loading import read_timed
+from gputide.core.history.runs import Run
 from gputide.simulation import capacity, checkpoints, pack, policies, replay, sections, sizing
 from gputide.simulation.wording import Figures
 from predictor.sizing.review import review

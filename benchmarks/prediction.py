@@ -13,9 +13,9 @@ from statistics import median
 from typing import Any
 
 import predictor
-from gputide.core import history_files
-from gputide.core.history import Run
-from gputide.core.tables import Source
+from gputide.core.history import loading
+from gputide.core.history.runs import Run
+from gputide.core.tables.reading import Source
 from predictor.backtest import Backtest
 from predictor.methods import METHODS
 
@@ -33,7 +33,7 @@ Result = dict[str, Any]
 
 
 def _runs(data: Path, name: str) -> list[Run]:
-    return history_files.read(Source.open(data / f"history/{name}.csv")).runs
+    return loading.read(Source.open(data / f"history/{name}.csv")).runs
 
 
 def backtest(data: Path, name: str, split: str, method: str) -> Result:

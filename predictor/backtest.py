@@ -9,7 +9,7 @@ from statistics import fmean, median
 from typing import Self
 
 from gputide.core.errors import InputError
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from predictor.methods import Method
 from predictor.prediction import MIN_RUNS, Prediction
 from predictor.usgbdt import Usgbdt

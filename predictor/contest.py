@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from predictor.past import log_seconds
 from predictor.prediction import Prediction, Predictor
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from msgspec import Struct
 
-from gputide.core.history import Job
+from gputide.core.history.runs import Job
 from predictor.arrays import Array, Indices, Rows
 
 WORKLOAD, VARIANT, WORKLOAD_GPU, GPU, USER = range(5)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from predictor import model, usgbdt
 from predictor.prediction import Predictor
 from predictor.usgbdt import Scaling

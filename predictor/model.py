@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from msgspec import Struct, structs
 
-from gputide.core.history import Job, Run
+from gputide.core.history.runs import Job, Run
 from predictor import drift, trials
 from predictor.arrays import from_json, to_json
 from predictor.estimator import Estimator

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from predictor.arrays import Array, Mask, Rows
 from predictor.features import Sheet, Vocabulary
 

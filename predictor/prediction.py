@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from gputide.core.history import Job
+from gputide.core.history.runs import Job
 from predictor.calibration import Errors, to_error, to_score
 
 MIN_RUNS = 3

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from gputide.core.history import Job, Run
+from gputide.core.history.runs import Job, Run
 from predictor.arrays import Array, Mask
 from predictor.boosters import Growth, Trees
 from predictor.calibration import Errors

@@ -12,16 +12,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputide.agent.running import progress
-from gputide.core import archives, history_files, requirements
-from gputide.core.arrays import parse_array
+from gputide.core import archives, requirements
+from gputide.core.array_indices import parse_array
 from gputide.core.errors import InputError
 from gputide.core.gpus import parse_gpus
+from gputide.core.history import loading
 from gputide.core.images import registry_of
 from gputide.core.instants import parse_instant, parse_zone
 from gputide.core.paths import clean_path
 from gputide.core.signals import parse_signal
 from gputide.core.spans import Span
-from gputide.core.tables import Source
+from gputide.core.tables.reading import Source
 from gputide.core.units import parse_duration, parse_size, spell_duration, spell_size
 from gputide.core.weekly import parse_weekly, spell_weekly, weekly_spans
 from gputide.slurm import script, translation
@@ -68,7 +69,7 @@ params = { n = { type = "integer", default = 2, min = 1 }, c = { type = "choice"
 
 
 def history(text):
-    return history_files.read(Source.of("runs", text.encode())).runs
+    return loading.read(Source.of("runs", text.encode())).runs
 
 
 def listed(name):

@@ -11,12 +11,12 @@ import click
 from gputide.cli import session, terminal
 from gputide.cli.hosts import find_host
 from gputide.cli.terminal import FILE, Parsed, say
-from gputide.core import history_files
 from gputide.core.errors import shown
-from gputide.core.history_csv import history_lines
+from gputide.core.history import loading
+from gputide.core.history.csv_format import history_lines
 from gputide.core.instants import parse_zone
 from gputide.core.limits import MAX_HISTORY_RUNS
-from gputide.core.tables import Source
+from gputide.core.tables.reading import Source
 from gputide.core.units import counted
 
 _LISTED = 10
@@ -25,8 +25,8 @@ _zone_option = click.option(
 )
 
 
-def read(path: Path, zone: tzinfo = UTC) -> history_files.History:
-    found = history_files.read(Source.open(path, zone))
+def read(path: Path, zone: tzinfo = UTC) -> loading.History:
+    found = loading.read(Source.open(path, zone))
     for problem in found.problems:
         say(f"Skipped: {problem}")
     if found.unfinished:

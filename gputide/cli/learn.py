@@ -13,7 +13,7 @@ import click
 from gputide.cli import terminal
 from gputide.cli.terminal import say
 from gputide.core.errors import GputideError, InputError, shown
-from gputide.core.history_files import read_timed
+from gputide.core.history.loading import read_timed
 
 if TYPE_CHECKING:
     from gputide.simulation.learned.study import Study

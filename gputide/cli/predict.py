@@ -11,9 +11,9 @@ import click
 
 from gputide.cli import history, terminal
 from gputide.cli.terminal import FILE
-from gputide.core.history import Job
-from gputide.core.history_csv import PREDICTED_COLUMNS, read_jobs, unknown_columns
-from gputide.core.tables import Source
+from gputide.core.history.csv_format import PREDICTED_COLUMNS, read_jobs, unknown_columns
+from gputide.core.history.runs import Job
+from gputide.core.tables.reading import Source
 from scheduler import Rules
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import click
 from gputide.cli import terminal
 from gputide.cli.terminal import DURATION, FILE, json_option, number, say
 from gputide.core.errors import InputError, shown
-from gputide.core.history import Run
-from gputide.core.history_files import read_timed
+from gputide.core.history.loading import read_timed
+from gputide.core.history.runs import Run
 from gputide.core.units import DAY, counted
 from gputide.simulation import wording
 from scheduler import Order, Rules

@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from gputide.cli import terminal
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, Parsed
 from gputide.client import Json
-from gputide.core.arrays import parse_array
+from gputide.core.array_indices import parse_array
 from gputide.core.errors import InputError, shown
 from gputide.core.gpus import parse_gpus
 from gputide.core.signals import parse_signal

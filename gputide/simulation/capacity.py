@@ -7,10 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from gputide.core.errors import InputError
-from gputide.core.history import Job
+from gputide.core.history.runs import Job
 from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.spans import Span
-from gputide.core.tables import read_rows
+from gputide.core.tables.reading import read_rows
 from gputide.simulation import measures, policies
 from gputide.simulation.policies.targets import Machines
 from gputide.simulation.site import Progress, Site, switched

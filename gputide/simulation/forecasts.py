@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import predictor
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from gputide.simulation.tasks import Attempt, Ending, Task
 from scheduler import Length, Rules
 

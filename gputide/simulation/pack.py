@@ -8,7 +8,7 @@ from pathlib import Path
 
 import scheduler
 from gputide.core.errors import InputError
-from gputide.core.tables import Row, read_rows
+from gputide.core.tables.reading import Row, read_rows
 from gputide.core.units import HOUR
 from gputide.simulation.measures import share
 from gputide.simulation.site import Progress

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gputide.core.errors import InputError, shown
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.spans import Span, intersect, subtract
 from gputide.core.units import DAY, HOUR

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from gputide.core.errors import InputError
-from gputide.core.history import Job, Run
+from gputide.core.history.runs import Job, Run
 from gputide.core.spans import Span
 from gputide.core.text import decode
 from gputide.core.units import HOUR

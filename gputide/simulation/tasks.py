@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
-from gputide.core.history import Job
+from gputide.core.history.runs import Job
 from gputide.core.limits import MAX_RUN_SECONDS
 from scheduler import Booking
 

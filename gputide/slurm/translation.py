@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from gputide.core.arrays import parse_array
+from gputide.core.array_indices import parse_array
 from gputide.core.errors import InputError, shown
 from gputide.core.instants import parse_instant
 from gputide.core.paths import clean_path

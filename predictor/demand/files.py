@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gputide.core.errors import InputError
-from gputide.core.history import Run
-from gputide.core.history_files import read_timed
-from gputide.core.tables import Row, Source, header_with, read_rows
+from gputide.core.history.loading import read_timed
+from gputide.core.history.runs import Run
+from gputide.core.tables.reading import Row, Source, header_with, read_rows
 from gputide.core.units import HOUR
 from predictor.demand.series import Series, Use
 

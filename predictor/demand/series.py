@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gputide.core.errors import InputError
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from gputide.core.units import HOUR
 from predictor.arrays import Array
 

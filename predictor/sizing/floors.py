@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from predictor.calibration import Errors
 
 MIN_RUNS = 5

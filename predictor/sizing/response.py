@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from gputide.core.history import Job, Run
+from gputide.core.history.runs import Job, Run
 from predictor.arrays import Array
 from predictor.boosters import Growth, Trees
 from predictor.past import log_seconds

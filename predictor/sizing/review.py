@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from predictor.sizing.response import BOOSTED, FOREST, Response
 from predictor.sizing.sizer import MIN_RUNS, Size, Sizers
 

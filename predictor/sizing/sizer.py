@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gputide.core.history import Job, Run
+from gputide.core.history.runs import Job, Run
 from predictor.sizing import floors
 from predictor.sizing.floors import MIN_RUNS
 from predictor.sizing.response import RESOURCES, Response

@@ -6,9 +6,9 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from gputide.core import history_files
 from gputide.core.errors import InputError
-from gputide.core.tables import Source
+from gputide.core.history import loading
+from gputide.core.tables.reading import Source
 from gputide.core.units import describe_bytes
 from reservations import access
 from reservations.api import downloads
@@ -57,7 +57,7 @@ class ImportView(views.APIView):
         if file.size > _MAX_IMPORT_BYTES:
             raise TooLarge("too_large", f"An import may have at most {describe_bytes(_MAX_IMPORT_BYTES)}.")
         try:
-            found = history_files.read(Source.of(file.name, file.read()))
+            found = loading.read(Source.of(file.name, file.read()))
         except InputError as error:
             raise Invalid("file", str(error)) from None
         added = history.add(user_of(request), found.runs)

@@ -6,7 +6,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from gputide.core import arrays
+from gputide.core import array_indices
 from gputide.core.errors import InputError, shown
 from gputide.core.images import registry_of
 from gputide.core.limits import MAX_FOLDER_BYTES, MAX_LABEL, MAX_PATH_BYTES, MAX_RUN_SECONDS
@@ -88,11 +88,11 @@ class IndicesField(serializers.Field):
     def to_internal_value(self, data: Any) -> tuple[list[int], int | None]:
         if isinstance(data, str):
             try:
-                return arrays.parse_array(data)
+                return array_indices.parse_array(data)
             except InputError as error:
                 raise serializers.ValidationError(str(error)) from None
-        index = serializers.IntegerField(min_value=0, max_value=arrays.MAX_INDEX)
-        listed = Limited(child=index, min_length=1, max_length=arrays.MAX_SIZE).run_validation(data)
+        index = serializers.IntegerField(min_value=0, max_value=array_indices.MAX_INDEX)
+        listed = Limited(child=index, min_length=1, max_length=array_indices.MAX_SIZE).run_validation(data)
         return sorted(set(listed)), None
 
 

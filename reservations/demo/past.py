@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from django.db import transaction
 
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from gputide.core.spans import Span, merge
 from gputide.core.units import DAY
 from gputide.core.weekly import spell_weekly, weekly_spans

@@ -5,7 +5,7 @@ from typing import Any, Self
 from django.db import models
 from django.utils import timezone
 
-from gputide.core.history import Job, Run
+from gputide.core.history.runs import Job, Run
 from gputide.core.limits import MAX_LABEL
 from reservations.models.accounts import User
 from reservations.models.hosts import Host

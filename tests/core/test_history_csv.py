@@ -1,10 +1,10 @@
 import pytest
 
-from gputide.core import history_files
 from gputide.core.errors import InputError
-from gputide.core.history import Job, Run
-from gputide.core.history_csv import history_lines
-from gputide.core.tables import Source
+from gputide.core.history import loading
+from gputide.core.history.csv_format import history_lines
+from gputide.core.history.runs import Job, Run
+from gputide.core.tables.reading import Source
 
 RUN = Run(Job(user="Zoë", gpus=2, params={"rate": 0.5}), 90.5, submitted_at=1803902400)
 PLAIN = "submitted_at,user,gpus,param.Rate,run_seconds\n2027-03-01T12:00:00Z,Zoë,2,0.5,90.5\n"
@@ -18,7 +18,7 @@ SAVED = {
 
 
 def read(content):
-    return history_files.read(Source.of("runs.csv", content)).runs
+    return loading.read(Source.of("runs.csv", content)).runs
 
 
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
@@ -85,6 +85,6 @@ def test_a_date_is_read_in_any_spelling_that_the_file_leaves_no_doubt_about(spel
 
 @pytest.mark.parametrize("bad", ['"ann,1', "ann,x", "ann,1,2", "1"])
 def test_a_bad_row_is_skipped_by_its_line_and_takes_no_other_with_it(bad):
-    found = history_files.read(Source("runs.csv", f'user,run_seconds\n\nal,1\n{bad}\n"b, o",2\ncy,3\n'))
+    found = loading.read(Source("runs.csv", f'user,run_seconds\n\nal,1\n{bad}\n"b, o",2\ncy,3\n'))
     assert [run.job.user for run in found.runs] == ["al", "b, o", "cy"]
     assert [problem.split(":")[0] for problem in found.problems] == ["runs.csv, line 4"]

@@ -3,10 +3,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gputide.core import history_files
 from gputide.core.errors import InputError
-from gputide.core.history import Job, Run
-from gputide.core.tables import Source
+from gputide.core.history import loading
+from gputide.core.history.runs import Job, Run
+from gputide.core.tables.reading import Source
 
 NOON = 1803902400
 GOOD = {
@@ -29,7 +29,7 @@ RUN = Run(JOB, 90, "completed", NOON, NOON + 100)
 def sacct(*changes, end="", **options):
     rows = [{name: cell for name, cell in (GOOD | change).items() if cell is not None} for change in changes]
     lines = [rows[0].keys(), *(row.values() for row in rows)]
-    return history_files.read(Source("jobs", "".join(f"{'|'.join(line)}{end}\n" for line in lines), **options))
+    return loading.read(Source("jobs", "".join(f"{'|'.join(line)}{end}\n" for line in lines), **options))
 
 
 def job(**changes):
@@ -64,7 +64,7 @@ ODD_ROWS = {
 @pytest.mark.parametrize("end", ["", "|", "\r"])
 @pytest.mark.parametrize(("change", "run"), ODD_ROWS.values(), ids=ODD_ROWS)
 def test_an_odd_row_is_read_correctly(change, run, end):
-    assert sacct(change, end=end) == history_files.History([run], [], 0)
+    assert sacct(change, end=end) == loading.History([run], [], 0)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_steps_give_their_job_its_memory_and_nothing_else():
 def test_jobs_that_have_not_ended_or_never_began_are_counted():
     waiting = {"JobID": "5_[1-9%2]", "State": "PENDING", "Start": "Unknown", "End": "Unknown"}
     found = sacct(waiting, {"State": "RUNNING"}, {"State": "CANCELLED by 0", "Start": "None"})
-    assert found == history_files.History([], [], 3)
+    assert found == loading.History([], [], 3)
 
 
 def test_times_are_in_the_zone_that_is_given():
@@ -105,7 +105,7 @@ def test_a_standard_workload_log():
     3  9  0  -1  4    -1   -1  4 600   -1 -1  7 1 -1 -1 1 -1 -1
     4  9  0  20  4    -1   -1  4 600   -1  1  7 1 -1 -1 1 -1
     """
-    found = history_files.read(Source("log.swf", text))
+    found = loading.read(Source("log.swf", text))
     assert found.runs == [
         Run(Job("7", "3", gpus=0, cpus=4, memory_mib=8, limit_seconds=600), 90, "completed", NOON, NOON + 100, 4, 2),
         Run(Job("7", gpus=0, cpus=8, limit_seconds=600), 600, "timeout", NOON + 5, NOON + 605),

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputide.core.history import Job, Run
+from gputide.core.history.runs import Job, Run
 from predictor import Basis, Model, Prediction, boosters, train
 from predictor.backtest import Backtest
 from predictor.calibration import Errors

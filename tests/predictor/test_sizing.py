@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from gputide.core.history import Job, Run
+from gputide.core.history.runs import Job, Run
 from predictor.sizing import Size, Sizer
 from predictor.sizing.review import review
 

@@ -6,8 +6,8 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 import predictor
-from gputide.core.history import Job, Run
-from gputide.core.history_csv import history_lines
+from gputide.core.history.csv_format import history_lines
+from gputide.core.history.runs import Job, Run
 from reservations.models import PastRun, Reservation, TrainedModel
 from reservations.services.prediction import training
 from tests.reservations.cast import Person

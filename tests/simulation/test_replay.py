@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 import predictor
-from gputide.core.history import Job, Run
+from gputide.core.history.runs import Job, Run
 from gputide.simulation import capacity, policies
 from gputide.simulation.replay import Scene, replay
 from gputide.simulation.site import Policy

@@ -7,7 +7,7 @@ from statistics import fmean, pstdev
 from typing import NamedTuple
 
 import predictor
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from gputide.core.units import DAY, HOUR
 from gputide.simulation import measures
 from gputide.simulation.forecasts import Frozen

@@ -9,7 +9,7 @@ from multiprocessing import get_context
 
 import predictor
 from gputide.core.errors import InputError
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from gputide.core.units import DAY, HOUR
 from gputide.simulation import measures
 from gputide.simulation.learned.episodes import Episode, by_forecast_alone, greedy, metrics

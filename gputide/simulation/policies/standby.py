@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from gputide.core.history import Job
+from gputide.core.history.runs import Job
 from gputide.core.units import HOUR
 from gputide.simulation import measures
 from gputide.simulation.policies.requests import request

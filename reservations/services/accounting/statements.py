@@ -8,7 +8,7 @@ from datetime import datetime
 from django.db.models import Q
 from django.utils import timezone
 
-from gputide.core import sheets
+from gputide.core.tables import writing
 from gputide.core.units import HOUR
 from reservations import access
 from reservations.models import Host, LentTime, Reservation, Team, User
@@ -61,8 +61,8 @@ def statement(
 
 def as_sheet(by: Sequence[str], rows: Sequence[dict[str, object]]) -> Iterator[str]:
     columns = [*by, *FIGURES]
-    yield sheets.line(columns)
-    yield from (sheets.line(row[name] for name in columns) for row in rows)
+    yield writing.line(columns)
+    yield from (writing.line(row[name] for name in columns) for row in rows)
 
 
 def _unused(host: Host, by: Sequence[str], used: Iterable[Key]) -> list[Key]:

@@ -1,7 +1,7 @@
 """Filling in what a borrower did not say about a task, for the predictor."""
 
 from gputide.core.limits import MAX_LABEL
-from gputide.core.tables import plain_name
+from gputide.core.tables.reading import plain_name
 from predictor import commands
 from reservations.models import PastRun, Task
 

@@ -7,8 +7,8 @@ from dataclasses import asdict, replace
 from django.db import transaction
 from django.db.models import Max, QuerySet
 
-from gputide.core.history import Run
-from gputide.core.history_csv import PREDICTED_COLUMNS, history_lines
+from gputide.core.history.csv_format import PREDICTED_COLUMNS, history_lines
+from gputide.core.history.runs import Run
 from gputide.core.limits import MAX_HISTORY_RUNS
 from gputide.core.units import counted
 from reservations.models import PastRun, Reservation, User

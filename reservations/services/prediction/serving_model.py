@@ -7,7 +7,7 @@ from functools import lru_cache
 from django.db.models import Max
 
 import predictor
-from gputide.core.history import Job
+from gputide.core.history.runs import Job
 from reservations.models import Gpu, PastRun, Task, TrainedModel
 
 logger = logging.getLogger(__name__)

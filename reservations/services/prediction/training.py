@@ -10,7 +10,7 @@ from django.db.models import Count, F, Q
 from django.utils import timezone
 
 import predictor
-from gputide.core.history import Run
+from gputide.core.history.runs import Run
 from gputide.core.limits import MAX_HISTORY_RUNS
 from gputide.core.units import counted
 from predictor.contest import Contest, compare

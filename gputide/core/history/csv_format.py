@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
 
-from gputide.core import sheets
 from gputide.core.errors import InputError
-from gputide.core.history import OUTCOMES, Job, Run
-from gputide.core.tables import Row, Source
+from gputide.core.history.runs import OUTCOMES, Job, Run
+from gputide.core.tables import writing
+from gputide.core.tables.reading import Row, Source
 
 _PARAM = "param."
 _JOB_COLUMNS = [field.name for field in fields(Job) if field.name != "params"]
@@ -53,15 +53,15 @@ def read_run(row: Row) -> Run:
 
 def _job(row: Row) -> Job:
     params = {
-        name.removeprefix(_PARAM): sheets.original(text) if (number := row.as_number(name)) is None else number
+        name.removeprefix(_PARAM): writing.original(text) if (number := row.as_number(name)) is None else number
         for name, text in row.cells.items()
         if name.startswith(_PARAM) and text
     }
     return Job(
-        user=sheets.original(row.text("user")),
-        workload=sheets.original(row.text("workload")),
-        variant=sheets.original(row.text("variant")),
-        gpu_model=sheets.original(row.text("gpu_model")),
+        user=writing.original(row.text("user")),
+        workload=writing.original(row.text("workload")),
+        variant=writing.original(row.text("variant")),
+        gpu_model=writing.original(row.text("gpu_model")),
         gpu_tflops=row.number("gpu_tflops"),
         gpus=row.count("gpus"),
         cpus=row.count("cpus"),
@@ -76,13 +76,13 @@ def history_lines(runs: Sequence[Run], **more: Sequence[object]) -> Iterator[str
     """With the commonest parameters, and `more` as further columns."""
     names = sorted(dict(Counter(name for run in runs for name in run.job.params).most_common(_MAX_PARAM_COLUMNS)))
     params = [_PARAM + name for name in names]
-    yield sheets.line(
+    yield writing.line(
         ["submitted_at", "ended_at", *_JOB_COLUMNS, *params, "run_seconds", "outcome", *_USAGE_COLUMNS, *more]
     )
     for run, *others in zip(runs, *more.values(), strict=True):
         job = [*(getattr(run.job, name) for name in _JOB_COLUMNS), *map(run.job.params.get, names)]
         result = [round(run.run_seconds, 3), run.outcome, run.peak_memory_mib, run.cpus_used]
-        yield sheets.line([_iso(run.submitted_at), _iso(run.ended_at), *job, *result, *others])
+        yield writing.line([_iso(run.submitted_at), _iso(run.ended_at), *job, *result, *others])
 
 
 def _iso(instant: float | None) -> str:

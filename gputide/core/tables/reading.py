@@ -12,8 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NoReturn, Self
 
-from gputide.core.dates import Dates
 from gputide.core.errors import InputError, shown
+from gputide.core.tables.dates import Dates
 from gputide.core.units import HOUR, MINUTE
 
 MAX_TABLE_BYTES = 200 * 2**20

@@ -4,8 +4,8 @@ import math
 import re
 
 from gputide.core.errors import InputError
-from gputide.core.history import Job, Run
-from gputide.core.tables import Row, Skip, Source
+from gputide.core.history.runs import Job, Run
+from gputide.core.tables.reading import Row, Skip, Source
 
 _FIELDS = (
     *("job", "submit_time", "wait_time", "run_time", "processors", "cpu_time", "used_memory"),

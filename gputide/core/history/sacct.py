@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 
 from gputide.core.errors import InputError
-from gputide.core.history import Job, Run
-from gputide.core.tables import Header, Row, Skip, Source
+from gputide.core.history.runs import Job, Run
+from gputide.core.tables.reading import Header, Row, Skip, Source
 from gputide.core.units import DAY, HOUR, MINUTE
 
 EXPORT = "TZ=UTC sacct -a -P -S now-365days -o JobID,User,Submit,Start,End,Elapsed,Timelimit,State,AllocTRES,JobName"

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gputide.core import history_csv, history_sacct, history_swf
 from gputide.core.errors import InputError
-from gputide.core.history import Run
-from gputide.core.tables import Skip, Source, header_with, read_rows
+from gputide.core.history import csv_format, sacct, swf
+from gputide.core.history.runs import Run
+from gputide.core.tables.reading import Skip, Source, header_with, read_rows
 
 _MAX_BAD_ROWS = 1000
 
@@ -36,17 +36,17 @@ def read(source: Source) -> History:
     runs = [run for run in jobs if run]
     if problems and not runs:
         raise InputError(problems[0])
-    return History(runs, problems, len(jobs) - len(runs), history_csv.unknown_columns(source) if is_csv else ())
+    return History(runs, problems, len(jobs) - len(runs), csv_format.unknown_columns(source) if is_csv else ())
 
 
 def _from_scheduler(source: Source, skip: Skip) -> list[Run | None]:
-    if header := history_sacct.header_of(source):
-        return history_sacct.read(source, header, skip)
-    if history_swf.is_swf(source):
-        return history_swf.read(source, skip)
+    if header := sacct.header_of(source):
+        return sacct.read(source, header, skip)
+    if swf.is_swf(source):
+        return swf.read(source, skip)
     raise InputError(
         f"{source.name} is not history CSV, which has a column named run_seconds, nor SWF, nor sacct's output with its "
-        f"header. From Slurm, export it with: {history_sacct.EXPORT}"
+        f"header. From Slurm, export it with: {sacct.EXPORT}"
     )
 
 
@@ -54,7 +54,7 @@ def _from_csv(source: Source, skip: Skip) -> list[Run | None]:
     runs: list[Run | None] = []
     for row in source.rows(header_with(source, ["run_seconds"]), skip):
         try:
-            runs.append(history_csv.read_run(row))
+            runs.append(csv_format.read_run(row))
         except InputError as error:
             skip(error)
     return runs
@@ -66,5 +66,5 @@ def read_timed(path: Path) -> list[Run]:
     for row in read_rows(path, ["run_seconds", "submitted_at"]):
         if row.is_blank("submitted_at"):
             raise row.error("submitted_at", "is blank, and is needed here")
-        runs.append(history_csv.read_run(row))
+        runs.append(csv_format.read_run(row))
     return runs

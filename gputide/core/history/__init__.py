@@ -1,0 +1,1 @@
+"""Past runs, and the files that they are read from."""
