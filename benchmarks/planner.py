@@ -14,7 +14,7 @@ from statistics import fmean
 from benchmarks import placement
 from gputide.core.history.loading import read_timed
 from gputide.core.history.runs import Run
-from gputide.simulation import capacity, checkpoints, pack, policies, replay, sections, sizing
+from gputide.simulation import checkpoint_policies, checkpoints, host_outages, pack, policies, replay, sizing
 from gputide.simulation.wording import Figures
 from predictor.sizing.review import review
 from scheduler import Host, Order, Request
@@ -91,15 +91,15 @@ def packing(data: Path) -> Iterator[Trial]:
 
 
 def varying_capacity(data: Path) -> Iterator[Trial]:
-    jobs, walks = capacity.read_jobs(data / "borg/week.csv"), [capacity.Walk(seed=seed) for seed in range(3)]
+    jobs, walks = host_outages.read_jobs(data / "borg/week.csv"), [host_outages.Walk(seed=seed) for seed in range(3)]
     for policy in policies.FOR_VARYING_CAPACITY:
-        yield policy, [partial(capacity.simulate, jobs, walk, policy, _quiet) for walk in walks]
+        yield policy, [partial(host_outages.simulate, jobs, walk, policy, _quiet) for walk in walks]
 
 
 def saving(data: Path) -> Iterator[Trial]:
-    jobs = capacity.read_jobs(data / "borg/week.csv")
-    walks = [capacity.Walk(period_seconds=3600, cores=2, seed=seed) for seed in range(3)]
-    for policy in sections.POLICIES:
+    jobs = host_outages.read_jobs(data / "borg/week.csv")
+    walks = [host_outages.Walk(period_seconds=3600, cores=2, seed=seed) for seed in range(3)]
+    for policy in checkpoint_policies.POLICIES:
         yield policy, [partial(checkpoints.simulate, jobs, walk, 200, 300, policy, _quiet) for walk in walks]
 
 

@@ -13,7 +13,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from msgspec import Struct
 
-from predictor.arrays import Array
+from predictor.numpy_helpers import Array
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from predictor.arrays import Array, Mask
+from predictor.numpy_helpers import Array, Mask
 
 _PRIOR_WEIGHT = 2
 _KEPT_WORST, _KEPT_OTHERS = 1000, 2000

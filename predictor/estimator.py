@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 from msgspec import Struct, structs
 
-from predictor.arrays import Array, Indices, Mask, Rows, medians
 from predictor.features import VARIANT, WORKLOAD, WORKLOAD_GPU, Sheet, Vocabulary
-from predictor.past import Past
+from predictor.numpy_helpers import Array, Indices, Mask, Rows, medians
 from predictor.prediction import MIN_RUNS, Basis
 from predictor.recent import Recent
 from predictor.regressor import Recipe, Regressor
+from predictor.training_runs import Past
 
 _DEVIATIONS_IN_A_MEDIAN = 1.48
 

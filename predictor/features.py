@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from gputide.core.history.runs import Job
-from predictor.arrays import Array, Indices, Rows
+from predictor.numpy_helpers import Array, Indices, Rows
 
 WORKLOAD, VARIANT, WORKLOAD_GPU, GPU, USER = range(5)
 """The first columns of `Sheet.labels`."""

@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 from msgspec import Struct, structs
 
-from predictor.arrays import Array
 from predictor.boosters import Growth, Trees
 from predictor.calibration import USUAL_SPREADS, Errors, to_score
 from predictor.estimator import Clues
 from predictor.features import USER, WORKLOAD
+from predictor.holdout import Trials
+from predictor.numpy_helpers import Array
 from predictor.prediction import Basis
 from predictor.recent import COUNT, DEVIATION, LAST, MEAN
-from predictor.trials import Trials
 
 MIN_ROWS_FOR_TREES = 200
 

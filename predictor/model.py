@@ -10,15 +10,15 @@ import numpy as np
 from msgspec import Struct, structs
 
 from gputide.core.history.runs import Job, Run
-from predictor import drift, trials
-from predictor.arrays import from_json, to_json
+from predictor import drift, holdout
 from predictor.estimator import Estimator
 from predictor.features import GPU, VARIANT, WORKLOAD, Vocabulary
+from predictor.holdout import Trials
 from predictor.margins import MIN_ROWS_FOR_TREES, Margin
-from predictor.past import Past, log_seconds, telling
+from predictor.numpy_helpers import from_json, to_json
 from predictor.prediction import MIN_RUNS, Basis, Prediction
 from predictor.regressor import Recipe
-from predictor.trials import Trials
+from predictor.training_runs import Past, log_seconds, telling
 
 # What to hide from a model, so that a run that it is tested on is unfamiliar in this way.
 _HIDDEN = {Basis.NEW_VARIANT: VARIANT, Basis.NEW_GPU: GPU, Basis.NEW_WORKLOAD: WORKLOAD}
@@ -86,12 +86,12 @@ def train(runs: Sequence[Run], library: str = "lightgbm") -> Model | None:
     fit = partial(Estimator.fit, recipe=Recipe.choose(past, library), vocabulary=vocabulary)
     estimator = fit(past)
     nothing = Trials.of(past[:1], estimator, 0)[:0]
-    real = Trials.join([nothing, *trials.later(past, fit)])
+    real = Trials.join([nothing, *holdout.later(past, fit)])
     margins = {}
     for basis in Basis:
         own = real[real.clues.bases()[basis]]
         if basis in _HIDDEN and len(own) < 2 * MIN_ROWS_FOR_TREES:
-            staged = Trials.join([own, *trials.unfamiliar(past, _HIDDEN[basis], fit)])
+            staged = Trials.join([own, *holdout.unfamiliar(past, _HIDDEN[basis], fit)])
             own = staged[staged.clues.bases()[basis]]
         margins[basis] = Margin.fit(basis, own, library)
     return Model(vocabulary, estimator, margins)

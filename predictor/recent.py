@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from msgspec import Struct, structs
 
-from predictor.arrays import Array, Indices
 from predictor.features import Sheet
+from predictor.numpy_helpers import Array, Indices
 
 COUNT, LAST, MEAN, WORST, DEVIATION = range(5)
 """What is recalled of each kinship."""

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from predictor.arrays import Array
 from predictor.boosters import Growth, Trees
 from predictor.features import USER, Sheet
-from predictor.past import Past
+from predictor.numpy_helpers import Array
+from predictor.training_runs import Past
 from predictor.trend import Trend
 
 _MIN_BOOSTED_RUNS = 40

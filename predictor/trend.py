@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from predictor.arrays import Array, Mask, medians
 from predictor.features import SETTING, USER, WORKLOAD, Sheet
+from predictor.numpy_helpers import Array, Mask, medians
 
 # A workload's own level is trusted from its first run: pulling it towards unrelated workloads would only add error.
 # That one person's runs are slower than another's takes more showing.

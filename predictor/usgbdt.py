@@ -11,12 +11,12 @@ from typing import Self
 import numpy as np
 
 from gputide.core.history.runs import Job, Run
-from predictor.arrays import Array, Mask
 from predictor.boosters import Growth, Trees
 from predictor.calibration import Errors
 from predictor.features import labels, numbers
-from predictor.past import log_seconds
+from predictor.numpy_helpers import Array, Mask
 from predictor.prediction import MIN_RUNS, Basis, Prediction
+from predictor.training_runs import log_seconds
 
 # The paper names no settings, so these are close to each library's own.
 _GROWTH = {"lightgbm": Growth(100), "xgboost": Growth(100, learning_rate=0.3, leaves=64, leaf_rows=1, penalty=1)}

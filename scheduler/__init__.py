@@ -5,6 +5,7 @@ from scheduler.bounds import MAX_RESTARTS, Distribution, Length
 from scheduler.calendar import Calendar, Held
 from scheduler.fairness import OVERDUE_SECONDS
 from scheduler.fleet import Fleet
+from scheduler.lengthening import room_after, run_on, stretch
 from scheduler.packing import Mix, Shape
 from scheduler.pieces import pieces
 from scheduler.placement import offers, place
@@ -14,8 +15,7 @@ from scheduler.reclaiming import cheapest_gpus
 from scheduler.refusals import Obstacles, Refusal, never_fits
 from scheduler.risk import SNAPSHOT_SECONDS, losses_per_day
 from scheduler.rules import Order, Rules
-from scheduler.settling import settle
-from scheduler.stretching import room_after, run_on, stretch
+from scheduler.shorter_bookings import settle
 from scheduler.types import NO_GPU, Booking, Gpu, Host, Request, RunTime, Waiting
 
 __all__ = [

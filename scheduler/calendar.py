@@ -8,7 +8,7 @@ from math import inf
 from typing import NamedTuple, Self
 
 from gputide.core.spans import Span, intersect, reach
-from scheduler import outlook
+from scheduler import free_time_index
 from scheduler.timeline import ALWAYS, Timeline
 from scheduler.types import Booking, Gpu, Host, Pool, Request
 
@@ -62,7 +62,7 @@ class Calendar:
         self.host, self.bookings, self._emptied = host, bookings, emptied
         self._lent: tuple[tuple[float, float], Held] | None = None
         self._cards, self._cpus, self._memory = cards, cpus, memory
-        self._outlooks: dict[Pool, outlook.Outlook] = {}
+        self._outlooks: dict[Pool, free_time_index.Outlook] = {}
         self._indexed: set[Pool] = set()
         self._asked = 0
         self._room: tuple[float, Room] | None = None
@@ -143,7 +143,7 @@ class Calendar:
     @staticmethod
     def no_sooner_than(calendars: Sequence["Calendar"], pool: Pool, length: float, now: float) -> list[float]:
         """A quick lower bound on a start, for each. All that a placement does for every host is in here."""
-        earliest = outlook.earliest
+        earliest = free_time_index.earliest
         return [
             calendar._unindexed(pool, length, now) if start is None else start
             for calendar in calendars
@@ -158,11 +158,11 @@ class Calendar:
     def soonest(self, pool: Pool, length: float, now: float) -> float:
         """The same bound, from an index that is up to date."""
         known = self._outlooks.get(pool) if pool in self._indexed else None
-        while (start := outlook.earliest(known, length, now)) is None:
+        while (start := free_time_index.earliest(known, length, now)) is None:
             kind, count, amount = pool
             cards = (self._cards[gpu.uuid].gaps(amount or gpu.whole_mib) for gpu in self.host.kinds.get(kind, ()))
             gaps = chain.from_iterable(cards) if count else self._cpus.gaps(amount or 0)
-            known = self._outlooks[pool] = outlook.build(gaps, count or 1, now)
+            known = self._outlooks[pool] = free_time_index.build(gaps, count or 1, now)
             self._indexed.add(pool)
         return start
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import inf
 
 from scheduler.fleet import Fleet
-from scheduler.settling import settle
+from scheduler.shorter_bookings import settle
 from scheduler.types import Booking, Request, RunTime
 
 MAX_PIECES = 100

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gputide.core.gpus import has_memory, is_model
 from gputide.core.spans import Span
-from scheduler import giving_way, risk
+from scheduler import risk, standby_eviction
 from scheduler.calendar import Calendar, Need
 from scheduler.fleet import Fleet
 from scheduler.packing import NO_ROOM, Choice, Mix
@@ -234,8 +234,12 @@ def _search(
         fitting = min(calendar.free_until(booking, start) - overhead, request.stop_by - request.launch_seconds) - start
         run_seconds = max(match.length - overhead, math.floor(min(reserved, fitting)))
         booking = replace(booking, run_seconds=run_seconds, end=start + run_seconds + overhead)
-    cleared_at = giving_way.cleared_at(request, host, now)
-    if host.standby and start < cleared_at <= match.latest and giving_way.evicts(booking, calendar, now, cleared_at):
+    cleared_at = standby_eviction.cleared_at(request, host, now)
+    if (
+        host.standby
+        and start < cleared_at <= match.latest
+        and standby_eviction.evicts(booking, calendar, now, cleared_at)
+    ):
         later = _search(request, calendar, match, Span(cleared_at, match.latest), now, mix)
         # If the gap is too tight for that, the wait comes out of the task's launch.
         if later and later[1].start == cleared_at:

@@ -11,8 +11,8 @@ from scheduler.fleet import Fleet
 from scheduler.pieces import meets_deadline
 from scheduler.placement import place
 from scheduler.rules import Rules
-from scheduler.settling import PATIENCE_SECONDS, gamble, settle
-from scheduler.sieve import Sieve
+from scheduler.shorter_bookings import PATIENCE_SECONDS, gamble, settle
+from scheduler.start_filter import Sieve
 from scheduler.types import Booking, Request, Waiting
 
 MAX_MOVES = 100

@@ -14,7 +14,7 @@ from scheduler.pieces import meets_deadline
 from scheduler.placement import can_place, suitable_gpus
 from scheduler.planning import within_horizon
 from scheduler.rules import Rules
-from scheduler.settling import last_resort, settle
+from scheduler.shorter_bookings import last_resort, settle
 from scheduler.types import Host, Request, RunTime
 
 _Need = tuple[str, Callable[[Host], bool], Callable[[], str]]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from scheduler.calendar import Calendar, Held
 from scheduler.fleet import Fleet
-from scheduler.settling import settle
-from scheduler.sieve import Sieve
+from scheduler.shorter_bookings import settle
+from scheduler.start_filter import Sieve
 from scheduler.types import Booking, Request
 
 

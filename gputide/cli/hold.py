@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import click
 
-from gputide.cli import booking, following, session, terminal
+from gputide.cli import quote_text, session, task_watching, terminal
 from gputide.cli.task_options import GPUS
 from gputide.cli.tasks import way_in
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, say
@@ -38,15 +38,15 @@ def hold(gpus: tuple[str, int], dry_run: bool, yes: bool, as_json: bool, **optio
     """
     asked: Json = options | {"hold": True, "gpu_model": gpus[0] or None, "gpus": gpus[1]}
     body, client = {name: value for name, value in asked.items() if value is not None}, session.connect()
-    say(booking.understood(body))
+    say(quote_text.understood(body))
     quote = client.quote(**body)
     if dry_run and as_json:
         terminal.print_json(quote)
-    booking.present(quote, body, dry_run=dry_run, yes=yes)
+    quote_text.present(quote, body, dry_run=dry_run, yes=yes)
     if dry_run:
         return
     task = _settled(client, client.submit(**body))
-    say(following.progress(task))
+    say(task_watching.progress(task))
     if task["login"]:
         waited = describe_duration(client.get(f"hosts/{task['host']}/")["no_show_seconds"])
         say(f"It is released if you have not come after {waited}. `gputide cancel {task['id']}` ends it early.")

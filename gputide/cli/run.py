@@ -8,7 +8,7 @@ from typing import IO, Any
 import click
 import msgspec
 
-from gputide.cli import booking, files, following, session, terminal
+from gputide.cli import files, quote_text, session, task_watching, terminal
 from gputide.cli.task_options import body_of, task_options
 from gputide.cli.tasks import find, task_argument
 from gputide.cli.terminal import json_option, say
@@ -51,14 +51,14 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
     body = body_of(options, of_template=bool(options["template"]))
     client = session.connect()
     selection = _folder.only(paths) if paths else _folder.select(Path.cwd(), include)
-    say(booking.understood(body))
-    booking.describe(selection)
+    say(quote_text.understood(body))
+    quote_text.describe(selection)
     if "template" not in body and body["install"]:
-        body["install"] = "image" not in body and booking.has_dependencies(selection, network=body["network"])
+        body["install"] = "image" not in body and quote_text.has_dependencies(selection, network=body["network"])
     quote = client.quote(folder=selection, **body)
     if dry_run and as_json:
         terminal.print_json(quote)
-    booking.present(quote, body, dry_run=dry_run, yes=yes)
+    quote_text.present(quote, body, dry_run=dry_run, yes=yes)
     if not dry_run:
         _see_through(client, client.submit(folder=selection, **body), detach=detach, as_json=as_json)
 
@@ -112,7 +112,7 @@ def submit(file: IO[bytes], include: tuple[str, ...], as_json: bool) -> None:
       for lr in 0.1 0.01; do echo '{"command": ["python", "train.py", "--lr", "'$lr'"]}'; done | gputide submit -
     """
     bodies, client, selection = _bodies(file), session.connect(), _folder.select(Path.cwd(), include)
-    booking.describe(selection)
+    quote_text.describe(selection)
     try:
         tasks = client.submit_many(bodies.values(), folder=selection)
     except Rejected as error:
@@ -155,7 +155,7 @@ def attend(client: Client, task_id: str, *, as_json: bool, to: Path | None = Non
     """Follow a task and bring its files home. Return the code to exit with."""
     try:
         say(f"Submitted as task {task_id}. Ctrl-C leaves it running.")
-        task = following.follow(client, task_id, log or (sys.stderr.buffer if as_json else None))
+        task = task_watching.follow(client, task_id, log or (sys.stderr.buffer if as_json else None))
         if not task["check"]:
             files.bring_home(client, task, to or Path.cwd())
     except KeyboardInterrupt:
@@ -167,4 +167,4 @@ def attend(client: Client, task_id: str, *, as_json: bool, to: Path | None = Non
         return 130
     if as_json:
         terminal.print_json(task)
-    return following.exit_code(task)
+    return task_watching.exit_code(task)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gputide.cli import booking, run, session, terminal
+from gputide.cli import quote_text, run, session, terminal
 from gputide.cli.task_options import SECRET
 from gputide.cli.terminal import say
 from gputide.client import Client, _folder
@@ -58,7 +58,7 @@ def sbatch(ctx: click.Context, /, words: tuple[str, ...], dry_run: bool, as_json
     body = job.body | {name: extras[name] for name in ("resumable", "network", "datasets") if extras[name]}
     for note in job.notes:
         say(note)
-    say(booking.understood(body))
+    say(quote_text.understood(body))
     folder = _folder_of(job)
     if not body["gpus"]:
         say("Every task here has a GPU, so one that asks for none cannot be booked.")
@@ -71,12 +71,12 @@ def sbatch(ctx: click.Context, /, words: tuple[str, ...], dry_run: bool, as_json
     if not body["gpus"]:
         raise InputError("Nothing was booked. Give --gres=gpu:1, or run it on your own machine.")
     client, selection = session.connect(), _folder.select(folder, extras["include"])
-    booking.describe(selection)
+    quote_text.describe(selection)
     body |= {"secrets": dict(extras["secrets"]), "team": _team(client, job)}
-    body["install"] = extras["install"] and booking.has_dependencies(selection, network=extras["network"])
+    body["install"] = extras["install"] and quote_text.has_dependencies(selection, network=extras["network"])
     # As in Slurm, a job that has to wait is queued with no question asked.
     quote = client.quote(folder=selection, **body)
-    booking.present(quote, body, dry_run="test-only" in job.flags, yes=True)
+    quote_text.present(quote, body, dry_run="test-only" in job.flags, yes=True)
     if "test-only" in job.flags:
         return
     if not quote["fits"] and "after" not in body:

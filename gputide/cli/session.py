@@ -10,7 +10,7 @@ from datetime import timedelta
 import click
 
 from gputide.cli import terminal
-from gputide.cli.bars import Bars
+from gputide.cli.progress_bars import Bars
 from gputide.cli.terminal import DURATION, json_option, say, when
 from gputide.client import Client, _login
 from gputide.client._api import Api

@@ -171,7 +171,7 @@ def capacity(jobs: Path, policies: Sequence[str], as_json: bool, **options: int)
     Example:
       gputide simulate capacity jobs.csv --policy default --policy target-asap
     """
-    from gputide.simulation import capacity as varying
+    from gputide.simulation import host_outages as varying
     from gputide.simulation import policies as known
 
     names = terminal.chosen(policies, known.FOR_VARYING_CAPACITY)
@@ -197,11 +197,15 @@ def checkpoints(jobs: Path, count: int, save_time: int, policies: Sequence[str],
     Example:
       gputide simulate checkpoints jobs.csv --save-time 10m
     """
-    from gputide.simulation import capacity as varying
+    from gputide.simulation import checkpoint_policies
     from gputide.simulation import checkpoints as saving
-    from gputide.simulation import sections
+    from gputide.simulation import host_outages as varying
 
-    names, trace, walk = terminal.chosen(policies, sections.POLICIES), varying.read_jobs(jobs), varying.Walk(**options)
+    names, trace, walk = (
+        terminal.chosen(policies, checkpoint_policies.POLICIES),
+        varying.read_jobs(jobs),
+        varying.Walk(**options),
+    )
     _compare(
         names, lambda name, progress: saving.simulate(trace, walk, count, save_time, name, progress), as_json=as_json
     )

@@ -7,7 +7,7 @@ from itertools import islice
 
 import click
 
-from gputide.cli import following, session, terminal
+from gputide.cli import session, task_watching, terminal
 from gputide.cli.terminal import DURATION, TIMES, json_option, say, when
 from gputide.client import Client, Task
 from gputide.client._types import Prediction, Size
@@ -101,7 +101,7 @@ def show(task_id: str, as_json: bool) -> None:
         **{name.replace("_", " "): when(str(moment)) for name in times if (moment := task.get(name))},
         "workload": ", ".join(filter(None, (task["workload"], task["variant"]))) or None,
         "prediction": task["prediction"] and _prediction(task["prediction"]),
-        "result": f"{following.took(task)} {following.memory(task)}".strip() or None,
+        "result": f"{task_watching.took(task)} {task_watching.memory(task)}".strip() or None,
         "files": files_fate(task),
         **way_in(task),
     }
@@ -147,7 +147,7 @@ def logs(task_id: str, follow: bool) -> None:
     if task["files_deleted_at"]:
         raise GputideError(f"Its log was {files_fate(task)}.")
     if follow:
-        following.follow(client, task["id"])
+        task_watching.follow(client, task["id"])
     else:
         sys.stdout.buffer.writelines(client.stream(task, follow=False))
 

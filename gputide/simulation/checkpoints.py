@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gputide.core.errors import InputError
-from gputide.simulation import sections
-from gputide.simulation.capacity import RigidJob, Walk
+from gputide.simulation import checkpoint_policies
+from gputide.simulation.checkpoint_policies import Job, Section
+from gputide.simulation.host_outages import RigidJob, Walk
 from gputide.simulation.measures import share
-from gputide.simulation.sections import Job, Section
 from gputide.simulation.site import Progress
 from gputide.simulation.wording import Figures
 
@@ -36,7 +36,7 @@ def simulate(
         section = Section(
             number * walk.period_seconds, walk.period_seconds, machines * walk.cores, fewest_next * walk.cores
         )
-        chosen = list(zip(jobs, sections.POLICIES[policy](jobs, section), strict=True))
+        chosen = list(zip(jobs, checkpoint_policies.POLICIES[policy](jobs, section), strict=True))
         work += sum(section.work(job, step) for job, step in chosen)
         jobs = [
             replace(job, worked_seconds=job.worked_seconds + section.useful_seconds(job, step), last=step)

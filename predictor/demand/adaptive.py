@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from predictor.arrays import Array
 from predictor.demand.envelope import Envelope, Fallback, breaches
 from predictor.demand.series import RESOURCES, Series, earlier
+from predictor.numpy_helpers import Array
 
 MIN_HOURS = 72
 _REMEMBERED_HOURS, _WATCHED_HOURS = 4 * 168, 48

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from predictor.arrays import Array, Mask
 from predictor.demand.series import RESOURCES, Series
+from predictor.numpy_helpers import Array, Mask
 
 _ROUNDING = 1e-6
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gputide.core.units import HOUR
-from predictor.arrays import Array
 from predictor.demand.envelope import Envelope
 from predictor.demand.series import Series, earlier
+from predictor.numpy_helpers import Array
 
 WARM_UP_HOURS = 168
 _LAGS, _WINDOWS = (1, 6, 24, 168), (24, 168)

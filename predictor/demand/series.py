@@ -10,7 +10,7 @@ import numpy as np
 from gputide.core.errors import InputError
 from gputide.core.history.runs import Run
 from gputide.core.units import HOUR
-from predictor.arrays import Array
+from predictor.numpy_helpers import Array
 
 RESOURCES = ("gpus", "cpus", "memory_mib")
 MAX_YEARS = 5

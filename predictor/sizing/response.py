@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from gputide.core.history.runs import Job, Run
-from predictor.arrays import Array
 from predictor.boosters import Growth, Trees
-from predictor.past import log_seconds
+from predictor.numpy_helpers import Array
+from predictor.training_runs import log_seconds
 
 RESOURCES = ("cpus", "memory_mib")
 BOOSTED = Growth(rounds=100, learning_rate=0.1, leaves=64, leaf_rows=3, penalty=0.1)

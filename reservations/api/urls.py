@@ -4,7 +4,6 @@ from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.routers import SimpleRouter
 
 from reservations.api import (
-    data,
     feeds,
     history,
     hosts,
@@ -15,6 +14,7 @@ from reservations.api import (
     tasks,
     templates,
     tokens,
+    upload_views,
     usage,
 )
 
@@ -22,8 +22,8 @@ router = SimpleRouter()
 router.register("hosts", hosts.HostViewSet)
 router.register("windows", hosts.WindowViewSet)
 router.register("tasks", tasks.TaskViewSet)
-router.register("uploads", data.UploadViewSet)
-router.register("datasets", data.DatasetViewSet)
+router.register("uploads", upload_views.UploadViewSet)
+router.register("datasets", upload_views.DatasetViewSet)
 router.register("users", people.UserViewSet)
 router.register("teams", people.TeamViewSet)
 router.register("invitations", people.InvitationViewSet)

@@ -2,7 +2,7 @@ import pytest
 
 from gputide.cli.notices import KINDS
 from gputide.client import Dataset, Quote, Task, TaskBody, Upload
-from reservations.api import data, task_body, task_serializers
+from reservations.api import task_body, task_serializers, upload_views
 from reservations.models import Notice
 
 
@@ -12,8 +12,8 @@ from reservations.models import Notice
         (Task, task_serializers.TaskSerializer, set()),
         (Quote, task_serializers.QuoteSerializer, set()),
         (TaskBody, task_body.TaskBodySerializer, {"command"}),
-        (Upload, data.UploadSerializer, set()),
-        (Dataset, data.DatasetSerializer, {"upload"}),
+        (Upload, upload_views.UploadSerializer, set()),
+        (Dataset, upload_views.DatasetSerializer, {"upload"}),
     ],
 )
 def test_the_types_have_the_apis_fields(typed, serializer, apart):

@@ -5,8 +5,8 @@ import pytest
 
 import scheduler
 from scheduler import Held, Rules
-from scheduler.giving_way import wanted_at
 from scheduler.standby import Reserve, admit
+from scheduler.standby_eviction import wanted_at
 from tests.scheduler.parts import ask, booked, fleet, host
 
 TRUSTED = Reserve(Held(), is_trusted=True)

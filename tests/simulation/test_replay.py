@@ -5,7 +5,7 @@ import pytest
 
 import predictor
 from gputide.core.history.runs import Job, Run
-from gputide.simulation import capacity, policies
+from gputide.simulation import host_outages, policies
 from gputide.simulation.replay import Scene, replay
 from gputide.simulation.site import Policy
 from scheduler import Booking
@@ -85,10 +85,11 @@ def test_the_hosts_catch_a_policy_that_breaks_its_word(monkeypatch):
 def test_work_on_a_machine_that_goes_away_is_aborted_and_done_again(policy):
     rng = random.Random(0)
     jobs = [
-        capacity.RigidJob(rng.uniform(0, 20000), rng.choice([200, 3000]), rng.choice([1, 2, 4])) for _ in range(120)
+        host_outages.RigidJob(rng.uniform(0, 20000), rng.choice([200, 3000]), rng.choice([1, 2, 4])) for _ in range(120)
     ]
     steady, varying = (
-        capacity.simulate(jobs, capacity.Walk(5, spread, 500, 4, seed=1), policy, lambda _: None) for spread in (0, 4)
+        host_outages.simulate(jobs, host_outages.Walk(5, spread, 500, 4, seed=1), policy, lambda _: None)
+        for spread in (0, 4)
     )
     assert (steady["aborted"], steady["goodput"] > 0.5) == (0, True)
     assert 0 < varying["aborted"] < 1 - varying["goodput"] + 1e-9

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputide.simulation import sections
-from gputide.simulation.sections import Job, Section, Step
+from gputide.simulation import checkpoint_policies
+from gputide.simulation.checkpoint_policies import Job, Section, Step
 
 jobs = st.builds(
     Job, st.integers(1, 4), st.integers(0, 6), st.integers(0, 6), st.integers(0, 30), st.sampled_from(Step)
@@ -43,13 +43,13 @@ def test_a_dynamic_program_finds_the_best_there_is(policy, combine, measure, cas
         return combine(measure(section, job, step) for job, step in zip(own, steps, strict=True))
 
     best = max(score(steps) for steps in product(Step, repeat=len(own)) if is_allowed(own, section, steps))
-    assert score(sections.POLICIES[policy](own, section)) == pytest.approx(best)
+    assert score(checkpoint_policies.POLICIES[policy](own, section)) == pytest.approx(best)
 
 
-@pytest.mark.parametrize("policy", sections.POLICIES)
+@pytest.mark.parametrize("policy", checkpoint_policies.POLICIES)
 @given(cases())
 def test_no_choice_overbooks_or_puts_work_at_risk(policy, case):
-    assert is_allowed(*case, sections.POLICIES[policy](*case))
+    assert is_allowed(*case, checkpoint_policies.POLICIES[policy](*case))
 
 
 def test_saving_and_restoring_cost_time():

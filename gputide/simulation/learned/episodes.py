@@ -17,7 +17,7 @@ from gputide.simulation.learned.model import Model
 from gputide.simulation.policies.planner import Planner, Predicting
 from gputide.simulation.replay import Replay, Scene, replay
 from gputide.simulation.site import Site
-from predictor.arrays import Array
+from predictor.numpy_helpers import Array
 from scheduler import Rules
 
 ALLOWED_WAIT_SECONDS = DAY

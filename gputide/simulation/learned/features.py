@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gputide.core.units import DAY, HOUR
-from predictor.arrays import Array
 from predictor.demand import Series
+from predictor.numpy_helpers import Array
 from scheduler import Booking, Fleet, Request
 
 HOURS_BACK, HOURS_AHEAD, HOURLY_INPUTS = 48, 12, 6

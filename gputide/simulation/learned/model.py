@@ -13,8 +13,8 @@ from gputide.core.errors import InputError
 from gputide.core.text import decode
 from gputide.simulation.learned import features
 from gputide.simulation.learned.features import HOURLY_INPUTS, HOURS_AHEAD, Option
-from predictor.arrays import Array
 from predictor.demand import RESOURCES, Series
+from predictor.numpy_helpers import Array
 from scheduler import Booking, Fleet, Request
 
 WIDTH, HIDDEN = 16, 32

@@ -11,9 +11,9 @@ from gputide.simulation.site import Policy
 from gputide.simulation.tasks import Attempt, Ending, Task
 from predictor.demand import Fallback, Margin
 from scheduler import Booking, Held, Length
-from scheduler.giving_way import wanted_at
 from scheduler.rules import LAUNCH_SECONDS
 from scheduler.standby import Reserve, admit
+from scheduler.standby_eviction import wanted_at
 
 RISK, SAVED_EVERY_SECONDS = 0.05, HOUR
 _ROUNDING_SECONDS = 1e-3

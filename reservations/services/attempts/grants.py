@@ -17,8 +17,8 @@ from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings, lengthening, scheduler_requests
 from reservations.services.prediction import estimates
 from reservations.services.states import task_states
-from scheduler.giving_way import wanted_at
 from scheduler.rules import LAUNCH_SECONDS
+from scheduler.standby_eviction import wanted_at
 
 # From a grant to its process: what is set aside for that, and when the host must give up on it.
 _SPAWN = timedelta(seconds=2)

@@ -10,7 +10,7 @@ from reservations.services.base import locks
 from reservations.services.base.clock import instant, seconds
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings
-from scheduler.giving_way import SURPRISE_SECONDS, wanted_at
+from scheduler.standby_eviction import SURPRISE_SECONDS, wanted_at
 
 REASON = "made_way"
 _LEAD_SECONDS = 30  # for the word to reach the host

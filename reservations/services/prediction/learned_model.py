@@ -13,8 +13,8 @@ from gputide.core.errors import InputError
 from gputide.core.units import HOUR
 from gputide.simulation.learned import features
 from gputide.simulation.learned.model import Model
-from predictor.arrays import Array
 from predictor.demand import Series
+from predictor.numpy_helpers import Array
 from reservations.models import HourOfDemand
 from reservations.services.base.clock import floored
 from scheduler import Ranking

@@ -13,7 +13,7 @@ import predictor
 from gputide.core.history.runs import Run
 from gputide.core.limits import MAX_HISTORY_RUNS
 from gputide.core.units import counted
-from predictor.contest import Contest, compare
+from predictor.model_comparison import Contest, compare
 from reservations.models import PastRun, State, TrainedModel
 from reservations.services.prediction import serving_model
 

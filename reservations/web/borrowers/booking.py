@@ -9,7 +9,7 @@ from rest_framework.authentication import SessionAuthentication
 
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.data import UploadViewSet
+from reservations.api.upload_views import UploadViewSet
 from reservations.models import Gpu, UnixAccount
 from reservations.services.planning import quotes
 from reservations.services.planning.quotes import Offer

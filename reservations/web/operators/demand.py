@@ -14,7 +14,7 @@ from reservations.models import HourOfDemand
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import demand
 from reservations.services.prediction import learned_model
-from reservations.web.operators.gate import for_admins
+from reservations.web.operators.admin_only import for_admins
 
 _SHOWN, _RATE_HOURS = timedelta(weeks=2), 168
 _UNITS = {"gpus": 1, "cpus": 1, "memory_gib": 1024}

@@ -10,7 +10,7 @@ from reservations.models import Delivery, Host, State, Task, TrainedModel
 from reservations.models.tasks import FINAL_STATES
 from reservations.services.base import liveness
 from reservations.services.base.health import check
-from reservations.web.operators.gate import for_admins
+from reservations.web.operators.admin_only import for_admins
 
 _UNENDED = [state for state in State if state not in FINAL_STATES]
 

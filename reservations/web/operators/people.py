@@ -14,7 +14,7 @@ from reservations.models import User
 from reservations.services.people import accounts, closing
 from reservations.services.quotas import quota_rules
 from reservations.web.forms import Form
-from reservations.web.operators.gate import for_admins
+from reservations.web.operators.admin_only import for_admins
 from reservations.web.paging import Page
 
 _PAGE_SIZE = 50

@@ -9,7 +9,7 @@ from django.utils import timezone
 from reservations.models import TrainedModel
 from reservations.services.prediction import accuracy
 from reservations.web.drawings import Scatter
-from reservations.web.operators.gate import for_admins
+from reservations.web.operators.admin_only import for_admins
 
 _MOST_POINTS = 400
 _BASES = {

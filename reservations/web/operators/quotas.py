@@ -14,7 +14,7 @@ from reservations.api.quotas import QuotaSerializer
 from reservations.models import Quota, Team, User
 from reservations.services.quotas import quota_rules
 from reservations.web.forms import Form, duration_field, posted
-from reservations.web.operators.gate import for_admins
+from reservations.web.operators.admin_only import for_admins
 
 _UNITS = {"weekly_gpu_seconds": HOUR, "advance_gpu_seconds": HOUR, "storage_bytes": 2**30}
 

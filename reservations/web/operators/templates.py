@@ -10,7 +10,7 @@ from reservations.api.authentication import user_of
 from reservations.models import SiteTemplate
 from reservations.services.tasks import templates
 from reservations.web.forms import posted
-from reservations.web.operators.gate import for_admins
+from reservations.web.operators.admin_only import for_admins
 
 _EXAMPLE = """title = "Say hello"
 description = "What a borrower reads in the gallery."

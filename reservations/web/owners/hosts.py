@@ -15,7 +15,7 @@ from reservations.models import Host, Reservation, Task
 from reservations.services.accounting import telemetry
 from reservations.services.lent_time import availability
 from reservations.web import charts
-from reservations.web.owners import gpu_states, outlook
+from reservations.web.owners import gpu_states, lent_calendar
 from reservations.web.paging import Page
 
 _SHOWN_AHEAD = timedelta(days=14)
@@ -50,7 +50,11 @@ def host_list(request: HttpRequest) -> HttpResponse:
 def detail(request: HttpRequest, pk: str) -> HttpResponse:
     user = user_of(request)
     host = get_object_or_404(access.hosts(user).prefetch_related("windows"), pk=pk)
-    context: dict[str, Any] = {"host": host, "outlook": outlook.of(host), "is_visitor": not access.manages(user, host)}
+    context: dict[str, Any] = {
+        "host": host,
+        "outlook": lent_calendar.of(host),
+        "is_visitor": not access.manages(user, host),
+    }
     if not context["is_visitor"]:
         coming = host.reservations.filter(stage__in=Reservation.HOLDING).select_related("user")
         context |= {

@@ -12,7 +12,7 @@ from reservations.api.authentication import user_of
 from reservations.services.attempts import displacement
 from reservations.services.base.errors import Refused
 from reservations.services.hosts import window_suggestions, windows
-from reservations.web.owners import outlook
+from reservations.web.owners import lent_calendar
 from reservations.web.owners.hosts import ask, is_agreed, managed
 from reservations.web.owners.lending_forms import WindowForm
 
@@ -42,7 +42,7 @@ def lend(request: HttpRequest, pk: str, form_class: type[WindowForm]) -> HttpRes
             change = form.prepare()
             with displacement.changing(pk, dry_run=True) as changed:
                 affected = change()
-                context |= {"affected": affected, "outlook": outlook.of(changed, form.first_day)}
+                context |= {"affected": affected, "outlook": lent_calendar.of(changed, form.first_day)}
             if "save" in request.POST and is_agreed(request, affected):
                 change()
                 messages.success(request, "Published.")

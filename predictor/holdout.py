@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from predictor.arrays import Array, Indices, Mask, Rows
 from predictor.estimator import Clues, Estimator
-from predictor.past import Past
+from predictor.numpy_helpers import Array, Indices, Mask, Rows
+from predictor.training_runs import Past
 
 _BLOCKS, _FOLDS = 16, 8
 _MAX_RUNS = 30_000

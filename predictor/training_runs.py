@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from gputide.core.history.runs import Run
-from predictor.arrays import Array, Mask, Rows
 from predictor.features import Sheet, Vocabulary
+from predictor.numpy_helpers import Array, Mask, Rows
 
 # A run that failed or was cancelled needed no more time than it had, and its length is an accident.
 _CUT_OFF = ("timeout", "preempted")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputide.core.history.runs import Run
-from predictor.past import log_seconds
 from predictor.prediction import Prediction, Predictor
+from predictor.training_runs import log_seconds
 
 _RISKS = (0.1, 0.01)
 
