@@ -21,7 +21,7 @@ test-programs:
 
 # The other tests start no program, so they are the same on a bare machine.
 test-bare:
-	.ci/without-programs $(MAKE) test TESTS="tests/agent tests/e2e tests/releases" POSTGRESQL_TESTS=tests/reservations/test_api.py
+	.ci/without-programs $(MAKE) test TESTS="tests/agent tests/e2e tests/releases" POSTGRESQL_TESTS=tests/reservations/api/test_api.py
 
 test-gpu: .venv/dev.stamp
 	$(BIN)/pytest --require-all tests/on_demand/test_gpu.py

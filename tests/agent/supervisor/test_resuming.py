@@ -9,7 +9,7 @@ import pytest
 from gputide.agent.state import state_files
 from gputide.agent.supervisor import changed_files, safe_copy
 from gputide.core import changes
-from tests.agent.test_results import returned
+from tests.agent.supervisor.test_changed_files import returned
 from tests.support.waiting import until
 
 RESUMABLE = {"snapshot_seconds": 900}

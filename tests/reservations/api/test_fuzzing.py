@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from tests.reservations.test_permissions import Scene
+from tests.reservations.api.test_permissions import Scene
 
 KINDS = {"tasks": "task", "hosts": "host", "uploads": "upload", "windows": "window", "datasets": "dataset"}
 KINDS |= {"destinations": "destination", "invitations": "invitation"}
