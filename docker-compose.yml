@@ -1,4 +1,4 @@
-# The production deployment. docs/production.md has the commands that start it.
+# The production deployment. docs/operators/production.md has the commands that start it.
 name: gputide
 
 x-gputide: &gputide

@@ -1,4 +1,4 @@
-"""The planner's figures in docs/simulator.md, from the public traces that it names."""
+"""The planner's figures in docs/operators/simulator.md, from the public traces that it names."""
 
 import argparse
 import random

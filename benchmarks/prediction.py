@@ -1,4 +1,4 @@
-"""The figures and plots in docs/prediction.md, from the public histories that it names."""
+"""The figures and plots in docs/operators/prediction.md, from the public histories that it names."""
 
 import argparse
 import resource

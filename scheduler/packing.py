@@ -1,6 +1,6 @@
 """Which of several equally early places leaves the most useful room.
 
-The measure follows Fragmentation Gradient Descent (Weng et al., credited in docs/planning.md): the GPUs that a host has
+The measure follows Fragmentation Gradient Descent (Weng et al., credited in docs/operators/planning.md): the GPUs that a host has
 left but that the next task could not use, averaged over the tasks that usually come. It differs in also looking past
 that task, at what a host full of such tasks would leave.
 """

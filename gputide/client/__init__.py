@@ -1,4 +1,4 @@
-"""gputide from Python. docs/python.md has examples. What is not imported here is private."""
+"""gputide from Python. docs/borrowers/python.md has examples. What is not imported here is private."""
 
 from gputide.client._api import Json
 from gputide.client._client import Client

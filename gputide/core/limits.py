@@ -1,4 +1,4 @@
-"""Limits that more than one side checks. docs/operators.md lists every limit."""
+"""Limits that more than one side checks. docs/operators/settings.md lists every limit."""
 
 MAX_FILES = 100_000
 MAX_PATH_BYTES = 1024

@@ -1,6 +1,6 @@
 """Which jobs keep running when capacity changes, if jobs can be checkpointed.
 
-The problem is from Benoit's talk (credited in docs/simulator.md), which names these algorithms without giving them, so
+The problem is from Benoit's talk (credited in docs/operators/simulator.md), which names these algorithms without giving them, so
 they are derived here from its statement. Time is cut into sections with a known number of processors. No work may be
 lost: jobs that go into the next section without a checkpoint must fit in the fewest processors that it could have.
 """

@@ -1,4 +1,4 @@
-"""What a simulation came to. docs/simulator.md defines each figure."""
+"""What a simulation came to. docs/operators/simulator.md defines each figure."""
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile

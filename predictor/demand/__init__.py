@@ -1,6 +1,6 @@
 """Hourly demand in, an envelope out: the GPUs, CPUs and memory that demand will stay under, at a stated risk.
 
-The joint conformal envelope and its baselines are from the paper credited in docs/standby.md.
+The joint conformal envelope and its baselines are from the paper credited in docs/borrowers/standby.md.
 """
 
 from predictor.demand.adaptive import MIN_HOURS, Margin, adaptive

@@ -1,6 +1,6 @@
 """Right-sizing: the CPUs and memory with which a task would be as fast as with what it asks for.
 
-Algorithm 1 is from the paper credited in docs/right-sizing.md.
+Algorithm 1 is from the paper credited in docs/borrowers/right-sizing.md.
 """
 
 from predictor.sizing.sizer import MAX_RUNS, MIN_RUNS, Size, Sizer, Sizers

@@ -1,4 +1,4 @@
-"""Settings for both deployments. docs/operators.md explains each GPUTIDE_* variable."""
+"""Settings for both deployments. docs/operators/settings.md explains each GPUTIDE_* variable."""
 
 from datetime import timedelta
 from urllib.parse import urlsplit

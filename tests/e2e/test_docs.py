@@ -7,7 +7,7 @@ from tests.support import needs
 def test_the_curl_recipe_works_as_it_is_written(site, tmp_path, request):
     needs.program("curl")
     site.add_host(gpus="1xA100")
-    page = (request.config.rootpath / "docs/api.md").read_text()
+    page = (request.config.rootpath / "docs/borrowers/api.md").read_text()
     recipe = re.search(r"## A task with curl.*?```sh\n(.*?)```", page, re.DOTALL)[1]
     (tmp_path / "train.py").write_text("print('training'); open('model.json', 'w').write('{}')")
     options = {"env": site.cli_environment(), "cwd": tmp_path, "capture_output": True, "text": True, "timeout": 90}

@@ -1,4 +1,4 @@
-"""The table in docs/isolation.md, tried row by row."""
+"""The table in docs/owners/isolation.md, tried row by row."""
 
 import os
 import tempfile
@@ -51,7 +51,7 @@ def test_each_mode_reaches_what_the_docs_say(site, request, mode):
         fields |= {"command": ["sh", "-c", script], "env": {name: str(value) for name, value in places.items()}}
         answers = site.borrower.log(site.borrower.final(site.borrower.submit(host, "", **fields))["id"]).decode()
         host.until_idle()
-    page = (request.config.rootpath / "docs/isolation.md").read_text()
+    page = (request.config.rootpath / "docs/owners/isolation.md").read_text()
     assert dict(zip(PROBES, answers.split(), strict=True)) == documented(
         page, "container" if "image" in fields else mode
     )

@@ -12,7 +12,7 @@ def certificate(tmp_path, request):
     """Made by the line in the docs."""
     needs.program("openssl")
     line = re.search(
-        r"openssl req .*?(?<!\\)\n", (request.config.rootpath / "docs/small-lab.md").read_text(), re.DOTALL
+        r"openssl req .*?(?<!\\)\n", (request.config.rootpath / "docs/operators/README.md").read_text(), re.DOTALL
     )[0]
     subprocess.run(["sh", "-c", line.replace("10.0.0.5", "127.0.0.1")], cwd=tmp_path, check=True, capture_output=True)
     return tmp_path / "lab.crt", tmp_path / "lab.key"

@@ -77,7 +77,9 @@ def test_many_tasks_are_submitted_and_cancelled_at_once(site, project):
 
 def test_the_example_of_the_python_client_works_as_it_is_written(site, project, request):
     site.add_host()
-    example = re.search(r"```python\n(.*?)```", (request.config.rootpath / "docs/python.md").read_text(), re.DOTALL)[1]
+    example = re.search(
+        r"```python\n(.*?)```", (request.config.rootpath / "docs/borrowers/python.md").read_text(), re.DOTALL
+    )[1]
     (project / "train.py").write_text("print('training'); open('model.json', 'w').write('{}')")
     done = subprocess.run(
         [sys.executable, "-c", example],

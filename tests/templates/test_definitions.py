@@ -102,6 +102,8 @@ def test_a_models_name_can_spell_no_path_address_or_option(name):
 
 
 def test_the_example_in_the_docs_is_valid(request):
-    example = re.search(r"```toml\n(.*?)```", (request.config.rootpath / "docs/templates.md").read_text(), re.DOTALL)[1]
+    example = re.search(
+        r"```toml\n(.*?)```", (request.config.rootpath / "docs/borrowers/templates.md").read_text(), re.DOTALL
+    )[1]
     definition = definitions.parse(example, has_script=True)
     assert definition.work(definition.values({"minutes": 30, "passes": 2})) == 60

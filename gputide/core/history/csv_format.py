@@ -1,4 +1,4 @@
-"""The history CSV: a row for each run. docs/history.md lists its columns."""
+"""The history CSV: a row for each run. docs/operators/history.md lists its columns."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,1 +1,1 @@
-"""DynaSched-Net, from the paper credited in docs/learned.md. Only `training` imports PyTorch."""
+"""DynaSched-Net, from the paper credited in docs/operators/learned.md. Only `training` imports PyTorch."""

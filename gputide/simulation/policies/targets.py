@@ -1,4 +1,4 @@
-"""The five heuristics of Perotin et al. for machines that are switched off without notice (see docs/simulator.md).
+"""The five heuristics of Perotin et al. for machines that are switched off without notice (see docs/operators/simulator.md).
 
 Machines are numbered from the safest, and every task's length is known.
 """
