@@ -1,6 +1,6 @@
 import pytest
 
-from gputide.cli.notices import KINDS
+from gputide.cli.accounts.notices import KINDS
 from gputide.client import Dataset, Quote, Task, TaskBody, Upload
 from reservations.api import task_body, task_serializers, upload_views
 from reservations.models import Notice

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from gputide.cli.run import run
-from gputide.cli.task_options import body_of
+from gputide.cli.borrowers.run import run
+from gputide.cli.borrowers.task_options import body_of
 from reservations.models import Task
 from tests.reservations.cast import Booked, later, plan
 from tests.support.archives import tar

@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from gputide.cli import quote_text, run, session, terminal
-from gputide.cli.task_options import SECRET
+from gputide.cli import session, terminal
+from gputide.cli.borrowers import quote_text, run
+from gputide.cli.borrowers.task_options import SECRET
 from gputide.cli.terminal import say
 from gputide.client import Client, _folder
 from gputide.core.errors import InputError, shown

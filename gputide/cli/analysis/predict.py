@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gputide.cli import history, terminal
+from gputide.cli import terminal
+from gputide.cli.analysis import history
 from gputide.cli.terminal import FILE
 from gputide.core.history.csv_format import PREDICTED_COLUMNS, read_jobs, unknown_columns
 from gputide.core.history.runs import Job

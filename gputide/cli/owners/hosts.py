@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gputide.cli import session, terminal
-from gputide.cli.quotas import hours_left
+from gputide.cli.accounts.quotas import hours_left
 from gputide.cli.terminal import DURATION, SIZE, TIMES, json_option, say, when
 from gputide.client import Client, Json
 from gputide.core.errors import GputideError, shown

@@ -21,7 +21,7 @@ from pathlib import Path
 import click
 from tzlocal import get_localzone_name
 
-from gputide.cli.server import django_ready
+from gputide.cli.operators.server import django_ready
 from gputide.client import Client, Json
 from gputide.core.errors import GputideError
 from gputide.core.http import Unreachable

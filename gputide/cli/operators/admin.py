@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from gputide.cli.server import django_ready
+from gputide.cli.operators.server import django_ready
 from gputide.core.errors import GputideError
 
 

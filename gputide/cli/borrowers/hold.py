@@ -6,9 +6,10 @@ from typing import Any, cast
 
 import click
 
-from gputide.cli import quote_text, session, task_watching, terminal
-from gputide.cli.task_options import GPUS
-from gputide.cli.tasks import way_in
+from gputide.cli import session, terminal
+from gputide.cli.borrowers import quote_text, task_watching
+from gputide.cli.borrowers.task_options import GPUS
+from gputide.cli.borrowers.tasks import way_in
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, say
 from gputide.client import Client, Json, Task
 from gputide.core.units import describe_duration

@@ -8,9 +8,10 @@ from typing import IO, Any
 import click
 import msgspec
 
-from gputide.cli import files, quote_text, session, task_watching, terminal
-from gputide.cli.task_options import body_of, task_options
-from gputide.cli.tasks import find, task_argument
+from gputide.cli import session, terminal
+from gputide.cli.borrowers import files, quote_text, task_watching
+from gputide.cli.borrowers.task_options import body_of, task_options
+from gputide.cli.borrowers.tasks import find, task_argument
 from gputide.cli.terminal import json_option, say
 from gputide.client import Client, Json, Rejected, Task, _folder
 from gputide.core.errors import GputideError, InputError, shown

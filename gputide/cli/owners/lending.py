@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from gputide.cli import session, terminal
-from gputide.cli.hosts import confirm_moves, find_host, gpu_numbers, print_stretches
+from gputide.cli.owners.hosts import confirm_moves, find_host, gpu_numbers, print_stretches
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, Parsed, json_option, say, when, yes_option
 from gputide.client import Client, Json
 from gputide.client._api import segment

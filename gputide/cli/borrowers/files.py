@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from gputide.cli import session, terminal
-from gputide.cli.tasks import files_fate, find, task_argument
+from gputide.cli.borrowers.tasks import files_fate, find, task_argument
 from gputide.cli.terminal import json_option, say, when, yes_option
 from gputide.client import Client, Dataset, Json, Task, _folder
 from gputide.core.errors import GputideError, InputError, shown

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gputide.cli import history, terminal
+from gputide.cli import terminal
+from gputide.cli.analysis import history
 from gputide.core.errors import InputError
 from gputide.core.units import describe_mib
 

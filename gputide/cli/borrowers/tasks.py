@@ -7,7 +7,8 @@ from itertools import islice
 
 import click
 
-from gputide.cli import session, task_watching, terminal
+from gputide.cli import session, terminal
+from gputide.cli.borrowers import task_watching
 from gputide.cli.terminal import DURATION, TIMES, json_option, say, when
 from gputide.client import Client, Task
 from gputide.client._types import Prediction, Size

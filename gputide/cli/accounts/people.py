@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from gputide.cli import session, terminal
-from gputide.cli.notices import KINDS
+from gputide.cli.accounts.notices import KINDS
 from gputide.cli.terminal import json_option, say, when
 from gputide.client import Json
 from gputide.client._api import segment

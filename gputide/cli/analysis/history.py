@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from gputide.cli import session, terminal
-from gputide.cli.hosts import find_host
+from gputide.cli.owners.hosts import find_host
 from gputide.cli.terminal import FILE, Parsed, say
 from gputide.core.errors import shown
 from gputide.core.history import loading

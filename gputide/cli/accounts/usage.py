@@ -7,7 +7,7 @@ from itertools import islice
 import click
 
 from gputide.cli import session, terminal
-from gputide.cli.hosts import find_host
+from gputide.cli.owners.hosts import find_host
 from gputide.cli.terminal import INSTANT, json_option, say, when
 from gputide.client import Json
 

@@ -1,0 +1,1 @@
+"""Commands for accounts and teams, with their notices, quotas and usage."""

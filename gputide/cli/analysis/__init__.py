@@ -1,0 +1,1 @@
+"""Commands that work on the history of past runs. Most of them need no server."""

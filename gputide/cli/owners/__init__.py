@@ -1,0 +1,1 @@
+"""Commands for people who lend their hosts."""
