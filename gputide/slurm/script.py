@@ -31,11 +31,11 @@ class Script:
 def read(name: str, data: bytes) -> Script:
     if len(data) > MAX_BYTES:
         raise InputError(f"{name} has more than 4 MiB, which Slurm does not take either.")
-    if data.startswith((b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf")):
-        data = decode(data).encode()
+    text = decode(data)
     # A shell takes a carriage return for part of a command.
-    data = data.replace(b"\r\n", b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
-    lines = data.decode(errors="replace").split("\n")
+    text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+    data = text.encode()
+    lines = text.split("\n")
     if b"\0" in data or not (lines[0].startswith("#!") and (interpreter := lines[0][2:].strip().split(maxsplit=1))):
         raise InputError(f"{name} is not a batch script, whose first line is like #!/bin/bash.")
     script, has_begun, late = Script(name, data, interpreter), False, []

@@ -1,6 +1,5 @@
 """CSV files, as programs write them and as spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import math
@@ -14,6 +13,7 @@ from typing import NoReturn, Self
 
 from gputide.core.errors import InputError, shown
 from gputide.core.tables.dates import Dates
+from gputide.core.text import decode
 from gputide.core.units import HOUR, MINUTE
 
 MAX_TABLE_BYTES = 200 * 2**20
@@ -53,13 +53,13 @@ class Source:
     def of(cls, name: str, data: bytes, zone: tzinfo = UTC) -> Self:
         if len(data) > MAX_TABLE_BYTES:
             raise InputError(f"{name} is larger than {MAX_TABLE_BYTES // 2**20} MiB.")
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        not_text = InputError(f"{name} is not a text file. Save it as CSV, and unpack it if it is compressed.")
         try:
-            text = data.decode("utf-16" if is_wide else "utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
+            text = decode(data)
+        except InputError:
+            raise not_text from None
         if "\0" in text:
-            raise InputError(f"{name} is not a text file. Save it as CSV, and unpack it if it is compressed.")
+            raise not_text
         if not text.strip():
             raise InputError(f"{name} is empty.")
         return cls(name, text, zone)

@@ -1,59 +1,104 @@
-"""Showing a task's files. Text goes through a template. Only kinds that hold no script are served as they are."""
+"""Showing a task's files on its results page.
 
-import codecs
+Text goes through a template, which escapes it. Only images and videos of kinds that can hold no script are served as
+they are.
+"""
+
 import csv
 import io
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from gputide.core.errors import InputError
+from gputide.core.text import decode
 from reservations.models import Output
 from reservations.services.files import outputs
 
 _MEDIA_TYPES = {
-    **{f".{name}": f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "avif")},
-    **{f".{name}": f"video/{name}" for name in ("mp4", "webm")},
+    ".avif": "image/avif",
+    ".gif": "image/gif",
+    ".jpeg": "image/jpeg",
     ".jpg": "image/jpeg",
+    ".png": "image/png",
+    ".webp": "image/webp",
+    ".mp4": "video/mp4",
+    ".webm": "video/webm",
 }
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_MOST_BYTES, _MOST_ROWS, _MOST_COLUMNS = 64 * 1024, 100, 30
+_MAX_BYTES = 64 * 1024
+_MAX_ROWS = 100
+_MAX_COLUMNS = 30
+_MAX_CHARACTER_BYTES = 4
 
 
 @dataclass(frozen=True)
 class Preview:
     kind: str
-    """image, video, table, text or binary."""
+    """One of image, video, table, text and binary."""
     text: str = ""
     rows: list[list[str]] = field(default_factory=list)
     is_cut: bool = False
 
 
 def media_type(output: Output) -> str:
-    return _MEDIA_TYPES.get(PurePosixPath(output.path).suffix.lower(), "")
+    """Return the content type of an image or a video, and an empty string for any other file."""
+    return _MEDIA_TYPES.get(_suffix(output), "")
 
 
 def kind(output: Output) -> str:
+    """Return `image`, `video` or an empty string."""
     return media_type(output).partition("/")[0]
 
 
 def of(output: Output) -> Preview:
-    if media := kind(output):
-        return Preview(media)
-    data, is_cut = b"".join(outputs.content(output, 0, _MOST_BYTES)), output.size_bytes > _MOST_BYTES
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    text = codecs.getincrementaldecoder(encoding)(errors="replace").decode(data, final=not is_cut)
-    if "\0" in text:
+    if media_kind := kind(output):
+        return Preview(media_kind)
+    text = _read_beginning(output)
+    if text is None or "\0" in text:
         return Preview("binary")
-    if rows := _rows(text, PurePosixPath(output.path).suffix.lower(), is_cut=is_cut):
-        is_cut |= len(rows) > _MOST_ROWS or max(map(len, rows)) > _MOST_COLUMNS
-        return Preview("table", rows=[row[:_MOST_COLUMNS] for row in rows[:_MOST_ROWS]], is_cut=is_cut)
+    is_cut = output.size_bytes > _MAX_BYTES
+    rows = _parse_rows(text, _suffix(output))
+    if is_cut:
+        rows = rows[:-1]  # The last row may be incomplete.
+    if rows:
+        return _table_preview(rows, is_cut=is_cut)
     return Preview("text", text, is_cut=is_cut)
 
 
-def _rows(text: str, suffix: str, *, is_cut: bool) -> list[list[str]]:
-    if (delimiter := _DELIMITERS.get(suffix)) is None:
+def _suffix(output: Output) -> str:
+    return PurePosixPath(output.path).suffix.lower()
+
+
+def _read_beginning(output: Output) -> str | None:
+    """Return about the first `_MAX_BYTES` of a file as text, or None if they are not text.
+
+    Bytes that end in the middle of a character are misread as one character for each byte, if they can be read at all.
+    One of four neighbouring ends lies between two characters, and that end gives the shortest text.
+    """
+    ends = range(_MAX_BYTES, _MAX_BYTES + _MAX_CHARACTER_BYTES)
+    data = b"".join(outputs.content(output, 0, max(ends)))
+    texts = []
+    for end in reversed(ends):  # Of two equally short texts, the one with the later end has the whole character.
+        with suppress(InputError):
+            texts.append(decode(data[:end]))
+    return min(texts, key=len, default=None)
+
+
+def _parse_rows(text: str, suffix: str) -> list[list[str]]:
+    """Return the rows of a CSV or TSV file that are not empty. Other files have no rows."""
+    delimiter = _DELIMITERS.get(suffix)
+    if delimiter is None or not text:
         return []
-    header = next(iter(text.splitlines()), "")
-    if delimiter not in header and ";" in header:  # as spreadsheets write it where the comma is the decimal mark
-        delimiter = ";"
-    rows = [row for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) if row]
-    return rows[:-1] if is_cut else rows
+    header = text.splitlines()[0]
+    if delimiter not in header and ";" in header:
+        delimiter = ";"  # Spreadsheets write semicolons where the comma is the decimal mark.
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    return [row for row in reader if row]
+
+
+def _table_preview(rows: list[list[str]], *, is_cut: bool) -> Preview:
+    is_too_long = len(rows) > _MAX_ROWS
+    is_too_wide = any(len(row) > _MAX_COLUMNS for row in rows)
+    visible_rows = [row[:_MAX_COLUMNS] for row in rows[:_MAX_ROWS]]
+    return Preview("table", rows=visible_rows, is_cut=is_cut or is_too_long or is_too_wide)
