@@ -1,4 +1,4 @@
-"""The README's pictures, taken of the demo."""
+"""Take the README's pictures of the demo. `make screenshots` runs this."""
 
 import tempfile
 from pathlib import Path
@@ -13,8 +13,11 @@ FOLDER = Path(__file__).with_name("pictures")
 
 
 def save(page: Page, name: str) -> None:
-    page.screenshot(path=(path := FOLDER / f"{name}.png"), animations="disabled")
-    Image.open(path).quantize(dither=Image.Dither.NONE, method=Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
+    """Save a screenshot, with its colours reduced to a palette so that the file is small."""
+    path = FOLDER / f"{name}.png"
+    page.screenshot(path=path, animations="disabled")
+    picture = Image.open(path).quantize(dither=Image.Dither.NONE, method=Image.Quantize.MAXCOVERAGE)
+    picture.save(path, optimize=True)
 
 
 def main() -> None:
