@@ -1,3 +1,5 @@
+from csp.constants import UNSAFE_INLINE
+from csp.decorators import csp_update
 from django.urls import path, re_path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.negotiation import DefaultContentNegotiation
@@ -33,6 +35,8 @@ router.register("notices", notices.NoticeViewSet)
 router.register("destinations", notices.DestinationViewSet)
 
 app_name = "api"
+_allow_inline_styles = csp_update({"style-src": [UNSAFE_INLINE]})  # Swagger UI needs them.
+
 urlpatterns = [
     *router.urls,
     path("tasks/<pk>/outputs.zip", tasks.TaskViewSet.as_view({"get": "zip"})),
@@ -53,7 +57,7 @@ urlpatterns = [
     path("me/", people.MeView.as_view()),
     path("audit/", notices.AuditView.as_view()),
     path("schema/", SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation), name="schema"),
-    path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
+    path("docs/", _allow_inline_styles(SpectacularSwaggerSplitView.as_view(url_name="api:schema")), name="docs"),
     # Django would redirect to add a missing slash, and a redirected POST loses its body.
     re_path(r"^(?!docs$)", problems.not_found),
 ]

@@ -3,6 +3,8 @@
 from datetime import timedelta
 from urllib.parse import urlsplit
 
+from csp.constants import NONE, SELF
+
 import scheduler
 from gputide import __version__
 from gputide.core.units import DAY
@@ -56,6 +58,19 @@ SECURE_REDIRECT_EXEMPT = [r"^(healthz|metrics)\Z"]
 SECURE_HSTS_SECONDS = 30 * DAY if _IS_SECURE and urlsplit(PUBLIC_URL).port in (None, 443) else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
+# Only this site's own files may run or load, so text that slipped into a page as markup would still do nothing.
+# There is no form-action, because it would also forbid the redirect to the provider of single sign-on.
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": [SELF],
+        "img-src": [SELF, "data:"],
+        "style-src": [SELF],
+        "object-src": [NONE],
+        "base-uri": [NONE],
+        "frame-ancestors": [NONE],
+    }
+}
+
 DATABASES = {"default": env.database(DATA_DIR)}
 CACHES = {
     "default": {
@@ -96,7 +111,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "reservations.web.middleware.use_viewer_zone",
-    "reservations.web.middleware.restrict_content",
+    "reservations.web.middleware.PageCSPMiddleware",
 ]
 ROOT_URLCONF = "reservations.config.urls"
 WSGI_APPLICATION = "workers.runserver.application"
