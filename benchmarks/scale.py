@@ -77,7 +77,7 @@ def fill_the_calendar(site: Site, token: str, rng: random.Random) -> None:
         )
     plan, hosts = fleet_cache.fleet(now), Host.objects.in_bulk()
     for _ in range(RESERVATIONS // 1000):
-        tasks, places = [Task(user=rng.choice(users), **task(rng)) for _ in range(1000)], []
+        tasks, places = [Task.build(user=rng.choice(users), **task(rng)) for _ in range(1000)], []
         for forecast in estimates.forecasts(tasks, plan):
             booking = scheduler.place(
                 scheduler_requests.request(forecast.task, forecast.run_times(), now), plan, now.timestamp()
@@ -86,7 +86,7 @@ def fill_the_calendar(site: Site, token: str, rng: random.Random) -> None:
             estimates.record(forecast.task, forecast.estimates(booking))
             places.append(bookings.Place(forecast.task, hosts[booking.host], booking))
         with transaction.atomic():
-            bulk_writes.insert(tasks)
+            bulk_writes.insert_tasks(tasks)
             bookings.put([], places, now)
 
 

@@ -21,7 +21,7 @@ from reservations.models import (
 
 
 def tasks(user: User) -> QuerySet[Task]:
-    return Task.objects.filter(user=user).select_related("reservation__host", "team")
+    return Task.objects.filter(user=user).select_related(*Task.DETAILS, "array_details", "reservation__host", "team")
 
 
 def task_named(user: User, name: str) -> QuerySet[Task]:

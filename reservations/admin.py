@@ -103,13 +103,32 @@ class WindowAdmin(ReadOnly):
         self.call(request, rows, windows.delete)
 
 
+class ProgramInline(admin.StackedInline):
+    model = models.TaskProgram
+    exclude = ("env", "asked")
+
+
+class ResourcesInline(admin.StackedInline):
+    model = models.TaskResources
+
+
+class TimingInline(admin.StackedInline):
+    model = models.TaskTiming
+
+
+class ArrayInline(admin.StackedInline):
+    model = models.TaskArray
+    fk_name = "task"
+
+
 @admin.register(models.Task)
 class TaskAdmin(ReadOnly):
     list_display = ("id", "user", "__str__", "state", "reason", "created_at")
     list_filter = ("state",)
     search_fields = ("id", "name", "user__username")
     ordering = ("-created_at",)
-    exclude = ("env", "asked")
+    list_select_related = ("user", *models.Task.DETAILS)
+    inlines = (ProgramInline, ResourcesInline, TimingInline, ArrayInline)
     actions = ("cancel",)
 
     @admin.action(description="Cancel")

@@ -14,7 +14,7 @@ from reservations.api.fields import (
 )
 from reservations.api.task_body import SignalSerializer
 from reservations.longpoll import MAX_WAIT_SECONDS
-from reservations.models import Event, Output, Task
+from reservations.models import Event, Output, State, Task
 from reservations.services.notices import ssh_login
 
 
@@ -39,8 +39,10 @@ class WayInSerializer(serializers.Serializer):
 
 class ArrayStateSerializer(serializers.Serializer):
     size = serializers.IntegerField(source="array_size")
-    max_running = serializers.IntegerField(allow_null=True)
-    counts = serializers.DictField(source="array_counts", child=serializers.IntegerField(), help_text="By state.")
+    max_running = serializers.IntegerField(source="array_details.max_running", allow_null=True)
+    counts = serializers.DictField(
+        source="array_details.counts", child=serializers.IntegerField(), help_text="By state."
+    )
 
 
 class SizeSerializer(serializers.Serializer):
@@ -53,16 +55,35 @@ class SmallerSerializer(SizeSerializer):
     message = serializers.CharField()
 
 
-class TaskSerializer(serializers.ModelSerializer):
-    command = serializers.ListField(child=serializers.CharField())
-    resume_args = serializers.ListField(child=serializers.CharField())
-    signal = serializers.SerializerMethodField()
-    final = serializers.BooleanField()
+class TaskSerializer(serializers.Serializer):
+    id = serializers.CharField()
+    name = serializers.CharField()
     team = TeamField(allow_null=True)
+    created_at = serializers.DateTimeField()
     check = serializers.BooleanField(source="is_check")
+    hold = serializers.BooleanField(source="is_hold")
+    standby = serializers.BooleanField(help_text="It has no promise and no claim, and costs no quota.")
+    array = serializers.SerializerMethodField()
+    parent = serializers.CharField(source="parent_id", allow_null=True)  # type: ignore[assignment]
+    array_index = serializers.IntegerField(allow_null=True)
+
+    # Where it stands
+    state = serializers.ChoiceField(State.choices)
+    final = serializers.BooleanField()
+    reason = serializers.CharField()
+    message = serializers.CharField()
+    exit_code = serializers.IntegerField(allow_null=True, help_text="128 + N after signal N. An array's highest.")
+    attempt = serializers.IntegerField()
+    saved_seconds = serializers.IntegerField(help_text="The run time of its earlier pieces.")
     prediction = PredictionSerializer(allow_null=True)
     progress = ProgressSerializer(allow_null=True, help_text="From GPUTIDE_PROGRESS_FILE, or from tqdm in its log.")
+    promised_start = serializers.DateTimeField(allow_null=True)
     expected_end = serializers.DateTimeField(allow_null=True, help_text="By its progress, or else by its prediction.")
+    ended_at = serializers.DateTimeField(allow_null=True)
+    files_kept_until = serializers.DateTimeField(allow_null=True, help_text="Inputs, outputs, log and secrets.")
+    files_deleted_at = serializers.DateTimeField(allow_null=True)
+
+    # Its reservation
     host = serializers.CharField(source="reservation.host_id", allow_null=True)
     host_name = serializers.CharField(source="reservation.host.name", allow_null=True)
     isolation = serializers.CharField(source="reservation.host.isolation", allow_null=True)
@@ -75,68 +96,50 @@ class TaskSerializer(serializers.ModelSerializer):
         source="reservation.reserved_until", allow_null=True, help_text="When SIGTERM comes."
     )
     started_at = serializers.DateTimeField(source="reservation.started_at", allow_null=True)
+    reserved_memory_mib = serializers.IntegerField(source="reservation.memory_mib", allow_null=True)
     peak_memory_mib = serializers.IntegerField(
         source="reservation.peak_memory_mib", allow_null=True, help_text="Cached files count too."
     )
-    ended_at = serializers.DateTimeField(allow_null=True)
-    exit_code = serializers.IntegerField(allow_null=True, help_text="128 + N after signal N. An array's highest.")
-    reserved_memory_mib = serializers.IntegerField(source="reservation.memory_mib", allow_null=True)
     cpus_used = serializers.FloatField(source="reservation.cpus_used", allow_null=True, help_text="The mean.")
-    untrimmed = SizeSerializer(allow_null=True, help_text="What it asked for, if right-sizing gave it less.")
-    hold = serializers.BooleanField(source="is_hold")
     login = serializers.SerializerMethodField(help_text="For a hold that is booked.")
-    array = serializers.SerializerMethodField()
-    files_kept_until = serializers.DateTimeField(allow_null=True, help_text="Inputs, outputs, log and secrets.")
 
-    class Meta:
-        model = Task
-        fields = (
-            *(
-                "id",
-                "name",
-                "command",
-                "template",
-                "team",
-                "created_at",
-                "state",
-                "final",
-                "reason",
-                "message",
-                "exit_code",
-                "attempt",
-            ),
-            *("host", "host_name", "isolation", "gpu_kind", "gpu_uuids", "gpus", "cpus", "memory_mib", "network"),
-            *("promised_start", "planned_start", "reserved_until", "started_at", "ended_at", "prediction"),
-            *(
-                "time_seconds",
-                "max_time_seconds",
-                "grace_seconds",
-                "start_at",
-                "not_before",
-                "latest_start",
-                "deadline",
-            ),
-            *(
-                "workload",
-                "variant",
-                "work_units",
-                "params",
-                "requeue",
-                "install",
-                "setup",
-                "image",
-                "check",
-                "peak_memory_mib",
-            ),
-            *("gpu_share_mib", "signal", "resumable", "resume_args", "saved_seconds", "progress", "expected_end"),
-            *("hold", "login", "array", "parent", "array_index", "reserved_memory_mib"),
-            *("files_kept_until", "files_deleted_at", "standby", "untrimmed", "cpus_used"),
-        )
-        read_only_fields = fields
+    # Its program
+    command = serializers.ListField(source="program.command", child=serializers.CharField())
+    resume_args = serializers.ListField(source="program.resume_args", child=serializers.CharField())
+    template = serializers.CharField(source="program.template")
+    network = serializers.BooleanField(source="program.network")
+    install = serializers.BooleanField(source="program.install")
+    setup = serializers.CharField(source="program.setup")
+    image = serializers.CharField(source="program.image")
+    workload = serializers.CharField(source="program.workload")
+    variant = serializers.CharField(source="program.variant")
+    work_units = serializers.FloatField(source="program.work_units", allow_null=True)
+    params = serializers.JSONField(source="program.params")
+
+    # Its resources
+    gpus = serializers.IntegerField(source="resources.gpus")
+    gpu_share_mib = serializers.IntegerField(source="resources.gpu_share_mib", allow_null=True)
+    cpus = serializers.IntegerField(source="resources.cpus")
+    memory_mib = serializers.IntegerField(source="resources.memory_mib", allow_null=True)
+    untrimmed = SizeSerializer(
+        source="resources.untrimmed", allow_null=True, help_text="What it asked for, if right-sizing gave it less."
+    )
+
+    # Its timing
+    time_seconds = serializers.IntegerField(source="timing.time_seconds", allow_null=True)
+    max_time_seconds = serializers.IntegerField(source="timing.max_time_seconds", allow_null=True)
+    start_at = serializers.DateTimeField(source="timing.start_at", allow_null=True)
+    not_before = serializers.DateTimeField(source="timing.not_before", allow_null=True)
+    latest_start = serializers.DateTimeField(source="timing.latest_start", allow_null=True)
+    deadline = serializers.DateTimeField(source="timing.deadline", allow_null=True)
+    grace_seconds = serializers.IntegerField(source="timing.grace_seconds")
+    signal = serializers.SerializerMethodField()
+    requeue = serializers.BooleanField(source="timing.requeue")
+    resumable = serializers.BooleanField(source="timing.resumable")
 
     @extend_schema_field(SignalSerializer(allow_null=True))
     def get_signal(self, task: Task) -> Any:
-        return SignalSerializer(task).data if task.signal_name else None
+        return SignalSerializer(task.timing).data if task.timing.signal_name else None
 
     @extend_schema_field(WayInSerializer(allow_null=True))
     def get_login(self, task: Task) -> Any:

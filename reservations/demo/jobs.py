@@ -36,15 +36,15 @@ def make_up(rng: random.Random, user: User, gpu_kind: str, usual_seconds: float)
     seconds = usual_seconds * rng.lognormvariate(-0.3, 0.8)
     if rng.random() < 0.25:
         seconds = max(10, seconds ** rng.uniform(0.3, 1))
-        task, noise = Task(user=user, name=SAMPLE, command=sample_command(seconds)), 0.02
+        task, noise = Task.build(user=user, name=SAMPLE, command=sample_command(seconds)), 0.02
         command_features.from_command(task)
     else:
         workload = rng.choice(_WORKLOADS)
         units = max(1, round(seconds / workload.seconds_a_unit))
         speed = next((speed for model, speed in _SPEEDS.items() if is_model(gpu_kind, model)), 1)
         command, seconds = ["python", "run.py", f"--{workload.unit}", str(units)], units * workload.seconds_a_unit
-        task = Task(user=user, name=workload.title, command=command, workload=workload.title, work_units=units)
+        task = Task.build(user=user, name=workload.title, command=command, workload=workload.title, work_units=units)
         seconds, noise = seconds / speed, workload.noise
     task.name += " (generated)"
-    task.params = task.params | {"generated": "yes"}
+    task.program.params = task.program.params | {"generated": "yes"}
     return task, seconds * rng.lognormvariate(0, noise)

@@ -15,6 +15,7 @@ from gputide.core.weekly import spell_weekly, weekly_spans
 from reservations.demo import jobs
 from reservations.models import Event, Gpu, Host, LentTime, PastRun, Reservation, State, Task, User
 from reservations.services.accounting import daily_totals
+from reservations.services.base import bulk_writes
 from reservations.services.base.clock import instant, seconds
 from reservations.services.prediction import estimates, serving_model, training
 
@@ -96,7 +97,7 @@ def _store(uses: Sequence[Use], now: datetime) -> None:
         attempts.append(task.reservation)
         run = Run(job, took, task.state, task.created_at.timestamp(), use.span.end)
         runs.append(PastRun.of(run, user=task.user, host=use.gpu.host, prediction=asdict(booked[use.gpu.kind])))
-    Task.objects.bulk_create(use.task for use in uses)
+    bulk_writes.insert_tasks([use.task for use in uses])
     Reservation.objects.bulk_create(attempts)
     PastRun.objects.bulk_create(runs)
     Event.objects.bulk_create(

@@ -10,6 +10,7 @@ from reservations.models.notices import Delivery, Destination, Feed, Notice
 from reservations.models.operations import Event, Pulse, Receipt
 from reservations.models.quotas import Quota
 from reservations.models.reservations import Claim, Reservation
+from reservations.models.task_details import TaskArray, TaskProgram, TaskResources, TaskTiming
 from reservations.models.tasks import Dependency, State, Task
 from reservations.models.templates import SiteTemplate
 
@@ -46,6 +47,10 @@ __all__ = [
     "SiteTemplate",
     "State",
     "Task",
+    "TaskArray",
+    "TaskProgram",
+    "TaskResources",
+    "TaskTiming",
     "Team",
     "TerminalLogin",
     "TrainedModel",

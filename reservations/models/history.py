@@ -23,7 +23,7 @@ class PastRun(models.Model):
     submitted_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
     workload = models.CharField(max_length=MAX_LABEL, blank=True, db_index=True)
-    job = models.JSONField(help_text="The fields of gputide.core.history.Job.")
+    job = models.JSONField(help_text="The fields of gputide.core.history.runs.Job.")
     run_seconds = models.FloatField()
     outcome = models.CharField(max_length=20, default="completed")
     peak_memory_mib = models.FloatField(null=True, blank=True)

@@ -24,7 +24,11 @@ class Reservation(Record):
         ENDED = "ended", "Its processes are gone, and its files are on their way"
         CLOSED = "closed", "Over"
 
-    HOLDING = (Stage.PLANNED, Stage.GRANTED)
+    OCCUPYING = (Stage.PLANNED, Stage.GRANTED)
+    """The stages in which a reservation keeps its GPUs from others."""
+
+    TASK_DETAILS = tuple(f"task__{name}" for name in Task.DETAILS)
+    """Pass these to `select_related` to load reservations together with their tasks."""
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="reservations")
     host = models.ForeignKey(Host, models.PROTECT, related_name="reservations", db_index=False)
@@ -122,7 +126,9 @@ class Reservation(Record):
     def unsaved_seconds(self, now: datetime) -> float:
         """What stopping it now would lose. A resumable task keeps its files, and loses about one save and restore."""
         task = self.task
-        return min(self.ran_seconds(now), task.launch_allowance + task.grace_seconds if task.resumable else inf)
+        return min(
+            self.ran_seconds(now), task.launch_allowance + task.timing.grace_seconds if task.timing.resumable else inf
+        )
 
 
 class Claim(models.Model):

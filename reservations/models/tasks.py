@@ -1,7 +1,10 @@
-import shlex
+"""Tasks, their states, and the order in which they may run."""
+
+from collections import defaultdict
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Any, Self
 
 from django.conf import settings
 from django.db import models
@@ -13,10 +16,14 @@ from gputide.core.protocol import FETCH_BYTES_PER_SECOND, Progress
 from gputide.core.units import counted
 from reservations.models.accounts import Team, User
 from reservations.models.base import Record
-from reservations.models.hosts import Host
-from scheduler.rules import GRACE_SECONDS, LAUNCH_SECONDS
+from reservations.models.task_details import TaskArray, TaskProgram, TaskResources, TaskTiming
+from scheduler.rules import LAUNCH_SECONDS
 
-_PREPARE_SECONDS, _FIRST_PREPARE_SECONDS = 120, 600
+_PREPARE_SECONDS = 120
+_FIRST_PREPARE_SECONDS = 600
+_DETAIL_BY_FIELD = {
+    field.name: model for model in (TaskProgram, TaskResources, TaskTiming, TaskArray) for field in model._meta.fields
+}
 
 
 class State(models.TextChoices):
@@ -55,108 +62,60 @@ class Estimate:
 
 
 class Task(Record):
-    NAMED_BY = ("name", "template", "command", "gpus")
+    """Who a task belongs to, and where it stands.
+
+    What its borrower asked for is in its details: `program`, `resources`, `timing` and, for an array, `array_details`.
+    """
+
+    DETAILS = ("program", "resources", "timing")
+    """The details that every task has. Pass them to `select_related` when you load several tasks."""
 
     user = models.ForeignKey(User, models.PROTECT, related_name="tasks", db_index=False)
     team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="tasks")
+    name = models.CharField(max_length=200, blank=True)
     notify = models.JSONField(null=True, blank=True, help_text="The kinds to mail, in place of its user's choice.")
 
-    # What
-    name = models.CharField(max_length=200, blank=True)
-    command = models.JSONField()
-    template = models.CharField(max_length=50, blank=True)
-    requirements = models.JSONField(default=list, blank=True, help_text="A template's, in place of the folder's.")
-    hub_models = models.JSONField(default=list, blank=True, help_text="For the host to fetch before the start.")
-    is_first_install = models.BooleanField(default=False, help_text="Its user has not run this template before.")
+    # Its kind
     is_hold = models.BooleanField(default=False, help_text="It has no command: its user logs in to the host.")
-    slurm = models.JSONField(null=True, blank=True, help_text="Set for a batch script.")
-    asked = models.JSONField(default=dict, blank=True, help_text="The request but for its secrets, to run it again.")
-    env = models.JSONField(default=dict, blank=True)
-    sealed_secrets = models.TextField(blank=True, editable=False)
-    network = models.BooleanField(default=False)
-    install = models.BooleanField(default=False)
-    setup = models.TextField(blank=True)
-    image = models.CharField(max_length=500, blank=True)
     is_check = models.BooleanField(default=False, help_text="A one-minute trial.")
-    input_bytes = models.PositiveBigIntegerField(default=0)
-    dataset_bytes = models.JSONField(default=dict, blank=True, help_text="By the id of the upload.")
-
-    # Many. An array never runs itself. Its parts are copies of it, and use its inputs, secrets and dependencies.
+    standby = models.BooleanField(default=False, help_text="It has no promise and no claim, and costs no quota.")
+    # An array has a size. Each of its parts has a parent and an index, and uses the array's inputs and secrets.
     array_size = models.PositiveIntegerField(default=0)
-    max_running = models.PositiveIntegerField(null=True, blank=True)
-    array_counts = models.JSONField(default=dict, blank=True, help_text="Of its parts, by state.")
-    highest_exit_code = models.IntegerField(null=True, blank=True)
     parent = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="parts", db_index=False)
-    whole_array = models.ForeignKey(
-        "self",
-        models.SET_NULL,
-        null=True,
-        blank=True,
-        related_name="+",
-        help_text="It runs some of that one's indices again.",
-    )
     array_index = models.PositiveIntegerField(null=True, blank=True)
 
-    # Resources
-    gpus = models.PositiveIntegerField(default=1)
-    gpu_model = models.CharField(max_length=200, blank=True)
-    min_gpu_memory_mib = models.PositiveIntegerField(null=True, blank=True)
-    gpu_share_mib = models.PositiveIntegerField(null=True, blank=True)
-    cpus = models.PositiveIntegerField(default=1)
-    memory_mib = models.PositiveIntegerField(null=True, blank=True)
-    all_memory = models.BooleanField(default=False, help_text="All that its host offers, so that it is alone there.")
-    untrimmed = models.JSONField(null=True, blank=True, help_text="What it asked for, if right-sizing gave it less.")
-    only_host = models.ForeignKey(Host, models.PROTECT, null=True, blank=True, related_name="+")
-
-    # How long
-    time_seconds = models.PositiveIntegerField(null=True, blank=True)
-    max_time_seconds = models.PositiveIntegerField(null=True, blank=True)
-    min_time_seconds = models.PositiveIntegerField(default=0, help_text="What it has been extended to.")
-    risk = models.FloatField(null=True, blank=True)
-    workload = models.CharField(max_length=200, blank=True)
-    variant = models.CharField(max_length=200, blank=True)
-    work_units = models.FloatField(null=True, blank=True)
-    params = models.JSONField(default=dict, blank=True)
-
-    # When
-    start_at = models.DateTimeField(null=True, blank=True)
-    not_before = models.DateTimeField(null=True, blank=True)
-    latest_start = models.DateTimeField(null=True, blank=True)
-    deadline = models.DateTimeField(null=True, blank=True)
-    standby = models.BooleanField(default=False, help_text="It has no promise and no claim, and costs no quota.")
-
-    # Stopping
-    grace_seconds = models.PositiveIntegerField(default=GRACE_SECONDS)
-    requeue = models.BooleanField(default=True)
-    signal_name = models.CharField(max_length=10, blank=True)
-    warning_seconds = models.PositiveIntegerField(default=0, help_text="How long before a stop that signal comes.")
-    resumable = models.BooleanField(default=False)
-    resume_args = models.JSONField(default=list, blank=True)
-
-    # Where it stands
+    # Its state
     state = models.CharField(max_length=20, choices=State, default=State.PENDING)
     reason = models.CharField(max_length=40, default="submitted")
     message = models.TextField(default="Waiting for the planner.")
+    cancel_requested = models.BooleanField(default=False)
     ready_at = models.DateTimeField(
         null=True, blank=True, default=timezone.now, help_text="None while it waits for other tasks."
     )
+    closed_at = models.DateTimeField(null=True, blank=True)
     revision = models.PositiveIntegerField(default=0, help_text="Lets a planner notice that its copy is stale.")
-    attempt = models.PositiveIntegerField(default=0)
-    restarts = models.PositiveIntegerField(default=0, help_text="Attempts in a row whose work was lost.")
-    outlasted_seconds = models.PositiveIntegerField(default=0, help_text="Its longest run that was too short to count.")
-    saved_seconds = models.PositiveIntegerField(default=0, help_text="The run time of its earlier pieces.")
-    saved_bytes = models.PositiveBigIntegerField(default=0, help_text="The files that the next piece is given.")
-    # Not one-to-one: PostgreSQL takes a stronger lock to change a unique column, and that one blocks foreign keys.
+
+    # Its place in the plan
+    # This is not one-to-one, because PostgreSQL takes a stronger lock to change a unique column, and that lock
+    # blocks foreign keys.
     reservation = models.ForeignKey("Reservation", models.SET_NULL, null=True, blank=True, related_name="+")
     estimates = models.JSONField(default=dict, blank=True, help_text="By kind of GPU.")
     promised_start = models.DateTimeField(null=True, blank=True)
     promised_stop = models.DateTimeField(null=True, blank=True)
     displaced = models.BooleanField(default=False, help_text="It lost a place, so it is planned before other tasks.")
+    plan_at = models.DateTimeField(null=True, blank=True, help_text="When a pending task is next tried.")
+
+    # Its attempts so far
+    attempt = models.PositiveIntegerField(default=0)
+    restarts = models.PositiveIntegerField(default=0, help_text="Attempts in a row whose work was lost.")
+    outlasted_seconds = models.PositiveIntegerField(default=0, help_text="Its longest run that was too short to count.")
+    saved_seconds = models.PositiveIntegerField(default=0, help_text="The run time of its earlier pieces.")
     missed_starts = models.PositiveIntegerField(default=0, help_text="How often in a row no host has launched it.")
     avoided_hosts = models.JSONField(default=list, blank=True, help_text="Ids of the hosts to blame for that.")
-    cancel_requested = models.BooleanField(default=False)
-    plan_at = models.DateTimeField(null=True, blank=True, help_text="When a pending task is next tried.")
-    closed_at = models.DateTimeField(null=True, blank=True)
+
+    # Its files
+    input_bytes = models.PositiveBigIntegerField(default=0)
+    saved_bytes = models.PositiveBigIntegerField(default=0, help_text="The files that the next piece is given.")
     log_bytes = models.PositiveBigIntegerField(default=0)
     output_bytes = models.PositiveBigIntegerField(default=0)
     files_deleted_at = models.DateTimeField(null=True, blank=True)
@@ -177,19 +136,47 @@ class Task(Record):
         ]
 
     def __str__(self) -> str:
-        return self.name or self.template or self.command_line or f"Hold of {counted(self.gpus, 'GPU')}"
+        return self.name or str(self.program) or f"Hold of {counted(self.resources.gpus, 'GPU')}"
+
+    @classmethod
+    def build(cls, **fields: Any) -> Self:
+        """Make an unsaved task with its details. Each field goes to the model that has it."""
+        fields_by_model: dict[type[models.Model], dict[str, Any]] = defaultdict(dict)
+        for name, value in fields.items():
+            model = _DETAIL_BY_FIELD.get(name, Task)
+            fields_by_model[model][name] = value
+        task = cls(**fields_by_model[Task])
+        task.program = TaskProgram(**fields_by_model[TaskProgram])
+        task.resources = TaskResources(**fields_by_model[TaskResources])
+        task.timing = TaskTiming(**fields_by_model[TaskTiming])
+        if task.array_size:
+            task.array_details = TaskArray(**fields_by_model[TaskArray])
+        return task
+
+    def copy(self) -> Self:
+        """Return a copy whose fields, and whose details' fields, can be set without changing this task."""
+        twin = copy(self)
+        twin.program = copy(self.program)
+        twin.resources = copy(self.resources)
+        twin.timing = copy(self.timing)
+        return twin
+
+    @property
+    def details(self) -> list[TaskProgram | TaskResources | TaskTiming | TaskArray]:
+        if self.array_size:
+            return [self.program, self.resources, self.timing, self.array_details]
+        return [self.program, self.resources, self.timing]
 
     @property
     def noun(self) -> str:
-        return "Hold" if self.is_hold else "Array" if self.array_size else "Task"
+        if self.is_hold:
+            return "Hold"
+        return "Array" if self.array_size else "Task"
 
     @property
     def origin(self) -> "Task":
+        """The task that was submitted, and so has the inputs and secrets. For a part of an array, that is the array."""
         return self.parent or self
-
-    @property
-    def command_line(self) -> str:
-        return shlex.join(self.command)
 
     @property
     def final(self) -> bool:
@@ -197,61 +184,70 @@ class Task(Record):
 
     @property
     def features(self) -> frozenset[str]:
-        needs = {
-            "network": self.network,
-            "install": self.install or bool(self.hub_models),
-            "check": not self.gpus,
-            "share": bool(self.gpu_share_mib),
-        }
-        registry = [f"registry {registry_of(self.image)}"] if self.image else []
-        return frozenset([*filter(needs.get, needs), *registry, *([f"hold {self.user_id}"] if self.is_hold else [])])
-
-    @property
-    def limit_seconds(self) -> int | None:
-        return self.time_seconds or self.max_time_seconds
+        """What a host must offer to run the task, in the same words as `Host.features`."""
+        features = set()
+        if self.program.network:
+            features.add("network")
+        if self.program.install or self.program.hub_models:
+            features.add("install")
+        if self.program.image:
+            features.add(f"registry {registry_of(self.program.image)}")
+        if not self.resources.gpus:
+            features.add("check")
+        if self.resources.gpu_share_mib:
+            features.add("share")
+        if self.is_hold:
+            features.add(f"hold {self.user_id}")
+        return frozenset(features)
 
     @property
     def allowed_seconds(self) -> int:
-        """What its limit leaves for this attempt."""
-        return (self.limit_seconds or MAX_RUN_SECONDS) - self.saved_seconds
-
-    @property
-    def counted_grace_seconds(self) -> int:
-        """In a quota. The usual grace is free, so that whole hours add up."""
-        return max(0, self.grace_seconds - GRACE_SECONDS)
+        """The run time that the task's limit leaves for this attempt."""
+        return (self.timing.limit_seconds or MAX_RUN_SECONDS) - self.saved_seconds
 
     @property
     def transfer_seconds(self) -> int:
         return (self.input_bytes + self.saved_bytes) // FETCH_BYTES_PER_SECOND
 
     @property
-    def dataset_seconds(self) -> dict[str, int]:
-        """To bring each to a host that lacks it. That puts the start off, but books no GPU."""
-        return {upload_id: size // FETCH_BYTES_PER_SECOND for upload_id, size in self.dataset_bytes.items()}
-
-    @property
     def launch_allowance(self) -> int:
-        """Seconds to fetch the files, install what they need and start. They double whenever they prove too few."""
-        preparing = _PREPARE_SECONDS if self.install or self.hub_models or self.setup or self.image else 0
-        if self.is_first_install and not self.saved_seconds:
-            preparing = _FIRST_PREPARE_SECONDS
-        return (LAUNCH_SECONDS + preparing + self.transfer_seconds) << self.missed_starts
+        """Seconds to fetch the files, install what they need and start. They double after each missed start."""
+        program = self.program
+        if program.is_first_install and not self.saved_seconds:
+            prepare_seconds = _FIRST_PREPARE_SECONDS
+        elif program.install or program.hub_models or program.setup or program.image:
+            prepare_seconds = _PREPARE_SECONDS
+        else:
+            prepare_seconds = 0
+        usual_seconds = LAUNCH_SECONDS + prepare_seconds + self.transfer_seconds
+        return usual_seconds * int(2**self.missed_starts)
 
     @property
     def prediction(self) -> Estimate | None:
         if self.reservation:
             return Estimate(**self.estimates[self.reservation.gpu_kind])
-        return Estimate(self.time_seconds, "stated") if self.time_seconds else None
+        if self.timing.time_seconds:
+            return Estimate(self.timing.time_seconds, "stated")
+        return None
 
     @property
     def expected_end(self) -> datetime | None:
-        """By its progress, or else by its prediction. None for a resumable task whose end lies in a later piece."""
-        if (reservation := self.reservation) is None or self.ended_at or self.prediction is None:
+        """When the task should end, by its progress or else by its prediction.
+
+        It is None for a task that has outlasted its prediction, and for a resumable one that ends in a later piece.
+        """
+        reservation = self.reservation
+        prediction = self.prediction
+        if reservation is None or prediction is None or self.ended_at:
             return None
-        end = reservation.paced_end or self.prediction.expected_end(reservation.started_at or reservation.starts_at)
-        is_beyond = end and self.resumable and end > reservation.reserved_until
-        is_outlasted = end and not reservation.paced_end and end < timezone.now()
-        return None if is_beyond or is_outlasted else end
+        end = reservation.paced_end
+        if end is None:
+            end = prediction.expected_end(reservation.started_at or reservation.starts_at)
+            if end is None or end < timezone.now():
+                return None
+        if self.timing.resumable and end > reservation.reserved_until:
+            return None
+        return end
 
     @property
     def progress(self) -> Progress | None:
@@ -262,15 +258,21 @@ class Task(Record):
 
     @property
     def ended_at(self) -> datetime | None:
-        return (self.reservation and self.reservation.ended_at) or self.closed_at
+        if self.reservation and self.reservation.ended_at:
+            return self.reservation.ended_at
+        return self.closed_at
 
     @property
     def exit_code(self) -> int | None:
-        return self.reservation.exit_code if self.reservation else self.highest_exit_code
+        if self.array_size:
+            return self.array_details.highest_exit_code
+        return self.reservation.exit_code if self.reservation else None
 
     @property
     def files_kept_until(self) -> datetime | None:
-        return self.files_deleted_at or (self.closed_at and self.closed_at + settings.KEEP_FILES)
+        if self.files_deleted_at:
+            return self.files_deleted_at
+        return self.closed_at + settings.KEEP_FILES if self.closed_at else None
 
     @property
     def channel(self) -> str:

@@ -9,7 +9,7 @@ class SiteTemplate(models.Model):
     """A template that an admin has written. It takes the place of a shipped one with the same name."""
 
     name = models.SlugField(unique=True, help_text="What borrowers type after --template.")
-    definition = models.TextField(help_text="TOML. docs/templates.md lists what it may have.")
+    definition = models.TextField(help_text="TOML. docs/borrowers/templates.md lists what it may have.")
     script = models.TextField(blank=True, help_text="Optional. The command names it as {script}.")
 
     def __str__(self) -> str:

@@ -129,12 +129,12 @@ class Day:
         return time.time()
 
     def _is_standby_near(self, machine):
-        return Reservation.objects.filter(host=machine.id, is_standby=True, stage__in=Reservation.HOLDING).exists()
+        return Reservation.objects.filter(host=machine.id, is_standby=True, stage__in=Reservation.OCCUPYING).exists()
 
     # What must hold
 
     def check(self):
-        holding = list(Reservation.objects.filter(stage__in=Reservation.HOLDING).select_related("task", "host"))
+        holding = list(Reservation.objects.filter(stage__in=Reservation.OCCUPYING).select_related("task", "host"))
         self._owner_comes_first(holding)
         guaranteed = [row for row in holding if not row.is_standby]
         assert Claim.objects.count() == sum(len(row.gpu_uuids) for row in guaranteed)
@@ -167,7 +167,7 @@ class Day:
     def _no_prediction_ends_a_task(self):
         """One about to be stopped before its own limit has the end of lent time or another task right behind."""
         sweep.sweep()
-        now, holding = timezone.now(), Reservation.objects.filter(stage__in=Reservation.HOLDING)
+        now, holding = timezone.now(), Reservation.objects.filter(stage__in=Reservation.OCCUPYING)
         for row in holding.filter(stage="granted", stop_reason="", host__online=True, is_standby=False):
             is_at_its_limit = row.task.saved_seconds + row.run_seconds >= (row.task.limit_seconds or 10**6)
             if now < row.reserved_until < now + timedelta(seconds=25) and not is_at_its_limit:

@@ -72,7 +72,7 @@ def by_day(hosts: Sequence[Host], first: date, now: datetime) -> dict[date, Tota
     ):
         found[bisect_right(starts, at) - 1] += Total(0, reserved, used, joules)
     recent = Reservation.objects.filter(host__in=hosts, kill_by__gt=this_hour)
-    for attempt in recent.exclude(stage__in=[*Reservation.HOLDING, Reservation.Stage.ENDED]).only(*metering.READ):
+    for attempt in recent.exclude(stage__in=[*Reservation.OCCUPYING, Reservation.Stage.ENDED]).only(*metering.READ):
         found[len(days) - 1] += _of(attempt, this_hour, now, now)
     for attempt in locks.open_reservations().filter(host__in=hosts).exclude(started_at=None).only(*metering.READ):
         for number, start, end in split(attempt.started_at or now, now):

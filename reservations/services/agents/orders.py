@@ -20,11 +20,11 @@ FETCH_AHEAD = timedelta(hours=1)
 _MAX_FETCHED_AHEAD = 32
 # These are sent at once, so that a mistake shows now and not when the task is due, and large data has time to come.
 _NEEDS_PREPARING = (
-    Q(task__install=True)
-    | ~Q(task__setup="")
-    | ~Q(task__image="")
-    | ~Q(task__hub_models=[])
-    | ~Q(task__dataset_bytes={})
+    Q(task__program__install=True)
+    | ~Q(task__program__setup="")
+    | ~Q(task__program__image="")
+    | ~Q(task__program__hub_models=[])
+    | ~Q(task__program__dataset_bytes={})
 )
 
 
@@ -34,7 +34,7 @@ def of(locked_host: Host, report: protocol.HostReport, now: datetime) -> protoco
     planned = [reservation for reservation in near if reservation.stage == Reservation.Stage.PLANNED]
     due = sum(reservation.starts_at <= now for reservation in planned)
     listed = [row for row in near if row.stage != Reservation.Stage.PLANNED] + planned[: due + _MAX_FETCHED_AHEAD]
-    prefetch_related_objects([reservation.task for reservation in listed], "parent")
+    prefetch_related_objects([reservation.task for reservation in listed], "parent__program")
     prefetch_related_objects([reservation.task.origin for reservation in listed], "inputs__upload", "dependencies")
     assignments = [_assignment(row, secrets) for row in listed if (secrets := _secrets(row)) is not None]
     return protocol.Orders(
@@ -50,7 +50,7 @@ def of(locked_host: Host, report: protocol.HostReport, now: datetime) -> protoco
 
 def _secrets(reservation: Reservation) -> dict[str, str] | None:
     """None if the task has had to fail for want of them."""
-    sealed = reservation.task.origin.sealed_secrets
+    sealed = reservation.task.origin.program.sealed_secrets
     try:
         return dict(json.loads(encryption.unseal(sealed))) if sealed else {}
     except encryption.Unreadable as error:
@@ -64,7 +64,7 @@ def _secrets(reservation: Reservation) -> dict[str, str] | None:
 def _assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.Assignment:
     task = reservation.task
     attempt = reservation.attempt or task.attempt + 1
-    has_time_to_warn = task.allowed_seconds > task.warning_seconds
+    has_time_to_warn = task.allowed_seconds > task.timing.warning_seconds
     index = {} if task.array_index is None else {"GPUTIDE_ARRAY_INDEX": str(task.array_index)}
     inputs = task.origin.inputs.all()
     return protocol.Assignment(
@@ -76,10 +76,10 @@ def _assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.A
         gpu_uuids=reservation.gpu_uuids,
         cpus=reservation.cpus,
         memory_mib=reservation.memory_mib,
-        command=[*task.command, *(task.resume_args if attempt > 1 else ())],
-        env=slurm_variables.environment(reservation, attempt) | task.env | index,
+        command=[*task.program.command, *(task.program.resume_args if attempt > 1 else ())],
+        env=slurm_variables.environment(reservation, attempt) | task.program.env | index,
         secrets=secrets,
-        network=task.network,
+        network=task.program.network,
         inputs=[protocol.Input(i.upload_id, i.path, i.unpack, i.upload.sha256) for i in inputs if not i.is_dataset],
         datasets=[
             protocol.Dataset(item.upload_id, item.path, item.upload.sha256, item.upload.unpacked_bytes or 0)
@@ -89,16 +89,16 @@ def _assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.A
         is_handed_files=any(dependency.path for dependency in task.origin.dependencies.all()),
         grant=grants.describe(reservation),
         user_id=str(task.user_id),
-        install=task.install,
-        requirements=task.requirements,
-        hub_models=task.hub_models,
-        setup=task.setup,
-        image=task.image,
+        install=task.program.install,
+        requirements=task.program.requirements,
+        hub_models=task.program.hub_models,
+        setup=task.program.setup,
+        image=task.program.image,
         gpu_share_mib=reservation.gpu_share_mib,
-        signal=task.signal_name if has_time_to_warn else "",
-        signal_lead_seconds=task.warning_seconds,
-        snapshot_seconds=settings.SNAPSHOT_SECONDS if task.resumable else None,
-        is_batch_script=task.slurm is not None,
+        signal=task.timing.signal_name if has_time_to_warn else "",
+        signal_lead_seconds=task.timing.warning_seconds,
+        snapshot_seconds=settings.SNAPSHOT_SECONDS if task.timing.resumable else None,
+        is_batch_script=task.program.slurm is not None,
         log_file=slurm_variables.log_file(reservation),
         hold=protocol.Hold(reservation.unix_account, reservation.host.no_show_seconds) if task.is_hold else None,
     )

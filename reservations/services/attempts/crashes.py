@@ -26,6 +26,7 @@ def tell_the_owner(reservation: Reservation, traceback: str) -> None:
 def delay_next_try(task: Task, now: datetime) -> None:
     """The second try comes at once, on another host if there is one. Each later one waits twice as long as the last."""
     crashes = count_for(task)
-    if crashes > 1 and not task.start_at:
+    if crashes > 1 and not task.timing.start_at:
         pause = _FIRST_PAUSE * 2 ** (min(crashes, MAX_FOR_A_TASK) - 2)
-        task.not_before = max(task.not_before or now, now + pause)
+        task.timing.not_before = max(task.timing.not_before or now, now + pause)
+        task.timing.save()

@@ -58,8 +58,8 @@ def _dismiss_standby(host: Host, reason: str, now: datetime) -> None:
     for row in running:
         is_lent = lent_out.free_until(fleet_cache.booking(row), moment) > moment
         if not (is_lent and lent_out.host.allows(scheduler_requests.request(row.task, {}, now))):
-            stop_by = now + seconds(row.task.warning_seconds)
-            stop(row, stop_by, stop_by + seconds(row.task.grace_seconds), reason)
+            stop_by = now + seconds(row.task.timing.warning_seconds)
+            stop(row, stop_by, stop_by + seconds(row.task.timing.grace_seconds), reason)
 
 
 def enforce_windows(host: Host, now: datetime) -> list[Task]:
@@ -74,7 +74,7 @@ def enforce_windows(host: Host, now: datetime) -> list[Task]:
         lent_until = instant(min(reach(published[uuid], now.timestamp()) for uuid in reservation.gpu_uuids))
         if lent_until < reservation.ends_at:
             kill_by = max(now, lent_until - seconds(host.turnover_seconds))
-            if stop(reservation, max(now, kill_by - seconds(reservation.task.grace_seconds)), kill_by, reason):
+            if stop(reservation, max(now, kill_by - seconds(reservation.task.timing.grace_seconds)), kill_by, reason):
                 stopped.append(reservation.task)
     return stopped + displace_misfits(host, reason, CAUSES[reason].format(host=host.name), now)
 
@@ -95,13 +95,13 @@ def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason:
 def leave_faulty_gpus(host: Host, now: datetime) -> None:
     """Stop or move whatever is on a withdrawn card. A task that crashes there is not to blame, and starts again."""
     faulty = set(host.gpus.filter(status=Gpu.Status.WITHDRAWN).values_list("uuid", flat=True))
-    for reservation in locks.reservations(host, stage__in=Reservation.HOLDING) if faulty else ():
+    for reservation in locks.reservations(host, stage__in=Reservation.OCCUPYING) if faulty else ():
         if faulty.isdisjoint(reservation.gpu_uuids):
             continue
         if reservation.stage == Reservation.Stage.PLANNED:
             bookings.displace(reservation, "gpu_fault", CAUSES["gpu_fault"].format(host=host.name))
         else:
-            stop(reservation, now, now + seconds(reservation.task.grace_seconds), "gpu_fault")
+            stop(reservation, now, now + seconds(reservation.task.timing.grace_seconds), "gpu_fault")
 
 
 def vacate_busy_gpus(host: Host, now: datetime) -> None:

@@ -51,7 +51,7 @@ def describe(reservation: Reservation) -> protocol.Grant | None:
         gpu_uuids=reservation.gpu_uuids,
         start_by=(reservation.granted_at + _START_WITHIN).timestamp(),
         run_seconds=reservation.run_seconds,
-        grace_seconds=reservation.task.grace_seconds,
+        grace_seconds=reservation.task.timing.grace_seconds,
         stop_by=reservation.stop_by.timestamp(),
         kill_by=reservation.kill_by.timestamp(),
     )
@@ -106,7 +106,7 @@ def leave_host(reservation: Reservation, reason: str, cause: str) -> None:
 
 def _is_way_clear(reservation: Reservation, now: datetime) -> bool:
     """Standby tasks have no claims, so this is what keeps one from running beside the task that has its place."""
-    standby = Reservation.objects.filter(host=reservation.host, is_standby=True, stage__in=Reservation.HOLDING)
+    standby = Reservation.objects.filter(host=reservation.host, is_standby=True, stage__in=Reservation.OCCUPYING)
     if not (stages := dict(standby.values_list("task", "stage"))):
         return True
     moment = now.timestamp()
@@ -123,14 +123,14 @@ def _start_from_now(standby: Reservation, now: datetime) -> bool:
     task, booking = standby.task, replace(fleet_cache.booking(standby), start=now.timestamp())
     request, calendar = scheduler_requests.request(task, {}, now), fleet_cache.one(standby.host, now)
     later = scheduler.standby.to_the_end(request, booking, calendar, task.allowed_seconds)
-    if later.run_seconds < (task.time_seconds if task.time_seconds and not task.resumable else 1):
+    if later.run_seconds < (task.timing.time_seconds if task.timing.time_seconds and not task.timing.resumable else 1):
         return False
     bookings.set_times(standby, later)
     return True
 
 
 def _has_missed_its_time(task: Task, now: datetime) -> bool:
-    return task.start_at is not None and now > task.start_at + scheduler_requests.EXACT_TOLERANCE
+    return task.timing.start_at is not None and now > task.timing.start_at + scheduler_requests.EXACT_TOLERANCE
 
 
 def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
@@ -141,7 +141,7 @@ def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
         return True
     if task.standby:
         return _start_from_now(reservation, now)
-    if task.is_hold and task.start_at:  # it ends on the hour that was booked, however late it is confirmed
+    if task.is_hold and task.timing.start_at:  # it ends on the hour that was booked, however late it is confirmed
         return now < reservation.stop_by
     if _has_missed_its_time(task, now):
         return False
@@ -149,7 +149,7 @@ def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
         return True
     turnover = min(short, reservation.ends_at - reservation.kill_by)
     # An exact booking has no launch time of its own. Hemmed in on both sides, it launches within its run time.
-    if short - turnover > seconds(LAUNCH_SECONDS if task.start_at else 0):
+    if short - turnover > seconds(LAUNCH_SECONDS if task.timing.start_at else 0):
         return False
     reservation.stop_by += turnover
     reservation.kill_by += turnover

@@ -81,7 +81,7 @@ def is_worth_waiting_for(reservation: Reservation, now: datetime) -> bool:
     if reservation.stage == Reservation.Stage.ENDED:
         ended_by_itself = not reservation.was_interrupted
         return ended_by_itself and now - (reservation.ended_at or now) < _WAIT_FOR_FILES
-    starts_again = reservation.task.requeue and not reservation.task.start_at
+    starts_again = reservation.task.timing.requeue and not reservation.task.timing.start_at
     return not starts_again and now < reservation.kill_by + seconds(settings.HOST_LOST_SECONDS)
 
 
@@ -117,7 +117,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
         crashes.tell_the_owner(reservation, report.crash)
     if report.overstayed:
         holds.report_overstay(reservation)
-    is_unfinished = task.resumable and outcome.again and outcome.reason != outcomes.TRIMMED_TOO_FAR
+    is_unfinished = task.timing.resumable and outcome.again and outcome.reason != outcomes.TRIMMED_TOO_FAR
     if not (report.lost or task.is_hold or is_unfinished):
         history.remember(reservation, outcome.state)
     if report.lost or report.cut_for == "owner":

@@ -49,7 +49,7 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     # A resumable task that exits when it is warned has saved its work, and need not have finished it.
     if not (
         report.stopped
-        or (report.warned and task.resumable and _is_orderly(report))
+        or (report.warned and task.timing.resumable and _is_orderly(report))
         or report.lost
         or crashed_with_its_gpu
     ):
@@ -63,12 +63,12 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         message = f"Its files grew past what {reservation.host.name} allows a task."
         return Outcome(State.FAILED, "out_of_disk", message)
     if report.cut_for == "share":
-        message = f"It used more than its share of the GPU's memory, {describe_mib(task.gpu_share_mib or 0)}."
+        message = f"It used more than its share of the GPU's memory, {describe_mib(task.resources.gpu_share_mib or 0)}."
         return Outcome(State.FAILED, "share_exceeded", f"{message} Book more with --gpu-share.")
     outcome = _interruption(reservation, report, now)
     if not outcome.again or outcome.is_next_piece:
         return outcome
-    if not task.requeue or task.start_at:
+    if not task.timing.requeue or task.timing.start_at:
         return replace(outcome, again=False)
     if task.restarts >= MAX_RESTARTS and not reservation.has_progressed and outcome.reason not in FREE_RESTARTS:
         return replace(outcome, again=False, message=f"{outcome.message} It has been started {task.attempt} times.")
@@ -79,7 +79,7 @@ def _host_fault(reservation: Reservation, report: AttemptReport) -> Outcome:
     """A task that has not begun is always tried again, but not for ever if every host that it can have is broken."""
     task = reservation.task
     message = CAUSES[crashes.REASON].format(host=reservation.host.name)
-    if task.start_at or (report.started_at and not task.requeue):
+    if task.timing.start_at or (report.started_at and not task.timing.requeue):
         return Outcome(State.PREEMPTED, crashes.REASON, message)
     faults = crashes.count_for(task)
     if faults >= crashes.MAX_FOR_A_TASK and not reservation.has_progressed:
@@ -111,7 +111,7 @@ def _is_orderly(report: AttemptReport) -> bool:
 
 def _was_trimmed_too_far(task: Task, report: AttemptReport) -> bool:
     """Also while it saves. Not every container engine says why it has killed a task."""
-    may_be_untold = bool(task.image) and not report.stopped and report.exit_code == 128 + signal.SIGKILL
+    may_be_untold = bool(task.program.image) and not report.stopped and report.exit_code == 128 + signal.SIGKILL
     was_killed = (report.out_of_memory and bool(report.exit_code)) or may_be_untold
     return was_killed and right_sizing.has_less_memory(task) and not task.cancel_requested
 
@@ -140,11 +140,11 @@ def _interruption(reservation: Reservation, report: AttemptReport, now: datetime
         return Outcome(State.COMPLETED, "check_passed", f"The check passed: it was still running after {ran}.")
     # One that left on its warning still has the rest of its time, and a last short piece shows whether it was done.
     used_seconds = reservation.run_seconds if report.stopped else round(reservation.ran_seconds(now))
-    if task.saved_seconds + used_seconds >= (limit_seconds := task.limit_seconds or MAX_RUN_SECONDS):
+    if task.saved_seconds + used_seconds >= (limit_seconds := task.timing.limit_seconds or MAX_RUN_SECONDS):
         return Outcome(State.TIMEOUT, "time_limit", f"Stopped at its time limit of {describe_duration(limit_seconds)}.")
-    if task.resumable:
+    if task.timing.resumable:
         return _piece_over(reservation, now)
-    if task.deadline and now + timedelta(seconds=reservation.run_seconds) > task.deadline:
+    if task.timing.deadline and now + timedelta(seconds=reservation.run_seconds) > task.timing.deadline:
         return Outcome(State.TIMEOUT, "deadline", f"Stopped after {ran}, too near its deadline to start again.")
     return Outcome(
         State.TIMEOUT,
@@ -156,7 +156,10 @@ def _interruption(reservation: Reservation, report: AttemptReport, now: datetime
 
 def _piece_over(reservation: Reservation, now: datetime) -> Outcome:
     task, ran = reservation.task, describe_duration(reservation.run_seconds)
-    if task.deadline and now + timedelta(seconds=task.launch_allowance + task.grace_seconds) > task.deadline:
+    if (
+        task.timing.deadline
+        and now + timedelta(seconds=task.launch_allowance + task.timing.grace_seconds) > task.timing.deadline
+    ):
         return Outcome(State.TIMEOUT, "deadline", "Stopped at its deadline.")
     if not reservation.has_progressed:
         message = f"Its piece of {ran} is over, and it saved no file to go on from."

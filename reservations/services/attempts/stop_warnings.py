@@ -24,7 +24,7 @@ def warn_of_stops(now: datetime) -> None:
         for pk, start, run_seconds, stop_by in times
         if start and min(start + seconds(run_seconds), stop_by) <= now + _LEAD
     ]
-    for seen in due.filter(pk__in=near).select_related("task", "host"):
+    for seen in due.filter(pk__in=near).select_related(*Reservation.TASK_DETAILS, "host"):
         if now < seen.reserved_until <= now + min(_LEAD, seconds(seen.run_seconds / 2)):
             with contained(f"Task {seen.task_id}"):
                 _warn(seen, _advice(seen, now))
@@ -36,9 +36,9 @@ def _advice(seen: Reservation, now: datetime) -> str | None:
     if seen.paced_end and seen.paced_end < seen.reserved_until:
         return None
     if seen.run_seconds >= task.allowed_seconds:
-        can_extend = task.resumable or not task.standby
+        can_extend = task.timing.resumable or not task.standby
         return "That is its time limit." + f" Ask for more with `gputide extend {task.pk} 1h`." * can_extend
-    if task.resumable or (not task.standby and lengthening.hosts_for(seen, lengthening.by(60), now)):
+    if task.timing.resumable or (not task.standby and lengthening.hosts_for(seen, lengthening.by(60), now)):
         return None
     return "The time after that is not free, so it cannot run on."
 

@@ -1,11 +1,14 @@
 """Writing whole rows, several times as fast as the ORM does. No signal is sent, and no automatic key is read back."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
+
+from reservations.models import Task
 
 _PLAIN = (
     models.CharField,
@@ -31,6 +34,18 @@ def insert(rows: Sequence[models.Model]) -> None:
     insert_values(table.name, table.columns, list(_values(table, rows)))
     for row in rows:
         row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+
+
+def insert_tasks(tasks: Sequence[Task]) -> None:
+    """Insert new tasks together with their details."""
+    details_by_model = defaultdict(list)
+    for task in tasks:
+        for detail in task.details:
+            detail.task_id = task.pk  # The task may have got another id since it was built.
+            details_by_model[type(detail)].append(detail)
+    insert(tasks)
+    for details in details_by_model.values():
+        insert(details)
 
 
 def insert_values(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

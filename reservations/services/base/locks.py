@@ -42,7 +42,9 @@ def task(task_id: str, also: Iterable[str] = ()) -> Iterator[Task]:
     while True:
         host_id = Task.objects.values_list("reservation__host", flat=True).get(pk=task_id)
         with hosts([*also, *filter(None, [host_id])]) as locked:
-            row = Task.objects.select_for_update(no_key=True).get(pk=task_id)
+            # The lock is a query of its own. After waiting for a lock, PostgreSQL would join stale details.
+            Task.objects.select_for_update(no_key=True).values_list("pk").get(pk=task_id)
+            row = Task.objects.select_related(*Task.DETAILS, "reservation").get(pk=task_id)
             if row.reservation is None or row.reservation.host_id in locked:
                 if row.reservation:
                     row.reservation.host, row.reservation.task = locked[row.reservation.host_id], row
@@ -64,11 +66,11 @@ def attempt(host_id: str, token: str) -> Iterator[Reservation]:
 def reservations(locked_host: Host, *tests: Q, **conditions: object) -> list[Reservation]:
     """The open reservations of a locked host, each sharing one object with its task and with the host."""
     matching = open_reservations().filter(*tests, host=locked_host, **conditions)
-    rows = list(matching.select_related("task").order_by("starts_at", "task__created_at"))
+    rows = list(matching.select_related(*Reservation.TASK_DETAILS).order_by("starts_at", "task__created_at"))
     for row in rows:
         row.host, row.task.reservation = locked_host, row
     return rows
 
 
 def open_reservations() -> QuerySet[Reservation]:
-    return Reservation.objects.filter(stage__in=[*Reservation.HOLDING, Reservation.Stage.ENDED])
+    return Reservation.objects.filter(stage__in=[*Reservation.OCCUPYING, Reservation.Stage.ENDED])

@@ -24,7 +24,11 @@ def gather(locked_array: Task) -> None:
     array = locked_array
     outputs = Output.objects.filter(task__parent=array).order_by("task__array_index", "path")
     files = _files(outputs)
-    of_the_whole = _files(Output.objects.filter(task__parent=array.whole_array)) if array.whole_array else []
+    of_the_whole = (
+        _files(Output.objects.filter(task__parent=array.array_details.whole_array))
+        if array.array_details.whole_array
+        else []
+    )
     again = {file.array_index for file in files}
     place = _layout([*files, *(file for file in of_the_whole if file.array_index not in again)])
     copies = list(outputs[:MAX_FILES])

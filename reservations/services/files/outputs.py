@@ -49,7 +49,7 @@ def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
         outputs, deleted = _index(name)
         with locks.attempt(host_id, token) as reservation:
             _merge(reservation.task, outputs, deleted, name)
-            if reservation.task.resumable:
+            if reservation.task.timing.resumable:
                 _note_progress(reservation, outputs, now)
     except BaseException:
         default_storage.delete(name)
@@ -136,7 +136,7 @@ def _note_progress(reservation: Reservation, received: list[Output], now: dateti
     task = reservation.task
     reservation.saved_seconds = max(1, round(reservation.ran_seconds(now)))
     # A task with a network may keep its state elsewhere.
-    reservation.has_progressed |= task.network or any(not o.path.startswith(_SET_ASIDE) for o in received)
+    reservation.has_progressed |= task.program.network or any(not o.path.startswith(_SET_ASIDE) for o in received)
     reservation.save()
     task.saved_bytes = _carried(task).aggregate(size=Sum("size_bytes", default=0))["size"]
     task.save(update_fields=["saved_bytes"])

@@ -62,7 +62,7 @@ def reclaim(
             host_losses.note(host, now)
             for reservation in running:
                 stop_by = now + seconds(notice_seconds if mode == Reclaim.Mode.NOTICE else 0)
-                grace = seconds(reservation.task.grace_seconds if mode == Reclaim.Mode.NOTICE else 0)
+                grace = seconds(reservation.task.timing.grace_seconds if mode == Reclaim.Mode.NOTICE else 0)
                 displacement.stop(reservation, stop_by, stop_by + grace, "reclaimed")
         wakeups.host_changed(host)
         record = host.reclaims.create(

@@ -82,7 +82,7 @@ def stretches(host: Host, start: datetime, end: datetime, *, free: bool = False)
     # A host whose agent has not joined yet shows its windows with no GPUs.
     uuids = [gpu.uuid for gpu in host.gpus.all()] or [""]
     rows: dict[Span, list[str]] = defaultdict(list)
-    booked = list(host.reservations.filter(stage__in=Reservation.HOLDING, is_standby=False)) if free else []
+    booked = list(host.reservations.filter(stage__in=Reservation.OCCUPYING, is_standby=False)) if free else []
     for uuid, spans in available(host, uuids, Span(start.timestamp(), end.timestamp())).items():
         taken = [Span(row.starts_at.timestamp(), row.ends_at.timestamp()) for row in booked if uuid in row.gpu_uuids]
         for span in subtract(spans, taken):

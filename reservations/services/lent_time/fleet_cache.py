@@ -11,7 +11,7 @@ from django.db.models import Max, Prefetch, Sum, prefetch_related_objects
 
 import scheduler
 from gputide.core.units import HOUR, MINUTE
-from reservations.models import Gpu, Host, Reclaim, Reservation, Task
+from reservations.models import Gpu, Host, Reclaim, Reservation, TaskResources
 from reservations.services.lent_time import availability, host_losses
 
 # Host id -> (its version, until when it is kept, its calendar). Reading it again keeps its lent time reaching past the
@@ -63,7 +63,7 @@ def load(host_ids: Iterable[str], now: datetime) -> scheduler.Fleet:
     in_force = Prefetch("reclaims", Reclaim.objects.in_force())
     rows = list(Host.objects.filter(pk__in=host_ids).defer("readings").prefetch_related("gpus", "windows", in_force))
     prefetch_related_objects([row for row in rows if row.holds], "accounts")
-    holding = Reservation.objects.filter(host__in=host_ids, stage__in=Reservation.HOLDING)
+    holding = Reservation.objects.filter(host__in=host_ids, stage__in=Reservation.OCCUPYING)
     for reservation in holding.values_list(*_OF_A_BOOKING, "is_standby", named=True):
         (standby if reservation.is_standby else booked)[reservation.host_id].append(booking(reservation))
     return scheduler.Fleet(scheduler.Calendar.of(_host(row, standby[row.pk], now), booked[row.pk]) for row in rows)
@@ -72,7 +72,7 @@ def load(host_ids: Iterable[str], now: datetime) -> scheduler.Fleet:
 @lru_cache(maxsize=1)
 def usual_tasks(period: float) -> scheduler.Mix:
     """Read once in each `period`."""
-    recent = Task.objects.order_by("-created_at")[: scheduler.Mix.RECENT_TASKS]
+    recent = TaskResources.objects.order_by("-task__created_at")[: scheduler.Mix.RECENT_TASKS]
     rows = recent.values_list("gpus", "gpu_share_mib", "cpus", "memory_mib")
     return scheduler.Mix.of(scheduler.Shape(gpus, share, cpus, memory or 0) for gpus, share, cpus, memory in rows)
 

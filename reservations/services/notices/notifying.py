@@ -56,7 +56,10 @@ def task_moved(task: Task, old_state: str) -> None:
     elif task.reason == "running_late":
         tell(task, Kind.STOPPING, task.message)
     elif (
-        task.state == State.PENDING and old_state != State.PENDING and task.reason != "piece_over" and not task.start_at
+        task.state == State.PENDING
+        and old_state != State.PENDING
+        and task.reason != "piece_over"
+        and not task.timing.start_at
     ):
         # One for an exact time is told when it is booked again, since it may well end instead.
         tell(task, Kind.MOVED, f"{task.message} It is being booked again.")

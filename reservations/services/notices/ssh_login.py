@@ -26,7 +26,7 @@ class Login:
 
 def login(task: Task) -> Login | None:
     reservation = task.reservation
-    if not (task.is_hold and reservation and reservation.stage in Reservation.HOLDING):
+    if not (task.is_hold and reservation and reservation.stage in Reservation.OCCUPYING):
         return None
     host = reservation.host
     address, _, port = (host.ssh_address or host.hostname or host.name).partition(":")

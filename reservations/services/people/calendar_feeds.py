@@ -73,7 +73,7 @@ def _of_hosts(user: User, now: datetime) -> Iterator[icalendar.Event]:
 
 
 def _recent(rows: QuerySet[Reservation], now: datetime) -> QuerySet[Reservation]:
-    recent = rows.filter(ends_at__gt=now - _PAST).select_related("task", "host", "user")
+    recent = rows.filter(ends_at__gt=now - _PAST).select_related(*Reservation.TASK_DETAILS, "host", "user")
     return recent.order_by("-starts_at")[:_MAX_RESERVATIONS]
 
 

@@ -33,8 +33,10 @@ def sweep() -> None:
         liveness.beat(liveness.PLANNER)
     reservations = locks.open_reservations()
     running = reservations.filter(stage=_GRANTED, host__online=True, stop_reason="", is_standby=False)
-    running = running.select_related("task", "host")
-    for reservation in running.filter(Q(task__time_seconds=None) | Q(task__resumable=True) | ~Q(paced_end=None)):
+    running = running.select_related(*Reservation.TASK_DETAILS, "host")
+    for reservation in running.filter(
+        Q(task__timing__time_seconds=None) | Q(task__timing__resumable=True) | ~Q(paced_end=None)
+    ):
         with contained(f"Task {reservation.task_id}"):
             lengthening.run_on(reservation)
     _on_hosts(standby_eviction.hosts_due(now), standby_eviction.make_way)
@@ -90,7 +92,7 @@ def _leave_offline_host(host: Host, now: datetime) -> None:
 def _late(host: Host, now: datetime) -> None:
     for reservation in locks.reservations(host, stage=_PLANNED, starts_at__lt=now - _LATE):
         task = reservation.task
-        may_still_begin = task.is_hold and task.start_at and now < reservation.stop_by
-        allowed = task.launch_allowance + sum(task.dataset_seconds.values()) * task.standby
+        may_still_begin = task.is_hold and task.timing.start_at and now < reservation.stop_by
+        allowed = task.launch_allowance + sum(task.program.dataset_seconds.values()) * task.standby
         if now > reservation.starts_at + seconds(allowed) + _LATE and not may_still_begin:
             grants.book_late_again(reservation, now)

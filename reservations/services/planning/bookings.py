@@ -41,7 +41,7 @@ def put(moved: Sequence[Place], booked: Sequence[Place], now: datetime) -> None:
             break_promise(task)
             task.promised_start = scheduler_requests.promise(task, booking, now)
         task.promised_stop = task.promised_start + seconds(booking.run_seconds)
-    causes = {task: task.message for task, _, _ in booked if task.displaced and task.start_at}
+    causes = {task: task.message for task, _, _ in booked if task.displaced and task.timing.start_at}
     for task, _, _ in booked:
         task.displaced, task.plan_at = False, None
 
@@ -117,7 +117,11 @@ def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
     if task.reservation and task.reservation.host_id != host.pk:
         task.reservation.token = new_token()
     reservation = task.reservation = task.reservation or Reservation(
-        task=task, user_id=task.user_id, team_id=task.team_id, gpu_share_mib=task.gpu_share_mib, is_standby=task.standby
+        task=task,
+        user_id=task.user_id,
+        team_id=task.team_id,
+        gpu_share_mib=task.resources.gpu_share_mib,
+        is_standby=task.standby,
     )
     reservation.host, reservation.gpu_uuids, reservation.gpu_kind = host, list(booking.gpus), booking.kind
     reservation.gpu_count, reservation.unix_account = allowances.gpu_count(booking), unix_account(task, host)
@@ -131,7 +135,7 @@ def set_times(reservation: Reservation, booking: scheduler.Booking) -> None:
     reservation.starts_at, reservation.ends_at = instant(booking.start), instant(booking.end)
     reservation.run_seconds = booking.run_seconds
     reservation.stop_by = reservation.starts_at + seconds(scheduler_requests.launch_seconds(task) + booking.run_seconds)
-    reservation.kill_by = reservation.stop_by + seconds(task.grace_seconds)
+    reservation.kill_by = reservation.stop_by + seconds(task.timing.grace_seconds)
 
 
 def _booked(host: Host, booking: scheduler.Booking) -> str:

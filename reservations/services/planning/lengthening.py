@@ -81,10 +81,10 @@ def room(reservation: Reservation, now: datetime) -> int:
 def _running_on(reservation: Reservation, now: datetime) -> Change | None:
     """The next step of time for a task that is about to be warned or stopped, or is too slow, if it may have one."""
     task = reservation.task
-    lead = _RUN_ON_LEAD + seconds(task.warning_seconds)
+    lead = _RUN_ON_LEAD + seconds(task.timing.warning_seconds)
     most_seconds = min(
         task.allowed_seconds - reservation.run_seconds,
-        int((task.deadline - reservation.stop_by).total_seconds()) if task.deadline else MAX_RUN_SECONDS,
+        int((task.timing.deadline - reservation.stop_by).total_seconds()) if task.timing.deadline else MAX_RUN_SECONDS,
     )
     is_running = reservation.stage == Reservation.Stage.GRANTED and now < reservation.reserved_until
     wanted_seconds = task_progress.wanted_seconds(reservation, now)

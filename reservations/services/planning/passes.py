@@ -128,18 +128,26 @@ def _pending(now: datetime) -> list[Task]:
     # Users take turns, so that one with a very long queue does not fill every pass.
     in_order = "created_at", "array_index"
     turns = _due_tasks(now).annotate(turn=Window(RowNumber(), partition_by=["user", "standby"], order_by=in_order))
-    due = list(turns.prefetch_related("user").order_by("standby", "-displaced", "turn", *in_order)[:_MAX_PENDING])
+    due = list(
+        turns.select_related(*Task.DETAILS)
+        .prefetch_related("user")
+        .order_by("standby", "-displaced", "turn", *in_order)[:_MAX_PENDING]
+    )
     old = Task.objects.filter(state=State.PENDING, ready_at__lt=now - seconds(scheduler.OVERDUE_SECONDS))
-    crowded_out = old.filter(reason="fully_booked").select_related("user").order_by("created_at")[:_MAX_OVERDUE]
+    crowded_out = (
+        old.filter(reason="fully_booked").select_related("user", *Task.DETAILS).order_by("created_at")[:_MAX_OVERDUE]
+    )
     return list(dict.fromkeys([*due, *crowded_out])) if due else []
 
 
 def _movable(now: datetime) -> list[Reservation]:
-    planned = Reservation.objects.filter(stage=Reservation.Stage.PLANNED, starts_at__gt=now, task__start_at=None)
+    planned = Reservation.objects.filter(
+        stage=Reservation.Stage.PLANNED, starts_at__gt=now, task__timing__start_at=None
+    )
     # A task that waits for its own `not_before` cannot move up, and must not use up the pass.
     # A hold stays where its holder has been told that it is.
-    candidates = planned.exclude(task__not_before__gte=F("starts_at")).filter(task__is_hold=False, is_standby=False)
-    found = list(candidates.select_related("task").order_by("starts_at")[:_MAX_MOVABLE])
+    candidates = planned.exclude(task__timing__not_before__gte=F("starts_at")).filter(task__is_hold=False, is_standby=False)
+    found = list(candidates.select_related(*Reservation.TASK_DETAILS).order_by("starts_at")[:_MAX_MOVABLE])
     for reservation in found:
         reservation.task.reservation = reservation
     return found
@@ -172,7 +180,7 @@ def _write(
     with locks.hosts({*homes, *(booking.host for booking in planned)}) as hosts:
         fleet = fleet_cache.load(hosts, now)
         # A task that someone else holds is about to change, which would make its booking stale anyway.
-        free = Task.objects.select_for_update(no_key=True, skip_locked=True)
+        free = Task.objects.select_related(*Task.DETAILS).select_for_update(of=["self"], no_key=True, skip_locked=True)
         tasks = {task.pk: task for task in free.filter(pk__in=task_ids) if task.revision == seen[task.pk].revision}
         olds = Reservation.objects.in_bulk([task.reservation_id for task in tasks.values() if task.reservation_id])
         ledger = QuotaLedger(tasks.values(), now, lock=True)

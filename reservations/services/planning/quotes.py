@@ -1,7 +1,6 @@
 """The reservation that a task would get now. A quote holds nothing."""
 
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from math import inf
@@ -85,8 +84,8 @@ def quote(task: Task) -> Quote:
     """`task` is a draft, which has not been saved."""
     now = timezone.now()
     fleet = fleet_cache.fleet(now)
-    found, smaller = _quote(task, fleet, now), copy(task)
-    if task.untrimmed or not right_sizing.trim(smaller):
+    found, smaller = _quote(task, fleet, now), task.copy()
+    if task.resources.untrimmed or not right_sizing.trim(smaller):
         return found
     other = None if task.standby else fit(estimates.forecast(smaller, fleet), fleet, now)
     start = instant(other.start) if isinstance(other, scheduler.Booking) else None
@@ -94,7 +93,7 @@ def quote(task: Task) -> Quote:
     if start and found.offer and (sooner := (found.offer.planned_start - start).total_seconds()) >= MINUTE:
         gain = f", and start {describe_duration(sooner // MINUTE * MINUTE)} sooner"
     message = "You asked for {}; {} should be as fast{}.".format(*right_sizing.described(smaller), gain)
-    return replace(found, right_size=Smaller(smaller.cpus, smaller.memory_mib, start, message))
+    return replace(found, right_size=Smaller(smaller.resources.cpus, smaller.resources.memory_mib, start, message))
 
 
 def _quote(task: Task, fleet: scheduler.Fleet, now: datetime) -> Quote:
@@ -111,7 +110,7 @@ def _quote(task: Task, fleet: scheduler.Fleet, now: datetime) -> Quote:
         elsewhere = replace(wish, run_times=other_kinds, start_by=min(wish.start_by, horizon))
         others = scheduler.offers(elsewhere, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
         best, *alternatives = _offers(forecast, [outcome, *others], fleet, now)
-        message = rests_on(best.prediction, resumable=task.resumable) + _transfer(task)
+        message = rests_on(best.prediction, resumable=task.timing.resumable) + _transfer(task)
         return Quote("fits", message, best, best.prediction, alternatives, transfer_seconds=task.transfer_seconds)
 
     # What would fit: the same task, without its limits on when.
@@ -121,9 +120,9 @@ def _quote(task: Task, fleet: scheduler.Fleet, now: datetime) -> Quote:
         if outcome.reason.startswith(("fair_share", "quota_"))
         else scheduler.offers(sometime, fleet, now.timestamp())
     )
-    unbound = copy(task)
-    unbound.not_before = task.start_at or task.not_before
-    unbound.start_at = unbound.latest_start = unbound.deadline = None
+    unbound = task.copy()
+    unbound.timing.not_before = task.timing.start_at or task.timing.not_before
+    unbound.timing.start_at = unbound.timing.latest_start = unbound.timing.deadline = None
     alternatives = _offers(replace(forecast, task=unbound), others[:_MAX_ALTERNATIVES], fleet, now)
     shortest = min(forecast.estimates().values(), key=lambda estimate: estimate.reserved_seconds, default=None)
     return Quote(
@@ -137,9 +136,9 @@ def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.
     if never := quota_rules.never_allows(task):
         return never
     ledger = QuotaLedger([task], now)
-    if task.start_at and scheduler_requests.is_beyond_horizon(task, now):
+    if task.timing.start_at and scheduler_requests.is_beyond_horizon(task, now):
         # It gets no promise yet, but a time that is not even lent is refused now rather than on the day.
-        fleet = fleet_cache.load([calendar.host.id for calendar in fleet], task.start_at)
+        fleet = fleet_cache.load([calendar.host.id for calendar in fleet], task.timing.start_at)
     request = ledger.fitted(scheduler_requests.request(task, forecast.run_times(), now))
     result = scheduler.plan(
         fleet, settings.RULES, now.timestamp(), pending=[request], allow=ledger.take, ranking=learned_model.ranking()
@@ -199,11 +198,13 @@ def _offer(
     task, estimate = forecast.task, forecast.estimates(booking)[booking.kind]
     start, pieces = instant(booking.start), [booking]
     expected_end = estimate.expected_end(start)
-    if task.resumable and (expected_end or task.time_seconds):
+    if task.timing.resumable and (expected_end or task.timing.time_seconds):
         times = forecast.run_times()
         pieces, end = scheduler.pieces(scheduler_requests.request(task, times, now), booking, fleet, now.timestamp())
         expected_end = None if end is None else instant(end)
-        if task.time_seconds and estimate.expected_seconds:  # all of a stated time is laid out, whatever history says
+        if (
+            task.timing.time_seconds and estimate.expected_seconds
+        ):  # all of a stated time is laid out, whatever history says
             in_full = {kind: replace(time, expected_seconds=time.reserved_seconds) for kind, time in times.items()}
             pieces, _ = scheduler.pieces(
                 scheduler_requests.request(task, in_full, now), booking, fleet, now.timestamp()
@@ -217,8 +218,8 @@ def _offer(
     return Offer(
         host=hosts[booking.host],
         gpu_kind=booking.kind,
-        network=task.network,
-        gpu_share_mib=task.gpu_share_mib,
+        network=task.program.network,
+        gpu_share_mib=task.resources.gpu_share_mib,
         planned_start=start,
         promised_start=scheduler_requests.promise(task, booking, now),
         expected_end=expected_end,

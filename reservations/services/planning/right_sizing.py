@@ -24,40 +24,54 @@ def is_automatic(user: User) -> bool:
 
 def trim(task: Task) -> bool:
     """Return whether a draft has changed. One that could not be run again keeps its memory."""
-    if task.is_hold or task.is_check or not task.workload or (task.cpus == 1 and not task.memory_mib):
+    if (
+        task.is_hold
+        or task.is_check
+        or not task.program.workload
+        or (task.resources.cpus == 1 and not task.resources.memory_mib)
+    ):
         return False
-    if (latest := PastRun.objects.filter(workload=task.workload).values_list("pk", "fingerprint").last()) is None:
+    if (
+        latest := PastRun.objects.filter(workload=task.program.workload).values_list("pk", "fingerprint").last()
+    ) is None:
         return False
     try:
-        enough = _sizer(task.workload, task.variant, task.gpus, latest).trim(*serving_model.jobs([(task, "")]))
+        enough = _sizer(task.program.workload, task.program.variant, task.resources.gpus, latest).trim(
+            *serving_model.jobs([(task, "")])
+        )
     except Exception:
-        logger.exception("The workload %s cannot be sized, so its tasks get what they ask for.", task.workload)
+        logger.exception("The workload %s cannot be sized, so its tasks get what they ask for.", task.program.workload)
         return False
-    asked = Size(task.cpus, task.memory_mib)
-    if enough.memory_mib != task.memory_mib and _could_run_again(task):
-        task.memory_mib = enough.memory_mib
-    task.cpus = enough.cpus or task.cpus
-    task.untrimmed = None if asked == Size(task.cpus, task.memory_mib) else asdict(asked)
-    return task.untrimmed is not None
+    asked = Size(task.resources.cpus, task.resources.memory_mib)
+    if enough.memory_mib != task.resources.memory_mib and _could_run_again(task):
+        task.resources.memory_mib = enough.memory_mib
+    task.resources.cpus = enough.cpus or task.resources.cpus
+    task.resources.untrimmed = None if asked == Size(task.resources.cpus, task.resources.memory_mib) else asdict(asked)
+    return task.resources.untrimmed is not None
 
 
 def has_less_memory(task: Task) -> bool:
-    return task.untrimmed is not None and task.untrimmed["memory_mib"] != task.memory_mib
+    return task.resources.untrimmed is not None and task.resources.untrimmed["memory_mib"] != task.resources.memory_mib
 
 
 def restore(task: Task) -> None:
-    assert task.untrimmed
-    task.cpus, task.memory_mib, task.untrimmed = task.untrimmed["cpus"], task.untrimmed["memory_mib"], None
+    assert task.resources.untrimmed
+    task.resources.cpus, task.resources.memory_mib, task.resources.untrimmed = (
+        task.resources.untrimmed["cpus"],
+        task.resources.untrimmed["memory_mib"],
+        None,
+    )
+    task.resources.save()
 
 
 def described(task: Task) -> tuple[str, str]:
     """What a trimmed task asked for and what it has, each without what is the same."""
-    assert task.untrimmed
-    asked, pairs = Size(**task.untrimmed), []
-    if asked.cpus and asked.cpus != task.cpus:
-        pairs.append((counted(asked.cpus, "CPU"), counted(task.cpus, "CPU")))
-    if asked.memory_mib and task.memory_mib and has_less_memory(task):
-        pairs.append((f"{describe_mib(asked.memory_mib)} of memory", describe_mib(task.memory_mib)))
+    assert task.resources.untrimmed
+    asked, pairs = Size(**task.resources.untrimmed), []
+    if asked.cpus and asked.cpus != task.resources.cpus:
+        pairs.append((counted(asked.cpus, "CPU"), counted(task.resources.cpus, "CPU")))
+    if asked.memory_mib and task.resources.memory_mib and has_less_memory(task):
+        pairs.append((f"{describe_mib(asked.memory_mib)} of memory", describe_mib(task.resources.memory_mib)))
     before, after = (" and ".join(side) for side in zip(*pairs, strict=True))
     return before, after
 
@@ -69,7 +83,7 @@ def note(task: Task) -> str:
 
 
 def _could_run_again(task: Task) -> bool:
-    if not task.requeue or task.start_at or task.deadline:
+    if not task.timing.requeue or task.timing.start_at or task.timing.deadline:
         return False
     now = timezone.now()
     return scheduler.never_fits(scheduler_requests.request(task, {}, now), fleet_cache.offered(now)) is None

@@ -17,46 +17,49 @@ EXACT_TOLERANCE = timedelta(minutes=1)
 
 
 def is_beyond_horizon(task: Task, now: datetime) -> bool:
-    return (task.start_at or task.not_before or now) > now + seconds(settings.RULES.horizon_seconds)
+    return (task.timing.start_at or task.timing.not_before or now) > now + seconds(settings.RULES.horizon_seconds)
 
 
 def launch_seconds(task: Task) -> int:
     """The part of the allowance that is booked. For an exact time none is, so such bookings can stand back to back."""
-    return 0 if task.start_at else task.launch_allowance
+    return 0 if task.timing.start_at else task.launch_allowance
 
 
 def latest_start(task: Task) -> datetime | None:
     """It binds the first attempt only."""
-    return None if task.attempt else task.latest_start
+    return None if task.attempt else task.timing.latest_start
 
 
 def request(task: Task, times: Mapping[str, scheduler.RunTime], now: datetime) -> scheduler.Request:
     """What a task asks for while it has no place."""
-    if task.start_at:
-        not_before = start_by = max(task.start_at, now).timestamp()
+    if task.timing.start_at:
+        not_before = start_by = max(task.timing.start_at, now).timestamp()
     else:
-        not_before, start_by = _unix(task.not_before, -inf), _unix(latest_start(task), inf) - launch_seconds(task)
+        not_before, start_by = (
+            _unix(task.timing.not_before, -inf),
+            _unix(latest_start(task), inf) - launch_seconds(task),
+        )
     return scheduler.Request(
         task=task.pk,
         run_times=times,
-        gpus=task.gpus,
-        gpu_model=task.gpu_model,
-        min_gpu_memory_mib=task.min_gpu_memory_mib,
-        share_mib=task.gpu_share_mib,
-        cpus=task.cpus,
-        memory_mib=task.memory_mib,
-        all_memory=task.all_memory,
+        gpus=task.resources.gpus,
+        gpu_model=task.resources.gpu_model,
+        min_gpu_memory_mib=task.resources.min_gpu_memory_mib,
+        share_mib=task.resources.gpu_share_mib,
+        cpus=task.resources.cpus,
+        memory_mib=task.resources.memory_mib,
+        all_memory=task.resources.all_memory,
         features=task.features,
-        host=task.only_host_id,
+        host=task.resources.only_host_id,
         launch_seconds=launch_seconds(task),
-        grace_seconds=task.grace_seconds,
+        grace_seconds=task.timing.grace_seconds,
         needs_turnover=not task.is_hold,  # people book on the hour, one after the other
-        needs_idle=not (task.is_hold and task.start_at),  # it may well be their own process that is there
-        dataset_seconds=task.dataset_seconds,
-        resumable=task.resumable,
+        needs_idle=not (task.is_hold and task.timing.start_at),  # it may well be their own process that is there
+        dataset_seconds=task.program.dataset_seconds,
+        resumable=task.timing.resumable,
         not_before=not_before,
         start_by=start_by,
-        stop_by=_unix(task.deadline, inf),
+        stop_by=_unix(task.timing.deadline, inf),
         prefer_start_by=_unix(task.promised_start, inf) - task.launch_allowance,
         avoid=frozenset(task.avoided_hosts),
         user=str(task.user_id),

@@ -18,7 +18,7 @@ def refuse(refusals: Mapping[Task, scheduler.Refusal], now: datetime) -> None:
     retry_at = None if Host.objects.filter(freed_at__gt=now).exists() else now + RETRY_AFTER
     unchanged = []
     for seen, refusal in refusals.items():
-        own_time = seen.start_at or seen.not_before
+        own_time = seen.timing.start_at or seen.timing.not_before
         is_soon = retry_at and own_time and now < own_time < retry_at
         if (seen.reason, seen.message) == (refusal.reason, refusal.message) and not is_soon:
             unchanged.append(seen.pk)
@@ -33,7 +33,7 @@ def _refuse(seen: Task, refusal: scheduler.Refusal, retry_at: datetime | None) -
         if task.revision != seen.revision:
             return
         bookings.break_promise(task)
-        if task.start_at and task.displaced:
+        if task.timing.start_at and task.displaced:
             task_states.move(
                 task, State.PREEMPTED, task.reason, f"{task.message} Nothing else is free at its exact time."
             )
@@ -45,9 +45,9 @@ def _refuse(seen: Task, refusal: scheduler.Refusal, retry_at: datetime | None) -
 def expire(seen: Task, now: datetime) -> bool:
     """End a pending task whose own time limits have passed."""
     limits = {
-        "exact time": seen.start_at and seen.start_at + scheduler_requests.EXACT_TOLERANCE,
+        "exact time": seen.timing.start_at and seen.timing.start_at + scheduler_requests.EXACT_TOLERANCE,
         "latest start": scheduler_requests.latest_start(seen),
-        "deadline": seen.deadline,
+        "deadline": seen.timing.deadline,
     }
     passed = next((name for name, limit in limits.items() if limit and limit < now), None)
     if passed:

@@ -23,9 +23,9 @@ class Forecast:
 
     def run_times(self) -> dict[str, scheduler.RunTime]:
         task, lengths = self.task, {kind: self._length(kind) for kind in self.predictions}
-        if not task.resumable:
+        if not task.timing.resumable:
             return {kind: length.run_time() for kind, length in lengths.items()}
-        overhead_seconds = task.launch_allowance + task.warning_seconds + task.grace_seconds
+        overhead_seconds = task.launch_allowance + task.timing.warning_seconds + task.timing.grace_seconds
         return {kind: length.piece_time(overhead_seconds) for kind, length in lengths.items()}
 
     def estimates(self, booking: scheduler.Booking | None = None) -> dict[str, Estimate]:
@@ -36,22 +36,22 @@ class Forecast:
 
     def _length(self, kind: str) -> scheduler.Length:
         task, prediction = self.task, self.predictions[kind]
-        is_of_use = prediction and not (prediction.is_rough if task.time_seconds else prediction.is_guess)
+        is_of_use = prediction and not (prediction.is_rough if task.timing.time_seconds else prediction.is_guess)
         return scheduler.Length(
             prediction if is_of_use else None,
             settings.RULES.default_run_seconds,
-            stated_seconds=task.time_seconds,
-            limit_seconds=task.max_time_seconds,
-            risk=task.risk,
-            min_seconds=task.min_time_seconds,
-            warning_seconds=task.warning_seconds,
+            stated_seconds=task.timing.time_seconds,
+            limit_seconds=task.timing.max_time_seconds,
+            risk=task.timing.risk,
+            min_seconds=task.timing.min_time_seconds,
+            warning_seconds=task.timing.warning_seconds,
             saved_seconds=task.saved_seconds,
             outlasted_seconds=task.outlasted_seconds,
         )
 
     def _estimate(self, kind: str, reserved_seconds: int) -> Estimate:
         length, prediction = self._length(kind), self.predictions[kind]
-        basis = "stated" if self.task.time_seconds else prediction.basis.value if prediction else "no_history"
+        basis = "stated" if self.task.timing.time_seconds else prediction.basis.value if prediction else "no_history"
         expected, chance = length.expected_seconds, length.chance(reserved_seconds)
         if prediction is None or expected is None or chance is None:
             return Estimate(reserved_seconds, basis)
@@ -62,7 +62,7 @@ class Forecast:
 
 def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
     """All at once, since the predictor takes hardly longer for a thousand than for one."""
-    kinds = [fleet.kinds if task.gpus else [scheduler.NO_GPU] for task in tasks]
+    kinds = [fleet.kinds if task.resources.gpus else [scheduler.NO_GPU] for task in tasks]
     pairs = [(task, kind) for task, own in zip(tasks, kinds, strict=True) for kind in own if not task.is_hold]
     model, answers = serving_model.predict(pairs)
     predicted = iter(answers)
@@ -91,7 +91,7 @@ def stored(task: Task) -> dict[str, scheduler.RunTime]:
 
 def add_new_kinds(task: Task, fleet: scheduler.Fleet) -> None:
     """Let a booked task move to a kind of GPU that has joined since. The times that it was given stay."""
-    if task.gpus and not task.estimates.keys() >= set(fleet.kinds):
+    if task.resources.gpus and not task.estimates.keys() >= set(fleet.kinds):
         given = task.estimates
         record(task, forecast(task, fleet).estimates())
         task.estimates |= given

@@ -21,16 +21,16 @@ def jobs(pairs: Sequence[tuple[Task, str]]) -> list[Job]:
     return [
         Job(
             user=task.user.username,
-            workload=task.workload,
-            variant=task.variant,
+            workload=task.program.workload,
+            variant=task.program.variant,
             gpu_model=kind,
             gpu_tflops=tflops.get(kind),
-            gpus=task.gpus,
-            cpus=task.cpus,
-            memory_mib=task.memory_mib,
-            limit_seconds=task.max_time_seconds,
-            work_units=task.work_units,
-            params=task.params,
+            gpus=task.resources.gpus,
+            cpus=task.resources.cpus,
+            memory_mib=task.resources.memory_mib,
+            limit_seconds=task.timing.max_time_seconds,
+            work_units=task.program.work_units,
+            params=task.program.params,
         )
         for task, kind in pairs
     ]

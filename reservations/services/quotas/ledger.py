@@ -33,27 +33,29 @@ class QuotaLedger:
         task = self._tasks[booking.task]
         if not self._of(task):
             return True
-        end = booking.start + booking.run_seconds + task.counted_grace_seconds
+        end = booking.start + booking.run_seconds + task.timing.counted_grace_seconds
         return self._take(task, Use(booking.start, end, allowances.gpu_count(booking), _floats_from(task)))
 
     def take_unplaced(self, task: Task) -> bool:
         """The same for an exact time that has no place yet. It counts from the moment that it is accepted."""
-        return self._take(task, _unplaced(task)) if task.start_at else True
+        return self._take(task, _unplaced(task)) if task.timing.start_at else True
 
     def fitted(self, request: scheduler.Request) -> scheduler.Request:
         """A task that would settle for what is left of a quota asks for no more than that."""
         task = self._tasks[request.task]
         room = self.room_seconds(task, max(request.not_before, self._now.timestamp()))
-        if task.resumable:
-            room = min([room, *(allowance.advance_room() / task.gpus for allowance in self._of(task))])
-        room -= task.counted_grace_seconds
+        if task.timing.resumable:
+            room = min([room, *(allowance.advance_room() / task.resources.gpus for allowance in self._of(task))])
+        room -= task.timing.counted_grace_seconds
         if room == inf:
             return request
         return replace(request, run_times={kind: time.at_most(floor(room)) for kind, time in request.run_times.items()})
 
     def room_seconds(self, task: Task, moment: float) -> float:
         """Of more run time, in that week."""
-        return min((allowance.weekly_room(moment) for allowance in self._of(task)), default=inf) / max(task.gpus, 1)
+        return min((allowance.weekly_room(moment) for allowance in self._of(task)), default=inf) / max(
+            task.resources.gpus, 1
+        )
 
     def _take(self, task: Task, use: Use) -> bool:
         for allowance in self._of(task):
@@ -97,12 +99,15 @@ def of_user(user: User, *, lock: bool = False) -> list[Quota]:
 def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
     theirs = Q(team=quota.team_id) if quota.team_id else Q(user=user_id)
     found, week_start = Allowance(quota, now.timestamp()), instant(allowances.week_of(now.timestamp()).start)
-    for task in Task.objects.filter(theirs, closed_at=None, state=State.PENDING).exclude(start_at=None):
+    pending = Task.objects.filter(theirs, closed_at=None, state=State.PENDING)
+    for task in pending.filter(timing__start_at__isnull=False).select_related("timing", "resources"):
         found.booked[task.pk] = _unplaced(task)
-    holding = Reservation.objects.filter(theirs, stage__in=Reservation.HOLDING, is_standby=False).annotate(
+    holding = Reservation.objects.filter(theirs, stage__in=Reservation.OCCUPYING, is_standby=False).annotate(
         counted_seconds=F("run_seconds")
-        + Greatest(F("task__grace_seconds") - GRACE_SECONDS, 0, output_field=PositiveIntegerField()),
-        floats_from=Case(When(task__start_at=None, then=Coalesce("task__not_before", "task__created_at"))),
+        + Greatest(F("task__timing__grace_seconds") - GRACE_SECONDS, 0, output_field=PositiveIntegerField()),
+        floats_from=Case(
+            When(task__timing__start_at=None, then=Coalesce("task__timing__not_before", "task__created_at"))
+        ),
     )
     counted = []  # one that ends between these queries must not count twice
     columns = "pk", "task", "stage", "starts_at", "counted_seconds", "gpu_count", "floats_from"
@@ -123,11 +128,11 @@ def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
 
 
 def _floats_from(task: Task) -> float:
-    return inf if task.start_at else (task.not_before or task.created_at).timestamp()
+    return inf if task.timing.start_at else (task.timing.not_before or task.created_at).timestamp()
 
 
 def _unplaced(task: Task) -> Use:
-    assert task.start_at
-    start, default = task.start_at.timestamp(), settings.RULES.default_run_seconds
-    run_seconds = task.time_seconds or min(default, task.max_time_seconds or default)
-    return Use(start, start + run_seconds + task.counted_grace_seconds, task.gpus)
+    assert task.timing.start_at
+    start, default = task.timing.start_at.timestamp(), settings.RULES.default_run_seconds
+    run_seconds = task.timing.time_seconds or min(default, task.timing.max_time_seconds or default)
+    return Use(start, start + run_seconds + task.timing.counted_grace_seconds, task.resources.gpus)

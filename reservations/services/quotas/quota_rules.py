@@ -76,19 +76,19 @@ def too_long(quota: Quota) -> str:
 
 
 def never_allows(task: Task) -> scheduler.Refusal | None:
-    stated_seconds = (task.time_seconds or 0) + task.counted_grace_seconds
-    in_one_go = 0 if task.resumable or task.gpu_share_mib else stated_seconds * task.gpus
+    stated_seconds = (task.timing.time_seconds or 0) + task.timing.counted_grace_seconds
+    in_one_go = 0 if task.timing.resumable or task.resources.gpu_share_mib else stated_seconds * task.resources.gpus
     for quota in _of_task(task):
         if quota.longest_seconds and stated_seconds > quota.longest_seconds:
             reason, rule = "quota_longest", too_long(quota)
-        elif quota.gpus is not None and task.gpus > quota.gpus and not quota.idle_gpus_exempt:
+        elif quota.gpus is not None and task.resources.gpus > quota.gpus and not quota.idle_gpus_exempt:
             reason, rule = "quota_gpus", f"{whose(quota)} is {counted(quota.gpus, 'GPU')} at once."
         elif (weekly := quota.weekly_gpu_seconds) is not None and max(in_one_go, 1) > weekly:
             reason, rule = "quota_weekly", f"{whose(quota)} is {gpu_hours(weekly)} a week."
         else:
             continue
-        if task.counted_grace_seconds and reason != "quota_gpus":
-            rule += f" {describe_duration(task.counted_grace_seconds)} of its grace count as time."
+        if task.timing.counted_grace_seconds and reason != "quota_gpus":
+            rule += f" {describe_duration(task.timing.counted_grace_seconds)} of its grace count as time."
         return scheduler.Refusal(reason, f"{rule} Waiting does not lift that: ask for less, or ask an admin.", True)
     return None
 

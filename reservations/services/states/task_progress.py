@@ -37,7 +37,7 @@ def note(reservation: Reservation, progress: Progress | None) -> None:
 def _check_resumption(reservation: Reservation, progress: Progress) -> None:
     """Only once it has a pace, since a program may count from 0 while it looks for what it has saved."""
     task = reservation.task
-    if not (task.resumable and task.saved_seconds and reservation.attempt):
+    if not (task.timing.resumable and task.saved_seconds and reservation.attempt):
         return
     earlier = task.reservations.filter(attempt=reservation.attempt - 1, progress_total=progress.total).first()
     reached = earlier.progress_done if earlier and earlier.saved_seconds else None
@@ -58,7 +58,7 @@ def wanted_seconds(reservation: Reservation, now: datetime) -> int:
     """
     task, end = reservation.task, reservation.paced_end
     # A resumable task loses little by stopping, so it does not take time early from those who wait.
-    if end is None or end <= reservation.reserved_until or task.resumable or task.prediction is None:
+    if end is None or end <= reservation.reserved_until or task.timing.resumable or task.prediction is None:
         return 0
     lacking = (end - reservation.reserved_until + (end - now) * _SPARE_SHARE).total_seconds()
     believed = max(2 * task.prediction.reserved_seconds, _BELIEVED_TIMES_RUN * reservation.ran_seconds(now))
@@ -72,9 +72,9 @@ def news(reservation: Reservation, now: datetime, *, was_refused: bool) -> tuple
     if end is None or reservation.started_at is None or now >= reservation.reserved_until or task.is_check:
         return None
     limit = reservation.started_at + seconds(task.allowed_seconds)
-    last = min(limit, task.deadline or limit)
+    last = min(limit, task.timing.deadline or limit)
     # A resumable task goes on in another piece, so only its limit stops it.
-    stop, spare = last if task.resumable else reservation.reserved_until, (end - now) * _SPARE_SHARE
+    stop, spare = last if task.timing.resumable else reservation.reserved_until, (end - now) * _SPARE_SHARE
     if task.reason == "running_late":
         on_course = f"Running on {reservation.host.name}, and now on course to finish in its time."
         return ("on_time", on_course) if end + spare / 2 < stop else None

@@ -4,7 +4,6 @@ Those tasks never write to their array's row, so nothing that holds a task's loc
 """
 
 from collections.abc import Sequence
-from copy import copy
 from typing import Any
 
 from django.db.models import Count, F, Max, QuerySet
@@ -25,22 +24,35 @@ _MAX_UNPLACED = 100
 
 
 def make_parts(array: Task, indices: Sequence[int]) -> None:
-    ids = [new_id() for _ in indices] if array.slurm is None else slurm_variables.job_numbers(len(indices))
-    model = copy(array)
-    model.parent, model.array_size, model.max_running, model.asked, model.sealed_secrets = array, 0, None, {}, ""
-    model.ready_at, model.reason, model.message = None, "array", "Waiting for its turn in the array."
-    if array.slurm is not None:
-        every: Sequence[Any] = (
-            list(array.whole_array.parts.values_list("array_index", flat=True)) if array.whole_array else indices
-        )
-        model.slurm = array.slurm | {"array": {"COUNT": len(every), "MIN": min(every), "MAX": max(every)}}
+    """Store a copy of the array for each index. The request and the secrets stay with the array alone."""
+    pattern = array.copy()
+    pattern.parent = array
+    pattern.array_size = 0
+    pattern.ready_at = None
+    pattern.reason = "array"
+    pattern.message = "Waiting for its turn in the array."
+    pattern.program.asked = {}
+    pattern.program.sealed_secrets = ""
+    if array.program.slurm is None:
+        ids = [new_id() for _ in indices]
+    else:
+        ids = slurm_variables.job_numbers(len(indices))
+        pattern.program.slurm = array.program.slurm | {"array": _slurm_bounds(array, indices)}
 
-    def part(part_id: str, index: int) -> Task:
-        twin = copy(model)
-        twin.pk, twin.array_index = part_id, index
-        return twin
+    parts = []
+    for part_id, index in zip(ids, indices, strict=True):
+        part = pattern.copy()
+        part.pk = part_id
+        part.array_index = index
+        parts.append(part)
+    bulk_writes.insert_tasks(parts)
 
-    bulk_writes.insert(list(map(part, ids, indices)))
+
+def _slurm_bounds(array: Task, indices: Sequence[Any]) -> dict[str, int]:
+    """An array that runs some of another's indices again tells its script the bounds of that whole array."""
+    if whole_array := array.array_details.whole_array:
+        indices = list(whole_array.parts.values_list("array_index", flat=True))
+    return {"COUNT": len(indices), "MIN": min(indices), "MAX": max(indices)}
 
 
 def open_arrays() -> QuerySet[Task]:
@@ -48,9 +60,9 @@ def open_arrays() -> QuerySet[Task]:
 
 
 def advance() -> None:
-    for seen in open_arrays():
+    for seen in open_arrays().select_related("array_details"):
         counts = _counts(seen)
-        has_changed = counts != seen.array_counts or _outlook(seen, counts) != (seen.reason, seen.message)
+        has_changed = counts != seen.array_details.counts or _outlook(seen, counts) != (seen.reason, seen.message)
         if has_changed or seen.cancel_requested or _next_in_turn(seen).exists():
             with contained(f"Array {seen.pk}"), locks.task(seen.pk) as array:
                 if not array.final:
@@ -62,8 +74,8 @@ def _next_in_turn(array: Task) -> QuerySet[Task]:
     unfinished = array.parts.filter(closed_at=None)
     let_go = unfinished.exclude(ready_at=None)
     places = _MAX_UNPLACED - let_go.filter(state=State.PENDING).count() if array.ready_at else 0
-    if array.max_running:
-        places = min(places, array.max_running - let_go.count())
+    if array.array_details.max_running:
+        places = min(places, array.array_details.max_running - let_go.count())
     return unfinished.filter(ready_at=None).order_by("array_index")[: max(0, places)]
 
 
@@ -97,8 +109,9 @@ def _summary(array: Task, counts: dict[str, int]) -> str:
 
 
 def _sum_up(array: Task) -> None:
-    counts, before = _counts(array), array.array_counts
-    array.array_counts, outlook = counts, _outlook(array, counts)
+    counts, before = _counts(array), array.array_details.counts
+    array.array_details.counts, outlook = counts, _outlook(array, counts)
+    array.array_details.save()
     if counts.keys() <= FINAL_STATES:
         _finish(array, _summary(array, counts))
     elif array.state == State.PENDING and array.parts.filter(attempt__gt=0).exists() and not array.cancel_requested:
@@ -121,7 +134,8 @@ def _outlook(array: Task, counts: dict[str, int]) -> tuple[str, str]:
 
 
 def _finish(array: Task, summary: str) -> None:
-    array.highest_exit_code = array.parts.aggregate(code=Max("reservation__exit_code"))["code"]
+    array.array_details.highest_exit_code = array.parts.aggregate(code=Max("reservation__exit_code"))["code"]
+    array.array_details.save()
     array_outputs.gather(array)
     logs.note(array, summary)
     failed = array.parts.exclude(state=State.COMPLETED).order_by("array_index")

@@ -60,20 +60,20 @@ def draft(user: User, **fields: Any) -> Draft:
         notes += found
     elif not (fields.get("command") or fields.get("is_hold")):
         raise Invalid("command", "Give a command or a template, or ask for a hold.")
-    task = Task(user=user, input_bytes=input_bytes, array_size=len(indices), **{"command": []} | fields)
-    task.dataset_bytes = {item.upload_id: item.upload.unpacked_bytes for item in mounted}
-    _check_fields(task)
+    task = Task.build(user=user, input_bytes=input_bytes, array_size=len(indices), **fields)
+    task.program.dataset_bytes = {item.upload_id: item.upload.unpacked_bytes for item in mounted}
+    _check_fields(task, fields)
     _check_times(task, timezone.now())
     _choose_team(task)
     _seal(task, secrets)
-    if task.command:
+    if task.program.command:
         _check_stopping(task)
-    if task.command and not task.template:
+    if task.program.command and not task.program.template:
         command_features.from_command(task)
     if task.is_check:
         trial_runs.cut_down(task, timezone.now())
-    elif not task.time_seconds and (quota := quota_rules.longest(task)):
-        task.max_time_seconds = min(filter(None, [task.max_time_seconds, quota.longest_seconds]))
+    elif not task.timing.time_seconds and (quota := quota_rules.longest(task)):
+        task.timing.max_time_seconds = min(filter(None, [task.timing.max_time_seconds, quota.longest_seconds]))
     if (right_sizing.is_automatic(user) if right_size is None else right_size) and right_sizing.trim(task):
         notes.append(right_sizing.note(task))
     if after or indices:
@@ -92,34 +92,38 @@ def _of_a_hold(fields: dict[str, Any]) -> dict[str, Any]:
     return {"memory_mib": 1} | fields | {"grace_seconds": 0, "requeue": False}
 
 
-def _check_fields(task: Task) -> None:
+def _check_fields(task: Task, fields: Mapping[str, Any]) -> None:
     for first, second in EXCLUSIVE:
-        if getattr(task, first) and getattr(task, second):
+        if fields.get(first) and fields.get(second):
             raise Invalid(second, f"Give {first} or {second}, not both.")
-    if task.standby and (task.start_at or task.latest_start or task.is_check):
+    if task.standby and (task.timing.start_at or task.timing.latest_start or task.is_check):
         raise Invalid("standby", "A standby task gets no promise, so it has no exact or latest start, and is no check.")
-    if task.image and task.install:
+    if task.program.image and task.program.install:
         raise Invalid("install", "An image brings its own packages. Give image or install, not both.")
-    if task.gpu_share_mib and task.gpus != 1:
+    if task.resources.gpu_share_mib and task.resources.gpus != 1:
         raise Invalid("gpu_share_mib", "A share is part of one GPU.")
 
 
 def _seal(task: Task, secrets: Mapping[str, str]) -> None:
     for name, value in secrets.items():
-        if name in task.env:
+        if name in task.program.env:
             raise Invalid("secrets", f"{name} is in env too.")
-        if task.image and re.search(r"[\r\n]", value):
+        if task.program.image and re.search(r"[\r\n]", value):
             raise Invalid("secrets", f"{name} has several lines, which a container engine takes only in the open.")
-    task.sealed_secrets = encryption.seal(json.dumps(secrets)) if secrets else ""
+    task.program.sealed_secrets = encryption.seal(json.dumps(secrets)) if secrets else ""
 
 
 def _check_waiting(task: Task, after: Sequence[Dependency]) -> list[str]:
     field = "after" if after else "array"
-    if task.start_at or task.latest_start or task.is_check:
+    if task.timing.start_at or task.timing.latest_start or task.is_check:
         raise Invalid(
             field, "It waits for other tasks, so it takes no exact time (--at) or latest start, and is no check."
         )
-    if task.array_size * len(json.dumps([task.command, task.env, task.resume_args, task.setup])) > _MAX_ARRAY_BYTES:
+    if (
+        task.array_size
+        * len(json.dumps([task.program.command, task.program.env, task.program.resume_args, task.program.setup]))
+        > _MAX_ARRAY_BYTES
+    ):
         raise Invalid("array", "Its command and variables are too long for so many tasks. Put them in a file.")
     waits = ["It is booked once the tasks before it allow. A quote is as if that were now."] if after else []
     array = [f"An array of {counted(task.array_size, 'task')}. A quote is for the first."]
@@ -127,26 +131,26 @@ def _check_waiting(task: Task, after: Sequence[Dependency]) -> list[str]:
 
 
 def _check_stopping(task: Task) -> None:
-    if task.resumable and task.start_at:
+    if task.timing.resumable and task.timing.start_at:
         raise Invalid("start_at", "A resumable task runs in pieces, so it has no exact time. Give an earliest start.")
-    if task.resume_args and not task.resumable:
+    if task.program.resume_args and not task.timing.resumable:
         raise Invalid("resume_args", "Only a resumable task is resumed.")
-    program, *arguments = task.command
+    program, *arguments = task.program.command
     is_shell_line = (
         re.fullmatch(r"(.*/)?(ba|da|z)?sh", program) and len(arguments) > 1 and re.fullmatch(r"-\w*c", arguments[0])
     )
-    if task.resume_args and is_shell_line and not re.search(r"\$\{?[@*#\d]", arguments[1]):
+    if task.program.resume_args and is_shell_line and not re.search(r"\$\{?[@*#\d]", arguments[1]):
         raise Invalid("resume_args", "That shell line would drop them. Write it as: sh -c 'python train.py \"$@\"' sh")
-    if task.limit_seconds and task.warning_seconds >= task.limit_seconds:
+    if task.timing.limit_seconds and task.timing.warning_seconds >= task.timing.limit_seconds:
         raise Invalid("signal", "Its lead must be shorter than the task's time, or it would come before the start.")
 
 
 def _check_times(task: Task, now: datetime) -> None:
-    if task.start_at and task.start_at < now - scheduler_requests.EXACT_TOLERANCE:
+    if task.timing.start_at and task.timing.start_at < now - scheduler_requests.EXACT_TOLERANCE:
         raise Invalid("start_at", "That time has passed.")
-    earliest = max(now, task.start_at or task.not_before or now)
+    earliest = max(now, task.timing.start_at or task.timing.not_before or now)
     for name in ("latest_start", "deadline"):
-        if (limit := getattr(task, name)) and limit <= earliest:
+        if (limit := getattr(task.timing, name)) and limit <= earliest:
             raise Invalid(name, "That time has passed." if limit <= now else "It must come after the earliest start.")
 
 

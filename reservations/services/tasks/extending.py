@@ -23,30 +23,31 @@ from reservations.services.tasks import submission
 def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
     submission.authorise(actor, seen)
     host_ids: set[str] = set()
-    if seen.reservation and seen.reservation.stage in Reservation.HOLDING and not seen.standby:
+    if seen.reservation and seen.reservation.stage in Reservation.OCCUPYING and not seen.standby:
         host_ids = lengthening.hosts_for(seen.reservation, lengthening.by(extra_seconds), timezone.now())
     with locks.task(seen.pk, also=host_ids) as task:
         _check(task, extra_seconds)
         most_seconds = _longest_allowed(task, extra_seconds)
         # A resumable task's limit covers all its pieces. It runs on into the added time, or gets that in a later piece.
-        if task.reservation and not (task.resumable and task.limit_seconds):
+        if task.reservation and not (task.timing.resumable and task.timing.limit_seconds):
             _lengthen(task.reservation, extra_seconds, host_ids, timezone.now())
-        if task.time_seconds:
-            task.time_seconds += extra_seconds
-        if task.max_time_seconds:
-            task.max_time_seconds = min(task.max_time_seconds + extra_seconds, most_seconds)
+        if task.timing.time_seconds:
+            task.timing.time_seconds += extra_seconds
+        if task.timing.max_time_seconds:
+            task.timing.max_time_seconds = min(task.timing.max_time_seconds + extra_seconds, most_seconds)
         if task.reservation is None:
             ledger = QuotaLedger([task], timezone.now(), lock=True)
             if not ledger.take_unplaced(task):
                 raise Conflict.of(ledger.excesses[task.pk].refusal())
         task.plan_at = None
         events.record(task, "extended", f"Extended by {describe_duration(extra_seconds)}.", actor)
+        task.timing.save()
         task_states.save(task)
         return task
 
 
 def _check(task: Task, extra_seconds: int) -> None:
-    goes_on = task.resumable and task.limit_seconds
+    goes_on = task.timing.resumable and task.timing.limit_seconds
     if task.final or task.cancel_requested or (task.state == State.FINISHING and not goes_on):
         raise Conflict("not_extendable", "The task has already ended, or has been cancelled.")
     if task.array_size:
@@ -55,17 +56,21 @@ def _check(task: Task, extra_seconds: int) -> None:
         raise Conflict("not_extendable", "A check runs for one minute.")
     if task.standby and task.reservation and not goes_on:
         raise Conflict("not_extendable", "A standby task that has a place is given no more time than it has.")
-    if task.reservation is None and task.limit_seconds is None:
+    if task.reservation is None and task.timing.limit_seconds is None:
         raise Conflict("not_extendable", "The task has no reservation or time limit to extend yet.")
     booked_seconds = task.saved_seconds + (task.reservation.run_seconds if task.reservation else 0)
-    if max(booked_seconds, task.limit_seconds or 0) + extra_seconds > MAX_RUN_SECONDS:
+    if max(booked_seconds, task.timing.limit_seconds or 0) + extra_seconds > MAX_RUN_SECONDS:
         raise Invalid("seconds", f"No task runs longer than {describe_duration(MAX_RUN_SECONDS)}.")
 
 
 def _longest_allowed(task: Task, extra_seconds: int) -> int:
     if not ((quota := quota_rules.longest(task)) and quota.longest_seconds):
         return MAX_RUN_SECONDS
-    booked = task.reservation.run_seconds if task.reservation and not task.resumable else task.limit_seconds or 0
+    booked = (
+        task.reservation.run_seconds
+        if task.reservation and not task.timing.resumable
+        else task.timing.limit_seconds or 0
+    )
     if booked + extra_seconds > quota.longest_seconds:
         raise Conflict("quota_longest", quota_rules.too_long(quota))
     return quota.longest_seconds
@@ -75,7 +80,7 @@ def _lengthen(reservation: Reservation, extra_seconds: int, locked_ids: Collecti
     task = reservation.task
     if reservation.stop_reason or (reservation.started_at and reservation.reserved_until <= now):
         raise Conflict("not_extendable", "The task is already being stopped.")
-    if task.deadline and reservation.reserved_until + seconds(extra_seconds) > task.deadline:
+    if task.timing.deadline and reservation.reserved_until + seconds(extra_seconds) > task.timing.deadline:
         raise Conflict("deadline", "That would take the task past its deadline.")
     if not lengthening.apply(reservation, lengthening.by(extra_seconds), now, locked_ids):
         ledger, booking = QuotaLedger([task], now), fleet_cache.booking(reservation)
@@ -83,15 +88,15 @@ def _lengthen(reservation: Reservation, extra_seconds: int, locked_ids: Collecti
             raise Conflict.of(ledger.excesses[task.pk].refusal())
         if any(set(row.gpu_uuids) & set(reservation.gpu_uuids) for row in reservation.host.reclaims.in_force()):
             raise Conflict("no_room", f"The owner of {reservation.host.name} is taking its GPUs back.")
-        if task.resumable:
+        if task.timing.resumable:
             raise Conflict(
                 "no_room", "This piece cannot be made longer. The task has no limit, and goes on in the next."
             )
         room = lengthening.room(reservation, now)
         hint = f"It can be extended by {describe_duration(room)}." if room else "Nothing is free right after it."
         raise Conflict("no_room", f"The end of lent time, or a start promised to another task, is in the way. {hint}")
-    if not task.resumable:
-        task.min_time_seconds = reservation.run_seconds
+    if not task.timing.resumable:
+        task.timing.min_time_seconds = reservation.run_seconds
     task.promised_stop = task.promised_stop and task.promised_stop + seconds(extra_seconds)
     for estimate in task.estimates.values():
         estimate["reserved_seconds"] += extra_seconds

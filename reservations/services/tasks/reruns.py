@@ -21,9 +21,9 @@ def body(task: Task, changes: object) -> dict[str, Any]:
     origin = task.origin
     if origin.files_deleted_at:
         raise Conflict("files_deleted", "Its files have been deleted, so it has to be submitted anew.")
-    asked = {name: value for name, value in origin.asked.items() if name not in _OF_ITS_DAY}
-    if origin.sealed_secrets:
-        asked["secrets"] = json.loads(encryption.unseal(origin.sealed_secrets))
+    asked = {name: value for name, value in origin.program.asked.items() if name not in _OF_ITS_DAY}
+    if origin.program.sealed_secrets:
+        asked["secrets"] = json.loads(encryption.unseal(origin.program.sealed_secrets))
     if task.parent_id:
         asked["array"] = {"indices": [task.array_index]}
     for pair in _INSTEAD:
@@ -39,7 +39,9 @@ def body(task: Task, changes: object) -> dict[str, Any]:
 
 def link(task: Task, again: drafts.Draft) -> drafts.Draft:
     """Some of an array's indices stay part of the whole, in their count and in where their files go."""
-    whole = task.origin.whole_array or task.origin
+    if not task.origin.array_size:
+        return again
+    whole = task.origin.array_details.whole_array or task.origin
     if again.indices and set(again.indices) < set(whole.parts.values_list("array_index", flat=True)):
-        again.task.whole_array = whole
+        again.task.array_details.whole_array = whole
     return again

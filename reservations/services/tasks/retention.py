@@ -55,8 +55,9 @@ def _delete(task: Task, actor: User | None) -> QuerySet[Upload]:
         for model in (Output, Deletion, LogChunk, Notice):  # a notice quotes the log
             model.objects.filter(task__in=family).delete()
         task.inputs.all().delete()
-        task.files_deleted_at, task.output_bytes, task.sealed_secrets = timezone.now(), 0, ""
+        task.files_deleted_at, task.output_bytes, task.program.sealed_secrets = timezone.now(), 0, ""
         task.parts.update(files_deleted_at=task.files_deleted_at, output_bytes=0)
         events.record(task, "files_deleted", "Its files, log and secrets were deleted.", actor)
+        task.program.save()
         task_states.save(task)
     return Upload.objects.filter(pk__in=had)

@@ -23,30 +23,30 @@ def job_numbers(count: int) -> list[str]:
 
 def environment(reservation: Reservation, attempt: int) -> dict[str, str]:
     task = reservation.task
-    if task.slurm is None:
+    if task.program.slurm is None:
         return {}
     values: dict[str, object] = {
         "JOB_ID": task.pk,
         "JOBID": task.pk,
         "JOB_NAME": task.name,
-        "CPUS_PER_TASK": task.cpus,
-        "CPUS_ON_NODE": task.cpus,
+        "CPUS_PER_TASK": task.resources.cpus,
+        "CPUS_ON_NODE": task.resources.cpus,
         "MEM_PER_NODE": reservation.memory_mib,
-        "GPUS_ON_NODE": task.gpus,
+        "GPUS_ON_NODE": task.resources.gpus,
         "RESTART_COUNT": attempt - 1,
     }
     if task.parent_id:
         values |= {"ARRAY_JOB_ID": task.parent_id, "ARRAY_TASK_ID": task.array_index}
-        values |= {f"ARRAY_TASK_{name}": value for name, value in task.slurm["array"].items()}
+        values |= {f"ARRAY_TASK_{name}": value for name, value in task.program.slurm["array"].items()}
     return {f"SLURM_{name}": str(value) for name, value in values.items()}
 
 
 def log_file(reservation: Reservation) -> str:
     """By the patterns of sbatch's `--output`."""
     task = reservation.task
-    if task.slurm is None:
+    if task.program.slurm is None:
         return ""
-    pattern = task.slurm.get("output", "slurm-%A_%a.out" if task.parent_id else "slurm-%j.out")
+    pattern = task.program.slurm.get("output", "slurm-%A_%a.out" if task.parent_id else "slurm-%j.out")
     values = {"%": "%", "j": task.pk, "J": task.pk, "A": task.origin.pk, "x": task.name, "u": task.user.username}
     values |= {"a": str(task.array_index or 0), "N": reservation.host.name, "n": "0", "t": "0", "s": "batch"}
 

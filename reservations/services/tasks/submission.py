@@ -27,7 +27,7 @@ _CANCELLED_AT_ONCE = 100
 
 def submit(checked: Draft) -> Task:
     task, now = checked.task, timezone.now()
-    is_booked_now = task.start_at or task.latest_start
+    is_booked_now = task.timing.start_at or task.timing.latest_start
     fleet = fleet_cache.fleet(now) if is_booked_now else fleet_cache.offered(now)
     _check(task, fleet)
     _check_storage(checked)
@@ -45,7 +45,7 @@ def submit_all(drafts: Sequence[Draft]) -> list[Task]:
     fleet = fleet_cache.offered(timezone.now())
     for position, checked in enumerate(drafts):
         with at_position(position):
-            if checked.task.start_at or checked.task.latest_start:
+            if checked.task.timing.start_at or checked.task.timing.latest_start:
                 raise Invalid("start_at", "A task whose start must be promised at once is submitted by itself.")
             _check(checked.task, fleet)
     _check_storage(*drafts)
@@ -75,7 +75,7 @@ def _book_now(checked: Draft, fleet: scheduler.Fleet) -> None:
         now = timezone.now()
         outcome = quotes.fit(forecast, fleet, now)
         if isinstance(outcome, scheduler.Refusal):
-            if outcome.reason not in ("beyond_horizon", "fair_share") or task.latest_start:
+            if outcome.reason not in ("beyond_horizon", "fair_share") or task.timing.latest_start:
                 raise Conflict.of(outcome)
             with transaction.atomic():
                 if not (ledger := QuotaLedger([task], now, lock=True)).take_unplaced(task):
@@ -98,7 +98,7 @@ def _book_now(checked: Draft, fleet: scheduler.Fleet) -> None:
 
 
 def _store(*drafts: Draft) -> None:
-    scripts = [checked.task for checked in drafts if checked.task.slurm is not None]
+    scripts = [checked.task for checked in drafts if checked.task.program.slurm is not None]
     for task, number in zip(scripts, slurm_variables.job_numbers(len(scripts)), strict=True):
         task.pk = number
     for checked in drafts:
@@ -109,7 +109,7 @@ def _store(*drafts: Draft) -> None:
             item.task = task
         for dependency in checked.after:
             dependency.task = task
-    bulk_writes.insert([checked.task for checked in drafts])
+    bulk_writes.insert_tasks([checked.task for checked in drafts])
     bulk_writes.insert([item for checked in drafts for item in checked.inputs])
     bulk_writes.insert([dependency for checked in drafts for dependency in checked.after])
     for checked in drafts:
@@ -139,7 +139,7 @@ def cancel(actor: User, seen: Task) -> Task:
             return task
         if reservation.stage == Reservation.Stage.GRANTED:
             now = timezone.now()
-            grants.shorten(reservation, now, now + seconds(task.grace_seconds), "cancelled")
+            grants.shorten(reservation, now, now + seconds(task.timing.grace_seconds), "cancelled")
         task_states.move(task, task.state, "cancelling", "Cancelled. Waiting for the host to stop it.", actor)
         return task
 

@@ -52,7 +52,7 @@ def fill(user: User, inputs: Sequence[Input], asked: Mapping[str, Any]) -> Fille
     models = {name: str(value) for name, value in values.items() if definition.params[name].type == "model"}
     facts, notes = video_inputs.survey(inputs) if definition.reads_videos else ({}, [])
     defaults = msgspec.to_builtins(definition.defaults) | ({"resumable": False} if asked.get("start_at") else {})
-    has_run = user.tasks.filter(template=template.name, attempt__gt=0).exists()
+    has_run = user.tasks.filter(program__template=template.name, attempt__gt=0).exists()
     if is_first := bool(definition.requirements or models or definition.image) and not has_run:
         notes.append("The host installs its software first, which can take several minutes this once.")
     own = {

@@ -17,10 +17,10 @@ _MEMORY_MIB = 2048
 
 def cut_down(draft: Task, now: datetime) -> None:
     """Ask for what is free at this moment: the task's own GPUs, or any one GPU, or none."""
-    draft.time_seconds, draft.grace_seconds, draft.requeue = SECONDS, _GRACE_SECONDS, False
-    draft.max_time_seconds = draft.risk = None
-    draft.start_at = draft.not_before = draft.latest_start = draft.deadline = None
-    draft.resumable, draft.signal_name, draft.warning_seconds = False, "", 0
+    draft.timing.time_seconds, draft.timing.grace_seconds, draft.timing.requeue = SECONDS, _GRACE_SECONDS, False
+    draft.timing.max_time_seconds = draft.timing.risk = None
+    draft.timing.start_at = draft.timing.not_before = draft.timing.latest_start = draft.timing.deadline = None
+    draft.timing.resumable, draft.timing.signal_name, draft.timing.warning_seconds = False, "", 0
     fleet = fleet_cache.fleet(now)
 
     def is_free() -> bool:
@@ -30,10 +30,16 @@ def cut_down(draft: Task, now: datetime) -> None:
 
     if is_free():
         return
-    draft.gpu_share_mib = None
-    draft.gpus, draft.gpu_model, draft.min_gpu_memory_mib, draft.cpus, draft.memory_mib = 1, "", None, 1, None
+    draft.resources.gpu_share_mib = None
+    (
+        draft.resources.gpus,
+        draft.resources.gpu_model,
+        draft.resources.min_gpu_memory_mib,
+        draft.resources.cpus,
+        draft.resources.memory_mib,
+    ) = 1, "", None, 1, None
     if is_free():
         return
-    draft.gpus, draft.memory_mib = 0, _MEMORY_MIB
+    draft.resources.gpus, draft.resources.memory_mib = 0, _MEMORY_MIB
     if not is_free():
         raise Conflict("nothing_free", "No suitable GPU is free now, and no host allows a check without one.")

@@ -30,7 +30,7 @@ def _form(request: HttpRequest) -> BookingForm:
     earlier, name, is_hold = None, request.GET.get("template"), "hold" in request.GET
     if "again" in request.GET:
         earlier = get_object_or_404(access.tasks(user_of(request)), pk=request.GET["again"])
-        name, is_hold = earlier.template, earlier.is_hold
+        name, is_hold = earlier.program.template, earlier.is_hold
     if not name:
         return (HoldForm if is_hold else CommandForm)(request, earlier)
     if (template := templates.available().get(name)) is None:

@@ -69,8 +69,10 @@ class BookingForm(Form):
             del self.fields["team"]
 
     def as_before(self, task: Task) -> dict[str, Any]:
-        asked = {name: value for name, value in task.asked.items() if name in self.base_fields and value is not None}
-        return asked | {"host": task.only_host_id}
+        asked = {
+            name: value for name, value in task.program.asked.items() if name in self.base_fields and value is not None
+        }
+        return asked | {"host": task.resources.only_host_id}
 
     @property
     def first(self) -> list[forms.BoundField]:
@@ -184,7 +186,7 @@ class TemplateForm(ProgramForm):
             self.fields[self._PREFIX + name] = _field(name, parameter)
 
     def as_before(self, task: Task) -> dict[str, Any]:
-        known, asked = self.template.definition.params, task.asked.get("params") or {}
+        known, asked = self.template.definition.params, task.program.asked.get("params") or {}
         values = {name: str(asked[name]) for name in asked.keys() & known}
         truths = {name: known[name].parse(asked[name]) for name in values if known[name].type == "boolean"}
         return super().as_before(task) | {self._PREFIX + name: value for name, value in (values | truths).items()}

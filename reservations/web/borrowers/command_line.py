@@ -32,7 +32,7 @@ def of(form: BookingForm, task: Task) -> str:
     """Empty where `gputide rerun` has no way to say it: with other files, or with something taken away."""
     if form.earlier and any(name == "inputs" or not form.cleaned_data[name] for name in form.changed_data):
         return ""
-    body: dict[str, Any] = form.body() | {"host": task.only_host and task.only_host.name}
+    body: dict[str, Any] = form.body() | {"host": task.resources.only_host and task.resources.only_host.name}
     words = ["gputide", "hold" if task.is_hold else "run"]
     if form.earlier and not task.is_hold:
         words, body["template"] = ["gputide", "rerun", form.earlier.pk], None

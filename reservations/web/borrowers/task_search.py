@@ -32,8 +32,10 @@ class TaskSearch(Form):
         asked = self.cleaned_data
         for word in asked.get("q", "").split():
             # SQLite keeps a command as the JSON that it was given, with escapes.
-            in_command = Q(*(("command__icontains", text) for text in {word, json.dumps(word)[1:-1]}), _connector=Q.OR)
-            tasks = tasks.filter(Q(pk=word) | Q(name__icontains=word) | Q(template=word) | in_command)
+            in_command = Q(
+                *(("program__command__icontains", text) for text in {word, json.dumps(word)[1:-1]}), _connector=Q.OR
+            )
+            tasks = tasks.filter(Q(pk=word) | Q(name__icontains=word) | Q(program__template=word) | in_command)
         if state := asked.get("state"):
             tasks = tasks.filter(state__in=_GROUPS[state])
         if array := asked.get("array"):

@@ -58,7 +58,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
         "task": task,
         "form": form,
         "bar": _bar(task),
-        "rests_on": task.prediction and quotes.rests_on(task.prediction, resumable=task.resumable),
+        "rests_on": task.prediction and quotes.rests_on(task.prediction, resumable=task.timing.resumable),
         "moved": Notice.objects.filter(task=task, kind=Notice.Kind.MOVED).last(),
         "attempts": list(task.reservations.exclude(attempt=None).select_related("host").order_by("attempt")),
         "login": ssh_login.login(task),

@@ -67,7 +67,9 @@ def rows(request: HttpRequest) -> JsonResponse:
     cards = [card for card in free_gpus.cards(page.rows, coming) if card.gpu.pk in shown]
     bars = _bars(user, page.rows, view.span)
     named = {bar.task_id for row in bars.values() for bar in row}
-    names = {task.pk: str(task)[:80] for task in Task.objects.filter(pk__in=named).only(*Task.NAMED_BY)}
+    names = {
+        task.pk: str(task)[:80] for task in Task.objects.filter(pk__in=named).select_related("program", "resources")
+    }
     events = []
     for card in cards:
         gpu = card.gpu
@@ -104,7 +106,7 @@ def _event(gpu: Gpu, time: Span | Bar, kind: str, **more: object) -> dict[str, A
 def _bars(user: User, hosts: Sequence[Host], within: Span) -> dict[tuple[str, str], list[Bar]]:
     """By host and GPU."""
     found = Reservation.objects.filter(
-        Q(stage__in=Reservation.HOLDING) | Q(ended_at__gt=instant(within.start)),
+        Q(stage__in=Reservation.OCCUPYING) | Q(ended_at__gt=instant(within.start)),
         host__in=hosts,
         is_standby=False,  # its time is there to be booked
         kill_by__gt=instant(within.start),

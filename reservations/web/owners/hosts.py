@@ -56,7 +56,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
         "is_visitor": not access.manages(user, host),
     }
     if not context["is_visitor"]:
-        coming = host.reservations.filter(stage__in=Reservation.HOLDING).select_related("user")
+        coming = host.reservations.filter(stage__in=Reservation.OCCUPYING).select_related("user")
         context |= {
             "states": gpu_states.of([host], timezone.now())[host],
             "spans": list(telemetry.SPANS),
