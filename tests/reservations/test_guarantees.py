@@ -169,7 +169,7 @@ class Day:
         sweep.sweep()
         now, holding = timezone.now(), Reservation.objects.filter(stage__in=Reservation.OCCUPYING)
         for row in holding.filter(stage="granted", stop_reason="", host__online=True, is_standby=False):
-            is_at_its_limit = row.task.saved_seconds + row.run_seconds >= (row.task.limit_seconds or 10**6)
+            is_at_its_limit = row.task.saved_seconds + row.run_seconds >= (row.task.timing.limit_seconds or 10**6)
             if now < row.reserved_until < now + timedelta(seconds=25) and not is_at_its_limit:
                 soon = row.ends_at + timedelta(seconds=1)
                 lent_on = [s for s in availability.stretches(row.host, now, soon) if (s.start, s.end) == (now, soon)]
@@ -185,7 +185,7 @@ class Day:
             )
             assert (row.started_at or row.starts_at) <= task.promised_start <= first
             assert lost_capacity or not task.events.filter(kind="promise_broken").exists()
-            if row.started_at and not row.stop_reason and not task.start_at:
+            if row.started_at and not row.stop_reason and not task.timing.start_at:
                 assert row.reserved_until >= row.started_at + timedelta(seconds=task.prediction.reserved_seconds)
 
 

@@ -19,7 +19,7 @@ def test_times_are_read_and_shown_in_the_viewers_zone_which_is_named(lab, bo):
     form = FORM | {"when": "start_at", "moment": "2027-03-01T19:00"}
     assert "Starts <b>today 19:00</b>" in client.post("/book/quote/", form).text
     page = client.post("/book/", form, follow=True).text
-    assert (Task.objects.get().start_at.hour, "Europe/Berlin" in page, "18:00" in page) == (18, True, False)
+    assert (Task.objects.get().timing.start_at.hour, "Europe/Berlin" in page, "18:00" in page) == (18, True, False)
 
 
 def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
@@ -29,7 +29,7 @@ def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
     assert "No host has 9" in refused.text
     client.post("/book/", {name: refused.context["form"][name].value() for name in form} | {"gpus": 1})
     task = Task.objects.get()
-    assert (task.command, task.time_seconds, task.inputs.get().path) == (["python", "my train.py"], 7200, "my train.py")
+    assert (task.program.command, task.timing.time_seconds, task.inputs.get().path) == (["python", "my train.py"], 7200, "my train.py")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from reservations.models import Task
+from reservations.models import TaskProgram
 from tests.reservations.cast import body, later, plan
 
 
@@ -129,5 +129,5 @@ def test_a_grant_is_only_for_the_cards_that_the_host_checked(pair, bo):
 
 
 def test_one_bad_row_does_not_stop_the_planner(lab, bo):
-    Task.objects.filter(pk=bo.ok("POST", "tasks/", body())["id"]).update(command=[])
+    TaskProgram.objects.filter(pk=bo.ok("POST", "tasks/", body())["id"]).update(command=[])
     assert bo.book()["state"] == "scheduled"

@@ -140,4 +140,4 @@ def test_the_page_shows_a_quote_for_the_videos_before_they_are_booked(lab, bo):
     assert ("1 video: 12 frames" in client.post(quote, form).text, Task.objects.count()) == (True, 0)
     assert "is not a number from 0" in client.post(page, form | {"param_threshold": "high"}).text
     client.post(page, form)
-    assert Task.objects.get().command[-2] == "--threshold=0.5"
+    assert Task.objects.get().program.command[-2] == "--threshold=0.5"
