@@ -12,11 +12,12 @@ from django.http import HttpRequest
 
 from reservations import models
 from reservations.api.authentication import user_of
+from reservations.messages import AuditMessage
 from reservations.services.base import events
 from reservations.services.base.errors import Refused
 from reservations.services.hosts import reclaims, registration, windows
 from reservations.services.people import closing
-from reservations.services.tasks import submission
+from reservations.services.tasks import cancelling
 
 
 class ReadOnly(admin.ModelAdmin):
@@ -49,11 +50,15 @@ class Audited(admin.ModelAdmin):
 
     def log_deletions(self, request: HttpRequest, queryset: QuerySet) -> Any:
         for row in queryset:
-            events.audit(user_of(request), "edited", f"The {self.opts.verbose_name} {row}: Deleted.")
+            events.audit(
+                user_of(request), "edited", AuditMessage.ROW_DELETED(kind=str(self.opts.verbose_name), row=str(row))
+            )
         return super().log_deletions(request, queryset)
 
     def _audit(self, request: HttpRequest, entry: LogEntry) -> LogEntry:
-        message = f"The {self.opts.verbose_name} {entry.object_repr}: {entry.get_change_message()}"
+        message = AuditMessage.ROW_EDITED(
+            kind=str(self.opts.verbose_name), row=entry.object_repr, changes=str(entry.get_change_message())
+        )
         events.audit(user_of(request), "edited", message)
         return entry
 
@@ -133,7 +138,7 @@ class TaskAdmin(ReadOnly):
 
     @admin.action(description="Cancel")
     def cancel(self, request: HttpRequest, rows: QuerySet) -> None:
-        self.call(request, rows, submission.cancel)
+        self.call(request, rows, cancelling.cancel)
 
 
 @admin.register(models.Reservation)

@@ -18,7 +18,7 @@ from reservations.api.authentication import bearer_token
 from reservations.api.problems import handle_exception, problem
 from reservations.models import Host
 from reservations.services.agents import heartbeats
-from reservations.services.attempts import grants, host_reports
+from reservations.services.attempts import finishing, grants
 from reservations.services.base.errors import Refused
 from reservations.services.files import inputs, logs, outputs
 from reservations.services.hosts import registration
@@ -120,7 +120,7 @@ def handed_down(request: HttpRequest, host: Host, token: str) -> StreamingHttpRe
 @_route("POST")
 @_joined
 def grant(request: HttpRequest, host: Host, token: str) -> HttpResponse:
-    return _reply(grants.claim(host.pk, token, _read(request, protocol.GrantRequest).gpu_uuids))
+    return _reply(grants.issue(host.pk, token, _read(request, protocol.GrantRequest).gpu_uuids))
 
 
 @_route("PUT")
@@ -140,7 +140,7 @@ def output_files(request: HttpRequest, host: Host, token: str) -> HttpResponse:
 @_route("POST")
 @_joined
 def finish(request: HttpRequest, host: Host, token: str) -> HttpResponse:
-    host_reports.finish(host.pk, token, _read(request, protocol.Finish))
+    finishing.finish(host.pk, token, _read(request, protocol.Finish))
     return _reply()
 
 

@@ -21,6 +21,9 @@ class NoticeSerializer(serializers.ModelSerializer):
     id = serializers.CharField()
     kind = serializers.CharField(help_text=f"{', '.join(Notice.Kind.values)}. It may gain values.")
 
+    title = serializers.CharField()
+    body = serializers.CharField()
+
     class Meta:
         model = Notice
         fields = ("id", "created_at", "kind", "task", "host", "title", "body", "is_read")
@@ -83,6 +86,8 @@ class DestinationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
 class DeedSerializer(serializers.ModelSerializer):
     actor = serializers.CharField(source="actor_name")
     host_name = serializers.CharField(source="host.name", allow_null=True)
+
+    message = serializers.CharField()
 
     class Meta:
         model = Event

@@ -216,6 +216,8 @@ class OutputSerializer(serializers.ModelSerializer):
 
 
 class EventSerializer(serializers.ModelSerializer):
+    message = serializers.CharField()
+
     class Meta:
         model = Event
         fields = ("at", "kind", "message")

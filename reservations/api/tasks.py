@@ -29,7 +29,7 @@ from reservations.models.tasks import FINAL_STATES
 from reservations.services.base.errors import Invalid, at_position
 from reservations.services.files import outputs
 from reservations.services.planning import quotes
-from reservations.services.tasks import drafts, extending, reruns, retention, submission
+from reservations.services.tasks import cancelling, drafts, extending, reruns, retention, submission
 from reservations.services.tasks.drafts import Draft
 
 _shown = partial(shown_as, shapes.TaskSerializer)
@@ -124,7 +124,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         if unknown := [name for name, task in named.items() if task is None]:
             raise Invalid("ids", f"You have no task {shown(unknown[0])}, so none was cancelled.")
         chosen = own.filter(parent=None) if body["all"] else own.filter(pk__in=[t.pk for t in named.values() if t])
-        return whole_list(self.get_serializer(submission.cancel_all(user_of(request), chosen), many=True).data)
+        return whole_list(self.get_serializer(cancelling.cancel_all(user_of(request), chosen), many=True).data)
 
     @extend_schema(parameters=[shapes.WaitSerializer])
     def retrieve(self, request: Request, pk: str) -> Response:
@@ -140,7 +140,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @idempotent
     def cancel(self, request: Request, pk: str) -> Response:
         """A running task gets SIGTERM, and is cancelled once its log and files are in."""
-        return Response(self.get_serializer(submission.cancel(user_of(request), self.get_object())).data)
+        return Response(self.get_serializer(cancelling.cancel(user_of(request), self.get_object())).data)
 
     @extend_schema(request=shapes.ExtendSerializer)
     @action(detail=True, methods=["post"])

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from django.db import transaction
 
 from gputide.core.history.runs import Run
+from gputide.core.reason_codes import Reason
 from gputide.core.spans import Span, merge
 from gputide.core.units import DAY
 from gputide.core.weekly import spell_weekly, weekly_spans
 from reservations.demo import jobs
+from reservations.messages import TaskMessage
 from reservations.models import Event, Gpu, Host, LentTime, PastRun, Reservation, State, Task, User
 from reservations.services.accounting import daily_totals
 from reservations.services.base import bulk_writes
@@ -21,7 +23,7 @@ from reservations.services.prediction import estimates, serving_model, training
 
 _TRAINING_RUNS, _BATCH = 900, 2000
 _FAILING, _CROWDED = 0.04, 0.6
-_MESSAGE = "Generated for the demo. It never ran."
+_MESSAGE = TaskMessage.GENERATED_FOR_DEMO()
 
 
 class Use(NamedTuple):
@@ -90,7 +92,9 @@ def _store(uses: Sequence[Use], now: datetime) -> None:
         booked = estimates.Forecast(task, {use.gpu.kind: prediction}, model).estimates()
         estimates.record(task, booked)
         task.team, task.attempt, task.message = teams[task.user], 1, _MESSAGE
-        task.state, task.reason = (State.FAILED, "exit_code") if use.has_failed else (State.COMPLETED, "exited")
+        task.state, task.reason = (
+            (State.FAILED, Reason.EXIT_CODE) if use.has_failed else (State.COMPLETED, Reason.EXITED)
+        )
         task.created_at, task.closed_at = instant(use.span.start - 60), instant(use.span.end)
         task.files_deleted_at = task.closed_at
         task.reservation = _attempt(use, max(booked[use.gpu.kind].reserved_seconds, round(took)))

@@ -3,6 +3,7 @@ from django.utils import timezone
 
 from reservations.models.accounts import User
 from reservations.models.base import Record
+from reservations.models.fields import MessageField
 from reservations.models.hosts import Host
 from reservations.models.tasks import Task
 
@@ -23,12 +24,12 @@ class Notice(models.Model):
     kind = models.CharField(max_length=20, choices=Kind)
     task = models.ForeignKey(Task, models.CASCADE, null=True, blank=True, related_name="+")
     host = models.ForeignKey(Host, models.CASCADE, null=True, blank=True, related_name="+")
-    title = models.TextField()
-    body = models.TextField()
+    title = MessageField()
+    body = MessageField()
     is_read = models.BooleanField(default=False)
 
     def __str__(self) -> str:
-        return self.title
+        return str(self.title)
 
 
 class Destination(Record):

@@ -2,6 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from reservations.models.accounts import User
+from reservations.models.fields import MessageField
 from reservations.models.hosts import Host
 from reservations.models.tasks import Task
 
@@ -15,13 +16,13 @@ class Event(models.Model):
     actor = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
     actor_name = models.CharField(max_length=150, blank=True, help_text="It outlasts a deleted account.")
     kind = models.CharField(max_length=40)
-    message = models.TextField()
+    message = MessageField()
 
     class Meta:
         ordering = ["-pk"]
 
     def __str__(self) -> str:
-        return self.message
+        return str(self.message)
 
 
 class Pulse(models.Model):

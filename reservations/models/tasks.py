@@ -13,9 +13,12 @@ from django.utils import timezone
 from gputide.core.images import registry_of
 from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.protocol import FETCH_BYTES_PER_SECOND, Progress
+from gputide.core.reason_codes import Reason
 from gputide.core.units import counted
+from reservations.messages import TaskMessage
 from reservations.models.accounts import Team, User
 from reservations.models.base import Record
+from reservations.models.fields import MessageField
 from reservations.models.task_details import TaskArray, TaskProgram, TaskResources, TaskTiming
 from scheduler.rules import LAUNCH_SECONDS
 
@@ -86,8 +89,8 @@ class Task(Record):
 
     # Its state
     state = models.CharField(max_length=20, choices=State, default=State.PENDING)
-    reason = models.CharField(max_length=40, default="submitted")
-    message = models.TextField(default="Waiting for the planner.")
+    reason = models.CharField(max_length=40, default=Reason.SUBMITTED.value)
+    message = MessageField()
     cancel_requested = models.BooleanField(default=False)
     ready_at = models.DateTimeField(
         null=True, blank=True, default=timezone.now, help_text="None while it waits for other tasks."
@@ -145,7 +148,7 @@ class Task(Record):
         for name, value in fields.items():
             model = _DETAIL_BY_FIELD.get(name, Task)
             fields_by_model[model][name] = value
-        task = cls(**fields_by_model[Task])
+        task = cls(message=TaskMessage.WAITING_FOR_PLANNER(), **fields_by_model[Task])
         task.program = TaskProgram(**fields_by_model[TaskProgram])
         task.resources = TaskResources(**fields_by_model[TaskResources])
         task.timing = TaskTiming(**fields_by_model[TaskTiming])

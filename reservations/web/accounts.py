@@ -18,6 +18,7 @@ from django.utils.crypto import constant_time_compare, salted_hmac
 from django.views.decorators.cache import never_cache
 
 from reservations.api.authentication import user_of
+from reservations.messages import AuditMessage
 from reservations.models import User
 from reservations.services.base import events
 from reservations.services.people import accounts, invitations
@@ -34,7 +35,7 @@ class AccountAdapter(DefaultAccountAdapter):
 
     def login(self, request: HttpRequest, user: User) -> None:
         super().login(request, user)
-        events.audit(user, "signed_in", "Signed in.")
+        events.audit(user, "signed_in", AuditMessage.SIGNED_IN())
 
 
 def _setup_key() -> str:
@@ -104,7 +105,7 @@ class SetPasswordView(PasswordResetConfirmView):
     success_url = reverse_lazy("home")
 
     def form_valid(self, form: SetPasswordForm) -> HttpResponse:
-        events.audit(form.user, "password_set", "Set a new password.")
+        events.audit(form.user, "password_set", AuditMessage.PASSWORD_SET())
         return super().form_valid(form)
 
 

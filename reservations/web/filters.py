@@ -16,6 +16,7 @@ from django.utils.safestring import SafeString, mark_safe
 from gputide.core.instants import describe_instant
 from gputide.core.protocol import Progress
 from gputide.core.units import HOUR, describe_bytes, describe_duration, describe_mib, describe_progress
+from reservations.messages import Message
 from reservations.models import Reclaim
 from reservations.services.base import clock
 from reservations.services.lent_time.availability import Stretch
@@ -45,8 +46,14 @@ def next_minute(instant: datetime) -> datetime:
 
 
 @register.filter
-def local_times(message: str) -> str:
-    return clock.respoken(message, when)
+def in_words(message: Message) -> str:
+    """Put a message into words, with its times in the viewer's zone."""
+    return message.in_words(when)
+
+
+@register.filter
+def last_line(text: str) -> str:
+    return text.splitlines()[-1]
 
 
 @register.filter

@@ -17,6 +17,7 @@ from gputide.core.errors import GputideError, InputError
 from gputide.core.units import parse_duration, parse_size, spell_duration, spell_size
 from reservations.api.problems import field_errors
 from reservations.services.base.errors import Refused
+from reservations.web.filters import in_words
 
 
 class QuickSelect(forms.Select):
@@ -118,6 +119,8 @@ def telling(request: HttpRequest, success: str = "") -> Iterator[None]:
     """For a button with no form to show a refusal in. The next page says how it went."""
     try:
         yield
+    except Refused as refusal:
+        messages.error(request, in_words(refusal.message))
     except GputideError as error:
         messages.error(request, str(error))
     else:

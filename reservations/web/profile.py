@@ -14,6 +14,7 @@ from django.views.decorators.cache import never_cache
 from reservations.api.authentication import user_of
 from reservations.api.hosts import server_url
 from reservations.api.people import change_address
+from reservations.messages import AuditMessage
 from reservations.models import Feed, Notice
 from reservations.services.base import events
 from reservations.services.people import accounts, calendar_feeds
@@ -59,6 +60,6 @@ class ChangePasswordView(PasswordChangeView):
     success_url = reverse_lazy("profile")
 
     def form_valid(self, form: PasswordChangeForm) -> HttpResponse:
-        events.audit(form.user, "password_set", "Changed their password.")
+        events.audit(form.user, "password_set", AuditMessage.PASSWORD_CHANGED())
         messages.success(self.request, "Your password is changed.")
         return super().form_valid(form)

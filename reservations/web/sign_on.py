@@ -20,6 +20,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
+from reservations.messages import AuditMessage
 from reservations.models import User
 from reservations.services.base import events
 from reservations.services.base.errors import Forbidden, Refused
@@ -42,7 +43,9 @@ class Adapter(DefaultSocialAccountAdapter):
             if sociallogin.is_existing and sociallogin.user != request.user:
                 _refuse(request, "That sign-on belongs to another account here.")
             if isinstance(request.user, User):
-                events.audit(request.user, "sign_on_connected", f"Connected {settings.OIDC_NAME}.")
+                events.audit(
+                    request.user, "sign_on_connected", AuditMessage.SIGN_ON_CONNECTED(provider=settings.OIDC_NAME)
+                )
                 messages.success(request, f"You can now sign in with {settings.OIDC_NAME}.")
         elif not sociallogin.is_existing:
             try:

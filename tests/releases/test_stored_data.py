@@ -11,7 +11,14 @@ from tests.support.waiting import until
 SCRIPT = "import os; os.write(1, b'\\xff\\0log'); open('résultat', 'w').write(os.environ['KEY'][::-1])"
 HISTORY = "user,workload,gpu_model,run_seconds\n" + "".join(f"bo,train,A100,{600 + n}\n" for n in range(40))
 LISTS = ["users/", "teams/", "invitations/", "windows/", "quotas/", "audit/"]
-BORROWERS_LISTS = ["me/", "datasets/", "destinations/", "notices/"]
+BORROWERS_LISTS = ["me/", "datasets/", "destinations/", "notices/", "tasks/?final=true"]
+NOT_AN_ARRAY = {"max_running": None, "counts": {}, "highest_exit_code": None, "whole_array_id": None}
+MESSAGE_COLUMNS = [
+    ("reservations_task", "message"),
+    ("reservations_event", "message"),
+    ("reservations_notice", "title"),
+    ("reservations_notice", "body"),
+]
 
 
 def use(site, folder):
@@ -32,6 +39,8 @@ def use(site, folder):
 
     fields = {"inputs": [{"upload": bo.upload(b"input"), "path": "in"}], "secrets": {"KEY": "a secret"}}
     ended = bo.final(bo.submit(host, SCRIPT, name="\u2028'\\ é", **fields))["id"]
+    array = bo.final(bo.submit(host, "exit(3)", array={"indices": "0-1%1"}))["id"]
+    bo.final(bo.ok("POST", f"tasks/{array}/rerun/", {"array": {"indices": [1]}})["id"])
     waiting = bo.submit(host, SCRIPT, not_before=from_now(7200), **fields)
     bo.until(waiting, state="scheduled")
     return ended, waiting
@@ -62,15 +71,30 @@ def as_far_as_it_goes(earlier, later):
 
 
 def rows(backup):
-    """Of the application's own tables, by table and then by primary key."""
+    """The rows of the application's own tables, by table and then by primary key."""
     tables = json.loads((backup / "manifest.json").read_text())["tables"]
-    found = {}
+    rows_by_table = {}
     for name, table in tables.items():
         if name.startswith("reservations_"):
             lines = gzip.decompress((backup / f"tables/{name}.jsonl.gz").read_bytes()).splitlines()
             values = [json.loads(line) for line in lines]
-            found[name] = {str(row[0]): dict(zip(table["columns"], row, strict=True)) for row in values}
-    return found
+            rows_by_table[name] = {str(row[0]): dict(zip(table["columns"], row, strict=True)) for row in values}
+    return rows_by_table
+
+
+def rows_as_released(backup):
+    """The same, with each task's details back in its row, and each stored sentence as plain text again."""
+    tables = rows(backup)
+    for task_id, task in tables["reservations_task"].items():
+        task |= tables["reservations_taskprogram"][task_id]
+        task |= tables["reservations_taskresources"][task_id]
+        task |= tables["reservations_tasktiming"][task_id]
+        task |= tables["reservations_taskarray"].get(task_id, NOT_AN_ARRAY)
+        task["array_counts"] = task["counts"]
+    for table, column in MESSAGE_COLUMNS:
+        for row in tables[table].values():
+            row[column] = row[column]["values"]["text"]
+    return tables
 
 
 def files(backup):
@@ -95,7 +119,7 @@ def test_what_a_release_stored_opens_whole(release, database, tmp_path, request)
         site.program = GPUTIDE
         site.admin("backup", "after")
         rows_before = rows(tmp_path / "before")
-        assert as_far_as_it_goes(rows_before, rows(tmp_path / "after")) == rows_before
+        assert as_far_as_it_goes(rows_before, rows_as_released(tmp_path / "after")) == rows_before
         assert files(tmp_path / "after") == files(tmp_path / "before")
 
         site.upgrade()
@@ -112,4 +136,4 @@ def test_what_a_release_stored_opens_whole(release, database, tmp_path, request)
     restored = Site(tmp_path / "restored", **{"database_url": postgres.new_database()} if postgres else {})
     restored.admin("restore", tmp_path / "before")
     restored.admin("backup", "again")
-    assert as_far_as_it_goes(rows_before, rows(restored.folder / "again")) == rows_before
+    assert as_far_as_it_goes(rows_before, rows_as_released(restored.folder / "again")) == rows_before

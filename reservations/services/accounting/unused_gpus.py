@@ -5,17 +5,18 @@ from datetime import datetime, timedelta
 from django.db.models.functions import Coalesce
 
 from gputide.core.protocol import GpuReport, HostReport
+from gputide.core.reason_codes import Reason
+from reservations.messages import TaskMessage
 from reservations.models import Notice, Reservation, State
 from reservations.services.base import locks
 from reservations.services.base.errors import contained
 from reservations.services.notices import notifying
 from reservations.services.states import task_states
 
-REASON = "gpu_unused"
 _PATIENCE = timedelta(minutes=10)
 _LATEST_REPORT = timedelta(minutes=1)
 # Any other reason of a running task is news of a stop, which matters more.
-_QUIET_REASONS = ("started", "started_over", "on_time", "running")
+_QUIET_REASONS = (Reason.STARTED, Reason.STARTED_OVER, Reason.ON_TIME, Reason.RUNNING)
 
 
 def noted(reservation: Reservation, report: HostReport, now: datetime) -> dict[str, datetime]:
@@ -48,7 +49,7 @@ def tell_borrowers(now: datetime) -> None:
     for task_id in newly_unused.values_list("task", flat=True):
         with contained(f"Task {task_id}"):
             _tell(task_id)
-    used_again = running.filter(unused_since__gt=now - _PATIENCE, task__reason=REASON)
+    used_again = running.filter(unused_since__gt=now - _PATIENCE, task__reason=Reason.GPU_UNUSED)
     for task_id in used_again.values_list("task", flat=True):
         with contained(f"Task {task_id}"):
             _take_back(task_id)
@@ -62,17 +63,14 @@ def _tell(task_id: str) -> None:
             return
         reservation.was_told_of_unused_gpu = True
         reservation.save()
-        message = (
-            f"It has not used its GPU on {reservation.host.name} for 10 minutes, and may be computing on the CPU. "
-            "Check that it chooses the GPU, and that its packages are built for CUDA."
-        )
+        message = TaskMessage.GPU_UNUSED(host=reservation.host.name)
         if task.reason in _QUIET_REASONS:
-            task_states.move(task, State.RUNNING, REASON, message)
+            task_states.move(task, State.RUNNING, Reason.GPU_UNUSED, message)
         notifying.tell(task, Notice.Kind.UNUSED, message)
 
 
 def _take_back(task_id: str) -> None:
     """The card may only have stopped saying, so this does not claim that it is used."""
     with locks.task(task_id) as task:
-        if task.state == State.RUNNING and task.reason == REASON and task.reservation:
-            task_states.move(task, State.RUNNING, "running", f"Running on {task.reservation.host.name}.")
+        if task.state == State.RUNNING and task.reason == Reason.GPU_UNUSED and task.reservation:
+            task_states.move(task, State.RUNNING, Reason.RUNNING, TaskMessage.RUNNING(host=task.reservation.host.name))

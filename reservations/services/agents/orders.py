@@ -8,6 +8,8 @@ from django.db.models import Q, prefetch_related_objects
 from django.utils import timezone
 
 from gputide.core import protocol
+from gputide.core.reason_codes import Reason
+from reservations.messages import TaskMessage
 from reservations.models import Host, Reservation, State
 from reservations.services.attempts import grants
 from reservations.services.base import encryption, locks
@@ -57,7 +59,8 @@ def _secrets(reservation: Reservation) -> dict[str, str] | None:
         if reservation.stage != Reservation.Stage.PLANNED:
             return {}
         bookings.release(reservation)
-        task_states.move(reservation.task, State.FAILED, error.code, f"{error} Submit it again with its secrets.")
+        message = TaskMessage.SECRETS_UNREADABLE(cause=str(error))
+        task_states.move(reservation.task, State.FAILED, Reason.KEY_CHANGED, message)
         return None
 
 

@@ -2,24 +2,22 @@
 
 from datetime import datetime, timedelta
 
+from gputide.core.reason_codes import Reason
+from reservations.messages import HostMessage
 from reservations.models import Reservation, Task
 from reservations.services.notices import notifying
 
-REASON = "host_fault"
 MAX_FOR_A_TASK = 8
 _FIRST_PAUSE = timedelta(minutes=1)
 
 
 def count_for(task: Task) -> int:
     """The crashes that the task has met, with the one that is being handled."""
-    return task.events.filter(kind=REASON).count() + 1
+    return task.events.filter(kind=Reason.HOST_FAULT).count() + 1
 
 
 def tell_the_owner(reservation: Reservation, traceback: str) -> None:
-    message = (
-        f"The supervisor of task {reservation.task_id} crashed. Upgrading the agent may mend that. If not, report it "
-        f"with this traceback and the output of `sudo gputide agent check --full`.\n\n{traceback}"
-    )
+    message = HostMessage.SUPERVISOR_CRASHED(task=reservation.task_id, traceback=traceback)
     notifying.alert(reservation.host, "supervisor_crashed", message)
 
 

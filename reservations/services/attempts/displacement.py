@@ -7,13 +7,14 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
+from gputide.core.reason_codes import Reason
 from gputide.core.spans import reach
+from reservations.messages import HostMessage, Message, NoticeMessage, TaskMessage
 from reservations.models import Gpu, Host, Notice, Reservation, Task
 from reservations.services.accounting import metering
-from reservations.services.attempts import grants
-from reservations.services.attempts.outcomes import CAUSES
+from reservations.services.attempts import causes, grants
 from reservations.services.base import locks
-from reservations.services.base.clock import instant, seconds, spoken
+from reservations.services.base.clock import instant, seconds
 from reservations.services.lent_time import availability, fleet_cache
 from reservations.services.notices import notifying
 from reservations.services.planning import bookings, scheduler_requests
@@ -30,9 +31,9 @@ def changing(host_id: str, *, dry_run: bool = False) -> Iterator[Host]:
             transaction.set_rollback(True)
 
 
-def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list[Task]:
+def displace_misfits(host: Host, reason: Reason, cause: Message, now: datetime) -> list[Task]:
     """Displace the planned reservations that no longer fit. Earlier ones keep their places first."""
-    _dismiss_standby(host, reason if reason == "reclaimed" else "no_longer_lent", now)
+    _dismiss_standby(host, reason if reason == Reason.RECLAIMED else Reason.NO_LONGER_LENT, now)
     planned = locks.reservations(host, stage=Reservation.Stage.PLANNED)
     if not planned:
         return []
@@ -50,7 +51,7 @@ def displace_misfits(host: Host, reason: str, cause: str, now: datetime) -> list
     return displaced
 
 
-def _dismiss_standby(host: Host, reason: str, now: datetime) -> None:
+def _dismiss_standby(host: Host, reason: Reason, now: datetime) -> None:
     """A guaranteed task may use up its reservation, but a standby task's would last as long as the window."""
     if not (running := locks.reservations(host, stage=Reservation.Stage.GRANTED, is_standby=True)):
         return
@@ -64,7 +65,7 @@ def _dismiss_standby(host: Host, reason: str, now: datetime) -> None:
 
 def enforce_windows(host: Host, now: datetime) -> list[Task]:
     """After windows have changed: end running tasks inside what is still lent, and displace planned ones."""
-    reason = "window_withdrawn"
+    reason = Reason.WINDOW_WITHDRAWN
     running = [row for row in locks.reservations(host, stage=Reservation.Stage.GRANTED) if row.gpu_uuids]
     # Reclaims are left out here: each has stopped its tasks in its own way, and a drain lets them finish.
     uuids = {uuid for reservation in running for uuid in reservation.gpu_uuids}
@@ -76,19 +77,21 @@ def enforce_windows(host: Host, now: datetime) -> list[Task]:
             kill_by = max(now, lent_until - seconds(host.turnover_seconds))
             if stop(reservation, max(now, kill_by - seconds(reservation.task.timing.grace_seconds)), kill_by, reason):
                 stopped.append(reservation.task)
-    return stopped + displace_misfits(host, reason, CAUSES[reason].format(host=host.name), now)
+    return stopped + displace_misfits(host, reason, causes.explain(reason, host), now)
 
 
-def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason: str) -> bool:
+def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason: Reason) -> bool:
     """Cut a running task's time short, and tell its borrower."""
     task = reservation.task
     cut = grants.shorten(reservation, stop_by, kill_by, reason)
     if cut and not task.cancel_requested:
-        cause = CAUSES[reason].format(host=reservation.host.name)
-        task_states.move(task, task.state, reason, f"{cause} The task will be stopped early.")
+        cause = causes.explain(reason, reservation.host)
+        task_states.move(task, task.state, reason, TaskMessage.STOPPING_EARLY(cause=cause))
         # With no time to go, the news of its end comes in the same breath.
         if stop_by > timezone.now() and not task.standby:
-            notifying.tell(task, Notice.Kind.STOPPING, f"{cause} It is stopped {spoken(reservation.reserved_until)}.")
+            notifying.tell(
+                task, Notice.Kind.STOPPING, NoticeMessage.STOPPED_EARLY_AT(cause=cause, stop=reservation.reserved_until)
+            )
     return cut
 
 
@@ -99,9 +102,9 @@ def leave_faulty_gpus(host: Host, now: datetime) -> None:
         if faulty.isdisjoint(reservation.gpu_uuids):
             continue
         if reservation.stage == Reservation.Stage.PLANNED:
-            bookings.displace(reservation, "gpu_fault", CAUSES["gpu_fault"].format(host=host.name))
+            bookings.displace(reservation, Reason.GPU_FAULT, causes.explain(Reason.GPU_FAULT, host))
         else:
-            stop(reservation, now, now + seconds(reservation.task.timing.grace_seconds), "gpu_fault")
+            stop(reservation, now, now + seconds(reservation.task.timing.grace_seconds), Reason.GPU_FAULT)
 
 
 def vacate_busy_gpus(host: Host, now: datetime) -> None:
@@ -116,7 +119,11 @@ def vacate_busy_gpus(host: Host, now: datetime) -> None:
         host, stage=Reservation.Stage.PLANNED, starts_at__lte=now, task__is_hold=False
     ):
         if gpu := next((busy[uuid] for uuid in reservation.gpu_uuids if uuid in busy), None):
-            found = "was in use" if gpu.status == Gpu.Status.BUSY else "could not be shown to be idle"
-            message = f"GPU {gpu.index} {found} in lent time, so task {reservation.task_id} was moved."
-            notifying.alert(host, "gpu_busy", message)
-            bookings.displace(reservation, "gpu_busy", f"A GPU of {host.name} {found} when the task was due.")
+            if gpu.status == Gpu.Status.BUSY:
+                to_owners = HostMessage.GPU_IN_USE_IN_LENT_TIME(index=gpu.index, task=reservation.task_id)
+                to_borrower = TaskMessage.GPU_IN_USE(host=host.name)
+            else:
+                to_owners = HostMessage.GPU_NOT_SHOWN_IDLE_IN_LENT_TIME(index=gpu.index, task=reservation.task_id)
+                to_borrower = TaskMessage.GPU_NOT_SHOWN_IDLE(host=host.name)
+            notifying.alert(host, "gpu_busy", to_owners)
+            bookings.displace(reservation, Reason.GPU_BUSY, to_borrower)

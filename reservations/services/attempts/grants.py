@@ -1,4 +1,8 @@
-"""Leave to run. Nothing starts without a grant, and a granted reservation no longer moves."""
+"""Giving a host permission to start a reservation, and telling it when to stop.
+
+Nothing starts without a grant, and a granted reservation no longer moves. Grants are numbered, and a host obeys the
+one with the highest number.
+"""
 
 import math
 from dataclasses import replace
@@ -8,42 +12,44 @@ from django.utils import timezone
 
 import scheduler
 from gputide.core import protocol
-from reservations.models import Reservation, State, Task
+from gputide.core.reason_codes import Reason
+from reservations.messages import TaskMessage
+from reservations.models import Reservation, State
+from reservations.services.attempts import missed_starts
 from reservations.services.base import locks, wakeups
 from reservations.services.base.clock import seconds
 from reservations.services.base.errors import Conflict
 from reservations.services.files import logs
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings, lengthening, scheduler_requests
-from reservations.services.prediction import estimates
-from reservations.services.states import task_states
+from reservations.services.states import reservation_stages, task_states
 from scheduler.rules import LAUNCH_SECONDS
 from scheduler.standby_eviction import wanted_at
 
-# From a grant to its process: what is set aside for that, and when the host must give up on it.
-_SPAWN = timedelta(seconds=2)
+# The time that is set aside between a grant and the start of its process.
+_TIME_TO_SPAWN = timedelta(seconds=2)
+# A host that has not started the process this long after the grant must give up on it.
 _START_WITHIN = timedelta(seconds=15)
-_MISSES_BEFORE_LEAVING, _MISSES_BEFORE_FAILING = 3, 8
 
 
-def claim(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
+def issue(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
     """Grant a reservation whose time has come, on the GPUs that the host has found idle. Asking again is harmless."""
     with locks.attempt(host_id, token) as reservation:
         now = timezone.now()
-        due = reservation.starts_at <= now and reservation.gpu_uuids == gpu_uuids
-        is_waiting = reservation.stage == Reservation.Stage.PLANNED and not reservation.task.origin.cancel_requested
-        if is_waiting and due and _is_way_clear(reservation, now):
+        if _is_due(reservation, gpu_uuids, now) and _is_clear_of_standby_conflicts(reservation, now):
             if _make_up_for_lateness(reservation, now):
-                _grant(reservation, now)
+                _start_attempt(reservation, now)
             else:
-                book_late_again(reservation, now)
+                missed_starts.book_late_again(reservation, now)
         grant = describe(reservation)
+    # This is raised outside the transaction, so that a new booking is kept.
     if grant is None or grant.gpu_uuids != gpu_uuids:
         raise Conflict("not_due", "The reservation has moved, or its time has not come.")
     return grant
 
 
 def describe(reservation: Reservation) -> protocol.Grant | None:
+    """Return the reservation's latest grant as it is sent to the host, or None if it has not been granted."""
     if reservation.granted_at is None:
         return None
     return protocol.Grant(
@@ -57,120 +63,106 @@ def describe(reservation: Reservation) -> protocol.Grant | None:
     )
 
 
-def shorten(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason: str) -> bool:
-    """Bring a granted stop forward, and say whether that costs the task any of its time.
+def shorten(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason: Reason) -> bool:
+    """Bring a granted stop forward, and return whether that costs the task any of its run time.
 
-    Its claims stay as they are until the host reports the end, because the host may not have heard.
+    The claims stay as they are until the host reports the end, because the host may not have heard of the new stop.
     """
-    cut = stop_by < reservation.reserved_until
+    loses_run_time = stop_by < reservation.reserved_until
     if stop_by < reservation.stop_by or kill_by < reservation.kill_by:
-        reservation.stop_by, reservation.kill_by = min(stop_by, reservation.stop_by), min(kill_by, reservation.kill_by)
-        reservation.stop_reason = reason if cut else reservation.stop_reason
+        reservation.stop_by = min(stop_by, reservation.stop_by)
+        reservation.kill_by = min(kill_by, reservation.kill_by)
+        if loses_run_time:
+            reservation.stop_reason = reason
         reservation.grant_number += 1
         reservation.save()
         wakeups.host_changed(reservation.host, only_bookings=True)
-    return cut
+    return loses_run_time
 
 
-def book_late_again(reservation: Reservation, now: datetime) -> None:
-    """A reservation that its host did not start in time. At first it stays there if it can, since its files are."""
-    task, host = reservation.task, reservation.host
-    cause = f"{host.name} did not start it in time, after a slow transfer, installation or test of CUDA, or an outage."
-    if task.standby or task.missed_starts >= _MISSES_BEFORE_LEAVING or _has_missed_its_time(task, now):
-        leave_host(reservation, "late_start", cause)
-        return
-    task.missed_starts += 1
-    fleet = scheduler.Fleet([fleet_cache.one(host, now).without(task.pk)])
-    wish = scheduler_requests.request(task, estimates.stored(task), now)
-    at_once = replace(wish, start_by=min(wish.start_by, now.timestamp()), dataset_seconds={})
-    if booking := scheduler.place(at_once, fleet, now.timestamp()):
-        task.message = cause
-        bookings.book(task, host, booking, now)
-    else:
-        bookings.displace(reservation, "late_start", cause)
+def _is_due(reservation: Reservation, gpu_uuids: list[str], now: datetime) -> bool:
+    if reservation.stage != Reservation.Stage.PLANNED or reservation.task.origin.cancel_requested:
+        return False
+    return reservation.starts_at <= now and reservation.gpu_uuids == gpu_uuids
 
 
-def leave_host(reservation: Reservation, reason: str, cause: str) -> None:
-    """A host has failed to launch a task. Prefer any other from now on, and in the end give up."""
-    task = reservation.task
-    task.missed_starts += 1
-    task.avoided_hosts = sorted({*task.avoided_hosts, reservation.host_id})
-    if task.missed_starts < _MISSES_BEFORE_FAILING:
-        bookings.displace(reservation, reason, cause)
-    else:
-        bookings.release(reservation)
-        task_states.move(
-            task, State.FAILED, "launch_failed", f"No host could start it in {task.missed_starts} tries. {cause}"
-        )
-
-
-def _is_way_clear(reservation: Reservation, now: datetime) -> bool:
-    """Standby tasks have no claims, so this is what keeps one from running beside the task that has its place."""
+def _is_clear_of_standby_conflicts(reservation: Reservation, now: datetime) -> bool:
+    """Standby tasks have no claims, so only this check keeps one from running beside the task that has its place."""
     standby = Reservation.objects.filter(host=reservation.host, is_standby=True, stage__in=Reservation.OCCUPYING)
-    if not (stages := dict(standby.values_list("task", "stage"))):
+    stage_by_standby_task = dict(standby.values_list("task", "stage"))
+    if not stage_by_standby_task:
         return True
-    moment = now.timestamp()
-    in_the_way = wanted_at(fleet_cache.one(reservation.host, now), moment, moment + _SPAWN.seconds)
+    calendar = fleet_cache.one(reservation.host, now)
+    must_leave_at = wanted_at(calendar, now.timestamp(), (now + _TIME_TO_SPAWN).timestamp())
     if reservation.is_standby:
-        return reservation.task_id not in in_the_way
-    if reservation.ends_at <= now:  # it holds no place any more, and is booked again
-        return False
-    return not any(stages[task_id] == Reservation.Stage.GRANTED for task_id, at in in_the_way.items() if at <= moment)
-
-
-def _start_from_now(standby: Reservation, now: datetime) -> bool:
-    """It was promised no start, so it is late only if what is left of lent time is too short."""
-    task, booking = standby.task, replace(fleet_cache.booking(standby), start=now.timestamp())
-    request, calendar = scheduler_requests.request(task, {}, now), fleet_cache.one(standby.host, now)
-    later = scheduler.standby.to_the_end(request, booking, calendar, task.allowed_seconds)
-    if later.run_seconds < (task.timing.time_seconds if task.timing.time_seconds and not task.timing.resumable else 1):
-        return False
-    bookings.set_times(standby, later)
-    return True
-
-
-def _has_missed_its_time(task: Task, now: datetime) -> bool:
-    return task.timing.start_at is not None and now > task.timing.start_at + scheduler_requests.EXACT_TOLERANCE
+        return reservation.task_id not in must_leave_at
+    if reservation.ends_at <= now:
+        return False  # It no longer holds any place, and will be booked again.
+    overdue_task_ids = [task_id for task_id, moment in must_leave_at.items() if moment <= now.timestamp()]
+    return all(stage_by_standby_task[task_id] != Reservation.Stage.GRANTED for task_id in overdue_task_ids)
 
 
 def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
-    """See that the whole run time fits from now, without delaying a window's end or another promise."""
+    """Make the whole run time fit from now, and return False if that would delay a window's end or another promise."""
     task = reservation.task
-    short = now + _SPAWN + seconds(reservation.run_seconds) - reservation.stop_by
-    if short <= timedelta():
+    lateness = now + _TIME_TO_SPAWN + seconds(reservation.run_seconds) - reservation.stop_by
+    if lateness <= timedelta():
         return True
     if task.standby:
-        return _start_from_now(reservation, now)
-    if task.is_hold and task.timing.start_at:  # it ends on the hour that was booked, however late it is confirmed
-        return now < reservation.stop_by
-    if _has_missed_its_time(task, now):
+        return _start_standby_from_now(reservation, now)
+    if task.is_hold and task.timing.start_at:
+        return now < reservation.stop_by  # It ends at the time that was booked, however late it begins.
+    if missed_starts.has_missed_exact_time(task, now):
         return False
-    if lengthening.apply(reservation, lengthening.by(math.ceil(short.total_seconds()), adds_run_time=False), now):
+    later_end = lengthening.by(math.ceil(lateness.total_seconds()), adds_run_time=False)
+    if lengthening.apply(reservation, later_end, now):
         return True
-    turnover = min(short, reservation.ends_at - reservation.kill_by)
-    # An exact booking has no launch time of its own. Hemmed in on both sides, it launches within its run time.
-    if short - turnover > seconds(LAUNCH_SECONDS if task.timing.start_at else 0):
+    return _take_lateness_from_turnover(reservation, lateness)
+
+
+def _start_standby_from_now(reservation: Reservation, now: datetime) -> bool:
+    """A standby task was promised no start, so it is too late only if what is left of lent time is too short."""
+    task = reservation.task
+    request = scheduler_requests.request(task, {}, now)
+    from_now = replace(fleet_cache.booking(reservation), start=now.timestamp())
+    calendar = fleet_cache.one(reservation.host, now)
+    booking = scheduler.standby.to_the_end(request, from_now, calendar, task.allowed_seconds)
+    least_seconds = 1
+    if task.timing.time_seconds and not task.timing.resumable:
+        least_seconds = task.timing.time_seconds
+    if booking.run_seconds < least_seconds:
         return False
-    reservation.stop_by += turnover
-    reservation.kill_by += turnover
+    bookings.set_times(reservation, booking)
     return True
 
 
-def _grant(reservation: Reservation, now: datetime) -> None:
+def _take_lateness_from_turnover(reservation: Reservation, lateness: timedelta) -> bool:
+    from_turnover = min(lateness, reservation.ends_at - reservation.kill_by)
+    # A booking for an exact time has no launch time of its own, so its launch may also come out of its run time.
+    from_run_time = seconds(LAUNCH_SECONDS if reservation.task.timing.start_at else 0)
+    if lateness > from_turnover + from_run_time:
+        return False
+    reservation.stop_by += from_turnover
+    reservation.kill_by += from_turnover
+    return True
+
+
+def _start_attempt(reservation: Reservation, now: datetime) -> None:
     task = reservation.task
-    task.attempt, task.missed_starts = task.attempt + 1, 0
+    host = reservation.host
+    task.attempt += 1
+    task.missed_starts = 0
     if task.log_bytes:
-        resumed = ", going on from its saved files" if task.saved_seconds else ""
-        logs.note(task, f"attempt {task.attempt}, on {reservation.host.name}{resumed}")
-    reservation.stage, reservation.attempt, reservation.log_offset = (
-        Reservation.Stage.GRANTED,
-        task.attempt,
-        task.log_bytes,
-    )
-    reservation.grant_number, reservation.granted_at = 1, now
-    reservation.unix_account = bookings.unix_account(task, reservation.host)
-    reservation.save()
-    task_states.move(task, State.STARTING, "granted", f"Starting on {reservation.host.name}.")
-    wakeups.host_changed(reservation.host, only_bookings=True)
-    # A very short prediction could run out before the next sweep.
+        resumption = ", going on from its saved files" if task.saved_seconds else ""
+        logs.note(task, f"attempt {task.attempt}, on {host.name}{resumption}")
+
+    reservation.attempt = task.attempt
+    reservation.log_offset = task.log_bytes
+    reservation.grant_number = 1
+    reservation.granted_at = now
+    reservation.unix_account = bookings.unix_account(task, host)
+    reservation_stages.move(reservation, Reservation.Stage.GRANTED)
+    task_states.move(task, State.STARTING, Reason.GRANTED, TaskMessage.STARTING(host=host.name))
+    wakeups.host_changed(host, only_bookings=True)
+    # A very short prediction could run out before the next sweep has the chance to lengthen it.
     lengthening.step_on(reservation, now)

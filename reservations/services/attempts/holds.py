@@ -5,6 +5,7 @@ from datetime import datetime
 
 from gputide.core.errors import shown
 from gputide.core.protocol import HostReport
+from reservations.messages import HostMessage, Message
 from reservations.models import Host, Notice, Reservation, User
 from reservations.services.base import events, locks
 from reservations.services.base.errors import Invalid
@@ -31,6 +32,8 @@ def map_accounts(host: Host, accounts: Mapping[str, str | None]) -> None:
 
 def report_squatters(locked_host: Host, report: HostReport) -> None:
     """Once for each account and hold. Nobody's process is touched."""
+    if not any(gpu.processes for gpu in report.gpus):
+        return
     for hold in locks.reservations(locked_host, stage=Reservation.Stage.GRANTED, task__is_hold=True):
         for gpu in (gpu for gpu in report.gpus if gpu.uuid in hold.gpu_uuids):
             others = {p.user or "an unknown account" for p in gpu.processes or () if p.compute and not p.task_id}
@@ -39,7 +42,9 @@ def report_squatters(locked_host: Host, report: HostReport) -> None:
                     hold.squatters.append(account)
                     hold.save()
                     _tell_both(
-                        hold, "squatter", f"A process of {account} is on GPU {gpu.index}, which {hold.user} holds."
+                        hold,
+                        "squatter",
+                        HostMessage.PROCESS_ON_HELD_GPU(account=account, index=gpu.index, holder=str(hold.user)),
                     )
 
 
@@ -51,11 +56,14 @@ def overstayed(host: Host, report: HostReport, since: datetime) -> set[str]:
 
 
 def report_overstay(hold: Reservation) -> None:
-    fate = "It has been ended." if hold.host.ends_holds else "The card is not lent until it has gone."
-    _tell_both(hold, "overstay", f"A process of {hold.unix_account} was still on a GPU when its hold ended. {fate}")
+    if hold.host.ends_holds:
+        message = HostMessage.OVERSTAY_ENDED(account=hold.unix_account)
+    else:
+        message = HostMessage.OVERSTAY_LEFT_ALONE(account=hold.unix_account)
+    _tell_both(hold, "overstay", message)
 
 
-def _tell_both(hold: Reservation, kind: str, message: str) -> None:
+def _tell_both(hold: Reservation, kind: str, message: Message) -> None:
     events.record(hold.task, kind, message)
     notifying.tell(hold.task, Notice.Kind.CONFLICT, message)
     notifying.alert(hold.host, kind, message)

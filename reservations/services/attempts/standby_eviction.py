@@ -3,16 +3,15 @@
 from datetime import datetime
 
 import scheduler
+from gputide.core.reason_codes import Reason
 from reservations.models import Host, Reservation
-from reservations.services.attempts import displacement
-from reservations.services.attempts.outcomes import CAUSES
+from reservations.services.attempts import causes, displacement
 from reservations.services.base import locks
 from reservations.services.base.clock import instant, seconds
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings
 from scheduler.standby_eviction import SURPRISE_SECONDS, wanted_at
 
-REASON = "made_way"
 _LEAD_SECONDS = 30  # for the word to reach the host
 
 
@@ -37,8 +36,8 @@ def make_way(locked_host: Host, now: datetime) -> None:
         if gone_by - grace - seconds(row.task.timing.warning_seconds + _LEAD_SECONDS) > now:
             continue
         if row.stage == Reservation.Stage.PLANNED:
-            bookings.displace(row, REASON, CAUSES[REASON].format(host=host.name))
+            bookings.displace(row, Reason.MADE_WAY, causes.explain(Reason.MADE_WAY, host))
             continue
         kill_by = max(gone_by, now + min(grace, seconds(SURPRISE_SECONDS)))
         if kill_by < row.kill_by:
-            displacement.stop(row, max(now, kill_by - grace), kill_by, REASON)
+            displacement.stop(row, max(now, kill_by - grace), kill_by, Reason.MADE_WAY)

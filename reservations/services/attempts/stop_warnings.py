@@ -4,9 +4,10 @@ from datetime import datetime, timedelta
 
 from django.db.models import F, Q
 
+from reservations.messages import Message, NoticeMessage
 from reservations.models import Notice, Reservation
 from reservations.services.base import locks
-from reservations.services.base.clock import seconds, spoken
+from reservations.services.base.clock import seconds
 from reservations.services.base.errors import contained
 from reservations.services.notices import notifying
 from reservations.services.planning import lengthening
@@ -30,25 +31,25 @@ def warn_of_stops(now: datetime) -> None:
                 _warn(seen, _advice(seen, now))
 
 
-def _advice(seen: Reservation, now: datetime) -> str | None:
+def _advice(seen: Reservation, now: datetime) -> Message | None:
     """None where the stop costs nothing, or will be put off."""
     task = seen.task
     if seen.paced_end and seen.paced_end < seen.reserved_until:
         return None
     if seen.run_seconds >= task.allowed_seconds:
         can_extend = task.timing.resumable or not task.standby
-        return "That is its time limit." + f" Ask for more with `gputide extend {task.pk} 1h`." * can_extend
+        return NoticeMessage.AT_EXTENDABLE_TIME_LIMIT(task=task.pk) if can_extend else NoticeMessage.AT_TIME_LIMIT()
     if task.timing.resumable or (not task.standby and lengthening.hosts_for(seen, lengthening.by(60), now)):
         return None
-    return "The time after that is not free, so it cannot run on."
+    return NoticeMessage.CANNOT_RUN_ON()
 
 
-def _warn(seen: Reservation, advice: str | None) -> None:
+def _warn(seen: Reservation, advice: Message | None) -> None:
     with locks.task(seen.task_id) as task:
         reservation = task.reservation
         if reservation and reservation.stop_by == seen.stop_by != reservation.warned_of and not reservation.ended_at:
             reservation.warned_of = reservation.stop_by
             reservation.save()
             if advice:
-                message = f"Its time ends {spoken(reservation.reserved_until)}. {advice}"
+                message = NoticeMessage.TIME_ENDS(end=reservation.reserved_until, advice=advice)
                 notifying.tell(task, Notice.Kind.STOPPING, message)

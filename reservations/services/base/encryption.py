@@ -5,12 +5,15 @@ import base64
 from cryptography.fernet import Fernet, InvalidToken
 from django.utils.crypto import salted_hmac
 
+from gputide.core.reason_codes import Reason
 from reservations.services.base.errors import Conflict
 
 
 class Unreadable(Conflict):
     def __init__(self) -> None:
-        super().__init__("key_changed", "The server's secret key has changed, so what it had encrypted cannot be read.")
+        super().__init__(
+            Reason.KEY_CHANGED, "The server's secret key has changed, so what it had encrypted cannot be read."
+        )
 
 
 def seal(text: str) -> str:

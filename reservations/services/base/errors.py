@@ -6,8 +6,9 @@ from typing import Self
 import psycopg
 from django.db import transaction
 
-import scheduler
 from gputide.core.errors import GputideError
+from reservations.messages import Message
+from reservations.services.base.refusals import Refusal
 
 logger = logging.getLogger(__name__)
 
@@ -17,12 +18,14 @@ class Refused(GputideError):
 
     status = 400
 
-    def __init__(self, code: str, message: str, *, field: str = "") -> None:
-        super().__init__(message)
-        self.code, self.field = code, field
+    def __init__(self, code: str, message: str | Message, *, field: str = "") -> None:
+        super().__init__(str(message))
+        self.code = code
+        self.message = message if isinstance(message, Message) else Message.from_text(message)
+        self.field = field
 
     @classmethod
-    def of(cls, refusal: scheduler.Refusal) -> Self:
+    def of(cls, refusal: Refusal) -> Self:
         return cls(refusal.reason, refusal.message)
 
 

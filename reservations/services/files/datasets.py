@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from gputide.core.errors import InputError, shown
 from reservations import access
+from reservations.messages import AuditMessage
 from reservations.models import Dataset, Input, Team, Upload, User
 from reservations.services.base import events, permissions
 from reservations.services.base.errors import Conflict, Forbidden, Invalid
@@ -31,7 +32,11 @@ def put(user: User, name: str, upload: Upload, **sharing: Team | None) -> Datase
     fields = {"upload": upload, "created_at": timezone.now(), **sharing}
     dataset, _ = user.datasets.update_or_create(name=name, defaults=fields)
     uploads.discard(Upload.objects.filter(pk__in=replaced))
-    events.audit(user, "dataset_put", f"Stored the data set {name}{f', for the team {team}' if team else ''}.")
+    if team:
+        message = AuditMessage.TEAM_DATASET_STORED(dataset=name, team=team.name)
+    else:
+        message = AuditMessage.DATASET_STORED(dataset=name)
+    events.audit(user, "dataset_put", message)
     return dataset
 
 
@@ -41,7 +46,7 @@ def delete(actor: User, dataset: Dataset) -> None:
         raise Forbidden("not_yours", f"Only {dataset.user} may delete that data set.")
     if using := dataset.upload.inputs.filter(is_dataset=True, path=dataset.name, task__closed_at=None).first():
         raise Conflict("dataset_in_use", f"Task {using.task_id} of {using.task.user} uses it, and has not ended.")
-    events.audit(actor, "dataset_deleted", f"Deleted the data set {dataset}.")
+    events.audit(actor, "dataset_deleted", AuditMessage.DATASET_DELETED(dataset=str(dataset)))
     dataset.delete()
     uploads.discard(Upload.objects.filter(pk=dataset.upload_id))
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from gputide.core.protocol import GpuReport, HostReport
+from reservations.messages import HostMessage
 from reservations.models import Gpu, Host, Sample
 from reservations.services.accounting import metering
 from reservations.services.base import bulk_writes
@@ -56,7 +57,9 @@ def sample(report: HostReport, gpu_ids: Mapping[str, int], now: datetime) -> Non
 def _note_report(gpu: Gpu, card: GpuReport) -> None:
     before = vars(gpu).copy()
     if card.fault and card.fault != gpu.fault:
-        notifying.alert(gpu.host, "gpu_withdrawn", f"GPU {card.index} ({gpu.uuid}) is not lent. {card.fault}")
+        notifying.alert(
+            gpu.host, "gpu_withdrawn", HostMessage.GPU_WITHDRAWN(index=card.index, uuid=gpu.uuid, fault=card.fault)
+        )
     gpu.index, gpu.model, gpu.simulated = card.index, card.model, card.simulated
     gpu.memory_mib, gpu.fault = card.memory_mib or gpu.memory_mib, card.fault
     gpu.tflops = card.tflops or gpu.tflops
@@ -71,7 +74,7 @@ def _note_absence(gpu: Gpu, *, driver_failed: bool) -> None:
         return
     if not driver_failed:
         gpu.status, gpu.fault = Gpu.Status.MISSING, ""
-        notifying.alert(gpu.host, "gpu_missing", f"GPU {gpu.index} ({gpu.uuid}) is no longer reported.")
+        notifying.alert(gpu.host, "gpu_missing", HostMessage.GPU_MISSING(index=gpu.index, uuid=gpu.uuid))
     elif not gpu.fault:
         gpu.status = Gpu.Status.UNKNOWN
     gpu.save()

@@ -9,11 +9,12 @@ from django.utils import timezone
 
 import scheduler
 from gputide.core.protocol import HostReport, LocalReclaim
+from gputide.core.reason_codes import Reason
 from gputide.core.spans import merge, reach
 from gputide.core.units import counted
+from reservations.messages import HostMessage
 from reservations.models import Host, Reclaim, Reservation, Task, User
-from reservations.services.attempts import displacement, holds
-from reservations.services.attempts.outcomes import CAUSES
+from reservations.services.attempts import causes, displacement, holds
 from reservations.services.base import events, locks, wakeups
 from reservations.services.base.clock import instant, seconds
 from reservations.services.base.errors import Conflict, Invalid
@@ -63,7 +64,7 @@ def reclaim(
             for reservation in running:
                 stop_by = now + seconds(notice_seconds if mode == Reclaim.Mode.NOTICE else 0)
                 grace = seconds(reservation.task.timing.grace_seconds if mode == Reclaim.Mode.NOTICE else 0)
-                displacement.stop(reservation, stop_by, stop_by + grace, "reclaimed")
+                displacement.stop(reservation, stop_by, stop_by + grace, Reason.RECLAIMED)
         wakeups.host_changed(host)
         record = host.reclaims.create(
             created_at=now,
@@ -73,7 +74,7 @@ def reclaim(
             free_by=now,
             host_version=host.version,
         )
-        events.record(host, "reclaimed", f"Took back {counted(len(uuids), 'GPU')} ({mode}).", actor)
+        events.record(host, "reclaimed", HostMessage.RECLAIMED(gpus=len(uuids), mode=str(mode)), actor)
         return Effect(record, [reservation.task for reservation in running], _enforce(host, record, now))
 
 
@@ -87,7 +88,7 @@ def undo(actor: User, seen: Host) -> None:
                     "reclaimed_locally", "It was taken back on the host. Run `gputide agent reclaim --undo` there."
                 )
             raise Conflict("not_reclaimed", f"No reclaim is in force on {host.name}.")
-        events.record(host, "reclaim_undone", "Lent again, as its windows say.", actor)
+        events.record(host, "reclaim_undone", HostMessage.RECLAIM_UNDONE(), actor)
         wakeups.host_changed(host, freed=True)
 
 
@@ -110,7 +111,7 @@ def follow_host(locked_host: Host, local: LocalReclaim | None, now: datetime) ->
     if local.mode != Reclaim.Mode.DRAIN:
         host_losses.note(host, now)
     wakeups.host_changed(host)
-    events.record(host, "reclaimed", f"Taken back on the host itself ({local.mode}).")
+    events.record(host, "reclaimed", HostMessage.RECLAIMED_ON_HOST(mode=local.mode))
     _enforce(host, record, now)
 
 
@@ -128,12 +129,12 @@ def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
         record.freed_at = now if occupied.isdisjoint(record.gpu_uuids) else None
         record.save()
     if any(record.freed_at for record in awaited):
-        events.record(locked_host, "reclaim_confirmed", "The host confirms that the reclaimed GPUs are free.")
+        events.record(locked_host, "reclaim_confirmed", HostMessage.RECLAIM_CONFIRMED())
 
 
 def _enforce(host: Host, record: Reclaim, now: datetime) -> list[Task]:
     """Return the tasks that lose their places. Only after that is it known when the GPUs will be free."""
-    displaced = displacement.displace_misfits(host, "reclaimed", CAUSES["reclaimed"].format(host=host.name), now)
+    displaced = displacement.displace_misfits(host, Reason.RECLAIMED, causes.explain(Reason.RECLAIMED, host), now)
     running = _on(record.gpu_uuids, locks.reservations(host, stage=Reservation.Stage.GRANTED))
     record.free_by = max([now, *(row.kill_by for row in running)])
     record.save()

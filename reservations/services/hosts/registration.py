@@ -7,10 +7,12 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from gputide.core.protocol import Join
+from gputide.core.reason_codes import Reason
 from reservations import access
+from reservations.messages import HostMessage, TaskMessage
 from reservations.models import Host, Reservation, Task, User
 from reservations.services.accounting import metering
-from reservations.services.attempts import displacement, holds, host_reports
+from reservations.services.attempts import displacement, finishing, holds
 from reservations.services.base import events, locks, wakeups
 from reservations.services.base.errors import Conflict, Forbidden, Invalid
 from reservations.services.people import teams
@@ -37,7 +39,7 @@ def add(actor: User, **settings: Any) -> tuple[Host, str]:
     token = new_secret("join")
     with transaction.atomic():
         host = _configure(actor, Host(owner=actor, join_digest=digest(token)), settings)
-        events.record(host, "added", "Added.", actor)
+        events.record(host, "added", HostMessage.HOST_ADDED(), actor)
     return host, token
 
 
@@ -48,7 +50,7 @@ def renew_join_token(actor: User, seen: Host) -> str:
     with locks.host(seen.pk) as host:
         host.join_digest = digest(token)
         host.save()
-        events.record(host, "join_token", "A new join token was made.", actor)
+        events.record(host, "join_token", HostMessage.JOIN_TOKEN_MADE(), actor)
     return token
 
 
@@ -69,7 +71,7 @@ def join(request: Join) -> Host:
             if host.join_digest == digest(request.join_token):
                 host.join_digest, host.agent_digest = "", digest(request.secret)
                 wakeups.host_changed(host)
-                events.record(host, "joined", "Its agent joined.")
+                events.record(host, "joined", HostMessage.AGENT_JOINED())
                 return host
     raise Forbidden("bad_join_token", BAD_JOIN_TOKEN)
 
@@ -94,9 +96,9 @@ def update(actor: User, seen: Host, *, dry_run: bool = False, **changes: Any) ->
             if offered and total and offered > total:
                 raise Invalid(field, f"{host.name} has only {total:,}.")
         wakeups.host_changed(host, freed=True)
-        events.record(host, "changed", f"Changed its settings: {events.listed(changes)}.", actor)
-        cause = f"The owner of {host.name} has changed what it offers, or to whom."
-        return host, displacement.displace_misfits(host, "offer_reduced", cause, timezone.now())
+        events.record(host, "changed", HostMessage.SETTINGS_CHANGED(changes=events.listed(changes)), actor)
+        cause = TaskMessage.OWNER_CHANGED_OFFER(host=host.name)
+        return host, displacement.displace_misfits(host, Reason.OFFER_REDUCED, cause, timezone.now())
 
 
 def remove(actor: User, seen: Host) -> list[Task]:
@@ -107,12 +109,12 @@ def remove(actor: User, seen: Host) -> list[Task]:
         if started and host.online:
             raise Conflict("host_in_use", f"Tasks are running on {host.name}. Reclaim it first.")
         for reservation in started:
-            host_reports.give_up(reservation)
+            finishing.give_up(reservation)
         metering.tally(host, timezone.now())
         host.removed_at, host.online = timezone.now(), False
         host.windows.all().delete()
         wakeups.host_changed(host)
-        events.record(host, "removed", "Removed.", actor)
+        events.record(host, "removed", HostMessage.HOST_REMOVED(), actor)
         return displacement.enforce_windows(host, host.removed_at)
 
 

@@ -11,6 +11,7 @@ from gputide.core.errors import InputError
 from gputide.core.instants import parse_zone
 from gputide.core.spans import Span
 from gputide.core.units import DAY
+from reservations.messages import HostMessage
 from reservations.models import Host, Task, User, Window
 from reservations.services.attempts import displacement
 from reservations.services.base import events, wakeups
@@ -71,12 +72,12 @@ def _add(actor: User, host: Host, windows: Sequence[Window]) -> None:
         raise Conflict("too_many_windows", f"A host has at most {MAX_WINDOWS} windows. Delete some that are over.")
     for window in windows:
         window.save()
-        events.record(host, "window_added", f"Added ({window.kind}): {window}", actor)
+        events.record(host, "window_added", HostMessage.WINDOW_ADDED(kind=str(window.kind), window=str(window)), actor)
 
 
 def _remove(actor: User, host: Host, window: Window) -> None:
     host.windows.filter(pk=window.pk).delete()
-    events.record(host, "window_deleted", f"Deleted ({window.kind}): {window}", actor)
+    events.record(host, "window_deleted", HostMessage.WINDOW_DELETED(kind=str(window.kind), window=str(window)), actor)
 
 
 def update(
@@ -92,7 +93,7 @@ def update(
         for name, value in changes.items():
             setattr(window, name, value)
         _checked(window).save()
-        events.record(host, "window_changed", f"Changed to: {window}", actor)
+        events.record(host, "window_changed", HostMessage.WINDOW_CHANGED(window=str(window)), actor)
         return window, _settle(host)
 
 

@@ -2,6 +2,7 @@
 
 from django.db import transaction
 
+from reservations.messages import AuditMessage
 from reservations.models import Destination, Notice, User
 from reservations.services.base import encryption, events
 from reservations.services.base.errors import Conflict
@@ -18,12 +19,12 @@ def add(user: User, url: str, kinds: list[str] | None = None) -> Destination:
     destination = user.destinations.create(
         name=name, sealed_url=encryption.seal(url), kinds=kinds or Notice.Kind.values
     )
-    events.audit(user, "destination_added", f"Added the destination {name}.")
+    events.audit(user, "destination_added", AuditMessage.DESTINATION_ADDED(destination=name))
     outbox.post(destination, "gputide is connected", f"The notices of {user} will come here.")
     return destination
 
 
 @transaction.atomic
 def remove(user: User, destination: Destination) -> None:
-    events.audit(user, "destination_removed", f"Removed the destination {destination}.")
+    events.audit(user, "destination_removed", AuditMessage.DESTINATION_REMOVED(destination=destination.name))
     destination.delete()

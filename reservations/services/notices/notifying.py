@@ -1,4 +1,4 @@
-"""Telling people. A notice is written in the transaction of what it tells, so neither is without the other."""
+"""Telling people. A notice is written in the same transaction as what it tells of, so neither exists alone."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -8,107 +8,141 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from reservations.models import Host, Notice, State, Task, User
+from gputide.core.reason_codes import Reason
+from reservations.messages import Message, NoticeMessage
+from reservations.models import Host, Notice, Reservation, State, Task, User
 from reservations.services.base import events
-from reservations.services.base.clock import spoken
 from reservations.services.files import logs
 from reservations.services.notices import outbox, ssh_login
 
 Kind = Notice.Kind
 
 _REPEAT_AFTER = timedelta(hours=1)
-_LAST_LINES = 20
-_HEADLINES = {
-    Kind.STARTED: "has started",
-    Kind.STOPPING: "is about to be stopped",
-    Kind.MOVED: "has been moved",
-    Kind.UNUSED: "is not using its GPU",
-    Kind.CONFLICT: "has a process on its GPUs out of turn",
-    State.COMPLETED: "has finished",
-    State.FAILED: "has failed",
-    State.CANCELLED: "was cancelled",
-    State.TIMEOUT: "ran out of time",
-    State.PREEMPTED: "has lost its GPUs",
+_QUOTED_LOG_LINES = 20
+_NAME_CHARACTERS = 60
+_TITLES_BY_KIND = {
+    Kind.STARTED: NoticeMessage.TITLE_STARTED,
+    Kind.STOPPING: NoticeMessage.TITLE_STOPPING,
+    Kind.MOVED: NoticeMessage.TITLE_MOVED,
+    Kind.UNUSED: NoticeMessage.TITLE_UNUSED,
+    Kind.CONFLICT: NoticeMessage.TITLE_CONFLICT,
 }
-_ALERTS = {
-    "offline": "is offline",
-    "gpu_missing": "has lost a GPU",
-    "gpu_withdrawn": "has a GPU that is not lent",
-    "disk_full": "has a full disk",
-    "problem": "has a problem",
-    "supervisor_crashed": "has had a crash in its agent",
+_TITLES_BY_FINAL_STATE = {
+    State.COMPLETED: NoticeMessage.TITLE_COMPLETED,
+    State.FAILED: NoticeMessage.TITLE_FAILED,
+    State.CANCELLED: NoticeMessage.TITLE_CANCELLED,
+    State.TIMEOUT: NoticeMessage.TITLE_TIMEOUT,
+    State.PREEMPTED: NoticeMessage.TITLE_PREEMPTED,
+}
+# Any other event that owners are alerted to is about a GPU that someone uses out of turn.
+_TITLES_BY_HOST_FAULT = {
+    "offline": NoticeMessage.TITLE_HOST_OFFLINE,
+    "gpu_missing": NoticeMessage.TITLE_GPU_MISSING,
+    "gpu_withdrawn": NoticeMessage.TITLE_GPU_WITHDRAWN,
+    "disk_full": NoticeMessage.TITLE_DISK_FULL,
+    "problem": NoticeMessage.TITLE_HOST_PROBLEM,
+    "supervisor_crashed": NoticeMessage.TITLE_AGENT_CRASHED,
 }
 
 
 def task_moved(task: Task, old_state: str) -> None:
-    """Whatever a change of state or reason means to the borrower. What they have asked for themselves is no news."""
+    """Tell the borrower of a change of state or reason, if it is one that they would want to hear of."""
+    has_started = task.state == State.RUNNING and old_state != State.RUNNING
+    has_lost_its_place = task.state == State.PENDING and old_state != State.PENDING
     if task.final:
-        if _is_own_cancellation(task):
-            return
-        is_success = task.state == State.COMPLETED
-        tell(task, Kind.FINISHED if is_success else Kind.FAILED, task.message + ("" if is_success else _tail(task)))
-    elif task.standby:  # coming and going is what it is for
-        if task.state == State.RUNNING and old_state != State.RUNNING and task.attempt == 1:
+        _tell_of_end(task)
+    elif task.standby:
+        # A standby task is meant to come and go, so only its first start is news.
+        if has_started and task.attempt == 1:
             tell(task, Kind.STARTED, task.message)
-    elif task.state == State.RUNNING and old_state != State.RUNNING and task.reservation and not task.saved_seconds:
-        way_in = f"\n\n{login}" if (login := ssh_login.login(task)) else ""
-        tell(task, Kind.STARTED, f"{task.message} Reserved until {spoken(task.reservation.reserved_until)}.{way_in}")
-    elif task.reason == "running_late":
+    elif has_started and task.reservation and not task.saved_seconds:
+        _tell_of_start(task, task.reservation)
+    elif task.reason == Reason.RUNNING_LATE:
         tell(task, Kind.STOPPING, task.message)
-    elif (
-        task.state == State.PENDING
-        and old_state != State.PENDING
-        and task.reason != "piece_over"
-        and not task.timing.start_at
-    ):
-        # One for an exact time is told when it is booked again, since it may well end instead.
-        tell(task, Kind.MOVED, f"{task.message} It is being booked again.")
+    elif has_lost_its_place and task.reason != Reason.PIECE_OVER and not task.timing.start_at:
+        # A task with an exact time may well end instead, so its borrower is told only once it is booked again.
+        tell(task, Kind.MOVED, NoticeMessage.BEING_BOOKED_AGAIN(cause=task.message))
 
 
-def tell(task: Task, kind: Notice.Kind, message: str) -> None:
-    """An array speaks for its tasks, once, at its end."""
+def tell(task: Task, kind: Notice.Kind, message: Message) -> None:
+    """Send the borrower a notice. A check sends none, and an array sends one at its end for all of its parts."""
     if task.is_check or task.parent_id:
         return
-    headline = _HEADLINES[State(task.state) if kind in (Kind.FINISHED, Kind.FAILED) else kind]
-    notice = Notice(user=task.user, kind=kind, task=task, body=message)
-    notice.title = f"{task.noun} {task.pk} {headline}: {Truncator(str(task)).chars(60)}"
-    is_mailed = kind not in task.user.muted_notices if task.notify is None else kind in task.notify
+    notice = Notice(user=task.user, kind=kind, task=task, title=_title_for_task(task, kind), body=message)
+    is_mailed = kind not in task.user.muted_notices
+    if task.notify is not None:
+        is_mailed = kind in task.notify
     _send(notice, reverse("task", args=[task.pk]), is_mailed=is_mailed)
 
 
-def alert(host: Host, event: str, message: str) -> None:
+def alert(host: Host, event_kind: str, message: Message) -> None:
     """Record an event of a host, and tell its owners."""
-    events.record(host, event, message)
-    kind = Kind.HOST if event in _ALERTS else Kind.CONFLICT
-    title = f"{host.name} {_ALERTS.get(event, 'has a GPU in use out of turn')}"
+    events.record(host, event_kind, message)
+    if event_kind in _TITLES_BY_HOST_FAULT:
+        kind = Kind.HOST
+        title = _TITLES_BY_HOST_FAULT[event_kind](host=host.name)
+    else:
+        kind = Kind.CONFLICT
+        title = NoticeMessage.TITLE_GPU_OUT_OF_TURN(host=host.name)
     for owner in host.owners():
         notice = Notice(user=owner, kind=kind, host=host, title=title, body=message)
         _send(notice, reverse("host", args=[host.pk]), is_mailed=kind not in owner.muted_notices)
 
 
 def mark_read(user: User, ids: Collection[int] | None = None) -> int:
+    """Mark those notices as read, or all of them, and return how many were unread."""
     unread = user.notices.filter(is_read=False)
-    return (unread if ids is None else unread.filter(pk__in=ids)).update(is_read=True)
+    if ids is not None:
+        unread = unread.filter(pk__in=ids)
+    return unread.update(is_read=True)
+
+
+def _tell_of_start(task: Task, reservation: Reservation) -> None:
+    message = NoticeMessage.RESERVED_UNTIL(news=task.message, end=reservation.reserved_until)
+    if login := ssh_login.login(task):
+        message = NoticeMessage.WITH_LOGIN(news=message, login=str(login))
+    tell(task, Kind.STARTED, message)
+
+
+def _tell_of_end(task: Task) -> None:
+    if _was_cancelled_by_its_borrower(task):
+        return
+    if task.state == State.COMPLETED:
+        tell(task, Kind.FINISHED, task.message)
+    elif lines := logs.last_lines(task, _QUOTED_LOG_LINES):
+        tell(task, Kind.FAILED, NoticeMessage.WITH_LAST_LINES(news=task.message, lines="\n".join(lines)))
+    else:
+        tell(task, Kind.FAILED, task.message)
+
+
+def _was_cancelled_by_its_borrower(task: Task) -> bool:
+    if not task.cancel_requested:
+        return False
+    return task.events.filter(kind__in=[Reason.CANCELLED, Reason.CANCELLING], actor=task.user).exists()
+
+
+def _title_for_task(task: Task, kind: Notice.Kind) -> Message:
+    has_ended = kind in (Kind.FINISHED, Kind.FAILED)
+    title = _TITLES_BY_FINAL_STATE[State(task.state)] if has_ended else _TITLES_BY_KIND[kind]
+    return title(noun=task.noun, task=task.pk, name=Truncator(str(task)).chars(_NAME_CHARACTERS))
 
 
 def _send(notice: Notice, path: str, *, is_mailed: bool) -> None:
     user = notice.user
-    recent = user.notices.filter(created_at__gt=timezone.now() - _REPEAT_AFTER)
-    if not user.is_active or recent.filter(task=notice.task, title=notice.title, body=notice.body).exists():
+    if not user.is_active or _was_sent_lately(notice):
         return
     notice.save()
-    body = f"{notice.body}\n\n{settings.PUBLIC_URL}{path}" if settings.PUBLIC_URL else notice.body
+    subject = str(notice.title)
+    body = str(notice.body)
+    if settings.PUBLIC_URL:
+        body += f"\n\n{settings.PUBLIC_URL}{path}"
     if is_mailed:
-        outbox.mail(user.email, notice.title, body)
+        outbox.mail(user.email, subject, body)
     for destination in user.destinations.all():
         if notice.kind in destination.kinds:
-            outbox.post(destination, notice.title, body)
+            outbox.post(destination, subject, body)
 
 
-def _tail(task: Task) -> str:
-    lines = logs.last_lines(task, _LAST_LINES)
-    return "\n\nIts last lines:\n" + "\n".join(lines) if lines else ""
-
-
-def _is_own_cancellation(task: Task) -> bool:
-    return task.cancel_requested and task.events.filter(kind__in=["cancelled", "cancelling"], actor=task.user).exists()
+def _was_sent_lately(notice: Notice) -> bool:
+    recent = notice.user.notices.filter(created_at__gt=timezone.now() - _REPEAT_AFTER)
+    return recent.filter(task=notice.task, title=notice.title, body=notice.body).exists()

@@ -10,6 +10,7 @@ from django.db import IntegrityError, transaction
 from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
 
+from reservations.messages import AuditMessage
 from reservations.models import User
 from reservations.services.base import events, permissions
 from reservations.services.base.errors import Conflict, Invalid
@@ -40,8 +41,13 @@ def add_user(
         raise Invalid(next(iter(error.error_dict)), " ".join(error.messages)) from None
     except IntegrityError:
         raise taken from None
-    role = ", an admin" if admin else ", who may lend hosts" if owner else ""
-    events.audit(actor, "user_added", f"Added the user {name}{role}.")
+    if admin:
+        message = AuditMessage.ADMIN_ADDED(user=name)
+    elif owner:
+        message = AuditMessage.OWNER_ADDED(user=name)
+    else:
+        message = AuditMessage.USER_ADDED(user=name)
+    events.audit(actor, "user_added", message)
     return user
 
 
@@ -64,7 +70,7 @@ def update(actor: User, user: User, **changes: Any) -> User:
     for name, value in changes.items():
         setattr(user, name, value)
     user.save(update_fields=changes)
-    events.audit(actor, "user_changed", f"Changed the user {user}: {events.listed(changes)}.")
+    events.audit(actor, "user_changed", AuditMessage.USER_CHANGED(user=user.username, changes=events.listed(changes)))
     return user
 
 
@@ -85,7 +91,7 @@ def password_path(user: User) -> str:
 
 def make_password_link(actor: User, user: User) -> str:
     permissions.require_admin(actor, "make a password link")
-    events.audit(actor, "password_link", f"Made a password link for {user}.")
+    events.audit(actor, "password_link", AuditMessage.PASSWORD_LINK_MADE(user=user.username))
     return password_path(user)
 
 
@@ -124,4 +130,4 @@ def set_address(user: User, email: str) -> None:
     if email != user.email:
         user.email = email
         user.save(update_fields=["email"])
-        events.audit(user, "address_changed", f"Changed their address to {email or 'none'}.")
+        events.audit(user, "address_changed", AuditMessage.ADDRESS_CHANGED(email=email or "none"))

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from gputide.core.units import counted
 from reservations import access
+from reservations.messages import AuditMessage
 from reservations.models import Feed, Reservation, User
 from reservations.services.base import events
 from reservations.services.lent_time import availability
@@ -26,14 +27,14 @@ def make(user: User, subject: str) -> str:
     """Return its path. The one that the user had before stops working."""
     key = new_secret("feed")
     user.feeds.update_or_create(subject=subject, defaults={"digest": digest(key)})
-    events.audit(user, "feed_made", f"Made a calendar address for their {subject}.")
+    events.audit(user, "feed_made", AuditMessage.FEED_MADE(subject=str(subject)))
     return reverse("feed", args=[key])
 
 
 @transaction.atomic
 def revoke(user: User, subject: str) -> None:
     if user.feeds.filter(subject=subject).delete()[0]:
-        events.audit(user, "feed_revoked", f"Revoked the calendar address of their {subject}.")
+        events.audit(user, "feed_revoked", AuditMessage.FEED_REVOKED(subject=str(subject)))
 
 
 def find(key: str) -> Feed | None:
@@ -53,7 +54,7 @@ def render(feed: Feed) -> bytes:
 def _of_tasks(user: User, now: datetime) -> Iterator[icalendar.Event]:
     for row in _recent(Reservation.objects.filter(user=user, is_standby=False), now):
         event = _of_reservation(row, str(row.task)[:200], now)
-        event.add("description", _text(row.task.message))
+        event.add("description", _text(str(row.task.message)))
         if settings.PUBLIC_URL:
             event.add("url", settings.PUBLIC_URL + reverse("task", args=[row.task_id]))
         yield event

@@ -1,7 +1,7 @@
 """What goes with an account when it is closed. Its files stay for their usual time."""
 
 from reservations.models import User
-from reservations.services.tasks import submission
+from reservations.services.tasks import cancelling
 
 
 def clear(actor: User, user: User) -> None:
@@ -9,4 +9,4 @@ def clear(actor: User, user: User) -> None:
     if not user.is_active:
         for rows in (user.tokens, user.feeds, user.destinations):
             rows.all().delete()
-        submission.cancel_all(actor, user.tasks.filter(parent=None))
+        cancelling.cancel_all(actor, user.tasks.filter(parent=None))

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
+from reservations.messages import AuditMessage, Message
 from reservations.models import Delivery, Invitation, Team, User
 from reservations.services.base import encryption, events, permissions
 from reservations.services.base.errors import Conflict
@@ -31,7 +32,7 @@ def invite(actor: User, email: str, team: Team | None = None, may_lend: bool = F
         inviter=actor, email=email, team=team, may_lend=may_lend, digest=digest(key), expires_at=timezone.now() + _LASTS
     )
     path, to_team = reverse("invitation", args=[key]), f" to the team {team}" if team else ""
-    events.audit(actor, "invited", f"Invited {email}{to_team}{', to lend hosts' if may_lend else ''}.")
+    events.audit(actor, "invited", _invited_message(email, team, may_lend))
     outbox.mail(
         email,
         f"{actor} invites you to gputide",
@@ -43,7 +44,7 @@ def invite(actor: User, email: str, team: Team | None = None, may_lend: bool = F
 
 @transaction.atomic
 def withdraw(actor: User, invitation: Invitation) -> None:
-    events.audit(actor, "invitation_withdrawn", f"Withdrew the invitation of {invitation}.")
+    events.audit(actor, "invitation_withdrawn", AuditMessage.INVITATION_WITHDRAWN(email=invitation.email))
     for unsent in Delivery.objects.filter(email=invitation.email):
         with suppress(encryption.Unreadable):
             if digest(encryption.unseal(unsent.sealed_body).rstrip("/").rpartition("/")[2]) == invitation.digest:
@@ -81,8 +82,16 @@ def accept(invitation: Invitation, user: User) -> None:
         accounts.update(inviter, user, is_owner=True)
     if team and not team.memberships.filter(user=user).exists():
         teams.set_member(inviter, team, user)
-    events.audit(user, "invitation_accepted", f"Accepted the invitation of {invitation}.")
+    events.audit(user, "invitation_accepted", AuditMessage.INVITATION_ACCEPTED(email=invitation.email))
 
 
 def _open() -> QuerySet[Invitation]:
     return Invitation.objects.filter(expires_at__gt=timezone.now(), inviter__is_active=True)
+
+
+def _invited_message(email: str, team: Team | None, may_lend: bool) -> Message:
+    if team:
+        code = AuditMessage.INVITED_TO_TEAM_TO_LEND if may_lend else AuditMessage.INVITED_TO_TEAM
+        return code(email=email, team=team.name)
+    code = AuditMessage.INVITED_TO_LEND if may_lend else AuditMessage.INVITED
+    return code(email=email)

@@ -7,7 +7,9 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from gputide.core.reason_codes import Reason
 from reservations import access
+from reservations.messages import AuditMessage, TaskMessage
 from reservations.models import Host, Team, User
 from reservations.services.attempts import displacement
 from reservations.services.base import events, locks, permissions, wakeups
@@ -23,7 +25,7 @@ def add(actor: User, name: str) -> Team:
     permissions.require_admin(actor, "make a team")
     try:
         with transaction.atomic():
-            events.audit(actor, "team_added", f"Added the team {name}.")
+            events.audit(actor, "team_added", AuditMessage.TEAM_ADDED(team=name))
             return Team.objects.create(name=name)
     except IntegrityError:
         raise Conflict("name_taken", f"There is already a team named {name}.", field="name") from None
@@ -34,7 +36,7 @@ def delete(actor: User, team: Team) -> None:
     if team.tasks.exists():
         raise Conflict("team_in_use", "The accounts of use need a team that has had tasks. Remove its members instead.")
     with _changing(team):
-        events.audit(actor, "team_deleted", f"Deleted the team {team}.")
+        events.audit(actor, "team_deleted", AuditMessage.TEAM_DELETED(team=team.name))
         team.delete()
 
 
@@ -45,8 +47,8 @@ def set_member(actor: User, team: Team, user: User, *, is_owner: bool | None = N
         member, _ = team.memberships.update_or_create(
             user=user, defaults={} if is_owner is None else {"is_owner": is_owner}
         )
-        role = "an owner" if member.is_owner else "a member"
-        events.audit(actor, "member_set", f"Made {user} {role} of the team {team}.")
+        code = AuditMessage.MADE_TEAM_OWNER if member.is_owner else AuditMessage.MADE_TEAM_MEMBER
+        events.audit(actor, "member_set", code(user=user.username, team=team.name))
 
 
 def remove_member(actor: User, team: Team, user: User) -> None:
@@ -55,7 +57,7 @@ def remove_member(actor: User, team: Team, user: User) -> None:
     with _changing(team):
         if not team.memberships.filter(user=user).delete()[0]:
             raise Conflict("not_member", f"{user} is not in the team {team}.")
-        events.audit(actor, "member_removed", f"Removed {user} from the team {team}.")
+        events.audit(actor, "member_removed", AuditMessage.MEMBER_REMOVED(user=user.username, team=team.name))
 
 
 @contextmanager
@@ -67,4 +69,6 @@ def _changing(team: Team) -> Iterator[None]:
         for host in affected:
             host.refresh_from_db(fields=["team"])
             wakeups.host_changed(host, freed=True)
-            displacement.displace_misfits(host, "not_allowed", f"{host.name} is no longer lent to you.", timezone.now())
+            displacement.displace_misfits(
+                host, Reason.NOT_ALLOWED, TaskMessage.HOST_NOT_LENT_TO_USER(host=host.name), timezone.now()
+            )

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from reservations.messages import AuditMessage
 from reservations.models import ApiToken, TerminalLogin, User
 from reservations.services.base import events
 from reservations.services.base.errors import Conflict, Invalid
@@ -34,13 +35,13 @@ def make(
         raise Invalid("expires_at", "That time has passed.")
     expires_at = min(filter(None, [expires_at, made_with.expires_at if made_with else None]), default=None)
     token = new_secret("gt")
-    events.audit(user, "token_made", f"Made the token {name}.")
+    events.audit(user, "token_made", AuditMessage.TOKEN_MADE(token=name))
     return ApiToken.objects.create(user=user, name=name, digest=digest(token), expires_at=expires_at), token
 
 
 @transaction.atomic
 def revoke(actor: User, token: ApiToken) -> None:
-    events.audit(actor, "token_revoked", f"Revoked the token {token} of {token.user}.")
+    events.audit(actor, "token_revoked", AuditMessage.TOKEN_REVOKED(token=str(token), user=token.user.username))
     token.delete()
 
 

@@ -1,7 +1,7 @@
 """What a worker does about waiting tasks before it plans."""
 
 from reservations.models import Reservation, Task
-from reservations.services.tasks import arrays, pipelines, submission
+from reservations.services.tasks import arrays, cancelling, pipelines
 
 
 def advance() -> None:
@@ -9,4 +9,4 @@ def advance() -> None:
     arrays.advance()  # which ends a cancelled array's pending tasks, before places come free for them
     for array in arrays.open_arrays().filter(cancel_requested=True).select_related("user"):
         placed = Task.objects.filter(parent=array, cancel_requested=False, reservation__stage__in=Reservation.OCCUPYING)
-        submission.cancel_all(array.user, placed)
+        cancelling.cancel_all(array.user, placed)

@@ -7,9 +7,16 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
+from gputide.core.reason_codes import Reason
+from reservations.messages import HostMessage, TaskMessage
 from reservations.models import Host, Reservation
 from reservations.services.accounting import unused_gpus
-from reservations.services.attempts import grants, host_reports, standby_eviction, stop_warnings
+from reservations.services.attempts import (
+    finishing,
+    missed_starts,
+    standby_eviction,
+    stop_warnings,
+)
 from reservations.services.base import liveness, locks, wakeups
 from reservations.services.base.clock import seconds
 from reservations.services.base.errors import contained
@@ -72,21 +79,21 @@ def _mark_offline(host: Host, now: datetime) -> None:
         host.online = False
         host_losses.note(host, now)
         wakeups.host_changed(host)
-        notifying.alert(host, "offline", "Its agent has stopped answering.")
+        notifying.alert(host, "offline", HostMessage.AGENT_SILENT())
 
 
 def _give_up(host: Host, now: datetime) -> None:
     if _is_silent(host, now, settings.HOST_LOST_SECONDS):
         _mark_offline(host, now)
         for reservation in locks.reservations(host, stage__in=[_GRANTED, _ENDED]):
-            if not host_reports.is_worth_waiting_for(reservation, now):
-                host_reports.give_up(reservation)
+            if not finishing.is_worth_waiting_for(reservation, now):
+                finishing.give_up(reservation)
 
 
 def _leave_offline_host(host: Host, now: datetime) -> None:
     if not host.online:
         for reservation in locks.reservations(host, stage=_PLANNED, starts_at__lt=now + _LEAVE_OFFLINE_HOST):
-            bookings.displace(reservation, "host_offline", f"{host.name} went offline.")
+            bookings.displace(reservation, Reason.HOST_OFFLINE, TaskMessage.HOST_WENT_OFFLINE(host=host.name))
 
 
 def _late(host: Host, now: datetime) -> None:
@@ -95,4 +102,4 @@ def _late(host: Host, now: datetime) -> None:
         may_still_begin = task.is_hold and task.timing.start_at and now < reservation.stop_by
         allowed = task.launch_allowance + sum(task.program.dataset_seconds.values()) * task.standby
         if now > reservation.starts_at + seconds(allowed) + _LATE and not may_still_begin:
-            grants.book_late_again(reservation, now)
+            missed_starts.book_late_again(reservation, now)

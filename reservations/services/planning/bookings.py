@@ -5,11 +5,12 @@ from datetime import datetime
 from typing import NamedTuple
 
 import scheduler
-from gputide.core.units import describe_mib
+from gputide.core.reason_codes import Reason
+from reservations.messages import Message, NoticeMessage, TaskMessage
 from reservations.models import Claim, Gpu, Host, Notice, Reservation, State, Task
 from reservations.models.reservations import new_token
 from reservations.services.base import bulk_writes, events, wakeups
-from reservations.services.base.clock import instant, seconds, spoken
+from reservations.services.base.clock import instant, seconds
 from reservations.services.notices import notifying
 from reservations.services.planning import scheduler_requests
 from reservations.services.quotas import allowances
@@ -30,7 +31,9 @@ def book_standby(task: Task, host: Host, booking: scheduler.Booking) -> None:
     """It gets no promise and no claim."""
     task.displaced, task.plan_at = False, None
     _write(task, host, booking).save()
-    task_states.move(task, State.SCHEDULED, "booked", f"{_booked(host, booking)} It is on standby.")
+    task_states.move(
+        task, State.SCHEDULED, Reason.BOOKED, Message.join(_booked(host, booking), TaskMessage.ON_STANDBY())
+    )
     wakeups.host_changed(host, only_bookings=True)
 
 
@@ -52,11 +55,13 @@ def put(moved: Sequence[Place], booked: Sequence[Place], now: datetime) -> None:
     ]
     left = {home.pk: hosts.pop(home.pk, home) for home in set(homes)}
     claim(*(_write(*place) for place in places))
-    task_states.move_all({task: _booked(host, booking) for task, host, booking in places}, State.SCHEDULED, "booked")
+    task_states.move_all(
+        {task: _booked(host, booking) for task, host, booking in places}, State.SCHEDULED, Reason.BOOKED
+    )
     wakeups.host_changed(*hosts.values(), only_bookings=True)
     wakeups.host_changed(*left.values(), freed=True, only_bookings=True)
     for task, cause in causes.items():
-        notifying.tell(task, Notice.Kind.MOVED, f"{cause} It keeps its time. {task.message}")
+        notifying.tell(task, Notice.Kind.MOVED, NoticeMessage.KEEPS_ITS_TIME(cause=cause, booking=task.message))
 
 
 def claim(*reservations: Reservation) -> None:
@@ -88,13 +93,13 @@ def release(reservation: Reservation) -> None:
     wakeups.host_changed(reservation.host, freed=True, only_bookings=True)
 
 
-def displace(reservation: Reservation, reason: str, cause: str) -> None:
+def displace(reservation: Reservation, reason: Reason, cause: Message) -> None:
     """Take a planned reservation's place away. The planner looks for another first, and keeps the promise if it can."""
     release(reservation)
     queue_again(reservation.task, reason, cause)
 
 
-def queue_again(task: Task, reason: str, cause: str, *, displaced: bool = True) -> None:
+def queue_again(task: Task, reason: Reason, cause: Message, *, displaced: bool = True) -> None:
     task.reservation, task.displaced, task.plan_at = None, displaced, None
     task_states.move(task, State.PENDING, reason, cause)
     wakeups.planner()
@@ -103,7 +108,7 @@ def queue_again(task: Task, reason: str, cause: str, *, displaced: bool = True) 
 def break_promise(task: Task) -> None:
     """Withdraw the task's promise, if it has one, on the record. Its message holds the cause."""
     if task.promised_start:
-        message = f"The start promised for {spoken(task.promised_start)} cannot be kept. {task.message}"
+        message = TaskMessage.PROMISE_BROKEN(promised_start=task.promised_start, cause=task.message)
         events.record(task, "promise_broken", message)
     task.promised_start = task.promised_stop = None
 
@@ -138,9 +143,13 @@ def set_times(reservation: Reservation, booking: scheduler.Booking) -> None:
     reservation.kill_by = reservation.stop_by + seconds(task.timing.grace_seconds)
 
 
-def _booked(host: Host, booking: scheduler.Booking) -> str:
-    unconfined = " Tasks are not sandboxed there." if host.isolation == "none" else ""
-    count = f"{len(booking.gpus)} \N{MULTIPLICATION SIGN} " if booking.gpus else ""
+def _booked(host: Host, booking: scheduler.Booking) -> Message:
     if booking.share_mib:
-        count = f"a cooperative share of {describe_mib(booking.share_mib)} of one "
-    return f"Booked on {host.name}, with {count}{booking.kind}.{unconfined}"
+        message = TaskMessage.BOOKED_SHARE(host=host.name, share_mib=booking.share_mib, gpu_kind=booking.kind)
+    elif booking.gpus:
+        message = TaskMessage.BOOKED(host=host.name, gpus=len(booking.gpus), gpu_kind=booking.kind)
+    else:
+        message = TaskMessage.BOOKED_WITHOUT_GPU(host=host.name, gpu_kind=booking.kind)
+    if host.isolation == "none":
+        return Message.join(message, TaskMessage.NOT_SANDBOXED())
+    return message

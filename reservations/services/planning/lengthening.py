@@ -13,6 +13,7 @@ from django.utils import timezone
 
 import scheduler
 from gputide.core.limits import MAX_RUN_SECONDS
+from reservations.messages import TaskMessage
 from reservations.models import Claim, Reservation
 from reservations.services.base import events, locks, wakeups
 from reservations.services.base.clock import seconds
@@ -114,7 +115,7 @@ def step_on(reservation: Reservation, now: datetime, locked_ids: Collection[str]
     if not (change and apply(reservation, change, now, locked_ids)):
         return False
     if is_first_step:
-        events.record(task, "runs_on", "It may run on past its reserved time, for as long as nothing is in the way.")
+        events.record(task, "runs_on", TaskMessage.RUNS_ON())
     return True
 
 

@@ -9,10 +9,13 @@ from django.conf import settings
 from django.utils import timezone
 
 import scheduler
+from gputide.core.reason_codes import QUOTA_REASONS, Reason
 from gputide.core.units import MINUTE, counted, describe_bytes, describe_duration
+from reservations.messages import Message
 from reservations.models import Host, Task
 from reservations.models.tasks import Estimate
 from reservations.services.base.clock import instant
+from reservations.services.base.refusals import Refusal
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import right_sizing, scheduler_requests, standby
 from reservations.services.prediction import estimates, learned_model
@@ -66,8 +69,8 @@ class Smaller:
 
 @dataclass(frozen=True)
 class Quote:
-    reason: str
-    message: str
+    reason: Reason
+    message: Message
     offer: Offer | None = None
     prediction: Estimate | None = None
     alternatives: list[Offer] = field(default_factory=list)
@@ -111,13 +114,20 @@ def _quote(task: Task, fleet: scheduler.Fleet, now: datetime) -> Quote:
         others = scheduler.offers(elsewhere, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
         best, *alternatives = _offers(forecast, [outcome, *others], fleet, now)
         message = rests_on(best.prediction, resumable=task.timing.resumable) + _transfer(task)
-        return Quote("fits", message, best, best.prediction, alternatives, transfer_seconds=task.transfer_seconds)
+        return Quote(
+            Reason.FITS,
+            Message.from_text(message),
+            best,
+            best.prediction,
+            alternatives,
+            transfer_seconds=task.transfer_seconds,
+        )
 
     # What would fit: the same task, without its limits on when.
     sometime = replace(wish, start_by=horizon, stop_by=inf)
     others = (
         []
-        if outcome.reason.startswith(("fair_share", "quota_"))
+        if outcome.reason == Reason.FAIR_SHARE or outcome.reason in QUOTA_REASONS
         else scheduler.offers(sometime, fleet, now.timestamp())
     )
     unbound = task.copy()
@@ -130,7 +140,7 @@ def _quote(task: Task, fleet: scheduler.Fleet, now: datetime) -> Quote:
     )
 
 
-def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | scheduler.Refusal:
+def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | Refusal:
     """What a planning pass would do with this task alone."""
     task = forecast.task
     if never := quota_rules.never_allows(task):
@@ -148,7 +158,7 @@ def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.
     refusal = scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), result.past_fair_share).explain(request)
     if result.vetoed or not (refusal.permanent or ledger.take_unplaced(task)):
         return ledger.excesses[task.pk].refusal()
-    return refusal
+    return Refusal.from_scheduler(refusal)
 
 
 def rests_on(estimate: Estimate, *, resumable: bool = False) -> str:

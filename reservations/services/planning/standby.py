@@ -4,25 +4,18 @@ from collections.abc import Sequence
 from datetime import datetime
 
 import scheduler
+from gputide.core.reason_codes import Reason
 from predictor.demand import Fallback
+from reservations.messages import Message, TaskMessage
 from reservations.models import HourOfDemand, Task
 from reservations.services.base import locks
 from reservations.services.base.errors import contained
+from reservations.services.base.refusals import Refusal
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings, demand, scheduler_requests, unplaced
 from reservations.services.prediction import estimates
 from reservations.services.prediction.estimates import Forecast
 from scheduler.standby import Admission, Reserve
-
-_TERMS = "A standby task gets no promise, costs no quota, and is stopped whenever a guaranteed task needs its place."
-_NO_GAP = "Waiting for idle lent time that is long enough."
-_NO_ROOM = "GPUs are idle, but they are kept for the guaranteed work that is expected this hour."
-_ALONE = "so it waits for a host on which no guaranteed task is running or booked."
-_NOT_TRUSTED = {
-    "": f"Demand has not been forecast for this hour, {_ALONE}",
-    Fallback.SHORT_HISTORY: f"The site has too little history to forecast demand, {_ALONE}",
-    Fallback.BREACHED: f"Demand has passed its forecast too often lately, {_ALONE}",
-}
 
 
 def admit(due: Sequence[Forecast], fleet: scheduler.Fleet, now: datetime) -> None:
@@ -40,14 +33,19 @@ def admit(due: Sequence[Forecast], fleet: scheduler.Fleet, now: datetime) -> Non
     )
 
 
-def prospect(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Refusal:
+def prospect(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> Refusal:
     """In place of a quote."""
     request, hour = scheduler_requests.request(forecast.task, forecast.run_times(), now), demand.current(now)
     result = _admission([forecast.task], [request], fleet, hour, now)
     if result.bookings:
-        return scheduler.Refusal("standby", f"It would start now, on {result.bookings[0].kind}. {_TERMS}")
+        outlook = TaskMessage.STANDBY_WOULD_START(gpu_kind=result.bookings[0].kind)
+        return Refusal(Reason.STANDBY, Message.join(outlook, TaskMessage.STANDBY_TERMS()))
     refusal = _refusal(request, fleet, result, hour, now)
-    return refusal if refusal.permanent else scheduler.Refusal("standby", f"{refusal.message} {_TERMS}")
+    return (
+        refusal
+        if refusal.permanent
+        else Refusal(Reason.STANDBY, Message.join(refusal.message, TaskMessage.STANDBY_TERMS()))
+    )
 
 
 def _admission(
@@ -65,15 +63,24 @@ def _admission(
 
 def _refusal(
     request: scheduler.Request, fleet: scheduler.Fleet, result: Admission, hour: HourOfDemand | None, now: datetime
-) -> scheduler.Refusal:
+) -> Refusal:
     if never := scheduler.never_fits(request, fleet):
-        return never
+        return Refusal.from_scheduler(never)
     if request.not_before > now.timestamp():
-        return scheduler.Refusal("standby_waiting", "Waiting for its earliest start.")
+        return Refusal(Reason.STANDBY_WAITING, TaskMessage.WAITING_FOR_EARLIEST_START())
     if request.task not in result.kept_out:
-        return scheduler.Refusal("standby_waiting", _NO_GAP)
-    is_trusted = hour and not hour.fallback
-    return scheduler.Refusal("standby_no_room", _NO_ROOM if is_trusted else _NOT_TRUSTED[hour.fallback if hour else ""])
+        return Refusal(Reason.STANDBY_WAITING, TaskMessage.STANDBY_NO_GAP())
+    return Refusal(Reason.STANDBY_NO_ROOM, _why_idle_gpus_are_kept(hour))
+
+
+def _why_idle_gpus_are_kept(hour: HourOfDemand | None) -> Message:
+    if hour is None:
+        return TaskMessage.STANDBY_NO_FORECAST()
+    if hour.fallback == Fallback.SHORT_HISTORY:
+        return TaskMessage.STANDBY_SHORT_HISTORY()
+    if hour.fallback == Fallback.BREACHED:
+        return TaskMessage.STANDBY_FORECAST_BREACHED()
+    return TaskMessage.STANDBY_NO_ROOM()
 
 
 def _book(forecast: Forecast, request: scheduler.Request, booking: scheduler.Booking, now: datetime) -> None:

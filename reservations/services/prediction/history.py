@@ -10,7 +10,7 @@ from django.db.models import Max, QuerySet
 from gputide.core.history.csv_format import PREDICTED_COLUMNS, history_lines
 from gputide.core.history.runs import Run
 from gputide.core.limits import MAX_HISTORY_RUNS
-from gputide.core.units import counted
+from reservations.messages import AuditMessage
 from reservations.models import PastRun, Reservation, User
 from reservations.services.base import events, liveness, permissions, wakeups
 from reservations.services.base.errors import TooLarge
@@ -60,7 +60,7 @@ def add(actor: User, runs: Sequence[Run]) -> int:
                 PastRun.of(run, is_imported=True, user_id=users.get(run.job.user)) for run in new
             )
         added += len(new)
-    events.audit(actor, "history_imported", f"Imported {counted(added, 'run')}.")
+    events.audit(actor, "history_imported", AuditMessage.HISTORY_IMPORTED(runs=added))
     wakeups.worker("gputide.train")
     return added
 

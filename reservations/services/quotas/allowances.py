@@ -8,10 +8,12 @@ from math import inf
 from django.conf import settings
 
 import scheduler
+from gputide.core.reason_codes import Reason
 from gputide.core.spans import Span
-from gputide.core.units import HOUR, counted
+from reservations.messages import Message, QuotaMessage
 from reservations.models import Gpu, Quota
-from reservations.services.base.clock import instant, spoken
+from reservations.services.base.clock import instant
+from reservations.services.base.refusals import Refusal
 
 _AT_ONCE_SECONDS = 60
 _ROUNDING = 1e-3
@@ -37,17 +39,26 @@ class Use:
 
 @dataclass(frozen=True)
 class Excess:
-    reason: str
-    rule: str
-    lifts_at: float | None
-    lifts_as: str = ""
-    """Set where `lifts_at` follows the plan."""
+    """A rule of a quota that a use would break."""
 
-    def refusal(self, *, lasting: bool = False) -> scheduler.Refusal:
+    reason: Reason
+    rule: Message
+    lifts_at: float | None
+    lifts_as: Message | None = None
+    """What has to happen for the rule to be met. It is set where `lifts_at` depends on the plan."""
+
+    def refusal(self, *, lasting: bool = False) -> Refusal:
         """A `lasting` message stays true as the plan changes, so a long queue is not rewritten with each change."""
-        when = "" if self.lifts_at is None or (lasting and self.lifts_as) else spoken(instant(self.lifts_at))
-        lifts = ", by ".join(filter(None, [self.lifts_as, when]))
-        return scheduler.Refusal(self.reason, f"{self.rule} {f'That lifts {lifts}.' if lifts else 'Ask for less.'}")
+        return Refusal(self.reason, Message.join(self.rule, self._when_it_lifts(lasting=lasting)))
+
+    def _when_it_lifts(self, *, lasting: bool) -> Message:
+        if self.lifts_as is None:
+            if self.lifts_at is None:
+                return QuotaMessage.ASK_FOR_LESS()
+            return QuotaMessage.LIFTS_AT(at=instant(self.lifts_at))
+        if self.lifts_at is None or lasting:
+            return QuotaMessage.LIFTS(when=self.lifts_as)
+        return QuotaMessage.LIFTS_BY(when=self.lifts_as, at=instant(self.lifts_at))
 
 
 @dataclass
@@ -98,17 +109,17 @@ class Allowance:
         peak = max((sum(b.gpus for b in meeting if b.start <= a.start < b.end) for a in meeting), default=0)
         if use.gpus + peak + sum(other.gpus for other in floating) <= most + _ROUNDING:
             return None
-        rule = f"{whose(self.quota)} is {counted(most, 'GPU')} at once"
-        rule += ", apart from GPUs that are idle at the time of booking." if self.quota.idle_gpus_exempt else "."
+        code = QuotaMessage.GPUS_AT_ONCE_UNLESS_IDLE if self.quota.idle_gpus_exempt else QuotaMessage.GPUS_AT_ONCE
+        rule = code(whose=whose(self.quota), gpus=most)
         first_end = min((other.end for other in [*floating, *meeting]), default=None)
-        return Excess("quota_gpus", rule, first_end, "" if first_end is None else "as other tasks end")
+        return Excess(Reason.QUOTA_GPUS, rule, first_end, None if first_end is None else QuotaMessage.AS_TASKS_END())
 
     def _weekly(self, task_id: str, use: Use) -> Excess | None:
         most = self.quota.weekly_gpu_seconds
         for week in _weeks(use) if most is not None else ():
             if most is not None and use.within(week) > self.weekly_room(week.start, task_id) + _ROUNDING:
-                rule = f"{whose(self.quota)} is {gpu_hours(most)} a week, and this does not fit in what is left."
-                return Excess("quota_weekly", rule, week.end if use.within(week) <= most else None)
+                rule = QuotaMessage.WEEKLY_USED_UP(whose=whose(self.quota), gpu_seconds=most)
+                return Excess(Reason.QUOTA_WEEKLY, rule, week.end if use.within(week) <= most else None)
         return None
 
     def _advance(self, task_id: str, use: Use, was: Use | None) -> Excess | None:
@@ -116,11 +127,13 @@ class Allowance:
         is_only_moved = was and use.gpu_seconds <= was.gpu_seconds + _ROUNDING
         if most is None or is_only_moved or not self._is_ahead(use) or lacking <= _ROUNDING:
             return None
-        rule = f"{whose(self.quota)} is {gpu_hours(most)} booked in advance."
+        rule = QuotaMessage.IN_ADVANCE(whose=whose(self.quota), gpu_seconds=most)
         for other in self.in_advance(task_id):
             if (lacking := lacking - other.gpu_seconds) <= _ROUNDING:
-                return Excess("quota_advance", rule, other.start, "as other tasks start")
-        return Excess("quota_advance", rule, None, "when it can start at once" if use.floats_from < inf else "")
+                return Excess(Reason.QUOTA_ADVANCE, rule, other.start, QuotaMessage.AS_TASKS_START())
+        return Excess(
+            Reason.QUOTA_ADVANCE, rule, None, QuotaMessage.WHEN_IT_STARTS_AT_ONCE() if use.floats_from < inf else None
+        )
 
     def _is_ahead(self, use: Use) -> bool:
         return use.start > self.now + _AT_ONCE_SECONDS
@@ -129,12 +142,8 @@ class Allowance:
         return (use for other_id, use in self.booked.items() if other_id != task_id)
 
 
-def whose(quota: Quota) -> str:
-    return f"The quota of the team {quota.team}" if quota.team_id else "Your quota"
-
-
-def gpu_hours(gpu_seconds: float) -> str:
-    return f"{round(gpu_seconds / HOUR, 2):g} GPU-hour{'' if gpu_seconds == HOUR else 's'}"
+def whose(quota: Quota) -> Message:
+    return QuotaMessage.TEAM_QUOTA(team=str(quota.team)) if quota.team_id else QuotaMessage.YOUR_QUOTA()
 
 
 def week_of(moment: float) -> Span:

@@ -7,13 +7,14 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-import scheduler
-from gputide.core.units import counted, describe_duration
+from gputide.core.reason_codes import QUOTA_REASONS, Reason
+from reservations.messages import AuditMessage, Message, QuotaMessage
 from reservations.models import Quota, Task, Team, User
 from reservations.services.base import events, permissions, wakeups
 from reservations.services.base.clock import instant
+from reservations.services.base.refusals import Refusal
 from reservations.services.quotas import allowances, ledger, storage
-from reservations.services.quotas.allowances import gpu_hours, whose
+from reservations.services.quotas.allowances import whose
 
 Subject = User | Team | None
 """None is everyone."""
@@ -36,7 +37,7 @@ def change(actor: User, subject: Subject, **limits: Any) -> Quota:
     common = Quota.objects.filter(for_everyone=True).values(*Quota.LIMITS, "idle_gpus_exempt").first()
     start = dict(common) if common and isinstance(subject, User) else {}
     quota, _ = Quota.objects.update_or_create(**_key(subject), defaults=limits, create_defaults=start | limits)
-    _note(actor, f"Set the quota of {quota}: {events.listed(limits)}.")
+    _note(actor, AuditMessage.QUOTA_SET(subject=str(quota), changes=events.listed(limits)))
     return quota
 
 
@@ -44,7 +45,7 @@ def change(actor: User, subject: Subject, **limits: Any) -> Quota:
 def remove(actor: User, subject: Subject) -> None:
     permissions.require_admin(actor, "remove a quota")
     for quota in Quota.objects.filter(**_key(subject)):
-        _note(actor, f"Removed the quota of {quota}.")
+        _note(actor, AuditMessage.QUOTA_REMOVED(subject=str(quota)))
         quota.delete()
 
 
@@ -71,26 +72,41 @@ def longest(task: Task) -> Quota | None:
     return min(limiting, key=lambda quota: quota.longest_seconds or 0, default=None)
 
 
-def too_long(quota: Quota) -> str:
-    return f"{whose(quota)} is {describe_duration(quota.longest_seconds or 0)} for one task."
+def too_long(quota: Quota) -> Message:
+    return QuotaMessage.LONGEST_TASK(whose=whose(quota), seconds=quota.longest_seconds or 0)
 
 
-def never_allows(task: Task) -> scheduler.Refusal | None:
-    stated_seconds = (task.timing.time_seconds or 0) + task.timing.counted_grace_seconds
-    in_one_go = 0 if task.timing.resumable or task.resources.gpu_share_mib else stated_seconds * task.resources.gpus
+def never_allows(task: Task) -> Refusal | None:
+    """Return a refusal if the task alone asks for more than one of its quotas, so that no waiting would help."""
     for quota in _of_task(task):
-        if quota.longest_seconds and stated_seconds > quota.longest_seconds:
-            reason, rule = "quota_longest", too_long(quota)
-        elif quota.gpus is not None and task.resources.gpus > quota.gpus and not quota.idle_gpus_exempt:
-            reason, rule = "quota_gpus", f"{whose(quota)} is {counted(quota.gpus, 'GPU')} at once."
-        elif (weekly := quota.weekly_gpu_seconds) is not None and max(in_one_go, 1) > weekly:
-            reason, rule = "quota_weekly", f"{whose(quota)} is {gpu_hours(weekly)} a week."
-        else:
-            continue
-        if task.timing.counted_grace_seconds and reason != "quota_gpus":
-            rule += f" {describe_duration(task.timing.counted_grace_seconds)} of its grace count as time."
-        return scheduler.Refusal(reason, f"{rule} Waiting does not lift that: ask for less, or ask an admin.", True)
+        if refusal := _exceeds_alone(task, quota):
+            return refusal
     return None
+
+
+def _exceeds_alone(task: Task, quota: Quota) -> Refusal | None:
+    gpus = task.resources.gpus
+    grace_seconds = task.timing.counted_grace_seconds
+    stated_seconds = (task.timing.time_seconds or 0) + grace_seconds
+    # A resumable task can spread its time over several weeks, and a share costs only a part of its card.
+    least_gpu_seconds = 1
+    if not task.timing.resumable and not task.resources.gpu_share_mib:
+        least_gpu_seconds = max(1, stated_seconds * gpus)
+
+    if quota.longest_seconds and stated_seconds > quota.longest_seconds:
+        reason = Reason.QUOTA_LONGEST
+        rule = too_long(quota)
+    elif quota.gpus is not None and gpus > quota.gpus and not quota.idle_gpus_exempt:
+        reason = Reason.QUOTA_GPUS
+        rule = QuotaMessage.GPUS_AT_ONCE(whose=whose(quota), gpus=quota.gpus)
+    elif quota.weekly_gpu_seconds is not None and least_gpu_seconds > quota.weekly_gpu_seconds:
+        reason = Reason.QUOTA_WEEKLY
+        rule = QuotaMessage.WEEKLY(whose=whose(quota), gpu_seconds=quota.weekly_gpu_seconds)
+    else:
+        return None
+    if grace_seconds and reason != Reason.QUOTA_GPUS:
+        rule = Message.join(rule, QuotaMessage.GRACE_COUNTS(seconds=grace_seconds))
+    return Refusal(reason, Message.join(rule, QuotaMessage.NEVER_LIFTS()), permanent=True)
 
 
 def _of_task(task: Task) -> list[Quota]:
@@ -101,7 +117,7 @@ def _key(subject: Subject) -> dict[str, Any]:
     return {"for_everyone": True} if subject is None else {"user" if isinstance(subject, User) else "team": subject}
 
 
-def _note(actor: User, message: str) -> None:
+def _note(actor: User, message: Message) -> None:
     events.audit(actor, "quota_changed", message)
-    wakeups.try_again(Task.objects.filter(reason__startswith="quota_"), None)
+    wakeups.try_again(Task.objects.filter(reason__in=QUOTA_REASONS), None)
     wakeups.planner()

@@ -3,32 +3,43 @@
 from django.conf import settings
 from django.db.models import Min, QuerySet, Sum
 
-from gputide.core.units import describe_bytes
+from reservations.messages import Message, QuotaMessage
 from reservations.models import Quota, Task, Upload, User
-from reservations.services.base.clock import spoken
 from reservations.services.base.errors import Conflict
 from reservations.services.quotas import ledger
 from reservations.services.quotas.allowances import whose
 
 
 def check(user: User, more_bytes: int = 0) -> None:
-    """With `more_bytes`, call it in the transaction that stores them. Results count, but are never refused."""
+    """Refuse more files if a storage quota has no room for them. Results count in it, but are never refused.
+
+    With `more_bytes`, call this in the transaction that stores those bytes.
+    """
     for quota in ledger.of_user(user, lock=bool(more_bytes)):
-        if quota.storage_bytes is not None and (used := used_bytes(quota, user)) + more_bytes > quota.storage_bytes:
-            if more_bytes > quota.storage_bytes:
-                rule = f"{whose(quota)} is {describe_bytes(quota.storage_bytes)} of storage"
-                raise Conflict(
-                    "quota_storage", f"{rule}, and this alone is {describe_bytes(more_bytes)}. Ask an admin."
-                )
-            kept = Task.objects.filter(user__in=_sharing(quota, user), files_deleted_at=None)
-            first = kept.aggregate(first=Min("closed_at"))["first"]
-            expiry = f", or as tasks' files expire, from {spoken(first + settings.KEEP_FILES)}" if first else ""
-            more = f", and this is {describe_bytes(more_bytes)} more" if more_bytes else ""
-            raise Conflict(
-                "quota_storage",
-                f"{whose(quota)} is {describe_bytes(quota.storage_bytes)} of storage. {describe_bytes(used)} is "
-                f"used{more}. That lifts as you delete files with `gputide rm` and `gputide data rm`{expiry}.",
+        if quota.storage_bytes is None:
+            continue
+        if more_bytes > quota.storage_bytes:
+            message = QuotaMessage.STORAGE_TOO_SMALL(
+                whose=whose(quota), most_bytes=quota.storage_bytes, more_bytes=more_bytes
             )
+            raise Conflict("quota_storage", message)
+        used = used_bytes(quota, user)
+        if used + more_bytes <= quota.storage_bytes:
+            continue
+        if more_bytes:
+            rule = QuotaMessage.STORAGE_WOULD_OVERFLOW(
+                whose=whose(quota), most_bytes=quota.storage_bytes, used_bytes=used, more_bytes=more_bytes
+            )
+        else:
+            rule = QuotaMessage.STORAGE_FULL(whose=whose(quota), most_bytes=quota.storage_bytes, used_bytes=used)
+        raise Conflict("quota_storage", Message.join(rule, _how_room_is_made(quota, user)))
+
+
+def _how_room_is_made(quota: Quota, user: User) -> Message:
+    with_files = Task.objects.filter(user__in=_sharing(quota, user), files_deleted_at=None)
+    if first_end := with_files.aggregate(first_end=Min("closed_at"))["first_end"]:
+        return QuotaMessage.LIFTS_BY_DELETING_OR_EXPIRY(expiry=first_end + settings.KEEP_FILES)
+    return QuotaMessage.LIFTS_BY_DELETING()
 
 
 def used_bytes(quota: Quota, user: User) -> int:

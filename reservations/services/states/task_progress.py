@@ -4,12 +4,21 @@ import math
 from datetime import datetime, timedelta
 
 from gputide.core.protocol import Progress
-from gputide.core.units import MINUTE, describe_duration, describe_progress
+from gputide.core.reason_codes import Reason
+from gputide.core.units import MINUTE, describe_progress
+from reservations.messages import Message, TaskMessage
 from reservations.models import Reservation, State
 from reservations.services.base.clock import instant, seconds
 from reservations.services.states import task_states
 
-_MAY_BE_TOLD = ("started", "started_over", "running_late", "on_time", "gpu_unused", "running")
+_MAY_BE_TOLD = (
+    Reason.STARTED,
+    Reason.STARTED_OVER,
+    Reason.RUNNING_LATE,
+    Reason.ON_TIME,
+    Reason.GPU_UNUSED,
+    Reason.RUNNING,
+)
 _STARTED_OVER_BELOW = 0.5
 _SPARE_SHARE, _BELIEVED_TIMES_RUN = 0.1, 4
 _NEGLIGIBLE = timedelta(seconds=2)
@@ -42,12 +51,11 @@ def _check_resumption(reservation: Reservation, progress: Progress) -> None:
     earlier = task.reservations.filter(attempt=reservation.attempt - 1, progress_total=progress.total).first()
     reached = earlier.progress_done if earlier and earlier.saved_seconds else None
     if reached and progress.done < reached * _STARTED_OVER_BELOW:
-        _tell(
-            reservation,
-            "started_over",
-            f"It seems to have started over: it had reached {describe_progress(reached, progress.total)}, and is now "
-            f"at {describe_progress(progress.done, progress.total)}. A resumable task must go on from its saved files.",
+        message = TaskMessage.STARTED_OVER(
+            reached=describe_progress(reached, progress.total),
+            progress=describe_progress(progress.done, progress.total),
         )
+        _tell(reservation, Reason.STARTED_OVER, message)
 
 
 def wanted_seconds(reservation: Reservation, now: datetime) -> int:
@@ -66,7 +74,7 @@ def wanted_seconds(reservation: Reservation, now: datetime) -> int:
     return math.ceil(min(lacking, room)) if room >= min(lacking, reservation.run_seconds / 4) else 0
 
 
-def news(reservation: Reservation, now: datetime, *, was_refused: bool) -> tuple[str, str] | None:
+def news(reservation: Reservation, now: datetime, *, was_refused: bool) -> tuple[Reason, Message] | None:
     """A reason and a message, if its outlook has changed. The margins keep a wavering pace from making much news."""
     task, end = reservation.task, reservation.paced_end
     if end is None or reservation.started_at is None or now >= reservation.reserved_until or task.is_check:
@@ -75,19 +83,17 @@ def news(reservation: Reservation, now: datetime, *, was_refused: bool) -> tuple
     last = min(limit, task.timing.deadline or limit)
     # A resumable task goes on in another piece, so only its limit stops it.
     stop, spare = last if task.timing.resumable else reservation.reserved_until, (end - now) * _SPARE_SHARE
-    if task.reason == "running_late":
-        on_course = f"Running on {reservation.host.name}, and now on course to finish in its time."
-        return ("on_time", on_course) if end + spare / 2 < stop else None
+    if task.reason == Reason.RUNNING_LATE:
+        on_course = TaskMessage.ON_COURSE(host=reservation.host.name)
+        return (Reason.ON_TIME, on_course) if end + spare / 2 < stop else None
     if not was_refused:
         stop = last
     if end < stop + _NEGLIGIBLE:
         return None
     minutes = math.ceil((end - stop + spare).total_seconds() / MINUTE)
-    advice = (
-        f"Ask for more with `gputide extend {task.pk} {minutes}m`." if stop >= limit else "It cannot have more time."
-    )
-    lacking = describe_duration((end - stop).total_seconds())
-    return "running_late", f"At this pace it will be stopped {lacking} before it is done. {advice}"
+    advice = TaskMessage.ASK_FOR_MINUTES(task=task.pk, minutes=minutes) if stop >= limit else TaskMessage.NO_MORE_TIME()
+    too_slow = TaskMessage.TOO_SLOW(lacking_seconds=(end - stop).total_seconds())
+    return Reason.RUNNING_LATE, Message.join(too_slow, advice)
 
 
 def warn(reservation: Reservation, now: datetime, *, was_refused: bool) -> None:
@@ -96,7 +102,7 @@ def warn(reservation: Reservation, now: datetime, *, was_refused: bool) -> None:
         _tell(reservation, *told)
 
 
-def _tell(reservation: Reservation, reason: str, message: str) -> None:
+def _tell(reservation: Reservation, reason: Reason, message: Message) -> None:
     task = reservation.task
     if task.state == State.RUNNING and task.reason in _MAY_BE_TOLD and not reservation.stop_reason:
         task_states.move(task, task.state, reason, message)

@@ -9,6 +9,8 @@ from typing import Any
 from django.db.models import Count, F, Max, QuerySet
 from django.utils import timezone
 
+from gputide.core.reason_codes import Reason
+from reservations.messages import Message, TaskMessage
 from reservations.models import State, Task
 from reservations.models.base import new_id
 from reservations.models.tasks import FINAL_STATES
@@ -29,8 +31,8 @@ def make_parts(array: Task, indices: Sequence[int]) -> None:
     pattern.parent = array
     pattern.array_size = 0
     pattern.ready_at = None
-    pattern.reason = "array"
-    pattern.message = "Waiting for its turn in the array."
+    pattern.reason = Reason.ARRAY
+    pattern.message = TaskMessage.WAITING_IN_ARRAY()
     pattern.program.asked = {}
     pattern.program.sealed_secrets = ""
     if array.program.slurm is None:
@@ -82,14 +84,14 @@ def _next_in_turn(array: Task) -> QuerySet[Task]:
 def _let_go(array: Task) -> None:
     now, pending = timezone.now(), array.parts.filter(state=State.PENDING)
     if array.cancel_requested:
-        changes = {"state": State.CANCELLED, "reason": "cancelled", "message": "Its array was cancelled."}
+        changes = {"state": State.CANCELLED, "reason": Reason.CANCELLED, "message": TaskMessage.CANCELLED_WITH_ARRAY()}
         _update(pending, closed_at=now, cancel_requested=True, **changes)
     elif _update(
         pending.filter(pk__in=_next_in_turn(array)),
         ready_at=now,
         input_bytes=array.input_bytes,
-        reason="submitted",
-        message="Waiting for the planner.",
+        reason=Reason.SUBMITTED,
+        message=TaskMessage.WAITING_FOR_PLANNER(),
     ):
         wakeups.planner()
 
@@ -104,8 +106,9 @@ def _counts(array: Task) -> dict[str, int]:
     return dict(array.parts.order_by().values_list("state").annotate(Count("pk")))
 
 
-def _summary(array: Task, counts: dict[str, int]) -> str:
-    return f"Of {array.array_size:,}: {', '.join(f'{counts[s]:,} {s}' for s in State.values if s in counts)}."
+def _summary(array: Task, counts: dict[str, int]) -> Message:
+    listed = ", ".join(f"{counts[state]:,} {state}" for state in State.values if state in counts)
+    return TaskMessage.ARRAY_SUMMARY(size=array.array_size, counts=listed)
 
 
 def _sum_up(array: Task) -> None:
@@ -115,39 +118,39 @@ def _sum_up(array: Task) -> None:
     if counts.keys() <= FINAL_STATES:
         _finish(array, _summary(array, counts))
     elif array.state == State.PENDING and array.parts.filter(attempt__gt=0).exists() and not array.cancel_requested:
-        task_states.move(array, State.RUNNING, "started", _summary(array, counts))
+        task_states.move(array, State.RUNNING, Reason.STARTED, _summary(array, counts))
     elif counts != before or outlook != (array.reason, array.message):
         array.reason, array.message = outlook
         if any(counts.get(state) != before.get(state) for state in FINAL_STATES):
-            logs.note(array, _summary(array, counts))
+            logs.note(array, str(_summary(array, counts)))
         task_states.save(array)
 
 
-def _outlook(array: Task, counts: dict[str, int]) -> tuple[str, str]:
+def _outlook(array: Task, counts: dict[str, int]) -> tuple[str, Message]:
     """Its reason and message. Where nothing is booked, it says why its first task waits."""
     if array.ready_at is None or array.cancel_requested:
         return array.reason, array.message
     is_unplaced = counts.keys() <= {State.PENDING, *FINAL_STATES}
     if is_unplaced and (first := array.parts.filter(closed_at=None).order_by("array_index").first()):
-        return first.reason, f"{_summary(array, counts)} {first.message}"
-    return "started" if array.state == State.RUNNING else "booked", _summary(array, counts)
+        return first.reason, Message.join(_summary(array, counts), first.message)
+    return Reason.STARTED if array.state == State.RUNNING else Reason.BOOKED, _summary(array, counts)
 
 
-def _finish(array: Task, summary: str) -> None:
+def _finish(array: Task, summary: Message) -> None:
     array.array_details.highest_exit_code = array.parts.aggregate(code=Max("reservation__exit_code"))["code"]
     array.array_details.save()
     array_outputs.gather(array)
-    logs.note(array, summary)
+    logs.note(array, str(summary))
     failed = array.parts.exclude(state=State.COMPLETED).order_by("array_index")
     for part in failed.exclude(state=State.CANCELLED)[:_LISTED]:
         last_line = "".join(f" Its last line: {line}" for line in logs.last_lines(part, 1))
         logs.note(array, f"index {part.array_index}, task {part.pk}: {part.message}{last_line}")
     logs.note(array, f"`gputide ls {array.pk}` lists its tasks, which have logs of their own")
-    if array.reason == "dependency_failed":
-        task_states.move(array, State.CANCELLED, array.reason, array.message)
+    if array.reason == Reason.DEPENDENCY_FAILED:
+        task_states.move(array, State.CANCELLED, Reason.DEPENDENCY_FAILED, array.message)
     elif not failed.exists():
-        task_states.move(array, State.COMPLETED, "array_completed", summary)
+        task_states.move(array, State.COMPLETED, Reason.ARRAY_COMPLETED, summary)
     elif array.cancel_requested:
-        task_states.move(array, State.CANCELLED, "cancelled", summary)
+        task_states.move(array, State.CANCELLED, Reason.CANCELLED, summary)
     else:
-        task_states.move(array, State.FAILED, "array_failed", summary)
+        task_states.move(array, State.FAILED, Reason.ARRAY_FAILED, summary)

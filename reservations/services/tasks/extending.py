@@ -7,9 +7,11 @@ from datetime import datetime
 from django.utils import timezone
 
 from gputide.core.limits import MAX_RUN_SECONDS
+from gputide.core.reason_codes import Reason
 from gputide.core.units import describe_duration
+from reservations.messages import TaskMessage
 from reservations.models import Reservation, State, Task, User
-from reservations.services.base import events, locks
+from reservations.services.base import events, locks, permissions
 from reservations.services.base.clock import seconds
 from reservations.services.base.errors import Conflict, Invalid
 from reservations.services.lent_time import fleet_cache
@@ -17,11 +19,10 @@ from reservations.services.planning import lengthening
 from reservations.services.quotas import quota_rules
 from reservations.services.quotas.ledger import QuotaLedger
 from reservations.services.states import task_states
-from reservations.services.tasks import submission
 
 
 def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
-    submission.authorise(actor, seen)
+    permissions.require_borrower(actor, seen)
     host_ids: set[str] = set()
     if seen.reservation and seen.reservation.stage in Reservation.OCCUPYING and not seen.standby:
         host_ids = lengthening.hosts_for(seen.reservation, lengthening.by(extra_seconds), timezone.now())
@@ -40,7 +41,7 @@ def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
             if not ledger.take_unplaced(task):
                 raise Conflict.of(ledger.excesses[task.pk].refusal())
         task.plan_at = None
-        events.record(task, "extended", f"Extended by {describe_duration(extra_seconds)}.", actor)
+        events.record(task, "extended", TaskMessage.EXTENDED(seconds=extra_seconds), actor)
         task.timing.save()
         task_states.save(task)
         return task
@@ -72,7 +73,7 @@ def _longest_allowed(task: Task, extra_seconds: int) -> int:
         else task.timing.limit_seconds or 0
     )
     if booked + extra_seconds > quota.longest_seconds:
-        raise Conflict("quota_longest", quota_rules.too_long(quota))
+        raise Conflict(Reason.QUOTA_LONGEST, quota_rules.too_long(quota))
     return quota.longest_seconds
 
 
@@ -81,7 +82,7 @@ def _lengthen(reservation: Reservation, extra_seconds: int, locked_ids: Collecti
     if reservation.stop_reason or (reservation.started_at and reservation.reserved_until <= now):
         raise Conflict("not_extendable", "The task is already being stopped.")
     if task.timing.deadline and reservation.reserved_until + seconds(extra_seconds) > task.timing.deadline:
-        raise Conflict("deadline", "That would take the task past its deadline.")
+        raise Conflict(Reason.DEADLINE, "That would take the task past its deadline.")
     if not lengthening.apply(reservation, lengthening.by(extra_seconds), now, locked_ids):
         ledger, booking = QuotaLedger([task], now), fleet_cache.booking(reservation)
         if not ledger.take(replace(booking, run_seconds=booking.run_seconds + extra_seconds)):

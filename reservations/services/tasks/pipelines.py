@@ -7,6 +7,8 @@ from django.utils import timezone
 
 from gputide.core.errors import InputError
 from gputide.core.paths import clean_path
+from gputide.core.reason_codes import Reason
+from reservations.messages import Message, TaskMessage
 from reservations.models import Dependency, State, Task
 from reservations.services.base import locks, wakeups
 from reservations.services.base.errors import Invalid, contained
@@ -29,9 +31,15 @@ def check(after: Sequence[Dependency]) -> None:
             raise Invalid("after", str(error)) from None
 
 
-def waiting_for(after: Sequence[Dependency]) -> str:
-    more = f" and {len(after) - _LISTED} more" if len(after) > _LISTED else ""
-    return f"Waiting for {', '.join(dependency.earlier.pk for dependency in after[:_LISTED])}{more}."
+def make_wait(new_task: Task, after: Sequence[Dependency]) -> None:
+    """Keep a task from the planner until the tasks before it allow it to run."""
+    listed = ", ".join(dependency.earlier.pk for dependency in after[:_LISTED])
+    new_task.ready_at = None
+    new_task.reason = Reason.DEPENDENCY
+    if len(after) > _LISTED:
+        new_task.message = TaskMessage.WAITING_FOR_MANY_TASKS(tasks=listed, more=len(after) - _LISTED)
+    else:
+        new_task.message = TaskMessage.WAITING_FOR_TASKS(tasks=listed)
 
 
 def advance() -> None:
@@ -50,15 +58,13 @@ def _decide(task: Task) -> None:
     if hopeless := next(filter(_is_ruled_out, after), None):
         task.cancel_requested = True  # which an array passes on to its tasks
         task_states.move(
-            task, task.state if task.array_size else State.CANCELLED, "dependency_failed", _never(hopeless)
+            task, task.state if task.array_size else State.CANCELLED, Reason.DEPENDENCY_FAILED, _never(hopeless)
         )
     elif all(dependency.is_decided for dependency in after):
         for dependency in filter(lambda dependency: dependency.path, after):
             task.input_bytes += dependency.earlier.outputs.aggregate(size=Sum("size_bytes", default=0))["size"]
         task.ready_at = timezone.now()
-        task_states.move(
-            task, State.PENDING, "submitted", "The tasks before it allow it to run. Waiting for the planner."
-        )
+        task_states.move(task, State.PENDING, Reason.SUBMITTED, TaskMessage.DEPENDENCIES_MET())
     wakeups.planner()
 
 
@@ -68,8 +74,8 @@ def _is_ruled_out(dependency: Dependency) -> bool:
     return earlier.final and (dependency.on == other_end or bool(dependency.path and earlier.files_deleted_at))
 
 
-def _never(dependency: Dependency) -> str:
+def _never(dependency: Dependency) -> Message:
     earlier = dependency.earlier
     if dependency.path and earlier.files_deleted_at:
-        return f"It was to start from the files of task {earlier.pk}, which have been deleted."
-    return f"It was to run once task {earlier.pk} had {dependency.on}, but that has ended as {earlier.state}."
+        return TaskMessage.EARLIER_FILES_DELETED(task=earlier.pk)
+    return TaskMessage.EARLIER_ENDED_OTHERWISE(task=earlier.pk, wanted=str(dependency.on), state=str(earlier.state))

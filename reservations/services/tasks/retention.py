@@ -6,17 +6,17 @@ from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from reservations.messages import TaskMessage
 from reservations.models import Deletion, Dependency, LogChunk, Notice, Output, Task, Upload, User
-from reservations.services.base import events, locks
+from reservations.services.base import events, locks, permissions
 from reservations.services.base.errors import Conflict, contained
 from reservations.services.files import uploads
 from reservations.services.states import task_states
-from reservations.services.tasks import submission
 
 
 def delete_files(actor: User, seen: Task) -> Task:
     """Hosts have none by then: they delete an attempt's folder as soon as the server has its results."""
-    submission.authorise(actor, seen)
+    permissions.require_borrower(actor, seen)
     with locks.task(seen.pk) as task:
         if task.parent_id:
             raise Conflict("part_of_array", f"Its files go with those of its array, {task.parent_id}.")
@@ -57,7 +57,7 @@ def _delete(task: Task, actor: User | None) -> QuerySet[Upload]:
         task.inputs.all().delete()
         task.files_deleted_at, task.output_bytes, task.program.sealed_secrets = timezone.now(), 0, ""
         task.parts.update(files_deleted_at=task.files_deleted_at, output_bytes=0)
-        events.record(task, "files_deleted", "Its files, log and secrets were deleted.", actor)
+        events.record(task, "files_deleted", TaskMessage.FILES_DELETED(), actor)
         task.program.save()
         task_states.save(task)
     return Upload.objects.filter(pk__in=had)

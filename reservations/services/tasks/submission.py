@@ -1,161 +1,163 @@
-"""What borrowers do: submit and cancel."""
+"""Accepting a borrower's tasks."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from datetime import datetime
 
 from django.db import transaction
-from django.db.models import F, QuerySet
 from django.utils import timezone
 
 import scheduler
-from reservations.models import Reservation, State, Task, User
-from reservations.services.attempts import grants
+from gputide.core.reason_codes import Reason
+from reservations.messages import Message, TaskMessage
+from reservations.models import Event, State, Task
 from reservations.services.base import bulk_writes, events, locks, wakeups
-from reservations.services.base.clock import seconds
-from reservations.services.base.errors import Conflict, Forbidden, Invalid, Unrunnable, at_position
+from reservations.services.base.errors import Conflict, Invalid, Unrunnable, at_position
+from reservations.services.base.refusals import Refusal
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings, quotes, scheduler_requests
 from reservations.services.prediction import estimates
+from reservations.services.prediction.estimates import Forecast
 from reservations.services.quotas import quota_rules, storage
 from reservations.services.quotas.ledger import QuotaLedger
 from reservations.services.states import task_states
 from reservations.services.tasks import arrays, pipelines, slurm_variables
 from reservations.services.tasks.drafts import Draft
 
-_CANCELLED_AT_ONCE = 100
+# A task with an exact time is accepted in spite of these. It gets its promise once the obstacle has gone.
+_REASONS_TO_PROMISE_LATER = (Reason.BEYOND_HORIZON, Reason.FAIR_SHARE)
 
 
-def submit(checked: Draft) -> Task:
-    task, now = checked.task, timezone.now()
-    is_booked_now = task.timing.start_at or task.timing.latest_start
-    fleet = fleet_cache.fleet(now) if is_booked_now else fleet_cache.offered(now)
-    _check(task, fleet)
-    _check_storage(checked)
-    if is_booked_now:
-        _book_now(checked, fleet)
+def submit(draft: Draft) -> Task:
+    """Accept a task, or raise the reason why it is refused."""
+    task = draft.task
+    _check_that_a_host_could_run(task, fleet_cache.offered(timezone.now()))
+    _check_that_quotas_could_allow(task)
+    _check_storage_quotas([draft])
+    if _needs_promise_at_once(task):
+        _store_and_book(draft)
     else:
-        with transaction.atomic():
-            _store(checked)
-            wakeups.planner()
+        _store_for_the_planner([draft])
     return task
 
 
 def submit_all(drafts: Sequence[Draft]) -> list[Task]:
-    """All of them or none."""
+    """Accept all of the tasks, or none."""
     fleet = fleet_cache.offered(timezone.now())
-    for position, checked in enumerate(drafts):
+    for position, draft in enumerate(drafts):
         with at_position(position):
-            if checked.task.timing.start_at or checked.task.timing.latest_start:
+            if _needs_promise_at_once(draft.task):
                 raise Invalid("start_at", "A task whose start must be promised at once is submitted by itself.")
-            _check(checked.task, fleet)
-    _check_storage(*drafts)
-    with transaction.atomic():
-        _store(*drafts)
-        wakeups.planner()
-    return [checked.task for checked in drafts]
+            _check_that_a_host_could_run(draft.task, fleet)
+            _check_that_quotas_could_allow(draft.task)
+    _check_storage_quotas(drafts)
+    _store_for_the_planner(drafts)
+    return [draft.task for draft in drafts]
 
 
-def _check(task: Task, fleet: scheduler.Fleet) -> None:
-    if refusal := scheduler.never_fits(
-        scheduler_requests.request(task, {}, timezone.now()), fleet
-    ) or quota_rules.never_allows(task):
+def _check_that_a_host_could_run(task: Task, fleet: scheduler.Fleet) -> None:
+    request = scheduler_requests.request(task, {}, timezone.now())
+    if refusal := scheduler.never_fits(request, fleet):
+        raise Unrunnable.of(Refusal.from_scheduler(refusal))
+
+
+def _check_that_quotas_could_allow(task: Task) -> None:
+    if refusal := quota_rules.never_allows(task):
         raise Unrunnable.of(refusal)
 
 
-def _check_storage(*drafts: Draft) -> None:
-    for user in {checked.task.user for checked in drafts if not checked.task.is_hold}:
+def _check_storage_quotas(drafts: Sequence[Draft]) -> None:
+    """A hold stores no files, so a full quota does not stop it."""
+    users = {draft.task.user for draft in drafts if not draft.task.is_hold}
+    for user in users:
         storage.check(user)
 
 
-def _book_now(checked: Draft, fleet: scheduler.Fleet) -> None:
-    """Book inside the request, since the answer must say whether the time can be promised."""
-    task = checked.task
-    forecast = estimates.forecast(task, fleet)
+def _needs_promise_at_once(task: Task) -> bool:
+    return bool(task.timing.start_at or task.timing.latest_start)
+
+
+@transaction.atomic
+def _store_for_the_planner(drafts: Sequence[Draft]) -> None:
+    _store(drafts)
+    wakeups.planner()
+
+
+def _store_and_book(draft: Draft) -> None:
+    """Book the task inside the request, because the reply must say whether its time can be promised."""
+    fleet = fleet_cache.fleet(timezone.now())
+    forecast = estimates.forecast(draft.task, fleet)
+    # A round fails only when someone else has booked the place first, so this loop comes to an end.
     while True:
         now = timezone.now()
         outcome = quotes.fit(forecast, fleet, now)
-        if isinstance(outcome, scheduler.Refusal):
-            if outcome.reason not in ("beyond_horizon", "fair_share") or task.timing.latest_start:
-                raise Conflict.of(outcome)
-            with transaction.atomic():
-                if not (ledger := QuotaLedger([task], now, lock=True)).take_unplaced(task):
-                    raise Conflict.of(ledger.excesses[task.pk].refusal())
-                _store(checked)
-                task_states.move(task, State.PENDING, outcome.reason, outcome.message)
+        if isinstance(outcome, Refusal):
+            _store_without_promise(draft, outcome, now)
             return
         with locks.host(outcome.host) as host:
-            current = fleet_cache.one(host, now)
-            if current.accepts(outcome, scheduler_requests.request(task, {}, now), now.timestamp()):
-                if not (ledger := QuotaLedger([task], now, lock=True)).take(outcome):
-                    raise Conflict.of(ledger.excesses[task.pk].refusal())
-                _store(checked)
-                estimates.record(task, forecast.estimates(outcome))
-                bookings.book(task, host, outcome, now)
+            calendar = fleet_cache.one(host, now)
+            request = scheduler_requests.request(draft.task, {}, now)
+            if calendar.accepts(outcome, request, now.timestamp()):
+                _store_with_estimates(draft, forecast, outcome, now)
+                bookings.book(draft.task, host, outcome, now)
                 return
-            transaction.set_rollback(True)  # gives the lock back even inside an outer transaction
-        # Someone else took that place first. Each round lost is a booking made, so this ends.
-        fleet.put(current)
+            transaction.set_rollback(True)  # This gives the lock back, even inside an outer transaction.
+        fleet.put(calendar)
 
 
-def _store(*drafts: Draft) -> None:
-    scripts = [checked.task for checked in drafts if checked.task.program.slurm is not None]
+def _store_with_estimates(draft: Draft, forecast: Forecast, booking: scheduler.Booking, now: datetime) -> None:
+    task = draft.task
+    ledger = QuotaLedger([task], now, lock=True)
+    if not ledger.take(booking):
+        raise Conflict.of(ledger.excesses[task.pk].refusal())
+    _store([draft])
+    estimates.record(task, forecast.estimates(booking))
+
+
+def _store_without_promise(draft: Draft, refusal: Refusal, now: datetime) -> None:
+    task = draft.task
+    if task.timing.latest_start or refusal.reason not in _REASONS_TO_PROMISE_LATER:
+        raise Conflict.of(refusal)
+    with transaction.atomic():
+        ledger = QuotaLedger([task], now, lock=True)
+        if not ledger.take_unplaced(task):
+            raise Conflict.of(ledger.excesses[task.pk].refusal())
+        _store([draft])
+        task_states.move(task, State.PENDING, refusal.reason, refusal.message)
+
+
+def _store(drafts: Sequence[Draft]) -> None:
+    """Insert the tasks with their inputs, dependencies, array parts and first events."""
+    tasks = [draft.task for draft in drafts]
+    _give_batch_scripts_numeric_ids(tasks)
+    inputs = []
+    dependencies = []
+    for draft in drafts:
+        if draft.after:
+            pipelines.make_wait(draft.task, draft.after)
+        for task_input in draft.inputs:
+            task_input.task = draft.task
+            inputs.append(task_input)
+        for dependency in draft.after:
+            dependency.task = draft.task
+            dependencies.append(dependency)
+
+    bulk_writes.insert_tasks(tasks)
+    bulk_writes.insert(inputs)
+    bulk_writes.insert(dependencies)
+    for draft in drafts:
+        if draft.indices:
+            arrays.make_parts(draft.task, draft.indices)
+    events.store([_submitted_event(draft) for draft in drafts])
+
+
+def _give_batch_scripts_numeric_ids(tasks: Sequence[Task]) -> None:
+    scripts = [task for task in tasks if task.program.slurm is not None]
     for task, number in zip(scripts, slurm_variables.job_numbers(len(scripts)), strict=True):
         task.pk = number
-    for checked in drafts:
-        task = checked.task
-        if checked.after:
-            task.ready_at, task.reason, task.message = None, "dependency", pipelines.waiting_for(checked.after)
-        for item in checked.inputs:
-            item.task = task
-        for dependency in checked.after:
-            dependency.task = task
-    bulk_writes.insert_tasks([checked.task for checked in drafts])
-    bulk_writes.insert([item for checked in drafts for item in checked.inputs])
-    bulk_writes.insert([dependency for checked in drafts for dependency in checked.after])
-    for checked in drafts:
-        if checked.indices:
-            arrays.make_parts(checked.task, checked.indices)
-    events.store([events.of(c.task, "submitted", " ".join(["Submitted.", *c.notes]), c.task.user) for c in drafts])
 
 
-def cancel(actor: User, seen: Task) -> Task:
-    """A task that has started is cancelled once its host has stopped it and sent its log and files."""
-    authorise(actor, seen)
-    with locks.task(seen.pk) as task:
-        if task.cancel_requested:
-            return task
-        if task.final:
-            raise Conflict("already_final", f"The task has already ended: {task.state}.")
-        task.cancel_requested = True
-        if task.array_size:
-            task_states.move(task, task.state, "cancelling", "Cancelled. Its tasks are being stopped.", actor)
-            wakeups.planner()
-            return task
-        reservation = task.reservation
-        if reservation is None or reservation.stage == Reservation.Stage.PLANNED:
-            if reservation:
-                bookings.release(reservation)
-            task_states.move(task, State.CANCELLED, "cancelled", "Cancelled while it waited.", actor)
-            return task
-        if reservation.stage == Reservation.Stage.GRANTED:
-            now = timezone.now()
-            grants.shorten(reservation, now, now + seconds(task.timing.grace_seconds), "cancelled")
-        task_states.move(task, task.state, "cancelling", "Cancelled. Waiting for the host to stop it.", actor)
-        return task
-
-
-def cancel_all(actor: User, tasks: QuerySet[Task]) -> list[Task]:
-    """In batches, or the planner would move the rest up after each. Those that are due last go first."""
-    unended = list(tasks.filter(closed_at=None).order_by(F("reservation__starts_at").desc(nulls_first=True)))
-    cancelled = []
-    for first in range(0, len(unended), _CANCELLED_AT_ONCE):
-        with locks.all_hosts():
-            for task in unended[first : first + _CANCELLED_AT_ONCE]:
-                with suppress(Conflict):  # it has ended meanwhile
-                    cancelled.append(cancel(actor, task))
-    return cancelled
-
-
-def authorise(actor: User, task: Task) -> None:
-    if task.user_id != actor.pk and not actor.is_superuser:
-        raise Forbidden("not_yours", "Only the task's borrower may do that.")
+def _submitted_event(draft: Draft) -> Event:
+    message = TaskMessage.SUBMITTED()
+    if draft.notes:
+        message = Message.join(message, Message.from_text(" ".join(draft.notes)))
+    return events.build(draft.task, Reason.SUBMITTED, message, draft.task.user)

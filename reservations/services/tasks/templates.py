@@ -12,6 +12,7 @@ from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_LABEL
 from gputide.templates import definitions
 from gputide.templates.definitions import Definition, Template, Value
+from reservations.messages import AuditMessage
 from reservations.models import Input, SiteTemplate, User
 from reservations.services.base import events, permissions
 from reservations.services.base.errors import Invalid
@@ -104,11 +105,11 @@ def save(actor: User, template: SiteTemplate) -> None:
     """It has been validated."""
     permissions.require_admin(actor, "write a template")
     template.save()
-    events.audit(actor, "template_saved", f"Saved the template {template}.")
+    events.audit(actor, "template_saved", AuditMessage.TEMPLATE_SAVED(template=str(template)))
 
 
 @transaction.atomic
 def delete(actor: User, template: SiteTemplate) -> None:
     permissions.require_admin(actor, "delete a template")
-    events.audit(actor, "template_deleted", f"Deleted the template {template}.")
+    events.audit(actor, "template_deleted", AuditMessage.TEMPLATE_DELETED(template=str(template)))
     template.delete()

@@ -15,7 +15,7 @@ from reservations.api.authentication import user_of
 from reservations.models import Notice, Task
 from reservations.services.notices import ssh_login
 from reservations.services.planning import quotes
-from reservations.services.tasks import extending, retention, submission
+from reservations.services.tasks import cancelling, extending, retention
 from reservations.web import charts
 from reservations.web.borrowers import previews
 from reservations.web.borrowers.task_search import TaskSearch
@@ -105,7 +105,7 @@ def telemetry(request: HttpRequest, pk: str) -> JsonResponse:
 @require_POST
 def cancel(request: HttpRequest, pk: str) -> HttpResponse:
     with telling(request):
-        submission.cancel(user_of(request), own_task(request, pk))
+        cancelling.cancel(user_of(request), own_task(request, pk))
     return redirect("task", pk)
 
 
@@ -121,7 +121,7 @@ def act_on_chosen(request: HttpRequest) -> HttpResponse:
         )
         return render(request, f"web/borrowers/{page}.html", {"chosen": asked, "back": back})
     if "cancel" in request.POST:
-        messages.success(request, f"Cancelled {counted(len(submission.cancel_all(user, chosen)), 'task')}.")
+        messages.success(request, f"Cancelled {counted(len(cancelling.cancel_all(user, chosen)), 'task')}.")
     else:
         deleted = []
         for task in chosen:

@@ -29,7 +29,11 @@ def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
     assert "No host has 9" in refused.text
     client.post("/book/", {name: refused.context["form"][name].value() for name in form} | {"gpus": 1})
     task = Task.objects.get()
-    assert (task.program.command, task.timing.time_seconds, task.inputs.get().path) == (["python", "my train.py"], 7200, "my train.py")
+    assert (task.program.command, task.timing.time_seconds, task.inputs.get().path) == (
+        ["python", "my train.py"],
+        7200,
+        "my train.py",
+    )
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,10 @@ def test_deleting_a_tasks_files_leaves_nothing_but_what_another_task_has(lab, bo
     with committed():
         bo.ok("DELETE", f"{task.path}files/")
     assert (stored(), task.files, task.log().content, task["state"]) == ([b"shared"], {}, b"", "failed")
-    assert (Task.objects.get(pk=task.id).program.sealed_secrets, "private" in str(bo.ok("GET", "notices/"))) == ("", False)
+    assert (Task.objects.get(pk=task.id).program.sealed_secrets, "private" in str(bo.ok("GET", "notices/"))) == (
+        "",
+        False,
+    )
     assert bo.refused("POST", f"{task.path}rerun/", {}) == (409, "files_deleted")
 
 

@@ -1,0 +1,131 @@
+"""What a task's state and events say to its borrower."""
+
+from reservations.messages.wording import MessageCode
+
+
+class TaskMessage(MessageCode):
+    # Waiting
+    SUBMITTED = "Submitted."
+    WAITING_FOR_PLANNER = "Waiting for the planner."
+    WAITING_FOR_TASKS = "Waiting for {tasks}."
+    WAITING_FOR_MANY_TASKS = "Waiting for {tasks} and {more} more."
+    DEPENDENCIES_MET = "The tasks before it allow it to run. Waiting for the planner."
+    WAITING_IN_ARRAY = "Waiting for its turn in the array."
+    WAITING_FOR_EARLIEST_START = "Waiting for its earliest start."
+
+    # Standby
+    STANDBY_TERMS = (
+        "A standby task gets no promise, costs no quota, and is stopped whenever a guaranteed task needs its place."
+    )
+    STANDBY_WOULD_START = "It would start now, on {gpu_kind}."
+    STANDBY_NO_GAP = "Waiting for idle lent time that is long enough."
+    STANDBY_NO_ROOM = "GPUs are idle, but they are kept for the guaranteed work that is expected this hour."
+    STANDBY_NO_FORECAST = (
+        "Demand has not been forecast for this hour, so it waits for a host on which no guaranteed task is running or"
+        " booked."
+    )
+    STANDBY_SHORT_HISTORY = (
+        "The site has too little history to forecast demand, so it waits for a host on which no guaranteed task is "
+        "running or booked."
+    )
+    STANDBY_FORECAST_BREACHED = (
+        "Demand has passed its forecast too often lately, so it waits for a host on which no guaranteed task is "
+        "running or booked."
+    )
+
+    # Booked
+    BOOKED = "Booked on {host}, with {gpus} \N{MULTIPLICATION SIGN} {gpu_kind}."
+    BOOKED_SHARE = "Booked on {host}, with a cooperative share of {share_mib:mib} of one {gpu_kind}."
+    BOOKED_WITHOUT_GPU = "Booked on {host}, with {gpu_kind}."
+    NOT_SANDBOXED = "Tasks are not sandboxed there."
+    ON_STANDBY = "It is on standby."
+    PROMISE_BROKEN = "The start promised for {promised_start:time} cannot be kept. {cause}"
+    STARTED_LATE = "{host} started it {late_seconds:.1f} s later than promised."
+
+    # Why it lost its place, or was stopped
+    OWNER_RECLAIMED = "The owner of {host} took its GPUs back."
+    OWNER_WITHDREW_TIME = "The owner of {host} withdrew lent time."
+    OWNER_CHANGED_OFFER = "The owner of {host} has changed what it offers, or to whom."
+    GPU_FAILED = "A GPU of {host} failed, or is no longer fit to lend."
+    GPU_IN_USE = "A GPU of {host} was in use when the task was due."
+    GPU_NOT_SHOWN_IDLE = "A GPU of {host} could not be shown to be idle when the task was due."
+    HOST_LOST = "{host} stopped answering, or lost the task in a restart."
+    HOST_WENT_OFFLINE = "{host} went offline."
+    HOST_CHANGED = "{host} no longer has what the task needs."
+    HOST_NOT_LENT_TO_USER = "{host} is no longer lent to you."
+    HOST_NO_LONGER_LENDS = "{host} no longer lends what this standby task uses."
+    HOST_DID_NOT_START = (
+        "{host} did not start it in time, after a slow transfer, installation or test of CUDA, or an outage."
+    )
+    AGENT_CRASHED = "The agent on {host} crashed. That is the host's fault, and costs you no restart."
+    PLACE_NEEDED = "A guaranteed task needs its place on {host}."
+
+    # Running
+    STARTING = "Starting on {host}."
+    RUNNING = "Running on {host}."
+    HOLD_BEGUN = "Yours on {host}."
+    EXTENDED = "Extended by {seconds:duration}."
+    RUNS_ON = "It may run on past its reserved time, for as long as nothing is in the way."
+    ON_COURSE = "Running on {host}, and now on course to finish in its time."
+    TOO_SLOW = "At this pace it will be stopped {lacking_seconds:duration} before it is done."
+    ASK_FOR_MINUTES = "Ask for more with `gputide extend {task} {minutes}m`."
+    NO_MORE_TIME = "It cannot have more time."
+    STARTED_OVER = (
+        "It seems to have started over: it had reached {reached}, and is now at {progress}. A resumable task must go "
+        "on from its saved files."
+    )
+    GPU_UNUSED = (
+        "It has not used its GPU on {host} for 10 minutes, and may be computing on the CPU. Check that it chooses the"
+        " GPU, and that its packages are built for CUDA."
+    )
+    STOPPING_EARLY = "{cause} The task will be stopped early."
+    COLLECTING_FILES = "Its GPUs are free. Collecting the log and the files."
+
+    # Cancelled
+    CANCELLING = "Cancelled. Waiting for the host to stop it."
+    CANCELLING_ARRAY = "Cancelled. Its tasks are being stopped."
+    CANCELLED_WHILE_WAITING = "Cancelled while it waited."
+    CANCELLED_WHILE_RUNNING = "Cancelled while it ran."
+    CANCELLED_WITH_ARRAY = "Its array was cancelled."
+
+    # Ended before it could run
+    LIMIT_PASSED_BEFORE_RUN = "Its {limit} passed before it could run. {cause}"
+    LIMIT_PASSED_BEFORE_RESUMING = "Its {limit} passed before it could go on. {cause}"
+    EXACT_TIME_TAKEN = "{cause} Nothing else is free at its exact time."
+    NO_HOST_COULD_START = "No host could start it in {tries} tries. {cause}"
+    SECRETS_UNREADABLE = "{cause} Submit it again with its secrets."
+    EARLIER_FILES_DELETED = "It was to start from the files of task {task}, which have been deleted."
+    EARLIER_ENDED_OTHERWISE = "It was to run once task {task} had {wanted}, but that has ended as {state}."
+
+    # How an attempt ended
+    FINISHED = "Finished."
+    EXITED = "Exited with code {exit_code}."
+    ENDED_BY_SIGNAL = "Ended by signal {number} ({name})."
+    OUT_OF_MEMORY = "It ran out of memory. It had {memory_mib:mib}: book more with --mem."
+    OUT_OF_MEMORY_AT_PEAK = (
+        "It ran out of memory, at a peak of {peak_mib:mib}. It had {memory_mib:mib}: book more with --mem."
+    )
+    TRIMMED_TOO_FAR = (
+        "It ran out of the {memory_mib:mib} that right-sizing gave it. It runs again as asked, at no charge."
+    )
+    OUT_OF_DISK = "Its files grew past what {host} allows a task."
+    SHARE_EXCEEDED = "It used more than its share of the GPU's memory, {share_mib:mib}. Book more with --gpu-share."
+    CHECK_PASSED = "The check passed: it was still running after {seconds:duration}."
+    STOPPED_AT_LIMIT = "Stopped at its time limit of {seconds:duration}."
+    STOPPED_AT_DEADLINE = "Stopped at its deadline."
+    STOPPED_NEAR_DEADLINE = "Stopped after {seconds:duration}, too near its deadline to start again."
+    OUTRAN_PREDICTION = (
+        "Stopped after {seconds:duration}: it outlasted its prediction, and the time after it was not free."
+    )
+    PIECE_OVER = "Its piece of {seconds:duration} is over and its files are saved. It goes on in the next free time."
+    PIECE_SAVED_NOTHING = "Its piece of {seconds:duration} is over, and it saved no file to go on from."
+    STARTED_TOO_OFTEN = "{cause} It has been started {attempts} times."
+    CRASHED_TOO_OFTEN = "{cause} It has happened {crashes} times, so the task has ended."
+    HOLD_OVER = "Its time is over."
+    HOLD_GIVEN_BACK = "Its GPUs were given back early."
+    HOLD_NOT_USED = "Nobody had come after {seconds:duration}, so its GPUs were released."
+
+    # Other
+    ARRAY_SUMMARY = "Of {size:,}: {counts}."
+    FILES_DELETED = "Its files, log and secrets were deleted."
+    GENERATED_FOR_DEMO = "Generated for the demo. It never ran."

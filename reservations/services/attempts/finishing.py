@@ -1,0 +1,147 @@
+"""Closing an attempt once its log and files are in, and ending its task or booking it again."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from gputide.core.protocol import AttemptReport, Finish
+from gputide.core.reason_codes import Reason
+from reservations.messages import HostMessage, Message
+from reservations.models import Reservation, State
+from reservations.services.accounting import daily_totals
+from reservations.services.attempts import causes, crashes, holds, host_reports, missed_starts, outcomes
+from reservations.services.attempts.outcomes import Outcome
+from reservations.services.base import locks, wakeups
+from reservations.services.base.clock import seconds
+from reservations.services.base.errors import Conflict, Invalid
+from reservations.services.files import logs
+from reservations.services.lent_time import host_losses
+from reservations.services.notices import notifying
+from reservations.services.planning import bookings, right_sizing
+from reservations.services.prediction import history
+from reservations.services.states import reservation_stages, task_states
+
+_WAIT_FOR_FILES = timedelta(days=1)
+_REFUNDED_REASONS = {*causes.LOST_CAPACITY, Reason.TRIMMED_TOO_FAR}
+_TOO_SHORT_REASONS = (Reason.OUTRAN_PREDICTION, Reason.NOTHING_SAVED)
+
+
+def finish(host_id: str, token: str, sent: Finish) -> None:
+    """Take a host's last word on an attempt, which comes after the attempt's log and files."""
+    with locks.attempt(host_id, token) as reservation:
+        report = sent.report
+        if sent.setup_log:
+            logs.add(reservation.task, sent.setup_log.encode())
+        if reservation.stage == Reservation.Stage.PLANNED:
+            _handle_failed_preparation(reservation, report)
+            return
+        if report.ended_at is None:
+            raise Invalid("report", "A finished attempt has an end.")
+        host_reports.observe(reservation, report)
+        for note in sent.notes:
+            logs.note(reservation.task, note)
+        _close(reservation, report)
+
+
+def _close(reservation: Reservation, report: AttemptReport) -> None:
+    now = timezone.now()
+    outcome = outcomes.judge(reservation, report, now)
+    _charge(reservation, outcome, now)
+    reservation_stages.move(reservation, Reservation.Stage.CLOSED)
+    daily_totals.add([reservation], now)
+    _report_trouble(reservation, report)
+    _learn_from_attempt(reservation, report, outcome, now)
+    if outcome.again:
+        _book_again(reservation, outcome, now)
+    else:
+        task_states.move(reservation.task, outcome.state, outcome.reason, outcome.message)
+    wakeups.host_changed(reservation.host, only_bookings=True)
+
+
+def is_worth_waiting_for(reservation: Reservation, now: datetime) -> bool:
+    """Giving up on a silent host loses the attempt's files, so it is done early only to start the task again."""
+    if reservation.stage == Reservation.Stage.ENDED:
+        waited = now - (reservation.ended_at or now)
+        return not reservation.was_interrupted and waited < _WAIT_FOR_FILES
+    timing = reservation.task.timing
+    would_start_again = timing.requeue and not timing.start_at
+    return not would_start_again and now < reservation.kill_by + seconds(settings.HOST_LOST_SECONDS)
+
+
+def give_up(reservation: Reservation) -> None:
+    """Stop waiting for a silent host. If the host returns, its orders no longer list the attempt, so it ends it."""
+    is_lost = reservation.stage == Reservation.Stage.GRANTED or reservation.was_interrupted
+    if reservation.stage == Reservation.Stage.GRANTED:
+        host_reports.free_gpus(reservation)
+    if not is_lost:
+        logs.note(reservation.task, f"{reservation.host.name} never sent the files, or the rest of this log")
+    _close(reservation, AttemptReport(token=reservation.token, exit_code=reservation.exit_code, lost=is_lost))
+
+
+def _handle_failed_preparation(reservation: Reservation, report: AttemptReport) -> None:
+    """The host could not fetch the task's files or install its packages. If the host is to blame, the task moves."""
+    if not report.error:
+        raise Conflict("not_granted", "That attempt was never granted.")
+    task = reservation.task
+    error = Message.from_text(report.error)
+    if report.crash:
+        crashes.tell_the_owner(reservation, report.crash)
+        crashes.delay_next_try(task, timezone.now())
+        missed_starts.leave_host(reservation, Reason.HOST_FAULT, causes.explain(Reason.HOST_FAULT, reservation.host))
+    elif report.lost:
+        notifying.alert(reservation.host, "problem", HostMessage.TASK_MOVED_AWAY(task=task.pk, cause=error))
+        missed_starts.leave_host(reservation, Reason.HOST_FAULT, error)
+    else:
+        bookings.release(reservation)
+        task_states.move(task, State.FAILED, Reason.LAUNCH_FAILED, error)
+
+
+def _charge(reservation: Reservation, outcome: Outcome, now: datetime) -> None:
+    """Work out what the attempt costs in quotas. Work that was lost through no fault of the task is free."""
+    if outcome.reason in _REFUNDED_REASONS and not reservation.task.is_hold:
+        used_seconds = reservation.used_seconds or 0
+        kept_seconds = reservation.saved_seconds if reservation.has_progressed else 0
+        reservation.refunded_seconds = max(0, used_seconds - kept_seconds)
+    reservation.charged_gpu_seconds = reservation.gpu_count * reservation.charged_seconds(now)
+
+
+def _report_trouble(reservation: Reservation, report: AttemptReport) -> None:
+    if report.crash:
+        crashes.tell_the_owner(reservation, report.crash)
+    if report.overstayed:
+        holds.report_overstay(reservation)
+
+
+def _learn_from_attempt(reservation: Reservation, report: AttemptReport, outcome: Outcome, now: datetime) -> None:
+    """Add the run to the predictor's history, and a sudden loss to the host's record."""
+    task = reservation.task
+    is_unfinished = task.timing.resumable and outcome.again and outcome.reason != Reason.TRIMMED_TOO_FAR
+    if not (report.lost or task.is_hold or is_unfinished):
+        history.remember(reservation, outcome.state)
+    if report.lost or report.cut_for == "owner":
+        host_losses.note(reservation.host, now)
+
+
+def _book_again(reservation: Reservation, outcome: Outcome, now: datetime) -> None:
+    task = reservation.task
+    task.saved_seconds += reservation.saved_seconds
+    if reservation.has_progressed:
+        task.restarts = 0
+    elif outcome.reason not in outcomes.FREE_RESTARTS:
+        task.restarts += 1
+
+    if outcome.reason == Reason.HOST_FAULT:
+        crashes.delay_next_try(task, now)
+        missed_starts.avoid_host(reservation)
+        if reservation.started_at is None:
+            task.attempt -= 1  # Otherwise its next start would be taken for a resumption.
+    elif outcome.reason == Reason.TRIMMED_TOO_FAR:
+        right_sizing.restore(task)
+    elif outcome.reason in _TOO_SHORT_REASONS:
+        task.outlasted_seconds = max(task.outlasted_seconds, reservation.run_seconds)
+
+    task.promised_start = None
+    task.promised_stop = None
+    had_all_its_time = outcome.reason in _TOO_SHORT_REASONS or outcome.is_next_piece
+    bookings.queue_again(task, outcome.reason, outcome.message, displaced=not had_all_its_time)

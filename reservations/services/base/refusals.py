@@ -1,0 +1,22 @@
+"""Why a task gets no place."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import scheduler
+from gputide.core.reason_codes import Reason
+from reservations.messages import Message
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The answer of the scheduler, of a quota, or of the rules for standby tasks."""
+
+    reason: Reason
+    message: Message
+    permanent: bool = False
+    """Neither waiting nor more lent time would help."""
+
+    @classmethod
+    def from_scheduler(cls, refusal: scheduler.Refusal) -> Self:
+        return cls(Reason(refusal.reason), Message.from_text(refusal.message), refusal.permanent)

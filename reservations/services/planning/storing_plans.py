@@ -1,0 +1,102 @@
+"""Storing a plan. It was computed with no lock held, so each booking is checked again under its host's lock."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+import scheduler
+from reservations.models import Reservation, Task
+from reservations.services.base import locks
+from reservations.services.base.errors import is_outage
+from reservations.services.lent_time import fleet_cache
+from reservations.services.planning import bookings, scheduler_requests, unplaced
+from reservations.services.planning.bookings import Place
+from reservations.services.prediction import estimates
+from reservations.services.prediction.estimates import Forecast
+from reservations.services.quotas.ledger import QuotaLedger
+
+# The hosts of these bookings stay locked while they are written.
+_MAX_WRITTEN_AT_ONCE = 1000
+
+
+def store(
+    planned: Sequence[scheduler.Booking],
+    planned_tasks: Mapping[str, Task],
+    forecasts: Mapping[str, Forecast],
+    now: datetime,
+) -> int:
+    """Store the bookings that still hold, and return how many they are.
+
+    If writing them fails, each half is tried by itself, until the bookings that are to blame are found and set aside.
+    """
+    if not planned:
+        return 0
+    if len(planned) == 1:
+        with unplaced.set_aside_on_failure(planned_tasks[planned[0].task], now):
+            return _write(planned, planned_tasks, forecasts, now)
+        return 0
+    if len(planned) <= _MAX_WRITTEN_AT_ONCE:
+        try:
+            return _write(planned, planned_tasks, forecasts, now)
+        except Exception as error:
+            if is_outage(error):
+                raise
+    middle = len(planned) // 2
+    stored_count = store(planned[:middle], planned_tasks, forecasts, now)
+    stored_count += store(planned[middle:], planned_tasks, forecasts, now)
+    return stored_count
+
+
+def _write(
+    planned: Sequence[scheduler.Booking],
+    planned_tasks: Mapping[str, Task],
+    forecasts: Mapping[str, Forecast],
+    now: datetime,
+) -> int:
+    moved = []
+    booked = []
+    with locks.hosts(_old_and_new_host_ids(planned, planned_tasks)) as hosts:
+        fleet = fleet_cache.load(hosts, now)
+        tasks = _lock_unchanged_tasks(planned, planned_tasks)
+        reservation_ids = [task.reservation_id for task in tasks.values() if task.reservation_id]
+        old_reservations = Reservation.objects.in_bulk(reservation_ids)
+        ledger = QuotaLedger(tasks.values(), now, lock=True)
+        for booking in planned:
+            task = tasks.get(booking.task)
+            # A pending task whose booking no longer holds stays due, and is planned again in the next pass.
+            if task is None or not _is_still_free(booking, task, fleet, now) or not ledger.take(booking):
+                continue
+            place = Place(task, hosts[booking.host], booking)
+            if old := old_reservations.get(task.reservation_id):
+                old.host = hosts[old.host_id]
+                old.task = task
+                task.reservation = old
+                task.estimates = planned_tasks[task.pk].estimates  # The pass may have added kinds of GPU.
+                fleet.release(fleet_cache.booking(old))
+                moved.append(place)
+            else:
+                estimates.record(task, forecasts[task.pk].estimates(booking))
+                booked.append(place)
+            fleet.book(booking)
+        bookings.put(moved, booked, now)
+    return len(moved) + len(booked)
+
+
+def _old_and_new_host_ids(planned: Sequence[scheduler.Booking], planned_tasks: Mapping[str, Task]) -> set[str]:
+    host_ids = set()
+    for booking in planned:
+        host_ids.add(booking.host)
+        if old := planned_tasks[booking.task].reservation:
+            host_ids.add(old.host_id)
+    return host_ids
+
+
+def _lock_unchanged_tasks(planned: Sequence[scheduler.Booking], planned_tasks: Mapping[str, Task]) -> dict[str, Task]:
+    """A task that someone else has locked is skipped. It is about to change, which would make its booking stale."""
+    tasks = Task.objects.filter(pk__in=[booking.task for booking in planned]).select_related(*Task.DETAILS)
+    locked = tasks.select_for_update(of=["self"], no_key=True, skip_locked=True)
+    return {task.pk: task for task in locked if task.revision == planned_tasks[task.pk].revision}
+
+
+def _is_still_free(booking: scheduler.Booking, task: Task, fleet: scheduler.Fleet, now: datetime) -> bool:
+    request = scheduler_requests.request(task, {}, now)
+    return fleet[booking.host].accepts(booking, request, now.timestamp())
