@@ -1,17 +1,14 @@
 """What all serializers share."""
 
 import math
-import threading
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cache, cached_property
 from typing import Any
 
 from django.db.models import Q
 from django.http import HttpRequest
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
-from rest_framework.fields import empty
 
 from gputide.core.errors import shown
 from gputide.core.paths import NAME
@@ -28,19 +25,11 @@ class Strict(serializers.Serializer):
     """An unknown field is an error, since a misspelt limit that is silently ignored is worse."""
 
     def to_internal_value(self, data: Any) -> Any:
-        if isinstance(data, Mapping) and (unknown := [name for name in data if name not in self._known][:10]):
-            raise serializers.ValidationError({name[:80]: ["Unknown field."] for name in unknown})
-        self._given = data if type(data) is dict else self._known
+        if isinstance(data, Mapping):
+            unknown = [name for name in data if name not in self.fields or self.fields[name].read_only]
+            if unknown:
+                raise serializers.ValidationError({name[:80]: ["Unknown field."] for name in unknown[:10]})
         return super().to_internal_value(data)
-
-    @cached_property
-    def _known(self) -> dict[str, serializers.Field]:
-        return {name: field for name, field in self.fields.items() if not field.read_only}
-
-    @property
-    def _writable_fields(self) -> list[serializers.Field]:
-        """Most bodies have few of the fields, and DRF would skip each of the others by an exception."""
-        return [f for name, f in self._known.items() if name in self._given or f.required or f.default is not empty]
 
 
 class Limited(serializers.ListField):
@@ -52,31 +41,15 @@ class Limited(serializers.ListField):
         return super().to_internal_value(data)
 
 
-class _Kept(threading.local):
-    """Making a serializer takes ten times as long as using it."""
-
-    def __init__(self) -> None:
-        self.get = cache(lambda serializer, partial: serializer(partial=partial))
-
-
-_kept = _Kept()
-
-
 def validated(
-    serializer: type[serializers.Serializer], data: Any, request: HttpRequest, *, partial: bool = False
+    serializer_class: type[serializers.Serializer], data: Any, request: HttpRequest, *, partial: bool = False
 ) -> Any:
+    """Check a request's body or query, and return its values."""
     if data is None:
         raise serializers.ValidationError("The request has no body.")
-    checker = _kept.get(serializer, partial)
-    checker.initial_data, checker.context["request"] = data, request
-    try:
-        return checker.run_validation(data)
-    finally:
-        checker.initial_data = checker.context["request"] = None
-
-
-def shown_as(serializer: type[serializers.Serializer], instance: object) -> dict[str, Any]:
-    return dict(_kept.get(serializer, False).to_representation(instance))
+    serializer = serializer_class(data=data, context={"request": request}, partial=partial)
+    serializer.is_valid(raise_exception=True)
+    return serializer.validated_data
 
 
 def optional(**options: Any) -> dict[str, Any]:

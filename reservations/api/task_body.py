@@ -210,6 +210,11 @@ class TaskBodySerializer(Strict):
         child=_verbatim(), **optional(max_length=1000, help_text="Added to the command from the second attempt on.")
     )
 
+    def to_internal_value(self, data: Any) -> Any:
+        attrs = super().to_internal_value(data)
+        attrs["asked"] = {name: value for name, value in data.items() if name != "secrets"}
+        return attrs
+
     def validate_command(self, command: list[str] | None) -> list[str] | None:
         if command and (not command[0] or command[0].startswith("-")):
             raise serializers.ValidationError("Its first word must name a program.")
@@ -237,7 +242,6 @@ class TaskBodySerializer(Strict):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         attrs |= (attrs.pop("signal", None) or {}) | (attrs.pop("array", None) or {})
-        attrs["asked"] = {name: value for name, value in self.initial_data.items() if name != "secrets"}
         return {name: value for name, value in attrs.items() if value is not None}
 
 

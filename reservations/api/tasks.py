@@ -20,7 +20,7 @@ from reservations import access, longpoll
 from reservations.api import downloads, task_body
 from reservations.api import task_serializers as shapes
 from reservations.api.authentication import user_of
-from reservations.api.fields import shown_as, validated
+from reservations.api.fields import validated
 from reservations.api.idempotency import idempotent, once
 from reservations.api.pagination import EventPagination, OutputPagination, PartPagination, page_of, whole_list
 from reservations.api.problems import field_errors
@@ -32,8 +32,6 @@ from reservations.services.planning import quotes
 from reservations.services.tasks import cancelling, drafts, extending, reruns, retention, submission
 from reservations.services.tasks.drafts import Draft
 
-_shown = partial(shown_as, shapes.TaskSerializer)
-
 
 def _draft(request: Request, body: Any) -> Draft:
     """It reads through archives, so it is done before any transaction."""
@@ -42,10 +40,11 @@ def _draft(request: Request, body: Any) -> Draft:
 
 def _drafts(request: Request) -> list[Draft]:
     checked = []
+    serializer = task_body.TaskBodySerializer(context={"request": request})
     for position, body in enumerate(validated(task_body.BulkSerializer, request.data, request)["tasks"]):
         with at_position(position):
             try:
-                checked.append(_draft(request, body))
+                checked.append(drafts.draft(user_of(request), **serializer.run_validation(body)))
             except ValidationError as error:
                 name, messages = next(iter(field_errors(error.detail).items()))
                 raise Invalid(name, " ".join(messages)) from None
@@ -85,7 +84,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         return super().filter_queryset(queryset.filter(parent=None))
 
     def _submit(self, draft: Draft) -> Response:
-        return Response(_shown(submission.submit(draft)), 201)
+        return Response(shapes.TaskSerializer(submission.submit(draft)).data, 201)
 
     @extend_schema(request=task_body.TaskBodySerializer, responses={201: shapes.TaskSerializer})
     def create(self, request: Request) -> Response:
@@ -98,7 +97,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         """Submit up to 1,000 tasks: all of them, or none. None may have `start_at` or `latest_start`."""
 
         def submit(checked: list[Draft]) -> Response:
-            return whole_list(list(map(_shown, submission.submit_all(checked))), 201)
+            return whole_list(shapes.TaskSerializer(submission.submit_all(checked), many=True).data, 201)
 
         return once(request, lambda: partial(submit, _drafts(request)))
 
@@ -130,7 +129,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def retrieve(self, request: Request, pk: str) -> Response:
         """With `wait`, the reply comes when the task is final or the time is up."""
         task, query = self.get_object(), validated(shapes.WaitSerializer, request.query_params, request)
-        response = Response(_shown(task))
+        response = Response(shapes.TaskSerializer(task).data)
         if not _is_news(task, query):
             longpoll.hold(response, task.channel, query["wait"])
         return response
@@ -214,4 +213,4 @@ class QuoteView(views.APIView):
         unsent_bytes = body.pop("unsent_bytes", 0)
         draft = drafts.draft(user_of(request), **body)
         draft.task.input_bytes += unsent_bytes
-        return Response(shown_as(shapes.QuoteSerializer, (quotes.quote(draft.task), draft.notes)))
+        return Response(shapes.QuoteSerializer((quotes.quote(draft.task), draft.notes)).data)

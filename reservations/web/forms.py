@@ -40,7 +40,7 @@ class Form(forms.Form):
             for name, reasons in field_errors(error.detail).items():
                 self._refuse(name, " ".join(reasons))
         except Refused as error:
-            self._refuse(error.field, str(error))
+            self._refuse(error.field, in_words(error.message))
         except InputError as error:
             self._refuse("", str(error))
 

@@ -24,7 +24,7 @@ _BETWEEN_MESSAGES_SECONDS = 0.05
 
 
 def worker(task_name: str) -> None:
-    _of_this_transaction(tasks=[task_name])
+    transaction.on_commit(lambda: _messenger().ask_for([task_name]), robust=True)
 
 
 def planner() -> None:
@@ -32,7 +32,8 @@ def planner() -> None:
 
 
 def waiters(*names: str) -> None:
-    _of_this_transaction(names=names)
+    if names:
+        transaction.on_commit(lambda: channels.publish(set(names)), robust=True)
 
 
 def host_changed(*locked_hosts: Host, freed: bool = False, only_bookings: bool = False) -> None:
@@ -42,7 +43,9 @@ def host_changed(*locked_hosts: Host, freed: bool = False, only_bookings: bool =
         host.offer_version += not only_bookings
         host.freed_at = timezone.now() if freed else host.freed_at
     bulk_writes.update(locked_hosts)
-    _of_this_transaction([host.channel for host in locked_hosts], ["gputide.plan"] * (freed and bool(locked_hosts)))
+    waiters(*[host.channel for host in locked_hosts])
+    if freed and locked_hosts:
+        planner()
 
 
 @transaction.atomic
@@ -50,30 +53,6 @@ def try_again(tasks: QuerySet[Task], when: datetime | None) -> None:
     """Rows that others hold are being changed anyway, and waiting for several of them could deadlock."""
     pending = tasks.filter(state=State.PENDING).select_for_update(no_key=True, skip_locked=True)
     Task.objects.filter(pk__in=pending).update(plan_at=when)
-
-
-class _WakeUps:
-    """A change that displaces a hundred tasks needs to wake the planner only once."""
-
-    def __init__(self) -> None:
-        self.names: set[str] = set()
-        self.tasks: set[str] = set()
-
-    def send(self) -> None:
-        if self.names:
-            channels.publish(self.names)
-        if self.tasks:
-            _messenger().ask_for(self.tasks)
-
-
-def _of_this_transaction(names: Iterable[str] = (), tasks: Iterable[str] = ()) -> None:
-    owners = (getattr(call, "__self__", None) for _, call, _ in transaction.get_connection().run_on_commit)
-    queued = next((owner for owner in owners if isinstance(owner, _WakeUps)), None)
-    wake_ups = queued or _WakeUps()
-    wake_ups.names.update(names)
-    wake_ups.tasks.update(tasks)
-    if not queued:
-        transaction.on_commit(wake_ups.send, robust=True)
 
 
 class _Messenger(threading.Thread):
