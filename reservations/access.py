@@ -30,6 +30,10 @@ def task_named(user: User, name: str) -> QuerySet[Task]:
     return tasks(user).filter(parent=part[1], array_index=int(part[2])) if part else tasks(user).filter(pk=name)
 
 
+def find_task(user: User, name: str) -> Task | None:
+    return task_named(user, name).first()
+
+
 def past_runs(user: User) -> QuerySet[PastRun]:
     """The user's own, and those on the user's hosts."""
     runs = PastRun.objects.order_by("submitted_at", "pk")
@@ -40,6 +44,10 @@ def uploads(user: User) -> QuerySet[Upload]:
     return Upload.objects.filter(user=user)
 
 
+def find_upload(user: User, upload_id: str) -> Upload | None:
+    return uploads(user).filter(pk=upload_id).first()
+
+
 def hosts(user: User) -> QuerySet[Host]:
     """Those that the user may book, and the user's own."""
     present = Host.objects.filter(removed_at=None).select_related("owner", "team")
@@ -48,6 +56,10 @@ def hosts(user: User) -> QuerySet[Host]:
         return present
     lent_to_them = Host.objects.filter(Q(is_restricted=False) | Q(team__members=user) | Q(borrowers__members=user))
     return present.filter(Q(pk__in=owned_hosts(user)) | Q(pk__in=lent_to_them.exclude(seen_at=None)))
+
+
+def find_host(user: User, id_or_name: str) -> Host | None:
+    return hosts(user).filter(Q(pk=id_or_name) | Q(name=id_or_name)).first()
 
 
 def owned_hosts(user: User) -> QuerySet[Host]:
@@ -78,6 +90,10 @@ def users(user: User) -> QuerySet[User]:
 def teams(user: User) -> QuerySet[Team]:
     """Whoever lends hosts chooses among all teams, and so knows their names."""
     return Team.objects.all() if user.is_lender else user.teams.all()
+
+
+def find_team(user: User, name: str) -> Team | None:
+    return teams(user).filter(name=name).first()
 
 
 def joined_teams(user: User) -> QuerySet[Team]:

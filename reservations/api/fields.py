@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Q
 from django.http import HttpRequest
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
@@ -93,7 +92,7 @@ class FiniteField(serializers.FloatField):
 class HostField(serializers.Field):
     def to_internal_value(self, data: Any) -> Host:
         reference = serializers.CharField(max_length=64).run_validation(data)
-        host = access.hosts(user_of(self.context["request"])).filter(Q(pk=reference) | Q(name=reference)).first()
+        host = access.find_host(user_of(self.context["request"]), reference)
         if host is None:
             raise serializers.ValidationError(f"There is no host {shown(reference)}.")
         return host
@@ -106,7 +105,7 @@ class HostField(serializers.Field):
 class TeamField(serializers.Field):
     def to_internal_value(self, data: Any) -> Team:
         name = serializers.CharField(max_length=64).run_validation(data)
-        if team := access.teams(user_of(self.context["request"])).filter(name=name).first():
+        if team := access.find_team(user_of(self.context["request"]), name):
             return team
         raise serializers.ValidationError(
             f"You know no team {shown(name)}. `gputide teams` lists them, and an admin adds one there."
@@ -120,7 +119,7 @@ class TeamField(serializers.Field):
 class UploadField(serializers.Field):
     def to_internal_value(self, data: Any) -> Upload:
         upload_id = serializers.CharField(max_length=64).run_validation(data)
-        if (upload := access.uploads(user_of(self.context["request"])).filter(pk=upload_id).first()) is None:
+        if (upload := access.find_upload(user_of(self.context["request"]), upload_id)) is None:
             raise serializers.ValidationError(f"You have no upload {shown(upload_id)}.")
         if not upload.is_whole:
             raise serializers.ValidationError(f"Only {upload.received_bytes:,} bytes of upload {upload.pk} are here.")

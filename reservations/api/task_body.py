@@ -75,7 +75,7 @@ class AfterSerializer(Strict):
     )
 
     def validate_task(self, task_id: str) -> Task:
-        if task := access.task_named(user_of(self.context["request"]), task_id).first():
+        if task := access.find_task(user_of(self.context["request"]), task_id):
             return task
         raise serializers.ValidationError(f"You have no task {shown(task_id)}.")
 
