@@ -9,7 +9,7 @@ import gputide
 
 @cache
 def agent_version() -> str:
-    """The release and a digest of its code, such as `0.1.0+3fa2b1c9`, since code also changes between releases."""
+    """Return the release with a digest of its code, like `0.1.0+3fa2b1c9`. Code also changes between releases."""
     package = Path(gputide.__file__).parent
     digest = hashlib.sha256()
     for path in sorted(package.rglob("*.py")):

@@ -1,4 +1,4 @@
-"""Reading tar and zip archives that strangers made."""
+"""Reading tar and zip archives that cannot be trusted."""
 
 import lzma
 import posixpath
@@ -20,8 +20,12 @@ from gputide.core.paths import clean_path, inside
 from gputide.core.units import describe_bytes
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, NotImplementedError)
-_ZIP_ENCRYPTED = 0x1
+DAMAGE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, NotImplementedError)
+"""What the standard library raises for a damaged archive."""
+
+_ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
+_ZIP_ENCRYPTED_FLAG = 0x1
+_MAX_LINK_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -30,55 +34,41 @@ class Member:
     kind: Literal["file", "folder", "link"]
     size_bytes: int = 0
     executable: bool = False
-    link: str = ""
+    link_target: str = ""
     open: Callable[[], IO[bytes] | None] = lambda: None
 
 
 def measure(archive: IO[bytes]) -> int:
-    """Check every name and limit without unpacking, and return the unpacked size."""
+    """Check every name and limit without unpacking, and return the unpacked size in bytes."""
     try:
-        with _readable():
+        with _reporting_damage():
             return sum(member.size_bytes for member in members(archive))
-    except OSError as error:  # how gzip and bz2 report damage
+    except OSError as error:  # This is how gzip and bz2 report damage.
         raise InputError(f"The archive is damaged ({error}).") from None
 
 
 def unpack(archive: IO[bytes], folder: Path, prefix: str = ".") -> None:
-    with _readable():
+    """Unpack an archive into the subfolder `prefix` of `folder`. Nothing is written outside `folder`."""
+    with _reporting_damage():
         for member in members(archive):
-            if member.kind == "folder":
-                inside(folder, f"{prefix}/{member.path}").mkdir(parents=True, exist_ok=True)
-                continue
-            target = make_way(folder, f"{prefix}/{member.path}")
-            if member.kind == "link":
-                target.symlink_to(member.link)
-            elif source := member.open():
-                with source, target.open("xb") as file:
-                    shutil.copyfileobj(source, file)
-                target.chmod(0o755 if member.executable else 0o644)
+            _unpack_member(member, folder, f"{prefix}/{member.path}")
 
 
 def make_way(folder: Path, name: str) -> Path:
-    """Prepare to create `name`, so that writing it follows no link that an earlier input left there."""
+    """Prepare to create `name` in `folder`, so that writing it follows no link that an earlier input left there."""
     target = inside(folder, name)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     return target
 
 
-@contextmanager
-def _readable() -> Iterator[None]:
-    try:
-        yield
-    except (*DAMAGE, UnicodeDecodeError):
-        raise InputError("The file is not a tar or zip archive, or it is damaged.") from None
-
-
 def members(archive: IO[bytes]) -> Iterator[Member]:
-    is_zip = archive.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    """Yield the members of a tar or zip archive, checking their names, their number and their total size."""
+    is_zip = archive.read(4) in _ZIP_SIGNATURES
     archive.seek(0)
+    read_members = _zip_members if is_zip else _tar_members
     total_bytes = 0
-    for count, member in enumerate(_zip_members(archive) if is_zip else _tar_members(archive), 1):
+    for count, member in enumerate(read_members(archive), 1):
         total_bytes += member.size_bytes
         if count > MAX_FILES:
             raise InputError(f"The archive has more than {MAX_FILES:,} entries.")
@@ -87,18 +77,42 @@ def members(archive: IO[bytes]) -> Iterator[Member]:
         yield member
 
 
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGE_ERRORS, UnicodeDecodeError):
+        raise InputError("The file is not a tar or zip archive, or it is damaged.") from None
+
+
+def _unpack_member(member: Member, folder: Path, name: str) -> None:
+    if member.kind == "folder":
+        inside(folder, name).mkdir(parents=True, exist_ok=True)
+        return
+    target = make_way(folder, name)
+    if member.kind == "link":
+        target.symlink_to(member.link_target)
+    elif source := member.open():
+        with source, target.open("xb") as file:
+            shutil.copyfileobj(source, file)
+        target.chmod(0o755 if member.executable else 0o644)
+
+
 def _tar_members(archive: IO[bytes]) -> Iterator[Member]:
-    sizes: dict[str, int] = {}
+    size_by_name: dict[str, int] = {}
     with tarfile.open(fileobj=archive) as tar:
         for info in tar:
             path = clean_path(info.name)
+            # A hard link to an earlier member is unpacked as a copy, so it counts with that member's size.
+            is_copy = info.islnk() and info.linkname in size_by_name
             if info.isdir():
                 yield Member(path, "folder")
             elif info.issym():
-                yield _link(path, info.linkname)
-            elif info.isfile() or (info.islnk() and info.linkname in sizes):
-                size = sizes[info.name] = sizes[info.linkname] if info.islnk() else info.size
-                yield Member(path, "file", size, bool(info.mode & stat.S_IXUSR), open=partial(tar.extractfile, info))
+                yield _link_member(path, info.linkname)
+            elif info.isfile() or is_copy:
+                size_bytes = size_by_name[info.linkname] if is_copy else info.size
+                size_by_name[info.name] = size_bytes
+                yield _file_member(path, size_bytes, info.mode, partial(tar.extractfile, info))
             else:
                 raise InputError(f"{shown(info.name)} is neither a file, a folder nor a link inside the archive.")
 
@@ -106,27 +120,32 @@ def _tar_members(archive: IO[bytes]) -> Iterator[Member]:
 def _zip_members(archive: IO[bytes]) -> Iterator[Member]:
     with zipfile.ZipFile(archive) as zipped:
         for info in zipped.infolist():
-            # Some Windows programs write backslashes between folders.
-            name, mode = info.filename.replace("\\", "/"), info.external_attr >> 16
+            name = info.filename.replace("\\", "/")  # Some Windows programs write backslashes between folders.
             path = clean_path(name)
+            mode = info.external_attr >> 16
             if info.header_offset < 0:
                 raise zipfile.BadZipFile
-            if info.flag_bits & _ZIP_ENCRYPTED:
+            if info.flag_bits & _ZIP_ENCRYPTED_FLAG:
                 raise InputError("The archive is protected by a password.")
             if name.endswith("/"):
                 yield Member(path, "folder")
             elif stat.S_ISLNK(mode):
                 with zipped.open(info) as link:
-                    yield _link(path, link.read(4096).decode())
+                    yield _link_member(path, link.read(_MAX_LINK_BYTES).decode())
             else:
-                yield Member(path, "file", info.file_size, bool(mode & stat.S_IXUSR), open=partial(zipped.open, info))
+                yield _file_member(path, info.file_size, mode, partial(zipped.open, info))
 
 
-def _link(path: str, target: str) -> Member:
+def _file_member(path: str, size_bytes: int, mode: int, open_content: Callable[[], IO[bytes] | None]) -> Member:
+    return Member(path, "file", size_bytes=size_bytes, executable=bool(mode & stat.S_IXUSR), open=open_content)
+
+
+def _link_member(path: str, target: str) -> Member:
     if not target or "\0" in target:
         raise InputError(f"The link {shown(path)} has no valid target.")
+    destination = posixpath.join(posixpath.dirname(path), target)
     try:
-        clean_path(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
+        clean_path(posixpath.normpath(destination))
     except InputError:
         raise InputError(f"The link {shown(path)} points outside the task's folder.") from None
-    return Member(path, "link", link=target)
+    return Member(path, "link", link_target=target)

@@ -1,4 +1,7 @@
-"""What a task has changed in its folder, as one tar: new and changed files, and an empty entry for each deleted one."""
+"""The tar that carries what a task has changed in its folder.
+
+It holds the new and the changed files, and an empty, marked entry for each deleted file.
+"""
 
 import os
 import shutil
@@ -11,9 +14,10 @@ from typing import IO, NamedTuple
 from gputide.core.paths import inside
 
 HALF_WRITTEN = "gputide-half-written"
-"""The folder of results for files that were being written at a stop. It is not given to the next attempt."""
+"""The folder of results that holds the files which were being written at a stop. The next attempt does not get it."""
 
-_DELETED = {"GPUTIDE.deleted": "1"}
+_DELETION_HEADERS = {"GPUTIDE.deleted": "1"}
+_END_MARKER_BYTES = 2 * tarfile.BLOCKSIZE
 
 
 class Entry(NamedTuple):
@@ -24,35 +28,39 @@ class Entry(NamedTuple):
 
 def header(name: str, size_bytes: int, executable: bool, modified_at: float) -> bytes:
     info = tarfile.TarInfo(name)
-    info.size, info.mode, info.mtime = size_bytes, 0o755 if executable else 0o644, modified_at
+    info.size = size_bytes
+    info.mode = 0o755 if executable else 0o644
+    info.mtime = modified_at
     return info.tobuf()
 
 
 def deletion(name: str) -> Entry:
     info = tarfile.TarInfo(name)
-    info.pax_headers = _DELETED
-    return Entry(info.tobuf(), 0, tuple)
+    info.pax_headers = _DELETION_HEADERS
+    return Entry(header=info.tobuf(), size_bytes=0, content=lambda: ())
 
 
 def is_deletion(info: tarfile.TarInfo) -> bool:
-    return _DELETED.items() <= info.pax_headers.items()
+    return _DELETION_HEADERS.items() <= info.pax_headers.items()
 
 
 def size_bytes(entries: Iterable[Entry]) -> int:
-    return sum(len(e.header) + e.size_bytes + _padding(e.size_bytes) for e in entries) + 2 * tarfile.BLOCKSIZE
+    """Return the size that the tar of these entries will have."""
+    entry_sizes = (len(entry.header) + entry.size_bytes + _padding_bytes(entry.size_bytes) for entry in entries)
+    return sum(entry_sizes) + _END_MARKER_BYTES
 
 
 def tar(entries: Iterable[Entry]) -> Iterator[bytes]:
-    """Made while it is sent."""
+    """Yield a tar in parts, so that it can be sent while it is made."""
     for entry in entries:
         yield entry.header
         yield from entry.content()
-        yield bytes(_padding(entry.size_bytes))
-    yield bytes(2 * tarfile.BLOCKSIZE)
+        yield bytes(_padding_bytes(entry.size_bytes))
+    yield bytes(_END_MARKER_BYTES)
 
 
 def in_blocks(parts: Iterable[bytes], least_bytes: int = 256 * 1024) -> Iterator[bytes]:
-    """Joined, since sending each of many small files' parts by itself costs far more than its bytes."""
+    """Join small parts into blocks. Sending a small part by itself costs far more than its bytes do."""
     block = bytearray()
     for part in parts:
         block += part
@@ -63,28 +71,29 @@ def in_blocks(parts: Iterable[bytes], least_bytes: int = 256 * 1024) -> Iterator
 
 
 def apply(archive: IO[bytes], folder: Path) -> None:
-    """Make the same changes in `folder`, in which nothing may be running."""
+    """Make an archive's changes in `folder`. Nothing may be running in that folder."""
     with tarfile.open(fileobj=archive, mode="r:") as entries:
         for info in entries:
             if is_deletion(info):
-                if (target := inside(folder, info.name)).is_symlink() or target.is_file():
-                    target.unlink()
+                _remove_file_or_link(inside(folder, info.name))
             elif source := entries.extractfile(info):
-                target = _make_way(folder, info.name)
+                target = _clear_path(folder, info.name)
                 with source, target.open("xb") as file:
                     shutil.copyfileobj(source, file)
                 target.chmod(stat.S_IMODE(info.mode) & 0o755)
                 os.utime(target, (info.mtime, info.mtime))
 
 
-def _make_way(folder: Path, name: str) -> Path:
-    """The task may have put a folder where a file or a link was, or a file where a folder was."""
-    target = folder
+def _clear_path(folder: Path, name: str) -> Path:
+    """Remove whatever is in the way of the file `name`, make its parent folders, and return its path.
+
+    The task may have put a folder where a file or a link was, or a file where a folder was.
+    """
+    parent = folder
     for part in Path(name).parts[:-1]:
-        target = inside(folder, str(target.relative_to(folder) / part))
-        if target.is_symlink() or target.is_file():
-            target.unlink()
-        target.mkdir(exist_ok=True)
+        parent = inside(folder, str(parent.relative_to(folder) / part))
+        _remove_file_or_link(parent)
+        parent.mkdir(exist_ok=True)
     target = inside(folder, name)
     if target.is_dir() and not target.is_symlink():
         shutil.rmtree(target)
@@ -92,5 +101,10 @@ def _make_way(folder: Path, name: str) -> Path:
     return target
 
 
-def _padding(size: int) -> int:
-    return -size % tarfile.BLOCKSIZE
+def _remove_file_or_link(path: Path) -> None:
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+
+
+def _padding_bytes(content_bytes: int) -> int:
+    return -content_bytes % tarfile.BLOCKSIZE

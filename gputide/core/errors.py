@@ -1,3 +1,9 @@
+"""Errors whose messages are shown to people."""
+
+_MAX_QUOTED_CHARACTERS = 80
+_ELLIPSIS = "..."
+
+
 class GputideError(Exception):
     """A failure whose message is written for people: one line with the cause and, if there is one, the next step."""
 
@@ -7,5 +13,7 @@ class InputError(GputideError, ValueError):
 
 
 def shown(text: str) -> str:
-    """Quote a person's input for an error message: on one line, printable and short."""
-    return repr(text if len(text) <= 80 else f"{text[:77]}...")
+    """Quote a person's input for an error message, so that it is short, printable and on one line."""
+    if len(text) > _MAX_QUOTED_CHARACTERS:
+        text = text[: _MAX_QUOTED_CHARACTERS - len(_ELLIPSIS)] + _ELLIPSIS
+    return repr(text)

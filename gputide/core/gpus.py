@@ -1,4 +1,4 @@
-"""Matching what people ask for against what cards report."""
+"""Matching the GPUs that people ask for against what cards report."""
 
 import re
 from functools import lru_cache
@@ -10,20 +10,26 @@ REPORTED_SHARE = 0.93
 
 
 def has_memory(reported_mib: int | None, advertised_mib: int | None) -> bool:
-    return advertised_mib is None or (reported_mib or 0) >= advertised_mib * REPORTED_SHARE
+    """Return whether a card that reports `reported_mib` is sold as having at least `advertised_mib`."""
+    if advertised_mib is None:
+        return True
+    return (reported_mib or 0) >= advertised_mib * REPORTED_SHARE
 
 
 def is_model(model: str, wanted: str) -> bool:
     """Match whole words, whatever their spacing: `rtx4090` is an RTX 4090, but `A10` is not an A100."""
-    return not wanted or _has_words(model, wanted)
+    return not wanted or _has_consecutive_words(model, wanted)
 
 
 @lru_cache(maxsize=1024)
-def _has_words(model: str, wanted: str) -> bool:
-    target = "".join(_words(wanted))
+def _has_consecutive_words(model: str, wanted: str) -> bool:
+    wanted_unspaced = "".join(_words(wanted))
     words = _words(model)
-    runs = ("".join(words[first:last]) for first in range(len(words)) for last in range(first + 1, len(words) + 1))
-    return target in runs
+    for start in range(len(words)):
+        for end in range(start + 1, len(words) + 1):
+            if "".join(words[start:end]) == wanted_unspaced:
+                return True
+    return False
 
 
 def _words(name: str) -> list[str]:

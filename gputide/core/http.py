@@ -13,50 +13,59 @@ from gputide import __version__
 from gputide.core.errors import GputideError, InputError, shown
 
 TRANSFER_TIMEOUT_SECONDS = 600
+_CONNECT_TIMEOUT_SECONDS = 5
 
 
 class Unreachable(GputideError):
-    """No answer from gputide itself. Trying again may work."""
+    """No answer came from gputide itself. Trying again may work."""
 
 
 class Rejected(GputideError):
+    """The server refused the request. `code` names the reason, and `errors` holds the messages for each field."""
+
     def __init__(self, code: str, detail: str, errors: dict[str, list[str]] | None = None) -> None:
         super().__init__(detail)
-        self.code, self.errors = code, errors or {}
+        self.code = code
+        self.errors = errors or {}
 
 
 def server_address(text: str) -> str:
+    """Check a server's address, and return it without a trailing slash."""
     try:
         url = httpx.URL(text.strip())
     except (httpx.InvalidURL, UnicodeError):
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host:
+        url = None
+    if url is None or url.scheme not in ("http", "https") or not url.host:
         raise InputError(f"{shown(text)} is not a server's address. Write it like https://gpus.example.org.")
     return str(url).rstrip("/")
 
 
-def _authorities() -> ssl.SSLContext:
-    """The system's, the usual public ones, and a lab's own."""
+def _tls_context(url: str) -> ssl.SSLContext:
+    """Trust the system's certificate authorities, the usual public ones, and a lab's own."""
+    if not url.startswith("https:"):
+        # Loading the authorities is slow. Plain HTTP never needs them, because no redirect is followed.
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())
-    if own := os.environ.get("GPUTIDE_CA_FILE"):
+    if ca_file := os.environ.get("GPUTIDE_CA_FILE"):
         try:
-            context.load_verify_locations(own)
+            context.load_verify_locations(ca_file)
         except OSError as error:
             cause = "It is no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-            raise InputError(f"GPUTIDE_CA_FILE names {shown(own)}, which cannot be used: {cause}.") from None
+            raise InputError(f"GPUTIDE_CA_FILE names {shown(ca_file)}, which cannot be used: {cause}.") from None
     return context
 
 
 class Connection:
+    """An HTTP client for the paths under `prefix`. A call that fails raises `Unreachable` or `Rejected`."""
+
     def __init__(self, url: str, prefix: str, token: str, *, timeout_seconds: float) -> None:
         self.url = server_address(url)
         self._http = httpx.Client(
             base_url=self.url + prefix,
             headers={"Authorization": f"Bearer {token}", "User-Agent": f"gputide/{__version__}"},
-            # Loading them is slow, and plain HTTP, which follows no redirect, has no use for them.
-            verify=_authorities() if self.url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            timeout=httpx.Timeout(timeout_seconds, connect=5),
+            verify=_tls_context(self.url),
+            timeout=httpx.Timeout(timeout_seconds, connect=_CONNECT_TIMEOUT_SECONDS),
         )
 
     @contextmanager
@@ -64,7 +73,7 @@ class Connection:
         try:
             with self._http.stream(method, path, **options) as response:
                 if not response.is_success:
-                    raise self._failure(response)
+                    raise self._error_for(response)
                 yield response
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
@@ -77,9 +86,10 @@ class Connection:
             return response
 
     def stranger(self) -> Unreachable:
+        """Return the error for a successful reply whose body is not what a gputide server would send."""
         return Unreachable(f"{self.url} does not answer as a gputide server does.")
 
-    def _failure(self, response: httpx.Response) -> GputideError:
+    def _error_for(self, response: httpx.Response) -> GputideError:
         response.read()
         if response.is_client_error and response.headers.get("Content-Type") == "application/problem+json":
             problem = response.json()

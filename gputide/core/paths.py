@@ -1,4 +1,4 @@
-"""Names inside a task's folder."""
+"""Checking the names of files in a task's folder, so that none of them leads out of it."""
 
 import re
 from pathlib import Path, PurePosixPath
@@ -7,14 +7,14 @@ from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_PATH_BYTES
 
 NAME = re.compile(r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z")
-"""Of a team or a data set, which is part of addresses and paths."""
+"""The form of a team's or a data set's name, which becomes part of addresses and paths."""
 
-_MAX_NAME_BYTES = 255
+_MAX_PART_BYTES = 255
 _MAX_DEPTH = 100
 
 
 def clean_path(name: str) -> str:
-    """Normalise a name relative to the folder, which itself is `.`. Refuse one that leaves it."""
+    """Normalise a name that is relative to the folder, and refuse one that leaves it. The folder itself is `.`."""
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts:
         raise InputError(f"The name {shown(name)} leaves the task's folder.")
@@ -25,13 +25,14 @@ def clean_path(name: str) -> str:
     if b"\0" in encoded:
         raise InputError(f"The name {shown(name)} has a NUL character.")
     parts = encoded.split(b"/")
-    if len(encoded) > MAX_PATH_BYTES or len(parts) > _MAX_DEPTH or max(map(len, parts)) > _MAX_NAME_BYTES:
+    longest_part = max(parts, key=len)
+    if len(encoded) > MAX_PATH_BYTES or len(parts) > _MAX_DEPTH or len(longest_part) > _MAX_PART_BYTES:
         raise InputError(f"The name {shown(name)} is too long.")
     return str(path)
 
 
 def inside(folder: Path, name: str) -> Path:
-    """Where `name` goes in `folder`, provided that no link on the way leads elsewhere."""
+    """Return the path of `name` in `folder`, and refuse it if a link on the way leads elsewhere."""
     target = folder / clean_path(name)
     if target != folder and not stays_in(folder, target.parent):
         raise InputError(f"The name {shown(name)} leaves the folder through a link.")
@@ -39,7 +40,8 @@ def inside(folder: Path, name: str) -> Path:
 
 
 def stays_in(folder: Path, path: Path) -> bool:
+    """Return whether `path` is in `folder` once all links are followed."""
     try:
         return path.resolve().is_relative_to(folder.resolve())
-    except (OSError, RuntimeError):  # a loop of links
+    except (OSError, RuntimeError):  # The links form a loop.
         return False

@@ -11,9 +11,11 @@ from msgspec import Meta, Struct, field
 from gputide.core.paths import NAME
 
 HUB_NAME = r"^[A-Za-z0-9]([\w-]|\.(?!\.)){0,95}(/[A-Za-z0-9]([\w-]|\.(?!\.)){0,95})?\Z"
+"""The form of a model's name on the hub."""
 MAX_REPORTED_DATASETS = 1000
 FETCH_BYTES_PER_SECOND = 10 * 2**20
-"""What plans allow for bringing files to a host."""
+"""The speed that plans assume for bringing files to a host."""
+
 _NO_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=200, pattern=_NO_NUL)]
 Sentence = Annotated[str, Meta(max_length=2000, pattern=_NO_NUL)]
@@ -22,11 +24,11 @@ Instant = Annotated[float, Meta(ge=0, lt=2**33)]
 
 
 class Message(Struct, frozen=True, kw_only=True):
-    pass
+    """The base of everything that is sent."""
 
 
 class Join(Message, frozen=True):
-    """The agent chooses its own secret, so a join whose reply was lost can be sent again."""
+    """An agent's request to join. It chooses its own secret, so it can ask again if the reply was lost."""
 
     join_token: Name
     secret: Annotated[str, Meta(min_length=32, max_length=200)]
@@ -42,7 +44,7 @@ class ServedAgent(Message, frozen=True):
 
     version: str
     wheel: Annotated[str, Meta(pattern=r"^gputide-[\w.+-]+\.whl\Z")]
-    """Its file's name under /agent/v1/."""
+    """The name of the wheel's file under /agent/v1/."""
 
 
 class GpuProcess(Message, frozen=True):
@@ -55,7 +57,7 @@ class GpuProcess(Message, frozen=True):
 
 
 class GpuReport(Message, frozen=True):
-    """A reading that the card does not give is None, never 0."""
+    """The state of one GPU. A reading that the card does not give is None, never 0."""
 
     uuid: Name
     index: Count
@@ -70,13 +72,13 @@ class GpuReport(Message, frozen=True):
     temperature_celsius: Count | None = None
     processes: Annotated[list[GpuProcess], Meta(max_length=1000)] | None = None
     in_use: bool | None = None
-    """Whether something other than a task is using it."""
+    """Whether something other than a task is using the GPU."""
     settling: bool = False
-    """A task has just ended on it, and its memory is not free yet."""
+    """A task has just ended on the GPU, whose memory is not free yet."""
     fault: Sentence = ""
-    """Why it must not be lent."""
+    """Why the GPU must not be lent."""
     tflops: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
-    """Its peak in single precision."""
+    """The GPU's peak speed in single precision."""
     compute_capability: float | None = None
     shares_host_memory: bool = False
     """The kernel keeps its own data in the card's memory too, so memory in use is no sign of a user."""
@@ -87,7 +89,7 @@ class Progress(Message, frozen=True):
     done: Annotated[float, Meta(ge=0, le=1e18)]
     total: Annotated[float, Meta(gt=0, le=1e18)]
     ends_at: Instant | None = None
-    """At its present pace, once that has been measured."""
+    """When the task will end at its present pace. It is None until the pace has been measured."""
 
 
 class AttemptReport(Message, frozen=True):
@@ -99,43 +101,49 @@ class AttemptReport(Message, frozen=True):
     ended_at: Instant | None = None
     exit_code: Count | None = None
     stopped: bool = False
-    """The supervisor ended it, because its grant ran out."""
+    """The supervisor ended the attempt, because its grant ran out."""
     lost: bool = False
-    """It ended through no fault of its own, in a reboot for example."""
+    """The attempt ended through no fault of its own, in a reboot for example."""
     error: Sentence = ""
-    """Why it could not be started. With `lost`, the host is to blame and another may do better."""
+    """Why the attempt could not be started. With `lost`, the host is to blame and another host may do better."""
     cut_for: Name = ""
-    """Why the host itself stopped it early: `owner`, `disk`, `share` or `no_show`."""
+    """Why the host itself stopped the attempt early: `owner`, `disk`, `share` or `no_show`."""
     out_of_memory: bool = False
     peak_memory_mib: Count | None = None
     cpus_used: Annotated[float, Meta(ge=0, le=1e6)] | None = None
-    """The mean over its run."""
+    """The mean number of CPUs in use over the run."""
     warned: bool = False
-    """It had been sent its own signal, and it ended before that stop would have killed it."""
+    """The task was sent the warning signal that it asked for, and ended before the stop would have killed it."""
     progress: Progress | None = None
     overstayed: bool = False
     """A holder's processes were still on the GPUs at the end."""
     crash: Sentence = ""
-    """What its supervisor printed as it crashed. This is for the host's owner, and the attempt is `lost`."""
+    """What the supervisor printed as it crashed. This is for the host's owner, and the attempt is `lost`."""
 
 
 class Hours(Message, frozen=True):
+    """Weekly hours that the owner has set on the host itself."""
+
     spec: Sentence
     zone: Name
 
 
 class LocalReclaim(Message, frozen=True):
+    """A reclaim that the owner has made on the host itself."""
+
     id: Name
     mode: Name
     until: Instant | None = None
 
 
 class Finding(Message, frozen=True):
+    """The result of one check of a host."""
+
     subject: Name
     ok: bool
     detail: Sentence
     unknown: bool = False
-    """It could not be tested. That is no failure, so `ok` is true."""
+    """The subject could not be tested. That is no failure, so `ok` is true."""
 
 
 class SelfTest(Message, frozen=True):
@@ -144,6 +152,8 @@ class SelfTest(Message, frozen=True):
 
 
 class HostReport(Message, frozen=True):
+    """All that a host says about itself in a heartbeat."""
+
     agent_version: Name
     cpus: Count
     memory_mib: Count
@@ -158,7 +168,7 @@ class HostReport(Message, frozen=True):
     problem: Sentence = ""
     attempts: Annotated[list[AttemptReport], Meta(max_length=1000)] = field(default_factory=list)
     hours: Hours | None = None
-    """The host starts nothing outside these, whatever its windows say."""
+    """The host starts nothing outside these hours, whatever its windows say."""
     reclaim: LocalReclaim | None = None
     obeyed_version: int = 0
     """The version of the last orders that the host put into effect."""
@@ -166,7 +176,7 @@ class HostReport(Message, frozen=True):
     hostname: Name = ""
     ends_holds: bool = False
     datasets: Annotated[dict[Name, bool], Meta(max_length=MAX_REPORTED_DATASETS)] = field(default_factory=dict)
-    """The ids of those that it has a copy of, and whether that is whole."""
+    """The ids of the data sets that the host has a copy of, each with whether that copy is whole."""
     self_test: SelfTest | None = None
 
 
@@ -176,7 +186,7 @@ class GrantRequest(Message, frozen=True):
 
 
 class Grant(Message, frozen=True):
-    """Leave to run. Grants are numbered, and the highest wins.
+    """A host's permission to run an attempt. Grants are numbered, and the one with the highest number applies.
 
     SIGTERM comes `run_seconds` after the process starts, or at `stop_by` if that is sooner. SIGKILL comes
     `grace_seconds` later, or at `kill_by` if that is sooner.
@@ -203,7 +213,7 @@ class Dataset(Message, frozen=True):
     name: Annotated[str, Meta(pattern=NAME.pattern)]
     sha256: str
     size_bytes: int
-    """Unpacked."""
+    """The size once it is unpacked."""
 
 
 class Hold(Message, frozen=True):
@@ -212,6 +222,8 @@ class Hold(Message, frozen=True):
 
 
 class Assignment(Message, frozen=True):
+    """One attempt that a host is to prepare, and to run once it has a grant."""
+
     token: Annotated[str, Meta(pattern=r"^\w{1,64}$")]
     task_id: str
     attempt: int
@@ -230,10 +242,10 @@ class Assignment(Message, frozen=True):
     image: str = ""
     gpu_share_mib: int | None = None
     signal: str = ""
-    """Such as `USR1`. It is sent `signal_lead_seconds` before a stop."""
+    """The name of a signal, such as `USR1`, that is sent `signal_lead_seconds` before a stop."""
     signal_lead_seconds: float = 0
     snapshot_seconds: float | None = None
-    """Set for a resumable task, whose folder is saved this often and is given to its next attempt."""
+    """This is set for a resumable task, whose folder is saved this often and is given to its next attempt."""
     requirements: list[str] = field(default_factory=list)
     """What `install` installs, in place of the folder's own list."""
     hub_models: list[Annotated[str, Meta(pattern=HUB_NAME)]] = field(default_factory=list)
@@ -241,14 +253,14 @@ class Assignment(Message, frozen=True):
     """Variables that are never written to the host's disk, and are masked in the log."""
     datasets: list[Dataset] = field(default_factory=list)
     is_handed_files: bool = False
-    """It comes after other tasks, and their outputs go on top of its inputs."""
+    """The task comes after other tasks, and their outputs are put on top of its inputs."""
     is_batch_script: bool = False
     log_file: str = ""
-    """A copy of the log is put in its folder under this name."""
+    """A copy of the log is put in the task's folder under this name."""
     hold: Hold | None = None
-    """Nothing is run. The GPUs are kept for an account of the host's own."""
+    """If this is set, nothing is run, and the GPUs are kept for an account on the host."""
     end: float = 0
-    """Of the reservation. From `start` until then, its GPUs are lent."""
+    """The end of the reservation. Its GPUs are lent from `start` until then."""
 
     @property
     def resumable(self) -> bool:
@@ -256,7 +268,7 @@ class Assignment(Message, frozen=True):
 
 
 class Orders(Message, frozen=True):
-    """All that the host should be running or preparing. It ends any attempt that is not listed."""
+    """All that the host should be running or preparing. The host ends any attempt that is not listed."""
 
     version: int
     server_time: float
@@ -266,7 +278,7 @@ class Orders(Message, frozen=True):
     """An owner is waiting to hear that these orders are in effect."""
     deleted_datasets: list[str] = field(default_factory=list)
     self_test: int | None = None
-    """The number of the one that an owner is waiting for."""
+    """The number of the self-test that an owner is waiting for."""
 
 
 class Version(Message, frozen=True):
@@ -274,7 +286,7 @@ class Version(Message, frozen=True):
 
 
 class Finish(Message, frozen=True):
-    """Sent last, once the log and the files are in."""
+    """The last message about an attempt. It is sent once the log and the files have arrived."""
 
     report: AttemptReport
     notes: Annotated[list[Sentence], Meta(max_length=100)] = field(default_factory=list)

@@ -1,5 +1,6 @@
-"""The options of sbatch, most of which srun has too. A letter before a colon is the short spelling."""
+"""The options of sbatch, most of which srun has too."""
 
+# In both lists, a letter before a colon is the option's short spelling.
 _WITH_A_VALUE = """
     A:account acctg-freq a:array batch bb bbf b:begin D:chdir cluster-constraint M:clusters comment C:constraint
     container container-id S:core-spec cores-per-socket cpu-freq cpus-per-gpu c:cpus-per-task deadline delay-boot
@@ -11,12 +12,17 @@ _WITH_A_VALUE = """
     tasks-per-node thread-spec threads-per-core t:time time-min tmp tres-bind tres-per-task uid wait-all-nodes wckey
     wrap
 """
-_WITHOUT = """
+_WITHOUT_A_VALUE = """
     contiguous exclusive get-user-env H:hold ignore-pbs nice k:no-kill no-requeue oom-kill-step O:overcommit
     s:oversubscribe parsable propagate Q:quiet reboot requeue spread-job stepmgr test-only use-min-nodes v:verbose
     W:wait
 """
+
 TAKES_VALUE = {
-    word.rpartition(":")[2]: listed is _WITH_A_VALUE for listed in (_WITH_A_VALUE, _WITHOUT) for word in listed.split()
+    **{entry.rpartition(":")[2]: True for entry in _WITH_A_VALUE.split()},
+    **{entry.rpartition(":")[2]: False for entry in _WITHOUT_A_VALUE.split()},
 }
-BY_LETTER = dict(word.split(":") for word in (_WITH_A_VALUE + _WITHOUT).split() if ":" in word)
+"""Whether each option takes a value, by its long name."""
+
+BY_LETTER = dict(entry.split(":") for entry in (_WITH_A_VALUE + _WITHOUT_A_VALUE).split() if ":" in entry)
+"""The long name of each option that has a short spelling, by its letter."""

@@ -11,6 +11,7 @@ class Span(NamedTuple):
 
 
 def merge(spans: Iterable[Span]) -> list[Span]:
+    """Sort spans, join those that touch or overlap, and drop the empty ones."""
     merged: list[Span] = []
     for span in sorted(spans):
         if merged and span.start <= merged[-1].end:
@@ -21,24 +22,38 @@ def merge(spans: Iterable[Span]) -> list[Span]:
 
 
 def intersect(left: Sequence[Span], right: Sequence[Span]) -> list[Span]:
+    """Return the time that two merged lists of spans have in common."""
     common = []
-    i = j = 0
-    while i < len(left) and j < len(right):
-        start, end = max(left[i].start, right[j].start), min(left[i].end, right[j].end)
+    left_index = 0
+    right_index = 0
+    while left_index < len(left) and right_index < len(right):
+        left_span = left[left_index]
+        right_span = right[right_index]
+        start = max(left_span.start, right_span.start)
+        end = min(left_span.end, right_span.end)
         if start < end:
             common.append(Span(start, end))
-        if left[i].end < right[j].end:
-            i += 1
+        if left_span.end < right_span.end:
+            left_index += 1
         else:
-            j += 1
+            right_index += 1
     return common
 
 
 def subtract(spans: Sequence[Span], holes: Iterable[Span]) -> list[Span]:
-    edges = [-inf, *(edge for hole in merge(holes) for edge in hole), inf]
-    return intersect(spans, [Span(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True)])
+    """Return the time in merged `spans` that is in none of the `holes`."""
+    between_holes = []
+    start = -inf
+    for hole in merge(holes):
+        between_holes.append(Span(start, hole.start))
+        start = hole.end
+    between_holes.append(Span(start, inf))
+    return intersect(spans, between_holes)
 
 
 def reach(spans: Iterable[Span], instant: float) -> float:
-    """The end of the span that holds `instant`, or `instant` itself where none does."""
-    return next((span.end for span in spans if span.start <= instant < span.end), instant)
+    """Return the end of the span that contains `instant`, or `instant` itself if none does."""
+    for span in spans:
+        if span.start <= instant < span.end:
+            return span.end
+    return instant

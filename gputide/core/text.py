@@ -7,8 +7,8 @@ from gputide.core.errors import InputError
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-def decode(data: bytes) -> str:
-    """Return the text of a file, without its byte-order mark. Raise InputError if none of the encodings fits."""
+def decode(data: bytes, name: str = "The file") -> str:
+    """Return the text of a file, without its byte-order mark. If no encoding fits, the InputError says `name`."""
     # The import is slow, and the idle agent and most commands decode nothing.
     import charset_normalizer
 
@@ -19,5 +19,5 @@ def decode(data: bytes) -> str:
     )
     match = matches.best()
     if match is None:
-        raise InputError("The file is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return str(match)

@@ -1,1 +1,1 @@
-"""Templates: commands with typed parameters, for people who have no program of their own. No Django."""
+"""Templates are commands with typed parameters, for people who have no program of their own. This needs no Django."""

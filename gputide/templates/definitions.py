@@ -1,87 +1,32 @@
-"""A template's definition, which is TOML, and what it makes of a user's values."""
+"""A template's definition, which is written in TOML, and the command that it makes from a user's values."""
 
 import math
 import re
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
-from itertools import pairwise
-from typing import Annotated, Literal, TypeVar, get_args
+from typing import Annotated, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
 from gputide.core.errors import InputError, shown
 from gputide.core.images import registry_of
-from gputide.core.limits import MAX_LABEL
-from gputide.core.protocol import HUB_NAME
 from gputide.core.requirements import Requirements
+from gputide.templates.commands import PLACEHOLDER, check_command
+from gputide.templates.parameters import Parameter as Parameter
+from gputide.templates.parameters import ParameterType
+from gputide.templates.parameters import Value as Value
 
-Value = bool | int | float | str
 _T = TypeVar("_T")
-Type = Literal["integer", "number", "boolean", "choice", "text", "model"]
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 
 VIDEO_FACTS = ("frames", "height", "videos")
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
-# These run their first argument that is no option.
-_RUNS_CODE = re.compile(
-    r"(.*/)?((a|ba|c|da|fi|k|tc|z)?sh|python[\d.]*|perl|ruby|node|Rscript|julia|env|nohup|time|xargs)"
-)
-_TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_MAX_NUMBER = 1e15
-
-
-class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
-    type: Type
-    label: str = ""
-    help: str = ""
-    default: Value | None = None
-    optional: bool = False
-    """With no value, the command's words that name it are left out."""
-    min: float | None = None
-    max: float | None = None
-    choices: list[str] = []
-    flag: str = ""
-    """For a boolean: the word to pass when it is true, in place of `true` and `false`."""
-    task: str = ""
-    """For a model: what the hub must list it as."""
-
-    @property
-    def is_required(self) -> bool:
-        return self.default is None and not self.optional
-
-    def parse(self, given: Value) -> Value:
-        """From JSON, or from text as a form or a command line has it."""
-        text = str(given).removesuffix(".0") if isinstance(given, float) else str(given)
-        if self.type in ("integer", "number"):
-            return self._number(text)
-        if self.type == "boolean":
-            if text.lower() not in _TRUTHS:
-                raise InputError(f"{shown(text)} is neither true nor false.")
-            return _TRUTHS[text.lower()]
-        if self.type == "choice" and text not in self.choices:
-            raise InputError(f"{shown(text)} is not one of {', '.join(self.choices)}.")
-        if self.type == "model" and not re.match(HUB_NAME, text, re.ASCII):
-            raise InputError(f"{shown(text)} is not a model's name on the hub, such as facebook/detr-resnet-50.")
-        if len(text) > MAX_LABEL or "\0" in text:
-            raise InputError(f"It may have at most {MAX_LABEL} characters, and no NUL.")
-        return text
-
-    def _number(self, text: str) -> float:
-        try:
-            number = float(text)
-        except ValueError:
-            number = math.nan
-        least, most = -_MAX_NUMBER if self.min is None else self.min, _MAX_NUMBER if self.max is None else self.max
-        if not least <= number <= most or (self.type == "integer" and not number.is_integer()):
-            ends = (f" {word} {end:g}" for word, end in (("from", self.min), ("up to", self.max)) if end is not None)
-            raise InputError(f"{shown(text)} is not a {'whole ' * (self.type == 'integer')}number{''.join(ends)}.")
-        return int(number) if self.type == "integer" else number
+_MAX_ERROR_CHARACTERS = 300
 
 
 class Defaults(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Fields of a task's body, which the borrower may change."""
+    """Default values for the fields of a task's body. The borrower may change them."""
 
     gpus: Annotated[int, Meta(ge=1, le=256)] | None = None
     min_gpu_memory_mib: Count | None = None
@@ -99,57 +44,78 @@ class Definition(Struct, frozen=True, forbid_unknown_fields=True):
     requirements: list[str] = []
     reads_videos: bool = False
     work_units: str = ""
-    """Parameters, facts of the videos and numbers, joined by * and /."""
+    """The formula for a task's amount of work: parameters, facts of the videos and numbers, joined by * and /."""
     variant: str = ""
-    """The name of a parameter."""
+    """The name of the parameter whose value is the task's variant."""
     defaults: Defaults = Defaults()
     params: dict[Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,49}$")], Parameter] = {}
 
     def values(self, given: Mapping[str, Value]) -> dict[str, Value]:
-        if unknown := next((name for name in given if name not in self.params), None):
-            raise InputError(f"It has no parameter {shown(unknown)}. It has: {', '.join(self.params) or 'none'}.")
+        """Check and convert a user's values, and fill in the defaults."""
+        for name in given:
+            if name not in self.params:
+                known_names = ", ".join(self.params) or "none"
+                raise InputError(f"It has no parameter {shown(name)}. It has: {known_names}.")
         values = {}
         for name, parameter in self.params.items():
-            if (value := given.get(name, parameter.default)) is None:
-                if parameter.is_required:
-                    raise InputError(f"{name}: It needs a value.")
-                continue
-            try:
-                values[name] = parameter.parse(value)
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
-            begins_a_word = any(word.startswith(f"{{{name}}}") for word in self.command)
-            if parameter.type == "text" and begins_a_word and str(values[name]).startswith("-"):
-                raise InputError(f"{name}: It may not begin with -, or the program would take it for an option.")
+            value = given.get(name, parameter.default)
+            if value is not None:
+                values[name] = self._parse_value(name, value)
+            elif parameter.is_required:
+                raise InputError(f"{name}: It needs a value.")
         return values
 
     def command_for(self, values: Mapping[str, Value], script: str) -> list[str]:
-        """A value stays within its one argument, and is never read again for placeholders."""
+        """Fill in the command's placeholders, and leave out the words that name a parameter with no value.
+
+        A value stays within its one argument, and is never searched for placeholders itself.
+        """
         texts = {"script": script}
         for name, value in values.items():
-            if not (flag := self.params[name].flag):
-                texts[name] = str(value).lower() if isinstance(value, bool) else str(value)
-            elif value:
-                texts[name] = flag
-        return [
-            _PLACEHOLDER.sub(lambda match: texts[match[1]], word)
-            for word in self.command
-            if all(name in texts for name in _PLACEHOLDER.findall(word))
-        ]
+            if flag := self.params[name].flag:
+                if value:
+                    texts[name] = flag
+            elif isinstance(value, bool):
+                texts[name] = "true" if value else "false"
+            else:
+                texts[name] = str(value)
+        words = []
+        for word in self.command:
+            if all(name in texts for name in PLACEHOLDER.findall(word)):
+                words.append(PLACEHOLDER.sub(lambda match: texts[match[1]], word))
+        return words
 
     @property
     def factors(self) -> list[tuple[str, int]]:
-        """Of the rule for work, each with its exponent."""
-        terms = re.findall(r"([*/])([^*/]*)", f"*{self.work_units}") if self.work_units else []
+        """The terms of `work_units`, each with its exponent: 1 for a factor, and -1 for a divisor."""
+        if not self.work_units:
+            return []
+        terms = re.findall(r"([*/])([^*/]*)", f"*{self.work_units}")
         return [(term.strip(), -1 if operator == "/" else 1) for operator, term in terms]
 
     def work(self, known: Mapping[str, Value]) -> float | None:
-        """A parameter that has no value counts as 1."""
-        amounts = [(float(term if _is_number(term) else known.get(term, 1)), power) for term, power in self.factors]
-        if not amounts or any(amount <= 0 for amount, _ in amounts):
+        """Compute `work_units`, or return None if it gives no positive number. A term with no value counts as 1."""
+        if not self.work_units:
             return None
-        work = math.prod(amount if power > 0 else 1 / amount for amount, power in amounts)
+        work = 1.0
+        for term, exponent in self.factors:
+            amount = float(term) if _is_number(term) else float(known.get(term, 1))
+            if amount <= 0:
+                return None
+            work *= amount if exponent > 0 else 1 / amount
         return work if 0 < work < math.inf else None
+
+    def _parse_value(self, name: str, given: Value) -> Value:
+        parameter = self.params[name]
+        try:
+            value = parameter.parse(given)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        placeholder = "{" + name + "}"
+        begins_a_word = any(word.startswith(placeholder) for word in self.command)
+        if parameter.type == "text" and begins_a_word and str(value).startswith("-"):
+            raise InputError(f"{name}: It may not begin with -, or the program would take it for an option.")
+        return value
 
 
 class Template(Struct, frozen=True):
@@ -160,91 +126,99 @@ class Template(Struct, frozen=True):
 
 
 def parse(text: str, *, has_script: bool) -> Definition:
+    """Read a definition from TOML, and check all of it."""
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"It is not valid TOML: {error}.") from None
-    for name, parameter in params.items() if isinstance(params := table.get("params"), dict) else ():
-        _convert(parameter, Parameter, f"The parameter {shown(name)}")  # msgspec would not say which it is
-    definition = _convert(table, Definition, "The definition")
+    params = table.get("params")
+    if isinstance(params, dict):
+        # Each parameter is first converted by itself, because msgspec's error would not say which one is wrong.
+        for name, parameter in params.items():
+            _convert(parameter, Parameter, subject=f"The parameter {shown(name)}")
+    definition = _convert(table, Definition, subject="The definition")
     _check_params(definition)
-    _check_command(definition, has_script=has_script)
+    _check_work_units(definition)
+    if definition.variant and definition.variant not in definition.params:
+        raise InputError(f"variant names {shown(definition.variant)}, which is no parameter.")
+    check_command(definition.command, definition.params, has_script=has_script)
     _check_software(definition)
     return definition
 
 
 def shipped() -> dict[str, Template]:
-    texts = shipped_texts().items()
-    return {name: Template(name, parse(text, has_script=True), script) for name, (text, script) in texts}
-
-
-def shipped_texts() -> dict[str, list[str]]:
-    """By name, the definition and the script."""
-    folder = files("gputide.templates") / "shipped"
-    stems = sorted(path.name.removesuffix(".toml") for path in folder.iterdir() if path.name.endswith(".toml"))
+    """Return the templates that come with gputide, by name."""
     return {
-        stem.replace("_", "-"): [(folder / f"{stem}.{suffix}").read_text(encoding="utf-8") for suffix in ("toml", "py")]
-        for stem in stems
+        name: Template(name, parse(definition_text, has_script=True), script)
+        for name, (definition_text, script) in shipped_texts().items()
     }
 
 
-def _convert(table: object, kind: type[_T], subject: str) -> _T:
+def shipped_texts() -> dict[str, list[str]]:
+    """Return the text of each shipped template's definition and of its script, by the template's name."""
+    folder = files("gputide.templates") / "shipped"
+    stems = sorted(path.name.removesuffix(".toml") for path in folder.iterdir() if path.name.endswith(".toml"))
+    texts = {}
+    for stem in stems:
+        definition_text = (folder / f"{stem}.toml").read_text(encoding="utf-8")
+        script = (folder / f"{stem}.py").read_text(encoding="utf-8")
+        texts[stem.replace("_", "-")] = [definition_text, script]
+    return texts
+
+
+def _convert(table: object, kind: type[_T], *, subject: str) -> _T:
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
-        types = f" The types are {', '.join(get_args(Type))}." if str(error).endswith("$.type`") else ""
-        raise InputError(f"{subject} is not valid. {str(error).replace('$.', '')[:300]}.{types}") from None
+        cause = str(error).replace("$.", "")[:_MAX_ERROR_CHARACTERS]
+        message = f"{subject} is not valid. {cause}."
+        if str(error).endswith("$.type`"):
+            message += f" The types are {', '.join(get_args(ParameterType))}."
+        raise InputError(message) from None
+
+
+def _video_facts(definition: Definition) -> tuple[str, ...]:
+    return VIDEO_FACTS if definition.reads_videos else ()
 
 
 def _check_params(definition: Definition) -> None:
-    params, facts = definition.params, VIDEO_FACTS if definition.reads_videos else ()
-    for name, parameter in params.items():
-        if name in ("script", *facts):
+    reserved_names = ("script", *_video_facts(definition))
+    for name, parameter in definition.params.items():
+        if name in reserved_names:
             raise InputError(f"No parameter may be named {name}.")
-        if (parameter.type == "choice") != bool(parameter.choices) or (parameter.flag and parameter.type != "boolean"):
-            raise InputError(f"{name}: A choice, and nothing else, has choices. Only a boolean has a flag.")
-        if parameter.min is not None and parameter.max is not None and parameter.min > parameter.max:
-            raise InputError(f"{name}: Its min is above its max.")
+        _check_parameter(name, parameter)
+
+
+def _check_parameter(name: str, parameter: Parameter) -> None:
+    has_wrong_choices = bool(parameter.choices) != (parameter.type == "choice")
+    has_wrong_flag = bool(parameter.flag) and parameter.type != "boolean"
+    if has_wrong_choices or has_wrong_flag:
+        raise InputError(f"{name}: A choice, and nothing else, has choices. Only a boolean has a flag.")
+    if parameter.min is not None and parameter.max is not None and parameter.min > parameter.max:
+        raise InputError(f"{name}: Its min is above its max.")
+    if parameter.default is not None:
         try:
-            if parameter.default is not None:
-                parameter.parse(parameter.default)
+            parameter.parse(parameter.default)
         except InputError as error:
             raise InputError(f"The default of {name}: {error}") from None
-    numbers = [*facts, *(name for name, parameter in params.items() if parameter.type in ("integer", "number"))]
+
+
+def _check_work_units(definition: Definition) -> None:
+    numeric_params = [name for name, parameter in definition.params.items() if parameter.is_numeric]
+    allowed_names = [*_video_facts(definition), *numeric_params]
     for term, _ in definition.factors:
-        if term not in numbers and not _is_number(term):
-            raise InputError(f"work_units has {shown(term)}. It may join numbers and {numbers} with * and /.")
-    if definition.variant and definition.variant not in params:
-        raise InputError(f"variant names {shown(definition.variant)}, which is no parameter.")
-
-
-def _check_command(definition: Definition, *, has_script: bool) -> None:
-    command, params = definition.command, definition.params
-    if not command[0] or command[0].startswith("-"):
-        raise InputError("The command's first word must name a program.")
-    awaits_code, follows_line = True, False
-    for earlier, word in pairwise(["", *command]):
-        for name in (name for name in _PLACEHOLDER.findall(word) if not (name == "script" and has_script)):
-            if name not in params:
-                raise InputError(f"The command has {{{name}}}, but there is no such parameter or script.")
-            if awaits_code and params[name].type in ("text", "model"):
-                example = 'Pass it as an argument: ["sh", "-c", \'run "$1"\', "sh", "{name}"].'
-                raise InputError(f"{{{name}}} would let a user's value be run as a command. {example}")
-            if params[name].optional and word == f"{{{name}}}" and re.fullmatch(r"--?\w[\w-]*", earlier):
-                raise InputError(f"With no value for {name}, {earlier} would stand alone. Write {earlier}={word}.")
-        is_option = word.startswith(("-", "+")) or earlier in ("-o", "+o", "-O", "-W", "-X")
-        is_setting = re.match(r"\w+=", word) and not earlier.startswith("-")
-        runs_code = _RUNS_CODE.fullmatch(word) and not follows_line  # the `sh` after a shell's line is only its $0
-        follows_line = awaits_code and earlier.startswith("-") and not is_option and not runs_code
-        awaits_code = bool(runs_code or (awaits_code and (is_option or is_setting)))
+        if term not in allowed_names and not _is_number(term):
+            raise InputError(f"work_units has {shown(term)}. It may join numbers and {allowed_names} with * and /.")
 
 
 def _check_software(definition: Definition) -> None:
-    if beyond := Requirements("", tuple(definition.requirements)).beyond_an_index:
-        raise InputError(f"The requirement {shown(beyond[0])} is more than a package's name and version.")
+    requirements = Requirements(file_name="", lines=tuple(definition.requirements))
+    if special_lines := requirements.beyond_an_index:
+        raise InputError(f"The requirement {shown(special_lines[0])} is more than a package's name and version.")
     if definition.image:
-        registry_of(definition.image)
-        if definition.requirements or any(parameter.type == "model" for parameter in definition.params.values()):
+        registry_of(definition.image)  # This refuses a name that has no registry.
+        has_model = any(parameter.type == "model" for parameter in definition.params.values())
+        if definition.requirements or has_model:
             raise InputError("An image brings its own packages and models. Give it no requirements and no model.")
 
 

@@ -1,6 +1,6 @@
-"""The length and height of uploaded videos.
+"""Measuring the length and the height of uploaded videos.
 
-FFmpeg reads them in a process of its own, since strangers' files may crash or hang it.
+FFmpeg reads them in a separate process, because a file that cannot be trusted may crash or hang it.
 """
 
 import json
@@ -18,67 +18,81 @@ from gputide.core import archives
 from gputide.core.errors import InputError
 from gputide.templates.shipped.detect_objects import is_video, open_video, stated_frames
 
-_MAX_SECONDS, _MAX_MEMORY_BYTES = 120, 2 * 2**30
+_MAX_SECONDS = 120
+_MAX_MEMORY_BYTES = 2 * 2**30
 
 
 class Video(Struct, frozen=True):
-    """One that cannot be read has no frames."""
+    """The measurements of a video. One that cannot be read has no frames."""
 
     path: str
-    """Inside its archive, if it is in one."""
+    """The video's path inside its archive, if it is in one."""
     frames: int = 0
     height: int = 0
 
 
 def probe(files: Sequence[tuple[Path, bool]]) -> list[list[Video]]:
-    """Each file is a video, or else is marked as an archive with videos in it."""
-    found: list[list[Video]] = []
-    while rest := [(str(path), is_archive) for path, is_archive in files[len(found) :]]:
-        command = [sys.executable, "-P", "-m", __name__]
-        try:
-            done = subprocess.run(command, input=msgspec.json.encode(rest), capture_output=True, timeout=_MAX_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise InputError("Reading the videos takes too long. Send them in a tar that is not compressed.") from None
-        if done.returncode > 0:
-            raise RuntimeError(done.stderr.decode(errors="replace"))
-        found += [msgspec.json.decode(line, type=list[Video]) for line in done.stdout.splitlines()]
-        if done.returncode and len(found) < len(files):
-            if files[len(found)][1]:
+    """Return the videos in each file. A file comes with whether it is an archive of videos, rather than one video.
+
+    If a video crashes the decoder, it counts as unreadable, and a new process goes on with the files after it.
+    """
+    results: list[list[Video]] = []
+    while len(results) < len(files):
+        process = _run_decoder(files[len(results) :])
+        results += [msgspec.json.decode(line, type=list[Video]) for line in process.stdout.splitlines()]
+        was_killed = process.returncode < 0
+        if was_killed and len(results) < len(files):
+            _, is_archive = files[len(results)]
+            if is_archive:
                 raise InputError("A video in the archive crashes the decoder. Send the videos as single files.")
-            found.append([Video("")])
-    return found
+            results.append([Video(path="")])
+    return results
 
 
-def _videos(file: IO[bytes], *, is_archive: bool) -> Iterator[Video]:
-    if not is_archive:
-        yield _measure("", file)
-        return
-    for member in archives.members(file):
-        if member.kind == "file" and is_video(PurePosixPath(member.path)) and (content := member.open()):
+def _run_decoder(files: Sequence[tuple[Path, bool]]) -> subprocess.CompletedProcess[bytes]:
+    command = [sys.executable, "-P", "-m", __name__]
+    request = msgspec.json.encode([(str(path), is_archive) for path, is_archive in files])
+    try:
+        process = subprocess.run(command, input=request, capture_output=True, timeout=_MAX_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise InputError("Reading the videos takes too long. Send them in a tar that is not compressed.") from None
+    if process.returncode > 0:
+        raise RuntimeError(process.stderr.decode(errors="replace"))
+    return process
+
+
+def _measure_archive(archive: IO[bytes]) -> Iterator[Video]:
+    for member in archives.members(archive):
+        if member.kind != "file" or not is_video(PurePosixPath(member.path)):
+            continue
+        if content := member.open():
             with content:
-                yield _measure(member.path, content)
+                yield _measure_video(content, member.path)
 
 
-def _measure(path: str, file: IO[bytes]) -> Video:
-    import av
+def _measure_video(file: IO[bytes], path: str = "") -> Video:
+    import av  # Only the separate process loads FFmpeg.
 
     try:
         with open_video(file) as container:
             stream = container.streams.video[0]
-            height = next(container.decode(stream)).height
-            if (frames := stated_frames(container)) <= 0:
+            first_frame = next(container.decode(stream))
+            frames = stated_frames(container)
+            if frames <= 0:
                 container.seek(0)
-                frames = sum(packet.size > 0 for packet in container.demux(stream))
-            return Video(path, frames, height)
-    except (av.FFmpegError, IndexError, StopIteration, MemoryError, *archives.DAMAGE):
+                frames = sum(1 for packet in container.demux(stream) if packet.size > 0)
+            return Video(path, frames, first_frame.height)
+    except (av.FFmpegError, IndexError, StopIteration, MemoryError, *archives.DAMAGE_ERRORS):
         return Video(path)
 
 
 def main() -> None:
+    """Read a list of files from standard input, and print a line of JSON with the videos of each."""
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
     for path, is_archive in msgspec.json.decode(sys.stdin.buffer.read()):
         with Path(path).open("rb") as file:
-            print(json.dumps(msgspec.to_builtins(list(_videos(file, is_archive=is_archive)))), flush=True)
+            videos = list(_measure_archive(file)) if is_archive else [_measure_video(file)]
+        print(json.dumps(msgspec.to_builtins(videos)), flush=True)
 
 
 if __name__ == "__main__":

@@ -62,11 +62,14 @@ def test_a_file_replaces_a_link_rather_than_following_it(tmp_path):
     assert (tmp_path / "a").read_bytes() == b"old"
 
 
-def test_limits_are_checked_from_headers_alone(monkeypatch):
+def test_the_size_limit_is_checked_from_headers_alone():
     huge = tarfile.TarInfo("huge")
     huge.size = 200 * 2**30
     with pytest.raises(InputError, match="more than 100 GiB"):
         archives.measure(io.BytesIO(huge.tobuf()))
+
+
+def test_an_archive_with_too_many_entries_is_refused(monkeypatch):
     monkeypatch.setattr(archives, "MAX_FILES", 2)
     with pytest.raises(InputError, match="more than 2 entries"):
         archives.measure(io.BytesIO(tar(dict.fromkeys("abc", b""))))

@@ -1,17 +1,16 @@
-from datetime import date, datetime
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from gputide.core.errors import InputError
 from gputide.core.instants import describe_instant, parse_instant, parse_zone
-from gputide.core.weekly import parse_weekly
 
-SATURDAY = datetime(2027, 3, 27, 20, 0, tzinfo=ZoneInfo("Europe/Berlin"))  # the clocks change that night
+SATURDAY = datetime(2027, 3, 27, 20, 0, tzinfo=ZoneInfo("Europe/Berlin"))  # The clocks change that night.
 
 
 @pytest.mark.parametrize(
-    ("text", "meant"),
+    ("text", "expected"),
     [
         ("7pm", "2027-03-28T19:00:00+02:00"),
         ("21:30", "2027-03-27T21:30:00+01:00"),
@@ -28,8 +27,8 @@ SATURDAY = datetime(2027, 3, 27, 20, 0, tzinfo=ZoneInfo("Europe/Berlin"))  # the
         ("04/01/27-08:15", "2027-04-01T08:15:00+02:00"),
     ],
 )
-def test_points_in_time(text, meant):
-    assert parse_instant(text, SATURDAY).isoformat() == meant
+def test_each_spelling_is_read_as_the_instant_that_it_means(text, expected):
+    assert parse_instant(text, SATURDAY).isoformat() == expected
 
 
 @pytest.mark.parametrize("text", ["", "7", "25:00", "13pm", "2027-02-30", "soon", "now+", "now+99999999999999"])
@@ -38,7 +37,7 @@ def test_an_impossible_time_is_refused(text):
         parse_instant(text, SATURDAY)
 
 
-def test_instants_are_said_in_the_readers_zone():
+def test_instants_are_described_in_the_readers_zone():
     assert describe_instant(datetime.fromisoformat("2027-03-28T06:00Z"), SATURDAY) == "tomorrow 08:00 CEST"
 
 
@@ -46,24 +45,3 @@ def test_instants_are_said_in_the_readers_zone():
 def test_an_unknown_zone_is_refused(name):
     with pytest.raises(InputError, match="IANA"):
         parse_zone(name)
-
-
-def test_weekly_hours_begin_with_the_night_that_is_under_way():
-    nights, weekend = parse_weekly("Mon-Fri 7pm-08:00; Sat-Sun", date(2027, 3, 24))
-    assert (str(nights.start), str(nights.end)) == ("2027-03-23 19:00:00", "2027-03-24 08:00:00")
-    assert nights.rrule == "FREQ=WEEKLY;BYDAY=MO,TU,WE,TH,FR"
-    assert (str(weekend.start), str(weekend.end)) == ("2027-03-27 00:00:00", "2027-03-28 00:00:00")
-
-
-@pytest.mark.parametrize(
-    ("spec", "days"),
-    [("Fri-Mon", "MO,FR,SA,SU"), ("tue, Thursday 12:00-24:00", "TU,TH"), ("always", "MO,TU,WE,TH,FR,SA,SU")],
-)
-def test_days_may_wrap_or_be_listed(spec, days):
-    assert parse_weekly(spec, date(2027, 3, 24))[0].rrule == f"FREQ=WEEKLY;BYDAY={days}"
-
-
-@pytest.mark.parametrize("spec", ["", "Mon 19:00", "Moon 19:00-08:00", "Mon 19-8", "Mon 19:00-25:00", "x" * 9999])
-def test_bad_weekly_hours_are_refused(spec):
-    with pytest.raises(InputError):
-        parse_weekly(spec, date(2027, 3, 24))

@@ -7,12 +7,25 @@ from hypothesis import strategies as st
 from gputide.core.recurrence import Recurrence
 from gputide.core.spans import Span, intersect
 
-RULES = ("HOURLY;INTERVAL=5", "DAILY;INTERVAL=3", "DAILY;COUNT=200", "WEEKLY;INTERVAL=2;BYDAY=MO,SU", "MONTHLY")
+BERLIN = ZoneInfo("Europe/Berlin")
+RULES = [
+    "FREQ=HOURLY;INTERVAL=5",
+    "FREQ=DAILY;INTERVAL=3",
+    "FREQ=DAILY;COUNT=200",
+    "FREQ=WEEKLY;INTERVAL=2;BYDAY=MO,SU",
+    "FREQ=WEEKLY;BYDAY=TU,FR,SA;BYSETPOS=2",
+    "FREQ=MONTHLY",
+]
 
 
-@given(st.sampled_from([*RULES, "WEEKLY;BYDAY=TU,FR,SA;BYSETPOS=2"]), st.integers(0, 6), st.integers(0, 400))
+@given(rule=st.sampled_from(RULES), weekday=st.integers(0, 6), days_later=st.integers(0, 400))
 def test_a_rule_gives_the_same_times_wherever_one_looks_from(rule, weekday, days_later):
-    start = datetime(2027, 1, 4 + weekday, 19, tzinfo=ZoneInfo("Europe/Berlin"))
-    window = Recurrence(start, start + timedelta(hours=2), start.tzinfo, f"FREQ={rule}")
-    late = Span(*((start + timedelta(days=days)).timestamp() for days in (days_later, days_later + 20)))
-    assert window.spans(late) == intersect(window.spans(Span(start.timestamp(), late.end)), [late])
+    start = datetime(2027, 1, 4 + weekday, 19, tzinfo=BERLIN)
+    window = Recurrence(start, start + timedelta(hours=2), BERLIN, rule)
+    later_start = start + timedelta(days=days_later)
+    later_end = later_start + timedelta(days=20)
+    later = Span(later_start.timestamp(), later_end.timestamp())
+
+    spans_from_the_start = window.spans(Span(start.timestamp(), later.end))
+
+    assert window.spans(later) == intersect(spans_from_the_start, [later])

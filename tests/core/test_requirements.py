@@ -6,9 +6,11 @@ from gputide.core.errors import InputError
 PYPROJECT = "[project]\nname = 'p'\ndependencies = ['torch>=2', 'tqdm']\n"
 
 
-def found(folder, **files):
+def find_requirements(folder, **files):
+    """Write files, whose names have an underscore for the dot, and read the folder's requirements."""
     for name, content in files.items():
-        (folder / name.replace("_", ".")).write_bytes(content if isinstance(content, bytes) else content.encode())
+        data = content if isinstance(content, bytes) else content.encode()
+        (folder / name.replace("_", ".")).write_bytes(data)
     return requirements.find(folder)
 
 
@@ -16,22 +18,32 @@ def found(folder, **files):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_means_the_same_however_it_was_saved(tmp_path, encoding, newline):
     text = "# pinned\n\nnumpy==2.1 \\\n  --hash=sha256:ab\n-r more.txt  # and these\n".replace("\n", newline)
-    needs = found(tmp_path, requirements_txt=text.encode(encoding), more_txt="tqdm\n-r requirements.txt")
-    assert (needs.lines, needs.beyond_an_index) == (("numpy==2.1 --hash=sha256:ab", "tqdm"), [])
+    found = find_requirements(tmp_path, requirements_txt=text.encode(encoding), more_txt="tqdm\n-r requirements.txt")
+    assert found.lines == ("numpy==2.1 --hash=sha256:ab", "tqdm")
+    assert found.beyond_an_index == []
 
 
-def test_pyproject_is_used_alone_or_through_the_project_itself(tmp_path):
-    assert found(tmp_path, pyproject_toml="[tool.ruff]\n") is None
-    assert found(tmp_path, pyproject_toml=PYPROJECT).lines == ("torch>=2", "tqdm")
-    assert found(tmp_path, requirements_txt="-e .\nsix").lines == ("torch>=2", "tqdm", "six")
+def test_a_pyproject_with_no_dependencies_needs_nothing(tmp_path):
+    assert find_requirements(tmp_path, pyproject_toml="[tool.ruff]\n") is None
+
+
+def test_pyproject_is_used_when_there_is_no_requirements_file(tmp_path):
+    found = find_requirements(tmp_path, pyproject_toml=PYPROJECT)
+    assert found.lines == ("torch>=2", "tqdm")
+
+
+def test_the_project_itself_stands_for_its_dependencies(tmp_path):
+    found = find_requirements(tmp_path, pyproject_toml=PYPROJECT, requirements_txt="-e .\nsix")
+    assert found.lines == ("torch>=2", "tqdm", "six")
 
 
 def test_extras_constraints_and_harmless_flags_need_no_network(tmp_path):
     pyproject = f"{PYPROJECT}[project.optional-dependencies]\ndev = ['pytest']"
     listed = "--prefer-binary\n-c pins.txt\n-e .[dev]"
-    needs = found(tmp_path, pyproject_toml=pyproject, requirements_txt=listed, pins_txt="tqdm==4.66")
-    assert (needs.lines, needs.constraints) == (("torch>=2", "tqdm", "pytest"), ("tqdm==4.66",))
-    assert needs.beyond_an_index == []
+    found = find_requirements(tmp_path, pyproject_toml=pyproject, requirements_txt=listed, pins_txt="tqdm==4.66")
+    assert found.lines == ("torch>=2", "tqdm", "pytest")
+    assert found.constraints == ("tqdm==4.66",)
+    assert found.beyond_an_index == []
 
 
 @pytest.mark.parametrize(
@@ -50,8 +62,9 @@ def test_extras_constraints_and_harmless_flags_need_no_network(tmp_path):
     ],
 )
 def test_only_names_and_versions_count_as_coming_from_the_index(tmp_path, line, by_name, uses_folder):
-    needs = found(tmp_path, requirements_txt=line)
-    assert (not needs.beyond_an_index, needs.use_the_folder) == (by_name, uses_folder)
+    found = find_requirements(tmp_path, requirements_txt=line)
+    assert found.beyond_an_index == ([] if by_name else [line])
+    assert found.use_the_folder is uses_folder
 
 
 @pytest.mark.parametrize(
@@ -60,6 +73,7 @@ def test_only_names_and_versions_count_as_coming_from_the_index(tmp_path, line, 
         ({"requirements_txt": "-r ../secret.txt"}, "not a file in the task's folder"),
         ({"requirements_txt": "-r missing.txt"}, "not a file in the task's folder"),
         ({"requirements_txt": "a\n" * 2**20}, "larger than"),
+        ({"requirements_txt": b"\x81"}, "'requirements.txt' is not text"),
         ({"pyproject_toml": "[project"}, "not valid TOML"),
         ({"pyproject_toml": "[project]\ndependencies = 'torch'"}, "list of strings"),
     ],
@@ -68,7 +82,7 @@ def test_bad_files_are_refused_with_the_cause(tmp_path, files, cause):
     (tmp_path / "secret.txt").write_text("x")
     (tmp_path / "task").mkdir()
     with pytest.raises(InputError, match=cause):
-        found(tmp_path / "task", **files)
+        find_requirements(tmp_path / "task", **files)
 
 
 @pytest.mark.parametrize(
@@ -81,21 +95,21 @@ def test_bad_files_are_refused_with_the_cause(tmp_path, files, cause):
     ],
 )
 def test_a_source_for_uv_is_read_with_the_dependency(tmp_path, source, by_name, uses_folder):
-    needs = found(tmp_path, pyproject_toml=f"{PYPROJECT}[tool.uv.sources]\n{source}")
-    assert list(needs.sources.by_package) == ["torch"]
-    assert needs.beyond_an_index == ([] if by_name else ["tool.uv.sources.torch"])
-    assert needs.use_the_folder is uses_folder
+    found = find_requirements(tmp_path, pyproject_toml=f"{PYPROJECT}[tool.uv.sources]\n{source}")
+    assert list(found.sources.by_package) == ["torch"]
+    assert found.beyond_an_index == ([] if by_name else ["tool.uv.sources.torch"])
+    assert found.use_the_folder is uses_folder
 
 
 def test_the_source_of_a_package_that_is_not_installed_needs_no_network(tmp_path):
     pyproject = f"{PYPROJECT}[tool.uv.sources]\nlinter = {{ git = 'https://example.org/linter' }}"
-    assert not found(tmp_path, pyproject_toml=pyproject).sources
+    assert not find_requirements(tmp_path, pyproject_toml=pyproject).sources
 
 
 @pytest.mark.parametrize("settings", ["[tool]\nuv = 1", "[tool.uv]\nindex = 'a'", "[tool.uv.sources]\ntorch = 'a'"])
 def test_settings_that_uv_could_not_read_are_refused(tmp_path, settings):
     with pytest.raises(InputError, match="must be a table"):
-        found(tmp_path, pyproject_toml=PYPROJECT + settings)
+        find_requirements(tmp_path, pyproject_toml=PYPROJECT + settings)
 
 
 @pytest.mark.parametrize(
@@ -111,4 +125,4 @@ def test_settings_that_uv_could_not_read_are_refused(tmp_path, settings):
     ],
 )
 def test_a_project_may_choose_its_own_build_of_torch(tmp_path, lines, is_own_choice):
-    assert found(tmp_path, requirements_txt=lines).choose_their_own_torch is is_own_choice
+    assert find_requirements(tmp_path, requirements_txt=lines).choose_their_own_torch is is_own_choice

@@ -3,14 +3,17 @@ from hypothesis import strategies as st
 
 from gputide.core.spans import Span, intersect, merge, subtract
 
-spans = st.lists(st.builds(Span, st.integers(0, 30), st.integers(0, 30)), max_size=6)
+span_lists = st.lists(st.builds(Span, st.integers(0, 30), st.integers(0, 30)), max_size=6)
 
 
-def points(some):
-    return {point for span in some for point in range(span.start, span.end)}
+def points(spans):
+    covered = set()
+    for span in spans:
+        covered.update(range(span.start, span.end))
+    return covered
 
 
-@given(spans, spans)
+@given(span_lists, span_lists)
 def test_spans_behave_as_sets(left, right):
     assert points(merge(left)) == points(left)
     assert points(intersect(merge(left), merge(right))) == points(left) & points(right)

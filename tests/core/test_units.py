@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputide.core.errors import InputError
-from gputide.core.gpus import has_memory, is_model, parse_gpus
 from gputide.core.units import describe_duration, parse_duration, parse_size
 
 
@@ -39,8 +38,9 @@ def test_every_spelling_of_a_size_is_binary(text):
     assert parse_size(text) == 24576
 
 
-def test_fractions_and_small_sizes_round_up():
-    assert (parse_size("1.5G"), parse_size("1K"), parse_size("1T")) == (1536, 1, 2**20)
+@pytest.mark.parametrize(("text", "mib"), [("1.5G", 1536), ("1K", 1), ("1T", 2**20)])
+def test_a_size_is_rounded_up_to_whole_mib(text, mib):
+    assert parse_size(text) == mib
 
 
 @pytest.mark.parametrize("parse", [parse_duration, parse_size])
@@ -49,33 +49,6 @@ def test_any_text_gives_a_positive_number_or_a_clear_error(parse, text):
     try:
         value = parse(text)
     except InputError as error:
-        value = repr(text) in str(error)
-    assert value > 0
-
-
-@pytest.mark.parametrize(
-    ("asked", "reported", "matches"),
-    [("24G", 23028, True), ("80G", 81559, True), ("16G", 15360, True), ("24G", 20480, False), ("1G", None, False)],
-)
-def test_cards_are_selected_by_their_advertised_size(asked, reported, matches):
-    assert has_memory(reported, parse_size(asked)) is matches
-
-
-@pytest.mark.parametrize(
-    ("model", "wanted", "matches"),
-    [
-        ("NVIDIA GeForce RTX 4090", "rtx4090", True),
-        ("NVIDIA A100-SXM4-80GB", "a100", True),
-        ("NVIDIA A100-SXM4-80GB", "A10", False),
-        ("NVIDIA A10", "", True),
-        ("NVIDIA A10", "?", False),
-    ],
-)
-def test_models_match_by_whole_words(model, wanted, matches):
-    assert is_model(model, wanted) is matches
-
-
-def test_gpus_are_a_count_with_an_optional_model():
-    assert (parse_gpus("2"), parse_gpus("RTX 4090:1")) == (("", 2), ("RTX 4090", 1))
-    with pytest.raises(InputError, match="A100:2"):
-        parse_gpus("A100")
+        assert repr(text) in str(error)  # noqa: PT017
+    else:
+        assert value > 0

@@ -1,4 +1,4 @@
-"""PyTorch is replaced here, since it is what tells a template of the GPU."""
+"""How the shipped scripts choose between the GPU and the CPU. A mock of PyTorch tells them which is there."""
 
 import runpy
 import sys

@@ -20,24 +20,25 @@ hdr = { type = "choice", choices = ["1", "no"], default = "no" }
 RENDER = definitions.parse(TEXT, has_script=False)
 
 
-def command(**given):
-    return RENDER.command_for(RENDER.values(given), "")
+def command_for(**given):
+    return RENDER.command_for(RENDER.values(given), script="")
 
 
-def test_values_become_arguments_whatever_is_in_them():
+def test_a_value_stays_one_argument_whatever_is_in_it():
     scene = "a b; $(reboot) '{size}' \\1"
-    assert command(scene=scene) == ["render", scene, "--size=2", "--hdr=no"]
-    assert command(scene="007", size=3.0, seed="0.5", fast="YES", hdr=1.0)[1:] == [
-        *("007", "--size=3", "--seed=0.5", "--fast", "--hdr=1")
-    ]
+    assert command_for(scene=scene) == ["render", scene, "--size=2", "--hdr=no"]
 
 
-def test_the_rule_for_work():
-    assert [RENDER.work(values) for values in ({"size": 4}, {"size": 4, "seed": 2}, {"size": 4, "seed": 0})] == [
-        4,
-        2,
-        None,
-    ]
+def test_values_are_converted_to_their_parameters_types():
+    command = command_for(scene="007", size=3.0, seed="0.5", fast="YES", hdr=1.0)
+    assert command == ["render", "007", "--size=3", "--seed=0.5", "--fast", "--hdr=1"]
+
+
+@pytest.mark.parametrize(
+    ("values", "work"), [({"size": 4}, 4), ({"size": 4, "seed": 2}, 2), ({"size": 4, "seed": 0}, None)]
+)
+def test_work_follows_the_formula(values, work):
+    assert RENDER.work(values) == work
 
 
 @pytest.mark.parametrize(
@@ -65,19 +66,7 @@ def test_a_bad_value_is_named(given, cause):
         ('"text"', '"string"', "parameter 'scene' is not valid.*types are integer, number"),
         ("min = 1", "min = 10", "size: Its min is above"),
         ('"--seed={seed}"', '"--seed", "{seed}"', "would stand alone"),
-        *(
-            ('"render", "{scene}"', json.dumps(words)[1:-1], "run as a command")
-            for words in (
-                ["bash", "-ce", "echo {scene}"],
-                ["ksh", "-c", "--", "echo {scene}"],
-                ["bash", "-c", "-o", "pipefail", "echo {scene}"],
-                ["python3", "-c", "print('{scene}')"],
-                ["env", "A=1", "{scene}"],
-            )
-        ),
         ("{scene}", "{sene}", "no such parameter"),
-        ('"render", "{scene}"', '"{scene}"', "run as a command"),
-        ('"render", "{scene}"', '"bash", "-ec", "render {scene}"', "run as a command"),
         ("default = 2", "default = 20", "default of size"),
         ("/ 4", "+ 4", "work_units has"),
         ("size * size", "frames", "work_units has 'frames'"),
@@ -88,6 +77,26 @@ def test_a_bad_value_is_named(given, cause):
 def test_a_bad_definition_is_named(old, new, cause):
     with pytest.raises(InputError, match=cause):
         definitions.parse(TEXT.replace(old, new), has_script=False)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["{scene}"],
+        ["bash", "-ce", "echo {scene}"],
+        ["bash", "-ec", "render {scene}"],
+        ["ksh", "-c", "--", "echo {scene}"],
+        ["bash", "-c", "-o", "pipefail", "echo {scene}"],
+        ["python3", "-c", "print('{scene}')"],
+        ["env", "A=1", "{scene}"],
+    ],
+    ids=" ".join,
+)
+def test_a_command_that_would_run_a_users_value_is_refused(words):
+    quoted_words = ", ".join(json.dumps(word) for word in words)
+    text = TEXT.replace('"render", "{scene}"', quoted_words)
+    with pytest.raises(InputError, match="run as a command"):
+        definitions.parse(text, has_script=False)
 
 
 def test_a_shell_may_be_given_values_as_its_arguments():
@@ -102,8 +111,8 @@ def test_a_models_name_can_spell_no_path_address_or_option(name):
 
 
 def test_the_example_in_the_docs_is_valid(request):
-    example = re.search(
-        r"```toml\n(.*?)```", (request.config.rootpath / "docs/borrowers/templates.md").read_text(), re.DOTALL
-    )[1]
+    page = (request.config.rootpath / "docs/borrowers/templates.md").read_text()
+    example = re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1]
     definition = definitions.parse(example, has_script=True)
-    assert definition.work(definition.values({"minutes": 30, "passes": 2})) == 60
+    values = definition.values({"minutes": 30, "passes": 2})
+    assert definition.work(values) == 60

@@ -11,6 +11,8 @@ OUTCOMES = ("completed", "failed", "cancelled", "timeout", "preempted")
 
 @dataclass(frozen=True)
 class Job:
+    """What is known of a task before it runs."""
+
     user: str = ""
     workload: str = ""
     variant: str = ""
@@ -24,12 +26,13 @@ class Job:
     params: Mapping[str, float | str] = field(default_factory=dict)
 
     def within_limit(self, seconds: float) -> float:
+        """Cut a run time down to the job's time limit, if it has one."""
         return min(seconds, self.limit_seconds or math.inf)
 
 
 @dataclass(frozen=True)
 class Run:
-    """Only a `completed` run is a full length. Any other took at least this long."""
+    """A job that has run. Unless it `completed`, the whole job would have taken at least `run_seconds`."""
 
     job: Job
     run_seconds: float
@@ -40,10 +43,13 @@ class Run:
     cpus_used: float | None = None
 
     def fingerprint(self) -> str:
-        """Only of what every export keeps. Two runs of an array may well have the same."""
+        """Return a digest by which a run is recognised when it is imported again.
+
+        It covers only the fields that every export keeps, so two runs of an array may well have the same one.
+        """
         times = [None if instant is None else int(instant) for instant in (self.submitted_at, self.ended_at)]
         names = [name.strip() for name in (self.job.user, self.job.workload, self.job.variant)]
-        if not any(times):  # so little is left to tell runs apart that all of the job is needed
+        if not any(times):  # Without times, all of the job is needed to tell runs apart.
             names.append(json.dumps(asdict(self.job), sort_keys=True))
         key = json.dumps([*times, *names, f"{self.run_seconds:.3f}", self.outcome])
         return hashlib.blake2b(key.encode(), digest_size=16).hexdigest()

@@ -1,4 +1,4 @@
-"""Slurm's accounting, as `sacct --parsable2` prints it."""
+"""Reading Slurm's accounting, as `sacct --parsable2` prints it."""
 
 import math
 import re
@@ -6,133 +6,215 @@ from dataclasses import replace
 
 from gputide.core.errors import InputError
 from gputide.core.history.runs import Job, Run
-from gputide.core.tables.reading import Header, Row, Skip, Source
+from gputide.core.tables.reading import Header, OnBadRow, Row, Source
 from gputide.core.units import DAY, HOUR, MINUTE
 
-EXPORT = "TZ=UTC sacct -a -P -S now-365days -o JobID,User,Submit,Start,End,Elapsed,Timelimit,State,AllocTRES,JobName"
+EXPORT_COMMAND = (
+    "TZ=UTC sacct -a -P -S now-365days -o JobID,User,Submit,Start,End,Elapsed,Timelimit,State,AllocTRES,JobName"
+)
 
-_COLUMNS = {"jobid", "jobidraw", "jobname", "state", "elapsed", "elapsedraw", "start", "end"}
-# sacct escapes nothing, so these may hold its delimiter.
-_FREE_TEXT = {"jobname", "comment", "admincomment", "systemcomment", "submitline", "workdir", "constraints", "extra"}
-_OUTCOMES = {
-    state: outcome
-    for outcome, states in {
-        "completed": "COMPLETED",
-        "failed": "FAILED OUT_OF_MEMORY BOOT_FAIL",
-        "cancelled": "CANCELLED",
-        "timeout": "TIMEOUT DEADLINE",
-        "preempted": "PREEMPTED REQUEUED NODE_FAIL",
-        None: "PENDING RUNNING SUSPENDED RESIZING REVOKED COMPLETING",
-    }.items()
-    for state in states.split()
+_TYPICAL_COLUMNS = {"jobid", "jobidraw", "jobname", "state", "elapsed", "elapsedraw", "start", "end"}
+# sacct escapes nothing, so these columns may hold its delimiter.
+_FREE_TEXT_COLUMNS = {
+    "jobname",
+    "comment",
+    "admincomment",
+    "systemcomment",
+    "submitline",
+    "workdir",
+    "constraints",
+    "extra",
 }
+_OUTCOME_BY_STATE = {
+    "COMPLETED": "completed",
+    "FAILED": "failed",
+    "OUT_OF_MEMORY": "failed",
+    "BOOT_FAIL": "failed",
+    "CANCELLED": "cancelled",
+    "TIMEOUT": "timeout",
+    "DEADLINE": "timeout",
+    "PREEMPTED": "preempted",
+    "REQUEUED": "preempted",
+    "NODE_FAIL": "preempted",
+}
+_UNFINISHED_STATES = {"PENDING", "RUNNING", "SUSPENDED", "RESIZING", "REVOKED", "COMPLETING"}
 _NO_LIMIT = {"unlimited", "partition_limit", "invalid"}
-_JOB_ID = re.compile(r"\d+(?:[_+](?:\d+|\[.*))?(\.[\w.+-]+)?")
+_JOB_ID = re.compile(r"(?P<job>\d+(?:[_+](?:\d+|\[.*))?)(?P<step>\.[\w.+-]+)?")
 _DURATION = re.compile(r"(?:(?:(\d{1,5})-)?(\d{1,5}):)?(\d\d?):(\d\d(?:\.\d+)?)")
-_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?)([KMGTP]?)([nc]?)\??")
+_SIZE = re.compile(r"(?P<number>\d{1,15}(?:\.\d+)?)(?P<unit>[KMGTP]?)(?P<per>[nc]?)\??")
+_MIB_PER_UNIT = {"B": 2**-20, "K": 2**-10, "M": 1.0, "G": 2.0**10, "T": 2.0**20, "P": 2.0**30}
 
 
-def header_of(source: Source) -> Header | None:
-    header = source.header(_COLUMNS.__contains__)
-    return header if len(_COLUMNS.intersection(header.columns)) > 1 else None
+def find_header(source: Source) -> Header | None:
+    """Return the header of sacct's output, or None if the file does not look like that."""
+    header = source.header(lambda column: column in _TYPICAL_COLUMNS)
+    typical_columns = _TYPICAL_COLUMNS.intersection(header.columns)
+    return header if len(typical_columns) > 1 else None
 
 
-def read(source: Source, header: Header, skip: Skip) -> list[Run | None]:
-    """None for a job that has not ended, or never began. A step only adds its memory to its job."""
-    columns = set(header.columns)
-    has_time = columns & {"elapsed", "elapsedraw"} or columns >= {"start", "end"}
-    if missing := "Elapsed" if not has_time else "State" if "state" not in columns else "":
-        raise InputError(f"{source.name} has no {missing} column. Export it with: {EXPORT}")
-    free_text = columns & _FREE_TEXT
-    is_as_printed = header.delimiter == "|"
-    spill = free_text.pop() if is_as_printed and len(free_text) == 1 else ""
+def read(source: Source, header: Header, on_bad_row: OnBadRow) -> list[Run | None]:
+    """Return a run for each job, or None for a job that has not ended or never began.
+
+    The row of a job's step only contributes its peak memory to the job.
+    """
+    _check_columns(source, header)
+    is_as_printed = header.delimiter == "|"  # Otherwise a spreadsheet has saved it, and has quoted its cells.
+    free_text_columns = _FREE_TEXT_COLUMNS.intersection(header.columns)
+    overflow_column = ""
+    if is_as_printed and len(free_text_columns) == 1:
+        (overflow_column,) = free_text_columns
     runs: list[Run | None] = []
-    last_id = None
-    for row in source.rows(header, skip, is_quoted=not is_as_printed, spill=spill):
+    last_job_id = None
+    for row in source.rows(header, on_bad_row, is_quoted=not is_as_printed, overflow_column=overflow_column):
         try:
-            job_id, is_step = _identity(row)
+            job_id, is_step = _read_job_id(row)
             if not is_step:
-                runs.append(_run(row))
-                last_id = job_id
-            elif job_id == last_id and (run := runs[-1]) and (peak := _peak_mib(row)):
-                runs[-1] = replace(run, peak_memory_mib=max(peak, run.peak_memory_mib or 0))
+                runs.append(_read_run(row))
+                last_job_id = job_id
+            elif job_id == last_job_id and runs[-1] is not None:
+                runs[-1] = _with_memory_of_step(runs[-1], row)
         except InputError as error:
-            skip(error)
+            on_bad_row(error)
     return runs
 
 
-def _identity(row: Row) -> tuple[str, bool]:
-    if (column := next(filter(row.cells.__contains__, ("jobid", "jobidraw")), None)) is None:
+def _check_columns(source: Source, header: Header) -> None:
+    columns = set(header.columns)
+    has_run_time = "elapsed" in columns or "elapsedraw" in columns or {"start", "end"} <= columns
+    if not has_run_time:
+        raise InputError(f"{source.name} has no Elapsed column. Export it with: {EXPORT_COMMAND}")
+    if "state" not in columns:
+        raise InputError(f"{source.name} has no State column. Export it with: {EXPORT_COMMAND}")
+
+
+def _read_job_id(row: Row) -> tuple[str, bool]:
+    """Return the id of a row's job, and whether the row is one of that job's steps."""
+    column = "jobid" if "jobid" in row.cells else "jobidraw"
+    if column not in row.cells:
         return "", row.text("jobname") in ("batch", "extern")
-    if not (match := _JOB_ID.fullmatch(row.text(column))):
+    match = _JOB_ID.fullmatch(row.text(column))
+    if not match:
         raise row.error(column, "is not a job's id")
-    return match[0].removesuffix(match[1] or ""), bool(match[1])
+    return match["job"], bool(match["step"])
 
 
-def _run(row: Row) -> Run | None:
-    if (state := row.text("state").upper().partition(" ")[0]) not in _OUTCOMES:
-        raise row.error("state", "is not a state of Slurm's")
-    if (outcome := _OUTCOMES[state]) is None or ("start" in row.cells and row.is_blank("start")):
+def _with_memory_of_step(run: Run, step: Row) -> Run:
+    step_peak_mib = _read_peak_mib(step)
+    if step_peak_mib is None:
+        return run
+    return replace(run, peak_memory_mib=max(step_peak_mib, run.peak_memory_mib or 0))
+
+
+def _read_run(row: Row) -> Run | None:
+    state = row.text("state").upper().partition(" ")[0]  # It may go on, as in `CANCELLED by 1001`.
+    if state in _UNFINISHED_STATES:
         return None
-    seconds, cpu_seconds = _elapsed(row), _duration(row, "totalcpu")
-    cpus_used = round(cpu_seconds / seconds, 2) if cpu_seconds and seconds else None
-    return Run(_job(row), seconds, outcome, row.instant("submit"), row.instant("end"), _peak_mib(row), cpus_used)
-
-
-def _job(row: Row) -> Job:
-    column = "alloctres" if row.text("alloctres") else "reqtres"
-    pairs = (item.partition("=") for item in row.text(column).split(",") if item)
-    given = replace(row, cells={name: value for name, _, value in pairs})
-    # `gres/gpu` counts the cards that `gres/gpu:a100` counts again.
-    models = {name.partition(":")[2]: given.count(name) or 0 for name in given.cells if name.startswith("gres/gpu:")}
-    cpus = given.count("cpu") or row.count("ncpus") or row.count("alloccpus") or row.count("reqcpus")
-    memory_mib = _mib(given, "mem") or _mib(row, "reqmem", cpus=cpus or 1)
-    return Job(
-        user=row.text("user"),
-        workload=row.text("jobname"),
-        gpu_model="+".join(sorted(models)),
-        gpus=given.count("gres/gpu") or sum(models.values()) if given.cells else None,
-        cpus=cpus,
-        memory_mib=math.ceil(memory_mib) if memory_mib else None,
-        limit_seconds=_limit(row) or None,
+    if state not in _OUTCOME_BY_STATE:
+        raise row.error("state", "is not a state of Slurm's")
+    never_began = "start" in row.cells and row.is_blank("start")
+    if never_began:
+        return None
+    run_seconds = _read_run_seconds(row)
+    cpu_seconds = _read_duration(row, "totalcpu")
+    return Run(
+        job=_read_job(row),
+        run_seconds=run_seconds,
+        outcome=_OUTCOME_BY_STATE[state],
+        submitted_at=row.instant("submit"),
+        ended_at=row.instant("end"),
+        peak_memory_mib=_read_peak_mib(row),
+        cpus_used=round(cpu_seconds / run_seconds, 2) if cpu_seconds and run_seconds else None,
     )
 
 
-def _elapsed(row: Row) -> float:
+def _read_job(row: Row) -> Job:
+    resources = _read_resources(row)
+    gpus_by_model = {
+        name.removeprefix("gres/gpu:"): resources.count(name) or 0
+        for name in resources.cells
+        if name.startswith("gres/gpu:")
+    }
+    cpus = _read_cpus(row, resources)
+    memory_mib = _read_mib(resources, "mem") or _read_mib(row, "reqmem", cpus=cpus or 1)
+    gpus = None
+    if resources.cells:
+        # `gres/gpu` is the total, so it already counts the cards in `gres/gpu:a100`.
+        gpus = resources.count("gres/gpu") or sum(gpus_by_model.values())
+    return Job(
+        user=row.text("user"),
+        workload=row.text("jobname"),
+        gpu_model="+".join(sorted(gpus_by_model)),
+        gpus=gpus,
+        cpus=cpus,
+        memory_mib=math.ceil(memory_mib) if memory_mib else None,
+        limit_seconds=_read_limit_seconds(row) or None,
+    )
+
+
+def _read_resources(row: Row) -> Row:
+    """Split a cell such as `cpu=2,mem=4G,gres/gpu=1` into a row that has a column for each resource."""
+    text = row.text("alloctres") or row.text("reqtres")
+    amounts = {}
+    for item in text.split(","):
+        if item:
+            name, _, amount = item.partition("=")
+            amounts[name] = amount
+    return replace(row, cells=amounts)
+
+
+def _read_cpus(row: Row, resources: Row) -> int | None:
+    if cpus := resources.count("cpu"):
+        return cpus
+    for column in ("ncpus", "alloccpus"):
+        if cpus := row.count(column):
+            return cpus
+    return row.count("reqcpus")
+
+
+def _read_run_seconds(row: Row) -> float:
     if not row.is_blank("elapsedraw"):
         return row.required("elapsedraw")
-    if (seconds := _duration(row, "elapsed")) is not None:
-        return seconds
-    start, end = row.instant("start"), row.instant("end")
+    elapsed = _read_duration(row, "elapsed")
+    if elapsed is not None:
+        return elapsed
+    start = row.instant("start")
+    end = row.instant("end")
     if start is None or end is None or end < start:
         raise row.source.error(row.line, "it does not say how long the job ran")
     return end - start
 
 
-def _limit(row: Row) -> float | None:
+def _read_limit_seconds(row: Row) -> float | None:
     column = "timelimit" if row.is_blank("timelimitraw") else "timelimitraw"
     if row.text(column).lower() in _NO_LIMIT:
         return None
-    return _duration(row, column) if column == "timelimit" else row.required(column) * MINUTE
+    if column == "timelimitraw":
+        return row.required(column) * MINUTE
+    return _read_duration(row, column)
 
 
-def _duration(row: Row, column: str) -> float | None:
+def _read_duration(row: Row, column: str) -> float | None:
+    """Read `[[DAYS-]HOURS:]MINUTES:SECONDS` as seconds."""
     if row.is_blank(column):
         return None
-    if not (match := _DURATION.fullmatch(row.text(column))):
+    match = _DURATION.fullmatch(row.text(column))
+    if not match:
         raise row.error(column, "is not a duration like 1-02:30:00")
-    return sum(float(part or 0) * unit for part, unit in zip(match.groups(), (DAY, HOUR, MINUTE, 1), strict=True))
+    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    return days * DAY + hours * HOUR + minutes * MINUTE + seconds
 
 
-def _peak_mib(row: Row) -> float | None:
-    return round(_mib(row, "maxrss", bare=2**-20), 2) or None
+def _read_peak_mib(row: Row) -> float | None:
+    peak_mib = _read_mib(row, "maxrss", default_unit="B")
+    return round(peak_mib, 2) or None
 
 
-def _mib(row: Row, column: str, *, cpus: int = 1, bare: float = 1) -> float:
-    """Older releases add `c` for each CPU, or `n` for each node."""
+def _read_mib(row: Row, column: str, *, cpus: int = 1, default_unit: str = "M") -> float:
+    """Read a size, or 0 from a blank cell. Older releases of Slurm end it with `c` for per CPU or `n` for per node."""
     if row.is_blank(column):
         return 0
-    if not (match := _SIZE.fullmatch(row.text(column))):
+    match = _SIZE.fullmatch(row.text(column))
+    if not match:
         raise row.error(column, "is not a size like 4000M")
-    unit = 1024.0 ** ("KMGTP".index(match[2]) - 1) if match[2] else bare
-    return float(match[1]) * unit * (cpus if match[3] == "c" else 1)
+    mib = float(match["number"]) * _MIB_PER_UNIT[match["unit"] or default_unit]
+    return mib * cpus if match["per"] == "c" else mib

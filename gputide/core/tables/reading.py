@@ -1,4 +1,4 @@
-"""CSV files, as programs write them and as spreadsheets save them."""
+"""Reading CSV files, as programs write them and as spreadsheets save them."""
 
 import csv
 import io
@@ -22,12 +22,16 @@ _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
 _BLANKS = {"", "na", "n/a", "nan", "null", "none", "unknown", "-"}
 _MAX_NUMBER = 1e15
+_CLOCK_DURATION = re.compile(r"(?P<hours>\d{1,5}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d)")
+_THOUSANDS_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,])\d{3}")
+_CERTAIN_DECIMAL_CELL = re.compile(r"(?:^|[;\t|])\d+([.,])(?:\d\d?|\d{4,})(?=[;\t|\r]|$)", re.MULTILINE)
+_DECIMAL_WITH_COMMA = re.compile(r"^(-?\d+),(\d+([eE][+-]?\d+)?)$")
 
-Skip = Callable[[InputError], None]
-"""Told of each row that cannot be read."""
+OnBadRow = Callable[[InputError], None]
+"""A function that is called with the error of each row that cannot be read. If it returns, the row is skipped."""
 
 
-def stop(error: InputError) -> NoReturn:
+def _raise_error(error: InputError) -> NoReturn:
     raise error
 
 
@@ -40,9 +44,12 @@ class Header:
 
 @dataclass(frozen=True)
 class Source:
+    """The text of a file that holds a table."""
+
     name: str
     text: str = field(repr=False)
     zone: tzinfo = UTC
+    """The zone of the times that have no offset."""
 
     @classmethod
     def open(cls, path: Path, zone: tzinfo = UTC) -> Self:
@@ -74,60 +81,79 @@ class Source:
 
     @cached_property
     def decimal_marks(self) -> set[str]:
-        """Those of the cells that can be nothing but a decimal."""
-        return set(re.findall(r"(?m)(?:^|[;\t|])\d+([.,])(?:\d\d?|\d{4,})(?=[;\t|\r]|$)", self.text))
+        """The marks in the file's numbers that can only be decimals, because their marks cannot separate thousands."""
+        return set(_CERTAIN_DECIMAL_CELL.findall(self.text))
 
     def error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {problem}.")
 
     def header(self, is_known: Callable[[str], bool]) -> Header:
-        """The line near the top that names the most known columns, in any letter case."""
-        best = Header(0, ",", [])
+        """Find the line near the top that names the most known columns. The header has no columns if none does."""
+        best = Header(line=0, delimiter=",", columns=[])
         for number, line in enumerate(self.lines[:_MAX_TITLE_LINES], 1):
-            delimiter = max(_DELIMITERS, key=line.count)
-            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
-            columns = list(map(plain_name, cells))
-            if sum(map(is_known, columns)) > sum(map(is_known, best.columns)):
-                best = Header(number, delimiter, columns)
-        if twice := next((name for name in best.columns if name and best.columns.count(name) > 1), None):
-            raise self.error(best.line, f"the column {shown(twice)} comes twice")
+            candidate = _parse_header(number, line)
+            if sum(map(is_known, candidate.columns)) > sum(map(is_known, best.columns)):
+                best = candidate
+        for name in best.columns:
+            if name and best.columns.count(name) > 1:
+                raise self.error(best.line, f"the column {shown(name)} comes twice")
         return best
 
-    def rows(self, header: Header, skip: Skip = stop, *, is_quoted: bool = True, spill: str = "") -> Iterator["Row"]:
-        """Cells that a row has too many belong to the column `spill`, if there is one. Empty rows are passed over."""
+    def rows(
+        self,
+        header: Header,
+        on_bad_row: OnBadRow = _raise_error,
+        *,
+        is_quoted: bool = True,
+        overflow_column: str = "",
+    ) -> Iterator["Row"]:
+        """Yield the rows below the header, except for empty rows, comments and repeats of the header.
+
+        If `overflow_column` is given, a row with too many cells is taken to have delimiters in that column's text.
+        """
         columns = header.columns
-        named = max(index for index, name in enumerate(columns, 1) if name)
-        for line, raw in self._records(header, skip, is_quoted=is_quoted):
-            if spill and (extra := len(raw) - len(columns)) > 0:
-                place = slice(columns.index(spill), columns.index(spill) + extra + 1)
-                raw[place] = [header.delimiter.join(raw[place])]
-            cells = [cell.strip() for cell in raw]
-            is_comment = len(cells) == 1 and cells[0].startswith("#")
-            if not any(cells) or is_comment or all(map(_is_heading, cells, columns)):
+        min_cells = max(position for position, name in enumerate(columns, 1) if name)
+        for line, record in self._records(header, on_bad_row, is_quoted=is_quoted):
+            if overflow_column and len(record) > len(columns):
+                record = _join_overflow(record, header, overflow_column)
+            cells = [cell.strip() for cell in record]
+            if not _holds_data(cells, columns):
                 continue
-            if len(cells) < named or any(cells[len(columns) :]):
-                skip(self.error(line, f"there are {'fewer' if len(cells) < named else 'more'} cells than columns"))
+            if len(cells) < min_cells:
+                on_bad_row(self.error(line, "there are fewer cells than columns"))
+            elif any(cells[len(columns) :]):
+                on_bad_row(self.error(line, "there are more cells than columns"))
             else:
                 yield Row(self, line, dict(zip(columns, cells, strict=False)), header.delimiter)
 
-    def _records(self, header: Header, skip: Skip, *, is_quoted: bool) -> Iterator[tuple[int, list[str]]]:
-        """After a stray quotation mark, reading goes on at the next line, so that it swallows no good rows."""
-        done, quote = header.line, '"' if is_quoted else None
-        while done < len(self.lines):
-            first, rest = done, map(self.lines.__getitem__, range(done, len(self.lines)))
-            reader = csv.reader(rest, delimiter=header.delimiter, quotechar=quote, skipinitialspace=True, strict=True)
+    def _records(self, header: Header, on_bad_row: OnBadRow, *, is_quoted: bool) -> Iterator[tuple[int, list[str]]]:
+        """Yield each CSV record with the number of its first line.
+
+        After a stray quotation mark, a new reader starts at the next line, so that the mark swallows no good rows.
+        """
+        lines = self.lines
+        lines_done = header.line
+        while lines_done < len(lines):
+            reader_start = lines_done
+            reader = csv.reader(
+                (lines[index] for index in range(reader_start, len(lines))),  # A slice would copy at each restart.
+                delimiter=header.delimiter,
+                quotechar='"' if is_quoted else None,
+                skipinitialspace=True,
+                strict=True,
+            )
             try:
                 for record in reader:
-                    yield done + 1, record
-                    done = first + reader.line_num
+                    yield lines_done + 1, record
+                    lines_done = reader_start + reader.line_num
             except csv.Error as error:
-                done += 1
-                skip(self.error(done, f"a quotation mark is out of place, or a cell is too long ({error})"))
+                lines_done += 1
+                on_bad_row(self.error(lines_done, f"a quotation mark is out of place, or a cell is too long ({error})"))
 
 
 @dataclass(frozen=True)
 class Row:
-    """Every reader of a cell names the file, the line and the column when it cannot make sense of it."""
+    """One row of a table. When a cell cannot be read, the error names the file, the line and the column."""
 
     source: Source
     line: int
@@ -141,70 +167,115 @@ class Row:
         return self.text(column).lower() in _BLANKS
 
     def number(self, column: str) -> float | None:
+        """Read a number of 0 or more, or None from a blank cell. A column of seconds may also hold `H:MM:SS`."""
         if self.is_blank(column):
             return None
-        if column.endswith("_seconds") and (clock := re.fullmatch(r"(\d{1,5}):([0-5]\d):([0-5]\d)", self.text(column))):
-            return int(clock[1]) * HOUR + int(clock[2]) * MINUTE + int(clock[3])
-        if (number := self.as_number(column)) is None or number < 0:
+        if column.endswith("_seconds"):
+            clock = _CLOCK_DURATION.fullmatch(self.text(column))
+            if clock:
+                return int(clock["hours"]) * HOUR + int(clock["minutes"]) * MINUTE + int(clock["seconds"])
+        number = self.as_number(column)
+        if number is None or number < 0:
             raise self.error(column, "is not a number of 0 or more. Write it like 1234.5")
         if number >= _MAX_NUMBER:
             raise self.error(column, "is too large")
         return number
 
     def count(self, column: str) -> int | None:
+        """Read a whole number of 0 or more, or None from a blank cell."""
         number = self.number(column)
-        if number is not None and not number.is_integer():
+        if number is None:
+            return None
+        if not number.is_integer():
             raise self.error(column, "is not a whole number")
-        return None if number is None else int(number)
+        return int(number)
 
     def required(self, column: str) -> float:
-        if (number := self.number(column)) is None:
+        """Read a number of 0 or more from a cell that may not be blank."""
+        number = self.number(column)
+        if number is None:
             raise self.error(column, "is not a number, and this column needs one")
         return number
 
     def instant(self, column: str) -> float | None:
-        """Unix seconds."""
+        """Read a date and time as Unix seconds, or None from a blank cell."""
+        if self.is_blank(column):
+            return None
         try:
-            return None if self.is_blank(column) else self.source.dates.seconds(self.text(column))
+            return self.source.dates.unix_seconds(self.text(column))
         except InputError as problem:
             raise self.error(column, str(problem)) from None
 
     def as_number(self, column: str) -> float | None:
+        """Read a finite number of either sign, or return None if the cell holds something else."""
         text = self.text(column)
-        if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text) and text[-4] != self._decimal_mark():
-            if self.delimiter == ",":  # where it is as likely to be a list
+        ambiguous = _THOUSANDS_OR_DECIMAL.fullmatch(text)
+        if ambiguous and ambiguous["mark"] != self._decimal_mark():
+            if self.delimiter == ",":  # In such a file, `1,200` is just as likely to be a list.
                 return None
             raise self.error(column, "could be thousands or a decimal. Write it without a thousands separator")
-        text = re.sub(r"^(-?\d+),(\d+([eE][+-]?\d+)?)$", r"\1.\2", text)
+        if "_" in text:  # Python would read `1_000` as a number.
+            return None
         try:
-            return number if math.isfinite(number := float(text)) and "_" not in text else None
+            number = float(_DECIMAL_WITH_COMMA.sub(r"\1.\2", text))
         except ValueError:
             return None
-
-    def _decimal_mark(self) -> str:
-        marks = {"."} if self.delimiter == "," else self.source.decimal_marks
-        return next(iter(marks)) if len(marks) == 1 else "," if self.delimiter == ";" else "."
+        return number if math.isfinite(number) else None
 
     def error(self, column: str, problem: str) -> InputError:
         return self.source.error(self.line, f"{column} {shown(self.text(column))} {problem}")
 
+    def _decimal_mark(self) -> str:
+        """Return the mark that the file's other numbers use, or else the one that goes with its delimiter."""
+        if self.delimiter == ",":
+            return "."
+        if len(self.source.decimal_marks) == 1:
+            (mark,) = self.source.decimal_marks
+            return mark
+        return "," if self.delimiter == ";" else "."
+
 
 def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
+    """Read a file that must have the `required` columns. A row that cannot be read raises InputError."""
     source = Source.open(path)
     return source.rows(header_with(source, required))
 
 
 def header_with(source: Source, required: Collection[str]) -> Header:
-    header = source.header(required.__contains__)
-    if missing := ", ".join(name for name in required if name not in header.columns):
-        raise InputError(f"{source.name} has no column named {missing}. Its first line must name the columns.")
+    """Find the header, and raise InputError unless it has all the `required` columns."""
+    header = source.header(lambda name: name in required)
+    missing = [name for name in required if name not in header.columns]
+    if missing:
+        raise InputError(
+            f"{source.name} has no column named {', '.join(missing)}. Its first line must name the columns."
+        )
     return header
 
 
-def _is_heading(cell: str, column: str) -> bool:
-    return plain_name(cell) == column
-
-
 def plain_name(heading: str) -> str:
-    """A column's or a parameter's name, whatever its letter case and spacing."""
+    """Return a column's or a parameter's name in lower case, with underscores for its spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", heading.strip().lower())
+
+
+def _parse_header(number: int, line: str) -> Header:
+    """Read a line as a header, with the delimiter that it has most often."""
+    delimiter = max(_DELIMITERS, key=line.count)
+    reader = csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+    headings = next(reader, [])
+    return Header(number, delimiter, [plain_name(heading) for heading in headings])
+
+
+def _join_overflow(record: list[str], header: Header, column: str) -> list[str]:
+    """Join the cells that a record has too many into the cell of `column`."""
+    extra_cells = len(record) - len(header.columns)
+    start = header.columns.index(column)
+    end = start + 1 + extra_cells
+    return [*record[:start], header.delimiter.join(record[start:end]), *record[end:]]
+
+
+def _holds_data(cells: list[str], columns: list[str]) -> bool:
+    is_comment = len(cells) == 1 and cells[0].startswith("#")
+    if is_comment or not any(cells):
+        return False
+    repeats_header = all(plain_name(cell) == column for cell, column in zip(cells, columns, strict=False))
+    return not repeats_header

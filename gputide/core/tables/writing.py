@@ -4,21 +4,28 @@ import csv
 import io
 from collections.abc import Iterable
 
-_FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
+# A spreadsheet would run a cell that begins like a formula, unless an apostrophe comes first. Text that begins with an
+# apostrophe gets one too, so that the escaping can be undone.
+_ESCAPED_BEGINNINGS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def line(cells: Iterable[object]) -> str:
+    """Write one row of CSV, with its line end."""
     text = io.StringIO()
-    csv.writer(text).writerow(map(_cell, cells))
+    csv.writer(text).writerow(_format_cell(cell) for cell in cells)
     return text.getvalue()
 
 
-def original(cell: str) -> str:
-    """The text that `line` was given."""
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA) else cell
+def unescape(cell: str) -> str:
+    """Return the text that a cell was written from, without the apostrophe that keeps it from being a formula."""
+    if cell.startswith("'") and cell[1:].startswith(_ESCAPED_BEGINNINGS):
+        return cell[1:]
+    return cell
 
 
-def _cell(value: object) -> object:
+def _format_cell(value: object) -> object:
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value
+    if isinstance(value, str) and value.startswith(_ESCAPED_BEGINNINGS):
+        return f"'{value}"
+    return value

@@ -1,7 +1,7 @@
 """Detect objects in every video under the current folder, with a Hugging Face model.
 
-Writes detections/VIDEO.csv for each, and detections/summary.csv. A journal notes each batch of frames, so a task that
-is resumed goes on where it was, even within a video.
+It writes detections/VIDEO.csv for each video, and detections/summary.csv. A journal records each batch of frames, so a
+task that is resumed goes on where it was, even within a video.
 """
 
 import argparse
@@ -14,18 +14,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 RESULTS = Path("detections")
 COLUMNS = ("frame", "seconds", "label", "score", "left", "top", "right", "bottom")
-GPU_BATCH = 4
+GPU_BATCH_SIZE = 4
 SUFFIXES = {".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv"}
-# No playlists, which would have FFmpeg open other files and addresses.
+# Playlists are not among the formats, because they would have FFmpeg open other files and addresses.
 FORMATS = "asf,avi,flv,matroska,mov,mpeg,mpegts,mpegvideo,ogg"
+DEFAULT_FRAMES_PER_SECOND = 25
+LEAST_READABLE_SHARE = 0.9
 
 Row = list[Any]
 Detect = Callable[[Sequence[Any]], list[list[Row]]]
-"""For each image, its objects: label, score, left, top, right, bottom."""
+"""A function that returns the objects in each of some images, as rows of label, score, left, top, right and bottom."""
 
 
 def is_video(path: PurePosixPath | Path) -> bool:
@@ -41,13 +43,18 @@ def open_video(file: IO[bytes]) -> Any:
 
 
 def stated_frames(container: Any) -> int:
-    """Matroska does not count its frames, but says how many microseconds long it is."""
+    """Return the number of frames according to a video's header, or 0 if it does not say."""
     stream = container.streams.video[0]
-    return int(stream.frames or round((container.duration or 0) / 1e6 * (stream.average_rate or 0)))
+    if stream.frames:
+        return int(stream.frames)
+    # Matroska does not count its frames, but says how many microseconds long it is.
+    seconds = (container.duration or 0) / 1e6
+    frames_per_second = float(stream.average_rate or 0)
+    return round(seconds * frames_per_second)
 
 
 def choose_device() -> str:
-    """A task that has a real GPU fails rather than use the CPU, which would take many times as long."""
+    """Return `cuda` or `cpu`. A task that has a real GPU fails rather than use the CPU, which would be far slower."""
     import torch
 
     if torch.cuda.is_available():
@@ -62,7 +69,7 @@ def choose_device() -> str:
 
 
 def load_model(name: str, threshold: float) -> tuple[Detect, bool]:
-    """Also return whether it runs on a GPU."""
+    """Return a function that detects objects with the named model, and whether it runs on a GPU."""
     import torch
     import transformers
 
@@ -75,68 +82,106 @@ def load_model(name: str, threshold: float) -> tuple[Detect, bool]:
     except (OSError, ValueError) as error:
         sys.exit(f"{name} cannot be loaded as an object-detection model with safetensors weights: {error}")
 
-    @torch.inference_mode()
-    def detect(images: Sequence[Any]) -> list[list[Row]]:
-        outputs = model(**processor(images=images, return_tensors="pt").to(device))
-        sizes = [(image.height, image.width) for image in images]
+    def as_rows(detections: Any) -> list[Row]:
+        labels = [model.config.id2label[label_id] for label_id in detections["labels"].tolist()]
+        scores = detections["scores"].tolist()
+        boxes = detections["boxes"].tolist()
         return [
-            [
-                [model.config.id2label[label], round(score, 3), *map(round, box)]
-                for label, score, box in zip(
-                    *(found[key].tolist() for key in ("labels", "scores", "boxes")), strict=True
-                )
-            ]
-            for found in processor.post_process_object_detection(outputs, threshold=threshold, target_sizes=sizes)
+            [label, round(score, 3), *map(round, box)] for label, score, box in zip(labels, scores, boxes, strict=True)
         ]
 
+    @torch.inference_mode()
+    def detect(images: Sequence[Any]) -> list[list[Row]]:
+        inputs = processor(images=images, return_tensors="pt").to(device)
+        outputs = model(**inputs)
+        sizes = [(image.height, image.width) for image in images]
+        per_image = processor.post_process_object_detection(outputs, threshold=threshold, target_sizes=sizes)
+        return [as_rows(detections) for detections in per_image]
+
     return detect, device == "cuda"
+
+
+class Summary(NamedTuple):
+    """A row of summary.csv."""
+
+    video: str
+    frames: int
+    objects: int
+    labels: str
+    problem: str
+
+    def describe(self) -> str:
+        if self.frames:
+            objects = "1 object" if self.objects == 1 else f"{self.objects} objects"
+            words = f"{objects} in {self.frames} frames"
+            if self.labels:
+                words += f" ({self.labels})"
+        else:
+            words = "skipped"
+        return f"{words}: {self.problem}" if self.problem else words
 
 
 @dataclass
 class Video:
     path: Path
-    frames: int = 1
-    """As its header has it, for progress."""
+    expected_frames: int = 1
+    """The number of frames according to the header. It is used only to report progress."""
     next_frame: int = 0
     rows: list[Row] = field(default_factory=list)
-    summary: Row | None = None
-    """Set once it is finished."""
+    summary: Summary | None = None
+    """This is set once the video is finished."""
+
+    @property
+    def frames_done(self) -> int:
+        if self.summary:
+            return self.expected_frames
+        return min(self.next_frame, self.expected_frames)
+
+    def advance(self, next_frame: int, rows: list[Row], summary: Summary | None) -> None:
+        self.next_frame = next_frame
+        self.summary = summary
+        self.rows += rows
+        if summary:
+            self.rows.clear()  # They are in the video's CSV by now.
 
 
 class Journal:
-    """It is only ever appended to, so whenever the task is stopped, all but its last line are whole."""
+    """A file that records the work done. It only grows, so after any stop all but its last line are whole."""
 
-    def __init__(self, videos: Sequence[Video]) -> None:
+    def __init__(self) -> None:
         self.path = RESULTS / f".journal-{os.environ.get('GPUTIDE_TASK_ID', 'local')}"
-        by_name = {str(video.path): video for video in videos}
+
+    def replay(self, videos: Sequence[Video]) -> None:
+        """Bring the videos to where the last attempt left them, and drop a last line that is not whole."""
+        video_by_name = {str(video.path): video for video in videos}
         with self.path.open("a+b") as file:
             file.seek(0)
             whole_bytes = 0
             for line in file:
-                if line.endswith(b"\n"):
-                    name, *entry = json.loads(line)
-                    self._apply(by_name.get(name) or Video(Path(name)), *entry)
-                    whole_bytes += len(line)
+                if not line.endswith(b"\n"):
+                    break
+                whole_bytes += len(line)
+                name, next_frame, rows, summary_cells = json.loads(line)
+                summary = Summary(*summary_cells) if summary_cells else None
+                if name in video_by_name:
+                    video_by_name[name].advance(next_frame, rows, summary)
             file.truncate(whole_bytes)
 
-    def note(self, video: Video, next_frame: int, rows: list[Row], summary: Row | None = None) -> None:
+    def record(self, video: Video, next_frame: int, rows: list[Row], summary: Summary | None = None) -> None:
         with self.path.open("a") as file:
             print(json.dumps([str(video.path), next_frame, rows, summary]), file=file)
-        self._apply(video, next_frame, rows, summary)
-
-    @staticmethod
-    def _apply(video: Video, next_frame: int, rows: list[Row], summary: Row | None) -> None:
-        video.next_frame, video.summary = next_frame, summary
-        video.rows += rows
-        if summary:
-            video.rows.clear()
+        video.advance(next_frame, rows, summary)
 
 
 class Frames:
-    """A video's frames with their numbers, as far as they can be decoded."""
+    """A video's frames with their numbers, as far as they can be decoded. Afterwards, `problem` names any damage."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self.count, self.problem = path, 0, ""
+        self._path = path
+        self._stated_count = 0
+        self.per_second: Any = DEFAULT_FRAMES_PER_SECOND
+        self.count = 0
+        self.problem = ""
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         import av
@@ -144,12 +189,14 @@ class Frames:
         try:
             with self._path.open("rb") as file, open_video(file) as container:
                 stream = container.streams.video[0]
-                self.rate, self.stated = stream.average_rate or 25, stream.frames
+                self.per_second = stream.average_rate or DEFAULT_FRAMES_PER_SECOND
+                self._stated_count = stream.frames
                 for packet in container.demux(stream):
                     try:
                         frames = packet.decode()
                     except av.FFmpegError:
-                        frames, self.problem = [], "some frames are damaged"
+                        self.problem = "some frames are damaged"
+                        continue
                     for frame in frames:
                         self.count += 1
                         yield self.count - 1, frame
@@ -157,11 +204,17 @@ class Frames:
             self.problem = "it is damaged, and was read only in part"
         if not self.count:
             self.problem = "it is not a video that can be read"
-        elif self.count < 0.9 * self.stated:
-            self.problem = f"only {self.count} of its {self.stated} frames can be read"
+        elif self.count < LEAST_READABLE_SHARE * self._stated_count:
+            self.problem = f"only {self.count} of its {self._stated_count} frames can be read"
 
 
-def length(path: Path) -> int:
+def find_videos() -> list[Video]:
+    paths = [path for path in Path().rglob("*") if is_video(path) and not path.is_symlink() and path.is_file()]
+    return [Video(path, read_expected_frames(path)) for path in sorted(paths)]
+
+
+def read_expected_frames(path: Path) -> int:
+    """Return the number of frames according to a video's header, but at least 1."""
     import av
 
     try:
@@ -171,102 +224,125 @@ def length(path: Path) -> int:
         return 1
 
 
-def upright(frame: Any) -> Any:
-    """Phones store their pictures sideways, with a note to turn them."""
+def upright_image(frame: Any) -> Any:
+    """Return a frame as an image. Phones store their pictures sideways, with a note to turn them."""
     return frame.to_image().rotate(frame.rotation, expand=True)
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
-    def as_text(cell: object) -> object:
-        """A spreadsheet would run a name that begins like a formula."""
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
-
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([columns, *(map(as_text, row) for row in rows)])
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        for row in rows:
+            writer.writerow(escape_formula(cell) for cell in row)
 
 
-def annotate(video: Video, stride: int) -> None:
-    """A box stays in the picture until the next frame that was looked at."""
+def escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that begins like a formula, which a spreadsheet would otherwise run."""
+    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{cell}"
+    return cell
+
+
+def write_annotated_video(video: Video, stride: int) -> None:
+    """Copy a video with its boxes drawn in. A box stays in the picture until the next frame that was looked at."""
     import av
-    from PIL import ImageDraw
 
-    boxes = defaultdict(list)
+    boxes_by_frame = defaultdict(list)
     for number, _, label, score, *box in video.rows:
-        boxes[number].append((f"{label} {score:.2f}", box))
-    frames, stream = Frames(video.path), None
+        boxes_by_frame[number].append((f"{label} {score:.2f}", box))
+    frames = Frames(video.path)
+    stream = None
     with av.open(str(RESULTS / f"{video.path}.annotated.mp4"), "w") as output:
         for number, frame in frames:
-            image = upright(frame)
+            image = upright_image(frame)
             if stream is None:
-                stream = output.add_stream("libx264", frames.rate, {"preset": "veryfast"})
-                stream.width, stream.height = (max(2, size // 2 * 2) for size in image.size)  # H.264 needs even sizes
-            pen, size = ImageDraw.Draw(image), max(12, image.height // 30)
-            for text, box in boxes[number - number % stride]:
-                pen.rectangle(box, outline="yellow", width=size // 6)
-                pen.text((box[0] + 4, box[1] + 2), text, "yellow", font_size=size, stroke_width=1, stroke_fill="black")
+                stream = output.add_stream("libx264", frames.per_second, {"preset": "veryfast"})
+                # H.264 needs even sizes.
+                stream.width = max(2, image.width // 2 * 2)
+                stream.height = max(2, image.height // 2 * 2)
+            last_looked_at = number - number % stride
+            for caption, box in boxes_by_frame[last_looked_at]:
+                draw_box(image, caption, box)
             output.mux(stream.encode(av.VideoFrame.from_image(image)))
         if stream:
-            output.mux(stream.encode())
+            output.mux(stream.encode())  # This flushes the frames that the encoder still holds.
+
+
+def draw_box(image: Any, caption: str, box: list[int]) -> None:
+    from PIL import ImageDraw
+
+    pen = ImageDraw.Draw(image)
+    font_size = max(12, image.height // 30)
+    left, top, _, _ = box
+    pen.rectangle(box, outline="yellow", width=font_size // 6)
+    pen.text((left + 4, top + 2), caption, "yellow", font_size=font_size, stroke_width=1, stroke_fill="black")
+
+
+def report_progress(videos: Sequence[Video]) -> None:
+    """Tell gputide how far the task has got. Progress counts frames, because videos differ in length."""
+    if progress_file := os.environ.get("GPUTIDE_PROGRESS_FILE"):
+        done = sum(video.frames_done for video in videos)
+        total = sum(video.expected_frames for video in videos)
+        Path(progress_file).write_text(f"{done}/{total}")
 
 
 @dataclass
 class Job:
     detect: Detect
     stride: int
-    batch: int = 1
+    batch_size: int = 1
     annotates: bool = False
 
     def run(self) -> int:
-        """Return the exit code, which is 0 if any video could be read."""
-        paths = sorted(
-            path for path in Path().rglob("*") if is_video(path) and not path.is_symlink() and path.is_file()
-        )
-        videos = [Video(path, length(path)) for path in paths]
+        """Analyse every video, and return the exit code, which is 0 if any video could be read."""
+        videos = find_videos()
         RESULTS.mkdir(exist_ok=True)
-        journal = Journal(videos)
+        journal = Journal()
+        journal.replay(videos)
+        summaries = []
         for position, video in enumerate(videos, 1):
-            if video.summary is None:
-                for _ in self._analyse(video, journal):
-                    report(videos)
-            assert video.summary
-            _, frames, objects, kinds, problem = video.summary
-            count = "1 object" if objects == 1 else f"{objects} objects"
-            found = f"{count} in {frames} frames{kinds and f' ({kinds})'}" if frames else "skipped"
-            print(f"{position} of {len(videos)}, {video.path}: {found}{problem and f': {problem}'}", flush=True)
-        report(videos)
-        summaries = [video.summary for video in videos if video.summary]
-        write_csv(RESULTS / "summary.csv", ("video", "frames", "objects", "labels", "problem"), summaries)
+            summary = video.summary or self._analyse(video, journal, on_progress=lambda: report_progress(videos))
+            summaries.append(summary)
+            print(f"{position} of {len(videos)}, {video.path}: {summary.describe()}", flush=True)
+        report_progress(videos)
+        write_csv(RESULTS / "summary.csv", Summary._fields, summaries)
         journal.path.unlink()
-        return 0 if any(summary[1] for summary in summaries) else 1
+        return 0 if any(summary.frames for summary in summaries) else 1
 
-    def _analyse(self, video: Video, journal: Journal) -> Iterator[None]:
-        """Pauses whenever it has got further."""
-        frames, first = Frames(video.path), video.next_frame
-        wanted = ((number, frame) for number, frame in frames if number >= first and number % self.stride == 0)
-        yield
-        while batch := list(islice(wanted, self.batch)):
-            found = self.detect([upright(frame) for _, frame in batch])
-            rows = [
-                [number, round(float(number / frames.rate) if frame.time is None else frame.time, 3), *item]
-                for (number, frame), items in zip(batch, found, strict=True)
-                for item in items
-            ]
-            journal.note(video, batch[-1][0] + 1, rows)
-            yield
+    def _analyse(self, video: Video, journal: Journal, on_progress: Callable[[], None]) -> Summary:
+        frames = Frames(video.path)
+        first = video.next_frame
+        to_look_at = ((number, frame) for number, frame in frames if number >= first and number % self.stride == 0)
+        on_progress()
+        while batch := list(islice(to_look_at, self.batch_size)):
+            rows = self._detect_in_batch(batch, frames.per_second)
+            last_number, _ = batch[-1]
+            journal.record(video, next_frame=last_number + 1, rows=rows)
+            on_progress()
         if frames.count:
             write_csv(RESULTS / f"{video.path}.csv", COLUMNS, video.rows)
             if self.annotates:
-                annotate(video, self.stride)
-        kinds = ", ".join(f"{count} {label}" for label, count in Counter(row[2] for row in video.rows).most_common())
-        journal.note(video, frames.count, [], [str(video.path), frames.count, len(video.rows), kinds, frames.problem])
+                write_annotated_video(video, self.stride)
+        label_counts = Counter(row[COLUMNS.index("label")] for row in video.rows)
+        summary = Summary(
+            video=str(video.path),
+            frames=frames.count,
+            objects=len(video.rows),
+            labels=", ".join(f"{count} {label}" for label, count in label_counts.most_common()),
+            problem=frames.problem,
+        )
+        journal.record(video, next_frame=frames.count, rows=[], summary=summary)
+        return summary
 
-
-def report(videos: Sequence[Video]) -> None:
-    """In frames, since videos differ in length."""
-    if path := os.environ.get("GPUTIDE_PROGRESS_FILE"):
-        done = sum(video.frames if video.summary else min(video.next_frame, video.frames) for video in videos)
-        Path(path).write_text(f"{done}/{sum(video.frames for video in videos)}")
+    def _detect_in_batch(self, batch: list[tuple[int, Any]], frames_per_second: Any) -> list[Row]:
+        images = [upright_image(frame) for _, frame in batch]
+        rows = []
+        for (number, frame), objects in zip(batch, self.detect(images), strict=True):
+            seconds = float(number / frames_per_second) if frame.time is None else frame.time
+            rows += [[number, round(seconds, 3), *detected] for detected in objects]
+        return rows
 
 
 def main() -> None:
@@ -277,9 +353,11 @@ def main() -> None:
     parser.add_argument("--annotate", action="store_true")
     options = parser.parse_args()
     detect, has_gpu = load_model(options.model, options.threshold)
+    device_name = "GPU" if has_gpu else "CPU"
     looked_at = "every frame" if options.stride == 1 else f"one frame in {options.stride}"
-    print(f"{options.model} runs on the {'GPU' if has_gpu else 'CPU'}, and looks at {looked_at}.", flush=True)
-    sys.exit(Job(detect, options.stride, GPU_BATCH if has_gpu else 1, options.annotate).run())
+    print(f"{options.model} runs on the {device_name}, and looks at {looked_at}.", flush=True)
+    job = Job(detect, stride=options.stride, batch_size=GPU_BATCH_SIZE if has_gpu else 1, annotates=options.annotate)
+    sys.exit(job.run())
 
 
 if __name__ == "__main__":

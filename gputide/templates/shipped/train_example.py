@@ -15,13 +15,15 @@ from pathlib import Path
 import torch
 from torch import nn
 
-# Named for the task, so that a checkpoint which came home from an earlier one is not taken for this one's.
+# The name has the task's id, so that a checkpoint downloaded from an earlier task is not taken for this task's.
 CHECKPOINT = Path(f"checkpoint-{os.environ.get('GPUTIDE_TASK_ID', 'local')}.pt")
-POINTS, BATCH = 30_000, 100
+POINTS = 30_000
+BATCH_SIZE = 100
+STEPS_PER_EPOCH = POINTS // BATCH_SIZE
 
 
 def choose_device() -> str:
-    """A task that has a real GPU fails rather than use the CPU, which would take many times as long."""
+    """Return `cuda` or `cpu`. A task that has a real GPU fails rather than use the CPU, which would be far slower."""
     if torch.cuda.is_available():
         return "cuda"
     if os.environ.get("NVIDIA_VISIBLE_DEVICES", "void") != "void":
@@ -33,10 +35,37 @@ def choose_device() -> str:
     return "cpu"
 
 
-def spirals(device: str) -> tuple[torch.Tensor, torch.Tensor]:
-    labels, radius = torch.arange(POINTS) % 3, torch.rand(POINTS)
+def make_spirals(device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return points on three noisy spirals, and the number of each point's spiral."""
+    labels = torch.arange(POINTS) % 3
+    radius = torch.rand(POINTS)
     angle = labels * 2 * math.pi / 3 + 9 * radius + 0.2 * torch.randn(POINTS)
-    return torch.stack([radius * angle.cos(), radius * angle.sin()], dim=1).to(device), labels.to(device)
+    points = torch.stack([radius * angle.cos(), radius * angle.sin()], dim=1)
+    return points.to(device), labels.to(device)
+
+
+def load_checkpoint(model: nn.Module, optimiser: torch.optim.Optimizer, device: str) -> int:
+    """Restore the state that was saved, if there is any, and return the number of steps that are done."""
+    if not CHECKPOINT.exists():
+        return 0
+    saved = torch.load(CHECKPOINT, map_location=device)
+    model.load_state_dict(saved["model"])
+    optimiser.load_state_dict(saved["optimiser"])
+    step: int = saved["step"]
+    print(f"Going on from step {step}.")
+    return step
+
+
+def save_checkpoint(model: nn.Module, optimiser: torch.optim.Optimizer, step: int) -> None:
+    # The file is renamed into place, so that being killed while saving leaves the last checkpoint whole.
+    draft = CHECKPOINT.with_suffix(".tmp")
+    torch.save({"model": model.state_dict(), "optimiser": optimiser.state_dict(), "step": step}, draft)
+    draft.replace(CHECKPOINT)
+
+
+def report_progress(step: int, total_steps: int) -> None:
+    if progress_file := os.environ.get("GPUTIDE_PROGRESS_FILE"):
+        Path(progress_file).write_text(f"{step}/{total_steps}")
 
 
 def main() -> None:
@@ -44,47 +73,39 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--width", type=int, default=128)
     options = parser.parse_args()
-    stop = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    told_to_stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
 
     torch.manual_seed(0)
     device = choose_device()
+    points, labels = make_spirals(device)
     width = options.width
-    points, labels = spirals(device)
     model = nn.Sequential(nn.Linear(2, width), nn.GELU(), nn.Linear(width, width), nn.GELU(), nn.Linear(width, 3))
-    optimiser = torch.optim.AdamW(model.to(device).parameters())
+    model.to(device)
+    optimiser = torch.optim.AdamW(model.parameters())
 
-    step, steps_each = 0, POINTS // BATCH
-    if CHECKPOINT.exists():
-        saved = torch.load(CHECKPOINT, map_location=device)
-        model.load_state_dict(saved["model"])
-        optimiser.load_state_dict(saved["optimiser"])
-        step = saved["step"]
-        print(f"Going on from step {step}.")
-
-    while step < options.epochs * steps_each:
-        epoch, batches_done = divmod(step, steps_each)
+    step = load_checkpoint(model, optimiser, device)
+    total_steps = options.epochs * STEPS_PER_EPOCH
+    while step < total_steps:
+        epoch, batches_done = divmod(step, STEPS_PER_EPOCH)
         # The order depends on the epoch alone, so a resumed run sees just what an unbroken one would.
         order = torch.randperm(POINTS, generator=torch.Generator().manual_seed(epoch))
-        for rows in order.split(BATCH)[batches_done:]:
-            loss = nn.functional.cross_entropy(model(points[rows]), labels[rows])
+        for batch in order.split(BATCH_SIZE)[batches_done:]:
+            loss = nn.functional.cross_entropy(model(points[batch]), labels[batch])
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
             step += 1
-            if stop.is_set():
+            if told_to_stop.is_set():
                 break
-        # Renamed into place, so that being killed in mid-save leaves the last checkpoint whole.
-        draft = CHECKPOINT.with_suffix(".tmp")
-        torch.save({"model": model.state_dict(), "optimiser": optimiser.state_dict(), "step": step}, draft)
-        draft.replace(CHECKPOINT)
-        if progress_file := os.environ.get("GPUTIDE_PROGRESS_FILE"):
-            Path(progress_file).write_text(f"{step}/{options.epochs * steps_each}")
-        if stop.is_set():
+        save_checkpoint(model, optimiser, step)
+        report_progress(step, total_steps)
+        if told_to_stop.is_set():
             sys.exit(128 + signal.SIGTERM)
         print(f"Epoch {epoch + 1} of {options.epochs}: loss {loss.item():.4f}")
 
-    accuracy = (model(points).argmax(dim=1) == labels).float().mean().item()
+    is_correct = model(points).argmax(dim=1) == labels
+    accuracy = is_correct.float().mean().item()
     torch.save(model.state_dict(), "model.pt")
     CHECKPOINT.unlink()
     print(f"Saved model.pt, with an accuracy of {accuracy:.4f} on the {device}.")

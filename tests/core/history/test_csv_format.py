@@ -6,9 +6,9 @@ from gputide.core.history.csv_format import history_lines
 from gputide.core.history.runs import Job, Run
 from gputide.core.tables.reading import Source
 
-RUN = Run(Job(user="Zoë", gpus=2, params={"rate": 0.5}), 90.5, submitted_at=1803902400)
+RUN = Run(Job(user="Zoë", gpus=2, params={"rate": 0.5}), run_seconds=90.5, submitted_at=1803902400)
 PLAIN = "submitted_at,user,gpus,param.Rate,run_seconds\n2027-03-01T12:00:00Z,Zoë,2,0.5,90.5\n"
-SAVED = {
+WAYS_OF_SAVING = {
     "plain": PLAIN.encode(),
     "with a mark and Windows line ends": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
     "as Unicode text": PLAIN.replace(",", "\t").encode("utf-16"),
@@ -17,13 +17,13 @@ SAVED = {
 }
 
 
-def read(content):
+def read_runs(content):
     return loading.read(Source.of("runs.csv", content)).runs
 
 
-@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+@pytest.mark.parametrize("content", WAYS_OF_SAVING.values(), ids=WAYS_OF_SAVING)
 def test_a_file_reads_the_same_however_it_was_saved(content):
-    assert read(content) == [RUN]
+    assert read_runs(content) == [RUN]
 
 
 @pytest.mark.parametrize(
@@ -45,28 +45,31 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
 )
 def test_what_cannot_be_read_is_named_with_its_line(old, new, cause):
     with pytest.raises(InputError, match=cause):
-        read(PLAIN.replace(old, new).encode())
+        read_runs(PLAIN.replace(old, new).encode())
 
 
 def test_a_point_that_could_mean_thousands_is_not_guessed_at():
     with pytest.raises(InputError, match="thousands or a decimal"):
-        read(b"user;run_seconds\nann;3.600\n")
+        read_runs(b"user;run_seconds\nann;3.600\n")
 
 
-@pytest.mark.parametrize("row", ["1,5E-05;0:20:00", '"0,000015",1200'])
-def test_numbers_as_spreadsheets_write_them(row):
-    (run,) = read(f"param.lr{';' if ';' in row else ','}run_seconds\n{row}".encode())
-    assert (run.job.params, run.run_seconds) == ({"lr": 1.5e-5}, 1200)
+@pytest.mark.parametrize("text", ["param.lr;run_seconds\n1,5E-05;0:20:00", 'param.lr,run_seconds\n"0,000015",1200'])
+def test_numbers_are_read_as_spreadsheets_write_them(text):
+    (run,) = read_runs(text.encode())
+    assert run.job.params == {"lr": 1.5e-5}
+    assert run.run_seconds == 1200
 
 
 def test_what_is_written_reads_back_the_same_and_is_no_formula():
-    runs = [RUN, Run(Job(user="=1+1", workload='a,"b"\nc', variant="'x", params={"rate": -1.0}), 1, "timeout")]
+    awkward_job = Job(user="=1+1", workload='a,"b"\nc', variant="'x", params={"rate": -1.0})
+    runs = [RUN, Run(awkward_job, run_seconds=1, outcome="timeout")]
     text = "".join(history_lines(runs))
-    assert (read(text.encode()), ",=1+1" in text) == (runs, False)
+    assert read_runs(text.encode()) == runs
+    assert ",=1+1" not in text
 
 
 @pytest.mark.parametrize(
-    ("spelling", "telling"),
+    ("spelling", "other_date"),
     [
         ("01.03.2027 12:00", ""),
         ("1/3/2027 12:00", "25/3/2027"),
@@ -78,13 +81,13 @@ def test_what_is_written_reads_back_the_same_and_is_no_formula():
         ("1803902400", ""),
     ],
 )
-def test_a_date_is_read_in_any_spelling_that_the_file_leaves_no_doubt_about(spelling, telling):
-    runs = read(f"submitted_at,run_seconds\n{spelling},1\n{telling},2\n".encode())
+def test_a_date_is_read_in_any_spelling_that_the_file_leaves_no_doubt_about(spelling, other_date):
+    runs = read_runs(f"submitted_at,run_seconds\n{spelling},1\n{other_date},2\n".encode())
     assert runs[0].submitted_at == RUN.submitted_at
 
 
 @pytest.mark.parametrize("bad", ['"ann,1', "ann,x", "ann,1,2", "1"])
 def test_a_bad_row_is_skipped_by_its_line_and_takes_no_other_with_it(bad):
-    found = loading.read(Source("runs.csv", f'user,run_seconds\n\nal,1\n{bad}\n"b, o",2\ncy,3\n'))
-    assert [run.job.user for run in found.runs] == ["al", "b, o", "cy"]
-    assert [problem.split(":")[0] for problem in found.problems] == ["runs.csv, line 4"]
+    history = loading.read(Source("runs.csv", f'user,run_seconds\n\nal,1\n{bad}\n"b, o",2\ncy,3\n'))
+    assert [run.job.user for run in history.runs] == ["al", "b, o", "cy"]
+    assert [problem.split(":")[0] for problem in history.problems] == ["runs.csv, line 4"]
