@@ -20,13 +20,17 @@ logger = logging.getLogger(__name__)
 
 _REDIS_CHANNEL = "gputide.wake"
 _REMEMBERED_CHANNELS = 10_000
+_RELAY_POLL_SECONDS = 10
+_RECONNECT_SECONDS = 1
 
 _lock = threading.Lock()
+# A wake-up may come between a view's answer and the start of its wait, so the latest ones are remembered.
 _woken_at: OrderedDict[str, float] = OrderedDict()
 _waiters: dict[str, set[Callable[[], object]]] = {}
 
 
 def publish(names: Collection[str]) -> None:
+    """Wake the requests that are waiting on these channels."""
     if settings.EMBEDDED:
         _deliver(names)
         return
@@ -39,7 +43,8 @@ def publish(names: Collection[str]) -> None:
 
 async def wait(channel: str, *, since: float, until: float) -> None:
     """Return once `channel` has been woken after `since`, or at `until`. Both are `time.monotonic()` readings."""
-    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    woken = asyncio.Event()
 
     def wake() -> None:
         loop.call_soon_threadsafe(woken.set)
@@ -65,10 +70,10 @@ def relay_forever() -> None:
             with _redis().pubsub(ignore_subscribe_messages=True) as subscription:
                 subscription.subscribe(_REDIS_CHANNEL)
                 while True:
-                    if message := subscription.get_message(timeout=10):
+                    if message := subscription.get_message(timeout=_RELAY_POLL_SECONDS):
                         _deliver(message["data"].decode().split())
         except redis.RedisError:
-            time.sleep(1)
+            time.sleep(_RECONNECT_SECONDS)
 
 
 def _deliver(names: Collection[str]) -> None:

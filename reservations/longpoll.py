@@ -1,6 +1,6 @@
-"""Long polls that hold no thread and no database connection.
+"""Long polls that occupy no thread and no database connection while they wait.
 
-A view always answers at once. If its answer is "nothing yet", it marks the response with `hold`. The ASGI layer here
+A view always answers at once. If its answer is "nothing yet", it marks the response as deferred. The ASGI layer here
 keeps that response back, waits until the named channel is woken, and asks the view again. So a view's checks and
 queries are written once, as ordinary Django.
 """
@@ -8,7 +8,7 @@ queries are written once, as ordinary Django.
 import asyncio
 import logging
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from a2wsgi.asgi_typing import ASGIApp, Receive, Scope, Send
 from django.http import HttpResponseBase
@@ -19,56 +19,73 @@ logger = logging.getLogger(__name__)
 
 MAX_WAIT_SECONDS = 60
 _STALLED_SECONDS = 60
-_HEADER = "gputide-hold"
+_DEFER_HEADER = "gputide-defer"
 
 
 def hold(response: HttpResponseBase, channel: str, seconds: float) -> None:
+    """Defer a response until the request is `seconds` old. If `channel` is woken sooner, the view is asked again."""
     if seconds > 0:
-        response[_HEADER] = f"{channel} {min(seconds, MAX_WAIT_SECONDS)}"
+        response[_DEFER_HEADER] = f"{channel} {min(seconds, MAX_WAIT_SECONDS)}"
 
 
 class LongPolling:
+    """The ASGI layer that asks the application again until it gives a response that is not deferred."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def receive_in_time() -> Any:
-            """A thread waits on this, and a sender that has stalled must not keep it."""
+        async def receive_unless_stalled() -> Any:
+            """Give up on a client that has stopped sending, which would otherwise keep a thread waiting."""
             try:
                 return await asyncio.wait_for(receive(), _STALLED_SECONDS)
             except TimeoutError:
                 return {"type": "http.disconnect"}
 
-        began = time.monotonic()
+        began_at = time.monotonic()
         while True:
-            asked = time.monotonic()
-            reply = _Reply(send, waited=asked - began)
-            await self.app(scope, receive_in_time, reply.send)
-            if reply.held_on is None:
+            asked_at = time.monotonic()
+            reply = _Reply(send, waited_seconds=asked_at - began_at)
+            await self.app(scope, receive_unless_stalled, reply.send)
+            if reply.deferral is None:
                 return
-            await channels.wait(reply.held_on, since=asked, until=began + reply.patience)
+            await channels.wait(reply.deferral.channel, since=asked_at, until=began_at + reply.deferral.seconds)
+
+
+class _Deferral(NamedTuple):
+    channel: str
+    seconds: float
 
 
 class _Reply:
-    """Passes a response on, unless it asks to be held and has not waited its time yet."""
+    """Passes a response on to the client, unless it is deferred for longer than the request has waited so far."""
 
-    def __init__(self, send: Send, waited: float) -> None:
-        self._send, self._waited = send, waited
-        self._gone = False
-        self.held_on: str | None = None
-        self.patience = 0.0
+    def __init__(self, send: Send, waited_seconds: float) -> None:
+        self._send = send
+        self._waited_seconds = waited_seconds
+        self._client_is_gone = False
+        self.deferral: _Deferral | None = None
 
     async def send(self, event: Any) -> None:
         if event["type"] == "http.response.start":
-            for header in [header for header in event["headers"] if header[0] == _HEADER.encode()]:
-                event["headers"].remove(header)
-                channel, seconds = header[1].decode().split()
-                if self._waited < float(seconds):
-                    self.held_on, self.patience = channel, float(seconds)
-        if self.held_on is None and not self._gone:
-            try:
-                await asyncio.wait_for(self._send(event), _STALLED_SECONDS)
-            except Exception:
-                # The thread that writes the response would wait for ever if this stopped taking its events.
-                logger.debug("The client went away, or stopped reading.", exc_info=True)
-                self._gone = True
+            deferral = _pop_deferral(event["headers"])
+            if deferral and self._waited_seconds < deferral.seconds:
+                self.deferral = deferral
+        if self.deferral or self._client_is_gone:
+            return
+        try:
+            await asyncio.wait_for(self._send(event), _STALLED_SECONDS)
+        except Exception:
+            # Later events are still accepted, and dropped. Otherwise the thread that writes them would wait for ever.
+            logger.debug("The client went away, or stopped reading.", exc_info=True)
+            self._client_is_gone = True
+
+
+def _pop_deferral(headers: list[tuple[bytes, bytes]]) -> _Deferral | None:
+    """Remove the header that defers a response, which no client should see, and return what it said."""
+    for index, (name, value) in enumerate(headers):
+        if name == _DEFER_HEADER.encode():
+            del headers[index]
+            channel, seconds = value.decode().split()
+            return _Deferral(channel, float(seconds))
+    return None

@@ -1,4 +1,4 @@
-"""Thin tasks that call services. None takes an argument: rows say what there is to do."""
+"""The Celery app and its tasks. No task takes an argument, because the database says what there is to do."""
 
 import logging
 import os
@@ -25,10 +25,23 @@ from reservations.services.prediction import training
 
 logger = logging.getLogger(__name__)
 
+_PERIOD_SECONDS_BY_TASK = {
+    "sweep": liveness.PERIOD_SECONDS,
+    "notify": 5,
+    "train": 30,
+    "forecast": 30,
+    "roll_up": 60,
+    "tidy": 3600,
+}
+_LONGEST_REST_SECONDS = 0.2
+_TRAINING_NICENESS = 10
+
 
 class DatabaseTask(Task):
+    """A task that survives an outage of the database."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        close_old_connections()  # as Django does before a request, so that a restarted database is found again
+        close_old_connections()  # Django does this before each request, so that a restarted database is found again.
         try:
             return super().__call__(*args, **kwargs)
         except OperationalError as error:
@@ -40,39 +53,33 @@ class DatabaseTask(Task):
 app: Celery = Celery("gputide", config_source=settings.CELERY, task_cls=DatabaseTask, fixups=[])
 app.conf.beat_schedule = {
     name: {"task": f"gputide.{name}", "schedule": seconds, "options": {"expires": seconds * 2}}
-    for name, seconds in (
-        ("sweep", liveness.PERIOD_SECONDS),
-        ("notify", 5),
-        ("train", 30),
-        ("forecast", 30),
-        ("roll_up", 60),
-        ("tidy", 3600),
-    )
+    for name, seconds in _PERIOD_SECONDS_BY_TASK.items()
 }
 
-# Passes in different processes may overlap safely, but within one they would only repeat each other's work.
-_planning, _asked = threading.Lock(), threading.Event()
-_LONGEST_REST_SECONDS = 0.2
-# A mail server that does not answer must not take the threads that planning needs.
-_sending = threading.Lock()
+# Planning passes in different processes may overlap safely, but within one they would only repeat each other's work.
+_planning_lock = threading.Lock()
+_plan_requested = threading.Event()
+# Only one thread sends notices, so that a mail server that does not answer cannot take the threads that planning needs.
+_sending_lock = threading.Lock()
 
 
 @app.task(name="gputide.plan")
 def plan() -> None:
-    _asked.set()
-    # Whoever holds the lock looks again after releasing it, so giving up here loses nothing.
-    while _asked.is_set() and _planning.acquire(blocking=False):
+    _plan_requested.set()
+    # The thread that has the lock checks for requests again after releasing it, so giving up here loses nothing.
+    while _plan_requested.is_set() and _planning_lock.acquire(blocking=False):
         try:
-            _asked.clear()
-            began = time.monotonic()
+            _plan_requested.clear()
+            began_at = time.monotonic()
             before_planning.advance()
             if passes.is_due():
                 passes.plan()
-                _asked.set()
-                # In a burst, fewer and larger passes leave the processor to the requests.
-                time.sleep(min(time.monotonic() - began, _LONGEST_REST_SECONDS))
+                _plan_requested.set()  # Check again whether anything has changed during the pass.
+                # In a burst, resting makes the passes fewer and larger, which leaves the processor to the requests.
+                pass_seconds = time.monotonic() - began_at
+                time.sleep(min(pass_seconds, _LONGEST_REST_SECONDS))
         finally:
-            _planning.release()
+            _planning_lock.release()
 
 
 @app.task(name="gputide.sweep")
@@ -83,11 +90,11 @@ def run_sweep() -> None:
 
 @app.task(name="gputide.notify")
 def notify() -> None:
-    if _sending.acquire(blocking=False):
+    if _sending_lock.acquire(blocking=False):
         try:
             outbox.send_due()
         finally:
-            _sending.release()
+            _sending_lock.release()
 
 
 @app.task(name="gputide.roll_up")
@@ -114,16 +121,16 @@ def train() -> None:
         _train_in_subprocess()
     finally:
         liveness.give_back(liveness.TRAINING)
-    if training.is_due():  # runs that finished meanwhile
+    if training.is_due():  # More runs have finished meanwhile.
         train.delay()
 
 
 def _train_in_subprocess() -> None:
-    """A process of its own keeps the boosters' time and memory away from planning and from pages."""
+    """Train in a separate process of low priority, so that planning and pages do not lose time and memory to it."""
     command = [sys.executable, "-P", "-m", "django", "train_predictor", "--verbosity=0"]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
         with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, process.pid, 10)
+            os.setpriority(os.PRIO_PROCESS, process.pid, _TRAINING_NICENESS)
         while process.poll() is None:
             liveness.beat(liveness.TRAINING)
             with suppress(subprocess.TimeoutExpired):

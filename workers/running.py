@@ -22,9 +22,9 @@ from workers.app import app
 
 logger = logging.getLogger(__name__)
 
-_REREAD_SECONDS = 10
-_WORKER: dict[str, Any] = {
-    # Threads, because OpenMP hangs in a forked child, and so that killing a worker leaves no children behind.
+_FLEET_REFRESH_SECONDS = 10
+_WORKER_OPTIONS: dict[str, Any] = {
+    # OpenMP hangs in a forked child, and killing a worker that uses threads leaves no child processes behind.
     "pool": "threads",
     "concurrency": 4,
     "without_heartbeat": True,
@@ -34,46 +34,54 @@ _WORKER: dict[str, Any] = {
 
 
 def run_worker() -> None:
-    """A production worker. Each has its own beat: sweeps may repeat, and a single beat could fail alone."""
-    _tune_the_interpreter()
-    _start(_beat)
-    app.Worker(quiet=True, loglevel="WARNING", **_WORKER).start()
+    """Run a production worker.
+
+    Each worker has its own Celery beat. Periodic work may safely run twice, and a single beat would be a single point
+    of failure.
+    """
+    _tune_interpreter()
+    _start_thread(_run_beat)
+    app.Worker(quiet=True, loglevel="WARNING", **_WORKER_OPTIONS).start()
 
 
 def start_beside_web_server() -> None:
-    get_resolver().reverse_dict  # noqa: B018 - it imports every view, which the first request would wait for
-    _tune_the_interpreter()
-    _start(_keep_the_plan_at_hand)
-    _start(_listen)
+    """Start the web server's background threads. These include a worker if the broker is embedded."""
+    # This imports every view, which the first request would otherwise wait for.
+    get_resolver().reverse_dict  # noqa: B018
+    _tune_interpreter()
+    _start_thread(_keep_fleet_cached)
+    _start_thread(_report_web_server_alive)
     if settings.EMBEDDED:
-        _start(_beat)
-        _start(app.WorkController(**_WORKER).start)
+        _start_thread(_run_beat)
+        _start_thread(app.WorkController(**_WORKER_OPTIONS).start)
     else:
-        _start(channels.relay_forever)
+        _start_thread(channels.relay_forever)
 
 
-def _tune_the_interpreter() -> None:
-    """A full collection walks every module and every host's calendar, and all requests stand still meanwhile."""
+def _tune_interpreter() -> None:
+    """Keep garbage collection and busy threads from delaying requests."""
+    # A full collection walks every module and every host's calendar, and all requests stand still meanwhile.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-    sys.setswitchinterval(0.001)  # a request waits this long after each query while another thread computes
+    # While another thread computes, a request waits for this many seconds after each of its queries.
+    sys.setswitchinterval(0.001)
 
 
-def _keep_the_plan_at_hand() -> None:
-    """So that a quote after a quiet hour does not begin by reading every host."""
+def _keep_fleet_cached() -> None:
+    """Keep the cache of the fleet fresh, so that a quote after a quiet hour does not begin by reading every host."""
     while True:
         with suppress(DatabaseError):
             close_old_connections()
             fleet_cache.fleet(timezone.now())
-        time.sleep(_REREAD_SECONDS)
+        time.sleep(_FLEET_REFRESH_SECONDS)
 
 
-def _beat() -> None:
+def _run_beat() -> None:
     Service(app, scheduler_cls=Scheduler).start()
 
 
-def _listen() -> None:
-    """Tell the sweep that hosts can be heard."""
+def _report_web_server_alive() -> None:
+    """Record that a web server is running. That tells the sweep that hosts' heartbeats can arrive."""
     while True:
         try:
             close_old_connections()
@@ -83,5 +91,5 @@ def _listen() -> None:
         time.sleep(liveness.PERIOD_SECONDS)
 
 
-def _start(target: Callable[[], object]) -> None:
+def _start_thread(target: Callable[[], object]) -> None:
     threading.Thread(target=target, daemon=True).start()

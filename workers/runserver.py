@@ -1,4 +1,4 @@
-"""For `manage.py runserver`, which speaks WSGI: the whole service, long polls and embedded worker included."""
+"""The whole service as a WSGI application for `manage.py runserver`, with long polls and the embedded worker."""
 
 from a2wsgi import ASGIMiddleware
 

@@ -1,1 +1,1 @@
-"""A whole site as a folder, which either kind of database can write and read."""
+"""Backing up a whole site as a folder, which can be written from and restored to either kind of database."""

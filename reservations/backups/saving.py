@@ -1,3 +1,5 @@
+"""Saving a backup of a site, which may be running meanwhile."""
+
 import gzip
 import os
 import shutil
@@ -21,7 +23,7 @@ _ROWS_AT_ONCE = 200
 
 
 def save(folder: Path) -> layout.Manifest:
-    """The folder gets its name only once it is whole."""
+    """Write a backup to a new folder. The folder gets its name only once the backup is whole."""
     if os.path.lexists(folder):
         raise GputideError(f"{folder} exists already. Name a new folder.")
     if folder.resolve().is_relative_to(Path(settings.MEDIA_ROOT).resolve()):
@@ -30,7 +32,7 @@ def save(folder: Path) -> layout.Manifest:
         raise GputideError("The database is empty. Give this command the server's GPUTIDE_ settings.")
     try:
         with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=folder.parent) as draft:
-            manifest = _fill(Path(draft))
+            manifest = _write_backup(Path(draft))
             os.sync()
             Path(draft).rename(folder)
     except OSError as error:
@@ -38,28 +40,35 @@ def save(folder: Path) -> layout.Manifest:
     return manifest
 
 
-def _fill(folder: Path) -> layout.Manifest:
-    # Files only come, grow and go. A copy before the snapshot has those that go, and one after it has the rest.
-    files = _copy_files(folder / layout.FILES, {})
-    with _snapshot():
+def _write_backup(folder: Path) -> layout.Manifest:
+    # Stored files are only ever created, appended to and deleted. So they are copied twice: before the consistent read
+    # begins, for the files that are deleted meanwhile, and after it has begun, for all the others that its rows name.
+    files_folder = folder / layout.FILES_FOLDER
+    file_sizes = _copy_files(files_folder, already_copied={})
+    with _consistent_read():
         migrations = sorted(MigrationRecorder(connection).applied_migrations())
-        files = _copy_files(folder / layout.FILES, files)
-        tables = {
-            name: _dump(model, layout.table_path(folder, name)) for name, model in layout.models_at(migrations).items()
-        }
+        file_sizes = _copy_files(files_folder, already_copied=file_sizes)
+        models = layout.models_at(migrations)
+        tables = {name: _dump_table(model, layout.table_path(folder, name)) for name, model in models.items()}
     if not environment.text("SECRET_KEY"):
-        (folder / layout.KEY).write_text(settings.SECRET_KEY)
+        (folder / layout.KEY_FILE).write_text(settings.SECRET_KEY)
     manifest = layout.Manifest(
-        layout.FORMAT, __version__, migrations, tables, files, layout.key_digest(settings.SECRET_KEY)
+        format=layout.FORMAT,
+        version=__version__,
+        migrations=migrations,
+        tables=tables,
+        files=file_sizes,
+        key_digest=layout.key_digest(settings.SECRET_KEY),
     )
-    (folder / layout.MANIFEST).write_bytes(msgspec.json.encode(manifest))
+    (folder / layout.MANIFEST_FILE).write_bytes(msgspec.json.encode(manifest))
     return manifest
 
 
 @contextmanager
-def _snapshot() -> Iterator[None]:
-    """One view of the database, which holds no writer up."""
+def _consistent_read() -> Iterator[None]:
+    """Make every query see the database as it was at the first one, without holding up any writer."""
     if connection.vendor == "sqlite":
+        # The usual mode, IMMEDIATE, would take the write lock.
         connection.transaction_mode = "DEFERRED"  # type: ignore[attr-defined]
     with transaction.atomic(), connection.cursor() as cursor:
         if connection.vendor == "postgresql":
@@ -67,22 +76,28 @@ def _snapshot() -> Iterator[None]:
         yield
 
 
-def _copy_files(target: Path, copied: dict[str, int]) -> dict[str, int]:
-    source, copied = Path(settings.MEDIA_ROOT), copied.copy()
-    for path in source.rglob("*"):
-        name = str(path.relative_to(source))
+def _copy_files(target_folder: Path, already_copied: dict[str, int]) -> dict[str, int]:
+    """Copy the stored files that are new or have grown, and return the sizes of all the copies so far, by name."""
+    source_folder = Path(settings.MEDIA_ROOT)
+    sizes = already_copied.copy()
+    for source in source_folder.rglob("*"):
+        name = str(source.relative_to(source_folder))
         with suppress(FileNotFoundError):
-            if path.is_file() and path.stat().st_size != copied.get(name):
-                (target / name).parent.mkdir(parents=True, exist_ok=True)
-                copied[name] = Path(shutil.copyfile(path, target / name)).stat().st_size
-    return copied
+            if source.is_file() and source.stat().st_size != sizes.get(name):
+                target = target_folder / name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, target)
+                sizes[name] = target.stat().st_size
+    return sizes
 
 
-def _dump(model: type[Model], path: Path) -> layout.Table:
-    columns, count = [field.attname for field in model._meta.concrete_fields], 0
+def _dump_table(model: type[Model], path: Path) -> layout.Table:
+    columns = [field.attname for field in model._meta.concrete_fields]
+    rows = model._base_manager.order_by().values_list(*columns)
+    row_count = 0
     path.parent.mkdir(exist_ok=True)
     with gzip.open(path, "wb", compresslevel=3) as file:
-        for row in model._base_manager.order_by().values_list(*columns).iterator(_ROWS_AT_ONCE):
+        for row in rows.iterator(_ROWS_AT_ONCE):
             file.write(msgspec.json.encode(row) + b"\n")
-            count += 1
-    return layout.Table(columns, count, layout.digest(path))
+            row_count += 1
+    return layout.Table(columns=columns, rows=row_count, sha256=layout.file_digest(path))

@@ -1,0 +1,1 @@
+"""The Django project: its settings, routes, logging and ASGI application."""

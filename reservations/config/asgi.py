@@ -1,4 +1,4 @@
-"""The web application: Django on pools of threads, behind the layer that holds long polls."""
+"""The web application: Django on pools of threads, behind the layer that keeps long polls waiting."""
 
 import re
 
@@ -6,23 +6,25 @@ from a2wsgi import WSGIMiddleware
 from a2wsgi.asgi_typing import Receive, Scope, Send
 from django.core.wsgi import get_wsgi_application
 
-from reservations.config.lingering import lingering
+from reservations.config.lingering import linger_after_unread_body
 from reservations.longpoll import LongPolling
 
 # A transfer keeps its thread for as long as its client takes, so transfers have threads of their own and cannot
-# hold up a heartbeat or a reclaim. Each thread keeps a database connection.
-_TRANSFERS = re.compile(
+# hold up a heartbeat or a reclaim.
+_TRANSFER_PATH = re.compile(
     r"/(inputs/|outputs(\Z|[./].)|media/|uploads/|datasets/|(book/|quote/|calendars?/|saved|handed-down)\Z)", re.DOTALL
 )
-_THREADS = 16
+_THREADS_PER_POOL = 16  # Each thread keeps a database connection.
 
 _django = get_wsgi_application()
-_requests, _transfers = (WSGIMiddleware(_django, workers=_THREADS) for _ in range(2))  # type: ignore[arg-type]
+_request_pool = WSGIMiddleware(_django, workers=_THREADS_PER_POOL)  # type: ignore[arg-type]
+_transfer_pool = WSGIMiddleware(_django, workers=_THREADS_PER_POOL)  # type: ignore[arg-type]
 
 
 async def _dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-    pool = _transfers if _TRANSFERS.search(str(scope.get("path"))) else _requests
+    is_transfer = _TRANSFER_PATH.search(str(scope.get("path")))
+    pool = _transfer_pool if is_transfer else _request_pool
     await pool(scope, receive, send)
 
 
-application = LongPolling(lingering(_dispatch))
+application = LongPolling(linger_after_unread_body(_dispatch))

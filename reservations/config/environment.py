@@ -1,4 +1,4 @@
-"""Reading GPUTIDE_* variables."""
+"""Reading the GPUTIDE_* environment variables. Each function takes a name without that prefix."""
 
 import os
 import secrets
@@ -16,6 +16,8 @@ from platformdirs import user_data_path
 from gputide.core.errors import InputError
 from gputide.core.instants import parse_zone
 
+_DEFAULT_MAIL_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
+
 
 def text(name: str, default: str = "") -> str:
     return os.environ.get(f"GPUTIDE_{name}") or default
@@ -23,13 +25,13 @@ def text(name: str, default: str = "") -> str:
 
 def number(name: str, default: int) -> int:
     value = text(name, str(default))
-    if not value.isdecimal() or not int(value):
+    if not value.isdecimal() or int(value) == 0:
         raise ImproperlyConfigured(f"GPUTIDE_{name} must be a whole number above 0, not {value!r}.")
     return int(value)
 
 
 def choice(name: str, *choices: str) -> str:
-    """The first choice is the default."""
+    """Read a variable that must be one of `choices`. The first choice is the default."""
     value = text(name, choices[0]).lower()
     if value not in choices:
         raise ImproperlyConfigured(f"GPUTIDE_{name} must be one of {', '.join(choices)}, not {value!r}.")
@@ -38,7 +40,8 @@ def choice(name: str, *choices: str) -> str:
 
 def url(name: str, *schemes: str) -> str:
     value = text(name)
-    if value and not value.startswith(tuple(f"{scheme}://" for scheme in schemes)):
+    prefixes = tuple(f"{scheme}://" for scheme in schemes)
+    if value and not value.startswith(prefixes):
         raise ImproperlyConfigured(f"GPUTIDE_{name} must begin with {schemes[0]}://.")
     return value
 
@@ -50,18 +53,30 @@ def zone(name: str) -> ZoneInfo:
         raise ImproperlyConfigured(f"GPUTIDE_{name}: {error}") from None
 
 
-def needs(name: str, *others: str) -> None:
-    if text(name) and (missing := next((other for other in others if not text(other)), None)):
-        raise ImproperlyConfigured(f"GPUTIDE_{name} needs GPUTIDE_{missing} too.")
+def require_with(name: str, *others: str) -> None:
+    """Raise ImproperlyConfigured if the variable `name` is set and one of the `others` is not."""
+    if not text(name):
+        return
+    for other in others:
+        if not text(other):
+            raise ImproperlyConfigured(f"GPUTIDE_{name} needs GPUTIDE_{other} too.")
+
+
+def model_hub() -> str:
+    """Return the address of the model hub, or an empty string if the operator has turned it off."""
+    if text("MODEL_HUB") == "none":
+        return ""
+    return url("MODEL_HUB", "https", "http") or "https://huggingface.co"
 
 
 def mail_server() -> dict[str, Any]:
-    """Arguments for Django's SMTP backend, or none."""
-    if not (address := url("MAIL_URL", "smtp", "smtp+starttls", "smtps")):
+    """Return the arguments for Django's SMTP backend. There are none if no mail server is set."""
+    address = url("MAIL_URL", *_DEFAULT_MAIL_PORTS)
+    if not address:
         return {}
     try:
         parts = urlsplit(address)
-        port = parts.port or {"smtp": 25, "smtp+starttls": 587, "smtps": 465}[parts.scheme]
+        port = parts.port or _DEFAULT_MAIL_PORTS[parts.scheme]
     except ValueError:
         raise ImproperlyConfigured("GPUTIDE_MAIL_URL must be like smtp+starttls://USER:PASSWORD@HOST:587.") from None
     return {
@@ -75,6 +90,7 @@ def mail_server() -> dict[str, Any]:
 
 
 def data_dir() -> Path:
+    """Return the data folder, and create it and its subfolders if they are missing."""
     folder = Path(text("DATA_DIR") or user_data_path("gputide") / "server").absolute()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -86,11 +102,12 @@ def data_dir() -> Path:
 
 
 def secret_key(folder: Path) -> str:
+    """Return the key that is set, or else the one in the data folder, which is made on first use."""
     if key := text("SECRET_KEY"):
         return key
     path = folder / "secret-key"
     if not path.exists():
-        # Linking is atomic and never replaces, so processes that start together agree on one whole key.
+        # Linking is atomic and never replaces a file, so processes that start together agree on one whole key.
         with tempfile.NamedTemporaryFile("w", dir=folder) as draft, suppress(FileExistsError):
             draft.write(secrets.token_urlsafe(50))
             draft.flush()
@@ -99,13 +116,16 @@ def secret_key(folder: Path) -> str:
 
 
 def database(folder: Path) -> dict[str, Any]:
-    address = url("DATABASE_URL", "postgresql", "postgres", "sqlite")
-    try:
-        config = dict(dj_database_url.parse(address)) if address else {}
-    except ValueError as error:
-        raise ImproperlyConfigured(f"GPUTIDE_DATABASE_URL cannot be read. {error}") from None
-    config = {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "gputide.sqlite3"} | config
-    if "sqlite" in str(config["ENGINE"]):
+    """Return Django's settings for the database, which is SQLite in the data folder unless another is set."""
+    config: dict[str, Any] = {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "gputide.sqlite3"}
+    if address := url("DATABASE_URL", "postgresql", "postgres", "sqlite"):
+        try:
+            config.update(dj_database_url.parse(address))
+        except ValueError as error:
+            raise ImproperlyConfigured(f"GPUTIDE_DATABASE_URL cannot be read. {error}") from None
+    if "sqlite" in config["ENGINE"]:
         # IMMEDIATE takes the write lock when a transaction begins, which is SQLite's stand-in for row locks.
         config["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA journal_mode=WAL"}
-    return config | {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
+    config["CONN_MAX_AGE"] = 600
+    config["CONN_HEALTH_CHECKS"] = True
+    return config

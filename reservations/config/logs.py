@@ -1,4 +1,7 @@
-"""What is logged of a request. An address may hold a key, such as an invitation's, so it is only ever its route."""
+"""Logging requests.
+
+A request is logged by its route and never by its address, because an address may hold a key, such as an invitation's.
+"""
 
 import logging
 import time
@@ -11,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 View = Callable[[HttpRequest], HttpResponse]
 
-_ROUTINE = ("/agent/v1/heartbeat", "/agent/v1/version", "/healthz", "/metrics")
+_ROUTINE_PATHS = ("/agent/v1/heartbeat", "/agent/v1/version", "/healthz", "/metrics")
 
 
 class JsonLines(JsonFormatter):
@@ -21,21 +24,31 @@ class JsonLines(JsonFormatter):
 
 
 class HideAddress(logging.Filter):
-    """For Django's own line about a request that has failed."""
+    """Rewrites Django's own line about a request that has failed, so that it names the route and not the address."""
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if isinstance(request := record.__dict__.pop("request", None), HttpRequest):
-            record.msg, record.args = "%s %s has failed.", (request.method, _route(request))
+        request = record.__dict__.pop("request", None)
+        if isinstance(request, HttpRequest):
+            record.msg = "%s %s has failed."
+            record.args = (request.method, _route(request))
         return True
 
 
 def log_requests(get_response: View) -> View:
+    """Log every request, except for the routine ones that succeed."""
+
     def middleware(request: HttpRequest) -> HttpResponse:
-        began, response = time.perf_counter(), get_response(request)
-        if logger.isEnabledFor(logging.INFO) and not (request.path in _ROUTINE and response.status_code == 200):
-            facts = {"method": request.method, "route": _route(request), "status": response.status_code}
-            facts["ms"] = round(1000 * (time.perf_counter() - began))
-            logger.info("%(method)s %(route)s %(status)s, %(ms)s ms", facts, extra=facts)
+        began_at = time.perf_counter()
+        response = get_response(request)
+        is_routine = request.path in _ROUTINE_PATHS and response.status_code == 200
+        if logger.isEnabledFor(logging.INFO) and not is_routine:
+            fields = {
+                "method": request.method,
+                "route": _route(request),
+                "status": response.status_code,
+                "ms": round(1000 * (time.perf_counter() - began_at)),
+            }
+            logger.info("%(method)s %(route)s %(status)s, %(ms)s ms", fields, extra=fields)
         return response
 
     return middleware

@@ -24,6 +24,7 @@ BEGIN SELECT RAISE(ABORT, 'claim_no_overlap'); END
 
 
 def complete_schema(using: str, **_: Any) -> None:
+    """Create the cache's table and, on SQLite, the triggers that refuse overlapping claims."""
     call_command("createcachetable", database=using, verbosity=0)
     connection = connections[using]
     if connection.vendor == "sqlite" and "reservations_claim" in connection.introspection.table_names():
@@ -33,13 +34,14 @@ def complete_schema(using: str, **_: Any) -> None:
 
 
 def migrate_once() -> None:
-    with migrating():
+    """Migrate the database. Of several processes that start together, only the first finds work to do."""
+    with migration_lock():
         call_command("migrate", interactive=False, verbosity=0)
 
 
 @contextmanager
-def migrating() -> Iterator[None]:
-    """Processes that start together take turns: those of one machine by a file, all others by PostgreSQL."""
+def migration_lock() -> Iterator[None]:
+    """Make processes take turns: those on one machine by a file lock, and all others by a lock in PostgreSQL."""
     with (settings.DATA_DIR / "migrate.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
@@ -48,4 +50,4 @@ def migrating() -> Iterator[None]:
                     cursor.execute("SELECT pg_advisory_lock(hashtext('gputide.migrate'))")
             yield
         finally:
-            default_connection.close()  # which releases the advisory lock
+            default_connection.close()  # This releases the advisory lock.

@@ -16,8 +16,9 @@ PUBLIC_URL = env.url("PUBLIC_URL", "https", "http").rstrip("/")
 BROKER_URL = env.url("BROKER_URL", "redis", "rediss", "memory") or "memory://localhost"
 EMBEDDED = BROKER_URL.startswith("memory:")
 
+_OTHER_ORDERS = [order for order in Order if order != Rules.order]
 RULES = Rules(
-    order=Order(env.choice("ORDER", *dict.fromkeys([Rules.order, *Order]))),
+    order=Order(env.choice("ORDER", Rules.order, *_OTHER_ORDERS)),
     horizon_seconds=env.number("HORIZON_DAYS", Rules.horizon_seconds // DAY) * DAY,
     fair_share=env.number("FAIR_SHARE_PERCENT", round(100 * Rules.fair_share)) / 100,
     default_run_seconds=env.number("DEFAULT_RUN_SECONDS", Rules.default_run_seconds),
@@ -29,7 +30,7 @@ POLICY = env.choice("POLICY", "auto", "default", "learned")
 FORECASTER = env.choice("FORECASTER", "auto", "default", "learned")
 SNAPSHOT_SECONDS = env.number("SNAPSHOT_SECONDS", scheduler.SNAPSHOT_SECONDS)
 BOOSTER = env.choice("BOOSTER", "lightgbm", "xgboost")
-MODEL_HUB = "" if env.text("MODEL_HUB") == "none" else env.url("MODEL_HUB", "https", "http") or "https://huggingface.co"
+MODEL_HUB = env.model_hub()
 HEARTBEAT_SECONDS = env.number("HEARTBEAT_SECONDS", 10)
 HOST_OFFLINE_SECONDS = env.number("HOST_OFFLINE_SECONDS", 45)
 HOST_LOST_SECONDS = env.number("HOST_LOST_SECONDS", 300)
@@ -40,23 +41,29 @@ SITE_ZONE = env.zone("TIME_ZONE")
 
 # Django
 
+_PUBLIC = urlsplit(PUBLIC_URL)
+_IS_SECURE = _PUBLIC.scheme == "https"
+
 DEBUG = env.choice("DEBUG", "0", "1") == "1"
 SECRET_KEY = env.secret_key(DATA_DIR)
-ALLOWED_HOSTS = [urlsplit(PUBLIC_URL).hostname, "localhost", "127.0.0.1", "[::1]"] if PUBLIC_URL else ["*"]
+ALLOWED_HOSTS = [_PUBLIC.hostname, "localhost", "127.0.0.1", "[::1]"] if PUBLIC_URL else ["*"]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _IS_SECURE = PUBLIC_URL.startswith("https:")
+SESSION_COOKIE_SECURE = _IS_SECURE
+CSRF_COOKIE_SECURE = _IS_SECURE
 
-# Only a proxy that sets these headers itself makes them worth believing.
-env.needs("BEHIND_PROXY", "PUBLIC_URL")
-ALLAUTH_TRUSTED_PROXY_COUNT = int(env.choice("BEHIND_PROXY", "0", "1"))
-SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if ALLAUTH_TRUSTED_PROXY_COUNT else None
-SECURE_SSL_REDIRECT = _IS_SECURE and bool(SECURE_PROXY_SSL_HEADER)
-SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc or None
+# The X-Forwarded headers can be believed only behind a proxy that sets them itself.
+env.require_with("BEHIND_PROXY", "PUBLIC_URL")
+_IS_BEHIND_PROXY = env.choice("BEHIND_PROXY", "0", "1") == "1"
+ALLAUTH_TRUSTED_PROXY_COUNT = 1 if _IS_BEHIND_PROXY else 0
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _IS_BEHIND_PROXY else None
+SECURE_SSL_REDIRECT = _IS_SECURE and _IS_BEHIND_PROXY
+SECURE_SSL_HOST = _PUBLIC.netloc or None
 SECURE_REDIRECT_EXEMPT = [r"^(healthz|metrics)\Z"]
-# HSTS binds every port of a name, so a server that is a guest on another port sends none. No preload list takes a
-# month, which keeps that choice the operator's.
-SECURE_HSTS_SECONDS = 30 * DAY if _IS_SECURE and urlsplit(PUBLIC_URL).port in (None, 443) else 0
-SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+# HSTS applies to every port of a host name, so a server that is not on the standard port does not send it. Browsers'
+# preload lists require more than a month, so being listed there remains the operator's own choice.
+SECURE_HSTS_SECONDS = 30 * DAY if _IS_SECURE and _PUBLIC.port in (None, 443) else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+SECURE_HSTS_PRELOAD = True
 
 # Only this site's own files may run or load, so text that slipped into a page as markup would still do nothing.
 # There is no form-action, because it would also forbid the redirect to the provider of single sign-on.
@@ -135,12 +142,12 @@ TIME_ZONE = "UTC"
 USE_I18N = False
 
 MEDIA_ROOT = DATA_DIR / "files"
-FILE_UPLOAD_TEMP_DIR = DATA_DIR / "incoming"  # on the same disk, so that storing an upload is a rename
+FILE_UPLOAD_TEMP_DIR = DATA_DIR / "incoming"  # It is on the same disk, so storing an upload is a rename.
 DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 2**20
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 STATIC_URL = "static/"
 STATIC_ROOT = DATA_DIR / "static"
-WHITENOISE_USE_FINDERS = True  # an installed wheel serves its pages with no collectstatic
+WHITENOISE_USE_FINDERS = True  # An installed wheel can then serve its static files without collectstatic.
 
 LOGGING = {
     "version": 1,
@@ -164,10 +171,12 @@ LOGGING = {
 AUTH_USER_MODEL = "reservations.User"
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
 AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
-    for name in ("MinimumLength", "CommonPassword", "NumericPassword")
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.NumericPasswordValidator"},
 ]
-LOGIN_URL = LOGOUT_REDIRECT_URL = "account_login"
+LOGIN_URL = "account_login"
+LOGOUT_REDIRECT_URL = "account_login"
 LOGIN_REDIRECT_URL = "home"
 ACCOUNT_ADAPTER = "reservations.web.accounts.AccountAdapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
@@ -179,9 +188,9 @@ ACCOUNT_RATE_LIMITS = {
     "reset_password": "20/m/ip,3/h/key",
     "manage_email": "5/h/user",
 }
-ACCOUNT_DEFAULT_HTTP_PROTOCOL = urlsplit(PUBLIC_URL).scheme or "http"
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = _PUBLIC.scheme or "http"
 
-env.needs("OIDC_ISSUER", "OIDC_CLIENT_ID", "OIDC_CLIENT_SECRET")
+env.require_with("OIDC_ISSUER", "OIDC_CLIENT_ID", "OIDC_CLIENT_SECRET")
 OIDC_ISSUER = env.url("OIDC_ISSUER", "https", "http").rstrip("/")
 OIDC_NAME = env.text("OIDC_NAME", "single sign-on")
 OIDC_SIGNUP = env.choice("OIDC_SIGNUP", "invited", "anyone")
@@ -202,10 +211,10 @@ SOCIALACCOUNT_PROVIDERS = {
 
 # Notices
 
-# Links in mail are never made from a request's Host header, which its sender chooses.
-env.needs("MAIL_URL", "PUBLIC_URL")
+# Links in mail need PUBLIC_URL. They are never made from a request's Host header, which its sender chooses.
+env.require_with("MAIL_URL", "PUBLIC_URL")
 MAIL_SERVER = env.mail_server()
-DEFAULT_FROM_EMAIL = env.text("MAIL_FROM", f"gputide@{urlsplit(PUBLIC_URL).hostname or 'localhost'}")
+DEFAULT_FROM_EMAIL = env.text("MAIL_FROM", f"gputide@{_PUBLIC.hostname or 'localhost'}")
 EMAIL_TIMEOUT = 20
 NOTIFY_ALLOW = env.text("NOTIFY_ALLOW").lower().replace(",", " ").split()
 

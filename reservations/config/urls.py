@@ -1,3 +1,5 @@
+"""The site's top-level routes."""
+
 from allauth.account.decorators import secure_admin_login
 from django.contrib import admin
 from django.urls import include, path
@@ -5,7 +7,8 @@ from django.urls import include, path
 from reservations.api import feeds
 from reservations.api.health import healthz, metrics
 
-admin.site.site_header = admin.site.site_title = "gputide admin"
+admin.site.site_header = "gputide admin"
+admin.site.site_title = "gputide admin"
 admin.site.login = secure_admin_login(admin.site.login)  # type: ignore[method-assign]
 
 urlpatterns = [

@@ -1,4 +1,7 @@
-"""Files that come back from tasks."""
+"""Storing and reading the files that come back from tasks.
+
+Each attempt's files are stored as the one tar in which they arrived. An `Output` row says where in it a file is.
+"""
 
 import hashlib
 import stat
@@ -28,8 +31,9 @@ from reservations.services.base.errors import Invalid
 from reservations.services.files import uploads
 
 _CHUNK_BYTES = 256 * 1024
-_BATCH = 500
-_SET_ASIDE = f"{changes.HALF_WRITTEN}/"
+_ROWS_AT_ONCE = 500
+_HALF_WRITTEN_PREFIX = f"{changes.HALF_WRITTEN}/"
+_MAX_UNIX_SECONDS = 2**33
 
 
 class Tar(NamedTuple):
@@ -38,30 +42,31 @@ class Tar(NamedTuple):
 
 
 def receive(host_id: str, token: str, tar: IO[bytes], size_bytes: int) -> None:
-    """Store an attempt's files. Those of earlier attempts stay, unless one has the same name or was deleted."""
+    """Store an attempt's files. A file of an earlier attempt stays, unless this one replaces or deletes it."""
     with locks.attempt(host_id, token):
-        pass  # refuse a stranger before storing anything
+        pass  # This refuses a host that does not have the attempt, before anything is stored.
     now = timezone.now()
     name = default_storage.save(f"outputs/{new_id()}.tar", File(tar))
     try:
         if default_storage.size(name) != size_bytes:
             raise Invalid("outputs", "The transfer was cut short.")
-        outputs, deleted = _index(name)
+        outputs, deleted = _index_archive(name)
         with locks.attempt(host_id, token) as reservation:
-            _merge(reservation.task, outputs, deleted, name)
+            _merge_outputs(reservation.task, outputs, deleted, name)
             if reservation.task.timing.resumable:
-                _note_progress(reservation, outputs, now)
+                _record_progress(reservation, outputs, now)
     except BaseException:
         default_storage.delete(name)
         raise
 
 
 def content(output: Output, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+    """Yield a file's bytes from `start` up to `end`, in chunks."""
     end = output.size_bytes if end is None else min(end, output.size_bytes)
-    return _part(output.archive, output.offset + start, end - start)
+    return _read_range(output.archive, output.offset + start, end - start)
 
 
-def _part(archive_name: str, offset: int, size_bytes: int) -> Iterator[bytes]:
+def _read_range(archive_name: str, offset: int, size_bytes: int) -> Iterator[bytes]:
     with default_storage.open(archive_name) as archive:
         archive.seek(offset)
         for position in range(0, size_bytes, _CHUNK_BYTES):
@@ -69,50 +74,59 @@ def _part(archive_name: str, offset: int, size_bytes: int) -> Iterator[bytes]:
 
 
 def saved_folder(host_id: str, token: str) -> Tar:
-    """What a resumable task's earlier pieces have changed in its folder."""
+    """Return a tar of what a resumable task's earlier attempts have changed in its folder."""
     with locks.attempt(host_id, token) as reservation:
         task = reservation.task
-        deleted = [changes.deletion(path) for path in task.deletions.values_list("path", flat=True)]
-        return _tar([*deleted, *map(_entry, _carried(task))])
+        deletion_entries = [changes.deletion(path) for path in task.deletions.values_list("path", flat=True)]
+        file_entries = [_tar_entry(output) for output in _whole_outputs(task)]
+        return _build_tar(deletion_entries + file_entries)
 
 
 def handed_down(host_id: str, token: str) -> Tar:
-    """The outputs of the tasks that a task comes after. A later one's file replaces an earlier one's."""
+    """Return a tar of the outputs of the tasks that a task comes after. Of two files with one name, the later wins."""
     with locks.attempt(host_id, token) as reservation:
-        sources = list(reservation.task.origin.dependencies.exclude(path=""))
-    return _tar([_entry(output, source.path) for source in sources for output in _carried(source.earlier)])
+        dependencies = list(reservation.task.origin.dependencies.exclude(path=""))
+    entries = []
+    for dependency in dependencies:
+        entries += [_tar_entry(output, dependency.path) for output in _whole_outputs(dependency.earlier)]
+    return _build_tar(entries)
 
 
 def as_tar(task: Task) -> Tar:
-    return _tar([*map(_entry, task.outputs.order_by("path").iterator())])
+    return _build_tar([_tar_entry(output) for output in task.outputs.order_by("path").iterator()])
 
 
-def _entry(output: Output, folder: str = ".") -> changes.Entry:
-    name, size_bytes = str(PurePosixPath(folder, output.path)), output.size_bytes
-    header = changes.header(name, size_bytes, output.executable, output.modified_at)
-    return changes.Entry(header, size_bytes, partial(_part, output.archive, output.offset, size_bytes))
+def _tar_entry(output: Output, folder: str = ".") -> changes.Entry:
+    name = str(PurePosixPath(folder, output.path))
+    header = changes.header(name, output.size_bytes, output.executable, output.modified_at)
+    read_content = partial(_read_range, output.archive, output.offset, output.size_bytes)
+    return changes.Entry(header, output.size_bytes, read_content)
 
 
-def _tar(entries: list[changes.Entry]) -> Tar:
+def _build_tar(entries: list[changes.Entry]) -> Tar:
     return Tar(changes.size_bytes(entries), in_blocks(changes.tar(entries)))
 
 
 def as_zip(task: Task) -> Iterator[bytes]:
-    """Made as it is sent, so a large result needs neither memory nor disk."""
-    sink = _Sink()
-    with zipfile.ZipFile(cast(IO[bytes], sink), "w") as archive:
+    """Yield a ZIP of a task's outputs while it is made, so that a large result needs neither memory nor disk."""
+    modified_at = task.ended_at or task.created_at
+    buffer = _ZipBuffer()
+    with zipfile.ZipFile(cast(IO[bytes], buffer), "w") as archive:
         for output in task.outputs.order_by("path"):
-            info = zipfile.ZipInfo(output.path, (task.ended_at or task.created_at).timetuple()[:6])
+            info = zipfile.ZipInfo(output.path, modified_at.timetuple()[:6])
             info.file_size = output.size_bytes
-            info.external_attr = (stat.S_IFREG | (0o755 if output.executable else 0o644)) << 16
+            permissions = 0o755 if output.executable else 0o644
+            info.external_attr = (stat.S_IFREG | permissions) << 16  # A ZIP keeps the Unix mode in the upper half.
             with archive.open(info, "w") as member:
                 for chunk in content(output):
                     member.write(chunk)
-                    yield sink.take()
-    yield sink.take()
+                    yield buffer.take()
+    yield buffer.take()
 
 
-class _Sink:
+class _ZipBuffer:
+    """A file that cannot seek, and that keeps what is written to it until that is taken."""
+
     def __init__(self) -> None:
         self._parts: list[bytes] = []
 
@@ -124,73 +138,83 @@ class _Sink:
         pass
 
     def take(self) -> bytes:
-        parts, self._parts = self._parts, []
-        return b"".join(parts)
+        data = b"".join(self._parts)
+        self._parts.clear()
+        return data
 
 
-def _carried(task: Task) -> QuerySet[Output]:
-    return task.outputs.exclude(path__startswith=_SET_ASIDE)
+def _whole_outputs(task: Task) -> QuerySet[Output]:
+    """Return a task's outputs, without those that were half written at a stop."""
+    return task.outputs.exclude(path__startswith=_HALF_WRITTEN_PREFIX)
 
 
-def _note_progress(reservation: Reservation, received: list[Output], now: datetime) -> None:
+def _record_progress(reservation: Reservation, received: list[Output], now: datetime) -> None:
     task = reservation.task
     reservation.saved_seconds = max(1, round(reservation.ran_seconds(now)))
-    # A task with a network may keep its state elsewhere.
-    reservation.has_progressed |= task.program.network or any(not o.path.startswith(_SET_ASIDE) for o in received)
+    has_saved_a_file = any(not output.path.startswith(_HALF_WRITTEN_PREFIX) for output in received)
+    if has_saved_a_file or task.program.network:  # A task with a network may keep its state elsewhere.
+        reservation.has_progressed = True
     reservation.save()
-    task.saved_bytes = _carried(task).aggregate(size=Sum("size_bytes", default=0))["size"]
+    task.saved_bytes = _total_bytes(_whole_outputs(task))
     task.save(update_fields=["saved_bytes"])
 
 
-def _merge(locked_task: Task, outputs: list[Output], deleted: list[str], archive: str) -> None:
-    stored = locked_task.outputs.values_list("archive", flat=True).distinct()
-    archives = {archive, *stored.all()}
+def _merge_outputs(locked_task: Task, outputs: list[Output], deleted: list[str], archive: str) -> None:
+    """Add an archive's files and deletions to a task's rows, and delete the archives that no row needs any more."""
+    stored_archives = _archives_in_use(locked_task) | {archive}
     written = [output.path for output in outputs]
-    for first in range(0, max(len(deleted), len(written)), _BATCH):
-        locked_task.outputs.filter(path__in=deleted[first : first + _BATCH]).delete()
-        locked_task.deletions.filter(path__in=written[first : first + _BATCH]).delete()
+    for first in range(0, max(len(deleted), len(written)), _ROWS_AT_ONCE):
+        locked_task.outputs.filter(path__in=deleted[first : first + _ROWS_AT_ONCE]).delete()
+        locked_task.deletions.filter(path__in=written[first : first + _ROWS_AT_ONCE]).delete()
     deletions = [Deletion(task=locked_task, path=path) for path in deleted]
-    Deletion.objects.bulk_create(deletions, batch_size=_BATCH, ignore_conflicts=True)
+    Deletion.objects.bulk_create(deletions, batch_size=_ROWS_AT_ONCE, ignore_conflicts=True)
     for output in outputs:
         output.task = locked_task
     Output.objects.bulk_create(
         outputs,
-        batch_size=_BATCH,
+        batch_size=_ROWS_AT_ONCE,
         update_conflicts=True,
         unique_fields=["task", "path"],
         update_fields=["size_bytes", "sha256", "executable", "modified_at", "archive", "offset"],
     )
-    for unused in archives - set(stored.all()):
+    for unused in stored_archives - _archives_in_use(locked_task):
         uploads.delete_on_commit(unused)
-    locked_task.output_bytes = locked_task.outputs.aggregate(size=Sum("size_bytes", default=0))["size"]
+    locked_task.output_bytes = _total_bytes(locked_task.outputs.all())
     locked_task.save(update_fields=["output_bytes"])
 
 
-def _index(name: str) -> tuple[list[Output], list[str]]:
-    """The files, and the names of those that were deleted."""
+def _archives_in_use(task: Task) -> set[str]:
+    return set(task.outputs.values_list("archive", flat=True).distinct())
+
+
+def _total_bytes(outputs: QuerySet[Output]) -> int:
+    total: int = outputs.aggregate(size=Sum("size_bytes", default=0))["size"]
+    return total
+
+
+def _index_archive(name: str) -> tuple[list[Output], list[str]]:
+    """Return an unsaved row for each file in a stored tar, and the paths that the tar marks as deleted."""
     outputs: dict[str, Output] = {}
     deleted = []
     try:
         with default_storage.open(name) as file, tarfile.open(fileobj=file, mode="r:") as tar:
             for count, info in enumerate(tar, 1):
                 path = clean_path(info.name)
-                if (
-                    count > 2 * MAX_FILES
-                    or len(outputs) == MAX_FILES
-                    or not info.isfile()
-                    or info.issparse()
-                    or path == "."
-                ):
+                is_plain_file = info.isfile() and not info.issparse() and path != "."
+                # There may be as many deletions as files.
+                is_too_many = len(outputs) == MAX_FILES or count > 2 * MAX_FILES
+                if is_too_many or not is_plain_file:
                     raise InputError(f"Outputs are at most {MAX_FILES:,} plain files.")
                 if changes.is_deletion(info):
                     deleted.append(path)
                     continue
+                member = cast(BufferedReader, tar.extractfile(info))
                 outputs[path] = Output(
                     path=path,
                     size_bytes=info.size,
-                    sha256=hashlib.file_digest(cast(BufferedReader, tar.extractfile(info)), "sha256").hexdigest(),
+                    sha256=hashlib.file_digest(member, "sha256").hexdigest(),
                     executable=bool(info.mode & stat.S_IXUSR),
-                    modified_at=min(max(0, info.mtime), 2**33),
+                    modified_at=min(max(0, info.mtime), _MAX_UNIX_SECONDS),
                     archive=name,
                     offset=info.offset_data,
                 )
