@@ -1,106 +1,170 @@
-"""GPUs, CPUs and memory. Slurm counts them for each of a job's processes, which here are all on one host."""
+"""Translating a job's request for GPUs, CPUs and memory.
+
+Slurm counts resources for each of a job's processes, which it calls tasks. Here all of them run on one host.
+"""
 
 import re
+from functools import partial
 from typing import Any, NamedTuple
 
 from gputide.core.errors import InputError, shown
 from gputide.core.units import parse_size
-from gputide.slurm.wishes import Wishes, count
+from gputide.slurm.job_options import JobOptions, parse_count
 
-_ONE_HOST = "A task here runs on one host, so a job of several nodes cannot be booked. Ask for all its GPUs on one."
-_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+_ONE_HOST_MESSAGE = (
+    "A task here runs on one host, so a job of several nodes cannot be booked. Ask for all its GPUs on one."
+)
+_GPU_COUNT = re.compile(r"(?:(?P<model>[^:]+):)?(?P<number>[0-9]{1,9})")
+_GPU_MODEL = re.compile(r"[0-9.]*[A-Za-z][\w.+-]*")
+_ZERO_MEMORY = re.compile(r"0+([kmgt]b?)?", re.IGNORECASE)
 
 
-class _Gpus(NamedTuple):
+class _GpuRequest(NamedTuple):
     model: str
+    """The empty string stands for any model."""
     number: int
 
 
-def resources(wishes: Wishes) -> dict[str, Any]:
-    _check_one_node(wishes)
-    per_gpu = wishes.get("ntasks-per-gpu", count)
-    processes = wishes.get("ntasks", count) or wishes.get("ntasks-per-node", count)
-    model, gpus = _gpus(wishes, processes or 1)
-    processes = processes or (per_gpu or 0) * gpus or 1
+def resource_fields(options: JobOptions) -> dict[str, Any]:
+    """Return the fields of a task's body that ask for GPUs, CPUs, memory and a host."""
+    _check_one_node(options)
+    processes_per_gpu = options.get("ntasks-per-gpu", parse_count) or 0
+    stated_processes = options.get("ntasks", parse_count) or options.get("ntasks-per-node", parse_count)
+    gpus = _requested_gpus(options, processes=stated_processes or 1)
+    processes = stated_processes or max(processes_per_gpu * gpus.number, 1)
     if processes > 1:
-        wishes.notes.append(
+        options.notes.append(
             f"It gets the CPUs of {processes} tasks, but `srun` starts its command once. torchrun starts several."
         )
-    per_task, per_gpu = wishes.get("cpus-per-task", count), wishes.get("cpus-per-gpu", count)
-    cpus = per_gpu * gpus if per_gpu and not per_task else (per_task or 1) * processes
-    cpus = max(cpus, processes, wishes.get("mincpus", count) or 1)
-    body = {"gpus": gpus, "gpu_model": model or None, "cpus": cpus, "host": wishes.get("nodelist", _node)}
-    return body | _memory(wishes, cpus, gpus)
+    cpus = _requested_cpus(options, processes=processes, gpus=gpus.number)
+    return {
+        "gpus": gpus.number,
+        "gpu_model": gpus.model or None,
+        "cpus": cpus,
+        "host": options.get("nodelist", _parse_node_name),
+        **_memory_fields(options, cpus=cpus, gpus=gpus.number),
+    }
 
 
-def _check_one_node(wishes: Wishes) -> None:
-    if (wishes.get("nodes", lambda text: count(re.split("[-,]", text)[0])) or 1) > 1:
-        raise wishes.refusal("nodes", _ONE_HOST)
-    on_a_node = wishes.get("ntasks-per-node", count)
-    if on_a_node and (wishes.get("ntasks", count) or 0) > on_a_node:
-        raise wishes.refusal("ntasks", f"That is more than --ntasks-per-node. {_ONE_HOST}")
+def _check_one_node(options: JobOptions) -> None:
+    fewest_nodes = options.get("nodes", _parse_fewest_nodes) or 1
+    if fewest_nodes > 1:
+        raise options.make_error("nodes", _ONE_HOST_MESSAGE)
+    if processes_per_node := options.get("ntasks-per-node", parse_count):
+        processes = options.get("ntasks", parse_count) or 0
+        if processes > processes_per_node:
+            raise options.make_error("ntasks", f"That is more than --ntasks-per-node. {_ONE_HOST_MESSAGE}")
 
 
-def _node(text: str) -> str:
-    if match := re.fullmatch(r"([^,\[\]]*)\[(\d+)\]", text):
-        return match[1] + match[2]
-    if re.search(r"[,\[]", text):
-        raise InputError(_ONE_HOST)
+def _parse_fewest_nodes(text: str) -> int:
+    """Return the first number of `2`, `1-4` or `1,2,4`."""
+    return parse_count(re.split("[-,]", text)[0])
+
+
+def _parse_node_name(text: str) -> str:
+    """Read a list of nodes that names only one, such as `node07` or `node[07]`."""
+    if match := re.fullmatch(r"(?P<prefix>[^,\[\]]*)\[(?P<number>\d+)\]", text):
+        return match["prefix"] + match["number"]
+    if "," in text or "[" in text:
+        raise InputError(_ONE_HOST_MESSAGE)
     return text
 
 
-def _gpus(wishes: Wishes, processes: int) -> _Gpus:
-    """On one node, a job's total and a node's are the same. Where a script gives several, the most counts."""
-    asked = [wishes.get(name, _typed_count) for name in ("gpus", "gpus-per-node", "gpus-per-socket")]
-    asked.append(wishes.get("gres", lambda text: _gres(text, wishes)))
-    if each := wishes.get("gpus-per-task", _typed_count) or wishes.get("tres-per-task", _tres):
-        asked.append(_Gpus(each.model, each.number * processes))
-    if not (given := [gpus for gpus in asked if gpus]):
-        wishes.notes.append("It names no GPU. Every task here has one, so one is booked.")
-        return _Gpus("", 1)
-    return _Gpus(next((gpus.model for gpus in given if gpus.model), ""), max(gpus.number for gpus in given))
+def _requested_gpus(options: JobOptions, *, processes: int) -> _GpuRequest:
+    """Combine all the options that ask for GPUs.
+
+    On one node, the job's total and the node's are the same. If several options are given, the largest counts.
+    """
+    possible_requests = [
+        options.get("gpus", _parse_gpu_count),
+        options.get("gpus-per-node", _parse_gpu_count),
+        options.get("gpus-per-socket", _parse_gpu_count),
+        options.get("gres", partial(_parse_gres, notes=options.notes)),
+    ]
+    requests = [request for request in possible_requests if request is not None]
+    per_process = options.get("gpus-per-task", _parse_gpu_count) or options.get("tres-per-task", _parse_tres)
+    if per_process:
+        requests.append(_GpuRequest(per_process.model, per_process.number * processes))
+    if not requests:
+        options.notes.append("It names no GPU. Every task here has one, so one is booked.")
+        return _GpuRequest(model="", number=1)
+    models = [request.model for request in requests if request.model]
+    return _GpuRequest(model=models[0] if models else "", number=max(request.number for request in requests))
 
 
-def _typed_count(text: str) -> _Gpus:
-    """`2`, `a100:2` or `a100`."""
+def _parse_gpu_count(text: str) -> _GpuRequest:
+    """Read `2`, `a100:2` or `a100`."""
     if "," in text:
         raise InputError("The GPUs of a task here are all of one model.")
-    if not (match := re.fullmatch(r"(?:([^:]+):)?([0-9]{1,9})|([0-9.]*[A-Za-z][\w.+-]*)", text)):
-        raise InputError(f"{shown(text)} is not a number of GPUs. Write it like 2 or a100:2.")
-    return _Gpus(match[1] or match[3] or "", int(match[2] or 1))
+    if match := _GPU_COUNT.fullmatch(text):
+        return _GpuRequest(model=match["model"] or "", number=int(match["number"]))
+    if _GPU_MODEL.fullmatch(text):
+        return _GpuRequest(model=text, number=1)
+    raise InputError(f"{shown(text)} is not a number of GPUs. Write it like 2 or a100:2.")
 
 
-def _tres(text: str) -> _Gpus:
-    if not (match := re.fullmatch(r"gres[/:]gpu[:=]([^,]+)", text)):
+def _parse_tres(text: str) -> _GpuRequest:
+    """Read the value of --tres-per-task, such as `gres/gpu:a100=2`."""
+    match = re.fullmatch(r"gres[/:]gpu[:=](?P<count>[^,]+)", text)
+    if not match:
         raise InputError("Here it takes only GPUs, like gres/gpu=2. Give CPUs with --cpus-per-task.")
-    return _typed_count(match[1].replace("=", ":"))
+    return _parse_gpu_count(match["count"].replace("=", ":"))
 
 
-def _gres(text: str, wishes: Wishes) -> _Gpus | None:
+def _parse_gres(text: str, notes: list[str]) -> _GpuRequest | None:
+    """Read the GPUs in a list such as `gpu:a100:2,tmpfs:10G`, and add a note for each other resource."""
     if text.lower() == "none":
-        return _Gpus("", 0)
-    found = []
+        return _GpuRequest(model="", number=0)
+    gpu_counts = []
     for item in text.split(","):
-        name, has_more, rest = item.removeprefix("gres:").partition(":")
-        if not re.fullmatch(r"[\w-]+", name):
+        resource, has_count, count = item.removeprefix("gres:").partition(":")
+        if not re.fullmatch(r"[\w-]+", resource):
             raise InputError(f"{shown(item)} is not a resource. Write it like gpu:2 or gpu:a100:2.")
-        if name == "gpu":
-            found.append(rest if has_more else "1")
+        if resource == "gpu":
+            gpu_counts.append(count if has_count else "1")
         else:
-            wishes.notes.append(f"--gres={item} has no meaning here.")
-    return _typed_count(",".join(found)) if found else None
+            notes.append(f"--gres={item} has no meaning here.")
+    if not gpu_counts:
+        return None
+    return _parse_gpu_count(",".join(gpu_counts))
 
 
-def _memory(wishes: Wishes, cpus: int, gpus: int) -> dict[str, Any]:
-    given, is_alone = wishes.among(*_MEMORY), wishes.get("exclusive", lambda kind: not kind)
-    if len(given) > 1 and bool(given[-1].place) == bool(given[-2].place):  # the command line overrides the script
-        raise wishes.refusal(given[-1].name, "--mem, --mem-per-cpu and --mem-per-gpu exclude each other.")
-    mib = None
-    if given:
-        each = wishes.get(
-            given[-1].name, lambda text: 0 if re.fullmatch(r"(?i)0+([kmgt]b?)?", text) else parse_size(text)
-        )
-        mib = (each or 0) * {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": max(gpus, 1)}[given[-1].name]
-    if is_alone is False:
-        wishes.notes.append("--exclusive with a value has no meaning here.")
-    return {"all_memory": True} if mib == 0 or is_alone else {"memory_mib": mib}
+def _requested_cpus(options: JobOptions, *, processes: int, gpus: int) -> int:
+    cpus_per_process = options.get("cpus-per-task", parse_count)
+    cpus_per_gpu = options.get("cpus-per-gpu", parse_count)
+    fewest_cpus = options.get("mincpus", parse_count) or 1
+    if cpus_per_process:
+        cpus = cpus_per_process * processes
+    elif cpus_per_gpu:
+        cpus = cpus_per_gpu * gpus
+    else:
+        cpus = processes
+    return max(cpus, processes, fewest_cpus)
+
+
+def _memory_fields(options: JobOptions, *, cpus: int, gpus: int) -> dict[str, Any]:
+    memory_mib = _requested_memory_mib(options, cpus=cpus, gpus=gpus)
+    exclusive_scope = options.get("exclusive", str)
+    if exclusive_scope:
+        options.notes.append("--exclusive with a value has no meaning here.")
+    # In Slurm, both --mem=0 and a bare --exclusive ask for all of a node's memory.
+    if memory_mib == 0 or exclusive_scope == "":
+        return {"all_memory": True}
+    return {"memory_mib": memory_mib}
+
+
+def _requested_memory_mib(options: JobOptions, *, cpus: int, gpus: int) -> int | None:
+    multipliers = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": max(gpus, 1)}
+    given = options.given_among(*multipliers)
+    if not given:
+        return None
+    last = given[-1]
+    # Two of these options conflict, unless the later one is on the command line and so overrides the script.
+    if len(given) > 1 and last.is_from_script == given[-2].is_from_script:
+        raise options.make_error(last.name, "--mem, --mem-per-cpu and --mem-per-gpu exclude each other.")
+    stated_mib = options.get(last.name, _parse_memory_mib) or 0
+    return stated_mib * multipliers[last.name]
+
+
+def _parse_memory_mib(text: str) -> int:
+    return 0 if _ZERO_MEMORY.fullmatch(text) else parse_size(text)

@@ -1,78 +1,114 @@
-"""A batch script's interpreter and its #SBATCH lines."""
+"""Reading a batch script's interpreter and its #SBATCH lines."""
 
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from gputide.core.errors import InputError, shown
 from gputide.core.text import decode
-from gputide.slurm import options
-from gputide.slurm.options import Option
+from gputide.slurm.options import Option, split_options
 
-MAX_BYTES = 4 * 2**20
+MAX_SCRIPT_BYTES = 4 * 2**20
+
+_MAX_DIRECTIVE_CHARACTERS = 100_000
+_MAX_LISTED_LINES = 10
 
 _DIRECTIVE = re.compile(r"#SBATCH(?:\s|$)")
-_OF_THE_CLUSTER = re.compile(
+_COMMON_INTERPRETER = re.compile(r"\b(sh|bash|python3?)\b")
+# This matches a line that calls conda or Slurm, or that reads from the user's home or the cluster's own folders.
+_LINE_THAT_NEEDS_THE_CLUSTER = re.compile(
     r"\s{0,80}(conda|mamba|micromamba|scontrol|sbatch|squeue"
     r"|(source|\.|cd) {1,9}\"?(~|\$\{?HOME|/(etc|home|opt|scratch)/))(\b|/)"
 )
-_MAX_DIRECTIVE_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
 class Script:
     name: str
     content: bytes
+    """The script as it is sent to the host: in UTF-8, with Unix line endings."""
     interpreter: list[str]
-    directives: list[Option] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    directives: list[Option]
+    notes: list[str]
+    """Sentences that warn the user of lines that will not work as they may expect."""
 
 
 def read(name: str, data: bytes) -> Script:
-    if len(data) > MAX_BYTES:
+    """Read a batch script as sbatch does. Raise InputError if it is none, or if a directive is malformed."""
+    if len(data) > MAX_SCRIPT_BYTES:
         raise InputError(f"{name} has more than 4 MiB, which Slurm does not take either.")
-    text = decode(data)
-    # A shell takes a carriage return for part of a command.
-    text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
-    data = text.encode()
+    text = _with_unix_line_endings(decode(data))
     lines = text.split("\n")
-    if b"\0" in data or not (lines[0].startswith("#!") and (interpreter := lines[0][2:].strip().split(maxsplit=1))):
+    interpreter = lines[0].removeprefix("#!").strip().split(maxsplit=1)
+    if "\0" in text or not lines[0].startswith("#!") or not interpreter:
         raise InputError(f"{name} is not a batch script, whose first line is like #!/bin/bash.")
-    script, has_begun, late = Script(name, data, interpreter), False, []
-    for number, line in enumerate(lines, 1):
-        if _DIRECTIVE.match(line) and not has_begun:
-            script.directives.extend(_directives(line, f"{name}, line {number}: "))
-        elif _DIRECTIVE.match(line.lstrip()):
-            late.append(number)
-        elif line.strip() and not line.lstrip().startswith("#"):
-            has_begun = True
-    if late:
-        where = ", ".join(map(str, late[:10]))
-        script.notes.append(
-            f"As in Slurm, #SBATCH counts only unindented and before the first command: not in line {where}."
-        )
-    if stranded := [number for number, line in enumerate(lines, 1) if _OF_THE_CLUSTER.match(line)]:
-        script.notes.append(
-            f"A host has no conda, no Slurm commands and none of your home folder, so look at line "
-            f"{', '.join(map(str, stranded[:10]))}. The folder's requirements.txt is installed instead."
-        )
-    if not re.search(r"\b(sh|bash|python3?)\b", lines[0]):
-        script.notes.append(f"It runs only if its host has {' '.join(interpreter)}. Every host has bash.")
-    return script
+
+    directives, notes = _read_directives(name, lines)
+    notes += _portability_notes(lines, interpreter)
+    return Script(name=name, content=text.encode(), interpreter=interpreter, directives=directives, notes=notes)
 
 
-def _directives(line: str, place: str) -> list[Option]:
+def _with_unix_line_endings(text: str) -> str:
+    """Replace Windows' and old Macs' line endings, since a shell would take a carriage return as part of a command."""
+    if "\n" in text:
+        return text.replace("\r\n", "\n")
+    return text.replace("\r", "\n")
+
+
+def _read_directives(script_name: str, lines: list[str]) -> tuple[list[Option], list[str]]:
+    """Return the options of the #SBATCH lines that count, and a note if there are others that do not."""
+    directives: list[Option] = []
+    ignored_line_numbers = []
+    is_past_first_command = False
+    for number, line in enumerate(lines, start=1):
+        unindented = line.lstrip()
+        if _DIRECTIVE.match(line) and not is_past_first_command:
+            directives += _parse_directive(line, location=f"{script_name}, line {number}: ")
+        elif _DIRECTIVE.match(unindented):
+            ignored_line_numbers.append(number)
+        elif unindented and not unindented.startswith("#"):
+            is_past_first_command = True
+
+    notes = []
+    if ignored_line_numbers:
+        notes.append(
+            "As in Slurm, #SBATCH counts only unindented and before the first command: "
+            f"not in line {_list_line_numbers(ignored_line_numbers)}."
+        )
+    return directives, notes
+
+
+def _parse_directive(line: str, location: str) -> list[Option]:
     if len(line) > _MAX_DIRECTIVE_CHARACTERS:
-        raise InputError(f"{place}That line is too long.")
+        raise InputError(f"{location}That line is too long.")
     try:
         words = shlex.split(line.removeprefix("#SBATCH"), comments=True)
     except ValueError:
-        raise InputError(f"{place}A quotation mark is not closed.") from None
-    found, _, rest = options.split(words, place)
-    if rest[:1] in (["hetjob"], ["packjob"]):
-        raise InputError(f"{place}A heterogeneous job spans nodes, and a task here runs on one host.")
-    if rest:
-        raise InputError(
-            f"{place}{shown(rest[0])} is no option. Leave the space out, or put the value in quotation marks."
+        raise InputError(f"{location}A quotation mark is not closed.") from None
+    split = split_options(words, location=location)
+    if not split.arguments:
+        return split.options
+    stray_word = split.arguments[0]
+    if stray_word in ("hetjob", "packjob"):
+        raise InputError(f"{location}A heterogeneous job spans nodes, and a task here runs on one host.")
+    raise InputError(
+        f"{location}{shown(stray_word)} is no option. Leave the space out, or put the value in quotation marks."
+    )
+
+
+def _portability_notes(lines: list[str], interpreter: list[str]) -> list[str]:
+    """Warn of what the script needs that a cluster has and a host may lack."""
+    notes = []
+    line_numbers = [number for number, line in enumerate(lines, start=1) if _LINE_THAT_NEEDS_THE_CLUSTER.match(line)]
+    if line_numbers:
+        notes.append(
+            "A host has no conda, no Slurm commands and none of your home folder, so look at line "
+            f"{_list_line_numbers(line_numbers)}. The folder's requirements.txt is installed instead."
         )
-    return found
+    if not _COMMON_INTERPRETER.search(lines[0]):
+        notes.append(f"It runs only if its host has {' '.join(interpreter)}. Every host has bash.")
+    return notes
+
+
+def _list_line_numbers(numbers: list[int]) -> str:
+    return ", ".join(str(number) for number in numbers[:_MAX_LISTED_LINES])

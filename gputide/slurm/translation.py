@@ -1,4 +1,4 @@
-"""From a batch script and a command line to the body of a task."""
+"""Turning a batch script and sbatch's command line into the body of a task."""
 
 import os
 import re
@@ -15,13 +15,18 @@ from gputide.core.instants import parse_instant
 from gputide.core.paths import clean_path
 from gputide.core.signals import MAX_LEAD_SECONDS, parse_signal
 from gputide.core.units import parse_duration
+from gputide.slurm.job_options import JobOptions
 from gputide.slurm.options import Option
-from gputide.slurm.resources import resources
+from gputide.slurm.resources import resource_fields
 from gputide.slurm.script import Script
-from gputide.slurm.wishes import Wishes
 
-_CONDITIONS = {"afterok": "completed", "afternotok": "failed", "afterany": "final", "after": "started"}
-_MAIL = {
+_CONDITION_BY_DEPENDENCY_TYPE = {
+    "afterok": "completed",
+    "afternotok": "failed",
+    "afterany": "final",
+    "after": "started",
+}
+_NOTICE_KINDS_BY_MAIL_TYPE = {
     "NONE": [],
     "BEGIN": ["started"],
     "END": ["finished", "failed"],
@@ -31,9 +36,12 @@ _MAIL = {
     "ALL": ["started", "finished", "failed", "moved"],
     "STAGE_OUT": [],
     "ARRAY_TASKS": [],
-    **{f"TIME_LIMIT{share}": ["stopping"] for share in ("", "_90", "_80", "_50")},
+    "TIME_LIMIT": ["stopping"],
+    "TIME_LIMIT_90": ["stopping"],
+    "TIME_LIMIT_80": ["stopping"],
+    "TIME_LIMIT_50": ["stopping"],
 }
-_INSTEAD = {
+_ADVICE_BY_IGNORED_OPTION = {
     "partition": "choose GPUs with --gres=gpu:MODEL:N",
     "constraint": "choose GPUs with --gres=gpu:MODEL:N",
     "error": "errors go to the same log as output",
@@ -41,121 +49,177 @@ _INSTEAD = {
     "time-min": "a task that saves its work can fill short gaps with --resumable",
 }
 
+# Slurm takes zero for no limit, and any negative number for thousands of years.
+_NO_TIME_LIMIT = re.compile(r"unlimited|infinite|-[0-9]+|0+(-0*)?(:0+){0,2}", re.IGNORECASE)
+# Slurm also reads a date as MMDD[YY] or MM.DD[.YY], with or without a time of day after it.
+_COMPACT_DATE = re.compile(r"(?P<month>\d\d)\.?(?P<day>\d\d)(?:\.?(?P<year>\d\d))?(?P<time>(?:[T-]\d\d?:.*)?)")
+_TASK_ID = re.compile(r"[a-z0-9]+(_[0-9]+)?")
+
 
 @dataclass(frozen=True)
 class Job:
     body: dict[str, Any]
-    """It lacks only the inputs: the folder, and the script at `script_path`."""
+    """The task's body for the API. It lacks only its inputs, which are the folder and the script."""
     script_path: str | None
+    """Where in the task's folder the command expects the script. It is None for --wrap, which needs no file."""
     notes: list[str]
+    """Sentences that tell the user where their job is treated differently than in Slurm."""
     account: str | None
     folder: str | None
     flags: set[str]
-    """Of those that change only what sbatch itself does: parsable, test-only and wait."""
+    """The given options that change only what sbatch itself does: parsable, test-only and wait."""
 
 
-def translate(script: Script, given: Sequence[Option], arguments: Sequence[str], now: datetime) -> Job:
-    """The command line's options come after the script's, and so override them."""
-    wishes, path = Wishes([*script.directives, *given]), f".gputide/{PurePosixPath(script.name).name}"
-    if wishes.has("hold"):
-        raise wishes.refusal("hold", "Tasks cannot be held back here. Use --begin or --dependency.")
-    requeue = wishes.among("requeue", "no-requeue")
-    wrapped = wishes.get("wrap", str)
-    body = {
-        "command": ["/bin/sh", "-c", wrapped] if wrapped else [*script.interpreter, path, *arguments],
-        "name": wishes.get("job-name", str) or PurePosixPath(script.name).name,
-        **resources(wishes),
-        "time_seconds": wishes.get("time", partial(_time, wishes=wishes)),
-        "not_before": wishes.get("begin", lambda text: _instant(text, now).isoformat()),
-        "deadline": wishes.get("deadline", partial(_deadline, now=now)),
-        "signal": wishes.get("signal", _signal),
-        "requeue": requeue[-1].name == "requeue" if requeue else None,
-        "array": wishes.get("array", _array),
-        "after": wishes.get("dependency", _dependencies),
-        "env": wishes.get("export", partial(_exports, wishes=wishes)),
-        "notify": wishes.get("mail-type", _mail),
-        "slurm": wishes.get("output", partial(_output, wishes=wishes)) or {},
+def translate(script: Script, command_line_options: Sequence[Option], arguments: Sequence[str], now: datetime) -> Job:
+    """Translate a script, with the options and arguments of the command line, which override the script's own."""
+    options = JobOptions([*script.directives, *command_line_options])
+    if options.has("hold"):
+        raise options.make_error("hold", "Tasks cannot be held back here. Use --begin or --dependency.")
+
+    file_name = PurePosixPath(script.name).name
+    if wrapped_command := options.get("wrap", str):
+        script_path = None
+        command = ["/bin/sh", "-c", wrapped_command]
+    else:
+        script_path = f".gputide/{file_name}"
+        command = [*script.interpreter, script_path, *arguments]
+
+    fields = {
+        "command": command,
+        "name": options.get("job-name", str) or file_name,
+        **resource_fields(options),
+        "time_seconds": options.get("time", partial(_parse_time_limit, notes=options.notes)),
+        "not_before": options.get("begin", partial(_parse_begin, now=now)),
+        "deadline": options.get("deadline", partial(_parse_deadline, now=now)),
+        "signal": options.get("signal", _parse_signal),
+        "requeue": _should_requeue(options),
+        "array": options.get("array", _parse_array),
+        "after": options.get("dependency", _parse_dependencies),
+        "env": options.get("export", partial(_parse_exports, notes=options.notes)),
+        "notify": options.get("mail-type", _parse_mail_types),
+        "slurm": options.get("output", partial(_parse_output, notes=options.notes)) or {},
     }
-    account, folder = wishes.get("account", str), wishes.get("chdir", str)
-    flags = {option.name for option in wishes.among("parsable", "test-only", "wait")}
-    for option in wishes.unasked():
-        instead = f": {_INSTEAD[option.name]}" if option.name in _INSTEAD else ""
-        wishes.notes.append(f"{option} has no meaning here{instead}.")
-    body = {name: value for name, value in body.items() if value is not None}
-    return Job(body, None if wrapped else path, [*script.notes, *wishes.notes], account, folder, flags)
+    account = options.get("account", str)
+    folder = options.get("chdir", str)
+    flags = {option.name for option in options.given_among("parsable", "test-only", "wait")}
+    # Every option that has a meaning here has been read by now.
+    ignored_option_notes = [_describe_ignored_option(option) for option in options.unread()]
+    return Job(
+        body={name: value for name, value in fields.items() if value is not None},
+        script_path=script_path,
+        notes=[*script.notes, *options.notes, *ignored_option_notes],
+        account=account,
+        folder=folder,
+        flags=flags,
+    )
 
 
-def _time(text: str, wishes: Wishes) -> int | None:
-    # Slurm takes any number below 0 for thousands of years.
-    if re.fullmatch(r"(?i)unlimited|infinite|-[0-9]+|0+(-0*)?(:0+){0,2}", text):
-        wishes.notes.append("Lent time always ends, so in place of no time limit, its time is predicted (auto).")
+def _describe_ignored_option(option: Option) -> str:
+    if advice := _ADVICE_BY_IGNORED_OPTION.get(option.name):
+        return f"{option} has no meaning here: {advice}."
+    return f"{option} has no meaning here."
+
+
+def _should_requeue(options: JobOptions) -> bool | None:
+    given = options.given_among("requeue", "no-requeue")
+    if not given:
+        return None
+    return given[-1].name == "requeue"
+
+
+def _parse_time_limit(text: str, notes: list[str]) -> int | None:
+    if _NO_TIME_LIMIT.fullmatch(text):
+        notes.append("Lent time always ends, so in place of no time limit, its time is predicted (auto).")
         return None
     return parse_duration(text)
 
 
-def _instant(text: str, now: datetime) -> datetime:
-    if date := re.fullmatch(r"(\d\d)\.?(\d\d)(?:\.?(\d\d))?((?:[T-]\d\d?:.*)?)", text):  # MMDD[YY] and MM.DD[.YY]
-        text = "/".join(filter(None, date.groups()[:3])) + date[4]
+def _parse_slurm_instant(text: str, now: datetime) -> datetime:
+    if match := _COMPACT_DATE.fullmatch(text):
+        date_parts = [part for part in match.group("month", "day", "year") if part]
+        text = "/".join(date_parts) + match["time"]
     return parse_instant(text, now)
 
 
-def _deadline(text: str, now: datetime) -> str:
-    if (deadline := _instant(text, now)) <= now:
+def _parse_begin(text: str, now: datetime) -> str:
+    return _parse_slurm_instant(text, now).isoformat()
+
+
+def _parse_deadline(text: str, now: datetime) -> str:
+    deadline = _parse_slurm_instant(text, now)
+    if deadline <= now:
         raise InputError("That time has passed.")
     return deadline.isoformat()
 
 
-def _signal(text: str) -> dict[str, Any]:
+def _parse_signal(text: str) -> dict[str, Any]:
     name, lead_seconds = parse_signal(text)
     if lead_seconds > MAX_LEAD_SECONDS:
         raise InputError(f"Its lead may be at most {MAX_LEAD_SECONDS:,} seconds.")
     return {"name": name, "lead_seconds": lead_seconds}
 
 
-def _array(text: str) -> dict[str, Any]:
+def _parse_array(text: str) -> dict[str, Any]:
     indices, max_running = parse_array(text)
     return {"indices": indices, "max_running": max_running}
 
 
-def _dependencies(text: str) -> list[dict[str, str]] | None:
-    """One that cannot be kept is refused, since the job would otherwise run out of turn."""
-    after = []
-    for item in filter(None, text.split(",")):
-        kind, *ids = item.split(":") if ":" in item or item == "singleton" else ("afterany", item)
-        if kind not in _CONDITIONS or not all(re.fullmatch(r"[a-z0-9]+(_[0-9]+)?", task_id) for task_id in ids):
-            raise InputError(
-                f"{shown(item)} cannot be kept here. Write it like afterok:ID, with {', '.join(_CONDITIONS)}."
-            )
-        after += [{"task": task_id, "on": _CONDITIONS[kind]} for task_id in ids]
-    return after or None
+def _parse_dependencies(text: str) -> list[dict[str, str]] | None:
+    """Read a list such as `afterok:1:2,afterany:3`."""
+    dependencies = []
+    for item in text.split(","):
+        if item:
+            dependencies += _parse_dependency(item)
+    return dependencies or None
 
 
-def _exports(text: str, wishes: Wishes) -> dict[str, str] | None:
-    env = {}
-    for name, has_value, value in (item.partition("=") for item in text.split(",")):
-        if has_value or name in os.environ:
-            env[name] = value if has_value else os.environ[name]
+def _parse_dependency(item: str) -> list[dict[str, str]]:
+    if ":" in item or item == "singleton":
+        dependency_type, *task_ids = item.split(":")
+    else:
+        dependency_type = "afterany"
+        task_ids = [item]
+    condition = _CONDITION_BY_DEPENDENCY_TYPE.get(dependency_type)
+    # A dependency that cannot be kept is refused rather than ignored, since the job would otherwise run out of turn.
+    if condition is None or not all(_TASK_ID.fullmatch(task_id) for task_id in task_ids):
+        known_types = ", ".join(_CONDITION_BY_DEPENDENCY_TYPE)
+        raise InputError(f"{shown(item)} cannot be kept here. Write it like afterok:ID, with {known_types}.")
+    return [{"task": task_id, "on": condition} for task_id in task_ids]
+
+
+def _parse_exports(text: str, notes: list[str]) -> dict[str, str] | None:
+    variables = {}
+    for item in text.split(","):
+        name, has_value, value = item.partition("=")
+        if has_value:
+            variables[name] = value
+        elif name in os.environ:
+            variables[name] = os.environ[name]
         elif name.upper() == "ALL":
-            wishes.notes.append(
-                "--export=ALL: your environment is not sent to other people's machines. Name what is needed."
-            )
+            notes.append("--export=ALL: your environment is not sent to other people's machines. Name what is needed.")
         elif name.upper() not in ("NONE", "NIL", ""):
-            wishes.notes.append(f"--export: {name} is not set here.")
-    return env or None
+            notes.append(f"--export: {name} is not set here.")
+    return variables or None
 
 
-def _mail(text: str) -> list[str]:
-    if unknown := next((kind for kind in text.upper().split(",") if kind not in _MAIL), None):
-        raise InputError(f"{shown(unknown)} is not a kind of mail. Write it like BEGIN,END,FAIL.")
-    return sorted({notice for kind in text.upper().split(",") for notice in _MAIL.get(kind, ())})
+def _parse_mail_types(text: str) -> list[str]:
+    """Return the kinds of notice that match a list such as `BEGIN,END`."""
+    notice_kinds: set[str] = set()
+    for mail_type in text.upper().split(","):
+        if mail_type in _NOTICE_KINDS_BY_MAIL_TYPE:
+            notice_kinds.update(_NOTICE_KINDS_BY_MAIL_TYPE[mail_type])
+        elif mail_type:
+            raise InputError(f"{shown(mail_type)} is not a kind of mail. Write it like BEGIN,END,FAIL.")
+    return sorted(notice_kinds)
 
 
-def _output(pattern: str, wishes: Wishes) -> dict[str, str]:
+def _parse_output(pattern: str, notes: list[str]) -> dict[str, str]:
+    """Return the body's `slurm` field, which names the file in which the log comes back."""
     if pattern in ("/dev/null", "none", ""):
         return {"output": ""}
     try:
         return {"output": clean_path(pattern)}
     except InputError:
-        name = clean_path(PurePosixPath(pattern).name)
-        wishes.notes.append(f"--output={pattern} is outside the task's folder, so the log comes back as {name}.")
-        return {"output": name}
+        file_name = clean_path(PurePosixPath(pattern).name)
+        notes.append(f"--output={pattern} is outside the task's folder, so the log comes back as {file_name}.")
+        return {"output": file_name}
