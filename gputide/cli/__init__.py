@@ -1,4 +1,4 @@
-"""The `gputide` command."""
+"""The `gputide` command: finding the subcommand to run, and reporting each error in one line."""
 
 import importlib
 import os
@@ -10,42 +10,45 @@ import click
 from gputide import __version__
 from gputide.core.errors import GputideError
 
-# Command -> (module, function). A module is imported only when needed, so a laptop never loads the agent or Django.
+INTERRUPTED_EXIT_CODE = 130
+
+# Each command's module and function, in the order in which --help lists them. A module is imported only when its
+# command is needed, so a laptop never loads the agent or Django.
 _COMMANDS = {
-    "login": ("session", "login"),
-    "logout": ("session", "logout"),
+    "login": ("accounts.login", "login"),
+    "logout": ("accounts.login", "logout"),
     "run": ("borrowers.run", "run"),
-    "rerun": ("borrowers.run", "rerun"),
-    "submit": ("borrowers.run", "submit"),
+    "rerun": ("borrowers.rerun", "rerun"),
+    "submit": ("borrowers.submit", "submit"),
     "sbatch": ("borrowers.sbatch", "sbatch"),
     "hold": ("borrowers.hold", "hold"),
     "templates": ("borrowers.templates", "templates"),
-    "ls": ("borrowers.tasks", "ls"),
-    "show": ("borrowers.tasks", "show"),
+    "ls": ("borrowers.tasks", "list_tasks"),
+    "show": ("borrowers.show", "show"),
     "logs": ("borrowers.tasks", "logs"),
     "cancel": ("borrowers.tasks", "cancel"),
     "extend": ("borrowers.tasks", "extend"),
-    "download": ("borrowers.files", "download"),
-    "rm": ("borrowers.files", "rm"),
-    "data": ("borrowers.files", "data"),
+    "download": ("borrowers.results", "download"),
+    "rm": ("borrowers.results", "delete_files"),
+    "data": ("borrowers.datasets", "data"),
     "quota": ("accounts.quotas", "quota"),
     "notices": ("accounts.notices", "notices"),
-    "calendar": ("accounts.notices", "calendar"),
+    "calendar": ("accounts.calendars", "calendar"),
     "account": ("accounts.people", "account"),
-    "tokens": ("session", "tokens"),
-    "teams": ("accounts.people", "teams"),
-    "invite": ("accounts.people", "invite"),
+    "tokens": ("accounts.tokens", "tokens"),
+    "teams": ("accounts.teams", "teams"),
+    "invite": ("accounts.invitations", "invite"),
     "users": ("accounts.people", "users"),
     "usage": ("accounts.usage", "usage"),
-    "audit": ("accounts.usage", "audit"),
+    "audit": ("accounts.audit", "audit"),
     "hosts": ("owners.hosts", "hosts"),
-    "add-host": ("owners.hosts", "add_host"),
-    "offer": ("owners.hosts", "offer"),
-    "remove-host": ("owners.hosts", "remove_host"),
+    "add-host": ("owners.registration", "add_host"),
+    "offer": ("owners.offer", "offer"),
+    "remove-host": ("owners.registration", "remove_host"),
     "lend": ("owners.lending", "lend"),
     "windows": ("owners.lending", "windows"),
     "unlend": ("owners.lending", "unlend"),
-    "reclaim": ("owners.lending", "reclaim"),
+    "reclaim": ("owners.reclaim", "reclaim"),
     "history": ("analysis.history", "history"),
     "predict": ("analysis.predict", "predict"),
     "backtest": ("analysis.predict", "backtest"),
@@ -59,49 +62,63 @@ _COMMANDS = {
     "admin": ("operators.admin", "admin"),
     "demo": ("operators.demo", "demo"),
 }
-_IN_SLURM = {"srun": "run", "salloc": "hold", "squeue": "ls", "scancel": "cancel", "sinfo": "hosts", "sacct": "usage"}
-# What the server says of these needs no name before it.
-_PLAIN_FIELDS = {"after", "datasets", "email", "file", "ids", "sha256", "team", "upload", "url", "username"}
+_COMMAND_BY_SLURM_COMMAND = {
+    "srun": "run",
+    "salloc": "hold",
+    "squeue": "ls",
+    "scancel": "cancel",
+    "sinfo": "hosts",
+    "sacct": "usage",
+}
+# The server's messages about these fields are clear without the field's name before them.
+_SELF_EXPLANATORY_FIELDS = {"after", "datasets", "email", "file", "ids", "sha256", "team", "upload", "url", "username"}
+# The API starts a message about a nested value with that value's position in the field, such as `[0][task] `.
+_POSITION_PREFIX = re.compile(r"^(\[\w+\])+ ")
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """A group that imports each of its commands when it is first needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in _IN_SLURM:
-            raise click.UsageError(f"Here, {cmd_name} is `gputide {_IN_SLURM[cmd_name]}`.")
+        if equivalent := _COMMAND_BY_SLURM_COMMAND.get(cmd_name):
+            raise click.UsageError(f"Here, {cmd_name} is `gputide {equivalent}`.")
         if cmd_name not in _COMMANDS:
             return None
-        module, function = _COMMANDS[cmd_name]
-        command: click.Command = getattr(importlib.import_module(f"gputide.cli.{module}"), function)
+        module_name, function_name = _COMMANDS[cmd_name]
+        module = importlib.import_module(f"gputide.cli.{module_name}")
+        command: click.Command = getattr(module, function_name)
         return command
 
     def invoke(self, ctx: click.Context) -> object:
-        """Where the server blames a field, name the option that the person typed."""
+        """Run the subcommand. If the server rejects a field, name the option that the person typed for it."""
         from gputide.core.http import Rejected
 
         try:
             return super().invoke(ctx)
         except Rejected as error:
             command = self.get_command(ctx, ctx.invoked_subcommand or "")
-            for param in command.params if command else ():
+            params = command.params if command else []
+            for param in params:
                 if param.name in error.errors:
-                    raise click.BadParameter(_joined(error.errors[param.name]), param=param) from None
-            if len(error.errors) == 1 and error.errors.keys() <= _PLAIN_FIELDS:
-                raise GputideError(_joined(*error.errors.values())) from None
+                    raise click.BadParameter(_join_messages(error.errors[param.name]), param=param) from None
+            if len(error.errors) == 1:
+                [(field, messages)] = error.errors.items()
+                if field in _SELF_EXPLANATORY_FIELDS:
+                    raise GputideError(_join_messages(messages)) from None
             raise
 
 
-def _joined(messages: list[str]) -> str:
-    """Without their places in the API's body, such as [0][task]."""
-    return " ".join(re.sub(r"^(\[\w+\])+ ", "", message) for message in messages)
+def _join_messages(messages: list[str]) -> str:
+    return " ".join(_POSITION_PREFIX.sub("", message) for message in messages)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="gputide")
 def gputide() -> None:
-    """Lend idle GPUs, and book tasks on other people's.
+    """Lend your idle GPUs, and run tasks on other people's.
 
     \b
     Example:
@@ -118,19 +135,21 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
+        _exit_with_error(error.format_message(), error.exit_code)
     except click.Abort:
-        sys.exit(130)
+        sys.exit(INTERRUPTED_EXIT_CODE)
     except GputideError as error:
-        _fail(str(error))
+        _exit_with_error(str(error))
     except BrokenPipeError:
-        os._exit(1)  # a normal exit would try to flush into the closed pipe again
+        # A normal exit would try to flush the output into the closed pipe again.
+        os._exit(1)
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        _exit_with_error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except UnicodeEncodeError:
-        _fail("An argument is not valid UTF-8.")
+        _exit_with_error("An argument is not valid UTF-8.")
 
 
-def _fail(message: str, exit_code: int = 1) -> None:
-    click.echo(f"Error: {' '.join(message.split())}", err=True)
+def _exit_with_error(message: str, exit_code: int = 1) -> None:
+    one_line = " ".join(message.split())
+    click.echo(f"Error: {one_line}", err=True)
     sys.exit(exit_code)

@@ -1,38 +1,70 @@
-"""Progress bars for transfers. They show only on a terminal, and only for what takes a while."""
+"""Progress bars for transfers and for long computations. They are shown only on a terminal."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+import click
+
+from gputide.cli.terminal import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_LEAST_BYTES = 16 * 2**20
+_MIN_BYTES_FOR_A_BAR = 16 * 2**20
+_COMPUTATION_STEPS = 200
 
 
-class Bars:
+class TransferBar:
+    """A bar that appears while a large transfer is under way, and is reused for the next one."""
+
     def __init__(self) -> None:
-        self._bar: Progress | None = None
+        self._progress: Progress | None = None
 
-    def show(self, label: str, done: int, total: int) -> None:
-        if done >= total:
+    def update(self, activity: str, done_bytes: int, total_bytes: int) -> None:
+        if done_bytes >= total_bytes:
             self.close()
-        elif self._bar:
-            self._bar.update(self._bar.task_ids[0], description=label, completed=done, total=total)
-        elif total >= _LEAST_BYTES and sys.stderr.isatty():
-            self._bar = _start(label, done, total)
+        elif self._progress:
+            bar_id = self._progress.task_ids[0]
+            self._progress.update(bar_id, description=activity, completed=done_bytes, total=total_bytes)
+        elif total_bytes >= _MIN_BYTES_FOR_A_BAR and sys.stderr.isatty():
+            self._progress = _start_transfer_bar(activity, done_bytes, total_bytes)
 
     def close(self) -> None:
-        if self._bar:
-            self._bar.stop()
-        self._bar = None
+        if self._progress:
+            self._progress.stop()
+        self._progress = None
 
 
-def _start(label: str, done: int, total: int) -> "Progress":
+def _start_transfer_bar(activity: str, done_bytes: int, total_bytes: int) -> "Progress":
     from rich import console, progress
 
-    figures = progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn(), progress.TimeRemainingColumn()
-    columns = "{task.description}", progress.BarColumn(), *figures
-    bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False)
-    bar.add_task(label, completed=done, total=total)
+    bar = progress.Progress(
+        "{task.description}",
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    bar.add_task(activity, completed=done_bytes, total=total_bytes)
     bar.start()
     return bar
+
+
+@contextmanager
+def computation_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Show a bar, and yield a function to call with the share of the work that is done, from 0 to 1."""
+    is_hidden = not sys.stderr.isatty()
+    with click.progressbar(length=_COMPUTATION_STEPS, label=printable(label), file=sys.stderr, hidden=is_hidden) as bar:
+
+        def report_share(share: float) -> None:
+            new_steps = int(share * _COMPUTATION_STEPS) - bar.pos
+            if new_steps > 0:
+                bar.update(new_steps)
+
+        yield report_share
+        report_share(1)

@@ -1,12 +1,13 @@
-"""Reading options and printing. Data goes to standard output, and what gputide has to say to standard error."""
+"""What all commands share for talking to a person: parsing options, printing, and asking for consent.
+
+Data goes to standard output. Whatever gputide itself has to say goes to standard error.
+"""
 
 import functools
-import importlib.util
 import json
 import math
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Any
@@ -14,29 +15,25 @@ from typing import Any
 import click
 from tzlocal import get_localzone
 
-from gputide.core.errors import GputideError, InputError, shown
+from gputide.core.errors import InputError, shown
 from gputide.core.http import server_address
 from gputide.core.instants import describe_instant, parse_instant
 from gputide.core.units import parse_duration, parse_size
 
-TIMES = "\N{MULTIPLICATION SIGN}"
+TIMES_SIGN = "\N{MULTIPLICATION SIGN}"
+
+# A table that goes into a pipe gets this many columns, so that no row is wrapped.
+_PIPED_TABLE_WIDTH = 1000
 
 
-class Parsed(click.ParamType):
-    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self.parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self.parse(value) if isinstance(value, str) else value
-        except InputError as error:
-            self.fail(str(error), param, ctx)
+# Local time
 
 
 def local_zone() -> tzinfo:
     try:
         return get_localzone()
-    except (KeyError, ValueError, OSError):  # TZ is set, but not to an IANA name
+    except (KeyError, ValueError, OSError):
+        # TZ is set, but not to an IANA name.
         return datetime.now().astimezone().tzinfo or UTC
 
 
@@ -44,12 +41,42 @@ def now() -> datetime:
     return datetime.now(local_zone())
 
 
-def number(least: float, most: float) -> Parsed:
+def when(instant: str | None) -> str:
+    """Describe an ISO 8601 time in the local zone, or return a dash if there is none."""
+    if not instant:
+        return "-"
+    return describe_instant(datetime.fromisoformat(instant), now())
+
+
+# Options
+
+
+class Parsed(click.ParamType):
+    """An option's type that is defined by a function, which raises InputError for bad text."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self.parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not isinstance(value, str):
+            return value
+        try:
+            return self.parse(value)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+def number_between(least: float, most: float) -> Parsed:
+    """Return the type of an option that takes a number in this range, which may be written as a percentage."""
+
     def parse(text: str) -> float:
         try:
-            value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+            value = float(text.removesuffix("%"))
         except ValueError:
             value = math.nan
+        if text.endswith("%"):
+            value /= 100
         if not least <= value <= most:
             raise InputError(f"{shown(text)} is not a number from {least:g} to {most:g}.")
         return value
@@ -57,24 +84,7 @@ def number(least: float, most: float) -> Parsed:
     return Parsed("number", parse)
 
 
-def chosen(wanted: Sequence[str], known: Collection[str], noun: str = "policy") -> list[str]:
-    """Letter case and punctuation do not matter, so that a paper's own spelling works."""
-    by_letters = {"".join(filter(str.isalnum, name)): name for name in known}
-    names = []
-    for text in wanted:
-        letters = "".join(filter(str.isalnum, text.lower()))
-        if letters != "all" and letters not in by_letters:
-            raise InputError(f"There is no {noun} {shown(text)} here. There are: {', '.join(known)}.")
-        names += list(known) if letters == "all" else [by_letters[letters]]
-    return list(dict.fromkeys(names))
-
-
-def needs_predictor() -> None:
-    if not all(map(importlib.util.find_spec, ("numpy", "scipy", "xgboost"))):
-        raise GputideError("This needs the predictor's libraries. Install them with: pip install 'gputide[server]'")
-
-
-RISK = number(1e-6, 0.99)
+RISK = number_between(1e-6, 0.99)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 DURATION = Parsed("duration", parse_duration)
 SIZE = Parsed("size", parse_size)
@@ -85,40 +95,39 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 
 
-def when(instant: str | None) -> str:
-    return describe_instant(datetime.fromisoformat(instant), now()) if instant else "-"
+def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that were given, since click passes None for the others."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
-def plain(text: object) -> str:
-    """Other people's text must not drive the terminal."""
+def listing_group(list_items: Callable[..., None]) -> click.Group:
+    """Make a group that calls the decorated function when it is given no subcommand, or the subcommand `ls`."""
+
+    @functools.wraps(list_items)
+    def list_unless_subcommand_follows(**options: Any) -> None:
+        if click.get_current_context().invoked_subcommand is None:
+            list_items(**options)
+
+    group = click.group(invoke_without_command=True)(list_unless_subcommand_follows)
+    group.add_command(click.Command("ls", callback=list_items, params=group.params, help=group.help, hidden=True))
+    return group
+
+
+# Printing
+
+
+def printable(text: object) -> str:
+    """Replace control characters by spaces, so that text from other people cannot control the terminal."""
     return "".join(character if character.isprintable() else " " for character in str(text))
 
 
 def say(message: str) -> None:
-    click.echo(plain(message), err=True)
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """It is told the share that is done."""
-    steps, stream = 200, sys.stderr
-    with click.progressbar(length=steps, label=plain(label), file=stream, hidden=not stream.isatty()) as bar:
-
-        def advance(share: float) -> None:
-            if (more := int(share * steps) - bar.pos) > 0:
-                bar.update(more)
-
-        yield advance
-        advance(1)
+    """Print a line for the person to read, on standard error."""
+    click.echo(printable(message), err=True)
 
 
 def print_json(data: Any) -> None:
     click.echo(json.dumps(data, indent=2))
-
-
-def print_results(results: Sequence[Any]) -> None:
-    """One run's figures stand alone. Those of several are listed under `results`."""
-    print_json(results[0] if len(results) == 1 else {"results": results})
 
 
 def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
@@ -126,42 +135,41 @@ def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(*(headings or ()), box=None, pad_edge=False, show_header=bool(headings))
+    headings = headings or []
+    table = Table(*headings, box=None, pad_edge=False, show_header=bool(headings))
     for row in rows:
-        table.add_row(*(Text(plain(cell), overflow="fold") for cell in row))
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+        cells = [Text(printable(cell), overflow="fold") for cell in row]
+        table.add_row(*cells)
+    width = None if sys.stdout.isatty() else _PIPED_TABLE_WIDTH
+    Console(width=width).print(table)
 
 
 def print_list(
-    rows: Sequence[Any], headings: Sequence[str], row: Callable[[Any], Sequence[object]], empty: str, *, as_json: bool
+    items: Sequence[Any],
+    *,
+    headings: Sequence[str],
+    to_row: Callable[[Any], Sequence[object]],
+    if_empty: str = "",
+    as_json: bool,
 ) -> None:
+    """Print items as JSON or as a table. In place of a table with no rows, say `if_empty`."""
     if as_json:
-        print_json(rows)
-    elif rows:
-        print_table(headings, map(row, rows))
+        print_json(items)
+    elif items:
+        print_table(headings, [to_row(item) for item in items])
     else:
-        say(empty)
+        say(if_empty)
 
 
-def listing(group: Callable[..., None]) -> click.Group:
-    """A group that lists its things when it is given no command, and takes `ls` for the same."""
-
-    @functools.wraps(group)
-    def unless_commanded(**options: Any) -> None:
-        if click.get_current_context().invoked_subcommand is None:
-            group(**options)
-
-    made = click.group(invoke_without_command=True)(unless_commanded)
-    made.add_command(click.Command("ls", callback=group, params=made.params, help=made.help, hidden=True))
-    return made
+# Asking
 
 
 def confirm(question: str, *, yes: bool, default: bool = False) -> None:
-    """Go on only with consent. With nobody to ask, the default answer stands."""
+    """Return only if the person agrees, or has passed --yes. If there is no terminal to ask at, `default` decides."""
     if yes:
         return
-    if not sys.stdin.isatty():
-        if not default:
-            raise click.ClickException(f"Nothing was done. {question} Pass --yes if so.")
-    elif not click.confirm(question, default=default, err=True):
-        raise click.ClickException("Nothing was done.")
+    if sys.stdin.isatty():
+        if not click.confirm(question, default=default, err=True):
+            raise click.ClickException("Nothing was done.")
+    elif not default:
+        raise click.ClickException(f"Nothing was done. {question} Pass --yes if so.")

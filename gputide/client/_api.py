@@ -1,5 +1,6 @@
-"""Calling the REST API, route by route."""
+"""Sending requests to the REST API, and reading its replies."""
 
+import json
 import os
 import time
 import uuid
@@ -9,21 +10,27 @@ from typing import IO, Any
 from urllib.parse import quote
 
 import httpx
-import msgspec
 
 from gputide.core.errors import InputError
 from gputide.core.http import TRANSFER_TIMEOUT_SECONDS, Connection, Unreachable
 
 Json = dict[str, Any]
 
-WAIT_SECONDS = 25
+LONG_POLL_SECONDS = 25
+"""How long the server is asked to delay its reply while nothing changes."""
+
+_TIMEOUT_SECONDS = LONG_POLL_SECONDS + 35
 _POST_TRIES = 3
-# A link that has gone dead shows only as a stall. The last chunk's reply waits for the whole to be hashed.
+_POST_RETRY_SECONDS = 0.5
+# The timeout for writing is short, because a stalled write is the only sign of a dead connection. That for reading is
+# long, because the server hashes the whole upload before it answers the last chunk.
 _CHUNK_TIMEOUT = httpx.Timeout(TRANSFER_TIMEOUT_SECONDS, connect=5, write=60)
 
 
 @dataclass(frozen=True)
 class LogPart:
+    """A part of a task's log, and the task's status when that part was read."""
+
     data: bytes
     next_offset: int
     state: str
@@ -31,86 +38,115 @@ class LogPart:
     final: bool
 
 
-def segment(text: str) -> str:
-    """Make a person's input one part of a path, whatever is in it."""
+def path_segment(text: str) -> str:
+    """Escape a person's input so that it is exactly one segment of a path, whatever it contains."""
     return quote(text, safe="", errors="replace").replace(".", "%2E") or "-"
 
 
-def _plain(body: Json) -> Any:
-    """Datetimes become text, and paths and ranges what JSON has."""
-    return msgspec.to_builtins(
-        body, enc_hook=lambda value: list(value) if isinstance(value, range) else os.fspath(value)
-    )
-
-
 class Api:
+    """A connection to one server as one user. Every path is relative to /api/v1/."""
+
     def __init__(self, url: str, token: str) -> None:
         if not (token.isascii() and token.isprintable() and token.strip()):
             raise InputError("That is not an API token. Make one on the server's Tokens page.")
-        self._server = Connection(url, "/api/v1/", token.strip(), timeout_seconds=WAIT_SECONDS + 35)
-        self.url = self._server.url
+        self._connection = Connection(url, "/api/v1/", token.strip(), timeout_seconds=_TIMEOUT_SECONDS)
+        self.url = self._connection.url
 
     def get(self, path: str, **query: Any) -> Json:
-        return self._json("GET", path, params=query or None)
+        return self._request_json("GET", path, params=query or None)
 
     def post(self, path: str, body: Json | None = None) -> Json:
-        """A lost reply is asked for again under the same key, so nothing is booked twice."""
+        """Send a POST, and repeat it if no reply comes. All tries share one key, so nothing is booked twice."""
         options = {
-            "json": _plain(body or {}),
+            "json": _to_json_types(body or {}),
             "headers": {"Idempotency-Key": str(uuid.uuid4())},
             "timeout": TRANSFER_TIMEOUT_SECONDS,
         }
         for _ in range(_POST_TRIES - 1):
             try:
-                return self._json("POST", path, **options)
+                return self._request_json("POST", path, **options)
             except Unreachable:
-                time.sleep(0.5)
-        return self._json("POST", path, **options)
+                time.sleep(_POST_RETRY_SECONDS)
+        return self._request_json("POST", path, **options)
 
     def patch(self, path: str, body: Json) -> Json:
-        return self._json("PATCH", path, json=_plain(body))
+        return self._request_json("PATCH", path, json=_to_json_types(body))
 
     def put(self, path: str, body: Json) -> Json:
-        return self._json("PUT", path, json=_plain(body))
+        return self._request_json("PUT", path, json=_to_json_types(body))
 
     def delete(self, path: str, **query: Any) -> Json:
-        return self._json("DELETE", path, params=query or None)
+        return self._request_json("DELETE", path, params=query or None)
 
     def each(self, path: str, **query: Any) -> Iterator[Json]:
+        """Yield every item of a list, fetching its pages as they are needed."""
         page = self.get(path, **query)
         yield from page["results"]
         while page["next"]:
-            # Only the query is taken: behind a proxy, the server may not know the address by which it is reached.
-            page = self._json("GET", path, params=httpx.URL(page["next"]).params)
+            # Use only the link's query. Behind a proxy, the server may not know the address at which it is reached.
+            next_query = httpx.URL(page["next"]).params
+            page = self._request_json("GET", path, params=next_query)
             yield from page["results"]
 
     def post_file(self, path: str, file: IO[bytes], **fields: Any) -> Json:
-        return self._json("POST", path, data=fields, files={"file": ("upload", file)}, timeout=TRANSFER_TIMEOUT_SECONDS)
+        """Send a file and some fields as a multipart form."""
+        files = {"file": ("upload", file)}
+        return self._request_json("POST", path, data=fields, files=files, timeout=TRANSFER_TIMEOUT_SECONDS)
 
     def put_bytes(self, path: str, data: bytes, **query: Any) -> Json:
-        # As a stream, since httpx keeps a body of bytes until the garbage collector next runs.
-        whole = {"content": iter([data]), "headers": {"Content-Length": str(len(data))}}
-        return self._json("PUT", path, params=query, **whole, timeout=_CHUNK_TIMEOUT)
-
-    def log(self, task_id: str, offset: int, *, wait_in: LogPart | None = None) -> LogPart:
-        """With `wait_in`, wait for more of the log for as long as the task's state and reason stay as they were."""
-        query: Json = {"offset": offset}
-        if wait_in:
-            query |= {"wait": WAIT_SECONDS, "state": wait_in.state, "reason": wait_in.reason}
-        response = self._server.call("GET", f"tasks/{segment(task_id)}/log/", params=query)
-        headers = response.headers
-        if "Next-Offset" not in headers:
-            raise self._server.stranger()
-        status = headers["Task-State"], headers["Task-Reason"], headers["Task-Final"] == "true"
-        return LogPart(response.content, int(headers["Next-Offset"]), *status)
+        # The data goes as a stream, because httpx would keep a body of bytes until the garbage collector next runs.
+        stream = iter([data])
+        headers = {"Content-Length": str(len(data))}
+        return self._request_json("PUT", path, params=query, content=stream, headers=headers, timeout=_CHUNK_TIMEOUT)
 
     def get_bytes(self, path: str, **query: Any) -> Iterator[bytes]:
-        with self._server.stream("GET", path, params=query or None) as response:
+        """Yield the body of a reply as it arrives."""
+        with self._connection.stream("GET", path, params=query or None) as response:
             yield from response.iter_bytes()
 
-    def _json(self, method: str, path: str, **options: Any) -> Json:
-        response = self._server.call(method, path, **options)
+    def read_log(self, task_id: str, *, after: LogPart | None = None) -> LogPart:
+        """Return a task's log so far, or with `after` the part that follows an earlier one.
+
+        With `after`, the server waits until the log has grown, or the task's state or reason has changed.
+        """
+        query: Json = {"offset": 0}
+        if after:
+            query = {
+                "offset": after.next_offset,
+                "wait": LONG_POLL_SECONDS,
+                "state": after.state,
+                "reason": after.reason,
+            }
+        response = self._connection.call("GET", f"tasks/{path_segment(task_id)}/log/", params=query)
+        if "Next-Offset" not in response.headers:
+            raise self._connection.stranger()
+        return LogPart(
+            data=response.content,
+            next_offset=int(response.headers["Next-Offset"]),
+            state=response.headers["Task-State"],
+            reason=response.headers["Task-Reason"],
+            final=response.headers["Task-Final"] == "true",
+        )
+
+    def _request_json(self, method: str, path: str, **options: Any) -> Json:
+        response = self._connection.call(method, path, **options)
+        if not response.content:
+            return {}
         try:
-            return dict(response.json()) if response.content else {}
+            return dict(response.json())
         except (ValueError, TypeError):
-            raise self._server.stranger() from None
+            raise self._connection.stranger() from None
+
+
+def _to_json_types(body: Json) -> Any:
+    """Return a copy of the body in which datetimes, paths, ranges and the like have become what JSON can hold."""
+    return json.loads(json.dumps(body, default=_convert_for_json))
+
+
+def _convert_for_json(value: Any) -> Any:
+    if isinstance(value, range):
+        return list(value)
+    # Most bodies never get here, and loading msgspec would slow the start of every command.
+    import msgspec
+
+    return msgspec.to_builtins(value, enc_hook=os.fspath)

@@ -1,4 +1,4 @@
-"""Tasks and their files, for programs and for the CLI."""
+"""The client's methods for tasks and their files. Programs and the command line both use them."""
 
 import math
 import time
@@ -7,30 +7,33 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from gputide.client import _folder, _login, _results, _sending
-from gputide.client._api import WAIT_SECONDS, Api, Json, segment
+from gputide.client import _downloads, _folder, _login, _uploads
+from gputide.client._api import LONG_POLL_SECONDS, Api, Json, path_segment
+from gputide.client._downloads import Saved, SentFolder
 from gputide.client._folder import Selection
-from gputide.client._results import Saved, Sent
-from gputide.client._sending import Content, OnProgress
 from gputide.client._types import Dataset, Quote, Task, TaskBody, Upload
-from gputide.core.archives import SUFFIXES
+from gputide.client._uploads import Content, OnProgress
 from gputide.core.errors import InputError
 from gputide.core.http import Unreachable
 
 AnyPath = str | PathLike[str]
-AnyTask = str | int | Task
+TaskOrId = str | int | Task
 
 _RETRY_SECONDS = 1
 
 
 class Client(Api):
-    """With no arguments, it goes by GPUTIDE_URL and GPUTIDE_TOKEN, or else by what `gputide login` has saved."""
+    """A connection to a gputide server.
+
+    If `url` or `token` is left out, it comes from GPUTIDE_URL or GPUTIDE_TOKEN, or else from the saved login.
+    """
 
     def __init__(
         self, url: str | None = None, token: str | None = None, *, on_progress: OnProgress | None = None
     ) -> None:
-        super().__init__(*_login.find(url, token))
-        self._on_progress = on_progress or (lambda *_: None)
+        login = _login.resolve_login(url, token)
+        super().__init__(login.url, login.token)
+        self._on_progress = on_progress or _ignore_progress
 
     # Booking
 
@@ -41,11 +44,16 @@ class Client(Api):
         folder: AnyPath | Selection | None = None,
         **fields: Unpack[TaskBody],
     ) -> Quote:
-        """What `submit` would get now. The folder is sent only for a template, whose time depends on its files."""
-        selection = _selected(folder)
+        """Return the reservation that `submit` would get now, without booking it.
+
+        The folder is sent only for a template, whose run time depends on its files.
+        """
+        selection = _to_selection(folder)
         if selection is None or selection.upload_id or fields.get("template"):
-            return cast(Quote, self.post("quotes/", self._body(command, selection, fields)))
-        body = _with_defaults(command, selection, fields) | {"unsent_bytes": selection.size_bytes}
+            body = self._body_with_upload(command, selection, fields)
+        else:
+            body = _body_with_defaults(command, selection, fields)
+            body["unsent_bytes"] = selection.size_bytes
         return cast(Quote, self.post("quotes/", body))
 
     def submit(
@@ -55,134 +63,185 @@ class Client(Api):
         folder: AnyPath | Selection | None = None,
         **fields: Unpack[TaskBody],
     ) -> Task:
-        """Send the folder, less what its ignore rules name, and book the task. Its requirements are installed."""
-        selection = _selected(folder)
-        return _noted(self.post("tasks/", self._body(command, selection, fields)), selection)
+        """Send the folder, except for what its ignore rules name, and book the task.
+
+        If the folder lists requirements, the host installs them.
+        """
+        selection = _to_selection(folder)
+        task = self.post("tasks/", self._body_with_upload(command, selection, fields))
+        _record_sent_folder(task["id"], selection)
+        return cast(Task, task)
 
     def submit_many(
         self, bodies: Iterable[Mapping[str, Any]], *, folder: AnyPath | Selection | None = None
     ) -> list[Task]:
-        """Up to 1,000 bodies as the API takes them, each with the same folder: all of them, or none."""
-        selection = _selected(folder)
-        reply = self.post("tasks/bulk/", {"tasks": [self._body(None, selection, body) for body in bodies]})
-        return [_noted(task, selection) for task in reply["results"]]
+        """Book up to 1,000 tasks with the same folder: all of them, or none. Each body is as the API takes it."""
+        selection = _to_selection(folder)
+        full_bodies = [self._body_with_upload(None, selection, body) for body in bodies]
+        tasks = self.post("tasks/bulk/", {"tasks": full_bodies})["results"]
+        for task in tasks:
+            _record_sent_folder(task["id"], selection)
+        return cast(list[Task], tasks)
 
-    def rerun(self, task: AnyTask, command: Sequence[str] | None = None, **changes: Unpack[TaskBody]) -> Task:
-        """Book it again with its files and secrets. Its results replace the earlier ones that are here unchanged."""
-        again = self.post(f"{_route(task)}rerun/", _with_defaults(command, None, changes))
-        if (sent := Sent.load(_id(task))).folder:
-            sent.save(again["id"])
-        return cast(Task, again)
+    def rerun(self, task: TaskOrId, command: Sequence[str] | None = None, **changes: Unpack[TaskBody]) -> Task:
+        """Book a task again, with its files and secrets.
 
-    def cancel(self, *tasks: AnyTask) -> list[Task]:
-        """Return those that had not ended."""
-        return cast(list[Task], self.post("tasks/cancel/", {"ids": [*map(_id, tasks)]})["results"])
+        The new task's results replace those of the earlier one that are still unchanged in the local folder.
+        """
+        new_task = self.post(f"{_task_route(task)}rerun/", _body_with_defaults(command, None, changes))
+        sent_folder = SentFolder.load(_task_id(task))
+        if sent_folder.folder:
+            sent_folder.save(new_task["id"])
+        return cast(Task, new_task)
 
-    def extend(self, task: AnyTask, seconds: int) -> Task:
-        return cast(Task, self.post(f"{_route(task)}extend/", {"seconds": seconds}))
+    def cancel(self, *tasks: TaskOrId) -> list[Task]:
+        """Cancel tasks, and return those that had not yet ended."""
+        ids = [_task_id(task) for task in tasks]
+        return cast(list[Task], self.post("tasks/cancel/", {"ids": ids})["results"])
+
+    def extend(self, task: TaskOrId, seconds: int) -> Task:
+        """Give a task more time."""
+        return cast(Task, self.post(f"{_task_route(task)}extend/", {"seconds": seconds}))
 
     # Following
 
-    def task(self, task: AnyTask) -> Task:
-        return cast(Task, self.get(_route(task)))
+    def task(self, task: TaskOrId) -> Task:
+        """Return a task as it is now."""
+        return cast(Task, self.get(_task_route(task)))
 
-    def tasks(self, *, active: bool = False, array: AnyTask | None = None) -> Iterator[Task]:
-        """Newest first, or an array's own by index."""
-        query = ({"final": "false"} if active else {}) | ({"parent": _id(array)} if array else {})
+    def tasks(self, *, active: bool = False, array: TaskOrId | None = None) -> Iterator[Task]:
+        """Yield your tasks, newest first, or the tasks of one array in the order of their indices."""
+        query = {}
+        if active:
+            query["final"] = "false"
+        if array:
+            query["parent"] = _task_id(array)
         return cast(Iterator[Task], self.each("tasks/", **query))
 
-    def wait(self, task: AnyTask, *, timeout: float = math.inf) -> Task:
-        """Until it is final, through the server's outages. After `timeout` seconds it raises TimeoutError."""
-        give_up, latest = time.monotonic() + timeout, self.task(task)
+    def wait(self, task: TaskOrId, *, timeout: float = math.inf) -> Task:
+        """Wait until a task is final, even if the server is away for a while.
+
+        Raise TimeoutError after `timeout` seconds.
+        """
+        deadline = time.monotonic() + timeout
+        latest = self.task(task)
         while not latest["final"]:
-            if (left := give_up - time.monotonic()) <= 0:
+            seconds_left = deadline - time.monotonic()
+            if seconds_left <= 0:
                 raise TimeoutError(f"Task {latest['id']} is still {latest['state']}.")
+            wait_seconds = min(seconds_left, LONG_POLL_SECONDS)
             try:
-                latest = cast(Task, self.get(_route(task), wait=f"{min(left, WAIT_SECONDS):.3f}"))
+                latest = cast(Task, self.get(_task_route(task), wait=f"{wait_seconds:.3f}"))
             except Unreachable:
-                time.sleep(min(left, _RETRY_SECONDS))
+                time.sleep(min(seconds_left, _RETRY_SECONDS))
         return latest
 
-    def stream(self, task: AnyTask, *, follow: bool = True) -> Iterator[bytes]:
-        """Its log so far, and with `follow` the rest as it comes, through the server's outages."""
-        part = self.log(_id(task), 0)
-        yield from filter(None, [part.data])
+    def stream(self, task: TaskOrId, *, follow: bool = True) -> Iterator[bytes]:
+        """Yield a task's log so far. With `follow`, yield the rest as it comes, even if the server is away a while."""
+        part = self.read_log(_task_id(task))
+        if part.data:
+            yield part.data
         while follow and not part.final:
             try:
-                part = self.log(_id(task), part.next_offset, wait_in=part)
+                part = self.read_log(_task_id(task), after=part)
             except Unreachable:
                 time.sleep(_RETRY_SECONDS)
-            else:
-                yield from filter(None, [part.data])
+                continue
+            if part.data:
+                yield part.data
 
     # Files
 
-    def download(self, task: AnyTask, to: AnyPath = ".") -> list[Saved]:
-        """Its new and changed files so far. One of yours is replaced only if it is still as it was sent or fetched."""
-        (folder := Path(to).expanduser()).mkdir(parents=True, exist_ok=True)
-        return _results.bring_home(self, _id(task), folder.resolve(), self._on_progress)
+    def download(self, task: TaskOrId, to: AnyPath = ".") -> list[Saved]:
+        """Fetch the files that a task has made or changed so far.
 
-    def delete_files(self, task: AnyTask) -> None:
-        """Its inputs, outputs, log and secrets, from the server."""
-        self.delete(f"{_route(task)}files/")
+        A local file is replaced only if it is still as it was when it was sent or last fetched.
+        """
+        folder = Path(to).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        return _downloads.download_outputs(self, _task_id(task), folder.resolve(), self._on_progress)
+
+    def delete_files(self, task: TaskOrId) -> None:
+        """Delete a task's inputs, outputs, log and secrets from the server."""
+        self.delete(f"{_task_route(task)}files/")
 
     def upload(self, source: AnyPath | bytes) -> Upload:
-        """One file, for `inputs`."""
+        """Upload one file, which a task can then name in its `inputs`."""
         content = Content([source]) if isinstance(source, bytes) else Content.of_file(Path(source).expanduser())
-        return _sending.send(self, content, self._on_progress)
+        return _uploads.upload_content(self, content, self._on_progress)
 
     def put_dataset(self, name: str, source: AnyPath | Selection, *, team: str | None = None) -> Dataset:
-        """From a folder, a file, or a tar or zip, which is unpacked. It replaces yours of the same name.
+        """Store a folder, a file, or the contents of a tar or zip as a data set. It replaces yours of the same name.
 
-        It stays shared as it was, unless `team` names another, or is empty.
+        The data set stays shared as it was, unless `team` names another team, or is empty to end the sharing.
         """
-        selection = source if isinstance(source, Selection) else _folder.everything(Path(source).expanduser())
-        if not selection.files:
-            raise InputError(f"{selection.root} has no files.")
-        is_archive = len(selection.names) == 1 and selection.names[0].lower().endswith(SUFFIXES)
-        sharing = {} if team is None else {"team": team or None}
-        upload_id = self.upload(selection.root / selection.names[0])["id"] if is_archive else self._send(selection)
-        return cast(Dataset, self.post("datasets/", {"name": name, "upload": upload_id} | sharing))
+        # Only this method needs the code for archives, and loading it would slow the start of every command.
+        from gputide.core import archives
 
-    def _send(self, selection: Selection) -> str:
+        selection = source if isinstance(source, Selection) else _folder.select_everything(Path(source).expanduser())
+        if not selection.file_count:
+            raise InputError(f"{selection.root} has no files.")
+        is_archive = len(selection.names) == 1 and selection.names[0].lower().endswith(archives.SUFFIXES)
+        if is_archive:
+            upload_id = self.upload(selection.root / selection.names[0])["id"]
+        else:
+            upload_id = self._upload_selection(selection)
+        body: Json = {"name": name, "upload": upload_id}
+        if team is not None:
+            body["team"] = team or None
+        return cast(Dataset, self.post("datasets/", body))
+
+    def _upload_selection(self, selection: Selection) -> str:
+        """Upload the selected files, unless that has been done already, and return the upload's id."""
         if not selection.upload_id:
             content = Content.of_folder(selection)
-            selection.upload_id = _sending.send(self, content, self._on_progress, selection.hashes)["id"]
+            upload = _uploads.upload_content(self, content, self._on_progress, file_hashes=selection.hashes)
+            selection.upload_id = upload["id"]
         return selection.upload_id
 
-    def _body(self, command: Sequence[str] | None, selection: Selection | None, fields: Mapping[str, Any]) -> Json:
-        body = _with_defaults(command, selection, fields)
+    def _body_with_upload(
+        self, command: Sequence[str] | None, selection: Selection | None, fields: Mapping[str, Any]
+    ) -> Json:
+        """Upload the selected files, and return a task's body that has them as its first input."""
+        body = _body_with_defaults(command, selection, fields)
         if selection and selection.names:
-            body["inputs"] = [{"upload": self._send(selection), "unpack": True}, *(fields.get("inputs") or ())]
+            folder_input = {"upload": self._upload_selection(selection), "unpack": True}
+            other_inputs = fields.get("inputs") or []
+            body["inputs"] = [folder_input, *other_inputs]
         return body
 
 
-def _selected(folder: AnyPath | Selection | None) -> Selection | None:
-    return (
-        folder
-        if folder is None or isinstance(folder, Selection)
-        else _folder.select(Path(folder).expanduser().resolve(strict=True))
-    )
+def _ignore_progress(activity: str, done_bytes: int, total_bytes: int) -> None:
+    pass
 
 
-def _with_defaults(command: Sequence[str] | None, selection: Selection | None, fields: Mapping[str, Any]) -> Json:
+def _to_selection(folder: AnyPath | Selection | None) -> Selection | None:
+    if folder is None or isinstance(folder, Selection):
+        return folder
+    return _folder.select_project(Path(folder).expanduser().resolve(strict=True))
+
+
+def _body_with_defaults(command: Sequence[str] | None, selection: Selection | None, fields: Mapping[str, Any]) -> Json:
+    """Return a task's body. Unless the caller has decided, it asks for the folder's requirements to be installed."""
     if isinstance(command, str):
         raise InputError('A command is a list of words, like ["python", "train.py"].')
-    body = dict(fields) | ({"command": command} if command else {})
-    if selection and body.get("install") is None and not (body.get("template") or body.get("image")):
-        body["install"] = _folder.requirements_of(selection) is not None
+    body = dict(fields)
+    if command:
+        body["command"] = command
+    has_own_environment = body.get("template") or body.get("image")
+    if selection and body.get("install") is None and not has_own_environment:
+        body["install"] = _folder.find_requirements(selection) is not None
     return body
 
 
-def _noted(task: Json, selection: Selection | None) -> Task:
+def _record_sent_folder(task_id: str, selection: Selection | None) -> None:
     if selection:
-        Sent(str(selection.root), selection.hashes).save(task["id"])
-    return cast(Task, task)
+        SentFolder(str(selection.root), selection.hashes).save(task_id)
 
 
-def _id(task: AnyTask) -> str:
+def _task_id(task: TaskOrId) -> str:
     return str(task) if isinstance(task, str | int) else task["id"]
 
 
-def _route(task: AnyTask) -> str:
-    return f"tasks/{segment(_id(task))}/"
+def _task_route(task: TaskOrId) -> str:
+    return f"tasks/{path_segment(_task_id(task))}/"

@@ -1,153 +1,222 @@
-"""Bringing a task's files home without overwriting anyone's work."""
+"""Downloading a task's files without overwriting anyone's work."""
 
 import hashlib
 import io
 import json
 import secrets
+import stat
 import tarfile
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from itertools import count
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from platformdirs import user_state_path
 
-from gputide.client._api import Api, Json, segment
-from gputide.client._sending import OnProgress
+from gputide.client._api import Api, Json, path_segment
+from gputide.client._uploads import OnProgress
 from gputide.core.errors import GputideError, InputError
 from gputide.core.paths import inside
 
-_FEW = 20
-_READ_BYTES = 2**19
+_OUTPUTS_PER_PAGE = 1000
+_MAX_FILES_FETCHED_SINGLY = 20
+_READ_BYTES = 512 * 1024
+_TAR_BUFFER_BYTES = 64 * 1024
+_MAX_STEM_CHARACTERS = 50
+_MAX_SUFFIX_CHARACTERS = 10
 
 
 @dataclass(frozen=True)
 class Saved:
-    """One of a task's files."""
+    """One of a task's files, and where it was saved."""
 
     path: str
     size_bytes: int
     saved_as: Path | None
-    """Under another name if a different file of yours has that one. None if it could not be written."""
+    """It has another name than `path` if a different local file has that name. It is None if it was not written."""
     problem: str = ""
+    """Why the file was not written."""
 
 
 @dataclass
-class Sent:
-    """Where a task's folder came from, and the hash of each file there that the task's version may replace."""
+class SentFolder:
+    """A local record of the folder that a task was submitted from."""
 
     folder: str = ""
     hashes: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file as it was sent or last fetched. A download may replace a file that still has it."""
 
     @classmethod
-    def load(cls, task_id: str) -> "Sent":
+    def load(cls, task_id: str) -> "SentFolder":
+        """Return the task's record, or an empty one if it cannot be read."""
         try:
-            return cls(**json.loads(_record(task_id).read_text()))
+            return cls(**json.loads(_record_path(task_id).read_text()))
         except (OSError, ValueError, TypeError):
             return cls()
 
     def save(self, task_id: str) -> None:
-        with suppress(OSError):  # without the record, no local file is ever replaced
-            _record(task_id).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _record(task_id).write_text(json.dumps(asdict(self)))
+        path = _record_path(task_id)
+        # Failing to save is harmless: without the record, a download never replaces a local file.
+        with suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.write_text(json.dumps(asdict(self)))
 
 
-def _record(task_id: str) -> Path:
-    return user_state_path("gputide") / "sent" / f"{segment(task_id)}.json"
+def _record_path(task_id: str) -> Path:
+    return user_state_path("gputide") / "sent" / f"{path_segment(task_id)}.json"
 
 
-def bring_home(api: Api, task_id: str, folder: Path, on_progress: OnProgress) -> list[Saved]:
-    """A local file is replaced only if it is still what was sent. Otherwise the task's version is put beside it."""
-    sent, route = Sent.load(task_id), f"tasks/{segment(task_id)}/outputs"
-    outputs = {output["path"]: output for output in api.each(f"{route}/", limit=1000)}
-    saved = {name: found for name, output in outputs.items() if (found := _without_fetching(folder, output))}
-    lacking = {name: output for name, output in outputs.items() if name not in saved}
-    total, done = sum(output["size_bytes"] for output in lacking.values()), 0
+def download_outputs(api: Api, task_id: str, folder: Path, on_progress: OnProgress) -> list[Saved]:
+    """Save a task's outputs in a folder.
 
-    def counted(content: Iterable[bytes]) -> Iterator[bytes]:
-        nonlocal done
+    A local file is replaced only if it is still as it was sent. Otherwise the task's version is put beside it.
+    """
+    sent_folder = SentFolder.load(task_id)
+    route = f"tasks/{path_segment(task_id)}/outputs"
+    outputs = {output["path"]: output for output in api.each(f"{route}/", limit=_OUTPUTS_PER_PAGE)}
+
+    results: dict[str, Saved] = {}
+    missing: dict[str, Json] = {}
+    for name, output in outputs.items():
+        if result := _result_without_fetching(folder, output):
+            results[name] = result
+        else:
+            missing[name] = output
+
+    progress = _Progress(on_progress, total_bytes=_total_bytes(missing))
+    for name, content in _fetch(api, route, missing=missing, outputs=outputs):
+        output = outputs[name]
+        try:
+            saved_as = _write_output(
+                output,
+                progress.track(content),
+                folder=folder,
+                task_id=task_id,
+                replaceable_hash=sent_folder.hashes.get(name),
+            )
+            results[name] = Saved(name, output["size_bytes"], saved_as)
+        except (InputError, NotADirectoryError, FileExistsError) as error:
+            results[name] = _failed_result(output, error)
+
+    if sent_folder.folder == str(folder):
+        # Record what was fetched, so that a later attempt's version of each file may replace this one.
+        for name, result in results.items():
+            if result.saved_as == folder / name:
+                sent_folder.hashes[name] = outputs[name]["sha256"]
+        sent_folder.save(task_id)
+    return [results[name] for name in outputs if name in results]
+
+
+@dataclass
+class _Progress:
+    """Counts the bytes of all the files of one download, and reports the running total."""
+
+    on_progress: OnProgress
+    total_bytes: int
+    done_bytes: int = 0
+
+    def track(self, content: Iterable[bytes]) -> Iterator[bytes]:
         for data in content:
-            on_progress("Fetching", done := done + len(data), total)
+            self.done_bytes += len(data)
+            self.on_progress("Fetching", self.done_bytes, self.total_bytes)
             yield data
 
-    if len(lacking) > _FEW and 2 * total >= sum(output["size_bytes"] for output in outputs.values()):
-        files = _from_tar(api.get_bytes(f"{route}.tar"), lacking)
-    else:
-        files = ((name, api.get_bytes(f"{route}/{quote(name)}")) for name in lacking)
-    for name, content in files:
-        try:
-            target = _write(task_id, folder, outputs[name], counted(content), sent.hashes.get(name))
-            saved[name] = Saved(name, outputs[name]["size_bytes"], target)
-        except (InputError, NotADirectoryError, FileExistsError) as error:
-            saved[name] = _unwritten(outputs[name], error)
-    # So that a later attempt's version may replace this one.
-    sent.hashes |= {name: outputs[name]["sha256"] for name, file in saved.items() if file.saved_as == folder / name}
-    if sent.folder == str(folder):
-        sent.save(task_id)
-    return [saved[name] for name in outputs if name in saved]
+
+def _total_bytes(outputs: dict[str, Json]) -> int:
+    return sum(output["size_bytes"] for output in outputs.values())
 
 
-def _without_fetching(folder: Path, output: Json) -> Saved | None:
-    """For a file that is here already, or that may not be written."""
+def _result_without_fetching(folder: Path, output: Json) -> Saved | None:
+    """Return the result for a file that is here already or may not be written, or None if it must be fetched."""
+    parent_names = PurePosixPath(output["path"].lower()).parts[:-1]
     try:
-        if ".git" in PurePosixPath(output["path"].lower()).parts[:-1] and (folder / ".git").exists():
+        if ".git" in parent_names and (folder / ".git").exists():
             raise InputError("A task may not write into your repository's .git.")
-        wanted = inside(folder, output["path"])
-        return Saved(output["path"], output["size_bytes"], wanted) if _hash(wanted) == output["sha256"] else None
+        path = inside(folder, output["path"])
+        is_up_to_date = _local_hash(path) == output["sha256"]
     except (InputError, NotADirectoryError) as error:
-        return _unwritten(output, error)
+        return _failed_result(output, error)
+    return Saved(output["path"], output["size_bytes"], path) if is_up_to_date else None
 
 
-def _unwritten(output: Json, error: Exception) -> Saved:
-    cause = str(error) if isinstance(error, InputError) else "A file is where its folder would be."
-    return Saved(output["path"], output["size_bytes"], None, cause)
+def _failed_result(output: Json, error: Exception) -> Saved:
+    problem = str(error) if isinstance(error, InputError) else "A file is where its folder would be."
+    return Saved(output["path"], output["size_bytes"], saved_as=None, problem=problem)
 
 
-def _from_tar(stream: Iterator[bytes], wanted: Container[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
-    with tarfile.open(fileobj=_Reader(stream), mode="r|", bufsize=_READ_BYTES // 8) as tar:
-        for info in tar:
-            if info.name in wanted and (file := tar.extractfile(info)):
-                yield info.name, iter(partial(file.read, _READ_BYTES), b"")
+def _fetch(
+    api: Api, route: str, *, missing: dict[str, Json], outputs: dict[str, Json]
+) -> Iterator[tuple[str, Iterator[bytes]]]:
+    """Yield the name and the content of each missing file."""
+    # One tar saves a request for each file, but has all the outputs. It is worth it if at least half of it is needed.
+    is_half_missing = 2 * _total_bytes(missing) >= _total_bytes(outputs)
+    if len(missing) > _MAX_FILES_FETCHED_SINGLY and is_half_missing:
+        yield from _files_in_tar(api.get_bytes(f"{route}.tar"), wanted_names=missing)
+    else:
+        for name in missing:
+            yield name, api.get_bytes(f"{route}/{quote(name)}")
 
 
-class _Reader(io.RawIOBase):
+def _files_in_tar(stream: Iterator[bytes], wanted_names: Container[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
+    with tarfile.open(fileobj=_StreamReader(stream), mode="r|", bufsize=_TAR_BUFFER_BYTES) as tar:
+        for member in tar:
+            if member.name not in wanted_names:
+                continue
+            if file := tar.extractfile(member):
+                yield member.name, iter(partial(file.read, _READ_BYTES), b"")
+
+
+class _StreamReader(io.RawIOBase):
+    """A file that reads from an iterator of bytes."""
+
     def __init__(self, stream: Iterator[bytes]) -> None:
-        self._stream, self._rest = stream, b""
+        self._stream = stream
+        self._unread = b""
 
     def read(self, size: int = -1, /) -> bytes:
-        data = self._rest or next(self._stream, b"")
-        self._rest = data[size:]
+        data = self._unread or next(self._stream, b"")
+        self._unread = data[size:]
         return data[:size]
 
 
-def _write(task_id: str, folder: Path, output: Json, content: Iterable[bytes], replaceable: str | None) -> Path:
-    wanted = inside(folder, output["path"])
-    wanted.parent.mkdir(parents=True, exist_ok=True)
-    draft = wanted.with_name(f".gputide-{secrets.token_hex(8)}")
+def _write_output(
+    output: Json, content: Iterable[bytes], *, folder: Path, task_id: str, replaceable_hash: str | None
+) -> Path:
+    """Write one file, check it against its hash, and return the path that it was given."""
+    path = inside(folder, output["path"])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary_path = path.with_name(f".gputide-{secrets.token_hex(8)}")
     try:
-        with draft.open("xb") as file:
+        with temporary_path.open("xb") as file:
             file.writelines(content)
-        if _hash(draft) != output["sha256"]:
+        if _local_hash(temporary_path) != output["sha256"]:
             raise GputideError(f"{output['path']} arrived damaged. Run `gputide download {task_id}` again.")
         if output["executable"]:
-            draft.chmod(draft.stat().st_mode | 0o100)
-        # Decided only now, since the file may have been edited during a long download.
-        target = wanted if _hash(wanted) in (None, replaceable) else _beside(wanted, task_id, output["sha256"])
-        return draft.replace(target)
+            temporary_path.chmod(temporary_path.stat().st_mode | stat.S_IXUSR)
+        # The local file is checked only now, since it may have been edited during a long download.
+        if _local_hash(path) not in (None, replaceable_hash):
+            path = _free_path_beside(path, task_id, output["sha256"])
+        return temporary_path.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary_path.unlink(missing_ok=True)
 
 
-def _beside(path: Path, task_id: str, sha256: str) -> Path:
-    names = (path.with_name(f"{path.stem[:50]}.{task_id}{f'-{n}' if n else ''}{path.suffix[:10]}") for n in count())
-    return next(name for name in names if _hash(name) in (None, sha256))
+def _free_path_beside(path: Path, task_id: str, sha256: str) -> Path:
+    """Return the first of `model.ID.pt`, `model.ID-1.pt` and so on that is unused, or has this content already."""
+    stem = path.stem[:_MAX_STEM_CHARACTERS]
+    suffix = path.suffix[:_MAX_SUFFIX_CHARACTERS]
+    candidate = path.with_name(f"{stem}.{task_id}{suffix}")
+    number = 0
+    while _local_hash(candidate) not in (None, sha256):
+        number += 1
+        candidate = path.with_name(f"{stem}.{task_id}-{number}{suffix}")
+    return candidate
 
 
-def _hash(path: Path) -> str | None:
-    """None where there is nothing. A link or a folder gets a value that equals no file's."""
+def _local_hash(path: Path) -> str | None:
+    """Return a file's SHA-256, or None if nothing is there. A link or a folder gets a value that no file has."""
     if path.is_symlink() or (path.exists() and not path.is_file()):
         return "not a file"
     if not path.exists():

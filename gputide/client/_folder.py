@@ -1,4 +1,4 @@
-"""Choosing the files that go with a task."""
+"""Choosing the files that go with a task or into a data set."""
 
 import os
 from collections.abc import Sequence
@@ -7,155 +7,175 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from gputide.client._ignore_rules import (
+    IgnoreFile,
+    compile_patterns,
+    ignore_files_above,
+    ignore_files_in,
+    is_ignored,
+    is_real_folder,
+)
 from gputide.core import requirements
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path, stays_in
-from gputide.core.text import decode
 from gputide.core.units import describe_bytes
 
-# `.env` usually holds secrets, and the folder is going to someone else's machine.
-_ALWAYS_IGNORED = (".git", ".hg/", ".svn/", ".env", ".DS_Store", "__pycache__/", ".*_cache/", "node_modules/")
-_CREDENTIALS = (".ssh/", ".netrc", ".aws/", ".gnupg/", ".git-credentials", "**/gputide/login.json")
-_IGNORE_FILES = (".gitignore", ".gputideignore")
-_HINT = "Run it from the project's own folder, or list what the task does not need in .gputideignore."
-
-Rules = list[tuple[Path, GitIgnoreSpec]]
-"""Each with the folder that it is relative to. Later ones win."""
+_CLUTTER_PATTERNS = (".git", ".hg/", ".svn/", ".DS_Store", "__pycache__/", ".*_cache/", "node_modules/")
+# These usually hold secrets, and the folder is going to someone else's machine.
+_CREDENTIAL_PATTERNS = (".env", ".ssh/", ".netrc", ".aws/", ".gnupg/", ".git-credentials", "**/gputide/login.json")
+_TOO_LARGE_ADVICE = "Run it from the project's own folder, or list what the task does not need in .gputideignore."
 
 
 @dataclass
 class Selection:
+    """The files to send. Each name is relative to `root`, and that of a folder ends in a slash."""
+
     root: Path
     names: list[str] = field(default_factory=list)
-    files: int = 0
+    file_count: int = 0
     size_bytes: int = 0
     left_out: list[str] = field(default_factory=list)
+    """The names that an ignore rule excludes."""
     unsendable: list[str] = field(default_factory=list)
+    """The names that cannot be sent, each followed by the reason."""
     upload_id: str = ""
+    """It is set once the files have been sent."""
     hashes: dict[str, str] = field(default_factory=dict)
-    """Of each file as it was sent. Both are set by sending it."""
+    """The SHA-256 of each file as it was sent. It is filled in by sending them."""
 
 
-def select(root: Path, include: Sequence[str] = ()) -> Selection:
+def select_project(root: Path, include: Sequence[str] = ()) -> Selection:
+    """Select a folder's files, except for those that are ignored. The patterns in `include` override every rule."""
     selection = Selection(root)
-    patterns = [pattern.removeprefix("./") for pattern in include]
-    # On a cluster people submit from their home folder, whose hidden files are all settings and keys.
-    hidden = ["/.*"] if Path.home().resolve().is_relative_to(root.resolve()) else []
-    wanted, clutter = _spec(patterns, "--include"), _spec([*_ALWAYS_IGNORED, *_CREDENTIALS, *hidden], "gputide")
+    include_patterns = [pattern.removeprefix("./") for pattern in include]
+    included = compile_patterns(include_patterns, source="--include")
+    built_in_rules = _built_in_rules(root)
 
-    def visit(folder: Path, rules: Rules, *, ignored_above: bool) -> None:
-        rules = [*rules, *_rules_in(folder)]
+    def visit(folder: Path, inherited_ignore_files: list[IgnoreFile], *, is_folder_ignored: bool) -> None:
+        ignore_files = [*inherited_ignore_files, *ignore_files_in(folder)]
         for path in sorted(folder.iterdir()):
-            is_folder = path.is_dir() and not path.is_symlink()
-            name = path.relative_to(root).as_posix() + "/" * is_folder
-            is_clutter = clutter.match_file(name) or (is_folder and _is_environment(path))
-            if wanted.match_file(name) or not (ignored_above or is_clutter or _is_ignored(path, rules)):
-                if _add(selection, path, name) and is_folder:
-                    visit(path, rules, ignored_above=False)
-            elif is_folder and any(pattern.lstrip("/").startswith(name) for pattern in patterns):
-                visit(path, rules, ignored_above=True)
+            name = _relative_name(path, root)
+            is_folder = name.endswith("/")
+            is_always_excluded = built_in_rules.match_file(name) or (is_folder and _is_python_environment(path))
+            is_excluded = is_folder_ignored or is_always_excluded or is_ignored(path, ignore_files)
+            if not is_excluded or included.match_file(name):
+                was_added = _add_if_sendable(selection, path, name)
+                if was_added and is_folder:
+                    visit(path, ignore_files, is_folder_ignored=False)
+            elif is_folder and _names_something_inside(include_patterns, name):
+                visit(path, ignore_files, is_folder_ignored=True)
             else:
                 selection.left_out.append(name)
-                if is_folder and not is_clutter:
-                    _add(selection, path, name)  # empty, since a script may expect its `out/` to be there
+                if is_folder and not is_always_excluded:
+                    # Send the folder without its contents, since a script may expect its `out/` to exist.
+                    _add_if_sendable(selection, path, name)
 
-    visit(root, _rules_above(root), ignored_above=False)
-    for pattern in patterns:
-        if not any(_spec([pattern], "--include").match_files(selection.names)):
-            raise InputError(f"--include {shown(pattern)} matches nothing in this folder that can be sent.")
+    visit(root, ignore_files_above(root), is_folder_ignored=False)
+    _check_that_each_pattern_matches(include_patterns, selection)
     return selection
 
 
-def only(paths: Sequence[Path]) -> Selection:
-    """These files and folders, with their paths from the nearest folder that has them all."""
-    chosen = sorted({path.resolve() for path in paths})
-    selection = Selection(Path(os.path.commonpath([path.parent for path in chosen])))
-    for path in chosen:
-        if not set(path.parents).isdisjoint(chosen):
+def select_paths(paths: Sequence[Path]) -> Selection:
+    """Select these files and folders. Their names are relative to the nearest folder that contains them all."""
+    resolved_paths = sorted({path.resolve() for path in paths})
+    root = Path(os.path.commonpath([path.parent for path in resolved_paths]))
+    selection = Selection(root)
+    for path in resolved_paths:
+        is_inside_another = not set(path.parents).isdisjoint(resolved_paths)
+        if is_inside_another:
             continue
-        name = path.relative_to(selection.root).as_posix()
-        inner = select(path) if path.is_dir() else None
-        for part in inner.names if inner else [""]:
-            _add(selection, path / part, f"{name}/{part}" if inner else name)
-        if inner:
-            selection.left_out += [f"{name}/{part}" for part in inner.left_out]
-            selection.unsendable += inner.unsendable
+        name = path.relative_to(root).as_posix()
+        if not path.is_dir():
+            _add_if_sendable(selection, path, name)
+            continue
+        contents = select_project(path)
+        for inner_name in contents.names:
+            _add_if_sendable(selection, path / inner_name, f"{name}/{inner_name}")
+        selection.left_out += [f"{name}/{inner_name}" for inner_name in contents.left_out]
+        selection.unsendable += contents.unsendable
     return selection
 
 
-def everything(path: Path) -> Selection:
-    """For a data set, which ignore rules are usually there to keep out of a repository."""
-    path = path.resolve(strict=True)
-    if not path.is_dir():
-        return only([path])
-    selection, pending = Selection(path), [path]
-    while pending:
-        for inner in sorted(pending.pop().iterdir()):
-            is_folder = inner.is_dir() and not inner.is_symlink()
-            if _add(selection, inner, inner.relative_to(path).as_posix() + "/" * is_folder) and is_folder:
-                pending.append(inner)
+def select_everything(source: Path) -> Selection:
+    """Select a file, or all of a folder, for a data set.
+
+    Ignore rules do not apply, since their usual purpose is to keep just such data out of a repository.
+    """
+    source = source.resolve(strict=True)
+    if not source.is_dir():
+        return select_paths([source])
+    selection = Selection(source)
+    unvisited_folders = [source]
+    while unvisited_folders:
+        folder = unvisited_folders.pop()
+        for path in sorted(folder.iterdir()):
+            name = _relative_name(path, source)
+            was_added = _add_if_sendable(selection, path, name)
+            if was_added and name.endswith("/"):
+                unvisited_folders.append(path)
     return selection
 
 
-def requirements_of(selection: Selection) -> requirements.Requirements | None:
-    needs = requirements.find(selection.root)
-    return needs if needs and needs.file_name in selection.names else None
+def find_requirements(selection: Selection) -> requirements.Requirements | None:
+    """Return the folder's requirements, if the file that lists them is among those that are sent."""
+    declared = requirements.find(selection.root)
+    if declared and declared.file_name in selection.names:
+        return declared
+    return None
 
 
-def _add(selection: Selection, path: Path, name: str) -> bool:
-    if obstacle := _obstacle(selection.root, path, name):
-        selection.unsendable.append(f"{name} ({obstacle})")
+def _built_in_rules(root: Path) -> GitIgnoreSpec:
+    patterns = [*_CLUTTER_PATTERNS, *_CREDENTIAL_PATTERNS]
+    # On a cluster, people submit from their home folder, whose hidden files are all settings and keys.
+    if Path.home().resolve().is_relative_to(root.resolve()):
+        patterns.append("/.*")
+    return compile_patterns(patterns, source="gputide")
+
+
+def _relative_name(path: Path, root: Path) -> str:
+    name = path.relative_to(root).as_posix()
+    return f"{name}/" if is_real_folder(path) else name
+
+
+def _is_python_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+
+
+def _names_something_inside(patterns: Sequence[str], folder_name: str) -> bool:
+    return any(pattern.lstrip("/").startswith(folder_name) for pattern in patterns)
+
+
+def _check_that_each_pattern_matches(include_patterns: Sequence[str], selection: Selection) -> None:
+    for pattern in include_patterns:
+        matches = compile_patterns([pattern], source="--include").match_files(selection.names)
+        if not any(matches):
+            raise InputError(f"--include {shown(pattern)} matches nothing in this folder that can be sent.")
+
+
+def _add_if_sendable(selection: Selection, path: Path, name: str) -> bool:
+    """Add a path to the selection, and return whether that worked. Raise InputError if it grows too large."""
+    if reason := _why_unsendable(selection.root, path, name):
+        selection.unsendable.append(f"{name} ({reason})")
         return False
     selection.names.append(name)
     if not name.endswith("/"):
-        selection.files += 1
+        selection.file_count += 1
         selection.size_bytes += path.lstat().st_size
     if len(selection.names) > MAX_FILES:
-        raise InputError(f"{selection.root} has more than {MAX_FILES:,} files and folders. {_HINT}")
+        raise InputError(f"{selection.root} has more than {MAX_FILES:,} files and folders. {_TOO_LARGE_ADVICE}")
     if selection.size_bytes > MAX_FOLDER_BYTES:
-        raise InputError(f"{selection.root} has more than {describe_bytes(MAX_FOLDER_BYTES)}. {_HINT}")
+        raise InputError(f"{selection.root} has more than {describe_bytes(MAX_FOLDER_BYTES)}. {_TOO_LARGE_ADVICE}")
     return True
 
 
-def _obstacle(root: Path, path: Path, name: str) -> str:
+def _why_unsendable(root: Path, path: Path, name: str) -> str | None:
     try:
         clean_path(name)
     except InputError:
         return "its name is too long, or not UTF-8"
     if path.is_symlink():
-        return "" if stays_in(root, path) else "a link that leaves the folder"
-    return "" if path.is_dir() or path.is_file() else "not a regular file"
-
-
-def _is_environment(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-
-
-def _rules_above(root: Path) -> Rules:
-    """Those of the repository that the folder is in, unless they ignore the folder itself."""
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-    above = [folder for folder in reversed(root.parents) if folder.is_relative_to(top)]
-    rules = [*_rules_in(top, [".git/info/exclude"]), *(rule for folder in above for rule in _rules_in(folder))]
-    return [] if above and _is_ignored(root, rules) else rules
-
-
-def _rules_in(folder: Path, names: Sequence[str] = _IGNORE_FILES) -> Rules:
-    return [
-        (folder, _spec(decode(path.read_bytes()).splitlines(), str(path)))
-        for name in names
-        if (path := folder / name).is_file()
-    ]
-
-
-def _spec(patterns: Sequence[str], source: str) -> GitIgnoreSpec:
-    try:
-        return GitIgnoreSpec.from_lines(patterns)
-    except ValueError as error:
-        raise InputError(f"{source}: {error}") from None
-
-
-def _is_ignored(path: Path, rules: Rules) -> bool:
-    slash = "/" * (path.is_dir() and not path.is_symlink())
-    verdicts = (spec.check_file(path.relative_to(folder).as_posix() + slash).include for folder, spec in rules[::-1])
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+        return None if stays_in(root, path) else "a link that leaves the folder"
+    if path.is_dir() or path.is_file():
+        return None
+    return "not a regular file"

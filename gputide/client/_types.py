@@ -1,11 +1,14 @@
-"""The API's bodies and replies. They are plain dicts, so a field that a later server adds is there too."""
+"""The types of the API's bodies and replies.
+
+At run time they are plain dicts, so they also hold any field that a later server adds.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal, NotRequired, TypedDict
 
 Instant = datetime | str
-"""With a time zone. Replies have ISO 8601 text."""
+"""A point in time, which must have a time zone. Replies always give it as ISO 8601 text."""
 
 
 class Input(TypedDict):
@@ -14,7 +17,9 @@ class Input(TypedDict):
     unpack: NotRequired[bool]
 
 
-class After(TypedDict):
+class Dependency(TypedDict):
+    """An earlier task that a task waits for."""
+
     task: str
     on: NotRequired[Literal["completed", "failed", "final", "started"]]
     path: NotRequired[str | None]
@@ -31,7 +36,7 @@ class Signal(TypedDict):
 
 
 class TaskBody(TypedDict, total=False):
-    """All but `command`, which comes first in a call. None counts as left out."""
+    """The fields of a task to book, except for `command`, which is a call's first argument. None means left out."""
 
     template: str | None
     hold: bool | None
@@ -69,7 +74,7 @@ class TaskBody(TypedDict, total=False):
     latest_start: Instant | None
     deadline: Instant | None
     standby: bool | None
-    after: Sequence[After] | None
+    after: Sequence[Dependency] | None
     array: Array | None
     grace_seconds: int | None
     requeue: bool | None
@@ -91,7 +96,9 @@ class Progress(TypedDict):
     total: float
 
 
-class Login(TypedDict):
+class HoldLogin(TypedDict):
+    """How the borrower of a hold reaches its GPUs."""
+
     ssh: str
     cuda_visible_devices: str
     jupyter: str
@@ -165,7 +172,7 @@ class Task(TypedDict):
     resumable: bool
     resume_args: list[str]
     hold: bool
-    login: Login | None
+    login: HoldLogin | None
     array: ArrayState | None
     parent: str | None
     array_index: int | None
@@ -174,6 +181,8 @@ class Task(TypedDict):
 
 
 class Piece(TypedDict):
+    """One of the intervals in which a resumable task would run."""
+
     host: str
     host_name: str
     start: str
@@ -181,6 +190,8 @@ class Piece(TypedDict):
 
 
 class Offer(TypedDict):
+    """Where and when a task could run."""
+
     host: str | None
     host_name: str | None
     host_owner: str | None
@@ -195,7 +206,9 @@ class Offer(TypedDict):
     pieces: list[Piece]
 
 
-class Smaller(Size):
+class SuggestedSize(Size):
+    """Fewer CPUs or less memory, with which the task would be as fast."""
+
     planned_start: str | None
     message: str
 
@@ -208,7 +221,7 @@ class Quote(Offer):
     notes: list[str]
     transfer_seconds: int
     alternatives: list[Offer]
-    right_size: Smaller | None
+    right_size: SuggestedSize | None
 
 
 class Upload(TypedDict):

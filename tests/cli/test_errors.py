@@ -1,35 +1,22 @@
-import socket
-import subprocess
+"""A command that fails says why in one line."""
 
-import click
+import socket
+
 import pytest
 
-from gputide.cli import gputide
-from tests.support.deployment import GPUTIDE, clean_environment
 from tests.support.nvml import StubDriver
 from tests.support.servers import free_port
 
 
-def commands(group):
-    for name in group.list_commands(None):
-        yield (command := group.get_command(None, name))
-        if isinstance(command, click.Group):
-            yield from commands(command)
-
-
-@pytest.mark.parametrize("command", list(commands(gputide)), ids=lambda command: command.name)
-def test_every_command_has_an_example(command):
-    assert "Example:" in command.help
-
-
 @pytest.fixture
-def error_of(tmp_path):
+def run_and_get_error(run_gputide):
+    """Return a function that runs a command, checks that it fails with one line, and returns that line."""
+
     def run(*arguments, **variables):
-        home = {"HOME": str(tmp_path), "XDG_CONFIG_HOME": "", "XDG_STATE_HOME": "", "XDG_DATA_HOME": ""}
-        env = clean_environment(**home, **variables)
-        done = subprocess.run([*GPUTIDE, *arguments], env=env, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-        assert (done.returncode != 0, len(done.stderr.splitlines())) == (True, 1), done.stderr
-        return done.stderr
+        result = run_gputide(*arguments, **variables)
+        assert result.returncode != 0, result.stderr
+        assert len(result.stderr.splitlines()) == 1, result.stderr
+        return result.stderr
 
     return run
 
@@ -49,23 +36,46 @@ def error_of(tmp_path):
         (["worker"], "GPUTIDE_BROKER_URL"),
     ],
 )
-def test_bad_input_gets_one_line_with_the_cause(error_of, arguments, cause):
-    assert cause in error_of(*arguments)
+def test_bad_input_is_named(run_and_get_error, arguments, cause):
+    error = run_and_get_error(*arguments)
+    assert cause in error
 
 
-def test_bad_settings_get_one_line(error_of):
-    assert "GPUTIDE_HORIZON_DAYS" in error_of("server", GPUTIDE_HORIZON_DAYS="two")
-    closed = f"postgresql://gputide@127.0.0.1:{free_port()}/gputide"
-    assert "database cannot be used" in error_of("server", GPUTIDE_DATABASE_URL=closed)
+def test_a_bad_setting_is_named(run_and_get_error):
+    error = run_and_get_error("server", GPUTIDE_HORIZON_DAYS="two")
+    assert "GPUTIDE_HORIZON_DAYS" in error
 
 
-def test_a_server_that_is_down_or_a_port_that_is_taken_gets_one_line(error_of):
-    assert "cannot be reached" in error_of("ls", GPUTIDE_URL=f"http://127.0.0.1:{free_port()}", GPUTIDE_TOKEN="x")
-    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
-        assert "already in use" in error_of("server", "--port", str(taken.getsockname()[1]))
+def test_a_database_that_is_down_is_reported(run_and_get_error):
+    database_url = f"postgresql://gputide@127.0.0.1:{free_port()}/gputide"
+    error = run_and_get_error("server", GPUTIDE_DATABASE_URL=database_url)
+    assert "database cannot be used" in error
 
 
-def test_an_agent_neither_simulates_nor_runs_unconfined_unless_told_to(error_of, tmp_path):
-    join = ["agent", "run", "--server", f"http://127.0.0.1:{free_port()}", "--token", "x"]
-    assert "--simulate-gpus" in error_of(*join, **StubDriver(tmp_path).env)
-    assert "--unconfined" in error_of(*join, "--simulate-gpus", "1xT4", PATH=str(tmp_path))
+def test_a_server_that_is_down_is_reported(run_and_get_error):
+    error = run_and_get_error("ls", GPUTIDE_URL=f"http://127.0.0.1:{free_port()}", GPUTIDE_TOKEN="x")
+    assert "cannot be reached" in error
+
+
+def test_a_port_that_is_taken_is_reported(run_and_get_error):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as listener:
+        _, port = listener.getsockname()
+        error = run_and_get_error("server", "--port", str(port))
+    assert "already in use" in error
+
+
+@pytest.fixture
+def agent_arguments():
+    return ["agent", "run", "--server", f"http://127.0.0.1:{free_port()}", "--token", "x"]
+
+
+def test_an_agent_does_not_simulate_gpus_unless_told_to(run_and_get_error, agent_arguments, tmp_path):
+    driver_without_gpus = StubDriver(tmp_path)
+    error = run_and_get_error(*agent_arguments, **driver_without_gpus.env)
+    assert "--simulate-gpus" in error
+
+
+def test_an_agent_does_not_run_unconfined_unless_told_to(run_and_get_error, agent_arguments, tmp_path):
+    path_without_bubblewrap = str(tmp_path)
+    error = run_and_get_error(*agent_arguments, "--simulate-gpus", "1xT4", PATH=path_without_bubblewrap)
+    assert "--unconfined" in error

@@ -1,30 +1,47 @@
+"""Which of a project's files are sent with a task."""
+
 import io
 import os
 
 import pytest
 
-from gputide.client import _folder as folder
-from gputide.client._sending import Content
+from gputide.client import _folder
+from gputide.client._folder import select_project
+from gputide.client._uploads import Content
 from gputide.core import archives
 from gputide.core.errors import InputError
+
+PROJECT_FILES = {
+    ".env": "",
+    ".git/HEAD": "",
+    ".gitignore": "data/\n*.log\n",
+    "data/big.bin": "",
+    "data/small.csv": "",
+    "env/pyvenv.cfg": "",
+    "run.log": "",
+    "src/.gputideignore": "!keep.log\n/notes.txt\n",
+    "src/keep.log": "",
+    "src/model.py": "",
+    "src/notes.txt": "",
+    "train.py": "",
+}
+
+
+def write_file(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
 
 
 @pytest.fixture
 def project(tmp_path):
-    files = {
-        **dict.fromkeys(("train.py", ".env", ".git/HEAD", "env/pyvenv.cfg", "data/big.bin", "data/small.csv"), ""),
-        **dict.fromkeys(("run.log", "src/keep.log", "src/notes.txt", "src/model.py"), ""),
-        ".gitignore": "data/\n*.log\n",
-        "src/.gputideignore": "!keep.log\n/notes.txt\n",
-    }
-    for name, text in files.items():
-        (tmp_path / "project" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "project" / name).write_text(text)
-    return tmp_path / "project"
+    folder = tmp_path / "project"
+    for name, text in PROJECT_FILES.items():
+        write_file(folder / name, text)
+    return folder
 
 
-def test_ignore_rules_work_as_gits_do_and_what_they_leave_out_is_listed(project):
-    selection = folder.select(project)
+def test_ignore_rules_work_as_in_git_and_what_they_leave_out_is_listed(project):
+    selection = select_project(project)
     assert selection.names == [
         ".gitignore",
         "data/",
@@ -39,50 +56,72 @@ def test_ignore_rules_work_as_gits_do_and_what_they_leave_out_is_listed(project)
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_an_ignore_file_saved_on_windows_means_the_same(project, encoding):
-    expected = folder.select(project).left_out
+    expected = select_project(project).left_out
     (project / ".gitignore").write_bytes("data/\r\n*.log\r\n".encode(encoding))
-    assert folder.select(project).left_out == expected
+    assert select_project(project).left_out == expected
 
 
 @pytest.mark.parametrize(
-    ("pattern", "added"),
+    ("pattern", "added_names"),
     [("./data/small.csv", {"data/small.csv"}), ("data", {"data/small.csv", "data/big.bin"})],
 )
-def test_include_overrides_the_rules(project, pattern, added):
-    assert set(folder.select(project, [pattern]).names) - set(folder.select(project).names) == added
+def test_include_overrides_the_rules(project, pattern, added_names):
+    usual_names = set(select_project(project).names)
+    names_with_include = set(select_project(project, include=[pattern]).names)
+    assert names_with_include - usual_names == added_names
+
+
+@pytest.mark.parametrize("pattern", ["./data/small.csvx", "datax"])
+def test_an_include_that_matches_nothing_is_refused(project, pattern):
     with pytest.raises(InputError, match="matches nothing"):
-        folder.select(project, [f"{pattern}x"])
+        select_project(project, include=[pattern])
 
 
-def test_the_repositorys_rules_hold_in_a_subfolder_unless_they_ignore_all_of_it(project):
+def test_the_rules_of_a_repository_hold_in_its_subfolders(project):
     (project / "src/debug.log").touch()
-    assert folder.select(project / "src").left_out == ["debug.log", "notes.txt"]
-    assert folder.select(project / "data").names == ["big.bin", "small.csv"]
+    assert select_project(project / "src").left_out == ["debug.log", "notes.txt"]
+
+
+def test_the_rules_of_a_repository_do_not_hold_in_a_folder_that_they_ignore(project):
+    assert select_project(project / "data").names == ["big.bin", "small.csv"]
 
 
 def test_a_folder_arrives_with_its_modes_and_inner_links(project, tmp_path):
     (project / "train.py").chmod(0o755)
     (project / "src/main.py").symlink_to(project / "train.py")
     (project / "elsewhere").symlink_to(tmp_path)
-    selection, archive, there = folder.select(project), io.BytesIO(), tmp_path / "there"
-    archive.writelines(Content.of_folder(selection).read())
-    archive.seek(0)
-    there.mkdir()
-    archives.unpack(archive, there)
-    assert (os.access(there / "train.py", os.X_OK), (there / "src/main.py").resolve()) == (True, there / "train.py")
+    selection = select_project(project)
+    archive = b"".join(Content.of_folder(selection).read())
+
+    destination = tmp_path / "destination"
+    destination.mkdir()
+    archives.unpack(io.BytesIO(archive), destination)
+
+    assert os.access(destination / "train.py", os.X_OK)
+    assert (destination / "src/main.py").resolve() == destination / "train.py"
     assert selection.unsendable == ["elsewhere (a link that leaves the folder)"]
 
 
-def test_a_folder_past_the_limit_is_refused_with_a_way_out(project, monkeypatch):
-    monkeypatch.setattr(folder, "MAX_FILES", 3)
+def test_a_folder_with_too_many_files_is_refused_with_advice(project, monkeypatch):
+    monkeypatch.setattr(_folder, "MAX_FILES", 3)
     with pytest.raises(InputError, match=r"more than 3 files.*\.gputideignore"):
-        folder.select(project)
+        select_project(project)
 
 
-def test_keys_and_a_home_folders_settings_stay_here(project, monkeypatch):
+@pytest.fixture
+def project_with_keys(project):
     for name in (".ssh/id_ed25519", "old/.netrc", "config/gputide/login.json", ".bash_history"):
-        (project / name).parent.mkdir(parents=True, exist_ok=True)
-        (project / name).write_text("private")
-    assert {".ssh/", "old/.netrc", "config/gputide/login.json"} <= set(folder.select(project).left_out)
-    monkeypatch.setenv("HOME", str(project))
-    assert [name for name in folder.select(project).names if name.startswith(".")] == []
+        write_file(project / name, "private")
+    return project
+
+
+def test_keys_are_not_sent(project_with_keys):
+    left_out = set(select_project(project_with_keys).left_out)
+    assert left_out >= {".ssh/", "old/.netrc", "config/gputide/login.json"}
+
+
+def test_the_hidden_files_of_a_home_folder_are_not_sent(project_with_keys, monkeypatch):
+    monkeypatch.setenv("HOME", str(project_with_keys))
+    names = select_project(project_with_keys).names
+    hidden_names = [name for name in names if name.startswith(".")]
+    assert hidden_names == []

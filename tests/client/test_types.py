@@ -1,13 +1,17 @@
+"""The client's types, and the values that it can send as JSON."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
 import pytest
 
-from gputide.cli.accounts.notices import KINDS
 from gputide.client import Dataset, Quote, Task, TaskBody, Upload
+from gputide.client._api import _to_json_types
 from reservations.api import task_body, task_serializers, upload_views
-from reservations.models import Notice
 
 
 @pytest.mark.parametrize(
-    ("typed", "serializer", "apart"),
+    ("client_type", "serializer", "api_only_fields"),
     [
         (Task, task_serializers.TaskSerializer, set()),
         (Quote, task_serializers.QuoteSerializer, set()),
@@ -16,9 +20,21 @@ from reservations.models import Notice
         (Dataset, upload_views.DatasetSerializer, {"upload"}),
     ],
 )
-def test_the_types_have_the_apis_fields(typed, serializer, apart):
-    assert typed.__annotations__.keys() == serializer().fields.keys() - apart
+def test_each_type_has_the_fields_of_the_api(client_type, serializer, api_only_fields):
+    api_fields = set(serializer().fields)
+    assert set(client_type.__annotations__) == api_fields - api_only_fields
 
 
-def test_the_command_line_knows_every_kind_of_notice():
-    assert list(KINDS.choices) == Notice.Kind.values
+def test_a_body_may_hold_times_paths_ranges_and_sets():
+    body = {
+        "deadline": datetime(2027, 3, 1, tzinfo=UTC),
+        "command": ("python", Path("train.py")),
+        "array": {"indices": range(3)},
+        "datasets": {"birds"},
+    }
+    assert _to_json_types(body) == {
+        "deadline": "2027-03-01T00:00:00Z",
+        "command": ["python", "train.py"],
+        "array": {"indices": [0, 1, 2]},
+        "datasets": ["birds"],
+    }

@@ -1,15 +1,26 @@
-"""`gputide forecast`. It needs no server."""
+"""`gputide forecast`, which tests forecasts of demand against a history. It needs no server."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 from gputide.cli import terminal
+from gputide.cli.analysis.common import print_json_results, require_predictor, resolve_names
 from gputide.cli.terminal import FILE
 
-_SWEEP = (0.01, 0.02, 0.05, 0.1, 0.2)
+if TYPE_CHECKING:
+    from predictor.demand import Score
+
+_RISK_LEVELS = (0.01, 0.02, 0.05, 0.1, 0.2)
+
+
+class _Result(NamedTuple):
+    method: str
+    risk: float
+    score: "Score"
 
 
 @click.command()
@@ -31,37 +42,42 @@ _SWEEP = (0.01, 0.02, 0.05, 0.1, 0.2)
 def forecast(
     file: Path, nodes: Path | None, risk: float, sweep: bool, horizon_hours: int, methods: Sequence[str], as_json: bool
 ) -> None:
-    """Show how well an envelope would have bounded the hourly demand in history CSV, or in Alibaba's pod list.
+    """Show how well a forecast would have bounded past demand.
+
+    The forecast is an envelope: an upper bound on the demand in each hour. FILE is a history CSV or Alibaba's pod list.
 
     \b
     Example:
       gputide forecast history.csv --method default --method conformal
     """
-    terminal.needs_predictor()
+    require_predictor()
     from predictor.demand import explain, files
     from predictor.demand.methods import METHODS, backtest
 
-    names, series = terminal.chosen(methods, METHODS, "method"), files.read(file, nodes)
-    scores = [
-        (name, level, backtest(series, METHODS[name], level, horizon_hours))
-        for name in names
-        for level in (_SWEEP if sweep else [risk])
-    ]
+    method_names = resolve_names(methods, METHODS, noun="method")
+    demand = files.read(file, nodes)
+    risk_levels = _RISK_LEVELS if sweep else [risk]
+    results = []
+    for name in method_names:
+        for risk_level in risk_levels:
+            score = backtest(demand, METHODS[name], risk_level, horizon_hours)
+            results.append(_Result(name, risk_level, score))
+
     if as_json:
-        terminal.print_results([{"name": name, "risk": level, **asdict(score)} for name, level, score in scores])
-    elif len(scores) == 1:
-        click.echo(explain(scores[0][2], risk))
+        print_json_results([{"name": result.method, "risk": result.risk, **asdict(result.score)} for result in results])
+    elif len(results) == 1:
+        click.echo(explain(results[0].score, risk))
     else:
-        terminal.print_table(
-            ("Method", "Risk", "Violations", "Utilisation", "Oversubscription"),
-            [
-                (
-                    name,
-                    f"{level * 100:g}%",
-                    f"{score.violations:.1%}",
-                    "-" if score.utilisation is None else f"{score.utilisation:.1%}",
-                    "-" if score.oversubscription is None else f"{score.oversubscription:,.2f}",
-                )
-                for name, level, score in scores
-            ],
-        )
+        headings = ("Method", "Risk", "Violations", "Utilisation", "Oversubscription")
+        terminal.print_table(headings, [_result_row(result) for result in results])
+
+
+def _result_row(result: _Result) -> tuple[str, ...]:
+    score = result.score
+    return (
+        result.method,
+        f"{result.risk * 100:g}%",
+        f"{score.violations:.1%}",
+        "-" if score.utilisation is None else f"{score.utilisation:.1%}",
+        "-" if score.oversubscription is None else f"{score.oversubscription:,.2f}",
+    )

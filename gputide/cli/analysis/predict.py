@@ -1,8 +1,9 @@
-"""`gputide predict` and `gputide backtest`. They need no server."""
+"""`gputide predict` and `gputide backtest`, which run the predictor on files. They need no server."""
 
 import csv
 import math
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gputide.cli import terminal
-from gputide.cli.analysis import history
+from gputide.cli.analysis.common import read_history, report_unused_columns, require_predictor
 from gputide.cli.terminal import FILE
 from gputide.core.history.csv_format import PREDICTED_COLUMNS, read_jobs, unknown_columns
-from gputide.core.history.runs import Job
+from gputide.core.history.runs import Job, Run
 from gputide.core.tables.reading import Source
 from scheduler import Rules
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from predictor import Prediction
     from predictor.methods import Method
 
+# A backtest shows how many runs would not have finished if every estimate had been multiplied by each of these.
 _COEFFICIENTS = (1, 1.1, 1.2, 1.3, 1.5, 1.75, 2, 2.5, 3, 4, 6, 10)
 
 _risk_option = click.option(
@@ -35,41 +37,49 @@ _method_option = click.option(
 )
 
 
-def _method(name: str) -> "Method":
-    terminal.needs_predictor()
+def _load_method(typed_name: str) -> "Method":
+    """Return the function that trains the named method's model."""
+    require_predictor()
     from predictor.methods import METHODS
 
-    return METHODS[click.Choice(list(METHODS), case_sensitive=False).convert(name, None, None)]
+    # The option itself cannot be a Choice, since listing the methods needs the predictor's libraries.
+    choice = click.Choice(list(METHODS), case_sensitive=False)
+    name = choice.convert(typed_name, param=None, ctx=None)
+    return METHODS[name]
 
 
 @click.command()
 @click.argument("tasks", type=FILE)
-@click.option("--history", "past", type=FILE, required=True, help="History CSV, sacct's output or SWF.")
+@click.option("--history", type=FILE, required=True, help="History CSV, sacct's output or SWF.")
 @_risk_option
 @_method_option
 @terminal.json_option
-def predict(tasks: Path, past: Path, risk: float, method: str, as_json: bool) -> None:
+def predict(tasks: Path, history: Path, risk: float, method: str, as_json: bool) -> None:
     """Predict the run times of the tasks in a CSV file, and print a row for each.
 
-    Where the history has what its runs used, the row also has the CPUs and memory that would be enough.
+    If the history records what its runs used, each row also has the CPUs and memory that would be enough.
 
     \b
     Example:
       gputide predict --risk 0.05 --history history.csv tasks.csv
     """
-    train, jobs = _method(method), read_jobs(source := Source.open(tasks))
-    history.remark_on(tasks, unknown_columns(source))
-    runs, columns = history.read(past).runs, list(PREDICTED_COLUMNS)
+    train = _load_method(method)
+    source = Source.open(tasks)
+    jobs = read_jobs(source)
+    report_unused_columns(tasks, unknown_columns(source))
+    runs = read_history(history).runs
+
+    columns = list(PREDICTED_COLUMNS)
     if model := train(runs):
-        rows = [_row(job, prediction, risk) for job, prediction in zip(jobs, model.predict(jobs), strict=True)]
+        predictions = model.predict(jobs)
+        rows = [_predicted_row(job, prediction, risk) for job, prediction in zip(jobs, predictions, strict=True)]
     else:
         terminal.say("There are too few completed runs to predict from, so every task gets its limit or the default.")
-        rows = [_row(job, None, risk) for job in jobs]
+        rows = [_row_without_history(job) for job in jobs]
     if any(run.peak_memory_mib is not None or run.cpus_used is not None for run in runs):
-        from predictor.sizing import Sizers
+        columns += ["cpus", "memory_mib"]
+        _add_sufficient_sizes(rows, jobs, runs)
 
-        sizers, columns = Sizers(runs), [*columns, "cpus", "memory_mib"]
-        rows = [row | asdict(sizers.trim(job)) for row, job in zip(rows, jobs, strict=True)]
     if as_json:
         terminal.print_json(rows)
     else:
@@ -78,19 +88,36 @@ def predict(tasks: Path, past: Path, risk: float, method: str, as_json: bool) ->
         writer.writerows(rows)
 
 
-def _row(job: Job, prediction: "Prediction | None", risk: float) -> dict[str, Any]:
-    if prediction is None:
-        seconds = job.limit_seconds or Rules.default_run_seconds
-        return {"expected_seconds": seconds, "reserved_seconds": seconds, "basis": "no_history", "runs": 0}
-    reserved = max(prediction.bound(risk), Rules.default_run_seconds if prediction.is_guess else 0)
-    reserved = job.within_limit(math.ceil(reserved * 1000) / 1000)
-    expected = min(math.ceil(prediction.expected_seconds * 1000) / 1000, reserved)
+def _predicted_row(job: Job, prediction: "Prediction", risk: float) -> dict[str, Any]:
+    reserved_seconds = prediction.bound(risk)
+    if prediction.is_guess:
+        reserved_seconds = max(reserved_seconds, Rules.default_run_seconds)
+    reserved_seconds = job.within_limit(_round_up_to_millisecond(reserved_seconds))
+    expected_seconds = min(_round_up_to_millisecond(prediction.expected_seconds), reserved_seconds)
     return {
-        "expected_seconds": expected,
-        "reserved_seconds": reserved,
+        "expected_seconds": expected_seconds,
+        "reserved_seconds": reserved_seconds,
         "basis": prediction.basis,
         "runs": prediction.runs,
     }
+
+
+def _row_without_history(job: Job) -> dict[str, Any]:
+    seconds = job.limit_seconds or Rules.default_run_seconds
+    return {"expected_seconds": seconds, "reserved_seconds": seconds, "basis": "no_history", "runs": 0}
+
+
+def _round_up_to_millisecond(seconds: float) -> float:
+    return math.ceil(seconds * 1000) / 1000
+
+
+def _add_sufficient_sizes(rows: list[dict[str, Any]], jobs: Sequence[Job], runs: Sequence[Run]) -> None:
+    """Add to each job's row the CPUs and memory that would be enough for it."""
+    from predictor.sizing import Sizers
+
+    sizers = Sizers(runs)
+    for row, job in zip(rows, jobs, strict=True):
+        row.update(asdict(sizers.trim(job)))
 
 
 @click.command()
@@ -112,32 +139,39 @@ def backtest(file: Path, split: str, risk: float, method: str, as_json: bool) ->
     Example:
       gputide backtest --method uslgb --split new-variant history.csv
     """
-    train = _method(method)
+    train = _load_method(method)
     from predictor.backtest import Backtest
 
-    result = Backtest.of(history.read(file).runs, train, split)
-    figures, curve = result.figures(risk), {factor: result.unfinished(factor) for factor in _COEFFICIENTS}
+    result = Backtest.of(read_history(file).runs, train, split)
+    figures = result.figures(risk)
+    unfinished_by_coefficient = {coefficient: result.unfinished(coefficient) for coefficient in _COEFFICIENTS}
     if as_json:
-        points = [{"coefficient": factor, "unfinished": share} for factor, share in curve.items()]
+        curve = [
+            {"coefficient": coefficient, "unfinished": share}
+            for coefficient, share in unfinished_by_coefficient.items()
+        ]
         inputs = [{"name": name, "mape": mape} for name, mape in result.selection]
-        terminal.print_json(figures | {"curve": points, "inputs": inputs})
+        terminal.print_json(figures | {"curve": curve, "inputs": inputs})
         return
-    terminal.print_table(
-        None,
-        [
-            ("Runs tested", f"{figures['runs']:,}"),
-            ("Finished in their reservation", f"{figures['finished']:.2%}, for a risk of {risk * 100:g}%"),
-            ("Ran past their own limit, and so fit in none", f"{figures['past_limit']:.2%}"),
-            ("Utilisation of reserved time", f"{figures['utilisation']:.1%}"),
-            ("MAPE of the estimate", f"{figures['mape']:.1%}"),
-            ("MAPE of the reservation", f"{figures['reserved_mape']:.1%}"),
-            ("Median error of the estimate", f"{figures['median_error']:.1%}"),
-        ],
-    )
+
+    _print_figures(figures, risk)
     if result.selection:
         click.echo()
-        terminal.print_table(("Input chosen", "MAPE with it"), [(n, f"{mape:.1%}") for n, mape in result.selection])
+        input_rows = [(name, f"{mape:.1%}") for name, mape in result.selection]
+        terminal.print_table(("Input chosen", "MAPE with it"), input_rows)
     click.echo()
-    terminal.print_table(
-        ("If every estimate were multiplied by", "Unfinished"), [(f"{c:g}", f"{s:.2%}") for c, s in curve.items()]
-    )
+    curve_rows = [(f"{coefficient:g}", f"{share:.2%}") for coefficient, share in unfinished_by_coefficient.items()]
+    terminal.print_table(("If every estimate were multiplied by", "Unfinished"), curve_rows)
+
+
+def _print_figures(figures: Mapping[str, Any], risk: float) -> None:
+    rows = [
+        ("Runs tested", f"{figures['runs']:,}"),
+        ("Finished in their reservation", f"{figures['finished']:.2%}, for a risk of {risk * 100:g}%"),
+        ("Ran past their own limit, and so fit in none", f"{figures['past_limit']:.2%}"),
+        ("Utilisation of reserved time", f"{figures['utilisation']:.1%}"),
+        ("MAPE of the estimate", f"{figures['mape']:.1%}"),
+        ("MAPE of the reservation", f"{figures['reserved_mape']:.1%}"),
+        ("Median error of the estimate", f"{figures['median_error']:.1%}"),
+    ]
+    terminal.print_table(None, rows)

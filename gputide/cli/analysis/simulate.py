@@ -1,4 +1,4 @@
-"""`gputide simulate`. It needs no server."""
+"""`gputide simulate`, which compares scheduling policies on a simulated clock. It needs no server."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 import click
 
 from gputide.cli import terminal
-from gputide.cli.terminal import DURATION, FILE, json_option, number, say
+from gputide.cli.analysis.common import print_json_results, require_predictor, resolve_names
+from gputide.cli.progress_bars import computation_bar
+from gputide.cli.terminal import DURATION, FILE, json_option, number_between, say
 from gputide.core.errors import InputError, shown
 from gputide.core.history.loading import read_timed
 from gputide.core.history.runs import Run
@@ -16,14 +18,20 @@ from gputide.simulation import wording
 from scheduler import Order, Rules
 
 F = TypeVar("F", bound=Callable[..., Any])
+OnProgress = Callable[[float], None]
+
+_seed_option = click.option(
+    "--seed", type=int, default=0, show_default=True, help="The same seed gives the same result."
+)
 
 
-def _policy_option(others: str, default: str = "default") -> Callable[[F], F]:
-    help_text = f"Give it again to compare, or give all. [default: {default}; also {others}]"
+def _policy_option(other_policies: str, default: str = "default") -> Callable[[F], F]:
+    help_text = f"Give it again to compare, or give all. [default: {default}; also {other_policies}]"
     return click.option("--policy", "policies", multiple=True, default=[default], metavar="NAME", help=help_text)
 
 
-def _walk_options(*, period: str, cores: int) -> Callable[[F], F]:
+def _random_walk_options(*, period: str, cores: int) -> Callable[[F], F]:
+    """Return a decorator with the options for the random walk that the number of working machines follows."""
     options = [
         click.option("--machines", type=click.IntRange(1, 1000), default=24, show_default=True, help="On average."),
         click.option("--spread", type=click.IntRange(0, 1000), default=8, show_default=True, help="More or fewer."),
@@ -34,17 +42,12 @@ def _walk_options(*, period: str, cores: int) -> Callable[[F], F]:
         _seed_option,
     ]
 
-    def decorate(command: F) -> F:
+    def add_options(command: F) -> F:
         for option in reversed(options):
             command = option(command)
         return command
 
-    return decorate
-
-
-_seed_option = click.option(
-    "--seed", type=int, default=0, show_default=True, help="The same seed gives the same result."
-)
+    return add_options
 
 
 @click.group()
@@ -55,7 +58,7 @@ def simulate() -> None:
     Example:
       gputide simulate replay history.csv --hosts 4x8 --windows "Mon-Sun 19:00-08:00; Sat-Sun"
     """
-    terminal.needs_predictor()
+    require_predictor()
 
 
 @simulate.command()
@@ -63,7 +66,7 @@ def simulate() -> None:
 @click.option("--hosts", required=True, metavar="NxGPUS", help="Such as 4x8, or 2x8,1x4.")
 @click.option(
     "--windows",
-    "all_windows",
+    "window_specs",
     required=True,
     multiple=True,
     metavar="SPEC",
@@ -71,8 +74,10 @@ def simulate() -> None:
 )
 @click.option("--tz", default="UTC", show_default=True, metavar="ZONE", help="Of those hours.")
 @_policy_option("limits, kill, fcfs, round-robin, min-min")
-@click.option("--resumable", type=number(0, 1), default="0", metavar="SHARE", help="Of the tasks, from 0 to 1.")
-@click.option("--save-time", type=DURATION, default="300s", show_default=True, help="At the end of each piece.")
+@click.option("--resumable", type=number_between(0, 1), default="0", metavar="SHARE", help="Of the tasks, from 0 to 1.")
+@click.option(
+    "--save-time", "save_seconds", type=DURATION, default="300s", show_default=True, help="At the end of each piece."
+)
 @click.option(
     "--standby",
     type=click.IntRange(0, 10_000),
@@ -91,11 +96,11 @@ def simulate() -> None:
 def replay(
     history: Path,
     hosts: str,
-    all_windows: Sequence[str],
+    window_specs: Sequence[str],
     tz: str,
     policies: Sequence[str],
     resumable: float,
-    save_time: int,
+    save_seconds: int,
     standby: int,
     order: str,
     horizon_days: int,
@@ -104,47 +109,79 @@ def replay(
 ) -> None:
     """Replay a history CSV on hosts that are lent by the week.
 
-    `gputide history export` writes such a file. With several --windows, it shows what lending other hours would do.
+    `gputide history export` writes such a file. Give --windows several times to see what lending other hours
+    would do.
 
     \b
     Example:
       gputide simulate replay history.csv --hosts 1x4 --windows "19:00-08:00" --windows "19:00-08:00; Sat-Sun"
     """
-    from gputide.simulation import policies as known
-    from gputide.simulation import replay as replays
+    from gputide.simulation import replay as replay_simulation
     from gputide.simulation import report
+    from gputide.simulation.policies import FOR_LENT_TIME
 
-    sizes, names = replays.parse_hosts(hosts), terminal.chosen(policies, known.FOR_LENT_TIME)
+    gpus_by_host = replay_simulation.parse_hosts(hosts)
+    policy_names = resolve_names(policies, FOR_LENT_TIME, noun="policy")
     rules = Rules(order=Order(order), horizon_seconds=horizon_days * DAY)
     scenes = [
-        replays.Scene(sizes, windows, tz, resumable, save_time, rules, standby)
-        for windows in dict.fromkeys(all_windows)
+        replay_simulation.Scene(
+            gpus_by_host=gpus_by_host,
+            windows=windows,
+            zone=tz,
+            resumable_share=resumable,
+            save_seconds=save_seconds,
+            rules=rules,
+            standby_tasks=standby,
+        )
+        for windows in dict.fromkeys(window_specs)
     ]
     if html and not html.parent.is_dir():
         raise InputError(f"There is no folder {shown(str(html.parent))} to write the report in.")
     runs = read_timed(history)
-    _remark_on(runs, max(sizes))
+    _report_unsuitable_runs(runs, most_gpus=max(gpus_by_host))
+
     results = {}
     for scene in scenes:
-        for name in names:
-            label = name if len(scenes) == 1 else scene.windows if len(names) == 1 else f"{name}, {scene.windows}"
-            with terminal.progress_bar(label) as progress:
-                results[label] = replays.replay(runs, scene, name, progress)
-    _print({label: result.figures for label, result in results.items()}, as_json=as_json)
+        for policy in policy_names:
+            label = _replay_label(policy, scene.windows, policy_count=len(policy_names), scene_count=len(scenes))
+            with computation_bar(label) as on_progress:
+                results[label] = replay_simulation.replay(runs, scene, policy, on_progress)
+    _print_figures({label: result.figures for label, result in results.items()}, as_json=as_json)
     if html:
         html.write_text(report.page(history.name, results), encoding="utf-8")
         say(f"The report is in {html}.")
 
 
+def _report_unsuitable_runs(runs: Sequence[Run], *, most_gpus: int) -> None:
+    gpu_counts = [run.job.gpus for run in runs]
+    if too_wide := [count for count in gpu_counts if count and count > most_gpus]:
+        say(f"Wider than any host, so counted as not finished: {counted(len(too_wide), 'task')}.")
+    if without_gpus := [count for count in gpu_counts if not count]:
+        say(f"With no number of GPUs, so given one each: {counted(len(without_gpus), 'task')}.")
+
+
+def _replay_label(policy: str, windows: str, *, policy_count: int, scene_count: int) -> str:
+    """Name a replay by what sets it apart from the others."""
+    if scene_count == 1:
+        return policy
+    if policy_count == 1:
+        return windows
+    return f"{policy}, {windows}"
+
+
 @simulate.command()
 @click.argument("nodes", type=FILE)
 @click.argument("pods", type=FILE)
-@click.option("--load", type=number(0.01, 10), default="1.3", show_default=True, help="GPUs asked for, over all GPUs.")
+@click.option(
+    "--load", type=number_between(0.01, 10), default="1.3", show_default=True, help="GPUs asked for, over all GPUs."
+)
 @_seed_option
 @_policy_option("best-fit, random")
 @json_option
 def pack(nodes: Path, pods: Path, load: float, seed: int, policies: Sequence[str], as_json: bool) -> None:
-    """Fill a cluster with pods that never leave, from lists in Alibaba's 2023 format.
+    """Fill a cluster with pods that never leave.
+
+    NODES and PODS are lists in Alibaba's 2023 format.
 
     \b
     Example:
@@ -152,17 +189,22 @@ def pack(nodes: Path, pods: Path, load: float, seed: int, policies: Sequence[str
     """
     from gputide.simulation import pack as packing
 
-    names, hosts = terminal.chosen(policies, packing.POLICIES), packing.read_nodes(nodes)
+    policy_names = resolve_names(policies, packing.POLICIES, noun="policy")
+    hosts = packing.read_nodes(nodes)
     requests = packing.read_pods(pods, hosts)
-    _compare(names, lambda name, progress: packing.pack(hosts, requests, load, seed, name, progress), as_json=as_json)
+
+    def run_policy(policy: str, on_progress: OnProgress) -> wording.Figures:
+        return packing.pack(hosts, requests, load, seed, policy, on_progress)
+
+    _compare(policy_names, run_policy, as_json=as_json)
 
 
 @simulate.command()
 @click.argument("jobs", type=FILE)
-@_walk_options(period="20m", cores=24)
+@_random_walk_options(period="20m", cores=24)
 @_policy_option("first-fit-aware, first-fit-unaware, target-stretch, target-asap, packed-target-asap")
 @json_option
-def capacity(jobs: Path, policies: Sequence[str], as_json: bool, **options: int) -> None:
+def capacity(jobs: Path, policies: Sequence[str], as_json: bool, **walk_options: int) -> None:
     """Run jobs on machines that are switched off and on without notice.
 
     JOBS has the columns release_seconds, run_seconds and cores.
@@ -171,44 +213,52 @@ def capacity(jobs: Path, policies: Sequence[str], as_json: bool, **options: int)
     Example:
       gputide simulate capacity jobs.csv --policy default --policy target-asap
     """
-    from gputide.simulation import host_outages as varying
-    from gputide.simulation import policies as known
+    from gputide.simulation import host_outages
+    from gputide.simulation.policies import FOR_VARYING_CAPACITY
 
-    names = terminal.chosen(policies, known.FOR_VARYING_CAPACITY)
-    trace, walk = varying.read_jobs(jobs), varying.Walk(**options)
-    _compare(names, lambda name, progress: varying.simulate(trace, walk, name, progress), as_json=as_json)
+    policy_names = resolve_names(policies, FOR_VARYING_CAPACITY, noun="policy")
+    trace = host_outages.read_jobs(jobs)
+    walk = host_outages.Walk(**walk_options)
+
+    def run_policy(policy: str, on_progress: OnProgress) -> wording.Figures:
+        return host_outages.simulate(trace, walk, policy, on_progress)
+
+    _compare(policy_names, run_policy, as_json=as_json)
 
 
 @simulate.command()
 @click.argument("jobs", type=FILE)
-@_walk_options(period="1h", cores=2)
+@_random_walk_options(period="1h", cores=2)
 @click.option(
-    "--sections", "count", type=click.IntRange(1, 10_000), default=200, show_default=True, help="Periods to run."
+    "--sections", "periods", type=click.IntRange(1, 10_000), default=200, show_default=True, help="Periods to run."
 )
-@click.option("--save-time", type=DURATION, default="300s", show_default=True, help="A restore takes as long.")
+@click.option(
+    "--save-time", "save_seconds", type=DURATION, default="300s", show_default=True, help="A restore takes as long."
+)
 @_policy_option("greedy-goodput, greedy-yield, greedy-both, dp-goodput, dp-yield, dp-both", default="all")
 @json_option
-def checkpoints(jobs: Path, count: int, save_time: int, policies: Sequence[str], as_json: bool, **options: int) -> None:
+def checkpoints(
+    jobs: Path, periods: int, save_seconds: int, policies: Sequence[str], as_json: bool, **walk_options: int
+) -> None:
     """Choose which endless jobs keep running, and which save, as capacity changes.
 
-    JOBS is as for `capacity`. Only its widths are used.
+    JOBS has the same columns as for `capacity`, but only the number of cores is used.
 
     \b
     Example:
       gputide simulate checkpoints jobs.csv --save-time 10m
     """
-    from gputide.simulation import checkpoint_policies
-    from gputide.simulation import checkpoints as saving
-    from gputide.simulation import host_outages as varying
+    from gputide.simulation import checkpoint_policies, host_outages
+    from gputide.simulation import checkpoints as checkpoint_simulation
 
-    names, trace, walk = (
-        terminal.chosen(policies, checkpoint_policies.POLICIES),
-        varying.read_jobs(jobs),
-        varying.Walk(**options),
-    )
-    _compare(
-        names, lambda name, progress: saving.simulate(trace, walk, count, save_time, name, progress), as_json=as_json
-    )
+    policy_names = resolve_names(policies, checkpoint_policies.POLICIES, noun="policy")
+    trace = host_outages.read_jobs(jobs)
+    walk = host_outages.Walk(**walk_options)
+
+    def run_policy(policy: str, on_progress: OnProgress) -> wording.Figures:
+        return checkpoint_simulation.simulate(trace, walk, periods, save_seconds, policy, on_progress)
+
+    _compare(policy_names, run_policy, as_json=as_json)
 
 
 @simulate.command()
@@ -217,43 +267,41 @@ def checkpoints(jobs: Path, count: int, save_time: int, policies: Sequence[str],
 @_seed_option
 @json_option
 def sizing(profiles: Path, hosts: int, seed: int, as_json: bool) -> None:
-    """Compare each order of the queue with and without right-sizing, on tasks generated from Synergy's profiles.
+    """Compare each order of the queue with and without right-sizing.
+
+    The tasks are generated from PROFILES, which is a file of Synergy's profiles.
 
     \b
     Example:
       gputide simulate sizing synergy.json --seed 1
     """
-    from gputide.simulation import sizing as trimming
+    from gputide.simulation import sizing as sizing_simulation
 
-    workload = trimming.Workload.generate(trimming.read_profiles(profiles), seed)
-    cases = {order + ", trimmed" * trims: (order, trims) for order in Order for trims in (False, True)}
+    workload = sizing_simulation.Workload.generate(sizing_simulation.read_profiles(profiles), seed)
+    cases = {}
+    for order in Order:
+        cases[order.value] = (order, False)
+        cases[f"{order.value}, trimmed"] = (order, True)
 
-    def run(name: str, progress: Callable[[float], None]) -> wording.Figures:
-        order, trims = cases[name]
-        return trimming.simulate(workload, hosts, order, progress, trims=trims)
+    def run_case(name: str, on_progress: OnProgress) -> wording.Figures:
+        order, is_trimmed = cases[name]
+        return sizing_simulation.simulate(workload, hosts, order, on_progress, trims=is_trimmed)
 
-    _compare(list(cases), run, as_json=as_json)
-
-
-def _remark_on(runs: Sequence[Run], most_gpus: int) -> None:
-    if too_wide := sum((run.job.gpus or 1) > most_gpus for run in runs):
-        say(f"Wider than any host, so counted as not finished: {counted(too_wide, 'task')}.")
-    if without := sum(not run.job.gpus for run in runs):
-        say(f"With no number of GPUs, so given one each: {counted(without, 'task')}.")
+    _compare(list(cases), run_case, as_json=as_json)
 
 
-def _compare(
-    names: Sequence[str], run: Callable[[str, Callable[[float], None]], wording.Figures], *, as_json: bool
-) -> None:
-    results = {}
+def _compare(names: Sequence[str], run: Callable[[str, OnProgress], wording.Figures], *, as_json: bool) -> None:
+    """Run one simulation for each name, and print their figures side by side."""
+    figures_by_name = {}
     for name in names:
-        with terminal.progress_bar(name) as progress:
-            results[name] = run(name, progress)
-    _print(results, as_json=as_json)
+        with computation_bar(name) as on_progress:
+            figures_by_name[name] = run(name, on_progress)
+    _print_figures(figures_by_name, as_json=as_json)
 
 
-def _print(results: Mapping[str, wording.Figures], *, as_json: bool) -> None:
+def _print_figures(figures_by_name: Mapping[str, wording.Figures], *, as_json: bool) -> None:
     if as_json:
-        terminal.print_results([{"name": name, **figures} for name, figures in results.items()])
+        print_json_results([{"name": name, **figures} for name, figures in figures_by_name.items()])
     else:
-        terminal.print_table(["", *results], wording.rows(list(results.values())))
+        rows = wording.rows(list(figures_by_name.values()))
+        terminal.print_table(["", *figures_by_name], rows)

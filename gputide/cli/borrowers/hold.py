@@ -1,4 +1,4 @@
-"""`gputide hold`."""
+"""`gputide hold`, which books GPUs for someone who logs in to the host themselves."""
 
 import time
 from datetime import datetime
@@ -6,15 +6,17 @@ from typing import Any, cast
 
 import click
 
-from gputide.cli import session, terminal
-from gputide.cli.borrowers import quote_text, task_watching
+from gputide.cli import terminal
+from gputide.cli.borrowers.quote_text import confirm_quote
+from gputide.cli.borrowers.request_text import describe_request
 from gputide.cli.borrowers.task_options import GPUS
-from gputide.cli.borrowers.tasks import way_in
+from gputide.cli.borrowers.task_text import describe_status, login_instructions
+from gputide.cli.connection import connect
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, say
-from gputide.client import Client, Json, Task
+from gputide.client import Client, Task
 from gputide.core.units import describe_duration
 
-_SETTLE_SECONDS = 10
+_MAX_SETTLE_SECONDS = 10
 
 
 @click.command()
@@ -37,29 +39,44 @@ def hold(gpus: tuple[str, int], dry_run: bool, yes: bool, as_json: bool, **optio
     Example:
       gputide hold --time 4h --at 14:00
     """
-    asked: Json = options | {"hold": True, "gpu_model": gpus[0] or None, "gpus": gpus[1]}
-    body, client = {name: value for name, value in asked.items() if value is not None}, session.connect()
-    say(quote_text.understood(body))
+    gpu_model, gpu_count = gpus
+    body = terminal.without_none({**options, "hold": True, "gpu_model": gpu_model or None, "gpus": gpu_count})
+    client = connect()
+    say(describe_request(body))
     quote = client.quote(**body)
     if dry_run and as_json:
         terminal.print_json(quote)
-    quote_text.present(quote, body, dry_run=dry_run, yes=yes)
+    confirm_quote(quote, body, dry_run=dry_run, yes=yes)
     if dry_run:
         return
-    task = _settled(client, client.submit(**body))
-    say(task_watching.progress(task))
+
+    task = _wait_until_settled(client, client.submit(**body))
+    say(describe_status(task))
     if task["login"]:
-        waited = describe_duration(client.get(f"hosts/{task['host']}/")["no_show_seconds"])
-        say(f"It is released if you have not come after {waited}. `gputide cancel {task['id']}` ends it early.")
-    terminal.print_json(task) if as_json else terminal.print_table(None, [("id", task["id"]), *way_in(task).items()])
+        host = client.get(f"hosts/{task['host']}/")
+        no_show_time = describe_duration(host["no_show_seconds"])
+        say(f"It is released if you have not come after {no_show_time}. `gputide cancel {task['id']}` ends it early.")
+    if as_json:
+        terminal.print_json(task)
+    else:
+        rows = {"id": task["id"], **login_instructions(task)}
+        terminal.print_table(None, rows.items())
 
 
-def _settled(client: Client, task: Task) -> Task:
-    """Once the planner has seen it, and if it is due, once its host has."""
-    give_up = time.monotonic() + _SETTLE_SECONDS
-    while (left := give_up - time.monotonic()) > 0:
-        is_due = (start := task["planned_start"]) and datetime.fromisoformat(start) <= terminal.now()
-        if not (task["reason"] == "submitted" or (is_due and task["state"] in ("scheduled", "starting"))):
+def _wait_until_settled(client: Client, task: Task) -> Task:
+    """Wait briefly until the planner has seen a hold and, if it is due now, until its host has started it."""
+    deadline = time.monotonic() + _MAX_SETTLE_SECONDS
+    while _is_about_to_change(task):
+        seconds_left = deadline - time.monotonic()
+        if seconds_left <= 0:
             break
-        task = cast(Task, client.get(f"tasks/{task['id']}/", wait=f"{left:.1f}", reason=task["reason"]))
+        task = cast(Task, client.get(f"tasks/{task['id']}/", wait=f"{seconds_left:.1f}", reason=task["reason"]))
     return task
+
+
+def _is_about_to_change(task: Task) -> bool:
+    if task["reason"] == "submitted":
+        return True
+    if task["state"] not in ("scheduled", "starting") or not task["planned_start"]:
+        return False
+    return datetime.fromisoformat(task["planned_start"]) <= terminal.now()

@@ -1,18 +1,19 @@
-"""Results and data sets."""
+"""`gputide download` and `gputide rm`, which fetch and delete a task's files."""
 
 from pathlib import Path
 
 import click
 
-from gputide.cli import session, terminal
-from gputide.cli.borrowers.tasks import files_fate, find, task_argument
-from gputide.cli.terminal import json_option, say, when, yes_option
-from gputide.client import Client, Dataset, Json, Task, _folder
-from gputide.core.errors import GputideError, InputError, shown
-from gputide.core.paths import NAME
+from gputide.cli import terminal
+from gputide.cli.borrowers.task_lookup import find_task, task_argument
+from gputide.cli.borrowers.task_text import describe_file_retention
+from gputide.cli.connection import connect
+from gputide.cli.terminal import json_option, say, yes_option
+from gputide.client import Client, Json, Task
+from gputide.core.errors import GputideError
 from gputide.core.units import counted, describe_bytes
 
-_LISTED = 10
+_MAX_LISTED_FILES = 10
 
 
 @click.command()
@@ -21,148 +22,80 @@ _LISTED = 10
 @click.option("--zip", "as_zip", is_flag=True, help="As one file, ID.zip.")
 @json_option
 def download(task_id: str, to: Path, as_zip: bool, as_json: bool) -> None:
-    """Get the files that a task made or changed.
+    """Download the files that a task made or changed.
 
-    A file that was changed here meanwhile is kept, and the task's version is put beside it.
+    If you have changed a file here in the meantime, it is kept, and the task's version is put beside it.
 
     \b
     Example:
       gputide download 7kq2m9xw4t --to results
     """
-    client, task = find(task_id)
+    client = connect()
+    task = find_task(client, task_id)
     if task["files_deleted_at"]:
-        raise GputideError(f"Its files were {files_fate(task)}.")
+        raise GputideError(f"Its files were {describe_file_retention(task)}.")
     if not task["final"]:
         say(f"The task is {task['state']}. Its files come back when it ends, or is stopped.")
-    saved = _zip(client, task, to) if as_zip else bring_home(client, task, to)
+    saved_files = [_download_zip(client, task, to)] if as_zip else download_results(client, task, to)
     if as_json:
-        terminal.print_json(saved)
+        terminal.print_json(saved_files)
 
 
-def _zip(client: Client, task: Task, folder: Path) -> list[Json]:
+def _download_zip(client: Client, task: Task, folder: Path) -> Json:
     folder.mkdir(parents=True, exist_ok=True)
-    target = folder / f"{task['id']}.zip"
-    with (draft := target.with_suffix(".part")).open("wb") as file:
+    zip_path = folder / f"{task['id']}.zip"
+    partial_path = zip_path.with_suffix(".part")
+    with partial_path.open("wb") as file:
         file.writelines(client.get_bytes(f"tasks/{task['id']}/outputs.zip"))
-    size_bytes = draft.replace(target).stat().st_size
-    say(f"Saved {target} ({describe_bytes(size_bytes)}).")
-    return [{"path": target.name, "size_bytes": size_bytes, "saved_as": str(target.resolve())}]
+    partial_path.replace(zip_path)
+    size_bytes = zip_path.stat().st_size
+    say(f"Saved {zip_path} ({describe_bytes(size_bytes)}).")
+    return {"path": zip_path.name, "size_bytes": size_bytes, "saved_as": str(zip_path.resolve())}
 
 
-def bring_home(client: Client, task: Task, folder: Path) -> list[Json]:
-    folder, names = folder.resolve(), []
-    results: list[Json] = []
+def download_results(client: Client, task: Task, folder: Path) -> list[Json]:
+    """Download a task's files and say what became of them. Return those that were saved, as --json prints them."""
+    folder = folder.resolve()
+    saved_files: list[Json] = []
     for file in client.download(task, folder):
         if file.saved_as is None:
             say(f"{file.path} was not written. {file.problem} `gputide download {task['id']} --to FOLDER` gets it.")
             continue
         if file.saved_as != folder / file.path:
             say(f"{file.path} differs from the one here, which is kept. The task's version is {file.saved_as.name}.")
-        names.append(str(file.saved_as.relative_to(folder)))
-        results.append({"path": file.path, "size_bytes": file.size_bytes, "saved_as": str(file.saved_as)})
-    if results:
-        size = describe_bytes(sum(result["size_bytes"] for result in results))
-        listed = ", ".join(names[:_LISTED]) + ", ..." * (len(names) > _LISTED)
-        say(f"Brought back {counted(len(results), 'file')} ({size}) to {folder}: {listed}")
-        if fate := files_fate(task):
-            say(f"They are {fate}, or until `gputide rm {task['id']}`.")
-    else:
+        saved_files.append({"path": file.path, "size_bytes": file.size_bytes, "saved_as": str(file.saved_as)})
+    if not saved_files:
         say("No files came back.")
-    return results
+        return []
+    say(_describe_saved_files(saved_files, folder))
+    if retention := describe_file_retention(task):
+        say(f"They are {retention}, or until `gputide rm {task['id']}`.")
+    return saved_files
 
 
-@click.command()
+def _describe_saved_files(saved_files: list[Json], folder: Path) -> str:
+    size = describe_bytes(sum(file["size_bytes"] for file in saved_files))
+    names = [str(Path(file["saved_as"]).relative_to(folder)) for file in saved_files[:_MAX_LISTED_FILES]]
+    if len(saved_files) > _MAX_LISTED_FILES:
+        names.append("...")
+    return f"Brought back {counted(len(saved_files), 'file')} ({size}) to {folder}: {', '.join(names)}"
+
+
+@click.command("rm")
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @yes_option
-def rm(ids: tuple[str, ...], yes: bool) -> None:
-    """Delete the inputs, results, log and secrets of tasks that have ended, from the server.
+def delete_files(ids: tuple[str, ...], yes: bool) -> None:
+    """Delete the files of ended tasks from the server.
+
+    This deletes each task's inputs, results, log and secrets.
 
     \b
     Example:
       gputide rm 7kq2m9xw4t
     """
-    found = [find(task_id) for task_id in ids]
-    terminal.confirm(f"Delete the files of {counted(len(found), 'task')} for good?", yes=yes)
-    for client, task in found:
+    client = connect()
+    tasks = [find_task(client, task_id) for task_id in ids]
+    terminal.confirm(f"Delete the files of {counted(len(tasks), 'task')} for good?", yes=yes)
+    for task in tasks:
         client.delete_files(task)
         say(f"Deleted the files of {task['id']}.")
-
-
-@terminal.listing
-@json_option
-def data(as_json: bool) -> None:
-    """List, store and delete data sets, which are uploaded once and used by many tasks.
-
-    \b
-    Example:
-      gputide data put birds ~/datasets/birds
-      gputide run --data birds -- python train.py --images /data/birds
-    """
-
-    def row(item: Dataset) -> tuple[str, ...]:
-        return (
-            item["name"],
-            describe_bytes(item["size_bytes"]),
-            item["user"],
-            item["team"] or "-",
-            when(item["created_at"]),
-        )
-
-    listed, empty = (
-        list(session.connect().each("datasets/")),
-        "You have none. `gputide data put NAME FOLDER` stores one.",
-    )
-    terminal.print_list(listed, ("NAME", "SIZE", "OF", "SHARED WITH", "STORED"), row, empty, as_json=as_json)
-
-
-@data.command()
-@click.argument("name")
-@click.argument("source", type=click.Path(exists=True, path_type=Path))
-@click.option("--team", help="Let this team of yours use it too, or with '' none. [default: as before]")
-@json_option
-def put(name: str, source: Path, team: str | None, as_json: bool) -> None:
-    """Store a folder, a file, or the contents of a tar or zip. If it is interrupted, run it again.
-
-    \b
-    Example:
-      gputide data put birds ~/datasets/birds --team vision
-    """
-    client = session.connect()
-    # The server checks both too, but only once all has been sent.
-    if not NAME.fullmatch(name):
-        raise InputError(
-            f"{shown(name)} cannot be a data set's name. Use letters, digits, dots, hyphens and underscores."
-        )
-    if team and team not in client.get("me/")["teams"]:
-        raise InputError(f"You are not in the team {shown(team)}.")
-    selection = _folder.everything(source)
-    say(f"Sending {counted(selection.files, 'file')} ({describe_bytes(selection.size_bytes)}).")
-    if selection.unsendable:
-        say(f"Cannot be sent: {', '.join(selection.unsendable[:_LISTED])}.")
-    try:
-        stored = client.put_dataset(name, selection, team=team)
-    except KeyboardInterrupt:
-        say("What has arrived is kept for a day. The same command goes on from there.")
-        raise
-    say(f"Stored until you delete it. A task with `--data {name}` finds it in /data/{name}.")
-    if as_json:
-        terminal.print_json(stored)
-
-
-@data.command("rm")
-@click.argument("name")
-@yes_option
-def remove(name: str, yes: bool) -> None:
-    """Delete a data set of yours, from the server and from every host.
-
-    \b
-    Example:
-      gputide data rm birds
-    """
-    client = session.connect()
-    wanted = name, client.get("me/")["username"]
-    if not (found := next((row for row in client.each("datasets/") if (row["name"], row["user"]) == wanted), None)):
-        raise GputideError(f"You have no data set {shown(name)} of your own. `gputide data` lists them.")
-    terminal.confirm(f"Delete {name} ({describe_bytes(found['size_bytes'])}) for good?", yes=yes)
-    client.delete(f"datasets/{found['id']}/")
-    say("Deleted. Hosts delete their copies when they next report.")

@@ -1,4 +1,4 @@
-"""The options that describe a task, and the API's body that they make."""
+"""The options that describe a task, and the API body that is built from them."""
 
 import math
 import os
@@ -17,96 +17,117 @@ from gputide.core.gpus import parse_gpus
 from gputide.core.signals import parse_signal
 from gputide.core.units import parse_duration, parse_size
 
-_LEAST_SHARE_MIB = 100
-_SHORT_SECRET = 6
-_CONDITIONS = ("completed", "failed", "final", "started")
+_MIN_GPU_SHARE_MIB = 100
+# A secret that is shorter than this is likely to occur in the log by chance.
+_MIN_DISTINCT_SECRET_CHARACTERS = 6
+_DEPENDENCY_CONDITIONS = ("completed", "failed", "final", "started")
+# Each entry has two options that exclude each other, and their flags for the error message.
+_CONFLICTING_OPTIONS = (
+    ("time_seconds", "max_time_seconds", "--time or --max-time"),
+    ("time_seconds", "risk", "--time or --risk"),
+    ("start_at", "not_before", "--at or --begin"),
+)
+_EMPTY_VALUES: tuple[object, ...] = (None, "", {}, ())
 
 
-def _variable(text: str) -> tuple[str, str]:
+def _parse_variable(text: str) -> tuple[str, str]:
+    """Read NAME=VALUE, or a NAME whose value comes from the environment."""
     name, has_value, value = text.partition("=")
-    if not has_value and name not in os.environ:
+    if has_value:
+        return name, value
+    if name not in os.environ:
         raise InputError(f"{shown(name)} is not set here. Write it as NAME=VALUE.")
-    return name, value if has_value else os.environ[name]
+    return name, os.environ[name]
 
 
-def _secret(text: str) -> tuple[str, str]:
-    """Its errors do not quote it, since a slip puts the value where the name should be."""
+def _parse_secret(text: str) -> tuple[str, str]:
     try:
-        name, value = _variable(text)
+        name, value = _parse_variable(text)
     except InputError:
+        # This does not quote the text, since `--secret $KEY` puts the secret where its name should be.
         raise InputError("No variable of that name is set here. Give its name, without a $.") from None
-    if 0 < len(value) < _SHORT_SECRET:
+    if 0 < len(value) < _MIN_DISTINCT_SECRET_CHARACTERS:
         terminal.say(f"The secret {name} is short, so much else in the log may be masked with it.")
     return name, value
 
 
-def _param(text: str) -> tuple[str, str]:
+def _parse_param(text: str) -> tuple[str, str]:
     name, has_value, value = text.partition("=")
     if not has_value:
         raise InputError(f"{shown(text)} has no value. Write it as NAME=VALUE.")
     return name, value
 
 
-def _number_or_label(text: str) -> float | str:
+def _parse_number_or_label(text: str) -> float | str:
     try:
-        return _number(text)
+        return _parse_number(text)
     except InputError:
         return text
 
 
-def _number(text: str) -> float:
+def _parse_number(text: str) -> float:
     try:
-        if math.isfinite(number := float(text)):
-            return number
+        number = float(text)
     except ValueError:
-        pass
-    raise InputError(f"{shown(text)} is not a number.")
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{shown(text)} is not a number.")
+    return number
 
 
-def _share(text: str) -> int:
-    if (mib := parse_size(text)) < _LEAST_SHARE_MIB:
-        raise InputError(f"{shown(text)} means {mib} MiB of GPU memory, in which nothing runs. Write it like 6G.")
-    return mib
+def _parse_gpu_share(text: str) -> int:
+    share_mib = parse_size(text)
+    if share_mib < _MIN_GPU_SHARE_MIB:
+        raise InputError(f"{shown(text)} means {share_mib} MiB of GPU memory, in which nothing runs. Write it like 6G.")
+    return share_mib
 
 
-def _words(text: str) -> list[str]:
+def _parse_arguments(text: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError:
         raise InputError(f"{shown(text)} has a quotation mark that is not closed.") from None
 
 
-def _signal(text: str) -> Json:
+def _parse_signal(text: str) -> Json:
     name, lead_seconds = parse_signal(text)
     return {"name": name, "lead_seconds": lead_seconds}
 
 
-def _grace(text: str) -> int:
+def _parse_grace(text: str) -> int:
+    """Read a duration that, unlike all others, may be zero."""
     return 0 if text.strip() in ("0", "0s") else parse_duration(text)
 
 
-def _array(text: str) -> Json:
+def _parse_array(text: str) -> Json:
     indices, max_running = parse_array(text)
     return {"indices": indices, "max_running": max_running}
 
 
-def _after(text: str) -> Json:
-    task, _, condition = text.partition(":")
-    if not task or (condition and condition not in _CONDITIONS):
-        raise InputError(f"Write it as ID or ID:WHEN, where WHEN is one of {', '.join(_CONDITIONS)}.")
-    return {"task": task, "on": condition or "completed"}
+def _parse_dependency(text: str) -> Json:
+    task_id, _, condition = text.partition(":")
+    condition = condition or "completed"
+    if not task_id or condition not in _DEPENDENCY_CONDITIONS:
+        raise InputError(f"Write it as ID or ID:WHEN, where WHEN is one of {', '.join(_DEPENDENCY_CONDITIONS)}.")
+    return {"task": task_id, "on": condition}
 
 
-SECRET = Parsed("name[=value]", _secret)
+SECRET = Parsed("name[=value]", _parse_secret)
 GPUS = Parsed("[model:]n", parse_gpus)
-_OPTIONS = [
+
+include_option = click.option(
+    "--include", multiple=True, metavar="PATTERN", help="Send this although ignore rules leave it out."
+)
+detach_option = click.option("-d", "--detach", is_flag=True, help="Book it, print its id, and return.")
+
+_TASK_OPTIONS = [
     click.option("-J", "--name", help="A name for the task."),
     click.option("-G", "--gpus", type=GPUS, default="1", help="Such as 2 or A100:2."),
     click.option("--gpu-memory", "min_gpu_memory_mib", type=SIZE, help="Only cards with at least this much."),
     click.option(
         "--gpu-share",
         "gpu_share_mib",
-        type=Parsed("size", _share),
+        type=Parsed("size", _parse_gpu_share),
         help="Only this much of one card, shared with others.",
     ),
     click.option("-c", "--cpus", type=int, help="[default: 1]"),
@@ -122,11 +143,11 @@ _OPTIONS = [
     click.option("--risk", type=terminal.RISK, help="Of outlasting the predicted time. [default: 0.01]"),
     click.option("--workload", help="Runs of one workload predict each other. [default: this program and script]"),
     click.option("--variant", help="Which model or version of the workload."),
-    click.option("--work-units", type=Parsed("number", _number), help="What run time grows with: steps, frames."),
+    click.option("--work-units", type=Parsed("number", _parse_number), help="What run time grows with: steps, frames."),
     click.option(
         "--param",
         "params",
-        type=Parsed("name=value", _param),
+        type=Parsed("name=value", _parse_param),
         multiple=True,
         help="A template's, or one that affects run time.",
     ),
@@ -135,12 +156,16 @@ _OPTIONS = [
     click.option("--deadline", type=INSTANT, help="Done by this time."),
     click.option("--standby", is_flag=True, help="Run only in idle time, with no promise and no quota, and give way."),
     click.option(
-        "--grace", "grace_seconds", type=Parsed("duration", _grace), help="SIGTERM to SIGKILL. [default: 30s]"
+        "--grace", "grace_seconds", type=Parsed("duration", _parse_grace), help="SIGTERM to SIGKILL. [default: 30s]"
     ),
     click.option("--requeue/--no-requeue", default=True, help="Start again if it is interrupted. [default: requeue]"),
     click.option("--resumable", is_flag=True, help="It goes on from its own saved files, so it may run in pieces."),
-    click.option("--resume-args", type=Parsed("arguments", _words), help="Added to the command when it is resumed."),
-    click.option("--signal", type=Parsed("name[@lead]", _signal), help="A warning before each stop, such as USR1@120."),
+    click.option(
+        "--resume-args", type=Parsed("arguments", _parse_arguments), help="Added to the command when it is resumed."
+    ),
+    click.option(
+        "--signal", type=Parsed("name[@lead]", _parse_signal), help="A warning before each stop, such as USR1@120."
+    ),
     click.option("--network", is_flag=True, help="The task needs a network."),
     click.option(
         "--install/--no-install", default=True, help="Its requirements.txt or pyproject.toml. [default: install]"
@@ -148,17 +173,19 @@ _OPTIONS = [
     click.option("--setup", metavar="COMMAND", help="A shell command to run on the host, before the reservation."),
     click.option("--image", help="Run in this container image, named with its registry."),
     click.option("--check", is_flag=True, help="Only try it: for one minute, now, on whatever is free."),
-    click.option("-e", "--env", type=Parsed("name[=value]", _variable), multiple=True, help="Set a variable."),
+    click.option("-e", "--env", type=Parsed("name[=value]", _parse_variable), multiple=True, help="Set a variable."),
     click.option(
         "--secret", "secrets", type=SECRET, multiple=True, help="The same, but never shown, and masked in the log."
     ),
     click.option("--data", "datasets", metavar="NAME", multiple=True, help="A data set, read-only in /data/NAME."),
     click.option(
-        "--array", type=Parsed("indices", _array), help="A task for each index, such as 0-9, or 0-99%4 for 4 at once."
+        "--array",
+        type=Parsed("indices", _parse_array),
+        help="A task for each index, such as 0-9, or 0-99%4 for 4 at once.",
     ),
     click.option(
         "--after",
-        type=Parsed("id[:when]", _after),
+        type=Parsed("id[:when]", _parse_dependency),
         multiple=True,
         help="Once that task has completed (or failed, final, started), with its files.",
     ),
@@ -167,24 +194,37 @@ _OPTIONS = [
 
 
 def task_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
+    """Add all the options that describe a task to a command."""
+    for option in reversed(_TASK_OPTIONS):
         command = option(command)
     return command
 
 
-def body_of(options: Json, *, only_given: bool = False, of_template: bool = False) -> Json:
-    """A template has its own defaults, and knows the types of its parameters."""
-    for first, second, flags in (
-        ("time_seconds", "max_time_seconds", "--time or --max-time"),
-        ("time_seconds", "risk", "--time or --risk"),
-        ("start_at", "not_before", "--at or --begin"),
-    ):
+def body_of(options: Json, *, only_given: bool = False, is_template: bool = False) -> Json:
+    """Build a task's body for the API from the values of its options.
+
+    With `only_given`, options that the person did not type are left out. They are also left out for a template, which
+    has its own defaults.
+    """
+    for first, second, flags in _CONFLICTING_OPTIONS:
         if options[first] is not None and options[second] is not None:
             raise click.UsageError(f"Give {flags}, not both.")
-    model, count = options["gpus"]
-    params = {name: text if of_template else _number_or_label(text) for name, text in options["params"]}
-    body = options | {"gpus": count, "env": dict(options["env"]), "secrets": dict(options["secrets"]), "params": params}
-    if only_given or of_template:
-        source = click.get_current_context().get_parameter_source
-        body = {name: value for name, value in body.items() if source(name) is not ParameterSource.DEFAULT}
-    return {name: value for name, value in (body | {"gpu_model": model}).items() if value not in (None, "", {}, ())}
+
+    gpu_model, gpu_count = options["gpus"]
+    body = dict(options)
+    body["gpus"] = gpu_count
+    body["env"] = dict(options["env"])
+    body["secrets"] = dict(options["secrets"])
+    if is_template:
+        # A template knows the types of its parameters, so they are sent as text.
+        body["params"] = dict(options["params"])
+    else:
+        body["params"] = {name: _parse_number_or_label(text) for name, text in options["params"]}
+    if only_given or is_template:
+        body = {name: value for name, value in body.items() if _was_given(name)}
+    body["gpu_model"] = gpu_model
+    return {name: value for name, value in body.items() if value not in _EMPTY_VALUES}
+
+
+def _was_given(option_name: str) -> bool:
+    return click.get_current_context().get_parameter_source(option_name) is not ParameterSource.DEFAULT

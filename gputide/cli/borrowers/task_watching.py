@@ -1,83 +1,91 @@
-"""Watching a task until it is final."""
+"""Following a task until it is final."""
 
-import math
-import sys
 import time
-from datetime import datetime
+from pathlib import Path
 from typing import IO
 
-from gputide.cli import terminal
-from gputide.client import Client, Task
-from gputide.core.http import Unreachable
-from gputide.core.units import describe_duration, describe_mib
+import click
+
+from gputide.cli import INTERRUPTED_EXIT_CODE, terminal
+from gputide.cli.borrowers.results import download_results
+from gputide.cli.borrowers.task_text import describe_status
+from gputide.cli.terminal import say
+from gputide.client import Client, Task, Unreachable
+from gputide.client._api import LogPart
 
 _RETRY_SECONDS = 1
-_MEMORY_HEADROOM = 1.25
-_QUIET_STATES = ("starting", "finishing")
+_UNANNOUNCED_STATES = ("starting", "finishing")
+_STATES_WITH_ANNOUNCED_REASONS = ("pending", "running")
 
 
-def follow(client: Client, task_id: str, log: IO[bytes] | None = None) -> Task:
-    """Copy the log as it grows, say when the task moves on, and sit out the server's outages."""
-    log = log or sys.stdout.buffer
-    last, connected = None, True
+def follow_and_download(client: Client, task_id: str, *, folder: Path, log: IO[bytes], as_json: bool) -> int:
+    """Follow a task that was just submitted, download its results into `folder`, and return the code to exit with."""
+    try:
+        say(f"Submitted as task {task_id}. Ctrl-C leaves it running.")
+        task = follow(client, task_id, log=log)
+        if not task["check"]:
+            download_results(client, task, folder)
+    except KeyboardInterrupt:
+        click.echo(
+            f"\nDetached. Task {task_id} goes on.\n"
+            f"  follow:  gputide logs -f {task_id}\n"
+            f"  files:   gputide download {task_id}\n"
+            f"  cancel:  gputide cancel {task_id}",
+            err=True,
+        )
+        return INTERRUPTED_EXIT_CODE
+    if as_json:
+        terminal.print_json(task)
+    return _exit_code(task)
+
+
+def follow(client: Client, task_id: str, *, log: IO[bytes]) -> Task:
+    """Copy a task's log to `log` as it grows, announce each change of status, and return the final task.
+
+    If the server cannot be reached, this keeps trying.
+    """
+    previous_part = None
+    is_connected = True
     while True:
         try:
-            part = client.log(task_id, last.next_offset if last else 0, wait_in=last)
-            is_news = (
-                not last
-                or part.state != last.state
-                or (part.state in ("pending", "running") and part.reason != last.reason)
-            )
-            changed = is_news and part.state not in _QUIET_STATES
-            task = client.task(task_id) if changed else None
+            part = client.read_log(task_id, after=previous_part)
+            task = client.task(task_id) if _has_new_status(part, previous_part) else None
         except Unreachable as error:
-            if connected:
-                terminal.say(f"{error} The task is not affected. Trying again.")
-            connected = False
+            if is_connected:
+                say(f"{error} The task is not affected. Trying again.")
+            is_connected = False
             time.sleep(_RETRY_SECONDS)
             continue
-        if task and not task["final"] and task["state"] == part.state and task["reason"] != "submitted":
-            terminal.say(progress(task))
+        is_connected = True
+
+        if task and _should_announce_before_log(task, part):
+            say(describe_status(task))
         log.write(part.data)
         log.flush()
-        last, connected = part, True
         if task and part.final:
-            terminal.say(progress(task))
+            say(describe_status(task))
             return task
+        previous_part = part
 
 
-def progress(task: Task) -> str:
-    if task["standby"] and task["state"] in ("scheduled", "running"):
-        return task["message"]
-    if task["state"] == "scheduled":
-        planned, promised = terminal.when(task["planned_start"]), terminal.when(task["promised_start"])
-        return f"{task['message']} It starts {planned}, and by {promised} at the latest."
-    if task["state"] == "running" and task["reserved_until"]:
-        return f"{task['message']} Reserved until {terminal.when(task['reserved_until'])}."
-    return " ".join(filter(None, [f"Task {task['id']}: {task['state']}.", task["message"], took(task), memory(task)]))
+def _has_new_status(part: LogPart, previous_part: LogPart | None) -> bool:
+    if part.state in _UNANNOUNCED_STATES:
+        return False
+    if previous_part is None or part.state != previous_part.state:
+        return True
+    return part.state in _STATES_WITH_ANNOUNCED_REASONS and part.reason != previous_part.reason
 
 
-def took(task: Task) -> str:
-    if not (task["started_at"] and task["ended_at"] and task["prediction"]):
-        return ""
-    seconds = (datetime.fromisoformat(task["ended_at"]) - datetime.fromisoformat(task["started_at"])).total_seconds()
-    if task["saved_seconds"]:
-        return f"It ran for {describe_duration(task['saved_seconds'] + seconds)} in {task['attempt']} pieces."
-    expected = task["prediction"]["expected_seconds"]
-    return (
-        f"It ran for {describe_duration(seconds)}{f' (predicted: {describe_duration(expected)})' if expected else ''}."
-    )
+def _should_announce_before_log(task: Task, part: LogPart) -> bool:
+    # The end is announced after the log. A task that has moved on since this part was read is announced next time.
+    if task["final"] or task["state"] != part.state:
+        return False
+    # There is nothing to say about a task that the planner has not seen yet.
+    return task["reason"] != "submitted"
 
 
-def memory(task: Task) -> str:
-    peak, had = task["peak_memory_mib"], task["reserved_memory_mib"]
-    if not (peak and had and task["state"] == "completed"):
-        return ""
-    enough_gib = math.ceil(peak * _MEMORY_HEADROOM / 1024)
-    advice = f", so --mem {enough_gib}G would do" if 2 * enough_gib * 1024 <= had else ""
-    return f"Its memory peaked at {describe_mib(peak)} of {describe_mib(had)}{advice}."
-
-
-def exit_code(task: Task) -> int:
-    """Never 0 for a task that was stopped, even if its program exited with 0 when told to."""
-    return 0 if task["state"] == "completed" else task["exit_code"] or 1
+def _exit_code(task: Task) -> int:
+    if task["state"] == "completed":
+        return 0
+    # A task that was stopped never gives 0, even if its program exited with 0 when it was told to stop.
+    return task["exit_code"] or 1

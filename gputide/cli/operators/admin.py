@@ -1,11 +1,13 @@
-"""What an operator does on the server's machine."""
+"""`gputide admin`, which an operator runs on the server's machine to manage accounts and backups."""
 
 from pathlib import Path
 
 import click
 
-from gputide.cli.operators.server import django_ready
+from gputide.cli.operators.django_setup import django_ready
 from gputide.core.errors import GputideError
+
+_DEFAULT_SERVER_URL = "http://127.0.0.1:8000"
 
 
 @click.group()
@@ -35,8 +37,9 @@ def add_user(name: str, owner: bool, admin: bool, email: str) -> None:
 
         user = accounts.add_user(name, owner=owner, admin=admin, email=email)
         _print_password_link(user.username)
+        _, token = tokens.make(user, "first token")
         click.echo("Their API token:")
-        click.echo(tokens.make(user, "first token")[1])
+        click.echo(token)
 
 
 @admin.command("password-link")
@@ -61,7 +64,8 @@ def _print_password_link(name: str) -> None:
     user = User.objects.filter(username__iexact=name).first()
     if user is None:
         raise GputideError(f"There is no user named {name}.")
-    link = f"{settings.PUBLIC_URL or 'http://127.0.0.1:8000'}{password_path(user)}"
+    server_url = settings.PUBLIC_URL or _DEFAULT_SERVER_URL
+    link = server_url + password_path(user)
     hint = "" if settings.PUBLIC_URL else " (use the server's own address, if it differs)"
     click.echo(f"{user.username} can set a password here, once, within 3 days{hint}: {link}")
 
@@ -69,7 +73,9 @@ def _print_password_link(name: str) -> None:
 @admin.command()
 @click.argument("folder", type=click.Path(path_type=Path))
 def backup(folder: Path) -> None:
-    """Copy the database, the files and the key into a new folder, while the service runs.
+    """Copy the database, the files and the key into a new folder.
+
+    The service may keep running meanwhile.
 
     \b
     Example:
@@ -78,15 +84,16 @@ def backup(folder: Path) -> None:
     with django_ready(migrate=False):
         from reservations.backups import saving
 
-        click.echo(
-            f"Saved {saving.save(folder)} in {folder}. It holds everyone's data, so keep it as safe as the server."
-        )
+        summary = saving.save(folder)
+        click.echo(f"Saved {summary} in {folder}. It holds everyone's data, so keep it as safe as the server.")
 
 
 @admin.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def restore(folder: Path) -> None:
-    """Fill a new site from a backup. It may have the other kind of database, so this also moves to PostgreSQL.
+    """Fill a new site from a backup.
+
+    The new site may use the other kind of database, so this is also the way to move to PostgreSQL.
 
     \b
     Example:
@@ -95,7 +102,8 @@ def restore(folder: Path) -> None:
     with django_ready(migrate=False):
         from reservations.backups import restoring
 
-        click.echo(f"Restored {restoring.restore(folder, warn=lambda text: click.echo(text, err=True))}.")
+        summary = restoring.restore(folder, warn=lambda warning: click.echo(warning, err=True))
+        click.echo(f"Restored {summary}.")
 
 
 @admin.command()
@@ -117,7 +125,7 @@ def check() -> None:
 
 @admin.command()
 def health() -> None:
-    """Say what /healthz would, and exit with 1 unless all is well.
+    """Check the site as /healthz does, and exit with 1 unless all is well.
 
     \b
     Example:
@@ -126,6 +134,7 @@ def health() -> None:
     with django_ready(migrate=False):
         from reservations.services.base.health import ADVICE, check
 
-        if (status := check().status) != "ok":
+        status = check().status
+        if status != "ok":
             raise GputideError(ADVICE[status])
         click.echo(ADVICE[status])

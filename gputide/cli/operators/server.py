@@ -1,41 +1,13 @@
-"""An operator's commands. They load Django only when they are called."""
+"""`gputide server` and `gputide worker`. They load Django only when they are run."""
 
-import importlib.util
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
+from gputide.cli.operators.django_setup import django_ready
 from gputide.core.errors import GputideError
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-
-@contextmanager
-def django_ready(*, migrate: bool = True) -> Iterator[None]:
-    """Set Django up, and turn its complaints about settings or the database into one-line errors."""
-    if not all(map(importlib.util.find_spec, ("django", "celery", "granian"))):
-        raise GputideError(
-            "This command needs the server's packages. In gputide's folder, run: pip install '.[server]'"
-        )
-    import django
-    from django.core.exceptions import ImproperlyConfigured
-    from django.db import OperationalError
-
-    os.environ["DJANGO_SETTINGS_MODULE"] = "reservations.config.settings"
-    try:
-        django.setup()
-        if migrate:
-            from reservations.config.schema import migrate_once
-
-            migrate_once()
-        yield
-    except ImproperlyConfigured as error:
-        raise GputideError(str(error)) from None
-    except OperationalError as error:
-        raise GputideError(f"The database cannot be used: {error}") from None
 
 
 @click.command()
@@ -46,7 +18,7 @@ def django_ready(*, migrate: bool = True) -> Iterator[None]:
 def server(host: str, port: int, certificate: Path | None, key: Path | None) -> None:
     """Migrate the database, and serve the pages and the API.
 
-    With no GPUTIDE_BROKER_URL, it runs its own worker too, and needs nothing else.
+    If GPUTIDE_BROKER_URL is not set, the server runs its own worker too, and needs nothing else.
 
     \b
     Example:
@@ -62,21 +34,23 @@ def server(host: str, port: int, certificate: Path | None, key: Path | None) -> 
         from workers import web
 
         address = web.claim_address(host, port)
-        tls = web.Certificate(certificate, key or certificate) if certificate else None
-        if tls:
+        tls = None
+        if certificate:
+            tls = web.Certificate(certificate, key or certificate)
             tls.check()
-        url = settings.PUBLIC_URL or web.local_url(address, port, "https" if tls else "http")
-        lines = [f"gputide is serving {url} with its data in {settings.DATA_DIR}."]
+        scheme = "https" if tls else "http"
+        url = settings.PUBLIC_URL or web.local_url(address, port, scheme)
+        greeting = [f"gputide is serving {url} with its data in {settings.DATA_DIR}."]
         if accounts.needs_admin():
-            lines.append(f"Create the admin account with this link, which works once: {url}{setup_path()}")
-        web.serve(address, port, ready=lambda: click.echo("\n".join(lines)), certificate=tls)
+            greeting.append(f"Create the admin account with this link, which works once: {url}{setup_path()}")
+        web.serve(address, port, ready=lambda: click.echo("\n".join(greeting)), certificate=tls)
 
 
 @click.command()
 def worker() -> None:
     """Run a Celery worker, which plans, sweeps and trains.
 
-    Production needs one or more.
+    A site in production needs at least one.
 
     \b
     Example:

@@ -1,45 +1,28 @@
-"""Lending a host, and taking it back."""
+"""`gputide lend`, `windows` and `unlend`, which add, list and delete a host's windows."""
 
-import time
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
 
-from gputide.cli import session, terminal
-from gputide.cli.owners.hosts import confirm_moves, find_host, gpu_numbers, print_stretches
-from gputide.cli.terminal import DURATION, INSTANT, SIZE, Parsed, json_option, say, when, yes_option
+from gputide.cli import terminal
+from gputide.cli.connection import connect
+from gputide.cli.owners.host_lookup import find_gpu_uuids, find_host, gpus_option
+from gputide.cli.owners.host_text import confirm_affected_tasks, describe_gpu_indices, print_lent_stretches
+from gputide.cli.terminal import SIZE, Parsed, json_option, say, when, yes_option
 from gputide.client import Client, Json
-from gputide.client._api import segment
-from gputide.core.errors import GputideError, InputError, shown
+from gputide.client._api import path_segment
+from gputide.core.errors import GputideError, shown
 from gputide.core.instants import parse_instant, parse_zone
 from gputide.core.units import describe_mib
 from gputide.core.weekly import parse_weekly
 
-_CONFIRM_WITHIN_SECONDS = 10
-
-gpus_option = click.option("--gpus", metavar="LIST", help="Only these, by index or UUID, such as 0,1,2.")
-
-
-def _uuids(host: Json, listed: str | None) -> list[str] | None:
-    if listed is None:
-        return None
-    if not host["gpus"]:
-        raise InputError(f"{host['name']} has not reported its GPUs yet. Start its agent first.")
-    present = [gpu for gpu in host["gpus"] if gpu["status"] != "missing"]
-    known = {str(gpu["index"]): gpu["uuid"] for gpu in present} | {gpu["uuid"]: gpu["uuid"] for gpu in host["gpus"]}
-    try:
-        return [known[item.strip()] for item in listed.split(",")]
-    except KeyError as error:
-        raise InputError(
-            f"{host['name']} has no GPU {shown(error.args[0])}. See `gputide hosts {host['name']}`."
-        ) from None
+_MAX_CALENDAR_NAME_CHARACTERS = 100
 
 
 @click.command()
-@click.argument("host")
+@click.argument("host_name", metavar="HOST")
 @click.argument("hours", required=False)
 @click.option("--tz", type=Parsed("zone", parse_zone), help="An IANA zone. [default: this machine's]")
 @click.option("--from", "start", metavar="TIME", help="The start of a one-off window. [default: now]")
@@ -54,11 +37,23 @@ def _uuids(host: Json, listed: str | None) -> list[str] | None:
 @yes_option
 @json_option
 def lend(
-    host: str, ics: Path | None, gpus: str | None, blackout: bool, yes: bool, as_json: bool, **options: Any
+    host_name: str,
+    hours: str | None,
+    tz: ZoneInfo | None,
+    start: str | None,
+    end: str | None,
+    ics: Path | None,
+    blackout: bool,
+    gpus: str | None,
+    cpus: int | None,
+    memory_mib: int | None,
+    yes: bool,
+    as_json: bool,
 ) -> None:
     """Lend a host's GPUs each week, once, or by a calendar.
 
-    HOURS are days and times, joined by semicolons, or `always`. They add to the host's other windows.
+    HOURS is a list of days and times that are joined by semicolons, or the word `always`. The new windows are added to
+    those that the host has already.
 
     \b
     Example:
@@ -66,173 +61,143 @@ def lend(
       gputide lend lab-1 --blackout --from 2027-05-10 --until 2027-05-17
       gputide lend lab-1 --blackout --ics deadlines.ics
     """
-    offer = {name: value for name in ("cpus", "memory_mib") if (value := options.pop(name)) is not None}
-    if ics and (options["hours"] or options["start"] or options["end"]):
-        raise click.UsageError("A calendar has its own times. Give --ics alone.")
-    times = [{"timezone": _zone(options["tz"]).key, "name": ics.name[:100]}] if ics else _times(**options)
-    if not times and not offer:
+    offer_changes = terminal.without_none({"cpus": cpus, "memory_mib": memory_mib})
+    schedules = _schedules(hours=hours, start=start, end=end, ics=ics, tz=tz)
+    if not schedules and not offer_changes:
         raise click.UsageError("Give weekly HOURS, such as 'Mon-Fri 19:00-08:00', or --until for a one-off window.")
-    client = session.connect()
-    found = find_host(client, host)
-    common = {"kind": "blackout" if blackout else "lend"} | ({"gpu_uuids": _uuids(found, gpus)} if gpus else {})
-    bodies = [common | window for window in times]
 
-    def add(body: Json) -> Json:
-        if ics is None:
-            return client.post("windows/", body | {"host": found["id"]})
-        with ics.open("rb") as file:
-            return client.post_file(f"hosts/{found['id']}/calendars/", file, **body)
+    client = connect()
+    host = find_host(client, host_name)
+    shared_fields: Json = {"kind": "blackout" if blackout else "lend"}
+    if gpus:
+        shared_fields["gpu_uuids"] = find_gpu_uuids(host, gpus)
+    window_bodies = [shared_fields | schedule for schedule in schedules]
 
-    previews = [add(body | {"dry_run": True}) for body in bodies]
-    previews += [client.patch(f"hosts/{found['id']}/", offer | {"dry_run": True})] if offer else []
-    confirm_moves([task for preview in previews for task in preview["affected"]], yes=yes)
-    if offer:
-        found = client.patch(f"hosts/{found['id']}/", offer)
-        memory = describe_mib(found["memory_mib"]) if found["memory_mib"] else "all"
-        say(f"{found['name']} now offers {found['cpus'] or 'all'} CPUs and {memory} of memory.")
-    created = [add(body) for body in bodies]
-    for window in created:
+    affected_task_ids = []
+    for body in window_bodies:
+        affected_task_ids += _post_window(client, host, body | {"dry_run": True}, ics=ics)["affected"]
+    if offer_changes:
+        affected_task_ids += client.patch(f"hosts/{host['id']}/", offer_changes | {"dry_run": True})["affected"]
+    confirm_affected_tasks(affected_task_ids, yes=yes)
+
+    if offer_changes:
+        host = _change_offer(client, host, offer_changes)
+    new_windows = [_post_window(client, host, body, ics=ics) for body in window_bodies]
+    for window in new_windows:
         say(f"Added {'blackout' if blackout else 'window'} {window['id']}: {window['description']}")
     if ics:
         say("It takes the place of any earlier import of that name.")
-    if found["reclaims"] and not blackout:
-        say(f"A reclaim is in force. `gputide reclaim {found['name']} --undo` ends it.")
-    terminal.print_json(created) if as_json else print_stretches(client, found)
+    if host["reclaims"] and not blackout:
+        say(f"A reclaim is in force. `gputide reclaim {host['name']} --undo` ends it.")
+    if as_json:
+        terminal.print_json(new_windows)
+    else:
+        print_lent_stretches(client, host)
 
 
-def _zone(given: ZoneInfo | None) -> ZoneInfo:
-    zone = given or terminal.local_zone()
+def _schedules(
+    *, hours: str | None, start: str | None, end: str | None, ics: Path | None, tz: ZoneInfo | None
+) -> list[Json]:
+    """Return, for each window to add, the fields of its body that say when it is."""
+    has_times = bool(hours or start or end)
+    if ics and has_times:
+        raise click.UsageError("A calendar has its own times. Give --ics alone.")
+    if not ics and not has_times:
+        return []
+    zone = _named_zone(tz)
+    now = datetime.now(zone)
+    if ics:
+        return [{"timezone": zone.key, "name": ics.name[:_MAX_CALENDAR_NAME_CHARACTERS]}]
+    if hours and not start and not end:
+        weekly_windows = parse_weekly(hours, now.date())
+        return [_schedule(zone, window.start, window.end, rrule=window.rrule) for window in weekly_windows]
+    if end and not hours:
+        starts_at, ends_at = _parse_one_off_window(start or "now", end, now)
+        return [_schedule(zone, starts_at, ends_at, rrule="")]
+    raise click.UsageError("Give either weekly HOURS, or --until with an optional --from.")
+
+
+def _named_zone(given_zone: ZoneInfo | None) -> ZoneInfo:
+    """Return the given zone, or else this machine's. The server needs one that has an IANA name."""
+    zone = given_zone or terminal.local_zone()
     if not isinstance(zone, ZoneInfo) or zone.key in (None, "local"):
         raise click.UsageError("This machine's time zone has no IANA name. Give one with --tz.")
     return zone
 
 
-def _times(hours: str | None, tz: ZoneInfo | None, start: str | None, end: str | None) -> list[Json]:
-    if not (hours or start or end):
-        return []
-    now = datetime.now(zone := _zone(tz))
-    if hours and not (start or end):
-        spans = [(window.start, window.end, window.rrule) for window in parse_weekly(hours, now.date())]
-    elif end and not hours:
-        first = parse_instant(start or "now", now)
-        spans = [(first, parse_instant(end, now if "tomorrow" in end or "today" in end else max(first, now)), "")]
-        if spans[0][1] <= now:
-            raise click.UsageError(f"That window ended {when(spans[0][1].isoformat())}.")
-    else:
-        raise click.UsageError("Give either weekly HOURS, or --until with an optional --from.")
-    return [{"timezone": zone.key, "start": a.isoformat(), "end": b.isoformat(), "rrule": rule} for a, b, rule in spans]
+def _parse_one_off_window(start: str, end: str, now: datetime) -> tuple[datetime, datetime]:
+    starts_at = parse_instant(start, now)
+    # An end such as "08:00" means the first one after the start, but "today" and "tomorrow" count from the present.
+    counts_from_now = "today" in end or "tomorrow" in end
+    reference = now if counts_from_now else max(starts_at, now)
+    ends_at = parse_instant(end, reference)
+    if ends_at <= now:
+        raise click.UsageError(f"That window ended {when(ends_at.isoformat())}.")
+    return starts_at, ends_at
+
+
+def _schedule(zone: ZoneInfo, start: datetime, end: datetime, *, rrule: str) -> Json:
+    return {"timezone": zone.key, "start": start.isoformat(), "end": end.isoformat(), "rrule": rrule}
+
+
+def _post_window(client: Client, host: Json, body: Json, *, ics: Path | None) -> Json:
+    if ics is None:
+        return client.post("windows/", body | {"host": host["id"]})
+    with ics.open("rb") as file:
+        return client.post_file(f"hosts/{host['id']}/calendars/", file, **body)
+
+
+def _change_offer(client: Client, host: Json, changes: Json) -> Json:
+    """Change the CPUs and memory that a host offers, say so, and return the changed host."""
+    host = client.patch(f"hosts/{host['id']}/", changes)
+    cpus = host["cpus"] or "all"
+    memory = describe_mib(host["memory_mib"]) if host["memory_mib"] else "all"
+    say(f"{host['name']} now offers {cpus} CPUs and {memory} of memory.")
+    return host
 
 
 @click.command()
-@click.argument("host")
+@click.argument("host_name", metavar="HOST")
 @json_option
-def windows(host: str, as_json: bool) -> None:
+def windows(host_name: str, as_json: bool) -> None:
     """List a host's windows and blackouts.
 
     \b
     Example:
       gputide windows lab-1
     """
-    client = session.connect()
-    found = find_host(client, host)
-    listed = list(client.each("windows/", host=found["id"]))
-    if as_json:
-        terminal.print_json(listed)
-    elif listed:
-        rows = [(row["id"], row["kind"], row["description"], gpu_numbers(found, row["gpu_uuids"])) for row in listed]
-        terminal.print_table(("ID", "KIND", "WHEN", "GPUS"), rows)
-    else:
-        say(f"{found['name']} has no windows of yours. `gputide hosts {found['name']}` shows when it is lent.")
+    client = connect()
+    host = find_host(client, host_name)
+
+    def window_row(window: Json) -> tuple[str, ...]:
+        return window["id"], window["kind"], window["description"], describe_gpu_indices(host, window["gpu_uuids"])
+
+    terminal.print_list(
+        list(client.each("windows/", host=host["id"])),
+        headings=("ID", "KIND", "WHEN", "GPUS"),
+        to_row=window_row,
+        if_empty=f"{host['name']} has no windows of yours. `gputide hosts {host['name']}` shows when it is lent.",
+        as_json=as_json,
+    )
 
 
 @click.command()
 @click.argument("window_id", metavar="WINDOW")
 @yes_option
 def unlend(window_id: str, yes: bool) -> None:
-    """Delete a window or a blackout. Displaced tasks are booked again.
+    """Delete a window or a blackout.
+
+    Tasks that lose their place are booked again.
 
     \b
     Example:
       gputide unlend 3hv8n2qc6d
     """
-    client, path = session.connect(), f"windows/{segment(window_id)}/"
-    if window_id not in (window["id"] for window in client.each("windows/")):
+    client = connect()
+    if not any(window["id"] == window_id for window in client.each("windows/")):
         raise GputideError(f"You have no window {shown(window_id)}. `gputide windows HOST` lists them.")
-    confirm_moves(client.delete(path, dry_run="true")["affected"], yes=yes)
-    client.delete(path)
+    route = f"windows/{path_segment(window_id)}/"
+    preview = client.delete(route, dry_run="true")
+    confirm_affected_tasks(preview["affected"], yes=yes)
+    client.delete(route)
     say("Deleted.")
-
-
-@click.command()
-@click.argument("host")
-@click.option(
-    "--mode",
-    type=click.Choice(["drain", "notice", "now"]),
-    help="Let running tasks finish, stop them after a notice, or stop them now with no grace. [default: notice]",
-)
-@click.option("--notice", "notice_seconds", type=DURATION, help="How long until SIGTERM. [default: 5m]")
-@gpus_option
-@click.option("--count", "gpu_count", type=int, help="Any this many GPUs: those that lose the least work.")
-@click.option("--until", type=INSTANT, help="[default: the end of the current or coming lent stretch]")
-@click.option("--dry-run", is_flag=True, help="Only show who would be affected.")
-@click.option("--undo", is_flag=True, help="End the reclaims in force, and lend again.")
-@yes_option
-@json_option
-def reclaim(host: str, gpus: str | None, dry_run: bool, undo: bool, yes: bool, as_json: bool, **options: Any) -> None:
-    """Take lent GPUs back early, after a preview of who is affected.
-
-    \b
-    Example:
-      gputide reclaim lab-1 --mode notice --notice 10m
-    """
-    if options["notice_seconds"] and options["mode"] not in (None, "notice"):
-        raise click.UsageError(f"--notice does not go with --mode {options['mode']}.")
-    if undo and dry_run:
-        raise click.UsageError("Give --undo or --dry-run, not both.")
-    client = session.connect()
-    found = find_host(client, host)
-    path = f"hosts/{found['id']}/reclaim/"
-    if undo:
-        client.delete(path)
-        say(f"{found['name']} is lent again, as its windows say.")
-        return
-    given = {name: value for name, value in options.items() if value is not None}
-    body = {"mode": "notice", "gpu_uuids": _uuids(found, gpus)} | given
-    effect = client.post(path, body | {"dry_run": True})
-    _preview(effect, found)
-    if not dry_run:
-        if effect["affected"]:
-            terminal.confirm("Take them back?", yes=yes)
-        effect = client.post(path, body)
-        effect["status"] = _await_answer(client, found, effect)
-    if as_json:
-        terminal.print_json(effect)
-
-
-def _preview(effect: Json, host: Json) -> None:
-    until = when(effect["until"]) if effect["until"] else "you undo it"
-    say(f"Taking back GPUs {gpu_numbers(host, effect['gpu_uuids'])} of {host['name']} until {until}.")
-    running = f"is running, and {'may finish' if effect['mode'] == 'drain' else 'is stopped'}"
-    for task in effect["tasks"]:
-        say(f"  {task['user']}'s task {task['id']} {running if task['running'] else 'loses its place'}.")
-    say(f"They are free by {when(effect['free_by'])}." if effect["affected"] else "No task is affected.")
-
-
-def _await_answer(client: Client, host: Json, effect: Json) -> str:
-    """Wait a little for the host, and say no more than it has confirmed."""
-    give_up = time.monotonic() + _CONFIRM_WITHIN_SECONDS
-    stops_soon = datetime.fromisoformat(effect["free_by"]).timestamp() < time.time() + _CONFIRM_WITHIN_SECONDS
-    while True:
-        listed = client.get(f"hosts/{host['id']}/")["reclaims"]
-        status: str | None = next((row["status"] for row in listed if row["id"] == effect["id"]), None)
-        if status is None:
-            raise GputideError(f"{host['name']} has no lent time to take back.")
-        if status == "free" or (status == "stopping" and not stops_soon) or time.monotonic() > give_up:
-            break
-        time.sleep(0.2)
-    sentences = {
-        "free": "confirms that the GPUs are free",
-        "stopping": f"has heard, and will have them free by {when(effect['free_by'])}",
-    }
-    say(f"{host['name']} {sentences.get(status, 'has not answered, so the reclaim is unconfirmed')}.")
-    return status

@@ -1,0 +1,71 @@
+"""Reading .gitignore and .gputideignore files, and applying them as git does."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pathspec import GitIgnoreSpec
+
+from gputide.core.errors import InputError
+from gputide.core.text import decode
+
+_IGNORE_FILE_NAMES = (".gitignore", ".gputideignore")
+
+
+class IgnoreFile(NamedTuple):
+    folder: Path
+    """The folder that the patterns are relative to."""
+    patterns: GitIgnoreSpec
+
+
+def compile_patterns(patterns: Sequence[str], *, source: str) -> GitIgnoreSpec:
+    """Compile patterns in the syntax of .gitignore. `source` names their origin in an error message."""
+    try:
+        return GitIgnoreSpec.from_lines(patterns)
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def ignore_files_in(folder: Path, names: Sequence[str] = _IGNORE_FILE_NAMES) -> list[IgnoreFile]:
+    ignore_files = []
+    for name in names:
+        path = folder / name
+        if path.is_file():
+            lines = decode(path.read_bytes()).splitlines()
+            ignore_files.append(IgnoreFile(folder, compile_patterns(lines, source=str(path))))
+    return ignore_files
+
+
+def ignore_files_above(root: Path) -> list[IgnoreFile]:
+    """Return the ignore files that `root` inherits from its git repository, or none if they ignore `root` itself."""
+    repository = _find_repository(root) or root
+    parents = [folder for folder in reversed(root.parents) if folder.is_relative_to(repository)]
+    ignore_files = ignore_files_in(repository, [".git/info/exclude"])
+    for folder in parents:
+        ignore_files += ignore_files_in(folder)
+    if parents and is_ignored(root, ignore_files):
+        return []
+    return ignore_files
+
+
+def is_ignored(path: Path, ignore_files: Sequence[IgnoreFile]) -> bool:
+    """Say whether a path is ignored. The last file with a pattern that matches it decides."""
+    suffix = "/" if is_real_folder(path) else ""
+    for ignore_file in reversed(ignore_files):
+        name = path.relative_to(ignore_file.folder).as_posix() + suffix
+        verdict = ignore_file.patterns.check_file(name).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def is_real_folder(path: Path) -> bool:
+    """Say whether a path is a folder, and not a link to one."""
+    return path.is_dir() and not path.is_symlink()
+
+
+def _find_repository(path: Path) -> Path | None:
+    for folder in (path, *path.parents):
+        if (folder / ".git").exists():
+            return folder
+    return None
