@@ -1,9 +1,11 @@
 """The `gputide` command: finding the subcommand to run, and reporting each error in one line."""
 
+import gc
 import importlib
 import os
 import re
 import sys
+from types import ModuleType
 
 import click
 
@@ -88,27 +90,46 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module_name, function_name = _COMMANDS[cmd_name]
-        module = importlib.import_module(f"gputide.cli.{module_name}")
+        module = _import_command_module(module_name)
         command: click.Command = getattr(module, function_name)
         return command
 
     def invoke(self, ctx: click.Context) -> object:
-        """Run the subcommand. If the server rejects a field, name the option that the person typed for it."""
-        from gputide.core.http import Rejected
-
         try:
             return super().invoke(ctx)
-        except Rejected as error:
+        except GputideError as error:
             command = self.get_command(ctx, ctx.invoked_subcommand or "")
-            params = command.params if command else []
-            for param in params:
-                if param.name in error.errors:
-                    raise click.BadParameter(_join_messages(error.errors[param.name]), param=param) from None
-            if len(error.errors) == 1:
-                [(field, messages)] = error.errors.items()
-                if field in _SELF_EXPLANATORY_FIELDS:
-                    raise GputideError(_join_messages(messages)) from None
-            raise
+            raise _reword_field_error(error, command.params if command else []) from None
+
+
+def _import_command_module(name: str) -> ModuleType:
+    """Import a command's module with the garbage collector paused, which shortens the start of every command.
+
+    Importing makes many objects that last as long as the process, and almost no garbage. `gc.freeze` tells the
+    collector not to examine those objects later either.
+    """
+    gc.disable()
+    try:
+        return importlib.import_module(f"gputide.cli.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _reword_field_error(error: GputideError, params: list[click.Parameter]) -> Exception:
+    """If the server rejected a field, return an error that names the option for it. Return any other error as it is."""
+    from gputide.core.http import Rejected
+
+    if not isinstance(error, Rejected):
+        return error
+    for param in params:
+        if param.name in error.errors:
+            return click.BadParameter(_join_messages(error.errors[param.name]), param=param)
+    if len(error.errors) == 1:
+        [(field, messages)] = error.errors.items()
+        if field in _SELF_EXPLANATORY_FIELDS:
+            return GputideError(_join_messages(messages))
+    return error
 
 
 def _join_messages(messages: list[str]) -> str:
@@ -127,8 +148,6 @@ def gputide() -> None:
 
 
 def main() -> None:
-    # httpx would load its own command line, and Rich and Pygments with it: 45 ms of every start, and 5 MB of an agent.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         sys.exit(gputide.main(prog_name="gputide", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
