@@ -1,4 +1,7 @@
-"""A snapshot and requests in, a plan with reasons out. No Django, no clock and no I/O."""
+"""The scheduler, which takes a fleet and requests, and returns bookings or the reasons why there are none.
+
+It uses no Django, reads no clock and does no I/O. Start reading at `planning.plan` and `placement.place`.
+"""
 
 from scheduler import standby
 from scheduler.bounds import MAX_RESTARTS, Distribution, Length

@@ -1,11 +1,15 @@
 """An index of a host's free time, which answers "how soon could a task this long start here?" with one bisection.
 
-Of all the moments at which enough GPUs come free, only those matter from which they stay free for longer than from
-any earlier moment. There are few such records, and they are sorted by start and by length at once.
+Of all the moments at which enough GPUs come free, a moment matters only if they then stay free for longer than from
+any earlier moment. Such record gaps are few, and they are sorted by start and by length at once.
 
-An outlook is one flat array, since a placement reads one for each host and the time goes into fetching them. It holds
-the instants from and until which it is valid, how long the GPUs that are free at first stay so, the records' lengths,
-and then their starts.
+An index is one flat array, because a placement reads one for each host, and most of its time goes into fetching them
+from memory. The array holds, in order:
+
+- the instant from which the index is valid, and the instant at which it expires;
+- the instant until which the GPUs that are free at first stay free;
+- the lengths of the record gaps, followed by infinity;
+- the starts of the record gaps, followed by infinity.
 """
 
 from array import array
@@ -15,17 +19,23 @@ from heapq import heappushpop
 from math import inf
 from typing import TypeAlias
 
-Outlook: TypeAlias = "array[float]"
+FreeTimeIndex: TypeAlias = "array[float]"
 
-_HEAD = 3
+_VALID_FROM = 0
+_EXPIRES_AT = 1
+_FREE_UNTIL = 2
+_FIRST_LENGTH = 3
 _ROUNDING_SECONDS = 1e-3
 
 
-def build(gaps: Iterable[tuple[float, float]], count: int, since: float) -> Outlook:
-    """`gaps` are those of all the GPUs, of which `count` are needed at once."""
-    free_until, longest = -inf, 0.0
-    lengths, starts = [], []
-    # A GPU's earlier gap has ended by the time its next begins, so it can never be counted twice.
+def build(gaps: Iterable[tuple[float, float]], count: int, since: float) -> FreeTimeIndex:
+    """Index the `gaps` of all of a host's GPUs, for tasks that need `count` GPUs at once."""
+    free_until = -inf
+    longest = 0.0
+    lengths = []
+    starts = []
+    # This heap holds the `count` latest ends so far. A GPU's earlier gap has ended by the time its next gap begins,
+    # so no GPU is counted twice.
     latest_ends = [-inf] * count
     for start, end in sorted(gaps):
         heappushpop(latest_ends, end)
@@ -35,15 +45,16 @@ def build(gaps: Iterable[tuple[float, float]], count: int, since: float) -> Outl
             longest = latest_ends[0] - start
             lengths.append(longest)
             starts.append(start)
-    expires = starts[0] if starts else inf
-    return array("d", [since, expires, free_until, *lengths, inf, *starts, inf])
+    expires_at = starts[0] if starts else inf
+    return array("d", [since, expires_at, free_until, *lengths, inf, *starts, inf])
 
 
-def earliest(outlook: "Outlook | None", length: float, now: float) -> float | None:
-    """A real start is never earlier than this, but may be later. None if there is no outlook for `now`."""
-    if outlook is None or not outlook[0] <= now < outlook[1]:
+def earliest_start(index: "FreeTimeIndex | None", length: float, now: float) -> float | None:
+    """Return a lower bound on the start of a task this long, or None if there is no index that is valid `now`."""
+    if index is None or not index[_VALID_FROM] <= now < index[_EXPIRES_AT]:
         return None
-    if now + length <= outlook[2]:
+    if now + length <= index[_FREE_UNTIL]:
         return now
-    records = (len(outlook) - _HEAD) // 2
-    return outlook[bisect_left(outlook, length - _ROUNDING_SECONDS, _HEAD, _HEAD + records) + records]
+    gap_count = (len(index) - _FIRST_LENGTH) // 2
+    position = bisect_left(index, length - _ROUNDING_SECONDS, _FIRST_LENGTH, _FIRST_LENGTH + gap_count)
+    return index[position + gap_count]

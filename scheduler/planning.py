@@ -1,44 +1,46 @@
-"""A planning pass. Its result keeps every promise that the old plan kept."""
+"""One planning pass, which books new tasks and moves booked ones up. It keeps every promise that the old plan kept."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from math import inf
+from typing import NamedTuple
 
 from scheduler import risk
-from scheduler.fairness import Ledger, is_overdue
+from scheduler.fairness import FairShares, is_overdue
 from scheduler.fleet import Fleet
 from scheduler.pieces import meets_deadline
 from scheduler.placement import place
 from scheduler.rules import Rules
 from scheduler.shorter_bookings import PATIENCE_SECONDS, gamble, settle
-from scheduler.start_filter import Sieve
+from scheduler.start_filter import StartFilter
 from scheduler.types import Booking, Request, Waiting
 
 MAX_MOVES = 100
 
-_WORTHWHILE_SECONDS = 1
-# Far ahead the plan will change many times yet, so a task there moves only for a good part of its wait.
-_NEXT_IN_LINE, _WORTHWHILE_SHARE = 20, 0.5
-_MAX_OVERDUE = 3
-_MAX_CHOICES = 4
+_WORTHWHILE_GAIN_SECONDS = 1
+# Beyond the tasks that are next in line, the plan will change many times yet. So a task there moves only if that
+# saves a good share of its wait.
+_TASKS_NEXT_IN_LINE = 20
+_WORTHWHILE_GAIN_SHARE = 0.5
+_MAX_OVERDUE_TASKS = 3
+_MAX_RANKED_CHOICES = 4
 
 Ranking = Callable[[Request, Sequence[Booking], Fleet, float], int]
-"""Chooses among valid places for a new task, by position. The first is the one that would finish soonest."""
+"""Chooses among valid places for a new task, and returns a position. The first place would finish soonest."""
 
 
 @dataclass
 class Plan:
     fleet: Fleet
-    """As it would be with these bookings."""
+    """The fleet as it would be with these bookings."""
     bookings: list[Booking] = field(default_factory=list)
     """New and moved bookings. Each fits once those before it are made."""
     past_fair_share: set[str] = field(default_factory=set)
-    """Tasks that were offered only a start at once, and found none."""
+    """Tasks that were offered only an immediate start, because their users hold a full share, and found none."""
     vetoed: set[str] = field(default_factory=set)
     """Tasks whose best place was not allowed."""
     has_more: bool = False
-    """It stopped at its limit of moves, so another pass should follow."""
+    """Whether the pass stopped at its limit of moves, so that another pass should follow."""
 
 
 def plan(
@@ -51,33 +53,31 @@ def plan(
     allow: Callable[[Booking], bool] = lambda booking: True,
     ranking: Ranking | None = None,
 ) -> Plan:
-    """`fleet` is left as it is. `allow` is asked last about each booking, so one that it allows is made."""
-    run = _Pass(fleet.copy(), rules, now, waiting, allow, ranking)
-    # 1. Tasks that lost their place choose first, and among them those with the least room to move.
+    """Find places for the `pending` tasks, and earlier places for the `waiting` ones. `fleet` is not changed.
+
+    `allow` is the last check on each booking, so every booking that it allows is made.
+    """
     displaced = [request for request in pending if request.displaced]
-    for request in sorted(displaced, key=lambda request: (request.start_by, request.prefer_start_by)):
-        run.admit(request)
-    # 2. Then a few that have waited for days. Time past the horizon is kept for those that find none within it.
     others = [request for request in pending if not request.displaced]
-    overdue = run.overdue(others)
-    for request in overdue.values():
-        if not run.admit(request) and request.task not in run.result.vetoed:
-            run.keep_a_place(request)
-    # 3. In the site's order, booked tasks move up into time that has come free, and new ones take what is left.
-    movable = run.movable()
-    for request in run.ledger.in_turn([*movable.values(), *(r for r in others if r.task not in overdue)], movable):
-        run.take_turn(request)
-    # 4. Rather than wait for days, a task tries its luck in time that nobody has taken.
-    for request, may_wait in run.put_off:
-        run.gamble_or_wait(request, may_wait=may_wait)
-    return run.result
+
+    planner = _Planner(fleet.copy(), rules, now, waiting, allow, ranking)
+    planner.book_displaced(displaced)
+    overdue_tasks = planner.book_overdue(others)
+    postponed = planner.take_turns([request for request in others if request.task not in overdue_tasks])
+    planner.book_postponed(postponed)
+    return planner.result
 
 
-def within_horizon(request: Request, rules: Rules, now: float) -> Request:
-    return replace(request, start_by=min(request.start_by, now + rules.horizon_seconds))
+class _Postponed(NamedTuple):
+    """A task that would rather gamble on a short booking than wait for days."""
+
+    request: Request
+    had_safe_place: bool
 
 
-class _Pass:
+class _Planner:
+    """The state of one pass. Its public methods are the steps of `plan`, in order."""
+
     def __init__(
         self,
         fleet: Fleet,
@@ -87,131 +87,198 @@ class _Pass:
         allow: Callable[[Booking], bool],
         ranking: Ranking | None,
     ) -> None:
-        self._allow, self._ranking = allow, ranking
-        self._fleet, self._rules, self._now, self._sieve = fleet, rules, now, Sieve(fleet, now)
-        self._waiting = {
+        self.result = Plan(fleet)
+        self._fleet = fleet
+        self._now = now
+        self._horizon = now + rules.horizon_seconds
+        self._allow = allow
+        self._ranking = ranking
+        self._start_filter = StartFilter(fleet, now)
+        self._fair_shares = FairShares(fleet, rules, now)
+        self._move_count = 0
+        self._movable = {
             item.booking.task: item for item in waiting if item.booking.start > now and item.booking.host in fleet
         }
-        starts = sorted(item.booking.start for item in self._waiting.values())
-        self._far = starts[_NEXT_IN_LINE] if len(starts) > _NEXT_IN_LINE else inf
-        self._moves = 0
-        self.ledger, self.result = Ledger(fleet, rules, now), Plan(fleet)
-        self.put_off: list[tuple[Request, bool]] = []
-        """Each with whether it had a place to wait for."""
+        starts = sorted(item.booking.start for item in self._movable.values())
+        self._far_ahead_from = starts[_TASKS_NEXT_IN_LINE] if len(starts) > _TASKS_NEXT_IN_LINE else inf
 
-    def movable(self) -> dict[str, Request]:
-        return {task: item.request for task, item in self._waiting.items()}
+    # The steps
 
-    def overdue(self, requests: Sequence[Request]) -> dict[str, Request]:
-        """The longest waiting of those that are kept out only by other tasks."""
-        old = sorted((r for r in requests if is_overdue(r, self._now)), key=lambda request: request.submitted_at)
-        if not old:
-            return {}
-        sieve = Sieve(self._fleet.emptied(), self._now)
-        crowded_out = (
-            r
-            for r in old
-            if not self.ledger.is_spent(r.user) and not sieve.rules_out(r, self._now + self._rules.horizon_seconds)
-        )
-        return {request.task: request for request in islice(crowded_out, _MAX_OVERDUE)}
+    def book_displaced(self, requests: Sequence[Request]) -> None:
+        """Let tasks that lost their place choose first, beginning with those that have the least room to move."""
+        for request in sorted(requests, key=lambda request: (request.start_by, request.prefer_start_by)):
+            self._book_best_place(request)
 
-    def take_turn(self, request: Request) -> None:
-        if item := self._waiting.get(request.task):
-            self._pull_forward(item)
-        elif not (bounded := self._bounded(request)):
-            return
-        elif (booking := self._settle(bounded)) and not (request.gambles and self._is_days_away(booking, request)):
-            ranked = self._ranked(bounded, booking)
-            if not self._admit(ranked) and ranked is not booking and self._admit(booking):
-                self.result.vetoed.discard(request.task)
-        elif request.gambles:
-            self.put_off.append((request, booking is not None))
+    def book_overdue(self, requests: Sequence[Request]) -> set[str]:
+        """Let a few tasks that have waited for days choose next, and return their ids."""
+        overdue = self._select_overdue(requests)
+        for request in overdue:
+            is_booked = self._book_best_place(request)
+            if not is_booked and request.task not in self.result.vetoed:
+                self._keep_place_beyond_horizon(request)
+        return {request.task for request in overdue}
 
-    def admit(self, request: Request) -> bool:
-        bounded = self._bounded(request)
-        return self._admit(self._settle(bounded) if bounded else None)
+    def take_turns(self, requests: Sequence[Request]) -> list[_Postponed]:
+        """In the site's order, move booked tasks up into time that has come free, and give new tasks what is left.
 
-    def gamble_or_wait(self, request: Request, *, may_wait: bool) -> None:
-        if bounded := self._bounded(request):
-            safe, chancy = self._settle(bounded) if may_wait else None, gamble(bounded, self._fleet, self._now)
-            self._admit(chancy if chancy and (not safe or safe.start > chancy.start + PATIENCE_SECONDS) else safe)
+        Return the tasks that are left for the last step.
+        """
+        booked_requests = [item.request for item in self._movable.values()]
+        postponed = []
+        for request in self._fair_shares.in_turn([*booked_requests, *requests], booked=self._movable):
+            if item := self._movable.get(request.task):
+                self._move_up(item)
+                continue
+            bounded = self._bound_start(request)
+            if bounded is None:
+                continue
+            booking = self._find_place(bounded)
+            if request.gambles and (booking is None or self._is_days_away(booking, request)):
+                postponed.append(_Postponed(request, had_safe_place=booking is not None))
+            elif booking:
+                self._book_ranked_place(bounded, booking)
+        return postponed
 
-    def keep_a_place(self, request: Request) -> None:
-        """Without this, small tasks would nibble at each hour as it comes in sight, and a large one never fit."""
-        if booking := self._settle(request):
+    def book_postponed(self, postponed: Sequence[_Postponed]) -> None:
+        """Let tasks gamble on short bookings in time that nobody has taken, where that saves them days of waiting."""
+        for request, had_safe_place in postponed:
+            bounded = self._bound_start(request)
+            if bounded is None:
+                continue
+            safe = self._find_place(bounded) if had_safe_place else None
+            risky = gamble(bounded, self._fleet, self._now)
+            if risky and (safe is None or safe.start > risky.start + PATIENCE_SECONDS):
+                self._book_if_allowed(risky)
+            elif safe:
+                self._book_if_allowed(safe)
+
+    # Booking new tasks
+
+    def _select_overdue(self, requests: Sequence[Request]) -> list[Request]:
+        """Return the longest waiting of the overdue tasks that are kept out only by other tasks."""
+        overdue = [request for request in requests if is_overdue(request, self._now)]
+        if not overdue:
+            return []
+        with_nothing_booked = StartFilter(self._fleet.emptied(), self._now)
+        selected = []
+        for request in sorted(overdue, key=lambda request: request.submitted_at):
+            if self._fair_shares.is_used_up(request.user) or with_nothing_booked.rules_out(request, self._horizon):
+                continue
+            selected.append(request)
+            if len(selected) == _MAX_OVERDUE_TASKS:
+                break
+        return selected
+
+    def _keep_place_beyond_horizon(self, request: Request) -> None:
+        """Keep other tasks out of a place for the rest of this pass, without promising it.
+
+        Otherwise small tasks would take a part of each hour as it comes within the horizon, and a large task would
+        never fit.
+        """
+        if booking := self._find_place(request):
             self._fleet.book(booking)
 
-    def _bounded(self, request: Request) -> Request | None:
-        """With the latest start that it can be promised. None if it plainly has no place."""
-        start_by = self._now + self._rules.horizon_seconds
-        if not request.displaced and self.ledger.is_spent(request.user):
+    def _book_best_place(self, request: Request) -> bool:
+        bounded = self._bound_start(request)
+        if bounded is None:
+            return False
+        booking = self._find_place(bounded)
+        if booking is None:
+            return False
+        return self._book_if_allowed(booking)
+
+    def _book_ranked_place(self, request: Request, best: Booking) -> None:
+        """Book the place that the ranking chooses, or fall back on the best one if that is not allowed."""
+        chosen = self._ask_ranking(request, best)
+        if self._book_if_allowed(chosen) or chosen is best:
+            return
+        if self._book_if_allowed(best):
+            self.result.vetoed.discard(request.task)
+
+    def _ask_ranking(self, request: Request, best: Booking) -> Booking:
+        """Let the ranking choose among the best places on a few hosts. A task with a promise is offered no choice."""
+        if self._ranking is None or request.prefer_start_by != inf:
+            return best
+        choices = [best]
+        while len(choices) < _MAX_RANKED_CHOICES:
+            tried_hosts = request.avoid | {booking.host for booking in choices}
+            other = self._find_place(replace(request, avoid=tried_hosts))
+            if other is None or other.host in tried_hosts:
+                break
+            choices.append(other)
+        if len(choices) == 1:
+            return best
+        return choices[self._ranking(request, choices, self._fleet, self._now)]
+
+    def _bound_start(self, request: Request) -> Request | None:
+        """Limit a request to the latest start that it can be promised. Return None if it plainly has no such place."""
+        start_by = self._horizon
+        if not request.displaced and self._fair_shares.is_used_up(request.user):
             self.result.past_fair_share.add(request.task)
             start_by = self._now
         start_by = min(request.start_by, start_by)
-        return None if self._sieve.rules_out(request, start_by) else replace(request, start_by=start_by)
+        if self._start_filter.rules_out(request, start_by):
+            return None
+        return replace(request, start_by=start_by)
 
-    def _settle(self, request: Request) -> Booking | None:
+    def _find_place(self, request: Request) -> Booking | None:
         booking = settle(request, self._fleet, self._now)
-        return booking if booking and meets_deadline(request, booking, self._fleet, self._now) else None
-
-    def _ranked(self, request: Request, best: Booking) -> Booking:
-        """Each choice is the best on another host. A task that has been promised a start is offered none."""
-        choices = [best]
-        while self._ranking and request.prefer_start_by == inf and len(choices) < _MAX_CHOICES:
-            tried = request.avoid | {booking.host for booking in choices}
-            if (other := self._settle(replace(request, avoid=tried))) is None or other.host in tried:
-                break
-            choices.append(other)
-        return (
-            choices[self._ranking(request, choices, self._fleet, self._now)] if self._ranking and choices[1:] else best
-        )
+        if booking and meets_deadline(request, booking, self._fleet, self._now):
+            return booking
+        return None
 
     def _is_days_away(self, booking: Booking, request: Request) -> bool:
         return booking.start > max(self._now, request.not_before) + PATIENCE_SECONDS
 
-    def _admit(self, booking: Booking | None) -> bool:
-        if booking and not self._allow(booking):
+    def _book_if_allowed(self, booking: Booking) -> bool:
+        if not self._allow(booking):
             self.result.vetoed.add(booking.task)
             return False
-        if booking:
-            self.result.past_fair_share.discard(booking.task)
-            self.ledger.add(booking, self._fleet)
-            self._book(booking)
-        return booking is not None
+        self.result.past_fair_share.discard(booking.task)
+        self._fair_shares.add(booking, self._fleet)
+        self._add_to_plan(booking)
+        return True
 
-    def _pull_forward(self, item: Waiting) -> None:
-        old = item.booking
-        if self._moves == MAX_MOVES:
-            self.result.has_more = True
-        # The task may have moved or ended after the snapshot was taken.
-        elif self._fleet[old.host].bookings.get(old.task) != old:
-            return
-        elif (new := self._earlier(item.request, old)) and self._allow(new):
-            self._fleet.release(old)
-            self._book(new)
-            self._moves += 1
-
-    def _earlier(self, request: Request, old: Booking) -> Booking | None:
-        fleet, now = self._fleet, self._now
-        if old.start >= self._far:
-            start_by = old.start - (old.start - now) * _WORTHWHILE_SHARE
-            if self._sieve.rules_out(request, start_by):
-                return None
-            new = place(replace(request, start_by=start_by, is_moving_up=True), fleet, now)
-        else:
-            home = fleet[old.host]
-            fleet.release(old)
-            new = place(replace(request, is_moving_up=True), fleet, now)
-            fleet.put(home)
-        if new is None or request.expected_end(new) > request.expected_end(old) - _WORTHWHILE_SECONDS:
-            return None
-        return new if self._with_risk(request, new) < self._with_risk(request, old) else None
-
-    def _with_risk(self, request: Request, booking: Booking) -> float:
-        host, seconds = self._fleet[booking.host].host, request.run_times[booking.kind].expected_seconds
-        return request.expected_end(booking) + risk.delay(host, seconds, resumable=request.resumable)
-
-    def _book(self, booking: Booking) -> None:
+    def _add_to_plan(self, booking: Booking) -> None:
         self._fleet.book(booking)
-        self._sieve.forget()
+        self._start_filter.clear()
         self.result.bookings.append(booking)
+
+    # Moving booked tasks
+
+    def _move_up(self, item: Waiting) -> None:
+        if self._move_count == MAX_MOVES:
+            self.result.has_more = True
+            return
+        old = item.booking
+        # The task may have moved or ended after the fleet was read.
+        if self._fleet[old.host].bookings.get(old.task) != old:
+            return
+        new = self._find_earlier_place(item.request, old)
+        if new and self._is_worth_moving(item.request, old, new) and self._allow(new):
+            self._fleet.release(old)
+            self._add_to_plan(new)
+            self._move_count += 1
+
+    def _find_earlier_place(self, request: Request, old: Booking) -> Booking | None:
+        if old.start >= self._far_ahead_from:
+            start_by = old.start - (old.start - self._now) * _WORTHWHILE_GAIN_SHARE
+            if self._start_filter.rules_out(request, start_by):
+                return None
+            return place(replace(request, start_by=start_by, is_moving_up=True), self._fleet, self._now)
+        # A task that is next in line may move by less than its own length, so its old place counts as free.
+        old_calendar = self._fleet[old.host]
+        self._fleet.release(old)
+        new = place(replace(request, is_moving_up=True), self._fleet, self._now)
+        self._fleet.put(old_calendar)
+        return new
+
+    def _is_worth_moving(self, request: Request, old: Booking, new: Booking) -> bool:
+        if request.expected_end(new) > request.expected_end(old) - _WORTHWHILE_GAIN_SECONDS:
+            return False
+        return self._expected_end_with_losses(request, new) < self._expected_end_with_losses(request, old)
+
+    def _expected_end_with_losses(self, request: Request, booking: Booking) -> float:
+        host = self._fleet[booking.host].host
+        seconds = request.run_times[booking.kind].expected_seconds
+        return request.expected_end(booking) + risk.expected_delay(host, seconds, resumable=request.resumable)

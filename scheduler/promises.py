@@ -1,4 +1,4 @@
-"""The promise that comes with a booking."""
+"""The promised start that comes with a booking."""
 
 from dataclasses import replace
 from math import inf
@@ -9,13 +9,23 @@ _SLACK_SHARE = 0.5
 
 
 def latest_start(request: Request, booking: Booking, now: float) -> float:
-    """The plan, and slack of half the wait. That slack is the room in which other tasks can run on."""
-    slack = (booking.start - max(now, request.not_before)) * _SLACK_SHARE // 1
-    return min(booking.start + slack, request.start_by, request.stop_by - booking.run_seconds - request.launch_seconds)
+    """Return the start to promise: the planned start, plus half of the wait as slack.
+
+    The slack is the room in which other tasks can run on.
+    """
+    wait_seconds = booking.start - max(now, request.not_before)
+    slack_seconds = wait_seconds * _SLACK_SHARE // 1
+    latest_for_deadline = request.stop_by - booking.run_seconds - request.launch_seconds
+    return min(booking.start + slack_seconds, request.start_by, latest_for_deadline)
 
 
 def bound_by_promise(request: Request, start_by: float, stop_by: float) -> Request:
-    """`request` has the times that the task was booked with. Wherever it moves, it gets those in full."""
-    times = {kind: RunTime(time.expected_seconds, time.reserved_seconds) for kind, time in request.run_times.items()}
+    """Return a request for which every place keeps the promise.
+
+    `request` has the run times that the task was booked with. Wherever the task moves, it gets those in full.
+    """
+    full_times = {
+        kind: RunTime(time.expected_seconds, time.reserved_seconds) for kind, time in request.run_times.items()
+    }
     stop_by = min(request.stop_by, stop_by)
-    return replace(request, run_times=times, start_by=start_by, stop_by=stop_by, prefer_start_by=inf)
+    return replace(request, run_times=full_times, start_by=start_by, stop_by=stop_by, prefer_start_by=inf)

@@ -1,24 +1,25 @@
-"""Why a task does not fit."""
+"""Explaining why a task does not fit."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
+from typing import NamedTuple
 
 from gputide.core.gpus import has_memory, is_model
 from gputide.core.units import DAY, HOUR, counted, describe_duration, describe_mib
 from scheduler.calendar import Calendar
-from scheduler.fairness import Ledger
+from scheduler.fairness import FairShares
 from scheduler.fleet import Fleet
+from scheduler.matching import suitable_gpus
 from scheduler.pieces import meets_deadline
-from scheduler.placement import can_place, suitable_gpus
-from scheduler.planning import within_horizon
+from scheduler.placement import can_place
 from scheduler.rules import Rules
-from scheduler.shorter_bookings import last_resort, settle
+from scheduler.shorter_bookings import settle, shortest_times
 from scheduler.types import Host, Request, RunTime
 
-_Need = tuple[str, Callable[[Host], bool], Callable[[], str]]
-_FEATURES = {
+# Each completes the sentence "No suitable host ...".
+_FEATURE_PHRASES = {
     "network": "allows tasks to use a network",
     "install": "installs dependencies, which --no-install skips",
     "check": "allows a check without a GPU",
@@ -30,7 +31,10 @@ _FEATURES = {
 
 @dataclass(frozen=True)
 class Refusal:
-    """A `permanent` refusal is about hardware or an owner's rules: neither waiting nor more lent time would help."""
+    """Why a task has no place.
+
+    A `permanent` refusal is about hardware or an owner's rules, so neither waiting nor more lent time would help.
+    """
 
     reason: str
     message: str
@@ -38,40 +42,46 @@ class Refusal:
 
 
 def never_fits(request: Request, fleet: Fleet) -> Refusal | None:
-    """One host of each sort answers for all of them."""
-    sorts = (next(iter(group.values())) for group in fleet.groups.values())
-    capable = _capable(
-        request, sorts if request.host is None else [fleet[request.host]] if request.host in fleet else []
-    )
-    return capable if isinstance(capable, Refusal) else None
+    """Return a permanent refusal if no host could ever run the task."""
+    if request.host is None:
+        # One host of each group answers for all of them.
+        calendars = [next(iter(group.values())) for group in fleet.groups.values()]
+    elif request.host in fleet:
+        calendars = [fleet[request.host]]
+    else:
+        calendars = []
+    result = _capable_hosts(request, calendars)
+    return result if isinstance(result, Refusal) else None
 
 
 class Obstacles:
     """Finds what stands in the way of requests that a plan left out, by taking obstacles away one at a time."""
 
     def __init__(self, fleet: Fleet, rules: Rules, now: float, past_fair_share: Container[str] = ()) -> None:
-        self._fleet, self._rules, self._now, self._past_fair_share = fleet, rules, now, past_fair_share
+        self._fleet = fleet
+        self._rules = rules
+        self._now = now
+        self._past_fair_share = past_fair_share
 
     def explain(self, request: Request) -> Refusal:
-        hosts = _capable(request, self._fleet)
+        hosts = _capable_hosts(request, self._fleet)
         if isinstance(hosts, Refusal):
             return hosts
-        online = [host for host in hosts if host.online]
-        if not online:
+        online_hosts = [host for host in hosts if host.online]
+        if not online_hosts:
             return Refusal("host_offline", "Every host that could run it is offline.")
-        near = within_horizon(request, self._rules, self._now)
-        if not self._fits(near, self._empty):
-            return self._lent_time(request, online)
+        horizon = self._now + self._rules.horizon_seconds
+        within_horizon = replace(request, start_by=min(request.start_by, horizon))
+        if not self._fits_with_nothing_booked(within_horizon):
+            return self._explain_lent_time(request, online_hosts)
         if request.task in self._past_fair_share:
-            allowance = Ledger(self._fleet, self._rules, self._now).allowance_seconds
-            return Refusal(
-                "fair_share",
-                f"You hold your fair share of promises, {allowance / HOUR:,.0f} GPU-hours. It gets one as your other "
-                "tasks end, and starts sooner if GPUs stand idle.",
-            )
-        if self._idle and settle(near, self._idle, self._now) and not settle(near, self._fleet, self._now):
+            return self._explain_fair_share()
+
+        first_piece = settle(within_horizon, self._fleet, self._now)
+        idle_fleet = self._fleet_if_owners_were_idle
+        if first_piece is None and idle_fleet and settle(within_horizon, idle_fleet, self._now):
             return Refusal("gpu_busy", "The GPUs that could run it are lent, but their owners are using them.")
-        if (first := settle(near, self._fleet, self._now)) and not meets_deadline(near, first, self._fleet, self._now):
+        if first_piece and not meets_deadline(within_horizon, first_piece, self._fleet, self._now):
             return Refusal("deadline", "The free time before the deadline is not enough for all of its pieces.")
         if request.start_by == request.not_before:
             return Refusal("slot_taken", "The GPUs, CPUs or memory are booked at that time.")
@@ -85,134 +95,180 @@ class Obstacles:
             "beyond_horizon", f"Starts are promised at most {days} ahead. It is booked once its time is that near."
         )
 
-    def _lent_time(self, request: Request, hosts: Sequence[Host]) -> Refusal:
-        """The request would not fit even with nothing booked."""
-        empty = self._empty
-        if self._fits(request, empty):
+    def _explain_fair_share(self) -> Refusal:
+        allowance_hours = FairShares(self._fleet, self._rules, self._now).allowance_seconds / HOUR
+        return Refusal(
+            "fair_share",
+            f"You hold your fair share of promises, {allowance_hours:,.0f} GPU-hours. It gets one as your other "
+            "tasks end, and starts sooner if GPUs stand idle.",
+        )
+
+    def _explain_lent_time(self, request: Request, hosts: Sequence[Host]) -> Refusal:
+        """Explain a request that would not fit within the horizon even with nothing booked."""
+        if self._fits_with_nothing_booked(request):
             return self.beyond_horizon()
+        needed = _describe_time_needed(request, hosts)
         if request.start_by == request.not_before:
-            return Refusal("not_lent", f"No suitable GPU is lent from that time for {_needs(request, hosts)}.")
+            return Refusal("not_lent", f"No suitable GPU is lent from that time for {needed}.")
         if request.not_before > self._now + self._rules.horizon_seconds:
             return self.beyond_horizon()
-        if self._fits(replace(request, stop_by=inf), empty):
-            return Refusal("deadline", f"No lent time before the deadline is long enough for {_needs(request, hosts)}.")
-        if self._fits(replace(request, start_by=inf, stop_by=inf), empty):
+
+        without_deadline = replace(request, stop_by=inf)
+        if self._fits_with_nothing_booked(without_deadline):
+            return Refusal("deadline", f"No lent time before the deadline is long enough for {needed}.")
+
+        at_any_time = replace(without_deadline, start_by=inf)
+        if self._fits_with_nothing_booked(at_any_time):
             return Refusal("starts_too_late", "No lent stretch that is long enough starts early enough.")
-        briefest = {kind: RunTime(1, 1) for kind in request.run_times}
-        moment = replace(request, run_times=briefest, launch_seconds=0, grace_seconds=0, start_by=inf, stop_by=inf)
-        if self._fits(moment, empty):
-            advice = "" if request.resumable else " A task that saves its work can span several with --resumable."
-            longest = _longest(request, hosts, self._now)
-            return Refusal("too_long", f"No lent stretch is long enough for {_needs(request, hosts)}.{longest}{advice}")
-        if request.gpus > 1 and self._fits(replace(moment, gpus=1, memory_mib=1), empty):
+
+        one_second = {kind: RunTime(1, 1) for kind in request.run_times}
+        for_a_moment = replace(at_any_time, run_times=one_second, launch_seconds=0, grace_seconds=0)
+        if self._fits_with_nothing_booked(for_a_moment):
+            message = f"No lent stretch is long enough for {needed}."
+            if request.gpus == 1:
+                longest_seconds = _longest_stretch_seconds(request, hosts, self._now)
+                message += f" The longest is {describe_duration(longest_seconds)}."
+            if not request.resumable:
+                message += " A task that saves its work can span several with --resumable."
+            return Refusal("too_long", message)
+
+        on_one_gpu = replace(for_a_moment, gpus=1, memory_mib=1)
+        if request.gpus > 1 and self._fits_with_nothing_booked(on_one_gpu):
             return Refusal("too_few_lent", f"No host lends {request.gpus} suitable GPUs at the same time.")
         return Refusal("no_lent_time", "No suitable GPU has lent time ahead. It can run once an owner lends some.")
 
-    def _fits(self, request: Request, fleet: Fleet) -> bool:
-        return can_place(request, fleet, self._now, last_resort(request))
+    def _fits_with_nothing_booked(self, request: Request) -> bool:
+        return can_place(request, self._empty_fleet, self._now, shortest_times(request))
 
     @cached_property
-    def _idle(self) -> Fleet | None:
-        """The plan as it would be if no owner were using a lent card. None if none is."""
-        busy = [calendar for calendar in self._fleet if any(gpu.busy for gpu in calendar.host.gpus)]
+    def _fleet_if_owners_were_idle(self) -> Fleet | None:
+        """The fleet as it would be if no owner were using a lent card, or None if no owner is."""
+        busy_calendars = [calendar for calendar in self._fleet if any(gpu.busy for gpu in calendar.host.gpus)]
+        if not busy_calendars:
+            return None
         fleet = self._fleet.copy()
-        for calendar in busy:
-            host = replace(calendar.host, gpus=tuple(replace(gpu, busy=False) for gpu in calendar.host.gpus))
-            fleet.put(Calendar.of(host, calendar.bookings.values()))
-        return fleet if busy else None
+        for calendar in busy_calendars:
+            idle_gpus = tuple(replace(gpu, busy=False) for gpu in calendar.host.gpus)
+            idle_host = replace(calendar.host, gpus=idle_gpus)
+            fleet.put(Calendar.of(idle_host, calendar.bookings.values()))
+        return fleet
 
     @cached_property
-    def _empty(self) -> Fleet:
-        return (self._idle or self._fleet).emptied()
+    def _empty_fleet(self) -> Fleet:
+        fleet = self._fleet_if_owners_were_idle or self._fleet
+        return fleet.emptied()
 
 
-def _longest(request: Request, hosts: Sequence[Host], now: float) -> str:
-    if request.gpus != 1:
-        return ""
+def _longest_stretch_seconds(request: Request, hosts: Sequence[Host], now: float) -> float:
     since = max(now, request.not_before)
-    gpus = (gpu for host in hosts for kind in suitable_gpus(request, host).values() for gpu in kind)
-    seconds = max(span.end - max(span.start, since) for gpu in gpus for span in gpu.lent)
-    return f" The longest is {describe_duration(seconds)}."
+    lengths = []
+    for host in hosts:
+        for gpus in suitable_gpus(request, host).values():
+            for gpu in gpus:
+                lengths += [span.end - max(span.start, since) for span in gpu.lent]
+    return max(lengths)
 
 
-def _needs(request: Request, hosts: Sequence[Host]) -> str:
-    least = last_resort(request)
-    kinds = ((host, kind) for host in hosts for kind in suitable_gpus(request, host) if kind in least)
-    shortest = min((least[kind] + request.overhead_on(host) for host, kind in kinds), default=0)
+def _describe_time_needed(request: Request, hosts: Sequence[Host]) -> str:
+    seconds_by_kind = shortest_times(request)
+    lengths = []
+    for host in hosts:
+        for kind in suitable_gpus(request, host):
+            if kind in seconds_by_kind:
+                lengths.append(seconds_by_kind[kind] + request.overhead_on(host))
+    shortest = min(lengths, default=0)
     return f"{describe_duration(shortest)}, counting launch, grace and turnover"
 
 
-def _capable(request: Request, calendars: Iterable[Calendar]) -> list[Host] | Refusal:
-    """Narrow the hosts down need by need. The need that leaves none is the reason."""
+class _Requirement(NamedTuple):
+    """One thing that a task requires of a host."""
 
-    def largest_card(host: Host) -> int:
-        return max((gpu.memory_mib or 0 for gpu in host.gpus if is_model(gpu.kind, request.gpu_model)), default=0)
+    reason: str
+    is_met_by: Callable[[Host], bool]
+    describe_failure: Callable[[list[Host]], str]
+    """Makes the message from the hosts that met every earlier requirement, and all failed this one."""
 
-    def matching_cards(host: Host) -> int:
-        return max(map(len, suitable_gpus(request, host).values()), default=0)
 
-    def allowed(feature: str) -> _Need:
-        reason, _, detail = feature.partition(" ")
-        message = f"No suitable host {_FEATURES[reason].format(detail)}."
-        return reason, lambda host: feature in host.features, lambda: message
-
-    left = [calendar.host for calendar in calendars if calendar.host.gpus and request.host in (None, calendar.host.id)]
-    if not left:
+def _capable_hosts(request: Request, calendars: Iterable[Calendar]) -> list[Host] | Refusal:
+    """Narrow the hosts down, one requirement at a time. The requirement that leaves no host is the reason to refuse."""
+    hosts = [calendar.host for calendar in calendars]
+    hosts = [host for host in hosts if host.gpus and request.host in (None, host.id)]
+    if not hosts:
         subject = "That host has not" if request.host else "No host has"
         return Refusal("no_hosts", f"{subject} reported a GPU yet.", permanent=True)
-    needs: list[_Need] = [
-        (
-            "not_allowed",
-            lambda host: host.serves(request.user, request.team),
-            lambda: f"{'That host is not' if request.host else 'No host is'} lent to you, or to this task's team.",
-        ),
-        (
-            "gpu_model",
-            lambda host: any(is_model(gpu.kind, request.gpu_model) for gpu in host.gpus),
-            lambda: (
-                f"No host has a GPU of the model {request.gpu_model!r}. There are: "
-                f"{', '.join(sorted({gpu.kind for host in left for gpu in host.gpus}))}."
-            ),
-        ),
-        (
-            "gpu_memory",
-            lambda host: has_memory(largest_card(host), request.min_gpu_memory_mib),
-            lambda: (
-                f"No suitable GPU has {describe_mib(request.min_gpu_memory_mib or 0)} of memory. "
-                f"The largest has {describe_mib(max(map(largest_card, left)))}."
-            ),
-        ),
-        (
-            "gpu_memory",
-            lambda host: largest_card(host) >= (request.share_mib or 0),
-            lambda: (
-                f"No suitable GPU has {request.share_mib:,} MiB to share out. "
-                f"The largest has {max(map(largest_card, left)):,} MiB."
-            ),
-        ),
-        (
-            "gpu_count",
-            lambda host: matching_cards(host) >= request.gpus,
-            lambda: f"No host has {request.gpus} suitable GPUs. The most is {max(map(matching_cards, left))}.",
-        ),
-        (
-            "cpus",
-            lambda host: host.cpus >= request.cpus,
-            lambda: f"No suitable host offers {request.cpus} CPUs. The most is {max(host.cpus for host in left)}.",
-        ),
-        (
-            "memory",
-            lambda host: host.memory_mib >= request.memory_on(host),
-            lambda: (
-                f"No suitable host offers {describe_mib(request.memory_mib or 0)} of memory. "
-                f"The most is {describe_mib(max(host.memory_mib for host in left))}."
-            ),
-        ),
-        *map(allowed, sorted(request.features)),
-    ]
-    for reason, meets, message in needs:
-        remaining = [host for host in left if meets(host)]
+    for requirement in _requirements(request):
+        remaining = [host for host in hosts if requirement.is_met_by(host)]
         if not remaining:
-            return Refusal(reason, message(), permanent=True)
-        left = remaining
-    return left
+            return Refusal(requirement.reason, requirement.describe_failure(hosts), permanent=True)
+        hosts = remaining
+    return hosts
+
+
+def _requirements(request: Request) -> Iterator[_Requirement]:
+    def largest_card_mib(host: Host) -> int:
+        return max((gpu.memory_mib or 0 for gpu in host.gpus if is_model(gpu.kind, request.gpu_model)), default=0)
+
+    def suitable_gpu_count(host: Host) -> int:
+        return max(map(len, suitable_gpus(request, host).values()), default=0)
+
+    subject = "That host is not" if request.host else "No host is"
+    yield _Requirement(
+        "not_allowed",
+        lambda host: host.serves(request.user, request.team),
+        lambda hosts: f"{subject} lent to you, or to this task's team.",
+    )
+    yield _Requirement(
+        "gpu_model",
+        lambda host: any(is_model(gpu.kind, request.gpu_model) for gpu in host.gpus),
+        lambda hosts: f"No host has a GPU of the model {request.gpu_model!r}. There are: {_list_kinds(hosts)}.",
+    )
+    yield _Requirement(
+        "gpu_memory",
+        lambda host: has_memory(largest_card_mib(host), request.min_gpu_memory_mib),
+        lambda hosts: (
+            f"No suitable GPU has {describe_mib(request.min_gpu_memory_mib or 0)} of memory. "
+            f"The largest has {describe_mib(max(map(largest_card_mib, hosts)))}."
+        ),
+    )
+    yield _Requirement(
+        "gpu_memory",
+        lambda host: largest_card_mib(host) >= (request.share_mib or 0),
+        lambda hosts: (
+            f"No suitable GPU has {request.share_mib:,} MiB to share out. "
+            f"The largest has {max(map(largest_card_mib, hosts)):,} MiB."
+        ),
+    )
+    yield _Requirement(
+        "gpu_count",
+        lambda host: suitable_gpu_count(host) >= request.gpus,
+        lambda hosts: f"No host has {request.gpus} suitable GPUs. The most is {max(map(suitable_gpu_count, hosts))}.",
+    )
+    yield _Requirement(
+        "cpus",
+        lambda host: host.cpus >= request.cpus,
+        lambda hosts: f"No suitable host offers {request.cpus} CPUs. The most is {max(host.cpus for host in hosts)}.",
+    )
+    yield _Requirement(
+        "memory",
+        lambda host: host.memory_mib >= request.memory_on(host),
+        lambda hosts: (
+            f"No suitable host offers {describe_mib(request.memory_mib or 0)} of memory. "
+            f"The most is {describe_mib(max(host.memory_mib for host in hosts))}."
+        ),
+    )
+    for feature in sorted(request.features):
+        yield _feature_requirement(feature)
+
+
+def _feature_requirement(feature: str) -> _Requirement:
+    """A feature's first word is its reason code. Any rest is a detail, such as the name of a registry."""
+    reason, _, detail = feature.partition(" ")
+    phrase = _FEATURE_PHRASES[reason].format(detail)
+    return _Requirement(reason, lambda host: feature in host.features, lambda hosts: f"No suitable host {phrase}.")
+
+
+def _list_kinds(hosts: Iterable[Host]) -> str:
+    kinds: set[str] = set()
+    for host in hosts:
+        kinds.update(host.kinds)
+    return ", ".join(sorted(kinds))

@@ -1,4 +1,4 @@
-"""What an operator may set. The live service and the simulator share these defaults."""
+"""The scheduling rules that an operator may set. The live service and the simulator share these defaults."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -14,11 +14,11 @@ class Order(StrEnum):
     """Which waiting task chooses first."""
 
     SRTF = "srtf"
-    """The one with the least GPU time left to run."""
+    """The task with the least GPU time left to run."""
     FIFO = "fifo"
-    """The one that was submitted first."""
+    """The task that was submitted first."""
     DRF = "drf"
-    """One of the user who holds the least of whichever resource they hold most of."""
+    """A task of the user with the smallest dominant share, which is their largest share of any one resource."""
 
 
 @dataclass(frozen=True)
@@ -29,4 +29,4 @@ class Rules:
     fair_share: float = 0.01
     """However many users there are, each gets promises for at least this share of the GPU time within the horizon."""
     default_run_seconds: int = HOUR
-    """What is booked for a task that nothing is known about."""
+    """The run time that is booked for a task that nothing is known about."""

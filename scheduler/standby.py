@@ -1,4 +1,7 @@
-"""Tasks with no promise and no claim. They start at once or not at all, and leave when their place is wanted."""
+"""Admitting standby tasks.
+
+They have no promise and no claim. They start at once or not at all, and leave when their place is wanted.
+"""
 
 import math
 from collections import Counter
@@ -8,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from scheduler.calendar import Calendar, Held
 from scheduler.fleet import Fleet
 from scheduler.shorter_bookings import settle
-from scheduler.start_filter import Sieve
+from scheduler.start_filter import StartFilter
 from scheduler.types import Booking, Request
 
 
@@ -18,79 +21,101 @@ class Reserve:
 
     envelope: Held = field(default_factory=Held)
     is_trusted: bool = False
-    """If not, nothing is oversubscribed: only hosts with no guaranteed task, running or booked, are used."""
+    """If false, nothing is oversubscribed: only hosts with no guaranteed task, running or booked, are used."""
 
 
 @dataclass(frozen=True)
 class Admission:
     bookings: list[Booking]
     kept_out: set[str]
-    """Tasks for which there is idle capacity, but not beyond the reserve."""
+    """Tasks for which there is idle capacity, but none beyond the reserve."""
 
 
 def admit(
     fleet: Fleet, requests: Sequence[Request], most_seconds: Mapping[str, int], reserve: Reserve, now: float
 ) -> Admission:
-    """Each needs a gap that it would settle for, and is then booked for as long as it may run."""
-    idle = fleet.only(with_standby_booked(calendar, now) for calendar in fleet if calendar.host.online)
-    usable = idle.only(c for c in idle if reserve.is_trusted or not fleet[c.host.id].bookings)
-    room, sieve, result = _room(fleet, reserve, now), Sieve(idle, now), Admission([], set())
+    """Start standby tasks. Each needs a gap that it would settle for, and is then booked for as long as it may run."""
+    online = fleet.only(with_standby_booked(calendar, now) for calendar in fleet if calendar.host.online)
+    usable = online.only(calendar for calendar in online if reserve.is_trusted or not fleet[calendar.host.id].bookings)
+    spare = _spare_resources(fleet, reserve, now)
+    start_filter = StartFilter(online, now)
+    admission = Admission(bookings=[], kept_out=set())
     for request in _in_turn(requests, fleet):
         at_once = replace(request, start_by=now, dataset_seconds={})
-        if sieve.rules_out(at_once, now):
+        if start_filter.rules_out(at_once, now):
             continue
-        if (booking := settle(at_once, usable, now)) is None:
-            result.kept_out.update([request.task] if settle(at_once, idle, now) else [])
+        booking = settle(at_once, usable, now)
+        if booking is None:
+            if settle(at_once, online, now):
+                admission.kept_out.add(request.task)
             continue
-        size = _size(fleet, booking)
-        # To the nearest task, or a trace of demand would keep a whole card idle.
-        if any(need / 2 > left for need, left in zip(size, room, strict=True)):
-            result.kept_out.add(request.task)
+        needed = _resources_of(fleet, booking)
+        # Half of what a task needs is enough. Otherwise a trace of demand would keep a whole card idle.
+        if any(amount / 2 > spare_amount for amount, spare_amount in zip(needed, spare, strict=True)):
+            admission.kept_out.add(request.task)
             continue
-        room = room.plus(Held(*(-need for need in size)))
+        spare = _subtract(spare, needed)
         usable.book(booking)
-        idle.book(booking)
-        sieve.forget()
-        result.bookings.append(to_the_end(request, booking, fleet[booking.host], most_seconds[request.task]))
-    return result
+        online.book(booking)
+        start_filter.clear()
+        admission.bookings.append(to_the_end(request, booking, fleet[booking.host], most_seconds[request.task]))
+    return admission
 
 
 def to_the_end(request: Request, booking: Booking, calendar: Calendar, most_seconds: int) -> Booking:
-    """Of lent time, or of the task's limit. Other bookings are no bound, since they may yet move away."""
-    overhead, start = request.overhead_on(calendar.host), booking.start
-    last = min(calendar.emptied.free_until(booking, start) - overhead, request.stop_by - request.launch_seconds)
-    run_seconds = math.floor(min(most_seconds, last - start))
-    return replace(booking, run_seconds=run_seconds, end=start + run_seconds + overhead)
+    """Lengthen a booking to the end of lent time, or to the task's limit.
+
+    Other bookings do not shorten it, because they may yet move away.
+    """
+    overhead = request.overhead_on(calendar.host)
+    lent_until = calendar.emptied.free_until(booking, booking.start)
+    run_until = min(lent_until - overhead, request.stop_by - request.launch_seconds)
+    run_seconds = math.floor(min(most_seconds, run_until - booking.start))
+    return replace(booking, run_seconds=run_seconds, end=booking.start + run_seconds + overhead)
 
 
 def with_standby_booked(calendar: Calendar, now: float) -> Calendar:
-    """As another standby task finds it."""
+    """Return the calendar as another standby task finds it, in which the running standby tasks take up room."""
     for booking in calendar.host.standby:
-        calendar = calendar.plus(replace(booking, start=min(booking.start, now), end=max(booking.end, now + 1)))
+        covering_now = replace(booking, start=min(booking.start, now), end=max(booking.end, now + 1))
+        calendar = calendar.plus(covering_now)
     return calendar
 
 
-def _room(fleet: Fleet, reserve: Reserve, now: float) -> Held:
-    room = Held(*(-amount for amount in reserve.envelope))
+def _spare_resources(fleet: Fleet, reserve: Reserve, now: float) -> Held:
+    """Return what is lent now, less the reserve and what standby tasks already use."""
+    spare = _subtract(Held(), reserve.envelope)
     for calendar in fleet:
         host = calendar.host
-        if host.online and (lent := sum(calendar.emptied.card_room(gpu, now) > 0 for gpu in host.gpus if not gpu.busy)):
-            room = room.plus(Held(lent, host.cpus, host.memory_mib))
-            for booking in host.standby:
-                room = room.plus(Held(*(-amount for amount in _size(fleet, booking))))
-    return room
+        if not host.online:
+            continue
+        lent_gpus = [gpu for gpu in host.gpus if not gpu.busy and calendar.emptied.card_room(gpu, now) > 0]
+        if not lent_gpus:
+            continue
+        spare = spare.plus(Held(len(lent_gpus), host.cpus, host.memory_mib))
+        for booking in host.standby:
+            spare = _subtract(spare, _resources_of(fleet, booking))
+    return spare
 
 
-def _size(fleet: Fleet, booking: Booking) -> Held:
-    return fleet[booking.host].weigh(replace(booking, start=0, end=1))
+def _resources_of(fleet: Fleet, booking: Booking) -> Held:
+    for_one_second = replace(booking, start=0, end=1)
+    return fleet[booking.host].weigh(for_one_second)
+
+
+def _subtract(total: Held, part: Held) -> Held:
+    return Held(total.gpus - part.gpus, total.cpus - part.cpus, total.memory_mib - part.memory_mib)
 
 
 def _in_turn(requests: Sequence[Request], fleet: Fleet) -> list[Request]:
-    """Users take turns, beginning with those who have the fewest running."""
-    turns = Counter(booking.user for calendar in fleet for booking in calendar.host.standby)
-
-    def turn(request: Request) -> int:
-        turns[request.user] += 1
-        return turns[request.user]
-
-    return sorted(sorted(requests, key=lambda request: request.submitted_at), key=turn)
+    """Order requests so that users take turns, beginning with those who have the fewest standby tasks running."""
+    task_counts: Counter[str] = Counter()
+    for calendar in fleet:
+        for booking in calendar.host.standby:
+            task_counts[booking.user] += 1
+    turns = []
+    for request in sorted(requests, key=lambda request: request.submitted_at):
+        task_counts[request.user] += 1
+        turns.append((task_counts[request.user], request))
+    turns.sort(key=lambda turn: turn[0])
+    return [request for _, request in turns]

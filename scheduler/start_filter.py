@@ -1,4 +1,7 @@
-"""A pass looks at every waiting task, and for nearly all of them nothing has changed."""
+"""A quick test that rules out tasks which cannot start in time.
+
+A pass looks at every waiting task, and for nearly all of them nothing has changed. This test spares them a search.
+"""
 
 from collections.abc import Iterator
 from math import inf
@@ -7,29 +10,41 @@ from scheduler.fleet import Fleet
 from scheduler.types import Pool, Request
 
 
-class Sieve:
-    """Tells at once of most tasks that they cannot start by some time. It must `forget` when the fleet changes."""
+class StartFilter:
+    """Caches lower bounds on starts, which tasks with like needs share. Call `clear` when the fleet changes."""
 
     def __init__(self, fleet: Fleet, now: float) -> None:
-        self._fleet, self._now = fleet, now
-        self._soonest: dict[tuple[Pool, int], tuple[float, Iterator[float]]] = {}
-        """The soonest start among the hosts that have been asked, and those of the others."""
+        self._fleet = fleet
+        self._now = now
+        self._searches: dict[tuple[Pool, int], tuple[float, Iterator[float]]] = {}
+        """By pool and length: the soonest start on the hosts asked so far, and the starts of the hosts yet to ask."""
 
     def rules_out(self, request: Request, start_by: float) -> bool:
-        return not any(self._may_start(question, start_by) for question in request.least_needs)
+        return not any(self._may_start(need, start_by) for need in request.least_needs)
 
-    def forget(self) -> None:
-        self._soonest.clear()
+    def clear(self) -> None:
+        self._searches.clear()
 
-    def _may_start(self, question: tuple[Pool, int], start_by: float) -> bool:
-        soonest, others = self._soonest.get(question) or (inf, self._ask(*question))
-        while soonest > start_by and (start := next(others, None)) is not None:
-            soonest = min(soonest, start)
-        self._soonest[question] = soonest, others
+    def _may_start(self, need: tuple[Pool, int], start_by: float) -> bool:
+        """Ask only as many hosts as it takes to find one that might start in time."""
+        search = self._searches.get(need)
+        if search is None:
+            search = (inf, self._starts_by_host(*need))
+        soonest, remaining_starts = search
+        if soonest > start_by:
+            for start in remaining_starts:
+                soonest = min(soonest, start)
+                if soonest <= start_by:
+                    break
+        self._searches[need] = (soonest, remaining_starts)
         return soonest <= start_by
 
-    def _ask(self, pool: Pool, length: int) -> Iterator[float]:
-        kind, count, _ = pool
+    def _starts_by_host(self, pool: Pool, length: int) -> Iterator[float]:
+        kind, gpu_count, _ = pool
+        # The groups are copied, because the fleet may change while this generator is suspended.
         groups = [list(group.values()) for group in self._fleet.groups.values()]
-        suitable = (g for g in groups if g[0].host.online and (not count or kind in g[0].host.kinds))
-        return (calendar.soonest(pool, length, self._now) for group in suitable for calendar in group)
+        for calendars in groups:
+            host = calendars[0].host
+            if host.online and (not gpu_count or kind in host.kinds):
+                for calendar in calendars:
+                    yield calendar.soonest(pool, length, self._now)

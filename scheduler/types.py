@@ -1,4 +1,7 @@
-"""What the scheduler is told. Instants are Unix seconds; durations are whole seconds, so sums are exact."""
+"""The scheduler's inputs: hosts, bookings and requests.
+
+Instants are Unix seconds. Durations are whole seconds, so that their sums are exact.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,15 +11,20 @@ from math import inf
 from gputide.core.spans import Span
 
 NO_GPU = "no GPU"
-"""The kind of a booking that has only CPUs and memory. It needs no lent time."""
+"""The kind of a booking that has only CPUs and memory. Such a booking needs no lent time."""
 
 Pool = tuple[str, int, int | None]
-"""A kind of GPU, how many of it, and the MiB of each or None for whole cards. With no GPUs, a number of CPUs."""
+"""The resources that a free-time index is built for: a kind of GPU, a number of GPUs, and an amount.
+
+The amount is the MiB needed on each card, or None for whole cards. With no GPUs, it is a number of CPUs.
+"""
+
+_SIGNIFICANT_BITS = 4
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """Cards of one `kind` run a task equally fast. A `busy` one is being used by its owner right now."""
+    """A card. Cards of one `kind` run a task equally fast. A `busy` card is being used by its owner right now."""
 
     uuid: str
     kind: str
@@ -26,7 +34,7 @@ class Gpu:
 
     @cached_property
     def whole_mib(self) -> int:
-        """What a task that takes the whole card is counted as. One of unknown size has no shares to give."""
+        """The memory that a booking of the whole card takes. A card of unknown size has 1, so it cannot be shared."""
         return self.memory_mib or 1
 
 
@@ -40,12 +48,12 @@ class Host:
     features: frozenset[str] = frozenset()
     online: bool = True
     losses_per_day: float = 0
-    """How often it is reclaimed or goes down in lent time."""
+    """How often the host is reclaimed or goes down in lent time."""
     users: frozenset[tuple[str, str]] | None = None
-    """Who may book it, each for which team. No team is any, and None is everyone."""
+    """The pairs of user and team that may book the host. An empty team means any team, and None means everyone."""
     datasets: frozenset[str] = frozenset()
     standby: tuple["Booking", ...] = ()
-    """What runs there with no claim, oldest first. Its calendar counts none of it."""
+    """The standby tasks that run here, oldest first. They have no claim, so the host's calendar does not count them."""
 
     def allows(self, request: "Request") -> bool:
         return request.features <= self.features and self.serves(request.user, request.team)
@@ -55,6 +63,7 @@ class Host:
 
     @cached_property
     def kinds(self) -> dict[str, list[Gpu]]:
+        """The host's GPUs, by kind."""
         kinds: dict[str, list[Gpu]] = {}
         for gpu in self.gpus:
             kinds.setdefault(gpu.kind, []).append(gpu)
@@ -62,15 +71,16 @@ class Host:
 
     @cached_property
     def likeness(self) -> str:
-        """The same for hosts that differ only in their calendars. Text, because Python remembers its hash."""
+        """A key that is equal for hosts that differ only in their calendars. It is text, whose hash Python caches."""
         cards = [(gpu.kind, gpu.memory_mib) for gpu in self.gpus]
-        rules = self.turnover_seconds, sorted(self.features), self.online, self.losses_per_day
-        return repr((self.cpus, self.memory_mib, cards, rules, self.users and sorted(self.users)))
+        rules = (self.turnover_seconds, sorted(self.features), self.online, self.losses_per_day)
+        users = sorted(self.users) if self.users else self.users
+        return repr((self.cpus, self.memory_mib, cards, rules, users))
 
 
 @dataclass(frozen=True, slots=True)
 class Booking:
-    """A task's claim on one host. From `start` to `end` is launch + run time + grace + turnover."""
+    """A task's place on one host. The time from `start` to `end` is launch + run time + grace + turnover."""
 
     task: str
     host: str
@@ -94,22 +104,25 @@ class Booking:
 
 @dataclass(frozen=True)
 class RunTime:
+    """The run time that a task asks for on one kind of GPU, and the shorter times that it would accept."""
+
     expected_seconds: float
     reserved_seconds: int
     floors: tuple[int, ...] = ()
-    """Ever shorter times to settle for, where the full one would mean waiting much longer."""
+    """Ever shorter times that the task accepts where the full time would mean waiting much longer."""
     least_seconds: int | None = None
-    """What to settle for where no lent stretch holds even the last floor."""
+    """The time that the task accepts where no lent stretch holds even the last floor."""
     gambles: bool = False
-    """It also takes that least time on GPUs that would stand idle, rather than wait for days."""
+    """Whether the task also takes `least_seconds` on GPUs that would stand idle, rather than wait for days."""
 
     @cached_property
     def shortest_seconds(self) -> int:
         return self.least_seconds or min((self.reserved_seconds, *self.floors))
 
     def at_most(self, seconds: int) -> "RunTime":
-        """Unchanged if that is less than the task would settle for."""
-        if not min((self.reserved_seconds, *self.floors)) <= seconds < self.reserved_seconds:
+        """Cap the reserved time at `seconds`, unless that is below the lowest floor."""
+        lowest_floor = min((self.reserved_seconds, *self.floors))
+        if not lowest_floor <= seconds < self.reserved_seconds:
             return self
         floors = tuple(min(floor, seconds) for floor in self.floors)
         return replace(self, reserved_seconds=seconds, floors=floors)
@@ -117,48 +130,51 @@ class RunTime:
 
 @dataclass(frozen=True)
 class Request:
+    """What a task needs, and when and where it may run."""
+
     task: str
     run_times: Mapping[str, RunTime]
-    """By kind of GPU. A kind that is missing is not used."""
+    """The run time on each kind of GPU. A kind that is missing is not used."""
     gpus: int = 1
     gpu_model: str = ""
     min_gpu_memory_mib: int | None = None
     share_mib: int | None = None
-    """It takes only this much of one card's memory, and others may have the rest."""
+    """If set, the task takes only this much of one card's memory, and others may have the rest."""
     cpus: int = 1
     memory_mib: int | None = None
     all_memory: bool = False
     features: frozenset[str] = frozenset()
-    """What its host must allow, such as `network`."""
+    """What the task's host must allow, such as `network`."""
     host: str | None = None
     launch_seconds: int = 0
     grace_seconds: int = 0
     needs_turnover: bool = True
     needs_idle: bool = True
-    """Without it, a card that someone is using now will do, where its host has no other."""
+    """If false, a card that someone is using now will do, where its host has no other."""
     dataset_seconds: Mapping[str, int] = field(default_factory=dict)
-    """How long each of its data sets takes to reach a host that lacks it."""
+    """How long each of the task's data sets takes to reach a host that lacks it."""
     resumable: bool = False
     not_before: float = -inf
     start_by: float = inf
-    """The latest start of the booking. Equal to `not_before` for an exact time."""
+    """The latest start of the booking. It equals `not_before` for a task that wants an exact time."""
     stop_by: float = inf
-    """The latest end of its reserved run time."""
+    """The latest end of the reserved run time."""
     prefer_start_by: float = inf
-    """Where an earlier promise can be kept, that comes before finishing first."""
+    """The start that was promised earlier. A place that keeps that promise beats one that would finish sooner."""
     avoid: frozenset[str] = frozenset()
-    """Hosts that have failed to start it. They are its last resort."""
+    """Hosts that have failed to start the task. They are its last resort."""
     user: str = ""
     team: str = ""
     submitted_at: float = 0
     displaced: bool = False
-    """It lost its place through no fault of its own, so it chooses before others."""
+    """Whether the task lost its place through no fault of its own. If so, it chooses before others."""
     is_moving_up: bool = False
-    """It has a place, and looks for an earlier one."""
+    """Whether the task already has a place, and is looking for an earlier one."""
 
     @cached_property
     def expected_gpu_seconds(self) -> float:
-        return min((time.expected_seconds for time in self.run_times.values()), default=0) * max(self.gpus, 1)
+        fastest_seconds = min((time.expected_seconds for time in self.run_times.values()), default=0)
+        return fastest_seconds * max(self.gpus, 1)
 
     @cached_property
     def gambles(self) -> bool:
@@ -166,29 +182,36 @@ class Request:
 
     @cached_property
     def least_needs(self) -> list[tuple[Pool, int]]:
-        """For each kind of GPU, a pool and a length that are no more than it needs."""
+        """For each kind of GPU, a pool and a length in seconds that are no more than the task needs."""
         overhead = self.launch_seconds + self.grace_seconds
-        return [(self.pool(kind), _round_down(t.shortest_seconds + overhead)) for kind, t in self.run_times.items()]
+        return [
+            (self.pool(kind), _round_down(time.shortest_seconds + overhead)) for kind, time in self.run_times.items()
+        ]
 
     def pool(self, kind: str) -> Pool:
         amount = self.share_mib if self.gpus else self.cpus
-        return kind, self.gpus, amount and _round_down(amount)
+        if amount:
+            amount = _round_down(amount)
+        return kind, self.gpus, amount
 
     def memory_on(self, host: Host) -> int:
-        """A task that names no memory gets its GPUs' share of the host's."""
+        """Return the MiB that the task takes of a host. One that names no amount gets its GPUs' share of the host's."""
         if self.all_memory:
             return host.memory_mib
         if self.memory_mib is not None:
             return self.memory_mib
         if self.share_mib:
-            return host.memory_mib * self.share_mib // max(sum(gpu.whole_mib for gpu in host.gpus), 1)
+            all_cards_mib = sum(gpu.whole_mib for gpu in host.gpus)
+            return host.memory_mib * self.share_mib // max(all_cards_mib, 1)
         return host.memory_mib * self.gpus // max(len(host.gpus), 1)
 
     def overhead_on(self, host: Host) -> int:
-        return self.launch_seconds + self.grace_seconds + host.turnover_seconds * self.needs_turnover
+        """Return the seconds that a booking on this host needs besides its run time."""
+        turnover_seconds = host.turnover_seconds if self.needs_turnover else 0
+        return self.launch_seconds + self.grace_seconds + turnover_seconds
 
     def fetch_seconds(self, host: Host) -> int | None:
-        """None if the host has all of its data sets."""
+        """Return how long the host would take to fetch the task's data sets, or None if it has them all."""
         lacking = [seconds for name, seconds in self.dataset_seconds.items() if name not in host.datasets]
         return sum(lacking) if lacking else None
 
@@ -205,6 +228,6 @@ class Waiting:
 
 
 def _round_down(amount: int) -> int:
-    """To four leading bits, so that nearly equal questions share an answer."""
-    spare_bits = max(0, amount.bit_length() - 4)
+    """Keep only an amount's leading bits, so that nearly equal requests can share a cached answer."""
+    spare_bits = max(0, amount.bit_length() - _SIGNIFICANT_BITS)
     return amount >> spare_bits << spare_bits

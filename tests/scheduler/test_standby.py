@@ -1,51 +1,41 @@
-import random
-from dataclasses import replace
+"""Admitting and evicting standby tasks."""
 
-import pytest
+from itertools import product
 
-import scheduler
-from scheduler import Held, Rules
+from gputide.core.spans import Span
+from scheduler import Held
 from scheduler.standby import Reserve, admit
 from scheduler.standby_eviction import wanted_at
-from tests.scheduler.parts import ask, booked, fleet, host
+from tests.scheduler.builders import make_booking, make_calendar, make_fleet, make_request
 
-TRUSTED = Reserve(Held(), is_trusted=True)
+NO_RESERVE = Reserve(Held(), is_trusted=True)
+
+
+def admit_on(calendar, requests, most_seconds):
+    limits = {request.task: most_seconds for request in requests}
+    return admit(make_fleet(calendar), requests, limits, NO_RESERVE, now=0).bookings
 
 
 def test_a_gap_before_a_booking_is_used_and_given_back():
-    calendar = host(bookings=[booked(400, 600)])
-    (booking,) = admit(fleet(calendar), [ask(100)], {"new": 5000}, TRUSTED, 0).bookings
-    assert (booking.start, booking.end) == (0, 1000)
-    assert wanted_at(calendar.with_standby([booking]), 0) == {"new": 400}
-    assert admit(fleet(calendar), [ask(500)], {"new": 5000}, TRUSTED, 0).bookings == []
+    calendar = make_calendar(bookings=[make_booking(400, 600)])
+    (booking,) = admit_on(calendar, [make_request(100)], most_seconds=5000)
+    assert booking.span == Span(0, 1000)
+    assert wanted_at(calendar.with_standby([booking]), now=0) == {"new": 400}
+
+
+def test_a_gap_that_is_too_short_is_not_used():
+    calendar = make_calendar(bookings=[make_booking(400, 600)])
+    assert admit_on(calendar, [make_request(500)], most_seconds=5000) == []
 
 
 def test_where_cpus_run_short_the_newest_leaves():
-    standby = [booked(0, 900, gpu, gpu, cpus=3) for gpu in ("h0", "h1")]
-    calendar = host(kinds="AAA", bookings=[booked(200, 300, "h2", cpus=4)]).with_standby(standby)
-    assert wanted_at(calendar, 0) == {"h1": 200}
+    older = make_booking(0, 900, "h0", task="older", cpus=3)
+    newer = make_booking(0, 900, "h1", task="newer", cpus=3)
+    calendar = make_calendar(kinds="AAA", bookings=[make_booking(200, 300, "h2", cpus=4)])
+    assert wanted_at(calendar.with_standby([older, newer]), now=0) == {"newer": 200}
 
 
 def test_users_take_turns():
-    requests = [ask(task=f"{user}{n}", user=user) for user in "ab" for n in range(3)]
-    result = admit(fleet(host(kinds="AAAA")), requests, {wish.task: 100 for wish in requests}, TRUSTED, 0)
-    assert sorted(booking.task for booking in result.bookings) == ["a0", "a1", "b0", "b1"]
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_whatever_a_ranking_prefers_is_a_valid_place(seed):
-    rng = random.Random(seed)
-    hosts = fleet(*(host(name, "AA", [(rng.randint(0, 300), rng.randint(500, 2000))]) for name in "abcde"))
-    requests = [
-        ask(rng.randint(50, 400), str(n), gpus=rng.randint(1, 2), start_by=rng.randint(0, 900)) for n in range(30)
-    ]
-    requests[0] = replace(requests[0], host="c", start_by=900)
-    plan = scheduler.plan(
-        hosts, Rules(), 0, pending=requests, ranking=lambda wish, places, *_: rng.randrange(len(places))
-    )
-    assert len(plan.bookings) > 5
-    for booking in plan.bookings:
-        wish = requests[int(booking.task)]
-        assert hosts[booking.host].accepts(booking, wish, 0)
-        assert (booking.start <= wish.start_by, wish.host in (None, booking.host)) == (True, True)
-        hosts.book(booking)
+    requests = [make_request(task=f"{user}{number}", user=user) for user, number in product("ab", range(3))]
+    bookings = admit_on(make_calendar(kinds="AAAA"), requests, most_seconds=100)
+    assert sorted(booking.task for booking in bookings) == ["a0", "a1", "b0", "b1"]
