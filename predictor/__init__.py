@@ -1,7 +1,7 @@
-"""History in, predictions out: uncertainty-scaled gradient boosting (USGBDT). No Django.
+"""Predicting run times from a history, by uncertainty-scaled gradient boosting (USGBDT). It uses no Django.
 
 The idea of multiplying a booster's estimate by a coefficient that depends on whether the task's kind has been seen is
-from the paper credited in docs/operators/prediction.md.
+from the paper credited in docs/operators/prediction.md. Start reading at `model.train` and `Model.predict`.
 """
 
 from predictor.model import Model, train

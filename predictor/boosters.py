@@ -1,4 +1,4 @@
-"""LightGBM and XGBoost behind one face.
+"""One interface to LightGBM and XGBoost.
 
 Both are imported on first use and run on one thread: OpenMP threads hang a process that forks, and a small model is
 no faster with more.
@@ -17,11 +17,12 @@ from predictor.numpy_helpers import Array
 
 logger = logging.getLogger(__name__)
 
-_BAG_SHARE = 0.632  # of the rows, as many as a bootstrap sample has
+# Each tree of a forest sees this share of the rows, which is as many distinct rows as a bootstrap sample has.
+_BAG_SHARE = 0.632
 
 
 @dataclass(frozen=True)
-class Growth:
+class TreeSettings:
     """How trees are grown."""
 
     rounds: int
@@ -30,21 +31,21 @@ class Growth:
     leaf_rows: int = 20
     penalty: float = 0
     feature_share: float = 1
-    is_scale: bool = False
-    """The target is positive, and effects multiply."""
+    is_multiplicative: bool = False
+    """Whether the target is positive, and effects multiply rather than add."""
     is_forest: bool = False
-    """The trees are grown apart, each on a sample of the rows, and averaged."""
+    """Whether the trees are grown independently, each on a sample of the rows, and averaged."""
 
 
 class Booster(Protocol):
     @classmethod
-    def fit(cls, features: Array, target: Array, growth: Growth) -> Self: ...
+    def fit(cls, features: Array, target: Array, settings: TreeSettings) -> Self: ...
 
     @classmethod
     def load(cls, text: str) -> Self: ...
 
     def predict(self, features: Array, rounds: int = 0) -> Array:
-        """With `rounds`, by only that many trees."""
+        """Predict the target for each row. With `rounds`, only that many trees are used."""
 
     def dump(self) -> str: ...
 
@@ -54,24 +55,24 @@ class LightGbm:
         self._model = model
 
     @classmethod
-    def fit(cls, features: Array, target: Array, growth: Growth) -> Self:
+    def fit(cls, features: Array, target: Array, settings: TreeSettings) -> Self:
         import lightgbm
 
         options = {
-            "objective": "gamma" if growth.is_scale else "l2",
-            "learning_rate": growth.learning_rate,
-            "num_leaves": growth.leaves,
-            "min_data_in_leaf": growth.leaf_rows,
-            "lambda_l2": growth.penalty,
-            "feature_fraction_bynode": growth.feature_share,
+            "objective": "gamma" if settings.is_multiplicative else "l2",
+            "learning_rate": settings.learning_rate,
+            "num_leaves": settings.leaves,
+            "min_data_in_leaf": settings.leaf_rows,
+            "lambda_l2": settings.penalty,
+            "feature_fraction_bynode": settings.feature_share,
             "num_threads": 1,
             "deterministic": True,
             "force_col_wise": True,
             "verbosity": -1,
         }
-        if growth.is_forest:
+        if settings.is_forest:
             options |= {"boosting": "rf", "bagging_freq": 1, "bagging_fraction": _BAG_SHARE}
-        return cls(lightgbm.train(options, lightgbm.Dataset(features, target), growth.rounds))
+        return cls(lightgbm.train(options, lightgbm.Dataset(features, target), settings.rounds))
 
     @classmethod
     def load(cls, text: str) -> Self:
@@ -91,23 +92,24 @@ class XgBoost:
         self._model = model
 
     @classmethod
-    def fit(cls, features: Array, target: Array, growth: Growth) -> Self:
+    def fit(cls, features: Array, target: Array, settings: TreeSettings) -> Self:
         import xgboost
 
         options = {
-            "objective": "reg:gamma" if growth.is_scale else "reg:squarederror",
-            "learning_rate": growth.learning_rate,
+            "objective": "reg:gamma" if settings.is_multiplicative else "reg:squarederror",
+            "learning_rate": settings.learning_rate,
             "grow_policy": "lossguide",
             "max_depth": 0,
-            "max_leaves": growth.leaves,
-            "min_child_weight": growth.leaf_rows,
-            "lambda": growth.penalty,
-            "colsample_bynode": growth.feature_share,
+            "max_leaves": settings.leaves,
+            "min_child_weight": settings.leaf_rows,
+            "lambda": settings.penalty,
+            "colsample_bynode": settings.feature_share,
             "nthread": 1,
         }
-        if growth.is_forest:
-            options |= {"num_parallel_tree": growth.rounds, "learning_rate": 1, "subsample": _BAG_SHARE}
-        rounds = 1 if growth.is_forest else growth.rounds
+        if settings.is_forest:
+            options |= {"num_parallel_tree": settings.rounds, "learning_rate": 1, "subsample": _BAG_SHARE}
+        # XGBoost grows a whole forest in one round.
+        rounds = 1 if settings.is_forest else settings.rounds
         return cls(xgboost.train(options, xgboost.DMatrix(features, target, nthread=1), rounds))
 
     @classmethod
@@ -133,9 +135,10 @@ class Trees(Struct, frozen=True, dict=True):
     text: str
 
     @classmethod
-    def fit(cls, library: str, features: Array, target: Array, growth: Growth) -> Self:
-        library = usable(library)
-        return cls(library, BOOSTERS[library].fit(features, target, growth).dump())
+    def fit(cls, library: str, features: Array, target: Array, settings: TreeSettings) -> Self:
+        library = usable_library(library)
+        booster = BOOSTERS[library].fit(features, target, settings)
+        return cls(library, booster.dump())
 
     def predict(self, features: Array, rounds: int = 0) -> Array:
         return self._booster.predict(features, rounds)
@@ -146,8 +149,11 @@ class Trees(Struct, frozen=True, dict=True):
 
 
 @cache
-def usable(name: str) -> str:
-    """LightGBM needs the system's OpenMP library, which a bare machine lacks. XGBoost brings its own."""
+def usable_library(name: str) -> str:
+    """Return `name` if that library can be loaded, and otherwise XGBoost's name.
+
+    LightGBM needs the system's OpenMP library, which a bare machine lacks. XGBoost brings its own.
+    """
     try:
         importlib.import_module(name)
     except (ImportError, OSError) as error:

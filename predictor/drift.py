@@ -1,4 +1,4 @@
-"""Widening a workload's bounds while its runs pass them too often to be chance."""
+"""Widening a workload's bounds while its runs pass them too often for chance to explain."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,36 +8,44 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-RISKS = (0.01, 0.05)
+WATCHED_RISKS = (0.01, 0.05)
 
-_KEPT_RUNS, _WATCHED_RUNS, _FRESH_RUNS = 5000, 200, 30
-_FALSE_ALARMS = 0.002
+_KEPT_RUNS = 5000
+_WATCHED_RUNS_PER_WORKLOAD = 200
+_RUNS_TO_RECOVER = 30
+_FALSE_ALARM_CHANCE = 0.002
 
 
-class Watch(Struct, frozen=True, dict=True):
+class DriftWatch(Struct, frozen=True, dict=True):
     overruns: list[tuple[str, list[float]]] = []
-    """The latest runs' workloads, and by how much in log seconds each passed its bounds for `RISKS`."""
+    """For each of the latest runs: its workload, and the log seconds by which it passed each watched bound."""
 
     def plus(self, overruns: Iterable[tuple[str, list[float]]]) -> Self:
-        return type(self)([*self.overruns, *overruns][-_KEPT_RUNS:])
+        all_overruns = [*self.overruns, *overruns]
+        return type(self)(all_overruns[-_KEPT_RUNS:])
 
     @cached_property
     def drifts(self) -> dict[str, float]:
-        """What to add to a workload's bounds, in log seconds."""
-        by_workload = defaultdict(list)
-        for workload, overrun in self.overruns:
-            by_workload[workload].append(overrun)
-        return {
-            workload: max(map(_proven, zip(*runs[-_WATCHED_RUNS:], strict=True), RISKS))
-            for workload, runs in by_workload.items()
-        }
+        """What to add to each workload's bounds, in log seconds."""
+        runs_by_workload = defaultdict(list)
+        for workload, run_overruns in self.overruns:
+            runs_by_workload[workload].append(run_overruns)
+        drifts = {}
+        for workload, runs in runs_by_workload.items():
+            overruns_by_risk = zip(*runs[-_WATCHED_RUNS_PER_WORKLOAD:], strict=True)
+            drifts[workload] = max(map(_widening_needed, overruns_by_risk, WATCHED_RISKS))
+        return drifts
 
 
-def _proven(overruns: Sequence[float], risk: float) -> float:
-    """The least widening that would leave no more misses than chance explains. None once they have stopped."""
+def _widening_needed(overruns: Sequence[float], risk: float) -> float:
+    """Return the least widening that leaves no more misses than chance explains, or 0 once the misses have stopped."""
     from scipy.special import bdtrc
 
-    if max(overruns[-_FRESH_RUNS:]) <= 0:
+    if max(overruns[-_RUNS_TO_RECOVER:]) <= 0:
         return 0
-    excusable = int((bdtrc(np.arange(len(overruns)), len(overruns), risk) > _FALSE_ALARMS).sum())
-    return max([0, *sorted(overruns, reverse=True)[excusable:]])
+    run_count = len(overruns)
+    # Item k is the binomial chance of more than k misses.
+    chances_of_more_misses = bdtrc(np.arange(run_count), run_count, risk)
+    explained_misses = int((chances_of_more_misses > _FALSE_ALARM_CHANCE).sum())
+    unexplained = sorted(overruns, reverse=True)[explained_misses:]
+    return max([0, *unexplained])

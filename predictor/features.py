@@ -1,10 +1,14 @@
-"""Turning jobs into arrays, once, so that many models can be fitted to parts of them."""
+"""Turning jobs into arrays, once, so that many models can be fitted to parts of them.
+
+A job has labels, which are text, and sizes, which are numbers. A term is one column of the linear model: either one
+value of a label, or the slope of one size.
+"""
 
 import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import Any, Self
@@ -13,78 +17,86 @@ import numpy as np
 from msgspec import Struct
 
 from gputide.core.history.runs import Job
-from predictor.numpy_helpers import Array, Indices, Rows
+from predictor.numpy_helpers import Array, Indices, Rows, select_rows
 
-WORKLOAD, VARIANT, WORKLOAD_GPU, GPU, USER = range(5)
-"""The first columns of `Sheet.labels`."""
-SETTING = 3
-"""The column of `Sheet.kinships` for one variant of a workload on one kind of GPU."""
+# These are the first columns of `FeatureTable.labels`.
+WORKLOAD = 0
+VARIANT = 1
+WORKLOAD_GPU = 2
+GPU = 3
+USER = 4
+
+WORK = 0
+"""The column of `FeatureTable.sizes` for the amount of work."""
+SAME_VARIANT_AND_GPU = 3
+"""The column of `FeatureTable.similarity_keys` for one variant of a workload on one kind of GPU."""
+UNKNOWN_TERM = 0
+"""The term that stands for any label that the vocabulary lacks."""
 
 _MAX_COLUMNS = 32
 _MIN_DEVIATION = 0.25
-# These mean the same in every workload, so a new one can borrow their effect from the others.
-_SHARED = ("gpu_tflops", "gpus", "cpus", "memory_mib", "limit_seconds")
+_KEY_BYTES = 6  # A float holds a key of this size exactly.
+# These sizes mean the same in every workload, so a new workload can borrow their effect from the others.
+_SHARED_SIZES = ("gpu_tflops", "gpus", "cpus", "memory_mib", "limit_seconds")
 # Until runs show otherwise, time is proportional to work, and twice the FLOPS save about 30%.
-_EXPONENTS = {"work_units": 1, "gpu_tflops": -0.5}
+_ASSUMED_EXPONENTS = {"work_units": 1, "gpu_tflops": -0.5}
 
 
-def numbers(job: Job) -> dict[str, float]:
-    """What is unknown is left out."""
-    sizes = {name: value for name in ("work_units", *_SHARED) if (value := getattr(job, name))}
-    return sizes | {f"param.{name}": value for name, value in job.params.items() if not isinstance(value, str)}
+def job_sizes(job: Job) -> dict[str, float]:
+    """Return a job's numbers by name. Those that are unknown are left out."""
+    sizes = {}
+    for name in ("work_units", *_SHARED_SIZES):
+        if size := getattr(job, name):
+            sizes[name] = size
+    for name, value in job.params.items():
+        if not isinstance(value, str):
+            sizes[f"param.{name}"] = value
+    return sizes
 
 
-def labels(job: Job) -> dict[str, str]:
-    named = {
+def job_labels(job: Job) -> dict[str, str]:
+    labels = {
         "workload": job.workload,
         "variant": f"{job.workload}\n{job.variant}",
         "workload_gpu": f"{job.workload}\n{job.gpu_model.lower()}",
         "gpu_model": job.gpu_model.lower(),
         "user": job.user,
     }
-    return named | {f"param.{name}": value for name, value in job.params.items() if isinstance(value, str)}
-
-
-def _logs(job: Job) -> dict[str, float]:
-    """A doubling means the same everywhere. A parameter may be zero or negative, and asinh allows that."""
-    return {name: math.asinh(v) if name.startswith("param.") else math.log(v) for name, v in numbers(job).items()}
-
-
-def _kinships(job: Job) -> list[int]:
-    """Ways for jobs to be alike, the closest first. The amount of work is no part of any."""
-    setting = job.workload, job.variant, job.gpu_model.lower()
-    sizes = [float(getattr(job, name) or 0) for name in ("gpus", "cpus", "memory_mib", "limit_seconds")]
-    params = sorted((name, value if isinstance(value, str) else float(value)) for name, value in job.params.items())
-    same = repr((setting, sizes, params))
-    keys = (job.user + same, same, repr((job.user, job.workload, job.variant)), repr(setting), job.workload)
-    return [int.from_bytes(hashlib.blake2b(key.encode(errors="replace"), digest_size=6).digest()) for key in keys]
+    for name, value in job.params.items():
+        if isinstance(value, str):
+            labels[f"param.{name}"] = value
+    return labels
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """A row for each job."""
+class FeatureTable:
+    """Jobs as arrays. Every field has a row for each job."""
 
     terms: Any
-    """Sparse: a 1 for each label, and each number's distance from what is usual."""
-    assumed: Array
-    """What `_EXPONENTS` add to log seconds."""
-    vagueness: Array
-    """Where a job does not say how much work it is: how much that varies in its workload."""
+    """A sparse matrix, with a 1 for each label and each size's distance from what is usual."""
+    assumed_effect: Array
+    """What `_ASSUMED_EXPONENTS` add to the log seconds."""
+    unknown_work_spread: Array
+    """For a job that does not say how much work it is, how much that varies in its workload. Otherwise 0."""
     sizes: Array
-    """Dense, with NaN for what is unknown. Work comes first."""
+    """The logarithms of the sizes, with NaN for those that are unknown."""
     labels: Indices
-    """Columns of `terms`. Column 0 stands for any label that is unknown."""
-    kinships: Array
+    """Each label's column in `terms`."""
+    similarity_keys: Array
+    """Hashes that are equal for jobs that are alike, with the closest kind of similarity first."""
 
     def __getitem__(self, rows: Rows) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return select_rows(self, rows)
 
     def __len__(self) -> int:
-        return len(self.assumed)
+        return len(self.assumed_effect)
 
 
 class Vocabulary(Struct, frozen=True, dict=True):
-    """Workloads count their work in different units, so a number is centred on what is usual for its workload."""
+    """The terms and columns that a model knows.
+
+    Workloads count their work in different units, so a size is centred on what is usual for its workload.
+    """
 
     terms: list[str]
     centres: list[float]
@@ -93,61 +105,130 @@ class Vocabulary(Struct, frozen=True, dict=True):
     label_columns: list[str]
 
     @classmethod
-    def of(cls, jobs: Sequence[Job]) -> Self:
-        values: dict[str, list[float]] = defaultdict(list, {"unknown": []})
-        sized: Counter[str] = Counter()
-        labelled: Counter[str] = Counter()
+    def from_jobs(cls, jobs: Sequence[Job]) -> Self:
+        values_by_term: dict[str, list[float]] = defaultdict(list, {"unknown": []})
+        size_counts: Counter[str] = Counter()
+        label_counts: Counter[str] = Counter()
         for job in jobs:
-            for name, label in labels(job).items():
-                labelled[name] += 1
-                values.setdefault(f"{name}={label}", [])
-            for name, value in _logs(job).items():
-                sized[name] += 1
-                for term in _slopes(name, job):
-                    values[term].append(value)
-        centres = [fmean(seen) if seen else 0 for seen in values.values()]
-        deviations = [
-            max(_MIN_DEVIATION, math.sqrt(fmean((value - centre) ** 2 for value in seen))) if seen else 1
-            for seen, centre in zip(values.values(), centres, strict=True)
-        ]
-        size_columns, label_columns = ([name for name, _ in n.most_common(_MAX_COLUMNS)] for n in (sized, labelled))
-        return cls(list(values), centres, deviations, list(dict.fromkeys(["work_units", *size_columns])), label_columns)
+            for name, label in job_labels(job).items():
+                label_counts[name] += 1
+                values_by_term.setdefault(_label_term(name, label), [])
+            for name, value in _log_sizes(job).items():
+                size_counts[name] += 1
+                for term in _slope_terms(name, job):
+                    values_by_term[term].append(value)
+        scales = [_centre_and_deviation(values) for values in values_by_term.values()]
+        other_sizes = [name for name, _ in size_counts.most_common(_MAX_COLUMNS) if name != "work_units"]
+        return cls(
+            terms=list(values_by_term),
+            centres=[centre for centre, _ in scales],
+            deviations=[deviation for _, deviation in scales],
+            size_columns=["work_units", *other_sizes],
+            label_columns=[name for name, _ in label_counts.most_common(_MAX_COLUMNS)],
+        )
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {term: position for position, term in enumerate(self.terms)}
+    def _term_columns(self) -> dict[str, int]:
+        return {term: column for column, term in enumerate(self.terms)}
 
-    def sheet(self, jobs: Sequence[Job]) -> Sheet:
+    def feature_table(self, jobs: Sequence[Job]) -> FeatureTable:
         from scipy import sparse
 
-        positions, count = self._positions, len(jobs)
-        columns: list[int] = []
-        cells: list[float] = []
-        ends = [0]
-        (assumed, vagueness), sizes = np.zeros((2, count)), np.empty((count, len(self.size_columns)))
-        labelled = np.empty((count, len(self.label_columns)), dtype=np.int64)
+        # These three lists make a sparse matrix in CSR format.
+        cell_values: list[float] = []
+        cell_columns: list[int] = []
+        row_ends = [0]
+        assumed_effect = np.zeros(len(jobs))
+        unknown_work_spread = np.zeros(len(jobs))
+        sizes = np.empty((len(jobs), len(self.size_columns)))
+        labels = np.empty((len(jobs), len(self.label_columns)), dtype=np.int64)
         for row, job in enumerate(jobs):
-            logs = _logs(job)
-            known = {name: at for name, label in labels(job).items() if (at := positions.get(f"{name}={label}"))}
-            terms = dict.fromkeys(known.values(), 1.0)
-            for name, value in logs.items():
-                offset = 0.0
-                for at in filter(None, map(positions.get, _slopes(name, job))):
-                    offset = value - self.centres[at]
-                    terms[at] = offset / self.deviations[at]
-                assumed[row] += _EXPONENTS.get(name, 0) * offset
-            if not job.work_units and (at := positions.get(_slopes("work_units", job)[-1])):
-                vagueness[row] = self.deviations[at]
-            columns += terms
-            cells += terms.values()
-            ends.append(len(cells))
-            sizes[row] = [logs.get(name, math.nan) for name in self.size_columns]
-            labelled[row] = [known.get(name, 0) for name in self.label_columns]
-        design = sparse.csr_matrix((cells, columns, ends), shape=(count, len(self.terms)))
-        kinships = np.array([_kinships(job) for job in jobs], dtype=float)
-        return Sheet(design, assumed, vagueness, sizes, labelled, kinships)
+            log_sizes = _log_sizes(job)
+            known_labels = self._known_labels(job)
+            size_cells, assumed_effect[row] = self._size_cells(job, log_sizes)
+            cells = dict.fromkeys(known_labels.values(), 1.0) | size_cells
+            cell_values.extend(cells.values())
+            cell_columns.extend(cells.keys())
+            row_ends.append(len(cell_values))
+            if not job.work_units:
+                unknown_work_spread[row] = self._work_deviation(job)
+            sizes[row] = [log_sizes.get(name, math.nan) for name in self.size_columns]
+            labels[row] = [known_labels.get(name, UNKNOWN_TERM) for name in self.label_columns]
+        return FeatureTable(
+            terms=sparse.csr_matrix((cell_values, cell_columns, row_ends), shape=(len(jobs), len(self.terms))),
+            assumed_effect=assumed_effect,
+            unknown_work_spread=unknown_work_spread,
+            sizes=sizes,
+            labels=labels,
+            similarity_keys=np.array([_similarity_keys(job) for job in jobs], dtype=float),
+        )
+
+    def _known_labels(self, job: Job) -> dict[str, int]:
+        """Return the term's column for each of a job's labels that the vocabulary has."""
+        columns = {}
+        for name, label in job_labels(job).items():
+            if column := self._term_columns.get(_label_term(name, label)):
+                columns[name] = column
+        return columns
+
+    def _size_cells(self, job: Job, log_sizes: dict[str, float]) -> tuple[dict[int, float], float]:
+        """Return a job's standardised sizes by column, and the effect that they are assumed to have."""
+        cells = {}
+        assumed_effect = 0.0
+        for name, value in log_sizes.items():
+            # The workload's own term comes last, so its offset is the one that the assumed effect uses.
+            offset = 0.0
+            for term in _slope_terms(name, job):
+                if column := self._term_columns.get(term):
+                    offset = value - self.centres[column]
+                    cells[column] = offset / self.deviations[column]
+            assumed_effect += _ASSUMED_EXPONENTS.get(name, 0) * offset
+        return cells, assumed_effect
+
+    def _work_deviation(self, job: Job) -> float:
+        (work_term,) = _slope_terms("work_units", job)
+        column = self._term_columns.get(work_term)
+        return self.deviations[column] if column else 0
 
 
-def _slopes(name: str, job: Job) -> list[str]:
-    own = f"{name} of {job.workload}"
-    return [name, own] if name in _SHARED else [own]
+def _log_sizes(job: Job) -> dict[str, float]:
+    """Return the logarithms of a job's sizes, so that a doubling means the same everywhere."""
+    logs = {}
+    for name, size in job_sizes(job).items():
+        # A parameter may be zero or negative, which asinh allows.
+        logs[name] = math.asinh(size) if name.startswith("param.") else math.log(size)
+    return logs
+
+
+def _label_term(name: str, label: str) -> str:
+    return f"{name}={label}"
+
+
+def _slope_terms(name: str, job: Job) -> list[str]:
+    workload_term = f"{name} of {job.workload}"
+    return [name, workload_term] if name in _SHARED_SIZES else [workload_term]
+
+
+def _centre_and_deviation(values: Sequence[float]) -> tuple[float, float]:
+    if not values:
+        return 0, 1
+    centre = fmean(values)
+    deviation = math.sqrt(fmean((value - centre) ** 2 for value in values))
+    return centre, max(_MIN_DEVIATION, deviation)
+
+
+def _similarity_keys(job: Job) -> list[int]:
+    """Return a hash for each way in which jobs can be alike, the closest first. None includes the amount of work."""
+    variant_and_gpu = (job.workload, job.variant, job.gpu_model.lower())
+    resources = [float(size or 0) for size in (job.gpus, job.cpus, job.memory_mib, job.limit_seconds)]
+    params = sorted((name, value if isinstance(value, str) else float(value)) for name, value in job.params.items())
+    whole_job = repr((variant_and_gpu, resources, params))
+    keys = [
+        job.user + whole_job,
+        whole_job,
+        repr((job.user, job.workload, job.variant)),
+        repr(variant_and_gpu),
+        job.workload,
+    ]
+    digests = [hashlib.blake2b(key.encode(errors="replace"), digest_size=_KEY_BYTES).digest() for key in keys]
+    return [int.from_bytes(digest) for digest in digests]

@@ -1,4 +1,4 @@
-"""The methods by name."""
+"""The methods of predicting run time, by the names that `--method` takes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,6 +9,7 @@ from predictor.prediction import Predictor
 from predictor.usgbdt import Scaling
 
 Method = Callable[[Sequence[Run]], Predictor | None]
+"""Trains on runs. It returns None if they are too few."""
 
 METHODS: dict[str, Method] = {
     "default": model.train,

@@ -10,65 +10,90 @@ import numpy as np
 from msgspec import Struct, structs
 
 from gputide.core.history.runs import Job, Run
-from predictor import drift, holdout
-from predictor.estimator import Estimator
+from predictor.drift import WATCHED_RISKS, DriftWatch
+from predictor.estimator import Estimator, Evidence
 from predictor.features import GPU, VARIANT, WORKLOAD, Vocabulary
-from predictor.holdout import Trials
+from predictor.holdout import Trials, trials_by_label, trials_by_time
 from predictor.margins import MIN_ROWS_FOR_TREES, Margin
 from predictor.numpy_helpers import from_json, to_json
 from predictor.prediction import MIN_RUNS, Basis, Prediction
-from predictor.regressor import Recipe
-from predictor.training_runs import Past, log_seconds, telling
+from predictor.regressor import RegressorSettings
+from predictor.training_runs import TrainingRuns, log_seconds, usable_runs
 
-# What to hide from a model, so that a run that it is tested on is unfamiliar in this way.
-_HIDDEN = {Basis.NEW_VARIANT: VARIANT, Basis.NEW_GPU: GPU, Basis.NEW_WORKLOAD: WORKLOAD}
-_FOLLOWING_STEPS = 8
+# Hiding a value of this label from a model gives the runs with that value this basis.
+_LABEL_TO_HIDE = {Basis.NEW_VARIANT: VARIANT, Basis.NEW_GPU: GPU, Basis.NEW_WORKLOAD: WORKLOAD}
+_ENOUGH_TRIALS = 2 * MIN_ROWS_FOR_TREES
+_BATCHES_OF_NEW_RUNS = 8
+_RISK_TO_COMPARE_BASES = 0.01
 
 
 class Model(Struct, frozen=True, tag_field="format", tag=1):
     vocabulary: Vocabulary
     estimator: Estimator
     margins: dict[Basis, Margin]
-    watch: drift.Watch = drift.Watch()
+    watch: DriftWatch = DriftWatch()
 
     def predict(self, jobs: Sequence[Job]) -> list[Prediction]:
-        """A job that is unfamiliar in two ways gets the longer bound."""
+        """Predict each job's run time. A job that is unfamiliar in two ways gets the longer of the two bounds."""
         if not jobs:
             return []
-        clues = self.estimator.clues(self.vocabulary.sheet(jobs))
-        options: list[list[Prediction]] = [[] for _ in jobs]
-        for basis, rows in clues.bases().items():
-            if rows.any():
-                own, margin = clues[rows], self.margins[basis]
-                middles, spreads = own.estimates + margin.shape.shifts(own), margin.shape.spreads(own)
-                for row, middle, spread in zip(
-                    np.flatnonzero(rows).tolist(), middles.tolist(), spreads.tolist(), strict=True
-                ):
-                    errors = margin.own_errors.get(clues.labels[row, WORKLOAD], margin.errors)
-                    runs, widening = int(clues.counts[row, WORKLOAD]), self.watch.drifts.get(jobs[row].workload, 0)
-                    options[row].append(Prediction(basis, runs, middle, spread, errors, widening))
-        return [max(both, key=lambda prediction: prediction.bound(0.01)) for both in options]
+        evidence = self.estimator.evidence(self.vocabulary.feature_table(jobs))
+        candidates: list[list[Prediction]] = [[] for _ in jobs]
+        for basis, has_basis in evidence.rows_by_basis().items():
+            rows = np.flatnonzero(has_basis).tolist()
+            if not rows:
+                continue
+            predictions = self._predict_with_basis(basis, [jobs[row] for row in rows], evidence[has_basis])
+            for row, prediction in zip(rows, predictions, strict=True):
+                candidates[row].append(prediction)
+        return [max(predictions, key=_bound_to_compare) for predictions in candidates]
+
+    def _predict_with_basis(self, basis: Basis, jobs: Sequence[Job], evidence: Evidence) -> list[Prediction]:
+        margin = self.margins[basis]
+        middles = (evidence.estimates + margin.shape.shifts(evidence)).tolist()
+        spreads = margin.shape.spreads(evidence).tolist()
+        return [
+            Prediction(
+                basis=basis,
+                runs=int(evidence.label_counts[row, WORKLOAD]),
+                log_seconds=middles[row],
+                spread=spreads[row],
+                errors=margin.own_errors.get(evidence.labels[row, WORKLOAD], margin.errors),
+                drift=self.watch.drifts.get(job.workload, 0),
+            )
+            for row, job in enumerate(jobs)
+        ]
 
     def after(self, runs: Sequence[Run]) -> Self:
         """Take in runs that have ended since, without training: as the latest of their kind, and as signs of drift."""
-        model, runs = self, telling(runs)
-        size = max(1, math.ceil(len(runs) / _FOLLOWING_STEPS))
-        # In steps, so that a run is judged by about the prediction that it got, which knew of the runs before it.
-        for step in (runs[first : first + size] for first in range(0, len(runs), size)):
-            steady = (replace(prediction, drift=0) for prediction in model.predict([run.job for run in step]))
-            watch = model.watch.plus(
-                (run.job.workload, [actual - math.log(prediction.bound(risk)) for risk in drift.RISKS])
-                for run, actual, prediction in zip(step, log_seconds(step).tolist(), steady, strict=True)
-            )
-            model = structs.replace(model, estimator=model.estimator.after(Past.of(step, self.vocabulary)), watch=watch)
+        runs = usable_runs(runs)
+        # Runs are taken in batches, so that each is judged by about the prediction that it got, which knew of the runs
+        # before it.
+        batch_size = max(1, math.ceil(len(runs) / _BATCHES_OF_NEW_RUNS))
+        model = self
+        for first in range(0, len(runs), batch_size):
+            batch = runs[first : first + batch_size]
+            watch = model.watch.plus(model._overruns(batch))
+            estimator = model.estimator.after(TrainingRuns.from_runs(batch, self.vocabulary))
+            model = structs.replace(model, estimator=estimator, watch=watch)
         return model
 
+    def _overruns(self, runs: Sequence[Run]) -> list[tuple[str, list[float]]]:
+        """Return each run's workload, and by how much the run passed the bounds that it would have without drift."""
+        predictions = self.predict([run.job for run in runs])
+        overruns = []
+        for run, actual, prediction in zip(runs, log_seconds(runs).tolist(), predictions, strict=True):
+            without_drift = replace(prediction, drift=0)
+            by_risk = [actual - math.log(without_drift.bound(risk)) for risk in WATCHED_RISKS]
+            overruns.append((run.job.workload, by_risk))
+        return overruns
+
     def succeeding(self, old: Self) -> Self:
-        """Signs of drift outlast the model that saw them."""
+        """Return this model with the signs of drift that the model before it had seen."""
         return structs.replace(self, watch=old.watch)
 
     def dumps(self) -> str:
-        """JSON that holds the boosters in their own formats. Nothing is pickled."""
+        """Return the model as JSON, which holds the boosters in their own formats. Nothing is pickled."""
         return to_json(self)
 
     @classmethod
@@ -77,21 +102,30 @@ class Model(Struct, frozen=True, tag_field="format", tag=1):
 
 
 def train(runs: Sequence[Run], library: str = "lightgbm") -> Model | None:
-    """Return None while there are too few completed runs to say anything."""
-    if sum(run.outcome == "completed" for run in runs) < MIN_RUNS:
+    """Train a model on a history. Return None while there are too few completed runs to say anything."""
+    completed_count = sum(run.outcome == "completed" for run in runs)
+    if completed_count < MIN_RUNS:
         return None
-    runs = telling(runs)
-    vocabulary = Vocabulary.of([run.job for run in runs])
-    past = Past.of(runs, vocabulary)
-    fit = partial(Estimator.fit, recipe=Recipe.choose(past, library), vocabulary=vocabulary)
-    estimator = fit(past)
-    nothing = Trials.of(past[:1], estimator, 0)[:0]
-    real = Trials.join([nothing, *holdout.later(past, fit)])
+    runs = usable_runs(runs)
+    vocabulary = Vocabulary.from_jobs([run.job for run in runs])
+    training_runs = TrainingRuns.from_runs(runs, vocabulary)
+    settings = RegressorSettings.choose(training_runs, library)
+    fit = partial(Estimator.fit, settings=settings, vocabulary=vocabulary)
+    estimator = fit(training_runs)
+
+    # Starting from an empty table of the right shape allows for a history that is too short to give any trials.
+    no_trials = Trials.from_runs(training_runs[:1], estimator, fold=0)[:0]
+    later_trials = Trials.join([no_trials, *trials_by_time(training_runs, fit)])
     margins = {}
     for basis in Basis:
-        own = real[real.clues.bases()[basis]]
-        if basis in _HIDDEN and len(own) < 2 * MIN_ROWS_FOR_TREES:
-            staged = Trials.join([own, *holdout.unfamiliar(past, _HIDDEN[basis], fit)])
-            own = staged[staged.clues.bases()[basis]]
-        margins[basis] = Margin.fit(basis, own, library)
+        trials = later_trials.with_basis(basis)
+        if basis in _LABEL_TO_HIDE and len(trials) < _ENOUGH_TRIALS:
+            # Too few runs were really unfamiliar in this way, so make more of them by hiding labels.
+            more_trials = trials_by_label(training_runs, _LABEL_TO_HIDE[basis], fit)
+            trials = Trials.join([trials, *more_trials]).with_basis(basis)
+        margins[basis] = Margin.fit(basis, trials, library)
     return Model(vocabulary, estimator, margins)
+
+
+def _bound_to_compare(prediction: Prediction) -> float:
+    return prediction.bound(_RISK_TO_COMPARE_BASES)

@@ -1,4 +1,4 @@
-"""What every method answers with."""
+"""A prediction of run time, which is what every method returns."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ _MAX_LOG_SECONDS = 25
 
 
 class Basis(StrEnum):
+    """How familiar a job is to the model."""
+
     TRAINED = "trained"
     NEW_VARIANT = "new_variant"
     NEW_GPU = "new_gpu"
@@ -31,33 +33,38 @@ class Prediction:
     spread: float
     errors: Errors
     drift: float = 0
-    """Added to every bound, in log seconds."""
+    """What is added to every bound while the workload's runs pass their bounds too often, in log seconds."""
 
     @property
     def expected_seconds(self) -> float:
-        return _exp(self.log_seconds)
+        return _to_seconds(self.log_seconds)
 
     @property
     def is_guess(self) -> bool:
-        """The workload has never run, and too few others have to tell how wrong such an estimate tends to be."""
+        """Whether the workload has never run, and too few others have to tell how wrong such estimates tend to be."""
         return self.runs == 0 and len(self.errors.scores) < _MIN_MEASURED_ERRORS
 
     @property
     def is_rough(self) -> bool:
-        """It rests mostly on other workloads."""
+        """Whether the prediction rests mostly on other workloads."""
         return self.basis is Basis.NEW_WORKLOAD
 
     def bound(self, risk: float) -> float:
-        """The expected time, scaled by the coefficient that leaves `risk` of not finishing."""
-        return _exp(self.log_seconds + self.drift + to_error(self.errors.bound(risk), self.spread))
+        """Return the expected time, scaled by the coefficient that leaves `risk` of not finishing."""
+        margin = to_error(self.errors.bound(risk), self.spread)
+        return _to_seconds(self.log_seconds + self.drift + margin)
 
     def chance(self, seconds: float) -> float:
-        return self.errors.chance(float(to_score(math.log(seconds) - self.log_seconds - self.drift, self.spread)))
+        """Return the probability of finishing within `seconds`."""
+        error = math.log(seconds) - self.log_seconds - self.drift
+        score = float(to_score(error, self.spread))
+        return self.errors.chance(score)
 
 
 class Predictor(Protocol):
     def predict(self, jobs: Sequence[Job]) -> list[Prediction]: ...
 
 
-def _exp(log_seconds: float) -> float:
-    return math.exp(max(-_MAX_LOG_SECONDS, min(log_seconds, _MAX_LOG_SECONDS)))
+def _to_seconds(log_seconds: float) -> float:
+    clipped = max(-_MAX_LOG_SECONDS, min(log_seconds, _MAX_LOG_SECONDS))
+    return math.exp(clipped)

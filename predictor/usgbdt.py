@@ -11,139 +11,187 @@ from typing import Self
 import numpy as np
 
 from gputide.core.history.runs import Job, Run
-from predictor.boosters import Growth, Trees
+from predictor.boosters import Trees, TreeSettings
 from predictor.calibration import Errors
-from predictor.features import labels, numbers
+from predictor.features import job_labels, job_sizes
 from predictor.numpy_helpers import Array, Mask
 from predictor.prediction import MIN_RUNS, Basis, Prediction
 from predictor.training_runs import log_seconds
 
 # The paper names no settings, so these are close to each library's own.
-_GROWTH = {"lightgbm": Growth(100), "xgboost": Growth(100, learning_rate=0.3, leaves=64, leaf_rows=1, penalty=1)}
-_MAX_CANDIDATES, _MAX_INPUTS = 24, 8
-_FOLDS, _MIN_LABEL_RUNS = 5, 20
+_TREE_SETTINGS = {
+    "lightgbm": TreeSettings(rounds=100),
+    "xgboost": TreeSettings(rounds=100, learning_rate=0.3, leaves=64, leaf_rows=1, penalty=1),
+}
+_MAX_CANDIDATE_INPUTS = 24
+_MAX_INPUTS = 8
+_FOLDS = 5
+_MIN_LABEL_RUNS = 20
 _PRIOR_ERROR = 0.5
 
 
 class Scaling(Enum):
+    """Which coefficients an estimate is multiplied by."""
+
     NONE = auto()
     COMMON = auto()
     DIFFERENTIATED = auto()
-    """One coefficient for variants that it was trained on, and another for those that it was not."""
+    """One coefficient is for variants that the model was trained on, and another for those that it was not."""
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Jobs as a table. A label stands for its mean run time, or for that of all runs if it is rare or new.
+    """Turns jobs into a table of numbers.
 
-    The variant is known only by its parameters.
+    A label is replaced by its mean run time, or by that of all runs if the label is rare or new. The variant is known
+    only by its parameters.
     """
 
     names: list[str]
-    means: dict[tuple[str, str], float]
+    label_means: dict[tuple[str, str], float]
     overall_mean: float
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> Self:
-        times = defaultdict(list)
+    def from_runs(cls, runs: Sequence[Run]) -> Self:
+        seconds_by_label = defaultdict(list)
+        run_counts: Counter[str] = Counter()
         for run in runs:
-            for name, label in labels(run.job).items():
+            run_counts.update(job_sizes(run.job).keys())
+            for name, label in job_labels(run.job).items():
                 if name not in ("variant", "workload_gpu"):
-                    times[name, label].append(run.run_seconds)
-        seen = Counter(name for run in runs for name in numbers(run.job))
-        seen.update({name: len(runs) for name, count in Counter(name for name, _ in times).items() if count > 1})
-        means = {key: fmean(seconds) for key, seconds in times.items() if len(seconds) >= _MIN_LABEL_RUNS}
-        return cls(
-            [name for name, _ in seen.most_common(_MAX_CANDIDATES)] or ["workload"],
-            means,
-            fmean(run.run_seconds for run in runs),
-        )
+                    seconds_by_label[name, label].append(run.run_seconds)
+        # A label is a candidate only if it has several values, and then it counts as known for every run.
+        value_counts = Counter(name for name, _ in seconds_by_label)
+        for name, value_count in value_counts.items():
+            if value_count > 1:
+                run_counts[name] += len(runs)
+        names = [name for name, _ in run_counts.most_common(_MAX_CANDIDATE_INPUTS)]
+        label_means = {
+            label: fmean(seconds) for label, seconds in seconds_by_label.items() if len(seconds) >= _MIN_LABEL_RUNS
+        }
+        return cls(names or ["workload"], label_means, overall_mean=fmean(run.run_seconds for run in runs))
 
     def table(self, jobs: Sequence[Job]) -> Array:
-        rows = (
-            {key[0]: self.means.get(key, self.overall_mean) for key in labels(job).items()} | numbers(job)
-            for job in jobs
-        )
-        return np.array([[row.get(name, math.nan) for name in self.names] for row in rows], dtype=float)
+        return np.array([self._row(job) for job in jobs], dtype=float)
+
+    def _row(self, job: Job) -> list[float]:
+        values = job_sizes(job)
+        for name, label in job_labels(job).items():
+            values[name] = self.label_means.get((name, label), self.overall_mean)
+        return [values.get(name, math.nan) for name in self.names]
 
 
 @dataclass(frozen=True)
 class Usgbdt:
     inputs: Inputs
     selection: list[tuple[str, float]]
-    """The inputs in the order of their choice, each with the MAPE that it led to."""
+    """The inputs in the order in which they were chosen, each with the MAPE that it led to."""
     trees: Trees
     shortest_seconds: float
-    workloads: Counter[str]
-    variants: set[tuple[str, str]]
-    trained: Errors
-    untrained: Errors
+    runs_by_workload: Counter[str]
+    trained_variants: set[tuple[str, str]]
+    trained_errors: Errors
+    untrained_errors: Errors
 
     def predict(self, jobs: Sequence[Job]) -> list[Prediction]:
         if not jobs:
             return []
-        estimates = _logs(self.trees.predict(self.inputs.table(jobs)), self.shortest_seconds)
+        estimated_seconds = self.trees.predict(self.inputs.table(jobs))
+        estimates = _to_log_seconds(estimated_seconds, self.shortest_seconds)
         predictions = []
         for job, estimate in zip(jobs, estimates, strict=True):
-            runs, is_trained = self.workloads[job.workload], (job.workload, job.variant) in self.variants
-            basis = Basis.TRAINED if is_trained else Basis.NEW_VARIANT if runs else Basis.NEW_WORKLOAD
-            predictions.append(
-                Prediction(basis, runs, float(estimate), 1, self.trained if is_trained else self.untrained)
-            )
+            runs = self.runs_by_workload[job.workload]
+            if (job.workload, job.variant) in self.trained_variants:
+                basis = Basis.TRAINED
+                errors = self.trained_errors
+            else:
+                basis = Basis.NEW_VARIANT if runs else Basis.NEW_WORKLOAD
+                errors = self.untrained_errors
+            predictions.append(Prediction(basis, runs, log_seconds=float(estimate), spread=1, errors=errors))
         return predictions
 
 
 def train(runs: Sequence[Run], library: str, scaling: Scaling) -> Usgbdt | None:
-    """The paper picks its coefficients on its test set. Here they come from runs that were held out."""
-    runs = [run for run in runs if run.outcome == "completed"]
-    if len(runs) < MIN_RUNS:
+    completed = [run for run in runs if run.outcome == "completed"]
+    if len(completed) < MIN_RUNS:
         return None
-    jobs, seconds, candidates = [run.job for run in runs], np.exp(log_seconds(runs)), Inputs.of(runs)
-    selection = _select(candidates.names, candidates.table(jobs), seconds, library)
+    jobs = [run.job for run in completed]
+    seconds = np.exp(log_seconds(completed))
+    variants = [(job.workload, job.variant) for job in jobs]
+
+    candidates = Inputs.from_runs(completed)
+    selection = _select_inputs(candidates.names, candidates.table(jobs), seconds, library)
     inputs = replace(candidates, names=[name for name, _ in selection])
-    table, variants = inputs.table(jobs), [(job.workload, job.variant) for job in jobs]
-    trained = untrained = Errors([0], [0], _PRIOR_ERROR)
-    if scaling is not Scaling.NONE:
-        known, new = (_held_out(table, seconds, groups, library) for groups in (range(len(runs)), variants))
-        trained = untrained = Errors.of(np.concatenate([known, new]), _PRIOR_ERROR)
-        if scaling is Scaling.DIFFERENTIATED:
-            trained, untrained = Errors.of(known, _PRIOR_ERROR), Errors.of(new, _PRIOR_ERROR)
-    trees = Trees.fit(library, table, seconds, _GROWTH[library])
-    workloads = Counter(job.workload for job in jobs)
-    return Usgbdt(inputs, selection, trees, float(seconds.min()), workloads, set(variants), trained, untrained)
+    table = inputs.table(jobs)
+    trained_errors, untrained_errors = _calibrate(table, seconds, variants, library, scaling)
+    return Usgbdt(
+        inputs=inputs,
+        selection=selection,
+        trees=Trees.fit(library, table, seconds, _TREE_SETTINGS[library]),
+        shortest_seconds=float(seconds.min()),
+        runs_by_workload=Counter(job.workload for job in jobs),
+        trained_variants=set(variants),
+        trained_errors=trained_errors,
+        untrained_errors=untrained_errors,
+    )
 
 
-def _select(names: list[str], table: Array, seconds: Array, library: str) -> list[tuple[str, float]]:
-    """Forward selection: add the input that lowers the MAPE most, for as long as one does."""
+def _select_inputs(names: list[str], table: Array, seconds: Array, library: str) -> list[tuple[str, float]]:
+    """Choose inputs by forward selection: add the one that lowers the MAPE most, for as long as one does."""
     is_tested = np.arange(len(seconds)) % _FOLDS == 0
-    chosen: dict[int, float] = {}
+    mape_by_chosen_column: dict[int, float] = {}
 
-    def mape(column: int) -> float:
-        errors = _errors(table[:, [*chosen, column]], seconds, is_tested, library)
+    def mape_with(column: int) -> float:
+        errors = _test_errors(table[:, [*mape_by_chosen_column, column]], seconds, is_tested, library)
         return float(np.abs(np.expm1(-errors)).mean())
 
-    while len(chosen) < min(len(names), _MAX_INPUTS):
-        least, column = min((mape(column), column) for column in range(len(names)) if column not in chosen)
-        if least >= min(chosen.values(), default=math.inf):
+    best_mape = math.inf
+    while len(mape_by_chosen_column) < min(len(names), _MAX_INPUTS):
+        unused_columns = [column for column in range(len(names)) if column not in mape_by_chosen_column]
+        mape, column = min((mape_with(column), column) for column in unused_columns)
+        if mape >= best_mape:
             break
-        chosen[column] = least
-    return [(names[column], least) for column, least in chosen.items()]
+        best_mape = mape
+        mape_by_chosen_column[column] = mape
+    return [(names[column], mape) for column, mape in mape_by_chosen_column.items()]
 
 
-def _held_out(table: Array, seconds: Array, groups: Sequence[Hashable], library: str) -> Array:
-    fold_of = {group: rank % _FOLDS for rank, (group, _) in enumerate(Counter(groups).most_common())}
-    folds = np.array([fold_of[group] for group in groups])
-    if len(fold_of) == 1:
+def _calibrate(
+    table: Array, seconds: Array, variants: Sequence[Hashable], library: str, scaling: Scaling
+) -> tuple[Errors, Errors]:
+    """Return the errors to allow for with trained variants, and with untrained ones.
+
+    The paper picks its coefficients on its test set. Here they come from runs that were held out.
+    """
+    if scaling is Scaling.NONE:
+        no_errors = Errors(scores=[0], risks=[0], tail=_PRIOR_ERROR)
+        return no_errors, no_errors
+    on_hidden_runs = _held_out_errors(table, seconds, range(len(seconds)), library)
+    on_hidden_variants = _held_out_errors(table, seconds, variants, library)
+    if scaling is Scaling.COMMON:
+        common = Errors.of(np.concatenate([on_hidden_runs, on_hidden_variants]), _PRIOR_ERROR)
+        return common, common
+    return Errors.of(on_hidden_runs, _PRIOR_ERROR), Errors.of(on_hidden_variants, _PRIOR_ERROR)
+
+
+def _held_out_errors(table: Array, seconds: Array, groups: Sequence[Hashable], library: str) -> Array:
+    """Return each run's error under a booster that has seen no run of its group."""
+    commonest_first = [group for group, _ in Counter(groups).most_common()]
+    if len(commonest_first) == 1:
         return np.empty(0)
-    return np.concatenate([_errors(table, seconds, folds == fold, library) for fold in np.unique(folds)])
+    fold_by_group = {group: rank % _FOLDS for rank, group in enumerate(commonest_first)}
+    folds = np.array([fold_by_group[group] for group in groups])
+    return np.concatenate([_test_errors(table, seconds, folds == fold, library) for fold in np.unique(folds)])
 
 
-def _errors(table: Array, seconds: Array, is_tested: Mask, library: str) -> Array:
-    """The logarithm of the coefficient that each tested run would have needed."""
-    trees = Trees.fit(library, table[~is_tested], seconds[~is_tested], _GROWTH[library])
-    return np.log(seconds[is_tested]) - _logs(trees.predict(table[is_tested]), seconds[~is_tested].min())
+def _test_errors(table: Array, seconds: Array, is_tested: Mask, library: str) -> Array:
+    """Train on the other runs, and return the logarithm of the coefficient that each tested run would have needed."""
+    known_seconds = seconds[~is_tested]
+    trees = Trees.fit(library, table[~is_tested], known_seconds, _TREE_SETTINGS[library])
+    estimates = _to_log_seconds(trees.predict(table[is_tested]), known_seconds.min())
+    return np.log(seconds[is_tested]) - estimates
 
 
-def _logs(estimates: Array, shortest_seconds: float) -> Array:
-    """On plain seconds a booster can go below zero."""
-    return np.log(np.maximum(estimates, shortest_seconds))
+def _to_log_seconds(estimated_seconds: Array, shortest_seconds: float) -> Array:
+    # A booster on plain seconds can estimate less than zero, so no estimate may be below the shortest run.
+    return np.log(np.maximum(estimated_seconds, shortest_seconds))

@@ -1,4 +1,4 @@
-"""Hourly demand in, an envelope out: the GPUs, CPUs and memory that demand will stay under, at a stated risk.
+"""Forecasting an envelope: the GPUs, CPUs and memory that hourly demand will stay under, at a stated risk.
 
 The joint conformal envelope and its baselines are from the paper credited in docs/borrowers/standby.md.
 """

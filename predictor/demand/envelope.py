@@ -1,4 +1,4 @@
-"""What every method answers with, and how it is judged."""
+"""An envelope, which is what every forecasting method returns, and how it is scored."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,6 +13,8 @@ _ROUNDING = 1e-6
 
 
 class Fallback(StrEnum):
+    """Why an hour's bounds are not trusted."""
+
     SHORT_HISTORY = "short_history"
     BREACHED = "breached"
 
@@ -20,22 +22,26 @@ class Fallback(StrEnum):
 @dataclass(frozen=True)
 class Envelope:
     bounds: Array
-    """As `Series.demand`. Each row rests only on hours that had ended a horizon before its own end."""
+    """A row for each hour, like `Series.demand`. A row rests only on hours that ended a horizon before its own end."""
     fallbacks: dict[int, Fallback]
     """The hours whose bounds are not trusted, so that nothing is oversubscribed."""
 
     def in_force(self, series: Series) -> Array:
+        """Return what is kept for guaranteed work: the bounds, or all capacity in hours that are not trusted."""
         bounds = np.minimum(self.bounds, series.capacity)
         bounds[list(self.fallbacks)] = series.capacity
         return bounds
 
 
 def breaches(demand: Array, bounds: Array) -> Mask:
+    """Return where demand is above its bound."""
     return demand > bounds + _ROUNDING
 
 
 @dataclass(frozen=True)
 class Score:
+    """How well an envelope bounded the demand."""
+
     hours: int
     violations: float
     """The share of hours in which any resource passed its bound."""
@@ -45,18 +51,23 @@ class Score:
     oversubscription: float | None
     """The median of capacity over envelope, for the resource with the least room."""
     fallback: float
-    """The share of hours in which nothing was oversubscribed for want of trust."""
+    """The share of hours in which nothing was oversubscribed, because the bounds were not trusted."""
 
     @classmethod
     def of(cls, series: Series, envelope: Envelope, first: int) -> Self:
-        demand, bounds = series.demand[first:], envelope.in_force(series)[first:]
-        missed, offered = breaches(demand, bounds), (bounds / series.scale)
-        tightest = float(np.median(offered.max(axis=1)))
+        """Score the hours from `first` on."""
+        demand = series.demand[first:]
+        bounds = envelope.in_force(series)[first:]
+        is_breached = breaches(demand, bounds)
+        demand_shares = demand / series.scale
+        reserved_shares = bounds / series.scale
+        tightest_share = float(np.median(reserved_shares.max(axis=1)))
+        fallback_hours = sum(hour >= first for hour in envelope.fallbacks)
         return cls(
-            len(demand),
-            float(missed.any(axis=1).mean()),
-            dict(zip(RESOURCES, missed.mean(axis=0).tolist(), strict=True)),
-            float((demand / series.scale).sum() / offered.sum()) if offered.any() else None,
-            max(1, 1 / tightest) if tightest else None,
-            sum(hour >= first for hour in envelope.fallbacks) / len(demand),
+            hours=len(demand),
+            violations=float(is_breached.any(axis=1).mean()),
+            violations_by_resource=dict(zip(RESOURCES, is_breached.mean(axis=0).tolist(), strict=True)),
+            utilisation=float(demand_shares.sum() / reserved_shares.sum()) if reserved_shares.any() else None,
+            oversubscription=max(1, 1 / tightest_share) if tightest_share else None,
+            fallback=fallback_hours / len(demand),
         )

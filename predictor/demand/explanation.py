@@ -1,4 +1,4 @@
-"""Computed figures in plain words. Nothing reads this text to decide anything."""
+"""Putting an envelope's score into plain words. The text is only shown, and no decision depends on it."""
 
 from predictor.demand.envelope import Score
 

@@ -1,4 +1,4 @@
-"""The methods by name, and their backtest."""
+"""The methods of forecasting demand, by the names that `--method` takes, and their backtest."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,12 +7,12 @@ from gputide.core.errors import InputError
 from predictor.demand import published
 from predictor.demand.adaptive import adaptive
 from predictor.demand.envelope import Envelope, Score
-from predictor.demand.series import Series
+from predictor.demand.series import HOURS_PER_DAY, Series
 
 MIN_DAYS = 14
 
 Method = Callable[[Series, float, int], Envelope]
-"""Takes the risk, and the horizon in hours."""
+"""Makes an envelope from a series, a risk, and a horizon in hours."""
 
 METHODS: dict[str, Method] = {
     "default": adaptive,
@@ -27,7 +27,9 @@ METHODS: dict[str, Method] = {
 
 
 def backtest(series: Series, method: Method, risk: float, horizon: int) -> Score:
-    """On the paper's test block: the last fifth of the hours after the first week."""
-    if len(series) < MIN_DAYS * 24:
-        raise InputError(f"A backtest needs {MIN_DAYS} days, and these runs span {len(series) / 24:.1f}.")
-    return Score.of(series, method(series, risk, horizon), published.blocks(series)[2].start)
+    """Score a method on the paper's test block, which is the last fifth of the hours after the first week."""
+    days = len(series) / HOURS_PER_DAY
+    if days < MIN_DAYS:
+        raise InputError(f"A backtest needs {MIN_DAYS} days, and these runs span {days:.1f}.")
+    envelope = method(series, risk, horizon)
+    return Score.of(series, envelope, first=published.split_blocks(series).test.start)

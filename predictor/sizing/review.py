@@ -6,14 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputide.core.history.runs import Run
+from predictor.sizing.floors import MIN_RUNS
 from predictor.sizing.response import BOOSTED, FOREST, Response
-from predictor.sizing.sizer import MIN_RUNS, Size, Sizers
+from predictor.sizing.sizer import Size, Sizers
 
 _TRAINED_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class Error:
+    """A model's mean absolute error, in seconds and as a share of the mean run time."""
+
     mae_seconds: float
     wmape: float | None
 
@@ -25,7 +28,7 @@ class Review:
     runs: int
     tested: int
     asked: Size
-    """By its latest run."""
+    """What the workload's latest run asked for."""
     enough: Size
     importance: dict[str, float]
     lightgbm: Error
@@ -33,15 +36,31 @@ class Review:
 
 
 def review(runs: Sequence[Run]) -> Iterator[Review]:
+    """Review each group of runs that has enough completed ones."""
     for (workload, variant, _), sizer in Sizers(runs).by_group.items():
-        if len(full := sizer.completed) >= MIN_RUNS:
-            cut, job = int(len(full) * _TRAINED_SHARE), full[-1].job
-            errors = (_error(Response.fit(full[:cut], growth), full[cut:]) for growth in (BOOSTED, FOREST))
-            sizes = Size(job.cpus, job.memory_mib), sizer.trim(job)
-            yield Review(workload, variant, len(full), len(full) - cut, *sizes, sizer.importance, *errors)
+        completed = sizer.completed
+        if len(completed) < MIN_RUNS:
+            continue
+        trained_count = int(len(completed) * _TRAINED_SHARE)
+        trained = completed[:trained_count]
+        tested = completed[trained_count:]
+        latest_job = completed[-1].job
+        yield Review(
+            workload=workload,
+            variant=variant,
+            runs=len(completed),
+            tested=len(tested),
+            asked=Size(latest_job.cpus, latest_job.memory_mib),
+            enough=sizer.trim(latest_job),
+            importance=sizer.importance,
+            lightgbm=_measure_error(Response.fit(trained, BOOSTED), tested),
+            random_forest=_measure_error(Response.fit(trained, FOREST), tested),
+        )
 
 
-def _error(response: Response, tested: Sequence[Run]) -> Error:
-    real = np.array([run.run_seconds for run in tested])
-    mae = float(np.abs(response.seconds([run.job for run in tested]) - real).mean())
-    return Error(mae, mae / float(real.mean()) if real.any() else None)
+def _measure_error(response: Response, tested: Sequence[Run]) -> Error:
+    actual_seconds = np.array([run.run_seconds for run in tested])
+    predicted_seconds = response.predict_seconds([run.job for run in tested])
+    mae_seconds = float(np.abs(predicted_seconds - actual_seconds).mean())
+    wmape = mae_seconds / float(actual_seconds.mean()) if actual_seconds.any() else None
+    return Error(mae_seconds, wmape)

@@ -1,3 +1,5 @@
+"""What is read from a command line."""
+
 import shlex
 
 import pytest
@@ -36,12 +38,13 @@ def test_what_a_command_line_says(line, reading):
     assert read(shlex.split(line)) == reading
 
 
-WORDS = (
-    st.sampled_from(["sh", "-c", "python", "-m", "run", "--", "--epochs", "a=1", "", "inf", ";", "a.py"]) | st.text()
-)
+SPECIAL_WORDS = st.sampled_from(["sh", "-c", "python", "-m", "run", "--", "--epochs", "a=1", "", "inf", ";", "a.py"])
 
 
-@given(st.lists(WORDS, min_size=1))
+@given(st.lists(SPECIAL_WORDS | st.text(), min_size=1))
 def test_any_command_gives_finite_numbers_and_short_labels(command):
-    params = read(command).params.values()
-    assert all(len(value) <= 100 if isinstance(value, str) else abs(value) < 1e18 for value in params)
+    for value in read(command).params.values():
+        if isinstance(value, str):
+            assert len(value) <= 100
+        else:
+            assert abs(value) < 1e18

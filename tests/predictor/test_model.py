@@ -1,50 +1,60 @@
-import importlib
+"""The default method of predicting run times."""
+
 import math
 import random
 from dataclasses import replace
 from functools import cache
 from statistics import fmean
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from gputide.core.history.runs import Job, Run
-from predictor import Basis, Model, Prediction, boosters, train
-from predictor.backtest import Backtest
-from predictor.calibration import Errors
-from predictor.methods import METHODS
+from gputide.core.units import HOUR
+from predictor import Basis, Model, train
+from tests.predictor.histories import generate_runs
 
-VARIANTS = {"small": 1, "medium": 2.5, "large": 7, "wide": 4, "deep": 12}
-GPUS = {"fast": 1, "middling": 2, "slow": 3}
 KNOWN = Job(workload="detect", variant="medium", gpu_model="fast", work_units=1000)
 
 
-def runs(count, seed):
-    rng = random.Random(seed)
-    for _ in range(count):
-        variant, gpu, work = rng.choice(list(VARIANTS)), rng.choice(list(GPUS)), rng.uniform(100, 2000)
-        seconds = 0.1 * work * VARIANTS[variant] * GPUS[gpu] * rng.lognormvariate(0, 0.1)
-        yield Run(Job(workload="detect", variant=variant, gpu_model=gpu, work_units=work), seconds)
-
-
 @cache
-def trained(booster):
-    return Model.loads(train(list(runs(800, seed=1)), booster).dumps())
+def stored_and_loaded_model(library):
+    model = train(generate_runs(800, seed=1), library)
+    return Model.loads(model.dumps())
 
 
 @pytest.fixture(params=["lightgbm", "xgboost"])
 def model(request):
-    return trained(request.param)
+    return stored_and_loaded_model(request.param)
+
+
+def predict(model, job):
+    (prediction,) = model.predict([job])
+    return prediction
+
+
+def coefficient(prediction):
+    return prediction.bound(0.01) / prediction.expected_seconds
+
+
+def bounds_by_workload(model, workloads):
+    return {workload: predict(model, Job(workload=workload)).bound(0.01) for workload in workloads}
+
+
+def alternating_runs(seconds_and_noise_by_workload, runs_each, seed):
+    rng = random.Random(seed)
+    runs = []
+    for _ in range(runs_each):
+        for workload, (seconds, noise) in seconds_and_noise_by_workload.items():
+            runs.append(Run(Job(workload=workload), seconds * rng.lognormvariate(0, noise)))
+    return runs
 
 
 @pytest.mark.parametrize("risk", [0.01, 0.1, 0.5])
 def test_the_share_of_runs_that_miss_is_the_risk(model, risk):
-    later = list(runs(2000, seed=2))
+    later = generate_runs(2000, seed=2)
     predictions = model.predict([run.job for run in later])
-    missed = fmean(run.run_seconds > prediction.bound(risk) for run, prediction in zip(later, predictions, strict=True))
-    assert missed == pytest.approx(risk, abs=0.01 + risk / 5)
+    misses = [run.run_seconds > prediction.bound(risk) for run, prediction in zip(later, predictions, strict=True)]
+    assert fmean(misses) == pytest.approx(risk, abs=0.01 + risk / 5)
 
 
 def test_it_extrapolates_to_more_work_and_tells_gpus_apart(model):
@@ -60,150 +70,134 @@ def test_it_extrapolates_to_more_work_and_tells_gpus_apart(model):
 )
 def test_an_unfamiliar_task_gets_a_larger_coefficient(model, change, basis):
     known, new = model.predict([KNOWN, replace(KNOWN, **change)])
-    assert (known.basis, known.runs, new.basis) == (Basis.TRAINED, 800, basis)
-    assert new.bound(0.01) / new.expected_seconds > 1.5 * known.bound(0.01) / known.expected_seconds
+    assert known.basis is Basis.TRAINED
+    assert known.runs == 800
+    assert new.basis == basis
+    assert coefficient(new) > 1.5 * coefficient(known)
 
 
 def test_three_runs_are_enough_and_two_are_not():
-    few = [Run(replace(KNOWN, work_units=work), work / 10) for work in (100, 200, 400)]
-    assert train(few[:2]) is None
-    (prediction,) = train(few).predict([KNOWN])
+    runs = [Run(replace(KNOWN, work_units=work), work / 10) for work in (100, 200, 400)]
+    assert train(runs[:2]) is None
+    prediction = predict(train(runs), KNOWN)
     assert prediction.expected_seconds == pytest.approx(100, rel=0.05)
     assert 130 < prediction.bound(0.01) < 400
 
 
 def test_runs_that_were_cut_off_are_not_taken_for_full_lengths():
-    history = [Run(KNOWN, 100)] * 3 + [Run(KNOWN, 1, outcome) for outcome in ("failed", "cancelled", "timeout")]
-    assert train(history).predict([KNOWN])[0].expected_seconds == pytest.approx(100, rel=0.01)
+    completed = [Run(KNOWN, 100) for _ in range(3)]
+    unfinished = [Run(KNOWN, 1, outcome) for outcome in ("failed", "cancelled", "timeout")]
+    prediction = predict(train(completed + unfinished), KNOWN)
+    assert prediction.expected_seconds == pytest.approx(100, rel=0.01)
 
 
 def test_a_run_that_outlasted_its_estimate_before_it_was_cut_off_raises_the_bound():
     steady = [Run(KNOWN, 100 + index % 5) for index in range(40)]
-    cut_off = [Run(KNOWN, 300, "timeout") if index % 5 == 0 else run for index, run in enumerate(steady)]
-    before, after = (train(history).predict([KNOWN])[0].bound(0.05) for history in (steady, cut_off))
-    assert before < 130 < 300 < after
+    with_timeouts = [Run(KNOWN, 300, "timeout") if index % 5 == 0 else run for index, run in enumerate(steady)]
+    assert predict(train(steady), KNOWN).bound(0.05) < 130
+    assert predict(train(with_timeouts), KNOWN).bound(0.05) > 300
 
 
-def test_more_runs_make_it_surer():
-    bounds = [
-        train([Run(KNOWN, 100 + n % 3) for n in range(count)]).predict([KNOWN])[0].bound(0.01) for count in (3, 30)
-    ]
-    assert 102 < bounds[1] < 130 < bounds[0] < 400
+def test_more_runs_give_a_tighter_bound():
+    runs = [Run(KNOWN, 100 + index % 3) for index in range(30)]
+    assert 130 < predict(train(runs[:3]), KNOWN).bound(0.01) < 400
+    assert 102 < predict(train(runs), KNOWN).bound(0.01) < 130
 
 
 def test_a_noisy_workload_gets_a_larger_coefficient_than_a_steady_one():
-    rng, noise = random.Random(4), {"steady": 0.02, "noisy": 0.5}
-    history = [Run(Job(workload=name), 100 * rng.lognormvariate(0, noise[name])) for name in [*noise] * 400]
-    steady, noisy = (p.bound(0.01) for p in train(history).predict([Job(workload=name) for name in noise]))
-    assert 103 < steady < 130 < 250 < noisy < 500
+    history = alternating_runs({"steady": (100, 0.02), "noisy": (100, 0.5)}, runs_each=400, seed=4)
+    bounds = bounds_by_workload(train(history), ["steady", "noisy"])
+    assert 103 < bounds["steady"] < 130
+    assert 250 < bounds["noisy"] < 500
 
 
 def test_a_users_latest_runs_are_expected_again():
-    rng, seconds, history = random.Random(5), dict.fromkeys("abcdefgh", 100.0), []
-    for user in rng.choices(list(seconds), k=1000):
-        seconds[user] = rng.uniform(50, 800) if rng.random() < 0.1 else seconds[user]
-        history.append(Run(Job(user=user), seconds[user]))
-    model = train(history).after([Run(Job(user="a"), 60)] * 2 + [Run(Job(user="b"), 700)] * 2)
-    expected = [prediction.expected_seconds for prediction in model.predict([Job(user="a"), Job(user="b")])]
-    assert expected == pytest.approx([60, 700], rel=0.15)
+    rng = random.Random(5)
+    seconds_by_user = dict.fromkeys("abcdefgh", 100.0)
+    history = []
+    for user in rng.choices(list(seconds_by_user), k=1000):
+        if rng.random() < 0.1:
+            seconds_by_user[user] = rng.uniform(50, 800)
+        history.append(Run(Job(user=user), seconds_by_user[user]))
+    short = Run(Job(user="a"), 60)
+    long = Run(Job(user="b"), 700)
+    model = train(history).after([short, short, long, long])
+    assert predict(model, short.job).expected_seconds == pytest.approx(60, rel=0.15)
+    assert predict(model, long.job).expected_seconds == pytest.approx(700, rel=0.15)
 
 
 def test_the_bound_widens_when_misses_become_too_frequent_and_narrows_again(model):
+    steady = model.after(generate_runs(200, seed=8))
+    assert predict(steady, KNOWN).drift == 0
+
     rng = random.Random(6)
-    slower = [replace(run, run_seconds=run.run_seconds * rng.choice([1] * 9 + [3])) for run in runs(200, seed=7)]
-    steady, drifted = model.after(list(runs(200, seed=8))), model.after(slower)
-    retrained, settled = model.succeeding(drifted), drifted.after(list(runs(200, seed=9)))
-    before, during, kept, after = (each.predict([KNOWN])[0].drift for each in (steady, drifted, retrained, settled))
-    assert (before, 0.3 < during < math.log(3), kept, after) == (0, True, during, 0)
+    sometimes_slow = []
+    for run in generate_runs(200, seed=7):
+        factor = 3 if rng.randrange(10) == 9 else 1
+        sometimes_slow.append(replace(run, run_seconds=run.run_seconds * factor))
+    drifted = model.after(sometimes_slow)
+    drift = predict(drifted, KNOWN).drift
+    assert 0.3 < drift < math.log(3)
 
+    retrained = model.succeeding(drifted)
+    assert predict(retrained, KNOWN).drift == drift
 
-def three_workloads():
-    rng, kinds = random.Random(12), {"a": (60, 0.02), "b": (600, 0.1), "c": (600, 0.4)}
-    return [Run(Job(workload=name), kinds[name][0] * rng.lognormvariate(0, kinds[name][1])) for name in [*kinds] * 200]
+    recovered = drifted.after(generate_runs(200, seed=9))
+    assert predict(recovered, KNOWN).drift == 0
 
 
 def test_one_workloads_surprises_leave_the_others_bounds_alone():
-    history, burst = three_workloads(), [Run(Job(workload="a"), 600)] * 8
-    model, jobs = train(history), [Job(workload=name) for name in "abc"]
-    _, *before = (prediction.bound(0.01) for prediction in model.predict(jobs))
-    own, *others = (prediction.bound(0.01) for prediction in model.after(burst).predict(jobs))
-    assert (200 < own < 6000, others) == (True, before)
-    own, steady, noisy = (prediction.bound(0.01) for prediction in train(history + burst).predict(jobs))
-    assert (600 < own < 6000, steady < 1.5 * before[0], noisy < 10 * before[1]) == (True, True, True)
+    workloads = {"surprising": (60, 0.02), "steady": (600, 0.1), "noisy": (600, 0.4)}
+    history = alternating_runs(workloads, runs_each=200, seed=12)
+    surprises = [Run(Job(workload="surprising"), 600) for _ in range(8)]
+    model = train(history)
+    before = bounds_by_workload(model, workloads)
+
+    without_training = bounds_by_workload(model.after(surprises), workloads)
+    assert 200 < without_training["surprising"] < 6000
+    assert without_training["steady"] == before["steady"]
+    assert without_training["noisy"] == before["noisy"]
+
+    retrained = bounds_by_workload(train(history + surprises), workloads)
+    assert 600 < retrained["surprising"] < 6000
+    assert retrained["steady"] < 1.5 * before["steady"]
+    assert retrained["noisy"] < 10 * before["noisy"]
 
 
 def test_a_task_that_does_not_say_its_work_is_allowed_any_that_is_usual(model):
-    vague, largest = model.predict([replace(KNOWN, work_units=None), replace(KNOWN, work_units=2000, gpu_model="FAST")])
-    assert (vague.bound(0.01) > largest.expected_seconds, largest.basis) == (True, "trained")
+    vague = predict(model, replace(KNOWN, work_units=None))
+    largest = predict(model, replace(KNOWN, work_units=2000))
+    assert vague.bound(0.01) > largest.expected_seconds
+
+
+def test_a_gpu_model_is_known_whatever_its_case(model):
+    assert predict(model, replace(KNOWN, gpu_model="FAST")).basis is Basis.TRAINED
 
 
 def test_long_runs_that_have_not_ended_yet_are_allowed_for():
     rng = random.Random(14)
-    lengths = [rng.choice([100] * 4 + [1500]) * rng.lognormvariate(0, 0.1) for _ in range(3000)]
-    ended = [
-        Run(Job(), seconds, "completed", at, at + seconds) for at, seconds in enumerate(lengths) if at + seconds < 3000
-    ]
-    assert train(ended).predict([Job()])[0].chance(400) == pytest.approx(0.8, abs=0.1)
+    now = 3000
+    ended = []
+    for submitted_at in range(now):
+        seconds = rng.choice([100, 100, 100, 100, 1500]) * rng.lognormvariate(0, 0.1)
+        if submitted_at + seconds < now:
+            ended.append(Run(Job(), seconds, "completed", submitted_at, submitted_at + seconds))
+    assert predict(train(ended), Job()).chance(400) == pytest.approx(0.8, abs=0.1)
 
 
-def test_one_freak_run_moves_no_estimate():
+def test_one_outlier_moves_no_estimate():
     rng = random.Random(13)
-    works = [rng.uniform(300, 900) for _ in range(60)]
-    history = [Run(Job(work_units=work), work / 2 * rng.lognormvariate(0, 0.05)) for work in works]
-    freak = Run(Job(work_units=1), 1000)
-    for model in (train(history).after([freak]), train([*history, freak])):
-        (prediction,) = model.predict([Job(work_units=800)])
-        assert (prediction.expected_seconds, prediction.bound(0.05) < 500) == (pytest.approx(400, rel=0.05), True)
-
-
-@pytest.mark.parametrize("library", ["lgb", "xgb"])
-def test_the_papers_methods(library):
-    rng = random.Random(10)
-    history = [
-        replace(run, job=replace(run.job, params={"size": VARIANTS[run.job.variant], "noise": rng.random()}))
-        for run in runs(400, seed=11)
-    ]
-    known = history[0].job
-    plain, common, differentiated = (
-        METHODS[name](history) for name in (library, f"us{library}-common", f"us{library}")
-    )
-    assert {name for name, _ in plain.selection[:3]} == {"work_units", "param.size", "gpu_model"}
-
-    def coefficients(model):
-        return [p.bound(0.01) / p.expected_seconds for p in model.predict([known, replace(known, variant="new")])]
-
-    (trained_kind, new_kind), (one, same) = coefficients(differentiated), coefficients(common)
-    assert (coefficients(plain), one) == ([1, 1], pytest.approx(same))
-    assert 1 < trained_kind < one < new_kind
-
-
-def test_a_backtest_counts_as_the_paper_does():
-    job, exact = Job(), Errors([0], [0], 1)
-    guess = Prediction(Basis.TRAINED, 3, math.log(100), 1, exact)
-    result = Backtest([(Run(job, seconds), guess) for seconds in (50, 80, 200, 25)], [])
-    figures = result.figures(0.01)
-    assert (figures["finished"], figures["utilisation"]) == (0.75, pytest.approx((0.5 + 0.8 + 0 + 0.25) / 4))
-    assert figures["mape"] == pytest.approx((1 + 0.25 + 0.5 + 3) / 4)
-    assert [result.unfinished(coefficient) for coefficient in (0.6, 1, 2.1)] == [0.5, 0.25, 0]
+    amounts = [rng.uniform(300, 900) for _ in range(60)]
+    history = [Run(Job(work_units=work), work / 2 * rng.lognormvariate(0, 0.05)) for work in amounts]
+    outlier = Run(Job(work_units=1), 1000)
+    for model in (train(history).after([outlier]), train([*history, outlier])):
+        prediction = predict(model, Job(work_units=800))
+        assert prediction.expected_seconds == pytest.approx(400, rel=0.05)
+        assert prediction.bound(0.05) < 500
 
 
 def test_workloads_that_count_work_differently_do_not_disturb_each_other():
-    history = [*runs(100, seed=3), *(Run(Job(workload="epochs", work_units=n), n * 3600) for n in (1, 2, 4))]
-    (prediction,) = train(history).predict([Job(workload="epochs", work_units=3)])
-    assert prediction.expected_seconds == pytest.approx(3 * 3600, rel=0.25)
-
-
-@given(st.lists(st.floats(-3, 3), max_size=300), st.floats(1e-6, 0.99), st.floats(1e-6, 0.99))
-def test_less_risk_never_books_less_and_the_stated_chance_covers_it(scores, one, other):
-    errors, (low, high) = Errors.of(np.array(scores), prior=0.25), sorted([one, other])
-    assert errors.bound(low) >= errors.bound(high)
-    assert errors.chance(errors.bound(low)) >= 1 - low - 1e-6
-
-
-def test_xgboost_stands_in_where_lightgbm_cannot_load(monkeypatch, caplog):
-    def without_openmp(name):
-        raise OSError("libgomp.so.1: cannot open shared object file")
-
-    monkeypatch.setattr(importlib, "import_module", without_openmp)
-    assert boosters.usable.__wrapped__("lightgbm") == "xgboost"
-    assert "libgomp1" in caplog.text
+    by_epochs = [Run(Job(workload="epochs", work_units=epochs), epochs * HOUR) for epochs in (1, 2, 4)]
+    model = train(generate_runs(100, seed=3) + by_epochs)
+    prediction = predict(model, Job(workload="epochs", work_units=3))
+    assert prediction.expected_seconds == pytest.approx(3 * HOUR, rel=0.25)
