@@ -1,17 +1,21 @@
 """Which jobs keep running when capacity changes, if jobs can be checkpointed.
 
-The problem is from Benoit's talk (credited in docs/operators/simulator.md), which names these algorithms without giving them, so
-they are derived here from its statement. Time is cut into sections with a known number of processors. No work may be
-lost: jobs that go into the next section without a checkpoint must fit in the fewest processors that it could have.
+The problem is from Benoit's talk (credited in docs/operators/simulator.md). The talk names these algorithms without
+giving them, so they are derived here from its statement of the problem. Time is cut into sections with a known number
+of processors. No work may be lost: jobs that go into the next section without a checkpoint must fit in the fewest
+processors that it could have.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from math import inf
 
-_MILD, _STRICT = 2, 32
-_WELL_BEHIND = 0.9
+# A job's work is weighted by how far behind the job is, raised to one of these powers.
+_MILD_FAIRNESS = 2
+_STRICT_FAIRNESS = 32
+_MAX_BEHIND_RATIO = 1e6
+_WELL_BEHIND_SHARE = 0.9
 
 
 class Step(IntEnum):
@@ -28,7 +32,7 @@ class Job:
     save_seconds: float
     restore_seconds: float
     worked_seconds: float = 0
-    last: Step = Step.WAIT
+    last_step: Step = Step.WAIT
 
 
 @dataclass(frozen=True)
@@ -37,65 +41,81 @@ class Section:
     seconds: float
     processors: int
     safe_processors: int
-    """The fewest that the next section can have."""
+    """The fewest processors that the next section can have."""
 
-    def steps(self, job: Job) -> Sequence[Step]:
-        """A job with unsaved work has to go on."""
-        return (Step.RUN_AND_SAVE, Step.RUN) if job.last is Step.RUN else list(Step)
+    def allowed_steps(self, job: Job) -> Sequence[Step]:
+        has_unsaved_work = job.last_step is Step.RUN
+        return (Step.RUN_AND_SAVE, Step.RUN) if has_unsaved_work else list(Step)
 
     def useful_seconds(self, job: Job, step: Step) -> float:
         if step is Step.WAIT:
             return 0
-        overhead = job.restore_seconds * (job.last is Step.WAIT) + job.save_seconds * (step is Step.RUN_AND_SAVE)
-        return max(0, self.seconds - overhead)
+        restore_seconds = job.restore_seconds if job.last_step is Step.WAIT else 0
+        save_seconds = job.save_seconds if step is Step.RUN_AND_SAVE else 0
+        return max(0, self.seconds - (restore_seconds + save_seconds))
 
     def work(self, job: Job, step: Step) -> float:
         return job.processors * self.useful_seconds(job, step)
 
-    def fair_work(self, job: Job, step: Step, strictness: int = _MILD) -> float:
-        behind = (self.start + self.seconds) / (job.worked_seconds + self.seconds)
-        return self.work(job, step) * float(min(behind, 1e6) ** strictness)
+    def fair_work(self, job: Job, step: Step, fairness: int = _MILD_FAIRNESS) -> float:
+        """Return the job's work, counted for more the further behind the job is."""
+        behind_ratio = (self.start + self.seconds) / (job.worked_seconds + self.seconds)
+        weight = float(min(behind_ratio, _MAX_BEHIND_RATIO) ** fairness)
+        return self.work(job, step) * weight
 
     def yield_of(self, job: Job, step: Step) -> float:
-        """The share of all time, up to the section's end, in which the job has made progress."""
+        """Return the share of all time, up to the section's end, in which the job has made progress."""
         return (job.worked_seconds + self.useful_seconds(job, step)) / (self.start + self.seconds)
 
 
 Chooser = Callable[[Sequence[Job], Section], list[Step]]
+"""Returns each job's step in a section."""
 
 
 def greedy_goodput(jobs: Sequence[Job], section: Section) -> list[Step]:
-    """Running jobs stay, since they need no restore. The widest of the others fill what is left."""
-    return _greedy(jobs, section, lambda job: (job.last is Step.WAIT, -job.processors))
+    """Keep the running jobs, since they need no restore, and fill what is left with the widest of the others."""
+    return _choose_greedily(jobs, section, lambda job: (job.last_step is Step.WAIT, -job.processors))
 
 
 def greedy_yield(jobs: Sequence[Job], section: Section) -> list[Step]:
-    """The jobs that are furthest behind run, and as many as can are saved, so that they can make way next time."""
-    return _greedy(jobs, section, lambda job: (job.worked_seconds,), saves_all=True)
+    """Run the jobs that are furthest behind, and save them all, so that they can make way next time."""
+    return _choose_greedily(jobs, section, lambda job: (job.worked_seconds,), saves_all=True)
 
 
 def greedy_both(jobs: Sequence[Job], section: Section) -> list[Step]:
-    """The jobs that are furthest behind run, but a running job makes way only for one that is well behind it."""
-    return _greedy(jobs, section, lambda job: (job.worked_seconds * (1 if job.last is Step.WAIT else _WELL_BEHIND),))
+    """Run the jobs that are furthest behind, but stop a running job only for one that is well behind it."""
+
+    def rank(job: Job) -> tuple[float]:
+        if job.last_step is Step.WAIT:
+            return (job.worked_seconds,)
+        return (job.worked_seconds * _WELL_BEHIND_SHARE,)
+
+    return _choose_greedily(jobs, section, rank)
 
 
 def best_goodput(jobs: Sequence[Job], section: Section) -> list[Step]:
-    return _best(jobs, section, 0, lambda total, job, step: total + section.work(job, step))[1]
+    """Find the steps that do the most work."""
+    _, steps = _maximise(jobs, section, 0, lambda total, job, step: total + section.work(job, step))
+    return steps
 
 
 def best_yield(jobs: Sequence[Job], section: Section) -> list[Step]:
-    """The best minimum yield. Many choices reach it, and among those the jobs that are nearly last come first."""
-    lowest, _ = _best(jobs, section, inf, lambda lowest, job, step: min(lowest, section.yield_of(job, step)))
+    """Find the steps with the best minimum yield. Of the many that reach it, favour the jobs that are nearly last."""
+    best_minimum, _ = _maximise(jobs, section, inf, lambda lowest, job, step: min(lowest, section.yield_of(job, step)))
 
-    def gain(total: float, job: Job, step: Step) -> float:
-        return total + section.fair_work(job, step, _STRICT) if section.yield_of(job, step) >= lowest else -inf
+    def add_step(total: float, job: Job, step: Step) -> float:
+        if section.yield_of(job, step) < best_minimum:
+            return -inf
+        return total + section.fair_work(job, step, _STRICT_FAIRNESS)
 
-    return _best(jobs, section, 0, gain)[1]
+    _, steps = _maximise(jobs, section, 0, add_step)
+    return steps
 
 
 def best_both(jobs: Sequence[Job], section: Section) -> list[Step]:
-    """The most work, where that of a job counts for more the further behind it is."""
-    return _best(jobs, section, 0, lambda total, job, step: total + section.fair_work(job, step))[1]
+    """Find the steps that do the most work, where a job's work counts for more the further behind it is."""
+    _, steps = _maximise(jobs, section, 0, lambda total, job, step: total + section.fair_work(job, step))
+    return steps
 
 
 POLICIES: dict[str, Chooser] = {
@@ -108,43 +128,65 @@ POLICIES: dict[str, Chooser] = {
 }
 
 
-def _greedy(
+def _choose_greedily(
     jobs: Sequence[Job], section: Section, rank: Callable[[Job], tuple[float, ...]], *, saves_all: bool = False
 ) -> list[Step]:
-    steps, free, safe = [Step.WAIT] * len(jobs), section.processors, 0 if saves_all else section.safe_processors
-    for index in sorted(range(len(jobs)), key=lambda index: (jobs[index].last is not Step.RUN, *rank(jobs[index]))):
-        if (width := jobs[index].processors) <= free:
-            free -= width
-            steps[index] = Step.RUN if width <= safe else Step.RUN_AND_SAVE
-            safe -= width * (steps[index] is Step.RUN)
+    """Run each job that still fits, taking those with unsaved work first and the others by ascending `rank`."""
+
+    def order(index: int) -> tuple[bool, tuple[float, ...]]:
+        job = jobs[index]
+        return job.last_step is not Step.RUN, rank(job)
+
+    steps = [Step.WAIT] * len(jobs)
+    free_processors = section.processors
+    safe_processors = 0 if saves_all else section.safe_processors
+    for index in sorted(range(len(jobs)), key=order):
+        width = jobs[index].processors
+        if width > free_processors:
+            continue
+        free_processors -= width
+        if width <= safe_processors:
+            steps[index] = Step.RUN
+            safe_processors -= width
+        else:
+            steps[index] = Step.RUN_AND_SAVE
     return steps
 
 
-# The steps so far, as a chain from the last job back to the first. Chains share their tails.
+# The steps chosen so far, as a linked list from the last job back to the first. Such lists share their tails.
 _Chain = tuple[Step, "_Chain"] | None
 
 
-def _best(
-    jobs: Sequence[Job], section: Section, nothing: float, gain: Callable[[float, Job, Step], float]
+def _maximise(
+    jobs: Sequence[Job], section: Section, initial_value: float, add_step: Callable[[float, Job, Step], float]
 ) -> tuple[float, list[Step]]:
-    """A knapsack with two sizes: the processors in use, and those of them whose work is not saved."""
-    table: dict[tuple[int, int], tuple[float, _Chain]] = {(0, 0): (nothing, None)}
+    """Return the highest value that any allowed steps reach, with those steps.
+
+    This is a knapsack problem with two sizes: the processors in use, and those of them whose work is not saved.
+    """
+    best_by_state: dict[tuple[int, int], tuple[float, _Chain]] = {(0, 0): (initial_value, None)}
     for job in jobs:
-        grown: dict[tuple[int, int], tuple[float, _Chain]] = {}
-        for step in section.steps(job):
-            more_used, more_unsaved = job.processors * (step is not Step.WAIT), job.processors * (step is Step.RUN)
-            for (used, unsaved), (value, chain) in table.items():
-                state = used + more_used, unsaved + more_unsaved
-                if state[0] <= section.processors and state[1] <= section.safe_processors:
-                    value = gain(value, job, step)
-                    if value > grown.get(state, (-inf,))[0]:
-                        grown[state] = value, (step, chain)
-        table = grown
-    value, chain = max(table.values(), key=lambda entry: entry[0])
-    return value, list(_unwound(chain))[::-1]
+        best_with_job: dict[tuple[int, int], tuple[float, _Chain]] = {}
+        for step in section.allowed_steps(job):
+            added_used = 0 if step is Step.WAIT else job.processors
+            added_unsaved = job.processors if step is Step.RUN else 0
+            for (used, unsaved), (value, chain) in best_by_state.items():
+                used += added_used
+                unsaved += added_unsaved
+                if used > section.processors or unsaved > section.safe_processors:
+                    continue
+                value = add_step(value, job, step)
+                best_value, _ = best_with_job.get((used, unsaved), (-inf, None))
+                if value > best_value:
+                    best_with_job[used, unsaved] = (value, (step, chain))
+        best_by_state = best_with_job
+    value, chain = max(best_by_state.values(), key=lambda entry: entry[0])
+    return value, _chain_to_list(chain)
 
 
-def _unwound(chain: _Chain) -> Iterator[Step]:
+def _chain_to_list(chain: _Chain) -> list[Step]:
+    steps = []
     while chain:
         step, chain = chain
-        yield step
+        steps.append(step)
+    return steps[::-1]

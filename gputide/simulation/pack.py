@@ -19,22 +19,31 @@ from scheduler.packing import Choice
 from scheduler.timeline import ALWAYS
 
 MAX_PODS = 1_000_000
-_MAX_GPUS_OF_A_NODE = 256
-_WHOLE = 1000  # the lists count thousandths of a GPU, which stand in for its MiB
-_FOR_GOOD = RunTime(HOUR, HOUR)  # the clock stands still, so any length will do
+
+_MAX_GPUS_PER_NODE = 256
+# The lists count thousandths of a GPU, which stand in for its MiB.
+_MILLI_PER_GPU = 1000
+# The clock stands still, so a booking of any length never ends.
+_ANY_RUN_TIME = RunTime(HOUR, HOUR)
 
 
 class _BestFit(Mix):
-    """The fullest host that has room, and on it the fullest card."""
+    """Prefers the fullest host that has room, and on it the fullest card."""
 
     def cost(self, need: Need, room: Room, remnant_mib: int) -> Choice:
-        left = room.whole_gpus + sum(room.remnants_mib) / room.card_mib
-        return Choice(left, room.cpus, remnant_mib or room.card_mib, remnant_mib)
+        # A choice is only compared field by field, so its first three fields can hold this policy's own sort key.
+        free_gpus = room.whole_gpus + sum(room.remnants_mib) / room.card_mib
+        free_on_card_mib = remnant_mib or room.card_mib
+        return Choice(free_gpus, room.cpus, free_on_card_mib, remnant_mib)
 
 
 class _Random(Mix):
+    """Prefers an arbitrary place, but the same one in every run."""
+
     def cost(self, need: Need, room: Room, remnant_mib: int) -> Choice:
-        return Choice(hash((*filter(None, need), room, remnant_mib)), 0, 0, remnant_mib)
+        # None is left out, because its hash can differ between processes.
+        amounts = [amount for amount in need if amount]
+        return Choice(hash((*amounts, room, remnant_mib)), 0, 0, remnant_mib)
 
 
 POLICIES: dict[str, Callable[[Sequence[Shape]], Mix]] = {
@@ -45,35 +54,19 @@ POLICIES: dict[str, Callable[[Sequence[Shape]], Mix]] = {
 
 
 def read_nodes(path: Path) -> list[Host]:
-    nodes: list[Host] = []
-    for row in read_rows(path, ["cpu_milli", "memory_mib", "gpu"]):
-        if (count := _whole(row, "gpu")) > _MAX_GPUS_OF_A_NODE:
-            raise row.error("gpu", f"is more than {_MAX_GPUS_OF_A_NODE}")
-        gpus = tuple(Gpu(str(index), row.text("model") or "GPU", _WHOLE, ALWAYS) for index in range(count))
-        nodes.append(Host(str(len(nodes)), _whole(row, "cpu_milli"), _whole(row, "memory_mib"), gpus))
+    rows = read_rows(path, ["cpu_milli", "memory_mib", "gpu"])
+    nodes = [_read_node(number, row) for number, row in enumerate(rows)]
     if not any(node.gpus for node in nodes):
         raise InputError(f"{path.name} has no node with a GPU.")
     return nodes
 
 
 def read_pods(path: Path, nodes: Sequence[Host]) -> list[Request]:
-    kinds, pods = sorted({kind for node in nodes for kind in node.kinds}), []
-    for row in read_rows(path, ["cpu_milli", "memory_mib", "num_gpu", "gpu_milli"]):
-        gpus, milli = _whole(row, "num_gpu"), _whole(row, "gpu_milli")
-        if gpus and not 0 < milli <= _WHOLE:
-            raise row.error("gpu_milli", f"is not from 1 to {_WHOLE}")
-        allowed = row.text("gpu_spec").split("|") if row.text("gpu_spec") else kinds
-        pods.append(
-            Request(
-                "",
-                dict.fromkeys(allowed if gpus else [NO_GPU], _FOR_GOOD),
-                gpus=gpus,
-                share_mib=milli if gpus == 1 and milli < _WHOLE else None,
-                cpus=_whole(row, "cpu_milli"),
-                memory_mib=_whole(row, "memory_mib"),
-                start_by=0,
-            )
-        )
+    all_kinds: set[str] = set()
+    for node in nodes:
+        all_kinds.update(node.kinds)
+    rows = read_rows(path, ["cpu_milli", "memory_mib", "num_gpu", "gpu_milli"])
+    pods = [_read_pod(row, sorted(all_kinds)) for row in rows]
     if not any(pod.gpus for pod in pods):
         raise InputError(f"{path.name} has no pod that asks for a GPU.")
     return pods
@@ -82,43 +75,85 @@ def read_pods(path: Path, nodes: Sequence[Host]) -> list[Request]:
 def pack(
     nodes: Sequence[Host], pods: Sequence[Request], load: float, seed: int, policy: str, progress: Progress
 ) -> Figures:
-    """Like the live service, the policy knows only the pods that have come so far."""
-    capacity = _WHOLE * sum(len(node.gpus) for node in nodes)
-    arrivals = _arrivals(pods, load * capacity, random.Random(seed))
-    recent: deque[Shape] = deque(maxlen=Mix.RECENT_TASKS)
-    fleet, placed = Fleet(map(Calendar.of, nodes), POLICIES[policy](recent)), []
-    for number, pod in enumerate(arrivals, 1):
-        if booking := scheduler.place(replace(pod, task=str(number)), fleet, 0):
+    """Place pods one by one. Like the live service, the policy knows only the pods that have come so far."""
+    capacity_milli = _MILLI_PER_GPU * sum(len(node.gpus) for node in nodes)
+    arrivals = _draw_arrivals(pods, load * capacity_milli, random.Random(seed))
+    make_mix = POLICIES[policy]
+    recent_shapes: deque[Shape] = deque(maxlen=Mix.RECENT_TASKS)
+    fleet = Fleet(map(Calendar.of, nodes), make_mix(recent_shapes))
+    placed = []
+    for number, pod in enumerate(arrivals, start=1):
+        if booking := scheduler.place(replace(pod, task=str(number)), fleet, now=0):
             fleet.book(booking)
             placed.append(pod)
-        recent.append(Shape(pod.gpus, pod.share_mib, pod.cpus, pod.memory_mib or 0))
+        recent_shapes.append(Shape(pod.gpus, pod.share_mib, pod.cpus, pod.memory_mib or 0))
         if Mix.is_due(number):
-            fleet.mix = POLICIES[policy](recent)
+            fleet.mix = make_mix(recent_shapes)
         progress(number / len(arrivals))
     return {
-        "gpu_allocated": sum(map(_demand, placed)) / capacity,
+        "gpu_allocated": sum(_gpu_milli(pod) for pod in placed) / capacity_milli,
         "cpu_allocated": share(sum(pod.cpus for pod in placed), sum(node.cpus for node in nodes)),
         "pods": len(arrivals),
         "pods_placed": len(placed),
     }
 
 
-def _arrivals(pods: Sequence[Request], demand: float, rng: random.Random) -> list[Request]:
-    """The list in random order, cut down or topped up by sampling until it asks for `demand`."""
-    supply, arrivals, asked = rng.sample(list(pods), len(pods)), list[Request](), 0
-    while asked < demand:
+def _read_node(number: int, row: Row) -> Host:
+    gpu_count = _required_count(row, "gpu")
+    if gpu_count > _MAX_GPUS_PER_NODE:
+        raise row.error("gpu", f"is more than {_MAX_GPUS_PER_NODE}")
+    gpus = tuple(Gpu(str(index), row.text("model") or "GPU", _MILLI_PER_GPU, ALWAYS) for index in range(gpu_count))
+    return Host(
+        id=str(number),
+        cpus=_required_count(row, "cpu_milli"),
+        memory_mib=_required_count(row, "memory_mib"),
+        gpus=gpus,
+    )
+
+
+def _read_pod(row: Row, all_kinds: list[str]) -> Request:
+    gpu_count = _required_count(row, "num_gpu")
+    gpu_milli = _required_count(row, "gpu_milli")
+    if gpu_count and not 0 < gpu_milli <= _MILLI_PER_GPU:
+        raise row.error("gpu_milli", f"is not from 1 to {_MILLI_PER_GPU}")
+    gpu_spec = row.text("gpu_spec")
+    if not gpu_count:
+        kinds = [NO_GPU]
+    elif gpu_spec:
+        kinds = gpu_spec.split("|")
+    else:
+        kinds = all_kinds
+    is_share = gpu_count == 1 and gpu_milli < _MILLI_PER_GPU
+    return Request(
+        task="",
+        run_times=dict.fromkeys(kinds, _ANY_RUN_TIME),
+        gpus=gpu_count,
+        share_mib=gpu_milli if is_share else None,
+        cpus=_required_count(row, "cpu_milli"),
+        memory_mib=_required_count(row, "memory_mib"),
+        start_by=0,
+    )
+
+
+def _draw_arrivals(pods: Sequence[Request], wanted_milli: float, rng: random.Random) -> list[Request]:
+    """Return the pods in random order, cut down or topped up by sampling until they ask for `wanted_milli`."""
+    unused = rng.sample(list(pods), len(pods))
+    arrivals: list[Request] = []
+    asked_milli = 0
+    while asked_milli < wanted_milli:
         if len(arrivals) == MAX_PODS:
             raise InputError(f"That load would take more than {MAX_PODS:,} pods.")
-        arrivals.append(supply.pop() if supply else rng.choice(pods))
-        asked += _demand(arrivals[-1])
+        pod = unused.pop() if unused else rng.choice(pods)
+        arrivals.append(pod)
+        asked_milli += _gpu_milli(pod)
     rng.shuffle(arrivals)
     return arrivals
 
 
-def _demand(pod: Request) -> int:
-    return pod.share_mib or pod.gpus * _WHOLE
+def _gpu_milli(pod: Request) -> int:
+    return pod.share_mib or pod.gpus * _MILLI_PER_GPU
 
 
-def _whole(row: Row, column: str) -> int:
-    row.required(column)
+def _required_count(row: Row, column: str) -> int:
+    row.required(column)  # This raises if the cell is blank.
     return row.count(column) or 0

@@ -11,11 +11,12 @@ from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.spans import Span, intersect, subtract
 from gputide.core.units import DAY, HOUR
 from gputide.core.weekly import weekly_spans
-from gputide.simulation import measures, policies
-from gputide.simulation.policies.requests import KIND
+from gputide.simulation import policies
+from gputide.simulation.measures import completion_figures, is_lost, share, total_work
+from gputide.simulation.policies.requests import GPU_KIND
 from gputide.simulation.policies.standby import WithStandby
 from gputide.simulation.site import Policy, Progress, Site
-from gputide.simulation.tasks import Attempt, Ending, Task
+from gputide.simulation.tasks import Ending, Task
 from gputide.simulation.wording import Figures
 from scheduler import Gpu, Host, Rules
 from scheduler.rules import GRACE_SECONDS, LAUNCH_SECONDS, TURNOVER_SECONDS
@@ -24,11 +25,12 @@ MAX_GPUS = 10_000
 MAX_YEARS = 5
 
 _WEEK = 7 * DAY
+_HOST_GROUP = re.compile(r"(?P<hosts>[1-9]\d{0,4})\s*[x*\u00d7]\s*(?P<gpus>[1-9]\d{0,2})")
 
 
 @dataclass(frozen=True)
 class Scene:
-    """The hosts, and what is assumed beyond the history."""
+    """The simulated hosts, and what is assumed beyond the history."""
 
     gpus_by_host: Sequence[int]
     windows: str
@@ -41,6 +43,8 @@ class Scene:
 
 @dataclass(frozen=True)
 class Replay:
+    """A replay that has been run."""
+
     scene: Scene
     site: Site
     period: Span
@@ -48,98 +52,138 @@ class Replay:
 
     @property
     def figures(self) -> Figures:
-        site, attempts = self.site, self.site.attempts
-        lent_seconds = sum(span.end - span.start for span in self.lent) * sum(self.scene.gpus_by_host)
+        site = self.site
+        lent_gpu_seconds = sum(span.end - span.start for span in self.lent) * sum(self.scene.gpus_by_host)
+        kept = [attempt for attempt in site.attempts if attempt.ending in (Ending.FINISHED, Ending.SAVED)]
+        lost = [attempt for attempt in site.attempts if is_lost(attempt)]
+        of_finished_tasks = [attempt for attempt in kept if attempt.task.finished_at is not None]
+        promised_count = sum(task.was_promised_at_once for task in site.tasks.values())
 
-        def of_lent(counts: Callable[[Attempt], bool]) -> float | None:
-            return measures.share(measures.work(attempts, counts), lent_seconds)
-
-        trespasses = (
-            (span.end - span.start) * attempt.task.width
-            for attempt in attempts
-            for span in subtract([Span(attempt.booking.start, attempt.left_at)], self.lent)
-        )
-        kept_seconds = measures.work(attempts, lambda attempt: attempt.ending in (Ending.FINISHED, Ending.SAVED))
-        on_standby = {"standby_goodput": of_lent(lambda a: a.task.is_standby and a.ending is Ending.SAVED)}
+        figures = {"goodput": share(total_work(kept), lent_gpu_seconds)}
+        if self.scene.standby_tasks:
+            on_standby = [attempt for attempt in kept if attempt.task.is_standby]
+            figures["standby_goodput"] = share(total_work(on_standby), lent_gpu_seconds)
         return {
-            "goodput": measures.share(kept_seconds, lent_seconds),
-            **(on_standby if self.scene.standby_tasks else {}),
-            "finished_goodput": of_lent(lambda a: a.task.finished_at is not None and not measures.is_lost(a)),
-            "lost": of_lent(measures.is_lost),
-            "promised": measures.share(sum(task.was_promised_at_once for task in site.tasks.values()), len(site.tasks)),
+            **figures,
+            "finished_goodput": share(total_work(of_finished_tasks), lent_gpu_seconds),
+            "lost": share(total_work(lost), lent_gpu_seconds),
+            "promised": share(promised_count, len(site.tasks)),
             "broken_promises": site.broken_promises,
-            "owner_seconds_used": sum(trespasses),
-            **measures.waits(site),
+            "owner_seconds_used": self._gpu_seconds_outside_lent_time(),
+            **completion_figures(site),
             "tasks": len(site.tasks),
-            "lent_gpu_hours": lent_seconds / HOUR,
-            "useful_gpu_hours": kept_seconds / HOUR,
+            "lent_gpu_hours": lent_gpu_seconds / HOUR,
+            "useful_gpu_hours": total_work(kept) / HOUR,
         }
+
+    def _gpu_seconds_outside_lent_time(self) -> float:
+        gpu_seconds = []
+        for attempt in self.site.attempts:
+            on_host = Span(attempt.booking.start, attempt.left_at)
+            for span in subtract([on_host], self.lent):
+                gpu_seconds.append((span.end - span.start) * attempt.task.width)
+        return sum(gpu_seconds)
 
 
 def parse_hosts(text: str) -> list[int]:
     """Read `4x8` or `2x8,1x4` as the number of GPUs of each host."""
-    parts = [re.fullmatch(r"([1-9]\d{0,4})\s*[x*\u00d7]\s*([1-9]\d{0,2})", p.strip().lower()) for p in text.split(",")]
-    sizes = [(int(part[1]), int(part[2])) for part in parts if part]
-    if len(sizes) < len(parts):
-        raise InputError(f"{shown(text)} does not describe hosts. Write 4 hosts of 8 GPUs as 4x8, or a mix as 2x8,1x4.")
-    if sum(hosts * gpus for hosts, gpus in sizes) > MAX_GPUS:
+    groups = []
+    for part in text.split(","):
+        match = _HOST_GROUP.fullmatch(part.strip().lower())
+        if match is None:
+            raise InputError(
+                f"{shown(text)} does not describe hosts. Write 4 hosts of 8 GPUs as 4x8, or a mix as 2x8,1x4."
+            )
+        groups.append((int(match["hosts"]), int(match["gpus"])))
+    if sum(hosts * gpus for hosts, gpus in groups) > MAX_GPUS:
         raise InputError(f"At most {MAX_GPUS:,} GPUs can be simulated.")
-    return [gpus for hosts, gpus in sizes for _ in range(hosts)]
+    gpus_by_host: list[int] = []
+    for hosts, gpus in groups:
+        gpus_by_host.extend(gpus for _ in range(hosts))
+    return gpus_by_host
 
 
 def replay(
     runs: Sequence[Run], scene: Scene, policy: str | Callable[[Site, Rules], Policy], progress: Progress
 ) -> Replay:
-    """From the first submission to the last."""
-    tasks = [_task(number, run, scene) for number, run in enumerate(runs)]
-    instants = [task.submitted_at for task in tasks]
-    if len(set(instants)) < 2:
+    """Simulate from the first submission to the last. `policy` is a name, or a function that makes a policy."""
+    tasks = [_make_task(number, run, scene) for number, run in enumerate(runs)]
+    period = _submission_period(tasks)
+    notice_seconds = scene.rules.horizon_seconds + 2 * _WEEK
+    with_margins = Span(period.start - _WEEK, period.end + notice_seconds + MAX_RUN_SECONDS)
+    lent = weekly_spans(scene.windows, scene.zone, with_margins)
+
+    site = _make_site(scene, period, lent, notice_seconds)
+    for task in tasks:
+        site.submit(task)
+    _schedule_replanning(site, period, lent, scene.rules)
+    site.run(_make_policy(policy, site, scene), period.end, progress)
+    return Replay(scene, site, period, intersect(lent, [period]))
+
+
+def _submission_period(tasks: Sequence[Task]) -> Span:
+    instants = {task.submitted_at for task in tasks}
+    if len(instants) < 2:
         raise InputError("A replay runs from the first submission to the last, so it needs two at different times.")
     period = Span(min(instants), max(instants))
     if period.end - period.start > MAX_YEARS * 366 * DAY:
         raise InputError(f"The submissions span more than {MAX_YEARS} years. Check submitted_at, or replay a part.")
-    sight = scene.rules.horizon_seconds + 2 * _WEEK
-    lent = weekly_spans(scene.windows, scene.zone, Span(period.start - _WEEK, period.end + sight + MAX_RUN_SECONDS))
+    return period
 
-    def seen_from(now: float, host: Host) -> Host:
-        """Like a live host, it is told of its lent time some weeks ahead."""
-        spans = tuple(span for span in lent if span.end > now and span.start < now + sight)
-        return replace(host, gpus=tuple(replace(gpu, lent=spans) for gpu in host.gpus))
 
-    hosts = [seen_from(period.start, _host(number, gpus)) for number, gpus in enumerate(scene.gpus_by_host, 1)]
-    site = Site(hosts, period.start)
-    for task in tasks:
-        site.submit(task)
+def _make_site(scene: Scene, period: Span, lent: Sequence[Span], notice_seconds: int) -> Site:
+    """Make the hosts. Like live ones, they know only some weeks of their lent time, which is topped up each week."""
+
+    def with_lent_time_from(now: float, host: Host) -> Host:
+        known = tuple(span for span in lent if span.end > now and span.start < now + notice_seconds)
+        return replace(host, gpus=tuple(replace(gpu, lent=known) for gpu in host.gpus))
+
+    hosts = [_make_host(number, gpu_count) for number, gpu_count in enumerate(scene.gpus_by_host, start=1)]
+    site = Site([with_lent_time_from(period.start, host) for host in hosts], period.start)
     for instant in range(int(period.start) + _WEEK, int(period.end), _WEEK):
         for host in hosts:
-            site.change_host(instant, host.id, partial(seen_from, instant))
-    # The live planner tries pending tasks again each minute. Here it is when lent time opens or comes in sight.
-    openings = [span.start - ahead for span in lent for ahead in (0, scene.rules.horizon_seconds)]
-    for opening in [*openings, *range(int(period.start), int(period.end), DAY)]:
-        if opening > period.start:
-            site.replan_at(opening)
-    made = (policies.FOR_LENT_TIME[policy] if isinstance(policy, str) else policy)(site, scene.rules)
-    site.run(
-        WithStandby(made, scene.standby_tasks, scene.save_seconds) if scene.standby_tasks else made,
-        period.end,
-        progress,
-    )
-    return Replay(scene, site, period, intersect(lent, [period]))
+            site.change_host(instant, host.id, partial(with_lent_time_from, instant))
+    return site
 
 
-def _host(number: int, gpus: int) -> Host:
-    cards = tuple(Gpu(str(index), KIND, None, ()) for index in range(gpus))
-    return Host(f"host {number}", 0, 0, cards, TURNOVER_SECONDS)
+def _schedule_replanning(site: Site, period: Span, lent: Sequence[Span], rules: Rules) -> None:
+    """Plan again each day, and whenever lent time opens or comes within the horizon.
+
+    This stands in for the live planner, which tries pending tasks again each minute.
+    """
+    instants: list[float] = []
+    for span in lent:
+        instants.append(span.start)
+        instants.append(span.start - rules.horizon_seconds)
+    instants += range(int(period.start), int(period.end), DAY)
+    for instant in instants:
+        if instant > period.start:
+            site.replan_at(instant)
 
 
-def _task(number: int, run: Run, scene: Scene) -> Task:
+def _make_policy(name_or_maker: str | Callable[[Site, Rules], Policy], site: Site, scene: Scene) -> Policy:
+    make = policies.FOR_LENT_TIME[name_or_maker] if isinstance(name_or_maker, str) else name_or_maker
+    policy = make(site, scene.rules)
+    if scene.standby_tasks:
+        return WithStandby(policy, scene.standby_tasks, scene.save_seconds)
+    return policy
+
+
+def _make_host(number: int, gpu_count: int) -> Host:
+    gpus = tuple(Gpu(str(index), GPU_KIND, memory_mib=None, lent=()) for index in range(gpu_count))
+    return Host(f"host {number}", cpus=0, memory_mib=0, gpus=gpus, turnover_seconds=TURNOVER_SECONDS)
+
+
+def _make_task(number: int, run: Run, scene: Scene) -> Task:
     assert run.submitted_at is not None
-    resumable = number % 100 < round(100 * scene.resumable_share, 9)
+    # Of every hundred tasks, the first ones are resumable. The rounding removes floating-point error.
+    resumable_percent = round(100 * scene.resumable_share, 9)
+    resumable = number % 100 < resumable_percent
     return Task(
-        str(number),
-        run.job,
-        run.submitted_at,
-        min(run.run_seconds, run.job.limit_seconds or run.run_seconds),
+        id=str(number),
+        job=run.job,
+        submitted_at=run.submitted_at,
+        needs_seconds=min(run.run_seconds, run.job.limit_seconds or run.run_seconds),
         gpus=run.job.gpus or 1,
         resumable=resumable,
         launch_seconds=LAUNCH_SECONDS,

@@ -1,4 +1,4 @@
-"""A replay as one HTML page, which needs no network and no script."""
+"""Showing replays as one HTML page, which needs no network and no script."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, time, timedelta
@@ -7,68 +7,127 @@ from importlib.resources import files
 from string import Template
 
 from gputide.core.instants import parse_zone
+from gputide.core.spans import Span
 from gputide.core.units import DAY, counted, describe_duration
 from gputide.simulation import wording
 from gputide.simulation.replay import Replay
+from gputide.simulation.tasks import Attempt
 
-_MAX_GPUS, _MAX_DATES = 128, 30
-_WIDTH, _MARGIN, _TOP, _ROW, _GAP = 1500, 70, 24, 9, 6
+_MAX_GPUS = 128
+_MAX_DATES = 30
+
+# These lengths are in the units of the SVG's view box.
+_WIDTH = 1500
+_LEFT_MARGIN = 70
+_TOP_MARGIN = 24
+_DATE_BASELINE = 14
+_ROW_HEIGHT = 9
+_HOST_GAP = 6
+_MIN_BAR_WIDTH = 0.3
 
 
 def page(source: str, results: Mapping[str, Replay]) -> str:
-    first = next(iter(results.values()))
-    scene, zone = first.scene, parse_zone(first.scene.zone)
-    start, end = (datetime.fromtimestamp(instant, zone) for instant in first.period)
-    rows = wording.rows([result.figures for result in results.values()])
-    return Template(files(__package__).joinpath("report.html").read_text(encoding="utf-8")).substitute(
+    """Return a page with a table of the replays' figures, and a timeline for each. `source` names the history."""
+    replays = list(results.values())
+    table_rows = []
+    for row in wording.rows([replay.figures for replay in replays]):
+        cells = "".join(f"<td>{escape(cell)}</td>" for cell in row)
+        table_rows.append(f"<tr>{cells}</tr>")
+    timeline_lines: list[str] = []
+    for label, replay in results.items():
+        timeline_lines += _timeline(label, replay)
+    template = Template(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
+    return template.substitute(
         title=escape(f"Replay of {source}"),
-        summary=escape(
-            f"{start:%d %b %Y} to {end:%d %b %Y}, on {counted(len(scene.gpus_by_host), 'host')} with "
-            f"{counted(sum(scene.gpus_by_host), 'simulated GPU')}. "
-            f"{scene.resumable_share:.0%} of the tasks are resumable."
-        ),
+        summary=escape(_summary(replays[0])),
         headings="".join(f"<th>{escape(label)}</th>" for label in results),
-        rows="\n".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>" for row in rows),
-        timelines="\n".join(part for label, result in results.items() for part in _timeline(label, result)),
+        rows="\n".join(table_rows),
+        timelines="\n".join(timeline_lines),
     )
 
 
-def _timeline(label: str, result: Replay) -> Iterator[str]:
-    scene, period = result.scene, result.period
+def _summary(replay: Replay) -> str:
+    scene = replay.scene
+    zone = parse_zone(scene.zone)
+    start = datetime.fromtimestamp(replay.period.start, zone)
+    end = datetime.fromtimestamp(replay.period.end, zone)
+    hosts = counted(len(scene.gpus_by_host), "host")
+    gpus = counted(sum(scene.gpus_by_host), "simulated GPU")
+    return (
+        f"{start:%d %b %Y} to {end:%d %b %Y}, on {hosts} with {gpus}. "
+        f"{scene.resumable_share:.0%} of the tasks are resumable."
+    )
 
-    def x(instant: float) -> float:
-        return _MARGIN + (instant - period.start) / (period.end - period.start) * (_WIDTH - _MARGIN)
 
-    def bar(kind: str, start: float, end: float, y: int, height: int, title: str = "") -> str:
-        place = f'x="{x(start):.1f}" y="{y}" width="{max(x(end) - x(start), 0.3):.1f}" height="{height}"'
-        return f'<rect class="{kind}" {place}>{f"<title>{escape(title)}</title>" if title else ""}</rect>'
+def _timeline(label: str, replay: Replay) -> Iterator[str]:
+    """Yield the lines of a heading and of a chart with a row for each GPU."""
+    scene = replay.scene
+    period = replay.period
+    top_by_host, height, shown_gpus = _lay_out_hosts(replay)
 
-    tops, bottom, shown = {}, _TOP, 0
-    for host in sorted((calendar.host for calendar in result.site.fleet), key=lambda host: (len(host.id), host.id)):
-        if shown < _MAX_GPUS:
-            tops[host.id] = bottom
-            bottom, shown = bottom + _ROW * len(host.gpus) + _GAP, shown + len(host.gpus)
-    cut = f" The first {shown} GPUs are shown." if shown < sum(scene.gpus_by_host) else ""
-    yield f"<h2>{escape(label)}</h2><p>Lent {escape(scene.windows)} ({escape(scene.zone)}).{cut}</p>"
-    yield f'<div class="scroll"><svg viewBox="0 0 {_WIDTH} {bottom}" role="img" aria-label="What ran on each GPU">'
-    yield from (bar("lent", span.start, span.end, _TOP - 3, bottom - _TOP) for span in result.lent)
-    yield from (f'<text x="{x(day.timestamp()):.1f}" y="14">| {day:%d %b}</text>' for day in _dates(result))
-    yield from (f'<text x="0" y="{top + _ROW}">{escape(name)}</text>' for name, top in tops.items())
-    for attempt in result.site.attempts:
-        booking, task = attempt.booking, attempt.task
-        who = " ".join(filter(None, (task.job.user, task.job.workload)))
-        title = f"Task {int(task.id) + 1} {who}: {describe_duration(attempt.worked_seconds)}, {attempt.ending}"
-        for gpu in booking.gpus if booking.host in tops else ():
-            yield bar(
-                attempt.ending, booking.start, attempt.left_at, tops[booking.host] + _ROW * int(gpu), _ROW - 1, title
-            )
+    note = f" The first {shown_gpus} GPUs are shown." if shown_gpus < sum(scene.gpus_by_host) else ""
+    yield f"<h2>{escape(label)}</h2><p>Lent {escape(scene.windows)} ({escape(scene.zone)}).{note}</p>"
+    yield f'<div class="scroll"><svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="What ran on each GPU">'
+    for span in replay.lent:
+        yield _bar("lent", span, period, top=_TOP_MARGIN - _HOST_GAP // 2, height=height - _TOP_MARGIN)
+    for day in _labelled_days(replay):
+        yield f'<text x="{_x(day.timestamp(), period):.1f}" y="{_DATE_BASELINE}">| {day:%d %b}</text>'
+    for host_id, top in top_by_host.items():
+        yield f'<text x="0" y="{top + _ROW_HEIGHT}">{escape(host_id)}</text>'
+    for attempt in replay.site.attempts:
+        booking = attempt.booking
+        if booking.host not in top_by_host:
+            continue
+        span = Span(booking.start, attempt.left_at)
+        for gpu_number in booking.gpus:
+            top = top_by_host[booking.host] + _ROW_HEIGHT * int(gpu_number)
+            yield _bar(attempt.ending, span, period, top=top, height=_ROW_HEIGHT - 1, tooltip=_tooltip(attempt))
     yield "</svg></div>"
 
 
-def _dates(result: Replay) -> Iterator[datetime]:
-    zone, period = parse_zone(result.scene.zone), result.period
-    step = timedelta(days=1 + (period.end - period.start) // DAY // _MAX_DATES)
-    day = datetime.combine(datetime.fromtimestamp(period.start, zone).date() + timedelta(days=1), time(), zone)
+def _lay_out_hosts(replay: Replay) -> tuple[dict[str, int], int, int]:
+    """Return the top of each host that is shown, the chart's height, and the number of GPUs that are shown."""
+    # Sorting by length first puts "host 2" before "host 10".
+    hosts = sorted((calendar.host for calendar in replay.site.fleet), key=lambda host: (len(host.id), host.id))
+    top_by_host = {}
+    height = _TOP_MARGIN
+    shown_gpus = 0
+    for host in hosts:
+        if shown_gpus >= _MAX_GPUS:
+            break
+        top_by_host[host.id] = height
+        height += _ROW_HEIGHT * len(host.gpus) + _HOST_GAP
+        shown_gpus += len(host.gpus)
+    return top_by_host, height, shown_gpus
+
+
+def _x(instant: float, period: Span) -> float:
+    share_of_period = (instant - period.start) / (period.end - period.start)
+    return _LEFT_MARGIN + share_of_period * (_WIDTH - _LEFT_MARGIN)
+
+
+def _bar(css_class: str, span: Span, period: Span, *, top: int, height: int, tooltip: str = "") -> str:
+    left = _x(span.start, period)
+    width = max(_x(span.end, period) - left, _MIN_BAR_WIDTH)
+    title = f"<title>{escape(tooltip)}</title>" if tooltip else ""
+    return f'<rect class="{css_class}" x="{left:.1f}" y="{top}" width="{width:.1f}" height="{height}">{title}</rect>'
+
+
+def _tooltip(attempt: Attempt) -> str:
+    task = attempt.task
+    user_and_workload = " ".join(name for name in (task.job.user, task.job.workload) if name)
+    subject = f"Task {int(task.id) + 1} {user_and_workload}"
+    return f"{subject}: {describe_duration(attempt.worked_seconds)}, {attempt.ending}"
+
+
+def _labelled_days(replay: Replay) -> Iterator[datetime]:
+    """Yield the local midnights that get a label, spaced so that there are not too many."""
+    period = replay.period
+    zone = parse_zone(replay.scene.zone)
+    day_count = (period.end - period.start) // DAY
+    step = timedelta(days=1 + day_count // _MAX_DATES)
+    first_date = datetime.fromtimestamp(period.start, zone).date()
+    day = datetime.combine(first_date + timedelta(days=1), time(), zone)
     while day.timestamp() < period.end:
         yield day
         day += step

@@ -16,7 +16,7 @@ class Task:
     job: Job
     submitted_at: float
     needs_seconds: float
-    """The truth. A policy may look at it only if `is_stated`."""
+    """The task's true run time. A policy may look at it only if `is_stated`."""
     gpus: int = 1
     cpus: int = 0
     is_stated: bool = False
@@ -25,6 +25,7 @@ class Task:
     launch_seconds: int = 0
     grace_seconds: int = 0
 
+    # These fields change as the simulation runs.
     saved_seconds: int = 0
     outlasted_seconds: int = 0
     restarts: int = 0
@@ -40,7 +41,7 @@ class Task:
 
     @property
     def width(self) -> int:
-        """What its time is counted in: GPUs, or cores where it has none."""
+        """The units that the task's time is counted in: its GPUs, or its cores if it has no GPUs."""
         return self.gpus or self.cpus
 
 
@@ -48,9 +49,9 @@ class Ending(StrEnum):
     FINISHED = "finished"
     SAVED = "saved"
     OUTRAN = "outran"
-    """It was stopped at the end of its booking, and its work was thrown away."""
+    """The task was stopped at the end of its booking, and its work was thrown away."""
     INTERRUPTED = "interrupted"
-    """The same, because its host went away."""
+    """The task's work was thrown away because its host went away."""
     RUNNING = "running"
     """The simulation ended first."""
 
@@ -61,5 +62,5 @@ class Attempt:
     booking: Booking
     worked_seconds: float
     left_at: float
-    """When its last process was gone."""
+    """When the attempt's last process was gone."""
     ending: Ending

@@ -1,14 +1,15 @@
-"""Figures in words, for the table and the report."""
+"""The titles and formats of figures, for the table and the report."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 from gputide.core.units import describe_duration
 
 Figures = Mapping[str, float | None]
-"""A figure that nothing was measured for is None."""
+"""A simulation's results by name. A figure that nothing was measured for is None."""
 
-_SHARE, _COUNT = "{:.1%}".format, "{:,.0f}".format
-_WORDS: dict[str, tuple[str, Callable[[float], str]]] = {
+_SHARE = "{:.1%}".format
+_COUNT = "{:,.0f}".format
+_TITLES_AND_FORMATS: dict[str, tuple[str, Callable[[float], str]]] = {
     "goodput": ("Goodput: time in work that was kept", _SHARE),
     "standby_goodput": ("The part of it that was standby work", _SHARE),
     "finished_goodput": ("Time in tasks that finished", _SHARE),
@@ -37,8 +38,11 @@ _WORDS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def rows(columns: Sequence[Figures]) -> list[list[str]]:
-    return [
-        [title, *("-" if (value := figures[name]) is None else spell(value) for figures in columns)]
-        for name, (title, spell) in _WORDS.items()
-        if name in columns[0]
-    ]
+    """Return a table row for each figure, with its title and then its value in each column."""
+    table = []
+    for name, (title, format_value) in _TITLES_AND_FORMATS.items():
+        if name in columns[0]:
+            values = [figures[name] for figures in columns]
+            cells = ["-" if value is None else format_value(value) for value in values]
+            table.append([title, *cells])
+    return table

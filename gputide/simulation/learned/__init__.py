@@ -1,1 +1,4 @@
-"""DynaSched-Net, from the paper credited in docs/operators/learned.md. Only `training` imports PyTorch."""
+"""DynaSched-Net, a neural scheduler and forecaster, from the paper credited in docs/operators/learned.md.
+
+Only `training` imports PyTorch.
+"""

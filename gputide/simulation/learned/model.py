@@ -17,26 +17,37 @@ from predictor.demand import RESOURCES, Series
 from predictor.numpy_helpers import Array
 from scheduler import Booking, Fleet, Request
 
-WIDTH, HIDDEN = 16, 32
-_MAX_BYTES = 2**20
-# Each has a weight and a bias, under PyTorch's names.
-_LAYERS = {
-    "lstm.{}_ih_l0": (4 * WIDTH, HOURLY_INPUTS),
-    "lstm.{}_hh_l0": (4 * WIDTH, WIDTH),
-    "encoder.self_attn.in_proj_{}": (3 * WIDTH, WIDTH),
-    "encoder.self_attn.out_proj.{}": (WIDTH, WIDTH),
-    "encoder.norm1.{}": (WIDTH,),
-    "encoder.linear1.{}": (HIDDEN, WIDTH),
-    "encoder.linear2.{}": (WIDTH, HIDDEN),
-    "encoder.norm2.{}": (WIDTH,),
-    "ahead.{}": (HOURS_AHEAD, WIDTH),
-    "value.0.{}": (HIDDEN, len(Option._fields) + HOURS_AHEAD),
-    "value.2.{}": (HIDDEN, HIDDEN),
-    "value.4.{}": (1, HIDDEN),
+STATE_SIZE = 16
+HIDDEN_SIZE = 32
+
+_MAX_FILE_BYTES = 2**20
+_NORM_EPSILON = 1e-5
+# These are the shapes of the layers' weights, under PyTorch's names. The braces stand for "weight" or "bias".
+_WEIGHT_SHAPES = {
+    "lstm.{}_ih_l0": (4 * STATE_SIZE, HOURLY_INPUTS),
+    "lstm.{}_hh_l0": (4 * STATE_SIZE, STATE_SIZE),
+    "encoder.self_attn.in_proj_{}": (3 * STATE_SIZE, STATE_SIZE),
+    "encoder.self_attn.out_proj.{}": (STATE_SIZE, STATE_SIZE),
+    "encoder.norm1.{}": (STATE_SIZE,),
+    "encoder.linear1.{}": (HIDDEN_SIZE, STATE_SIZE),
+    "encoder.linear2.{}": (STATE_SIZE, HIDDEN_SIZE),
+    "encoder.norm2.{}": (STATE_SIZE,),
+    "ahead.{}": (HOURS_AHEAD, STATE_SIZE),
+    "value.0.{}": (HIDDEN_SIZE, len(Option._fields) + HOURS_AHEAD),
+    "value.2.{}": (HIDDEN_SIZE, HIDDEN_SIZE),
+    "value.4.{}": (1, HIDDEN_SIZE),
 }
-SHAPES = {
-    layer.format(part): shape[:end] for layer, shape in _LAYERS.items() for part, end in (("weight", 2), ("bias", 1))
-}
+
+
+def _parameter_shapes() -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for layer, weight_shape in _WEIGHT_SHAPES.items():
+        shapes[layer.format("weight")] = weight_shape
+        shapes[layer.format("bias")] = weight_shape[:1]
+    return shapes
+
+
+SHAPES = _parameter_shapes()
 
 
 class _File(msgspec.Struct):
@@ -48,6 +59,8 @@ class _File(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Model:
+    """The weights of both networks, and whether each has beaten the default in its study."""
+
     weights: dict[str, Array]
     policy_wins: bool = False
     forecaster_wins: bool = False
@@ -55,7 +68,7 @@ class Model:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            if path.stat().st_size > _MAX_BYTES:
+            if path.stat().st_size > _MAX_FILE_BYTES:
                 raise ValueError("it is larger than 1 MiB")
             file = msgspec.json.decode(decode(path.read_bytes()), type=_File)
             weights = {name: np.reshape(file.weights.get(name, []), shape) for name, shape in SHAPES.items()}
@@ -66,46 +79,70 @@ class Model:
         return cls(weights, file.policy_wins, file.forecaster_wins)
 
     def write(self, path: Path) -> None:
-        """A running server may read it at any moment."""
-        flat = {name: table.ravel().tolist() for name, table in self.weights.items()}
-        draft = path.with_name(f"{path.name}.part")
-        draft.write_bytes(msgspec.json.encode(_File(1, self.policy_wins, self.forecaster_wins, flat)))
-        draft.replace(path)
+        """Replace the file in one step, because a running server may read it at any moment."""
+        flat_weights = {name: table.ravel().tolist() for name, table in self.weights.items()}
+        file = _File(format=1, policy_wins=self.policy_wins, forecaster_wins=self.forecaster_wins, weights=flat_weights)
+        partial_path = path.with_name(f"{path.name}.part")
+        partial_path.write_bytes(msgspec.json.encode(file))
+        partial_path.replace(path)
 
-    def rank(self, ahead: Array, request: Request, choices: Sequence[Booking], fleet: Fleet, now: float) -> int:
-        """With a forecast bound to it, this is a `scheduler.Ranking`."""
-        return int(self.values(features.options(request, choices, fleet, now), ahead).argmax())
+    def rank(self, forecast: Array, request: Request, choices: Sequence[Booking], fleet: Fleet, now: float) -> int:
+        """Return the position of the best choice. With a forecast bound to it, this is a `scheduler.Ranking`."""
+        options = features.describe_options(request, choices, fleet, now)
+        return int(self.values(options, forecast).argmax())
 
-    def values(self, options: Sequence[Option], ahead: Array) -> Array:
-        table = np.hstack([np.array(options), np.tile(ahead, (len(options), 1))])
-        for layer in ("value.0.{}", "value.2.{}"):
-            table = self._linear(layer, table).clip(0)
-        return self._linear("value.4.{}", table)[:, 0]
+    def values(self, options: Sequence[Option], forecast: Array) -> Array:
+        """Return each option's Q-value."""
+        inputs = np.hstack([np.array(options), np.tile(forecast, (len(options), 1))])
+        hidden = _relu(self._linear("value.0.{}", inputs))
+        hidden = _relu(self._linear("value.2.{}", hidden))
+        return self._linear("value.4.{}", hidden)[:, 0]
 
     def middles(self, series: Series) -> Array:
-        """Each hour's demand, from the hours before it."""
-        each = (features.windows(series, resource) for resource in range(len(RESOURCES)))
-        return np.column_stack([self.forecast(inputs)[:, 0].clip(0) * peaks for inputs, peaks in each])
+        """Forecast each hour's demand from the hours before it."""
+        columns = []
+        for resource in range(len(RESOURCES)):
+            inputs, peaks = features.windows(series, resource)
+            next_hour = self.forecast(inputs)[:, 0].clip(0)
+            columns.append(next_hour * peaks)
+        return np.column_stack(columns)
 
     def forecast(self, inputs: Array) -> Array:
-        """An LSTM, and then a Transformer layer, of which only the last hour's output is needed."""
-        state = cell = np.zeros((len(inputs), WIDTH))
+        """Forecast the load in the hours after each window, as the last hour's load plus a learned change."""
+        states = self._run_lstm(inputs)
+        encoded = self._encode_last_hour(states)
+        last_load = inputs[:, -1, :1]
+        return last_load + self._linear("ahead.{}", encoded)
+
+    def _run_lstm(self, inputs: Array) -> Array:
+        state = np.zeros((len(inputs), STATE_SIZE))
+        cell = np.zeros((len(inputs), STATE_SIZE))
         states = []
-        for hour in inputs.swapaxes(0, 1):
-            gates = self._linear("lstm.{}_ih_l0", hour) + self._linear("lstm.{}_hh_l0", state)
-            let_in, kept, news, let_out = np.split(gates, 4, axis=1)
-            cell = expit(kept) * cell + expit(let_in) * np.tanh(news)
-            states.append(state := expit(let_out) * np.tanh(cell))
-        query, key, value = np.split(self._linear("encoder.self_attn.in_proj_{}", np.stack(states, axis=1)), 3, axis=2)
-        attention = softmax(query[:, -1:] @ key.swapaxes(1, 2) / np.sqrt(WIDTH), axis=2)
-        state = self._norm("norm1", state + self._linear("encoder.self_attn.out_proj.{}", (attention @ value)[:, 0]))
-        hidden = self._linear("encoder.linear1.{}", state).clip(0)
-        state = self._norm("norm2", state + self._linear("encoder.linear2.{}", hidden))
-        return inputs[:, -1, :1] + self._linear("ahead.{}", state)
+        for hour_inputs in inputs.swapaxes(0, 1):
+            gates = self._linear("lstm.{}_ih_l0", hour_inputs) + self._linear("lstm.{}_hh_l0", state)
+            input_gate, forget_gate, candidate, output_gate = np.split(gates, 4, axis=1)
+            cell = expit(forget_gate) * cell + expit(input_gate) * np.tanh(candidate)
+            state = expit(output_gate) * np.tanh(cell)
+            states.append(state)
+        return np.stack(states, axis=1)
 
-    def _linear(self, layer: str, table: Array) -> Array:
-        return table @ self.weights[layer.format("weight")].T + self.weights[layer.format("bias")]
+    def _encode_last_hour(self, states: Array) -> Array:
+        """Apply the Transformer layer, computing only the last hour's output."""
+        queries, keys, values = np.split(self._linear("encoder.self_attn.in_proj_{}", states), 3, axis=2)
+        attention = softmax(queries[:, -1:] @ keys.swapaxes(1, 2) / np.sqrt(STATE_SIZE), axis=2)
+        attended = self._linear("encoder.self_attn.out_proj.{}", (attention @ values)[:, 0])
+        state = self._normalise("encoder.norm1.{}", states[:, -1] + attended)
+        hidden = _relu(self._linear("encoder.linear1.{}", state))
+        return self._normalise("encoder.norm2.{}", state + self._linear("encoder.linear2.{}", hidden))
 
-    def _norm(self, layer: str, table: Array) -> Array:
-        standard: Array = (table - table.mean(axis=1, keepdims=True)) / np.sqrt(table.var(axis=1, keepdims=True) + 1e-5)
-        return standard * self.weights[f"encoder.{layer}.weight"] + self.weights[f"encoder.{layer}.bias"]
+    def _linear(self, layer: str, inputs: Array) -> Array:
+        return inputs @ self.weights[layer.format("weight")].T + self.weights[layer.format("bias")]
+
+    def _normalise(self, layer: str, inputs: Array) -> Array:
+        centred = inputs - inputs.mean(axis=1, keepdims=True)
+        standardised: Array = centred / np.sqrt(inputs.var(axis=1, keepdims=True) + _NORM_EPSILON)
+        return standardised * self.weights[layer.format("weight")] + self.weights[layer.format("bias")]
+
+
+def _relu(inputs: Array) -> Array:
+    return inputs.clip(0)

@@ -1,11 +1,12 @@
-"""Training on a history's earlier weeks, and judging on its later ones."""
+"""Training models on a history's earlier weeks, and judging them on its later weeks."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, replace
+from itertools import chain
 from multiprocessing import get_context
+from typing import NamedTuple
 
 import predictor
 from gputide.core.errors import InputError
@@ -15,98 +16,114 @@ from gputide.simulation import measures
 from gputide.simulation.learned.episodes import Episode, by_forecast_alone, greedy, metrics
 from gputide.simulation.learned.model import Model
 from gputide.simulation.policies import baselines
-from gputide.simulation.policies.planner import Planner, Predicting
-from gputide.simulation.policies.standby import RISK
+from gputide.simulation.policies.planner import Planner, PredictingPolicy
+from gputide.simulation.policies.standby import ENVELOPE_RISK
 from gputide.simulation.replay import Scene
 from gputide.simulation.site import Progress, Site
 from predictor.demand import Score, Series, adaptive, files
+from predictor.demand.series import HOURS_PER_DAY
 from scheduler import Rules
 
-MIN_DAYS, MIN_RUNS = 14, 100
-MAX_DAYS, MAX_TRAINED_RUNS, MAX_TESTED_RUNS = 182, 20_000, 3000
+MIN_DAYS = 14
+MAX_DAYS = 182
+MIN_RUNS = 100
+MAX_TRAINED_RUNS = 20_000
+MAX_TESTED_RUNS = 3000
 LEAST_GAIN = 0.01
+
 _TRAINED_SHARE = 0.7
-_BASELINES: dict[str, Callable[[Site, Rules], Predicting]] = {
+_MIN_TRAINED_DAYS = 7
+
+Metrics = dict[str, float]
+
+
+class _Learner(NamedTuple):
+    """Which of the two networks are trained and used."""
+
+    decides: bool
+    forecasts: bool
+
+
+_LEARNERS = {
+    "learned": _Learner(decides=True, forecasts=True),
+    "rl-only": _Learner(decides=True, forecasts=False),
+    "prediction-only": _Learner(decides=False, forecasts=True),
+}
+_BASELINES: dict[str, Callable[[Site, Rules], PredictingPolicy]] = {
     "fcfs": baselines.FirstComeFirstServed,
     "round-robin": baselines.RoundRobin,
     "min-min": baselines.MinMin,
     "default": Planner,
 }
-_LEARNERS = {"learned": (True, True), "rl-only": (True, False), "prediction-only": (False, True)}
 
-Metrics = dict[str, float]
+
+class _Outcome(NamedTuple):
+    model: Model
+    metrics: Metrics
 
 
 @dataclass(frozen=True)
 class Study:
     model: Model
-    """The first seed's, since picking the best would use the later weeks twice."""
+    """The first seed's model. Picking the best one would use the later weeks twice."""
     trained_runs: int
     tested_runs: int
     tested_days: float
     policies: dict[str, list[Metrics]]
-    """For each seed, where chance plays a part."""
+    """Each policy's metrics. A policy in which chance plays a part has them for each seed."""
     forecasters: dict[str, list[Score]]
 
 
 def study(runs: Sequence[Run], scene: Scene, seeds: int, episodes: int, progress: Progress) -> Study:
     if len(scene.gpus_by_host) < 2:
         raise InputError("The network chooses between hosts, so it needs at least two.")
-    earlier, later = _split(runs)
-    model = predictor.train(earlier)
-    training, test = (
-        Episode(scene, part, model.predict([run.job for run in part]) if model else [None] * len(part))
-        for part in (earlier, later)
-    )
-    # The load as the history has it, and as these hosts in these hours would have carried it.
-    carried = training.part(0, MAX_TESTED_RUNS).under(Planner)
-    hours = int((carried.period.end - carried.period.start) / HOUR)
-    loads = [files.of_runs(earlier), measures.demand(carried.site, max(hours, MIN_DAYS * 24 // 2))]
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 3 * seeds), get_context("spawn")) as pool:
-        learners = [
-            (name, pool.submit(_learner, name, training, test, loads, seed, episodes))
-            for name in _LEARNERS
-            for seed in range(seeds)
-        ]
-        others = {name: pool.submit(_baseline, name, test) for name in _BASELINES}
-        for done, _ in enumerate(as_completed([future for _, future in learners]), 1):
-            progress(done / len(learners))
-    policies = defaultdict(list, {name: [future.result()] for name, future in others.items()})
-    for name, future in learners:
-        policies[name].append(future.result()[1])
-    models = [future.result()[0] for name, future in learners if name == "learned"]
-    forecasters = _forecasters(models, runs, earlier, later)
-    judged = replace(
+    earlier, later = _split_by_time(runs)
+    run_time_model = predictor.train(earlier)
+    training = _make_episode(scene, earlier, run_time_model)
+    test = _make_episode(scene, later, run_time_model)
+
+    policies, models = _compare_policies(training, test, seeds, episodes, progress)
+    forecasters = _compare_forecasters(models, runs, earlier, later)
+    judged_model = replace(
         models[0],
-        policy_wins=policy_wins(policies["learned"], *policies["default"]),
-        forecaster_wins=forecaster_wins(forecasters["learned"], *forecasters["default"]),
+        policy_wins=policy_wins(policies["learned"], default=policies["default"][0]),
+        forecaster_wins=forecaster_wins(forecasters["learned"], default=forecasters["default"][0]),
     )
-    return Study(judged, len(earlier), len(later), _days(later), dict(policies), forecasters)
+    return Study(
+        model=judged_model,
+        trained_runs=len(earlier),
+        tested_runs=len(later),
+        tested_days=_days_spanned(later),
+        policies=policies,
+        forecasters=forecasters,
+    )
 
 
-def policy_wins(seeds: Sequence[Metrics], default: Metrics) -> bool:
+def policy_wins(by_seed: Sequence[Metrics], default: Metrics) -> bool:
+    """Return whether every seed has clearly more goodput than the default, with no more timeout."""
     return all(
-        own["goodput"] >= default["goodput"] + LEAST_GAIN and own["timeout_seconds"] <= default["timeout_seconds"]
-        for own in seeds
+        learned["goodput"] >= default["goodput"] + LEAST_GAIN
+        and learned["timeout_seconds"] <= default["timeout_seconds"]
+        for learned in by_seed
     )
 
 
-def forecaster_wins(seeds: Sequence[Score], default: Score) -> bool:
-    return all(
-        (own.utilisation or 0) >= (default.utilisation or 0) + LEAST_GAIN and own.violations <= RISK for own in seeds
-    )
+def forecaster_wins(by_seed: Sequence[Score], default: Score) -> bool:
+    """Return whether every seed has a clearly tighter envelope than the default, and keeps within the risk."""
+    least_utilisation = (default.utilisation or 0) + LEAST_GAIN
+    return all((score.utilisation or 0) >= least_utilisation and score.violations <= ENVELOPE_RISK for score in by_seed)
 
 
-def _split(runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
-    """Training sees only runs that had ended before the later weeks begin."""
-    ordered = sorted(runs, key=_submitted)
-    recent = [run for run in ordered if _submitted(run) > _submitted(ordered[-1]) - MAX_DAYS * DAY]
-    if len(recent) < MIN_RUNS or _days(recent) < MIN_DAYS:
+def _split_by_time(runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
+    """Return the runs to train on and to test on. Training sees only runs that ended before the later weeks begin."""
+    ordered = sorted(runs, key=_submitted_at)
+    recent = [run for run in ordered if _submitted_at(run) > _submitted_at(ordered[-1]) - MAX_DAYS * DAY]
+    if len(recent) < MIN_RUNS or _days_spanned(recent) < MIN_DAYS:
         raise InputError(f"Learning needs {MIN_RUNS} runs, over at least {MIN_DAYS} of the last {MAX_DAYS} days.")
-    cut = _submitted(recent[0]) + _days(recent) * DAY * _TRAINED_SHARE
-    earlier = [run for run in recent if (run.ended_at or _submitted(run) + run.run_seconds) < cut][-MAX_TRAINED_RUNS:]
-    later = [run for run in recent if _submitted(run) >= cut][:MAX_TESTED_RUNS]
-    if not earlier or _days(earlier) < MIN_DAYS / 2 or _days(later) < 1:
+    test_start = _submitted_at(recent[0]) + _days_spanned(recent) * DAY * _TRAINED_SHARE
+    earlier = [run for run in recent if _ended_at(run) < test_start][-MAX_TRAINED_RUNS:]
+    later = [run for run in recent if _submitted_at(run) >= test_start][:MAX_TESTED_RUNS]
+    if not earlier or _days_spanned(earlier) < _MIN_TRAINED_DAYS or _days_spanned(later) < 1:
         raise InputError(
             f"The runs are too bunched: learning needs a week in the {MAX_TRAINED_RUNS:,} before the last 30% of the "
             f"time, and a day in the {MAX_TESTED_RUNS:,} after. Take a part of the site, or a sample."
@@ -114,34 +131,80 @@ def _split(runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
     return earlier, later
 
 
-def _baseline(name: str, test: Episode) -> Metrics:
-    return metrics(test.under(_BASELINES[name]))
+def _make_episode(scene: Scene, runs: Sequence[Run], run_time_model: predictor.Model | None) -> Episode:
+    if run_time_model is None:
+        return Episode(scene, runs, [None for _ in runs])
+    return Episode(scene, runs, run_time_model.predict([run.job for run in runs]))
 
 
-def _learner(
-    name: str, training: Episode, test: Episode, loads: Sequence[Series], seed: int, episodes: int
-) -> tuple[Model, Metrics]:
+def _training_loads(training: Episode) -> list[Series]:
+    """Return the load as the history has it, and as the simulated hosts would have carried it in their lent hours."""
+    replay = training.part(0, MAX_TESTED_RUNS).replay_under(Planner)
+    replayed_hours = int((replay.period.end - replay.period.start) / HOUR)
+    hours = max(replayed_hours, _MIN_TRAINED_DAYS * HOURS_PER_DAY)
+    return [files.of_runs(training.runs), measures.recent_demand(replay.site, hours)]
+
+
+def _compare_policies(
+    training: Episode, test: Episode, seeds: int, episodes: int, progress: Progress
+) -> tuple[dict[str, list[Metrics]], list[Model]]:
+    """Train and test every policy in parallel. Return their metrics, and each seed's model with both networks."""
+    loads = _training_loads(training)
+    process_count = min(os.cpu_count() or 1, len(_LEARNERS) * seeds)
+    with ProcessPoolExecutor(process_count, get_context("spawn")) as pool:
+        learner_futures = {}
+        for name, learner in _LEARNERS.items():
+            learner_futures[name] = [
+                pool.submit(_train_and_test, learner, training, test, loads, seed, episodes) for seed in range(seeds)
+            ]
+        baseline_futures = {name: pool.submit(_test_baseline, name, test) for name in _BASELINES}
+        all_learners = list(chain.from_iterable(learner_futures.values()))
+        for done_count, _ in enumerate(as_completed(all_learners), start=1):
+            progress(done_count / len(all_learners))
+    policies = {name: [future.result()] for name, future in baseline_futures.items()}
+    for name, futures in learner_futures.items():
+        policies[name] = [future.result().metrics for future in futures]
+    models = [future.result().model for future in learner_futures["learned"]]
+    return policies, models
+
+
+def _test_baseline(name: str, test: Episode) -> Metrics:
+    return metrics(test.replay_under(_BASELINES[name]))
+
+
+def _train_and_test(
+    learner: _Learner, training: Episode, test: Episode, loads: Sequence[Series], seed: int, episodes: int
+) -> _Outcome:
     from gputide.simulation.learned.training import train
 
-    decides, forecasts = _LEARNERS[name]
-    model = train(training, loads, seed, episodes, decides=decides, forecasts=forecasts)
-    return model, metrics(test.ranked(greedy(model) if decides else by_forecast_alone, model if forecasts else None))
+    model = train(training, loads, seed, episodes, decides=learner.decides, forecasts=learner.forecasts)
+    choose = greedy(model) if learner.decides else by_forecast_alone
+    forecaster = model if learner.forecasts else None
+    return _Outcome(model, metrics(test.ranked(choose, forecaster)))
 
 
-def _forecasters(
+def _compare_forecasters(
     models: Sequence[Model], runs: Sequence[Run], earlier: Sequence[Run], later: Sequence[Run]
 ) -> dict[str, list[Score]]:
-    series = files.of_runs([run for run in runs if _submitted(earlier[0]) <= _submitted(run) <= _submitted(later[-1])])
-    first = int((_submitted(later[0]) - series.start) / HOUR)
+    start = _submitted_at(earlier[0])
+    end = _submitted_at(later[-1])
+    series = files.of_runs([run for run in runs if start <= _submitted_at(run) <= end])
+    first_tested_hour = int((_submitted_at(later[0]) - series.start) / HOUR)
+    default = adaptive(series, ENVELOPE_RISK)
+    learned = [adaptive(series, ENVELOPE_RISK, middles=model.middles(series)) for model in models]
     return {
-        "default": [Score.of(series, adaptive(series, RISK), first)],
-        "learned": [Score.of(series, adaptive(series, RISK, middles=model.middles(series)), first) for model in models],
+        "default": [Score.of(series, default, first_tested_hour)],
+        "learned": [Score.of(series, envelope, first_tested_hour) for envelope in learned],
     }
 
 
-def _submitted(run: Run) -> float:
+def _submitted_at(run: Run) -> float:
     return run.submitted_at or 0
 
 
-def _days(ordered: Sequence[Run]) -> float:
-    return (_submitted(ordered[-1]) - _submitted(ordered[0])) / DAY
+def _ended_at(run: Run) -> float:
+    return run.ended_at or _submitted_at(run) + run.run_seconds
+
+
+def _days_spanned(ordered_runs: Sequence[Run]) -> float:
+    return (_submitted_at(ordered_runs[-1]) - _submitted_at(ordered_runs[0])) / DAY

@@ -1,4 +1,4 @@
-"""`default` is the live service. The others are for comparison, and their names may change."""
+"""The policies by name. `default` is the live service's. The others are for comparison, and their names may change."""
 
 from collections.abc import Callable
 

@@ -6,74 +6,83 @@ from math import inf
 
 import scheduler
 from gputide.simulation.forecasts import Forecaster
-from gputide.simulation.policies.requests import request
+from gputide.simulation.policies.requests import request_for
 from gputide.simulation.site import Policy, Site
 from gputide.simulation.tasks import Attempt, Task
 from scheduler import Booking, Host, Request, Rules, RunTime, Waiting
 
 
-class Predicting(Policy):
-    """Books predicted times, lets tasks run on and resume, and tries again with more time."""
+class PredictingPolicy(Policy):
+    """Books predicted times, lets tasks run on and resume, and tries them again with more time."""
 
     resumes = True
 
     def __init__(self, site: Site, rules: Rules) -> None:
         super().__init__(site)
-        self.rules, self.forecaster = rules, Forecaster(rules)
+        self.rules = rules
+        self.forecaster = Forecaster(rules)
         self._requests: dict[str, Request] = {}
 
-    def requests(self, *, only_new: bool = False) -> list[Request]:
-        """Of the pending tasks."""
-        new = [task for task in self.site.pending.values() if task.id not in self._requests]
-        for task, length in zip(new, self.forecaster.lengths(new), strict=True):
-            self._requests[task.id] = request(task, self.run_time(task, length))
-        return [self._requests[task.id] for task in (new if only_new else self.site.pending.values())]
+    def pending_requests(self, *, only_new: bool = False) -> list[Request]:
+        """Return the requests of the pending tasks, or only those that have just been made."""
+        pending_tasks = list(self.site.pending.values())
+        new_tasks = [task for task in pending_tasks if task.id not in self._requests]
+        for task, length in zip(new_tasks, self.forecaster.lengths(new_tasks), strict=True):
+            self._requests[task.id] = request_for(task, self.run_time(task, length))
+        tasks = new_tasks if only_new else pending_tasks
+        return [self._requests[task.id] for task in tasks]
 
     def run_time(self, task: Task, length: scheduler.Length) -> RunTime:
-        return length.piece_time(task.launch_seconds + task.grace_seconds) if task.resumable else length.run_time()
+        if task.resumable:
+            return length.piece_time(task.launch_seconds + task.grace_seconds)
+        return length.run_time()
 
     def book(self, booking: Booking) -> None:
         self._requests.pop(booking.task, None)
         self.site.book(booking)
 
-    def movable(self, host_id: str) -> list[Waiting]:
+    def movable_on(self, host_id: str) -> list[Waiting]:
+        """Return the tasks on a host that may move to let another run on."""
         return []
 
     def run_on(self, task: Task) -> None:
-        site, booking = self.site, self.site.running[task.id]
-        most_seconds = task.limit_seconds - task.saved_seconds - booking.run_seconds
-        if changed := scheduler.run_on(
-            site.fleet, booking, self.movable(booking.host), site.now, most_seconds=most_seconds
-        ):
+        site = self.site
+        booking = site.running[task.id]
+        seconds_to_limit = task.limit_seconds - task.saved_seconds - booking.run_seconds
+        movable = self.movable_on(booking.host)
+        changed = scheduler.run_on(site.fleet, booking, movable, site.now, most_seconds=seconds_to_limit)
+        if changed:
             site.lengthen(*changed)
 
-    def ended(self, attempt: Attempt) -> bool:
-        version = self.forecaster.version
+    def attempt_ended(self, attempt: Attempt) -> bool:
+        trained_run_count = self.forecaster.trained_run_count
         self.forecaster.observe(attempt, self.site.now)
-        if self.forecaster.version != version:
+        was_retrained = self.forecaster.trained_run_count != trained_run_count
+        if was_retrained:
             self._requests.clear()
         return attempt.task.restarts <= scheduler.MAX_RESTARTS
 
 
-class Planner(Predicting):
-    """And promises starts, pulls tasks forward, and learns which hosts are risky."""
+class Planner(PredictingPolicy):
+    """Also promises starts, moves tasks up, and learns which hosts are risky."""
 
     ranking: scheduler.Ranking | None = None
 
     def __init__(self, site: Site, rules: Rules) -> None:
         super().__init__(site, rules)
         self._waiting: dict[str, Waiting] = {}
-        self._shapes: deque[scheduler.Shape] = deque(maxlen=scheduler.Mix.RECENT_TASKS)
-        self._submitted = 0
-        self._began = site.now
-        self._losses: Counter[str] = Counter()
-        self._away_seconds: Counter[str] = Counter()
-        self._left_at: dict[str, float] = {}
+        self._recent_shapes: deque[scheduler.Shape] = deque(maxlen=scheduler.Mix.RECENT_TASKS)
+        self._shape_count = 0
+        self._began_at = site.now
+        self._losses_by_host: Counter[str] = Counter()
+        self._offline_seconds_by_host: Counter[str] = Counter()
+        self._offline_since_by_host: dict[str, float] = {}
 
     def plan(self, *, freed: bool) -> None:
         site = self.site
-        while True:
-            pending = {request.task: request for request in self.requests(only_new=not freed)}
+        has_more = True
+        while has_more:
+            pending = {request.task: request for request in self.pending_requests(only_new=not freed)}
             waiting = [self._as_waiting(booking) for booking in site.planned.values()] if freed else []
             result = scheduler.plan(
                 site.fleet, self.rules, site.now, pending=list(pending.values()), waiting=waiting, ranking=self.ranking
@@ -81,40 +90,48 @@ class Planner(Predicting):
             for booking in result.bookings:
                 if booking.task in pending:
                     self._promise(pending[booking.task], booking)
+                    self._add_to_mix(site.tasks[booking.task])
                 self.book(booking)
-            if not result.has_more:
-                return
+            has_more = result.has_more
 
-    def movable(self, host_id: str) -> list[Waiting]:
+    def movable_on(self, host_id: str) -> list[Waiting]:
         bookings = self.site.fleet[host_id].bookings.values()
         return [self._as_waiting(booking) for booking in bookings if booking.task in self.site.planned]
 
     def host_changed(self, host: Host) -> None:
         now = self.site.now
         if not host.online:
-            self._losses[host.id] += 1
-            self._left_at[host.id] = now
-        else:
-            self._away_seconds[host.id] += round(now - self._left_at.pop(host.id, self._began))
-            lent_seconds = now - self._began - self._away_seconds[host.id]
-            rate = scheduler.losses_per_day(self._losses[host.id], lent_seconds)
-            self.site.update_host(replace(host, losses_per_day=rate))
+            self._losses_by_host[host.id] += 1
+            self._offline_since_by_host[host.id] = now
+            return
+        offline_since = self._offline_since_by_host.pop(host.id, self._began_at)
+        self._offline_seconds_by_host[host.id] += round(now - offline_since)
+        lent_seconds = now - self._began_at - self._offline_seconds_by_host[host.id]
+        losses_per_day = scheduler.losses_per_day(self._losses_by_host[host.id], lent_seconds)
+        self.site.update_host(replace(host, losses_per_day=losses_per_day))
 
     def _as_waiting(self, booking: Booking) -> Waiting:
-        if (known := self._waiting[booking.task]).booking is not booking:
-            known = self._waiting[booking.task] = Waiting(known.request, booking)
-        return known
+        waiting = self._waiting[booking.task]
+        if waiting.booking is not booking:
+            waiting = Waiting(waiting.request, booking)
+            self._waiting[booking.task] = waiting
+        return waiting
 
-    def _promise(self, asked: Request, booking: Booking) -> None:
-        site, task = self.site, self.site.tasks[booking.task]
+    def _promise(self, request: Request, booking: Booking) -> None:
+        """Promise a start for a new booking. An earlier promise stands if the booking keeps it."""
+        task = self.site.tasks[booking.task]
         start_by = task.promised_start
         if start_by is None or start_by < booking.start:
-            start_by = scheduler.latest_start(asked, booking, site.now)
-        site.promise(task, start_by, booking.run_seconds)
-        booked = {kind: replace(time, reserved_seconds=booking.run_seconds) for kind, time in asked.run_times.items()}
-        bounded = scheduler.bound_by_promise(replace(asked, run_times=booked), start_by, inf)
+            start_by = scheduler.latest_start(request, booking, self.site.now)
+        self.site.promise(task, start_by, booking.run_seconds)
+        booked_times = {
+            kind: replace(time, reserved_seconds=booking.run_seconds) for kind, time in request.run_times.items()
+        }
+        bounded = scheduler.bound_by_promise(replace(request, run_times=booked_times), start_by, stop_by=inf)
         self._waiting[task.id] = Waiting(bounded, booking)
-        self._shapes.append(scheduler.Shape(task.gpus, None, task.cpus))
-        self._submitted += 1
-        if scheduler.Mix.is_due(self._submitted):
-            site.fleet.mix = scheduler.Mix.of(self._shapes)
+
+    def _add_to_mix(self, task: Task) -> None:
+        self._recent_shapes.append(scheduler.Shape(task.gpus, cpus=task.cpus))
+        self._shape_count += 1
+        if scheduler.Mix.is_due(self._shape_count):
+            self.site.fleet.mix = scheduler.Mix.of(self._recent_shapes)

@@ -5,14 +5,15 @@ from math import inf
 from gputide.simulation.tasks import Task
 from scheduler import NO_GPU, Request, RunTime
 
-KIND = "GPU"
-"""Simulated cards are all of one kind, so a row's run time holds on each."""
+GPU_KIND = "GPU"
+"""Simulated cards are all of one kind, so a run's recorded time holds on each."""
 
 
-def request(task: Task, time: RunTime) -> Request:
+def request_for(task: Task, time: RunTime) -> Request:
+    kind = GPU_KIND if task.gpus else NO_GPU
     return Request(
-        task.id,
-        {KIND if task.gpus else NO_GPU: time},
+        task=task.id,
+        run_times={kind: time},
         gpus=task.gpus,
         cpus=task.cpus,
         memory_mib=0,
@@ -24,7 +25,3 @@ def request(task: Task, time: RunTime) -> Request:
         submitted_at=task.submitted_at,
         displaced=task.displaced,
     )
-
-
-def exactly(task: Task, seconds: int) -> Request:
-    return request(task, RunTime(seconds, seconds))

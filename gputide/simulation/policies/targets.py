@@ -1,12 +1,12 @@
-"""The five heuristics of Perotin et al. for machines that are switched off without notice (see docs/operators/simulator.md).
+"""The five heuristics of Perotin et al. for machines that are switched off without notice.
 
-Machines are numbered from the safest, and every task's length is known.
+They are credited in docs/operators/simulator.md. Machines are numbered from the safest, and every task's length is
+known. A task's slowdown, which the paper calls its stretch, is its time from submission to finish over its run time.
 """
 
 import math
 import random
 from bisect import bisect_right
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -16,8 +16,11 @@ from gputide.simulation.tasks import Task
 from scheduler import NO_GPU, Booking, Host
 from scheduler.calendar import Need
 
-_LOW_LOAD, _HIGH_LOAD = 0.8, 0.95
-_DISTANCE, _PACK = 11, 5
+_LOW_LOAD = 0.8
+_HIGH_LOAD = 0.95
+_MAX_DISTANCE_FROM_TARGET = 11
+_MACHINES_PER_PACK = 5
+_LONGEST_COUNTED_SECONDS = 7 * DAY
 
 
 @dataclass(frozen=True)
@@ -30,121 +33,170 @@ class Machines:
 
 
 class FirstFitAware(Policy):
-    """The safest machine that has room now."""
+    """Starts each task on the safest machine that has room now."""
 
     def __init__(self, site: Site, machines: Machines) -> None:
         super().__init__(site)
-        self._order = machines.ids
+        self._host_order = machines.ids
 
     def plan(self, *, freed: bool) -> None:
         site = self.site
-        alive = [host_id for host_id in self._order if site.fleet[host_id].host.online]
-        free = {host_id: site.fleet[host_id].room(site.now).cpus for host_id in alive}
-        most = max(free.values(), default=0)
-        for task in sorted(site.pending.values(), key=lambda task: task.submitted_at) if most else ():
-            if task.cpus <= most:
-                host_id = next(host_id for host_id in alive if free[host_id] >= task.cpus)
-                site.book(_booking(task, host_id, site.now))
-                free[host_id] -= task.cpus
-                most = max(free.values())
+        alive = [host_id for host_id in self._host_order if site.fleet[host_id].host.online]
+        free_cpus = {host_id: site.fleet[host_id].room(site.now).cpus for host_id in alive}
+        most_free_cpus = max(free_cpus.values(), default=0)
+        if not most_free_cpus:
+            return
+        for task in _pending_oldest_first(site):
+            if task.cpus > most_free_cpus:
+                continue
+            for host_id in alive:
+                if free_cpus[host_id] >= task.cpus:
+                    site.book(_make_booking(task, host_id, site.now))
+                    free_cpus[host_id] -= task.cpus
+                    break
+            most_free_cpus = max(free_cpus.values())
 
 
 class FirstFitUnaware(FirstFitAware):
-    """The same, in an order that has nothing to do with risk."""
+    """Starts each task on the first machine that has room now, in an order that has nothing to do with risk."""
 
     def __init__(self, site: Site, machines: Machines) -> None:
         super().__init__(site, machines)
-        self._order = random.Random(machines.seed).sample(machines.ids, len(machines.ids))
+        self._host_order = random.Random(machines.seed).sample(machines.ids, len(machines.ids))
 
 
 class TargetStretch(Policy):
-    """Long tasks aim at safe machines, and go to a neighbour if they would wait longer than any task has so far."""
+    """Aims longer tasks at safer machines. A task goes to a neighbour if its slowdown would be the worst so far."""
 
     def __init__(self, site: Site, machines: Machines) -> None:
         super().__init__(site)
-        self._ids, self._always_alive = machines.ids, machines.always_alive
-        self._usable = (machines.always_alive + self._alive()) // 2
-        self._largest_stretch = 1.0
-        areas = sorted((min(task.needs_seconds, 7 * DAY), task.cpus) for task in site.tasks.values())
-        self._lengths = [seconds for seconds, _ in areas]
-        self._areas = [0, *accumulate(seconds * cpus for seconds, cpus in areas)]
+        self._host_ids = machines.ids
+        self._always_alive = machines.always_alive
+        self._usable_count = (machines.always_alive + self._alive_count()) // 2
+        self._worst_slowdown = 1.0
+        sizes = sorted((min(task.needs_seconds, _LONGEST_COUNTED_SECONDS), task.cpus) for task in site.tasks.values())
+        self._sorted_lengths = [seconds for seconds, _ in sizes]
+        self._cumulative_work = [0, *accumulate(seconds * cpus for seconds, cpus in sizes)]
 
     def plan(self, *, freed: bool) -> None:
-        self._adapt()
-        for task in sorted(self.site.pending.values(), key=lambda task: task.submitted_at) if self._usable else ():
-            start, host_id = self._choose(task)
-            self._largest_stretch = max(self._largest_stretch, _stretch(task, start))
-            self.site.book(_booking(task, host_id, start))
-
-    def _choose(self, task: Task) -> tuple[float, str]:
-        """The first machine that will do, or else the best of those tried."""
-        target = self.target(task)
-        best = math.inf, True, target
-        for index in self._around(target):
-            start = _earliest(task, self.site, self._ids[index], best[0])
-            if _stretch(task, start) <= self.acceptable_stretch() or not self.site.fleet[self._ids[index]].bookings:
-                return start, self._ids[index]
-            best = min(best, (start, index != target, index))
-        return best[0], self._ids[best[2]]
+        self._adapt_usable_count()
+        if not self._usable_count:
+            return
+        for task in _pending_oldest_first(self.site):
+            start, host_id = self._choose_place(task)
+            self._worst_slowdown = max(self._worst_slowdown, _slowdown(task, start))
+            self.site.book(_make_booking(task, host_id, start))
 
     def host_changed(self, host: Host) -> None:
         for task_id in list(self.site.planned):
             self.site.unbook(task_id)
 
-    def acceptable_stretch(self) -> float:
-        return self._largest_stretch
+    def acceptable_slowdown(self) -> float:
+        return self._worst_slowdown
 
     def target(self, task: Task) -> int:
-        return self._slot(task, self._usable)
+        """Return the number of the machine that the task aims at."""
+        return self._slot_by_length(task, self._usable_count)
 
-    def _slot(self, task: Task, slots: int) -> int:
-        """By the share of all work that is in longer tasks."""
-        longer = 1 - self._areas[bisect_right(self._lengths, task.needs_seconds)] / self._areas[-1]
-        return min(math.floor(longer * slots), slots - 1)
+    def _choose_place(self, task: Task) -> tuple[float, str]:
+        """Return a start on the first machine near the target that will do, or else the best start among them."""
+        target = self.target(task)
+        best_start = math.inf
+        best_machine = target
+        for machine in self._machines_around(target):
+            host_id = self._host_ids[machine]
+            start = _earliest_start(task, self.site, host_id, latest=best_start)
+            is_empty = not self.site.fleet[host_id].bookings
+            if is_empty or _slowdown(task, start) <= self.acceptable_slowdown():
+                return start, host_id
+            # A tie goes to the target, and then to the safer machine.
+            if (start, machine != target, machine) < (best_start, best_machine != target, best_machine):
+                best_start = start
+                best_machine = machine
+        return best_start, self._host_ids[best_machine]
 
-    def _around(self, target: int) -> Iterator[int]:
-        steps = [0, *(sign * distance for distance in range(1, _DISTANCE + 1) for sign in (1, -1))]
-        return (target + step for step in steps if 0 <= target + step < self._usable)
+    def _slot_by_length(self, task: Task, slot_count: int) -> int:
+        """Return one of `slot_count` slots, in proportion to the share of all work that is in longer tasks."""
+        shorter_count = bisect_right(self._sorted_lengths, task.needs_seconds)
+        share_in_longer_tasks = 1 - self._cumulative_work[shorter_count] / self._cumulative_work[-1]
+        return min(math.floor(share_in_longer_tasks * slot_count), slot_count - 1)
 
-    def _alive(self) -> int:
+    def _machines_around(self, target: int) -> list[int]:
+        """Return the target and its usable neighbours, the nearest first."""
+        machines = [target]
+        for distance in range(1, _MAX_DISTANCE_FROM_TARGET + 1):
+            machines += [target + distance, target - distance]
+        return [machine for machine in machines if 0 <= machine < self._usable_count]
+
+    def _alive_count(self) -> int:
         return sum(calendar.host.online for calendar in self.site.fleet)
 
-    def _adapt(self) -> None:
+    def _adapt_usable_count(self) -> None:
         """Use fewer machines while they are lightly loaded, and more while they are full."""
-        site, alive = self.site, self._alive()
-        queued = {booking.host for booking in site.planned.values() if booking.start > site.now}
-        calendars = (site.fleet[host_id] for host_id in self._ids[:alive])
-        loads = [1 if c.host.id in queued else 1 - c.room(site.now).cpus / c.host.cpus for c in calendars]
-        self._usable = min(self._usable, alive)
-        while self._usable > self._always_alive and sum(loads[: self._usable]) < _LOW_LOAD * self._usable:
-            self._usable -= 1
-        while self._usable < alive and sum(loads[: self._usable]) >= _HIGH_LOAD * self._usable:
-            self._usable += 1
+        alive_count = self._alive_count()
+        loads = self._loads(self._host_ids[:alive_count])
+        count = min(self._usable_count, alive_count)
+        while count > self._always_alive and sum(loads[:count]) < _LOW_LOAD * count:
+            count -= 1
+        while count < alive_count and sum(loads[:count]) >= _HIGH_LOAD * count:
+            count += 1
+        self._usable_count = count
+
+    def _loads(self, host_ids: list[str]) -> list[float]:
+        """Return the share of each machine's cores that is in use. A machine with waiting tasks counts as full."""
+        site = self.site
+        hosts_with_queue = {booking.host for booking in site.planned.values() if booking.start > site.now}
+        loads: list[float] = []
+        for host_id in host_ids:
+            calendar = site.fleet[host_id]
+            if host_id in hosts_with_queue:
+                loads.append(1)
+            else:
+                loads.append(1 - calendar.room(site.now).cpus / calendar.host.cpus)
+        return loads
 
 
 class TargetAsap(TargetStretch):
-    """Goes to a neighbour unless it can start at once."""
+    """Sends a task to a neighbour unless it can start at once on its target."""
 
-    def acceptable_stretch(self) -> float:
+    def acceptable_slowdown(self) -> float:
         return 1
 
 
 class PackedTargetAsap(TargetAsap):
-    """Aims only at every fifth machine, which leaves whole ones free for wide tasks."""
+    """Aims only at every fifth machine, which leaves whole machines free for wide tasks."""
 
     def target(self, task: Task) -> int:
-        return _PACK * self._slot(task, max(1, self._usable // _PACK))
+        pack_count = max(1, self._usable_count // _MACHINES_PER_PACK)
+        return _MACHINES_PER_PACK * self._slot_by_length(task, pack_count)
 
 
-def _stretch(task: Task, start: float) -> float:
+def _pending_oldest_first(site: Site) -> list[Task]:
+    return sorted(site.pending.values(), key=lambda task: task.submitted_at)
+
+
+def _slowdown(task: Task, start: float) -> float:
     return (start + task.needs_seconds - task.submitted_at) / task.needs_seconds
 
 
-def _earliest(task: Task, site: Site, host_id: str, latest: float) -> float:
-    need = Need(0, None, task.cpus, 0)
-    opening = site.fleet[host_id].opening([], need, task.limit_seconds, site.now, latest, site.now)
-    return opening[0] if opening else math.inf
+def _earliest_start(task: Task, site: Site, host_id: str, latest: float) -> float:
+    need = Need(gpus=0, share_mib=None, cpus=task.cpus, memory_mib=0)
+    opening = site.fleet[host_id].opening([], need, task.limit_seconds, since=site.now, latest=latest, now=site.now)
+    if opening is None:
+        return math.inf
+    start, _ = opening
+    return start
 
 
-def _booking(task: Task, host_id: str, start: float) -> Booking:
-    return Booking(task.id, host_id, (), NO_GPU, task.cpus, 0, start, start + task.limit_seconds, task.limit_seconds)
+def _make_booking(task: Task, host_id: str, start: float) -> Booking:
+    return Booking(
+        task=task.id,
+        host=host_id,
+        gpus=(),
+        kind=NO_GPU,
+        cpus=task.cpus,
+        memory_mib=0,
+        start=start,
+        end=start + task.limit_seconds,
+        run_seconds=task.limit_seconds,
+    )
