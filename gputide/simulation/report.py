@@ -115,8 +115,11 @@ def _bar(css_class: str, span: Span, period: Span, *, top: int, height: int, too
 
 def _tooltip(attempt: Attempt) -> str:
     task = attempt.task
-    user_and_workload = " ".join(name for name in (task.job.user, task.job.workload) if name)
-    subject = f"Task {int(task.id) + 1} {user_and_workload}"
+    if task.is_standby:
+        subject = "A standby task"
+    else:
+        user_and_workload = " ".join(name for name in (task.job.user, task.job.workload) if name)
+        subject = f"Task {int(task.id) + 1} {user_and_workload}"
     return f"{subject}: {describe_duration(attempt.worked_seconds)}, {attempt.ending}"
 
 
