@@ -7,6 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from gputide.core.gpus import has_memory, is_model
+from gputide.core.reason_codes import Reason
 from gputide.core.units import DAY, HOUR, counted, describe_duration, describe_mib
 from scheduler.calendar import Calendar
 from scheduler.fairness import FairShares
@@ -36,7 +37,7 @@ class Refusal:
     A `permanent` refusal is about hardware or an owner's rules, so neither waiting nor more lent time would help.
     """
 
-    reason: str
+    reason: Reason
     message: str
     permanent: bool = False
 
@@ -69,7 +70,7 @@ class Obstacles:
             return hosts
         online_hosts = [host for host in hosts if host.online]
         if not online_hosts:
-            return Refusal("host_offline", "Every host that could run it is offline.")
+            return Refusal(Reason.HOST_OFFLINE, "Every host that could run it is offline.")
         horizon = self._now + self._rules.horizon_seconds
         within_horizon = replace(request, start_by=min(request.start_by, horizon))
         if not self._fits_with_nothing_booked(within_horizon):
@@ -80,25 +81,25 @@ class Obstacles:
         first_piece = settle(within_horizon, self._fleet, self._now)
         idle_fleet = self._fleet_if_owners_were_idle
         if first_piece is None and idle_fleet and settle(within_horizon, idle_fleet, self._now):
-            return Refusal("gpu_busy", "The GPUs that could run it are lent, but their owners are using them.")
+            return Refusal(Reason.GPU_BUSY, "The GPUs that could run it are lent, but their owners are using them.")
         if first_piece and not meets_deadline(within_horizon, first_piece, self._fleet, self._now):
-            return Refusal("deadline", "The free time before the deadline is not enough for all of its pieces.")
+            return Refusal(Reason.DEADLINE, "The free time before the deadline is not enough for all of its pieces.")
         if request.start_by == request.not_before:
-            return Refusal("slot_taken", "The GPUs, CPUs or memory are booked at that time.")
+            return Refusal(Reason.SLOT_TAKEN, "The GPUs, CPUs or memory are booked at that time.")
         return Refusal(
-            "fully_booked", "The GPUs, CPUs or memory are booked for all the lent time in which it could run."
+            Reason.FULLY_BOOKED, "The GPUs, CPUs or memory are booked for all the lent time in which it could run."
         )
 
     def beyond_horizon(self) -> Refusal:
         days = counted(self._rules.horizon_seconds // DAY, "day")
         return Refusal(
-            "beyond_horizon", f"Starts are promised at most {days} ahead. It is booked once its time is that near."
+            Reason.BEYOND_HORIZON, f"Starts are promised at most {days} ahead. It is booked once its time is that near."
         )
 
     def _explain_fair_share(self) -> Refusal:
         allowance_hours = FairShares(self._fleet, self._rules, self._now).allowance_seconds / HOUR
         return Refusal(
-            "fair_share",
+            Reason.FAIR_SHARE,
             f"You hold your fair share of promises, {allowance_hours:,.0f} GPU-hours. It gets one as your other "
             "tasks end, and starts sooner if GPUs stand idle.",
         )
@@ -109,17 +110,17 @@ class Obstacles:
             return self.beyond_horizon()
         needed = _describe_time_needed(request, hosts)
         if request.start_by == request.not_before:
-            return Refusal("not_lent", f"No suitable GPU is lent from that time for {needed}.")
+            return Refusal(Reason.NOT_LENT, f"No suitable GPU is lent from that time for {needed}.")
         if request.not_before > self._now + self._rules.horizon_seconds:
             return self.beyond_horizon()
 
         without_deadline = replace(request, stop_by=inf)
         if self._fits_with_nothing_booked(without_deadline):
-            return Refusal("deadline", f"No lent time before the deadline is long enough for {needed}.")
+            return Refusal(Reason.DEADLINE, f"No lent time before the deadline is long enough for {needed}.")
 
         at_any_time = replace(without_deadline, start_by=inf)
         if self._fits_with_nothing_booked(at_any_time):
-            return Refusal("starts_too_late", "No lent stretch that is long enough starts early enough.")
+            return Refusal(Reason.STARTS_TOO_LATE, "No lent stretch that is long enough starts early enough.")
 
         one_second = {kind: RunTime(1, 1) for kind in request.run_times}
         for_a_moment = replace(at_any_time, run_times=one_second, launch_seconds=0, grace_seconds=0)
@@ -130,12 +131,12 @@ class Obstacles:
                 message += f" The longest is {describe_duration(longest_seconds)}."
             if not request.resumable:
                 message += " A task that saves its work can span several with --resumable."
-            return Refusal("too_long", message)
+            return Refusal(Reason.TOO_LONG, message)
 
         on_one_gpu = replace(for_a_moment, gpus=1, memory_mib=1)
         if request.gpus > 1 and self._fits_with_nothing_booked(on_one_gpu):
-            return Refusal("too_few_lent", f"No host lends {request.gpus} suitable GPUs at the same time.")
-        return Refusal("no_lent_time", "No suitable GPU has lent time ahead. It can run once an owner lends some.")
+            return Refusal(Reason.TOO_FEW_LENT, f"No host lends {request.gpus} suitable GPUs at the same time.")
+        return Refusal(Reason.NO_LENT_TIME, "No suitable GPU has lent time ahead. It can run once an owner lends some.")
 
     def _fits_with_nothing_booked(self, request: Request) -> bool:
         return can_place(request, self._empty_fleet, self._now, shortest_times(request))
@@ -183,7 +184,7 @@ def _describe_time_needed(request: Request, hosts: Sequence[Host]) -> str:
 class _Requirement(NamedTuple):
     """One thing that a task requires of a host."""
 
-    reason: str
+    reason: Reason
     is_met_by: Callable[[Host], bool]
     describe_failure: Callable[[list[Host]], str]
     """Makes the message from the hosts that met every earlier requirement, and all failed this one."""
@@ -195,7 +196,7 @@ def _capable_hosts(request: Request, calendars: Iterable[Calendar]) -> list[Host
     hosts = [host for host in hosts if host.gpus and request.host in (None, host.id)]
     if not hosts:
         subject = "That host has not" if request.host else "No host has"
-        return Refusal("no_hosts", f"{subject} reported a GPU yet.", permanent=True)
+        return Refusal(Reason.NO_HOSTS, f"{subject} reported a GPU yet.", permanent=True)
     for requirement in _requirements(request):
         remaining = [host for host in hosts if requirement.is_met_by(host)]
         if not remaining:
@@ -213,17 +214,17 @@ def _requirements(request: Request) -> Iterator[_Requirement]:
 
     subject = "That host is not" if request.host else "No host is"
     yield _Requirement(
-        "not_allowed",
+        Reason.NOT_ALLOWED,
         lambda host: host.serves(request.user, request.team),
         lambda hosts: f"{subject} lent to you, or to this task's team.",
     )
     yield _Requirement(
-        "gpu_model",
+        Reason.GPU_MODEL,
         lambda host: any(is_model(gpu.kind, request.gpu_model) for gpu in host.gpus),
         lambda hosts: f"No host has a GPU of the model {request.gpu_model!r}. There are: {_list_kinds(hosts)}.",
     )
     yield _Requirement(
-        "gpu_memory",
+        Reason.GPU_MEMORY,
         lambda host: has_memory(largest_card_mib(host), request.min_gpu_memory_mib),
         lambda hosts: (
             f"No suitable GPU has {describe_mib(request.min_gpu_memory_mib or 0)} of memory. "
@@ -231,7 +232,7 @@ def _requirements(request: Request) -> Iterator[_Requirement]:
         ),
     )
     yield _Requirement(
-        "gpu_memory",
+        Reason.GPU_MEMORY,
         lambda host: largest_card_mib(host) >= (request.share_mib or 0),
         lambda hosts: (
             f"No suitable GPU has {request.share_mib:,} MiB to share out. "
@@ -239,17 +240,17 @@ def _requirements(request: Request) -> Iterator[_Requirement]:
         ),
     )
     yield _Requirement(
-        "gpu_count",
+        Reason.GPU_COUNT,
         lambda host: suitable_gpu_count(host) >= request.gpus,
         lambda hosts: f"No host has {request.gpus} suitable GPUs. The most is {max(map(suitable_gpu_count, hosts))}.",
     )
     yield _Requirement(
-        "cpus",
+        Reason.CPUS,
         lambda host: host.cpus >= request.cpus,
         lambda hosts: f"No suitable host offers {request.cpus} CPUs. The most is {max(host.cpus for host in hosts)}.",
     )
     yield _Requirement(
-        "memory",
+        Reason.MEMORY,
         lambda host: host.memory_mib >= request.memory_on(host),
         lambda hosts: (
             f"No suitable host offers {describe_mib(request.memory_mib or 0)} of memory. "
@@ -264,7 +265,9 @@ def _feature_requirement(feature: str) -> _Requirement:
     """A feature's first word is its reason code. Any rest is a detail, such as the name of a registry."""
     reason, _, detail = feature.partition(" ")
     phrase = _FEATURE_PHRASES[reason].format(detail)
-    return _Requirement(reason, lambda host: feature in host.features, lambda hosts: f"No suitable host {phrase}.")
+    return _Requirement(
+        Reason(reason), lambda host: feature in host.features, lambda hosts: f"No suitable host {phrase}."
+    )
 
 
 def _list_kinds(hosts: Iterable[Host]) -> str:

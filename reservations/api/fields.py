@@ -17,6 +17,8 @@ from reservations.api.authentication import user_of
 from reservations.models import Host, Notice, Team, Upload
 
 MAX_COUNT = 2**31 - 1
+_MAX_UNKNOWN_SHOWN = 10
+_MAX_NAME_SHOWN = 80
 _YEARS = range(2000, 2100)
 
 
@@ -27,12 +29,13 @@ class Strict(serializers.Serializer):
         if isinstance(data, Mapping):
             unknown = [name for name in data if name not in self.fields or self.fields[name].read_only]
             if unknown:
-                raise serializers.ValidationError({name[:80]: ["Unknown field."] for name in unknown[:10]})
+                errors = {name[:_MAX_NAME_SHOWN]: ["Unknown field."] for name in unknown[:_MAX_UNKNOWN_SHOWN]}
+                raise serializers.ValidationError(errors)
         return super().to_internal_value(data)
 
 
 class Limited(serializers.ListField):
-    """Its length is checked before its items, each of which may cost a query."""
+    """A list whose length is checked before its items are, because each item may cost a query."""
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, list) and self.max_length and len(data) > self.max_length:
@@ -72,9 +75,9 @@ def parse_moment(value: Any) -> datetime:
 
 class InstantField(serializers.DateTimeField):
     def to_internal_value(self, value: Any) -> datetime:
-        # An unescaped + in a query string arrives as a space.
-        plus = isinstance(value, str) and "T" in value
-        moment = parse_moment(value.replace(" ", "+") if plus else value)
+        if isinstance(value, str) and "T" in value:
+            value = value.replace(" ", "+")  # An unescaped + in a query string arrives as a space.
+        moment = parse_moment(value)
         if moment.tzinfo is None:
             raise serializers.ValidationError("It needs an offset, like 2027-03-14T19:00:00+01:00 or ...Z.")
         return self.enforce_timezone(moment)
@@ -119,7 +122,8 @@ class TeamField(serializers.Field):
 class UploadField(serializers.Field):
     def to_internal_value(self, data: Any) -> Upload:
         upload_id = serializers.CharField(max_length=64).run_validation(data)
-        if (upload := access.find_upload(user_of(self.context["request"]), upload_id)) is None:
+        upload = access.find_upload(user_of(self.context["request"]), upload_id)
+        if upload is None:
             raise serializers.ValidationError(f"You have no upload {shown(upload_id)}.")
         if not upload.is_whole:
             raise serializers.ValidationError(f"Only {upload.received_bytes:,} bytes of upload {upload.pk} are here.")
@@ -130,7 +134,7 @@ class UploadField(serializers.Field):
 
 
 def name_field(**options: Any) -> serializers.RegexField:
-    """For a name that is part of an address or a path."""
+    """Make a field for a name that becomes part of an address or a path."""
     invalid = {"invalid": "Use letters, digits, dots, hyphens and underscores, and begin with a letter or a digit."}
     return serializers.RegexField(NAME, max_length=64, error_messages=invalid, **options)
 

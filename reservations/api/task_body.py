@@ -30,7 +30,8 @@ from reservations.api.fields import (
 from reservations.models import Dependency, Input, Task
 
 MAX_GRACE_SECONDS = 3600
-_MAX_ARGUMENT = 30_000  # in characters of up to 4 bytes; Linux takes 128 KiB
+# In characters, each of which may take 4 bytes. Linux allows an argument 128 KiB.
+_MAX_ARGUMENT = 30_000
 _MAX_ENV = 200
 _MAX_PARAMS = 32
 _RESERVED_ENV = re.compile(r"GPUTIDE_\w*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
@@ -80,7 +81,7 @@ class AfterSerializer(Strict):
         raise serializers.ValidationError(f"You have no task {shown(task_id)}.")
 
     def validate(self, attrs: dict[str, Any]) -> Dependency:
-        return Dependency(**attrs | {"path": attrs["path"] or ""})
+        return Dependency(earlier=attrs["earlier"], on=attrs["on"], path=attrs["path"] or "")
 
 
 @extend_schema_field({"oneOf": [{"type": "array", "items": {"type": "integer"}}, {"type": "string"}]})
@@ -111,8 +112,10 @@ class SlurmSerializer(Strict):
     )
 
     def validate_output(self, pattern: str) -> str:
+        if not pattern:
+            return ""
         try:
-            return pattern and clean_path(pattern)
+            return clean_path(pattern)
         except InputError as error:
             raise serializers.ValidationError(str(error)) from None
 
@@ -230,8 +233,9 @@ class TaskBodySerializer(Strict):
 
     def validate_env(self, env: dict[str, str] | None) -> dict[str, str] | None:
         _check_names(env, _MAX_ENV, r"[A-Za-z_][A-Za-z0-9_]{0,199}")
-        if reserved := next(filter(_RESERVED_ENV.fullmatch, env or ()), None):
-            raise serializers.ValidationError(f"{reserved} is set by gputide.")
+        for name in env or ():
+            if _RESERVED_ENV.fullmatch(name):
+                raise serializers.ValidationError(f"{name} is set by gputide.")
         return env
 
     validate_secrets = validate_env
@@ -241,7 +245,9 @@ class TaskBodySerializer(Strict):
         return params
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        attrs |= (attrs.pop("signal", None) or {}) | (attrs.pop("array", None) or {})
+        """Flatten the nested objects, and drop the fields that are null."""
+        attrs.update(attrs.pop("signal", None) or {})
+        attrs.update(attrs.pop("array", None) or {})
         return {name: value for name, value in attrs.items() if value is not None}
 
 
@@ -268,6 +274,7 @@ class CancelSerializer(Strict):
     all = serializers.BooleanField(default=False, help_text="Every task of yours that has not ended.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if attrs["all"] == ("ids" in attrs):
+        has_ids = "ids" in attrs
+        if has_ids == attrs["all"]:
             raise serializers.ValidationError("Give either ids or all.")
         return attrs

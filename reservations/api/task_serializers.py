@@ -1,4 +1,4 @@
-"""What is said of tasks and quotes."""
+"""How tasks and quotes appear in replies."""
 
 from typing import Any
 
@@ -143,7 +143,8 @@ class TaskSerializer(serializers.Serializer):
 
     @extend_schema_field(WayInSerializer(allow_null=True))
     def get_login(self, task: Task) -> Any:
-        return WayInSerializer(login).data if (login := ssh_login.login(task)) else None
+        login = ssh_login.login(task)
+        return WayInSerializer(login).data if login else None
 
     @extend_schema_field(ArrayStateSerializer(allow_null=True))
     def get_array(self, task: Task) -> Any:
@@ -188,9 +189,10 @@ class QuoteSerializer(OfferSerializer):
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
         quote, notes = instance
-        return super().to_representation(
-            vars(quote) | {"fits": quote.fits, "notes": notes} | vars(quote.offer or quote)
-        )
+        fields = vars(quote) | {"fits": quote.fits, "notes": notes}
+        if quote.offer:
+            fields |= vars(quote.offer)  # The reply has the best offer's fields beside the quote's own.
+        return super().to_representation(fields)
 
 
 class ExtendSerializer(Strict):

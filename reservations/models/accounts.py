@@ -1,3 +1,5 @@
+"""Users, their teams, and the ways in which they get in."""
+
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -21,7 +23,7 @@ class User(AbstractUser):
 
     @property
     def is_lender(self) -> bool:
-        """Of hosts of their own, or of a team's."""
+        """Whether the user manages any hosts: their own, or those of a team that they own."""
         return self.may_lend or bool(self.owned_team_ids)
 
     @cached_property
@@ -34,7 +36,7 @@ class User(AbstractUser):
 
     @cached_property
     def quota_rows(self) -> list["Quota"]:
-        """Everyone's, their own and their teams'. Like their teams, they are read once for a request."""
+        """The quotas of everyone, of this user and of this user's teams. They are read once for each request."""
         from reservations.models import Quota
 
         theirs = models.Q(for_everyone=True) | models.Q(user=self) | models.Q(team__in=self.own_teams)
@@ -59,7 +61,7 @@ class Membership(models.Model):
     is_owner = models.BooleanField(default=False, help_text="Chooses the team's members, and manages its hosts.")
 
     class Meta:
-        ordering = ["pk"]  # a user's first team is the one that their tasks are charged to
+        ordering = ["pk"]  # By default, a user's tasks are charged to the team that they joined first.
         constraints = [models.UniqueConstraint(fields=["team", "user"], name="member_once")]
 
     def __str__(self) -> str:
@@ -67,7 +69,7 @@ class Membership(models.Model):
 
 
 class Invitation(Record):
-    """It is deleted when it is accepted."""
+    """An invitation that is still open. It is deleted when it is accepted."""
 
     inviter = models.ForeignKey(User, models.CASCADE, related_name="+")
     email = models.EmailField()

@@ -1,14 +1,21 @@
+"""What most models share."""
+
 import secrets
 
 from django.db import models
 from django.utils import timezone
 
-_ALPHABET = "23456789abcdefghjkmnpqrstuvwxyz"  # nothing that is read as something else
+_ALPHABET = "23456789abcdefghjkmnpqrstuvwxyz"  # It has no characters that are easily confused, such as 0 and o.
+_ID_LENGTH = 10
 
 
 def new_id() -> str:
-    number, base = secrets.randbelow(len(_ALPHABET) ** 10), len(_ALPHABET)
-    return "".join([_ALPHABET[number // base**place % base] for place in range(10)])
+    number = secrets.randbelow(len(_ALPHABET) ** _ID_LENGTH)
+    characters = []
+    for _ in range(_ID_LENGTH):
+        number, digit = divmod(number, len(_ALPHABET))
+        characters.append(_ALPHABET[digit])
+    return "".join(characters)
 
 
 class Record(models.Model):

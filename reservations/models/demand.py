@@ -1,10 +1,12 @@
+"""Forecasts of demand, and of when owners leave their GPUs idle."""
+
 from django.db import models
 
 from reservations.models.hosts import Host
 
 
 class HourOfDemand(models.Model):
-    """Of guaranteed work, across the site. Amounts are lists of GPUs, CPUs and MiB of memory."""
+    """The whole site's guaranteed work in one hour. Each amount is a list of GPUs, CPUs and MiB of memory."""
 
     at = models.DateTimeField(primary_key=True)
     envelope = models.JSONField(help_text="As it was given when the hour began.")

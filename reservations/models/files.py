@@ -1,3 +1,5 @@
+"""Uploads, and the files and logs of tasks."""
+
 from django.db import models
 
 from reservations.models.accounts import Team, User
@@ -48,7 +50,7 @@ class Input(models.Model):
     is_dataset = models.BooleanField(default=False, help_text="It is mounted under the name in `path`.")
 
     class Meta:
-        ordering = ["pk"]  # a later input replaces an earlier one of the same name
+        ordering = ["pk"]  # A later input replaces an earlier one of the same name.
 
     def __str__(self) -> str:
         return self.path
@@ -89,7 +91,10 @@ class Deletion(models.Model):
 
 
 class LogChunk(models.Model):
-    """Bytes, not text: a program may print anything. Offsets count trimmed bytes too, so they never change."""
+    """A part of a task's log. It is kept as bytes, because a program may print anything.
+
+    Offsets also count the bytes that have been trimmed from the log, so they never change.
+    """
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="log_chunks", db_index=False)
     start = models.PositiveBigIntegerField()

@@ -1,3 +1,5 @@
+"""Past runs, and the models that are trained on them."""
+
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -13,7 +15,7 @@ from reservations.models.reservations import Reservation
 
 
 class PastRun(models.Model):
-    """History for the predictor. It stands on its own, so it outlives the task that it came from."""
+    """History for the predictor. It copies all that it needs, so it outlives the task that it came from."""
 
     reservation = models.OneToOneField(Reservation, models.SET_NULL, null=True, blank=True, related_name="+")
     user = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
@@ -35,14 +37,10 @@ class PastRun(models.Model):
 
     @classmethod
     def of(cls, run: Run, **fields: Any) -> Self:
-        submitted_at, ended_at = (
-            None if instant is None else datetime.fromtimestamp(instant, UTC)
-            for instant in (run.submitted_at, run.ended_at)
-        )
         return cls(
             fingerprint=run.fingerprint(),
-            submitted_at=submitted_at,
-            ended_at=ended_at,
+            submitted_at=_from_unix(run.submitted_at),
+            ended_at=_from_unix(run.ended_at),
             workload=run.job.workload[:MAX_LABEL],
             job=asdict(run.job),
             run_seconds=run.run_seconds,
@@ -54,9 +52,19 @@ class PastRun(models.Model):
 
     @property
     def run(self) -> Run:
-        submitted, ended = (moment.timestamp() if moment else None for moment in (self.submitted_at, self.ended_at))
-        usage = self.peak_memory_mib, self.cpus_used
-        return Run(Job(**self.job), self.run_seconds, self.outcome, submitted, ended, *usage)
+        return Run(
+            job=Job(**self.job),
+            run_seconds=self.run_seconds,
+            outcome=self.outcome,
+            submitted_at=self.submitted_at.timestamp() if self.submitted_at else None,
+            ended_at=self.ended_at.timestamp() if self.ended_at else None,
+            peak_memory_mib=self.peak_memory_mib,
+            cpus_used=self.cpus_used,
+        )
+
+
+def _from_unix(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
 class TrainedModels(models.Manager["TrainedModel"]):
@@ -65,7 +73,7 @@ class TrainedModels(models.Manager["TrainedModel"]):
 
 
 class TrainedModel(models.Model):
-    """Its primary key is its version. One that was rejected, or replaced long ago, keeps no text."""
+    """A version of the predictor, numbered by its primary key. One that was rejected or long replaced has no text."""
 
     created_at = models.DateTimeField(default=timezone.now)
     runs = models.PositiveIntegerField()

@@ -1,3 +1,5 @@
+"""Hosts, their GPUs, and the telemetry of those."""
+
 from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,6 +14,9 @@ from scheduler.rules import TURNOVER_SECONDS
 
 if TYPE_CHECKING:
     from reservations.models.lending import Reclaim
+
+
+_SIMULATED_LABEL = " (simulated)"
 
 
 class Host(Record):
@@ -69,11 +74,11 @@ class Host(Record):
     join_digest = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
     agent_digest = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
 
-    # Rises with every change that a planner or the agent must know of.
+    # This rises with every change that a planner or the agent must know of.
     version = models.PositiveBigIntegerField(default=1)
-    # The same, but for changes to its bookings alone.
+    # This rises too, except when only the host's bookings change.
     offer_version = models.PositiveBigIntegerField(default=1)
-    # Set when time came free, until a planner has offered it to the tasks that wait.
+    # This is set when time comes free, until a planner has offered that time to the tasks that wait.
     freed_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
@@ -92,12 +97,12 @@ class Host(Record):
 
     @property
     def has_old_agent(self) -> bool:
-        """Its agent is not the one that this server hands out."""
+        """Whether the host's agent differs from the one that this server hands out."""
         return bool(self.agent_version) and self.agent_version != agent_version()
 
     @cached_property
     def is_new(self) -> bool:
-        """It has never had a window, so its owner is still setting it up."""
+        """Whether the host has never had a window, which means that its owner is still setting it up."""
         return not self.events.filter(kind="window_added").exists()
 
     @property
@@ -110,7 +115,10 @@ class Host(Record):
         return User.objects.filter(models.Q(pk=self.owner_id) | models.Q(pk__in=co_owners))
 
     def bookers(self) -> set[tuple[int, str]] | None:
-        """Users, each with a team for which they may book it. Its owner needs none, and None is everyone."""
+        """Return who may book the host, as pairs of a user and a team, or None if everyone may.
+
+        The host's owner needs no team, and is paired with an empty one.
+        """
         if not self.is_restricted:
             return None
         members = Membership.objects.filter(models.Q(team=self.team_id) | models.Q(team__borrowed_hosts=self))
@@ -126,14 +134,19 @@ class Host(Record):
 
     @property
     def features(self) -> frozenset[str]:
-        allows = {
-            "network": self.network,
-            "install": self.installs,
-            "check": self.checks and not self.current_reclaims,
-            "share": self.gpu_shares,
-        }
-        holders = [f"hold {account.user_id}" for account in self.accounts.all()] if self.holds else []
-        return frozenset([*filter(allows.get, allows), *(f"registry {name}" for name in self.registries), *holders])
+        """What the host allows, in the same words as `Task.features`."""
+        features = {f"registry {name}" for name in self.registries}
+        if self.network:
+            features.add("network")
+        if self.installs:
+            features.add("install")
+        if self.checks and not self.current_reclaims:
+            features.add("check")
+        if self.gpu_shares:
+            features.add("share")
+        if self.holds:
+            features.update(f"hold {account.user_id}" for account in self.accounts.all())
+        return frozenset(features)
 
     @property
     def unenforced_limits(self) -> list[str]:
@@ -150,7 +163,8 @@ class Host(Record):
 
 
 def _offered(offer: int | None, total: int | None) -> int | None:
-    return min((amount for amount in (offer, total) if amount is not None), default=None)
+    known_amounts = [amount for amount in (offer, total) if amount is not None]
+    return min(known_amounts, default=None)
 
 
 class UnixAccount(models.Model):
@@ -197,7 +211,7 @@ class Gpu(models.Model):
     @property
     def kind(self) -> str:
         """The model, marked if it is simulated, so that such runs never inform predictions for the real card."""
-        return f"{self.model} (simulated)" if self.simulated else self.model
+        return self.model + _SIMULATED_LABEL if self.simulated else self.model
 
     @property
     def is_broken(self) -> bool:
@@ -209,7 +223,18 @@ class Gpu(models.Model):
         return self.host.readings.get(self.uuid, {}) if self.host.online else {}
 
 
+def is_simulated(gpu_kind: str) -> bool:
+    return gpu_kind.endswith(_SIMULATED_LABEL)
+
+
+def model_of(gpu_kind: str) -> str:
+    """Return the model in a `Gpu.kind`, without the label of a simulated card."""
+    return gpu_kind.removesuffix(_SIMULATED_LABEL)
+
+
 class Sample(models.Model):
+    """One reading of a GPU's telemetry."""
+
     READINGS = ("utilisation_percent", "memory_used_mib", "power_watts", "temperature_celsius")
 
     gpu = models.ForeignKey(Gpu, models.CASCADE, related_name="samples", db_index=False)
@@ -228,7 +253,10 @@ class Sample(models.Model):
 
 
 class MeanSample(models.Model):
-    """The mean of the samples in some minutes or an hour, which it outlasts. A reading that none had is null."""
+    """The mean of a GPU's samples over some minutes or an hour. It is kept for longer than they are.
+
+    A reading that none of the samples had is null.
+    """
 
     gpu = models.ForeignKey(Gpu, models.CASCADE, related_name="+", db_index=False)
     at = models.DateTimeField(help_text="When that time began.")

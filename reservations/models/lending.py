@@ -1,3 +1,5 @@
+"""When hosts are lent: windows, reclaims, and the record of past lent time."""
+
 import re
 from datetime import datetime, timedelta
 from typing import Self
@@ -15,6 +17,8 @@ from reservations.models.hosts import Host
 
 
 class Window(Record):
+    """Time in which an owner lends GPUs or, as a blackout, keeps them. It may repeat."""
+
     class Kind(models.TextChoices):
         LEND = "lend"
         BLACKOUT = "blackout"
@@ -32,16 +36,16 @@ class Window(Record):
     occurrences = models.JSONField(default=list, blank=True, help_text="That calendar's, in Unix seconds.")
 
     def __str__(self) -> str:
-        start, end = self.first_start, self.first_end
+        start = f"{self.first_start:%a %d %b %Y %H:%M}"
         if self.calendar:
             times = counted(len(self.occurrences), "time")
-            return (
-                f"{self.calendar}: {times} from {start:%a %d %b %Y %H:%M} to {end:%a %d %b %Y %H:%M} ({self.timezone})"
-            )
-        if weekly := self.weekly:
+            hours = f"{self.calendar}: {times} from {start} to {self.first_end:%a %d %b %Y %H:%M}"
+        elif weekly := self.weekly:
             hours = spell_weekly([weekly])
         else:
-            hours = f"{start:%a %d %b %Y %H:%M} to {end:%a %d %b %H:%M}{self.rrule and f', then {self.rrule}'}"
+            hours = f"{start} to {self.first_end:%a %d %b %H:%M}"
+            if self.rrule:
+                hours += f", then {self.rrule}"
         return f"{hours} ({self.timezone})"
 
     def spans(self, within: Span) -> list[Span]:
@@ -51,16 +55,22 @@ class Window(Record):
 
     @property
     def weekly(self) -> WeeklyWindow | None:
-        """If it is as simple as that."""
-        days = re.fullmatch(r"FREQ=WEEKLY;BYDAY=((?:(?:MO|TU|WE|TH|FR|SA|SU),?)+)", self.rrule)
-        if not days or (end := self.first_end) - (start := self.first_start) > timedelta(days=1):
+        """The window as weekly hours, or None if it does not simply repeat on some days of each week."""
+        match = re.fullmatch(r"FREQ=WEEKLY;BYDAY=((?:(?:MO|TU|WE|TH|FR|SA|SU),?)+)", self.rrule)
+        if not match:
             return None
-        numbers = (number for number, name in enumerate(WEEKDAYS) if name[:2].upper() in days[1].split(","))
-        return WeeklyWindow(start.replace(tzinfo=None), end.replace(tzinfo=None), frozenset(numbers))
+        start = self.first_start.replace(tzinfo=None)
+        end = self.first_end.replace(tzinfo=None)
+        if end - start > timedelta(days=1):
+            return None
+        day_codes = match[1].split(",")
+        weekdays = frozenset(number for number, name in enumerate(WEEKDAYS) if name[:2].upper() in day_codes)
+        return WeeklyWindow(start, end, weekdays)
 
     @property
     def recurrence(self) -> Recurrence:
-        start, end = datetime.fromisoformat(self.start), datetime.fromisoformat(self.end)
+        start = datetime.fromisoformat(self.start)
+        end = datetime.fromisoformat(self.end)
         return Recurrence(start, end, parse_zone(self.timezone), self.rrule)
 
     @property

@@ -1,3 +1,5 @@
+"""Notices to people, and the ways in which they are delivered."""
+
 from django.db import models
 from django.utils import timezone
 

@@ -1,3 +1,5 @@
+"""Events, and the rows that the service keeps for its own working."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -8,7 +10,7 @@ from reservations.models.tasks import Task
 
 
 class Event(models.Model):
-    """Something that happened, to a task, a host or an account. Those with an actor are the audit trail."""
+    """Something that happened to a task, a host or an account. The events that have an actor are the audit trail."""
 
     at = models.DateTimeField(default=timezone.now)
     task = models.ForeignKey(Task, models.CASCADE, null=True, blank=True, related_name="events")

@@ -1,10 +1,12 @@
+"""Limits on what users and teams may use."""
+
 from django.db import models
 
 from reservations.models.accounts import Team, User
 
 
 class Quota(models.Model):
-    """A user's, a whole team's, or with neither the one for each user who has none of their own. Null is no limit."""
+    """The limits of one user, of a whole team, or of each user who has no quota of their own. Null is no limit."""
 
     LIMITS = ("weekly_gpu_seconds", "gpus", "longest_seconds", "advance_gpu_seconds", "storage_bytes")
 

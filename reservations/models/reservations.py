@@ -1,6 +1,7 @@
+"""Reservations, and their claims on GPUs."""
+
 import secrets
 from datetime import datetime, timedelta
-from math import inf
 
 from django.db import models
 
@@ -16,7 +17,7 @@ def new_token() -> str:
 
 
 class Reservation(Record):
-    """A task's claim on one host for one interval: one attempt at the task."""
+    """GPUs, CPUs and memory of one host that are kept for a task for one interval: one attempt at the task."""
 
     class Stage(models.TextChoices):
         PLANNED = "planned", "Planned, and may still move"
@@ -102,33 +103,39 @@ class Reservation(Record):
 
     @property
     def reserved_until(self) -> datetime:
-        """When SIGTERM comes. Run time counts from the start of the process, once that is known."""
+        """When the task gets SIGTERM. Run time counts from the start of the process, once that is known."""
         if self.started_at is None:
             return self.stop_by
         return min(self.started_at + timedelta(seconds=self.run_seconds), self.stop_by)
 
     @property
     def used_seconds(self) -> float | None:
-        return (self.ended_at - self.started_at).total_seconds() if self.started_at and self.ended_at else None
+        """How long its processes lived, or None until they have ended."""
+        if self.started_at is None or self.ended_at is None:
+            return None
+        return (self.ended_at - self.started_at).total_seconds()
 
     def ran_seconds(self, now: datetime) -> float:
-        """Of its run time, so without the grace."""
+        """How much of its run time has been used. The grace is not part of that."""
+        if self.started_at is None:
+            return 0
         until = min(self.ended_at or now, self.reserved_until)
-        return max(0, (until - self.started_at).total_seconds()) if self.started_at else 0
+        return max(0, (until - self.started_at).total_seconds())
 
     def charged_seconds(self, now: datetime) -> float:
-        """Once it has ended. The usual grace is free, and so is what lost capacity made worthless."""
+        """What an ended attempt costs in quotas. The usual grace is free, and so is what has been refunded."""
         if self.is_standby:
             return 0
-        used = self.used_seconds or 0
-        return min(max(self.ran_seconds(now), used - GRACE_SECONDS), used - self.refunded_seconds)
+        used_seconds = self.used_seconds or 0
+        without_free_grace = max(self.ran_seconds(now), used_seconds - GRACE_SECONDS)
+        return min(without_free_grace, used_seconds - self.refunded_seconds)
 
     def unsaved_seconds(self, now: datetime) -> float:
-        """What stopping it now would lose. A resumable task keeps its files, and loses about one save and restore."""
+        """How much work a stop would lose now. A resumable task loses only about the time to save and to restore."""
         task = self.task
-        return min(
-            self.ran_seconds(now), task.launch_allowance + task.timing.grace_seconds if task.timing.resumable else inf
-        )
+        if task.timing.resumable:
+            return min(self.ran_seconds(now), task.launch_allowance + task.timing.grace_seconds)
+        return self.ran_seconds(now)
 
 
 class Claim(models.Model):

@@ -1,3 +1,5 @@
+"""Task templates that admins write."""
+
 from django.core.exceptions import ValidationError
 from django.db import models
 

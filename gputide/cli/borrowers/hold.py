@@ -14,6 +14,7 @@ from gputide.cli.borrowers.task_text import describe_status, login_instructions
 from gputide.cli.connection import connect
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, say
 from gputide.client import Client, Task
+from gputide.core.reason_codes import Reason
 from gputide.core.units import describe_duration
 
 _MAX_SETTLE_SECONDS = 10
@@ -75,7 +76,7 @@ def _wait_until_settled(client: Client, task: Task) -> Task:
 
 
 def _is_about_to_change(task: Task) -> bool:
-    if task["reason"] == "submitted":
+    if task["reason"] == Reason.SUBMITTED:
         return True
     if task["state"] not in ("scheduled", "starting") or not task["planned_start"]:
         return False

@@ -7,6 +7,7 @@ from gputide.cli.terminal import say, when
 from gputide.client import Json, Quote
 from gputide.client._types import Offer
 from gputide.core.errors import GputideError
+from gputide.core.reason_codes import Reason
 
 _MAX_LISTED_PIECES = 20
 # The borrower is warned if the chance of finishing in the reserved time is below this.
@@ -22,7 +23,7 @@ def confirm_quote(quote: Quote, body: Json, *, dry_run: bool, yes: bool) -> None
     if quote["right_size"] and "right_size" not in body:
         say(f"{quote['right_size']['message']} Accept that with --right-size.")
 
-    if quote["reason"] == "standby":
+    if quote["reason"] == Reason.STANDBY:
         say(quote["message"])
     elif quote["fits"]:
         _show_fitting_quote(quote, body)
@@ -67,7 +68,7 @@ def _confirm_queueing(quote: Quote, body: Json, *, yes: bool) -> None:
     if "after" in body:
         # The task waits for others anyway, and what is in its way now may be gone by then.
         return
-    if "start_at" in body and quote["reason"] != "beyond_horizon":
+    if "start_at" in body and quote["reason"] != Reason.BEYOND_HORIZON:
         raise GputideError(quote["message"])
     terminal.confirm(f"{quote['message']} Queue it anyway?", yes=yes)
 

@@ -12,6 +12,7 @@ from gputide.cli.borrowers.task_text import describe_status
 from gputide.cli.terminal import say
 from gputide.client import Client, Task, Unreachable
 from gputide.client._api import LogPart
+from gputide.core.reason_codes import Reason
 
 _RETRY_SECONDS = 1
 _UNANNOUNCED_STATES = ("starting", "finishing")
@@ -81,7 +82,7 @@ def _should_announce_before_log(task: Task, part: LogPart) -> bool:
     if task["final"] or task["state"] != part.state:
         return False
     # There is nothing to say about a task that the planner has not seen yet.
-    return task["reason"] != "submitted"
+    return task["reason"] != Reason.SUBMITTED
 
 
 def _exit_code(task: Task) -> int:

@@ -15,11 +15,12 @@ from gputide.cli.connection import connect
 from gputide.cli.terminal import DURATION, json_option, say, when
 from gputide.client import Client, Task
 from gputide.core.errors import GputideError
+from gputide.core.reason_codes import Reason
 from gputide.core.units import counted, describe_duration
 
 _MAX_TITLE_CHARACTERS = 60
 # The list gives the reason of every pending task, and that of any other task if it is one of these.
-_NOTABLE_REASONS = ("running_late", "started_over", "gpu_unused")
+_NOTABLE_REASONS = (Reason.RUNNING_LATE, Reason.STARTED_OVER, Reason.GPU_UNUSED)
 
 
 @click.command("ls")

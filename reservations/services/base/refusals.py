@@ -19,4 +19,4 @@ class Refusal:
 
     @classmethod
     def from_scheduler(cls, refusal: scheduler.Refusal) -> Self:
-        return cls(Reason(refusal.reason), Message.from_text(refusal.message), refusal.permanent)
+        return cls(refusal.reason, Message.from_text(refusal.message), refusal.permanent)
