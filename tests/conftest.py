@@ -1,3 +1,5 @@
+"""The suite's command-line options, and the fixtures that all of its folders share."""
+
 import dj_database_url
 import pytest
 from django.db import connections
@@ -18,7 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    needs.required = config.getoption("--require-all")
+    needs.fail_if_missing = config.getoption("--require-all")
 
 
 def pytest_unconfigure(config):
@@ -35,6 +37,7 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(request):
+    """Point Django at a throwaway PostgreSQL under `--database postgresql`. This overrides pytest-django's fixture."""
     if request.config.getoption("--database") == "postgresql":
         url = request.getfixturevalue("postgres").new_database()
         connections.settings["default"].update(dj_database_url.parse(url), OPTIONS={})

@@ -1,111 +1,134 @@
+"""`gputide admin backup` and `gputide admin restore`."""
+
 import gzip
 import json
 import shutil
 import subprocess
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.deployment import Api, Site
 
+pytestmark = pytest.mark.xdist_group("backups")
+
 SCRIPT = "import os; os.write(1, b'\\xff\\0log'); open('résultat', 'w').write(os.environ['KEY'][::-1])"
 
 
-def attempt(site, *arguments):
-    return subprocess.run([*site.program, "admin", *arguments], env=site.env, capture_output=True, text=True)
+def read_tables(backup):
+    """Return each table's rows as sorted lines of JSON, by the table's name."""
+    tables = {}
+    for path in backup.glob("tables/*"):
+        lines = gzip.decompress(path.read_bytes()).splitlines()
+        table_name = path.name.partition(".")[0]
+        tables[table_name] = sorted(json.dumps(json.loads(line), sort_keys=True) for line in lines)
+    return tables
 
 
-def tables(backup):
-    rows = {path.name.partition(".")[0]: gzip.decompress(path.read_bytes()) for path in backup.glob("tables/*")}
-    return {
-        name: sorted(json.dumps(json.loads(line), sort_keys=True) for line in data.splitlines())
-        for name, data in rows.items()
-    }
+def read_manifest(backup):
+    return json.loads((backup / "manifest.json").read_text())
 
 
-def unstarted(folder, postgres=None):
+def empty_site(folder, postgres=None):
+    """Return a site that has not been started, with an empty database."""
     folder.mkdir()
-    return Site(folder, **{"database_url": postgres.new_database()} if postgres else {})
+    if postgres:
+        return Site(folder, database_url=postgres.new_database())
+    return Site(folder)
 
 
 @pytest.fixture(scope="module")
-def used(tmp_path_factory):
-    """A backup that was made while tasks were submitted, a task that had ended by then, and its owner's token."""
-    with Site(tmp_path_factory.mktemp("used")) as site:
-        host, bo, saved = site.add_host(), site.borrower, threading.Event()
+def original(tmp_path_factory, prepared):
+    """A `backup` that was made while tasks were submitted, a `task` that had ended by then, and its user's `token`."""
+    with Site(tmp_path_factory.mktemp("original"), prepared=prepared) as site:
+        bo = site.borrower
+        host = site.add_host()
         inputs = [{"upload": bo.upload(b"input"), "path": "in"}]
-        task = bo.final(bo.submit(host, SCRIPT, inputs=inputs, secrets={"KEY": "a secret"}, name="\u2028'\\ é"))
+        task = bo.run(host, SCRIPT, inputs=inputs, secrets={"KEY": "a secret"}, name="\u2028'\\ é")
+        backup_is_saved = threading.Event()
 
-        def keep_writing():
+        def keep_submitting():
             for number in range(200):
-                bo.submit(
-                    host,
-                    "pass",
-                    inputs=[{"upload": bo.upload(b"%d" % number), "path": "in"}],
-                    not_before="2099-01-01T00:00Z",
-                )
-                if saved.wait(0.1):
+                inputs = [{"upload": bo.upload(b"%d" % number), "path": "in"}]
+                bo.submit(host, "pass", inputs=inputs, not_before="2099-01-01T00:00Z")
+                if backup_is_saved.wait(0.1):
                     return
 
-        (writer := threading.Thread(target=keep_writing)).start()
-        assert "Saved" in site.admin("backup", "backup")
-        saved.set()
-        writer.join()
-    return site.folder / "backup", task, bo.token
+        submitter = threading.Thread(target=keep_submitting)
+        submitter.start()
+        output = site.admin("backup", "backup")
+        backup_is_saved.set()
+        submitter.join()
+    assert "Saved" in output
+    return SimpleNamespace(backup=site.folder / "backup", task=task, token=bo.token)
 
 
-def test_a_site_moves_to_postgresql_and_back_with_every_row_and_file(used, tmp_path, postgres):
-    backup = first = used[0]
-    for name, database in (("postgresql", postgres), ("sqlite", None)):
-        site = unstarted(tmp_path / name, database)
-        assert "Restored" in site.admin("restore", backup)
-        site.admin("backup", backup := site.folder / "again")
-        assert tables(backup) == tables(first)
-        assert subprocess.run(["diff", "-r", first / "files", backup / "files"]).returncode == 0
-    uploads = [json.loads(row) for row in tables(first)["reservations_upload"]]
-    assert all(
-        any(
-            value in json.loads((first / "manifest.json").read_text())["files"]
-            for value in row
-            if isinstance(value, str)
-        )
-        for row in uploads
-    )
+def test_a_site_moves_to_postgresql_and_back_with_every_row_and_file(original, tmp_path, postgres):
+    backup = original.backup
+    for site in (empty_site(tmp_path / "postgresql", postgres), empty_site(tmp_path / "sqlite")):
+        output = site.admin("restore", backup)
+        assert "Restored" in output
+        backup = site.folder / "again"
+        site.admin("backup", backup)
+        assert read_tables(backup) == read_tables(original.backup)
+        assert subprocess.run(["diff", "-r", original.backup / "files", backup / "files"]).returncode == 0
 
 
-def test_a_restored_site_goes_on_with_its_tokens_logs_files_and_secrets(used, tmp_path, postgres):
-    backup, task, token = used
-    site = unstarted(tmp_path / "new", postgres)
-    site.admin("restore", backup)
-    site.people = "new-owner", "new-borrower"
+def test_a_backup_of_a_busy_site_has_the_file_of_every_upload(original):
+    saved_files = read_manifest(original.backup)["files"]
+    for line in read_tables(original.backup)["reservations_upload"]:
+        texts = [value for value in json.loads(line) if isinstance(value, str)]
+        assert any(text in saved_files for text in texts)
+
+
+def test_a_restored_site_goes_on_with_its_tokens_logs_files_and_secrets(original, tmp_path, postgres):
+    task_id = original.task["id"]
+    site = empty_site(tmp_path / "new", postgres)
+    site.admin("restore", original.backup)
+    site.people = ("new-owner", "new-borrower")
     with site:
-        bo = Api(site.url, token)
-        assert (bo.task(task["id"]), bo.log(task["id"])) == (task, b"\xff\0log")
-        again = bo.final(bo.ok("POST", f"tasks/{task['id']}/rerun/", {"host": site.add_host().id})["id"])
-        assert {bo.get(f"tasks/{each['id']}/outputs/résultat").text for each in (task, again)} == {"terces a"}
-        assert "has accounts already" in attempt(site, "restore", backup).stderr
-        assert "exists already" in attempt(site, "backup", backup).stderr
+        bo = Api(site.url, original.token)
+        assert bo.task(task_id) == original.task
+        assert bo.log(task_id) == b"\xff\0log"
+        assert bo.output(task_id, "résultat") == "terces a"
+
+        rerun = bo.ok("POST", f"tasks/{task_id}/rerun/", {"host": site.add_host().id})
+        bo.final(rerun["id"])
+        assert bo.output(rerun["id"], "résultat") == "terces a"
+
+        assert "has accounts already" in site.try_admin("restore", original.backup).stderr
+        assert "exists already" in site.try_admin("backup", original.backup).stderr
 
 
-def test_a_backup_that_is_not_whole_is_refused_before_anything_is_written(used, tmp_path):
-    site = unstarted(tmp_path / "new")
+def break_the_manifest(backup):
+    (backup / "manifest.json").write_text("{")
 
-    def later_release(backup):
-        manifest = json.loads((backup / "manifest.json").read_text())
-        manifest["migrations"].append(["reservations", "9999_later"])
-        (backup / "manifest.json").write_text(json.dumps(manifest))
 
-    for number, (damage, cause) in enumerate(
-        [
-            (lambda backup: (backup / "manifest.json").write_text("{"), "cannot be read"),
-            (
-                lambda backup: (backup / "tables/reservations_task.jsonl.gz").write_bytes(b""),
-                "reservations_task is not as it",
-            ),
-            (lambda backup: next(backup.glob("files/*/*")).unlink(), "not a whole backup"),
-            (later_release, "or a later one"),
-        ]
-    ):
-        damage(copy := shutil.copytree(used[0], tmp_path / str(number)))
-        assert cause in attempt(site, "restore", copy).stderr
-    assert "database is empty" in attempt(site, "backup", tmp_path / "none").stderr
+def empty_a_table(backup):
+    (backup / "tables/reservations_task.jsonl.gz").write_bytes(b"")
+
+
+def delete_a_file(backup):
+    next(backup.glob("files/*/*")).unlink()
+
+
+def add_a_later_migration(backup):
+    manifest = read_manifest(backup)
+    manifest["migrations"].append(["reservations", "9999_later"])
+    (backup / "manifest.json").write_text(json.dumps(manifest))
+
+
+def test_a_backup_that_is_not_whole_is_refused_before_anything_is_written(original, tmp_path):
+    site = empty_site(tmp_path / "new")
+    refusals = {
+        break_the_manifest: "cannot be read",
+        empty_a_table: "reservations_task is not as it",
+        delete_a_file: "not a whole backup",
+        add_a_later_migration: "or a later one",
+    }
+    for damage, refusal in refusals.items():
+        copy = shutil.copytree(original.backup, tmp_path / damage.__name__)
+        damage(copy)
+        assert refusal in site.try_admin("restore", copy).stderr
+    assert "database is empty" in site.try_admin("backup", tmp_path / "none").stderr

@@ -7,15 +7,14 @@ import pytest
 
 from tests.support import cuda, needs
 from tests.support.faults import open_folder
-from tests.support.nvml import StubDriver, card
+from tests.support.nvml import card
 from tests.support.waiting import until
 
 CARDS = [card(cuda.uuid_of(number), minor=number) for number in range(2)]
 
 
 @pytest.fixture
-def driver(tmp_path):
-    driver = StubDriver(tmp_path)
+def driver(driver):
     driver.show(*CARDS)
     return driver
 
@@ -32,6 +31,7 @@ def host(site, driver, library):
 
 
 def check(host, *options):
+    """Run `gputide agent check`, and return its findings by subject."""
     findings = json.loads(host.command("check", "--json", *options).stdout)
     return {finding["subject"]: finding for finding in findings}
 
@@ -40,8 +40,7 @@ def first_card(host):
     return host.get()["gpus"][0]
 
 
-def probes(host):
-    """The processes of CUDA tests that the agent is running."""
+def running_cuda_tests(host):
     return list(host.state_dir.glob("attempts/*/trial-*/launch.json"))
 
 
@@ -56,10 +55,9 @@ def test_a_card_on_which_cuda_fails_is_withheld_before_its_first_task_until_the_
     assert "cuDevicePrimaryCtxRetain gave CUDA_ERROR_UNKNOWN (999)" in first_card(host)["fault"]
     assert host.get()["gpus"][1]["status"] == "ok"
     assert bo.task(task_id)["attempt"] == 0
-    assert "gputide agent overrule 0" in site.owner.ok("GET", "notices/")["results"][0]["body"]
+    assert "gputide agent overrule 0" in site.owner.results("notices/")[0]["body"]
 
-    host.agent.kill()
-    host.agent.start()
+    host.agent.restart()
     assert "has no GPU '5'" in host.command("overrule", "5").stderr
     assert "is lent whatever" in host.command("overrule", "0").stderr
     assert bo.final(task_id)["state"] == "completed"
@@ -69,23 +67,24 @@ def test_a_card_is_tested_once_and_a_task_waits_for_that(site, host, library):
     library.fail(0, "cuInit", cuda.WAIT)
     host.lend(gpu_uuids=[cuda.uuid_of(0)])
     task_id = site.borrower.submit(host, "pass")
-    until(lambda: probes(host))
+    until(lambda: running_cuda_tests(host))
     assert site.borrower.task(task_id)["attempt"] == 0
     library.mend()
     assert site.borrower.final(task_id)["state"] == "completed"
 
+    # The card is not tested again, so a later fault does not hold up the next task.
     library.fail(0, "cuInit", 999)
-    assert site.borrower.final(site.borrower.submit(host, "pass"))["state"] == "completed"
+    assert site.borrower.run(host, "pass")["state"] == "completed"
 
 
-def test_taking_the_host_back_ends_a_test(site, host, library):
+def test_taking_the_host_back_ends_a_cuda_test(site, host, library):
     library.fail(0, "cuInit", cuda.WAIT)
     host.lend(gpu_uuids=[cuda.uuid_of(0)])
     task_id = site.borrower.submit(host, "pass")
-    until(lambda: probes(host))
+    until(lambda: running_cuda_tests(host))
     host.command("reclaim")
-    until(lambda: not probes(host), seconds=30)
-    assert site.borrower.ok("POST", f"tasks/{task_id}/cancel/")["attempt"] == 0
+    until(lambda: not running_cuda_tests(host), seconds=30)
+    assert site.borrower.cancel(task_id)["attempt"] == 0
 
 
 def test_the_owners_own_check_tells_faults_from_tests_that_could_not_run(host, library):
@@ -104,8 +103,7 @@ def test_the_owners_own_check_tells_faults_from_tests_that_could_not_run(host, l
     findings = check(host, *library.flags)
     assert findings["CUDA on GPU 1"]["unknown"] is True
     assert "filled memory and read it back (CUDA 13.0)" in findings["CUDA on GPU 0"]["detail"]
-    host.agent.kill()
-    host.agent.start()
+    host.agent.restart()
     until(lambda: [gpu["status"] for gpu in host.get()["gpus"]] == ["ok", "ok"])
 
 
@@ -117,7 +115,7 @@ def test_a_card_that_the_owner_or_a_task_has_is_left_alone(site, host, driver, l
     findings = check(host, *library.flags)
     assert "it is not idle" in findings["CUDA on GPU 0"]["detail"]
     assert "it is not idle" in findings["CUDA on GPU 1"]["detail"]
-    site.borrower.ok("POST", f"tasks/{task_id}/cancel/")
+    site.borrower.cancel(task_id)
     site.borrower.final(task_id)
 
 
@@ -141,7 +139,7 @@ def test_the_check_names_a_card_that_is_not_there_and_a_build_of_pytorch_that_ma
 
 def test_with_no_cuda_library_the_answer_is_unknown_and_the_card_is_lent(site, driver):
     host = site.add_host(gpus=None, env=driver.env)
-    assert site.borrower.final(site.borrower.submit(host, "pass"))["state"] == "completed"
-    finding = check(host, *([] if needs.has_sandbox() else ["--unconfined"]))["CUDA on GPU 0"]
+    assert site.borrower.run(host, "pass")["state"] == "completed"
+    finding = check(host, *needs.isolation_flags())["CUDA on GPU 0"]
     assert finding["unknown"] is True
     assert "libcuda.so.1" in finding["detail"]

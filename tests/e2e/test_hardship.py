@@ -36,7 +36,7 @@ runpy.run_module("gputide", run_name="__main__")
 
 
 @pytest.fixture
-def cramped(site):
+def cramped_host(site):
     """A host whose state folder is a disk of 2 MiB, in a mount namespace of its own."""
     needs.sandbox()
     needs.root("to mount a small disk")
@@ -44,29 +44,34 @@ def cramped(site):
     return site.add_host(wrapper=["unshare", "--mount", "sh", "-c", mount, "sh"])
 
 
-def test_a_task_that_fills_the_disk_keeps_its_outcome_and_its_files(site, cramped):
-    task = site.borrower.final(site.borrower.submit(cramped, FILLS_THE_DISK, "0"))
-    assert (task["state"], task["exit_code"], task["attempt"]) == ("failed", 3, 1)
-    assert site.borrower.get(f"tasks/{task['id']}/outputs/result").text == "kept"
+def test_a_task_that_fills_the_disk_keeps_its_outcome_and_its_files(site, cramped_host):
+    task = site.borrower.run(cramped_host, FILLS_THE_DISK, "0")
+    assert task["state"] == "failed"
+    assert task["exit_code"] == 3
+    assert task["attempt"] == 1
+    assert site.borrower.output(task["id"], "result") == "kept"
 
 
-def test_a_full_disk_does_not_keep_a_host_from_its_owner(site, cramped):
-    task_id = site.borrower.submit(cramped, FILLS_THE_DISK, "100", requeue=False)
-    attempts = Path(f"/proc/{cramped.agent.popen.pid}/root{cramped.state_dir}/attempts")
+def test_a_full_disk_does_not_keep_a_host_from_its_owner(site, cramped_host):
+    task_id = site.borrower.submit(cramped_host, FILLS_THE_DISK, "100", requeue=False)
+    # Only the agent's own view of the file system has the small disk.
+    attempts = Path(f"/proc/{cramped_host.agent.popen.pid}/root{cramped_host.state_dir}/attempts")
     until(lambda: any(attempts.glob("*/box/work/full")))
-    site.owner.ok("POST", f"hosts/{cramped.id}/reclaim/", {"mode": "now"})
+    cramped_host.reclaim_now()
     assert site.borrower.final(task_id)["reason"] == "reclaimed"
 
 
 def test_a_host_whose_clock_is_wrong_and_jumps_keeps_the_servers_time(site):
     host = site.add_host(wrapper=[sys.executable, "-c", WRONG_CLOCK])
-    task = site.borrower.final(site.borrower.submit(host, "import time; time.sleep(100)", time_seconds=2))
-    assert (task["state"], unix(task["ended_at"]) - unix(task["started_at"]) >= 2) == ("timeout", True)
+    task = site.borrower.run(host, "import time; time.sleep(100)", time_seconds=2)
+    assert task["state"] == "timeout"
+    assert unix(task["ended_at"]) - unix(task["started_at"]) >= 2
     assert unix(task["created_at"]) <= unix(task["started_at"]) <= unix(task["ended_at"]) <= time.time() + 1
 
 
 def test_clients_that_do_not_read_their_downloads_hold_up_nothing_else(site):
-    host, bo = site.add_host(), site.borrower
+    host = site.add_host()
+    bo = site.borrower
     task_id = bo.submit(host, "open('big', 'wb').truncate(32 * 2**20)")
     bo.final(task_id)
     request = f"GET /api/v1/tasks/{task_id}/outputs/big HTTP/1.1\r\nHost: localhost\r\n"

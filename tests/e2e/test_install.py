@@ -1,20 +1,23 @@
-"""The pasted install command, on a copy-on-write view of this machine, through a proxy and a private authority."""
+"""The pasted install command, run on a copy-on-write view of this machine.
+
+It reaches the server through a proxy, and has to trust a private certificate authority.
+"""
 
 import select
 import socket
 import ssl
 import subprocess
-import threading
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support import needs
-from tests.support.deployment import Site
-from tests.support.index import PackageIndex, download_for_the_agent
+from tests.support.deployment import Site, run_command
+from tests.support.servers import start_thread
 from tests.support.waiting import until
 
 SERVER = "https://gpus.test"
-SESSION = """
+CHUNK_BYTES = 65536
+OWNERS_SESSION = """
 set -e
 for tree in etc opt usr var/lib; do
     mkdir -p "$SCRATCH/upper/$tree" "$SCRATCH/work/$tree"
@@ -24,7 +27,7 @@ mount -t tmpfs run /run
 mount -t tmpfs log /var/log
 install() { curl -fsS "$SERVER/agent/v1/install" | sh -s -- --yes "$@"; }
 
-# One that fails its last check leaves nothing.
+# An installation that fails its last check leaves nothing behind.
 install --token "$TOKEN" --simulate-gpus 1xT4 --package-index "$INDEX" --hours "now and then" 2>&1 && exit
 echo "after a failure:" $(find "$SCRATCH/upper" -iname '*gputide*')
 
@@ -48,61 +51,96 @@ echo left: $(grep -l gputide /etc/passwd /etc/group; find "$SCRATCH/upper" /run 
 """
 
 
-def tls_proxy(listener, context, server_port):
-    """Accepts CONNECT for any name, and answers it itself with the test's own server behind TLS."""
-
-    def relay(near):
-        with suppress(OSError), near:
-            near.recv(65536)
-            near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            with context.wrap_socket(near, server_side=True) as secure:
-                far = socket.create_connection(("127.0.0.1", server_port))
-                while True:
-                    for source in [secure] if secure.pending() else select.select([secure, far], [], [])[0]:
-                        if not (data := source.recv(65536)):
-                            return
-                        (far if source is secure else secure).sendall(data)
-
-    with suppress(OSError):
-        while True:
-            threading.Thread(target=relay, args=[listener.accept()[0]], daemon=True).start()
+def make_certificate(folder):
+    """Return the paths of a self-signed certificate for SERVER, and of its key."""
+    certificate = folder / "authority.pem"
+    key = folder / "key.pem"
+    command = [needs.program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
+    command += ["-subj", "/CN=gpus.test", "-addext", "subjectAltName=DNS:gpus.test"]
+    command += ["-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, key
 
 
-def system_python_version():
-    """The script would install what is missing from the system's mirror, which this test does not have."""
-    needs.program("gcc")
-    question = "import ensurepip, sys; assert sys.version_info >= (3, 11); print('%d.%d' % sys.version_info[:2])"
-    done = subprocess.run([needs.program("/usr/bin/python3"), "-c", question], capture_output=True, text=True)
-    if done.returncode or not Path(f"/usr/include/python{done.stdout.strip()}/Python.h").exists():
-        needs.missing("a python3 of 3.11 or later, with venv and headers")
-    return done.stdout.strip()
-
-
-def test_one_command_installs_a_working_agent_and_uninstalling_leaves_nothing(tmp_path):
-    needs.sandbox()
-    needs.root("to install into a private view of the system")
-    needs.program("curl")
-    python_version = system_python_version()
-    certificate, key = tmp_path / "authority.pem", tmp_path / "key.pem"
-    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=gpus.test", "-out", certificate]
-    names = ["-keyout", key, "-addext", "subjectAltName=DNS:gpus.test"]
-    subprocess.run([needs.program("openssl"), *request, *names], check=True, capture_output=True)
+@contextmanager
+def tls_proxy(certificate, key, server_port):
+    """Yield the URL of a proxy that accepts CONNECT for any name, and leads to the test's own server behind TLS."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)
 
+    def serve(connection):
+        with suppress(OSError), connection:
+            connection.recv(CHUNK_BYTES)
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            with context.wrap_socket(connection, server_side=True) as client:
+                relay(client, socket.create_connection(("127.0.0.1", server_port)))
+
+    def accept(listener):
+        with suppress(OSError):
+            while True:
+                connection, _ = listener.accept()
+                start_thread(serve, connection)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        start_thread(accept, listener)
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def relay(client, server):
+    """Copy in both directions until either side closes. One thread does both, since TLS sockets are not thread-safe."""
+    while True:
+        if client.pending():  # Bytes that TLS has already decrypted do not wake select.
+            readable = [client]
+        else:
+            readable, _, _ = select.select([client, server], [], [])
+        for source in readable:
+            data = source.recv(CHUNK_BYTES)
+            if not data:
+                return
+            target = server if source is client else client
+            target.sendall(data)
+
+
+def require_system_python():
+    """Return the version of the system's Python, which must have all that the install script would otherwise fetch."""
+    needs.program("gcc")
+    question = "import ensurepip, sys; assert sys.version_info >= (3, 11); print('%d.%d' % sys.version_info[:2])"
+    result = run_command([needs.program("/usr/bin/python3"), "-c", question])
+    version = result.stdout.strip()
+    if result.returncode or not Path(f"/usr/include/python{version}/Python.h").exists():
+        needs.missing("a python3 of 3.11 or later, with venv and headers")
+    return version
+
+
+def read_lines_until(process, prefix):
+    """Return a process's lines of output, up to the first that begins with `prefix`."""
+    lines = []
+    for line in process.stdout:
+        lines.append(line)
+        if line.startswith(prefix):
+            return lines
+    raise AssertionError("".join(lines))
+
+
+def test_one_command_installs_a_working_agent_and_uninstalling_leaves_nothing(tmp_path, prepared, index):
+    needs.sandbox()
+    needs.root("to install into a private view of the system")
+    needs.program("curl")
+    python_version = require_system_python()
+    certificate, key = make_certificate(tmp_path)
+
     with (
-        Site(tmp_path, public_url=SERVER) as site,
-        socket.create_server(("127.0.0.1", 0)) as listener,
-        closing(PackageIndex(tmp_path / "index")) as index,
+        Site(tmp_path, prepared=prepared, public_url=SERVER) as site,
+        tls_proxy(certificate, key, site.port) as proxy_url,
     ):
-        threading.Thread(target=tls_proxy, args=[listener, context, site.port], daemon=True).start()
-        download_for_the_agent(index.folder, site.url, python_version)
+        bo = site.borrower
+        index.download_agent_dependencies(site.url, python_version)
         host = site.owner.ok("POST", "hosts/", {"name": "new"})
         assert host["install_command"].startswith(f"curl -fsS {SERVER}/agent/v1/install | sh -s -- --token ")
         site.cli("lend", "new", "always", user=site.owner)
         env = {
             "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-            "HTTPS_PROXY": f"http://127.0.0.1:{listener.getsockname()[1]}",
+            "HTTPS_PROXY": proxy_url,
             "SSL_CERT_FILE": str(certificate),
             "CURL_CA_BUNDLE": str(certificate),
             "SERVER": SERVER,
@@ -110,30 +148,24 @@ def test_one_command_installs_a_working_agent_and_uninstalling_leaves_nothing(tm
             "INDEX": index.url,
             "SCRATCH": str(tmp_path),
         }
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": tmp_path}
-        with subprocess.Popen(["unshare", "--mount", "sh", "-c", SESSION], env=env, **pipes) as session:
+        command = ["unshare", "--mount", "sh", "-c", OWNERS_SESSION]
+        with subprocess.Popen(
+            command, env=env, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as session:
             try:
-                said = read_until(session, "uid ")
+                install_lines = read_lines_until(session, "uid ")
                 until(lambda: site.owner.ok("GET", f"hosts/{host['id']}/")["status"] == "online")
-                task = site.borrower.final(site.borrower.ok("POST", "tasks/", {"command": ["id", "-u"]})["id"])
-                assert said[-1] == f"uid {site.borrower.log(task['id']).decode()}"
+                task_id = bo.ok("POST", "tasks/", {"command": ["id", "-u"]})["id"]
+                bo.final(task_id)
+                assert install_lines[-1] == f"uid {bo.log(task_id).decode()}"
             finally:
-                said_last = session.communicate("\n", timeout=60)[0]
+                uninstall_output, _ = session.communicate("\n", timeout=60)
 
-    assert "after a failure:\n" in said
-    assert "environments: 1\n" in said
-    assert said_last == "left:\n"
+    assert "after a failure:\n" in install_lines
+    assert "environments: 1\n" in install_lines
+    assert uninstall_output == "left:\n"
     unit = (tmp_path / "gputide-agent.service").read_text()
     assert '"--yield-after=120s"' in unit
     assert '"--allow-checks"' in unit
     assert host["join_token"] not in unit
     assert index.url in (tmp_path / "gputide-agent.env").read_text()
-
-
-def read_until(session, start):
-    lines = []
-    for line in session.stdout:
-        lines.append(line)
-        if line.startswith(start):
-            return lines
-    raise AssertionError("".join(lines))

@@ -34,21 +34,26 @@ program dnf 'exit 0'
 
 @pytest.fixture
 def paste(site, tmp_path):
+    """A function that runs the install command after the shell lines `system`, and returns its output."""
     needs.root("to make a private view of the system")
     needs.program("curl")
     added = site.owner.ok("POST", "hosts/", {"name": tmp_path.name})
 
     def run(system, options=f"--token {added['join_token']}"):
-        """With no terminal and no --yes, it ends where it would ask."""
+        """With no terminal and no --yes, the script exits where it would ask its first question."""
         session = f"{PRELUDE}{system}\ncurl -fsS {site.url}/agent/v1/install | sh -s -- {options}"
-        env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        done = subprocess.run(
-            ["unshare", "--mount", "sh", "-c", session], env=env, cwd=tmp_path, start_new_session=True, **streams
+        result = subprocess.run(
+            ["unshare", "--mount", "sh", "-c", session],
+            env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
+            cwd=tmp_path,
+            start_new_session=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
         )
-        assert done.returncode == 1
+        assert result.returncode == 1
         assert list(tmp_path.glob("upper/**/*gputide*")) == []
-        return done.stdout
+        return result.stdout
 
     yield run
     site.owner.ok("DELETE", f"hosts/{added['id']}/")
@@ -64,12 +69,12 @@ def test_on_rhel_9_both_get_a_newer_python_through_dnf(paste):
 
 def test_every_problem_is_named_at_once_with_a_way_to_mend_it(paste):
     broken = f"{RHEL_9}program dnf '[ $3 != bubblewrap ]'\nprogram nvidia-smi 'echo version mismatch; exit 18'"
-    said = paste(broken, "--token wrong --allow-netwrok --yes")
-    assert "Nothing was changed." in said
-    assert "There is no option --allow-netwrok." in said
-    assert "That join token is unknown" in said
-    assert "After an upgrade, reboot. nvidia-smi says: version mismatch" in said
-    assert "dnf cannot find the package bubblewrap." in said
+    output = paste(broken, "--token wrong --allow-netwrok --yes")
+    assert "Nothing was changed." in output
+    assert "There is no option --allow-netwrok." in output
+    assert "That join token is unknown" in output
+    assert "After an upgrade, reboot. nvidia-smi says: version mismatch" in output
+    assert "dnf cannot find the package bubblewrap." in output
 
 
 def test_with_no_driver_it_says_how_to_get_one(paste):
@@ -79,18 +84,20 @@ def test_with_no_driver_it_says_how_to_get_one(paste):
 
 def test_the_script_knows_just_the_options_of_the_command(site):
     script = httpx.get(f"{site.url}/agent/v1/install").text
-    flags = {flag for param in install.params for flag in param.opts + param.secondary_opts if flag.startswith("--")}
-    assert set(re.search(r'known_options="(.*?)"', script, re.DOTALL)[1].split()) == flags
+    script_flags = re.search(r'known_options="(.*?)"', script, re.DOTALL)[1].split()
+    command_flags = []
+    for param in install.params:
+        command_flags += param.opts + param.secondary_opts
+    assert set(script_flags) == {flag for flag in command_flags if flag.startswith("--")}
 
 
 def test_the_script_is_plain_sh(site):
     script = httpx.get(f"{site.url}/agent/v1/install").text
-    done = subprocess.run([needs.program("shellcheck"), "-"], input=script, capture_output=True, text=True)
-    assert done.stdout == ""
-    assert done.returncode == 0
+    result = subprocess.run([needs.program("shellcheck"), "-"], input=script, capture_output=True, text=True)
+    assert result.stdout == ""
+    assert result.returncode == 0
 
 
 def test_the_apparmor_profile_attaches_to_the_private_copy_alone():
-    assert re.findall(r"^profile \S+ (\S+)", sandbox_setup.PROFILE_TEXT, re.MULTILINE) == [
-        "/opt/gputide-agent/libexec/bwrap"
-    ]
+    programs = re.findall(r"^profile \S+ (\S+)", sandbox_setup.PROFILE_TEXT, re.MULTILINE)
+    assert programs == ["/opt/gputide-agent/libexec/bwrap"]

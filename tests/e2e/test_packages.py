@@ -1,25 +1,18 @@
-from contextlib import closing
+"""Installing a task's dependencies, its set-up command, and the caches that a host keeps for each user."""
 
 import pytest
 
 from tests.support import needs
-from tests.support.index import PackageIndex, wheel
+from tests.support.index import make_wheel
 from tests.support.waiting import processes_with, until
 
-IMPORTS = "import six, sys; print(six.__file__.startswith(sys.prefix), sys.prefix != sys.base_prefix)"
+CHECKS_ITS_VENV = "import six, sys; print(six.__file__.startswith(sys.prefix), sys.prefix != sys.base_prefix)"
 
 
 @pytest.fixture
-def index(tmp_path):
-    with closing(PackageIndex(tmp_path / "index")) as index:
-        yield index
-
-
-@pytest.fixture
-def project(tmp_path):
-    (tmp_path / "project").mkdir()
-    (tmp_path / "project/requirements.txt").write_text("six>=1  # small\n")
-    return tmp_path / "project"
+def project(project):
+    (project / "requirements.txt").write_text("six>=1  # small\n")
+    return project
 
 
 def run(site, host, project, *arguments, **options):
@@ -29,32 +22,34 @@ def run(site, host, project, *arguments, **options):
 @pytest.mark.parametrize("flags", [[], ["--unconfined"]], ids=["as usual", "unconfined"])
 def test_dependencies_install_themselves_once_for_each_user(site, index, project, flags):
     host = site.add_host("--package-index", index.url, *flags)
-    first = run(site, host, project, "python", "-c", IMPORTS)
+    first = run(site, host, project, "python", "-c", CHECKS_ITS_VENV)
     assert first.stdout.endswith("True True\n"), first.stdout + first.stderr
-    assert ("installed requirements.txt" in first.stdout, "work offline" in first.stdout) == (True, True)
+    assert "installed requirements.txt" in first.stdout
+    assert "work offline" in first.stdout
     assert "No files came back" in first.stderr
 
     index.requests.clear()
-    assert run(site, host, project, "python", "-c", IMPORTS).stdout.endswith("True True\n")
+    assert run(site, host, project, "python", "-c", CHECKS_ITS_VENV).stdout.endswith("True True\n")
     assert index.requests == []
-    assert run(site, host, project, "python", "-c", IMPORTS, user=site.owner).returncode == 0
+    assert run(site, host, project, "python", "-c", CHECKS_ITS_VENV, user=site.owner).returncode == 0
     assert index.requests
 
 
 def test_a_failed_installation_fails_the_task_at_once_with_its_log(site, index, project):
     (project / "requirements.txt").write_text("no-such-package\n")
-    done = run(site, site.add_host("--package-index", index.url), project, "--begin", "now+2h", "--time", "1", "true")
-    assert (done.returncode, "no-such-package" in done.stdout) == (1, True)
-    assert "Installing requirements.txt failed" in done.stderr
+    result = run(site, site.add_host("--package-index", index.url), project, "--begin", "now+2h", "--time", "1", "true")
+    assert result.returncode == 1
+    assert "no-such-package" in result.stdout
+    assert "Installing requirements.txt failed" in result.stderr
 
 
 def test_a_set_up_command_runs_first_and_cannot_change_the_cached_environment(site, index, project):
     needs.sandbox()
     host = site.add_host("--package-index", index.url)
     setup = 'echo preparing; echo weights > "$HOME/w"; rm "$VIRTUAL_ENV"/lib/*/site-packages/six.py'
-    done = run(site, host, project, "--setup", setup, "sh", "-c", 'cat "$HOME/w"; python -c "import six"')
-    assert [line for line in done.stdout.splitlines() if line in ("preparing", "weights")] == ["preparing", "weights"]
-    assert "No module named 'six'" in done.stdout
+    result = run(site, host, project, "--setup", setup, "sh", "-c", 'cat "$HOME/w"; python -c "import six"')
+    assert [line for line in result.stdout.splitlines() if line in ("preparing", "weights")] == ["preparing", "weights"]
+    assert "No module named 'six'" in result.stdout
     assert run(site, host, project, "sh", "-c", 'python -c "import six" && ! touch "$VIRTUAL_ENV/x"').returncode == 0
     assert "set-up command failed with code 7" in run(site, host, project, "--setup", "exit 7", "true").stderr
 
@@ -68,28 +63,36 @@ def test_a_borrowers_code_never_gets_the_network_that_installing_has(site, index
     options = ["--env", f"UV_EXTRA_INDEX_URL={index.url}/escaped", "--setup", "python -c pass"]
     assert run(site, host, project, *options, "python", "-c", "import six").returncode == 0
 
-    direct = site.borrower.upload(f"six @ {index.url}/escaped.whl".encode())
-    task_id = site.borrower.submit(host, "pass", install=True, inputs=[{"upload": direct, "path": "requirements.txt"}])
+    direct_url = site.borrower.upload(f"six @ {index.url}/escaped.whl".encode())
+    task_id = site.borrower.submit(
+        host, "pass", install=True, inputs=[{"upload": direct_url, "path": "requirements.txt"}]
+    )
     assert "needs a task with a network" in site.borrower.final(task_id)["message"]
     assert not any("escaped" in path for path in index.requests)
 
 
 def test_cancelling_ends_a_set_up_command(site):
-    host, mark = site.add_host(), "600.0123"
-    task_id = site.borrower.submit(host, "pass", setup=f"sleep {mark}")
-    until(lambda: processes_with(mark))
-    site.borrower.ok("POST", f"tasks/{task_id}/cancel/")
+    host = site.add_host()
+    marker = "600.0123"
+    task_id = site.borrower.submit(host, "pass", setup=f"sleep {marker}")
+    until(lambda: processes_with(marker))
+    site.borrower.cancel(task_id)
     host.until_idle()
-    assert (processes_with(mark), site.borrower.task(task_id)["attempt"]) == ([], 0)
+    assert processes_with(marker) == []
+    assert site.borrower.task(task_id)["attempt"] == 0
 
 
 def test_models_stay_for_their_user_alone(site):
     host = site.add_host()
     script = "import os; p = os.environ['HF_HOME']; print(os.path.exists(p)); os.makedirs(p, exist_ok=True)"
-    seen = []
-    for user in (site.borrower, site.borrower, site.owner):
-        seen.append(user.log(user.final(user.submit(host, script))["id"]))
-    assert seen == [b"False\n", b"True\n", b"False\n"]
+
+    def finds_a_cache(user):
+        task = user.run(host, script)
+        return user.log(task["id"])
+
+    assert finds_a_cache(site.borrower) == b"False\n"
+    assert finds_a_cache(site.borrower) == b"True\n"
+    assert finds_a_cache(site.owner) == b"False\n"
 
 
 def test_a_task_that_fails_for_want_of_a_network_is_told(site):
@@ -106,8 +109,10 @@ def test_only_hosts_that_install_get_tasks_with_dependencies(site, project):
 
 def test_a_check_finds_a_typo_now_on_a_host_that_is_not_lent_yet(site, index, project):
     host = site.add_host("--package-index", index.url, "--allow-checks", lend=False)
-    done = run(site, host, project, "--check", "--begin", "now+2h", "python", "-c", "import six, sxi")
-    assert (done.returncode, "No module named 'sxi'" in done.stdout, "with no GPU" in done.stderr) == (1, True, True)
+    result = run(site, host, project, "--check", "--begin", "now+2h", "python", "-c", "import six, sxi")
+    assert result.returncode == 1
+    assert "No module named 'sxi'" in result.stdout
+    assert "with no GPU" in result.stderr
 
 
 def test_the_project_is_importable_but_hides_nothing_and_its_errors_get_no_false_hint(site, index, project):
@@ -115,18 +120,20 @@ def test_the_project_is_importable_but_hides_nothing_and_its_errors_get_no_false
     for name in ("logging", "six", "mine"):
         (project / f"src/{name}.py").write_text("OWN = True")
     (project / "run.py").write_text("import logging, six, mine; logging.getLogger, six.PY3; exit(mine.OWN + 2)")
-    done = run(site, site.add_host("--package-index", index.url), project, "python", "run.py")
-    assert (done.returncode, "--network asks" in done.stdout) == (3, False)
+    result = run(site, site.add_host("--package-index", index.url), project, "python", "run.py")
+    assert result.returncode == 3
+    assert "--network asks" not in result.stdout
 
 
 @pytest.mark.parametrize("options", [[], ["--no-install"]], ids=["with requirements", "without"])
 def test_a_set_up_command_can_install_and_never_sees_the_indexs_password(site, index, project, options):
     host = site.add_host("--package-index", index.url.replace("//", "//owner:hunter2@"))
-    (project / "tool-1-py3-none-any.whl").write_bytes(wheel("tool", "1", b""))
+    (project / "tool-1-py3-none-any.whl").write_bytes(make_wheel("tool", "1", b""))
     setup = "env; pip install --no-index tool-1-py3-none-any.whl"
     for _ in range(2):
-        done = run(site, host, project, *options, "--setup", setup, "python", "-c", "import tool")
-        assert (done.returncode, "hunter2" in done.stdout) == (0, False), done.stdout
+        result = run(site, host, project, *options, "--setup", setup, "python", "-c", "import tool")
+        assert result.returncode == 0, result.stdout
+        assert "hunter2" not in result.stdout, result.stdout
 
 
 def test_with_a_network_a_projects_own_wheel_is_installed_afresh_each_time(site, index, project):
@@ -134,7 +141,7 @@ def test_with_a_network_a_projects_own_wheel_is_installed_afresh_each_time(site,
     (project / "requirements.txt").write_text("tool-1-py3-none-any.whl\n")
     assert "needs --network" in run(site, host, project, "true").stderr
     for word in ("old", "new"):
-        (project / "tool-1-py3-none-any.whl").write_bytes(wheel("tool", "1", f"print({word!r})"))
+        (project / "tool-1-py3-none-any.whl").write_bytes(make_wheel("tool", "1", f"print({word!r})"))
         assert run(site, host, project, "--network", "python", "-c", "import tool").stdout.endswith(f"{word}\n")
 
 
@@ -146,13 +153,13 @@ def main():
         pathlib.Path(os.environ["HF_HOME"]).mkdir(exist_ok=True)
         pathlib.Path(os.environ["HF_HOME"], "weights").write_bytes(weights.read())
 """
-COUNT = """
+TEMPLATE_DEFINITION = """
 title = "Count"
 command = ["python", "{script}", "{word}"]
 requirements = ["six"]
 params = { word = { type = "text" }, model = { type = "model", default = "tiny" } }
 """
-SCRIPT = """
+TEMPLATE_SCRIPT = """
 import os, pathlib, six, sys
 print(sys.argv[1], open(os.environ["HF_HOME"] + "/weights").read(), *sorted(map(str, pathlib.Path().rglob("*.txt"))))
 open("count", "w").write("1")
@@ -160,18 +167,18 @@ open("count", "w").write("1")
 
 
 def test_a_templates_software_and_weights_reach_a_task_that_has_no_network(site, index, project, tmp_path):
-    # The index also stands in for the hub, with a tool that is called as the hub's own is.
-    (tmp_path / "index/huggingface-hub").mkdir()
-    tool = wheel("huggingface_hub", "1.0", HUB_TOOL, script="hf")
-    (tmp_path / "index/huggingface-hub/huggingface_hub-1.0-py3-none-any.whl").write_bytes(tool)
-    (tmp_path / "index/tiny").write_text("0.5")
+    # The index also stands in for the hub, with a tool that has the name and arguments of the hub's own.
+    index.add_package("huggingface_hub", "1.0", HUB_TOOL, script="hf")
+    (index.folder / "tiny").write_text("0.5")
     (tmp_path / "data/é 1").mkdir(parents=True)
     (tmp_path / "data/é 1/a.txt").touch()
-    site.add_template("count", COUNT, SCRIPT)
+    site.add_template("count", TEMPLATE_DEFINITION, TEMPLATE_SCRIPT)
     host = site.add_host("--package-index", index.url, env={"HF_ENDPOINT": index.url})
     for _ in range(2):
-        done = run(site, host, project, "--template", "count", "--param", "word=$(id); 007", "../data")
-        assert done.stdout.endswith("$(id); 007 0.5 data/é 1/a.txt\n"), done.stdout + done.stderr
-    assert (index.requests.count("/tiny"), (project / "count").exists()) == (1, True)
+        result = run(site, host, project, "--template", "count", "--param", "word=$(id); 007", "../data")
+        assert result.stdout.endswith("$(id); 007 0.5 data/é 1/a.txt\n"), result.stdout + result.stderr
+    assert index.requests.count("/tiny") == 1
+    assert (project / "count").exists()
     missing = run(site, host, project, "--template", "count", "--param", "word=a", "--param", "model=none")
-    assert (missing.returncode, "Fetching the model none failed" in missing.stderr) == (1, True)
+    assert missing.returncode == 1
+    assert "Fetching the model none failed" in missing.stderr

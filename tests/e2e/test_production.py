@@ -1,3 +1,5 @@
+"""The production deployment: docker-compose.yml and the proxy's file, run as plain processes."""
+
 import hashlib
 import json
 import random
@@ -20,6 +22,7 @@ pytestmark = pytest.mark.xdist_group("compose")
 
 @pytest.fixture(scope="module")
 def own_postgres():
+    """A PostgreSQL that the tests may kill."""
     with Postgres() as server:
         yield server
 
@@ -27,6 +30,8 @@ def own_postgres():
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, own_postgres):
     with Production(tmp_path_factory.mktemp("compose"), own_postgres, max_upload_mib=LIMIT_MIB) as site:
+        site.root = site.add_user("root", "--admin")
+        site.slow_down_retraining()
         yield site
 
 
@@ -46,43 +51,59 @@ def test_the_proxys_file_is_valid_for_each_source_of_certificates(tls):
 
 
 def test_djangos_deployment_checks_find_nothing(tmp_path):
-    env = settings_of("web-1", POSTGRES_PASSWORD="x", GPUTIDE_HOSTNAME="gpus.example.org")
-    env = clean_environment(**env | {"GPUTIDE_DATA_DIR": str(tmp_path), "GPUTIDE_DATABASE_URL": ""})
-    done = subprocess.run([*GPUTIDE, "admin", "check"], env=env, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "System check identified no issues (0 silenced).\n"), done.stderr
+    settings = settings_of("web-1", POSTGRES_PASSWORD="x", GPUTIDE_HOSTNAME="gpus.example.org")
+    settings |= {"GPUTIDE_DATA_DIR": str(tmp_path), "GPUTIDE_DATABASE_URL": ""}
+    env = clean_environment(**settings)
+    result = subprocess.run([*GPUTIDE, "admin", "check"], env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == "System check identified no issues (0 silenced).\n", result.stderr
 
 
 def test_through_the_proxy_a_file_under_the_limit_arrives_whole_and_one_over_it_is_refused_unsent(site):
-    content, bo = random.Random(0).randbytes(LIMIT_MIB * 2**20), site.add_user("cy")
-    assert bo.ok("GET", f"uploads/{bo.upload(content)}/")["sha256"] == hashlib.sha256(content).hexdigest()
-    sent = []
+    user = site.root
+    content = random.Random(0).randbytes(LIMIT_MIB * 2**20)
+    upload_id = user.upload(content)
+    assert user.ok("GET", f"uploads/{upload_id}/")["sha256"] == hashlib.sha256(content).hexdigest()
+    sent_chunks = []
 
-    def endless():
-        for _ in range(4096):
-            sent.append(2**20)
+    def four_gib_in_chunks_of_one_mib():
+        for number in range(4096):
+            sent_chunks.append(number)
             yield content[: 2**20]
 
-    for _ in range(10):  # the refusal races with the proxy's writing
-        sent.clear()
-        refused = bo.post("uploads/", content=endless(), headers={"Content-Length": str(2**32)})
-        assert (refused.json()["code"], sum(sent) < 2**28) == ("too_large", True)
+    # This is repeated, because the refusal races with the proxy's writing.
+    for _ in range(10):
+        sent_chunks.clear()
+        refused = user.post("uploads/", content=four_gib_in_chunks_of_one_mib(), headers={"Content-Length": str(2**32)})
+        assert refused.json()["code"] == "too_large"
+        assert len(sent_chunks) < 256
+
     (site.folder / "large").mkdir()
     (site.folder / "large/data").write_bytes(content * 2)
-    assert "at most 24 MiB" in site.cli("data", "put", "large", "large", user=bo).stderr
+    assert "at most 24 MiB" in site.cli("data", "put", "large", "large", user=user).stderr
 
 
 def test_people_sign_in_over_https_on_either_web_server_and_logs_are_json_without_keys(site):
-    browser, link = Browser(site), site.password_link("olga")
-    page = browser.submit(str(browser.get(link).url), new_password1=PASSWORD, new_password2=PASSWORD)
-    assert (page.url.path, all(cookie.secure for cookie in browser.cookies.jar)) == ("/", True)
-    assert [browser.get("/dashboard/").url.path for _ in range(4)] == ["/dashboard/"] * 4
-    plain = httpx.get(f"http://127.0.0.1:{site.web_ports[0]}/hosts/")
-    assert (plain.headers["Location"], "is at work" in site.admin("health")) == (f"{site.url}/hosts/", True)
+    browser = Browser(site)
+    password_link = site.password_link("olga")
+    page = browser.set_password(password_link, PASSWORD)
+    assert page.url.path == "/"
+    assert all(cookie.secure for cookie in browser.cookies.jar)
+    # The proxy takes turns between the two web servers.
+    for _ in range(4):
+        assert browser.get("/dashboard/").url.path == "/dashboard/"
+    over_plain_http = httpx.get(f"http://127.0.0.1:{site.web_ports[0]}/hosts/")
+    assert over_plain_http.headers["Location"] == f"{site.url}/hosts/"
+    assert "is at work" in site.admin("health")
+
+    key_in_the_link = password_link.split("/")[-2]
     for name in ("web-1", "web-2"):
-        text = site.parts[name].log.read_text()
-        lines = [json.loads(line) for line in text.splitlines() if not line.startswith(("gputide is", "Create the"))]
-        assert any(line.get("route") == "/dashboard/" and line["status"] == 200 and line["time"] for line in lines)
-        assert link.split("/")[-2] not in text
+        log = site.parts[name].log.read_text()
+        records = [json.loads(line) for line in log.splitlines() if not line.startswith(("gputide is", "Create the"))]
+        dashboard_records = [record for record in records if record.get("route") == "/dashboard/"]
+        assert any(record["status"] == 200 for record in dashboard_records)
+        assert all(record["time"] for record in dashboard_records)
+        assert key_in_the_link not in log
 
 
 def test_nothing_is_lost_repeated_or_overrun_while_every_part_is_killed(site, own_postgres):

@@ -1,8 +1,10 @@
+"""A task's progress, from its progress file or from a bar in its log."""
+
 import pytest
 
 from tests.support.deployment import unix
 
-STATES_IT = """
+WRITES_THE_FILE = """
 import os, time
 for step in range(1000):
     open(os.environ["GPUTIDE_PROGRESS_FILE"], "w").write(f"{step}/1000")
@@ -16,11 +18,12 @@ for step in range(1, 1000):
 """
 
 
-@pytest.mark.parametrize("script", [STATES_IT, SHOWS_A_BAR], ids=["file", "bar"])
+@pytest.mark.parametrize("script", [WRITES_THE_FILE, SHOWS_A_BAR], ids=["file", "bar"])
 def test_a_task_that_is_too_slow_for_its_time_is_warned_while_it_runs(site, script):
     task_id = site.borrower.submit(site.add_host(), script)
     task = site.borrower.until(task_id, reason="running_late")
-    assert (task["progress"]["total"], unix(task["expected_end"]) > unix(task["reserved_until"])) == (1000, True)
+    assert task["progress"]["total"] == 1000
+    assert unix(task["expected_end"]) > unix(task["reserved_until"])
     assert " of 1,000" in site.cli("show", task_id).stdout
-    site.borrower.ok("POST", f"tasks/{task_id}/cancel/")
+    site.borrower.cancel(task_id)
     site.borrower.final(task_id)

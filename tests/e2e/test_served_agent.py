@@ -2,14 +2,12 @@
 
 import subprocess
 import sys
-from contextlib import closing
 
 import httpx
 import pytest
 
 from gputide.core.agent_version import agent_version
 from tests.support.deployment import Site, clean_environment, from_now
-from tests.support.index import PackageIndex
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("served_agent")
@@ -31,19 +29,21 @@ while not os.path.exists("go"):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("site")) as site:
+def site(tmp_path_factory, prepared):
+    with Site(tmp_path_factory.mktemp("site"), prepared=prepared) as site:
+        site.slow_down_retraining()
         yield site
 
 
 @pytest.fixture(scope="module")
 def environment(site, tmp_path_factory):
+    """A virtual environment that has only the served wheel and its dependencies."""
     folder = tmp_path_factory.mktemp("served")
     wheel = folder / httpx.get(f"{site.url}/agent/v1/served-agent").json()["wheel"]
     wheel.write_bytes(httpx.get(f"{site.url}/agent/v1/{wheel.name}", timeout=60).content)
     subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
-    done = subprocess.run([folder / "env/bin/pip", "install", wheel], capture_output=True, env=clean_environment())
-    assert done.returncode == 0, done.stderr.decode()
+    result = subprocess.run([folder / "env/bin/pip", "install", wheel], capture_output=True, env=clean_environment())
+    assert result.returncode == 0, result.stderr.decode()
     return folder / "env"
 
 
@@ -55,20 +55,19 @@ def add_host(site, environment):
     site.close_hosts()
 
 
-def test_it_runs_plain_resumable_and_package_installing_tasks(site, add_host, tmp_path):
+def test_it_runs_plain_resumable_and_package_installing_tasks(site, add_host, index):
     bo = site.borrower
-    with closing(PackageIndex(tmp_path / "index")) as index:
-        host = add_host("--package-index", index.url)
-        assert host.get()["agent_version"] == agent_version()
-        assert bo.final(bo.submit(host, "pass"))["state"] == "completed"
-        requirements = [{"upload": bo.upload(b"six"), "path": "requirements.txt"}]
-        assert bo.final(bo.submit(host, "import six", install=True, inputs=requirements))["state"] == "completed"
+    host = add_host("--package-index", index.url)
+    assert host.get()["agent_version"] == agent_version()
+    assert bo.run(host, "pass")["state"] == "completed"
+    requirements = [{"upload": bo.upload(b"six"), "path": "requirements.txt"}]
+    assert bo.run(host, "import six", install=True, inputs=requirements)["state"] == "completed"
 
     resumable = bo.submit(host, COUNTS_ITS_STARTS, resumable=True)
     bo.until_logged(resumable, b"started")
-    site.owner.ok("POST", f"hosts/{host.id}/reclaim/", {"mode": "now", "until": from_now(2)})
+    host.reclaim_now(until=from_now(2))
     assert bo.final(resumable)["state"] == "completed"
-    assert bo.get(f"tasks/{resumable}/outputs/starts").text == "xx"
+    assert bo.output(resumable, "starts") == "xx"
 
 
 def test_a_crash_is_reported_with_its_traceback_and_an_upgrade_mends_it_under_a_running_task(
@@ -83,10 +82,11 @@ def test_a_crash_is_reported_with_its_traceback_and_an_upgrade_mends_it_under_a_
     assert "No module named 'a_package_that_is_missing'" in host.command("check", "--unconfined").stdout
 
     crashed = bo.submit(host, "pass", resumable=True)
-    until(lambda: bo.events(f"tasks/{crashed}").count("host_fault") == 2)
-    assert bo.ok("POST", f"tasks/{crashed}/cancel/")["attempt"] == 0
+    until(lambda: bo.event_kinds(f"tasks/{crashed}").count("host_fault") == 2)
+    assert bo.cancel(crashed)["attempt"] == 0
     assert bo.log(crashed) == b""
-    alert = next(row for row in site.owner.ok("GET", "notices/")["results"] if "crash" in row["title"])
+    alerts = [notice for notice in site.owner.results("notices/") if "crash" in notice["title"]]
+    alert = alerts[0]
     assert "Traceback (most recent call last)" in alert["body"]
     assert "No module named 'a_package_that_is_missing'" in alert["body"]
 
@@ -94,13 +94,11 @@ def test_a_crash_is_reported_with_its_traceback_and_an_upgrade_mends_it_under_a_
     bo.until_logged(running, b"started")
     upgraded = host.command("upgrade")
     assert "Restart the agent" in upgraded.stderr, upgraded.stderr
-    host.agent.kill()
-    host.agent.start()
+    host.agent.restart()
     until(lambda: host.get()["agent_version"] == agent_version())
     until(lambda: len(list(host.state_dir.glob("attempts/*"))) == 1)
-    (work,) = host.state_dir.glob("attempts/*/box/work")
-    (work / "go").touch()
+    host.create_go_file()
     assert bo.final(running)["state"] == "completed"
     assert bo.task(running)["attempt"] == 1
-    assert bo.final(bo.submit(host, "pass", resumable=True))["state"] == "completed"
+    assert bo.run(host, "pass", resumable=True)["state"] == "completed"
     assert "already" in host.command("upgrade").stderr

@@ -9,7 +9,7 @@ from tests.support import needs
 from tests.support.deployment import Site
 from tests.support.waiting import until
 
-# The driver's own API, so that no toolkit is needed.
+# This takes 2 GiB on the card and ignores SIGTERM. It calls the driver's own API, so that no toolkit is needed.
 CUDA = """
 import ctypes, signal, time, uuid
 cuda, count, context, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p(), ctypes.c_uint64()
@@ -23,14 +23,15 @@ time.sleep(600)
 """
 
 
-def smi(fields):
+def ask_nvidia_smi(fields):
+    """Return a row of those fields for each card, as nvidia-smi gives them."""
     command = [needs.program("nvidia-smi"), f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     return [line.split(", ") for line in subprocess.check_output(command, text=True).splitlines()]
 
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):
-    smi("uuid")
+    ask_nvidia_smi("uuid")  # This ends the tests early where the driver does not work.
     needs.sandbox()
     with Site(tmp_path_factory.mktemp("site"), heartbeat_seconds=1) as site:
         yield site.add_host(gpus=None)
@@ -38,7 +39,7 @@ def host(tmp_path_factory):
 
 def test_the_inventory_is_the_drivers(host):
     reported = [[gpu["uuid"], gpu["model"], str(gpu["memory_mib"])] for gpu in host.get()["gpus"]]
-    assert reported == smi("uuid,name,memory.total")
+    assert reported == ask_nvidia_smi("uuid,name,memory.total")
 
 
 def test_telemetry_is_plausible(host):
@@ -56,18 +57,24 @@ def test_a_cuda_program_sees_only_its_card_and_its_memory_is_free_at_the_deadlin
     (uuid,) = bo.until(task_id, state="running")["gpu_uuids"]
 
     def card():
-        return next(gpu for gpu in host.get()["gpus"] if gpu["uuid"] == uuid)
+        (gpu,) = [gpu for gpu in host.get()["gpus"] if gpu["uuid"] == uuid]
+        return gpu
+
+    def used_mib_by_nvidia_smi():
+        used_mib_by_uuid = dict(ask_nvidia_smi("uuid,memory.used"))
+        return int(used_mib_by_uuid[uuid])
 
     until(lambda: card()["memory_used_mib"] > 2048 or bo.task(task_id)["final"])
     assert bo.log(task_id).decode().split() == ["1", uuid]
     assert task_id in [process["task_id"] for process in card()["processes"]]
     assert bo.final(task_id)["state"] == "timeout"
-    until(lambda: int(dict(smi("uuid,memory.used"))[uuid]) < 2048, seconds=5)
+    until(lambda: used_mib_by_nvidia_smi() < 2048, seconds=5)
     assert card()["status"] == "ok"
 
 
 def test_the_full_check_runs_cuda_on_every_card(host):
-    findings = {row["subject"]: row for row in json.loads(host.command("check", "--full", "--json").stdout)}
+    report = host.command("check", "--full", "--json").stdout
+    findings = {finding["subject"]: finding for finding in json.loads(report)}
     for gpu in host.get()["gpus"]:
         assert "filled memory and read it back" in findings[f"CUDA on GPU {gpu['index']}"]["detail"]
-    assert [row for row in findings.values() if not row["ok"]] == []
+    assert [finding for finding in findings.values() if not finding["ok"]] == []

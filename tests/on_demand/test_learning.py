@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from tests.support.deployment import GPUTIDE, Site, clean_environment
 
 def test_numpy_computes_what_pytorch_does():
     torch.manual_seed(0)
-    network, inputs = training.Network(), torch.rand(5, features.HOURS_BACK, features.HOURLY_INPUTS)
+    network = training.Network()
+    inputs = torch.rand(5, features.HOURS_BACK, features.HOURLY_INPUTS)
     options = torch.rand(1, 4, len(features.Option._fields))
     with torch.no_grad():
         for weights in network.parameters():
@@ -28,18 +30,20 @@ def test_numpy_computes_what_pytorch_does():
 
 
 def test_the_forecaster_learns_the_day():
-    demand = np.tile((np.arange(600) % 24 < 9)[:, None] * 8.0, 3)
+    is_busy_hour = np.arange(600) % 24 < 9
+    demand = np.tile(np.where(is_busy_hour, 8.0, 0.0)[:, None], 3)
     series = Series(0, demand, np.zeros((600, 4)), np.full(3, 8.0))
     model = training.train(None, [series], 0, 8, decides=False, forecasts=True)
-    by_last_hour = np.square(np.diff(demand, axis=0)).mean()
-    assert np.square(model.middles(series) - demand)[48:].mean() < by_last_hour / 4
+    error_of_repeating_the_last_hour = np.square(np.diff(demand, axis=0)).mean()
+    error_after_two_days = np.square(model.middles(series) - demand)[48:].mean()
+    assert error_after_two_days < error_of_repeating_the_last_hour / 4
 
 
 def test_the_dqn_learns_what_is_rewarded():
     class Overloads:
         """An episode in which nothing else about a place matters."""
 
-        runs = [type("Run", (), {"submitted_at": n}) for n in range(2)]
+        runs = [SimpleNamespace(submitted_at=second) for second in range(2)]
 
         def part(self, first, count):
             return self
@@ -52,9 +56,13 @@ def test_the_dqn_learns_what_is_rewarded():
         options = [features.Option(rng.random(), 0, *(rng.random() for _ in range(10))) for _ in range(3)]
         return Decision(options, np.zeros((features.HOURS_BACK, features.HOURLY_INPUTS)), features.NO_FORECAST)
 
-    rng, idle = random.Random(0), Series.of([], 0, 100 * 3600)
-    choose = training.greedy(training.train(Overloads(), [idle], 0, 6, decides=True, forecasts=False))
-    assert sum(one.options[choose(one)] == min(one.options) for one in (decision() for _ in range(100))) > 90
+    rng = random.Random(0)
+    idle = Series.of([], 0, 100 * 3600)
+    model = training.train(Overloads(), [idle], 0, 6, decides=True, forecasts=False)
+    choose = training.greedy(model)
+    decisions = [decision() for _ in range(100)]
+    best_choices = [each for each in decisions if each.options[choose(each)] == min(each.options)]
+    assert len(best_choices) > 90
 
 
 def test_one_command_trains_a_model_that_the_service_can_use(tmp_path):
@@ -64,13 +72,14 @@ def test_one_command_trains_a_model_that_the_service_can_use(tmp_path):
     )
     (tmp_path / "past.csv").write_text(f"submitted_at,user,gpus,run_seconds\n{rows}")
     flags = ["--hosts", "2x2", "--windows", "19:00-08:00", "--seeds", "2", "--episodes", "1", "--json"]
-    done = subprocess.run(
+    result = subprocess.run(
         [*GPUTIDE, "learn", "past.csv", *flags], cwd=tmp_path, env=clean_environment(), capture_output=True, check=True
     )
-    policies = json.loads(done.stdout)["policies"]
+    policies = json.loads(result.stdout)["policies"]
     assert list(policies) == ["fcfs", "round-robin", "min-min", "default", "learned", "rl-only", "prediction-only"]
-    assert {one["broken_promises"] for seeds in policies.values() for one in seeds} == {0}
+    for results_by_seed in policies.values():
+        assert {measures["broken_promises"] for measures in results_by_seed} == {0}
     with Site(tmp_path, policy="learned", forecaster="learned", learned_model=tmp_path / "learned.json") as site:
         hosts = [site.add_host() for _ in range(2)]
-        assert site.borrower.final(site.borrower.submit(hosts[0], "pass", host=None))["state"] == "completed"
-        assert site.take_logs().count("defaults are in use") == 0
+        assert site.borrower.run(hosts[0], "pass", host=None)["state"] == "completed"
+        assert "defaults are in use" not in site.take_logs()

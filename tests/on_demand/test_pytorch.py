@@ -33,14 +33,15 @@ def test_it_trains_unchanged_and_then_again_with_no_network(tmp_path):
     project.mkdir()
     (project / "train.py").write_text(TRAIN)
     (project / "requirements.txt").write_text("torch==2.13.0\ntransformers\nnumpy\n")
-    index = ["--package-index", os.environ["INDEX"]] if os.environ.get("INDEX") else []
-    passed_on = [f"--env={name}" for name in os.environ if name.startswith(("HF_HUB_", "SSL_CERT_"))]
+    index_flags = ["--package-index", os.environ["INDEX"]] if os.environ.get("INDEX") else []
+    hub_variables = [f"--env={name}" for name in os.environ if name.startswith(("HF_HUB_", "SSL_CERT_"))]
     with Site(tmp_path) as site:
-        site.add_host("--allow-network", *index)
-        for options in (["--network", *passed_on], []):
+        site.add_host("--allow-network", *index_flags)
+        for options in (["--network", *hub_variables], []):
             command = [*site.program, "run", *options, "--", "python", "train.py"]
-            done = subprocess.run(command, cwd=project, env=site.cli_environment(), capture_output=True, text=True)
-            assert done.returncode == 0, done.stdout + done.stderr
-            assert float(done.stdout.split()[-1]) < 0.1
+            result = subprocess.run(command, cwd=project, env=site.cli_environment(), capture_output=True, text=True)
+            assert result.returncode == 0, result.stdout + result.stderr
+            final_loss = float(result.stdout.split()[-1])
+            assert final_loss < 0.1
             (project / "head.pt").unlink()
-    assert "installed already" in done.stdout
+    assert "installed already" in result.stdout

@@ -17,21 +17,22 @@ from tests.support.waiting import until
 def site(tmp_path_factory):
     needs.sandbox()
     with Site(tmp_path_factory.mktemp("site")) as site:
-        site.add_host(*(["--package-index", os.environ["INDEX"]] if os.environ.get("INDEX") else []))
+        index_flags = ["--package-index", os.environ["INDEX"]] if os.environ.get("INDEX") else []
+        site.add_host(*index_flags)
         yield site
 
 
-def run(site, folder, *arguments):
+def run_template(site, folder, *arguments):
     command = [*site.program, "run", "--template", *arguments]
-    done = subprocess.run(command, cwd=folder, env=site.cli_environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    result = subprocess.run(command, cwd=folder, env=site.cli_environment(), capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
 
 
 def test_a_real_model_looks_at_videos_with_no_network(site, tmp_path):
     (tmp_path / "square.mp4").write_bytes(video(60))
     (tmp_path / "broken.mp4").write_bytes(b"no video")
-    run(site, tmp_path, "detect-objects", "--param=threshold=0", "--param=stride=30", "--param=annotate=true")
+    run_template(site, tmp_path, "detect-objects", "--param=threshold=0", "--param=stride=30", "--param=annotate=true")
     with (tmp_path / "detections/square.mp4.csv").open() as file:
         assert {row["frame"] for row in csv.DictReader(file)} == {"0", "30"}
     assert "not a video that can be read" in (tmp_path / "detections/summary.csv").read_text()
@@ -40,15 +41,13 @@ def test_a_real_model_looks_at_videos_with_no_network(site, tmp_path):
 
 def test_the_training_example_ends_the_same_when_it_is_interrupted(site, tmp_path):
     options = ("train-example", "--param=epochs=40", "--cpus=1")
-    unbroken = run(site, tmp_path, *options)
-    task_id = run(site, tmp_path, *options, "--detach").strip()
+    unbroken = run_template(site, tmp_path, *options)
+    task_id = run_template(site, tmp_path, *options, "--detach").strip()
     site.borrower.until_logged(task_id, b"Epoch 3 of")
     reclaim = {"mode": "notice", "notice_seconds": 0, "until": from_now(10)}
     site.owner.ok("POST", f"hosts/{site.hosts[0].id}/reclaim/", reclaim)
     until(lambda: site.borrower.task(task_id)["attempt"] == 2)
     assert site.borrower.final(task_id)["state"] == "completed"
     resumed = site.borrower.log(task_id).decode()
-    assert ("Going on from step" in resumed, re.findall("Epoch 40.*", resumed)) == (
-        True,
-        re.findall("Epoch 40.*", unbroken),
-    )
+    assert "Going on from step" in resumed
+    assert re.findall("Epoch 40.*", resumed) == re.findall("Epoch 40.*", unbroken)

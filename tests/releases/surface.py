@@ -1,4 +1,7 @@
-"""Prints what the gputide on Python's path offers to programs, and what it demands of them, as two lists of facts."""
+"""Print what the gputide on Python's path offers to programs, and what it demands of them, as two lists of facts.
+
+This also runs against each release's code, so it may use only what they all have.
+"""
 
 import inspect
 import json
@@ -26,72 +29,82 @@ from gputide.core import protocol  # noqa: E402
 from workers.app import app  # noqa: E402
 
 offers = set()
-# Each is the thing that it belongs to, and the fact. A new thing may demand what it likes.
+# A demand is a pair: one of the offers, and an argument or field that it requires.
 demands = set()
 
 
-def note_command(command, name):
+def record_command(command, name):
     offers.add(name)
-    for position, param in enumerate(p for p in command.params if isinstance(p, click.Argument)):
+    arguments = [param for param in command.params if isinstance(param, click.Argument)]
+    for position, argument in enumerate(arguments):
         offers.add(f"{name}: argument {position}")
-        if param.required:
+        if argument.required:
             demands.add((name, f"argument {position}"))
-    for param in (p for p in command.params if isinstance(p, click.Option)):
-        for flag in param.opts + param.secondary_opts:
-            offers.add(f"{name}: {flag} {'alone' if param.is_flag else 'with a value'}")
-            offers.update(f"{name}: {flag}={choice}" for choice in getattr(param.type, "choices", ()))
-        if param.envvar:
-            offers.add(f"{name}: ${param.envvar}")
-        if param.required:
-            demands.add((name, param.opts[0]))
+    options = [param for param in command.params if isinstance(param, click.Option)]
+    for option in options:
+        usage = "alone" if option.is_flag else "with a value"
+        for flag in option.opts + option.secondary_opts:
+            offers.add(f"{name}: {flag} {usage}")
+            offers.update(f"{name}: {flag}={choice}" for choice in getattr(option.type, "choices", ()))
+        if option.envvar:
+            offers.add(f"{name}: ${option.envvar}")
+        if option.required:
+            demands.add((name, option.opts[0]))
     if isinstance(command, click.Group):
         context = click.Context(command)
         for child in command.list_commands(context):
-            note_command(command.get_command(context, child), f"{name} {child}")
+            record_command(command.get_command(context, child), f"{name} {child}")
 
 
-def note_routes(patterns, prefix=""):
+def record_routes(patterns, prefix=""):
     for pattern in patterns:
         route = prefix + str(pattern.pattern)
         if isinstance(pattern, URLResolver):
-            note_routes(pattern.url_patterns, route)
+            record_routes(pattern.url_patterns, route)
         else:
             offers.add(f"route {route}")
 
 
-def note_api(schema):
-    def note_shape(shape, name, is_request):
-        if "$ref" in shape:
-            shape = schema["components"]["schemas"][shape["$ref"].rpartition("/")[2]]
-        offers.add(name)
-        if "type" in shape:
-            offers.add(f"{name} is {shape['type']}")
-        offers.update(f"{name} may be {value}" for value in shape.get("enum", ()))
-        for part in [*shape.get("allOf", ()), *shape.get("oneOf", ())]:
-            note_shape(part, name, is_request)
-        if "items" in shape:
-            note_shape(shape["items"], f"{name}[]", is_request)
-        for field, inner in shape.get("properties", {}).items():
-            note_shape(inner, f"{name}.{field}", is_request)
-        if is_request:
-            demands.update((name, field) for field in shape.get("required", ()))
-
+def record_api(schema):
+    shapes_by_name = schema["components"]["schemas"]
     for path, operations in schema["paths"].items():
         for method, operation in operations.items():
-            name = f"{method.upper()} {path}"
-            offers.add(name)
-            for parameter in operation.get("parameters", ()):
-                offers.add(f"{name}: {parameter['in']} {parameter['name']}")
-                if parameter.get("required"):
-                    demands.add((name, parameter["name"]))
-            for media, content in operation.get("requestBody", {}).get("content", {}).items():
-                note_shape(content["schema"], f"{name}: {media} body", is_request=True)
-            for status, response in operation["responses"].items():
-                for content in response.get("content", {}).values():
-                    note_shape(content["schema"], f"{name}: reply {status}", is_request=False)
+            record_operation(operation, f"{method.upper()} {path}", shapes_by_name)
 
 
-def note_protocol():
+def record_operation(operation, name, shapes_by_name):
+    offers.add(name)
+    for parameter in operation.get("parameters", ()):
+        offers.add(f"{name}: {parameter['in']} {parameter['name']}")
+        if parameter.get("required"):
+            demands.add((name, parameter["name"]))
+    request_body = operation.get("requestBody", {})
+    for media_type, content in request_body.get("content", {}).items():
+        record_shape(content["schema"], f"{name}: {media_type} body", shapes_by_name, is_request=True)
+    for status, response in operation["responses"].items():
+        for content in response.get("content", {}).values():
+            record_shape(content["schema"], f"{name}: reply {status}", shapes_by_name, is_request=False)
+
+
+def record_shape(shape, name, shapes_by_name, is_request):
+    """Record the JSON schema of a body, or of one of its parts."""
+    if "$ref" in shape:
+        shape = shapes_by_name[shape["$ref"].rpartition("/")[2]]
+    offers.add(name)
+    if "type" in shape:
+        offers.add(f"{name} is {shape['type']}")
+    offers.update(f"{name} may be {value}" for value in shape.get("enum", ()))
+    for part in shape.get("allOf", []) + shape.get("oneOf", []):
+        record_shape(part, name, shapes_by_name, is_request)
+    if "items" in shape:
+        record_shape(shape["items"], f"{name}[]", shapes_by_name, is_request)
+    for field, field_shape in shape.get("properties", {}).items():
+        record_shape(field_shape, f"{name}.{field}", shapes_by_name, is_request)
+    if is_request:
+        demands.update((name, field) for field in shape.get("required", ()))
+
+
+def record_protocol():
     for name, message in vars(protocol).items():
         if inspect.isclass(message) and issubclass(message, protocol.Message):
             offers.add(f"message {name}")
@@ -101,7 +114,7 @@ def note_protocol():
                     demands.add((f"message {name}", field.encode_name))
 
 
-def note_python(thing, name):
+def record_python(thing, name):
     offers.add(name)
     if typing.is_typeddict(thing):
         offers.update(f"{name}[{key}]" for key in thing.__annotations__)
@@ -109,7 +122,7 @@ def note_python(thing, name):
         offers.update(f"{name}.{field}" for field in getattr(thing, "__annotations__", ()))
         for attribute, member in vars(thing).items():
             if attribute == "__init__" or not attribute.startswith("_"):
-                note_python(member, f"{name}.{attribute}")
+                record_python(member, f"{name}.{attribute}")
     elif inspect.isfunction(thing):
         for position, parameter in enumerate(inspect.signature(thing).parameters.values()):
             offers.add(f"{name}({parameter.name})")
@@ -120,18 +133,18 @@ def note_python(thing, name):
                 demands.add((name, parameter.name))
 
 
-def note_settings():
+def record_settings():
     source = Path(reservations.config.__file__).with_name("settings.py").read_text()
     offers.update(f"setting GPUTIDE_{name}" for name in re.findall(r'env\.\w+\(\s*"([A-Z_]+)"', source))
 
 
-note_command(gputide.cli.gputide, "gputide")
-note_routes(get_resolver().url_patterns)
-note_api(SchemaGenerator().get_schema(public=True))
-note_protocol()
+record_command(gputide.cli.gputide, "gputide")
+record_routes(get_resolver().url_patterns)
+record_api(SchemaGenerator().get_schema(public=True))
+record_protocol()
 for package in (gputide.client, predictor, scheduler):
     for exported in package.__all__:
-        note_python(getattr(package, exported), f"{package.__name__}.{exported}")
-note_settings()
+        record_python(getattr(package, exported), f"{package.__name__}.{exported}")
+record_settings()
 offers.update(f"worker task {name}" for name in app.tasks)
 print(json.dumps({"offers": sorted(offers), "demands": sorted(demands)}))

@@ -1,14 +1,18 @@
+"""Tar and ZIP archives, built in memory."""
+
 import io
 import tarfile
 import zipfile
 
 
 def tar(files=(), *, links=(), mode="w"):
+    """Return a tar archive. `files` maps names to contents, and `links` maps names to targets."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode=mode) as archive:
         for name, target in dict(links).items():
             info = tarfile.TarInfo(name)
-            info.type, info.linkname = tarfile.SYMTYPE, target
+            info.type = tarfile.SYMTYPE
+            info.linkname = target
             archive.addfile(info)
         for name, content in dict(files).items():
             info = tarfile.TarInfo(name)

@@ -1,8 +1,11 @@
+"""A stand-in for the CUDA driver's library, in which a test can make any function fail. See cuda_stub.c."""
+
 import subprocess
 from pathlib import Path
 
 from tests.support import needs
 
+# `StubCuda.fail` takes these as well as CUDA's own error codes.
 WRONG_ANSWER = 0
 CRASH = -1
 WAIT = -2
@@ -22,19 +25,21 @@ class StubCuda:
     """A libcuda for the sandboxes of an agent that is started with `wrapper` and `flags`.
 
     A sandbox shows only the system's libraries, so the agent gets a view of the system that has this one.
+    The tasks' user must be able to read `folder`.
     """
 
-    def __init__(self, open_folder):
+    def __init__(self, folder):
         needs.root("to give an agent its own view of /usr/lib")
         needs.sandbox()
-        (open_folder / "lib").mkdir()
-        self._fault_file = open_folder / "fault"
-        build_library(open_folder / "lib/libcuda.so.1", self._fault_file)
-        script = f'mount -t overlay overlay -o lowerdir={open_folder}/lib:/usr/lib /usr/lib && exec "$@"'
+        (folder / "lib").mkdir()
+        self._fault_file = folder / "fault"
+        build_library(folder / "lib/libcuda.so.1", self._fault_file)
+        script = f'mount -t overlay overlay -o lowerdir={folder}/lib:/usr/lib /usr/lib && exec "$@"'
         self.wrapper = ["unshare", "--mount", "sh", "-c", script, "sh"]
-        self.flags = ["--share", str(open_folder)]
+        self.flags = ["--share", str(folder)]
 
     def fail(self, card, function, code):
+        """Make a CUDA function fail with `code` on the card with that number."""
         self._fault_file.write_text(f"{card} {function} {code}\n")
 
     def mend(self):

@@ -1,7 +1,7 @@
 """Real tasks on the production layout, while its parts are killed and its links are cut.
 
-Each task's process says when it is alive through a pipe that the sandbox shares, which no fault touches. So the checks
-do not rest on the service's own account alone.
+Each task's process reports that it is alive through a named pipe, which the sandbox shares and no fault touches. So the
+checks do not rely on the service's own records alone.
 """
 
 import os
@@ -14,7 +14,6 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,9 +23,12 @@ import psycopg
 from tests.support import needs
 from tests.support.waiting import processes_with, until
 
-HOSTS, MOST_UNENDED, EVERY_NTH_OVERRUNS = 4, 24, 10
+HOSTS = 4
+MAX_UNFINISHED_TASKS = 24
+EVERY_NTH_OVERRUNS = 10
 TOLERANCE_SECONDS = 0.5
 
+# These scripts get the pipe as $0, the task's number as $1, and how long to work as $2.
 _SAY = 'say() { echo "$1 $GPUTIDE_TASK_ID $GPUTIDE_ATTEMPT $GPUTIDE_GPU_UUIDS $EPOCHREALTIME" > "$0"; }; say alive; '
 _WORKS = _SAY + 'sleep "$2"; echo "$1" | tee result; say done'
 _OVERRUNS = _SAY + "trap '' TERM; while sleep 0.05; do say alive; done"
@@ -40,147 +42,218 @@ class Outcome:
     longest_overstay_seconds: float
 
 
+@dataclass
+class _Report:
+    """One line that a task's process wrote to the pipe."""
+
+    word: str
+    task_id: str
+    attempt: int
+    gpu: str
+    at: float
+
+
 def run(site, postgres, *, tasks, seed, most_seconds):
-    """Every kind of fault happens at least once."""
-    began, faults = time.monotonic(), Counter()
-    with open_folder() as folder, _witness(folder / "witness") as (pipe, said):
+    """Run that many tasks on a `Production` site, while every kind of fault happens at least once."""
+    began = time.monotonic()
+    with open_folder() as folder, _collecting_reports(folder / "witness") as (pipe, reports):
         flags = ["--share", pipe.parent] if needs.has_sandbox() else []
         hosts = [site.add_host(*flags, gpus="2xT4", relayed=True) for _ in range(HOSTS)]
-        done = threading.Event()
+        tasks_have_ended = threading.Event()
         with ThreadPoolExecutor(1) as pool:
-            breaking = pool.submit(_break_things, _faults(site, postgres, hosts), random.Random(seed), faults, done)
+            faults = _possible_faults(site, postgres, hosts)
+            breaking = pool.submit(_break_things, faults, random.Random(seed), tasks_have_ended)
             try:
-                accepted = _submit_all(site.borrower, pipe, tasks, random.Random(seed), began + most_seconds)
+                numbers = _run_tasks(site.borrower, pipe, tasks, random.Random(seed), deadline=began + most_seconds)
             finally:
-                done.set()
-            breaking.result()
+                tasks_have_ended.set()
+            fault_counts = breaking.result()
         until(lambda: site.health() == "ok")
-    overstays = _overstays(site, said)
-    violations = [*_of_the_records(site, accepted), *_of_the_processes(accepted, said)]
-    violations += [
-        f"{key} outlived its stop by {late:.2f} s" for key, late in overstays.items() if late > TOLERANCE_SECONDS
-    ]
+
+    violations = [*_check_records(site, numbers), *_check_finishes(numbers, reports), *_check_overlaps(reports)]
+    overstays = _overstays(site, reports)
+    for attempt, seconds in overstays.items():
+        if seconds > TOLERANCE_SECONDS:
+            violations.append(f"{attempt} outlived its stop by {seconds:.2f} s")
     violations += [f"process {process} is left" for process in processes_with(str(pipe))]
-    return Outcome(faults, time.monotonic() - began, violations, max(overstays.values()))
+    return Outcome(
+        faults=fault_counts,
+        seconds=time.monotonic() - began,
+        violations=violations,
+        longest_overstay_seconds=max(overstays.values()),
+    )
 
 
 @contextmanager
 def open_folder():
-    """One that the tasks' own user can reach."""
+    """Yield a temporary folder that the tasks' own user can read."""
     with tempfile.TemporaryDirectory() as name:
         Path(name).chmod(0o755)
         yield Path(name)
 
 
 @contextmanager
-def _witness(pipe):
+def _collecting_reports(pipe):
+    """Create the named pipe. Yield it, and a list to which a thread adds each `_Report` that arrives."""
     os.mkfifo(pipe)
     pipe.chmod(0o666)
-    said = []
+    reports = []
+
+    def collect(lines):
+        for line in lines:
+            if line == "end\n":
+                return
+            word, task_id, attempt, gpu, at = line.split()
+            reports.append(_Report(word=word, task_id=task_id, attempt=int(attempt), gpu=gpu, at=float(at)))
+
+    # It is opened for writing too, or else the reader would see the end of the file after each task's line.
     with os.fdopen(os.open(pipe, os.O_RDWR)) as lines:
-        reader = threading.Thread(
-            target=lambda: said.extend(map(str.split, iter(lines.readline, "end\n"))), daemon=True
-        )
+        reader = threading.Thread(target=collect, args=[lines], daemon=True)
         reader.start()
         try:
-            yield pipe, said
+            yield pipe, reports
         finally:
             pipe.write_text("end\n")
             reader.join()
 
 
-def _faults(site, postgres, hosts):
-    """By kind, each with what does it and what mends it."""
-    kinds = defaultdict(list)
+# Faults
+
+
+def _possible_faults(site, postgres, hosts):
+    """Return lists of faults by kind. A fault is a function that causes it and a function that mends it."""
+    faults = defaultdict(list)
     for name, part in (site.parts | {"postgres": postgres}).items():
-        kinds[name.partition("-")[0]].append((part.kill, part.start))
+        kind = name.partition("-")[0]  # Both web-1 and web-2 are of the kind "web".
+        faults[kind].append((part.kill, part.start))
     for host in hosts:
-        kinds["agent"].append((host.agent.kill, host.agent.start))
-        kinds["link"].append((host.link.cut, host.link.mend))
-    return kinds
+        faults["agent"].append((host.agent.kill, host.agent.start))
+        faults["link"].append((host.link.cut, host.link.mend))
+    return faults
 
 
-def _break_things(kinds, rng, faults, done):
-    """Two at a time, each for 1 to 6 seconds."""
-    while not done.is_set():
-        order = rng.sample(sorted(kinds), len(kinds))
-        for pair in (order[first : first + 2] for first in range(0, len(order), 2)):
-            if done.wait(rng.uniform(2, 8)) and faults.keys() == kinds.keys():
-                return
-            chosen = [rng.choice(kinds[kind]) for kind in pair]
-            for do, _ in chosen:
-                do()
+def _break_things(faults, rng, tasks_have_ended):
+    """Cause two faults at a time, each for 1 to 6 seconds. Return how often each kind has happened."""
+    counts = Counter()
+    while not tasks_have_ended.is_set():
+        kinds = rng.sample(sorted(faults), len(faults))
+        for first in range(0, len(kinds), 2):
+            tasks_have_ended.wait(rng.uniform(2, 8))
+            if tasks_have_ended.is_set() and counts.keys() == faults.keys():
+                return counts
+            pair = kinds[first : first + 2]
+            chosen = [rng.choice(faults[kind]) for kind in pair]
+            for cause, _ in chosen:
+                cause()
             for _, mend in chosen:
                 time.sleep(rng.uniform(1, 3))
                 mend()
-            faults.update(pair)
+            counts.update(pair)
+    return counts
 
 
-def _submit_all(api, pipe, count, rng, deadline):
-    """Return the number of each by its id, once all have ended. A client asks again, under one key, until it hears."""
+# Tasks
 
-    def insist(ask):
+
+def _overruns(number):
+    return number % EVERY_NTH_OVERRUNS == 0
+
+
+def _run_tasks(api, pipe, count, rng, deadline):
+    """Submit `count` tasks, a few at a time. Once all have ended, return each one's number by its id."""
+    numbers = {}
+
+    def request_until_answered(method, path, **options):
         while time.monotonic() < deadline:
             with suppress(httpx.TransportError):
-                if (reply := ask()).status_code < 500:
+                reply = api.request(method, path, **options)
+                if reply.status_code < 500:
                     return reply.raise_for_status().json()
             time.sleep(0.3)
-        raise TimeoutError(
-            f"{len(accepted)} of {count} tasks were accepted in the time given, and some have not ended."
-        )
+        raise TimeoutError(f"{len(numbers)} of {count} tasks were accepted in the time given, and some have not ended.")
 
-    accepted = {}
-    while (unended := len(insist(partial(api.get, "tasks/?final=false&limit=100"))["results"])) or len(
-        accepted
-    ) < count:
-        for number in range(len(accepted), min(count, len(accepted) + MOST_UNENDED - unended)):
-            script, seconds = (_WORKS, 60) if number % EVERY_NTH_OVERRUNS else (_OVERRUNS, 2)
-            command = ["bash", "-c", script, str(pipe), str(number), f"{rng.uniform(0, 1):.2f}"]
-            body = {"command": command, "time_seconds": seconds, "grace_seconds": 1, "memory_mib": 256}
-            key = {"Idempotency-Key": secrets.token_hex(8)}
-            accepted[insist(partial(api.post, "tasks/", json=body, headers=key))["id"]] = number
+    while True:
+        unfinished = request_until_answered("GET", "tasks/?final=false&limit=100")["results"]
+        if not unfinished and len(numbers) == count:
+            return numbers
+        room = MAX_UNFINISHED_TASKS - len(unfinished)
+        for number in range(len(numbers), min(count, len(numbers) + room)):
+            # The key lets the request be repeated without making a second task.
+            headers = {"Idempotency-Key": secrets.token_hex(8)}
+            task = request_until_answered("POST", "tasks/", json=_task_body(number, pipe, rng), headers=headers)
+            numbers[task["id"]] = number
         time.sleep(0.5)
-    return accepted
 
 
-def _rows(site, query):
+def _task_body(number, pipe, rng):
+    script = _OVERRUNS if _overruns(number) else _WORKS
+    work_seconds = f"{rng.uniform(0, 1):.2f}"
+    return {
+        "command": ["bash", "-c", script, str(pipe), str(number), work_seconds],
+        "time_seconds": 2 if _overruns(number) else 60,
+        "grace_seconds": 1,
+        "memory_mib": 256,
+    }
+
+
+# Checks. Each yields a sentence for each violation.
+
+
+def _query(site, sql):
     with psycopg.connect(site.env["GPUTIDE_DATABASE_URL"]) as connection:
-        return connection.execute(query).fetchall()
+        return connection.execute(sql).fetchall()
 
 
-def _of_the_records(site, accepted):
-    states = dict(_rows(site, "SELECT id, state FROM reservations_task"))
-    yield from (f"{task} was made, and never accepted" for task in states.keys() - accepted.keys())
-    for task, number in accepted.items():
-        wanted, api = "completed" if number % EVERY_NTH_OVERRUNS else "timeout", site.borrower
-        if states.get(task) != wanted:
-            yield f"{task} is {states.get(task)}, not {wanted}: {api.get(f'tasks/{task}/').json().get('message')}"
-        elif wanted == "completed":
-            kept = {api.log(task).decode().splitlines()[-1], api.get(f"tasks/{task}/outputs/result").text.strip()}
-            yield from [f"{task} has lost its log or its file"] * (kept != {str(number)})
-    ends = "SELECT task_id FROM reservations_event WHERE kind = 'exited' GROUP BY 1 HAVING count(*) > 1"
-    yield from (f"{task} is recorded as completed twice" for (task,) in _rows(site, ends))
-    yield from (f"claim {claim} is left" for (claim,) in _rows(site, "SELECT id FROM reservations_claim"))
+def _check_records(site, numbers):
+    api = site.borrower
+    states = dict(_query(site, "SELECT id, state FROM reservations_task"))
+    for task_id in states.keys() - numbers.keys():
+        yield f"{task_id} was made, and never accepted"
+
+    for task_id, number in numbers.items():
+        state = states.get(task_id)
+        expected_state = "timeout" if _overruns(number) else "completed"
+        if state != expected_state:
+            message = api.get(f"tasks/{task_id}/").json().get("message")
+            yield f"{task_id} is {state}, not {expected_state}: {message}"
+        elif state == "completed":
+            last_log_line = api.log(task_id).decode().splitlines()[-1]
+            result = api.output(task_id, "result").strip()
+            if last_log_line != str(number) or result != str(number):
+                yield f"{task_id} has lost its log or its file"
+
+    repeated_exits = "SELECT task_id FROM reservations_event WHERE kind = 'exited' GROUP BY 1 HAVING count(*) > 1"
+    for (task_id,) in _query(site, repeated_exits):
+        yield f"{task_id} is recorded as completed twice"
+    for (claim_id,) in _query(site, "SELECT id FROM reservations_claim"):
+        yield f"claim {claim_id} is left"
 
 
-def _of_the_processes(accepted, said):
-    finished = Counter(task for word, task, *_ in said if word == "done")
-    for task, number in accepted.items():
-        if finished[task] != bool(number % EVERY_NTH_OVERRUNS):
-            yield f"{task} ran to its end {finished[task]} times"
-    on_gpu = defaultdict(lambda: defaultdict(list))
-    for _, task, attempt, gpu, at in said:
-        on_gpu[gpu][task, attempt].append(float(at))
-    for gpu, attempts in on_gpu.items():
-        for (_, end, first), (start, _, second) in pairwise(
-            sorted((min(t), max(t), key) for key, t in attempts.items())
-        ):
-            if start < end:
-                yield f"{first} and {second} were on {gpu} at once"
+def _check_finishes(numbers, reports):
+    finishes = Counter(report.task_id for report in reports if report.word == "done")
+    for task_id, number in numbers.items():
+        expected_finishes = 0 if _overruns(number) else 1
+        if finishes[task_id] != expected_finishes:
+            yield f"{task_id} ran to its end {finishes[task_id]} times"
 
 
-def _overstays(site, said):
-    """How long after its stop time each process was last alive."""
-    rows = _rows(site, "SELECT task_id, attempt, kill_by FROM reservations_reservation WHERE attempt IS NOT NULL")
-    stops = {(task, str(attempt)): kill_by.timestamp() for task, attempt, kill_by in rows}
-    return {(task, attempt): float(at) - stops[task, attempt] for _, task, attempt, _, at in said}
+def _check_overlaps(reports):
+    times_by_gpu = defaultdict(lambda: defaultdict(list))
+    for report in reports:
+        times_by_gpu[report.gpu][report.task_id, report.attempt].append(report.at)
+    for gpu, times_by_attempt in times_by_gpu.items():
+        spans = sorted((min(times), max(times), attempt) for attempt, times in times_by_attempt.items())
+        for (_, earlier_end, earlier), (later_start, _, later) in pairwise(spans):
+            if later_start < earlier_end:
+                yield f"{earlier} and {later} were on {gpu} at once"
+
+
+def _overstays(site, reports):
+    """Return how many seconds after its stop time each attempt's process was last alive."""
+    rows = _query(site, "SELECT task_id, attempt, kill_by FROM reservations_reservation WHERE attempt IS NOT NULL")
+    stop_times = {(task_id, attempt): kill_by.timestamp() for task_id, attempt, kill_by in rows}
+    overstays = {}
+    for report in reports:
+        attempt = (report.task_id, report.attempt)
+        overstays[attempt] = report.at - stop_times[attempt]
+    return overstays

@@ -6,12 +6,24 @@ import subprocess
 from tests.support import cuda, needs, nvml
 
 _STOCK_PACKAGES = [
-    *("linux-image-cloud-amd64", "systemd", "systemd-sysv", "udev", "dbus", "apparmor", "kmod", "procps"),
-    *("sudo", "openssh-server", "curl", "ca-certificates", "iproute2", "python3"),
+    "linux-image-cloud-amd64",
+    "systemd",
+    "systemd-sysv",
+    "udev",
+    "dbus",
+    "apparmor",
+    "kmod",
+    "procps",
+    "sudo",
+    "openssh-server",
+    "curl",
+    "ca-certificates",
+    "iproute2",
+    "python3",
 ]
-# The machine reaches no mirror of Debian, so the test's own serves these and what they depend on.
+# The virtual machine cannot reach Debian's mirrors, so the test serves these packages and their dependencies.
 _MIRRORED_PACKAGES = ["bubblewrap", "slirp4netns", "gcc", "libc6-dev", "python3-venv", "python3-dev"]
-# The driver makes these at boot. As on a real server, /dev/nvidia-uvm is left to the first CUDA program.
+# The driver makes these device nodes at boot. As on a real server, /dev/nvidia-uvm is left to the first CUDA program.
 _NODES_AT_BOOT = "".join(f"c /dev/{name} 0666 root root - 1:3\n" for name in ("nvidiactl", "nvidia0", "nvidia1"))
 _NVIDIA_MODPROBE = """#!/bin/sh
 if [ "$1" = --unified-memory ]; then
@@ -21,13 +33,13 @@ fi
 
 
 def _run(*command, **options):
-    done = subprocess.run(command, capture_output=True, **options)
-    assert done.returncode == 0, (done.stdout + done.stderr).decode()
-    return done.stdout
+    result = subprocess.run(command, capture_output=True, **options)
+    assert result.returncode == 0, (result.stdout + result.stderr).decode()
+    return result.stdout
 
 
 class HostImage:
-    """The system and its packages are downloaded once, and kept in `cache`."""
+    """A Debian system and a mirror of some packages for it. Both are downloaded once, and kept in `cache`."""
 
     def __init__(self, suite, cache):
         needs.root("to make a Debian system")
@@ -45,20 +57,21 @@ class HostImage:
         packages = _STOCK_PACKAGES if self._suite == "bookworm" else [*_STOCK_PACKAGES, "sudo-rs"]
         include = f"--include={','.join(packages)}"
         _run(needs.program("debootstrap"), "--variant=minbase", include, self._suite, self.root)
-        self._inside("useradd", "--create-home", "--groups=sudo", "olga")
-        self._inside("apt-get", "clean")
-        self._inside("apt-get", "update")
-        self._inside("apt-get", "install", "--yes", "--download-only", "--no-install-recommends", *_MIRRORED_PACKAGES)
+        self._chroot("useradd", "--create-home", "--groups=sudo", "olga")
+        self._chroot("apt-get", "clean")
+        self._chroot("apt-get", "update")
+        self._chroot("apt-get", "install", "--yes", "--download-only", "--no-install-recommends", *_MIRRORED_PACKAGES)
         for package in self.root.glob("var/cache/apt/archives/*.deb"):
             package.rename(self.mirror / package.name.replace("%3a", "_"))
         listing = _run(needs.program("apt-ftparchive"), "packages", ".", cwd=self.mirror)
         (self.mirror / "Packages").write_bytes(listing)
 
     def write_disk(self, path, public_key, mirror_url):
+        """Write a disk image at `path`, in which the user olga can log in with the key and use sudo."""
         libraries = self.root / "usr/lib/x86_64-linux-gnu"
         nvml.build_library(libraries / "libnvidia-ml.so.1", "-Wl,-soname,libnvidia-ml.so.1")
         cuda.build_library(libraries / "libcuda.so.1", "/nonexistent")
-        self._inside("ldconfig")
+        self._chroot("ldconfig")
         files = {
             "etc/nvml-stub": "".join(nvml.card(cuda.uuid_of(number), minor=number) for number in range(2)),
             "etc/tmpfiles.d/nvidia.conf": _NODES_AT_BOOT,
@@ -75,8 +88,8 @@ class HostImage:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(text)
         (self.root / "usr/bin/nvidia-modprobe").chmod(0o755)
-        self._inside("systemctl", "enable", "systemd-networkd")
+        self._chroot("systemctl", "enable", "systemd-networkd")
         _run(needs.program("mke2fs"), "-q", "-t", "ext4", "-d", self.root, path, "12G")
 
-    def _inside(self, *command):
+    def _chroot(self, *command):
         _run("chroot", self.root, *command, env={"PATH": "/usr/sbin:/usr/bin"})

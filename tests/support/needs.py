@@ -12,15 +12,24 @@ import pytest
 from gputide.agent.environment import scopes
 from gputide.agent.environment.sandbox import NoSandbox, open_sandbox
 
-required = False
+fail_if_missing = False
+
+_KINDS_OF_LIMIT = 3  # Memory, CPUs and processes.
 
 
 def missing(what):
-    (pytest.fail if required else pytest.skip)(f"needs {what}")
+    """End the test, because the machine lacks something that could be installed."""
+    if fail_if_missing:
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}")
 
 
 def program(*names):
-    return next(filter(None, map(shutil.which, names)), None) or missing(names[0])
+    """Return the path of the first of these programs that is installed."""
+    for name in names:
+        if path := shutil.which(name):
+            return path
+    return missing(names[0])
 
 
 @cache
@@ -32,13 +41,18 @@ def has_sandbox():
             return False
 
 
+def isolation_flags():
+    """Return the flags that an agent needs to run tasks on this machine."""
+    return [] if has_sandbox() else ["--unconfined"]
+
+
 def root(purpose):
     if os.geteuid() != 0:
         pytest.skip(f"needs root, {purpose}")
 
 
 def cgroups():
-    if len(scopes.find().enforced) < 3:
+    if len(scopes.find().enforced) < _KINDS_OF_LIMIT:
         pytest.skip("needs root, and cgroups for memory, CPUs and processes")
 
 
@@ -48,7 +62,11 @@ def sandbox():
 
 
 def tun():
-    """Words to put before an agent's command. Without udev /dev/net/tun is root's, so it gets a node of its own."""
+    """Require what a task's network needs, and return a wrapper to put before the agent's command.
+
+    On a machine without udev only root may open /dev/net/tun, so the wrapper gives the agent a node that its tasks'
+    user may open too.
+    """
     sandbox()
     program("slirp4netns")
     if os.geteuid() != 0:

@@ -2,9 +2,9 @@
  *
  *   uuid minor total_mib used_mib load milliwatts celsius pid pid_mib mig xid name
  *
- * A reading below zero is returned as that error code, and a pid of 0 means no process. A load of 999
- * hangs the call, and an xid is delivered once. It has no
- * nvmlDeviceGetTemperatureV and no graphics processes, as an older driver would not.
+ * A reading below zero is returned as that error code, and a pid of 0 means no process. A load of 999 hangs the call,
+ * and an xid is delivered once. Like an older driver, the stub has no nvmlDeviceGetTemperatureV and lists no graphics
+ * processes.
  *
  * NVML_STUB_DRIVER sets the driver's version, NVML_STUB_CAPABILITY ten times the cards' compute capability, and
  * NVML_STUB_NUMA makes them NUMA nodes. Built with -DUPGRADED, it is a library that the loaded module does not match. */

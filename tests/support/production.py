@@ -8,50 +8,67 @@ import yaml
 
 from tests.support import needs
 from tests.support.deployment import Process, Site, clean_environment
-from tests.support.servers import Redis, free_port, is_listening
+from tests.support.servers import free_port, is_listening
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
+# Compose's ${NAME:?message} for a required variable, and ${NAME:-default} for an optional one.
+_COMPOSE_VARIABLE = re.compile(r"\$\{(?P<name>\w+):(?P<operator>.)(?P<default>.*?)}")
 
-def settings_of(service, **given):
-    """With `given` in place of .env."""
-    pairs = SERVICES[service]["environment"].items()
-    return {
-        name: re.sub(r"\$\{(\w+):(.)(.*?)}", lambda m: given[m[1]] if m[2] == "?" else m[3], text)
-        for name, text in pairs
-    }
+
+def settings_of(service, **dot_env):
+    """Return a service's environment. `dot_env` has the required variables, which an operator would put in .env."""
+
+    def expand(variable):
+        is_required = variable["operator"] == "?"
+        return dot_env[variable["name"]] if is_required else variable["default"]
+
+    return {name: _COMPOSE_VARIABLE.sub(expand, text) for name, text in SERVICES[service]["environment"].items()}
 
 
 class Production(Site):
-    """Only the addresses differ."""
+    """A site that differs from the Compose file only in its addresses. `parts` has its processes by name."""
 
     def _start(self):
-        self.parts, ports = {}, []
+        self.parts = {}
+        self.web_ports = []
         caddy = needs.program("caddy")
-        self.serve_https(authority := self.folder / "caddy/pki/authorities/local/root.crt")
-        self.redis = Redis()
-        self.redis.start()
+        authority_file = self.folder / "caddy/pki/authorities/local/root.crt"
+        self.use_https(authority_file)
+        self._start_backing_services()
         self.parts["redis"] = self.redis
-        self.env |= {"GPUTIDE_DATABASE_URL": self._postgres.new_database(), "GPUTIDE_BROKER_URL": self.redis.url}
+        self._start_web_servers_and_workers()
+        self._start_proxy(caddy)
+        self.parts["proxy"].until(authority_file.exists)
+        self._connect_users()
+        until(lambda: all(map(is_listening, self.web_ports)) and self.health() == "ok", seconds=180)
+
+    def _start_web_servers_and_workers(self):
         self.env = settings_of("web-1", POSTGRES_PASSWORD="", GPUTIDE_HOSTNAME="127.0.0.1") | self.env
         for name, service in SERVICES.items():
-            if "build" in service:
-                words = [word.replace("0.0.0.0", "127.0.0.1") for word in service["command"][1:]]
-                ports += [free_port()] * ("server" in words)
-                words += ["--port", str(ports[-1])] * ("server" in words)
-                self.parts[name] = Process([*self.program, *words], self.env, self.folder / f"{name}.log")
-        self.web_ports = ports
-        addresses = {"BIND": "127.0.0.1", "HTTP_PORT": str(free_port()), "HTTPS_PORT": str(self.port)}
-        addresses["UPSTREAMS"] = " ".join(f"127.0.0.1:{port}" for port in ports)
-        folders = dict.fromkeys(["XDG_DATA_HOME", "XDG_CONFIG_HOME"], str(self.folder))
-        env = clean_environment(**settings_of("proxy", GPUTIDE_HOSTNAME="127.0.0.1"), **addresses, **folders)
+            if "build" not in service:  # Only gputide's own services are built.
+                continue
+            arguments = [word.replace("0.0.0.0", "127.0.0.1") for word in service["command"][1:]]
+            if "server" in arguments:
+                port = free_port()
+                self.web_ports.append(port)
+                arguments += ["--port", str(port)]
+            self.parts[name] = Process([*self.program, *arguments], self.env, self.folder / f"{name}.log")
+
+    def _start_proxy(self, caddy):
+        env = clean_environment(
+            **settings_of("proxy", GPUTIDE_HOSTNAME="127.0.0.1"),
+            BIND="127.0.0.1",
+            HTTP_PORT=str(free_port()),
+            HTTPS_PORT=str(self.port),
+            UPSTREAMS=" ".join(f"127.0.0.1:{port}" for port in self.web_ports),
+            XDG_DATA_HOME=str(self.folder),
+            XDG_CONFIG_HOME=str(self.folder),
+        )
         command = [caddy, "run", "--config", ROOT / "deploy/Caddyfile"]
         self.parts["proxy"] = Process(command, env, self.folder / "proxy.txt")
-        until(lambda: self.parts["proxy"].is_alive() and authority.exists())
-        self.owner, self.borrower = self.add_user("olga", "--owner"), self.add_user("bo")
-        until(lambda: all(map(is_listening, ports)) and self.health() == "ok", 180)
 
     def health(self):
         try:

@@ -2,20 +2,23 @@
 
 import json
 import re
-import threading
 from email import message_from_bytes, policy
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from aiosmtpd.controller import Controller
 
-from tests.support.servers import free_port
+from tests.support.servers import free_port, start_thread
 from tests.support.waiting import until
 
 
 class Mailbox:
+    """An SMTP server that keeps all `messages`. It refuses addresses that begin with `nobody@`."""
+
     def __init__(self):
-        self.port, self.messages, self._server = free_port(), [], None
+        self.port = free_port()
         self.url = f"smtp://127.0.0.1:{self.port}"
+        self.messages = []
         self.start()
 
     def start(self):
@@ -41,34 +44,44 @@ class Mailbox:
         return [message["Subject"] for message in self.messages if message["To"] == to]
 
     def text(self, to, subject):
-        """Of the latest such message, once there is one."""
-        found = until(lambda: [m for m in self.messages if m["To"] == to and subject in m["Subject"]])
-        return found[-1].get_content()
+        """Wait for a message to that address whose subject contains `subject`. Return the latest one's text."""
+
+        def matching_messages():
+            return [message for message in self.messages if message["To"] == to and subject in message["Subject"]]
+
+        return until(matching_messages)[-1].get_content()
 
     def link(self, to, subject):
+        """Return the last link in the message that `text` returns."""
         return re.findall(r"http\S+", self.text(to, subject))[-1]
 
 
 class Webhook:
+    """An HTTP server that answers with `status`, and keeps the `posts` that it accepts. It redirects only once."""
+
     def __init__(self):
-        self.posts, self.status = [], 200
+        self.posts = []
+        self.status = HTTPStatus.OK
         hook = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                hook.posts += [body | {"path": self.path}] if hook.status == 200 else []
-                self.send_response(hook.status)
+                status = hook.status
+                if status == HTTPStatus.OK:
+                    hook.posts.append(body | {"path": self.path})
+                elif status == HTTPStatus.TEMPORARY_REDIRECT:
+                    hook.status = HTTPStatus.OK
+                self.send_response(status)
                 self.send_header("Location", "/elsewhere")
                 self.end_headers()
-                hook.status = 200 if hook.status == 307 else hook.status
 
             def log_message(self, *_):
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"json://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        start_thread(self._server.serve_forever)
 
     def close(self):
         self._server.shutdown()

@@ -14,7 +14,7 @@ _PACKAGES = ["gputide", "predictor", "reservations", "scheduler", "workers"]
 
 
 class Release:
-    """It runs on today's versions of its dependencies."""
+    """A release, unpacked into `folder`. It runs on today's versions of its dependencies."""
 
     def __init__(self, commit, folder):
         archive = subprocess.run([needs.program("git"), "archive", commit, *_PACKAGES], cwd=_ROOT, capture_output=True)
@@ -24,5 +24,6 @@ class Release:
             tar.extractall(folder)
         subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
         self.folder = folder
+        # The commands that stand in for `python` and `gputide`.
         self.python = ["env", f"PYTHONPATH={folder}", sys.executable, "-P"]
         self.program = [*self.python, "-m", "gputide"]

@@ -16,11 +16,14 @@ import redis
 from tests.support import needs
 from tests.support.waiting import until
 
+# These are below the range that the kernel hands out, so no outgoing connection takes one while its server restarts.
+_PORTS = range(10_000, 30_000)
+_CHUNK_BYTES = 65536
+
 
 def free_port():
-    """Below the range that the kernel hands out, so that no connection takes it while its server restarts."""
     while True:
-        port = 10_000 + secrets.randbelow(20_000)
+        port = secrets.choice(_PORTS)
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
 
@@ -30,38 +33,56 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def start_thread(target, *arguments):
+    threading.Thread(target=target, args=arguments, daemon=True).start()
+
+
 class Postgres:
+    """A PostgreSQL server that runs inside a `with` block. Only a `durable` one waits for the disk."""
+
     def __init__(self, *, durable=False):
-        self._settings = f"-c max_connections=200 -c {'shared_buffers=512MB' if durable else 'fsync=off'}"
+        self._tuning = "shared_buffers=512MB" if durable else "fsync=off"
 
     def __enter__(self):
-        debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb")), reverse=True)
-        self._bin = Path(needs.program("initdb", *debian)).resolve().parent
-        self._folder, self._port = tempfile.mkdtemp(prefix="gputide-postgres-"), free_port()
-        self._user = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
-        if self._user:
-            shutil.chown(self._folder, **self._user)
+        # Debian keeps initdb off the PATH.
+        debian_paths = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb")), reverse=True)
+        self._bin = Path(needs.program("initdb", *debian_paths)).resolve().parent
+        self._folder = tempfile.mkdtemp(prefix="gputide-postgres-")
+        self._port = free_port()
+        self._user = None
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            self._user = "nobody"
+            shutil.chown(self._folder, user=self._user)
         self._run("initdb", "--no-sync", "--auth=trust", "--username=gputide", "--encoding=UTF8", "--no-locale")
         self.start()
         return self
-
-    def start(self):
-        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' {self._settings}"
-        self._run("pg_ctl", "start", "--wait", "--log", f"{self._folder}/log", "-o", options)
-
-    def kill(self):
-        """As in a crash: it recovers from its journal at the next start."""
-        self._run("pg_ctl", "stop", "--mode=immediate")
 
     def __exit__(self, *_):
         if Path(self._folder, "postmaster.pid").exists():
             self.kill()
         shutil.rmtree(self._folder)
 
-    def new_database(self):
+    def start(self):
+        settings = [
+            f"port={self._port}",
+            "listen_addresses=127.0.0.1",
+            "unix_socket_directories=''",
+            "max_connections=200",
+            self._tuning,
+        ]
+        options = " ".join(f"-c {setting}" for setting in settings)
+        self._run("pg_ctl", "start", "--wait", "--log", f"{self._folder}/log", "-o", options)
+
+    def kill(self):
+        """Stop the server as a crash would. It recovers from its journal at the next start."""
+        self._run("pg_ctl", "stop", "--mode=immediate")
+
+    def new_database(self, copy_of=None):
+        """Create a database and return its URL. It is empty, or a copy of the one with the URL `copy_of`."""
         name = f"db_{secrets.token_hex(4)}"
+        template = copy_of.rpartition("/")[2] if copy_of else "template1"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self._url(name)
 
     def _url(self, name):
@@ -69,7 +90,7 @@ class Postgres:
 
     def _run(self, program, *arguments):
         command = [self._bin / program, "--pgdata", self._folder, *arguments]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd="/", **self._user)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd="/", user=self._user)
 
 
 class Redis:
@@ -86,58 +107,72 @@ class Redis:
         self._process.kill()
         self._process.wait()
 
+    def restart(self):
+        self.kill()
+        self.start()
+
     def client(self):
         return redis.Redis.from_url(self.url)
 
 
 class Link:
-    """A relay between an agent and the test's server."""
+    """A TCP relay in front of the test's server, with which a test cuts or stalls a client's connections."""
 
     def __init__(self, server_port, scheme="http"):
-        self._server_port, self._sockets, self._up = server_port, [], True
+        self._server_port = server_port
+        self._sockets = []
+        self._is_up = True
         self._listener = socket.create_server(("127.0.0.1", 0))
+        self._stall_on = b""
         self.url = f"{scheme}://127.0.0.1:{self._listener.getsockname()[1]}"
-        self.hold_up = b""
-        """While set, a request that contains these bytes is not passed on."""
-        self.puts = []
-        """The request lines of those that were passed on."""
-        self.is_holding = threading.Event()
-        threading.Thread(target=self._accept, daemon=True).start()
+        self.has_stalled = threading.Event()
+        # The request line of each PUT that was passed on.
+        self.put_requests = []
+        start_thread(self._accept)
 
     def cut(self):
-        self._up = False
+        self._is_up = False
         for connection in list(self._sockets):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def mend(self):
-        self._up = True
+        self._is_up = True
+
+    def stall_requests_with(self, text):
+        """Hold back every request that contains these bytes, until `stop_stalling` is called."""
+        self._stall_on = text
+
+    def stop_stalling(self):
+        self._stall_on = b""
 
     def close(self):
-        self.hold_up = b""
+        self.stop_stalling()
         self.cut()
         self._listener.close()
 
     def _accept(self):
         with suppress(OSError):
             while True:
-                threading.Thread(target=self._relay, args=[self._listener.accept()[0]], daemon=True).start()
+                client, _ = self._listener.accept()
+                start_thread(self._relay, client)
 
-    def _relay(self, near):
-        with suppress(OSError), near, socket.create_connection(("127.0.0.1", self._server_port)) as far:
-            for end in (near, far):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._sockets += [near, far]
-            if self._up:
-                threading.Thread(target=self._copy, args=[far, near], daemon=True).start()
-                self._copy(near, far)
+    def _relay(self, client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._server_port)) as server:
+            for connection in (client, server):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._sockets += [client, server]
+            if self._is_up:
+                start_thread(self._copy, server, client)
+                self._copy(client, server)
 
     def _copy(self, source, target):
         with suppress(OSError):
-            while data := source.recv(65536):
-                if self.hold_up and self.hold_up in data:
-                    self.is_holding.set()
-                    until(lambda: not self.hold_up)
+            while data := source.recv(_CHUNK_BYTES):
+                if self._stall_on and self._stall_on in data:
+                    self.has_stalled.set()
+                    until(lambda: not self._stall_on)
                 target.sendall(data)
-                self.puts += [data.partition(b" HTTP")[0].decode()] if data.startswith(b"PUT /") else []
+                if data.startswith(b"PUT /"):
+                    self.put_requests.append(data.partition(b" HTTP")[0].decode())
             target.shutdown(socket.SHUT_RDWR)

@@ -1,4 +1,4 @@
-"""Four days of real work, each from end to end on a site of its own. Nights are seconds long, and GPUs are fake."""
+"""Stories of four people's work, each on a site of its own. Nights are seconds long, and GPUs are simulated."""
 
 from contextlib import closing
 
@@ -11,28 +11,24 @@ from tests.support.receivers import Mailbox
 
 @pytest.fixture
 def mailbox():
-    with closing(Mailbox()) as box:
-        yield box
+    with closing(Mailbox()) as mailbox:
+        yield mailbox
 
 
 @pytest.fixture
-def site(tmp_path, mailbox):
-    with Site(tmp_path, mail_url=mailbox.url, heartbeat_seconds=1, time_zone="Europe/Berlin") as site:
-        site.root = site.add_user("root", "--admin")
-        for name in ("olga", "bo"):
-            site.root.ok("PATCH", f"users/{name}/", {"email": f"{name}@example.org"})
+def site(tmp_path, mailbox, prepared):
+    with Site(
+        tmp_path, prepared=prepared, mail_url=mailbox.url, heartbeat_seconds=1, time_zone="Europe/Berlin"
+    ) as site:
         yield site
-        logs = site.take_logs()
-        assert "Traceback" not in logs, logs
+        site.assert_no_traceback()
 
 
 @pytest.fixture
-def project(tmp_path):
-    (tmp_path / "project").mkdir()
-    return tmp_path / "project"
+def signed_in_page(site, chromium, prepared):
+    """A function that opens a page in which the given user is signed in."""
 
+    def open_page(username, **options):
+        return set_password(chromium.visitor(site.url, **options), prepared.password_paths[username])
 
-@pytest.fixture
-def page_of(site, chromium):
-    """Someone's browser, signed in."""
-    return lambda username, **options: set_password(chromium.visitor(site.url, **options), site.password_link(username))
+    return open_page
