@@ -160,9 +160,13 @@ def test_tasks_on_one_card_start_by_their_promises_one_at_a_time_and_get_their_t
     host = site.add_host(lend=False)
     bo = site.borrower
     host.lend(start=from_now(4))
-    ids = [bo.submit(host, SLEEP, time_seconds=1, grace_seconds=0) for _ in range(3)]
-    promises = [until(lambda task_id=task_id: bo.task(task_id)["promised_start"]) for task_id in ids]
-    tasks = [bo.final(task_id) for task_id in ids]
+    task_ids = [bo.submit(host, SLEEP, time_seconds=1, grace_seconds=0) for _ in range(3)]
+
+    def first_promise(task_id):
+        return until(lambda: bo.task(task_id)["promised_start"])
+
+    promises = [first_promise(task_id) for task_id in task_ids]
+    tasks = [bo.final(task_id) for task_id in task_ids]
     for task, promise in zip(tasks, promises, strict=True):
         assert unix(task["started_at"]) <= unix(promise)
         assert unix(task["ended_at"]) - unix(task["started_at"]) >= 1
@@ -316,9 +320,8 @@ def test_telemetry_and_bookings_follow_the_uuid_when_indices_swap(site, driver):
     host = site.add_host(gpus=None, env=driver.env, lend=False)
     host.lend(gpu_uuids=["GPU-mute"])
     host.agent.kill()
-    task_id = bo.submit(
-        host, "import os; print(os.environ['GPUTIDE_GPU_UUIDS'], int(os.environ['CUDA_VISIBLE_DEVICES']))"
-    )
+    script = "import os; print(os.environ['GPUTIDE_GPU_UUIDS'], int(os.environ['CUDA_VISIBLE_DEVICES']))"
+    task_id = bo.submit(host, script)
     assert bo.until(task_id, state="scheduled")["gpu_uuids"] == ["GPU-mute"]
 
     driver.show(mute, hot)

@@ -92,7 +92,7 @@ def test_set_up_commands_and_model_caches_count_towards_the_disk_limit(site):
 
 def test_taking_the_host_back_ends_a_set_up_command_too(site):
     host = site.add_host()
-    marker = "600.0456"
+    marker = "600.0456"  # No other process sleeps for just this long.
     task_id = site.borrower.submit(host, "pass", setup=f"sleep {marker}")
     until(lambda: processes_with(marker))
     site.cli("agent", "reclaim", "--state-dir", host.state_dir)

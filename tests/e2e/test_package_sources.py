@@ -47,9 +47,8 @@ def test_a_plain_torch_suits_the_driver_and_another_driver_gets_another_environm
     site, owners_index, project, driver
 ):
     driver.show(card("GPU-a"))
-    host = site.add_host(
-        "--package-index", owners_index.url, gpus=None, env=driver.env | {"NVML_STUB_DRIVER": "550.54"}
-    )
+    env = driver.env | {"NVML_STUB_DRIVER": "550.54"}
+    host = site.add_host("--package-index", owners_index.url, gpus=None, env=env)
     run = ["run", "--host", host.name, *PRINT_TORCH]
 
     (project / "requirements.txt").write_text("torch==2.13.0\n")
@@ -61,17 +60,15 @@ def test_a_plain_torch_suits_the_driver_and_another_driver_gets_another_environm
     assert "PyTorch is 2.10.0, and this host's driver and cards call for" in output
     assert output.endswith("torch 2.10.0\n")
 
-    host.agent.kill()
     host.agent.env["NVML_STUB_DRIVER"] = "580.65"
-    host.agent.start()
+    host.agent.restart()
     assert site.says(*run, cwd=project).endswith("torch 2.13.0\n")
 
 
 def test_a_named_build_is_fetched_from_pytorchs_index_through_the_owners_proxy(site, owners_index, project):
     # The owner's index stands in for a proxy that refuses, so nothing leaves this machine.
-    host = site.add_host(
-        "--package-index", owners_index.url, "--torch-build", "cu126", env={"HTTPS_PROXY": owners_index.url}
-    )
+    env = {"HTTPS_PROXY": owners_index.url}
+    host = site.add_host("--package-index", owners_index.url, "--torch-build", "cu126", env=env)
     (project / "requirements.txt").write_text("torch\n")
     refused = site.cli("run", "--host", host.name, *PRINT_TORCH, cwd=project)
     assert "/cu126/torch/" in refused.stdout

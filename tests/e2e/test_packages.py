@@ -63,17 +63,16 @@ def test_a_borrowers_code_never_gets_the_network_that_installing_has(site, index
     options = ["--env", f"UV_EXTRA_INDEX_URL={index.url}/escaped", "--setup", "python -c pass"]
     assert run(site, host, project, *options, "python", "-c", "import six").returncode == 0
 
-    direct_url = site.borrower.upload(f"six @ {index.url}/escaped.whl".encode())
-    task_id = site.borrower.submit(
-        host, "pass", install=True, inputs=[{"upload": direct_url, "path": "requirements.txt"}]
-    )
+    upload_id = site.borrower.upload(f"six @ {index.url}/escaped.whl".encode())
+    inputs = [{"upload": upload_id, "path": "requirements.txt"}]
+    task_id = site.borrower.submit(host, "pass", install=True, inputs=inputs)
     assert "needs a task with a network" in site.borrower.final(task_id)["message"]
     assert not any("escaped" in path for path in index.requests)
 
 
 def test_cancelling_ends_a_set_up_command(site):
     host = site.add_host()
-    marker = "600.0123"
+    marker = "600.0123"  # No other process sleeps for just this long.
     task_id = site.borrower.submit(host, "pass", setup=f"sleep {marker}")
     until(lambda: processes_with(marker))
     site.borrower.cancel(task_id)

@@ -320,6 +320,9 @@ class Site:
         self.server = Process(self._server_command(), self.env, self.folder / "server.log")
         self._connect_users()
         self.await_server()
+        if self._prepared:
+            # With no users to add, a test would otherwise begin before the worker has reported for the first time.
+            self.server.until(lambda: self.health() == "ok")
 
     def _start_backing_services(self):
         redis = Redis()
@@ -344,6 +347,13 @@ class Site:
 
     def await_server(self):
         self.server.until(lambda: is_listening(self.port))
+
+    def health(self):
+        """Return the status that /healthz reports."""
+        try:
+            return httpx.get(f"{self.url}/healthz", verify=self.verify).json()["status"]
+        except (httpx.HTTPError, ValueError):
+            return "unreachable"
 
     def stop(self):
         """Kill the server and the worker."""

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import httpx
 import yaml
 
 from tests.support import needs
@@ -69,12 +68,6 @@ class Production(Site):
         )
         command = [caddy, "run", "--config", ROOT / "deploy/Caddyfile"]
         self.parts["proxy"] = Process(command, env, self.folder / "proxy.txt")
-
-    def health(self):
-        try:
-            return httpx.get(f"{self.url}/healthz", verify=self.verify).json()["status"]
-        except (httpx.HTTPError, ValueError):
-            return "unreachable"
 
     def __exit__(self, *_):
         self.close_hosts()
