@@ -6,8 +6,7 @@ Each attempt's files are stored as the one tar in which they arrived. An `Output
 import hashlib
 import stat
 import tarfile
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import partial
 from io import BufferedReader
@@ -18,6 +17,7 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db.models import QuerySet, Sum
 from django.utils import timezone
+from stream_zip import ZIP_AUTO, MemberFile, stream_zip
 
 from gputide.core import changes
 from gputide.core.changes import in_blocks
@@ -107,40 +107,17 @@ def _build_tar(entries: list[changes.Entry]) -> Tar:
     return Tar(changes.size_bytes(entries), in_blocks(changes.tar(entries)))
 
 
-def as_zip(task: Task) -> Iterator[bytes]:
-    """Yield a ZIP of a task's outputs while it is made, so that a large result needs neither memory nor disk."""
+def as_zip(task: Task) -> Iterable[bytes]:
+    """Return a ZIP of a task's outputs. It is made as it is sent, so a large result needs neither memory nor disk."""
     modified_at = task.ended_at or task.created_at
-    buffer = _ZipBuffer()
-    with zipfile.ZipFile(cast(IO[bytes], buffer), "w") as archive:
-        for output in task.outputs.order_by("path"):
-            info = zipfile.ZipInfo(output.path, modified_at.timetuple()[:6])
-            info.file_size = output.size_bytes
-            permissions = 0o755 if output.executable else 0o644
-            info.external_attr = (stat.S_IFREG | permissions) << 16  # A ZIP keeps the Unix mode in the upper half.
-            with archive.open(info, "w") as member:
-                for chunk in content(output):
-                    member.write(chunk)
-                    yield buffer.take()
-    yield buffer.take()
+    members = (_zip_member(output, modified_at) for output in task.outputs.order_by("path"))
+    return stream_zip(members, extended_timestamps=False)
 
 
-class _ZipBuffer:
-    """A file that cannot seek, and that keeps what is written to it until that is taken."""
-
-    def __init__(self) -> None:
-        self._parts: list[bytes] = []
-
-    def write(self, data: bytes) -> int:
-        self._parts.append(data)
-        return len(data)
-
-    def flush(self) -> None:
-        pass
-
-    def take(self) -> bytes:
-        data = b"".join(self._parts)
-        self._parts.clear()
-        return data
+def _zip_member(output: Output, modified_at: datetime) -> MemberFile:
+    permissions = 0o755 if output.executable else 0o644
+    method = ZIP_AUTO(output.size_bytes, level=0)  # This compresses nothing, and uses ZIP64 where it is needed.
+    return output.path, modified_at, stat.S_IFREG | permissions, method, content(output)
 
 
 def _whole_outputs(task: Task) -> QuerySet[Output]:
