@@ -31,7 +31,7 @@ def ignore_files_in(folder: Path, names: Sequence[str] = _IGNORE_FILE_NAMES) -> 
     for name in names:
         path = folder / name
         if path.is_file():
-            lines = decode(path.read_bytes()).splitlines()
+            lines = decode(path.read_bytes(), str(path)).splitlines()
             ignore_files.append(IgnoreFile(folder, compile_patterns(lines, source=str(path))))
     return ignore_files
 

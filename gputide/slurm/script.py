@@ -37,7 +37,7 @@ def read(name: str, data: bytes) -> Script:
     """Read a batch script as sbatch does. Raise InputError if it is none, or if a directive is malformed."""
     if len(data) > MAX_SCRIPT_BYTES:
         raise InputError(f"{name} has more than 4 MiB, which Slurm does not take either.")
-    text = _with_unix_line_endings(decode(data))
+    text = _with_unix_line_endings(decode(data, name))
     lines = text.split("\n")
     interpreter = lines[0].removeprefix("#!").strip().split(maxsplit=1)
     if "\0" in text or not lines[0].startswith("#!") or not interpreter:
