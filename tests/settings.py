@@ -1,4 +1,4 @@
-"""The real settings, with a throwaway data folder and nothing from the shell that runs the tests."""
+"""The real settings, with a temporary data folder and none of the caller's GPUTIDE_* variables."""
 
 import atexit
 import os
@@ -12,7 +12,9 @@ atexit.register(shutil.rmtree, os.environ["GPUTIDE_DATA_DIR"], ignore_errors=Tru
 
 from reservations.config.settings import *  # noqa: E402, F403
 
-# A file, since the race tests use threads.
+# The test database is a file, because the race tests open it from several threads.
 DATABASES["default"]["TEST"] = {"NAME": str(DATA_DIR / "test.sqlite3")}  # noqa: F405
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 MODEL_HUB = ""
+# Look static files up on demand. Otherwise every new test client would scan them all before its first request.
+WHITENOISE_AUTOREFRESH = True

@@ -18,6 +18,8 @@ from reservations.services.people import accounts, tokens
 from reservations.services.periodic import before_planning, sweep
 from reservations.services.planning import passes
 
+MAX_PLANNING_ROUNDS = 3
+
 
 def later(seconds):
     return (timezone.now() + timedelta(seconds=seconds)).isoformat()
@@ -28,11 +30,22 @@ def seconds_until(instant):
 
 
 def plan():
-    """What a worker does when it is woken."""
-    for _ in range(3):  # each round may wake the next
-        before_planning.advance()
-        while passes.is_due():
-            passes.plan()
+    """Do what a worker does when it is woken, until there is nothing left to do."""
+    statements = []
+
+    def record(execute, sql, *arguments):
+        statements.append(sql)
+        return execute(sql, *arguments)
+
+    # Each round may make work for the next. A round that only reads changes nothing, so another would do the same.
+    for _ in range(MAX_PLANNING_ROUNDS):
+        statements.clear()
+        with connection.execute_wrapper(record):
+            before_planning.advance()
+            while passes.is_due():
+                passes.plan()
+        if all(sql.startswith("SELECT") for sql in statements):
+            break
 
 
 def at_once(calls):
