@@ -11,17 +11,9 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from tests.reservations.api.test_permissions import Scene
-
 KINDS = {"tasks": "task", "hosts": "host", "uploads": "upload", "windows": "window", "datasets": "dataset"}
 KINDS |= {"destinations": "destination", "invitations": "invitation"}
 EXAMPLES = int(os.environ.get("EXAMPLES", 6))
-
-
-@pytest.fixture
-def scene(world, admin, outsider, settings):
-    settings.NOTIFY_ALLOW = ["json://127.0.0.1"]
-    return Scene(world, admin, outsider)
 
 
 @pytest.fixture

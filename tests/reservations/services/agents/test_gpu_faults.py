@@ -1,7 +1,6 @@
 import pytest
 
-from reservations.models import TaskProgram
-from tests.reservations.cast import body, later, plan
+from tests.reservations.cast import later
 
 
 @pytest.fixture
@@ -53,81 +52,22 @@ def test_a_reclaimed_card_is_not_free_while_a_tasks_memory_is_still_on_it(lab, o
     assert lab.get()["reclaims"][0]["status"] == "free"
 
 
-def test_a_task_that_its_host_never_launches_goes_elsewhere_and_in_the_end_fails(world, lab, bo):
-    task, pinned = bo.book(cpus=16, time_seconds=60), bo.book(host=lab.id, not_before=later(400), time_seconds=60)
-    spare = world.machine("spare")
-    for _ in range(30):
-        world.wait(10)
-        if task["host"] == spare.id:
-            break
-    spare.start(task)
-    for _ in range(8):
-        world.jump(3000)
-        world.wait(10)
-    assert pinned.status == ("failed", "launch_failed")
+def test_a_task_moves_off_a_card_that_its_owner_is_using_and_both_are_told(world, bo, owner):
+    lab = world.machine(models=["RTX 4090"] * 2)
+    task = bo.book(start_at=later(100))
+    lab.gpus[0]["in_use"] = True
+    world.wait(90)
+    assert task["gpu_uuids"] == [lab.gpus[0]["uuid"]]
+    world.wait(10)
+    assert (task["gpu_uuids"], "gpu_busy" in task.events) == ([lab.gpus[1]["uuid"]], True)
+    assert owner.ok("GET", f"{lab.path}events/")["results"][0]["kind"] == "gpu_busy"
 
 
-def test_a_host_that_cannot_prepare_a_folder_passes_the_task_on(world, lab, bo):
-    task, spare = bo.book(), world.machine("spare")
-    token = lab.assignment(task).token
-    report = {"token": token, "ended_at": 1, "lost": True, "error": "No space left on device"}
-    assert lab.post(f"attempts/{token}/finish", {"report": report}).status_code == 200
-    plan()
-    assert (task["host"], "host_fault" in task.events) == (spare.id, True)
-
-
-def test_short_tasks_whose_time_passed_in_an_outage_still_run_in_turn(world, lab, bo):
-    tasks = [bo.book(time_seconds=10, grace_seconds=0) for _ in range(2)]
-    first = lab.assignment(tasks[0])
-    world.jump(45)
-    assert lab.ask_for_grant(first).status_code in (200, 409)
-    for task in tasks:
-        world.wait(1)
-        lab.start(task)
-        lab.finish(task)
-    assert [task["state"] for task in tasks] == ["completed"] * 2
-
-
-def test_a_displaced_exact_booking_chooses_before_one_that_can_wait(world, lab, bo, owner):
-    pair = world.machine("pair", models=["A10"] * 2)
-    owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"})
-    flexible, exact = bo.book(not_before=later(1000)), bo.book(start_at=later(1000))
-    owner.ok("DELETE", f"{lab.path}reclaim/")
-    owner.ok("POST", f"{pair.path}reclaim/", {"mode": "now"})
-    plan()
-    assert (exact["planned_start"], flexible["state"]) == (exact["start_at"], "scheduled")
-
-
-def test_a_task_that_is_known_to_have_succeeded_is_never_run_again(world, lab, bo):
-    late, never = bo.book(), bo.book()
-    for task in (late, never):
-        lab.start(task)
-        lab.end(task)
-    lab.connected = False
-    world.wait(400)
-    assert bo.ok("POST", f"{late.path}cancel/")["state"] == "finishing"
-    lab.finish(late)
-    world.jump(86400)
-    world.wait(320)
-    assert [(task["state"], task["attempt"]) for task in (late, never)] == [("completed", 1)] * 2
-    assert b"never sent the files" in never.log().content
-
-
-def test_a_task_that_would_not_start_again_is_waited_for(world, lab, bo):
-    task = bo.book(requeue=False)
-    lab.start(task)
-    lab.connected = False
-    world.wait(400)
-    lab.finish(task)
-    assert task["state"] == "completed"
-
-
-def test_a_grant_is_only_for_the_cards_that_the_host_checked(pair, bo):
-    task = bo.book()
-    token = pair.start(task)
-    assert pair.post(f"attempts/{token}/grant", {"gpu_uuids": [pair.gpus[1]["uuid"]]}).status_code == 409
-
-
-def test_one_bad_row_does_not_stop_the_planner(lab, bo):
-    TaskProgram.objects.filter(pk=bo.ok("POST", "tasks/", body())["id"]).update(command=[])
-    assert bo.book()["state"] == "scheduled"
+def test_a_card_that_vanishes_keeps_its_row_and_loses_its_bookings(lab, bo):
+    task = bo.book(not_before=later(1000))
+    cards, lab.gpus = lab.gpus, []
+    lab.beat()
+    assert (lab.get()["gpus"][0]["status"], task["state"]) == ("missing", "pending")
+    lab.gpus = cards
+    lab.beat()
+    assert task["state"] == "scheduled"

@@ -1,7 +1,7 @@
 """What goes wrong on a host is the host's fault, and is told to the right person."""
 
 from gputide.core.agent_version import agent_version
-from tests.reservations.cast import seconds_until
+from tests.reservations.cast import plan, seconds_until
 
 TRACEBACK = "Traceback (most recent call last):\n  File <b>keeper.py</b>\nModuleNotFoundError: inotify_simple"
 
@@ -87,3 +87,12 @@ def test_the_health_page_and_the_hosts_page_name_an_old_agent(world, owner, admi
     assert ">released</a>" in page
     assert ">current</a>" not in page
     assert "gputide agent upgrade" in owner.browser().get(f"/hosts/{old.id}/agent/").text
+
+
+def test_a_host_that_cannot_prepare_a_folder_passes_the_task_on(world, lab, bo):
+    task, spare = bo.book(), world.machine("spare")
+    token = lab.assignment(task).token
+    report = {"token": token, "ended_at": 1, "lost": True, "error": "No space left on device"}
+    assert lab.post(f"attempts/{token}/finish", {"report": report}).status_code == 200
+    plan()
+    assert (task["host"], "host_fault" in task.events) == (spare.id, True)

@@ -2,15 +2,13 @@ import hashlib
 import io
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 
-from reservations.models import Task, Upload
+from reservations.models import Upload
 from reservations.services.files import uploads
-from reservations.services.periodic import cleanup
-from tests.reservations.cast import body, later, seconds_until
-from tests.support.archives import tar
+from tests.reservations.cast import body
 
 CONTENT = b"0123456789"
-DAY = 86400
 
 
 def announce(person, content=CONTENT):
@@ -20,17 +18,6 @@ def announce(person, content=CONTENT):
 def send(person, upload, offset, chunk):
     reply = person.http.put(f"/api/v1/uploads/{upload['id']}/?offset={offset}", chunk).json()
     return reply.get("code") or reply["received_bytes"]
-
-
-@pytest.fixture
-def stored(settings, tmp_path):
-    settings.MEDIA_ROOT = tmp_path
-    return lambda: sorted(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-
-
-@pytest.fixture
-def committed(django_capture_on_commit_callbacks):
-    return lambda: django_capture_on_commit_callbacks(execute=True)
 
 
 def test_chunks_may_repeat_and_overlap_but_leave_no_gap(lab, bo, stored):
@@ -82,96 +69,15 @@ def test_a_bad_announcement_is_refused(bo, wish, problem):
     assert bo.refused("POST", "uploads/", wish) == problem
 
 
-def dataset(person, content=b"x", **more):
-    upload = person.upload(tar({"file": content}))
-    return person.ok("POST", "datasets/", {"name": "birds", "upload": upload} | more) | {"upload": upload}
+MIB = 2**20
 
 
-def test_a_host_that_has_a_data_set_is_preferred(world, bo):
-    hosts, birds = [world.machine(name) for name in "abc"], dataset(bo)
-    for holder in hosts:
-        for host in hosts:
-            host.report["datasets"] = {birds["upload"]: host is holder}
-            host.beat()
-        task = bo.book(datasets=["birds"])
-        assert task["host"] == holder.id
-        bo.ok("POST", f"{task.path}cancel/")
+def test_the_same_content_is_one_upload_for_each_user(bo, outsider):
+    assert bo.upload(b"data") == bo.upload(b"data") != outsider.upload(b"data")
 
 
-def test_a_start_waits_for_the_data_books_no_gpu_for_that_and_moves_up_when_it_is_there(lab, bo):
-    birds = dataset(bo)
-    Upload.objects.update(unpacked_bytes=60 * 2**30)
-    task, other = bo.book(datasets=["birds"]), bo.book(time_seconds=60)
-    assert (seconds_until(task["planned_start"]), seconds_until(other["planned_start"])) == (6144, 0)
-    assert [item.name for item in lab.assignment(task).datasets] == ["birds"]
-    lab.report["datasets"] = {birds["upload"]: True}
-    lab.beat()
-    assert seconds_until(task["planned_start"]) == 100
-
-
-def test_a_data_set_is_its_users_and_their_teams(lab, admin, bo, owner, outsider):
-    admin.team("vision", bo, owner)
-    shared = dataset(bo, team="vision")
-    assert (owner.book(datasets=["birds"])["state"], outsider.listed("datasets/", "id")) == ("scheduled", [])
-    assert outsider.refused("POST", "tasks/", body(datasets=["birds"])) == (400, "invalid")
-    assert owner.refused("DELETE", f"datasets/{shared['id']}/") == (403, "not_yours")
-    assert outsider.refused("POST", "datasets/", {"name": "../x", "upload": outsider.upload(tar())})[0] == 400
-    assert outsider.refused("POST", "datasets/", {"name": "x", "upload": outsider.upload(b"no archive")})[0] == 400
-
-
-def test_a_booked_task_keeps_its_version_and_hosts_drop_what_nothing_needs(lab, bo, stored, committed):
-    old, task = dataset(bo, b"old"), bo.book(datasets=["birds"])
-    new = dataset(bo, b"new")
-    lab.report["datasets"] = {old["upload"]: True, new["upload"]: False}
-    assert (lab.assignment(task).datasets[0].id, lab.orders.deleted_datasets) == (old["upload"], [])
-    lab.run(task)
-    assert lab.beat().deleted_datasets == [old["upload"]]
-    again = bo.book(datasets=["birds"])
-    assert bo.refused("DELETE", f"datasets/{new['id']}/") == (409, "dataset_in_use")
-    bo.ok("POST", f"{again.path}cancel/")
-    with committed():
-        bo.ok("DELETE", f"datasets/{new['id']}/")
-    assert (len(lab.beat().deleted_datasets), tar({"file": b"new"}) in stored()) == (2, False)
-
-
-def test_deleting_a_tasks_files_leaves_nothing_but_what_another_task_has(lab, bo, stored, committed):
-    inputs = [{"upload": bo.upload(content), "path": content.decode()} for content in (b"own", b"shared")]
-    task, _ = bo.book(inputs=inputs, secrets={"KEY": "value"}), bo.book(inputs=inputs[1:])
-    assert bo.refused("DELETE", f"{task.path}files/") == (409, "not_final")
-    lab.put(f"attempts/{lab.start(task)}/log", b"private")
-    lab.send_files(task, {"out": b"result"})
-    lab.finish(task, 1)
-    with committed():
-        bo.ok("DELETE", f"{task.path}files/")
-    assert (stored(), task.files, task.log().content, task["state"]) == ([b"shared"], {}, b"", "failed")
-    assert (Task.objects.get(pk=task.id).program.sealed_secrets, "private" in str(bo.ok("GET", "notices/"))) == (
-        "",
-        False,
-    )
-    assert bo.refused("POST", f"{task.path}rerun/", {}) == (409, "files_deleted")
-
-
-def test_files_go_on_the_day_that_is_shown_unless_a_task_waits_for_them(world, lab, bo, stored, committed):
-    plain, awaited = bo.book(inputs=[{"upload": bo.upload(b"in"), "path": "in"}]), bo.book()
-    lab.run(plain, {"out": b"1"})
-    lab.run(awaited, {"out": b"2"})
-    bo.book(after=[{"task": awaited.id}], not_before=later(200 * DAY))
-    dataset(bo)
-    assert seconds_until(plain["files_kept_until"]) == 90 * DAY
-    for seconds, left in ((90 * DAY, {"out": b"1"}), (1, {})):
-        world.jump(seconds)
-        with committed():
-            cleanup.tidy()
-        assert plain.files == left
-    assert (awaited.files, len(stored())) == ({"out": b"2"}, 2)
-    assert bo.refused("DELETE", f"{awaited.path}files/") == (409, "files_in_use")
-
-
-def test_a_shared_name_that_is_ambiguous_is_refused_and_sharing_outlasts_a_new_version(lab, admin, bo, owner, outsider):
-    admin.team("vision", bo, owner, outsider)
-    dataset(outsider, team="vision")
-    dataset(owner, team="vision")
-    newer = dataset(owner, b"newer")
-    assert "olga/birds" in bo.why("POST", "tasks/", body(datasets=["birds"]))
-    (mounted,) = lab.assignment(bo.book(datasets=["olga/birds"])).datasets
-    assert (mounted.id, mounted.name) == (newer["upload"], "birds")
+def test_a_file_over_the_limit_is_refused(bo, settings):
+    settings.MAX_UPLOAD_BYTES = 10
+    for size in (11, 2 * MIB):
+        response = bo.http.post("/api/v1/uploads/", {"file": SimpleUploadedFile("f", bytes(size))})
+        assert (response.status_code, "at most 10 B" in response.json()["detail"]) == (413, True)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.reservations.cast import later, plan, seconds_until
 
+HOUR = 3600
+
 
 @pytest.fixture
 def busy(lab, bo):
@@ -88,3 +90,23 @@ def test_a_host_is_removed_only_when_nothing_runs_on_it(lab, owner, busy):
     owner.ok("DELETE", lab.path)
     assert (busy[1]["state"], lab.post("heartbeat", {}).status_code) == ("pending", 401)
     assert owner.ok("POST", "hosts/", {"name": "lab"})["name"] == "lab"
+
+
+def test_an_owner_who_names_no_gpus_gets_those_that_lose_least(world, bo):
+    lab = world.machine(models=["A100"] * 4)
+    resumable, wide = bo.book(time_seconds=9000, resumable=True), bo.book(time_seconds=9000, gpus=2)
+    for task in (resumable, wide):
+        lab.start(task)
+    world.jump(HOUR)
+    lab.start(recent := bo.book())
+    world.jump(300)
+
+    def affected(count):
+        reclaim = {"mode": "notice", "gpu_count": count, "dry_run": True}
+        return set(world.owner.ok("POST", f"{lab.path}reclaim/", reclaim)["affected"])
+
+    assert [affected(1), affected(2), affected(3)] == [
+        {resumable.id},
+        {resumable.id, recent.id},
+        {resumable.id, wide.id},
+    ]

@@ -1,20 +1,9 @@
-from contextlib import closing
-
 import pytest
 
-from reservations.models import Delivery, Destination
 from reservations.services.notices import outbox
-from tests.reservations.cast import at_once, later
-from tests.support.receivers import Webhook
+from tests.reservations.cast import later
 
 BO, OLGA = "bo@example.org", "olga@example.org"
-
-
-@pytest.fixture
-def hook(settings):
-    with closing(Webhook()) as hook:
-        settings.NOTIFY_ALLOW = [hook.url, "slack://"]
-        yield hook
 
 
 def test_a_failure_is_mailed_with_its_last_lines_as_a_terminal_would_show_them(lab, bo, mailbox):
@@ -40,70 +29,6 @@ def test_what_is_mailed_goes_by_the_task_or_else_the_user_and_all_is_in_the_app(
     ]
     bo.ok("POST", "notices/read/", {"ids": bo.listed("notices/", "id")[:1]})
     assert (len(bo.notices), len(bo.listed("notices/?is_read=false", "id"))) == (4, 3)
-
-
-def test_an_outage_delays_messages_and_loses_none(world, lab, bo, mailbox, hook):
-    bo.ok("POST", "destinations/", {"url": f"{hook.url}/gpus", "kinds": ["finished"]})
-    mailbox.close()
-    hook.status = 503
-    lab.run(bo.book())
-    for _ in range(12):
-        outbox.send_due()
-        world.jump(900)
-    assert (Delivery.objects.count(), "does not answer" in bo.listed("destinations/", "problem")[0]) == (4, True)
-    mailbox.start()
-    hook.status = 200
-    outbox.send_due()
-    assert (len(mailbox.messages), [post["path"] for post in hook.posts]) == (2, ["/gpus"] * 2)
-    assert ("has finished" in hook.posts[1]["title"], bo.listed("destinations/", "problem")) == (True, [""])
-    assert not Delivery.objects.exists()
-
-
-def test_an_address_that_is_refused_holds_up_no_other(db, mailbox):
-    for address in ("nobody@example.org", BO):
-        outbox.mail(address, "Hello", "")
-    outbox.send_due()
-    assert (mailbox.subjects(BO), Delivery.objects.get().email) == (["Hello"], "nobody@example.org")
-
-
-def test_parallel_workers_send_each_message_once(transactional_db, mailbox):
-    for number in range(12):
-        outbox.mail(BO, str(number), "")
-    at_once([outbox.send_due] * 4)
-    assert sorted(map(int, mailbox.subjects(BO))) == list(range(12))
-
-
-def test_a_teams_webhook_may_have_the_options_that_choose_its_path_and_no_others(bo, settings):
-    settings.NOTIFY_ALLOW = ["workflows://teams.example.org"]
-    address = "workflows://teams.example.org/flow/signature"
-    bo.ok("POST", "destinations/", {"url": f"{address}?pa=yes&route=12"})
-    for options in ("template=/etc/passwd", "pa=yes&verify=no", "route=../other"):
-        assert "only the options pa, route and ver" in bo.why("POST", "destinations/", {"url": f"{address}?{options}"})
-
-
-def test_only_what_the_operator_allows_is_a_destination(bo, hook, settings):
-    port = hook.url.rpartition(":")[2]
-    for url in ("json://127.0.0.1/x", f"jsons://127.0.0.1:{port}", f"json://127.0.0.1:{port}@localhost/", "syslog://x"):
-        assert bo.refused("POST", "destinations/", {"url": url}) == (403, "destination_not_allowed")
-    for url in (
-        f"{hook.url}/?template=file",
-        f"{hook.url} json://localhost",
-        f"{hook.url},json://localhost",
-        "slack://x",
-    ):
-        assert bo.refused("POST", "destinations/", {"url": url}) == (400, "invalid")
-    bo.ok("POST", "destinations/", {"url": f"{hook.url}/private"})
-    assert "private" not in str([*Destination.objects.values(), bo.ok("GET", "destinations/"), bo.ok("GET", "audit/")])
-    settings.NOTIFY_ALLOW = []
-    outbox.send_due()
-    assert hook.posts == []
-
-
-def test_a_redirect_is_not_followed(bo, hook):
-    hook.status = 307
-    bo.ok("POST", "destinations/", {"url": hook.url})
-    outbox.send_due()
-    assert hook.posts == []
 
 
 def test_a_borrower_is_told_of_a_move_and_of_a_coming_stop_with_the_reason(lab, owner, bo):

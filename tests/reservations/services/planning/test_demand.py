@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from django.utils import timezone
 
-from reservations.models import Gpu, HourOfDemand, MeanSample
-from reservations.services.hosts import window_suggestions
+from reservations.models import HourOfDemand
 from reservations.services.planning import demand
-from tests.reservations.cast import later, seconds_until
 from tests.support.models import model
 
 HOUR, DAY = 3600, 86400
@@ -60,39 +58,6 @@ def test_an_envelope_stays_as_it_was_given(world, busy_lab):
     assert list(HourOfDemand.objects.values_list("demand", "envelope").order_by("-at"))[1] == ([0, 0, 0], [7, 7, 7])
 
 
-def test_an_owner_lends_what_was_idle_with_one_click(world, owner):
-    lab, now = world.machine(models=["T4"] * 2, lend=False), timezone.now()
-    hours = [now - timedelta(hours=back) for back in range(1, 21 * 24)]
-    MeanSample.objects.bulk_create(
-        MeanSample(gpu=gpu, at=at, seconds=HOUR, owner_use=at.hour == 14 or (gpu.index == 0 and at.hour == 2))
-        for gpu in Gpu.objects.all()
-        for at in hours
-    )
-    window_suggestions.measure_some(now)
-    browser, path = owner.browser(), f"/{lab.path}lending/suggested/"
-    assert "GPU 1 was idle on 100.0% of the last 15 weeknights" in browser.get("/dashboard/").text
-    assert "no longer stands" in browser.post(path, {"pattern": "weeknights", "gpu": "GPU-lab-0"}, follow=True).text
-    browser.post(path, {"pattern": "weeknights", "gpu": "GPU-lab-1"})
-    assert seconds_until(world.borrower.quote()["planned_start"]) == 7 * HOUR
-    assert owner.listed("windows/", "gpu_uuids") == [["GPU-lab-1"]]
-    assert browser.get("/dashboard/").context["suggestions"] == []
-
-
-@pytest.mark.parametrize(
-    ("policy", "wins", "is_used"),
-    [("auto", False, False), ("auto", True, True), ("learned", False, True), ("default", True, False)],
-)
-def test_the_learned_policy_is_the_default_only_where_it_has_won(world, bo, settings, tmp_path, policy, wins, is_used):
-    settings.POLICY, settings.LEARNED_MODEL = policy, tmp_path / "learned.json"
-    model(prefers="delay", policy_wins=wins).write(settings.LEARNED_MODEL)
-    soon, late = world.machine("soon"), world.machine("late", lend=False)
-    late.lend(start=HOUR)
-    quote, task = bo.quote(), bo.book()
-    assert quote["host"] == task["host"] == (late if is_used else soon).id
-    assert task["planned_start"] <= task["promised_start"]
-    assert bo.book(deadline=later(HOUR))["host"] == soon.id
-
-
 def test_the_learned_forecaster_moves_the_middle_of_the_envelope(busy_lab, settings, tmp_path):
     def envelopes():
         HourOfDemand.objects.all().delete()
@@ -103,12 +68,3 @@ def test_the_learned_forecaster_moves_the_middle_of_the_envelope(busy_lab, setti
     model(rise=2).write(settings.LEARNED_MODEL)
     usual, settings.FORECASTER = envelopes(), "learned"
     assert (envelopes()[-1] >= 6, usual[-1] < 6) == (True, True)
-
-
-@pytest.mark.parametrize("content", [None, b"", b"[1]", b'{"format": 2}', b"\xff" * 10])
-def test_a_model_that_cannot_be_read_stops_nothing(lab, bo, admin, settings, tmp_path, content):
-    settings.POLICY, settings.LEARNED_MODEL = "learned", tmp_path / "learned.json"
-    if content is not None:
-        settings.LEARNED_MODEL.write_bytes(content)
-    assert bo.book()["state"] == "scheduled"
-    assert "The defaults are in use." in admin.browser().get("/demand/").text

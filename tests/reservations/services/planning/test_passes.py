@@ -1,43 +1,15 @@
 """Running on, fairness, risk and shares, through the API."""
 
-import csv
-import io
-
 import pytest
 from django.db import IntegrityError, transaction
 
-from reservations.models import Claim
+from reservations.models import Claim, Task
+from reservations.services.planning import passes
+from reservations.services.prediction import estimates
 from scheduler import Order, Rules
 from tests.reservations.cast import Booked, body, later, plan, seconds_until
 
 HOUR, DAY = 3600, 86400
-
-
-def crowded_out(world, bo, **first):
-    """A running task, and behind it one whose promise leaves it only a host that has come free since."""
-    here, there = world.machine("here"), world.machine("there", lend=False)
-    running = bo.book(**first)
-    here.start(running)
-    behind = bo.book(latest_start=later(seconds_until(running["reserved_until"]) + 50))
-    there.lend(seconds_until(behind["planned_start"]), 10 * HOUR)
-    assert behind["host_name"] == "here"
-    return running, behind
-
-
-def test_running_on_moves_a_waiting_task_to_another_host(world, bo, settings):
-    settings.RULES = Rules(default_run_seconds=100)
-    running, behind = crowded_out(world, bo, time_seconds=None)
-    promised = behind["promised_start"]
-    world.wait(120)
-    assert (running["state"], seconds_until(running["reserved_until"]) > 0) == ("running", True)
-    assert (behind["host_name"], behind["promised_start"]) == ("there", promised)
-    assert "promise_broken" not in behind.events
-
-
-def test_so_does_extending(world, bo):
-    running, behind = crowded_out(world, bo)
-    bo.ok("POST", f"{running.path}extend/", {"seconds": HOUR})
-    assert (behind["host_name"], seconds_until(running["reserved_until"])) == ("there", HOUR + 600)
 
 
 @pytest.mark.parametrize(("order", "first"), [(Order.FIFO, 0), (Order.SRTF, 1)])
@@ -78,57 +50,65 @@ def test_a_host_that_is_often_taken_back_gets_the_short_and_resumable_tasks(worl
     assert [bo.quote(**fields)["host_name"] for fields in asked] == ["safe", "risky", "risky"]
 
 
-def test_an_owner_who_names_no_gpus_gets_those_that_lose_least(world, bo):
-    lab = world.machine(models=["A100"] * 4)
-    resumable, wide = bo.book(time_seconds=9000, resumable=True), bo.book(time_seconds=9000, gpus=2)
-    for task in (resumable, wide):
-        lab.start(task)
-    world.jump(HOUR)
-    lab.start(recent := bo.book())
-    world.jump(300)
-
-    def affected(count):
-        reclaim = {"mode": "notice", "gpu_count": count, "dry_run": True}
-        return set(world.owner.ok("POST", f"{lab.path}reclaim/", reclaim)["affected"])
-
-    assert [affected(1), affected(2), affected(3)] == [
-        {resumable.id},
-        {resumable.id, recent.id},
-        {resumable.id, wide.id},
-    ]
+def test_a_displaced_exact_booking_chooses_before_one_that_can_wait(world, lab, bo, owner):
+    pair = world.machine("pair", models=["A10"] * 2)
+    owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"})
+    flexible, exact = bo.book(not_before=later(1000)), bo.book(start_at=later(1000))
+    owner.ok("DELETE", f"{lab.path}reclaim/")
+    owner.ok("POST", f"{pair.path}reclaim/", {"mode": "now"})
+    plan()
+    assert (exact["planned_start"], flexible["state"]) == (exact["start_at"], "scheduled")
 
 
-def test_shares_need_the_owners_leave_add_up_to_the_card_and_are_labelled(world, bo, client):
-    lab = world.machine(cpus=64)
-    lab.gpus[0]["memory_mib"] = 46068
-    lab.beat()
-    assert bo.refused("POST", "tasks/", body(gpu_share_mib=2000)) == (422, "share")
-    world.owner.ok("PATCH", lab.path, {"gpu_shares": True})
-    assert bo.refused("POST", "tasks/", body(gpu_share_mib=46069)) == (422, "gpu_memory")
-    tasks = [bo.book(gpu_share_mib=2000) for _ in range(24)]
-    assert [seconds_until(task["planned_start"]) for task in tasks] == [0] * 23 + [640]
-    assert seconds_until(bo.book()["planned_start"]) == 1280
+def test_one_bad_row_does_not_stop_the_planner(lab, bo):
+    Task.objects.filter(pk=bo.ok("POST", "tasks/", body())["id"]).update(command=[])
+    assert bo.book()["state"] == "scheduled"
 
-    client.force_login(bo.user)
-    assert "cooperative" in tasks[0]["message"]
-    assert "not enforced by the card" in client.get(f"/tasks/{tasks[0].id}/").text
-    assert "the card does not enforce them" in client.get(f"/hosts/{lab.id}/").text
+
+def test_waiting_tasks_move_up_when_one_ends_early_but_exact_ones_stay(world, lab, bo):
+    first, second, exact = bo.book(), bo.book(), bo.book(start_at=later(5000))
+    promised = second["promised_start"]
+    lab.start(first)
+    world.jump(10)
+    lab.end(first)
+    assert (seconds_until(second["planned_start"]), second["promised_start"]) == (0, promised)
+    assert seconds_until(exact["planned_start"]) == 4990
+
+
+def test_a_waiting_task_moves_to_a_new_host_of_a_new_kind(world, lab, bo):
+    bo.book()
+    waiting = bo.book()
+    other = world.machine("other", models=["A100"])
+    assert (waiting["host"], lab.assignment(waiting)) == (other.id, None)
+
+
+@pytest.mark.parametrize("meanwhile", ["cancel", "taken", "withdrawn"])
+def test_a_plan_is_checked_again_when_it_is_applied(lab, bo, monkeypatch, meanwhile):
+    task = Booked(bo, bo.ok("POST", "tasks/", body())["id"])
+    interference = {
+        "cancel": lambda: bo.ok("POST", f"{task.path}cancel/"),
+        "taken": lambda: bo.ok("POST", "tasks/", body(start_at=later(100))),
+        "withdrawn": lambda: lab.owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"}),
+    }
+    forecasts = estimates.forecasts
+
+    def interfere_after_the_snapshot(*arguments):
+        monkeypatch.undo()
+        interference[meanwhile]()
+        return forecasts(*arguments)
+
+    monkeypatch.setattr(estimates, "forecasts", interfere_after_the_snapshot)
+    passes.plan()
+    assert task["planned_start"] is None
+    assert task["state"] == ("cancelled" if meanwhile == "cancel" else "pending")
+
+
+@pytest.mark.parametrize("write", ["insert", "update"])
+def test_the_database_itself_refuses_an_overlap(lab, bo, write):
+    bo.book()
+    bo.book()
+    first, second = Claim.objects.order_by("starts_at")
+    second.starts_at = first.starts_at
+    second.pk = None if write == "insert" else second.pk
     with pytest.raises(IntegrityError, match="claim_no_overlap"), transaction.atomic():
-        Claim.objects.filter(reservation__task=tasks[0].id).update(is_share=False)
-
-
-def test_an_owner_exports_what_ran_on_their_host_without_learning_whose_it_was(world, lab, bo, outsider):
-    lab.start(task := bo.book(workload="=secret()", params={"rate": 0.1}))
-    world.jump(42)
-    lab.finish(task)
-
-    def rows(person, query=""):
-        text = b"".join(person.call("GET", f"history.csv{query}").streaming_content).decode()
-        return [
-            (row["user"], row["workload"], row.get("param.rate"), row["run_seconds"])
-            for row in csv.DictReader(io.StringIO(text))
-        ]
-
-    assert rows(bo) == [("bo", "'=secret()", "0.1", "42")]
-    assert rows(world.owner, "?host=lab") == [("user 1", "workload 1", None, "42")]
-    assert rows(outsider) == []
+        second.save()

@@ -1,0 +1,68 @@
+import json
+
+from django.db import transaction
+
+from reservations.models import Team
+from tests.reservations.cast import Machine, Person, body, later
+from tests.support.archives import tar
+
+
+class Scene:
+    def __init__(self, world, admin, otto):
+        olga, bo, self.cy = world.owner, world.borrower, Person("cy")
+        self.people = self.cy, otto, Person("out")
+        admin.team("vision", self.cy, owners=[bo])
+        lab = world.machine()
+        olga.ok("PATCH", lab.path, {"lent_to": ["vision"]})
+        self.agent = Machine(otto, "elsewhere")
+        upload = bo.upload(tar({"private": b""}))
+        task = bo.book(name="private", inputs=[{"upload": upload, "path": "in"}])
+        self.ids = {
+            "attempt": lab.start(task),
+            "task": task.id,
+            "host": lab.id,
+            "team": Team.objects.get().pk,
+            "user": bo.user.pk,
+            "upload": upload,
+            "window": olga.listed("windows/", "id")[0],
+            "token": bo.ok("POST", "tokens/", {"name": "private"})["id"],
+            "dataset": bo.ok("POST", "datasets/", {"name": "shared", "upload": upload, "team": "vision"})["id"],
+            "destination": bo.ok("POST", "destinations/", {"url": "json://127.0.0.1/private"})["id"],
+            "invitation": bo.ok("POST", "invitations/", {"email": "private@example.org", "team": "vision"})["id"],
+        }
+        lab.send_files(task, {"result": b"private", "result.png": b"private"})
+        spare = world.machine("spare")
+        self.ids["reclaim"] = olga.ok("POST", f"{spare.path}reclaim/", {"mode": "drain"})["id"]
+        olga.ok("PATCH", spare.path, {"lent_to": []})
+        self.bodies = {
+            "datasets/": {"name": "mine", "upload": upload},
+            "destinations/": {"url": "json://127.0.0.1/"},
+            "hosts/": {"name": "new"},
+            "invitations/": {"email": "a@example.org", "team": "vision"},
+            "quotes/": body(host=lab.id),
+            "tasks/": body(host=lab.id),
+            "tasks/bulk/": {"tasks": [body(after=[{"task": task.id}])]},
+            "tasks/cancel/": {"ids": [task.id]},
+            "teams/": {"name": "new"},
+            "tokens/": {"name": "new"},
+            **{path: {"sha256": "a" * 64, "size_bytes": 1} for path in ("uploads/", "/uploads/")},
+            "windows/": {"host": lab.id, "timezone": "UTC", "start": later(0), "end": later(60)},
+            "heartbeat": self.agent.report,
+            "attempts/{attempt}/grant": {"gpu_uuids": []},
+            "attempts/{attempt}/finish": {"report": {"token": "x"}},
+            "/api/v1/logins/": {"name": "x"},
+            "/api/v1/logins/collect/": {"secret": "wrong"},
+            "/agent/v1/join": {"join_token": "wrong", "secret": "s" * 32},
+        }
+
+    def ask(self, client, route, prefix=""):
+        """Whatever it changes is undone, and any success counts as 200."""
+        method, path = route.split()
+        with transaction.atomic():
+            data = json.dumps(self.bodies.get(path, {})) if method != "GET" else ""
+            reply = client.generic(method, prefix + path.format(**self.ids), data, content_type="application/json")
+            content = reply.getvalue()
+            transaction.set_rollback(True)
+        assert b"private" not in content or "schema" in path, route
+        assert self.ids["task"].encode() not in content or reply.status_code >= 300, route
+        return 200 if reply.status_code < 300 else reply.status_code

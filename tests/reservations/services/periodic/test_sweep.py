@@ -1,0 +1,90 @@
+from tests.reservations.cast import later
+from tests.support.archives import tar
+
+
+def test_an_exact_booking_that_is_missed_is_preempted(world, lab, bo):
+    task = bo.book(start_at=later(100))
+    world.jump(200)
+    world.wait(10)
+    assert task["state"] == "preempted"
+
+
+def test_a_minute_of_silence_costs_a_running_task_nothing(world, lab, bo):
+    task = bo.book()
+    lab.start(task)
+    lab.connected = False
+    world.wait(60)
+    assert (lab.get()["status"], task["state"]) == ("offline", "running")
+    lab.finish(task)
+    assert (lab.get()["status"], task["state"], task["attempt"]) == ("online", "completed", 1)
+
+
+def test_a_silent_hosts_task_is_booked_again_and_its_late_report_changes_nothing(world, lab, bo):
+    task = bo.book(time_seconds=3600)
+    old = lab.start(task)
+    spare = world.machine("spare")
+    lab.connected = False
+    world.wait(310)
+    spare.start(task)
+
+    assert lab.assignment(task) is None
+    assert lab.put(f"attempts/{old}/log?offset=0", b"late").status_code == 409
+    assert lab.put(f"attempts/{old}/outputs", tar({"late": b""})).status_code == 409
+    assert lab.finish(task, 1).status_code == 409
+    assert (task["state"], task["host"], task["attempt"], task.log().content) == ("running", spare.id, 2, b"")
+    assert bo.book()["host"] == lab.id
+
+
+def test_the_servers_own_outage_is_not_held_against_hosts(world, lab, bo):
+    task = bo.book(time_seconds=7200)
+    lab.start(task)
+    world.wait(10)
+    world.jump(3600)
+    lab.connected = False
+    world.wait(20)
+    assert (lab.get()["status"], task["state"]) == ("online", "running")
+
+
+def test_an_offline_host_keeps_its_bookings_until_they_are_near(world, lab, bo):
+    soon, tonight = bo.book(not_before=later(200)), bo.book(not_before=later(20000))
+    lab.connected = False
+    world.wait(60)
+    assert (soon.status, tonight["state"]) == (("pending", "host_offline"), "scheduled")
+
+
+def test_a_task_that_its_host_never_launches_goes_elsewhere_and_in_the_end_fails(world, lab, bo):
+    task, pinned = bo.book(cpus=16, time_seconds=60), bo.book(host=lab.id, not_before=later(400), time_seconds=60)
+    spare = world.machine("spare")
+    for _ in range(30):
+        world.wait(10)
+        if task["host"] == spare.id:
+            break
+    spare.start(task)
+    for _ in range(8):
+        world.jump(3000)
+        world.wait(10)
+    assert pinned.status == ("failed", "launch_failed")
+
+
+def test_a_task_that_is_known_to_have_succeeded_is_never_run_again(world, lab, bo):
+    late, never = bo.book(), bo.book()
+    for task in (late, never):
+        lab.start(task)
+        lab.end(task)
+    lab.connected = False
+    world.wait(400)
+    assert bo.ok("POST", f"{late.path}cancel/")["state"] == "finishing"
+    lab.finish(late)
+    world.jump(86400)
+    world.wait(320)
+    assert [(task["state"], task["attempt"]) for task in (late, never)] == [("completed", 1)] * 2
+    assert b"never sent the files" in never.log().content
+
+
+def test_a_task_that_would_not_start_again_is_waited_for(world, lab, bo):
+    task = bo.book(requeue=False)
+    lab.start(task)
+    lab.connected = False
+    world.wait(400)
+    lab.finish(task)
+    assert task["state"] == "completed"

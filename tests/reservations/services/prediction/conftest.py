@@ -1,0 +1,8 @@
+import pytest
+
+from tests.reservations.cast import Person
+
+
+@pytest.fixture
+def admin(world):
+    return Person("ada", admin=True)
