@@ -1,3 +1,5 @@
+"""Fixtures for the tests of the Django app."""
+
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -55,16 +57,19 @@ def admin(world):
 def mailbox(settings):
     with closing(Mailbox()) as box:
         settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
-        settings.MAIL_SERVER, settings.PUBLIC_URL = {"host": "127.0.0.1", "port": box.port}, "http://testserver"
+        settings.MAIL_SERVER = {"host": "127.0.0.1", "port": box.port}
+        settings.PUBLIC_URL = "http://testserver"
         yield box
 
 
 @pytest.fixture
-def stored(settings, tmp_path):
+def stored_files(settings, tmp_path):
+    """A function that returns the contents of all the files in storage, sorted."""
     settings.MEDIA_ROOT = tmp_path
     return lambda: sorted(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
 @pytest.fixture
 def committed(django_capture_on_commit_callbacks):
+    """A context manager that runs the on-commit callbacks, which a test's transaction would otherwise never reach."""
     return lambda: django_capture_on_commit_callbacks(execute=True)

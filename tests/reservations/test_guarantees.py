@@ -14,179 +14,250 @@ from reservations.services.base.clock import floored
 from reservations.services.lent_time import availability
 from reservations.services.periodic import sweep
 from scheduler import Rules
-from tests.reservations.cast import Booked, body, later, plan
+from tests.reservations.cast import GPU_MEMORY_MIB, BookedTask, later, plan, task_body
+
+STEPS = 45
+MAX_STEPS_TO_FINISH = 500
 
 
 class Day:
+    """Two punctual hosts, and people who do things to them at random."""
+
     def __init__(self, world, seed):
-        self.world, self.rng = world, random.Random(seed)
+        self.world = world
+        self.rng = random.Random(seed)
         self.machines = [
             world.machine("a", models=["A100"] * 2, cpus=4, memory_mib=8000),
             world.machine("b", models=["A100", "T4"], cpus=3, memory_mib=8000),
         ]
         world.owner.ok("PATCH", self.machines[0].path, {"gpu_shares": True})
-        self.tasks, self.promises, self.starts = {}, {}, Counter()
-        self.down_until, self.unlucky = {}, set()
+        self.needed_seconds = {}  # how long each task really takes, by task id
+        self.first_promises = {}
+        self.starts_by_token = Counter()
+        self.down_until = {}  # by machine
+        self.tasks_hit_by_outage = set()
 
     # What people do
 
     def book(self):
         rng = self.rng
-        when = rng.choice(
-            [{}, {}, {"start_at": later(rng.randint(0, 400))}, {"not_before": later(rng.randint(0, 300))}]
-        )
-        length = {"time_seconds": rng.choice([None, rng.randint(5, 120)]), "grace_seconds": rng.choice([0, 10])}
-        size = {"gpus": rng.choice([1, 1, 2]), "cpus": rng.randint(1, 3), "memory_mib": rng.randint(1000, 6000)}
-        size |= {"gpu_share_mib": rng.choice([None, None, 9000, 14000])} if size["gpus"] == 1 else {}
-        length["resumable"] = "start_at" not in when and rng.random() < 0.3
-        response = self.world.borrower.call("POST", "tasks/", body(**when, **length, **size))
+        exact = {"start_at": later(rng.randint(0, 400))}
+        delayed = {"not_before": later(rng.randint(0, 300))}
+        fields = rng.choice([{}, {}, exact, delayed])
+        fields["time_seconds"] = rng.choice([None, rng.randint(5, 120)])
+        fields["grace_seconds"] = rng.choice([0, 10])
+        fields["gpus"] = rng.choice([1, 1, 2])
+        fields["cpus"] = rng.randint(1, 3)
+        fields["memory_mib"] = rng.randint(1000, 6000)
+        if fields["gpus"] == 1:
+            fields["gpu_share_mib"] = rng.choice([None, None, 9000, 14000])
+        fields["resumable"] = "start_at" not in fields and rng.random() < 0.3
+
+        response = self.world.borrower.call("POST", "tasks/", task_body(**fields))
         assert response.status_code in (201, 409)
         if response.status_code == 201:
-            self.tasks[response.json()["id"]] = rng.randint(1, 150)  # how long it really needs
+            self.needed_seconds[response.json()["id"]] = rng.randint(1, 150)
 
-    def stand_by(self):
+    def book_standby(self):
         rng = self.rng
-        fields = {
-            "time_seconds": rng.choice([None, 120]),
-            "grace_seconds": rng.choice([0, 10]),
-            "cpus": rng.randint(1, 2),
-        }
-        task = self.world.borrower.book(standby=True, resumable=rng.random() < 0.7, memory_mib=2000, **fields)
-        self.tasks[task.id] = rng.randint(30, 150)
+        task = self.world.borrower.book(
+            standby=True,
+            time_seconds=rng.choice([None, 120]),
+            grace_seconds=rng.choice([0, 10]),
+            cpus=rng.randint(1, 2),
+            resumable=rng.random() < 0.7,
+            memory_mib=2000,
+        )
+        self.needed_seconds[task.id] = rng.randint(30, 150)
 
-    def trust_the_forecast(self):
+    def forecast_no_demand(self):
         HourOfDemand.objects.update_or_create(at=floored(timezone.now(), 3600), defaults={"envelope": [0, 0, 0]})
 
     def cancel(self):
-        self._on_some_task("cancel/", None)
+        self._post_to_some_task("cancel/", None)
 
     def extend(self):
-        self._on_some_task("extend/", {"seconds": self.rng.randint(1, 100)})
+        self._post_to_some_task("extend/", {"seconds": self.rng.randint(1, 100)})
 
     def black_out(self):
-        machine, start = self.rng.choice(self.machines), self.rng.randint(0, 200)
-        machine.lend(start, start + 60, kind="blackout", gpu_uuids=[self.rng.choice(machine.gpus)["uuid"]])
+        machine = self.rng.choice(self.machines)
+        start = self.rng.randint(0, 200)
+        gpu = self.rng.choice(machine.gpus)
+        machine.lend(start, start + 60, kind="blackout", gpu_uuids=[gpu["uuid"]])
 
     def reclaim(self):
         fields = {"mode": self.rng.choice(["notice", "now"]), "notice_seconds": 0, "until": later(50), "gpu_count": 1}
-        self.world.owner.ok("POST", f"{self.rng.choice(self.machines).path}reclaim/", fields)
+        machine = self.rng.choice(self.machines)
+        self.world.owner.ok("POST", f"{machine.path}reclaim/", fields)
 
-    def pull_the_plug(self):
+    def cut_power(self):
         machine = self.rng.choice(self.machines)
         self.down_until[machine] = time.time() + self.rng.choice([5, 100])
         for attempt in machine.attempts.values():
             attempt |= {"ended_at": time.time(), "lost": True}
 
-    def _on_some_task(self, action, fields):
-        if self.tasks:
-            path = f"tasks/{self.rng.choice(list(self.tasks))}/{action}"
-            assert self.world.borrower.call("POST", path, fields).status_code in (200, 409)
+    def _post_to_some_task(self, action, fields):
+        if self.needed_seconds:
+            task_id = self.rng.choice(list(self.needed_seconds))
+            response = self.world.borrower.call("POST", f"tasks/{task_id}/{action}", fields)
+            assert response.status_code in (200, 409)
 
-    # What punctual hosts do
+    # What the hosts and the service do
 
     def wait(self, seconds):
-        for part in [10] * int(seconds // 10) + [seconds % 10]:
-            self.world.jump(part)
+        """Let time pass with the web server up, in steps that are too short to count as its outage."""
+        whole_steps, last_step_seconds = divmod(seconds, 10)
+        for step_seconds in [10] * int(whole_steps) + [last_step_seconds]:
+            self.world.jump(step_seconds)
             liveness.beat(liveness.WEB)
 
     def work(self):
-        """Do all that is due, and return when something next will be."""
+        """Do everything that is due, and return the time at which something is due next."""
         liveness.beat(liveness.WEB)
-        up = [machine for machine in self.machines if self.down_until.get(machine, 0) <= time.time()]
-        while True:
-            exposed = Reservation.objects.filter(host__in=[machine.id for machine in self.down_until])
-            self.unlucky.update(exposed.values_list("task", flat=True))
-            sweep.sweep()
-            plan()
-            moments = [self._attend(machine, item) for machine in up for item in machine.beat().assignments]
-            if min(moments, default=None) != time.time():
-                break
-        for machine in set(up) & set(self.down_until):
-            del self.down_until[machine]
-            machine.attempts = {pk: sent for pk, sent in machine.attempts.items() if "lost" not in sent}
-        return min([*moments, time.time() + 20])
+        now = time.time()
+        machines_up = [machine for machine in self.machines if self.down_until.get(machine, 0) <= now]
+        due_times = self._work_one_round(machines_up)
+        while min(due_times, default=None) == now:
+            due_times = self._work_one_round(machines_up)
 
-    def _attend(self, machine, assignment):
-        task, grant = Booked(self.world.borrower, assignment.task_id), assignment.grant
-        if grant is None:
-            if assignment.start > time.time():
-                return assignment.start
-            if (current := machine.assignment(task)) and current.start <= time.time():
-                if machine.ask_for_grant(current).status_code != 200 and self._is_standby_near(machine):
-                    return time.time() + 1
-                self.starts[machine.start(task)] += 1
-            return time.time()
-        started_at, seen = machine.attempts[task.id]["started_at"], Task.objects.get(pk=task.id)
-        if "lost" in machine.attempts[task.id]:
+        for machine in set(machines_up) & set(self.down_until):
+            del self.down_until[machine]
+            machine.attempts = {
+                task_id: attempt for task_id, attempt in machine.attempts.items() if "lost" not in attempt
+            }
+        return min([*due_times, now + 20])
+
+    def _work_one_round(self, machines_up):
+        """Sweep, plan and let each host follow its orders. Return when each assignment needs its host next."""
+        on_hosts_that_are_down = Reservation.objects.filter(host__in=[machine.id for machine in self.down_until])
+        self.tasks_hit_by_outage.update(on_hosts_that_are_down.values_list("task", flat=True))
+        sweep.sweep()
+        plan()
+
+        due_times = []
+        for machine in machines_up:
+            for assignment in machine.beat().assignments:
+                if assignment.grant is None:
+                    due_times.append(self._start_if_due(machine, assignment))
+                else:
+                    due_times.append(self._finish_if_due(machine, assignment))
+        return due_times
+
+    def _start_if_due(self, machine, assignment):
+        """Start the task if its time has come, and return when to look at it again."""
+        now = time.time()
+        if assignment.start > now:
+            return assignment.start
+        task = BookedTask(self.world.borrower, assignment.task_id)
+        current = machine.assignment(task)
+        if current and current.start <= now:
+            response = machine.ask_for_grant(current)
+            if response.status_code != 200 and self._has_standby_task(machine):
+                return now + 1
+            token = machine.start(task)
+            self.starts_by_token[token] += 1
+        return now
+
+    def _finish_if_due(self, machine, assignment):
+        """Finish the task if it is lost, done or out of time, and return when to look at it again."""
+        now = time.time()
+        task = BookedTask(self.world.borrower, assignment.task_id)
+        attempt = machine.attempts[task.id]
+        if "lost" in attempt:
             machine.finish(task)
-            return time.time()
-        done_at = started_at + max(1, self.tasks[task.id] - seen.saved_seconds)
-        stop_at = min(started_at + grant.run_seconds, grant.stop_by)
-        if min(done_at, stop_at) > time.time():
-            return min(done_at, stop_at)
+            return now
+
+        saved_seconds = Task.objects.values_list("saved_seconds", flat=True).get(pk=task.id)
+        done_at = attempt["started_at"] + max(1, self.needed_seconds[task.id] - saved_seconds)
+        stop_at = min(attempt["started_at"] + assignment.grant.run_seconds, assignment.grant.stop_by)
+        ends_at = min(done_at, stop_at)
+        if ends_at > now:
+            return ends_at
         machine.send_files(task, {"checkpoint": b"1"})
         machine.finish(task, 0, stopped=done_at > stop_at)
-        return time.time()
+        return now
 
-    def _is_standby_near(self, machine):
+    def _has_standby_task(self, machine):
         return Reservation.objects.filter(host=machine.id, is_standby=True, stage__in=Reservation.OCCUPYING).exists()
 
-    # What must hold
+    # What must always be true
 
-    def check(self):
-        holding = list(Reservation.objects.filter(stage__in=Reservation.OCCUPYING).select_related("task", "host"))
-        self._owner_comes_first(holding)
-        guaranteed = [row for row in holding if not row.is_standby]
-        assert Claim.objects.count() == sum(len(row.gpu_uuids) for row in guaranteed)
-        self._nothing_is_booked_twice(guaranteed)
-        self._nothing_is_booked_twice([row for row in holding if row.stage == "granted"], running=True)
-        self._promises_hold([row for row in guaranteed if row.task_id not in self.unlucky])
-        self._no_prediction_ends_a_task()
-        assert set(Task.objects.values_list("pk", flat=True)) == set(self.tasks)
-        assert max(self.starts.values(), default=1) == 1
+    def check_guarantees(self):
+        reservations = list(Reservation.objects.filter(stage__in=Reservation.OCCUPYING).select_related("task", "host"))
+        guaranteed = [reservation for reservation in reservations if not reservation.is_standby]
+        granted = [reservation for reservation in reservations if reservation.stage == "granted"]
 
-    def _owner_comes_first(self, holding):
+        self._check_only_lent_time_is_used(reservations)
+        assert Claim.objects.count() == sum(len(reservation.gpu_uuids) for reservation in guaranteed)
+        self._check_nothing_is_booked_twice(guaranteed)
+        self._check_nothing_is_booked_twice(granted, are_all_running=True)
+        for reservation in guaranteed:
+            if reservation.task_id not in self.tasks_hit_by_outage:
+                self._check_promise_holds(reservation)
+        self._check_no_prediction_ends_a_task()
+        assert set(Task.objects.values_list("pk", flat=True)) == set(self.needed_seconds)
+        assert max(self.starts_by_token.values(), default=1) == 1
+
+    def _check_only_lent_time_is_used(self, reservations):
         now = timezone.now()
         stretches = {host.pk: availability.stretches(host, now, now + timedelta(days=1)) for host in Host.objects.all()}
-        for row in holding:
-            since = max(now, row.starts_at)
-            if row.kill_by > now and row.stop_reason != "reclaimed":
-                for uuid in row.gpu_uuids:
-                    covering = [s for s in stretches[row.host_id] if s.start <= since and row.kill_by <= s.end]
-                    assert any(uuid in stretch.gpu_uuids for stretch in covering)
+        for reservation in reservations:
+            if reservation.kill_by <= now or reservation.stop_reason == "reclaimed":
+                continue
+            start = max(now, reservation.starts_at)
+            lent_gpus = set()
+            for stretch in stretches[reservation.host_id]:
+                if stretch.start <= start and reservation.kill_by <= stretch.end:
+                    lent_gpus.update(stretch.gpu_uuids)
+            assert set(reservation.gpu_uuids) <= lent_gpus
 
-    def _nothing_is_booked_twice(self, holding, running=False):
-        for row in holding:
-            beside = [other for other in holding if other.host_id == row.host_id]
-            active = [other for other in beside if running or other.starts_at <= row.starts_at < other.ends_at]
-            assert sum(other.cpus for other in active) <= row.host.cpus
-            assert sum(other.memory_mib for other in active) <= row.host.memory_mib
-            for uuid in row.gpu_uuids:
-                assert sum(other.gpu_share_mib or 24564 for other in active if uuid in other.gpu_uuids) <= 24564
+    def _check_nothing_is_booked_twice(self, reservations, *, are_all_running=False):
+        for reservation in reservations:
+            together = [other for other in reservations if other.host_id == reservation.host_id]
+            if not are_all_running:
+                together = [other for other in together if other.starts_at <= reservation.starts_at < other.ends_at]
+            assert sum(other.cpus for other in together) <= reservation.host.cpus
+            assert sum(other.memory_mib for other in together) <= reservation.host.memory_mib
+            for uuid in reservation.gpu_uuids:
+                on_gpu = [other for other in together if uuid in other.gpu_uuids]
+                assert sum(other.gpu_share_mib or GPU_MEMORY_MIB for other in on_gpu) <= GPU_MEMORY_MIB
 
-    def _no_prediction_ends_a_task(self):
-        """One about to be stopped before its own limit has the end of lent time or another task right behind."""
+    def _check_no_prediction_ends_a_task(self):
+        """A task may be stopped before its own limit only for the end of lent time, or for another task."""
         sweep.sweep()
-        now, holding = timezone.now(), Reservation.objects.filter(stage__in=Reservation.OCCUPYING)
-        for row in holding.filter(stage="granted", stop_reason="", host__online=True, is_standby=False):
-            is_at_its_limit = row.task.saved_seconds + row.run_seconds >= (row.task.timing.limit_seconds or 10**6)
-            if now < row.reserved_until < now + timedelta(seconds=25) and not is_at_its_limit:
-                soon = row.ends_at + timedelta(seconds=1)
-                lent_on = [s for s in availability.stretches(row.host, now, soon) if (s.start, s.end) == (now, soon)]
-                is_lent = set(row.gpu_uuids) <= {uuid for stretch in lent_on for uuid in stretch.gpu_uuids}
-                assert not is_lent or holding.filter(host=row.host, starts_at__lt=soon, ends_at__gt=row.ends_at)
+        now = timezone.now()
+        reservations = Reservation.objects.filter(stage__in=Reservation.OCCUPYING)
+        for reservation in reservations.filter(stage="granted", stop_reason="", host__online=True, is_standby=False):
+            if not now < reservation.reserved_until < now + timedelta(seconds=25):
+                continue
+            limit_seconds = reservation.task.timing.limit_seconds
+            if limit_seconds and reservation.task.saved_seconds + reservation.run_seconds >= limit_seconds:
+                continue
 
-    def _promises_hold(self, holding):
-        for row in holding:
-            task = row.task
-            lost_capacity = Event.objects.filter(task=task, kind__in=["window_withdrawn", "reclaimed"]).count()
-            first = self.promises.setdefault(
-                (task.pk, row.attempt or task.attempt + 1, lost_capacity), task.promised_start
-            )
-            assert (row.started_at or row.starts_at) <= task.promised_start <= first
-            assert lost_capacity or not task.events.filter(kind="promise_broken").exists()
-            if row.started_at and not row.stop_reason and not task.timing.start_at:
-                assert row.reserved_until >= row.started_at + timedelta(seconds=task.prediction.reserved_seconds)
+            just_after = reservation.ends_at + timedelta(seconds=1)
+            lent_gpus = set()
+            for stretch in availability.stretches(reservation.host, now, just_after):
+                if stretch.start == now and stretch.end == just_after:
+                    lent_gpus.update(stretch.gpu_uuids)
+            if set(reservation.gpu_uuids) <= lent_gpus:
+                on_host = reservations.filter(host=reservation.host)
+                assert on_host.filter(starts_at__lt=just_after, ends_at__gt=reservation.ends_at).exists()
+
+    def _check_promise_holds(self, reservation):
+        task = reservation.task
+        # A task gets a new promise for each attempt, and each time that it loses its place to the owner.
+        attempt = reservation.attempt or task.attempt + 1
+        lost_places = Event.objects.filter(task=task, kind__in=["window_withdrawn", "reclaimed"]).count()
+        first_promise = self.first_promises.setdefault((task.pk, attempt, lost_places), task.promised_start)
+
+        start = reservation.started_at or reservation.starts_at
+        assert start <= task.promised_start
+        assert task.promised_start <= first_promise
+        if not lost_places:
+            assert not task.events.filter(kind="promise_broken").exists()
+        if reservation.started_at and not reservation.stop_reason and not task.timing.start_at:
+            reserved = timedelta(seconds=task.prediction.reserved_seconds)
+            assert reservation.reserved_until >= reservation.started_at + reserved
 
 
 @pytest.mark.parametrize(("seed", "with_standby"), [(0, False), (1, False), (2, True), (3, True)])
@@ -194,20 +265,29 @@ def test_the_guarantees_hold_whatever_people_do(world, settings, seed, with_stan
     settings.RULES = Rules(default_run_seconds=60)
     settings.HOST_LOST_SECONDS = 60
     day = Day(world, seed)
-    for _ in range(45):
-        day.rng.choice(
-            [*[day.book] * 6, day.cancel, day.extend, day.extend, day.black_out, day.reclaim, day.pull_the_plug]
-            + [*[day.stand_by] * 3, day.trust_the_forecast] * with_standby
-        )()
-        next_moment = day.work()
-        day.check()
-        day.wait(min(next_moment - time.time(), day.rng.randint(0, 20)))
+    weights = {day.book: 6, day.cancel: 1, day.extend: 2, day.black_out: 1, day.reclaim: 1, day.cut_power: 1}
+    if with_standby:
+        weights |= {day.book_standby: 3, day.forecast_no_demand: 1}
+    actions = list(Counter(weights).elements())
+
+    for _ in range(STEPS):
+        action = day.rng.choice(actions)
+        action()
+        next_due_at = day.work()
+        day.check_guarantees()
+        day.wait(min(next_due_at - time.time(), day.rng.randint(0, 20)))
         day.work()
-    for _ in range(500):
+
+    for _ in range(MAX_STEPS_TO_FINISH):
         if all(task.final for task in Task.objects.all()):
             break
-        day.wait(day.work() - time.time())
+        next_due_at = day.work()
+        day.wait(next_due_at - time.time())
+
     assert {task.final for task in Task.objects.all()} == {True}
-    assert Task.objects.filter(state="completed").exists()
-    for task in Task.objects.filter(state="completed"):
-        assert task.reservation.used_seconds == max(1, day.tasks[task.pk] - task.saved_seconds)
+
+    completed = Task.objects.filter(state="completed")
+    assert completed.exists()
+
+    for task in completed:
+        assert task.reservation.used_seconds == max(1, day.needed_seconds[task.pk] - task.saved_seconds)

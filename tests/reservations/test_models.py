@@ -1,3 +1,5 @@
+"""The models and their migrations agree."""
+
 import io
 
 from django.core.management import call_command

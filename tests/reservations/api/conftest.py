@@ -1,3 +1,5 @@
+"""Fixtures for the tests of the API."""
+
 import pytest
 
 from tests.reservations.api.scene import Scene

@@ -1,17 +1,27 @@
+"""The site on which permissions are tested and the API is fuzzed."""
+
 import json
 
 from django.db import transaction
 
 from reservations.models import Team
-from tests.reservations.cast import Machine, Person, body, later
+from tests.reservations.cast import Machine, Person, later, task_body
 from tests.support.archives import tar
 
 
 class Scene:
+    """A site that has one of everything that a route can name, and three people who own none of it.
+
+    Everything is bo's or olga's. cy is another borrower in bo's team, to which olga's host is lent. otto owns another
+    host, and out is in no team.
+    """
+
     def __init__(self, world, admin, otto):
-        olga, bo, self.cy = world.owner, world.borrower, Person("cy")
-        self.people = self.cy, otto, Person("out")
-        admin.team("vision", self.cy, owners=[bo])
+        olga = world.owner
+        bo = world.borrower
+        self.cy = Person("cy")
+        self.people = [self.cy, otto, Person("out")]
+        admin.create_team("vision", self.cy, owners=[bo])
         lab = world.machine()
         olga.ok("PATCH", lab.path, {"lent_to": ["vision"]})
         self.agent = Machine(otto, "elsewhere")
@@ -39,13 +49,14 @@ class Scene:
             "destinations/": {"url": "json://127.0.0.1/"},
             "hosts/": {"name": "new"},
             "invitations/": {"email": "a@example.org", "team": "vision"},
-            "quotes/": body(host=lab.id),
-            "tasks/": body(host=lab.id),
-            "tasks/bulk/": {"tasks": [body(after=[{"task": task.id}])]},
+            "quotes/": task_body(host=lab.id),
+            "tasks/": task_body(host=lab.id),
+            "tasks/bulk/": {"tasks": [task_body(after=[{"task": task.id}])]},
             "tasks/cancel/": {"ids": [task.id]},
             "teams/": {"name": "new"},
             "tokens/": {"name": "new"},
-            **{path: {"sha256": "a" * 64, "size_bytes": 1} for path in ("uploads/", "/uploads/")},
+            "uploads/": {"sha256": "a" * 64, "size_bytes": 1},
+            "/uploads/": {"sha256": "a" * 64, "size_bytes": 1},
             "windows/": {"host": lab.id, "timezone": "UTC", "start": later(0), "end": later(60)},
             "heartbeat": self.agent.report,
             "attempts/{attempt}/grant": {"gpu_uuids": []},
@@ -55,14 +66,17 @@ class Scene:
             "/agent/v1/join": {"join_token": "wrong", "secret": "s" * 32},
         }
 
-    def ask(self, client, route, prefix=""):
-        """Whatever it changes is undone, and any success counts as 200."""
+    def status_of(self, client, route, prefix=""):
+        """Make a request, check that it leaks nothing, undo its changes and return its status. Any success is 200."""
         method, path = route.split()
         with transaction.atomic():
             data = json.dumps(self.bodies.get(path, {})) if method != "GET" else ""
             reply = client.generic(method, prefix + path.format(**self.ids), data, content_type="application/json")
             content = reply.getvalue()
             transaction.set_rollback(True)
-        assert b"private" not in content or "schema" in path, route
-        assert self.ids["task"].encode() not in content or reply.status_code >= 300, route
-        return 200 if reply.status_code < 300 else reply.status_code
+        if "schema" not in path:
+            assert b"private" not in content, route
+        if reply.status_code >= 300:
+            return reply.status_code
+        assert self.ids["task"].encode() not in content, route
+        return 200

@@ -1,10 +1,12 @@
+"""What all of the API has in common: validation, errors, idempotency, paging and the schema."""
+
 import io
 
 import pytest
 from django.core.management import call_command
 
 from reservations.models import Task
-from tests.reservations.cast import body
+from tests.reservations.cast import task_body
 
 
 @pytest.mark.parametrize(
@@ -35,8 +37,9 @@ from tests.reservations.cast import body
 )
 def test_a_bad_field_is_a_400_that_names_it(lab, bo, change, field):
     for route in ("tasks/", "quotes/"):
-        response = bo.call("POST", route, body(**change))
-        assert (response.status_code, list(response.json()["errors"])) == (400, [field])
+        response = bo.call("POST", route, task_body(**change))
+        assert response.status_code == 400
+        assert list(response.json()["errors"]) == [field]
         assert field in response.json()["detail"]
     assert not Task.objects.exists()
 
@@ -65,15 +68,18 @@ def test_every_error_is_a_problem_document(bo, method, path, problem):
 
 
 def test_an_oversized_request_is_refused_unread(bo):
-    assert bo.refused("POST", "tasks/", body(name="x" * 3 * 2**20)) == (413, "too_large")
+    assert bo.refused("POST", "tasks/", task_body(name="x" * 3 * 2**20)) == (413, "too_large")
 
 
 def test_a_repeated_post_with_a_key_books_once(lab, bo, outsider):
     def post(person, **fields):
-        return person.call("POST", "tasks/", body(**fields), headers={"Idempotency-Key": "k"})
+        return person.call("POST", "tasks/", task_body(**fields), headers={"Idempotency-Key": "k"})
 
-    first, again = post(bo), post(bo)
-    assert (again.status_code, again.json(), Task.objects.count()) == (201, first.json(), 1)
+    first = post(bo)
+    again = post(bo)
+    assert again.status_code == 201
+    assert again.json() == first.json()
+    assert Task.objects.count() == 1
     assert post(bo, cpus=2).json()["code"] == "idempotency_key_reused"
     assert post(outsider).json()["id"] != first.json()["id"]
 
@@ -86,17 +92,22 @@ def test_lists_come_in_pages_with_a_fixed_number_of_queries(world, lab, bo, djan
     with django_assert_max_num_queries(2):
         page = bo.ok("GET", "tasks/?limit=3")
     rest = bo.http.get(page["next"]).json()
-    assert ([task["id"] for task in page["results"] + rest["results"]], rest["next"]) == (ids[::-1], None)
+    assert [task["id"] for task in page["results"] + rest["results"]] == ids[::-1]
+    assert rest["next"] is None
 
 
 def test_unknown_readings_are_null_and_simulated_cards_say_so(world, lab, bo, owner):
     lab.gpus[0] |= {"simulated": True, "utilisation_percent": 0, "processes": [{"pid": 7, "user": "olga"}]}
     lab.beat()
     (card,) = lab.get()["gpus"]
-    assert (card["simulated"], card["utilisation_percent"], card["power_watts"]) == (True, 0, None)
-    assert (card["processes"][0]["user"], bo.ok("GET", lab.path)["gpus"][0]["processes"]) == ("olga", None)
+    assert card["simulated"] is True
+    assert card["utilisation_percent"] == 0
+    assert card["power_watts"] is None
+    assert card["processes"][0]["user"] == "olga"
+    assert bo.ok("GET", lab.path)["gpus"][0]["processes"] is None
     assert "(simulated)" in bo.quote()["gpu_kind"]
     assert owner.ok("GET", f"{lab.path}telemetry/")["results"][0]["power_watts"] is None
+
     lab.connected = False
     world.wait(60)
     assert lab.get()["gpus"][0]["utilisation_percent"] is None
@@ -111,4 +122,4 @@ def test_the_schema_is_valid_and_served_with_its_docs(db, client):
 def test_a_list_past_its_limit_is_refused_before_its_items_are_looked_up(bo, django_assert_max_num_queries):
     inputs = [{"upload": bo.upload(b""), "path": "a"}] * 1001
     with django_assert_max_num_queries(10):
-        assert "no more than 1000" in bo.why("POST", "tasks/", {"command": ["true"], "inputs": inputs})
+        assert "no more than 1000" in bo.refusal_detail("POST", "tasks/", {"command": ["true"], "inputs": inputs})

@@ -1,4 +1,4 @@
-"""Every route, asked by everyone who should not get through. A route that is not in the tables fails the test."""
+"""Every route is requested by everyone who should not get through. A route that is in no table fails the test."""
 
 import re
 
@@ -8,128 +8,176 @@ from django.urls import get_resolver
 from reservations.api.installer import WHEEL_NAME
 from tests.support.routes import routes
 
-# All that a route names is bo's or olga's. `cy` is another borrower, in bo's team, to which olga's host is lent.
-# `otto` owns another host, and `out` is in no team. A row has what cy, otto and out get.
-OWN, HIDDEN, SEEN = (200, 200, 200), (404, 404, 404), (403, 404, 404)
-FORBIDDEN, NOT_FOUND_IN_BODY = (403, 403, 403), (400, 400, 400)
+# Each row of API and PAGES has the statuses that cy, otto and out get. `Scene` says who they are.
+ALLOWED = (200, 200, 200)
+HIDDEN = (404, 404, 404)
+VISIBLE_TO_TEAM = (403, 404, 404)
+FORBIDDEN = (403, 403, 403)
+NOT_FOUND_IN_BODY = (400, 400, 400)
 API = {
-    "GET audit/": OWN,
-    "GET datasets/": OWN,
+    "GET audit/": ALLOWED,
+    "GET datasets/": ALLOWED,
     "POST datasets/": NOT_FOUND_IN_BODY,
-    "DELETE datasets/{dataset}/": SEEN,
-    "GET destinations/": OWN,
-    "POST destinations/": OWN,
+    "DELETE datasets/{dataset}/": VISIBLE_TO_TEAM,
+    "GET destinations/": ALLOWED,
+    "POST destinations/": ALLOWED,
     "DELETE destinations/{destination}/": HIDDEN,
-    "POST feeds/tasks/": OWN,
-    "DELETE feeds/tasks/": OWN,
-    "GET history.csv": OWN,
+    "POST feeds/tasks/": ALLOWED,
+    "DELETE feeds/tasks/": ALLOWED,
+    "GET history.csv": ALLOWED,
     "POST history/imports/": FORBIDDEN,
-    "GET hosts/": OWN,
+    "GET hosts/": ALLOWED,
     "POST hosts/": (403, 200, 403),
     "GET hosts/{host}/": (200, 404, 404),
-    "PATCH hosts/{host}/": SEEN,
-    "DELETE hosts/{host}/": SEEN,
+    "PATCH hosts/{host}/": VISIBLE_TO_TEAM,
+    "DELETE hosts/{host}/": VISIBLE_TO_TEAM,
     "GET hosts/{host}/availability/": (200, 404, 404),
-    "POST hosts/{host}/calendars/": SEEN,
-    "GET hosts/{host}/events/": SEEN,
-    "POST hosts/{host}/join-token/": SEEN,
-    "POST hosts/{host}/reclaim/": SEEN,
-    "DELETE hosts/{host}/reclaim/": SEEN,
-    "GET hosts/{host}/reservations/": SEEN,
-    "GET hosts/{host}/telemetry/": SEEN,
-    "GET invitations/": OWN,
+    "POST hosts/{host}/calendars/": VISIBLE_TO_TEAM,
+    "GET hosts/{host}/events/": VISIBLE_TO_TEAM,
+    "POST hosts/{host}/join-token/": VISIBLE_TO_TEAM,
+    "POST hosts/{host}/reclaim/": VISIBLE_TO_TEAM,
+    "DELETE hosts/{host}/reclaim/": VISIBLE_TO_TEAM,
+    "GET hosts/{host}/reservations/": VISIBLE_TO_TEAM,
+    "GET hosts/{host}/telemetry/": VISIBLE_TO_TEAM,
+    "GET invitations/": ALLOWED,
     "POST invitations/": (403, 403, 400),
     "DELETE invitations/{invitation}/": HIDDEN,
-    "GET me/": OWN,
-    "PATCH me/": OWN,
-    "GET me/quotas/": OWN,
-    "GET notices/": OWN,
-    "POST notices/read/": OWN,
+    "GET me/": ALLOWED,
+    "PATCH me/": ALLOWED,
+    "GET me/quotas/": ALLOWED,
+    "GET notices/": ALLOWED,
+    "POST notices/read/": ALLOWED,
     "GET quotas/": FORBIDDEN,
-    **{
-        f"{method} quotas/{whose}/": FORBIDDEN
-        for method in ("PATCH", "DELETE")
-        for whose in ("everyone", "users/bo", "teams/vision")
-    },
+    "PATCH quotas/everyone/": FORBIDDEN,
+    "PATCH quotas/users/bo/": FORBIDDEN,
+    "PATCH quotas/teams/vision/": FORBIDDEN,
+    "DELETE quotas/everyone/": FORBIDDEN,
+    "DELETE quotas/users/bo/": FORBIDDEN,
+    "DELETE quotas/teams/vision/": FORBIDDEN,
     "POST quotes/": (200, 400, 400),
-    "GET tasks/": OWN,
+    "GET tasks/": ALLOWED,
     "POST tasks/": (200, 400, 400),
     "POST tasks/bulk/": NOT_FOUND_IN_BODY,
     "POST tasks/cancel/": NOT_FOUND_IN_BODY,
-    **{
-        f"GET tasks/{{task}}/{part}": HIDDEN
-        for part in ("", "events/", "log/", "outputs/", "outputs/result", "outputs.zip", "outputs.tar")
-    },
-    **{f"POST tasks/{{task}}/{part}/": HIDDEN for part in ("cancel", "extend", "rerun")},
+    "GET tasks/{task}/": HIDDEN,
+    "GET tasks/{task}/events/": HIDDEN,
+    "GET tasks/{task}/log/": HIDDEN,
+    "GET tasks/{task}/outputs/": HIDDEN,
+    "GET tasks/{task}/outputs/result": HIDDEN,
+    "GET tasks/{task}/outputs.zip": HIDDEN,
+    "GET tasks/{task}/outputs.tar": HIDDEN,
+    "POST tasks/{task}/cancel/": HIDDEN,
+    "POST tasks/{task}/extend/": HIDDEN,
+    "POST tasks/{task}/rerun/": HIDDEN,
     "DELETE tasks/{task}/files/": HIDDEN,
-    "GET teams/": OWN,
+    "GET teams/": ALLOWED,
     "POST teams/": FORBIDDEN,
     "GET teams/vision/": (200, 200, 404),
     "DELETE teams/vision/": (403, 403, 404),
     "PUT teams/vision/members/bo/": (403, 403, 404),
     "DELETE teams/vision/members/bo/": (403, 403, 404),
-    "GET templates/": OWN,
-    "GET tokens/": OWN,
-    "POST tokens/": OWN,
+    "GET templates/": ALLOWED,
+    "GET tokens/": ALLOWED,
+    "POST tokens/": ALLOWED,
     "DELETE tokens/{token}/": HIDDEN,
-    "GET uploads/": OWN,
-    "POST uploads/": OWN,
-    **{f"{method} uploads/{{upload}}/": HIDDEN for method in ("GET", "PUT", "DELETE")},
-    "GET usage/": OWN,
-    "GET usage.csv": OWN,
-    "GET users/": OWN,
+    "GET uploads/": ALLOWED,
+    "POST uploads/": ALLOWED,
+    "GET uploads/{upload}/": HIDDEN,
+    "PUT uploads/{upload}/": HIDDEN,
+    "DELETE uploads/{upload}/": HIDDEN,
+    "GET usage/": ALLOWED,
+    "GET usage.csv": ALLOWED,
+    "GET users/": ALLOWED,
     "PATCH users/bo/": HIDDEN,
-    "GET windows/": OWN,
+    "GET windows/": ALLOWED,
     "POST windows/": (403, 400, 400),
-    **{f"{method} windows/{{window}}/": HIDDEN for method in ("GET", "PATCH", "DELETE")},
+    "GET windows/{window}/": HIDDEN,
+    "PATCH windows/{window}/": HIDDEN,
+    "DELETE windows/{window}/": HIDDEN,
 }
 PAGES = {
-    **{f"GET /{page}": OWN for page in ("", "timeline/", "timeline/rows/", "timeline/slot/", "book/", "tasks/")},
-    **{f"GET /{page}/": OWN for page in ("notices", "account", "account/password", "invite", "teams", "hosts")},
-    **{f"GET /{page}/": OWN for page in ("dashboard", "dashboard/export", "hosts/add")},
+    "GET /": ALLOWED,
+    "GET /timeline/": ALLOWED,
+    "GET /timeline/rows/": ALLOWED,
+    "GET /timeline/slot/": ALLOWED,
+    "GET /book/": ALLOWED,
+    "GET /tasks/": ALLOWED,
+    "GET /notices/": ALLOWED,
+    "GET /account/": ALLOWED,
+    "GET /account/password/": ALLOWED,
+    "GET /invite/": ALLOWED,
+    "GET /teams/": ALLOWED,
+    "GET /hosts/": ALLOWED,
+    "GET /dashboard/": ALLOWED,
+    "GET /dashboard/export/": ALLOWED,
+    "GET /hosts/add/": ALLOWED,
     "GET /book/?again={task}": HIDDEN,
-    "POST /book/quote/": OWN,
+    "POST /book/quote/": ALLOWED,
     "POST /book/quote/?again={task}": HIDDEN,
-    "POST /uploads/": OWN,
+    "POST /uploads/": ALLOWED,
     "PUT /uploads/{upload}/": HIDDEN,
-    **{
-        f"GET /tasks/{{task}}/{part}": HIDDEN
-        for part in ("", "log/", "telemetry/", "results/", "outputs.zip", "outputs/result", "media/result.png")
-    },
-    **{f"POST /tasks/{{task}}/{part}": HIDDEN for part in ("", "cancel/")},
-    "POST /tasks/chosen/": OWN,
+    "GET /tasks/{task}/": HIDDEN,
+    "GET /tasks/{task}/log/": HIDDEN,
+    "GET /tasks/{task}/telemetry/": HIDDEN,
+    "GET /tasks/{task}/results/": HIDDEN,
+    "GET /tasks/{task}/outputs.zip": HIDDEN,
+    "GET /tasks/{task}/outputs/result": HIDDEN,
+    "GET /tasks/{task}/media/result.png": HIDDEN,
+    "POST /tasks/{task}/": HIDDEN,
+    "POST /tasks/{task}/cancel/": HIDDEN,
+    "POST /tasks/chosen/": ALLOWED,
     "GET /hosts/{host}/": (200, 404, 404),
-    **{
-        f"{method} /hosts/{{host}}/{part}/": HIDDEN
-        for method in ("GET", "POST")
-        for part in (
-            "telemetry",
-            "agent",
-            "settings",
-            "remove",
-            "lending",
-            "lending/once",
-            "lending/calendar",
-            "reclaim",
-        )
-    },
+    "GET /hosts/{host}/telemetry/": HIDDEN,
+    "GET /hosts/{host}/agent/": HIDDEN,
+    "GET /hosts/{host}/settings/": HIDDEN,
+    "GET /hosts/{host}/remove/": HIDDEN,
+    "GET /hosts/{host}/lending/": HIDDEN,
+    "GET /hosts/{host}/lending/once/": HIDDEN,
+    "GET /hosts/{host}/lending/calendar/": HIDDEN,
+    "GET /hosts/{host}/reclaim/": HIDDEN,
+    "POST /hosts/{host}/telemetry/": HIDDEN,
+    "POST /hosts/{host}/agent/": HIDDEN,
+    "POST /hosts/{host}/settings/": HIDDEN,
+    "POST /hosts/{host}/remove/": HIDDEN,
+    "POST /hosts/{host}/lending/": HIDDEN,
+    "POST /hosts/{host}/lending/once/": HIDDEN,
+    "POST /hosts/{host}/lending/calendar/": HIDDEN,
+    "POST /hosts/{host}/reclaim/": HIDDEN,
     "POST /hosts/{host}/reclaim/undo/": HIDDEN,
     "POST /hosts/{host}/lending/suggested/": HIDDEN,
     "GET /reclaims/{reclaim}/": HIDDEN,
     "POST /windows/{window}/delete/": HIDDEN,
     "POST /invite/{invitation}/withdraw/": HIDDEN,
     "GET /teams/{team}/": (200, 404, 404),
-    **{f"POST /teams/{{team}}/{part}/": (302, 404, 404) for part in ("members/{user}/remove", "delete")},
-    **{
-        f"{method} /{page}/": HIDDEN
-        for method in ("GET", "POST")
-        for page in (
-            *("health", "predictor", "demand", "people", "people/{user}", "audit"),
-            *("quotas", "quotas/everyone", "quotas/users/{user}", "quotas/teams/{team}"),
-            *("templates", "templates/new", "templates/detect-objects/edit"),
-        )
-    },
-    "GET /tokens/": OWN,
+    "POST /teams/{team}/members/{user}/remove/": (302, 404, 404),
+    "POST /teams/{team}/delete/": (302, 404, 404),
+    "GET /health/": HIDDEN,
+    "GET /predictor/": HIDDEN,
+    "GET /demand/": HIDDEN,
+    "GET /people/": HIDDEN,
+    "GET /people/{user}/": HIDDEN,
+    "GET /audit/": HIDDEN,
+    "GET /quotas/": HIDDEN,
+    "GET /quotas/everyone/": HIDDEN,
+    "GET /quotas/users/{user}/": HIDDEN,
+    "GET /quotas/teams/{team}/": HIDDEN,
+    "GET /templates/": HIDDEN,
+    "GET /templates/new/": HIDDEN,
+    "GET /templates/detect-objects/edit/": HIDDEN,
+    "POST /health/": HIDDEN,
+    "POST /predictor/": HIDDEN,
+    "POST /demand/": HIDDEN,
+    "POST /people/": HIDDEN,
+    "POST /people/{user}/": HIDDEN,
+    "POST /audit/": HIDDEN,
+    "POST /quotas/": HIDDEN,
+    "POST /quotas/everyone/": HIDDEN,
+    "POST /quotas/users/{user}/": HIDDEN,
+    "POST /quotas/teams/{team}/": HIDDEN,
+    "POST /templates/": HIDDEN,
+    "POST /templates/new/": HIDDEN,
+    "POST /templates/detect-objects/edit/": HIDDEN,
+    "GET /tokens/": ALLOWED,
     "POST /tokens/{token}/revoke/": HIDDEN,
     "GET /login/unknown/": HIDDEN,
     "POST /accounts/address/unknown/": HIDDEN,
@@ -139,11 +187,15 @@ PAGES = {
 AGENTS = {
     "POST heartbeat": 200,
     "GET version": 200,
-    **{f"GET attempts/{{attempt}}/{part}": 409 for part in ("inputs/{upload}", "saved", "handed-down")},
-    **{f"PUT attempts/{{attempt}}/{part}": 409 for part in ("log", "outputs")},
-    **{f"POST attempts/{{attempt}}/{part}": 409 for part in ("grant", "finish")},
+    "GET attempts/{attempt}/inputs/{upload}": 409,
+    "GET attempts/{attempt}/saved": 409,
+    "GET attempts/{attempt}/handed-down": 409,
+    "PUT attempts/{attempt}/log": 409,
+    "PUT attempts/{attempt}/outputs": 409,
+    "POST attempts/{attempt}/grant": 409,
+    "POST attempts/{attempt}/finish": 409,
 }
-# These need no account. Those that give anything of anyone's need a key, and get a wrong one here.
+# These routes need no account. Those that lead to someone's data need a key, and get a wrong one here.
 OPEN = {
     "GET /healthz?web": 200,
     "GET /metrics": 200,
@@ -170,41 +222,55 @@ OPEN = {
 }
 
 
-def test_the_api(scene):
-    def answers(*clients):
-        return {route: tuple(scene.ask(client, route, "/api/v1/") for client in clients) for route in API}
-
-    assert answers(*(person.http for person in scene.people)) == API
-    assert set(answers(Client(), scene.agent.http, scene.cy.browser()).values()) == {(401, 401, 401)}
-
-
-def test_the_pages(scene):
-    def answers(*clients):
-        return {route: tuple(scene.ask(client, route) for client in clients) for route in PAGES}
-
-    assert answers(*(person.browser() for person in scene.people)) == PAGES
-    assert set(answers(Client(), scene.agent.http, scene.cy.http).values()) == {(302, 302, 302)}
+def statuses_by_route(scene, clients, table, prefix=""):
+    """Request each route of a table with each client."""
+    statuses = {}
+    for route in table:
+        statuses[route] = tuple(scene.status_of(client, route, prefix) for client in clients)
+    return statuses
 
 
-def test_the_agents_routes(scene):
+def test_the_api_lets_through_only_those_who_may(scene):
+    with_tokens = [person.http for person in scene.people]
+    assert statuses_by_route(scene, with_tokens, API, "/api/v1/") == API
+
+    without_tokens = [Client(), scene.agent.http, scene.cy.browser()]
+    statuses = statuses_by_route(scene, without_tokens, API, "/api/v1/")
+    assert set(statuses.values()) == {(401, 401, 401)}
+
+
+def test_the_pages_let_through_only_those_who_may(scene):
+    signed_in = [person.browser() for person in scene.people]
+    assert statuses_by_route(scene, signed_in, PAGES) == PAGES
+
+    not_signed_in = [Client(), scene.agent.http, scene.cy.http]
+    statuses = statuses_by_route(scene, not_signed_in, PAGES)
+    assert set(statuses.values()) == {(302, 302, 302)}
+
+
+def test_the_agents_routes_let_through_only_the_right_agent(scene):
     def answers(client):
-        return {route: scene.ask(client, route, "/agent/v1/") for route in AGENTS}
+        return {route: scene.status_of(client, route, "/agent/v1/") for route in AGENTS}
 
     assert answers(scene.agent.http) == AGENTS
+
     for client in (Client(), *(person.http for person in scene.people), scene.cy.browser()):
         assert set(answers(client).values()) == {401}
 
 
-def test_the_open_routes(scene):
-    assert {route: scene.ask(Client(), route) for route in OPEN} == OPEN
+def test_the_open_routes_need_no_account_and_leak_nothing(scene):
+    assert {route: scene.status_of(Client(), route) for route in OPEN} == OPEN
 
 
 def test_no_route_is_left_out():
-    asked = set()
+    resolver = get_resolver()
+    covered = set()
     for prefix, table in (("/api/v1/", API), ("/agent/v1/", AGENTS), ("", PAGES), ("", OPEN)):
-        for method, path in map(str.split, table):
-            route = (
-                get_resolver().resolve(prefix + re.sub(r"{\w+}", "1", path.partition("?")[0])).route.removeprefix("^")
-            )
-            asked |= {(method, route), ("", route)}
-    assert set(routes(get_resolver().url_patterns)) - asked == set()
+        for entry in table:
+            method, url = entry.split()
+            path_pattern, _, _ = url.partition("?")
+            path = prefix + re.sub(r"{\w+}", "1", path_pattern)
+            route = resolver.resolve(path).route.removeprefix("^")
+            covered.add((method, route))
+            covered.add(("", route))  # Only the API's views are listed with their methods.
+    assert set(routes(resolver.url_patterns)) - covered == set()

@@ -1,3 +1,5 @@
+"""The pages for setting up a site, signing in and managing an account."""
+
 import re
 
 from django.test import Client
@@ -17,7 +19,8 @@ def test_the_setup_link_makes_one_admin_and_then_stops_working(db, client):
 
 def test_a_password_link_works_once(bo, client):
     link = password_path(bo.user)
-    client.post(client.get(link).url, {"new_password1": "a long passphrase", "new_password2": "a long passphrase"})
+    form_url = client.get(link).url
+    client.post(form_url, {"new_password1": "a long passphrase", "new_password2": "a long passphrase"})
     assert client.get("/").status_code == 200
     assert "has been used" in Client().get(link).text
 
@@ -39,23 +42,31 @@ def test_pages_need_an_account_and_nobody_can_sign_up(db, client):
 
 def test_a_token_is_shown_once_and_can_be_revoked(bo):
     client = bo.browser()
-    token = re.search(r"gt_\w+", client.post("/tokens/", {"name": "laptop"}).text)[0]
+    page = client.post("/tokens/", {"name": "laptop"})
+    token = re.search(r"gt_\w+", page.text)[0]
     api = Client(headers={"Authorization": f"Bearer {token}"})
-    assert (api.get("/api/v1/me/").json()["username"], token in client.get("/tokens/").text) == ("bo", False)
+    assert api.get("/api/v1/me/").json()["username"] == "bo"
+    assert token not in client.get("/tokens/").text
+
     client.post(f"/tokens/{bo.user.tokens.get(name='laptop').pk}/revoke/")
     assert api.get("/api/v1/me/").status_code == 401
 
 
 def test_a_person_chooses_their_mail_and_gets_a_calendar_link(bo, client):
-    page = bo.browser()
-    page.post("/account/", {"save": "", "email": "bo@example.org", "kinds": ["failed"]})
-    assert {"failed", "finished"} & set(bo.ok("GET", "me/")["muted_notices"]) == {"finished"}
-    assert 'value="no address"' in page.post("/account/", {"save": "", "email": "no address"}).text
-    assert "BEGIN:VCALENDAR" in client.get(page.post("/account/", {"feed": "tasks"}).context["feed_url"]).text
+    browser = bo.browser()
+    browser.post("/account/", {"save": "", "email": "bo@example.org", "kinds": ["failed"]})
+    muted = bo.ok("GET", "me/")["muted_notices"]
+    assert "finished" in muted
+    assert "failed" not in muted
+    assert 'value="no address"' in browser.post("/account/", {"save": "", "email": "no address"}).text
+
+    feed_url = browser.post("/account/", {"feed": "tasks"}).context["feed_url"]
+    assert "BEGIN:VCALENDAR" in client.get(feed_url).text
 
 
 def test_changing_a_password_needs_the_old_one(bo):
-    page, new = bo.browser(), {"new_password1": "a long passphrase", "new_password2": "a long passphrase"}
-    assert "incorrectly" in page.post("/account/password/", new | {"old_password": "guess"}).text
-    assert "is changed" in page.post("/account/password/", new | {"old_password": "correct horse"}, follow=True).text
+    browser = bo.browser()
+    new = {"new_password1": "a long passphrase", "new_password2": "a long passphrase"}
+    assert "incorrectly" in browser.post("/account/password/", new | {"old_password": "guess"}).text
+    assert "is changed" in browser.post("/account/password/", new | {"old_password": "correct horse"}, follow=True).text
     assert User.objects.get(username="bo").check_password("a long passphrase")

@@ -1,3 +1,5 @@
+"""The booking form and its quotes."""
+
 import json
 import re
 import shlex
@@ -7,10 +9,15 @@ import pytest
 from gputide.cli.borrowers.run import run
 from gputide.cli.borrowers.task_options import body_of
 from reservations.models import Task
-from tests.reservations.cast import Booked, later, plan
+from tests.reservations.cast import BookedTask, later, plan
 from tests.support.archives import tar
 
 FORM = {"command": "true", "gpus": 1}
+
+
+def task_redirected_to(person, response):
+    task_id = response.url.split("/")[2]
+    return BookedTask(person, task_id)
 
 
 def test_times_are_read_and_shown_in_the_viewers_zone_which_is_named(lab, bo):
@@ -18,28 +25,35 @@ def test_times_are_read_and_shown_in_the_viewers_zone_which_is_named(lab, bo):
     client.cookies["zone"] = "Europe%2FBerlin"
     form = FORM | {"when": "start_at", "moment": "2027-03-01T19:00"}
     assert "Starts <b>today 19:00</b>" in client.post("/book/quote/", form).text
+
     page = client.post("/book/", form, follow=True).text
-    assert (Task.objects.get().timing.start_at.hour, "Europe/Berlin" in page, "18:00" in page) == (18, True, False)
+    assert Task.objects.get().timing.start_at.hour == 18
+    assert "Europe/Berlin" in page
+    assert "18:00" not in page
 
 
 def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
     inputs = json.dumps([{"upload": bo.upload(b"pass"), "path": "my train.py", "name": "my train.py"}])
-    client, form = bo.browser(), {"command": "python 'my train.py'", "time_seconds": "2h", "inputs": inputs}
+    client = bo.browser()
+    form = {"command": "python 'my train.py'", "time_seconds": "2h", "inputs": inputs}
     refused = client.post("/book/", form | {"gpus": 9})
     assert "No host has 9" in refused.text
-    client.post("/book/", {name: refused.context["form"][name].value() for name in form} | {"gpus": 1})
+
+    kept_values = {name: refused.context["form"][name].value() for name in form}
+    client.post("/book/", kept_values | {"gpus": 1})
     task = Task.objects.get()
-    assert (task.program.command, task.timing.time_seconds, task.inputs.get().path) == (
-        ["python", "my train.py"],
-        7200,
-        "my train.py",
-    )
+    assert task.program.command == ["python", "my train.py"]
+    assert task.timing.time_seconds == 7200
+    assert task.inputs.get().path == "my train.py"
 
 
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        *(({"command": line}, "No shell reads this") for line in ("echo a >f", "cd a; ls", "A=1 ls", "ls '>' 2>&1")),
+        ({"command": "echo a >f"}, "No shell reads this"),
+        ({"command": "cd a; ls"}, "No shell reads this"),
+        ({"command": "A=1 ls"}, "No shell reads this"),
+        ({"command": "ls '>' 2>&1"}, "No shell reads this"),
         ({"command": "echo 'a"}, "is not closed"),
         ({"time_seconds": "99d"}, "at most 30 days"),
         ({"when": "deadline"}, "Choose a date"),
@@ -57,7 +71,9 @@ def test_a_booking_that_would_do_something_else_is_refused_and_so_is_its_quote(l
 def test_a_quote_offers_another_gpu_and_says_what_would_fit(world, lab, bo):
     world.machine("later", models=["T4"], lend=False).lend(start=7 * 3600, end=30 * 3600)
     quote = bo.browser().post("/book/quote/", FORM | {"time_seconds": "1h"}).text
-    assert ("Starts <b>now</b>" in quote, "Another GPU, today 19:00" in quote) == (True, True)
+    assert "Starts <b>now</b>" in quote
+    assert "Another GPU, today 19:00" in quote
+
     quote = bo.browser().post("/book/quote/", FORM | {"time_seconds": "12h", "host": lab.id}).text
     assert "It does not fit" in quote
 
@@ -81,45 +97,66 @@ def test_the_command_that_is_shown_books_the_same(lab, bo):
     client = bo.browser()
     words = shlex.split(client.post("/book/quote/", form).context["command_line"])
     options = run.make_context("run", words[2:]).params
-    options = {name: options[name] for name in options.keys() - {"include", "detach", "dry_run", "yes", "as_json"}}
-    bo.book(**body_of(options) | {"install": False})
-    client.post("/book/", form)
-    typed, clicked = Task.objects.values(*form.keys() - {"when", "moment"}, "not_before")
-    assert (words[:2], typed) == (["gputide", "run"], clicked)
+    for name in ("include", "detach", "dry_run", "yes", "as_json"):  # These steer the CLI, and are not sent.
+        options.pop(name, None)
+    assert words[:2] == ["gputide", "run"]
+
+    typed = bo.book(**body_of(options) | {"install": False}).get()
+    clicked = task_redirected_to(bo, client.post("/book/", form)).get()
+    form_fields = form.keys() - {"when", "moment"}
+    for field in (*form_fields, "not_before"):
+        assert typed[field] == clicked[field], field
 
 
 def test_a_task_runs_again_with_its_files_and_all_that_the_form_does_not_show(lab, bo):
     inputs = [{"upload": bo.upload(tar({"train.py": b""})), "unpack": True}]
-    lab.run(task := bo.book(name="first", cpus=2, env={"A": "1"}, inputs=inputs))
-    client, path = bo.browser(), f"/book/?again={task.id}"
+    task = bo.book(name="first", cpus=2, env={"A": "1"}, inputs=inputs)
+    lab.run(task)
+    client = bo.browser()
+    path = f"/book/?again={task.id}"
     shown = {field.name: field.value() for field in client.get(path).context["form"] if field.value()}
-    again = Booked(bo, client.post(path, shown | {"cpus": 4}).url.split("/")[2])
+    again = task_redirected_to(bo, client.post(path, shown | {"cpus": 4}))
     plan()
-    assert (again["name"], again["cpus"], again["time_seconds"]) == ("first", 4, 600)
-    assert (len(lab.assignment(again).inputs), lab.assignment(again).env["A"]) == (1, "1")
+    assert again["name"] == "first"
+    assert again["cpus"] == 4
+    assert again["time_seconds"] == 600
+    assert len(lab.assignment(again).inputs) == 1
+    assert lab.assignment(again).env["A"] == "1"
+
     bo.ok("DELETE", f"{task.path}files/")
-    assert ("submitted anew" in client.post(path, shown).text, Task.objects.count()) == (True, 2)
+    assert "submitted anew" in client.post(path, shown).text
+    assert Task.objects.count() == 2
 
 
 def test_what_is_quoted_or_has_several_lines_stays_as_it_is(lab, bo):
     command = ["sh", "-c", 'echo \'a;\' "\\">"\necho b | wc', "A=1"]
-    lab.run(task := bo.book(command=command))
-    client, path = bo.browser(), f"/book/?again={task.id}"
+    task = bo.book(command=command)
+    lab.run(task)
+    client = bo.browser()
+    path = f"/book/?again={task.id}"
     field = client.get(path).context["form"]["command"]
-    again = client.post(path, FORM | {"command": field.value().replace("\n", "\r\n")}).url.split("/")[2]
-    assert (field.widget_type, Booked(bo, again)["command"]) == ("textarea", command)
+    as_a_browser_sends_it = field.value().replace("\n", "\r\n")
+    again = task_redirected_to(bo, client.post(path, FORM | {"command": as_a_browser_sends_it}))
+    assert field.widget_type == "textarea"
+    assert again["command"] == command
 
 
 def test_the_line_for_running_again_is_shown_only_where_it_does_the_same(world, bo):
-    world.machine(models=["T4", "T4"]).run(task := bo.book(gpus=2, cpus=3, command=["true"]))
-    client, path, form = bo.browser(), f"/book/quote/?again={task.id}", FORM | {"time_seconds": "10m"}
+    lab = world.machine(models=["T4", "T4"])
+    task = bo.book(gpus=2, cpus=3, command=["true"])
+    lab.run(task)
+    client = bo.browser()
+    path = f"/book/quote/?again={task.id}"
+    form = FORM | {"time_seconds": "10m"}
     assert " --gpus 1 --cpus 3 " in client.post(path, form | {"cpus": 3}).context["command_line"]
     assert client.post(path, form).context["command_line"] == ""
 
 
-def test_what_would_fit_does_fit(lab, bo, owner, outsider):
+def test_the_time_that_a_quote_offers_instead_does_fit(lab, bo, owner, outsider):
     owner.ok("PATCH", lab.path, {"holds": True, "accounts": {"bo": "bo"}})
     outsider.book(start_at=later(3600), time_seconds=3600)
-    client, form = bo.browser(), {"gpus": 1, "time_seconds": "1h", "when": "start_at", "moment": "2027-03-01T13:30"}
-    offered = re.search(r'data-not-before="(.*?)"', client.post("/book/quote/?hold=1", form).text)[1]
+    client = bo.browser()
+    form = {"gpus": 1, "time_seconds": "1h", "when": "start_at", "moment": "2027-03-01T13:30"}
+    page = client.post("/book/quote/?hold=1", form)
+    offered = re.search(r'data-not-before="(.*?)"', page.text)[1]
     assert client.post("/book/quote/?hold=1", form | {"moment": offered}).context["quote"].fits

@@ -1,3 +1,5 @@
+"""The Content Security Policy that pages are sent with."""
+
 import pytest
 
 pytestmark = pytest.mark.django_db

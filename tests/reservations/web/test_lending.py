@@ -1,3 +1,5 @@
+"""The pages on which owners lend GPUs and take them back."""
+
 import re
 
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -5,37 +7,54 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from reservations.models import Reclaim, Window
 from tests.reservations.cast import later
 
-COMMON = {"timezone": "UTC", "gpu_uuids": ["GPU-lab-0"]}
-NIGHTS = COMMON | {"timezone": "Europe/Berlin", "hours": "Mon-Sun 19:00-08:00; Sat-Sun"}
+BASE_FORM = {"timezone": "UTC", "gpu_uuids": ["GPU-lab-0"]}
+NIGHTS = BASE_FORM | {"timezone": "Europe/Berlin", "hours": "Mon-Sun 19:00-08:00; Sat-Sun"}
 
 
 def test_weekly_hours_are_previewed_published_and_replaced(world, owner):
-    lab, client = world.machine(lend=False), owner.browser()
+    lab = world.machine(lend=False)
+    client = owner.browser()
     path = f"/hosts/{lab.id}/lending/"
     assert "not a day of the week" in client.post(path, NIGHTS | {"hours": "Moon", "save": 1}).text
+
+    # The preview has a cell for each hour of the week, from Monday, which is "1" where the hour is lent.
     preview = client.post(path, NIGHTS)
-    assert ("Fri 5 Mar 18:00 to Mon 8 Mar 07:00" in preview.text, Window.objects.count()) == (True, 0)
-    assert preview.context["form"].cells == ("1" * 8 + "0" * 11 + "1" * 5) * 5 + "1" * 48
-    assert client.post(path, NIGHTS | {"hours": "Sun 22:30-01:30"}).context["form"].cells == "1" + "0" * 166 + "1"
-    assert client.post(path, NIGHTS | {"save": 1})["HX-Redirect"] == path
-    assert client.get(path).context["form"].initial == NIGHTS
+    assert "Fri 5 Mar 18:00 to Mon 8 Mar 07:00" in preview.text
+    assert Window.objects.count() == 0
+
+    weekday = "1" * 8 + "0" * 11 + "1" * 5
+    weekend = "1" * 48
+    assert preview.context["form"].cells == weekday * 5 + weekend
+
+    preview = client.post(path, NIGHTS | {"hours": "Sun 22:30-01:30"})
+    assert preview.context["form"].cells == "1" + "0" * 166 + "1"
+
+    saved = client.post(path, NIGHTS | {"save": 1})
+    assert saved["HX-Redirect"] == path
+
+    # The clock stands still, so the two windows are equally old and may be listed in either order.
+    reordered = NIGHTS | {"hours": "Sat-Sun; Mon-Sun 19:00-08:00"}
+    assert client.get(path).context["form"].initial in (NIGHTS, reordered)
+
     client.post(path, NIGHTS | {"hours": "Wed 12:00-13:00", "keep": "on", "save": 1})
     assert Window.objects.count() == 3
+
     client.post(path, NIGHTS | {"hours": "Sun", "save": 1})
     assert str(Window.objects.get()) == "Sun (Europe/Berlin)"
 
 
 def test_no_change_displaces_a_booking_that_its_owner_has_not_been_shown(lab, bo, owner):
-    task, client = bo.book(not_before=later(3600), cpus=4), owner.browser()
+    task = bo.book(not_before=later(3600), cpus=4)
+    client = owner.browser()
     calendar = b"BEGIN:VCALENDAR\nBEGIN:VEVENT\nDTSTART;VALUE=DATE:20270301\nEND:VEVENT\nEND:VCALENDAR\n"
-    blackout = COMMON | {"kind": "blackout", "save": 1}
+    blackout = BASE_FORM | {"kind": "blackout", "save": 1}
     once = blackout | {"start": "2027-03-01T12:30", "end": "2027-03-02T00:00"}
     for path, form in (
         (f"/hosts/{lab.id}/lending/once/", once),
         (f"/hosts/{lab.id}/lending/calendar/", blackout | {"file": SimpleUploadedFile("a.ics", calendar)}),
         (f"/windows/{Window.objects.get().pk}/delete/", {}),
         (f"/hosts/{lab.id}/settings/", {"name": "lab", "turnover_seconds": 10, "no_show_seconds": "30m", "cpus": 1}),
-        (f"/hosts/{lab.id}/reclaim/", COMMON | {"mode": "now"}),
+        (f"/hosts/{lab.id}/reclaim/", BASE_FORM | {"mode": "now"}),
     ):
         assert f"<code>{task.id}</code>" in client.post(path, form).text
         assert task["state"] == "scheduled"
@@ -44,22 +63,24 @@ def test_no_change_displaces_a_booking_that_its_owner_has_not_been_shown(lab, bo
 
 
 def test_a_host_is_free_only_once_it_says_so(lab, bo, owner):
-    lab.start(task := bo.book())
+    task = bo.book()
+    lab.start(task)
     client = owner.browser()
-    assert (
-        "is running, and is stopped early"
-        not in client.post(f"/hosts/{lab.id}/reclaim/", COMMON | {"mode": "drain"}).text
-    )
-    assert (task.id in client.get(f"/hosts/{lab.id}/reclaim/").text, Reclaim.objects.count()) == (True, 0)
-    path = client.post(f"/hosts/{lab.id}/reclaim/", COMMON | {"mode": "now", "confirmed": ""}).url
+    preview = client.post(f"/hosts/{lab.id}/reclaim/", BASE_FORM | {"mode": "drain"})
+    assert "is running, and is stopped early" not in preview.text
+    assert task.id in client.get(f"/hosts/{lab.id}/reclaim/").text
+    assert Reclaim.objects.count() == 0
+
+    path = client.post(f"/hosts/{lab.id}/reclaim/", BASE_FORM | {"mode": "now", "confirmed": ""}).url
     assert "Unconfirmed" in client.get(path).text
+
     for _ in range(2):
         lab.beat()
-    assert [words in client.get(path).text for words in ("has heard", "still running", "is free")] == [
-        True,
-        True,
-        False,
-    ]
+    page = client.get(path).text
+    assert "has heard" in page
+    assert "still running" in page
+    assert "is free" not in page
+
     lab.finish(task, 137, stopped=True)
     lab.beat()
     assert "lab is free" in client.get(path).text
@@ -70,7 +91,7 @@ def test_a_card_that_is_missing_while_the_hours_are_changed_is_not_lent_when_it_
     lab = world.machine(models=["T4", "T4"], lend=False)
     lab.gpus.pop()
     lab.beat()
-    owner.browser().post(f"/hosts/{lab.id}/lending/", COMMON | {"hours": "always", "save": 1})
+    owner.browser().post(f"/hosts/{lab.id}/lending/", BASE_FORM | {"hours": "always", "save": 1})
     assert Window.objects.get().gpu_uuids == ["GPU-lab-0"]
 
 
@@ -78,7 +99,11 @@ def test_stopping_tasks_sooner_takes_back_no_more_than_before(world, bo, owner):
     lab = world.machine(models=["T4", "T4"])
     for _ in range(2):
         lab.start(bo.book())
-    client, form = owner.browser(), COMMON | {"mode": "drain", "confirmed": "", "until": "2027-03-01T15:00"}
+    client = owner.browser()
+    form = BASE_FORM | {"mode": "drain", "confirmed": "", "until": "2027-03-01T15:00"}
     page = client.post(f"/hosts/{lab.id}/reclaim/", form, follow=True).text
-    effect = client.get(re.search(r'href="([^"]*)">Stop them sooner', page)[1]).context["effect"]
-    assert (effect.reclaim.gpu_uuids, effect.reclaim.until.hour, len(effect.affected)) == (["GPU-lab-0"], 15, 1)
+    link = re.search(r'href="([^"]*)">Stop them sooner', page)[1]
+    effect = client.get(link).context["effect"]
+    assert effect.reclaim.gpu_uuids == ["GPU-lab-0"]
+    assert effect.reclaim.until.hour == 15
+    assert len(effect.affected) == 1

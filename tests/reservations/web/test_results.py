@@ -1,15 +1,20 @@
+"""Previews and downloads of a task's files."""
+
 import pytest
 
 from reservations.web.borrowers.previews import Preview
 
 
 @pytest.fixture
-def returned(lab, bo):
-    def returned(files):
-        lab.run(task := bo.book(), files)
+def task_url_with_files(lab, bo):
+    """A function that runs a task which writes the given files, and returns the task's URL."""
+
+    def run(files):
+        task = bo.book()
+        lab.run(task, files)
         return f"/tasks/{task.id}"
 
-    return returned
+    return run
 
 
 @pytest.mark.parametrize(
@@ -28,30 +33,35 @@ def returned(lab, bo):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_previews(bo, returned, name, content, preview):
-    assert bo.browser().get(f"{returned({name: content})}/results/", {"show": name}).context["preview"] == preview
+def test_a_file_is_previewed_according_to_its_name_and_content(bo, task_url_with_files, name, content, preview):
+    path = task_url_with_files({name: content})
+    page = bo.browser().get(f"{path}/results/", {"show": name})
+    assert page.context["preview"] == preview
 
 
 @pytest.mark.parametrize("name", ["a.svg", "a.html", "a.csv"])
-def test_a_file_that_could_hold_a_script_is_only_shown_as_text_or_downloaded(bo, returned, name):
-    path, client = returned({name: b"<script>alert(1)</script>"}), bo.browser()
+def test_a_file_that_could_hold_a_script_is_only_shown_as_text_or_downloaded(bo, task_url_with_files, name):
+    path = task_url_with_files({name: b"<script>alert(1)</script>"})
+    client = bo.browser()
     assert "&lt;script&gt;alert" in client.get(f"{path}/results/").text
     assert client.get(f"{path}/media/{name}").status_code == 404
     assert client.get(f"{path}/outputs/{name}")["Content-Disposition"].startswith("attachment")
 
 
-def test_a_player_gets_the_range_that_it_asks_for(bo, returned):
-    path, client = returned({"a.mp4": b"0123456789"}), bo.browser()
+def test_a_player_gets_the_range_that_it_asks_for(bo, task_url_with_files):
+    path = task_url_with_files({"a.mp4": b"0123456789"})
+    client = bo.browser()
 
-    def ask(wanted):
+    def get_range(wanted):
         reply = client.get(f"{path}/media/a.mp4", headers={"Range": f"bytes={wanted}"})
         return reply.status_code, reply.getvalue(), reply.get("Content-Range")
 
-    assert (ask("2-4"), ask("8-"), ask("9-99")) == (
-        (206, b"234", "bytes 2-4/10"),
-        (206, b"89", "bytes 8-9/10"),
-        (206, b"9", "bytes 9-9/10"),
-    )
-    assert (ask("10-"), ask("0-1,4-5")) == ((416, b"", "bytes */10"), (200, b"0123456789", None))
+    assert get_range("2-4") == (206, b"234", "bytes 2-4/10")
+    assert get_range("8-") == (206, b"89", "bytes 8-9/10")
+    assert get_range("9-99") == (206, b"9", "bytes 9-9/10")
+    assert get_range("10-") == (416, b"", "bytes */10")
+    assert get_range("0-1,4-5") == (200, b"0123456789", None)
+
     whole = client.get(f"{path}/media/a.mp4")
-    assert (whole["Content-Type"], whole["X-Content-Type-Options"]) == ("video/mp4", "nosniff")
+    assert whole["Content-Type"] == "video/mp4"
+    assert whole["X-Content-Type-Options"] == "nosniff"

@@ -1,13 +1,15 @@
+"""The timeline and the home page."""
+
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from gputide.core.units import HOUR
 from tests.reservations.cast import later
-
-HOUR = 3600
 
 
 def bars(person, query=""):
+    """Return the kind, start, end and title of each bar on the timeline."""
     events = person.browser().get(f"/timeline/rows/?{query}").json()["events"]
     return [(event["className"], event["start"][11:16], event["end"][11:16], event.get("title")) for event in events]
 
@@ -20,8 +22,12 @@ def test_others_reservations_are_only_busy(lab, bo, outsider):
         ("own", "13:00", "14:00", "mine"),
         ("busy", "16:00", "17:00", "Busy"),
     ]
+
     text = bo.browser().get("/timeline/rows/").text
-    assert [word in text for word in (own.id, others.id, "private", "otto")] == [True, False, False, False]
+    assert own.id in text
+    assert others.id not in text
+    assert "private" not in text
+    assert "otto" not in text
 
 
 def test_many_short_tasks_are_one_bar(lab, bo):
@@ -33,7 +39,8 @@ def test_times_are_the_viewers(lab, bo):
     client = bo.browser()
     client.cookies["zone"] = "Asia%2FTokyo"
     (lent,) = client.get("/timeline/rows/").json()["events"]
-    assert (lent["start"], lent["end"]) == ("2027-03-01T21:00:00", "2027-03-02T07:00:00")
+    assert lent["start"] == "2027-03-01T21:00:00"
+    assert lent["end"] == "2027-03-02T07:00:00"
 
 
 def test_gpus_are_filtered_by_model_and_memory_and_hosts_come_in_pages(world, bo):
@@ -46,7 +53,9 @@ def test_gpus_are_filtered_by_model_and_memory_and_hosts_come_in_pages(world, bo
     def rows(query):
         return [row["title"] for row in bo.browser().get(f"/timeline/rows/?{query}").json()["resources"]]
 
-    assert (rows("model=T4"), rows("memory=24G")[0], rows("page=2")) == (["a · GPU 0"], "a · GPU 1", ["b11 · GPU 0"])
+    assert rows("model=T4") == ["a · GPU 0"]
+    assert rows("memory=24G")[0] == "a · GPU 1"
+    assert rows("page=2") == ["b11 · GPU 0"]
 
 
 @pytest.mark.parametrize(
@@ -59,27 +68,36 @@ def test_gpus_are_filtered_by_model_and_memory_and_hosts_come_in_pages(world, bo
         ("16:30", "23:00", False, ("17:01", "4h58m")),
     ],
 )
-def test_a_drag_is_drawn_in_to_what_is_free(lab, bo, outsider, start, end, hold, booked):
+def test_a_dragged_slot_shrinks_to_the_time_that_is_free(lab, bo, outsider, start, end, hold, booked):
     outsider.book(start_at=later(4 * HOUR), time_seconds=HOUR)
-    client, asked = (
-        bo.browser(),
-        {"host": lab.id, "gpus": 1, "start": f"2027-03-01T{start}", "end": f"2027-03-01T{end}"},
-    )
-    form = dict(parse_qsl(urlsplit(client.get("/timeline/slot/", asked | {"hold": 1} if hold else asked).url).query))
-    assert (form.get("moment", "")[11:], form["time_seconds"]) == booked
-    assert hold or client.post("/book/quote/", form | {"command": "true"}).context["quote"].fits
+    client = bo.browser()
+    slot = {"host": lab.id, "gpus": 1, "start": f"2027-03-01T{start}", "end": f"2027-03-01T{end}"}
+    if hold:
+        slot["hold"] = 1
+    redirect = client.get("/timeline/slot/", slot)
+    form = dict(parse_qsl(urlsplit(redirect.url).query))
+
+    booked_start, booked_length = booked
+    assert form.get("moment", "").removeprefix("2027-03-01T") == booked_start
+    assert form["time_seconds"] == booked_length
+
+    if not hold:
+        page = client.post("/book/quote/", form | {"command": "true"})
+        assert page.context["quote"].fits
 
 
 def test_home_counts_what_is_free_now_and_tonight(world, bo, outsider):
     world.machine(models=["T4", "T4", "T4"])
     outsider.book(time_seconds=8 * HOUR - 40)
     (supply,) = bo.browser().get("/").context["supplies"]
-    assert (len(supply.free_until), sorted(supply.seconds_tonight)) == (2, [2 * HOUR, 3 * HOUR, 3 * HOUR])
+    assert len(supply.free_until) == 2
+    assert sorted(supply.seconds_tonight) == [2 * HOUR, 3 * HOUR, 3 * HOUR]
 
 
 def test_home_lists_what_ended_last_however_long_ago_it_was_booked(world, lab, bo):
-    first, second = bo.book(), bo.book()
+    first = bo.book()
+    second = bo.book()
     for task in (second, first):
         world.jump(1)
-        bo.ok("POST", f"tasks/{task['id']}/cancel/")
-    assert [task.id for task in bo.browser().get("/").context["ended"]] == [first["id"], second["id"]]
+        bo.ok("POST", f"{task.path}cancel/")
+    assert [task.id for task in bo.browser().get("/").context["ended"]] == [first.id, second.id]

@@ -1,9 +1,11 @@
+"""Telling borrowers when a task does not use its GPU."""
+
 import pytest
 
 UNUSED = {"processes": [], "utilisation_percent": 0}
 
 
-def running(bo, lab, **fields):
+def start_task(bo, lab, **fields):
     task = bo.book(time_seconds=7200, **fields)
     lab.start(task)
     return task
@@ -11,9 +13,10 @@ def running(bo, lab, **fields):
 
 def test_a_borrower_is_told_once_after_ten_minutes_and_the_task_runs_on(world, bo, lab):
     lab.gpus[0] |= UNUSED
-    task = running(bo, lab)
+    task = start_task(bo, lab)
     world.wait(590)
     assert bo.notices == ["started"]
+
     world.wait(10)
     assert bo.notices == ["started", "unused"]
     assert task.status == ("running", "gpu_unused")
@@ -22,6 +25,7 @@ def test_a_borrower_is_told_once_after_ten_minutes_and_the_task_runs_on(world, b
     lab.gpus[0]["processes"] = [{"pid": 7, "task_id": task.id}]
     world.wait(10)
     assert task.status == ("running", "running")
+
     lab.gpus[0] |= UNUSED
     world.wait(610)
     assert bo.notices == ["started", "unused"]
@@ -29,11 +33,12 @@ def test_a_borrower_is_told_once_after_ten_minutes_and_the_task_runs_on(world, b
 
 def test_the_ten_minutes_count_from_the_last_use(world, bo, lab):
     lab.gpus[0] |= UNUSED | {"utilisation_percent": 90}
-    running(bo, lab)
+    start_task(bo, lab)
     world.wait(100)
     lab.gpus[0] |= UNUSED
     world.wait(590)
     assert "unused" not in bo.notices
+
     world.wait(10)
     assert "unused" in bo.notices
 
@@ -46,7 +51,7 @@ def test_the_ten_minutes_count_from_the_last_use(world, bo, lab):
 def test_nobody_is_told_unless_a_real_card_is_surely_unused(world, bo, lab, card):
     lab.gpus[0] |= UNUSED | card
     lab.beat()
-    running(bo, lab)
+    start_task(bo, lab)
     world.wait(610)
     assert "unused" not in bo.notices
 
@@ -54,6 +59,6 @@ def test_nobody_is_told_unless_a_real_card_is_surely_unused(world, bo, lab, card
 def test_a_neighbours_work_on_a_shared_card_is_not_the_tasks(world, owner, bo, lab):
     owner.ok("PATCH", lab.path, {"gpu_shares": True})
     lab.gpus[0] |= {"processes": [{"pid": 7, "task_id": "other"}], "utilisation_percent": 90}
-    running(bo, lab, gpu_share_mib=4096)
+    start_task(bo, lab, gpu_share_mib=4096)
     world.wait(610)
     assert "unused" in bo.notices

@@ -1,3 +1,5 @@
+"""What happens when a host reports a GPU as broken, busy or missing."""
+
 import pytest
 
 from tests.reservations.cast import later
@@ -5,6 +7,7 @@ from tests.reservations.cast import later
 
 @pytest.fixture
 def pair(world):
+    """A host with two GPUs."""
     return world.machine(models=["A10"] * 2)
 
 
@@ -12,8 +15,12 @@ def test_a_broken_cards_bookings_move_and_its_owner_is_told_why(pair, bo, owner)
     task = bo.book(not_before=later(5000))
     pair.gpus[0] |= {"fault": "The driver reported Xid 79.", "memory_mib": None}
     pair.beat()
-    assert (task["gpu_uuids"], "gpu_fault" in task.events) == ([pair.gpus[1]["uuid"]], True)
-    assert [(gpu["status"], gpu["memory_mib"]) for gpu in pair.get()["gpus"]] == [("withdrawn", 24564), ("ok", 24564)]
+    assert task["gpu_uuids"] == [pair.gpus[1]["uuid"]]
+    assert "gpu_fault" in task.events
+
+    gpus = pair.get()["gpus"]
+    assert [gpu["status"] for gpu in gpus] == ["withdrawn", "ok"]
+    assert [gpu["memory_mib"] for gpu in gpus] == [24564, 24564]
     assert "Xid 79" in owner.ok("GET", f"{pair.path}events/")["results"][0]["message"]
 
 
@@ -22,21 +29,32 @@ def test_a_task_that_crashes_with_its_card_starts_again(pair, bo):
     pair.start(task)
     pair.gpus[0]["fault"] = "It does not answer."
     pair.finish(task, 1)
-    assert (task["state"], task["gpu_uuids"]) == ("scheduled", [pair.gpus[1]["uuid"]])
+    assert task["state"] == "scheduled"
+    assert task["gpu_uuids"] == [pair.gpus[1]["uuid"]]
 
 
 def test_a_failed_driver_starts_nothing_but_keeps_cards_tasks_and_later_bookings(world, pair, bo, owner):
-    running, tomorrow = bo.book(), bo.book(not_before=later(30000))
+    running = bo.book()
+    tomorrow = bo.book(not_before=later(30000))
     pair.start(running)
-    grant, cards = pair.assignment(running).grant, pair.gpus
+    grant = pair.assignment(running).grant
+    cards = pair.gpus
     pair.lend(86400, 90000)
-    pair.gpus, pair.report["problem"] = [], "The NVIDIA driver cannot be used."
+    pair.gpus = []
+    pair.report["problem"] = "The NVIDIA driver cannot be used."
     pair.beat()
     new = bo.book()
-    assert (pair.assignment(new), pair.assignment(running).grant, tomorrow["state"]) == (None, grant, "scheduled")
-    assert [(gpu["status"], gpu["power_watts"]) for gpu in pair.get()["gpus"]] == [("unknown", None)] * 2
+    assert pair.assignment(new) is None
+    assert pair.assignment(running).grant == grant
+    assert tomorrow["state"] == "scheduled"
+
+    gpus = pair.get()["gpus"]
+    assert [gpu["status"] for gpu in gpus] == ["unknown", "unknown"]
+    assert [gpu["power_watts"] for gpu in gpus] == [None, None]
     assert owner.ok("GET", f"{pair.path}events/")["results"][0]["kind"] == "problem"
-    pair.gpus, pair.report["problem"] = cards, ""
+
+    pair.gpus = cards
+    pair.report["problem"] = ""
     pair.beat()
     assert pair.assignment(new)
 
@@ -47,6 +65,7 @@ def test_a_reclaimed_card_is_not_free_while_a_tasks_memory_is_still_on_it(lab, o
     lab.beat()
     lab.beat()
     assert lab.get()["reclaims"][0]["status"] == "stopping"
+
     lab.gpus[0]["settling"] = False
     lab.beat()
     assert lab.get()["reclaims"][0]["status"] == "free"
@@ -58,16 +77,21 @@ def test_a_task_moves_off_a_card_that_its_owner_is_using_and_both_are_told(world
     lab.gpus[0]["in_use"] = True
     world.wait(90)
     assert task["gpu_uuids"] == [lab.gpus[0]["uuid"]]
+
     world.wait(10)
-    assert (task["gpu_uuids"], "gpu_busy" in task.events) == ([lab.gpus[1]["uuid"]], True)
+    assert task["gpu_uuids"] == [lab.gpus[1]["uuid"]]
+    assert "gpu_busy" in task.events
     assert owner.ok("GET", f"{lab.path}events/")["results"][0]["kind"] == "gpu_busy"
 
 
 def test_a_card_that_vanishes_keeps_its_row_and_loses_its_bookings(lab, bo):
     task = bo.book(not_before=later(1000))
-    cards, lab.gpus = lab.gpus, []
+    cards = lab.gpus
+    lab.gpus = []
     lab.beat()
-    assert (lab.get()["gpus"][0]["status"], task["state"]) == ("missing", "pending")
+    assert lab.get()["gpus"][0]["status"] == "missing"
+    assert task["state"] == "pending"
+
     lab.gpus = cards
     lab.beat()
     assert task["state"] == "scheduled"

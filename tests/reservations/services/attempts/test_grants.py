@@ -1,3 +1,5 @@
+"""Giving a host permission to start a task, on time or late."""
+
 from tests.reservations.cast import later, plan, seconds_until
 
 
@@ -15,10 +17,12 @@ def test_a_late_start_still_gets_its_whole_time(world, lab, bo):
 
 
 def test_a_late_start_never_delays_another_promise(world, lab, bo):
-    late, exact = bo.book(), bo.book(start_at=later(640))
+    late = bo.book()
+    exact = bo.book(start_at=later(640))
     assignment = lab.assignment(late)
     world.jump(20)
     assert lab.ask_for_grant(assignment).status_code == 409
+
     plan()
     assert seconds_until(exact["planned_start"]) == 620
     assert seconds_until(late["planned_start"]) > 620
@@ -29,14 +33,19 @@ def test_a_slow_transfer_keeps_its_place_on_the_host_and_gets_more_time(world, l
     task = bo.book()
     token = lab.assignment(task).token
     world.wait(30)
-    assert (lab.assignment(task).token, seconds_until(task["promised_start"])) == (token, 10)
+    assert lab.assignment(task).token == token
+    assert seconds_until(task["promised_start"]) == 10
 
 
 def test_short_tasks_whose_time_passed_in_an_outage_still_run_in_turn(world, lab, bo):
-    tasks = [bo.book(time_seconds=10, grace_seconds=0) for _ in range(2)]
-    first = lab.assignment(tasks[0])
-    world.jump(45)
-    assert lab.ask_for_grant(first).status_code in (200, 409)
+    tasks = []
+    for _ in range(2):
+        tasks.append(bo.book(time_seconds=10, grace_seconds=0))
+        world.jump(1)
+    first_assignment = lab.assignment(tasks[0])
+    world.jump(43)
+    assert lab.ask_for_grant(first_assignment).status_code in (200, 409)
+
     for task in tasks:
         world.wait(1)
         lab.start(task)
@@ -44,7 +53,8 @@ def test_short_tasks_whose_time_passed_in_an_outage_still_run_in_turn(world, lab
     assert [task["state"] for task in tasks] == ["completed"] * 2
 
 
-def test_a_grant_is_only_for_the_cards_that_the_host_checked(pair, bo):
+def test_a_grant_is_only_for_the_cards_that_the_host_checked(world, bo):
+    pair = world.machine(models=["A10"] * 2)
     task = bo.book()
     token = pair.start(task)
     assert pair.post(f"attempts/{token}/grant", {"gpu_uuids": [pair.gpus[1]["uuid"]]}).status_code == 409

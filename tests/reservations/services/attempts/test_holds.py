@@ -1,22 +1,27 @@
+"""Holds, which book GPUs for someone who logs in to the host."""
+
 import pytest
 
+from gputide.core.units import HOUR
 from reservations.models import PastRun
-from tests.reservations.cast import body, later, plan, seconds_until
+from tests.reservations.cast import later, plan, seconds_until
 
-HOUR = 3600
 HOLD = {"command": None, "hold": True, "time_seconds": 4 * HOUR}
 
 
 @pytest.fixture
 def lab(world):
+    """A host that takes holds, on which bo and olga have accounts."""
     lab = world.machine(hostname="gpu1")
     world.owner.ok("PATCH", lab.path, {"holds": True, "accounts": {"bo": "bsmith", "olga": "olga"}})
     return lab
 
 
-def test_a_hold_needs_the_owners_leave_and_an_account(lab, owner, bo, outsider):
+def test_a_hold_needs_the_owners_permission_and_an_account(lab, owner, bo, outsider):
     assert outsider.refused("POST", "tasks/", HOLD) == (422, "hold")
-    assert (bo.ok("GET", lab.path)["accounts"], len(lab.get()["accounts"])) == ({"bo": "bsmith"}, 2)
+    assert bo.ok("GET", lab.path)["accounts"] == {"bo": "bsmith"}
+    assert len(lab.get()["accounts"]) == 2
+
     for bad in (
         {"accounts": {"bo": "root"}},
         {"accounts": {"bo": "-oProxy"}},
@@ -25,13 +30,14 @@ def test_a_hold_needs_the_owners_leave_and_an_account(lab, owner, bo, outsider):
     ):
         assert owner.refused("PATCH", lab.path, bad) == (400, "invalid")
     hold = bo.book(**HOLD, start_at=later(HOUR))
-    assert (owner.ok("PATCH", lab.path, {"holds": False, "dry_run": True})["affected"], hold["state"]) == (
-        [hold.id],
-        "scheduled",
-    )
+    preview = owner.ok("PATCH", lab.path, {"holds": False, "dry_run": True})
+    assert preview["affected"] == [hold.id]
+    assert hold["state"] == "scheduled"
+
     owner.ok("PATCH", lab.path, {"holds": False})
     plan()
-    assert (hold["state"], bo.notices) == ("preempted", ["failed"])
+    assert hold["state"] == "preempted"
+    assert bo.notices == ["failed"]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +51,7 @@ def test_holds_stand_back_to_back_and_share_the_calendar_and_the_quotas_with_tas
     admin.ok("PATCH", "quotas/everyone/", {"weekly_gpu_seconds": 5 * HOUR})
     bo.book(**HOLD, start_at=later(0))
     assert owner.refused("POST", "tasks/", HOLD | {"start_at": later(3 * HOUR)}) == (409, "slot_taken")
+
     owner.book(**HOLD, start_at=later(4 * HOUR))
     assert seconds_until(bo.book()["planned_start"]) == 8 * HOUR
     assert bo.quote(time_seconds=HOUR)["reason"] == "quota_weekly"
@@ -58,14 +65,18 @@ def test_a_holder_is_told_how_to_get_in_is_warned_and_teaches_the_predictor_noth
         "cuda_visible_devices": "0",
         "jupyter": "ssh -L 8888:localhost:8888 -p 2222 bsmith@gpu1.example.org",
     }
+
     lab.start(hold)
     assert "bsmith@gpu1" in bo.listed("notices/", "body")[0]
     assert "bsmith@gpu1" in bo.browser().get(f"/tasks/{hold.id}/").text
+
     world.jump(4 * HOUR - 620)
     world.wait(620)
     lab.finish(hold, None, stopped=True)
-    assert (hold.status, bo.notices) == (("completed", "hold_over"), ["started", "stopping", "finished"])
-    assert (hold["login"], PastRun.objects.count()) == (None, 0)
+    assert hold.status == ("completed", "hold_over")
+    assert bo.notices == ["started", "stopping", "finished"]
+    assert hold["login"] is None
+    assert PastRun.objects.count() == 0
 
 
 def test_a_hold_begins_on_a_busy_card_and_a_squatter_is_reported_once_to_both(world, lab, owner, bo):
@@ -73,33 +84,42 @@ def test_a_hold_begins_on_a_busy_card_and_a_squatter_is_reported_once_to_both(wo
     lab.gpus[0] |= {"in_use": True, "processes": [{"pid": 5, "user": "bsmith"}]}
     world.jump(90)
     lab.start(hold)
-    assert (seconds_until(hold["reserved_until"]), owner.notices) == (4 * HOUR - 30, [])
+    assert seconds_until(hold["reserved_until"]) == 4 * HOUR - 30
+    assert owner.notices == []
+
     lab.gpus[0]["processes"] += [{"pid": 6, "user": "eve"}, {"pid": 7, "user": "gdm", "compute": False}]
     world.wait(30)
-    assert (bo.notices, owner.notices) == (["started", "conflict"], ["conflict"])
+    assert bo.notices == ["started", "conflict"]
+    assert owner.notices == ["conflict"]
     assert owner.listed("notices/", "body") == ["A process of eve is on GPU 0, which bo holds."]
 
 
 def test_a_no_show_frees_the_card_for_waiting_tasks_and_costs_only_the_wait(world, lab, admin, bo, outsider):
     admin.ok("PATCH", "quotas/everyone/", {"gpus": 9})
-    hold, task = bo.book(**HOLD), outsider.ok("POST", "tasks/", body())
+    hold = bo.book(**HOLD)
+    task = outsider.submit()
     lab.start(hold)
     world.jump(900)
     lab.finish(hold, None, stopped=True, cut_for="no_show")
-    assert (hold.status, bo.listed("me/quotas/", "weekly_gpu_seconds")) == (("cancelled", "no_show"), [900])
-    assert seconds_until(outsider.ok("GET", f"tasks/{task['id']}/")["planned_start"]) == 0
+    assert hold.status == ("cancelled", "no_show")
+    assert bo.listed("me/quotas/", "weekly_gpu_seconds") == [900]
+    assert seconds_until(task["planned_start"]) == 0
 
 
 def test_a_reclaim_ends_a_hold_and_an_overstay_is_reported_to_both(lab, owner, bo):
-    lab.start(hold := bo.book(**HOLD))
+    hold = bo.book(**HOLD)
+    lab.start(hold)
     owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"})
     lab.gpus[0]["processes"] = [{"pid": 5, "user": "bsmith"}]
     lab.finish(hold, None, stopped=True, overstayed=True)
-    for processes, status in ((lab.gpus[0]["processes"], "stopping"), ([{"pid": 6, "user": "olga"}], "free")):
-        lab.gpus[0]["processes"] = processes
-        lab.beat()
-        assert lab.get()["reclaims"][0]["status"] == status
-    assert (hold.status, owner.notices) == (("preempted", "reclaimed"), ["conflict"])
+    lab.beat()
+    assert lab.get()["reclaims"][0]["status"] == "stopping"
+
+    lab.gpus[0]["processes"] = [{"pid": 6, "user": "olga"}]
+    lab.beat()
+    assert lab.get()["reclaims"][0]["status"] == "free"
+    assert hold.status == ("preempted", "reclaimed")
+    assert owner.notices == ["conflict"]
     assert bo.notices == ["started", "conflict", "failed"]
 
 
@@ -108,11 +128,15 @@ def test_a_hold_for_an_exact_time_prefers_an_idle_card_but_takes_a_busy_one(worl
     owner.ok("PATCH", lab.path, {"holds": True, "accounts": {"bo": "bo"}})
     lab.gpus[0]["in_use"] = True
     lab.beat()
-    assert [bo.book(**HOLD, start_at=later(HOUR))["login"]["cuda_visible_devices"] for _ in range(2)] == ["1", "0"]
+    first = bo.book(**HOLD, start_at=later(HOUR))
+    second = bo.book(**HOLD, start_at=later(HOUR))
+    assert first["login"]["cuda_visible_devices"] == "1"
+    assert second["login"]["cuda_visible_devices"] == "0"
 
 
 def test_a_booked_hold_does_not_move_up(lab, bo):
-    task, hold = bo.book(), bo.book(**HOLD)
+    task = bo.book()
+    hold = bo.book(**HOLD)
     planned_start = hold["planned_start"]
     lab.run(task)
     assert hold["planned_start"] == planned_start

@@ -7,6 +7,7 @@ TRACEBACK = "Traceback (most recent call last):\n  File <b>keeper.py</b>\nModule
 
 
 def crash(machine, task, *, has_started):
+    """Report that the task's supervisor crashed, either after the task started or just after its grant."""
     if has_started:
         machine.start(task)
     else:
@@ -21,9 +22,10 @@ def test_the_owner_gets_a_crashs_traceback_and_the_borrower_does_not(owner, bo, 
     crash(lab, task, has_started=True)
     assert TRACEBACK in owner.listed("notices/", "body")[0]
     assert "File &lt;b&gt;keeper.py" in owner.browser().get(f"/hosts/{lab.id}/").text
-    told = str(bo.ok("GET", f"{task.path}events/")) + str(bo.ok("GET", "notices/"))
-    assert "That is the host's fault" in told
-    assert "inotify_simple" not in told
+
+    shown_to_borrower = str(bo.ok("GET", f"{task.path}events/")) + str(bo.ok("GET", "notices/"))
+    assert "That is the host's fault" in shown_to_borrower
+    assert "inotify_simple" not in shown_to_borrower
 
 
 def test_crashes_use_up_no_restart(world, bo, lab):
@@ -65,6 +67,7 @@ def test_a_host_that_always_crashes_has_an_hour_to_be_mended_before_the_task_end
         pauses.append(seconds_until(task["planned_start"]))
         world.jump(pauses[-1])
     assert pauses == [0, 60, 120, 240, 480, 960, 1920]
+
     crash(lab, task, has_started=False)
     assert task.status == ("preempted", "host_fault")
     assert "It has happened 8 times" in task["message"]
@@ -82,6 +85,7 @@ def test_the_health_page_and_the_hosts_page_name_an_old_agent(world, owner, admi
     current = world.machine("current", agent_version=agent_version())
     assert "no host has an old one" in admin.browser().get("/health/").text
     assert "gputide agent upgrade" not in owner.browser().get(f"/hosts/{current.id}/agent/").text
+
     old = world.machine("released", agent_version="0.1.0")
     page = admin.browser().get("/health/").text
     assert ">released</a>" in page
@@ -90,9 +94,12 @@ def test_the_health_page_and_the_hosts_page_name_an_old_agent(world, owner, admi
 
 
 def test_a_host_that_cannot_prepare_a_folder_passes_the_task_on(world, lab, bo):
-    task, spare = bo.book(), world.machine("spare")
+    task = bo.book()
+    spare = world.machine("spare")
     token = lab.assignment(task).token
     report = {"token": token, "ended_at": 1, "lost": True, "error": "No space left on device"}
     assert lab.post(f"attempts/{token}/finish", {"report": report}).status_code == 200
+
     plan()
-    assert (task["host"], "host_fault" in task.events) == (spare.id, True)
+    assert task["host"] == spare.id
+    assert "host_fault" in task.events

@@ -1,3 +1,5 @@
+"""How an attempt ends, and what then becomes of its task."""
+
 import time
 
 import pytest
@@ -10,28 +12,46 @@ from tests.support.archives import tar
 def test_a_task_is_final_only_once_its_log_and_files_are_in(world, lab, bo):
     task = bo.book()
     token = lab.start(task)
-    assert (task["state"], seconds_until(task["reserved_until"])) == ("running", 600)
+    assert task["state"] == "running"
+    assert seconds_until(task["reserved_until"]) == 600
+
     world.jump(42)
     lab.end(task)
-    assert (task["state"], task["final"], bo.quote()["planned_start"]) == ("finishing", False, task["ended_at"])
+    assert task["state"] == "finishing"
+    assert task["final"] is False
+    assert bo.quote()["planned_start"] == task["ended_at"]
+
     lab.put(f"attempts/{token}/outputs", tar({"model.pt": b"weights"}))
     lab.finish(task)
-    assert (task["state"], task["exit_code"], task["attempt"]) == ("completed", 0, 1)
-    assert PastRun.objects.values_list("run_seconds", "outcome").get() == (42, "completed")
+    assert task["state"] == "completed"
+    assert task["exit_code"] == 0
+    assert task["attempt"] == 1
+
+    past_run = PastRun.objects.get()
+    assert past_run.run_seconds == 42
+    assert past_run.outcome == "completed"
 
 
 def test_every_message_of_an_attempt_may_come_twice(lab, bo):
     task = bo.book()
     assignment = lab.assignment(task)
-    assert lab.ask_for_grant(assignment).json() == lab.ask_for_grant(assignment).json()
+    first_grant = lab.ask_for_grant(assignment).json()
+    second_grant = lab.ask_for_grant(assignment).json()
+    assert second_grant == first_grant
+
     token = lab.start(task)
     lab.end(task)
     for _ in range(2):
         lab.put(f"attempts/{token}/log?offset=0", b"once\n")
         lab.put(f"attempts/{token}/outputs", tar({"a": b"1"}))
     report = lab.attempts[task.id]
-    assert [lab.post(f"attempts/{token}/finish", {"report": report}).status_code for _ in range(2)] == [200, 409]
-    assert (task["attempt"], task.log().content, PastRun.objects.count()) == (1, b"once\n", 1)
+    first_reply = lab.post(f"attempts/{token}/finish", {"report": report})
+    second_reply = lab.post(f"attempts/{token}/finish", {"report": report})
+    assert first_reply.status_code == 200
+    assert second_reply.status_code == 409
+    assert task["attempt"] == 1
+    assert task.log().content == b"once\n"
+    assert PastRun.objects.count() == 1
     assert lab.ask_for_grant(assignment).status_code == 409
 
 
@@ -47,7 +67,7 @@ def test_every_message_of_an_attempt_may_come_twice(lab, bo):
         ({"exit_code": None, "error": "No space left on device"}, ("failed", "launch_failed")),
     ],
 )
-def test_outcomes(lab, bo, report, status):
+def test_the_hosts_report_decides_the_state_and_the_reason(lab, bo, report, status):
     task = bo.book()
     lab.start(task)
     lab.finish(task, **report)
@@ -55,14 +75,20 @@ def test_outcomes(lab, bo, report, status):
 
 
 def test_cancelling_a_running_task_frees_its_gpu_only_when_the_host_confirms(lab, bo):
-    task, behind = bo.book(), bo.book()
+    task = bo.book()
+    behind = bo.book()
     lab.start(task)
-    assert bo.ok("POST", f"{task.path}cancel/")["final"] is False
+    cancelling = bo.ok("POST", f"{task.path}cancel/")
+    assert cancelling["final"] is False
+
     grant = lab.assignment(task).grant
-    assert (grant.stop_by, grant.kill_by) == (time.time(), time.time() + 30)
+    assert grant.stop_by == time.time()
+    assert grant.kill_by == time.time() + 30
     assert seconds_until(behind["planned_start"]) > 600
+
     lab.finish(task, 0, stopped=True)
-    assert (task["state"], seconds_until(behind["planned_start"])) == ("cancelled", 0)
+    assert task["state"] == "cancelled"
+    assert seconds_until(behind["planned_start"]) == 0
 
 
 def test_an_interrupted_task_starts_again_three_times_unless_told_not_to(lab, bo):
@@ -70,9 +96,12 @@ def test_an_interrupted_task_starts_again_three_times_unless_told_not_to(lab, bo
     lab.start(once)
     lab.finish(once, lost=True)
     assert once.status == ("preempted", "host_lost")
+
     task = bo.book()
     for attempt in range(1, 5):
-        lab.put(f"attempts/{lab.start(task)}/log?offset=0", f"run {attempt}".encode())
+        token = lab.start(task)
+        lab.put(f"attempts/{token}/log?offset=0", f"run {attempt}".encode())
         lab.finish(task, lost=True)
-    assert (task["state"], task["attempt"]) == ("preempted", 4)
+    assert task["state"] == "preempted"
+    assert task["attempt"] == 4
     assert task.log().content.startswith(b"run 1\n[gputide: attempt 2, on lab]\nrun 2\n")

@@ -1,17 +1,18 @@
+"""Resumable tasks, which run in several pieces."""
+
 import io
 
 import pytest
 
 from gputide.core import changes
+from gputide.core.units import HOUR
 from reservations.models import PastRun
-from tests.reservations.cast import body, later, seconds_until
-
-HOUR = 3600
+from tests.reservations.cast import later, seconds_until, task_body
 
 
 @pytest.fixture
-def nights(world):
-    """Two hosts, lent in turn for an hour. A piece there is 3,560 seconds."""
+def alternating_hosts(world):
+    """Two hosts that take turns to be lent for an hour. A task can run for 3,560 seconds of each turn."""
     machines = [world.machine(name, lend=False) for name in ("a", "b")]
     for number in range(4):
         machines[number % 2].lend(2 * number * HOUR, (2 * number + 1) * HOUR)
@@ -19,16 +20,19 @@ def nights(world):
 
 
 def run_piece(world, machine, task, files=None, deleted=(), **report):
+    """Run a task's next piece for all of its reserved time. Unless `report` says otherwise, it is then stopped."""
     world.jump(max(0, seconds_until(task["planned_start"])))
     machine.start(task)
     world.jump(seconds_until(task["reserved_until"]))
     if files is not None:
         machine.send_files(task, files, deleted)
-    machine.finish(task, **{"exit_code": 143, "stopped": True} | report)
+    report = {"exit_code": 143, "stopped": True} | report
+    machine.finish(task, **report)
 
 
-def test_the_quote_shows_the_pieces_and_the_expected_finish(nights, bo):
+def test_the_quote_shows_the_pieces_and_the_expected_finish(alternating_hosts, bo):
     assert bo.quote(time_seconds=8000)["reason"] == "too_long"
+
     quote = bo.quote(time_seconds=8000, resumable=True)
     pieces = [
         (piece["host_name"], seconds_until(piece["start"]), seconds_until(piece["end"])) for piece in quote["pieces"]
@@ -39,25 +43,35 @@ def test_the_quote_shows_the_pieces_and_the_expected_finish(nights, bo):
     assert bo.quote(time_seconds=8000, resumable=True, deadline=later(3 * HOUR))["reason"] == "deadline"
 
 
-def test_the_next_piece_gets_the_folder_the_arguments_and_what_is_left_of_the_time(world, nights, bo, tmp_path):
-    a, b = nights
+def test_the_next_piece_gets_the_folder_the_arguments_and_what_is_left_of_the_time(
+    world, alternating_hosts, bo, tmp_path
+):
+    host_a, host_b = alternating_hosts
     task = bo.book(time_seconds=8000, resumable=True, resume_args=["--resume", "last"])
-    assert a.assignment(task).command == ["python", "train.py"]
-    run_piece(world, a, task, {"epoch1": b"1", "kept": b"k", "gputide-half-written/x": b"?"})
-    assert (task["state"], task["host_name"], task["saved_seconds"]) == ("scheduled", "b", 3560)
-    run_piece(world, b, task, {"epoch2": b"2"}, deleted=["epoch1", "input"])
+    assert host_a.assignment(task).command == ["python", "train.py"]
+
+    run_piece(world, host_a, task, {"epoch1": b"1", "kept": b"k", "gputide-half-written/x": b"?"})
+    assert task["state"] == "scheduled"
+    assert task["host_name"] == "b"
+    assert task["saved_seconds"] == 3560
+
+    run_piece(world, host_b, task, {"epoch2": b"2"}, deleted=["epoch1", "input"])
 
     world.jump(HOUR)
-    third = a.assignment(task)
-    assert (third.command[2:], third.attempt, task["prediction"]["reserved_seconds"]) == (["--resume", "last"], 3, 880)
-    saved = a.http.get(f"/agent/v1/attempts/{third.token}/saved")
+    third = host_a.assignment(task)
+    assert third.command[2:] == ["--resume", "last"]
+    assert third.attempt == 3
+    assert task["prediction"]["reserved_seconds"] == 880
+
+    saved = host_a.http.get(f"/agent/v1/attempts/{third.token}/saved")
     tar = b"".join(saved.streaming_content)
     (tmp_path / "input").touch()
     changes.apply(io.BytesIO(tar), tmp_path)
-    assert ({path.name for path in tmp_path.iterdir()}, len(tar)) == ({"epoch2", "kept"}, int(saved["Content-Length"]))
-    assert b.http.get(f"/agent/v1/attempts/{third.token}/saved").status_code == 409
+    assert {path.name for path in tmp_path.iterdir()} == {"epoch2", "kept"}
+    assert len(tar) == int(saved["Content-Length"])
+    assert host_b.http.get(f"/agent/v1/attempts/{third.token}/saved").status_code == 409
 
-    run_piece(world, a, task, {"state": b"1"})
+    run_piece(world, host_a, task, {"state": b"1"})
     assert task.status == ("timeout", "time_limit")
     assert list(PastRun.objects.values_list("run_seconds", flat=True)) == [8000]
 
@@ -70,9 +84,11 @@ def test_pieces_are_no_restarts_but_attempts_that_save_nothing_are(world, bo):
     for _ in range(5):
         run_piece(world, lab, task, {"state": b"1"})
     assert task["state"] == "scheduled"
+
     for _ in range(4):
         run_piece(world, lab, task, lost=True)
-    assert (task.status, task["saved_seconds"]) == (("preempted", "host_lost"), 5 * 460)
+    assert task.status == ("preempted", "host_lost")
+    assert task["saved_seconds"] == 5 * 460
 
 
 def test_a_piece_that_saves_nothing_is_followed_by_a_longer_one_and_not_for_ever(world, bo):
@@ -82,6 +98,7 @@ def test_a_piece_that_saves_nothing_is_followed_by_a_longer_one_and_not_for_ever
     task = bo.book(time_seconds=9000, resumable=True)
     run_piece(world, lab, task, {"gputide-half-written/state": b"?"})
     assert task["prediction"]["reserved_seconds"] == 960
+
     for _ in range(3):
         run_piece(world, lab, task, {})
     assert task.status == ("timeout", "nothing_saved")
@@ -93,27 +110,33 @@ def test_a_task_that_exits_after_its_last_warning_gets_the_rest_of_its_time_unwa
     world.jump(500)
     lab.send_files(task, {"state": b"1"})
     lab.finish(task, warned=True)
-    assert (lab.assignment(task).signal, task["prediction"]["reserved_seconds"]) == ("", 100)
+    assert lab.assignment(task).signal == ""
+    assert task["prediction"]["reserved_seconds"] == 100
 
 
-def test_extending_raises_the_time_of_all_pieces_even_at_the_end_of_a_window(world, nights, bo):
+def test_extending_raises_the_time_of_all_pieces_even_at_the_end_of_a_window(world, alternating_hosts, bo):
     task = bo.book(time_seconds=3560, resumable=True)
-    assert bo.ok("POST", f"{task.path}extend/", {"seconds": 100})["time_seconds"] == 3660
-    run_piece(world, nights[0], task, {"state": b"1"})
-    assert (task["host_name"], task["prediction"]["reserved_seconds"]) == ("b", 100)
+    extended = bo.ok("POST", f"{task.path}extend/", {"seconds": 100})
+    assert extended["time_seconds"] == 3660
+
+    run_piece(world, alternating_hosts[0], task, {"state": b"1"})
+    assert task["host_name"] == "b"
+    assert task["prediction"]["reserved_seconds"] == 100
 
 
 @pytest.mark.parametrize(
     ("resumable", "exit_code", "state"),
     [(True, 0, "scheduled"), (True, 85, "scheduled"), (True, 1, "failed"), (False, 0, "completed")],
 )
-def test_exiting_on_the_warning_ends_only_the_piece(world, nights, bo, resumable, exit_code, state):
+def test_exiting_on_the_warning_ends_only_the_piece(world, alternating_hosts, bo, resumable, exit_code, state):
     task = bo.book(
         time_seconds=8000 if resumable else 600, resumable=resumable, signal={"name": "sigusr1", "lead_seconds": 120}
     )
-    assignment = nights[0].assignment(task)
-    assert (assignment.signal, assignment.signal_lead_seconds) == ("USR1", 120)
-    run_piece(world, nights[0], task, {"state": b"1"}, stopped=False, warned=True, exit_code=exit_code)
+    assignment = alternating_hosts[0].assignment(task)
+    assert assignment.signal == "USR1"
+    assert assignment.signal_lead_seconds == 120
+
+    run_piece(world, alternating_hosts[0], task, {"state": b"1"}, stopped=False, warned=True, exit_code=exit_code)
     assert task["state"] == state
 
 
@@ -137,5 +160,8 @@ def test_a_task_runs_on_before_its_warning_is_due(world, lab, bo):
     ],
 )
 def test_what_makes_no_sense_is_refused_by_name(lab, bo, fields, blamed):
-    response = bo.call("POST", "tasks/", body(**fields))
-    assert (response.status_code, next(iter(response.json()["errors"])).split(".")[0]) == (400, blamed)
+    response = bo.call("POST", "tasks/", task_body(**fields))
+    assert response.status_code == 400
+
+    first_field, *_ = response.json()["errors"]
+    assert first_field.split(".")[0] == blamed

@@ -1,6 +1,10 @@
+"""A helper for tests that need a data set."""
+
 from tests.support.archives import tar
 
 
-def dataset(person, content=b"x", **more):
+def publish_dataset(person, content=b"x", **fields):
+    """Publish a version of the data set "birds", and return it with the id of its upload."""
     upload = person.upload(tar({"file": content}))
-    return person.ok("POST", "datasets/", {"name": "birds", "upload": upload} | more) | {"upload": upload}
+    created = person.ok("POST", "datasets/", {"name": "birds", "upload": upload} | fields)
+    return created | {"upload": upload}

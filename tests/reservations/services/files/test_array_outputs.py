@@ -1,3 +1,5 @@
+"""Gathering the outputs of an array's tasks."""
+
 import pytest
 
 
@@ -12,8 +14,10 @@ def test_an_arrays_files_are_gathered_with_none_lost(lab, bo):
         lab.run(part, {f"out{index}": b"own", "same": b"same", "model": b"%d" % index})
     assert array.files == {"0/model": b"0", "1/model": b"1", "out0": b"own", "out1": b"own", "same": b"same"}
     assert bo.refused("DELETE", f"{array.parts[0].path}files/") == (409, "part_of_array")
+
     bo.ok("DELETE", f"{array.path}files/")
-    assert (array.files, array.parts[0].files) == ({}, {})
+    assert array.files == {}
+    assert array.parts[0].files == {}
 
 
 @pytest.mark.parametrize(
@@ -22,8 +26,10 @@ def test_an_arrays_files_are_gathered_with_none_lost(lab, bo):
 )
 def test_names_that_cannot_be_merged_all_go_under_their_indices(lab, bo, first, second):
     array = bo.book(array={"indices": [0, 1]})
-    for part, files in zip(array.parts, (first, second), strict=True):
-        lab.run(part, files)
-    assert array.files == {
-        f"{n}/{path}": data for n, files in enumerate((first, second)) for path, data in files.items()
-    }
+    first_part, second_part = array.parts
+    lab.run(first_part, first)
+    lab.run(second_part, second)
+
+    expected = {f"0/{path}": content for path, content in first.items()}
+    expected |= {f"1/{path}": content for path, content in second.items()}
+    assert array.files == expected

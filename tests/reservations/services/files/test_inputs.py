@@ -1,15 +1,20 @@
+"""The files that a task starts with."""
+
 import pytest
 
-from tests.reservations.cast import body
+from tests.reservations.cast import task_body
 from tests.support.archives import tar
 
 
 def test_an_agent_gets_the_inputs_of_its_attempt(lab, bo):
     upload = bo.upload(b"data")
-    assignment = lab.assignment(bo.book(inputs=[{"upload": upload, "path": "./in//a.txt"}]))
+    task = bo.book(inputs=[{"upload": upload, "path": "./in//a.txt"}])
+    assignment = lab.assignment(task)
     assert assignment.inputs[0].path == "in/a.txt"
     assert lab.http.get(f"/agent/v1/attempts/{assignment.token}/inputs/{upload}").getvalue() == b"data"
-    assert lab.http.get(f"/agent/v1/attempts/{assignment.token}/inputs/{bo.upload(b'other')}").status_code == 409
+
+    other_upload = bo.upload(b"other")
+    assert lab.http.get(f"/agent/v1/attempts/{assignment.token}/inputs/{other_upload}").status_code == 409
 
 
 @pytest.mark.parametrize(
@@ -24,6 +29,7 @@ def test_an_agent_gets_the_inputs_of_its_attempt(lab, bo):
     ],
     ids=range(6),
 )
-def test_bad_inputs_are_refused_when_the_task_is(lab, bo, content, place, cause):
-    response = bo.call("POST", "tasks/", body(inputs=[{"upload": bo.upload(content)} | place]))
-    assert (response.status_code, cause in response.json()["errors"]["inputs"][0]) == (400, True)
+def test_bad_inputs_are_refused_at_submission(lab, bo, content, place, cause):
+    response = bo.call("POST", "tasks/", task_body(inputs=[{"upload": bo.upload(content)} | place]))
+    assert response.status_code == 400
+    assert cause in response.json()["errors"]["inputs"][0]

@@ -1,3 +1,5 @@
+"""Storing and downloading the files that a task writes."""
+
 import io
 import zipfile
 
@@ -10,13 +12,18 @@ from tests.support.archives import tar
 def test_outputs_come_one_by_one_or_as_a_zip_and_never_as_a_page(lab, bo):
     files = {"a b/é%?.html": b"<script>", "empty": b"", "line\nbreak": b"x" * 600_000}
     task = bo.book()
-    assert lab.put(f"attempts/{lab.start(task)}/outputs", tar(files)).status_code == 200
+    token = lab.start(task)
+    assert lab.put(f"attempts/{token}/outputs", tar(files)).status_code == 200
+
     listed = bo.ok("GET", f"{task.path}outputs/")["results"]
     assert {row["path"]: row["size_bytes"] for row in listed} == {name: len(data) for name, data in files.items()}
+
     page = bo.call("GET", f"{task.path}outputs/a%20b/%C3%A9%25%3F.html")
-    assert (page.getvalue(), page["Content-Type"]) == (b"<script>", "application/octet-stream")
+    assert page.getvalue() == b"<script>"
+    assert page["Content-Type"] == "application/octet-stream"
     assert page["Content-Disposition"].startswith("attachment")
     assert bo.call("GET", f"{task.path}outputs/line%0Abreak").getvalue() == files["line\nbreak"]
+
     archive = zipfile.ZipFile(io.BytesIO(bo.call("GET", f"{task.path}outputs.zip").getvalue()))
     assert {name: archive.read(name) for name in archive.namelist()} == files
 
@@ -24,16 +31,16 @@ def test_outputs_come_one_by_one_or_as_a_zip_and_never_as_a_page(lab, bo):
 def test_a_later_attempt_replaces_only_the_files_that_it_makes_again(lab, bo):
     task = bo.book()
     for files in ({"checkpoint": b"1", "metrics": b"1"}, {"metrics": b"22"}, {}):
-        lab.put(f"attempts/{lab.start(task)}/outputs", tar(files))
+        token = lab.start(task)
+        lab.put(f"attempts/{token}/outputs", tar(files))
         lab.finish(task, lost=True)
-    assert [bo.call("GET", f"{task.path}outputs/{name}").getvalue() for name in ("checkpoint", "metrics")] == [
-        b"1",
-        b"22",
-    ]
+    assert bo.call("GET", f"{task.path}outputs/checkpoint").getvalue() == b"1"
+    assert bo.call("GET", f"{task.path}outputs/metrics").getvalue() == b"22"
 
 
 @pytest.mark.parametrize("sent", [tar({"../x": b""}), tar(links={"x": "/etc/passwd"}), b"junk"], ids=range(3))
 def test_bad_outputs_are_refused_and_leave_nothing(lab, bo, sent):
-    token, stored = lab.start(bo.book()), set(live_settings.MEDIA_ROOT.rglob("*.tar"))
+    token = lab.start(bo.book())
+    stored_before = set(live_settings.MEDIA_ROOT.rglob("*.tar"))
     assert lab.put(f"attempts/{token}/outputs", sent).status_code == 400
-    assert set(live_settings.MEDIA_ROOT.rglob("*.tar")) == stored
+    assert set(live_settings.MEDIA_ROOT.rglob("*.tar")) == stored_before

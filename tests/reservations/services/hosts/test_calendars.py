@@ -1,9 +1,11 @@
+"""Importing windows from iCalendar files."""
+
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from tests.reservations.cast import later
 
-# As Exchange writes it, with a zone of its own name: Mondays, with one deleted, one moved and one cancelled.
+# Exchange defines a time zone in the file, under a name of its own.
 ZONE = """BEGIN:VTIMEZONE
 TZID:Customized Time Zone
 BEGIN:STANDARD
@@ -20,11 +22,12 @@ RRULE:FREQ=YEARLY;BYDAY=-1SU;BYMONTH=3
 END:DAYLIGHT
 END:VTIMEZONE
 """
-AT = ";TZID=Customized Time Zone:2027"
+IN_2027 = ";TZID=Customized Time Zone:2027"
+# Five Mondays, of which one is deleted, one moved and one cancelled.
 MONDAYS = [
-    f"DTSTART{AT}0301T190000\nDURATION:PT2H\nRRULE:FREQ=WEEKLY;COUNT=5\nEXDATE{AT}0308T190000",
-    f"RECURRENCE-ID{AT}0315T190000\nDTSTART{AT}0316T100000\nDTEND{AT}0316T110000",
-    f"RECURRENCE-ID{AT}0322T190000\nDTSTART{AT}0322T190000\nDURATION:PT2H\nSTATUS:CANCELLED",
+    f"DTSTART{IN_2027}0301T190000\nDURATION:PT2H\nRRULE:FREQ=WEEKLY;COUNT=5\nEXDATE{IN_2027}0308T190000",
+    f"RECURRENCE-ID{IN_2027}0315T190000\nDTSTART{IN_2027}0316T100000\nDTEND{IN_2027}0316T110000",
+    f"RECURRENCE-ID{IN_2027}0322T190000\nDTSTART{IN_2027}0322T190000\nDURATION:PT2H\nSTATUS:CANCELLED",
 ]
 
 
@@ -33,33 +36,42 @@ def calendar(*events):
     return f"BEGIN:VCALENDAR\nVERSION:2.0\n{ZONE}{inner}END:VCALENDAR\n".encode()
 
 
-def send(lab, data, **fields):
+def import_calendar(lab, data, **fields):
     form = {"file": SimpleUploadedFile("a.ics", data), "name": "a.ics", "timezone": "America/Chicago"} | fields
     return lab.owner.http.post(f"/api/v1/{lab.path}calendars/", form)
 
 
-def lent(lab):
+def lent_times(lab):
     rows = lab.owner.ok("GET", f"{lab.path}availability/?to=2027-05-01T00:00Z")["results"]
     return [(row["start"][5:16], row["end"][5:16]) for row in rows]
 
 
 def test_a_calendars_occurrences_are_lent_as_its_program_shows_them_and_a_new_version_replaces_it(world):
     lab = world.machine(lend=False)
-    assert send(lab, calendar(*MONDAYS)).status_code == 201
-    assert lent(lab) == [("03-01T18:00", "03-01T20:00"), ("03-16T09:00", "03-16T10:00"), ("03-29T17:00", "03-29T19:00")]
-    send(lab, calendar("DTSTART;VALUE=DATE:20270314").decode().replace("\n", " \r").encode("utf-16"))
-    assert lent(lab) == [("03-14T06:00", "03-15T05:00")]  # a day of 23 hours
+    assert import_calendar(lab, calendar(*MONDAYS)).status_code == 201
+    assert lent_times(lab) == [
+        ("03-01T18:00", "03-01T20:00"),
+        ("03-16T09:00", "03-16T10:00"),
+        ("03-29T17:00", "03-29T19:00"),
+    ]
+
+    # The new version is in UTF-16, with a space and a carriage return at the end of each line.
+    one_day = calendar("DTSTART;VALUE=DATE:20270314").decode()
+    import_calendar(lab, one_day.replace("\n", " \r").encode("utf-16"))
+    assert lent_times(lab) == [("03-14T06:00", "03-15T05:00")]  # The clocks change, so the day has 23 hours.
 
 
 def test_a_blackout_from_a_calendar_is_previewed_and_then_displaces(lab, bo):
-    task, data = bo.book(not_before=later(7200)), calendar("DTSTART:20270301T070000\nDTEND:20270302T000000")
-    assert (send(lab, data, kind="blackout", dry_run="true").json()["affected"], task["state"]) == (
-        [task.id],
-        "scheduled",
-    )
-    window = send(lab, data, kind="blackout").json()
-    assert (task["state"], lent(lab)) == ("pending", [("03-01T12:00", "03-01T13:00")])
-    assert send(lab, data).json()["code"] == "name_taken"
+    task = bo.book(not_before=later(7200))
+    data = calendar("DTSTART:20270301T070000\nDTEND:20270302T000000")
+    preview = import_calendar(lab, data, kind="blackout", dry_run="true").json()
+    assert preview["affected"] == [task.id]
+    assert task["state"] == "scheduled"
+
+    window = import_calendar(lab, data, kind="blackout").json()
+    assert task["state"] == "pending"
+    assert lent_times(lab) == [("03-01T12:00", "03-01T13:00")]
+    assert import_calendar(lab, data).json()["code"] == "name_taken"
     assert lab.owner.refused("PATCH", f"windows/{window['id']}/", {"end": later(9)}) == (409, "imported")
 
 
@@ -79,4 +91,4 @@ def test_a_blackout_from_a_calendar_is_previewed_and_then_displaces(lab, bo):
     ids=range(9),
 )
 def test_a_calendar_that_cannot_be_used_is_refused_with_the_cause(lab, data, cause):
-    assert cause in send(lab, data).json()["detail"]
+    assert cause in import_calendar(lab, data).json()["detail"]

@@ -1,3 +1,5 @@
+"""Fixtures for the tests of notices."""
+
 from contextlib import closing
 
 import pytest
@@ -6,7 +8,7 @@ from tests.support.receivers import Webhook
 
 
 @pytest.fixture
-def hook(settings):
-    with closing(Webhook()) as hook:
-        settings.NOTIFY_ALLOW = [hook.url, "slack://"]
-        yield hook
+def webhook(settings):
+    with closing(Webhook()) as webhook:
+        settings.NOTIFY_ALLOW = [webhook.url, "slack://"]
+        yield webhook

@@ -1,3 +1,5 @@
+"""The record of who did what."""
+
 import re
 
 from django.test import Client
@@ -19,7 +21,10 @@ def test_the_audit_trail_says_who_did_what_and_outlasts_their_account(lab, admin
 
 
 def test_edits_on_the_admin_pages_are_in_the_audit_trail(admin, bo):
-    page, client = f"/admin/reservations/user/{bo.user.pk}/change/", admin.browser()
-    joined = dict(re.findall(r'name="(date_joined_\d)" value="([^"]+)"', client.get(page).text))
-    client.post(page, {"username": "bo", "is_active": "on", "is_superuser": "on", "muted_notices": "[]", **joined})
+    page = f"/admin/reservations/user/{bo.user.pk}/change/"
+    client = admin.browser()
+    date_joined_fields = dict(re.findall(r'name="(date_joined_\d)" value="([^"]+)"', client.get(page).text))
+    client.post(
+        page, {"username": "bo", "is_active": "on", "is_superuser": "on", "muted_notices": "[]", **date_joined_fields}
+    )
     assert "Superuser status" in admin.listed("audit/?kind=edited", "message")[0]

@@ -1,3 +1,6 @@
+"""What the sweep does about silent hosts and missed starts."""
+
+from gputide.core.units import DAY
 from tests.reservations.cast import later
 from tests.support.archives import tar
 
@@ -14,24 +17,31 @@ def test_a_minute_of_silence_costs_a_running_task_nothing(world, lab, bo):
     lab.start(task)
     lab.connected = False
     world.wait(60)
-    assert (lab.get()["status"], task["state"]) == ("offline", "running")
+    assert lab.get()["status"] == "offline"
+    assert task["state"] == "running"
+
     lab.finish(task)
-    assert (lab.get()["status"], task["state"], task["attempt"]) == ("online", "completed", 1)
+    assert lab.get()["status"] == "online"
+    assert task["state"] == "completed"
+    assert task["attempt"] == 1
 
 
 def test_a_silent_hosts_task_is_booked_again_and_its_late_report_changes_nothing(world, lab, bo):
     task = bo.book(time_seconds=3600)
-    old = lab.start(task)
+    old_token = lab.start(task)
     spare = world.machine("spare")
     lab.connected = False
     world.wait(310)
     spare.start(task)
 
     assert lab.assignment(task) is None
-    assert lab.put(f"attempts/{old}/log?offset=0", b"late").status_code == 409
-    assert lab.put(f"attempts/{old}/outputs", tar({"late": b""})).status_code == 409
+    assert lab.put(f"attempts/{old_token}/log?offset=0", b"late").status_code == 409
+    assert lab.put(f"attempts/{old_token}/outputs", tar({"late": b""})).status_code == 409
     assert lab.finish(task, 1).status_code == 409
-    assert (task["state"], task["host"], task["attempt"], task.log().content) == ("running", spare.id, 2, b"")
+    assert task["state"] == "running"
+    assert task["host"] == spare.id
+    assert task["attempt"] == 2
+    assert task.log().content == b""
     assert bo.book()["host"] == lab.id
 
 
@@ -42,18 +52,22 @@ def test_the_servers_own_outage_is_not_held_against_hosts(world, lab, bo):
     world.jump(3600)
     lab.connected = False
     world.wait(20)
-    assert (lab.get()["status"], task["state"]) == ("online", "running")
+    assert lab.get()["status"] == "online"
+    assert task["state"] == "running"
 
 
 def test_an_offline_host_keeps_its_bookings_until_they_are_near(world, lab, bo):
-    soon, tonight = bo.book(not_before=later(200)), bo.book(not_before=later(20000))
+    soon = bo.book(not_before=later(200))
+    tonight = bo.book(not_before=later(20000))
     lab.connected = False
     world.wait(60)
-    assert (soon.status, tonight["state"]) == (("pending", "host_offline"), "scheduled")
+    assert soon.status == ("pending", "host_offline")
+    assert tonight["state"] == "scheduled"
 
 
 def test_a_task_that_its_host_never_launches_goes_elsewhere_and_in_the_end_fails(world, lab, bo):
-    task, pinned = bo.book(cpus=16, time_seconds=60), bo.book(host=lab.id, not_before=later(400), time_seconds=60)
+    task = bo.book(cpus=16, time_seconds=60)
+    pinned = bo.book(host=lab.id, not_before=later(400), time_seconds=60)
     spare = world.machine("spare")
     for _ in range(30):
         world.wait(10)
@@ -67,18 +81,23 @@ def test_a_task_that_its_host_never_launches_goes_elsewhere_and_in_the_end_fails
 
 
 def test_a_task_that_is_known_to_have_succeeded_is_never_run_again(world, lab, bo):
-    late, never = bo.book(), bo.book()
-    for task in (late, never):
+    finished_late = bo.book()
+    never_finished = bo.book()
+    for task in (finished_late, never_finished):
         lab.start(task)
         lab.end(task)
     lab.connected = False
     world.wait(400)
-    assert bo.ok("POST", f"{late.path}cancel/")["state"] == "finishing"
-    lab.finish(late)
-    world.jump(86400)
+    after_cancelling = bo.ok("POST", f"{finished_late.path}cancel/")
+    assert after_cancelling["state"] == "finishing"
+
+    lab.finish(finished_late)
+    world.jump(DAY)
     world.wait(320)
-    assert [(task["state"], task["attempt"]) for task in (late, never)] == [("completed", 1)] * 2
-    assert b"never sent the files" in never.log().content
+    for task in (finished_late, never_finished):
+        assert task["state"] == "completed"
+        assert task["attempt"] == 1
+    assert b"never sent the files" in never_finished.log().content
 
 
 def test_a_task_that_would_not_start_again_is_waited_for(world, lab, bo):

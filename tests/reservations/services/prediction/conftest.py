@@ -1,3 +1,5 @@
+"""Fixtures for the tests of prediction."""
+
 import pytest
 
 from tests.reservations.cast import Person

@@ -1,3 +1,5 @@
+"""When the predictor is trained, and which model serves."""
+
 import pytest
 
 import predictor
@@ -5,42 +7,51 @@ from gputide.core.history.runs import Job, Run
 from reservations.models import Reservation, TrainedModel
 from reservations.services.prediction import training
 from tests.reservations.services.prediction.past_runs import (
-    learn,
-    made_up,
-    predicted,
+    quote_prediction,
     run_for,
+    synthetic_runs,
+    train_on,
 )
 
 
 @pytest.mark.parametrize("new_runs", [6, 60])
 def test_a_model_that_does_worse_on_recent_runs_does_not_serve(lab, bo, admin, monkeypatch, new_runs):
-    first, real = learn(admin, made_up(60)), predictor.train
-    # A training that has gone wrong: it has learned from runs that took three times as long.
-    monkeypatch.setattr(predictor, "train", lambda runs, library: real(made_up(30, seconds_each=1.5), library))
-    rejected = learn(admin, made_up(new_runs, seed=1))
-    assert (rejected.verdict[:8], TrainedModel.objects.serving(), training.is_due()) == ("Rejected", first, False)
-    assert predicted(bo, workload="detect", work_units=1000)["expected_seconds"] == pytest.approx(500, rel=0.1)
+    first = train_on(admin, synthetic_runs(60))
+    real_train = predictor.train
+    # Make the training go wrong, so that it learns from runs that took three times as long.
+    monkeypatch.setattr(
+        predictor, "train", lambda runs, library: real_train(synthetic_runs(30, seconds_each=1.5), library)
+    )
+    rejected = train_on(admin, synthetic_runs(new_runs, seed=1))
+    assert rejected.verdict.startswith("Rejected")
+    assert TrainedModel.objects.serving() == first
+    assert not training.is_due()
+    assert quote_prediction(bo, workload="detect", work_units=1000)["expected_seconds"] == pytest.approx(500, rel=0.1)
 
     monkeypatch.undo()
-    better = learn(admin, made_up(200, seed=2, seconds_each=2, workload="other"))
-    assert (better.verdict[:8], better.runs, TrainedModel.objects.serving()) == ("Accepted", 260 + new_runs, better)
+    better = train_on(admin, synthetic_runs(200, seed=2, seconds_each=2, workload="other"))
+    assert better.verdict.startswith("Accepted")
+    assert better.runs == 260 + new_runs
+    assert TrainedModel.objects.serving() == better
 
 
 def test_a_model_that_has_learned_a_new_workload_is_not_rejected_for_its_luck_with_strangers(lab, bo, admin):
-    learn(admin, [Run(Job(workload="sleep"), 3)] * 9)
+    train_on(admin, [Run(Job(workload="sleep"), 3)] * 9)
+    # Each of these workloads has run once, for an erratic time, so no model can predict it.
     strangers = [Run(Job(workload=f"job {n}"), 2**n % 70, "completed", 1e9 + n, 1e9 + 99 + n) for n in range(40)]
-    assert learn(admin, made_up(30) + strangers).verdict.startswith("Accepted: on 15 recent runs")
-    assert predicted(bo, workload="detect", work_units=1000)["basis"] == "trained"
+    model = train_on(admin, synthetic_runs(30) + strangers)
+    assert model.verdict.startswith("Accepted: on 15 recent runs")
+    assert quote_prediction(bo, workload="detect", work_units=1000)["basis"] == "trained"
 
 
 def test_only_the_last_few_models_keep_their_text(admin):
     for seed in range(5):
-        learn(admin, made_up(3, seconds_each=2**seed, workload=str(seed)))
+        train_on(admin, synthetic_runs(3, seconds_each=2**seed, workload=str(seed)))
     assert [bool(model.text) for model in TrainedModel.objects.order_by("pk")] == [False, False, True, True, True]
 
 
 def test_a_new_workloads_third_run_retrains_even_a_large_model(world, lab, admin):
-    learn(admin, made_up(200))
+    train_on(admin, synthetic_runs(200))
     due = []
     for workload in ("detect", "new", "new", "new"):
         run_for(world, lab, 10, workload=workload)
@@ -50,9 +61,11 @@ def test_a_new_workloads_third_run_retrains_even_a_large_model(world, lab, admin
 
 @pytest.mark.parametrize("text", ["{", '{"format": 2}'])
 def test_a_broken_model_never_blocks_a_booking_and_is_replaced(lab, bo, admin, text):
-    learn(admin, made_up(5))
+    train_on(admin, synthetic_runs(5))
     TrainedModel.objects.update(text=text, sha256=text)
     assert bo.book(time_seconds=None, workload="detect")["prediction"]["basis"] == "no_history"
-    assert (Reservation.objects.count(), training.is_due()) == (1, True)
+    assert Reservation.objects.count() == 1
+    assert training.is_due()
+
     training.train()
-    assert predicted(bo, workload="detect")["basis"] == "trained"
+    assert quote_prediction(bo, workload="detect")["basis"] == "trained"

@@ -1,6 +1,8 @@
+"""Fixtures for the tests of quotas."""
+
 import pytest
 
-HOUR, DAY = 3600, 86400
+from gputide.core.units import DAY
 
 
 @pytest.fixture
@@ -11,5 +13,10 @@ def lab(world):
 
 
 @pytest.fixture
-def limit(admin):
-    return lambda whose="everyone", **limits: admin.ok("PATCH", f"quotas/{whose}/", limits)
+def set_quota(admin):
+    """A function that changes a quota, which is everyone's unless another is named."""
+
+    def change_quota(whose="everyone", **limits):
+        return admin.ok("PATCH", f"quotas/{whose}/", limits)
+
+    return change_quota

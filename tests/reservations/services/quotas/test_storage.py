@@ -1,27 +1,34 @@
+"""The quota on stored files."""
+
 from collections import Counter
 from functools import partial
 
-from tests.reservations.cast import Person, at_once, body
+from tests.reservations.cast import Person, run_in_parallel, task_body
 
 
-def taken(person, rule="weekly_gpu_seconds"):
-    return person.listed("me/quotas/", rule)[0]
+def stored_bytes(person):
+    return person.listed("me/quotas/", "storage_bytes")[0]
 
 
-def test_storage_refuses_uploads_and_tasks_but_never_results(lab, bo, limit):
-    limit(storage_bytes=100)
+def test_storage_refuses_uploads_and_tasks_but_never_results(lab, bo, set_quota):
+    set_quota(storage_bytes=100)
     task = bo.book(inputs=[{"upload": bo.upload(b"x" * 60), "path": "in"}])
     assert bo.refused("POST", "uploads/", {"sha256": "a" * 64, "size_bytes": 41}) == (409, "quota_storage")
     assert bo.upload(b"x" * 60)
+
     lab.run(task, {"out": b"y" * 500})
-    assert (len(task.files["out"]), taken(bo, "storage_bytes")) == (500, 560)
-    assert "from Sun 30 May 2027" in bo.why("POST", "tasks/", body())
+    assert len(task.files["out"]) == 500
+    assert stored_bytes(bo) == 560
+    assert "from Sun 30 May 2027" in bo.refusal_detail("POST", "tasks/", task_body())
+
     bo.ok("DELETE", f"{task.path}files/")
-    assert (taken(bo, "storage_bytes"), bo.book()["state"]) == (0, "scheduled")
+    assert stored_bytes(bo) == 0
+    assert bo.book()["state"] == "scheduled"
 
 
 def test_parallel_uploads_cannot_share_the_same_bytes(transactional_db, clock):
     bo = Person("bo", admin=True)
     bo.ok("PATCH", "quotas/everyone/", {"storage_bytes": 100})
-    replies = at_once([partial(bo.call, "POST", "uploads/", {"sha256": d * 64, "size_bytes": 40}) for d in "abcdef"])
+    announcements = [{"sha256": digit * 64, "size_bytes": 40} for digit in "abcdef"]
+    replies = run_in_parallel([partial(bo.call, "POST", "uploads/", announcement) for announcement in announcements])
     assert Counter(reply.status_code for reply in replies) == {201: 2, 409: 4}

@@ -1,7 +1,9 @@
+"""Submitting and cancelling many tasks in one request."""
+
 import pytest
 
 from reservations.models import Task
-from tests.reservations.cast import body, plan
+from tests.reservations.cast import plan, task_body
 
 
 @pytest.fixture
@@ -13,24 +15,24 @@ def lab(world):
     ("bad", "status"), [({"cpus": 0}, 400), ({"gpus": 9}, 422), ({"start_at": "2027-03-01T14:00Z"}, 400)]
 )
 def test_a_bulk_request_books_all_or_none_and_names_the_bad_one(lab, bo, bad, status):
-    reply = bo.call("POST", "tasks/bulk/", {"tasks": [body(), body(**bad)]})
-    assert (reply.status_code, reply.json()["detail"].startswith("tasks: [1] "), Task.objects.count()) == (
-        status,
-        True,
-        0,
-    )
+    reply = bo.call("POST", "tasks/bulk/", {"tasks": [task_body(), task_body(**bad)]})
+    assert reply.status_code == status
+    assert reply.json()["detail"].startswith("tasks: [1] ")
+    assert Task.objects.count() == 0
 
 
 def test_many_are_booked_and_cancelled_at_once(lab, bo, outsider):
-    ids = [
-        task["id"] for task in bo.ok("POST", "tasks/bulk/", {"tasks": [body(name=name) for name in "abc"]})["results"]
-    ]
+    created = bo.ok("POST", "tasks/bulk/", {"tasks": [task_body(name=name) for name in "abc"]})
+    first_id = created["results"][0]["id"]
     plan()
-    theirs = outsider.book()
-    assert bo.refused("POST", "tasks/cancel/", {"ids": [ids[0], theirs.id]}) == (400, "invalid")
+    outsiders_task = outsider.book()
+    assert bo.refused("POST", "tasks/cancel/", {"ids": [first_id, outsiders_task.id]}) == (400, "invalid")
     assert bo.refused("POST", "tasks/cancel/", {}) == (400, "invalid")
-    assert [len(bo.ok("POST", "tasks/cancel/", wish)["results"]) for wish in ({"ids": ids[:1]}, {"all": True})] == [
-        1,
-        2,
-    ]
-    assert (set(bo.listed("tasks/", "state")), theirs["state"]) == ({"cancelled"}, "scheduled")
+
+    cancelled = bo.ok("POST", "tasks/cancel/", {"ids": [first_id]})
+    assert len(cancelled["results"]) == 1
+
+    cancelled = bo.ok("POST", "tasks/cancel/", {"all": True})
+    assert len(cancelled["results"]) == 2
+    assert set(bo.listed("tasks/", "state")) == {"cancelled"}
+    assert outsiders_task["state"] == "scheduled"
