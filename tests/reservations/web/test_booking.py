@@ -101,11 +101,25 @@ def test_the_command_that_is_shown_books_the_same(lab, bo):
         options.pop(name, None)
     assert words[:2] == ["gputide", "run"]
 
-    typed = bo.book(**body_of(options) | {"install": False}).get()
-    clicked = task_redirected_to(bo, client.post("/book/", form)).get()
-    form_fields = form.keys() - {"when", "moment"}
-    for field in (*form_fields, "not_before"):
-        assert typed[field] == clicked[field], field
+    typed = bo.book(**body_of(options) | {"install": False})
+    clicked = task_redirected_to(bo, client.post("/book/", form))
+    # The API does not show every field of a request, so the stored rows are compared.
+    columns = [
+        "name",
+        "program__command",
+        "program__workload",
+        "program__work_units",
+        "resources__gpus",
+        "resources__gpu_model",
+        "resources__min_gpu_memory_mib",
+        "resources__cpus",
+        "resources__memory_mib",
+        "timing__time_seconds",
+        "timing__not_before",
+        "timing__resumable",
+    ]
+    rows = Task.objects.values(*columns)
+    assert rows.get(pk=typed.id) == rows.get(pk=clicked.id)
 
 
 def test_a_task_runs_again_with_its_files_and_all_that_the_form_does_not_show(lab, bo):

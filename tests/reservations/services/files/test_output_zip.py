@@ -1,3 +1,5 @@
+"""The ZIP archive of a task's outputs."""
+
 import io
 import stat
 import zipfile

@@ -3,7 +3,7 @@
 import pytest
 
 from reservations.models import Task
-from reservations.services.planning import passes
+from reservations.services.planning import due_tasks, passes
 from tests.reservations.cast import plan, task_body
 
 
@@ -93,7 +93,7 @@ def test_no_task_of_a_cancelled_array_starts_even_before_a_worker_has_seen_it(la
 
 
 def test_long_queues_leave_the_planner_time_for_others(lab, bo, outsider, monkeypatch):
-    monkeypatch.setattr(passes, "_MAX_PENDING", 5)
+    monkeypatch.setattr(due_tasks, "_MAX_PENDING", 5)
     array = bo.book(array={"indices": "0-999"}, time_seconds=86400)
     assert Task.objects.filter(parent=array.id).exclude(ready_at=None).count() == 100
 
