@@ -1,1 +1,1 @@
-"""The program on each host. It only dials out, and the deadlines that it is given do not depend on it."""
+"""The program on each host. It only makes outgoing connections, and tasks end on time even if it is not running."""

@@ -1,4 +1,4 @@
-"""`gputide agent`. Each command imports the agent only when it runs, since that needs a Unix."""
+"""The `gputide agent` commands. Each imports the agent only when it runs, since the agent needs a Unix."""
 
 import logging
 import os
@@ -25,19 +25,24 @@ from gputide.core.instants import parse_zone
 from gputide.core.protocol import Finding
 from gputide.core.units import counted
 
-_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
-SERVICE_STATE_DIR = Path("/var/lib/gputide-agent")
+_EXISTING_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+_DEFAULT_SERVICE_STATE_DIR = Path("/var/lib/gputide-agent")
+_DEFAULT_NOTICE_SECONDS = 300
+_POLL_SECONDS = 0.02
+_OUTCOME_BY_RECLAIM_MODE = {"now": "stopped", "notice": "to be stopped", "drain": "left to finish"}
 
 
 def _service_state_dir() -> Path:
     from gputide.agent.setup import unit_file
 
-    return Path(unit_file.option("--state-dir") or SERVICE_STATE_DIR)
+    return Path(unit_file.read_option("--state-dir") or _DEFAULT_SERVICE_STATE_DIR)
 
 
 def _default_state_dir() -> Path:
-    installed = _service_state_dir()
-    return installed if installed.exists() and os.geteuid() == 0 else user_state_path("gputide") / "agent"
+    service_state_dir = _service_state_dir()
+    if service_state_dir.exists() and os.geteuid() == 0:
+        return service_state_dir
+    return user_state_path("gputide") / "agent"
 
 
 def _parse_torch_build(text: str) -> str:
@@ -52,7 +57,7 @@ state_dir_option = click.option(
     default=_default_state_dir,
     help="Holds the host's secret, its tasks' folders and its caches.",
 )
-_OPTIONS = [
+_HOST_OPTIONS = [
     click.option("--server", type=ADDRESS, help="The server's address. Needed to join."),
     click.option("--token", envvar="GPUTIDE_JOIN_TOKEN", help="The host's join token. Needed once."),
     state_dir_option,
@@ -63,7 +68,9 @@ _OPTIONS = [
     click.option(
         "--yield-after", "yield_after_seconds", type=DURATION, help="Stop a task this long after you use its GPU."
     ),
-    click.option("--share", "shared_folders", type=_FOLDER, multiple=True, help="Every task may read this folder."),
+    click.option(
+        "--share", "shared_folders", type=_EXISTING_FOLDER, multiple=True, help="Every task may read this folder."
+    ),
     click.option("--allow-network", is_flag=True, help="Tasks that ask get a network, which includes your LAN."),
     click.option("--packages/--no-packages", default=True, help="Install tasks' dependencies. [default: packages]"),
     click.option(
@@ -92,7 +99,7 @@ _OPTIONS = [
 
 
 def host_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
+    for option in reversed(_HOST_OPTIONS):
         command = option(command)
     return command
 
@@ -123,8 +130,8 @@ def run(**options: Any) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("gputide").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    given = startup.Options(**options)
-    startup.run(given, lambda: diagnostics.run(given))
+    agent_options = startup.Options(**options)
+    startup.run(agent_options, diagnose=lambda: diagnostics.run(agent_options))
 
 
 @agent.command()
@@ -149,31 +156,38 @@ def check(ctx: click.Context, /, full: bool, as_json: bool, **options: Any) -> N
     if as_json:
         terminal.print_json(msgspec.to_builtins(findings))
     else:
-        _print(findings)
-    sys.exit(not all(finding.ok for finding in findings))
+        _print_findings(findings)
+    has_passed = all(finding.ok for finding in findings)
+    sys.exit(0 if has_passed else 1)
 
 
-def _given_options(ctx: click.Context, options: dict[str, Any]) -> set[str]:
+def _names_on_command_line(ctx: click.Context, options: dict[str, Any]) -> set[str]:
     return {name for name in options if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE}
 
 
 def _with_service_options(ctx: click.Context, options: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
-    """Fill in those of the installed service, if this is its state folder. Also return the names that are set."""
+    """Fill in the installed service's options, if this is its state folder.
+
+    Also return the names of the options that are set, here or for the service.
+    """
     from gputide.agent.setup import unit_file
 
-    given = _given_options(ctx, options)
-    if os.geteuid() != 0 or unit_file.option("--state-dir") != str(options["state_dir"]):
+    given = _names_on_command_line(ctx, options)
+    if os.geteuid() != 0 or unit_file.read_option("--state-dir") != str(options["state_dir"]):
         return options, given
-    os.environ.update(unit_file.variables())
-    service = run.make_context("run", unit_file.arguments())
-    return service.params | {name: options[name] for name in given}, given | _given_options(service, options)
+    os.environ.update(unit_file.read_variables())
+    service_ctx = run.make_context("run", unit_file.read_arguments())
+    overrides = {name: options[name] for name in given}
+    set_names = given | _names_on_command_line(service_ctx, options)
+    return service_ctx.params | overrides, set_names
 
 
-def _print(findings: list[Finding]) -> None:
-    terminal.print_table(None, [(_verdict(finding), finding.subject, finding.detail) for finding in findings])
+def _print_findings(findings: list[Finding]) -> None:
+    rows = [(_describe_verdict(finding), finding.subject, finding.detail) for finding in findings]
+    terminal.print_table(None, rows)
 
 
-def _verdict(finding: Finding) -> str:
+def _describe_verdict(finding: Finding) -> str:
     if finding.unknown:
         return "unknown"
     return "ok" if finding.ok else "FAILED"
@@ -197,47 +211,65 @@ def install(ctx: click.Context, /, keep_options: bool, yes: bool, **options: Any
     from gputide.agent.setup import diagnostics, startup, systemd, unit_file
 
     systemd.require_root()
-    given = _given_options(ctx, options)
-    options["state_dir"] = options["state_dir"].expanduser().resolve() if "state_dir" in given else _service_state_dir()
+    given = _names_on_command_line(ctx, options)
+    if "state_dir" in given:
+        options["state_dir"] = options["state_dir"].expanduser().resolve()
+    else:
+        options["state_dir"] = _service_state_dir()
     if keep_options:
         options, given = _with_service_options(ctx, options)
     if "task_user" not in given:
         options["task_user"] = sandbox_setup.TASK_USER
-    chosen = startup.Options(**options)
+    agent_options = startup.Options(**options)
 
-    startup.require_good_options(chosen)
-    if not chosen.unconfined:
-        sandbox_setup.require_parts(chosen.task_user)
-    _require_a_pass(list(diagnostics.of_the_host(chosen)))
-    terminal.confirm(f"This will {'; '.join(systemd.plan(chosen))}. Go on?", yes=yes)
-    with systemd.prepared_sandbox(chosen):
-        _require_a_pass(list(diagnostics.of_tasks(chosen)))
-        startup.join(chosen)
+    startup.require_valid_options(agent_options)
+    if not agent_options.unconfined:
+        sandbox_setup.require_prerequisites(agent_options.task_user)
+    with closing(diagnostics.Diagnosis(agent_options)) as diagnosis:
+        _print_and_require_a_pass(list(diagnosis.check_host()))
+        changes = "; ".join(systemd.describe_installation(agent_options))
+        terminal.confirm(f"This will {changes}. Go on?", yes=yes)
+        with systemd.prepared_sandbox(agent_options):
+            _print_and_require_a_pass(list(diagnosis.check_tasks()))
+            startup.join(agent_options)
 
-    # The token is spent, and the index's address may hold a password, so neither goes on the unit's command line.
-    kept = given - {"token", "package_index"} | {"state_dir", "task_user"}
-    params = [param for param in ctx.command.params if param.name in kept]
-    # Click lists its parameters in one fixed order, so the same options always give the same unit.
-    arguments = [word for param in params for word in _spelled(param, options[str(param.name)])]
-    if systemd.start(chosen, arguments):
+    arguments = _service_arguments(ctx, options, given)
+    is_running = systemd.install_and_start(agent_options, arguments)
+    if is_running:
         say("The agent is running. `journalctl -u gputide-agent` has its log.")
     else:
         say(f"systemd is not running here, so the agent was not started. Its command is in {unit_file.PATH}.")
 
 
-def _require_a_pass(findings: list[Finding]) -> None:
+def _print_and_require_a_pass(findings: list[Finding]) -> None:
     from gputide.agent.setup import diagnostics
 
-    _print(findings)
-    if any(map(diagnostics.stops_an_installation, findings)):
+    _print_findings(findings)
+    if any(diagnostics.stops_an_installation(finding) for finding in findings):
         raise GputideError("The self-test failed, so the service was not set up. Mend that, and run this again.")
 
 
-def _spelled(param: click.Parameter, value: Any) -> list[str]:
+def _service_arguments(ctx: click.Context, options: dict[str, Any], given: set[str]) -> list[str]:
+    """Return the options for the service's command line."""
+    # The token is spent, and the index's address may contain a password, so neither goes on that line.
+    names = given - {"token", "package_index"}
+    names |= {"state_dir", "task_user"}
+    arguments = []
+    # Click lists its parameters in one fixed order, so the same options always give the same unit.
+    for param in ctx.command.params:
+        if param.name in names:
+            arguments += _format_option(param, options[str(param.name)])
+    return arguments
+
+
+def _format_option(param: click.Parameter, value: Any) -> list[str]:
+    """Return the words that give an option this value on a command line."""
     if isinstance(value, bool):
-        return [(param.opts if value else param.secondary_opts)[-1]]
+        flags = param.opts if value else param.secondary_opts
+        return [flags[-1]]
     unit = "s" if param.type is DURATION else ""
-    return [f"{param.opts[-1]}={item}{unit}" for item in (value if param.multiple else [value])]
+    values = value if param.multiple else [value]
+    return [f"{param.opts[-1]}={item}{unit}" for item in values]
 
 
 @agent.command()
@@ -253,18 +285,21 @@ def upgrade(state_dir: Path) -> None:
     """
     from gputide.agent.setup.upgrade import Upgrade
 
-    upgrade = Upgrade(_joined_state_dir(state_dir))
+    upgrade = Upgrade(_require_state_dir(state_dir))
     if upgrade.served.version == agent_version():
         say(f"This is the server's agent already, {agent_version()}.")
         return
     upgrade.run()
-    next_step = "" if upgrade.is_of_the_service else " Restart the agent to use it, which stops no task."
+    next_step = "" if upgrade.is_for_the_service else " Restart the agent to use it, which stops no task."
     say(f"Upgraded from {agent_version()} to {upgrade.served.version}.{next_step}")
 
 
-def _joined_state_dir(state_dir: Path) -> Path:
+def _require_state_dir(state_dir: Path) -> Path:
+    """Return the full path of a state folder, or raise if no agent has used it."""
+    from gputide.agent.state import state_files
+
     state_dir = state_dir.expanduser().resolve()
-    if (state_dir / "identity.json").exists():
+    if (state_dir / state_files.IDENTITY_FILE_NAME).exists():
         return state_dir
     if os.geteuid() != 0 and _service_state_dir().exists():
         raise GputideError("The installed agent is root's, so run this with sudo.")
@@ -285,18 +320,19 @@ def overrule(gpu: str, state_dir: Path, undo: bool) -> None:
     from gputide.agent.gpus.cuda_results import CudaResults
     from gputide.agent.gpus.sampler import Sampler
 
-    results = CudaResults(_joined_state_dir(state_dir))
+    results = CudaResults(_require_state_dir(state_dir))
     with closing(Sampler()) as sampler:
-        cards = sampler.read(patient=True)
-    card = next((card for card in cards if gpu in (str(card.index), card.uuid)), None)
-    if card is None:
+        reports = sampler.read(patient=True)
+    matches = [report for report in reports if gpu in (str(report.index), report.uuid)]
+    if not matches:
         raise InputError(f"This host has no GPU {shown(gpu)}. `nvidia-smi -L` lists its cards.")
+    report = matches[0]
     if undo:
-        results.undo_overruling(card)
-        say(f"The CUDA test decides again whether GPU {card.index} is lent.")
+        results.undo_overruling(report)
+        say(f"The CUDA test decides again whether GPU {report.index} is lent.")
     else:
-        results.overrule(card)
-        say(f"GPU {card.index} is lent whatever the CUDA test says, until --undo.")
+        results.overrule(report)
+        say(f"GPU {report.index} is lent whatever the CUDA test says, until --undo.")
 
 
 @agent.command()
@@ -332,15 +368,17 @@ def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str |
     """
     from gputide.agent.state import owner_policy
 
-    state_dir = _joined_state_dir(state_dir)
-    mode = "notice" if notice_seconds else mode
+    state_dir = _require_state_dir(state_dir)
     if undo:
         owner_policy.lend_again(state_dir)
         say("The host is lent again, as its windows say.")
         return
-    end = datetime.fromisoformat(until).timestamp() if until else None
-    running = owner_policy.take_back(state_dir, mode, notice_seconds or 300, end)
-    while mode == "now" and any(folder.is_supervised() for folder in running):
-        time.sleep(0.02)
-    fates = {"now": "stopped", "notice": "to be stopped", "drain": "left to finish"}
-    say(f"{counted(len(running), 'task')} {fates[mode]}. None starts until {when(until) if until else '--undo'}.")
+    if notice_seconds:
+        mode = "notice"
+    end_time = datetime.fromisoformat(until).timestamp() if until else None
+    attempts = owner_policy.take_back(state_dir, mode, notice_seconds or _DEFAULT_NOTICE_SECONDS, end_time)
+    if mode == "now":
+        while any(attempt.is_supervised() for attempt in attempts):
+            time.sleep(_POLL_SECONDS)
+    end_text = when(until) if until else "--undo"
+    say(f"{counted(len(attempts), 'task')} {_OUTCOME_BY_RECLAIM_MODE[mode]}. None starts until {end_text}.")

@@ -1,4 +1,7 @@
-"""Starts one task as the agent would, with no server, and exits. Only its supervisor is left."""
+"""Starts one task as the agent would, but with no server, and exits. Only the task's supervisor is left running.
+
+The arguments are a state folder and the task's settings as JSON.
+"""
 
 import json
 import sys
@@ -10,32 +13,45 @@ from gputide.agent.environment.sandbox import open_sandbox
 from gputide.agent.state import clock, state_files
 from gputide.core.protocol import Assignment, GpuReport, Grant
 
-state_dir, spec = Path(sys.argv[1]), json.loads(sys.argv[2])
-if spec["unconfined"]:
+state_dir = Path(sys.argv[1])
+settings = json.loads(sys.argv[2])
+
+if settings["unconfined"]:
     isolation = Unconfined()
 else:
-    shared = [Path(path) for path in spec.get("share", ())]
-    isolation = open_sandbox(state_dir, network=spec.get("allow_network", False), shared_folders=shared)
-    isolation.devices = Path(spec.get("devices", "/dev"))
-gpus = [GpuReport(f"GPU-{minor}", minor, "A10", minor=minor) for minor in spec.get("minors", ())]
-folder, far = state_files.AttemptFolder(state_dir / "attempt"), time.time() + 600
+    shared_folders = [Path(path) for path in settings.get("shared_folders", [])]
+    isolation = open_sandbox(state_dir, network=settings.get("allow_network", False), shared_folders=shared_folders)
+    isolation.dev_folder = Path(settings.get("dev_folder", "/dev"))
+gpus = [GpuReport(uuid=f"GPU-{minor}", index=minor, model="A10", minor=minor) for minor in settings.get("minors", [])]
+
+folder = state_files.AttemptFolder(state_dir / "attempt")
 folder.path.mkdir()
-isolation.furnish(folder)
-grant = Grant(1, [gpu.uuid for gpu in gpus], far, spec.get("run", 500), spec.get("grace", 0), far, far)
-state_files.write(
-    folder.grant_file, state_files.HeldGrant(grant, time.time() - clock.uptime() + spec.get("server_ahead", 0))
+isolation.create_task_folders(folder)
+
+far_ahead = time.time() + 600
+grant = Grant(
+    number=1,
+    gpu_uuids=[gpu.uuid for gpu in gpus],
+    start_by=far_ahead,
+    run_seconds=settings.get("run_seconds", 500),
+    grace_seconds=settings.get("grace_seconds", 0),
+    stop_by=far_ahead,
+    kill_by=far_ahead,
 )
+booted_at = time.time() - clock.uptime() + settings.get("server_ahead_seconds", 0)
+state_files.write(folder.grant_file, state_files.StoredGrant(grant, booted_at))
+
 assignment = Assignment(
-    state_dir.parent.name,
-    "task",
-    1,
-    0,
-    [],
-    spec.get("cpus", 2),
-    spec.get("memory_mib", 256),
-    spec["command"],
-    spec.get("env", {}),
-    spec.get("network", False),
-    **spec.get("assignment", {}),
+    token=state_dir.parent.name,
+    task_id="task",
+    attempt=1,
+    start=0,
+    gpu_uuids=[],
+    cpus=settings.get("cpus", 2),
+    memory_mib=settings.get("memory_mib", 256),
+    command=settings["command"],
+    env=settings.get("env", {}),
+    network=settings.get("network", False),
+    **settings.get("assignment", {}),
 )
 isolation.start(folder, assignment, gpus, Provisions())

@@ -9,81 +9,114 @@ from pathlib import Path
 from typing import IO
 
 from gputide.agent.environment.caches import Caches
-from gputide.agent.state import state_files
+from gputide.agent.state import folders
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core import archives
 from gputide.core.protocol import FETCH_BYTES_PER_SECOND, MAX_REPORTED_DATASETS, Dataset
 from gputide.core.units import describe_bytes
 
-_WHOLE, _PART = "data-", "fetching-"
-_NEAR_SECONDS = 60
-_LOOK_UP_SECONDS = 0.25
+_COMPLETE_PREFIX = "data-"
+_PARTIAL_PREFIX = "fetching-"
+_FETCH_MARGIN_SECONDS = 60
+_ABORT_CHECK_SECONDS = 0.25
 
-Fetch = Callable[[Dataset, IO[bytes]], None]
+Download = Callable[[Dataset, IO[bytes]], None]
 
 
 class Datasets:
     def __init__(self, caches: Caches, task_disk_mib: int | None) -> None:
-        self._caches, self._task_disk_mib = caches, task_disk_mib
-        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._sizes: dict[str, int] = {}
-        self._admitting = threading.Lock()
+        self._caches = caches
+        self._task_disk_mib = task_disk_mib
+        self._fetch_lock_by_id: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._bytes_by_entry: dict[str, int] = {}
+        self._reserve_lock = threading.Lock()
 
     def report(self) -> dict[str, bool]:
-        names = self._caches.names()
-        parts = {name.removeprefix(_PART): False for name in names if name.startswith(_PART)}
-        kept = parts | {name.removeprefix(_WHOLE): True for name in names if name.startswith(_WHOLE)}
-        return dict(sorted(kept.items())[:MAX_REPORTED_DATASETS])
+        """Return the IDs of the data sets in the cache, and for each whether it is complete."""
+        is_complete_by_id: dict[str, bool] = {}
+        for name in self._caches.names():
+            if name.startswith(_COMPLETE_PREFIX):
+                is_complete_by_id[name.removeprefix(_COMPLETE_PREFIX)] = True
+            elif name.startswith(_PARTIAL_PREFIX):
+                is_complete_by_id.setdefault(name.removeprefix(_PARTIAL_PREFIX), False)
+        return dict(sorted(is_complete_by_id.items())[:MAX_REPORTED_DATASETS])
 
-    def delete(self, ids: Iterable[str]) -> None:
-        self._caches.drop(prefix + dataset_id for dataset_id in ids for prefix in (_WHOLE, _PART))
+    def delete(self, dataset_ids: Iterable[str]) -> None:
+        names = []
+        for dataset_id in dataset_ids:
+            names += [_COMPLETE_PREFIX + dataset_id, _PARTIAL_PREFIX + dataset_id]
+        self._caches.delete(names)
 
-    def admit(self, folder: AttemptFolder, wanted: Sequence[Dataset], seconds_to_start: float) -> bool:
-        """Whether to fetch them now: ahead of time within the budget, and past it only for a task that is near."""
-        sizes = {_WHOLE + dataset.id: dataset.size_bytes for dataset in wanted}
-        with self._admitting:
-            kept = {name: self._sizes[name] for name in self._caches.used() & self._sizes.keys()} if sizes else {}
-            is_near = seconds_to_start <= _NEAR_SECONDS + sum(sizes.values()) / FETCH_BYTES_PER_SECOND
-            if not (
-                is_near or sizes.keys() <= kept.keys() or sum((kept | sizes).values()) <= self._caches.budget_kib * 1024
-            ):
+    def try_reserve_room(self, folder: AttemptFolder, datasets: Sequence[Dataset], seconds_to_start: float) -> bool:
+        """Reserve room in the cache for an attempt's data sets, and return whether it may fetch them now.
+
+        Fetching ahead of time must stay within the cache's budget. Only a task that is about to start may exceed it.
+        """
+        if not datasets:
+            return True
+        wanted_bytes = {_COMPLETE_PREFIX + dataset.id: dataset.size_bytes for dataset in datasets}
+        fetch_seconds = sum(wanted_bytes.values()) / FETCH_BYTES_PER_SECOND
+        starts_soon = seconds_to_start <= _FETCH_MARGIN_SECONDS + fetch_seconds
+        with self._reserve_lock:
+            reserved_names = self._caches.names_in_use() & self._bytes_by_entry.keys()
+            reserved_bytes = {name: self._bytes_by_entry[name] for name in reserved_names}
+            is_reserved_already = wanted_bytes.keys() <= reserved_bytes.keys()
+            total_bytes = sum((reserved_bytes | wanted_bytes).values())
+            fits_budget = total_bytes <= self._caches.budget_kib * 1024
+            if not (starts_soon or is_reserved_already or fits_budget):
                 return False
-            self._sizes |= sizes
-            for name in sizes:
-                self._caches.use(folder, name)
+            self._bytes_by_entry |= wanted_bytes
+            for name in wanted_bytes:
+                self._caches.use_entry(folder, name)
             return True
 
     def provide(
-        self, folder: AttemptFolder, wanted: Sequence[Dataset], fetch: Fetch, check: Callable[[], None]
+        self, folder: AttemptFolder, datasets: Sequence[Dataset], download: Download, abort_check: Callable[[], None]
     ) -> dict[str, Path]:
-        """What the cache has no room for is here only for as long as the task, as its inputs are."""
-        size_bytes = sum(dataset.size_bytes for dataset in wanted)
-        if self._task_disk_mib and size_bytes > (self._caches.budget_kib + self._task_disk_mib * 1024) * 1024:
-            raise OSError(f"this host allows less than its {describe_bytes(size_bytes)} of data sets")
-        places = {dataset.name: self._caches.use(folder, _WHOLE + dataset.id) for dataset in wanted}
-        for dataset in wanted:
-            turn = self._turns[dataset.id]  # the tasks of an array all want it at once
-            while not turn.acquire(timeout=_LOOK_UP_SECONDS):
-                check()
-            try:
-                if not places[dataset.name].exists():
-                    self._bring(dataset, self._caches.use(folder, _PART + dataset.id), places[dataset.name], fetch)
-            finally:
-                turn.release()
-        return places
+        """Fetch the data sets that the host lacks, and return the path of each by its name.
 
-    def _bring(self, dataset: Dataset, part: Path, place: Path, fetch: Fetch) -> None:
-        """A transfer that is broken off leaves its part, from which the next goes on."""
-        if (size_kib := dataset.size_bytes // 1024) <= self._caches.budget_kib:
-            self._caches.trim(size_kib)
-        part.mkdir(exist_ok=True)
-        state_files.remove_tree(files := part / "files")
-        with (part / "archive").open("a+b") as archive:
-            fetch(dataset, archive)
-            files.mkdir()
-            archives.unpack(archive, files)
-        subprocess.run(["chmod", "-R", "a+rX,a-w", files], check=True)
-        os.sync()  # or a power failure could leave empty files under the name of a whole copy
-        files.chmod(0o755)  # a folder must be writable to be moved
-        files.rename(place).chmod(0o555)
-        state_files.remove_tree(part)
+        One that the cache has no room for stays only for as long as the task, as the task's inputs do.
+        """
+        self._require_room(datasets)
+        paths = {dataset.name: self._caches.use_entry(folder, _COMPLETE_PREFIX + dataset.id) for dataset in datasets}
+        for dataset in datasets:
+            # The tasks of an array all want the same data set at once, and only one of them should fetch it.
+            fetch_lock = self._fetch_lock_by_id[dataset.id]
+            while not fetch_lock.acquire(timeout=_ABORT_CHECK_SECONDS):
+                abort_check()
+            try:
+                if not paths[dataset.name].exists():
+                    self._fetch(folder, dataset, paths[dataset.name], download)
+            finally:
+                fetch_lock.release()
+        return paths
+
+    def _require_room(self, datasets: Sequence[Dataset]) -> None:
+        if not self._task_disk_mib:
+            return
+        size_bytes = sum(dataset.size_bytes for dataset in datasets)
+        allowed_kib = self._caches.budget_kib + self._task_disk_mib * 1024
+        if size_bytes > allowed_kib * 1024:
+            raise OSError(f"this host allows less than its {describe_bytes(size_bytes)} of data sets")
+
+    def _fetch(self, folder: AttemptFolder, dataset: Dataset, target: Path, download: Download) -> None:
+        """Download and unpack a data set. A broken transfer leaves a partial entry, from which the next one goes on."""
+        partial_entry = self._caches.use_entry(folder, _PARTIAL_PREFIX + dataset.id)
+        size_kib = dataset.size_bytes // 1024
+        if size_kib <= self._caches.budget_kib:
+            self._caches.trim(incoming_kib=size_kib)
+
+        partial_entry.mkdir(exist_ok=True)
+        unpacked = partial_entry / "files"
+        folders.remove_tree(unpacked)
+        with (partial_entry / "archive").open("a+b") as archive:
+            download(dataset, archive)
+            unpacked.mkdir()
+            archives.unpack(archive, unpacked)
+
+        subprocess.run(["chmod", "-R", "a+rX,a-w", unpacked], check=True)
+        os.sync()  # Otherwise a power failure could leave empty files in a copy that counts as complete.
+        unpacked.chmod(0o755)  # A folder must be writable to be moved.
+        unpacked.rename(target)
+        target.chmod(0o555)
+        folders.remove_tree(partial_entry)

@@ -1,10 +1,9 @@
-"""How a task is kept apart from its host, and what it finds around it."""
+"""Starting a task under a supervisor. Each subclass of `Isolation` is one way to keep the task apart from its host."""
 
 import os
 import pwd
 import subprocess
 import sys
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,19 +14,15 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
-from gputide.agent.environment import device_nodes, scopes, task_python
-from gputide.agent.state import state_files
+from gputide.agent.environment import device_nodes, scopes, task_python, task_variables
+from gputide.agent.state import file_locks, state_files
 from gputide.agent.state.state_files import AttemptFolder, Launch, Status
 from gputide.agent.supervisor import crashes
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport
 
-SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-WRITABLE = ("work", "home", "tmp", "run")
-# Without these, such tools would wait and retry for minutes before they used what they have.
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1", "WANDB_MODE": "offline"}
-# Where a confined task finds its folders.
-PLACES = {
+WRITABLE_FOLDERS = ("work", "home", "tmp", "run")
+CONFINED_PATHS = {
     "work": "/task",
     "home": "/home/task",
     "tmp": "/tmp",
@@ -37,69 +32,79 @@ PLACES = {
     "models": "/var/cache/gputide",
     "data": "/data",
 }
-TOKEN_VARIABLE = "GPUTIDE_RESERVATION"
-# The shell only looks the program up, and says so if there is none. It never reads the arguments.
-EXEC = ["/bin/sh", "-c", 'exec "$@"', "gputide"]
+"""Where a task in a sandbox or a container finds each of its folders."""
+MIN_MEMORY_MIB = 64
+"""The least memory for a container, and the least size of /dev/shm."""
+EXEC_PREFIX = ["/bin/sh", "-c", 'exec "$@"', "gputide"]
+"""This shell only looks the task's program up, and says so if there is none. It never interprets the arguments."""
 # With faulthandler, a crash inside a library leaves a traceback too.
-_SUPERVISOR = [sys.executable, "-P", "-X", "faulthandler", "-m", "gputide.agent.supervisor"]
+_SUPERVISOR_COMMAND = [sys.executable, "-P", "-X", "faulthandler", "-m", "gputide.agent.supervisor"]
 
 
 @dataclass(frozen=True)
 class Provisions:
-    """What a task is given beside its folder."""
+    """What a task, or a step of its preparation, is given besides its own folders."""
 
     packages: Path | None = None
-    building: bool = False
-    """It may write to `packages`."""
+    """A Python environment."""
+    may_write_packages: bool = False
     is_trusted: bool = False
-    """No code of the borrower's runs, so it may use the host's own network."""
+    """None of the borrower's code runs, so the host's own network may be used."""
     models: Path | None = None
     preamble: str = ""
+    """The text that the log begins with."""
     datasets: Mapping[str, Path] = field(default_factory=dict)
 
-    def folders(self, box: Path) -> dict[str, Path]:
-        extra = {"packages": self.packages, "models": self.models}
-        extra |= {f"data/{name}": path for name, path in self.datasets.items()}
-        return {name: box / name for name in (*WRITABLE, "bin")} | {name: path for name, path in extra.items() if path}
+    def host_paths(self, box: Path) -> dict[str, Path]:
+        """Return where each of the task's folders is on the host. A data set is named `data/NAME`."""
+        paths = {name: box / name for name in (*WRITABLE_FOLDERS, "bin")}
+        if self.packages:
+            paths["packages"] = self.packages
+        if self.models:
+            paths["models"] = self.models
+        for name, path in self.datasets.items():
+            paths[f"data/{name}"] = path
+        return paths
 
 
-def confined_place(name: str) -> str:
-    """Of one of `Provisions.folders`."""
-    top, slash, below = name.partition("/")
-    return PLACES[top] + slash + below
+def confined_path(folder_name: str) -> str:
+    """Return where a confined task finds one of the folders in `Provisions.host_paths`."""
+    top_name, slash, subfolder = folder_name.partition("/")
+    return CONFINED_PATHS[top_name] + slash + subfolder
 
 
 class Isolation(ABC):
     name: str
     network: bool
+    """Whether tasks that ask for a network get one."""
     shared_folders: Sequence[Path] = ()
     user: tuple[int, int] | None = None
-    """Whom tasks run as, if not the agent's own user."""
+    """The user ID and group ID that tasks run as. None means the agent's own."""
 
     def __init__(self) -> None:
         self.python = task_python.find()
         self.cgroups = scopes.find()
 
-    def ready(self, folder: AttemptFolder) -> subprocess.Popen:
-        """A supervisor that waits for `start`, since Python takes as long to load as the rest of a launch.
+    def load_supervisor(self, folder: AttemptFolder) -> subprocess.Popen:
+        """Start a supervisor that waits for `start`, since Python takes as long to load as the rest of a launch.
 
-        It exits if its input is closed. It has a lock of its own, which becomes the attempt's.
+        The supervisor exits if its input is closed. It has a lock of its own, which `start` makes the attempt's.
         """
-        folder.next_lock.unlink(missing_ok=True)
-        lock = state_files.take_lock(folder.next_lock)
-        assert lock is not None
+        folder.next_lock_file.unlink(missing_ok=True)
+        lock_descriptor = file_locks.try_lock(folder.next_lock_file)
+        assert lock_descriptor is not None
         try:
-            with folder.supervisor_log.open("ab") as errors:
+            with folder.supervisor_log.open("ab") as log:
                 return subprocess.Popen(
-                    [*self.cgroups.wrapper(), *self._wrapper(), *_SUPERVISOR],
+                    self.cgroups.command_prefix() + self._command_prefix() + _SUPERVISOR_COMMAND,
                     stdin=subprocess.PIPE,
-                    stdout=errors,
-                    stderr=errors,
-                    pass_fds=[lock],
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock_descriptor],
                     start_new_session=True,
                 )
         finally:
-            os.close(lock)
+            os.close(lock_descriptor)
 
     def start(
         self,
@@ -109,175 +114,147 @@ class Isolation(ABC):
         provisions: Provisions,
         supervisor: subprocess.Popen | None = None,
     ) -> subprocess.Popen:
-        """The attempt counts as supervised from before it counts as launched, with no gap."""
+        """Have a supervisor start the task, and return it. Pass one from `load_supervisor` if there is one.
+
+        The lock is put in place before the launch file, so a launched attempt never looks as if it had no supervisor.
+        """
         if folder.is_supervised():
             raise GputideError(f"{folder.path} already has a supervisor.")
-        supervisor = supervisor or self.ready(folder)
+        supervisor = supervisor or self.load_supervisor(folder)
         assert supervisor.stdin
-        with suppress(BrokenPipeError), supervisor.stdin:  # one that has died is found to be lost
-            folder.next_lock.replace(folder.lock)
+        # A broken pipe means that the supervisor has died. The attempt is then found to be lost.
+        with suppress(BrokenPipeError), supervisor.stdin:
+            folder.next_lock_file.replace(folder.lock_file)
             state_files.write(folder.status_file, Status(), durable=False)
             folder.permit_file.touch()
             groups = self._create_cgroups(folder, assignment, supervisor)
             device_nodes.create(gpus)
-            # CUDA numbers cards by their place on the PCI bus, as NVML's index does.
-            in_cuda_order = sorted(gpus, key=lambda gpu: gpu.index)
-            launch = self._launch(folder, assignment, in_cuda_order, provisions)
-            launch = replace(launch, cgroups=groups, preamble=provisions.preamble)
-            launch = replace(launch, signal=assignment.signal, signal_lead_seconds=assignment.signal_lead_seconds)
-            state_files.write(folder.launch_file, replace(launch, resumable=assignment.resumable))
-            supervisor.stdin.write(msgspec.msgpack.encode((bytes(folder.path), assignment.secrets)))
+
+            # CUDA numbers GPUs by their place on the PCI bus, as NVML's index does.
+            gpus_in_cuda_order = sorted(gpus, key=lambda gpu: gpu.index)
+            launch = replace(
+                self._build_launch(folder, assignment, gpus_in_cuda_order, provisions),
+                cgroups=groups,
+                preamble=provisions.preamble,
+                signal=assignment.signal,
+                signal_lead_seconds=assignment.signal_lead_seconds,
+                resumable=assignment.resumable,
+            )
+            state_files.write(folder.launch_file, launch)
+            message = msgspec.msgpack.encode((bytes(folder.path), assignment.secrets))
+            supervisor.stdin.write(message)
         return supervisor
 
-    def furnish(self, folder: AttemptFolder) -> None:
-        """Make the task's surroundings, once its inputs are in."""
-        for name in (*WRITABLE, "bin", "packages", "models"):
-            self.make_for_task(folder.box / name)
+    def create_task_folders(self, folder: AttemptFolder) -> None:
+        """Create the folders that the task sees, and its log. Call this once its inputs have arrived."""
+        for name in (*WRITABLE_FOLDERS, "bin", "packages", "models"):
+            self.create_folder_for_task(folder.box / name)
         folder.log.mkdir(exist_ok=True)
         for name in ("python", "python3"):
             (folder.box / "bin" / name).symlink_to(self.python)
-        self.hand_over(*(folder.box / name for name in WRITABLE))
+        writable_paths = [folder.box / name for name in WRITABLE_FOLDERS]
+        self.give_to_task_user(*writable_paths)
 
-    def hand_over(self, *paths: Path) -> None:
-        """Make folders, and all that is in them, the task's own."""
-        if self.user:
-            subprocess.run(["chown", "-hR", ":".join(map(str, self.user)), *paths], check=True)
-
-    def obtain(self, assignment: Assignment, check: Callable[[], None]) -> None:
-        """Fetch whatever else the task runs in. `check` may raise to abandon that."""
-        if assignment.image:
-            raise OSError("it runs no containers")
-
-    def place(self, folder: AttemptFolder, name: str) -> str:
-        """Where the task finds that part of its box."""
-        return PLACES[name]
-
-    def make_for_task(self, path: Path) -> None:
+    def create_folder_for_task(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
         if self.user:
             os.chown(path, *self.user)
+
+    def give_to_task_user(self, *paths: Path) -> None:
+        """Make the task's user the owner of these folders and of all that is in them."""
+        if self.user:
+            uid, gid = self.user
+            subprocess.run(["chown", "-hR", f"{uid}:{gid}", *paths], check=True)
+
+    def fetch_image(self, assignment: Assignment, abort_check: Callable[[], None]) -> None:
+        """Fetch the task's container image, if it has one. `abort_check` may raise to abandon that."""
+        if assignment.image:
+            raise OSError("it runs no containers")
+
+    def path_for_task(self, folder: AttemptFolder, name: str) -> str:
+        """Return where the task finds one of the folders of its box."""
+        return CONFINED_PATHS[name]
+
+    def enforced_limits(self, task_disk_mib: int | None) -> list[str]:
+        """Return the names of the limits that apply to tasks. The agent checks the one on disk space itself."""
+        limits = list(self.cgroups.enforced)
+        if task_disk_mib:
+            limits.append("disk")
+        return limits
 
     def _create_cgroups(self, folder: AttemptFolder, assignment: Assignment, supervisor: subprocess.Popen) -> list[str]:
         try:
             return self.cgroups.create(assignment.token, assignment.cpus, assignment.memory_mib, supervisor)
         except OSError:
-            if output := crashes.output_of(folder):  # a scope goes when its supervisor dies
+            # A systemd scope disappears when its supervisor dies, so a crash may be the real cause.
+            if output := crashes.read_supervisor_output(folder):
                 raise crashes.SupervisorCrashed(output) from None
             raise
 
     @abstractmethod
-    def end_strays(self, token: str) -> None:
+    def kill_leftovers(self, token: str) -> None:
         """Kill whatever of an attempt has outlived its supervisor."""
 
     @abstractmethod
-    def _wrapper(self) -> list[str]: ...
+    def _command_prefix(self) -> list[str]:
+        """Return the words to put before a supervisor's command."""
 
     @abstractmethod
-    def _launch(
+    def _build_launch(
         self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
-    ) -> Launch: ...
+    ) -> Launch:
+        """Return the part of a launch that depends on the kind of isolation."""
 
 
 class Unconfined(Isolation):
-    """Plain processes of the agent's own user, which can read and reach whatever the agent can."""
+    """Runs tasks as plain processes of the agent's own user. They can read and reach whatever the agent can."""
 
     name = "none"
     network = True
 
-    def place(self, folder: AttemptFolder, name: str) -> str:
+    def path_for_task(self, folder: AttemptFolder, name: str) -> str:
         return str(folder.box / name)
 
-    def end_strays(self, token: str) -> None:
+    def kill_leftovers(self, token: str) -> None:
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if process.environ().get(TOKEN_VARIABLE) == token:
+                if process.environ().get(task_variables.TOKEN_VARIABLE) == token:
                     process.kill()
 
-    def _wrapper(self) -> list[str]:
+    def _command_prefix(self) -> list[str]:
         return []
 
-    def _launch(
+    def _build_launch(
         self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
     ) -> Launch:
-        places = {name: str(path) for name, path in provisions.folders(folder.box).items()}
-        (data := folder.box / "data").mkdir(exist_ok=True)
-        for name, path in provisions.datasets.items():
-            (data / name).unlink(missing_ok=True)
-            places[f"data/{name}"] = str(data / name)
-            (data / name).symlink_to(path)
-        env = environment(assignment, folder, places, _user_name(), gpus, confined=False)
-        return Launch([*EXEC, *assignment.command], env, cwd=places["work"])
+        task_paths = {name: str(path) for name, path in provisions.host_paths(folder.box).items()}
+        data_folder = folder.box / "data"
+        data_folder.mkdir(exist_ok=True)
+        for name, cached_path in provisions.datasets.items():
+            link = data_folder / name
+            link.unlink(missing_ok=True)
+            link.symlink_to(cached_path)
+            task_paths[f"data/{name}"] = str(link)
+        env = task_variables.build(
+            assignment, folder, gpus, task_paths=task_paths, user_name=_own_user_name(), confined=False
+        )
+        return Launch(argv=[*EXEC_PREFIX, *assignment.command], env=env, cwd=task_paths["work"])
 
 
-def environment(
-    assignment: Assignment,
-    folder: AttemptFolder,
-    places: dict[str, str],
-    user: str,
-    gpus: Sequence[GpuReport],
-    *,
-    confined: bool,
-) -> dict[str, str]:
-    """Nothing comes from the agent's own environment. The borrower may override the first group, but not the last."""
-    held = folder.grant()
-    assert held is not None
-    end_time = time.time() + min(held.grant.run_seconds, held.grant.stop_by - held.now())
-    defaults = {
-        "HOME": places["home"],
-        "TMPDIR": places["tmp"],
-        "USER": user,
-        "LOGNAME": user,
-        "LANG": "C.UTF-8",
-        "PYTHONUNBUFFERED": "1",
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "OMP_NUM_THREADS": str(assignment.cpus),
-    }
-    if "bin" in places:  # an image has a PATH of its own
-        defaults["PATH"] = f"{places['bin']}:{SYSTEM_PATH}"
-    if packages := places.get("packages"):
-        defaults |= {"VIRTUAL_ENV": packages, "PATH": f"{packages}/bin:{defaults['PATH']}"}
-        defaults["GPUTIDE_FOLDER"] = places["work"]
-    if models := places.get("models"):
-        defaults |= {"HF_HOME": f"{models}/huggingface", "TORCH_HOME": f"{models}/torch"}
-    if mounted := next((place for name, place in places.items() if name.startswith("data/")), None):
-        defaults["GPUTIDE_DATA"] = str(Path(mounted).parent)
-    if assignment.is_batch_script:
-        defaults["SLURM_SUBMIT_DIR"] = places["work"]
-    if not assignment.network:
-        defaults |= _OFFLINE
-    # CUDA numbers only the cards whose nodes it can open. Simulated cards have none, and keep the host's numbers.
-    numbers = [position if confined and not gpu.simulated else gpu.index for position, gpu in enumerate(gpus)]
-    fixed = {
-        "GPUTIDE_TASK_ID": assignment.task_id,
-        "GPUTIDE_ATTEMPT": str(assignment.attempt),
-        "GPUTIDE_END_TIME": str(int(end_time)),
-        "GPUTIDE_PROGRESS_FILE": f"{places['run']}/progress",
-        "GPUTIDE_GPU_UUIDS": ",".join(gpu.uuid for gpu in gpus),
-        TOKEN_VARIABLE: assignment.token,
-        # NVIDIA's container runtime would hand a task every card if it, or its image, set this to "all".
-        "NVIDIA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus if not gpu.simulated) or "void",
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": ",".join(map(str, numbers)),
-    }
-    if assignment.gpu_share_mib:
-        fixed["GPUTIDE_GPU_SHARE_MIB"] = str(assignment.gpu_share_mib)
-    return defaults | assignment.env | fixed
-
-
-def task_account(name: str) -> tuple[int, int] | None:
-    """None where the agent is not root, and so cannot change user."""
+def find_task_account(user_name: str) -> tuple[int, int] | None:
+    """Return the user ID and group ID to run tasks as, or None if the agent is not root and cannot change user."""
     if os.geteuid() != 0:
         return None
     try:
-        account = pwd.getpwnam(name)
+        account = pwd.getpwnam(user_name)
     except KeyError:
-        raise GputideError(f"there is no user named {name} to run tasks as") from None
+        raise GputideError(f"there is no user named {user_name} to run tasks as") from None
     if account.pw_uid == 0:
         raise GputideError("tasks may not run as root")
     return account.pw_uid, account.pw_gid
 
 
-def _user_name() -> str:
+def _own_user_name() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:

@@ -1,27 +1,56 @@
-"""The bubblewrap sandbox."""
+"""Running tasks in a bubblewrap sandbox."""
 
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gputide.agent.environment import device_nodes, probe_scripts, sandbox_setup
+from gputide.agent.environment import device_nodes, probe_scripts, sandbox_setup, task_variables
 from gputide.agent.environment.isolation import (
-    EXEC,
-    PLACES,
-    WRITABLE,
+    CONFINED_PATHS,
+    EXEC_PREFIX,
+    MIN_MEMORY_MIB,
+    WRITABLE_FOLDERS,
     Isolation,
     Provisions,
-    confined_place,
-    environment,
-    task_account,
+    confined_path,
+    find_task_account,
 )
 from gputide.agent.state.state_files import AttemptFolder, Launch
 from gputide.agent.supervisor.network import NAME_SERVER
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport
+
+# A task's user cannot enter root's state folder, so an agent that is root first mounts the box here.
+_STAGING_FOLDER = Path("/run/gputide")
+_NAME_LOOKUP_FILES = ("hosts", "resolv.conf")
+_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
+_VISIBLE_IN_ETC = (
+    "alternatives",
+    "ld.so.cache",
+    "ld.so.conf",
+    "ld.so.conf.d",
+    "localtime",
+    "os-release",
+    "mime.types",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+    "pki/ca-trust",
+    "pki/tls/certs",
+    "pki/tls/cert.pem",
+    "pki/tls/openssl.cnf",
+    "crypto-policies",
+    "protocols",
+    "services",
+    "fonts",
+    "OpenCL",
+    "vulkan",
+    "java-*",
+    "python3*",
+)
+_BYTES_PER_MIB = 2**20
 
 
 class NoSandbox(GputideError):
@@ -36,134 +65,182 @@ class NoSandbox(GputideError):
 def open_sandbox(
     state_dir: Path, *, network: bool = False, shared_folders: Sequence[Path] = (), task_user: str = "nobody"
 ) -> "Bubblewrap":
-    """Prove the sandbox by running a task in it, since having the programs says little about being allowed to."""
+    """Return a sandbox that has run a test task. Having the programs does not show that the system allows their use."""
     if network and not shutil.which("slirp4netns"):
         raise GputideError("--allow-network needs slirp4netns (apt install slirp4netns).")
     try:
         sandbox = Bubblewrap(state_dir, network=network, shared_folders=shared_folders, task_user=task_user)
-        trial = probe_scripts.run(sandbox, state_dir, probe_scripts.Trial("pass", network=network))
-        if not trial.succeeded:
-            raise GputideError(trial.last_line)
+        result = probe_scripts.run(sandbox, state_dir, probe_scripts.Probe("pass", network=network))
+        if not result.succeeded:
+            raise GputideError(result.last_line)
     except (GputideError, OSError, subprocess.SubprocessError) as error:
         if not network:
             raise NoSandbox(error) from None
-        open_sandbox(state_dir, shared_folders=shared_folders, task_user=task_user)  # raises if it is not the network
+        # Try again with no network. That raises NoSandbox if the network was not the cause.
+        open_sandbox(state_dir, shared_folders=shared_folders, task_user=task_user)
         raise GputideError(f"Sandboxes work here, but not with --allow-network. {error}") from None
     return sandbox
 
 
 class Bubblewrap(Isolation):
     name = "bubblewrap"
-    devices = Path("/dev")
-
-    _NAME_LOOKUP = ("hosts", "resolv.conf")
-    # A task's user cannot enter root's state folder, so under root the box is first mounted here.
-    _STAGE = Path("/run/gputide")
-    _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
-    _SETTINGS = (
-        *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release", "mime.types"),
-        *("ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
-        *("crypto-policies", "protocols", "services"),
-        *("fonts", "OpenCL", "vulkan", "java-*", "python3*"),
-    )
+    dev_folder = Path("/dev")
 
     def __init__(self, state_dir: Path, *, network: bool, shared_folders: Sequence[Path], task_user: str) -> None:
         super().__init__()
-        self.network, self.shared_folders, self._state_dir = network, shared_folders, state_dir
-        self.user = task_account(task_user)
-        self.bwrap = sandbox_setup.private_bwrap_for(self.user) or _program("bwrap")
-        self._unshare = _program("unshare")
-        self._slirp = _program("slirp4netns") if network else None
-        self._bwrap_help = subprocess.run([self.bwrap, "--help"], capture_output=True, text=True, check=False).stdout
+        self.network = network
+        self.shared_folders = shared_folders
+        self._state_dir = state_dir
+        self.user = find_task_account(task_user)
+        self._bwrap = sandbox_setup.private_bwrap_for(self.user) or _require_program("bwrap")
+        self._unshare = _require_program("unshare")
+        self._slirp4netns = _require_program("slirp4netns") if network else None
+        self._bwrap_help = subprocess.run([self._bwrap, "--help"], capture_output=True, text=True, check=False).stdout
         if self.user:
-            self._STAGE.mkdir(exist_ok=True)
+            _STAGING_FOLDER.mkdir(exist_ok=True)
 
-    def furnish(self, folder: AttemptFolder) -> None:
-        super().furnish(folder)
+    def create_task_folders(self, folder: AttemptFolder) -> None:
+        super().create_task_folders(folder)
         uid, gid = self.user or (os.getuid(), os.getgid())
-        settings = folder.box / "etc"
-        settings.mkdir()
-        (settings / "passwd").write_text(f"task:x:{uid}:{gid}::{PLACES['home']}:/bin/sh\n")
-        (settings / "group").write_text(f"task:x:{gid}:\n")
-        (settings / "hosts").write_text("127.0.0.1 localhost gputide\n::1 localhost\n")
-        (settings / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
-        (settings / "resolv.conf").write_text(f"nameserver {NAME_SERVER}\n")
-        for path in (folder.box, folder.box / "bin", settings, *settings.iterdir()):
-            path.chmod(0o755 if path.is_dir() else 0o644)  # whatever the agent's umask
+        etc = folder.box / "etc"
+        etc.mkdir()
+        (etc / "passwd").write_text(f"task:x:{uid}:{gid}::{CONFINED_PATHS['home']}:/bin/sh\n")
+        (etc / "group").write_text(f"task:x:{gid}:\n")
+        (etc / "hosts").write_text("127.0.0.1 localhost gputide\n::1 localhost\n")
+        (etc / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
+        (etc / "resolv.conf").write_text(f"nameserver {NAME_SERVER}\n")
+        # The task must be able to read these, whatever the agent's umask is.
+        for path in (folder.box, folder.box / "bin", etc):
+            path.chmod(0o755)
+        for path in etc.iterdir():
+            path.chmod(0o644)
 
-    def end_strays(self, token: str) -> None:
-        """There are none: the kernel ends a PID namespace with its first process."""
+    def kill_leftovers(self, token: str) -> None:
+        """Do nothing. The kernel ends a PID namespace with its first process, so nothing outlives the supervisor."""
 
-    def _wrapper(self) -> list[str]:
-        rootless = [] if self.user else ["--user", "--map-current-user"]
-        return [self._unshare, *rootless, "--pid", "--fork", "--mount-proc"]
+    def _command_prefix(self) -> list[str]:
+        rootless_options = [] if self.user else ["--user", "--map-current-user"]
+        return [self._unshare, *rootless_options, "--pid", "--fork", "--mount-proc"]
 
-    def _launch(
+    def _build_launch(
         self, folder: AttemptFolder, assignment: Assignment, gpus: Sequence[GpuReport], provisions: Provisions
     ) -> Launch:
-        sources, mounts = provisions.folders(folder.box), []
+        sources = provisions.host_paths(folder.box)
+        mounts = []
         if self.user:
-            for name in provisions.datasets:
-                (folder.box / "data" / name).mkdir(parents=True, exist_ok=True)
-                (folder.box / "data").chmod(0o755)
-            outside = {name: path for name, path in sources.items() if path.parent != folder.box}
-            mounts = [(folder.box, self._STAGE), *((path, self._STAGE / name) for name, path in outside.items())]
-            sources = {name: self._STAGE / name for name in sources}
-        writable = (*WRITABLE, "models", *(["packages"] if provisions.building else []))
-        options = [
-            *("--unshare-all", "--unshare-user", "--new-session", "--cap-drop", "ALL", "--hostname", "gputide"),
-            *self._if_supported("--disable-userns"),
-            *self._devices(gpus, assignment.memory_mib),
-        ]
-        for name, source in sources.items():
-            options += ["--bind" if name in writable else "--ro-bind", str(source), confined_place(name)]
-        for path in (folder.box / "etc").iterdir():
-            if not (provisions.is_trusted and path.name in self._NAME_LOOKUP):
-                options += ["--ro-bind", str(sources["work"].with_name("etc") / path.name), f"/etc/{path.name}"]
+            mounts = _prepare_staging_mounts(folder, provisions)
+            sources = {name: _STAGING_FOLDER / name for name in sources}
+        task_paths = {name: confined_path(name) for name in sources}
+        env = task_variables.build(assignment, folder, gpus, task_paths=task_paths, user_name="task", confined=True)
+
+        options = ["--unshare-all", "--unshare-user", "--new-session", "--cap-drop", "ALL", "--hostname", "gputide"]
+        options += self._option_if_supported("--disable-userns")
+        options += self._device_options(gpus, assignment.memory_mib)
+        options += _task_folder_options(sources, provisions)
+        options += _etc_options(folder, etc_source=sources["work"].with_name("etc"), is_trusted=provisions.is_trusted)
         if provisions.is_trusted:
-            options.append("--share-net")
-            for name in self._NAME_LOOKUP:
-                options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
-        options += [*self._host_files(), "--remount-ro", "/", "--chdir", PLACES["work"]]
-        places = {name: confined_place(name) for name in sources}
-        for name, value in environment(assignment, folder, places, "task", gpus, confined=True).items():
+            options += _host_network_options()
+        options += self._host_file_options()
+        options += ["--remount-ro", "/", "--chdir", CONFINED_PATHS["work"]]
+        for name, value in env.items():
             options += ["--setenv", name, value]
+
+        needs_own_network = assignment.network and not provisions.is_trusted
         return Launch(
-            [self.bwrap, "--", *EXEC, *assignment.command],
+            argv=[self._bwrap, "--", *EXEC_PREFIX, *assignment.command],
             sandbox_options=options,
             user=self.user,
-            mounts=[(str(source), str(target)) for source, target in mounts],
-            network_helper=self._slirp if assignment.network and not provisions.is_trusted else None,
+            mounts=mounts,
+            network_helper=self._slirp4netns if needs_own_network else None,
         )
 
-    def _devices(self, gpus: Sequence[GpuReport], memory_mib: int) -> Iterator[str]:
-        yield from ("--proc", "/proc", "--dev", "/dev")
-        yield from (*self._if_supported("--size", str(max(memory_mib, 64) * 2**20)), "--tmpfs", "/dev/shm")
-        for node in device_nodes.for_sandbox(gpus):
-            yield from ("--dev-bind-try", str(self.devices / node), f"/dev/{node}")
+    def _device_options(self, gpus: Sequence[GpuReport], memory_mib: int) -> list[str]:
+        shared_memory_bytes = max(memory_mib, MIN_MEMORY_MIB) * _BYTES_PER_MIB
+        options = ["--proc", "/proc", "--dev", "/dev"]
+        options += self._option_if_supported("--size", str(shared_memory_bytes))
+        options += ["--tmpfs", "/dev/shm"]
+        for node in device_nodes.names_for_sandbox(gpus):
+            options += ["--dev-bind-try", str(self.dev_folder / node), f"/dev/{node}"]
+        return options
 
-    def _host_files(self) -> Iterator[str]:
-        software = [Path(name) for name in self._SOFTWARE]
-        for link in filter(Path.is_symlink, software):
-            yield from ("--symlink", str(link.readlink()), str(link))
-        visible = [
-            *(path for path in software if path.is_dir() and not path.is_symlink()),
-            *(path for pattern in self._SETTINGS for path in Path("/etc").glob(pattern) if path.exists()),
-            *([] if self.python.is_relative_to("/usr") else [Path(sys.base_prefix).resolve()]),
-            *self.shared_folders,
-        ]
-        for path in visible:
-            yield from ("--ro-bind", str(path), str(path))
-        # The state folder has the agent's secret and other people's tasks, and may lie inside a shared one.
-        for path in visible:
-            if not self.user and self._state_dir.is_relative_to(path.resolve()):
-                yield from ("--tmpfs", str(path / self._state_dir.relative_to(path.resolve())))
+    def _host_file_options(self) -> list[str]:
+        """Return the options that show the task the host's software and shared folders, read-only."""
+        options = []
+        visible_paths = []
+        for name in _SYSTEM_FOLDERS:
+            path = Path(name)
+            if path.is_symlink():
+                options += ["--symlink", str(path.readlink()), name]
+            elif path.is_dir():
+                visible_paths.append(path)
+        for pattern in _VISIBLE_IN_ETC:
+            visible_paths += [path for path in Path("/etc").glob(pattern) if path.exists()]
+        if not self.python.is_relative_to("/usr"):
+            visible_paths.append(Path(sys.base_prefix).resolve())
+        visible_paths += self.shared_folders
 
-    def _if_supported(self, option: str, *values: str) -> list[str]:
+        for path in visible_paths:
+            options += ["--ro-bind", str(path), str(path)]
+        if not self.user:  # A task that runs as another user cannot enter the state folder anyway.
+            options += self._options_to_hide_state_dir(visible_paths)
+        return options
+
+    def _options_to_hide_state_dir(self, visible_paths: Sequence[Path]) -> list[str]:
+        """Cover the state folder wherever it is visible, since it has the agent's secret and other people's tasks."""
+        options = []
+        for path in visible_paths:
+            real_path = path.resolve()
+            if self._state_dir.is_relative_to(real_path):
+                options += ["--tmpfs", str(path / self._state_dir.relative_to(real_path))]
+        return options
+
+    def _option_if_supported(self, option: str, *values: str) -> list[str]:
         return [option, *values] if option in self._bwrap_help else []
 
 
-def _program(name: str) -> str:
+def _prepare_staging_mounts(folder: AttemptFolder, provisions: Provisions) -> list[tuple[str, str]]:
+    """Create the mount points of data sets, and return the mounts that put all folders in the staging folder."""
+    data_folder = folder.box / "data"
+    for name in provisions.datasets:
+        (data_folder / name).mkdir(parents=True, exist_ok=True)
+        data_folder.chmod(0o755)
+    mounts = [(str(folder.box), str(_STAGING_FOLDER))]
+    for name, path in provisions.host_paths(folder.box).items():
+        is_in_box = path.parent == folder.box
+        if not is_in_box:
+            mounts.append((str(path), str(_STAGING_FOLDER / name)))
+    return mounts
+
+
+def _task_folder_options(sources: Mapping[str, Path], provisions: Provisions) -> list[str]:
+    writable_names = [*WRITABLE_FOLDERS, "models"]
+    if provisions.may_write_packages:
+        writable_names.append("packages")
+    options = []
+    for name, source in sources.items():
+        bind_option = "--bind" if name in writable_names else "--ro-bind"
+        options += [bind_option, str(source), confined_path(name)]
+    return options
+
+
+def _etc_options(folder: AttemptFolder, *, etc_source: Path, is_trusted: bool) -> list[str]:
+    """Return the options that put the box's own files in /etc. A trusted step looks names up as the host does."""
+    options = []
+    for path in (folder.box / "etc").iterdir():
+        comes_from_host = is_trusted and path.name in _NAME_LOOKUP_FILES
+        if not comes_from_host:
+            options += ["--ro-bind", str(etc_source / path.name), f"/etc/{path.name}"]
+    return options
+
+
+def _host_network_options() -> list[str]:
+    options = ["--share-net"]
+    for name in _NAME_LOOKUP_FILES:
+        options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
+    return options
+
+
+def _require_program(name: str) -> str:
     if path := shutil.which(name):
         return path
     raise GputideError(f"{name} is not installed")

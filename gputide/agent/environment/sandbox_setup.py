@@ -1,6 +1,6 @@
-"""What the service's sandbox needs of the system: a user for tasks, and permission to make user namespaces.
+"""What the service's sandbox needs from the system: a user for tasks, and permission to create user namespaces.
 
-Ubuntu grants that permission by a program's path, in an AppArmor profile. One for /usr/bin/bwrap would lift the
+Ubuntu gives that permission by a program's path, in an AppArmor profile. A profile for /usr/bin/bwrap would lift the
 restriction for every user, and would cancel out Ubuntu's own profile for that path. So tasks get a private copy of
 bwrap, which only their user may run.
 """
@@ -16,7 +16,7 @@ from gputide.core.errors import GputideError
 
 TASK_USER = "gputide-task"
 PRIVATE_BWRAP = installed_versions.ROOT / "libexec/bwrap"
-PROFILE = Path("/etc/apparmor.d/gputide-bwrap")
+PROFILE_PATH = Path("/etc/apparmor.d/gputide-bwrap")
 PROFILE_TEXT = f"""\
 # Lets gputide's own copy of bubblewrap make the user namespace that a task's sandbox needs.
 abi <abi/4.0>,
@@ -26,14 +26,14 @@ profile gputide-bwrap {PRIVATE_BWRAP} flags=(unconfined) {{
   userns,
 }}
 """
-_RESTRICTION_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_RESTRICTION_SETTING = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
-def restricts_namespaces() -> bool:
-    return _RESTRICTION_SWITCH.exists() and _RESTRICTION_SWITCH.read_text().strip() == "1"
+def system_restricts_namespaces() -> bool:
+    return _RESTRICTION_SETTING.exists() and _RESTRICTION_SETTING.read_text().strip() == "1"
 
 
-def has_user(name: str) -> bool:
+def user_exists(name: str) -> bool:
     try:
         pwd.getpwnam(name)
     except KeyError:
@@ -41,54 +41,56 @@ def has_user(name: str) -> bool:
     return True
 
 
-def require_parts(task_user: str) -> None:
-    if task_user != TASK_USER and not has_user(task_user):
+def require_prerequisites(task_user: str) -> None:
+    """Raise if the system lacks something that the installation cannot add by itself."""
+    if task_user != TASK_USER and not user_exists(task_user):
         raise GputideError(f"There is no user named {task_user} to run tasks as.")
     if not shutil.which("bwrap"):
         raise GputideError("bubblewrap is not installed. Install that package with apt or dnf.")
-    if restricts_namespaces() and not shutil.which("apparmor_parser"):
+    if system_restricts_namespaces() and not shutil.which("apparmor_parser"):
         raise GputideError("This system restricts user namespaces, and lacks apparmor_parser: apt install apparmor.")
 
 
 def add_task_user() -> None:
-    if not has_user(TASK_USER):
+    if not user_exists(TASK_USER):
         options = ["--system", "--user-group", "--home-dir=/nonexistent", "--shell=/usr/sbin/nologin"]
         system_programs.run("useradd", *options, TASK_USER)
 
 
 def copy_bwrap(task_user: str) -> None:
-    system_programs.run(*copy_command(task_user))
+    system_programs.run(*copy_bwrap_command(task_user))
 
 
-def installed_profile() -> str | None:
-    return PROFILE.read_text() if PROFILE.exists() else None
+def read_installed_profile() -> str | None:
+    return PROFILE_PATH.read_text() if PROFILE_PATH.exists() else None
 
 
-def load_profile(text: str) -> None:
-    """Only where the system needs one."""
-    if restricts_namespaces():
-        PROFILE.write_text(text)
-        system_programs.run("apparmor_parser", "--replace", PROFILE)
+def load_profile_if_needed(text: str) -> None:
+    if system_restricts_namespaces():
+        PROFILE_PATH.write_text(text)
+        system_programs.run("apparmor_parser", "--replace", PROFILE_PATH)
 
 
-def copy_command(task_user: str) -> list[str]:
-    """The service runs this at each start too, so that the copy gets the system's security updates."""
+def copy_bwrap_command(task_user: str) -> list[str]:
+    """Return the command that makes the private copy. The service runs it at each start, to get security updates."""
     group_id = pwd.getpwnam(task_user).pw_gid
     source = shutil.which("bwrap") or "/usr/bin/bwrap"
     return ["/usr/bin/install", "-D", "--compare", "--mode=750", f"--group={group_id}", source, str(PRIVATE_BWRAP)]
 
 
 def private_bwrap_for(user: tuple[int, int] | None) -> str | None:
-    """None unless there is a copy, and it is this user's to run."""
-    if user and os.access(PRIVATE_BWRAP, os.X_OK) and PRIVATE_BWRAP.stat().st_gid == user[1]:
-        return str(PRIVATE_BWRAP)
-    return None
+    """Return the path of the private copy, or None if there is none that this user may run."""
+    if user is None or not os.access(PRIVATE_BWRAP, os.X_OK):
+        return None
+    _, group_id = user
+    return str(PRIVATE_BWRAP) if PRIVATE_BWRAP.stat().st_gid == group_id else None
 
 
 def remove() -> None:
-    if PROFILE.exists():
-        subprocess.run(["apparmor_parser", "--remove", PROFILE], capture_output=True, check=False)
-        PROFILE.unlink()
+    """Remove the profile, the private copy and the user for tasks."""
+    if PROFILE_PATH.exists():
+        subprocess.run(["apparmor_parser", "--remove", PROFILE_PATH], capture_output=True, check=False)
+        PROFILE_PATH.unlink()
     PRIVATE_BWRAP.unlink(missing_ok=True)
-    if has_user(TASK_USER):
+    if user_exists(TASK_USER):
         system_programs.run("userdel", TASK_USER)

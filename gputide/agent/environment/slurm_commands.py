@@ -1,25 +1,26 @@
-"""What batch scripts call on a cluster, for a host that is none."""
+"""Stand-ins for the commands that batch scripts call on a Slurm cluster."""
 
 from pathlib import Path
 
 from gputide.core.slurm_options import BY_LETTER, TAKES_VALUE
 
-_WITH_A_VALUE = [
-    *(f"-{letter}" for letter, name in BY_LETTER.items() if TAKES_VALUE[name] or letter == "W"),
-    *(f"--{name}" for name, takes_value in TAKES_VALUE.items() if takes_value),
-    *(
-        "--cpu-bind",
-        "--cpu_bind",
-        "--epilog",
-        "--jobid",
-        "--mpi",
-        "--prolog",
-        "--task-epilog",
-        "--task-prolog",
-        "--wait",
-    ),
+# -W is --wait, which takes a value in srun but none in sbatch.
+_SHORT_OPTIONS_WITH_VALUE = [f"-{letter}" for letter, name in BY_LETTER.items() if TAKES_VALUE[name] or letter == "W"]
+_LONG_OPTIONS_WITH_VALUE = [f"--{name}" for name, takes_value in TAKES_VALUE.items() if takes_value]
+_SRUN_ONLY_OPTIONS_WITH_VALUE = [
+    "--cpu-bind",
+    "--cpu_bind",
+    "--epilog",
+    "--jobid",
+    "--mpi",
+    "--prolog",
+    "--task-epilog",
+    "--task-prolog",
+    "--wait",
 ]
-# It honours the options that change what a command finds, and names the rest.
+_OPTIONS_WITH_VALUE = _SHORT_OPTIONS_WITH_VALUE + _LONG_OPTIONS_WITH_VALUE + _SRUN_ONLY_OPTIONS_WITH_VALUE
+
+# This srun honours the options that set the command's folder and variables, and names those that it ignores.
 _SRUN = r"""#!/bin/sh
 exports() {
     set -f; IFS=,
@@ -42,13 +43,13 @@ while [ $# -gt 0 ]; do
 done
 [ -z "$passed" ] || echo "[gputide: srun starts its command once, and ignores$passed]" >&2
 exec "$@"
-""".replace("WITH_A_VALUE", " | ".join(_WITH_A_VALUE))
+""".replace("WITH_A_VALUE", " | ".join(_OPTIONS_WITH_VALUE))
 _MODULE = """#!/bin/sh
 echo "[gputide: 'module $*' does nothing here; requirements.txt says what to install]" >&2
 """
 
 
-def lay_out(tools: Path) -> None:
+def write_stand_ins(bin_folder: Path) -> None:
     for name, script in {"srun": _SRUN, "module": _MODULE, "ml": _MODULE}.items():
-        (tools / name).write_text(script)
-        (tools / name).chmod(0o755)
+        (bin_folder / name).write_text(script)
+        (bin_folder / name).chmod(0o755)

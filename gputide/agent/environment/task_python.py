@@ -1,4 +1,4 @@
-"""Which Python tasks get. The install script follows the same rule when it installs that Python's headers."""
+"""Choosing the Python for tasks. The install script follows the same rule when it installs that Python's headers."""
 
 import subprocess
 import sys
@@ -7,18 +7,20 @@ from pathlib import Path
 
 _SYSTEM_FOLDERS = ("/usr/local/bin", "/usr/bin")
 # Current releases of PyTorch and NumPy need 3.10, and RHEL 9's python3 is 3.9.
-_IS_RECENT = "import sys; sys.exit(sys.version_info < (3, 10))"
+_VERSION_CHECK_SCRIPT = "import sys; sys.exit(sys.version_info < (3, 10))"
 
 
 @cache
 def find() -> Path:
-    """The system's python3 if it is recent enough, or else the one that the agent's own environment was made from."""
-    for folder in _SYSTEM_FOLDERS if sys.platform == "linux" else ():
-        candidate = Path(folder, "python3").resolve()
-        if candidate.exists() and candidate.is_relative_to("/usr") and _is_recent(candidate):
-            return candidate
+    """Return the system's python3 if it is recent enough, or else the one behind the agent's own environment."""
+    if sys.platform == "linux":
+        for folder in _SYSTEM_FOLDERS:
+            candidate = Path(folder, "python3").resolve()
+            if candidate.exists() and candidate.is_relative_to("/usr") and _is_recent(candidate):
+                return candidate
     return Path(sys.executable).resolve()
 
 
 def _is_recent(python: Path) -> bool:
-    return subprocess.run([python, "-I", "-S", "-c", _IS_RECENT], capture_output=True, check=False).returncode == 0
+    result = subprocess.run([python, "-I", "-S", "-c", _VERSION_CHECK_SCRIPT], capture_output=True, check=False)
+    return result.returncode == 0

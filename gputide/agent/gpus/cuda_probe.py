@@ -1,6 +1,6 @@
 """The script that tests CUDA inside a task's sandbox. It runs on tasks' Python, so it imports nothing of gputide.
 
-On each card it makes a context, fills memory and reads it back. It calls the driver's own library, which needs no CUDA
+On each GPU it creates a context, fills memory and reads it back. It calls the driver's own library, which needs no CUDA
 toolkit. Its last line begins with "passed: " or "failed: ". Any other end means that it could not run.
 """
 
@@ -11,7 +11,7 @@ import uuid
 
 _PATTERN = b"\xa5\x5a\xc3\x3c"
 _WORDS = 2**22  # 16 MiB
-_ADVICE = {
+_ADVICE_BY_ERROR_CODE = {
     46: "Its compute mode may be 'prohibited', which nvidia-smi -c DEFAULT changes.",
     802: "A server with NVSwitch needs the nvidia-fabricmanager service.",
     803: "The driver's library and its kernel module differ, so reboot the host.",
@@ -32,15 +32,16 @@ class Cuda:
             name = ctypes.c_char_p()
             self._library.cuGetErrorName(code, ctypes.byref(name))
             error = name.value.decode() if name.value else "an error"
-            raise Failure(f"{function} gave {error} ({code}). {_ADVICE.get(code, '')}")
+            raise Failure(f"{function} gave {error} ({code}). {_ADVICE_BY_ERROR_CODE.get(code, '')}")
 
-    def number(self, function: str, *arguments: object) -> int:
+    def get_int(self, function: str, *arguments: object) -> int:
+        """Call a function that writes an integer to its first argument, and return that integer."""
         answer = ctypes.c_int()
         self.call(function, ctypes.byref(answer), *arguments)
         return answer.value
 
 
-def uuid_of(cuda: Cuda, device: int) -> str:
+def read_uuid(cuda: Cuda, device: int) -> str:
     raw = ctypes.create_string_buffer(16)
     cuda.call("cuDeviceGetUuid", raw, device)
     return f"GPU-{uuid.UUID(bytes=raw.raw)}"
@@ -58,23 +59,26 @@ def fill_and_read_back(cuda: Cuda, device: int) -> None:
     cuda.call("cuMemAlloc_v2", ctypes.byref(address), size)
     cuda.call("cuMemsetD32_v2", address, word, ctypes.c_size_t(_WORDS))
 
-    found = ctypes.create_string_buffer(len(expected))
-    cuda.call("cuMemcpyDtoH_v2", found, address, size)
-    if found.raw != expected:
+    read_back = ctypes.create_string_buffer(len(expected))
+    cuda.call("cuMemcpyDtoH_v2", read_back, address, size)
+    if read_back.raw != expected:
         raise Failure("What was read from the card's memory is not what was written there.")
 
 
 def probe(cuda: Cuda) -> str:
     cuda.call("cuInit", 0)
-    devices = [cuda.number("cuDeviceGet", position) for position in range(cuda.number("cuDeviceGetCount"))]
-    seen = ",".join(uuid_of(cuda, device) for device in devices)
-    given = os.environ["GPUTIDE_GPU_UUIDS"]
-    if seen != given:
-        raise Failure(f"The task was given {given}, but CUDA shows it {seen or 'no card'}.")
+    device_count = cuda.get_int("cuDeviceGetCount")
+    devices = [cuda.get_int("cuDeviceGet", position) for position in range(device_count)]
+    visible_uuids = ",".join(read_uuid(cuda, device) for device in devices)
+    assigned_uuids = os.environ["GPUTIDE_GPU_UUIDS"]
+    if visible_uuids != assigned_uuids:
+        raise Failure(f"The task was given {assigned_uuids}, but CUDA shows it {visible_uuids or 'no card'}.")
     for device in devices:
         fill_and_read_back(cuda, device)
-    version = cuda.number("cuDriverGetVersion")
-    return f"A task made a context, filled memory and read it back (CUDA {version // 1000}.{version % 1000 // 10})."
+    version = cuda.get_int("cuDriverGetVersion")
+    major = version // 1000
+    minor = version % 1000 // 10
+    return f"A task made a context, filled memory and read it back (CUDA {major}.{minor})."
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
-"""What the CUDA test has found on each card.
+"""What the CUDA test has found on each GPU.
 
-It is kept in the state folder, since the owner's own commands run the test too, beside a running agent.
+The results are kept in the state folder, since the owner's own commands run the test too, beside a running agent.
 """
 
 import fcntl
@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gputide.agent.state import state_files
+from gputide.agent.state import file_locks, state_files
 from gputide.core.protocol import GpuReport
 
 FOLDER_NAME = "gputide-cuda"
@@ -31,8 +31,8 @@ class CudaResult(Struct, frozen=True):
     detail: str
 
 
-class _Stored(Struct, frozen=True):
-    """A result holds until the host reboots or gets another driver, since either can mend or break CUDA."""
+class _StoredResult(Struct, frozen=True):
+    """A result is valid until the host reboots or gets another driver, since either can mend or break CUDA."""
 
     result: CudaResult
     boot_id: str
@@ -43,14 +43,14 @@ class CudaResults:
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / FOLDER_NAME
 
-    def of(self, gpu: GpuReport) -> CudaResult | None:
-        stored = state_files.read(self._folder / f"{gpu.uuid}.json", _Stored)
+    def read(self, gpu: GpuReport) -> CudaResult | None:
+        stored = state_files.read(self._result_file(gpu), _StoredResult)
         if stored and stored.boot_id == _boot_id() and stored.driver == gpu.driver:
             return stored.result
         return None
 
     def store(self, gpu: GpuReport, result: CudaResult) -> None:
-        state_files.write(self._folder / f"{gpu.uuid}.json", _Stored(result, _boot_id(), gpu.driver))
+        state_files.write(self._result_file(gpu), _StoredResult(result, _boot_id(), gpu.driver))
 
     def is_overruled(self, gpu: GpuReport) -> bool:
         return self._overruled_file(gpu).exists()
@@ -61,9 +61,9 @@ class CudaResults:
     def undo_overruling(self, gpu: GpuReport) -> None:
         self._overruled_file(gpu).unlink(missing_ok=True)
 
-    def screen(self, gpu: GpuReport) -> GpuReport:
-        """Withhold a card that has failed the test."""
-        result = self.of(gpu)
+    def withhold_if_failed(self, gpu: GpuReport) -> GpuReport:
+        """Return the report, with a fault if the GPU has failed the test and the owner has not overruled that."""
+        result = self.read(gpu)
         if gpu.fault or result is None or result.verdict != Verdict.FAILED or self.is_overruled(gpu):
             return gpu
         advice = f"Run the self-test once that is mended, or lend it anyway with `gputide agent overrule {gpu.index}`."
@@ -71,18 +71,21 @@ class CudaResults:
 
     @contextmanager
     def testing(self, gpus: Sequence[GpuReport]) -> Iterator[None]:
-        """Keep tasks off these cards meanwhile, and keep the test from being taken for the owner's own work."""
+        """Mark GPUs as under test. That keeps tasks off them, and the test is not taken for the owner's own work."""
         with ExitStack() as stack:
             for uuid in sorted(gpu.uuid for gpu in gpus):
-                # Only to read, since root may have made the file for an agent that is not root.
+                # Open it read-only, since root may have created the file for an agent that is not root.
                 lock = os.open(self._folder / f"{uuid}.lock", os.O_CREAT | os.O_RDONLY, 0o644)
                 stack.callback(os.close, lock)
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def under_test(self) -> set[str]:
-        """The UUIDs of the cards that any process is testing now."""
-        return {path.stem for path in self._folder.glob("*.lock") if state_files.is_locked(path)}
+    def uuids_under_test(self) -> set[str]:
+        """Return the UUIDs of the GPUs that any process is testing now."""
+        return {path.stem for path in self._folder.glob("*.lock") if file_locks.is_locked(path)}
+
+    def _result_file(self, gpu: GpuReport) -> Path:
+        return self._folder / f"{gpu.uuid}.json"
 
     def _overruled_file(self, gpu: GpuReport) -> Path:
         return self._folder / f"{gpu.uuid}.overruled"

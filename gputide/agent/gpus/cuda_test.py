@@ -1,4 +1,4 @@
-"""Testing that CUDA works for a task on a card, by running `cuda_probe` as one."""
+"""Testing that CUDA works on a GPU, by running `cuda_probe` there as a task."""
 
 import inspect
 import logging
@@ -9,91 +9,96 @@ from pathlib import Path
 
 from gputide.agent.environment import device_nodes, probe_scripts
 from gputide.agent.environment.isolation import Isolation
-from gputide.agent.environment.probe_scripts import Trial
+from gputide.agent.environment.probe_scripts import Probe
 from gputide.agent.gpus import cuda_probe
-from gputide.agent.gpus.allocation import has_strangers, is_in_use
+from gputide.agent.gpus.allocation import has_foreign_processes, is_in_use
 from gputide.agent.gpus.cuda_results import CudaResult, CudaResults, Verdict
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.protocol import GpuReport
 
 logger = logging.getLogger(__name__)
 
-_MEMORY_MIB_FOR_EACH_CARD = 1024
+_MEMORY_MIB_PER_GPU = 1024
 
 
 @dataclass(frozen=True)
 class CudaTest:
     isolation: Isolation
     state_dir: Path
-    read_cards: Callable[[], list[GpuReport]]
+    read_gpus: Callable[[], list[GpuReport]]
 
     @property
     def results(self) -> CudaResults:
         return CudaResults(self.state_dir)
 
-    def untested(self, gpus: Sequence[GpuReport]) -> list[GpuReport]:
-        real = [gpu for gpu in gpus if not gpu.simulated]
-        return [gpu for gpu in real if self.results.of(gpu) is None and not self.results.is_overruled(gpu)]
+    def select_untested(self, gpus: Sequence[GpuReport]) -> list[GpuReport]:
+        """Return the GPUs that still need the test."""
+        real_gpus = [gpu for gpu in gpus if not gpu.simulated]
+        return [gpu for gpu in real_gpus if self.results.read(gpu) is None and not self.results.is_overruled(gpu)]
 
     def run_on_each(
         self,
         gpus: Sequence[GpuReport],
-        parent: Path,
+        parent_folder: Path,
         seconds: float = probe_scripts.MAX_SECONDS,
-        check: Callable[[], None] = lambda: None,
+        abort_check: Callable[[], None] = lambda: None,
     ) -> list[CudaResult]:
-        """Test the cards side by side, each in a sandbox of its own, so that one card's fault is not all of theirs.
+        """Test the GPUs side by side, each in its own sandbox, so that a fault in one is not blamed on the others.
 
-        The trials' folders go under `parent`. `check` is called while they run, and may raise to abandon them.
+        The probes' folders go under `parent_folder`. `abort_check` is called meanwhile, and may raise to abandon them.
         """
         with ThreadPoolExecutor(len(gpus)) as pool:
-            return list(pool.map(lambda gpu: self._run_and_store(gpu, parent, seconds, check), gpus))
+            return list(pool.map(lambda gpu: self._run_and_store(gpu, parent_folder, seconds, abort_check), gpus))
 
     def run_on_all_together(self, gpus: Sequence[GpuReport]) -> CudaResult:
-        """This shows whether a task with several cards finds them in the order in which they are listed to it."""
+        """Test whether a task with several GPUs finds them in the order in which they are listed to it."""
         with self.results.testing(gpus):
             if not all(map(self._is_idle, gpus)):
                 return CudaResult(Verdict.UNKNOWN, "It was not tested, since a card is not idle.")
-            return self._probe(gpus, self.state_dir, probe_scripts.MAX_SECONDS, lambda: None)
+            return self._run_probe(gpus, self.state_dir, probe_scripts.MAX_SECONDS, lambda: None)
 
-    def _run_and_store(self, gpu: GpuReport, parent: Path, seconds: float, check: Callable[[], None]) -> CudaResult:
+    def _run_and_store(
+        self, gpu: GpuReport, parent_folder: Path, seconds: float, abort_check: Callable[[], None]
+    ) -> CudaResult:
         with self.results.testing([gpu]):
             if not self._is_idle(gpu):
                 return CudaResult(Verdict.UNKNOWN, "It was not tested, since it is not idle.")
-            result = self._probe([gpu], parent, seconds, check)
-            if result.verdict == Verdict.FAILED and self._has_been_taken(gpu):
+            result = self._run_probe([gpu], parent_folder, seconds, abort_check)
+            if result.verdict == Verdict.FAILED and self._is_used_by_someone_else(gpu):
                 return CudaResult(Verdict.UNKNOWN, "Someone began to use it during the test.")
             # A test that could not run says nothing against an earlier result.
-            if result.verdict != Verdict.UNKNOWN or self.results.of(gpu) is None:
+            if result.verdict != Verdict.UNKNOWN or self.results.read(gpu) is None:
                 self.results.store(gpu, result)
         logger.info("The CUDA test of GPU %s: %s. %s", gpu.index, result.verdict, result.detail)
         return result
 
-    def _probe(self, gpus: Sequence[GpuReport], parent: Path, seconds: float, check: Callable[[], None]) -> CudaResult:
-        memory_mib = _MEMORY_MIB_FOR_EACH_CARD * len(gpus)
-        trial = Trial(inspect.getsource(cuda_probe), gpus, memory_mib, seconds)
+    def _run_probe(
+        self, gpus: Sequence[GpuReport], parent_folder: Path, seconds: float, abort_check: Callable[[], None]
+    ) -> CudaResult:
+        memory_mib = _MEMORY_MIB_PER_GPU * len(gpus)
+        probe = Probe(inspect.getsource(cuda_probe), gpus, memory_mib, seconds)
         try:
-            ran = probe_scripts.run(self.isolation, parent, trial, check)
+            job_result = probe_scripts.run(self.isolation, parent_folder, probe, abort_check)
         except OSError as error:
             return CudaResult(Verdict.UNKNOWN, f"The test could not run ({error}).")
-        if ran.status.stopped:
+        if job_result.status.stopped:
             return CudaResult(Verdict.UNKNOWN, f"The test did not end within {seconds:.0f} s.")
-        verdict, _, detail = ran.last_line.partition(": ")
+        verdict, _, detail = job_result.last_line.partition(": ")
         if verdict == Verdict.PASSED:
             return CudaResult(Verdict.PASSED, detail)
         if verdict != Verdict.FAILED:
-            return CudaResult(Verdict.UNKNOWN, f"The test could not run ({ran.last_line}).")
-        if absent := device_nodes.missing(gpus):
-            detail += f" The agent could not create /dev/{absent[0]}, which NVIDIA's nvidia-modprobe does."
+            return CudaResult(Verdict.UNKNOWN, f"The test could not run ({job_result.last_line}).")
+        if missing_nodes := device_nodes.missing_names(gpus):
+            detail += f" The agent could not create /dev/{missing_nodes[0]}, which NVIDIA's nvidia-modprobe does."
         return CudaResult(Verdict.FAILED, detail)
 
     def _is_idle(self, gpu: GpuReport) -> bool:
-        """A task's card is not idle, even if the task has not touched it yet."""
+        """Return whether the GPU is idle. One that is granted to a task is not, even before the task touches it."""
         for folder in AttemptFolder.all_in(self.state_dir):
-            held = folder.grant()
-            if held and gpu.uuid in held.grant.gpu_uuids and folder.status().ended_at is None:
+            stored = folder.read_grant()
+            if stored and gpu.uuid in stored.grant.gpu_uuids and not folder.has_ended():
                 return False
-        return any(card.uuid == gpu.uuid and is_in_use(card) is False for card in self.read_cards())
+        return any(reading.uuid == gpu.uuid and is_in_use(reading) is False for reading in self.read_gpus())
 
-    def _has_been_taken(self, gpu: GpuReport) -> bool:
-        return any(card.uuid == gpu.uuid and has_strangers(card) for card in self.read_cards())
+    def _is_used_by_someone_else(self, gpu: GpuReport) -> bool:
+        return any(reading.uuid == gpu.uuid and has_foreign_processes(reading) for reading in self.read_gpus())

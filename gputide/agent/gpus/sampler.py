@@ -20,36 +20,41 @@ import psutil
 from gputide.core.errors import GputideError
 from gputide.core.protocol import GpuReport
 
-_FIRST_ANSWER_SECONDS = 30  # without persistence mode, the driver wakes each card first
+_FIRST_ANSWER_SECONDS = 30  # Without persistence mode, the driver wakes each GPU first.
 _ANSWER_SECONDS = 5
-_SILENT = "The NVIDIA driver does not answer."
+_NO_ANSWER_MESSAGE = "The NVIDIA driver does not answer."
 
 
 class NoGpus(GputideError):
-    pass
+    """The driver cannot be used, or reports no GPU."""
 
 
 class Sampler:
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
-        self._given_up: subprocess.Popen[bytes] | None = None
+        self._killed_child: subprocess.Popen[bytes] | None = None
         self._waking_until: float | None = None
+        """While a new child has not answered yet, the time at which to give up on it."""
         self._library_inodes: dict[Path, int | None] = {}
         self._lock = threading.Lock()
 
     def read(self, *, patient: bool = False) -> list[GpuReport]:
-        """Unless `patient`, this returns within seconds, and a new child goes on waking the cards meanwhile."""
+        """Read the GPUs, or raise NoGpus.
+
+        A new child may be slow to wake them. Unless `patient`, this raises within seconds and lets the child go on.
+        """
         with self._lock:
             return self._read(patient=patient)
 
     def _read(self, *, patient: bool) -> list[GpuReport]:
-        if any(_inode(path) != inode for path, inode in self._library_inodes.items()):
+        was_library_replaced = any(_inode(path) != inode for path, inode in self._library_inodes.items())
+        if was_library_replaced:
             self.close()
         try:
             child = self._child or self._start()
             if self._waking_until is not None:
-                self._await_first_answer(child, self._waking_until, patient=patient)
-            answer = _ask(child)
+                self._wait_for_first_answer(child, self._waking_until, patient=patient)
+            answer = _fetch_reading(child)
             if isinstance(answer, str):
                 raise NoGpus(answer)
         except NoGpus:
@@ -61,33 +66,37 @@ class Sampler:
     def close(self) -> None:
         self._library_inodes = {}
         if self._child:
-            self._given_up, self._child, self._waking_until = self._child, None, None
-            self._given_up.kill()
+            self._killed_child = self._child
+            self._child = None
+            self._waking_until = None
+            self._killed_child.kill()
             with suppress(subprocess.TimeoutExpired, OSError):
-                self._given_up.communicate(timeout=1)
+                self._killed_child.communicate(timeout=1)
 
     def _start(self) -> subprocess.Popen[bytes]:
-        # A process that is stuck inside the driver cannot be killed, and another would only join it.
-        if self._given_up and self._given_up.poll() is None:
-            raise NoGpus(_SILENT)
+        # A process that is stuck inside the driver cannot be killed, and another would only get stuck too.
+        if self._killed_child and self._killed_child.poll() is None:
+            raise NoGpus(_NO_ANSWER_MESSAGE)
         command = [sys.executable, "-P", "-m", "gputide.agent.gpus.nvml"]
         self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._waking_until = time.monotonic() + _FIRST_ANSWER_SECONDS
-        _put_question(self._child)
+        _request_reading(self._child)
         return self._child
 
-    def _await_first_answer(self, child: subprocess.Popen[bytes], until: float, *, patient: bool) -> None:
-        _answer(child, max(0, until - time.monotonic()) if patient else _ANSWER_SECONDS)  # which may be old by now
+    def _wait_for_first_answer(self, child: subprocess.Popen[bytes], until: float, *, patient: bool) -> None:
+        """Wait for a new child's first answer and discard it, since it may be old by now."""
+        seconds = max(0, until - time.monotonic()) if patient else _ANSWER_SECONDS
+        _read_answer(child, seconds)
         self._waking_until = None
         self._library_inodes = {path: _inode(path) for path in _loaded_libraries(child)}
 
 
 def _loaded_libraries(child: subprocess.Popen[bytes]) -> list[Path]:
     try:
-        mapped = psutil.Process(child.pid).memory_maps()
-    except (psutil.Error, AttributeError):  # macOS has no such call, and no NVIDIA driver
+        regions = psutil.Process(child.pid).memory_maps()
+    except (psutil.Error, AttributeError):  # macOS has no such call, and no NVIDIA driver.
         return []
-    return [Path(region.path) for region in mapped if "libnvidia-ml.so" in region.path]
+    return [Path(region.path) for region in regions if "libnvidia-ml.so" in region.path]
 
 
 def _inode(path: Path) -> int | None:
@@ -97,23 +106,26 @@ def _inode(path: Path) -> int | None:
         return None
 
 
-def _ask(child: subprocess.Popen[bytes]) -> list[GpuReport] | str:
-    _put_question(child)
+def _fetch_reading(child: subprocess.Popen[bytes]) -> list[GpuReport] | str:
+    """Return the GPUs, or a sentence that says what is wrong."""
+    _request_reading(child)
+    line = _read_answer(child, _ANSWER_SECONDS)
     try:
-        answer: list[GpuReport] | str = msgspec.json.decode(_answer(child, _ANSWER_SECONDS), type=list[GpuReport] | str)
+        answer: list[GpuReport] | str = msgspec.json.decode(line, type=list[GpuReport] | str)
     except msgspec.DecodeError:
         return "The NVIDIA driver's library crashed, or gave readings that make no sense."
     return answer
 
 
-def _put_question(child: subprocess.Popen[bytes]) -> None:
+def _request_reading(child: subprocess.Popen[bytes]) -> None:
     assert child.stdin
-    with suppress(OSError):  # a child that has crashed gives an empty answer
+    with suppress(OSError):  # A child that has crashed gives an empty answer.
         os.write(child.stdin.fileno(), b"\n")
 
 
-def _answer(child: subprocess.Popen[bytes], seconds: float) -> bytes:
+def _read_answer(child: subprocess.Popen[bytes], seconds: float) -> bytes:
     assert child.stdout
-    if not select.select([child.stdout], [], [], seconds)[0]:
-        raise NoGpus(_SILENT)
+    readable, _, _ = select.select([child.stdout], [], [], seconds)
+    if not readable:
+        raise NoGpus(_NO_ANSWER_MESSAGE)
     return child.stdout.readline()

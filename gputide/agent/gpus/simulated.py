@@ -1,4 +1,4 @@
-"""Cards that are not there. Only the cards are faked: tasks are real processes."""
+"""Simulated GPUs. Only the GPUs are faked, and their tasks are real processes."""
 
 import random
 import re
@@ -9,9 +9,10 @@ from gputide.core.errors import InputError, shown
 from gputide.core.gpus import is_model
 from gputide.core.protocol import GpuReport
 
-_MAX_CARDS = 64
-_DEFAULT_MIB = 24576
-_MEMORY_MIB = {
+_GROUP_PATTERN = re.compile(r"(?:(?P<count>[1-9]\d{0,3})\s*[x*]\s*)?(?P<model>[a-z][\w .-]{0,80})", re.IGNORECASE)
+_MAX_GPUS = 64
+_DEFAULT_MEMORY_MIB = 24576
+_MEMORY_MIB_BY_MODEL = {
     "T4": 15360,
     "V100": 32768,
     "A10": 23028,
@@ -29,35 +30,47 @@ _MEMORY_MIB = {
 }
 
 
-def parse_cards(spec: str) -> list[tuple[str, int]]:
-    """Read `2xRTX 4090, 1xA100 40GB` as a model and its MiB for each card."""
-    cards: list[tuple[str, int]] = []
-    for part in spec.split(","):
-        match = re.fullmatch(r"(?:([1-9]\d{0,3})\s*[x*]\s*)?([a-z][\w .-]{0,80})", part.strip(), re.IGNORECASE)
+def parse_gpus(spec: str) -> list[tuple[str, int]]:
+    """Read a text like `2xRTX 4090, 1xA100 40GB`, and return the model and the memory in MiB of each GPU."""
+    gpus = []
+    for group in spec.split(","):
+        match = _GROUP_PATTERN.fullmatch(group.strip())
         if not match:
-            raise InputError(f"{shown(part)} does not describe GPUs. Write it like '2xRTX 4090' or '1xA100 40GB'.")
-        model = match[2]
-        size = re.search(r"\b(\d{1,4})\s*Gi?B\b", model, re.IGNORECASE)
-        known = next((mib for name, mib in _MEMORY_MIB.items() if is_model(model, name)), _DEFAULT_MIB)
-        cards += [(model, int(size[1]) * 1024 if size else known)] * int(match[1] or 1)
-    if len(cards) > _MAX_CARDS:
-        raise InputError(f"At most {_MAX_CARDS} GPUs can be simulated on a host.")
-    return cards
+            raise InputError(f"{shown(group)} does not describe GPUs. Write it like '2xRTX 4090' or '1xA100 40GB'.")
+        model = match["model"]
+        memory_mib = _memory_mib_of(model)
+        count = int(match["count"] or 1)
+        gpus += [(model, memory_mib) for _ in range(count)]
+    if len(gpus) > _MAX_GPUS:
+        raise InputError(f"At most {_MAX_GPUS} GPUs can be simulated on a host.")
+    return gpus
+
+
+def _memory_mib_of(model: str) -> int:
+    if stated_size := re.search(r"\b(\d{1,4})\s*Gi?B\b", model, re.IGNORECASE):
+        return int(stated_size[1]) * 1024
+    for known_model, memory_mib in _MEMORY_MIB_BY_MODEL.items():
+        if is_model(model, known_model):
+            return memory_mib
+    return _DEFAULT_MEMORY_MIB
 
 
 class SimulatedGpus:
-    def __init__(self, cards: list[tuple[str, int]], host_id: str, working: Collection[str]) -> None:
-        """`working` is a live view of the UUIDs that tasks hold."""
-        self._cards, self._host_id, self._working = cards, host_id, working
+    def __init__(self, gpus: list[tuple[str, int]], host_id: str, busy_uuids: Collection[str]) -> None:
+        """`busy_uuids` is a live view of the GPUs that are assigned to tasks."""
+        self._gpus = gpus
+        self._host_id = host_id
+        self._busy_uuids = busy_uuids
 
     def read(self) -> list[GpuReport]:
-        return [self._card(index, model, memory_mib) for index, (model, memory_mib) in enumerate(self._cards)]
+        return [self._read_gpu(index, model, memory_mib) for index, (model, memory_mib) in enumerate(self._gpus)]
 
-    def _card(self, index: int, model: str, memory_mib: int) -> GpuReport:
-        name = f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'{self._host_id}/{index}/{model}')}"
-        load = random.uniform(0.85, 1) if name in self._working else 0
+    def _read_gpu(self, index: int, model: str, memory_mib: int) -> GpuReport:
+        stable_id = uuid.uuid5(uuid.NAMESPACE_OID, f"{self._host_id}/{index}/{model}")
+        gpu_uuid = f"GPU-{stable_id}"
+        load = random.uniform(0.85, 1) if gpu_uuid in self._busy_uuids else 0
         return GpuReport(
-            uuid=name,
+            uuid=gpu_uuid,
             index=index,
             model=model,
             memory_mib=memory_mib,

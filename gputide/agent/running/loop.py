@@ -12,16 +12,17 @@ import psutil
 
 from gputide.agent.environment.containers import Containers
 from gputide.agent.environment.datasets import Datasets
-from gputide.agent.environment.packages import Installer
-from gputide.agent.environment.spare_supervisor import Spare
-from gputide.agent.gpus.allocation import Cards, has_strangers
+from gputide.agent.environment.preparation import Preparer
+from gputide.agent.environment.spare_supervisor import SpareSupervisor
+from gputide.agent.gpus.allocation import GpuAllocator, has_foreign_processes
 from gputide.agent.gpus.cuda_test import CudaTest
-from gputide.agent.running.holds import Holder
-from gputide.agent.running.runner import Runner, Tools
-from gputide.agent.running.self_test import Check, Tester
-from gputide.agent.running.server_api import Link
-from gputide.agent.state import state_files
-from gputide.agent.state.owner_policy import Policy
+from gputide.agent.running.context import RunnerContext
+from gputide.agent.running.holds import HoldRunner
+from gputide.agent.running.runner import TaskRunner
+from gputide.agent.running.self_test import Diagnose, SelfTestRunner
+from gputide.agent.running.server_api import ServerApi
+from gputide.agent.state import folders
+from gputide.agent.state.owner_policy import OwnerPolicy
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.agent_version import agent_version
 from gputide.core.errors import GputideError
@@ -30,150 +31,195 @@ from gputide.core.protocol import Assignment, HostReport, Orders
 
 logger = logging.getLogger(__name__)
 
-_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 5
+_MIN_RETRY_SECONDS = 0.5
+_MAX_RETRY_SECONDS = 5
+_LISTEN_RETRY_SECONDS = 1
+_SETTLING_HEARTBEAT_SECONDS = 1
+_MAX_HOSTNAME_CHARACTERS = 200
+_BYTES_PER_MIB = 2**20
 
 
 class Agent:
     def __init__(
         self,
-        link: Link,
-        cards: Cards,
-        installer: Installer,
-        policy: Policy,
+        *,
+        server: ServerApi,
+        allocator: GpuAllocator,
+        preparer: Preparer,
+        policy: OwnerPolicy,
         containers: Containers | None,
-        check: Check,
+        diagnose: Diagnose,
     ) -> None:
-        self._state_dir, self._link, self._policy = policy.state_dir, link, policy
-        self._news = threading.Event()
-        datasets, spare = Datasets(installer.caches, policy.task_disk_mib), Spare(installer.isolation, policy.state_dir)
-        cuda_test = CudaTest(installer.isolation, policy.state_dir, cards.as_the_driver_has_them)
-        self._tools = Tools(link, cards, installer, datasets, policy, spare, cuda_test, self._news.set)
-        self._containers, self._tester = containers, Tester(check, self._news.set)
-        self._runners: dict[str, Runner | Holder] = {}
-        self._version, self._problem = 0, ""
+        self._state_dir = policy.state_dir
+        self._server = server
+        self._policy = policy
+        self._containers = containers
+        self._heartbeat_wanted = threading.Event()
+        self._context = RunnerContext(
+            server=server,
+            allocator=allocator,
+            preparer=preparer,
+            datasets=Datasets(preparer.caches, policy.task_disk_mib),
+            policy=policy,
+            spare_supervisor=SpareSupervisor(preparer.isolation, policy.state_dir),
+            cuda_test=CudaTest(preparer.isolation, policy.state_dir, read_gpus=allocator.read_raw),
+            report_soon=self._heartbeat_wanted.set,
+        )
+        self._self_test = SelfTestRunner(diagnose, on_done=self._heartbeat_wanted.set)
+        self._runners: dict[str, TaskRunner | HoldRunner] = {}
+        self._obeyed_version = 0
+        self._last_gpu_problem = ""
 
     def serve(self) -> None:
-        self._adopt()
-        threading.Thread(target=self._listen, daemon=True).start()
-        retry_seconds, trouble = _FIRST_RETRY_SECONDS, ""
+        """Send heartbeats and obey the answers, until the server no longer knows this host."""
+        self._adopt_attempts_on_disk()
+        threading.Thread(target=self._listen_for_changes, daemon=True).start()
+        retry_seconds = _MIN_RETRY_SECONDS
+        last_error = ""
         while True:
-            self._news.clear()
-            report = self._report()
+            self._heartbeat_wanted.clear()
+            report = self._build_report()
             self._yield_to_owner(report)
             try:
-                orders = self._link.heartbeat(report)
+                orders = self._server.heartbeat(report)
                 self._obey(orders)
             except (Unreachable, Rejected) as error:
                 if isinstance(error, Rejected) and error.code == "bad_token":
                     self._withdraw_all()
                     raise
-                if str(error) != trouble:
-                    logger.warning("%s Running tasks keep their stop times. Trying again.", trouble := str(error))
-                time.sleep(_FIRST_RETRY_SECONDS)  # however much news there is
-                self._news.wait(retry_seconds - _FIRST_RETRY_SECONDS)
-                retry_seconds = min(2 * retry_seconds, _LAST_RETRY_SECONDS)
+                if str(error) != last_error:
+                    last_error = str(error)
+                    logger.warning("%s Running tasks keep their stop times. Trying again.", last_error)
+                self._wait_before_retry(retry_seconds)
+                retry_seconds = min(2 * retry_seconds, _MAX_RETRY_SECONDS)
                 continue
-            if trouble:
+            if last_error:
                 logger.info("Connected again.")
-            retry_seconds, trouble = _FIRST_RETRY_SECONDS, ""
-            if not orders.confirm:
-                self._news.wait(1 if any(gpu.settling for gpu in report.gpus) else orders.heartbeat_seconds)
+            retry_seconds = _MIN_RETRY_SECONDS
+            last_error = ""
+            self._wait_for_next_heartbeat(report, orders)
 
-    def _adopt(self) -> None:
+    def _wait_before_retry(self, seconds: float) -> None:
+        """Wait this long. A runner's news can shorten the wait, but not below the minimum."""
+        time.sleep(_MIN_RETRY_SECONDS)
+        self._heartbeat_wanted.wait(seconds - _MIN_RETRY_SECONDS)
+
+    def _wait_for_next_heartbeat(self, report: HostReport, orders: Orders) -> None:
+        if orders.confirm:
+            return  # An owner is waiting to hear that these orders are in effect.
+        is_settling = any(gpu.settling for gpu in report.gpus)
+        self._heartbeat_wanted.wait(_SETTLING_HEARTBEAT_SECONDS if is_settling else orders.heartbeat_seconds)
+
+    def _adopt_attempts_on_disk(self) -> None:
         for folder in AttemptFolder.all_in(self._state_dir):
-            if assignment := folder.assignment():
-                self._runners[assignment.token] = self._runner(folder, assignment)
+            if assignment := folder.read_assignment():
+                self._runners[assignment.token] = self._create_runner(folder, assignment)
             else:
                 folder.remove()
         for runner in self._runners.values():
             runner.start()
 
-    def _runner(self, folder: AttemptFolder, assignment: Assignment) -> Runner | Holder:
-        tools = self._tools
+    def _create_runner(self, folder: AttemptFolder, assignment: Assignment) -> TaskRunner | HoldRunner:
+        context = self._context
         if assignment.hold:
-            return Holder(tools, folder, assignment)
+            return HoldRunner(context, folder, assignment)
         if assignment.image and self._containers:
-            tools = replace(tools, installer=replace(tools.installer, isolation=self._containers))
-        return Runner(tools, folder, assignment)
+            preparer = replace(context.preparer, isolation=self._containers)
+            context = replace(context, preparer=preparer)
+        return TaskRunner(context, folder, assignment)
 
-    def _report(self) -> HostReport:
+    def _build_report(self) -> HostReport:
         self._runners = {token: runner for token, runner in self._runners.items() if runner.is_alive()}
-        gpus, problem = self._tools.cards.report()
-        if problem and problem != self._problem:
-            logger.warning("%s No task starts until that is mended.", problem)
-        self._problem, isolation = problem, self._tools.installer.isolation
+        gpus, gpu_problem = self._context.allocator.report()
+        if gpu_problem and gpu_problem != self._last_gpu_problem:
+            logger.warning("%s No task starts until that is mended.", gpu_problem)
+        self._last_gpu_problem = gpu_problem
+        isolation = self._context.preparer.isolation
         return HostReport(
             agent_version=agent_version(),
-            cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
-            memory_mib=psutil.virtual_memory().total // 2**20,
+            cpus=_count_usable_cpus(),
+            memory_mib=psutil.virtual_memory().total // _BYTES_PER_MIB,
             isolation=isolation.name,
-            enforced_limits=[*isolation.cgroups.enforced, *(["disk"] if self._policy.task_disk_mib else [])],
+            enforced_limits=isolation.enforced_limits(self._policy.task_disk_mib),
             network=isolation.network,
-            installs=self._tools.installer.uv is not None,
+            installs=self._context.preparer.uv is not None,
             shared_folders=[str(folder) for folder in isolation.shared_folders],
             gpus=gpus,
-            problem=problem,
+            problem=gpu_problem,
             attempts=[runner.report() for runner in self._runners.values()],
             registries=list(self._containers.registries) if self._containers else [],
-            checks=self._policy.checks and self._policy.is_open(self._link.now()),
+            checks=self._policy.allows_checks and self._policy.is_open(self._server.now()),
             hours=self._policy.hours,
-            reclaim=self._policy.reclaim(),
-            obeyed_version=self._version,
-            hostname=socket.gethostname()[:200],
+            reclaim=self._policy.active_reclaim(),
+            obeyed_version=self._obeyed_version,
+            hostname=socket.gethostname()[:_MAX_HOSTNAME_CHARACTERS],
             ends_holds=self._policy.ends_holds,
-            datasets=self._tools.datasets.report(),
-            disk_free_mib=state_files.free_mib(self._state_dir),
-            self_test=self._tester.result,
+            datasets=self._context.datasets.report(),
+            disk_free_mib=folders.free_mib(self._state_dir),
+            self_test=self._self_test.result,
         )
 
     def _yield_to_owner(self, report: HostReport) -> None:
-        if (notice_seconds := self._policy.yield_after_seconds) is not None:
-            shared = {gpu.uuid for gpu in report.gpus if has_strangers(gpu)}
-            for attempt in report.attempts:
-                if attempt.ended_at is None and shared.intersection(attempt.gpu_uuids):
-                    with suppress(OSError):  # it has ended meanwhile
-                        self._runners[attempt.token].give_way(notice_seconds)
+        """Give notice to the tasks on whose GPUs the owner has started a process, if the owner has asked for that."""
+        notice_seconds = self._policy.yield_after_seconds
+        if notice_seconds is None:
+            return
+        contested_uuids = {gpu.uuid for gpu in report.gpus if has_foreign_processes(gpu)}
+        for attempt in report.attempts:
+            if attempt.ended_at is None and contested_uuids.intersection(attempt.gpu_uuids):
+                with suppress(OSError):  # The attempt has ended meanwhile.
+                    self._runners[attempt.token].yield_to_owner(notice_seconds)
 
     def _obey(self, orders: Orders) -> None:
-        listed = {assignment.token: assignment for assignment in orders.assignments}
+        assignments = {assignment.token: assignment for assignment in orders.assignments}
         for token, runner in self._runners.items():
-            if token in listed:
-                runner.update(listed[token])
+            if token in assignments:
+                runner.update(assignments[token])
             else:
                 runner.withdraw()
-        for token in listed.keys() - self._runners.keys():
-            folder = AttemptFolder(self._state_dir / "attempts" / token)
-            try:
-                self._runners[token] = self._runner(folder, listed[token])
-            except OSError as error:
-                logger.warning("Task %s cannot be taken on: %s", listed[token].task_id, error)
-                folder.remove()
-            else:
-                self._runners[token].start()
-        with suppress(OSError):  # the next orders say so again
-            self._tools.datasets.delete(orders.deleted_datasets)
-        self._tester.obey(orders.self_test)
-        self._version = orders.version
+        for token in assignments.keys() - self._runners.keys():
+            self._start_runner(assignments[token])
+        with suppress(OSError):  # The next orders list these data sets again.
+            self._context.datasets.delete(orders.deleted_datasets)
+        self._self_test.obey(orders.self_test)
+        self._obeyed_version = orders.version
 
-    def _listen(self) -> None:
-        """Hear of changes between heartbeats."""
-        heard = 0
+    def _start_runner(self, assignment: Assignment) -> None:
+        folder = AttemptFolder(self._state_dir / "attempts" / assignment.token)
+        try:
+            runner = self._create_runner(folder, assignment)
+        except OSError as error:
+            logger.warning("Task %s cannot be taken on: %s", assignment.task_id, error)
+            folder.remove()
+            return
+        self._runners[assignment.token] = runner
+        runner.start()
+
+    def _listen_for_changes(self) -> None:
+        """Keep a request open to the server, and ask for a heartbeat as soon as the orders change."""
+        server_version = 0
         while True:
             try:
-                heard = self._link.wait_for_change(max(heard, self._version))
+                server_version = self._server.wait_for_change(max(server_version, self._obeyed_version))
             except GputideError as error:
                 if isinstance(error, Rejected):
-                    self._news.set()  # the heartbeat knows what to do about it
-                heard = 0
-                time.sleep(2 * _FIRST_RETRY_SECONDS)
+                    self._heartbeat_wanted.set()  # The main loop handles rejections.
+                server_version = 0
+                time.sleep(_LISTEN_RETRY_SECONDS)
                 continue
-            if heard != self._version:
-                self._news.set()
-            if heard < self._version:  # the server's database was restored from a backup
-                time.sleep(_FIRST_RETRY_SECONDS)
+            if server_version != self._obeyed_version:
+                self._heartbeat_wanted.set()
+            if server_version < self._obeyed_version:  # The server's database was restored from a backup.
+                time.sleep(_MIN_RETRY_SECONDS)
 
     def _withdraw_all(self) -> None:
         for runner in self._runners.values():
             runner.withdraw()
         for runner in self._runners.values():
             runner.join()
+
+
+def _count_usable_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,32 +1,26 @@
-"""One attempt on the host, from fetching its files to sending its results.
+"""Carrying out one attempt at a task, from fetching its files to sending its results.
 
-Each step goes by what is on disk, so an agent that restarts takes an attempt up wherever it had got to.
+Each step goes by what is on disk, so an agent that restarts continues an attempt from wherever it had got to.
 """
 
 import logging
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 from msgspec.structs import asdict, replace
 
 from gputide.agent.environment import probe_scripts, slurm_commands
-from gputide.agent.environment.caches import DiskUse
-from gputide.agent.environment.datasets import Datasets
+from gputide.agent.environment.disk_use import DiskUse
 from gputide.agent.environment.isolation import Provisions
-from gputide.agent.environment.packages import Installer, SetupFailed
-from gputide.agent.environment.spare_supervisor import Spare
-from gputide.agent.gpus.allocation import Cards
-from gputide.agent.gpus.cuda_test import CudaTest
-from gputide.agent.running.progress import Gauge
-from gputide.agent.running.server_api import Link
+from gputide.agent.environment.preparation_steps import SetupFailed
+from gputide.agent.running.context import RunnerContext
+from gputide.agent.running.progress import ProgressTracker
 from gputide.agent.running.transfers import Transfers
-from gputide.agent.state import state_files
-from gputide.agent.state.owner_policy import Policy
-from gputide.agent.state.state_files import AttemptFolder, Cut, HeldGrant, Status
+from gputide.agent.state import folders, state_files
+from gputide.agent.state.state_files import AttemptFolder, StoredGrant
 from gputide.agent.supervisor import crashes
 from gputide.core.errors import InputError
 from gputide.core.http import Rejected, Unreachable
@@ -35,95 +29,102 @@ from gputide.core.protocol import Assignment, AttemptReport, GpuReport, Grant
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
-_LOG_EVERY_SECONDS = 0.25
-_MEASURE_EVERY_SECONDS = 1
-_RETRY_SECONDS, _LAST_RETRY_SECONDS = 1, 60
+_LOG_INTERVAL_SECONDS = 0.25
+_MEASURE_INTERVAL_SECONDS = 1
+_BUSY_RETRY_SECONDS = 0.25
+_RETRY_SECONDS = 1
+_ERROR_RETRY_SECONDS = 60
+_SUPERVISOR_LEAD_SECONDS = 1
 _CLOCK_TOLERANCE_SECONDS = 0.25
-# What inputs can be blamed for, and any other host would meet too.
-_BAD_INPUTS = (InputError, FileExistsError, IsADirectoryError, NotADirectoryError)
-
-
-@dataclass(frozen=True)
-class Tools:
-    link: Link
-    cards: Cards
-    installer: Installer
-    datasets: Datasets
-    policy: Policy
-    spare: Spare
-    cuda_test: CudaTest
-    report_soon: Callable[[], None]
-    prefetches: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
+_MAX_ERROR_CHARACTERS = 500
+# The task's inputs are to blame for these errors, so any other host would meet them too.
+_BAD_INPUT_ERRORS = (InputError, FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 class Withdrawn(Exception):
-    """The server no longer wants this attempt."""
+    """The attempt is no longer wanted on this host."""
 
 
-class Runner(threading.Thread):
-    def __init__(self, tools: Tools, folder: AttemptFolder, assignment: Assignment) -> None:
+class TaskRunner(threading.Thread):
+    def __init__(self, context: RunnerContext, folder: AttemptFolder, assignment: Assignment) -> None:
         super().__init__(daemon=True)
-        self._tools, self._folder, self._assignment, self._token = tools, folder, assignment, assignment.token
-        self._news, self._grant_lock = threading.Event(), threading.Lock()
-        self._isolation, self._withdrawn = tools.installer.isolation, False
-        # An assignment from disk has no secrets and may have moved, so nothing runs on it before the server repeats it.
-        self._is_current = not folder.assignment_file.exists()
+        self._context = context
+        self._server = context.server
+        self._isolation = context.preparer.isolation
+        self._folder = folder
+        self._assignment = assignment
+        self._token = assignment.token
+        self._new_orders = threading.Event()
+        self._grant_lock = threading.Lock()
+        self._is_withdrawn = False
         self._supervisor: subprocess.Popen | None = None
-        self._ready: subprocess.Popen | None = None
-        self._transfers = Transfers(tools.link, folder, assignment, self._check, self._pause)
-        self._disk_use = DiskUse(folder, tools.policy.task_disk_mib)
-        self._gauge, self._setup_log = Gauge(folder), ""
+        self._loaded_supervisor: subprocess.Popen | None = None
+        """A supervisor that is waiting for this task to start."""
+        self._transfers = Transfers(
+            context.server, folder, assignment, abort_check=self._raise_if_withdrawn, pause=self._wait_for_orders
+        )
+        self._disk_use = DiskUse(folder, context.policy.task_disk_mib)
+        self._progress_tracker = ProgressTracker(folder)
+        self._setup_log = ""
         self._has_tested_cuda = False
-        if self._is_current:
-            folder.path.mkdir(parents=True, exist_ok=True)
-            # Both are made now, since the disk may be full when they are needed.
-            state_files.write(folder.cut_file, Cut(), durable=False)
-            state_files.write(folder.status_file, Status(), durable=False)
-            if assignment.grant:
-                # The folder is made before a grant is asked for. With the folder lost, the task may have run already.
-                self._end(lost=True)
-            state_files.write(folder.assignment_file, replace(assignment, secrets={}), durable=False)
-        if (held := folder.grant()) and folder.is_supervised():
-            tools.cards.adopt(assignment, held.grant.gpu_uuids)
 
-    # For the agent's main thread
+        # An assignment from disk has no secrets and may have been moved, so nothing starts until the server repeats it.
+        is_new = not folder.assignment_file.exists()
+        self._is_confirmed = is_new
+        if is_new:
+            folder.create()
+            if assignment.grant:
+                # A grant is only requested once the folder exists. So the folder was lost, and the task may have run.
+                self._record_end(lost=True)
+            state_files.write(folder.assignment_file, replace(assignment, secrets={}), durable=False)
+        stored = folder.read_grant()
+        if stored and folder.is_supervised():
+            context.allocator.adopt(assignment, stored.grant.gpu_uuids)
+
+    # The agent's main thread calls these methods.
 
     def update(self, assignment: Assignment) -> None:
-        self._assignment, self._is_current = assignment, True
-        self._news.set()
-        if assignment.grant:
-            try:
-                self._hold(assignment.grant)
-            except OSError:
-                held = self._folder.grant()
-                if held and assignment.grant.kill_by < held.grant.kill_by:
-                    logger.exception("An earlier stop cannot be written, so task %s is killed.", assignment.task_id)
-                    self._folder.abort()
+        """Take the server's latest version of the assignment, and pass its grant on to the supervisor."""
+        self._assignment = assignment
+        self._is_confirmed = True
+        self._new_orders.set()
+        if assignment.grant is None:
+            return
+        try:
+            self._store_grant(assignment.grant)
+        except OSError:
+            stored = self._folder.read_grant()
+            if stored and assignment.grant.kill_by < stored.grant.kill_by:
+                logger.exception("An earlier stop cannot be written, so task %s is killed.", assignment.task_id)
+                self._folder.abort()
 
     def withdraw(self) -> None:
         with self._grant_lock:
-            self._withdrawn = True
-        self._news.set()
+            self._is_withdrawn = True
+        self._new_orders.set()
         self._folder.abort()
 
-    def give_way(self, notice_seconds: int) -> None:
+    def yield_to_owner(self, notice_seconds: int) -> None:
         self._folder.give_notice(notice_seconds)
 
     def report(self) -> AttemptReport:
-        held, status = self._folder.grant(), self._folder.status()
-        return AttemptReport(
-            self._token, held.grant.gpu_uuids if held else [], progress=self._gauge.progress, **asdict(status)
-        )
+        stored = self._folder.read_grant()
+        status = self._folder.read_status()
+        gpu_uuids = stored.grant.gpu_uuids if stored else []
+        return AttemptReport(self._token, gpu_uuids, progress=self._progress_tracker.progress, **asdict(status))
 
-    # The attempt's own thread
+    # The rest runs in the attempt's own thread.
 
     def run(self) -> None:
-        """The folder is deleted only once the server has the results, or has said that it does not want them."""
-        while not self._withdrawn:
+        """Start the task, follow it and deliver its results.
+
+        The folder is deleted only once the server has the results, or has said that it does not want them.
+        """
+        while not self._is_withdrawn:
             try:
-                if not self._folder.was_launched() and self._folder.status().ended_at is None:
-                    self._begin()
-                self._follow()
+                if not self._folder.was_launched() and not self._folder.has_ended():
+                    self._start_task()
+                self._follow_to_the_end()
                 self._transfers.deliver(self.report(), self._setup_log)
                 logger.info("Task %s has ended.", self._assignment.task_id)
                 break
@@ -133,237 +134,297 @@ class Runner(threading.Thread):
             except Exception:
                 logger.exception("Task %s failed in the agent. Trying again.", self._assignment.task_id)
                 time.sleep(_RETRY_SECONDS)
-                self._pause(_LAST_RETRY_SECONDS)
-        self._clear_up()
+                self._wait_for_orders(_ERROR_RETRY_SECONDS)
+        self._clean_up()
 
-    def _begin(self) -> None:
+    def _start_task(self) -> None:
+        """Prepare the task, get its grant and launch it. If that fails, the attempt is recorded as ended."""
         try:
             while not self._may_prepare():
-                self._check()
-                self._pause(_RETRY_SECONDS)
-            self._have_a_supervisor_ready()
+                self._raise_if_withdrawn()
+                self._wait_for_orders(_RETRY_SECONDS)
+            self._load_supervisor_if_due()
             with self._turn_to_fetch():
                 provisions = self._prepare()
-            if (gpus := self._await_grant()) is not None:
-                logger.info("Starting task %s.", self._assignment.task_id)
-                ready, self._ready = self._ready, None
-                self._supervisor = self._isolation.start(self._folder, self._assignment, gpus, provisions, ready)
+            gpus = self._wait_for_grant()
+            if gpus is None:
+                self._record_end(lost=True)
             else:
-                self._end(lost=True)
+                self._launch(gpus, provisions)
         except (Withdrawn, Rejected):
             raise
         except Exception as error:
-            cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-            state_files.remove_tree(self._folder.box)  # which also makes room on a full disk
-            if isinstance(error, SetupFailed):
-                self._setup_log = error.log
-                self._end(error=str(error))
-            elif isinstance(error, crashes.SupervisorCrashed):
-                self._end_in_a_crash(error.output)
-            else:
-                self._end(lost=not isinstance(error, _BAD_INPUTS), error=f"Its folder could not be prepared: {cause}")
+            folders.remove_tree(self._folder.box)  # This also makes room for the status on a full disk.
+            self._record_failed_start(error)
         finally:
-            if self._ready:
-                self._ready.communicate()
-                self._ready = None
+            if self._loaded_supervisor:
+                self._loaded_supervisor.communicate()  # Closing its input makes it exit.
+                self._loaded_supervisor = None
 
     def _may_prepare(self) -> bool:
-        if self._must_wait_to_prepare() or not self._is_current:
+        if self._are_steps_forbidden_now() or not self._is_confirmed:
             return False
-        # Which build of PyTorch is installed depends on the cards.
-        if self._assignment.install and not self._tools.cards.last_seen:
+        # The GPUs must have been read, since they decide which build of PyTorch is installed.
+        if self._assignment.install and not self._context.allocator.last_readings:
             return False
-        return self._may_fetch_data()
+        assignment = self._assignment
+        seconds_to_start = assignment.start - self._server.now()
+        return self._context.datasets.try_reserve_room(self._folder, assignment.datasets, seconds_to_start)
 
-    def _have_a_supervisor_ready(self) -> None:
-        if self._ready is None and self._assignment.start - self._tools.link.now() <= _RETRY_SECONDS:
-            self._ready = self._tools.spare.take(self._isolation, self._folder) or self._isolation.ready(self._folder)
+    def _are_steps_forbidden_now(self) -> bool:
+        """Return whether the task has preparation steps, and the owner's rules let none run at present."""
+        assignment = self._assignment
+        has_steps = any([assignment.install, assignment.setup, assignment.hub_models])
+        return has_steps and not self._context.policy.is_open(self._server.now())
+
+    def _load_supervisor_if_due(self) -> None:
+        if self._loaded_supervisor is not None:
+            return
+        if self._assignment.start - self._server.now() <= _SUPERVISOR_LEAD_SECONDS:
+            spare = self._context.spare_supervisor.take(self._isolation, self._folder)
+            self._loaded_supervisor = spare or self._isolation.load_supervisor(self._folder)
 
     @contextmanager
     def _turn_to_fetch(self) -> Iterator[None]:
-        """Only a few tasks fetch ahead at a time, so that one which is due gets the link."""
-        has_turn = False
-        while not has_turn and self._assignment.start > self._tools.link.now():
-            self._check()
-            has_turn = self._tools.prefetches.acquire(timeout=_LOG_EVERY_SECONDS)
+        """Wait for a slot or for the task's start. Few tasks fetch ahead at once, so a due one gets the bandwidth."""
+        has_slot = False
+        while not has_slot and self._assignment.start > self._server.now():
+            self._raise_if_withdrawn()
+            has_slot = self._context.prefetch_slots.acquire(timeout=_BUSY_RETRY_SECONDS)
         try:
             yield
         finally:
-            if has_turn:
-                self._tools.prefetches.release()
+            if has_slot:
+                self._context.prefetch_slots.release()
 
     def _prepare(self) -> Provisions:
-        """From the beginning, since what an earlier agent fetched may not have survived a power failure."""
+        """Fill the task's box from scratch. What an earlier agent fetched may not have survived a power failure."""
         folder = self._folder
         folder.end()
         folder.preparation().remove()
-        state_files.remove_tree(folder.box)
+        folders.remove_tree(folder.box)
+
         self._transfers.fetch_inputs()
-        self._isolation.furnish(folder)
+        self._isolation.create_task_folders(folder)
         if self._assignment.is_batch_script:
-            slurm_commands.lay_out(folder.box / "bin")
-        if data := self._tools.datasets.provide(folder, self._assignment.datasets, self._transfers.fetch, self._check):
-            self._tools.report_soon()  # it may now start sooner
-        gpus = self._tools.cards.last_seen
-        provisions = self._tools.installer.provide(folder, self._assignment, gpus, data, self._check_preparation)
+            slurm_commands.write_stand_ins(folder.box / "bin")
+        datasets = self._context.datasets.provide(
+            folder, self._assignment.datasets, download=self._transfers.download, abort_check=self._raise_if_withdrawn
+        )
+        if datasets:
+            self._context.report_soon()  # With its data sets on the host, the task may be planned sooner.
+        provisions = self._context.preparer.prepare(
+            folder,
+            self._assignment,
+            host_gpus=self._context.allocator.last_readings,
+            datasets=datasets,
+            abort_check=self._raise_if_preparation_must_stop,
+        )
+
         if self._assignment.resumable and self._assignment.attempt > 1:
-            # After the set-up, which so finds the same folder each time and overwrites nothing of the task's.
-            self._transfers.fetch_saved()
-            self._isolation.hand_over(folder.work)
-        self._transfers.note_what_is_there()
+            # Saved files come after the set-up, so that it finds the same folder each time and overwrites none of them.
+            self._transfers.fetch_saved_files()
+            self._isolation.give_to_task_user(folder.work)
+        self._transfers.record_starting_files()
         return provisions
 
-    def _check_preparation(self) -> None:
-        """A borrower's set-up is held to the owner's rules as their task is."""
-        self._check()
-        if self._must_wait_to_prepare():
+    def _raise_if_preparation_must_stop(self) -> None:
+        """Apply the owner's rules to a borrower's set-up, as they apply to the task."""
+        self._raise_if_withdrawn()
+        if self._are_steps_forbidden_now():
             raise Withdrawn
         if self._disk_use.is_over_the_limit():
             raise SetupFailed("While it was being prepared, its files grew past what the host allows a task.")
 
-    def _must_wait_to_prepare(self) -> bool:
-        has_steps = self._assignment.install or bool(self._assignment.setup or self._assignment.hub_models)
-        return has_steps and not self._tools.policy.is_open(self._tools.link.now())
-
-    def _may_fetch_data(self) -> bool:
-        assignment = self._assignment
-        return self._tools.datasets.admit(self._folder, assignment.datasets, assignment.start - self._tools.link.now())
-
-    def _await_grant(self) -> list[GpuReport] | None:
+    def _wait_for_grant(self) -> list[GpuReport] | None:
         """Return the task's GPUs once they are idle and granted, or None if a grant has come too late to use."""
-        link, cards = self._tools.link, self._tools.cards
         while True:
-            self._check()
+            self._raise_if_withdrawn()
             assignment = self._assignment
-            if assignment.grant and link.now() > assignment.grant.start_by:
+            if assignment.grant and self._server.now() > assignment.grant.start_by:
                 return None
-            self._have_a_supervisor_ready()
-            if (early := assignment.start - link.now()) > 0:
-                self._pause(min(early, _RETRY_SECONDS))
+            self._load_supervisor_if_due()
+            seconds_to_start = assignment.start - self._server.now()
+            if seconds_to_start > 0:
+                self._wait_for_orders(min(seconds_to_start, _RETRY_SECONDS))
                 continue
-            if (
-                self._tools.policy.admits(assignment, link.now())
-                and (gpus := cards.take_if_idle(assignment)) is not None
-            ):
-                if self._test_cuda(gpus):
-                    cards.release(self._token, used=True)
-                    continue  # to look at the cards again, since one that has failed is now withheld
-                try:
-                    grant = link.grant(self._token, assignment.gpu_uuids)
-                except (Unreachable, Rejected):
-                    cards.release(self._token, used=False)
-                else:
-                    self._hold(grant)
-                    self._folder.cut_short(self._tools.policy.open_until(link.now()), grant.grace_seconds)
-                    return gpus if link.now() <= grant.start_by else None
-            self._tools.report_soon()
-            time.sleep(_LOG_EVERY_SECONDS)
 
-    def _test_cuda(self, gpus: list[GpuReport]) -> bool:
-        """Before a card's first task since the host booted, and inside that task's lent time. Say if it was run."""
-        now = self._tools.link.now()
-        lent_seconds = min(self._assignment.end, self._tools.policy.open_until(now)) - now
-        untested = self._tools.cuda_test.untested(gpus)
+            gpus = self._assign_gpus(assignment)
+            if gpus is not None:
+                was_tested = self._test_cuda_if_needed(gpus)
+                if was_tested:
+                    # Read the GPUs again, since one that has failed the test is now withheld.
+                    self._context.allocator.release(self._token, was_used=True)
+                    continue
+                if grant := self._request_grant(assignment):
+                    return gpus if self._server.now() <= grant.start_by else None
+            self._context.report_soon()
+            time.sleep(_BUSY_RETRY_SECONDS)
+
+    def _assign_gpus(self, assignment: Assignment) -> list[GpuReport] | None:
+        if not self._context.policy.allows_start(assignment, self._server.now()):
+            return None
+        return self._context.allocator.assign_if_idle(assignment)
+
+    def _test_cuda_if_needed(self, gpus: list[GpuReport]) -> bool:
+        """Test a GPU before its first task since the host booted, inside that task's lent time. Return if it did."""
+        now = self._server.now()
+        lent_seconds = min(self._assignment.end, self._context.policy.open_until(now)) - now
+        untested = self._context.cuda_test.select_untested(gpus)
         if self._has_tested_cuda or not untested or lent_seconds <= 0:
             return False
         self._has_tested_cuda = True
         seconds = min(lent_seconds, probe_scripts.MAX_SECONDS)
-        self._tools.cuda_test.run_on_each(untested, self._folder.path, seconds, self._check_lent)
+        self._context.cuda_test.run_on_each(untested, self._folder.path, seconds, self._raise_if_not_lent)
         return True
 
-    def _check_lent(self) -> None:
-        self._check()
-        if not self._tools.policy.is_open(self._tools.link.now()):
+    def _raise_if_not_lent(self) -> None:
+        self._raise_if_withdrawn()
+        if not self._context.policy.is_open(self._server.now()):
             raise Withdrawn
 
-    def _follow(self) -> None:
-        """Send the log while the task runs, and have its start and its end reported at once."""
-        over = threading.Event()
-        snapshots = threading.Thread(target=self._take_snapshots, args=(over,), daemon=True)
-        snapshots.start()
+    def _request_grant(self, assignment: Assignment) -> Grant | None:
+        """Ask the server for a grant and store it. If there is none, release the GPUs and return None."""
         try:
-            self._watch()
-        finally:
-            over.set()
-        self._isolation.end_strays(self._token)
-        if self._folder.status().ended_at is None:
-            if traceback := crashes.traceback_of(self._folder):
-                self._end_in_a_crash(traceback)
-            else:  # its supervisor was killed, or the host rebooted
-                self._end(lost=True)
-        self._tools.cards.release(self._token, used=True)
-        self._tools.report_soon()
-        self._tools.spare.keep()
-        snapshots.join()  # or an older snapshot could arrive after the results
+            grant = self._server.request_grant(self._token, assignment.gpu_uuids)
+        except (Unreachable, Rejected):
+            self._context.allocator.release(self._token, was_used=False)
+            return None
+        self._store_grant(grant)
+        # The owner's rules are read after the grant is stored. `owner_policy.take_back` relies on that order.
+        open_until = self._context.policy.open_until(self._server.now())
+        self._folder.stop_early(kill_by=open_until, grace_seconds=grant.grace_seconds)
+        return grant
 
-    def _take_snapshots(self, over: threading.Event) -> None:
-        while (seconds := self._assignment.snapshot_seconds) and not over.wait(seconds):
+    def _store_grant(self, grant: Grant) -> None:
+        """Write a grant for the supervisor, if it is newer or this host's idea of the server's time has changed."""
+        with self._grant_lock:
+            stored = self._folder.read_grant()
+            booted_at = self._server.booted_at
+            if self._is_withdrawn:
+                return
+            if stored:
+                is_outdated = grant.number < stored.grant.number
+                is_same_clock = abs(stored.booted_at - booted_at) <= _CLOCK_TOLERANCE_SECONDS
+                if is_outdated or (grant == stored.grant and is_same_clock):
+                    return
+            state_files.write(self._folder.grant_file, StoredGrant(grant, booted_at))
+
+    def _launch(self, gpus: list[GpuReport], provisions: Provisions) -> None:
+        logger.info("Starting task %s.", self._assignment.task_id)
+        supervisor = self._loaded_supervisor
+        self._loaded_supervisor = None
+        self._supervisor = self._isolation.start(self._folder, self._assignment, gpus, provisions, supervisor)
+
+    def _follow_to_the_end(self) -> None:
+        """Send the log and snapshots while the task runs, and have its start and its end reported at once."""
+        task_is_over = threading.Event()
+        snapshot_thread = threading.Thread(target=self._send_snapshots, args=[task_is_over], daemon=True)
+        snapshot_thread.start()
+        try:
+            self._watch_while_supervised()
+        finally:
+            task_is_over.set()
+        self._isolation.kill_leftovers(self._token)
+        if not self._folder.has_ended():
+            supervisor_output = crashes.read_supervisor_output(self._folder)
+            if crashes.shows_a_crash(supervisor_output):
+                self._record_crash(supervisor_output)
+            else:  # The supervisor was killed, or the host rebooted.
+                self._record_end(lost=True)
+        self._context.allocator.release(self._token, was_used=True)
+        self._context.report_soon()
+        self._context.spare_supervisor.keep_loaded()
+        snapshot_thread.join()  # Otherwise an older snapshot could arrive after the results.
+
+    def _send_snapshots(self, task_is_over: threading.Event) -> None:
+        while interval_seconds := self._assignment.snapshot_seconds:
+            if task_is_over.wait(interval_seconds):
+                return
             self._transfers.send_snapshot()
 
-    def _watch(self) -> None:
-        started_at, next_log, next_measure = None, 0.0, 0.0
+    def _watch_while_supervised(self) -> None:
+        started_at = None
+        next_log_at = 0.0
+        next_measurement_at = 0.0
         while self._folder.is_supervised():
-            self._check()
-            if started_at is None and (started_at := self._folder.status().started_at):
-                self._tools.report_soon()
-            if time.monotonic() >= next_log:
+            self._raise_if_withdrawn()
+            if started_at is None:
+                started_at = self._folder.read_status().started_at
+                if started_at:
+                    self._context.report_soon()
+            if time.monotonic() >= next_log_at:
                 try:
                     self._transfers.send_log()
-                    next_log = time.monotonic() + _LOG_EVERY_SECONDS
+                    next_log_at = time.monotonic() + _LOG_INTERVAL_SECONDS
                 except Unreachable:
-                    next_log = time.monotonic() + _RETRY_SECONDS
+                    next_log_at = time.monotonic() + _RETRY_SECONDS
             if self._disk_use.is_over_the_limit():
-                self._folder.cut_short(self._tools.link.now(), 0, "disk")
-            if started_at and time.monotonic() >= next_measure:
-                next_measure = time.monotonic() + _MEASURE_EVERY_SECONDS
-                self._measure(started_at)
+                self._folder.stop_early(kill_by=self._server.now(), grace_seconds=0, reason="disk")
+            if started_at and time.monotonic() >= next_measurement_at:
+                next_measurement_at = time.monotonic() + _MEASURE_INTERVAL_SECONDS
+                now = self._server.now()
+                self._stop_if_over_gpu_share(now)
+                self._measure_progress(now, started_at)
             time.sleep(_POLL_SECONDS)
         if started_at:
-            self._gauge.look(now := self._tools.link.now(), now - started_at)
+            now = self._server.now()
+            self._progress_tracker.update(now, run_seconds=now - started_at)
 
-    def _measure(self, started_at: float) -> None:
-        now, share_mib, before = self._tools.link.now(), self._assignment.gpu_share_mib, self._gauge.progress
-        if share_mib and self._tools.cards.used_mib(self._assignment) > share_mib:
-            self._folder.cut_short(now, 0, "share")
-        self._gauge.look(now, now - started_at)
-        # The first word of progress, and the first of its pace, do not wait for the next heartbeat.
-        if (after := self._gauge.progress) and (before is None or (after.ends_at and not before.ends_at)):
-            self._tools.report_soon()
+    def _stop_if_over_gpu_share(self, now: float) -> None:
+        share_mib = self._assignment.gpu_share_mib
+        if share_mib and self._context.allocator.used_mib(self._assignment) > share_mib:
+            self._folder.stop_early(kill_by=now, grace_seconds=0, reason="share")
 
-    def _clear_up(self) -> None:
+    def _measure_progress(self, now: float, started_at: float) -> None:
+        """Update the progress. The first progress, and the first estimate of the end, are reported at once."""
+        before = self._progress_tracker.progress
+        self._progress_tracker.update(now, run_seconds=now - started_at)
+        after = self._progress_tracker.progress
+        if after is None:
+            return
+        if before is None or (after.ends_at and not before.ends_at):
+            self._context.report_soon()
+
+    def _clean_up(self) -> None:
         self.withdraw()
         self._folder.end()
         if self._supervisor:
             self._supervisor.wait()
-        self._isolation.end_strays(self._token)
-        self._tools.cards.release(self._token, used=self._folder.was_launched())
+        self._isolation.kill_leftovers(self._token)
+        self._context.allocator.release(self._token, was_used=self._folder.was_launched())
         self._folder.remove()
-        self._tools.report_soon()
-        self._tools.installer.caches.trim()
+        self._context.report_soon()
+        self._context.preparer.caches.trim()
 
-    def _hold(self, grant: Grant) -> None:
-        """Pass a grant on to the supervisor, if it is newer or this host's idea of the time has changed."""
-        with self._grant_lock:
-            held, booted_at = self._folder.grant(), self._tools.link.booted_at
-            if self._withdrawn or (held and held.grant.number > grant.number):
-                return
-            if not held or held.grant != grant or abs(held.booted_at - booted_at) > _CLOCK_TOLERANCE_SECONDS:
-                state_files.write(self._folder.grant_file, HeldGrant(grant, booted_at))
+    def _record_failed_start(self, error: Exception) -> None:
+        if isinstance(error, SetupFailed):
+            self._setup_log = error.log
+            self._record_end(error=str(error))
+        elif isinstance(error, crashes.SupervisorCrashed):
+            self._record_crash(error.output)
+        else:
+            cause = error.strerror if isinstance(error, OSError) and error.strerror else error
+            is_hosts_fault = not isinstance(error, _BAD_INPUT_ERRORS)
+            self._record_end(lost=is_hosts_fault, error=f"Its folder could not be prepared: {cause}")
 
-    def _end(self, *, lost: bool = False, error: str = "", crash: str = "") -> None:
-        ended_at = self._tools.link.now()
-        status = replace(self._folder.status(), ended_at=ended_at, lost=lost, error=error[:500], crash=crash)
+    def _record_crash(self, supervisor_output: str) -> None:
+        crash = crashes.excerpt_for_owner(supervisor_output, self._assignment.secrets.values())
+        logger.error("The supervisor of task %s crashed:\n%s", self._assignment.task_id, crash)
+        self._record_end(lost=True, error="The host's supervisor for it crashed.", crash=crash)
+
+    def _record_end(self, *, lost: bool = False, error: str = "", crash: str = "") -> None:
+        """Write the attempt's end, for a case in which no supervisor does."""
+        ended_at = self._server.now()
+        status = replace(
+            self._folder.read_status(), ended_at=ended_at, lost=lost, error=error[:_MAX_ERROR_CHARACTERS], crash=crash
+        )
         state_files.write(self._folder.status_file, status)
 
-    def _end_in_a_crash(self, output: str) -> None:
-        crash = crashes.for_the_owner(output, self._assignment.secrets.values())
-        logger.error("The supervisor of task %s crashed:\n%s", self._assignment.task_id, crash)
-        self._end(lost=True, error="The host's supervisor for it crashed.", crash=crash)
+    def _wait_for_orders(self, timeout_seconds: float) -> None:
+        if self._new_orders.wait(timeout_seconds):
+            self._new_orders.clear()
 
-    def _pause(self, seconds: float) -> None:
-        if self._news.wait(seconds):
-            self._news.clear()
-
-    def _check(self) -> None:
-        if self._withdrawn:
+    def _raise_if_withdrawn(self) -> None:
+        if self._is_withdrawn:
             raise Withdrawn

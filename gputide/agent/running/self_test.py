@@ -7,31 +7,35 @@ from msgspec.structs import replace
 
 from gputide.core.protocol import Finding, SelfTest
 
-Check = Callable[[], Iterable[Finding]]
+Diagnose = Callable[[], Iterable[Finding]]
 
-_MAX_DETAIL = 2000
+_MAX_DETAIL_CHARACTERS = 2000
 
 
-class Tester:
-    def __init__(self, check: Check, done: Callable[[], None]) -> None:
-        self._check, self._done = check, done
-        self._asked: int | None = None
+class SelfTestRunner:
+    def __init__(self, diagnose: Diagnose, on_done: Callable[[], None]) -> None:
+        self._diagnose = diagnose
+        self._on_done = on_done
+        self._wanted_number: int | None = None
         self.result: SelfTest | None = None
-        """Until the server has it."""
+        """The finished test. It is kept until the server no longer asks for it."""
 
-    def obey(self, number: int | None) -> None:
-        if number != self._asked:
-            self._asked, self.result = number, None
-            if number is not None:
-                threading.Thread(target=self._run, args=[number], daemon=True).start()
+    def obey(self, wanted_number: int | None) -> None:
+        """Start the test that the orders ask for, unless it has been started already."""
+        if wanted_number == self._wanted_number:
+            return
+        self._wanted_number = wanted_number
+        self.result = None
+        if wanted_number is not None:
+            threading.Thread(target=self._run, args=[wanted_number], daemon=True).start()
 
     def _run(self, number: int) -> None:
         findings: list[Finding] = []
         try:
-            findings.extend(self._check())
-        except Exception as error:  # whatever it is, the owner is waiting to hear of it
-            findings.append(Finding("self-test", False, f"It broke off: {error}"))
-        if number == self._asked:
-            shortened = [replace(finding, detail=finding.detail[:_MAX_DETAIL]) for finding in findings]
+            findings.extend(self._diagnose())
+        except Exception as error:  # Whatever went wrong, the owner is waiting to hear of it.
+            findings.append(Finding("self-test", ok=False, detail=f"It broke off: {error}"))
+        if number == self._wanted_number:
+            shortened = [replace(finding, detail=finding.detail[:_MAX_DETAIL_CHARACTERS]) for finding in findings]
             self.result = SelfTest(number, shortened)
-            self._done()
+            self._on_done()

@@ -1,4 +1,4 @@
-"""An attempt's bytes on their way in and out."""
+"""Fetching an attempt's files from the server, and sending its log and results back."""
 
 import logging
 import re
@@ -7,12 +7,13 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
-from gputide.agent.running.server_api import Link
-from gputide.agent.state import state_files
+from gputide.agent.running.server_api import ServerApi
+from gputide.agent.state import folders, state_files
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.agent.supervisor import changed_files, logfile
+from gputide.agent.supervisor.changed_files import Manifest, Results
 from gputide.core import archives, changes
 from gputide.core.errors import GputideError, InputError
 from gputide.core.http import Rejected, Unreachable
@@ -20,23 +21,39 @@ from gputide.core.protocol import Assignment, AttemptReport, Dataset, Finish, In
 
 logger = logging.getLogger(__name__)
 
-_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 1, 60
-_WANTED_A_NETWORK = re.compile(r"(?im)^(?!\[gputide: ).*(offline|name resolution|resolve host|network is unreachable)")
+T = TypeVar("T")
+
+_MIN_RETRY_SECONDS = 1
+_MAX_RETRY_SECONDS = 60
+_MAX_NOTE_CHARACTERS = 500
+_SEARCHED_LOG_BYTES = 8192
+# What programs print when they have no network. The lines that gputide adds to a log are skipped.
+_NETWORK_ERROR_LINE = re.compile(
+    r"(?im)^(?!\[gputide: ).*(offline|name resolution|resolve host|network is unreachable)"
+)
 
 
 class Transfers:
-    """All but `send_log` and `send_snapshot` keep trying until the server answers, or `check` raises."""
+    """The transfers of one attempt.
+
+    All except `send_log` and `send_snapshot` keep trying until the server answers, or until `abort_check` raises.
+    """
 
     def __init__(
         self,
-        link: Link,
+        server: ServerApi,
         folder: AttemptFolder,
         assignment: Assignment,
-        check: Callable[[], None],
+        *,
+        abort_check: Callable[[], None],
         pause: Callable[[float], None],
     ) -> None:
-        self._link, self._folder, self._assignment, self._token = link, folder, assignment, assignment.token
-        self._check, self._pause = check, pause
+        self._server = server
+        self._folder = folder
+        self._assignment = assignment
+        self._token = assignment.token
+        self._abort_check = abort_check
+        self._pause = pause
         self._log_offset = 0
 
     def fetch_inputs(self) -> None:
@@ -44,101 +61,129 @@ class Transfers:
         work.mkdir(parents=True)
         for item in self._assignment.inputs:
             with tempfile.TemporaryFile(dir=self._folder.path) as file:
-                self.fetch(item, file)
+                self.download(item, file)
                 if item.unpack:
                     archives.unpack(file, work, item.path)
                 else:
                     with archives.make_way(work, item.path).open("xb") as target:
                         shutil.copyfileobj(file, target)
         if self._assignment.is_handed_files:
-            self._fetch_changes("handed-down")
+            self._fetch_and_apply_changes("handed-down")
 
-    def fetch(self, item: Input | Dataset, file: IO[bytes]) -> None:
-        self._insist(partial(self._link.fetch, self._token, item.id, item.sha256, file, self._check))
+    def download(self, item: Input | Dataset, file: IO[bytes]) -> None:
+        download = partial(self._server.download_input, self._token, item.id, item.sha256, file, self._abort_check)
+        self._retry_until_answered(download)
 
-    def fetch_saved(self) -> None:
-        self._fetch_changes("saved")
+    def fetch_saved_files(self) -> None:
+        """Apply what the earlier attempts of a resumable task have saved."""
+        self._fetch_and_apply_changes("saved")
 
-    def _fetch_changes(self, kind: str) -> None:
+    def _fetch_and_apply_changes(self, kind: str) -> None:
         with tempfile.TemporaryFile(dir=self._folder.path) as file:
-            self._insist(partial(self._link.fetch_changes, self._token, kind, file, self._check))
-            state_files.unlock_tree(self._folder.work)
+            download = partial(self._server.download_changes, self._token, kind, file, self._abort_check)
+            self._retry_until_answered(download)
+            folders.restore_permissions(self._folder.work)
             changes.apply(file, self._folder.work)
 
+    def record_starting_files(self) -> None:
+        """Record what the task's folder has now. Whatever is new or changed after this is a result."""
+        self._write_manifest(changed_files.build_manifest(self._folder.work))
+
     def send_snapshot(self) -> None:
-        """Of a running task. One that fails is not tried again, since the next has all that it had."""
+        """Send a running task's changed files. A failure is not retried, since the next snapshot includes them."""
         folder = self._folder
         try:
             with tempfile.TemporaryDirectory(dir=folder.path) as staging:
-                found, after = changed_files.snapshot(folder, self._manifest(), Path(staging))
-                # A file whose writer has been killed would have passed for whole.
-                if found.entries and folder.undisturbed_file.exists() and folder.is_supervised():
-                    # The server may store them although its reply is lost, so until then they match no version.
-                    unsure = {
-                        name: changed_files.UNKNOWN_VERSION for name, _ in after.items() - self._manifest().items()
-                    }
-                    state_files.write(folder.manifest_file, after | unsure, durable=False)
-                    self._link.send_outputs(self._token, found.size_bytes, found.tar())
-                    state_files.write(folder.manifest_file, after, durable=False)
+                results, new_manifest = changed_files.snapshot(folder, self._read_manifest(), Path(staging))
+                # If a signal has come meanwhile, a file whose writer was killed would have passed for whole.
+                if results.entries and folder.undisturbed_file.exists() and folder.is_supervised():
+                    self._upload_snapshot(results, new_manifest)
         except (GputideError, OSError) as error:
             logger.warning("The files of task %s could not be saved while it runs: %s", self._assignment.task_id, error)
 
-    def note_what_is_there(self) -> None:
-        """Whatever is new or changed after this is a result."""
-        state_files.write(self._folder.manifest_file, changed_files.manifest(self._folder.work), durable=False)
+    def _upload_snapshot(self, results: Results, new_manifest: Manifest) -> None:
+        # The server may store the files although its reply is lost. So until it replies, their version is unknown.
+        old_manifest = self._read_manifest()
+        sent_names = [name for name, version in new_manifest.items() if old_manifest.get(name) != version]
+        self._write_manifest(new_manifest | dict.fromkeys(sent_names, changed_files.UNKNOWN_VERSION))
+        self._upload(results)
+        self._write_manifest(new_manifest)
 
     def send_log(self) -> bool:
-        """Send the next part, and return whether there was one."""
-        start, data = logfile.read(self._folder.log, self._log_offset)
-        if data:
-            self._link.send_log(self._token, start, data)
-            self._log_offset = start + len(data)
-        return bool(data)
+        """Send the next part of the log, and return whether there was one."""
+        part = logfile.read(self._folder.log, self._log_offset)
+        if not part.data:
+            return False
+        self._server.send_log(self._token, part.offset, part.data)
+        self._log_offset = part.offset + len(part.data)
+        return True
 
     def deliver(self, report: AttemptReport, setup_log: str) -> None:
-        while self._insist(self.send_log):
-            pass
+        """Send the rest of the log, then the task's files, and last its final report."""
+        has_more_log = True
+        while has_more_log:
+            has_more_log = self._retry_until_answered(self.send_log)
+
         crashed_before_the_start = report.crash and report.started_at is None
         has_run = self._folder.was_launched() and not crashed_before_the_start
         notes = self._send_results() if has_run and self._folder.work.exists() else []
-        failed_offline = report.exit_code and not self._assignment.network
-        if failed_offline and _WANTED_A_NETWORK.search(logfile.tail(self._folder.log, 8192)):
+        if self._failed_for_lack_of_a_network(report):
             notes.append("the task had no network, and tools were told to work offline. --network asks for one")
-        self._insist(partial(self._link.finish, self._token, Finish(report, notes, setup_log)))
+        finish = Finish(report, notes, setup_log)
+        self._retry_until_answered(partial(self._server.finish, self._token, finish))
+
+    def _failed_for_lack_of_a_network(self, report: AttemptReport) -> bool:
+        if not report.exit_code or self._assignment.network:
+            return False
+        return bool(_NETWORK_ERROR_LINE.search(logfile.tail(self._folder.log, _SEARCHED_LOG_BYTES)))
 
     def _send_results(self) -> list[str]:
-        state_files.unlock_tree(self._folder.work)
-        notes = self._copy_log()
+        """Send the task's changed files, and return notes on any that were left out."""
+        folders.restore_permissions(self._folder.work)
+        notes = self._copy_log_into_work_folder()
         try:
-            if not self._assignment.resumable:
-                found = changed_files.collect(self._folder.work, self._manifest())
-            elif (half_written := state_files.read(self._folder.half_written_file, dict[str, str])) is not None:
-                found = changed_files.collect_to_resume(self._folder, self._manifest(), half_written)
-            else:
+            results = self._collect_results()
+            if results is None:
                 return ["it was cut off without warning, so its files are those that were last saved whole"]
-            self._insist(lambda: self._link.send_outputs(self._token, found.size_bytes, found.tar()))
+            self._retry_until_answered(partial(self._upload, results))
         except (Rejected, OSError) as error:
-            return [f"The files could not be returned: {error}"[:500]]
-        return notes + found.notes
+            return [f"The files could not be returned: {error}"[:_MAX_NOTE_CHARACTERS]]
+        return notes + results.notes
 
-    def _copy_log(self) -> list[str]:
+    def _collect_results(self) -> Results | None:
+        """Return the changed files, or None for a resumable task of which nobody knows what is half-written."""
+        if not self._assignment.resumable:
+            return changed_files.collect(self._folder.work, self._read_manifest())
+        half_written = state_files.read(self._folder.half_written_file, dict[str, str])
+        if half_written is None:
+            return None
+        return changed_files.collect_to_resume(self._folder, self._read_manifest(), half_written)
+
+    def _upload(self, results: Results) -> None:
+        self._server.send_outputs(self._token, results.size_bytes, results.tar())
+
+    def _copy_log_into_work_folder(self) -> list[str]:
+        """Copy the log to the file that the task has asked for, if any. Return a note if that fails."""
         try:
             if name := self._assignment.log_file:
                 with archives.make_way(self._folder.work, name).open("xb") as file:
-                    logfile.copy(self._folder.log, file)
+                    logfile.copy_to_file(self._folder.log, file)
         except (InputError, OSError) as error:
-            return [f"the log could not be copied into the folder: {error}"[:500]]
+            return [f"the log could not be copied into the folder: {error}"[:_MAX_NOTE_CHARACTERS]]
         return []
 
-    def _manifest(self) -> changed_files.Manifest:
-        return state_files.read(self._folder.manifest_file, changed_files.Manifest) or {}
+    def _read_manifest(self) -> Manifest:
+        return state_files.read(self._folder.manifest_file, Manifest) or {}
 
-    def _insist(self, call: Callable[[], object]) -> object:
-        seconds = _FIRST_RETRY_SECONDS
+    def _write_manifest(self, manifest: Manifest) -> None:
+        state_files.write(self._folder.manifest_file, manifest, durable=False)
+
+    def _retry_until_answered(self, call: Callable[[], T]) -> T:
+        wait_seconds = _MIN_RETRY_SECONDS
         while True:
-            self._check()
+            self._abort_check()
             try:
                 return call()
             except Unreachable:
-                self._pause(seconds)  # cut short by the next orders, which show that the server is back
-                seconds = min(2 * seconds, _LAST_RETRY_SECONDS)
+                self._pause(wait_seconds)  # New orders end the pause, since they show that the server is back.
+                wait_seconds = min(2 * wait_seconds, _MAX_RETRY_SECONDS)

@@ -1,9 +1,10 @@
-"""From a command line to a serving agent. Everything that can be checked is, before the join token is spent."""
+"""Starting the agent from its options. Everything that can be checked is checked before the join token is spent."""
 
 import logging
 import os
 import resource
 import secrets
+from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import date
@@ -17,16 +18,17 @@ from gputide.agent.environment import device_nodes, torch_builds
 from gputide.agent.environment.caches import Caches
 from gputide.agent.environment.containers import Containers
 from gputide.agent.environment.isolation import Isolation, Unconfined
-from gputide.agent.environment.packages import Installer, find_uv
+from gputide.agent.environment.preparation import Preparer
 from gputide.agent.environment.sandbox import open_sandbox
+from gputide.agent.environment.uv_scripts import find_uv
 from gputide.agent.gpus import cuda_results
-from gputide.agent.gpus.allocation import Cards
+from gputide.agent.gpus.allocation import GpuAllocator, GpuSource
 from gputide.agent.gpus.sampler import NoGpus, Sampler
-from gputide.agent.gpus.simulated import SimulatedGpus, parse_cards
+from gputide.agent.gpus.simulated import SimulatedGpus, parse_gpus
 from gputide.agent.running.loop import Agent
-from gputide.agent.running.self_test import Check
-from gputide.agent.running.server_api import Link
-from gputide.agent.state import owner_policy, state_files
+from gputide.agent.running.self_test import Diagnose
+from gputide.agent.running.server_api import ServerApi
+from gputide.agent.state import file_locks, owner_policy, state_files
 from gputide.agent.state.state_files import Identity
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected
@@ -37,11 +39,13 @@ from gputide.core.weekly import parse_weekly
 
 logger = logging.getLogger(__name__)
 
-_OPEN_FILES = 65536
+_WANTED_OPEN_FILES = 65536
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `gputide agent run`."""
+
     state_dir: Path
     server: str | None = None
     token: str | None = None
@@ -64,80 +68,107 @@ class Options:
     zone: ZoneInfo | None = None
     yield_after_seconds: int | None = None
 
+    @property
+    def resolved_state_dir(self) -> Path:
+        return self.state_dir.expanduser().resolve()
+
 
 def open_state_dir(options: Options) -> Path:
-    state_dir = options.state_dir.expanduser().resolve()
+    """Create the state folder if it is missing, and return its path."""
+    state_dir = options.resolved_state_dir
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     (state_dir / "attempts").mkdir(mode=0o700, exist_ok=True)
     (state_dir / cuda_results.FOLDER_NAME).mkdir(mode=0o700, exist_ok=True)
-    owner_policy.prepare(state_dir)
+    owner_policy.create_reclaim_file(state_dir)
     return state_dir
 
 
-def run(options: Options, check: Check) -> None:
+def run(options: Options, diagnose: Diagnose) -> None:
+    """Check the host, join the server if that is needed, and serve. `diagnose` runs the self-test on request."""
     state_dir = open_state_dir(options)
-    rules = read_policy(options)
-    if state_files.take_lock(state_dir / "agent.lock") is None:
+    policy = read_policy(options)
+    if file_locks.try_lock(state_dir / state_files.AGENT_LOCK_FILE_NAME) is None:
         raise GputideError(f"Another agent is already running with {state_dir}.")
-    known = _known_identity(options, state_dir)
+    stored_identity = _read_identity_or_require_token(options, state_dir)
 
-    simulated = None if options.simulate_gpus is None else parse_cards(options.simulate_gpus)
-    nvml = Sampler()
-    # A real host whose driver has failed must still start, to report that and its tasks.
-    if simulated is None and not (known and known.host_id and not known.simulated):
-        _require_gpus(nvml)
-    isolation, containers = open_isolation(options, state_dir), open_containers(options)
-    identity = _identity(options, known, state_dir / "identity.json")
-    cards = Cards(lambda working: SimulatedGpus(simulated, identity.host_id, working) if simulated else nvml, rules)
+    simulated_gpus = None if options.simulate_gpus is None else parse_gpus(options.simulate_gpus)
+    sampler = Sampler()
+    # A real host whose driver has failed must still start, so that it can report the failure and its tasks.
+    has_joined_as_real = stored_identity and stored_identity.host_id and not stored_identity.simulated
+    if simulated_gpus is None and not has_joined_as_real:
+        _require_gpus(sampler)
+    isolation = open_isolation(options, state_dir)
+    containers = open_containers(options)
+    identity = _establish_identity(options, stored_identity, state_dir)
 
-    gpus = cards.report()[0]
+    def make_gpu_source(busy_uuids: Collection[str]) -> GpuSource:
+        return SimulatedGpus(simulated_gpus, identity.host_id, busy_uuids) if simulated_gpus else sampler
+
+    allocator = GpuAllocator(make_gpu_source, policy)
+    gpus, _ = allocator.report()
     device_nodes.create(gpus)
-    count = counted(len(gpus), "simulated GPU" if simulated else "GPU")
-    logger.info("Serving %s for %s with %s. %s", identity.name, identity.server, count, describe_reach(isolation))
-    link, installer = Link(identity.server, identity.secret), _installer(options, isolation, state_dir)
-    with closing(nvml):
-        Agent(link, cards, installer, rules, containers, check).serve()
+    gpu_count = counted(len(gpus), "simulated GPU" if simulated_gpus else "GPU")
+    logger.info(
+        "Serving %s for %s with %s. %s", identity.name, identity.server, gpu_count, describe_isolation(isolation)
+    )
+
+    server = ServerApi(identity.server, identity.secret)
+    preparer = _create_preparer(options, isolation, state_dir)
+    with closing(sampler):
+        agent = Agent(
+            server=server,
+            allocator=allocator,
+            preparer=preparer,
+            policy=policy,
+            containers=containers,
+            diagnose=diagnose,
+        )
+        agent.serve()
 
 
-def require_good_options(options: Options) -> None:
-    """This changes nothing."""
+def require_valid_options(options: Options) -> None:
+    """Raise if the agent could not start with these options. This changes nothing."""
     read_policy(options)
-    _known_identity(options, options.state_dir)
+    _read_identity_or_require_token(options, options.state_dir)
 
 
 def join(options: Options) -> None:
-    """For a service, whose command line should hold no token."""
+    """Join the server without serving, so that a service's command line needs no token."""
     state_dir = open_state_dir(options)
-    _identity(options, _known_identity(options, state_dir), state_dir / "identity.json")
+    stored_identity = _read_identity_or_require_token(options, state_dir)
+    _establish_identity(options, stored_identity, state_dir)
 
 
-def _known_identity(options: Options, state_dir: Path) -> Identity | None:
-    known = state_files.read(state_dir / "identity.json", Identity)
-    if not (known and known.host_id) and not (options.server and options.token):
+def _read_identity_or_require_token(options: Options, state_dir: Path) -> Identity | None:
+    identity = state_files.read_identity(state_dir)
+    has_joined = identity and identity.host_id
+    can_join = options.server and options.token
+    if not has_joined and not can_join:
         raise GputideError(f"{state_dir} has not joined a server yet, so --server and --token are needed.")
-    return known
+    return identity
 
 
-def read_policy(options: Options) -> owner_policy.Policy:
+def read_policy(options: Options) -> owner_policy.OwnerPolicy:
     hours = None
     if options.hours:
-        parse_weekly(options.hours, date.today())
-        hours = Hours(options.hours, (options.zone or parse_zone(get_localzone_name() or "")).key)
-    gpus = frozenset(item.strip() for item in options.gpus.split(",")) if options.gpus else None
-    return owner_policy.Policy(
-        options.state_dir.expanduser().resolve(),
-        gpus,
-        hours,
-        options.yield_after_seconds,
-        options.task_disk_mib,
-        options.allow_checks,
-        options.end_holds,
+        parse_weekly(options.hours, date.today())  # This raises if the hours cannot be read.
+        zone = options.zone or parse_zone(get_localzone_name() or "")
+        hours = Hours(options.hours, zone.key)
+    lendable_gpus = frozenset(name.strip() for name in options.gpus.split(",")) if options.gpus else None
+    return owner_policy.OwnerPolicy(
+        state_dir=options.resolved_state_dir,
+        lendable_gpus=lendable_gpus,
+        hours=hours,
+        yield_after_seconds=options.yield_after_seconds,
+        task_disk_mib=options.task_disk_mib,
+        allows_checks=options.allow_checks,
+        ends_holds=options.end_holds,
     )
 
 
-def _require_gpus(nvml: Sampler) -> None:
+def _require_gpus(sampler: Sampler) -> None:
     try:
-        if not nvml.read(patient=True):
+        if not sampler.read(patient=True):
             raise NoGpus("The NVIDIA driver reports no GPU.")
     except NoGpus as error:
         raise NoGpus(f"{error} To try gputide without a GPU, add --simulate-gpus '2xRTX 4090'.") from None
@@ -153,10 +184,11 @@ def open_isolation(options: Options, state_dir: Path) -> Isolation:
 
 
 def _raise_the_limit_on_open_files() -> None:
-    """Tasks inherit it, and data loaders need more than the usual 1,024. The service's unit sets the same."""
+    """Raise the limit that tasks inherit, as the service's unit does. Data loaders need more than the usual 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = min(_WANTED_OPEN_FILES, hard)
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def open_containers(options: Options) -> Containers | None:
@@ -164,8 +196,9 @@ def open_containers(options: Options) -> Containers | None:
         raise GputideError("--containers and --registry go together: name the engine, and where images may come from.")
     if not options.containers:
         return None
-    state_dir = options.state_dir.expanduser().resolve()
-    if os.geteuid() != 0 and any(map(state_dir.is_relative_to, options.shared_folders)):
+    state_dir = options.resolved_state_dir
+    is_state_dir_shared = any(state_dir.is_relative_to(folder) for folder in options.shared_folders)
+    if os.geteuid() != 0 and is_state_dir_shared:
         raise GputideError("Containers could read the agent's secret, since its state folder is inside a shared one.")
     return Containers(
         options.containers,
@@ -176,35 +209,37 @@ def open_containers(options: Options) -> Containers | None:
     )
 
 
-def _installer(options: Options, isolation: Isolation, state_dir: Path) -> Installer:
+def _create_preparer(options: Options, isolation: Isolation, state_dir: Path) -> Preparer:
     uv = find_uv() if options.packages else None
     if options.packages and uv is None:
         logger.warning("uv is not installed (pip install uv), so this host gets no tasks that have dependencies.")
     caches = Caches(state_dir, options.cache_mib)
-    return Installer(isolation, caches, uv, options.package_index, options.torch_build)
+    return Preparer(isolation, caches, uv, options.package_index, options.torch_build)
 
 
-def _identity(options: Options, known: Identity | None, path: Path) -> Identity:
-    identity = known or Identity(server="", secret=secrets.token_urlsafe(32))
+def _establish_identity(options: Options, stored: Identity | None, state_dir: Path) -> Identity:
+    """Join the server if a token is given, and store and return the host's identity."""
+    path = state_dir / state_files.IDENTITY_FILE_NAME
+    identity = stored or Identity(server="", secret=secrets.token_urlsafe(32))
     identity = replace(identity, server=options.server or identity.server, simulated=bool(options.simulate_gpus))
-    if options.token and not identity.host_id:
-        state_files.write(
-            path, identity
-        )  # first, so that a join whose reply is lost can be repeated with the same secret
     if options.token:
+        if not identity.host_id:
+            # Store the secret first, so that a join whose reply is lost can be repeated with the same one.
+            state_files.write(path, identity)
         try:
-            joined = Link(identity.server, identity.secret).join(Join(options.token, identity.secret))
+            server = ServerApi(identity.server, identity.secret)
+            joined = server.join(Join(options.token, identity.secret))
             identity = replace(identity, host_id=joined.host_id, name=joined.name)
         except GputideError as error:
             # A host that has joined must start with the server down, whatever is still on its command line.
             if not identity.host_id or isinstance(error, Rejected):
                 raise
-    if identity != known:
+    if identity != stored:
         state_files.write(path, identity)
     return identity
 
 
-def describe_reach(isolation: Isolation) -> str:
+def describe_isolation(isolation: Isolation) -> str:
     if isinstance(isolation, Unconfined):
         return "Tasks are UNCONFINED: they can read and reach whatever this user can."
     if isolation.network:

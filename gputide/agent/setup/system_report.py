@@ -1,4 +1,4 @@
-"""What a bug report needs to say about a host's software. It holds no address, token or name of a machine."""
+"""What a bug report needs to say about a host's software. It contains no address, token or name of a machine."""
 
 import platform
 from collections.abc import Iterator
@@ -10,37 +10,39 @@ from gputide.core.agent_version import agent_version
 from gputide.core.protocol import Finding
 
 
-def findings() -> Iterator[Finding]:
-    yield Finding("agent", True, f"{agent_version()}, on Python {platform.python_version()}")
-    yield Finding("system", True, f"{_distribution()}, kernel {platform.release()}, {platform.machine()}")
-    yield Finding("service", True, _service())
-    yield Finding("cgroups", True, _cgroups())
-    yield Finding("AppArmor", True, _apparmor())
+def describe_system() -> Iterator[Finding]:
+    yield Finding("agent", ok=True, detail=f"{agent_version()}, on Python {platform.python_version()}")
+    yield Finding(
+        "system", ok=True, detail=f"{_describe_distribution()}, kernel {platform.release()}, {platform.machine()}"
+    )
+    yield Finding("service", ok=True, detail=_describe_service())
+    yield Finding("cgroups", ok=True, detail=_describe_cgroups())
+    yield Finding("AppArmor", ok=True, detail=_describe_apparmor())
 
 
-def _distribution() -> str:
+def _describe_distribution() -> str:
     try:
         return platform.freedesktop_os_release()["PRETTY_NAME"]
     except OSError:
         return platform.system()
 
 
-def _service() -> str:
+def _describe_service() -> str:
     if not scopes.has_systemd():
         return "systemd is not running."
     return "It is installed under systemd." if unit_file.PATH.exists() else "It is not installed."
 
 
-def _cgroups() -> str:
+def _describe_cgroups() -> str:
     version = 2 if Path("/sys/fs/cgroup/cgroup.controllers").exists() else 1
     if isinstance(scopes.find(), scopes.Scopes):
         return f"Version {version}. Each task gets a scope in {scopes.SLICE}."
     return f"Version {version}. Tasks get no systemd scope."
 
 
-def _apparmor() -> str:
-    if not sandbox_setup.restricts_namespaces():
+def _describe_apparmor() -> str:
+    if not sandbox_setup.system_restricts_namespaces():
         return "It does not restrict user namespaces."
-    if sandbox_setup.PROFILE.exists():
+    if sandbox_setup.PROFILE_PATH.exists():
         return f"It restricts user namespaces, except for {sandbox_setup.PRIVATE_BWRAP}."
     return "It restricts user namespaces, and gputide's profile is not installed."

@@ -12,7 +12,7 @@ from gputide.agent.state import system_programs
 PATH = Path("/etc/systemd/system/gputide-agent.service")
 VARIABLES_PATH = Path("/etc/gputide-agent.env")
 
-_TEXT = """\
+_UNIT_TEMPLATE = """\
 [Unit]
 Description=gputide agent
 Wants=network-online.target
@@ -32,16 +32,21 @@ LimitNOFILE=65536:524288
 [Install]
 WantedBy=multi-user.target
 """
-_QUOTED = r'"((?:[^"\\]|\\.)*)"'
+_QUOTED_WORD = r'"((?:[^"\\]|\\.)*)"'
 
 
 def write(command: Sequence[str], before_start: Sequence[str], variables: Mapping[str, str]) -> bool:
-    """Return whether the unit has changed. The variables are read at each start, so they do not count."""
-    VARIABLES_PATH.touch(mode=0o600)  # the address of a proxy or an index may hold a password
-    VARIABLES_PATH.write_text("".join(f"{name}={_quoted(value)}\n" for name, value in variables.items()))
-    # With the dash, the agent starts even if that command fails.
-    first_line = f"ExecStartPre=-{before_start[0]} {_command_line(before_start[1:])}\n" if before_start else ""
-    text = _TEXT.format(before_start=first_line, command=_command_line(command), variables=VARIABLES_PATH)
+    """Write both files, and return whether the unit has changed. Variables do not count: each start reads them."""
+    VARIABLES_PATH.touch(mode=0o600)  # The address of a proxy or an index may contain a password.
+    VARIABLES_PATH.write_text("".join(f"{name}={_quote(value)}\n" for name, value in variables.items()))
+    before_start_line = ""
+    if before_start:
+        program, *arguments = before_start
+        # The dash makes the agent start even if this command fails.
+        before_start_line = f"ExecStartPre=-{program} {_format_command(arguments)}\n"
+    text = _UNIT_TEMPLATE.format(
+        before_start=before_start_line, command=_format_command(command), variables=VARIABLES_PATH
+    )
     if PATH.exists() and PATH.read_text() == text:
         return False
     PATH.parent.mkdir(parents=True, exist_ok=True)
@@ -50,9 +55,9 @@ def write(command: Sequence[str], before_start: Sequence[str], variables: Mappin
 
 
 def restart(*, has_changed: bool) -> None:
-    """A reload of systemd can take GPUs away from the owner's running containers, so there is none without need."""
+    """Restart the service. systemd is reloaded only if needed, since that can take GPUs from the owner's containers."""
     if has_changed or not _is_enabled():
-        system_programs.run("systemctl", "enable", PATH.name)  # which reloads
+        system_programs.run("systemctl", "enable", PATH.name)  # This also reloads systemd.
     system_programs.run("systemctl", "restart", PATH.name)
 
 
@@ -66,42 +71,47 @@ def remove() -> None:
     VARIABLES_PATH.unlink(missing_ok=True)
 
 
-def arguments() -> list[str]:
-    """The options that the installed service gives to `gputide agent run`. There are none if it is not installed."""
-    command_line = re.search(r"^ExecStart=(.*)", _read(PATH), re.MULTILINE)
+def read_arguments() -> list[str]:
+    """Return the options that the installed service gives to `gputide agent run`, if there is such a service."""
+    command_line = re.search(r"^ExecStart=(.*)", _read_if_allowed(PATH), re.MULTILINE)
     if command_line is None:
         return []
-    words = [_unquoted(word).replace("%%", "%").replace("$$", "$") for word in re.findall(_QUOTED, command_line[1])]
+    words = [
+        _unescape(word).replace("%%", "%").replace("$$", "$") for word in re.findall(_QUOTED_WORD, command_line[1])
+    ]
     return [word for word in words if word.startswith("--")]
 
 
-def option(name: str) -> str | None:
-    """The value that the installed service gives to an option such as `--state-dir`."""
-    values = [word.removeprefix(f"{name}=") for word in arguments() if word.startswith(f"{name}=")]
+def read_option(name: str) -> str | None:
+    """Return the value that the installed service gives to an option such as `--state-dir`."""
+    prefix = f"{name}="
+    values = [word.removeprefix(prefix) for word in read_arguments() if word.startswith(prefix)]
     return values[-1] if values else None
 
 
-def variables() -> dict[str, str]:
-    pairs = re.findall(rf"^(\w+)={_QUOTED}$", _read(VARIABLES_PATH), re.MULTILINE)
-    return {name: _unquoted(value) for name, value in pairs}
+def read_variables() -> dict[str, str]:
+    pairs = re.findall(rf"^(\w+)={_QUOTED_WORD}$", _read_if_allowed(VARIABLES_PATH), re.MULTILINE)
+    return {name: _unescape(value) for name, value in pairs}
 
 
 def _is_enabled() -> bool:
-    return subprocess.run(["systemctl", "is-enabled", PATH.name], capture_output=True, check=False).returncode == 0
+    result = subprocess.run(["systemctl", "is-enabled", PATH.name], capture_output=True, check=False)
+    return result.returncode == 0
 
 
-def _read(path: Path) -> str:
+def _read_if_allowed(path: Path) -> str:
     return path.read_text() if os.access(path, os.R_OK) else ""
 
 
-def _command_line(words: Sequence[str]) -> str:
-    return " ".join(_quoted(word).replace("%", "%%").replace("$", "$$") for word in words)
+def _format_command(words: Sequence[str]) -> str:
+    """Quote words for a unit. systemd would expand a single % or $, so they are doubled."""
+    return " ".join(_quote(word).replace("%", "%%").replace("$", "$$") for word in words)
 
 
-def _quoted(text: str) -> str:
+def _quote(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'"{escaped}"'
 
 
-def _unquoted(escaped: str) -> str:
+def _unescape(escaped: str) -> str:
     return re.sub(r"\\(.)", lambda match: "\n" if match[1] == "n" else match[1], escaped)

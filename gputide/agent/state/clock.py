@@ -1,9 +1,10 @@
-"""The agent tells the server's time from the time since boot, so this host's own clock may be wrong or be set."""
+"""The time since boot. The agent derives the server's time from it, so the host's wall clock may be wrong or jump."""
 
 import time
 
-_SINCE_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # which goes on through a suspend
+# Unlike the monotonic clock, the boot clock keeps counting while the host is suspended.
+_BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 def uptime() -> float:
-    return time.clock_gettime(_SINCE_BOOT)
+    return time.clock_gettime(_BOOT_CLOCK)

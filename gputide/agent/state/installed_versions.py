@@ -1,7 +1,7 @@
 """The Python environments in which the install script puts the agent.
 
-Each installation gets a new one, and a link says which is current. So an upgrade changes no file that a running
-supervisor uses, and one that fails leaves the old agent as it was.
+Each installation gets a new environment, and a link says which one is current. So an upgrade changes no file that a
+running supervisor uses, and a failed upgrade leaves the old agent as it was.
 """
 
 import sys
@@ -10,43 +10,45 @@ from pathlib import Path
 
 import psutil
 
-from gputide.agent.state import state_files
+from gputide.agent.state import folders
 
 ROOT = Path("/opt/gputide-agent")
 COMMAND = ROOT / "bin/gputide"
-_ALL = ROOT / "versions"
+_VERSIONS_FOLDER = ROOT / "versions"
 _COMMAND_ON_THE_PATH = Path("/usr/local/bin/gputide")
 
 
-def is_ours() -> bool:
-    """Whether this program was put here by the install script, and not by hand."""
-    return Path(sys.prefix).parent == _ALL
+def was_installed_by_script() -> bool:
+    """Return whether this program was put here by the install script, and not by hand."""
+    return Path(sys.prefix).parent == _VERSIONS_FOLDER
 
 
 def make_current() -> None:
+    """Point the installed command at the environment that this program runs in."""
     COMMAND.parent.mkdir(exist_ok=True)
     draft = COMMAND.with_suffix(".draft")
     draft.unlink(missing_ok=True)
     draft.symlink_to(Path(sys.prefix, "bin/gputide"))
     draft.replace(COMMAND)
-    with suppress(OSError):  # a command of the owner's own is left there
+    with suppress(OSError):  # If the owner has a command of that name there, it is left alone.
         _COMMAND_ON_THE_PATH.symlink_to(COMMAND)
 
 
 def remove_unused() -> None:
-    """One that a running task's supervisor came from stays until a later installation."""
-    programs = [Path(process.info["cmdline"][0]) for process in _processes()]
-    for environment in _ALL.iterdir():
+    """Delete the other environments. One that a supervisor still runs from stays until a later installation."""
+    programs = _running_programs()
+    for environment in _VERSIONS_FOLDER.iterdir():
         is_running = any(program.is_relative_to(environment) for program in programs)
         if environment != Path(sys.prefix) and not is_running:
-            state_files.remove_tree(environment)
+            folders.remove_tree(environment)
 
 
 def remove_all() -> None:
     if _COMMAND_ON_THE_PATH.is_symlink() and _COMMAND_ON_THE_PATH.readlink() == COMMAND:
         _COMMAND_ON_THE_PATH.unlink()
-    state_files.remove_tree(ROOT)
+    folders.remove_tree(ROOT)
 
 
-def _processes() -> list[psutil.Process]:
-    return [process for process in psutil.process_iter(["cmdline"]) if process.info["cmdline"]]
+def _running_programs() -> list[Path]:
+    command_lines = [process.info["cmdline"] for process in psutil.process_iter(["cmdline"])]
+    return [Path(command_line[0]) for command_line in command_lines if command_line]

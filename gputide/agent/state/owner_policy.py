@@ -1,4 +1,4 @@
-"""The host has the last word: what its owner has set on the machine itself holds whatever a server asks."""
+"""The rules that an owner has set on the host itself. They apply whatever a server asks."""
 
 import secrets
 import time
@@ -15,71 +15,84 @@ from gputide.core.spans import Span, reach
 from gputide.core.units import DAY
 from gputide.core.weekly import weekly_spans
 
+RECLAIM_FILE_NAME = "reclaim.json"
+# Hours repeat each week, so hours that do not end within this time never end.
+_LOOK_AHEAD_SECONDS = 8 * DAY
+
 
 @dataclass(frozen=True)
-class Policy:
+class OwnerPolicy:
     state_dir: Path
-    gpus: frozenset[str] | None = None
-    """The indices or UUIDs of the only cards that may be lent."""
+    lendable_gpus: frozenset[str] | None = None
+    """The indices or UUIDs of the only GPUs that may be lent. None allows all."""
     hours: Hours | None = None
     yield_after_seconds: int | None = None
     """Stop a task this long after the owner's own process appears on its GPU. None lets it finish."""
     task_disk_mib: int | None = None
-    checks: bool = False
+    allows_checks: bool = False
     """Whether tasks with no GPU may run."""
     ends_holds: bool = False
     """Whether a holder's processes on the held GPUs are ended with the hold."""
 
-    def admits(self, assignment: Assignment, now: float) -> bool:
-        return (self.checks or bool(assignment.gpu_uuids)) and self.is_open(now)
+    def allows_start(self, assignment: Assignment, now: float) -> bool:
+        if not assignment.gpu_uuids and not self.allows_checks:
+            return False
+        return self.is_open(now)
 
     def is_open(self, now: float) -> bool:
         return self.open_until(now) > now
 
-    def screen(self, gpu: GpuReport) -> GpuReport:
-        if self.gpus is None or {str(gpu.index), gpu.uuid} & self.gpus:
-            return gpu
-        return replace(gpu, fault="The agent's --gpus leaves it out.")
-
-    def reclaim(self) -> LocalReclaim | None:
-        found = state_files.read(_reclaim_file(self.state_dir), LocalReclaim)
-        return found if found and (found.until or inf) > time.time() else None
-
     def open_until(self, now: float) -> float:
-        """How long from `now` tasks may be on this host, which is `now` itself if they may not."""
-        if self.reclaim():
+        """Return the time until which tasks may be on this host. That is `now` if they may not be on it at present."""
+        if self.active_reclaim():
             return now
         if self.hours is None:
             return inf
-        week = Span(now, now + 8 * DAY)
-        end = reach(weekly_spans(self.hours.spec, self.hours.zone, week), now)
-        return inf if end == week.end else end
+        look_ahead = Span(now, now + _LOOK_AHEAD_SECONDS)
+        open_spans = weekly_spans(self.hours.spec, self.hours.zone, look_ahead)
+        end = reach(open_spans, now)
+        return inf if end == look_ahead.end else end
+
+    def active_reclaim(self) -> LocalReclaim | None:
+        reclaim = state_files.read(self.state_dir / RECLAIM_FILE_NAME, LocalReclaim)
+        if reclaim is None:
+            return None
+        has_expired = (reclaim.until or inf) <= time.time()
+        return None if has_expired else reclaim
+
+    def withhold_if_excluded(self, gpu: GpuReport) -> GpuReport:
+        """Return the report, with a fault if the owner does not lend this GPU."""
+        if self.lendable_gpus is None or str(gpu.index) in self.lendable_gpus or gpu.uuid in self.lendable_gpus:
+            return gpu
+        return replace(gpu, fault="The agent's --gpus leaves it out.")
 
 
-def prepare(state_dir: Path) -> None:
-    """Set the file aside now, since the disk may be full when it is needed."""
-    if not _reclaim_file(state_dir).exists():
+def create_reclaim_file(state_dir: Path) -> None:
+    """Create the file ahead of time, since the disk may be full when the owner takes the host back."""
+    if not (state_dir / RECLAIM_FILE_NAME).exists():
         lend_again(state_dir)
 
 
 def take_back(state_dir: Path, mode: str, notice_seconds: int, until: float | None) -> list[AttemptFolder]:
-    """Needs neither the server nor a running agent. Return the attempts that are on the host."""
-    state_files.write(_reclaim_file(state_dir), LocalReclaim(secrets.token_hex(8), mode, until))
+    """Reclaim the host, and return the attempts that are still on it. This needs no server and no running agent."""
+    reclaim = LocalReclaim(id=secrets.token_hex(8), mode=mode, until=until)
+    state_files.write(state_dir / RECLAIM_FILE_NAME, reclaim)
     for folder in AttemptFolder.all_in(state_dir):
         folder.preparation().abort()
-    # A runner looks at that file after it holds its grant, so whatever launches from here on is in this list.
-    granted = [(folder, held) for folder in AttemptFolder.all_in(state_dir) if (held := folder.grant())]
-    for folder, held in granted:
+
+    # A runner reads the reclaim file after it has stored its grant. So every attempt either sees the reclaim by
+    # itself, or has its grant by now and is found here.
+    granted = []
+    for folder in AttemptFolder.all_in(state_dir):
+        if stored := folder.read_grant():
+            granted.append((folder, stored))
+    for folder, stored in granted:
         if mode == "notice":
             folder.give_notice(notice_seconds)
         elif mode == "now":
-            folder.cut_short(held.now(), 0)
-    return [folder for folder, _ in granted if folder.status().ended_at is None]
+            folder.stop_early(kill_by=stored.server_time(), grace_seconds=0)
+    return [folder for folder, _ in granted if not folder.has_ended()]
 
 
 def lend_again(state_dir: Path) -> None:
-    state_files.write(_reclaim_file(state_dir), None)
-
-
-def _reclaim_file(state_dir: Path) -> Path:
-    return state_dir / "reclaim.json"
+    state_files.write(state_dir / RECLAIM_FILE_NAME, None)

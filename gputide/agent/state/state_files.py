@@ -1,11 +1,12 @@
-"""What the agent keeps in its state folder. A supervisor and a restarted agent know only what is here."""
+"""The files in the agent's state folder. A supervisor and a restarted agent know only what is in them.
 
-import fcntl
+The names of the files and of the structs' fields must stay as they are. After an upgrade, a new agent shares them with
+the old supervisors that are still running.
+"""
+
 import glob
 import hashlib
 import os
-import shutil
-import subprocess
 import time
 from pathlib import Path
 from typing import TypeVar
@@ -14,32 +15,29 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from gputide.agent.state import cgroups, clock
+from gputide.agent.state import cgroups, clock, file_locks, folders
 from gputide.core.protocol import Assignment, Grant
 
 T = TypeVar("T")
 
+IDENTITY_FILE_NAME = "identity.json"
+AGENT_LOCK_FILE_NAME = "agent.lock"
 _BLOCK_BYTES = 4096
+_NEVER = 2.0**40  # JSON has no infinity.
+_POLL_SECONDS = 0.02
 
 
 def write(path: Path, value: object, *, durable: bool = True) -> None:
-    """Replace a file as a whole, so that no reader sees half of it.
+    """Write a value as JSON. The file is replaced as a whole, so that no reader sees half of it.
 
     A task can fill the disk, and its stop time and its outcome must still be written. So each file is padded to whole
-    blocks, and is overwritten in place if no new one can be made.
+    blocks, and is overwritten in place if no new file can be created.
     """
     data = msgspec.json.encode(value)
-    data = data.ljust(len(data) + -len(data) % _BLOCK_BYTES)
-    draft = path.with_suffix(".draft")
+    padding_bytes = -len(data) % _BLOCK_BYTES
+    data = data.ljust(len(data) + padding_bytes)
     try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            if os.geteuid() == 0:  # `sudo gputide agent reclaim` writes for an agent that may not be root
-                os.fchown(file.fileno(), path.parent.stat().st_uid, -1)
-            file.write(data)
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
-        draft.replace(path)
+        _replace_file(path, data, durable=durable)
     except OSError:
         if not path.exists():
             raise
@@ -48,58 +46,58 @@ def write(path: Path, value: object, *, durable: bool = True) -> None:
             file.truncate()
 
 
-def read(path: Path, kind: type[T]) -> T | None:
-    """None if the file is missing, or was cut short by a power failure."""
+def _replace_file(path: Path, data: bytes, *, durable: bool) -> None:
+    draft = path.with_suffix(".draft")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        # `sudo gputide agent reclaim` writes files for an agent that may not be root.
+        if os.geteuid() == 0:
+            os.fchown(file.fileno(), path.parent.stat().st_uid, -1)
+        file.write(data)
+        file.flush()
+        if durable:
+            os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def read(path: Path, value_type: type[T]) -> T | None:
+    """Return the file's value, or None if the file is missing or a power failure has left it incomplete."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(path.read_bytes(), type=value_type)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
 
 
-def take_lock(path: Path) -> int | None:
-    """Return a descriptor that holds the lock until every copy of it is closed, or None if someone has it."""
-    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
-
-
-def is_locked(path: Path) -> bool:
-    try:
-        with path.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
-    return False
-
-
 class Identity(Struct, frozen=True):
+    """Who this host is to its server."""
+
     server: str
     secret: str
     host_id: str = ""
+    """Empty until the host has joined."""
     name: str = ""
     simulated: bool = False
 
 
-class HeldGrant(Struct, frozen=True):
+def read_identity(state_dir: Path) -> Identity | None:
+    return read(state_dir / IDENTITY_FILE_NAME, Identity)
+
+
+class StoredGrant(Struct, frozen=True):
+    """A grant, with what a supervisor needs to tell the server's time."""
+
     grant: Grant
     booted_at: float
     """When this host booted, on the server's clock."""
 
-    def now(self) -> float:
+    def server_time(self) -> float:
         return self.booted_at + clock.uptime()
 
 
-class Cut(Struct, frozen=True):
+class EarlyStop(Struct, frozen=True):
     """A stop that the host itself has set. No grant overrides it."""
 
-    stop_by: float = 2.0**40
-    kill_by: float = 2.0**40
+    stop_by: float = _NEVER
+    kill_by: float = _NEVER
     reason: str = ""
 
 
@@ -115,28 +113,39 @@ class Launch(Struct, frozen=True):
     env: dict[str, str] = field(default_factory=dict)
     cwd: str = "/"
     sandbox_options: list[str] | None = None
-    """For bubblewrap, which reads them from a descriptor, so that `ps` does not show the task's environment."""
+    """Options for bubblewrap. It reads them from a descriptor, so that `ps` does not show the task's environment."""
     user: tuple[int, int] | None = None
+    """The user ID and group ID to run as."""
     mounts: list[tuple[str, str]] = field(default_factory=list)
+    """The source and target of each bind mount to make first."""
     container: Container | None = None
     network_helper: str | None = None
+    """The path of slirp4netns, if the sandbox gets a network."""
     preamble: str = ""
-    """The log begins with this."""
+    """The text that the log begins with."""
     cgroups: list[str] = field(default_factory=list)
     signal: str = ""
+    """The signal that warns the task of a stop, such as `USR1`."""
     signal_lead_seconds: float = 0
     resumable: bool = False
 
-    def knowing(self, secrets: dict[str, str]) -> "Launch":
-        """They reach the supervisor through a pipe, and are never in this file. A container has been made with them."""
+    def with_secrets(self, secrets: dict[str, str]) -> "Launch":
+        """Add the task's secret variables. They reach the supervisor through a pipe, and are never in the file."""
         if self.sandbox_options is not None:
-            options = [word for name, value in secrets.items() for word in ("--setenv", name, value)]
-            return replace(self, sandbox_options=[*self.sandbox_options, *options])
-        return self if self.container else replace(self, env=self.env | secrets)
+            options = list(self.sandbox_options)
+            for name, value in secrets.items():
+                options += ["--setenv", name, value]
+            return replace(self, sandbox_options=options)
+        if self.container:
+            return self  # The container was created with them.
+        return replace(self, env=self.env | secrets)
 
 
 class Status(Struct, frozen=True):
-    """Written by the supervisor. Instants are on the server's clock."""
+    """What has become of an attempt, as its supervisor writes it.
+
+    `AttemptReport` has the same fields and explains them. Instants are on the server's clock.
+    """
 
     started_at: float | None = None
     ended_at: float | None = None
@@ -154,75 +163,104 @@ class Status(Struct, frozen=True):
 
 
 class AttemptFolder:
-    """One attempt. The task can write only below `box`, so it cannot reach its own deadline."""
+    """The files of one attempt.
+
+    The `box` is the part that the task sees. The task can write only there, so it cannot change its own deadline.
+    """
 
     def __init__(self, path: Path, box: Path | None = None) -> None:
         self.path = path
         self.box = box or path / "box"
         self.work = self.box / "work"
+        """The task's working folder, with its inputs and results."""
         self.log = path / "log"
         self.supervisor_log = path / "supervisor.log"
-        self.lock, self.next_lock = path / "lock", path / "lock.next"
+        self.lock_file = path / "lock"
+        """Locked for as long as the supervisor lives."""
+        self.next_lock_file = path / "lock.next"
+        """Locked by a supervisor that is loaded but has no task yet."""
+        self.permit_file = path / "permit"
+        """The supervisor kills the task as soon as this file is gone."""
         self.assignment_file = path / "assignment.json"
-        self.manifest_file = path / "manifest.json"
         self.grant_file = path / "grant.json"
-        self.models_file = path / "models.json"
-        self.cut_file = path / "cut.json"
+        self.early_stop_file = path / "cut.json"
         self.launch_file = path / "launch.json"
         self.status_file = path / "status.json"
-        self.came_file = path / "came"
-        self.permit_file = path / "permit"
-        # For a resumable task: copies of its files, which it appends to, proof that no signal has come, and what
-        # a signal cut off.
-        self.whole = path / "whole"
-        self.appended_file = path / "appended.json"
+        self.manifest_file = path / "manifest.json"
+        """The working folder as the server has it."""
+        self.models_size_file = path / "models.json"
+        """The size of the user's cached models before the attempt added to them."""
+        self.holder_arrived_file = path / "came"
+        """For a hold: exists once the holder has shown up."""
+
+        # The rest is only for resumable tasks.
+        self.whole_copies = path / "whole"
+        """A folder with the last completely written version of the task's files."""
+        self.appended_inodes_file = path / "appended.json"
+        """The files that the task only appends to."""
         self.undisturbed_file = path / "undisturbed"
+        """Exists while no signal can have interrupted a save."""
         self.half_written_file = path / "half-written.json"
+        """The files that a signal left half-written."""
 
     @classmethod
     def all_in(cls, state_dir: Path) -> list["AttemptFolder"]:
-        """Known by a file of the agent's own, since a state folder may be one that its owner also uses."""
-        markers = glob.iglob("attempts/*/cut.json", root_dir=state_dir)  # noqa: PTH207 (see Caches.used)
-        return [cls((state_dir / marker).parent) for marker in sorted(markers)]
+        """List the attempts. Each is known by a file of the agent's, since the owner may keep other things there."""
+        # Unlike pathlib's glob, this one skips a folder that is deleted meanwhile.
+        marker_files = glob.iglob("attempts/*/cut.json", root_dir=state_dir)  # noqa: PTH207
+        return [cls((state_dir / marker_file).parent) for marker_file in sorted(marker_files)]
 
     def preparation(self) -> "AttemptFolder":
-        """For a step that runs before the task, in the same box but with a supervisor of its own."""
+        """Return the folder for a step that runs before the task, in the same box but with its own supervisor."""
         return AttemptFolder(self.path / "preparation", self.box)
 
     def whole_copy(self, name: str) -> Path:
-        return self.whole / hashlib.sha256(os.fsencode(name)).hexdigest()
+        """Return where the last whole version of one of the task's files is kept."""
+        return self.whole_copies / hashlib.sha256(os.fsencode(name)).hexdigest()
 
-    def assignment(self) -> Assignment | None:
+    def create(self) -> None:
+        """Create the folder, with the two files that must be writable later even if the disk is full by then."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        write(self.early_stop_file, EarlyStop(), durable=False)
+        write(self.status_file, Status(), durable=False)
+
+    def read_assignment(self) -> Assignment | None:
         return read(self.assignment_file, Assignment)
 
-    def grant(self) -> HeldGrant | None:
-        return read(self.grant_file, HeldGrant)
+    def read_grant(self) -> StoredGrant | None:
+        return read(self.grant_file, StoredGrant)
 
-    def cut(self) -> Cut:
-        return read(self.cut_file, Cut) or Cut()
+    def read_early_stop(self) -> EarlyStop:
+        return read(self.early_stop_file, EarlyStop) or EarlyStop()
 
-    def cut_short(self, kill_by: float, grace_seconds: float, reason: str = "owner") -> None:
-        """Only ever brings the end forward."""
-        if kill_by < (earlier := self.cut()).kill_by:
-            write(self.cut_file, Cut(min(kill_by - grace_seconds, earlier.stop_by), kill_by, reason), durable=False)
-
-    def give_notice(self, seconds: float) -> None:
-        """For the owner: SIGTERM comes after this long, and SIGKILL after the task's own grace."""
-        if held := self.grant():
-            self.cut_short(held.now() + seconds + held.grant.grace_seconds, held.grant.grace_seconds)
-
-    def status(self) -> Status:
-        return read(self.status_file, Status) or Status()
-
-    def launch(self) -> Launch | None:
+    def read_launch(self) -> Launch | None:
         return read(self.launch_file, Launch)
+
+    def read_status(self) -> Status:
+        return read(self.status_file, Status) or Status()
 
     def was_launched(self) -> bool:
         return self.launch_file.exists()
 
+    def has_ended(self) -> bool:
+        return self.read_status().ended_at is not None
+
     def is_supervised(self) -> bool:
-        """The kernel drops the lock when the supervisor is gone, so neither a reused PID nor a reboot misleads."""
-        return is_locked(self.lock)
+        """Return whether the supervisor is alive. Unlike a PID, its lock cannot be reused or survive a reboot."""
+        return file_locks.is_locked(self.lock_file)
+
+    def stop_early(self, *, kill_by: float, grace_seconds: float, reason: str = "owner") -> None:
+        """Bring the task's end forward. An earlier end that is already set stays."""
+        current = self.read_early_stop()
+        if kill_by < current.kill_by:
+            stop_by = min(kill_by - grace_seconds, current.stop_by)
+            write(self.early_stop_file, EarlyStop(stop_by, kill_by, reason), durable=False)
+
+    def give_notice(self, seconds: float) -> None:
+        """Stop the task for the owner: SIGTERM comes after this long, and SIGKILL after the task's own grace."""
+        if stored := self.read_grant():
+            grace_seconds = stored.grant.grace_seconds
+            self.stop_early(kill_by=stored.server_time() + seconds + grace_seconds, grace_seconds=grace_seconds)
 
     def abort(self) -> None:
         """Have the supervisor kill the task at once. Deleting a file works even on a full disk."""
@@ -230,37 +268,14 @@ class AttemptFolder:
 
     def end(self) -> None:
         """Kill whatever runs for this attempt, and wait until it is gone."""
-        for job in (self, self.preparation()):
-            job.abort()
-            while job.is_supervised():
-                time.sleep(0.02)
+        for folder in (self, self.preparation()):
+            folder.abort()
+            while folder.is_supervised():
+                time.sleep(_POLL_SECONDS)
 
     def remove(self) -> None:
-        for job in (self, self.preparation()):
-            if launch := job.launch():
-                cgroups.remove(launch.cgroups)  # which a supervisor that was killed has left
-        remove_tree(self.path)
-
-
-def unlock_tree(path: Path) -> None:
-    """Undo whatever a task did to its files' permissions. Root needs no such thing."""
-    if os.geteuid() != 0:
-        subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True, check=False)
-
-
-def remove_tree(path: Path) -> None:
-    """Unlike shutil.rmtree, rm copes with folders nested deeper than Python's stack."""
-    if path.exists():
-        unlock_tree(path)
-        subprocess.run(["rm", "-rf", path], capture_output=True, check=False)
-
-
-def size_kib(path: Path) -> int:
-    return int((subprocess.run(["du", "-sk", path], capture_output=True, check=False).stdout.split() or [b"0"])[0])
-
-
-def free_mib(path: Path) -> int | None:
-    try:
-        return min(shutil.disk_usage(path).free // 2**20, 2**31 - 1)
-    except OSError:
-        return None
+        """Delete the folder, and any cgroups that a killed supervisor has left behind."""
+        for folder in (self, self.preparation()):
+            if launch := folder.read_launch():
+                cgroups.remove(launch.cgroups)
+        folders.remove_tree(self.path)

@@ -7,6 +7,7 @@ from gputide.core.errors import GputideError
 
 
 def run(*command: str | Path) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise GputideError(f"`{' '.join(map(str, command))}` failed: {done.stderr.strip()}")
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        command_line = " ".join(map(str, command))
+        raise GputideError(f"`{command_line}` failed: {result.stderr.strip()}")

@@ -1,46 +1,51 @@
-"""What a task has changed in its folder."""
+"""Finding the files that a task has changed in its folder, and packing them for the server."""
 
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from gputide.agent.state import state_files
 from gputide.agent.state.state_files import AttemptFolder
-from gputide.agent.supervisor.safe_copy import copy_whole, fingerprint
+from gputide.agent.supervisor.safe_copy import Fingerprint, copy_whole, fingerprint
 from gputide.core import changes
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path, stays_in
 from gputide.core.units import describe_bytes
 
-Manifest = dict[str, tuple[int, int, int]]
-"""The folder as the server has it."""
-UNKNOWN_VERSION = 0, 0, 0
+Manifest = dict[str, Fingerprint]
+"""The version of each file in a folder, by its name."""
+UNKNOWN_VERSION: Fingerprint = (0, 0, 0)
+"""A fingerprint that matches no file, so the file is sent again."""
 
 _CHECKPOINT_FOLDER = re.compile(r"(?i)(.*/)?(checkpoint|ckpt)[^/]*\d/")
-_SET_ASIDE = f"so it is in {changes.HALF_WRITTEN}/. If it is a log, open it for appending"
+_SET_ASIDE_NOTE = f"so it is in {changes.HALF_WRITTEN}/. If it is a log, open it for appending"
 _CHUNK_BYTES = 256 * 1024
 _MAX_NOTES = 20
 
 
-def manifest(folder: Path) -> Manifest:
-    return {name: fingerprint(info) for name, info in walk(folder, [])}
+class Substitute(NamedTuple):
+    """What to return in place of one of the task's files: the content of `path`, under `name`."""
+
+    name: str
+    path: Path
 
 
 @dataclass
 class Results:
-    """Entries for a tar, and notes on what was left behind."""
+    """The entries for a tar of changed files, and notes on what was left out."""
 
     entries: list[changes.Entry] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
-    missed: list[str] = field(default_factory=list)
+    all_notes: list[str] = field(default_factory=list)
+    unreturned_names: list[str] = field(default_factory=list)
     """The names of changed files that could not be added."""
-    _bytes: int = 0
+    _content_bytes: int = 0
 
     @property
     def size_bytes(self) -> int:
@@ -48,110 +53,152 @@ class Results:
 
     @property
     def notes(self) -> list[str]:
-        more = len(self.skipped) - _MAX_NOTES
-        return self.skipped[:_MAX_NOTES] + ([f"{more:,} more files were not returned."] if more > 0 else [])
+        """The first few notes, and a count of the rest."""
+        notes = self.all_notes[:_MAX_NOTES]
+        omitted_count = len(self.all_notes) - _MAX_NOTES
+        if omitted_count > 0:
+            notes.append(f"{omitted_count:,} more files were not returned.")
+        return notes
 
     def tar(self) -> Iterator[bytes]:
         return changes.in_blocks(changes.tar(self.entries))
 
     def add(self, name: str, path: Path) -> None:
-        """`path` is a plain file that nothing changes any more."""
+        """Add a file. `path` must be a regular file that nothing changes any more."""
         info = path.stat()
-        if len(self.entries) == MAX_FILES or self._bytes + info.st_size > MAX_FOLDER_BYTES:
+        if len(self.entries) == MAX_FILES or self._content_bytes + info.st_size > MAX_FOLDER_BYTES:
             raise InputError(f"results are limited to {MAX_FILES:,} files and {describe_bytes(MAX_FOLDER_BYTES)}")
-        header = changes.header(clean_path(name), info.st_size, bool(info.st_mode & stat.S_IXUSR), info.st_mtime)
-        self.entries.append(changes.Entry(header, info.st_size, partial(_content, path, info.st_size)))
-        self._bytes += info.st_size
+        is_executable = bool(info.st_mode & stat.S_IXUSR)
+        header = changes.header(clean_path(name), info.st_size, is_executable, info.st_mtime)
+        read_content = partial(_read_chunks, path, info.st_size)
+        self.entries.append(changes.Entry(header, info.st_size, read_content))
+        self._content_bytes += info.st_size
 
 
-def collect(folder: Path, before: Manifest, stand_ins: Mapping[str, tuple[str, Path]] | None = None) -> Results:
-    """New and changed files, once the task's processes are gone. `stand_ins` has other names and files for some."""
+def build_manifest(folder: Path) -> Manifest:
+    return {name: fingerprint(info) for name, info in walk(folder)}
+
+
+def collect(folder: Path, before: Manifest, substitutes: Mapping[str, Substitute] | None = None) -> Results:
+    """Collect the files that are new or changed since `before`. The task's processes must be gone."""
     results = Results()
-    for name, info in walk(folder, results.skipped):
+    for name, info in walk(folder, notes=results.all_notes):
         try:
-            if stand_ins and name in stand_ins and stat.S_ISREG(info.st_mode):
-                results.add(*stand_ins[name])
+            if substitutes and name in substitutes and stat.S_ISREG(info.st_mode):
+                substitute = substitutes[name]
+                results.add(substitute.name, substitute.path)
             elif before.get(name) != fingerprint(info):
-                results.add(name, _plain_file(folder, name, info))
+                results.add(name, _resolve_regular_file(folder, name, info))
         except InputError as error:
-            results.skipped.append(f"{shown(name)} was not returned: {error}.")
-            results.missed.append(name)
+            results.all_notes.append(f"{shown(name)} was not returned: {error}.")
+            results.unreturned_names.append(name)
     return results
 
 
 def collect_to_resume(folder: AttemptFolder, before: Manifest, half_written: Mapping[str, str]) -> Results:
-    """The same with deletions, and with no half-written file under its own name.
+    """Collect a resumable task's changes, deletions included. No half-written file is returned under its own name.
 
-    `half_written` names, for each such file, the last whole one of its series.
+    `half_written` maps each such file to the last whole file of its series.
     """
-    now = manifest(folder.work)
-    torn = [name for name in half_written if before.get(name) != now.get(name)]
-    kept = {name: (name, copy) for name in torn if (copy := folder.whole_copy(name)).exists()}
-    dropped = [name for name in torn if name not in kept]
-    # Trainers resume from the last folder of a name like checkpoint-500, so that must be whole or not be there.
-    folders = tuple({match[0] for name in dropped if (match := _CHECKPOINT_FOLDER.match(name))})
-    spoilt = {name for name in now if name.startswith(folders)}
-    aside = {name: (f"{changes.HALF_WRITTEN}/{name}", folder.work / name) for name in [*dropped, *spoilt]}
-    results = collect(folder.work, before, kept | aside)
-    results.skipped[:0] = [
-        *(f"{shown(name)} was being written at the stop, so its last whole version is kept" for name in kept),
-        *(f"{shown(name)} was being written at the stop, {_SET_ASIDE}" for name in dropped),
-    ]
-    # A program may delete epoch6.pt and then begin epoch7.pt. Without the second, the first is still needed.
-    for name in {half_written[name] for name in dropped} - now.keys():
+    current = build_manifest(folder.work)
+    interrupted = [name for name in half_written if before.get(name) != current.get(name)]
+    with_copy = [name for name in interrupted if folder.whole_copy(name).exists()]
+    without_copy = [name for name in interrupted if name not in with_copy]
+    in_broken_checkpoints = _files_in_the_same_checkpoints(without_copy, current)
+    set_aside = [*without_copy, *in_broken_checkpoints]
+
+    substitutes = {name: Substitute(name, folder.whole_copy(name)) for name in with_copy}
+    for name in set_aside:
+        substitutes[name] = Substitute(f"{changes.HALF_WRITTEN}/{name}", folder.work / name)
+    results = collect(folder.work, before, substitutes)
+
+    notes = [f"{shown(name)} was being written at the stop, so its last whole version is kept" for name in with_copy]
+    notes += [f"{shown(name)} was being written at the stop, {_SET_ASIDE_NOTE}" for name in without_copy]
+    results.all_notes = notes + results.all_notes
+
+    # A program may delete epoch6.pt and then begin epoch7.pt. If that is not finished, epoch6.pt is still needed.
+    predecessors = {half_written[name] for name in without_copy}
+    for name in predecessors - current.keys():
         with suppress(InputError, FileNotFoundError):
             results.add(name, folder.whole_copy(name))
-    needed = set(map(series, [*aside, *results.missed]))
-    gone = [name for name in before if name in spoilt or (name not in now and series(name) not in needed)]
-    results.entries[:0] = map(changes.deletion, gone[:MAX_FILES])
+
+    incomplete_series = {series_of(name) for name in set_aside + results.unreturned_names}
+    deleted = []
+    for name in before:
+        is_gone_and_not_needed = name not in current and series_of(name) not in incomplete_series
+        if name in in_broken_checkpoints or is_gone_and_not_needed:
+            deleted.append(name)
+    deletions = [changes.deletion(name) for name in deleted[:MAX_FILES]]
+    results.entries = deletions + results.entries
     return results
 
 
-def snapshot(folder: AttemptFolder, before: Manifest, staging: Path) -> tuple[Results, Manifest]:
-    """Whole copies of the new and changed files of a running task, and the manifest once the server has them.
+def _files_in_the_same_checkpoints(names: Iterable[str], manifest: Manifest) -> set[str]:
+    """Return all files of the checkpoint folders that these names are in.
 
-    Deletions wait for the end, since what replaces a deleted file may not be whole yet.
+    Trainers resume from the last folder with a name like checkpoint-500, so that must be whole or not be there at all.
     """
-    results, after, appended = Results(), before.copy(), state_files.read(folder.appended_file, set[int]) or set()
-    changed = [(name, seen) for name, seen in walk(folder.work, []) if before.get(name) != fingerprint(seen)]
-    # Results that are appended to go last, so that they are not behind a checkpoint which counts them as done.
-    for number, (name, _) in enumerate(sorted(changed, key=lambda file: file[1].st_ino in appended)):
+    checkpoint_folders = set()
+    for name in names:
+        if match := _CHECKPOINT_FOLDER.match(name):
+            checkpoint_folders.add(match[0])
+    prefixes = tuple(checkpoint_folders)
+    return {name for name in manifest if name.startswith(prefixes)}
+
+
+def snapshot(folder: AttemptFolder, before: Manifest, staging: Path) -> tuple[Results, Manifest]:
+    """Copy whole versions of a running task's new and changed files into `staging`.
+
+    Return them, and the manifest that applies once the server has them. Deletions wait for the task's end, since the
+    file that replaces a deleted one may not be whole yet.
+    """
+    results = Results()
+    after = before.copy()
+    appended_inodes = state_files.read(folder.appended_inodes_file, set[int]) or set()
+    changed = {name: info for name, info in walk(folder.work) if before.get(name) != fingerprint(info)}
+    # Files that are appended to are copied last. Otherwise a checkpoint could count results that their copy lacks.
+    names = sorted(changed, key=lambda name: changed[name].st_ino in appended_inodes)
+    for number, name in enumerate(names):
         copy = staging / str(number)
-        if info := copy_whole(folder.work, name, copy, appended=appended):
+        if info := copy_whole(folder.work, name, copy, appended_inodes=appended_inodes):
             after[name] = fingerprint(info)
-        elif copy_whole(folder.whole, folder.whole_copy(name).name, copy):
+            results.add(name, copy)
+        elif copy_whole(folder.whole_copies, folder.whole_copy(name).name, copy):
             after[name] = UNKNOWN_VERSION
-        else:
-            continue
-        results.add(name, copy)
+            results.add(name, copy)
     return results, after
 
 
-def series(name: str) -> str:
-    """The same for files that succeed each other, such as epoch6.pt and epoch7.pt."""
+def series_of(name: str) -> str:
+    """Return a key that is the same for files that succeed each other, such as epoch6.pt and epoch7.pt."""
     return re.sub(r"[\d.]*\d", "#", name)
 
 
-def walk(folder: Path, skipped: list[str]) -> Iterator[tuple[str, os.stat_result]]:
-    """Everything but folders. Links are never followed, and what a running task deletes meanwhile is passed over."""
-    pending = [""]
-    while pending:
-        prefix = pending.pop()
+def walk(folder: Path, notes: list[str] | None = None) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield the name and status of everything but folders. For each name that is not allowed, `notes` gets a line.
+
+    Links are never followed, and what a running task deletes meanwhile is skipped.
+    """
+    pending_prefixes = [""]
+    while pending_prefixes:
+        prefix = pending_prefixes.pop()
         with suppress(FileNotFoundError), os.scandir(folder / prefix) as entries:
             for entry in entries:
                 try:
                     name = clean_path(prefix + entry.name)
                     if entry.is_dir(follow_symlinks=False):
-                        pending.append(f"{name}/")
+                        pending_prefixes.append(f"{name}/")
                     else:
                         yield name, entry.stat(follow_symlinks=False)
                 except InputError as error:
-                    skipped.append(f"{error} It was not returned.")
+                    if notes is not None:
+                        notes.append(f"{error} It was not returned.")
                 except FileNotFoundError:
                     continue
 
 
-def _plain_file(folder: Path, name: str, info: os.stat_result) -> Path:
+def _resolve_regular_file(folder: Path, name: str, info: os.stat_result) -> Path:
+    """Return the path of the file, or of the file inside the folder that it links to."""
     path = folder / name
     if stat.S_ISLNK(info.st_mode):
         if not stays_in(folder, path):
@@ -164,7 +211,7 @@ def _plain_file(folder: Path, name: str, info: os.stat_result) -> Path:
     return path
 
 
-def _content(path: Path, size_bytes: int) -> Iterator[bytes]:
+def _read_chunks(path: Path, size_bytes: int) -> Iterator[bytes]:
     with path.open("rb") as file:
         for position in range(0, size_bytes, _CHUNK_BYTES):
             yield file.read(min(_CHUNK_BYTES, size_bytes - position))

@@ -1,4 +1,4 @@
-"""Finding out whether a supervisor that left no result has crashed, and what it said."""
+"""Finding out whether a supervisor that left no result has crashed, and what it printed."""
 
 from collections.abc import Iterable
 
@@ -16,21 +16,21 @@ class SupervisorCrashed(OSError):
         self.output = output
 
 
-def output_of(folder: AttemptFolder) -> str:
+def read_supervisor_output(folder: AttemptFolder) -> str:
     try:
         return folder.supervisor_log.read_text(errors="replace")
     except OSError:
         return ""
 
 
-def traceback_of(folder: AttemptFolder) -> str:
-    """Empty if the supervisor did not crash. One that is killed, or ends in a reboot, prints nothing."""
-    output = output_of(folder)
-    return output if any(sign in output for sign in _SIGNS_OF_A_CRASH) else ""
+def shows_a_crash(output: str) -> bool:
+    """Return whether a supervisor's output has a traceback. One that is killed, or ends in a reboot, prints none."""
+    return any(sign in output for sign in _SIGNS_OF_A_CRASH)
 
 
-def for_the_owner(output: str, secrets: Iterable[str]) -> str:
-    """The end of the output, without the task's secrets."""
+def excerpt_for_owner(output: str, secrets: Iterable[str]) -> str:
+    """Return the end of the output, without the task's secrets."""
     masker = Masker(secrets)
-    masked = masker.feed(output.encode()) + masker.rest()
-    return masked.decode().replace("\0", "").strip()[-_KEPT_CHARACTERS:]
+    masked = masker.feed(output.encode()) + masker.finish()
+    text = masked.decode().replace("\0", "").strip()
+    return text[-_KEPT_CHARACTERS:]

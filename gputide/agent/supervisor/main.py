@@ -1,7 +1,7 @@
-"""One detached process for each task. It alone keeps the deadline, whatever becomes of the agent or the server.
+"""The supervisor: one detached process for each task. It keeps the deadline, even if the agent or the server is down.
 
-In a sandbox it is PID 1 of a namespace of its own, so no process of the task can leave it, and the kernel kills them
-all if it dies. Unconfined, it adopts the task's orphans instead.
+In a sandbox it is PID 1 of its own namespace, so no process of the task can escape it, and the kernel kills them all
+if it dies. For an unconfined task, it adopts the task's orphans instead.
 """
 
 import ctypes
@@ -17,138 +17,190 @@ from pathlib import Path
 import msgspec
 
 from gputide.agent.state import cgroups, state_files
-from gputide.agent.state.state_files import AttemptFolder, HeldGrant, Launch, Status
+from gputide.agent.state.state_files import AttemptFolder, Launch, Status, StoredGrant
 from gputide.agent.supervisor import logfile
 from gputide.agent.supervisor.masking import Masker
-from gputide.agent.supervisor.processes import ContainerProcesses, Processes
+from gputide.agent.supervisor.processes import ContainerProcesses, TaskProcesses
 from gputide.agent.supervisor.stopping import Stopper
 
 _TICK_SECONDS = 0.05
+_LOG_DRAIN_SECONDS = 5
+_MIN_MEASURED_SECONDS = 1
 _PR_SET_CHILD_SUBREAPER = 36
-# SIGWINCH is how systemd stops the task's scope. SIGURG must not be among these, since file leases send it.
+# systemd stops the task's scope with SIGWINCH. SIGURG must not be among these, since file leases send it.
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGWINCH)
 
 
 class Deadline:
-    def __init__(self, folder: AttemptFolder, held: HeldGrant) -> None:
-        self._folder, self._held = folder, held
-        self._cut, self.grace_seconds = folder.cut(), held.grant.grace_seconds
+    """When the task must stop, by its newest grant and by the host's own early stop. Times are the server's."""
+
+    def __init__(self, folder: AttemptFolder, stored_grant: StoredGrant) -> None:
+        self._folder = folder
+        self._stored_grant = stored_grant
+        self._early_stop = folder.read_early_stop()
+        self.first_grace_seconds = stored_grant.grant.grace_seconds
         self.started_at = self.now()
 
     def now(self) -> float:
-        return self._held.now()
+        return self._stored_grant.server_time()
 
     def refresh(self) -> None:
+        """Read the files again. An older grant is ignored, and so is a later early stop."""
         with suppress(OSError):
-            held = self._folder.grant()
-            if held and held.grant.number >= self._held.grant.number:
-                self._held = held
-            self._cut = min(self._cut, self._folder.cut(), key=lambda cut: cut.kill_by)
+            stored_grant = self._folder.read_grant()
+            if stored_grant and stored_grant.grant.number >= self._stored_grant.grant.number:
+                self._stored_grant = stored_grant
+            early_stop = self._folder.read_early_stop()
+            if early_stop.kill_by < self._early_stop.kill_by:
+                self._early_stop = early_stop
 
-    def cut_for(self) -> str:
-        """Why the host itself has brought the stop forward, if it has."""
-        return self._cut.reason if self._cut.stop_by <= self.stop_at() else ""
+    def early_stop_reason(self) -> str:
+        """Return why the host itself has brought the stop forward, or an empty string if it has not."""
+        return self._early_stop.reason if self._early_stop.stop_by <= self.stop_at() else ""
 
-    def is_revoked(self) -> bool:
+    def is_aborted(self) -> bool:
         return not self._folder.permit_file.exists()
 
+    def has_passed(self) -> bool:
+        return self.now() >= self.stop_at()
+
     def stop_at(self) -> float:
-        return min(self.started_at + self._held.grant.run_seconds, self._held.grant.stop_by, self._cut.stop_by)
+        """Return when SIGTERM is due."""
+        grant = self._stored_grant.grant
+        return min(self.started_at + grant.run_seconds, grant.stop_by, self._early_stop.stop_by)
 
     def kill_at(self, stopped_at: float) -> float:
-        return min(stopped_at + self._held.grant.grace_seconds, self._held.grant.kill_by, self._cut.kill_by)
+        """Return when SIGKILL is due."""
+        grant = self._stored_grant.grant
+        return min(stopped_at + grant.grace_seconds, grant.kill_by, self._early_stop.kill_by)
+
+
+def main() -> None:
+    """Wait for the agent to name an attempt on standard input, supervise it, and write its status."""
+    message = sys.stdin.buffer.read()
+    if not message:  # The agent does not need this supervisor after all, or has died.
+        return
+    path, secrets = msgspec.msgpack.decode(message, type=tuple[bytes, dict[str, str]])
+    folder = AttemptFolder(Path(os.fsdecode(path)))
+    # The agent tells which task a GPU process belongs to by its supervisor's working folder.
+    os.chdir(folder.path)
+
+    launch = folder.read_launch()
+    stored_grant = folder.read_grant()
+    if launch is None or stored_grant is None:
+        sys.exit(f"{folder.path} holds no launch or no grant.")
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    launch = launch.with_secrets(secrets)
+    deadline = Deadline(folder, stored_grant)
+    status = supervise(folder, launch, deadline, Masker(secrets.values()))
+    cgroups.remove(launch.cgroups)
+    state_files.write(folder.status_file, status)
 
 
 def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker: Masker) -> Status:
-    shutdown = threading.Event()
-    for number in _SHUTDOWN_SIGNALS:
-        signal.signal(number, lambda *_: shutdown.set())
-    if deadline.now() >= deadline.stop_at() or deadline.is_revoked():
-        return Status(ended_at=deadline.now(), stopped=True, cut_for=deadline.cut_for())
+    """Run the task until it exits or must stop, kill whatever is left of it, and return what happened."""
+    shutdown = _listen_for_shutdown()
+    if deadline.has_passed() or deadline.is_aborted():
+        return Status(ended_at=deadline.now(), stopped=True, cut_for=deadline.early_stop_reason())
 
-    reader, writer = os.pipe()
-    processes = ContainerProcesses(launch, launch.container) if launch.container else Processes(launch)
+    output_reader, output_writer = os.pipe()
+    processes = ContainerProcesses(launch, launch.container) if launch.container else TaskProcesses(launch)
     try:
-        stopper, stopped = Stopper(folder, launch, processes), True
+        stopper = Stopper(folder, launch, processes)
     except OSError as error:
         return Status(ended_at=deadline.now(), lost=True, error=f"The host cannot watch its files: {error.strerror}.")
+
+    # Until the task has exited by itself, killing it counts as a stop. That includes a kill after an error here.
+    was_stopped = True
     try:
         try:
-            processes.start(writer)
+            processes.start(output_writer)
         except (OSError, subprocess.SubprocessError) as error:
             return Status(ended_at=deadline.now(), lost=True, error=f"The host could not start it: {error}.")
         deadline.started_at = deadline.now()
-        os.close(writer)
-        stopper.begin()
-        pump = threading.Thread(
-            target=logfile.pump, args=(reader, folder.log, launch.preamble.encode(), masker), daemon=True
-        )
-        pump.start()
+        os.close(output_writer)
+        stopper.start_keeping_checkpoints()
+        log_thread = _start_logging(output_reader, folder, launch, masker)
         with suppress(OSError):
             state_files.write(folder.status_file, Status(started_at=deadline.started_at), durable=False)
-        stopped = _watch(processes, stopper, deadline, shutdown)
+
+        was_stopped = _wait_until_exit_or_stop(processes, stopper, deadline, shutdown)
+        if was_stopped:
+            _terminate_and_wait_for_grace(processes, stopper, deadline)
     finally:
-        cgroups.unthrottle(launch.cgroups)
-        warned = deadline.now() <= stopper.warned_of + deadline.grace_seconds
-        stopper.kill(interrupting=stopped or warned or shutdown.is_set())
+        cgroups.remove_cpu_limit(launch.cgroups)
+        was_warned = deadline.now() <= stopper.last_warned_stop_at + deadline.first_grace_seconds
+        stopper.kill(may_interrupt_a_save=was_stopped or was_warned or shutdown.is_set())
+
     ended_at = deadline.now()
-    stopper.note_half_written()
-    pump.join(5)
+    stopper.record_half_written_files()
+    log_thread.join(_LOG_DRAIN_SECONDS)
     return Status(
-        deadline.started_at,
-        ended_at,
-        processes.exit_code,
-        stopped,
+        started_at=deadline.started_at,
+        ended_at=ended_at,
+        exit_code=processes.exit_code,
+        stopped=was_stopped,
         lost=shutdown.is_set(),
-        cut_for=deadline.cut_for() if stopped or warned else "",
+        cut_for=deadline.early_stop_reason() if was_stopped or was_warned else "",
         out_of_memory=processes.out_of_memory or cgroups.ran_out_of_memory(launch.cgroups),
         peak_memory_mib=cgroups.peak_memory_mib(launch.cgroups),
-        cpus_used=None if launch.container else _cpus_used(ended_at - deadline.started_at),
-        warned=warned,
+        cpus_used=None if launch.container else _mean_cpus_used(ended_at - deadline.started_at),
+        warned=was_warned,
     )
 
 
-def _cpus_used(seconds: float) -> float | None:
-    """Every process of the task has been waited for here, or by one that has."""
-    times = os.times()
-    return round((times.children_user + times.children_system) / seconds, 2) if seconds >= 1 else None
+def _listen_for_shutdown() -> threading.Event:
+    """Return an event that is set when the supervisor itself is told to end."""
+    shutdown = threading.Event()
+    for signal_number in _SHUTDOWN_SIGNALS:
+        signal.signal(signal_number, lambda *_: shutdown.set())
+    return shutdown
 
 
-def _watch(processes: Processes, stopper: Stopper, deadline: Deadline, shutdown: threading.Event) -> bool:
-    """Return once whatever is left of the task is to be killed, and say whether it was stopped."""
+def _start_logging(output_reader: int, folder: AttemptFolder, launch: Launch, masker: Masker) -> threading.Thread:
+    arguments = (output_reader, folder.log, launch.preamble.encode(), masker)
+    thread = threading.Thread(target=logfile.write_from_pipe, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _wait_until_exit_or_stop(
+    processes: TaskProcesses, stopper: Stopper, deadline: Deadline, shutdown: threading.Event
+) -> bool:
+    """Return True once the task must be stopped, or False once its command has exited by itself."""
     while True:
         processes.reap()
         if processes.exit_code is not None:
             return False
         deadline.refresh()
-        if deadline.is_revoked() or shutdown.is_set() or deadline.now() >= deadline.stop_at():
-            break
+        if deadline.is_aborted() or shutdown.is_set() or deadline.has_passed():
+            return True
         stopper.warn_if_due(deadline.now(), deadline.stop_at())
-        time.sleep(max(0, min(_TICK_SECONDS, deadline.stop_at() - deadline.now())))
+        seconds_left = deadline.stop_at() - deadline.now()
+        time.sleep(max(0, min(_TICK_SECONDS, seconds_left)))
+
+
+def _terminate_and_wait_for_grace(processes: TaskProcesses, stopper: Stopper, deadline: Deadline) -> None:
+    """Send SIGTERM, and return once the task is gone or its grace is over.
+
+    The grace is for every process, since a shell dies at once while the program that it started is still saving.
+    """
     stopped_at = min(deadline.now(), deadline.stop_at())
     stopper.terminate()
-    # The grace is for every process: a shell dies at once, while the program that it started is still saving.
-    while (
-        processes.are_alive()
-        and not deadline.is_revoked()
-        and (left := deadline.kill_at(stopped_at) - deadline.now()) > 0
-    ):
-        time.sleep(min(_TICK_SECONDS, left))
+    while processes.are_alive() and not deadline.is_aborted():
+        seconds_left = deadline.kill_at(stopped_at) - deadline.now()
+        if seconds_left <= 0:
+            return
+        time.sleep(min(_TICK_SECONDS, seconds_left))
         deadline.refresh()
-    return True
 
 
-def main() -> None:
-    if not (word := sys.stdin.buffer.read()):  # the agent has thought better of it, or has died
-        return
-    path, secrets = msgspec.msgpack.decode(word, type=tuple[bytes, dict[str, str]])
-    folder = AttemptFolder(Path(os.fsdecode(path)))
-    os.chdir(folder.path)  # by which the agent tells whose a process is
-    launch, held = folder.launch(), folder.grant()
-    if launch is None or held is None:
-        sys.exit(f"{folder.path} holds no launch or no grant.")
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    status = supervise(folder, launch.knowing(secrets), Deadline(folder, held), Masker(secrets.values()))
-    cgroups.remove(launch.cgroups)
-    state_files.write(folder.status_file, status)
+def _mean_cpus_used(run_seconds: float) -> float | None:
+    if run_seconds < _MIN_MEASURED_SECONDS:
+        return None
+    # These times cover the whole task, since the supervisor has waited for each process or for its parent.
+    times = os.times()
+    cpu_seconds = times.children_user + times.children_system
+    return round(cpu_seconds / run_seconds, 2)

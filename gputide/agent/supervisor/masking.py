@@ -1,41 +1,61 @@
-"""Keeping a task's secrets out of its log, before that is written anywhere."""
+"""Removing a task's secrets from its log, before the log is written anywhere."""
 
 import re
 from collections.abc import Iterable
 
 _MASK = b"[secret]"
-_SHORTEST_LINE = 8
+_MIN_MASKED_LINE_BYTES = 8
 
 
 class Masker:
-    """A secret may be split between two reads, so whatever could be the beginning of one is held back."""
+    """Masks secrets in a stream. A secret may be split between two reads, so whatever could begin one is kept back."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        whole = {secret.strip().encode() for secret in secrets} - {b""}
-        # A program that prints several lines may indent each, or change their endings.
-        lines = {line.strip() for secret in whole for line in secret.splitlines()}
-        self._secrets = sorted(whole | {line for line in lines if len(line) >= _SHORTEST_LINE}, key=len, reverse=True)
+        self._secrets = _texts_to_mask(secrets)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
-        self._held = b""
+        self._pending = b""
 
     def feed(self, data: bytes) -> bytes:
+        """Take the next bytes of the stream, and return the masked bytes that are safe to write now."""
         if not self._secrets:
             return data
-        text = self._held + data
-        unsure = min(_beginning(secret, text) for secret in self._secrets)
+        text = self._pending + data
+        safe_end = min(_start_of_partial_secret(secret, text) for secret in self._secrets)
         for match in self._pattern.finditer(text):
-            if match.start() < unsure < match.end():
-                unsure = match.start()
-        self._held = text[unsure:]
-        return self._pattern.sub(_MASK, text[:unsure])
+            if match.start() < safe_end < match.end():
+                safe_end = match.start()
+        self._pending = text[safe_end:]
+        return self._pattern.sub(_MASK, text[:safe_end])
 
-    def rest(self) -> bytes:
-        return self._held and self._pattern.sub(_MASK, self._held)
+    def finish(self) -> bytes:
+        """Return the masked bytes that were kept back, once the stream has ended."""
+        if not self._pending:
+            return b""
+        return self._pattern.sub(_MASK, self._pending)
 
 
-def _beginning(secret: bytes, text: bytes) -> int:
-    """From where the end of `text` is the start of `secret`. Its length if from nowhere."""
-    position = max(0, len(text) - len(secret) + 1)
-    while (position := text.find(secret[:1], position)) >= 0 and not secret.startswith(text[position:]):
-        position += 1
-    return len(text) if position < 0 else position
+def _texts_to_mask(secrets: Iterable[str]) -> list[bytes]:
+    """Return the secrets and their long lines, longest first.
+
+    The lines are masked separately because a program that prints them may indent them or change their endings.
+    """
+    texts = set()
+    for secret in secrets:
+        encoded = secret.strip().encode()
+        if encoded:
+            texts.add(encoded)
+        lines = [line.strip() for line in encoded.splitlines()]
+        texts.update(line for line in lines if len(line) >= _MIN_MASKED_LINE_BYTES)
+    return sorted(texts, key=len, reverse=True)
+
+
+def _start_of_partial_secret(secret: bytes, text: bytes) -> int:
+    """Return the position from which the rest of `text` is the beginning of `secret`, or else the length of `text`."""
+    first_byte = secret[:1]
+    earliest_start = max(0, len(text) - len(secret) + 1)
+    position = text.find(first_byte, earliest_start)
+    while position >= 0:
+        if secret.startswith(text[position:]):
+            return position
+        position = text.find(first_byte, position + 1)
+    return len(text)

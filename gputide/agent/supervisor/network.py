@@ -1,4 +1,4 @@
-"""A network for a sandbox, through slirp4netns: it reaches what the host can, but not the host's own loopback."""
+"""A network for a sandbox, through slirp4netns. It reaches what the host can, except the host's own loopback."""
 
 import fcntl
 import json
@@ -9,57 +9,76 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-NAME_SERVER = "10.0.2.3"  # slirp4netns answers here, by asking the host's own
+NAME_SERVER = "10.0.2.3"  # slirp4netns answers at this address, by asking the host's name server.
 _NS_GET_USERNS = 0xB701
-_START_SECONDS = 10
+_START_TIMEOUT_SECONDS = 10
+_POLL_SECONDS = 0.002
 
 
-class Network:
-    """bubblewrap says which process holds the new namespace, and then waits to be told that it is connected."""
+class SandboxNetwork:
+    """Connects one sandbox.
 
-    def __init__(self, program: str) -> None:
-        self._program = program
-        self._info, info_writer = os.pipe()
-        go_reader, self._go = os.pipe()
-        self.descriptors = [info_writer, go_reader]
-        self.options = ["--info-fd", str(info_writer), "--block-fd", str(go_reader)]
+    bubblewrap reports on one pipe which process is in the new network namespace. It then waits on a second pipe, and
+    starts the task only once it is told there that the network is ready.
+    """
 
-    def connect(self, enter: Callable[[], None]) -> int:
-        """Return the helper's PID. It runs as the task's user, within the task's limits."""
-        for descriptor in self.descriptors:
+    def __init__(self, helper_program: str) -> None:
+        self._helper_program = helper_program
+        self._info_reader, info_writer = os.pipe()
+        unblock_reader, self._unblock_writer = os.pipe()
+        self.bwrap_descriptors = [info_writer, unblock_reader]
+        self.bwrap_options = ["--info-fd", str(info_writer), "--block-fd", str(unblock_reader)]
+
+    def connect(self, take_task_identity: Callable[[], None]) -> int:
+        """Start slirp4netns as the task's user and within the task's limits, and return its PID."""
+        for descriptor in self.bwrap_descriptors:
             os.close(descriptor)
-        with os.fdopen(self._info, "rb") as info:
-            said = info.read()
-        if not said:
-            raise OSError("the sandbox did not start")
-        process = Path("/proc", str(json.loads(said)["child-pid"]))
-        _await_loopback(process)
-        namespace = os.open(process / "ns/net", os.O_RDONLY)
-        # The process itself moves on into a user namespace that has no rights over its network.
-        owner = fcntl.ioctl(namespace, _NS_GET_USERNS)
-        ready, ready_writer = os.pipe()
+        proc_folder = Path("/proc", str(self._read_sandbox_pid()))
+        _wait_for_loopback(proc_folder)
+
+        network_namespace = os.open(proc_folder / "ns/net", os.O_RDONLY)
+        # Ask which user namespace owns the network. The process itself moves on into one that has no rights over it.
+        user_namespace = fcntl.ioctl(network_namespace, _NS_GET_USERNS)
+        ready_reader, ready_writer = os.pipe()
+        command = [
+            self._helper_program,
+            "--configure",
+            "--mtu=65520",
+            "--disable-host-loopback",
+            "--enable-seccomp",
+            f"--ready-fd={ready_writer}",
+            "--netns-type=path",
+            f"--userns-path=/proc/self/fd/{user_namespace}",
+            f"/proc/self/fd/{network_namespace}",
+            "tap0",
+        ]
         helper = subprocess.Popen(
-            [
-                *(self._program, "--configure", "--mtu=65520", "--disable-host-loopback", "--enable-seccomp"),
-                *(f"--ready-fd={ready_writer}", "--netns-type=path", f"--userns-path=/proc/self/fd/{owner}"),
-                *(f"/proc/self/fd/{namespace}", "tap0"),
-            ],
+            command,
             env={},
             cwd="/",
-            pass_fds=[namespace, owner, ready_writer],
-            preexec_fn=enter,
+            pass_fds=[network_namespace, user_namespace, ready_writer],
+            preexec_fn=take_task_identity,
         )
         os.close(ready_writer)
-        if not select.select([ready], [], [], _START_SECONDS)[0] or not os.read(ready, 1):
+
+        readable, _, _ = select.select([ready_reader], [], [], _START_TIMEOUT_SECONDS)
+        if not readable or not os.read(ready_reader, 1):
             raise OSError("slirp4netns could not connect the sandbox. Tasks' user must be able to open /dev/net/tun")
-        os.write(self._go, b"1")
+        os.write(self._unblock_writer, b"1")
         return helper.pid
 
-
-def _await_loopback(process: Path) -> None:
-    """bubblewrap gives up if it finds that slirp4netns has set that up before it."""
-    give_up = time.monotonic() + _START_SECONDS
-    while "127.0.0.1" not in (process / "net/fib_trie").read_text():
-        if time.monotonic() > give_up:
+    def _read_sandbox_pid(self) -> int:
+        with os.fdopen(self._info_reader, "rb") as pipe:
+            info = pipe.read()
+        if not info:
             raise OSError("the sandbox did not start")
-        time.sleep(0.002)
+        return int(json.loads(info)["child-pid"])
+
+
+def _wait_for_loopback(proc_folder: Path) -> None:
+    """Wait until bubblewrap has set up the sandbox's loopback. It fails if slirp4netns does that first."""
+    give_up_at = time.monotonic() + _START_TIMEOUT_SECONDS
+    while "127.0.0.1" not in (proc_folder / "net/fib_trie").read_text():
+        if time.monotonic() > give_up_at:
+            raise OSError("the sandbox did not start")
+        time.sleep(_POLL_SECONDS)

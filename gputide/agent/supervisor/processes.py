@@ -1,4 +1,4 @@
-"""Starting, signalling and ending a task's processes, from its supervisor."""
+"""Starting, listing and killing a task's processes, from its supervisor."""
 
 import ctypes
 import os
@@ -13,152 +13,216 @@ import psutil
 
 from gputide.agent.state import cgroups
 from gputide.agent.state.state_files import Container, Launch
-from gputide.agent.supervisor import open_files
-from gputide.agent.supervisor.network import Network
+from gputide.agent.supervisor import signalling
+from gputide.agent.supervisor.network import SandboxNetwork
 
-_ENGINE_SECONDS = 10
-_START_SECONDS = 2
+_KILL_POLL_SECONDS = 0.005
+_CONTAINER_POLL_SECONDS = 0.01
+_CONTAINER_START_SECONDS = 2
+_CONTAINER_EXIT_SECONDS = 1
+_INSPECT_RETRY_SECONDS = 0.02
+_REMOVE_RETRY_SECONDS = 1
+_ENGINE_TIMEOUT_SECONDS = 10
 _MS_BIND = 4096
+_EVERY_PROCESS = -1
+_SIGNAL_EXIT_CODE_BASE = 128
 
 
-class Processes:
+class TaskProcesses:
     """A task's whole process tree."""
 
     def __init__(self, launch: Launch) -> None:
-        self._launch, self._sandboxed = launch, launch.sandbox_options is not None
-        self._first: subprocess.Popen[bytes] | None = None
-        self._helper: int | None = None
+        self._launch = launch
+        self._is_sandboxed = launch.sandbox_options is not None
+        self._first_process: subprocess.Popen[bytes] | None = None
+        self._network_helper_pid: int | None = None
         self.exit_code: int | None = None
+        """The exit code of the first process, once it has been reaped."""
         self.out_of_memory = False
 
-    def start(self, output: int) -> None:
-        launch, enter = self._launch, partial(_enter, self._launch)
-        for source, target in launch.mounts:  # seen only in this supervisor's own mount namespace
-            _bind(source, target)
-        network = Network(launch.network_helper) if launch.network_helper else None
-        argv, descriptors = launch.argv, [*network.descriptors] if network else []
+    def start(self, output_descriptor: int) -> None:
+        launch = self._launch
+        take_task_identity = partial(_take_task_identity, launch)
+        # These mounts are visible only in this supervisor's own mount namespace.
+        for source, target in launch.mounts:
+            _bind_mount(source, target)
+
+        network = SandboxNetwork(launch.network_helper) if launch.network_helper else None
+        argv = launch.argv
+        descriptors = list(network.bwrap_descriptors) if network else []
         if launch.sandbox_options is not None:
-            options = [*launch.sandbox_options, *(network.options if network else ())]
-            descriptors.append(_in_memory("".join(f"{option}\0" for option in options)))
-            argv = [argv[0], "--args", str(descriptors[-1]), *argv[1:]]
+            network_options = network.bwrap_options if network else []
+            options_descriptor = _write_to_memory_file(launch.sandbox_options + network_options)
+            descriptors.append(options_descriptor)
+            argv = [argv[0], "--args", str(options_descriptor), *argv[1:]]
         if launch.user:
-            os.fchown(output, *launch.user)  # or the task could not open /dev/stdout
-        self._first = subprocess.Popen(
+            os.fchown(output_descriptor, *launch.user)  # Otherwise the task could not open /dev/stdout.
+
+        self._first_process = subprocess.Popen(
             argv,
             env=launch.env,
             cwd=launch.cwd,
             stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
+            stdout=output_descriptor,
+            stderr=output_descriptor,
             pass_fds=descriptors,
             start_new_session=True,
-            preexec_fn=enter,  # safe, since no other thread has been started yet
+            preexec_fn=take_task_identity,  # This is safe, since no other thread has been started yet.
         )
         if network:
-            self._helper = network.connect(enter)
+            self._network_helper_pid = network.connect(take_task_identity)
 
     def are_alive(self) -> bool:
-        """The network's helper is not the task's, and stays to the end so that a task can upload as it stops."""
-        return self.reap() and any(child.pid != self._helper for child in psutil.Process().children())
+        """Return whether any of the task's processes is left.
+
+        The network helper does not count. It stays to the end, so that a task can upload while it stops.
+        """
+        if not self.reap():
+            return False
+        return any(child.pid != self._network_helper_pid for child in psutil.Process().children())
 
     def reap(self) -> bool:
-        """Collect what has exited, and return whether any process is left."""
-        try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if self._first and child[0] == self._first.pid:
-                    code = self._first.returncode = os.waitstatus_to_exitcode(child[1])
-                    self.exit_code = code if code >= 0 else 128 - code
-        except ChildProcessError:
-            return False
-        return True
+        """Collect the children that have exited, and return whether the supervisor has any child left."""
+        while True:
+            try:
+                pid, wait_status = os.waitpid(_EVERY_PROCESS, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if self._first_process and pid == self._first_process.pid:
+                return_code = os.waitstatus_to_exitcode(wait_status)
+                self._first_process.returncode = return_code
+                # A negative code is a signal's number, which is reported as a shell would report it.
+                self.exit_code = return_code if return_code >= 0 else _SIGNAL_EXIT_CODE_BASE - return_code
 
-    def members(self) -> list[psutil.Process]:
-        """Those that may be signalled. bubblewrap itself would die of it, and take the task's exit code with it."""
-        spared = (self._helper, self._first.pid if self._sandboxed and self._first else None)
-        return [process for process in psutil.Process().children(recursive=True) if process.pid not in spared]
+    def signal_targets(self) -> list[psutil.Process]:
+        """Return the processes that may be signalled.
+
+        bubblewrap is not among them. It would die of the signal, and the task's exit code would be lost.
+        """
+        spared_pids = [self._network_helper_pid]
+        if self._is_sandboxed and self._first_process:
+            spared_pids.append(self._first_process.pid)
+        return [process for process in psutil.Process().children(recursive=True) if process.pid not in spared_pids]
 
     def kill(self) -> None:
-        while self._first:
+        """Kill every process of the task, and wait until they are all gone."""
+        if self._first_process is None:
+            return
+        # PID 1 of a sandbox's namespace can kill all of the namespace at once. Otherwise the process group goes first.
+        owns_namespace = self._is_sandboxed and os.getpid() == 1
+        target = _EVERY_PROCESS if owns_namespace else -self._first_process.pid
+        while True:
             with suppress(ProcessLookupError, PermissionError):
-                os.kill(-1 if self._sandboxed and os.getpid() == 1 else -self._first.pid, signal.SIGKILL)
-            open_files.send(self.members(), signal.SIGKILL)
+                os.kill(target, signal.SIGKILL)
+            signalling.send(self.signal_targets(), signal.SIGKILL)
             if not self.reap():
                 return
-            time.sleep(0.005)
+            time.sleep(_KILL_POLL_SECONDS)
 
 
-class ContainerProcesses(Processes):
-    """A container's processes are its engine's children. They are signalled directly, so no daemon has to answer."""
+class ContainerProcesses(TaskProcesses):
+    """The processes of a container, which are children of its engine.
+
+    They are signalled directly, so that a stop does not depend on an answer from the engine's daemon.
+    """
 
     def __init__(self, launch: Launch, container: Container) -> None:
         super().__init__(launch)
         self._container = container
-        self._init: psutil.Process | None = None
+        self._init_process: psutil.Process | None = None
 
-    def start(self, output: int) -> None:
-        """Run time counts from the container's start, but a slow engine must not keep the deadline unwatched."""
-        super().start(output)
-        search = threading.Thread(target=self._find_init, daemon=True)
+    def start(self, output_descriptor: int) -> None:
+        """Start the container and wait for it, since run time counts from its start.
+
+        The wait is short, because a slow engine must not leave the deadline unwatched.
+        """
+        super().start(output_descriptor)
+        search = threading.Thread(target=self._find_init_process, daemon=True)
         search.start()
-        give_up = time.monotonic() + _START_SECONDS
-        while search.is_alive() and self.are_alive() and time.monotonic() < give_up:
-            search.join(0.01)
+        give_up_at = time.monotonic() + _CONTAINER_START_SECONDS
+        while search.is_alive() and self.are_alive() and time.monotonic() < give_up_at:
+            search.join(_CONTAINER_POLL_SECONDS)
 
-    def _find_init(self) -> None:
-        while self._init is None and self.exit_code is None:
+    def _find_init_process(self) -> None:
+        while self._init_process is None and self.exit_code is None:
             with suppress(ValueError, psutil.Error):
-                pid = int(self._ask("inspect", "--format", "{{.State.Pid}}") or "0")
-                self._init = psutil.Process(pid) if pid else None
-            time.sleep(0.02)
+                answer = self._call_engine("inspect", "--format", "{{.State.Pid}}")
+                pid = int(answer) if answer else 0
+                if pid:
+                    self._init_process = psutil.Process(pid)
+            time.sleep(_INSPECT_RETRY_SECONDS)
 
     def are_alive(self) -> bool:
         self.reap()
         return self.exit_code is None
 
-    def members(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            return self._init.children(recursive=True) if self._init else []
-        return []
+    def signal_targets(self) -> list[psutil.Process]:
+        if self._init_process is None:
+            return []
+        try:
+            return self._init_process.children(recursive=True)
+        except psutil.Error:
+            return []
 
     def kill(self) -> None:
-        with suppress(psutil.Error):
-            if self._init:
-                self._init.kill()  # which ends its whole PID namespace
-        give_up = time.monotonic() + 1
-        while self.are_alive() and time.monotonic() < give_up:
-            time.sleep(0.01)
-        self.out_of_memory = self._ask("inspect", "--format", "{{.State.OOMKilled}}") == "true"
-        # While the container may be alive and only its engine can end it, the GPUs are not given back.
-        while self._ask("rm", "--force", "--volumes") is None and self._init is None and self.are_alive():
-            time.sleep(1)
-        while self.reap():  # the engine's own helpers
-            open_files.send(super().members(), signal.SIGKILL)
-            time.sleep(0.005)
+        if self._init_process:
+            with suppress(psutil.Error):
+                self._init_process.kill()  # This ends its whole PID namespace.
+        give_up_at = time.monotonic() + _CONTAINER_EXIT_SECONDS
+        while self.are_alive() and time.monotonic() < give_up_at:
+            time.sleep(_CONTAINER_POLL_SECONDS)
+        self.out_of_memory = self._call_engine("inspect", "--format", "{{.State.OOMKilled}}") == "true"
+        self._remove_container()
 
-    def _ask(self, *arguments: str) -> str | None:
-        """None if the engine does not answer."""
+        # Any children that are left are the engine's own helpers.
+        while self.reap():
+            signalling.send(super().signal_targets(), signal.SIGKILL)
+            time.sleep(_KILL_POLL_SECONDS)
+
+    def _remove_container(self) -> None:
+        """Remove the container. While it may be alive and only its engine can end it, keep trying.
+
+        The GPUs are not given back until this returns.
+        """
+        while self._call_engine("rm", "--force", "--volumes") is None:
+            may_still_run = self._init_process is None and self.are_alive()
+            if not may_still_run:
+                return
+            time.sleep(_REMOVE_RETRY_SECONDS)
+
+    def _call_engine(self, *arguments: str) -> str | None:
+        """Run one of the engine's commands on the container. Return its output, or None if it does not answer."""
         command = [self._container.engine, *arguments, self._container.name]
-        with suppress(OSError, subprocess.SubprocessError):
-            return subprocess.run(command, capture_output=True, text=True, timeout=_ENGINE_SECONDS).stdout.strip()
-        return None
+        try:
+            result = subprocess.run(command, capture_output=True, text=True, timeout=_ENGINE_TIMEOUT_SECONDS)
+        except (OSError, subprocess.SubprocessError):
+            return None
+        return result.stdout.strip()
 
 
-def _enter(launch: Launch) -> None:
-    """In the task's first process: join its cgroups while that is still allowed, then give up root."""
+def _take_task_identity(launch: Launch) -> None:
+    """In a new child, join the task's cgroups while that is still allowed, and then give up root."""
     cgroups.join(launch.cgroups)
     if launch.user:
+        uid, gid = launch.user
         os.setgroups([])
-        os.setgid(launch.user[1])
-        os.setuid(launch.user[0])
+        os.setgid(gid)
+        os.setuid(uid)
 
 
-def _bind(source: str, target: str) -> None:
-    mount = ctypes.CDLL(None, use_errno=True).mount
-    if mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_MS_BIND), None):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), source)
+def _bind_mount(source: str, target: str) -> None:
+    libc = ctypes.CDLL(None, use_errno=True)
+    result = libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_MS_BIND), None)
+    if result != 0:
+        error_number = ctypes.get_errno()
+        raise OSError(error_number, os.strerror(error_number), source)
 
 
-def _in_memory(text: str) -> int:
+def _write_to_memory_file(options: list[str]) -> int:
+    """Return a descriptor from which bubblewrap can read these options."""
+    text = "".join(f"{option}\0" for option in options)
     descriptor = os.memfd_create("options")
     os.write(descriptor, text.encode())
     os.lseek(descriptor, 0, os.SEEK_SET)

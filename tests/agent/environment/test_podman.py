@@ -1,3 +1,5 @@
+"""Choosing Podman's kind of network."""
+
 import pytest
 
 from gputide.agent.environment.containers import podman_network

@@ -1,10 +1,12 @@
+"""The supervisor that is kept loaded between tasks."""
+
 import psutil
 import pytest
 
 from gputide.agent.environment.isolation import Provisions, Unconfined
-from gputide.agent.environment.spare_supervisor import Spare
+from gputide.agent.environment.spare_supervisor import SpareSupervisor
 from gputide.agent.state import clock, state_files
-from gputide.agent.state.state_files import AttemptFolder, HeldGrant
+from gputide.agent.state.state_files import AttemptFolder, StoredGrant
 from gputide.agent.supervisor import logfile
 from gputide.core.protocol import Assignment, Grant
 from tests.support.waiting import until
@@ -16,36 +18,45 @@ def folder(tmp_path):
     return AttemptFolder(tmp_path / "attempt")
 
 
-def kept(spare):
+def load_spare_process(spare):
     before = set(psutil.Process().children())
-    spare.keep()
+    spare.keep_loaded()
     (process,) = set(psutil.Process().children()) - before
     return process
 
 
 def test_a_spare_supervises_the_next_task_as_any_other_would(tmp_path, folder):
-    spare = Spare(isolation := Unconfined(), tmp_path)
-    process = kept(spare)
+    isolation = Unconfined()
+    spare = SpareSupervisor(isolation, tmp_path)
+    process = load_spare_process(spare)
     end = clock.uptime() + 60
-    state_files.write(folder.grant_file, HeldGrant(Grant(1, [], end, 60, 0, end, end), 0))
-    isolation.furnish(folder)
-    task = Assignment("a", "a", 1, 0, [], 1, 64, ["sh", "-c", "echo ran; sleep 60"])
+    grant = Grant(number=1, gpu_uuids=[], start_by=end, run_seconds=60, grace_seconds=0, stop_by=end, kill_by=end)
+    state_files.write(folder.grant_file, StoredGrant(grant, booted_at=0))
+    isolation.create_task_folders(folder)
+    command = ["sh", "-c", "echo ran; sleep 60"]
+    task = Assignment("a", task_id="a", attempt=1, start=0, gpu_uuids=[], cpus=1, memory_mib=64, command=command)
     supervisor = isolation.start(folder, task, [], Provisions(), spare.take(isolation, folder))
-    until(lambda: logfile.read(folder.log, 0)[1] == b"ran\n")
-    assert (supervisor.pid, folder.is_supervised(), spare.take(isolation, folder)) == (process.pid, True, None)
+    until(lambda: logfile.read(folder.log, 0).data == b"ran\n")
+    assert supervisor.pid == process.pid
+    assert folder.is_supervised()
+    assert spare.take(isolation, folder) is None
     folder.end()
-    assert (supervisor.wait(), folder.status().stopped) == (0, True)
+    exit_code = supervisor.wait()
+    assert exit_code == 0
+    assert folder.read_status().stopped
 
 
-def test_it_goes_when_no_task_comes_and_is_not_given_to_a_container(tmp_path, folder):
-    spare = Spare(Unconfined(), tmp_path, kept_seconds=1)
-    process = kept(spare)
+def test_a_spare_exits_when_no_task_comes_and_is_not_given_to_a_container(tmp_path, folder):
+    spare = SpareSupervisor(Unconfined(), tmp_path, kept_seconds=1)
+    process = load_spare_process(spare)
     assert spare.take(Unconfined(), folder) is None
     until(lambda: not process.is_running())
 
 
-def test_one_that_has_died_is_not_handed_out(tmp_path, folder):
-    spare = Spare(isolation := Unconfined(), tmp_path)
-    (process := kept(spare)).kill()
+def test_a_spare_that_has_died_is_not_handed_out(tmp_path, folder):
+    isolation = Unconfined()
+    spare = SpareSupervisor(isolation, tmp_path)
+    process = load_spare_process(spare)
+    process.kill()
     until(lambda: process.status() == psutil.STATUS_ZOMBIE)
     assert spare.take(isolation, folder) is None

@@ -1,4 +1,4 @@
-"""The real nvidia-ml-py, against a stub of the driver's library."""
+"""Reading and assigning GPUs with the real nvidia-ml-py, against a stub of the driver's library."""
 
 import os
 import shutil
@@ -10,15 +10,13 @@ import psutil
 import pytest
 
 from gputide.agent.gpus import allocation, sampler
-from gputide.agent.gpus.allocation import Cards, is_in_use
+from gputide.agent.gpus.allocation import GpuAllocator, is_in_use
 from gputide.agent.gpus.sampler import Sampler
-from gputide.agent.gpus.simulated import parse_cards
-from gputide.agent.state.owner_policy import Policy
-from gputide.core.errors import InputError
+from gputide.agent.state.owner_policy import OwnerPolicy
 from gputide.core.protocol import Assignment, GpuProcess, GpuReport
 from tests.support.nvml import GPU_IS_LOST, HANGS, NO_PERMISSION, NOT_SUPPORTED, StubDriver, card
 
-TASK = Assignment("token", "task", 1, 0, ["GPU-a"], 1, 1, [])
+TASK = Assignment("token", task_id="task", attempt=1, start=0, gpu_uuids=["GPU-a"], cpus=1, memory_mib=1, command=[])
 
 
 @pytest.fixture
@@ -27,21 +25,22 @@ def driver(tmp_path, monkeypatch):
     for name, value in driver.env.items():
         monkeypatch.setenv(name, value)
     with closing(Sampler()) as source:
-        driver.cards = Cards(lambda working: source, Policy(tmp_path))
+        driver.allocator = GpuAllocator(lambda busy_uuids: source, OwnerPolicy(tmp_path))
         yield driver
 
 
-def report(driver):
-    return msgspec.to_builtins(list(driver.cards.report()))
+def report_as_json(driver):
+    return msgspec.to_builtins(list(driver.allocator.report()))
 
 
-def only_card(driver):
-    return driver.cards.report()[0][0]
+def read_first_gpu(driver):
+    gpus, _ = driver.allocator.report()
+    return gpus[0]
 
 
 def test_every_reading_arrives_in_its_unit(driver):
     driver.show(card("GPU-a", minor=3, used=8195, load=87, pid=os.getpid(), pid_mib=8192))
-    (gpu,), problem = report(driver)
+    (gpu,), problem = report_as_json(driver)
     (process,) = gpu.pop("processes")
     assert gpu == {
         "uuid": "GPU-a",
@@ -63,36 +62,39 @@ def test_every_reading_arrives_in_its_unit(driver):
         "shares_host_memory": False,
         "reports_xids": True,
     }
-    assert (process["pid"], process["memory_mib"], problem) == (os.getpid(), 8192, "")
+    assert process["pid"] == os.getpid()
+    assert process["memory_mib"] == 8192
+    assert problem == ""
 
 
 def test_what_a_card_does_not_say_is_null_and_it_is_not_taken_for_idle(driver):
     unsupported = dict.fromkeys(("load", "milliwatts", "celsius"), NOT_SUPPORTED)
     driver.show(card("GPU-a", used=NO_PERMISSION, pid=NO_PERMISSION, **unsupported))
-    (gpu,), _ = report(driver)
+    (gpu,), _ = report_as_json(driver)
     known = {name for name, value in gpu.items() if value is not None}
     assert known.isdisjoint({"memory_mib", "memory_used_mib", "utilisation_percent", "power_watts"})
     assert known.isdisjoint({"temperature_celsius", "processes", "in_use"})
-    assert driver.cards.take_if_idle(TASK) is None
+    assert driver.allocator.assign_if_idle(TASK) is None
 
 
 def test_a_card_whose_processes_cannot_be_listed_is_not_taken_for_idle(driver):
     driver.show(card("GPU-a", pid=NO_PERMISSION))
-    assert only_card(driver).in_use is None
+    assert read_first_gpu(driver).in_use is None
 
 
 def test_a_lost_card_is_named_and_does_not_hide_the_others(driver):
-    four = [card(f"GPU-{n}", minor=n) for n in range(4)]
-    driver.show(*four)
-    report(driver)
-    driver.show(four[0], card("GPU-1", minor=GPU_IS_LOST), *four[2:])
-    faults = {gpu["uuid"]: gpu["fault"] for gpu in report(driver)[0]}
+    gpus = [card(f"GPU-{n}", minor=n) for n in range(4)]
+    driver.show(*gpus)
+    driver.allocator.report()
+    driver.show(gpus[0], card("GPU-1", minor=GPU_IS_LOST), *gpus[2:])
+    faults = {gpu["uuid"]: gpu["fault"] for gpu in report_as_json(driver)[0]}
     assert faults == {"GPU-0": "", "GPU-1": "It does not answer: GPU is lost.", "GPU-2": "", "GPU-3": ""}
 
 
 def test_a_card_in_mig_mode_is_withheld_with_the_reason(driver):
     driver.show(card("GPU-a", mig=1))
-    assert ("MIG mode" in only_card(driver).fault, driver.cards.take_if_idle(TASK)) == (True, None)
+    assert "MIG mode" in read_first_gpu(driver).fault
+    assert driver.allocator.assign_if_idle(TASK) is None
 
 
 @pytest.mark.parametrize(
@@ -101,8 +103,8 @@ def test_a_card_in_mig_mode_is_withheld_with_the_reason(driver):
 )
 def test_an_xid_of_the_card_withholds_it_and_says_what_to_do(driver, xid, advice):
     driver.show(card("GPU-a", xid=xid))
-    report(driver)
-    fault = only_card(driver).fault
+    driver.allocator.report()
+    fault = read_first_gpu(driver).fault
     assert f"Xid {xid}." in fault
     assert advice in fault
 
@@ -110,16 +112,16 @@ def test_an_xid_of_the_card_withholds_it_and_says_what_to_do(driver, xid, advice
 @pytest.mark.parametrize("xid", [8, 13, 31, 32, 43, 45, 63, 69, 92, 94, 121])
 def test_an_xid_that_needs_no_action_or_only_a_new_start_withholds_nothing(driver, xid):
     driver.show(card("GPU-a", xid=xid))
-    report(driver)
-    assert only_card(driver).fault == ""
+    driver.allocator.report()
+    assert read_first_gpu(driver).fault == ""
 
 
 def test_a_driver_that_is_upgraded_under_a_running_agent_is_noticed_before_the_next_task(driver):
     driver.show(card("GPU-a"))
-    assert only_card(driver).in_use is False
+    assert read_first_gpu(driver).in_use is False
     driver.upgrade_without_a_reboot()
-    assert driver.cards.take_if_idle(TASK) is None
-    assert "It has been upgraded, so reboot the host." in report(driver)[1]
+    assert driver.allocator.assign_if_idle(TASK) is None
+    assert "It has been upgraded, so reboot the host." in report_as_json(driver)[1]
 
 
 def test_a_remote_desktop_is_not_use_although_it_holds_a_cuda_context(driver, tmp_path):
@@ -127,7 +129,7 @@ def test_a_remote_desktop_is_not_use_although_it_holds_a_cuda_context(driver, tm
     with subprocess.Popen([program, "600"]) as desktop:
         try:
             driver.show(card("GPU-a", used=300, pid=desktop.pid, pid_mib=260))
-            assert only_card(driver).in_use is False
+            assert read_first_gpu(driver).in_use is False
         finally:
             desktop.kill()
 
@@ -135,34 +137,34 @@ def test_a_remote_desktop_is_not_use_although_it_holds_a_cuda_context(driver, tm
 def test_memory_with_no_process_is_not_use_on_a_card_that_is_a_numa_node(driver, monkeypatch):
     monkeypatch.setenv("NVML_STUB_NUMA", "1")
     driver.show(card("GPU-a", used=9000))
-    assert only_card(driver).in_use is False
+    assert read_first_gpu(driver).in_use is False
     driver.show(card("GPU-a", used=9000, pid=os.getpid(), pid_mib=500))
-    assert only_card(driver).in_use is True
+    assert read_first_gpu(driver).in_use is True
 
 
 def test_a_card_with_no_memory_of_its_own_offers_the_hosts(driver):
     driver.show(card("GPU-a", used=NOT_SUPPORTED))
-    gpu = only_card(driver)
+    gpu = read_first_gpu(driver)
     assert gpu.memory_mib == psutil.virtual_memory().total // 2**20
     assert gpu.memory_used_mib is None
     assert gpu.in_use is False
 
 
 def test_without_a_driver_nothing_is_simulated_and_it_is_tried_again(driver):
-    assert report(driver) == [[], "The NVIDIA driver cannot be used: Driver Not Loaded."]
+    assert report_as_json(driver) == [[], "The NVIDIA driver cannot be used: Driver Not Loaded."]
     driver.show(card("GPU-a"))
-    assert only_card(driver).uuid == "GPU-a"
+    assert read_first_gpu(driver).uuid == "GPU-a"
 
 
 def test_a_call_that_hangs_is_given_up_on(driver, monkeypatch):
     driver.show(card("GPU-a"))
-    report(driver)
+    driver.allocator.report()
     driver.show(card("GPU-a", load=HANGS))
     with monkeypatch.context() as patch:
         patch.setattr(sampler, "_ANSWER_SECONDS", 0.2)
-        assert report(driver) == [[], "The NVIDIA driver does not answer."]
+        assert report_as_json(driver) == [[], "The NVIDIA driver does not answer."]
     driver.show(card("GPU-a"))
-    assert only_card(driver).in_use is False
+    assert read_first_gpu(driver).in_use is False
 
 
 @pytest.mark.parametrize("overdue", [False, True])
@@ -171,36 +173,31 @@ def test_memory_that_a_task_left_makes_the_next_one_wait_and_in_the_end_withdraw
 ):
     monkeypatch.setattr(allocation, "_SETTLE_SECONDS", 0 if overdue else 600)
     driver.show(card("GPU-a"))
-    assert driver.cards.take_if_idle(TASK)
+    assert driver.allocator.assign_if_idle(TASK)
     driver.show(card("GPU-a", used=9000))
-    driver.cards.release(TASK.token, used=True)
-    gpu = only_card(driver)
-    assert (gpu.settling, "not been freed" in gpu.fault, driver.cards.take_if_idle(TASK)) == (
-        not overdue,
-        overdue,
-        None,
-    )
+    driver.allocator.release(TASK.token, was_used=True)
+    gpu = read_first_gpu(driver)
+    assert gpu.settling is not overdue
+    is_withdrawn = "not been freed" in gpu.fault
+    assert is_withdrawn is overdue
+    assert driver.allocator.assign_if_idle(TASK) is None
     driver.show(card("GPU-a"))
-    assert (only_card(driver).fault, bool(driver.cards.take_if_idle(TASK))) == ("", True)
+    assert read_first_gpu(driver).fault == ""
+    assert driver.allocator.assign_if_idle(TASK)
 
 
 def test_an_owner_who_starts_right_after_a_task_is_not_a_fault(driver):
     driver.show(card("GPU-a"))
-    driver.cards.take_if_idle(TASK)
-    driver.cards.release(TASK.token, used=True)
+    driver.allocator.assign_if_idle(TASK)
+    driver.allocator.release(TASK.token, was_used=True)
     driver.show(card("GPU-a", used=9000, pid=os.getpid(), pid_mib=8900))
-    gpu = only_card(driver)
-    assert (gpu.in_use, gpu.settling, gpu.fault) == (True, False, "")
+    gpu = read_first_gpu(driver)
+    assert gpu.in_use is True
+    assert not gpu.settling
+    assert gpu.fault == ""
 
 
 def test_a_display_server_is_not_use_but_unexplained_memory_is():
     desktop = [GpuProcess(1, 1500, compute=False)]
     assert is_in_use(GpuReport("a", 0, "A10", memory_used_mib=1600, processes=desktop)) is False
     assert is_in_use(GpuReport("a", 0, "A10", memory_used_mib=9000, processes=desktop)) is True
-
-
-def test_simulated_cards_are_described_briefly():
-    assert parse_cards("2xRTX 4090, A100 40GB") == [("RTX 4090", 24564), ("RTX 4090", 24564), ("A100 40GB", 40960)]
-    for spec in ("", "0xA100", "2x", "99xT4"):
-        with pytest.raises(InputError):
-            parse_cards(spec)

@@ -1,23 +1,28 @@
+"""The limits on a task's memory, CPUs and processes."""
+
 from pathlib import Path
 
 from gputide.agent.state import cgroups
 from gputide.agent.state.cgroups import Cgroups
 
 
-def test_running_out_of_memory_is_told_apart_and_comes_with_the_peak(limited):
-    limited.start("python", "-c", "b'x' * 300 * 2**20", memory_mib=64)
-    status = limited.wait()
-    assert (status.exit_code, status.out_of_memory, 60 <= status.peak_memory_mib <= 64) == (137, True, True)
-    assert not any(Path(group).exists() for group in limited.folder.launch().cgroups)
+def test_running_out_of_memory_is_told_apart_and_comes_with_the_peak(host_with_cgroups):
+    host_with_cgroups.start("python", "-c", "b'x' * 300 * 2**20", memory_mib=64)
+    status = host_with_cgroups.wait()
+    assert status.exit_code == 137
+    assert status.out_of_memory
+    assert 60 <= status.peak_memory_mib <= 64
+    assert not any(Path(group).exists() for group in host_with_cgroups.folder.read_launch().cgroups)
 
 
-def test_a_task_within_its_memory_is_not_blamed_for_it(limited):
-    limited.run("python", "-c", "b'x' * 100 * 2**20")
-    status = limited.folder.status()
-    assert (status.out_of_memory, 100 <= status.peak_memory_mib < 256) == (False, True)
+def test_a_task_within_its_memory_is_not_blamed_for_it(host_with_cgroups):
+    host_with_cgroups.run("python", "-c", "b'x' * 100 * 2**20")
+    status = host_with_cgroups.folder.read_status()
+    assert not status.out_of_memory
+    assert 100 <= status.peak_memory_mib < 256
 
 
-def test_a_task_gets_no_more_cpu_time_than_it_booked(limited):
+def test_a_task_gets_no_more_cpu_time_than_it_booked(host_with_cgroups):
     script = """
 import os, time
 began, child = time.time(), os.fork()
@@ -27,10 +32,11 @@ if child:
     os.wait()
     print(sum(os.times()[:4]) / (time.time() - began))
 """
-    assert float(limited.run("python", "-c", script, cpus=1)) < 1.2
+    cpus_used = float(host_with_cgroups.run("python", "-c", script, cpus=1))
+    assert cpus_used < 1.2
 
 
-def test_a_task_cannot_start_processes_without_end(limited):
+def test_a_task_cannot_start_processes_without_end(host_with_cgroups):
     script = """
 import threading
 threading.stack_size(2**16)
@@ -42,11 +48,13 @@ for count in range(5000):
         break
 print(count)
 """
-    assert 4000 < int(limited.run("python", "-c", script, memory_mib=1024)) < cgroups.MAX_PROCESSES
+    thread_count = int(host_with_cgroups.run("python", "-c", script, memory_mib=1024))
+    assert 4000 < thread_count < cgroups.MAX_PROCESSES
 
 
 def test_shared_memory_is_as_large_as_the_tasks_memory(sandbox):
-    assert sandbox.run("sh", "-c", "head -c 1G /dev/zero > /dev/shm/batch && echo ok", memory_mib=8192) == "ok\n"
+    log = sandbox.run("sh", "-c", "head -c 1G /dev/zero > /dev/shm/batch && echo ok", memory_mib=8192)
+    assert log == "ok\n"
 
 
 def test_where_no_group_can_be_made_nothing_is_called_enforced(tmp_path):
@@ -55,16 +63,18 @@ def test_where_no_group_can_be_made_nothing_is_called_enforced(tmp_path):
 
 
 def test_version_2_gets_its_own_files_written_and_read(tmp_path):
-    """On plain files laid out as the kernel's are, since a machine has either version but seldom both."""
+    """This uses plain files laid out as the kernel's are, since a machine has either version but seldom both."""
     (tmp_path / "cgroup.controllers").write_text("cpu memory pids")
     (tmp_path / "cgroup.subtree_control").write_text("cpu memory pids")
-    found, group = Cgroups.find(tmp_path), tmp_path / "gputide/gputide-a"
+    host_cgroups = Cgroups.find(tmp_path)
+    group = tmp_path / "gputide/gputide-a"
     group.mkdir()
     limits = {"memory.max": str(64 * 2**20), "memory.swap.max": "0", "cpu.max": "200000 100000", "pids.max": "4096"}
     for name in limits:
         (group / name).touch()
-    groups = found.create("a", cpus=2, memory_mib=64, supervisor=None)
+    groups = host_cgroups.create("a", cpus=2, memory_mib=64, supervisor=None)
     assert {path.name: path.read_text() for path in group.iterdir()} == limits
     (group / "memory.events").write_text("oom 1\noom_kill 1\n")
     (group / "memory.peak").write_text(f"{63 * 2**20}\n")
-    assert (cgroups.ran_out_of_memory(groups), cgroups.peak_memory_mib(groups)) == (True, 63)
+    assert cgroups.ran_out_of_memory(groups)
+    assert cgroups.peak_memory_mib(groups) == 63

@@ -1,27 +1,24 @@
-import io
+"""Which of a task's files are returned."""
+
 import os
-import tarfile
 
 from gputide.agent.supervisor import changed_files
-
-
-def returned(found):
-    data = b"".join(found.tar())
-    assert len(data) == found.size_bytes
-    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-        return {info.name: tar.extractfile(info).read() for info in tar}
+from tests.agent.supervisor.helpers import unpack_results
 
 
 def test_new_and_changed_files_come_back(tmp_path):
     for name in ("same", "changed", "deleted"):
         (tmp_path / name).write_text("old")
-    before = changed_files.manifest(tmp_path)
+    before = changed_files.build_manifest(tmp_path)
     (tmp_path / "changed").write_text("newer")
     (tmp_path / "deleted").unlink()
-    (tmp_path / "same").chmod(0o600)  # as an agent without root does before it reads the folder
+    (tmp_path / "same").chmod(0o600)  # An agent without root does this before it reads the folder.
     (tmp_path / "é").mkdir()
     (tmp_path / "é" / ("n" * 200)).write_bytes(b"x" * 512)
-    assert returned(changed_files.collect(tmp_path, before)) == {"changed": b"newer", f"é/{'n' * 200}": b"x" * 512}
+    assert unpack_results(changed_files.collect(tmp_path, before)) == {
+        "changed": b"newer",
+        f"é/{'n' * 200}": b"x" * 512,
+    }
 
 
 def test_links_that_leave_the_folder_and_odd_files_are_skipped_with_a_note(tmp_path):
@@ -33,15 +30,16 @@ def test_links_that_leave_the_folder_and_odd_files_are_skipped_with_a_note(tmp_p
         (folder / name).symlink_to(target)
     os.mkfifo(folder / "pipe")
     (folder / os.fsdecode(b"caf\xe9")).touch()
-    found = changed_files.collect(folder, {})
-    assert returned(found) == {"epoch9.pt": b"weights", "best.pt": b"weights"}
-    assert len(found.notes) == 5
-    assert "'out' was not returned: it is a link that leaves the task's folder." in found.notes
+    results = changed_files.collect(folder, {})
+    assert unpack_results(results) == {"epoch9.pt": b"weights", "best.pt": b"weights"}
+    assert len(results.notes) == 5
+    assert "'out' was not returned: it is a link that leaves the task's folder." in results.notes
 
 
 def test_files_past_the_limit_are_noted_and_the_rest_still_come(tmp_path, monkeypatch):
     monkeypatch.setattr(changed_files, "MAX_FOLDER_BYTES", 10)
     (tmp_path / "big").write_bytes(bytes(11))
     (tmp_path / "small").write_bytes(b"x")
-    found = changed_files.collect(tmp_path, {})
-    assert (list(returned(found)), "'big' was not returned" in found.notes[0]) == (["small"], True)
+    results = changed_files.collect(tmp_path, {})
+    assert list(unpack_results(results)) == ["small"]
+    assert "'big' was not returned" in results.notes[0]

@@ -1,3 +1,5 @@
+"""Masking secrets in a stream of output."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -6,7 +8,7 @@ from gputide.agent.supervisor.masking import Masker
 
 def masked(secrets, *reads):
     masker = Masker(secrets)
-    return b"".join(map(masker.feed, reads)) + masker.rest()
+    return b"".join(map(masker.feed, reads)) + masker.finish()
 
 
 @given(
@@ -20,7 +22,8 @@ def test_how_output_is_cut_into_reads_changes_nothing(secrets, reads):
 
 def test_only_what_could_begin_a_secret_is_held_back():
     masker = Masker(["hunter2"])
-    assert [masker.feed(data) for data in (b"50%", b" hun", b"ger hunter", b"2!")] == [
+    written = [masker.feed(data) for data in (b"50%", b" hun", b"ger hunter", b"2!")]
+    assert written == [
         b"50%",
         b" ",
         b"hunger ",
