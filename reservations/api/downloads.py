@@ -9,7 +9,7 @@ from django.utils.http import content_disposition_header
 
 from gputide.core.changes import in_blocks
 from reservations.models import Task
-from reservations.services.files import logs, outputs
+from reservations.services.files import logs, output_search, outputs
 
 
 def log(task: Task, offset: int) -> HttpResponse:
@@ -21,7 +21,7 @@ def log(task: Task, offset: int) -> HttpResponse:
 
 
 def output(task: Task, path: str) -> StreamingHttpResponse:
-    found = get_object_or_404(task.outputs, path=path)
+    found = get_object_or_404(output_search.list_outputs(task), path=path)
     response = _attachment(outputs.content(found), PurePosixPath(path).name, "application/octet-stream")
     response["Content-Length"] = found.size_bytes
     return response

@@ -1,17 +1,16 @@
 """For load balancers and monitoring. Neither route needs a token, so they give only totals."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from math import nan
 
-from django.db.models import Count, Min, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from reservations.models import Delivery, Gpu, Host, Reservation, State, Task
+from reservations.services.accounting import site_figures
 from reservations.services.base import health
 
 
@@ -30,28 +29,25 @@ class _Totals(Collector):
     """They come from the database, so it does not matter which web server is asked."""
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        found, hosts = health.check(), Host.objects.filter(removed_at=None).exclude(seen_at=None)
-        tasks = Task.objects.filter(array_size=0)
-        waiting_since = tasks.filter(state=State.PENDING).aggregate(since=Min("ready_at"))["since"] or timezone.now()
-        granted = Reservation.objects.filter(stage=Reservation.Stage.GRANTED).values_list("host", "gpu_uuids")
-        yield _counts("tasks", "Tasks, by state.", tasks, "state", State.values)
-        yield _counts("gpus", "GPUs, by status.", Gpu.objects.filter(host__in=hosts), "status", Gpu.Status.values)
+        found = health.check()
+        waiting_since = site_figures.longest_pending_since() or timezone.now()
+        yield _counts("tasks", "Tasks, by state.", "state", site_figures.count_tasks_by_state())
+        yield _counts("gpus", "GPUs, by status.", "status", site_figures.count_gpus_by_status())
         for name, meaning, value in (
             ("healthy", "1 if /healthz is ok.", found.status == "ok"),
             ("sweep_age_seconds", "Since a worker last swept.", found.sweep_age_seconds),
             ("planner_age_seconds", "Since the planner last kept up.", found.planner_age_seconds),
-            ("hosts_online", "Hosts that report.", hosts.filter(online=True).count()),
-            ("hosts_offline", "Hosts that have joined, and do not report.", hosts.filter(online=False).count()),
-            ("gpus_in_use", "GPUs that a task or a hold has.", len({(h, u) for h, uuids in granted for u in uuids})),
+            ("hosts_online", "Hosts that report.", site_figures.count_hosts(online=True)),
+            ("hosts_offline", "Hosts that have joined, and do not report.", site_figures.count_hosts(online=False)),
+            ("gpus_in_use", "GPUs that a task or a hold has.", site_figures.count_gpus_in_use()),
             ("longest_pending_seconds", "Of a task with no place.", (timezone.now() - waiting_since).total_seconds()),
-            ("unsent_messages", "Mail and chat messages that wait.", Delivery.objects.count()),
+            ("unsent_messages", "Mail and chat messages that wait.", site_figures.count_unsent_messages()),
         ):
             yield GaugeMetricFamily(f"gputide_{name}", meaning, nan if value is None else value)
 
 
-def _counts(name: str, meaning: str, rows: QuerySet, field: str, values: Iterable[str]) -> GaugeMetricFamily:
-    counts = dict(rows.order_by().values_list(field).annotate(count=Count("*")))
-    family = GaugeMetricFamily(f"gputide_{name}", meaning, labels=[field])
-    for value in values:
-        family.add_metric([value], counts.get(value, 0))
+def _counts(name: str, meaning: str, label: str, counts: dict[str, int]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"gputide_{name}", meaning, labels=[label])
+    for value, count in counts.items():
+        family.add_metric([value], count)
     return family

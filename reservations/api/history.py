@@ -29,7 +29,7 @@ class HistoryView(views.APIView):
     def get(self, request: Request) -> StreamingHttpResponse:
         """Your runs and those on your hosts, as history CSV. Other people's have no names and no parameters."""
         user = user_of(request)
-        runs = access.past_runs(user).filter(**validated(HistoryQuerySerializer, request.query_params, request))
+        runs = access.past_runs(user, **validated(HistoryQuerySerializer, request.query_params, request))
         return downloads.sheet(history.lines(user, runs), "history.csv")
 
 

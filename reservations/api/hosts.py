@@ -22,9 +22,9 @@ from reservations.api.fields import validated
 from reservations.api.idempotency import idempotent
 from reservations.api.pagination import EventPagination, SamplePagination, page_of, whole_list
 from reservations.api.task_serializers import EventSerializer
-from reservations.models import Host, Sample, Task, Window
+from reservations.models import Host, Task, Window
 from reservations.services.base.errors import Invalid
-from reservations.services.hosts import reclaims, registration, windows
+from reservations.services.hosts import host_records, reclaims, registration, windows
 from reservations.services.lent_time import availability
 
 
@@ -140,22 +140,22 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     @action(detail=True, pagination_class=SamplePagination)
     def telemetry(self, request: Request, pk: str) -> Response:
         """For the owner: readings of the last two days, newest first."""
-        samples = Sample.objects.filter(gpu__host=self._managed()).select_related("gpu")
+        host = self._managed()
         query = validated(shapes.RangeSerializer, request.query_params, request)
-        bounds = {lookup: query[name] for name, lookup in (("from", "at__gte"), ("to", "at__lt")) if name in query}
-        return self._page(shapes.SampleSerializer, samples.filter(**bounds))
+        samples = host_records.samples(host, start=query.get("from"), end=query.get("to"))
+        return self._page(shapes.SampleSerializer, samples)
 
     @extend_schema(responses=shapes.UseSerializer(many=True), filters=False)
     @action(detail=True)
     def reservations(self, request: Request, pk: str) -> Response:
         """For the owner: who has used the host, and who will."""
-        return self._page(shapes.UseSerializer, self._managed().reservations.select_related("task__user"))
+        return self._page(shapes.UseSerializer, host_records.all_reservations(self._managed()))
 
     @extend_schema(responses=EventSerializer(many=True), filters=False)
     @action(detail=True, pagination_class=EventPagination)
     def events(self, request: Request, pk: str) -> Response:
         """For the owner: what has happened on the host."""
-        return self._page(EventSerializer, self._managed().events.all())
+        return self._page(EventSerializer, host_records.events(self._managed()))
 
     def _page(self, serializer: Any, queryset: QuerySet) -> Response:
         return self.get_paginated_response(serializer(self.paginate_queryset(queryset), many=True).data)

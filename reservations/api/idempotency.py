@@ -3,7 +3,6 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
-from django.db import transaction
 from django.utils.crypto import salted_hmac
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
@@ -11,7 +10,7 @@ from rest_framework.response import Response
 
 from reservations.api.authentication import user_of
 from reservations.models import Receipt
-from reservations.services.base import encryption
+from reservations.services.base import receipts
 from reservations.services.base.errors import Invalid, Unrunnable
 
 _MAX_KEY_LENGTH = 255
@@ -29,19 +28,14 @@ def once(request: Request, prepare: Callable[[], Callable[[], Response]]) -> Res
     if len(key) > _MAX_KEY_LENGTH:
         raise Invalid("Idempotency-Key", f"It may have at most {_MAX_KEY_LENGTH} characters.")
     fingerprint = _fingerprint(request)
-    if earlier := Receipt.objects.filter(user=user_of(request), key=key).first():
+    if earlier := receipts.find_receipt(user_of(request), key):
         return _replay(earlier, fingerprint)
     work = prepare()
-    with transaction.atomic():
-        receipt, created = Receipt.objects.get_or_create(
-            user=user_of(request), key=key, defaults={"fingerprint": fingerprint}
-        )
+    with receipts.open_receipt(user_of(request), key, fingerprint) as (receipt, created):
         if not created:
             return _replay(receipt, fingerprint)
         response = work()
-        receipt.status = response.status_code
-        receipt.sealed_body = encryption.seal(JSONRenderer().render(response.data).decode())
-        receipt.save()
+        receipts.store_reply(receipt, response.status_code, JSONRenderer().render(response.data).decode())
         return response
 
 
@@ -64,4 +58,4 @@ def _fingerprint(request: Request) -> str:
 def _replay(receipt: Receipt, fingerprint: str) -> Response:
     if receipt.fingerprint != fingerprint:
         raise Unrunnable("idempotency_key_reused", "That Idempotency-Key was used for a different request.")
-    return Response(json.loads(encryption.unseal(receipt.sealed_body)), receipt.status)
+    return Response(json.loads(receipts.read_reply(receipt)), receipt.status)

@@ -45,7 +45,7 @@ class NoticeViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     filterset_fields = ("is_read",)
 
     def get_queryset(self) -> QuerySet[Notice]:
-        return user_of(self.request).notices.all()
+        return access.notices(user_of(self.request))
 
     @extend_schema(request=ReadSerializer, responses={204: None})
     @action(detail=False, methods=["post"])
@@ -70,7 +70,7 @@ class DestinationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     serializer_class = DestinationSerializer
 
     def get_queryset(self) -> QuerySet[Destination]:
-        return user_of(self.request).destinations.all()
+        return access.destinations(user_of(self.request))
 
     @idempotent
     def create(self, request: Request) -> Response:
@@ -109,4 +109,4 @@ class AuditView(generics.ListAPIView):
     filterset_class = DeedFilter
 
     def get_queryset(self) -> QuerySet[Event]:
-        return access.audit(user_of(self.request)).select_related("host")
+        return access.audit_events(user_of(self.request))

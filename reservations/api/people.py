@@ -22,7 +22,7 @@ from reservations.api.idempotency import idempotent
 from reservations.api.pagination import EventPagination
 from reservations.models import Invitation, Team, User
 from reservations.services.base.errors import Invalid, Throttled
-from reservations.services.people import accounts, closing, invitations, teams
+from reservations.services.people import accounts, closing, directory, invitations, teams
 
 
 class UserSerializer(serializers.ModelSerializer):
@@ -87,7 +87,7 @@ class UserViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     lookup_field, lookup_value_regex = "username", "[^/]+"
 
     def get_queryset(self) -> QuerySet[User]:
-        return access.users(user_of(self.request)).prefetch_related("teams")
+        return access.users_with_teams(user_of(self.request))
 
     @extend_schema(request=UserBodySerializer)
     def partial_update(self, request: Request, username: str) -> Response:
@@ -120,7 +120,7 @@ class TeamViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     lookup_field, lookup_value_regex = "name", "[^/]+"
 
     def get_queryset(self) -> QuerySet[Team]:
-        return access.teams(user_of(self.request)).prefetch_related("memberships__user")
+        return access.teams_with_members(user_of(self.request))
 
     @idempotent
     def create(self, request: Request) -> Response:
@@ -138,17 +138,17 @@ class TeamViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     def member(self, request: Request, name: str, username: str) -> Response:
         """For its owners: add someone, or change their role."""
         team, body = self._owned(), validated(MemberSerializer, request.data, request)
-        if (user := User.objects.filter(username=username).first()) is None:
+        if (user := directory.find_user(username)) is None:
             raise Invalid("username", f"There is no user {shown(username)}. Invite them instead.")
         teams.set_member(user_of(request), team, user, **body)
-        return Response(self.get_serializer(Team.objects.get(pk=team.pk)).data)
+        return Response(self.get_serializer(directory.reload_team(team)).data)
 
     @extend_schema(responses={204: None})
     @member.mapping.delete
     def remove_member(self, request: Request, name: str, username: str) -> Response:
         """For its owners."""
         team = self._owned()
-        teams.remove_member(user_of(request), team, get_object_or_404(team.members, username=username))
+        teams.remove_member(user_of(request), team, get_object_or_404(directory.members(team), username=username))
         return Response(status=204)
 
     def _owned(self) -> Team:

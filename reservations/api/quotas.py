@@ -9,10 +9,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from gputide.core.limits import MAX_RUN_SECONDS
+from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import MAX_COUNT, Strict, optional, seconds_field, validated
 from reservations.api.pagination import page_of, whole_list
-from reservations.models import Quota, Team, User
 from reservations.services.base import permissions
 from reservations.services.quotas import quota_rules
 
@@ -55,7 +55,7 @@ class QuotasView(views.APIView):
     def get(self, request: Request) -> Response:
         """For admins: every quota."""
         permissions.require_admin(user_of(request), "see all quotas")
-        return whole_list(QuotaSerializer(Quota.objects.select_related("user", "team").order_by("pk"), many=True).data)
+        return whole_list(QuotaSerializer(access.quotas(user_of(request)), many=True).data)
 
 
 class QuotaView(views.APIView):
@@ -73,4 +73,8 @@ class QuotaView(views.APIView):
 
     def _subject(self, **names: Any) -> quota_rules.Subject:
         permissions.require_admin(user_of(self.request), "change a quota")  # first, or a 404 would tell who exists
-        return get_object_or_404(User if "username" in names else Team, **names) if names else None  # type: ignore[return-value]
+        if "username" in names:
+            return get_object_or_404(access.users(user_of(self.request)), **names)
+        if "name" in names:
+            return get_object_or_404(access.managed_teams(user_of(self.request)), **names)
+        return None

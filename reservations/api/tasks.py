@@ -25,11 +25,19 @@ from reservations.api.idempotency import idempotent, once
 from reservations.api.pagination import EventPagination, OutputPagination, PartPagination, page_of, whole_list
 from reservations.api.problems import field_errors
 from reservations.models import State, Task
-from reservations.models.tasks import FINAL_STATES
 from reservations.services.base.errors import Invalid, at_position
-from reservations.services.files import outputs
+from reservations.services.files import output_search, outputs
 from reservations.services.planning import quotes
-from reservations.services.tasks import cancelling, drafts, extending, reruns, retention, submission
+from reservations.services.tasks import (
+    cancelling,
+    drafts,
+    extending,
+    reruns,
+    retention,
+    submission,
+    task_records,
+    task_search,
+)
 from reservations.services.tasks.drafts import Draft
 
 
@@ -61,7 +69,7 @@ class TaskFilter(django_filters.FilterSet):
     parent = django_filters.CharFilter(field_name="parent_id", help_text="An array, whose tasks are listed only so.")
 
     def filter_final(self, queryset: QuerySet[Task], name: str, final: bool) -> QuerySet[Task]:
-        return (queryset.filter if final else queryset.exclude)(state__in=FINAL_STATES)
+        return task_search.filter_by_final(queryset, is_final=final)
 
 
 class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
@@ -81,7 +89,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         if self.request.query_params.get("parent"):
             self.pagination_class = PartPagination
             return super().filter_queryset(queryset)
-        return super().filter_queryset(queryset.filter(parent=None))
+        return super().filter_queryset(task_search.without_array_parts(queryset))
 
     def _submit(self, draft: Draft) -> Response:
         return Response(shapes.TaskSerializer(submission.submit(draft)).data, 201)
@@ -119,10 +127,13 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def cancel_many(self, request: Request) -> Response:
         """The reply lists those that had not ended. If an id is not yours, nothing is cancelled."""
         body, own = validated(task_body.CancelSerializer, request.data, request), self.get_queryset()
-        named = {name: access.task_named(user_of(request), name).first() for name in body.get("ids", ())}
+        named = {name: access.find_task(user_of(request), name) for name in body.get("ids", ())}
         if unknown := [name for name, task in named.items() if task is None]:
             raise Invalid("ids", f"You have no task {shown(unknown[0])}, so none was cancelled.")
-        chosen = own.filter(parent=None) if body["all"] else own.filter(pk__in=[t.pk for t in named.values() if t])
+        if body["all"]:
+            chosen = task_search.without_array_parts(own)
+        else:
+            chosen = access.tasks_with_ids(user_of(request), [task.pk for task in named.values() if task])
         return whole_list(self.get_serializer(cancelling.cancel_all(user_of(request), chosen), many=True).data)
 
     @extend_schema(parameters=[shapes.WaitSerializer])
@@ -172,14 +183,14 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @action(detail=True, pagination_class=EventPagination)
     def events(self, request: Request, pk: str) -> Response:
         """What has happened to the task, and why."""
-        page = self.paginate_queryset(self.get_object().events.all())
+        page = self.paginate_queryset(task_records.events(self.get_object()))
         return self.get_paginated_response(shapes.EventSerializer(page, many=True).data)
 
     @extend_schema(responses=shapes.OutputSerializer(many=True), filters=False, operation_id="tasks_outputs_list")
     @action(detail=True, pagination_class=OutputPagination)
     def outputs(self, request: Request, pk: str) -> Response:
         """The files that the task made or changed."""
-        page = self.paginate_queryset(self.get_object().outputs.all())
+        page = self.paginate_queryset(output_search.list_outputs(self.get_object()))
         return self.get_paginated_response(shapes.OutputSerializer(page, many=True).data)
 
     @extend_schema(responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})

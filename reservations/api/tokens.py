@@ -12,6 +12,7 @@ from rest_framework.exceptions import Throttled
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import InstantField, Strict, optional, validated
 from reservations.api.hosts import server_url
@@ -42,7 +43,7 @@ class TokenViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     serializer_class = TokenSerializer
 
     def get_queryset(self) -> QuerySet[ApiToken]:
-        return user_of(self.request).tokens.all()
+        return access.tokens(user_of(self.request))
 
     @extend_schema(responses={201: NewTokenSerializer})
     @idempotent

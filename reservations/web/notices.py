@@ -2,6 +2,7 @@ from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from reservations import access
 from reservations.api.authentication import user_of
 from reservations.services.notices import notifying
 from reservations.web.paging import Page
@@ -15,5 +16,5 @@ def notice_list(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         notifying.mark_read(user)
         return redirect("notices")
-    page = Page(request, user.notices.order_by("-pk"), _PAGE_SIZE)
+    page = Page(request, access.notices(user), _PAGE_SIZE)
     return render(request, "web/notices.html", {"page": page})

@@ -24,7 +24,7 @@ from reservations.messages import AuditMessage
 from reservations.models import User
 from reservations.services.base import events
 from reservations.services.base.errors import Forbidden, Refused
-from reservations.services.people import accounts, invitations
+from reservations.services.people import accounts, directory, invitations
 
 INVITATION = "invitation"
 """In the session: the id of the invitation whose link has been followed."""
@@ -92,7 +92,7 @@ def _admit(request: HttpRequest, sociallogin: SocialLogin, email: str) -> None:
 def _free_name(wanted: str) -> str:
     base = re.sub(r"[^\w.@+-]", "", wanted, flags=re.ASCII)[:100] or "user"
     names = chain([base], (f"{base}{number}" for number in count(2)))
-    return next(name for name in names if not User.objects.filter(username__iexact=name).exists())
+    return next(name for name in names if not directory.is_username_taken(name))
 
 
 def _verified_email(sociallogin: SocialLogin) -> str:

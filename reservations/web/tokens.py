@@ -11,9 +11,10 @@ from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.hosts import server_url
-from reservations.services.people import tokens
+from reservations.services.people import directory, tokens
 from reservations.web.forms import Form
 
 
@@ -36,14 +37,14 @@ def token_list(request: HttpRequest) -> HttpResponse:
         days = form.cleaned_data["days"]
         _, token = tokens.make(user, form.cleaned_data["name"], days and timezone.now() + timedelta(days=days))
         form = TokenForm()
-    context = {"form": form, "token": token, "tokens": user.tokens.order_by("-created_at"), "url": server_url(request)}
+    context = {"form": form, "token": token, "tokens": access.tokens(user), "url": server_url(request)}
     return render(request, "web/tokens.html", context)
 
 
 @login_required
 @require_POST
 def revoke(request: HttpRequest, pk: str) -> HttpResponse:
-    tokens.revoke(user_of(request), get_object_or_404(user_of(request).tokens, pk=pk))
+    tokens.revoke(user_of(request), get_object_or_404(access.tokens(user_of(request)), pk=pk))
     messages.success(request, "The token no longer works.")
     return redirect("tokens")
 
@@ -51,7 +52,7 @@ def revoke(request: HttpRequest, pk: str) -> HttpResponse:
 @login_required
 @never_cache
 def terminal_login(request: HttpRequest, pk: str) -> HttpResponse:
-    login = tokens.logins().filter(pk=pk, user=None).first()
+    login = directory.find_unanswered_login(pk)
     if login and request.method == "POST":
         allowed = "allow" in request.POST
         tokens.answer_login(user_of(request), login, allowed=allowed)

@@ -10,7 +10,7 @@ from rest_framework.authentication import SessionAuthentication
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.upload_views import UploadViewSet
-from reservations.models import Gpu, UnixAccount
+from reservations.services.hosts import host_search
 from reservations.services.planning import quotes
 from reservations.services.planning.quotes import Offer
 from reservations.services.tasks import submission, templates
@@ -48,8 +48,8 @@ def book(request: HttpRequest) -> HttpResponse:
     context = {
         "form": form,
         "templates": templates.available().values(),
-        "gpu_models": Gpu.objects.filter(host__in=hosts).order_by("model").values_list("model", flat=True).distinct(),
-        "may_hold": UnixAccount.objects.filter(user=user, host__in=hosts.filter(holds=True)).exists(),
+        "gpu_models": host_search.gpu_models(host_search.all_gpus(hosts)),
+        "may_hold": host_search.may_hold_any(user, hosts),
     }
     return render(request, "web/borrowers/book.html", context)
 

@@ -14,6 +14,8 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.task_body import TaskBodySerializer
 from reservations.models import Task
+from reservations.services.hosts import host_search
+from reservations.services.people import directory
 from reservations.services.planning import right_sizing
 from reservations.services.tasks import drafts, reruns
 from reservations.web.forms import Form, MomentField, ParsedField, duration_field, posted, size_field
@@ -62,8 +64,8 @@ class BookingForm(Form):
         super().__init__(
             posted(request), initial=defaults | (self.as_before(earlier.origin) if earlier else {}) | linked
         )
-        self.offer("host", [("", "Any"), *access.hosts(user).order_by("name").values_list("pk", "name")])
-        teams = list(user.teams.values_list("name", "name"))
+        self.offer("host", [("", "Any"), *host_search.ids_and_names(access.hosts(user))])
+        teams = [(name, name) for name in directory.team_names(user)]
         self.offer("team", [("", "Your first"), *teams])
         if len(teams) < 2:
             del self.fields["team"]

@@ -5,7 +5,6 @@ from datetime import datetime, time, timedelta
 from itertools import takewhile
 
 from django.contrib.auth.decorators import login_required
-from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -14,13 +13,13 @@ import scheduler
 from gputide.core.spans import Span
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import State
 from reservations.services.base.clock import instant
+from reservations.services.hosts import host_search
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import demand
 from reservations.services.quotas import quota_rules
+from reservations.services.tasks import task_search
 
-_WAITING = State.PENDING, State.SCHEDULED
 _EVENING, _MORNING = time(19), time(8)
 _SHOWN_TASKS, _SHOWN_QUIET_TIMES = 5, 3
 
@@ -51,22 +50,20 @@ class Supply:
 @login_required
 def home(request: HttpRequest) -> HttpResponse:
     user, now = user_of(request), timezone.now()
-    night, host_ids = _tonight(now), set(access.hosts(user).values_list("pk", flat=True))
+    night, host_ids = _tonight(now), host_search.host_ids(access.hosts(user))
     calendars = [
         calendar for calendar in fleet_cache.fleet(now) if calendar.host.id in host_ids and calendar.host.online
     ]
-    own = access.tasks(user).filter(parent=None).order_by("-created_at")
-    unended = own.filter(closed_at=None)
-    first_due = unended.filter(state__in=_WAITING).order_by(F("promised_start").asc(nulls_last=True))
+    tasks = task_search.overview(access.tasks(user))
     context = {
         "has_hosts": bool(host_ids),
         "supplies": _supplies(calendars, now.timestamp(), night),
         "night": [instant(edge) for edge in night],
         "quiet": demand.quiet_times(now)[:_SHOWN_QUIET_TIMES],
-        "running": unended.exclude(state__in=_WAITING)[:_SHOWN_TASKS],
-        "waiting": first_due[:_SHOWN_TASKS],
-        "unended_count": unended.count(),
-        "ended": own.filter(closed_at__isnull=False).order_by("-closed_at")[:3],
+        "running": tasks.running[:_SHOWN_TASKS],
+        "waiting": tasks.waiting[:_SHOWN_TASKS],
+        "unended_count": tasks.unended_count,
+        "ended": tasks.ended[:3],
         "standings": quota_rules.standings(user),
     }
     return render(request, "web/borrowers/home.html", context)

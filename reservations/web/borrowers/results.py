@@ -7,7 +7,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, St
 from django.shortcuts import get_object_or_404, render
 
 from reservations.api import downloads
-from reservations.services.files import outputs
+from reservations.services.files import output_search, outputs
 from reservations.web.borrowers import previews
 from reservations.web.borrowers.tasks import own_task
 from reservations.web.paging import Page
@@ -19,10 +19,8 @@ _RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})")
 @login_required
 def browse(request: HttpRequest, pk: str) -> HttpResponse:
     task = own_task(request, pk)
-    page = Page(
-        request, task.outputs.filter(path__icontains=request.GET.get("q", "")[:200]).order_by("path"), _PAGE_SIZE
-    )
-    shown = task.outputs.filter(path=request.GET.get("show", "")).first() or next(iter(page), None)
+    page = Page(request, output_search.search_outputs(task, request.GET.get("q", "")[:200]), _PAGE_SIZE)
+    shown = output_search.find_output(task, request.GET.get("show", "")) or next(iter(page), None)
     context = {"task": task, "page": page, "shown": shown, "preview": shown and previews.of(shown)}
     return render(request, "web/borrowers/results.html", context)
 
@@ -40,7 +38,7 @@ def download_all(request: HttpRequest, pk: str) -> HttpResponseBase:
 @login_required
 def media(request: HttpRequest, pk: str, path: str) -> HttpResponseBase:
     """An image or a video. A player asks for ranges, to seek."""
-    output = get_object_or_404(own_task(request, pk).outputs, path=path)
+    output = get_object_or_404(output_search.list_outputs(own_task(request, pk)), path=path)
     if not (content_type := previews.media_type(output)):
         raise Http404
     start, end, status = 0, output.size_bytes, 200

@@ -1,11 +1,10 @@
 """Finding one's tasks."""
 
-import json
-
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from reservations.models import State, Task
+from reservations.services.tasks import task_search
 from reservations.web.forms import Form, search_field
 
 _GROUPS = {
@@ -30,14 +29,9 @@ class TaskSearch(Form):
         """Every word must match. A field that is not valid narrows nothing."""
         self.is_valid()
         asked = self.cleaned_data
-        for word in asked.get("q", "").split():
-            # SQLite keeps a command as the JSON that it was given, with escapes.
-            in_command = Q(
-                *(("program__command__icontains", text) for text in {word, json.dumps(word)[1:-1]}), _connector=Q.OR
-            )
-            tasks = tasks.filter(Q(pk=word) | Q(name__icontains=word) | Q(program__template=word) | in_command)
-        if state := asked.get("state"):
-            tasks = tasks.filter(state__in=_GROUPS[state])
-        if array := asked.get("array"):
-            return tasks.filter(parent=array).order_by("array_index")
-        return tasks.filter(parent=None).order_by("-created_at")
+        return task_search.search(
+            tasks,
+            words=asked.get("q", "").split(),
+            states=_GROUPS.get(asked.get("state", ""), []),
+            array_id=asked.get("array", ""),
+        )

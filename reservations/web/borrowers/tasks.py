@@ -12,10 +12,11 @@ from gputide.core.units import counted, describe_duration
 from reservations import access, longpoll
 from reservations.api import downloads
 from reservations.api.authentication import user_of
-from reservations.models import Notice, Task
+from reservations.models import Task
+from reservations.services.files import output_search
 from reservations.services.notices import ssh_login
 from reservations.services.planning import quotes
-from reservations.services.tasks import cancelling, extending, retention
+from reservations.services.tasks import cancelling, extending, retention, task_records, task_search
 from reservations.web import charts
 from reservations.web.borrowers import previews
 from reservations.web.borrowers.task_search import TaskSearch
@@ -53,19 +54,19 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
             extending.extend(user_of(request), task, form.cleaned_data["seconds"])
             messages.success(request, f"Extended by {describe_duration(form.cleaned_data['seconds'])}.")
             return redirect("task", pk)
-    outputs = list(task.outputs.order_by("path")[:_SHOWN_OUTPUTS])
+    outputs = list(output_search.list_outputs(task)[:_SHOWN_OUTPUTS])
     context = {
         "task": task,
         "form": form,
         "bar": _bar(task),
         "rests_on": task.prediction and quotes.rests_on(task.prediction, resumable=task.timing.resumable),
-        "moved": Notice.objects.filter(task=task, kind=Notice.Kind.MOVED).last(),
-        "attempts": list(task.reservations.exclude(attempt=None).select_related("host").order_by("attempt")),
+        "moved": task_records.last_move_notice(task),
+        "attempts": task_records.attempts(task),
         "login": ssh_login.login(task),
         "outputs": outputs,
         "pictures": [output for output in outputs if previews.kind(output) == "image"][:_SHOWN_PICTURES],
-        "output_count": task.outputs.count(),
-        "events": task.events.all()[:30],
+        "output_count": output_search.count_outputs(task),
+        "events": task_records.events(task)[:30],
         "log_offset": max(0, task.log_bytes - _SHOWN_LOG_BYTES),
     }
     return render(request, "web/borrowers/task.html", context)
@@ -93,11 +94,11 @@ def log(request: HttpRequest, pk: str) -> HttpResponse:
 @login_required
 def telemetry(request: HttpRequest, pk: str) -> JsonResponse:
     """Of its latest attempt's GPUs, and only while it had them."""
-    attempt = own_task(request, pk).reservations.exclude(started_at=None).order_by("attempt").last()
+    attempt = task_records.last_started_attempt(own_task(request, pk))
     now = timezone.now()
     if attempt is None or attempt.started_at is None:
         return charts.readings([], now, now)
-    gpus = list(attempt.host.gpus.filter(uuid__in=attempt.gpu_uuids))
+    gpus = task_records.reserved_gpus(attempt)
     return charts.readings(gpus, attempt.started_at, attempt.ended_at or min(now, attempt.kill_by))
 
 
@@ -114,11 +115,9 @@ def cancel(request: HttpRequest, pk: str) -> HttpResponse:
 def act_on_chosen(request: HttpRequest) -> HttpResponse:
     """Only after a second page has asked."""
     user, ids = user_of(request), [pk for pk in request.POST.getlist("ids") if pk.isalnum()]
-    chosen, back = access.tasks(user).filter(pk__in=ids), reverse("tasks", query=request.GET)
+    chosen, back = access.tasks_with_ids(user, ids), reverse("tasks", query=request.GET)
     if "confirmed" not in request.POST:
-        page, asked = (
-            ("cancel", chosen.filter(closed_at=None)) if "cancel" in request.POST else ("delete_files", chosen)
-        )
+        page, asked = ("cancel", task_search.unended(chosen)) if "cancel" in request.POST else ("delete_files", chosen)
         return render(request, f"web/borrowers/{page}.html", {"chosen": asked, "back": back})
     if "cancel" in request.POST:
         messages.success(request, f"Cancelled {counted(len(cancelling.cancel_all(user, chosen)), 'task')}.")

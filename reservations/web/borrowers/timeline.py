@@ -1,36 +1,25 @@
 """GPUs against time. Of other people's reservations it tells only that the time is taken."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.contrib.auth.decorators import login_required
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import timezone
 
 from gputide.core.spans import Span
-from gputide.core.units import MINUTE, describe_mib
+from gputide.core.units import describe_mib
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import Gpu, Host, Reservation, Task, User
+from reservations.models import Gpu, Host, User
 from reservations.services.base.clock import instant
-from reservations.services.lent_time import free_gpus
+from reservations.services.hosts import host_search
+from reservations.services.lent_time import free_gpus, timeline_bars
 from reservations.web.borrowers.timeline_forms import SlotForm, ViewForm
 from reservations.web.paging import Page
 
 _HOSTS_ON_A_PAGE = 12
-_NARROWEST_SHARE = 1 / 200
-
-
-class Bar(NamedTuple):
-    start: float
-    end: float
-    is_own: bool
-    task_id: str
-    """Empty for someone else's, and for several short ones."""
 
 
 def _view(request: HttpRequest) -> tuple[ViewForm, Page[Host]]:
@@ -38,7 +27,7 @@ def _view(request: HttpRequest) -> tuple[ViewForm, Page[Host]]:
     view = ViewForm(request.GET, hosts)
     return view, Page(
         request,
-        hosts.filter(pk__in=view.gpus.values("host")).order_by("name").prefetch_related("windows"),
+        host_search.with_windows(host_search.having_any_gpu(hosts, view.gpus)),
         _HOSTS_ON_A_PAGE,
     )
 
@@ -62,20 +51,17 @@ def slot(request: HttpRequest) -> HttpResponse:
 def rows(request: HttpRequest) -> JsonResponse:
     """For EventCalendar, which knows no zones and so gets the viewer's wall-clock time."""
     user, (view, page), now = user_of(request), _view(request), timezone.now().timestamp()
-    shown = set(view.gpus.filter(host__in=page.rows).values_list("pk", flat=True))
+    shown = host_search.gpu_ids_on_hosts(view.gpus, page.rows)
     coming = Span(max(now, view.span.start), view.span.end)
     cards = [card for card in free_gpus.cards(page.rows, coming) if card.gpu.pk in shown]
-    bars = _bars(user, page.rows, view.span)
-    named = {bar.task_id for row in bars.values() for bar in row}
-    names = {
-        task.pk: str(task)[:80] for task in Task.objects.filter(pk__in=named).select_related("program", "resources")
-    }
+    bars = timeline_bars.load_bars(user, page.rows, view.span)
+    names = timeline_bars.load_task_names(bars)
     events = []
     for card in cards:
         gpu = card.gpu
         events += [_event(gpu, span, "lent", display="background") for span in card.lent]
-        for bar in bars[gpu.host_id, gpu.uuid]:
-            title = names.get(bar.task_id, "Your tasks") if bar.is_own else "Busy"
+        for bar in bars.get((gpu.host_id, gpu.uuid), []):
+            title = names.get(bar.task_id, "Your tasks")[:80] if bar.is_own else "Busy"
             url = reverse("task", args=[bar.task_id]) if bar.task_id else ""
             more = {"url": url, "gpu": _name(gpu)}
             events.append(_event(gpu, bar, "own" if bar.is_own else "busy", title=title, extendedProps=more))
@@ -98,38 +84,6 @@ def _name(gpu: Gpu) -> str:
     return f"{gpu.host.name} \N{MIDDLE DOT} GPU {gpu.index}"
 
 
-def _event(gpu: Gpu, time: Span | Bar, kind: str, **more: object) -> dict[str, Any]:
+def _event(gpu: Gpu, time: Span | timeline_bars.Bar, kind: str, **more: object) -> dict[str, Any]:
     start, end = (f"{timezone.localtime(instant(edge)):%Y-%m-%dT%H:%M:%S}" for edge in (time.start, time.end))
     return {"resourceId": gpu.pk, "start": start, "end": end, "className": kind, **more}
-
-
-def _bars(user: User, hosts: Sequence[Host], within: Span) -> dict[tuple[str, str], list[Bar]]:
-    """By host and GPU."""
-    found = Reservation.objects.filter(
-        Q(stage__in=Reservation.OCCUPYING) | Q(ended_at__gt=instant(within.start)),
-        host__in=hosts,
-        is_standby=False,  # its time is there to be booked
-        kill_by__gt=instant(within.start),
-        starts_at__lt=instant(within.end),
-    )
-    columns = "host", "gpu_uuids", "user", "task", "starts_at", "stop_by", "ended_at"
-    bars = defaultdict(list)
-    for host_id, uuids, user_id, task_id, start, stop, end in found.order_by("starts_at").values_list(*columns):
-        is_own = user_id == user.pk
-        for uuid in uuids:
-            bars[host_id, uuid].append(Bar(start.timestamp(), (end or stop).timestamp(), is_own, task_id * is_own))
-    narrowest = (within.end - within.start) * _NARROWEST_SHARE
-    return defaultdict(list, {key: list(_joined(row, narrowest)) for key, row in bars.items()})
-
-
-def _joined(bars: list[Bar], narrowest: float) -> Iterator[Bar]:
-    """Neighbours become one, unless they are the viewer's and wide enough to be told apart."""
-    last = bars[0]
-    for bar in bars[1:]:
-        is_narrow = bar.end - bar.start < narrowest and (last.end - last.start < narrowest or not last.task_id)
-        if bar.is_own == last.is_own and bar.start < last.end + MINUTE and (is_narrow or not bar.is_own):
-            last = Bar(last.start, max(last.end, bar.end), bar.is_own, "")
-        else:
-            yield last
-            last = bar
-    yield last

@@ -2,14 +2,14 @@ from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
-from gputide.core.gpus import REPORTED_SHARE
 from gputide.core.spans import Span
 from gputide.core.units import spell_duration
 from reservations.models import Gpu, Host
 from reservations.services.base.clock import instant
+from reservations.services.hosts import host_search
 from reservations.services.lent_time import free_gpus
 from reservations.web.forms import Form, MomentField, size_field
 from scheduler.rules import GRACE_SECONDS
@@ -29,8 +29,8 @@ class ViewForm(Form):
     def __init__(self, data: Any, hosts: QuerySet[Host]) -> None:
         today = timezone.localdate()
         super().__init__({"day": today} | {name: value for name, value in data.items() if value})
-        self._gpus = Gpu.objects.filter(host__in=hosts).exclude(status=Gpu.Status.MISSING)
-        models = self._gpus.order_by("model").values_list("model", "model").distinct()
+        self._gpus = host_search.present_gpus(hosts)
+        models = [(model, model) for model in host_search.gpu_models(self._gpus)]
         self.offer("model", [("", "Any"), *models])
         self.is_valid()
         self.first: date = min(max(today, self.cleaned_data.get("day") or today), today + _FURTHEST)
@@ -46,9 +46,7 @@ class ViewForm(Form):
     @property
     def gpus(self) -> QuerySet[Gpu]:
         model, memory = self.cleaned_data.get("model"), self.cleaned_data.get("memory")
-        return self._gpus.filter(
-            Q(model=model) if model else Q(), Q(memory_mib__gte=memory * REPORTED_SHARE) if memory else Q()
-        )
+        return host_search.search_gpus(self._gpus, model=model, min_memory_mib=memory)
 
 
 class SlotForm(Form):
@@ -63,7 +61,7 @@ class SlotForm(Form):
     def __init__(self, data: Any, hosts: QuerySet[Host]) -> None:
         super().__init__(data, auto_id="slot_%s")
         self._hosts = hosts
-        self.offer("host", hosts.order_by("name").values_list("pk", "name"))
+        self.offer("host", host_search.ids_and_names(hosts))
 
     def clean(self) -> None:
         start, end = self.cleaned_data.get("start"), self.cleaned_data.get("end")
@@ -73,7 +71,7 @@ class SlotForm(Form):
     def booking(self, *, is_hold: bool) -> dict[str, Any]:
         """For the booking page. Edges that reach into time that is not free are drawn in."""
         asked, now = self.cleaned_data, timezone.now().timestamp()
-        host = self._hosts.prefetch_related("windows").get(pk=asked["host"])
+        host = host_search.load_with_windows(self._hosts, asked["host"])
         after_seconds = 0 if is_hold else GRACE_SECONDS + host.turnover_seconds
         wanted = Span(max(now, asked["start"].timestamp()), asked["end"].timestamp())
         cards = free_gpus.cards([host], Span(wanted.start, wanted.end + after_seconds))

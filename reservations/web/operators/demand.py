@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from predictor.demand import MIN_HOURS, Fallback, breaches, explain
 from reservations.models import HourOfDemand
+from reservations.services.accounting import site_figures
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import demand
 from reservations.services.prediction import learned_model
@@ -23,7 +24,7 @@ _UNITS = {"gpus": 1, "cpus": 1, "memory_gib": 1024}
 @for_admins
 def record(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
-    hours = [hour for hour in HourOfDemand.objects.filter(at__gt=now - _SHOWN).order_by("at") if hour.demand]
+    hours = site_figures.measured_demand_since(now - _SHOWN)
     score = demand.score(hours, demand.capacity(fleet_cache.fleet(now)))
     context = {
         "hour": demand.current(now),

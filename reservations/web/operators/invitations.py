@@ -12,7 +12,7 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.hosts import server_url
 from reservations.models import Team
-from reservations.services.people import invitations
+from reservations.services.people import directory, invitations
 from reservations.web.forms import Form, posted
 
 
@@ -25,7 +25,7 @@ class InvitationForm(Form):
         super().__init__(posted(request), initial={"team": request.GET.get("team")})
         user, field = user_of(request), self.fields["team"]
         assert isinstance(field, forms.ModelChoiceField)
-        field.queryset = access.led_teams(user).order_by("name")
+        field.queryset = directory.sort_teams(access.managed_teams(user))
         if not user.is_superuser:
             field.empty_label = None
             del self.fields["may_lend"]
@@ -39,7 +39,7 @@ def invite(request: HttpRequest) -> HttpResponse:
         with form.showing_refusals():
             invitation, path = invitations.invite(user_of(request), **form.cleaned_data)
             made = {"made": invitation, "link": server_url(request) + path, "is_mailed": bool(settings.MAIL_SERVER)}
-    pending = access.invitations(user_of(request)).order_by("-created_at")[:100]
+    pending = access.invitations(user_of(request))[:100]
     return render(request, "web/operators/invitations.html", {"form": form, "pending": pending, **made})
 
 

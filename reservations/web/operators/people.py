@@ -2,7 +2,6 @@
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
@@ -10,8 +9,7 @@ from django.views.decorators.cache import never_cache
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.hosts import server_url
-from reservations.models import User
-from reservations.services.people import accounts, closing
+from reservations.services.people import accounts, closing, directory
 from reservations.services.quotas import quota_rules
 from reservations.web.forms import Form
 from reservations.web.operators.admin_only import for_admins
@@ -33,15 +31,15 @@ class PersonForm(Form):
 @for_admins
 def people(request: HttpRequest) -> HttpResponse:
     words = request.GET.get("q", "").strip()[:200]
-    found = access.users(user_of(request)).filter(Q(username__icontains=words) | Q(email__icontains=words))
-    page = Page(request, found.prefetch_related("teams").order_by("username"), _PAGE_SIZE)
+    found = directory.search_users(access.users_with_teams(user_of(request)), words)
+    page = Page(request, found, _PAGE_SIZE)
     return render(request, "web/operators/people.html", {"page": page})
 
 
 @for_admins
 @never_cache
 def person(request: HttpRequest, pk: int) -> HttpResponse:
-    actor, user, link = user_of(request), get_object_or_404(User, pk=pk), ""
+    actor, user, link = user_of(request), get_object_or_404(access.users(user_of(request)), pk=pk), ""
     initial = {name: getattr(user, name) for name in PersonForm.base_fields}
     form = PersonForm(request.POST if "save" in request.POST else None, initial=initial)
     if form.is_valid():
@@ -58,7 +56,5 @@ def person(request: HttpRequest, pk: int) -> HttpResponse:
 
 @for_admins
 def audit(request: HttpRequest) -> HttpResponse:
-    deeds = access.audit(user_of(request)).select_related("host")
-    if name := request.GET.get("q", "").strip()[:200]:
-        deeds = deeds.filter(actor_name=name)
+    deeds = access.audit_events(user_of(request), request.GET.get("q", "").strip()[:200])
     return render(request, "web/operators/audit.html", {"page": Page(request, deeds, _PAGE_SIZE)})

@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from reservations.models import TrainedModel
+from reservations.services.accounting import site_figures
 from reservations.services.prediction import accuracy
 from reservations.web.drawings import Scatter
 from reservations.web.operators.admin_only import for_admins
@@ -42,7 +42,7 @@ def record(request: HttpRequest) -> HttpResponse:
             "misses": [[_percent(s.promised_misses) for _, s in days], [_percent(s.misses) for _, s in days]],
             "utilisation": [[_percent(score.utilisation) for _, score in days]],
         },
-        "models": TrainedModel.objects.defer("text").order_by("-pk")[:5],
+        "models": site_figures.trained_models()[:5],
     }
     return render(request, "web/operators/predictor.html", context)
 

@@ -8,10 +8,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from gputide.core.units import HOUR
+from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.quotas import QuotaSerializer
-from reservations.models import Quota, Team, User
+from reservations.models import Quota, User
 from reservations.services.quotas import quota_rules
 from reservations.web.forms import Form, duration_field, posted
 from reservations.web.operators.admin_only import for_admins
@@ -46,15 +47,17 @@ class QuotaForm(Form):
 
 @for_admins
 def quota_list(request: HttpRequest) -> HttpResponse:
-    rows = Quota.objects.select_related("user", "team").order_by("-for_everyone", "user__username", "team__name")
+    rows = access.quotas_by_subject(user_of(request))
     return render(request, "web/operators/quotas.html", {"quotas": rows})
 
 
 @for_admins
 def edit(request: HttpRequest, user_id: int | None = None, team_id: str = "") -> HttpResponse:
     subject: quota_rules.Subject = None
-    if user_id is not None or team_id:
-        subject = get_object_or_404(Team, pk=team_id) if team_id else get_object_or_404(User, pk=user_id)
+    if team_id:
+        subject = get_object_or_404(access.managed_teams(user_of(request)), pk=team_id)
+    elif user_id is not None:
+        subject = get_object_or_404(access.users(user_of(request)), pk=user_id)
     if "remove" in request.POST:
         quota_rules.remove(user_of(request), subject)
         messages.success(request, "The quota is removed.")

@@ -2,7 +2,6 @@
 
 from django import forms
 from django.contrib.auth.decorators import login_required
-from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -13,7 +12,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.people import TeamSerializer
 from reservations.models import Team, User
-from reservations.services.people import teams
+from reservations.services.people import directory, teams
 from reservations.web.forms import Form, posted, telling
 
 
@@ -26,7 +25,7 @@ class MemberForm(Form):
     is_owner = forms.BooleanField(label="As an owner, who chooses its members and manages its hosts", required=False)
 
     def clean_username(self) -> User:
-        if user := User.objects.filter(username=(name := self.cleaned_data["username"])).first():
+        if user := directory.find_user(name := self.cleaned_data["username"]):
             return user
         raise forms.ValidationError(f"There is no user {shown(name)}. Invite them instead.")
 
@@ -37,7 +36,7 @@ def team_list(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusals():
             return redirect("team", teams.add(user, **validated(TeamSerializer, form.cleaned_data, request)).pk)
-    rows = access.joined_teams(user).annotate(size=Count("memberships")).order_by("name")
+    rows = directory.with_member_counts(access.joined_teams(user))
     return render(request, "web/operators/teams.html", {"teams": rows, "form": form})
 
 
@@ -53,7 +52,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
         with form.showing_refusals():
             teams.set_member(user, team, form.cleaned_data["username"], is_owner=form.cleaned_data["is_owner"])
             return redirect("team", pk)
-    members = team.memberships.select_related("user").order_by("-is_owner", "user__username")
+    members = directory.memberships(team)
     context = {"team": team, "members": members, "form": form, "leads": access.leads(user, team)}
     return render(request, "web/operators/team.html", context)
 
@@ -62,7 +61,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
 @require_POST
 def remove_member(request: HttpRequest, pk: str, user_id: int) -> HttpResponse:
     team = _team(request, pk)
-    member = get_object_or_404(team.members, pk=user_id)
+    member = get_object_or_404(directory.members(team), pk=user_id)
     with telling(request, f"{member} is no longer in the team {team}."):
         teams.remove_member(user_of(request), team, member)
     return redirect("teams") if member == request.user else redirect("team", pk)

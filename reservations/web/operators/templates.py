@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from gputide.templates import definitions
 from reservations.api.authentication import user_of
 from reservations.models import SiteTemplate
-from reservations.services.tasks import templates
+from reservations.services.tasks import site_templates, templates
 from reservations.web.forms import posted
 from reservations.web.operators.admin_only import for_admins
 
@@ -39,7 +39,7 @@ class TemplateForm(forms.ModelForm):
 
 @for_admins
 def template_list(request: HttpRequest) -> HttpResponse:
-    own = set(SiteTemplate.objects.values_list("name", flat=True))
+    own = site_templates.site_template_names()
     rows = [(template, name in own) for name, template in templates.available().items()]
     return render(request, "web/operators/templates.html", {"rows": rows})
 
@@ -47,7 +47,7 @@ def template_list(request: HttpRequest) -> HttpResponse:
 @for_admins
 def edit(request: HttpRequest, name: str = "") -> HttpResponse:
     """Saving a shipped one makes a copy, which takes its place."""
-    row = SiteTemplate.objects.filter(name=name).first()
+    row = site_templates.find_site_template(name)
     if row and "delete" in request.POST:
         templates.delete(user_of(request), row)
         messages.success(request, f"The template {name} is deleted.")

@@ -6,7 +6,7 @@ from datetime import datetime, time, timedelta
 
 from django import forms
 from django.contrib.auth.decorators import login_required
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.utils import timezone
@@ -14,9 +14,9 @@ from django.utils import timezone
 from reservations import access
 from reservations.api import downloads
 from reservations.api.authentication import user_of
-from reservations.models import Event, Gpu, Host
+from reservations.models import Host
 from reservations.services.accounting import daily_totals, statements, telemetry
-from reservations.services.hosts import window_suggestions
+from reservations.services.hosts import host_records, host_search, window_suggestions
 from reservations.web import drawings
 from reservations.web.filters import when
 from reservations.web.forms import Form
@@ -25,7 +25,7 @@ from reservations.web.paging import Page
 
 _HOSTS_ON_A_PAGE = 25
 _PERIODS = {"7": "7 days", "30": "30 days"}
-_CONFLICTS, _CONFLICTS_WITHIN = ("gpu_busy", "squatter", "overstay"), timedelta(days=1)
+_CONFLICTS_WITHIN = timedelta(days=1)
 
 
 class ExportForm(Form):
@@ -45,14 +45,14 @@ class ExportForm(Form):
 
 @login_required
 def dashboard(request: HttpRequest) -> HttpResponse:
-    managed = access.managed_hosts(user_of(request)).prefetch_related("windows").order_by("name")
-    page = Page(request, managed.filter(name__icontains=request.GET.get("q", "")[:64]), _HOSTS_ON_A_PAGE)
+    managed = host_search.with_windows(access.managed_hosts(user_of(request)))
+    page = Page(request, host_search.search_by_name(managed, request.GET.get("q", "")[:64]), _HOSTS_ON_A_PAGE)
     now, hosts = timezone.now(), page.rows
     period = request.GET["days"] if request.GET.get("days") in _PERIODS else "7"
     days = daily_totals.by_day(hosts, timezone.localdate(now) - timedelta(days=int(period) - 1), now)
     top, columns = drawings.use_columns(days)
     states = gpu_states.of(hosts, now)
-    recent = Event.objects.filter(host__in=managed, kind__in=_CONFLICTS, at__gt=now - _CONFLICTS_WITHIN)
+    recent = host_records.conflicts_since(managed, now - _CONFLICTS_WITHIN)
     context = {
         "hosts": states.items(),
         "page": page,
@@ -61,7 +61,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "counts": Counter(state.kind for row in states.values() for state in row),
         "is_simulated": any(gpu.simulated for host in hosts for gpu in host.gpus.all()),
         "alerts": list(_alerts(managed)),
-        "conflicts": recent.select_related("host")[:5],
+        "conflicts": recent[:5],
         "suggestions": window_suggestions.suggestions(hosts, now)[:5],
         "periods": _PERIODS.items(),
         "period": period,
@@ -75,9 +75,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
 
 def _alerts(hosts: QuerySet[Host]) -> Iterator[tuple[Host, str]]:
     """What is wrong now, on any page."""
-    broken = Gpu.objects.filter(status__in=[Gpu.Status.WITHDRAWN, Gpu.Status.MISSING]).values("host")
-    troubled = Q(online=False, seen_at__isnull=False) | ~Q(problem="") | Q(is_disk_full=True) | Q(pk__in=broken)
-    for host in hosts.filter(troubled).prefetch_related(None).prefetch_related("gpus")[:_HOSTS_ON_A_PAGE]:
+    for host in host_search.with_problems(hosts)[:_HOSTS_ON_A_PAGE]:
         if host.status == "offline":
             yield host, f"It is offline. Its agent was last heard {when(host.seen_at)}."
         if host.problem:

@@ -1,6 +1,5 @@
 """What each of an owner's GPUs is doing now."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -8,6 +7,7 @@ from datetime import datetime, timedelta
 from gputide.core.spans import Span, reach
 from reservations.models import Gpu, Host, Reservation
 from reservations.services.base.clock import instant
+from reservations.services.hosts import host_records
 from reservations.services.lent_time import availability
 from reservations.web.filters import when
 
@@ -24,13 +24,7 @@ class GpuState:
 
 
 def of(hosts: Sequence[Host], now: datetime) -> dict[Host, list[GpuState]]:
-    granted = Reservation.objects.filter(host__in=hosts, stage=Reservation.Stage.GRANTED).select_related("user")
-    running = defaultdict(list)
-    for reservation in granted.only(
-        "host", "gpu_uuids", "started_at", "run_seconds", "stop_by", "is_standby", "user__username"
-    ):
-        for uuid in reservation.gpu_uuids:
-            running[reservation.host_id, uuid].append(reservation)
+    running = host_records.running_by_gpu(hosts)
     ahead, states = Span(now.timestamp(), (now + _AHEAD).timestamp()), {}
     for host in hosts:
         spans = availability.available(host, [gpu.uuid for gpu in host.gpus.all()], ahead)

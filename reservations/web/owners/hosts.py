@@ -11,8 +11,9 @@ from django.utils import timezone
 
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import Host, Reservation, Task
+from reservations.models import Host, Task
 from reservations.services.accounting import telemetry
+from reservations.services.hosts import host_records, host_search
 from reservations.services.lent_time import availability
 from reservations.web import charts
 from reservations.web.owners import gpu_states, lent_calendar
@@ -41,7 +42,7 @@ def ask(request: HttpRequest, host: Host, affected: Sequence[Task], action: str)
 @login_required
 def host_list(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
-    page = Page(request, access.hosts(user_of(request)).prefetch_related("windows").order_by("name"), _PAGE_SIZE)
+    page = Page(request, host_search.with_windows(access.hosts(user_of(request))), _PAGE_SIZE)
     rows = [(host, next(iter(availability.stretches(host, now, now + _SHOWN_AHEAD)), None)) for host in page]
     return render(request, "web/owners/hosts.html", {"page": page, "rows": rows})
 
@@ -49,19 +50,18 @@ def host_list(request: HttpRequest) -> HttpResponse:
 @login_required
 def detail(request: HttpRequest, pk: str) -> HttpResponse:
     user = user_of(request)
-    host = get_object_or_404(access.hosts(user).prefetch_related("windows"), pk=pk)
+    host = get_object_or_404(host_search.with_windows(access.hosts(user)), pk=pk)
     context: dict[str, Any] = {
         "host": host,
         "outlook": lent_calendar.of(host),
         "is_visitor": not access.manages(user, host),
     }
     if not context["is_visitor"]:
-        coming = host.reservations.filter(stage__in=Reservation.OCCUPYING).select_related("user")
         context |= {
             "states": gpu_states.of([host], timezone.now())[host],
             "spans": list(telemetry.SPANS),
-            "uses": coming.order_by("starts_at")[:15],
-            "events": host.events.all()[:10],
+            "uses": host_records.current_and_coming_reservations(host)[:15],
+            "events": host_records.events(host)[:10],
         }
     return render(request, "web/owners/host.html", context)
 

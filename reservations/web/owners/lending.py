@@ -11,7 +11,7 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.services.attempts import displacement
 from reservations.services.base.errors import Refused
-from reservations.services.hosts import window_suggestions, windows
+from reservations.services.hosts import host_records, window_suggestions, windows
 from reservations.web.owners import lent_calendar
 from reservations.web.owners.hosts import ask, is_agreed, managed
 from reservations.web.owners.lending_forms import WindowForm
@@ -32,9 +32,7 @@ def lend(request: HttpRequest, pk: str, form_class: type[WindowForm]) -> HttpRes
     context: dict[str, object] = {"host": host, "form": form}
     if not form.is_bound:
         numbers = {gpu.uuid: str(gpu.index) for gpu in host.gpus.all()}
-        rows = [
-            (w, ", ".join(map(numbers.__getitem__, w.gpu_uuids or ()))) for w in host.windows.order_by("created_at")
-        ]
+        rows = [(w, ", ".join(map(numbers.__getitem__, w.gpu_uuids or ()))) for w in host_records.windows(host)]
         grid = {"weekdays": WEEKDAYS, "hours": range(24), "presets": _PRESETS.items()}
         return render(request, "web/owners/lending.html", context | grid | {"windows": rows})
     if form.is_valid():

@@ -16,7 +16,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import WindowBodySerializer
 from reservations.models import Gpu, Host, Task, Window
-from reservations.services.hosts import windows
+from reservations.services.hosts import host_records, windows
 from reservations.web.forms import Form, ParsedField, posted
 
 Change = Callable[[], list[Task]]
@@ -54,7 +54,7 @@ class WindowForm(GpuChoiceForm):
         """A card that is missing now was not offered to be ticked, and must not be lent when it comes back."""
         chosen = self.cleaned_data["gpu_uuids"]
         is_lent = self.data.get("kind", Window.Kind.LEND) == Window.Kind.LEND
-        return chosen if is_lent and chosen and len(chosen) < self.host.gpus.count() else super().clean_gpu_uuids()
+        return chosen if is_lent and chosen and len(chosen) < len(self.host.gpus.all()) else super().clean_gpu_uuids()
 
     def prepare(self) -> Change:
         raise NotImplementedError
@@ -85,7 +85,7 @@ class WeeklyForm(WindowForm):
 
     def __init__(self, request: HttpRequest, host: Host) -> None:
         super().__init__(request, host)
-        self.earlier = [w for w in host.windows.order_by("created_at") if w.kind == Window.Kind.LEND and w.weekly]
+        self.earlier = [w for w in host_records.windows(host) if w.kind == Window.Kind.LEND and w.weekly]
         if len({(window.timezone, str(window.gpu_uuids)) for window in self.earlier}) == 1:
             first, hours = self.earlier[0], spell_weekly(filter(None, (window.weekly for window in self.earlier)))
             self.initial = {"hours": hours, "timezone": first.timezone, "gpu_uuids": first.gpu_uuids or [*self.present]}

@@ -12,8 +12,8 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import ReclaimBodySerializer
-from reservations.models import Reclaim, Reservation
-from reservations.services.hosts import reclaims
+from reservations.models import Reclaim
+from reservations.services.hosts import host_records, reclaims
 from reservations.web.forms import MomentField, duration_field, telling
 from reservations.web.owners.hosts import managed
 from reservations.web.owners.lending_forms import GpuChoiceForm
@@ -44,7 +44,7 @@ def reclaim(request: HttpRequest, pk: str) -> HttpResponse:
     user, host, effect = user_of(request), managed(request, pk), None
     form = ReclaimForm(request, host)
     if not form.is_bound:
-        if earlier := host.reclaims.filter(pk=request.GET.get("of")).first():
+        if earlier := host_records.find_reclaim(host, request.GET.get("of")):
             gpus = [uuid for uuid in earlier.gpu_uuids if uuid in form.present]
             form.initial = {"gpu_uuids": gpus, "until": earlier.until, "mode": Reclaim.Mode.NOW}
         form = ReclaimForm(request, host, {name: form[name].value() for name in form.fields})
@@ -62,12 +62,11 @@ def reclaim(request: HttpRequest, pk: str) -> HttpResponse:
 @login_required
 def progress(request: HttpRequest, pk: str) -> HttpResponse:
     record = get_object_or_404(access.reclaims(user_of(request)), pk=pk)
-    granted = record.host.reservations.filter(stage=Reservation.Stage.GRANTED).select_related("user")
     context = {
         "reclaim": record,
         "host": record.host,
         "is_in_force": record in record.host.current_reclaims,
-        "running": [] if record.freed_at else [row for row in granted if set(row.gpu_uuids) & set(record.gpu_uuids)],
+        "running": host_records.running_on_reclaimed_gpus(record),
     }
     return render(request, "web/owners/reclaim_progress.html", context)
 

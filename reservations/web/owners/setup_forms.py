@@ -5,6 +5,7 @@ from django import forms
 from gputide.core.errors import InputError, shown
 from reservations import access
 from reservations.models import Host, User
+from reservations.services.people import directory
 from reservations.web.forms import Form, ParsedField, duration_field, size_field
 
 
@@ -50,7 +51,7 @@ class SettingsForm(NameForm):
             "accounts": "\n".join(f"{username} = {name}" for username, name in sorted(self._accounts.items())),
         }
         super().__init__(data, initial=initial)
-        teams = list(access.teams(user).order_by("name"))
+        teams = list(directory.sort_teams(access.teams(user)))
         self.offer("lent_to", [(team.name, team.name) for team in teams])
         owning = [(team.name, team.name) for team in teams if access.leads(user, team) or team == host.team]
         self.offer("team", [("", "None"), *owning])

@@ -1,0 +1,21 @@
+"""Listing and finding the files that have come back from a task. Callers have got the task from `access`."""
+
+from django.db.models import QuerySet
+
+from reservations.models import Output, Task
+
+
+def list_outputs(task: Task) -> QuerySet[Output]:
+    return task.outputs.order_by("path")
+
+
+def search_outputs(task: Task, part_of_path: str) -> QuerySet[Output]:
+    return list_outputs(task).filter(path__icontains=part_of_path)
+
+
+def find_output(task: Task, path: str) -> Output | None:
+    return task.outputs.filter(path=path).first()
+
+
+def count_outputs(task: Task) -> int:
+    return task.outputs.count()
