@@ -1,4 +1,7 @@
-"""For operators. Accounts are edited here; everything else is read here, and changed through services."""
+"""The Django admin, for operators.
+
+Accounts are edited here. Everything else is only read here, and its actions change it through services.
+"""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -20,7 +23,9 @@ from reservations.services.people import closing
 from reservations.services.tasks import cancelling
 
 
-class ReadOnly(admin.ModelAdmin):
+class ReadOnlyAdmin(admin.ModelAdmin):
+    """An admin whose rows can be changed only by its actions."""
+
     ordering: ClassVar[tuple[str, ...]] = ("-pk",)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -32,7 +37,10 @@ class ReadOnly(admin.ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def call(self, request: HttpRequest, rows: QuerySet, service: Callable[[models.User, Any], object]) -> None:
+    def apply_service(
+        self, request: HttpRequest, rows: QuerySet, service: Callable[[models.User, Any], object]
+    ) -> None:
+        """Call a service for each chosen row, and tell the operator how each call went."""
         for row in rows:
             try:
                 service(user_of(request), row)
@@ -41,7 +49,9 @@ class ReadOnly(admin.ModelAdmin):
                 self.message_user(request, f"{row}: {refusal}", messages.ERROR)
 
 
-class Audited(admin.ModelAdmin):
+class AuditedAdmin(admin.ModelAdmin):
+    """An admin that records each edit in the audit trail."""
+
     def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> LogEntry:
         return self._audit(request, super().log_addition(request, obj, message))
 
@@ -50,9 +60,8 @@ class Audited(admin.ModelAdmin):
 
     def log_deletions(self, request: HttpRequest, queryset: QuerySet) -> Any:
         for row in queryset:
-            events.audit(
-                user_of(request), "edited", AuditMessage.ROW_DELETED(kind=str(self.opts.verbose_name), row=str(row))
-            )
+            message = AuditMessage.ROW_DELETED(kind=str(self.opts.verbose_name), row=str(row))
+            events.audit(user_of(request), "edited", message)
         return super().log_deletions(request, queryset)
 
     def _audit(self, request: HttpRequest, entry: LogEntry) -> LogEntry:
@@ -64,7 +73,7 @@ class Audited(admin.ModelAdmin):
 
 
 @admin.register(models.User)
-class AccountAdmin(Audited, UserAdmin):
+class AccountAdmin(AuditedAdmin, UserAdmin):
     list_display = ("username", "email", "is_owner", "is_superuser", "is_active")
     fieldsets = (*(UserAdmin.fieldsets or ()), ("Lending", {"fields": ("is_owner",)}))
 
@@ -74,7 +83,7 @@ class AccountAdmin(Audited, UserAdmin):
 
 
 @admin.register(models.ApiToken)
-class ApiTokenAdmin(Audited, ReadOnly):
+class ApiTokenAdmin(AuditedAdmin, ReadOnlyAdmin):
     list_display = ("name", "user", "created_at", "expires_at")
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -82,7 +91,7 @@ class ApiTokenAdmin(Audited, ReadOnly):
 
 
 @admin.register(models.Host)
-class HostAdmin(ReadOnly):
+class HostAdmin(ReadOnlyAdmin):
     list_display = ("name", "owner", "status", "isolation", "seen_at", "removed_at")
     search_fields = ("name", "id")
     ordering = ("name",)
@@ -90,22 +99,22 @@ class HostAdmin(ReadOnly):
 
     @admin.action(description="Drain: let running tasks finish, and start no more")
     def drain(self, request: HttpRequest, rows: QuerySet) -> None:
-        self.call(request, rows, lambda actor, host: reclaims.reclaim(actor, host, models.Reclaim.Mode.DRAIN))
+        self.apply_service(request, rows, lambda actor, host: reclaims.reclaim(actor, host, models.Reclaim.Mode.DRAIN))
 
     @admin.action(description="Remove, and shut the agent out")
     def remove(self, request: HttpRequest, rows: QuerySet) -> None:
-        self.call(request, rows, registration.remove)
+        self.apply_service(request, rows, registration.remove)
 
 
 @admin.register(models.Window)
-class WindowAdmin(ReadOnly):
+class WindowAdmin(ReadOnlyAdmin):
     list_display = ("host", "kind", "start", "end", "timezone", "rrule")
     ordering = ("-created_at",)
     actions = ("withdraw",)
 
     @admin.action(description="Delete, and book the displaced tasks again")
     def withdraw(self, request: HttpRequest, rows: QuerySet) -> None:
-        self.call(request, rows, windows.delete)
+        self.apply_service(request, rows, windows.delete)
 
 
 class ProgramInline(admin.StackedInline):
@@ -127,7 +136,7 @@ class ArrayInline(admin.StackedInline):
 
 
 @admin.register(models.Task)
-class TaskAdmin(ReadOnly):
+class TaskAdmin(ReadOnlyAdmin):
     list_display = ("id", "user", "__str__", "state", "reason", "created_at")
     list_filter = ("state",)
     search_fields = ("id", "name", "user__username")
@@ -138,37 +147,37 @@ class TaskAdmin(ReadOnly):
 
     @admin.action(description="Cancel")
     def cancel(self, request: HttpRequest, rows: QuerySet) -> None:
-        self.call(request, rows, cancelling.cancel)
+        self.apply_service(request, rows, cancelling.cancel)
 
 
 @admin.register(models.Reservation)
-class ReservationAdmin(ReadOnly):
+class ReservationAdmin(ReadOnlyAdmin):
     list_display = ("task_id", "host", "stage", "attempt", "starts_at", "stop_by")
     list_filter = ("stage",)
     ordering = ("-starts_at",)
 
 
 @admin.register(models.Event)
-class EventAdmin(ReadOnly):
+class EventAdmin(ReadOnlyAdmin):
     list_display = ("at", "kind", "task_id", "host", "actor", "message")
     list_select_related = ("host", "actor")
     search_fields = ("kind", "task__id", "host__name")
 
 
 @admin.register(models.Delivery)
-class DeliveryAdmin(ReadOnly):
+class DeliveryAdmin(ReadOnlyAdmin):
     list_display = ("subject", "email", "destination", "tries", "due_at", "problem")
 
 
 @admin.register(models.PastRun)
-class PastRunAdmin(ReadOnly):
+class PastRunAdmin(ReadOnlyAdmin):
     list_display = ("__str__", "outcome", "prediction", "ended_at")
     list_filter = ("is_imported", "outcome")
     search_fields = ("workload",)
 
 
 @admin.register(models.TrainedModel)
-class TrainedModelAdmin(ReadOnly):
+class TrainedModelAdmin(ReadOnlyAdmin):
     list_display = ("__str__", "created_at", "verdict")
     exclude = ("text",)
 

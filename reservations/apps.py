@@ -1,3 +1,5 @@
+"""The app's configuration, which completes the database's schema after each `migrate`."""
+
 from django.apps import AppConfig
 from django.db.models.signals import post_migrate
 

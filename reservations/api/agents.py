@@ -2,34 +2,39 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import IO, Any, TypeVar, cast
+from typing import IO, TypeVar, cast
 
 import msgspec
 from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
-from django.views.decorators.http import require_http_methods
+from django.views.decorators.http import require_http_methods, require_safe
 
 from gputide.core import protocol
+from gputide.core.agent_version import agent_version
 from gputide.core.errors import InputError
 from reservations import longpoll
 from reservations.api import downloads, installer
 from reservations.api.authentication import bearer_token
+from reservations.api.parsing import content_length
 from reservations.api.problems import handle_exception, problem
 from reservations.models import Host
-from reservations.services.agents import heartbeats
+from reservations.services.agents import agent_wheel, heartbeats
 from reservations.services.attempts import finishing, grants
 from reservations.services.base.errors import Refused
 from reservations.services.files import inputs, logs, outputs
 from reservations.services.hosts import registration
 
 View = Callable[..., HttpResponseBase]
-M = TypeVar("M", bound=protocol.Message)
+MessageT = TypeVar("MessageT", bound=protocol.Message)
 
 _DOWNLOAD_BLOCK_BYTES = 256 * 1024
+_MAX_NUMBER_DIGITS = 15
 
 
-def _route(method: str) -> Callable[[View], View]:
+def _agent_route(method: str) -> Callable[[View], View]:
+    """Allow one HTTP method on a view, and turn its refusals into problem documents."""
+
     def decorate(view: View) -> View:
         @csrf_exempt
         @require_http_methods([method])
@@ -45,7 +50,9 @@ def _route(method: str) -> Callable[[View], View]:
     return decorate
 
 
-def _joined(view: View) -> View:
+def _host_required(view: View) -> View:
+    """Pass a view the host whose agent's secret the request carries."""
+
     @wraps(view)
     def wrapper(request: HttpRequest, **kwargs: str) -> HttpResponseBase:
         if host := registration.host_of(bearer_token(request)):
@@ -55,108 +62,120 @@ def _joined(view: View) -> View:
     return wrapper
 
 
-def _read(request: HttpRequest, kind: type[M]) -> M:
+def _read_message(request: HttpRequest, message_type: type[MessageT]) -> MessageT:
     try:
-        return msgspec.json.decode(request.body, type=kind)
+        return msgspec.json.decode(request.body, type=message_type)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(str(error)) from None
 
 
-def _number(request: HttpRequest, name: str) -> int:
+def _query_number(request: HttpRequest, name: str) -> int:
     text = request.GET.get(name, "0")
-    if not text.isdecimal() or len(text) > 15:
+    if not text.isdecimal() or len(text) > _MAX_NUMBER_DIGITS:
         raise InputError(f"{name} must be a whole number.")
     return int(text)
 
 
-def _reply(message: Any = None) -> HttpResponse:
+def _reply(message: object = None) -> HttpResponse:
     return HttpResponse(msgspec.json.encode(message or {}), content_type="application/json")
 
 
-@_route("POST")
+@require_safe
+def served_agent(request: HttpRequest) -> HttpResponse:
+    """Say which version of the agent this server hands out."""
+    return _reply(protocol.ServedAgent(agent_version(), agent_wheel.NAME))
+
+
+@_agent_route("POST")
 def join(request: HttpRequest) -> HttpResponse:
-    host = registration.join(_read(request, protocol.Join))
+    host = registration.join(_read_message(request, protocol.Join))
     return _reply(protocol.Joined(host.pk, host.name))
 
 
-@_route("POST")
-@_joined
+@_agent_route("POST")
+@_host_required
 def heartbeat(request: HttpRequest, host: Host) -> HttpResponse:
-    return _reply(heartbeats.heartbeat(host, _read(request, protocol.HostReport)))
+    report = _read_message(request, protocol.HostReport)
+    return _reply(heartbeats.heartbeat(host, report))
 
 
-@_route("GET")
-@_joined
+@_agent_route("GET")
+@_host_required
 def version(request: HttpRequest, host: Host) -> HttpResponse:
-    """Answers as soon as the host's version is not the one that the agent has seen."""
+    """Answer as soon as the host's version differs from the one that the agent has seen."""
     response = _reply(protocol.Version(host.version))
-    if host.version == _number(request, "seen"):
-        longpoll.hold(response, host.channel, _number(request, "wait"))
+    if host.version == _query_number(request, "seen"):
+        longpoll.hold(response, host.channel, _query_number(request, "wait"))
     return response
 
 
-@_route("GET")
-@_joined
+@_agent_route("GET")
+@_host_required
 def input_file(request: HttpRequest, host: Host, token: str, upload_id: str) -> FileResponse:
-    file = inputs.for_attempt(host.pk, token, upload_id).file.open()
-    file.seek(min(_number(request, "offset"), file.size))
+    upload = inputs.for_attempt(host.pk, token, upload_id)
+    file = upload.file.open()
+    file.seek(min(_query_number(request, "offset"), file.size))
     response = FileResponse(file)
     response.block_size = _DOWNLOAD_BLOCK_BYTES
     return response
 
 
-@_route("GET")
-@_joined
-def saved_folder(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
+@_agent_route("GET")
+@_host_required
+def saved_files(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
+    """Send the files that the earlier pieces of a resumable task have saved."""
     return downloads.tar(outputs.saved_folder(host.pk, token))
 
 
-@_route("GET")
-@_joined
-def handed_down(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
+@_agent_route("GET")
+@_host_required
+def dependency_outputs(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
+    """Send the outputs of the tasks that this task depends on."""
     return downloads.tar(outputs.handed_down(host.pk, token))
 
 
-@_route("POST")
-@_joined
+@_agent_route("POST")
+@_host_required
 def grant(request: HttpRequest, host: Host, token: str) -> HttpResponse:
-    return _reply(grants.issue(host.pk, token, _read(request, protocol.GrantRequest).gpu_uuids))
+    grant_request = _read_message(request, protocol.GrantRequest)
+    return _reply(grants.issue(host.pk, token, grant_request.gpu_uuids))
 
 
-@_route("PUT")
-@_joined
-def log(request: HttpRequest, host: Host, token: str) -> HttpResponse:
-    logs.receive(host.pk, token, _number(request, "offset"), request.body)
+@_agent_route("PUT")
+@_host_required
+def receive_log(request: HttpRequest, host: Host, token: str) -> HttpResponse:
+    logs.receive(host.pk, token, _query_number(request, "offset"), request.body)
     return _reply()
 
 
-@_route("PUT")
-@_joined
-def output_files(request: HttpRequest, host: Host, token: str) -> HttpResponse:
-    outputs.receive(host.pk, token, cast(IO[bytes], request), int(request.headers.get("Content-Length") or 0))
+@_agent_route("PUT")
+@_host_required
+def receive_outputs(request: HttpRequest, host: Host, token: str) -> HttpResponse:
+    body_stream = cast(IO[bytes], request)
+    outputs.receive(host.pk, token, body_stream, content_length(request))
     return _reply()
 
 
-@_route("POST")
-@_joined
+@_agent_route("POST")
+@_host_required
 def finish(request: HttpRequest, host: Host, token: str) -> HttpResponse:
-    finishing.finish(host.pk, token, _read(request, protocol.Finish))
+    finishing.finish(host.pk, token, _read_message(request, protocol.Finish))
     return _reply()
 
 
 urlpatterns = [
     path("install", installer.script),
-    path(installer.WHEEL_NAME, installer.wheel),
-    path("served-agent", installer.served_agent),
-    path("join-token", installer.join_token),
+    path(agent_wheel.NAME, installer.wheel),
+    path("served-agent", served_agent),
+    path("join-token", installer.check_join_token),
     path("join", join),
     path("heartbeat", heartbeat),
     path("version", version),
     path("attempts/<token>/inputs/<upload_id>", input_file),
-    path("attempts/<token>/saved", saved_folder),
-    path("attempts/<token>/handed-down", handed_down),
+    path("attempts/<token>/saved", saved_files),
+    path("attempts/<token>/handed-down", dependency_outputs),
     path("attempts/<token>/grant", grant),
-    path("attempts/<token>/log", log),
-    path("attempts/<token>/outputs", output_files),
+    path("attempts/<token>/log", receive_log),
+    path("attempts/<token>/outputs", receive_outputs),
     path("attempts/<token>/finish", finish),
 ]

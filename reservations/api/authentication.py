@@ -1,3 +1,5 @@
+"""Finding out which user has sent a request."""
+
 from django.http import HttpRequest
 from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication
@@ -14,16 +16,18 @@ def bearer_token(request: HttpRequest) -> str:
 
 
 def user_of(request: HttpRequest) -> User:
-    """For a view that only a signed-in user can reach."""
+    """Return the request's user, in a view that only a signed-in user can reach."""
     assert isinstance(request.user, User)
     return request.user
 
 
 class TokenAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, ApiToken] | None:
-        if not (sent := bearer_token(request)):
+        secret = bearer_token(request)
+        if not secret:
             return None
-        if (token := tokens.find(sent)) is None:
+        token = tokens.find(secret)
+        if token is None:
             raise AuthenticationFailed("That API token is unknown, or has been revoked.", "bad_token")
         if token.expires_at and token.expires_at <= timezone.now():
             raise AuthenticationFailed("That API token has expired. Run `gputide login` again.", "token_expired")

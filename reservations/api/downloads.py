@@ -13,21 +13,28 @@ from reservations.services.files import logs, output_search, outputs
 
 
 def log(task: Task, offset: int) -> HttpResponse:
-    """`task` was read before the log, so if it says final, nothing follows these bytes."""
+    """Send a task's log from `offset` on.
+
+    The task was read before its log. So if the reply says that it is final, nothing follows these bytes.
+    """
     data, next_offset = logs.read(task, offset)
-    headers = {"Next-Offset": str(next_offset), "Task-State": task.state, "Task-Final": str(task.final).lower()}
-    headers["Task-Reason"] = task.reason
+    headers = {
+        "Next-Offset": str(next_offset),
+        "Task-State": task.state,
+        "Task-Final": "true" if task.final else "false",
+        "Task-Reason": task.reason,
+    }
     return HttpResponse(data, content_type="text/plain; charset=utf-8", headers=headers)
 
 
-def output(task: Task, path: str) -> StreamingHttpResponse:
-    found = get_object_or_404(output_search.list_outputs(task), path=path)
-    response = _attachment(outputs.content(found), PurePosixPath(path).name, "application/octet-stream")
-    response["Content-Length"] = found.size_bytes
+def output_file(task: Task, path: str) -> StreamingHttpResponse:
+    output = get_object_or_404(output_search.list_outputs(task), path=path)
+    response = _attachment(outputs.content(output), PurePosixPath(path).name, "application/octet-stream")
+    response["Content-Length"] = output.size_bytes
     return response
 
 
-def all_outputs(task: Task) -> StreamingHttpResponse:
+def outputs_zip(task: Task) -> StreamingHttpResponse:
     return _attachment(in_blocks(outputs.as_zip(task)), f"{task.pk}.zip", "application/zip")
 
 
@@ -37,11 +44,12 @@ def tar(files: outputs.Tar) -> StreamingHttpResponse:
     return response
 
 
-def sheet(lines: Iterable[str], name: str) -> StreamingHttpResponse:
+def csv_file(lines: Iterable[str], name: str) -> StreamingHttpResponse:
     return _attachment(map(str.encode, lines), name, "text/csv; charset=utf-8")
 
 
 def _attachment(content: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:
-    printable = "".join(character if character.isprintable() else "_" for character in name)
-    headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename=printable) or ""}
+    printable_name = "".join(character if character.isprintable() else "_" for character in name)
+    disposition = content_disposition_header(as_attachment=True, filename=printable_name)
+    headers = {"Content-Disposition": disposition or ""}
     return StreamingHttpResponse(content, content_type=content_type, headers=headers)

@@ -1,4 +1,4 @@
-"""Private calendars."""
+"""Calendar feeds, which are iCalendar files at secret addresses."""
 
 from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
@@ -9,8 +9,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from reservations.api.authentication import user_of
-from reservations.api.hosts import server_url
 from reservations.api.idempotency import idempotent
+from reservations.api.links import server_url
 from reservations.services.people import calendar_feeds
 
 
@@ -22,11 +22,13 @@ class FeedView(views.APIView):
     @extend_schema(request=None, responses={201: FeedSerializer})
     @idempotent
     def post(self, request: Request, subject: str) -> Response:
-        """Make an iCalendar address for your `tasks` or your `hosts`. The one before it stops working."""
-        return Response({"url": server_url(request) + calendar_feeds.make(user_of(request), subject)}, 201)
+        """Make an iCalendar address for your `tasks` or your `hosts`. The previous address stops working."""
+        path = calendar_feeds.make(user_of(request), subject)
+        return Response({"url": server_url(request) + path}, status=201)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, subject: str) -> Response:
+        """Make the address stop working."""
         calendar_feeds.revoke(user_of(request), subject)
         return Response(status=204)
 
@@ -34,6 +36,7 @@ class FeedView(views.APIView):
 @require_safe
 @never_cache
 def calendar(request: HttpRequest, key: str) -> HttpResponse:
-    if (feed := calendar_feeds.find(key)) is None:
+    feed = calendar_feeds.find(key)
+    if feed is None:
         raise Http404
     return HttpResponse(calendar_feeds.render(feed), content_type="text/calendar; charset=utf-8")

@@ -1,3 +1,5 @@
+"""Exporting and importing the history of past runs."""
+
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
@@ -27,10 +29,11 @@ class HistoryQuerySerializer(serializers.Serializer):
 class HistoryView(views.APIView):
     @extend_schema(parameters=[HistoryQuerySerializer], responses={(200, "text/csv"): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
-        """Your runs and those on your hosts, as history CSV. Other people's have no names and no parameters."""
+        """Download your runs and those on your hosts as history CSV. Other people's have no names or parameters."""
         user = user_of(request)
-        runs = access.past_runs(user, **validated(HistoryQuerySerializer, request.query_params, request))
-        return downloads.sheet(history.lines(user, runs), "history.csv")
+        query = validated(HistoryQuerySerializer, request.query_params, request)
+        runs = access.past_runs(user, host=query.get("host"))
+        return downloads.csv_file(history.lines(user, runs), "history.csv")
 
 
 class ImportBodySerializer(Strict):
@@ -51,14 +54,15 @@ class ImportView(views.APIView):
 
     @extend_schema(request=ImportBodySerializer, responses=ImportSerializer)
     def post(self, request: Request) -> Response:
-        """Add past runs for the predictor to learn from. For admins. The same file again adds nothing."""
+        """Add past runs for the predictor to learn from. Only an admin may. Sending a file again adds nothing."""
         history.authorise_import(user_of(request))
         file = validated(ImportBodySerializer, request.data, request)["file"]
         if file.size > _MAX_IMPORT_BYTES:
             raise TooLarge("too_large", f"An import may have at most {describe_bytes(_MAX_IMPORT_BYTES)}.")
         try:
-            found = loading.read(Source.of(file.name, file.read()))
+            imported = loading.read(Source.of(file.name, file.read()))
         except InputError as error:
             raise Invalid("file", str(error)) from None
-        added = history.add(user_of(request), found.runs)
-        return Response(ImportSerializer(vars(found) | {"added": added, "known": len(found.runs) - added}).data)
+        added_count = history.add(user_of(request), imported.runs)
+        summary = vars(imported) | {"added": added_count, "known": len(imported.runs) - added_count}
+        return Response(ImportSerializer(summary).data)

@@ -1,3 +1,5 @@
+"""The bodies and replies of the routes of hosts."""
+
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -5,27 +7,23 @@ from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from gputide.core.errors import InputError
-from gputide.core.instants import parse_zone
 from gputide.core.units import DAY, HOUR
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import (
     MAX_COUNT,
-    HostField,
     InstantField,
     Limited,
     Strict,
     TeamField,
     optional,
-    parse_moment,
     seconds_field,
     uuids_field,
 )
-from reservations.models import Gpu, Host, Reclaim, Reservation, Sample, Window
+from reservations.models import Gpu, Host, Reclaim, Reservation, Sample, Task
 from reservations.services.hosts.reclaims import DEFAULT_NOTICE_SECONDS
 
-_FURTHEST = timedelta(days=3660)
+_TEN_YEARS = timedelta(days=3660)
 
 
 class ProcessSerializer(serializers.Serializer):
@@ -69,66 +67,80 @@ class ReclaimSerializer(serializers.ModelSerializer):
 
 class HostSerializer(serializers.ModelSerializer):
     owner = serializers.CharField(source="owner.username")
-    team = TeamField(allow_null=True, help_text="Its owners own the host too.")
+    team = TeamField(allow_null=True, help_text="The owners of this team own the host too.")
     lent_to = serializers.SerializerMethodField(help_text="The other teams that may book it. Null is everyone.")
     status = serializers.CharField(help_text="waiting (for its agent to join), online or offline.")
     gpus = GpuSerializer(many=True)
-    cpus = serializers.IntegerField(allow_null=True, help_text="Offered to tasks.")
-    memory_mib = serializers.IntegerField(allow_null=True, help_text="Offered to tasks.")
-    registries = serializers.ListField(child=serializers.CharField(), help_text="Whose images it runs.")
-    shared_folders = serializers.ListField(child=serializers.CharField(), help_text="Read-only in every task.")
+    cpus = serializers.IntegerField(allow_null=True, help_text="The CPUs that are offered to tasks.")
+    memory_mib = serializers.IntegerField(allow_null=True, help_text="The memory that is offered to tasks.")
+    registries = serializers.ListField(child=serializers.CharField(), help_text="The registries whose images it runs.")
+    shared_folders = serializers.ListField(
+        child=serializers.CharField(), help_text="The folders that every task can read."
+    )
     unenforced_limits = serializers.ListField(
         child=serializers.CharField(),
-        help_text="Of cpus, memory, processes and disk, those that it cannot hold a task to.",
+        help_text="The limits that the host cannot enforce, out of cpus, memory, processes and disk.",
     )
     reclaims = ReclaimSerializer(source="current_reclaims", many=True)
-    accounts = serializers.SerializerMethodField(help_text="Unix accounts by username: yours, or for an owner all.")
+    accounts = serializers.SerializerMethodField(
+        help_text="Unix accounts by username. An owner sees them all, and others see their own."
+    )
 
     class Meta:
         model = Host
         fields = (
-            *(
-                "id",
-                "name",
-                "owner",
-                "team",
-                "lent_to",
-                "status",
-                "seen_at",
-                "problem",
-                "agent_version",
-                "gpus",
-                "reclaims",
-            ),
-            *("cpus", "memory_mib", "total_cpus", "total_memory_mib", "turnover_seconds", "gpu_shares"),
-            *("holds", "ends_holds", "accounts", "ssh_address", "no_show_seconds"),
-            *(
-                "isolation",
-                "unenforced_limits",
-                "network",
-                "installs",
-                "checks",
-                "registries",
-                "hours",
-                "hours_zone",
-                "shared_folders",
-            ),
+            "id",
+            "name",
+            "owner",
+            "team",
+            "lent_to",
+            "status",
+            "seen_at",
+            "problem",
+            "agent_version",
+            "gpus",
+            "reclaims",
+            "cpus",
+            "memory_mib",
+            "total_cpus",
+            "total_memory_mib",
+            "turnover_seconds",
+            "gpu_shares",
+            "holds",
+            "ends_holds",
+            "accounts",
+            "ssh_address",
+            "no_show_seconds",
+            "isolation",
+            "unenforced_limits",
+            "network",
+            "installs",
+            "checks",
+            "registries",
+            "hours",
+            "hours_zone",
+            "shared_folders",
         )
         read_only_fields = fields
 
     def get_accounts(self, host: Host) -> dict[str, str]:
         user = user_of(self.context["request"])
-        visible = (row for row in host.accounts.all() if row.user == user or access.manages(user, host))
-        return {row.user.username: row.name for row in visible}
+        return {
+            account.user.username: account.name
+            for account in host.accounts.all()
+            if account.user == user or access.manages(user, host)
+        }
 
     def get_lent_to(self, host: Host) -> list[str] | None:
-        return sorted(team.name for team in host.borrowers.all()) if host.is_restricted else None
+        if not host.is_restricted:
+            return None
+        return sorted(team.name for team in host.borrowers.all())
 
 
 class JoinTokenSerializer(serializers.Serializer):
     join_token = serializers.CharField()
     join_command = serializers.CharField(help_text="Runs the agent on a host that has gputide.")
-    install_command = serializers.CharField(help_text="Installs it as a service on Ubuntu, Debian or RHEL.")
+    install_command = serializers.CharField(help_text="Installs the agent as a service on Ubuntu, Debian or RHEL.")
 
 
 class NewHostSerializer(JoinTokenSerializer, HostSerializer):
@@ -154,7 +166,7 @@ class HostBodySerializer(Strict):
             r"^\w[\w.@-]*\Z", max_length=64, allow_null=True, error_messages={"invalid": "That is no Unix account."}
         ),
         required=False,
-        help_text="Unix accounts by username. Null takes one away, and those that are not named stay.",
+        help_text="Unix accounts by username. Null removes one, and those that are not named stay.",
     )
     ssh_address = serializers.RegexField(
         r"^[A-Za-z0-9][A-Za-z0-9_.-]*(:[0-9]{1,5})?\Z",
@@ -163,7 +175,7 @@ class HostBodySerializer(Strict):
         allow_blank=True,
         error_messages={"invalid": "Write it like gpu1.example.org, or with :2222 for a port."},
     )
-    no_show_seconds = seconds_field(DAY, required=False, help_text="Until a hold that nobody uses is released.")
+    no_show_seconds = seconds_field(DAY, required=False, help_text="The time after which an unused hold is released.")
 
     def validate_name(self, name: str) -> str:
         if not name.isprintable():
@@ -185,8 +197,10 @@ class ReclaimBodySerializer(Strict):
 
 
 class ReclaimEffectSerializer(ReclaimSerializer):
-    affected = serializers.ListField(child=serializers.CharField(), help_text="Task ids.")
-    tasks = serializers.ListField(child=serializers.DictField(), help_text="Their `id`, `user` and `running`.")
+    affected = serializers.ListField(child=serializers.CharField(), help_text="The ids of the affected tasks.")
+    tasks = serializers.ListField(
+        child=serializers.DictField(), help_text="The `id`, `user` and `running` of each affected task."
+    )
 
     class Meta(ReclaimSerializer.Meta):
         fields = (*ReclaimSerializer.Meta.fields, "affected", "tasks")  # type: ignore[assignment]
@@ -194,20 +208,20 @@ class ReclaimEffectSerializer(ReclaimSerializer):
 
 class RangeSerializer(serializers.Serializer):
     def get_fields(self) -> dict[str, serializers.Field]:
+        # `from` is a keyword in Python, so it cannot be declared as an attribute.
         return {"from": InstantField(required=False), "to": InstantField(required=False)}
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         for name, moment in attrs.items():
-            if isinstance(moment, datetime) and abs(moment - timezone.now()) > _FURTHEST:
+            if isinstance(moment, datetime) and abs(moment - timezone.now()) > _TEN_YEARS:
                 raise serializers.ValidationError({name: "It must be within ten years of today."})
         return attrs
 
 
 class AvailabilitySerializer(RangeSerializer):
     def get_fields(self) -> dict[str, serializers.Field]:
-        return super().get_fields() | {
-            "free": serializers.BooleanField(default=False, help_text="Less what is booked.")
-        }
+        free = serializers.BooleanField(default=False, help_text="Leave out the time that is booked.")
+        return super().get_fields() | {"free": free}
 
 
 class StretchSerializer(serializers.Serializer):
@@ -226,7 +240,7 @@ class SampleSerializer(serializers.ModelSerializer):
 
 
 class UseSerializer(serializers.ModelSerializer):
-    """What an owner sees of a task: who, when and on which cards, but not its command, files or log."""
+    """A task as its host's owner sees it: who, when and on which cards, but not its command, files or log."""
 
     task = serializers.CharField(source="task_id")
     user = serializers.CharField(source="task.user.username")
@@ -237,80 +251,30 @@ class UseSerializer(serializers.ModelSerializer):
     class Meta:
         model = Reservation
         fields = (
-            *("task", "user", "stage", "gpu_uuids", "cpus", "memory_mib"),
-            *("planned_start", "reserved_until", "started_at", "ended_at"),
+            "task",
+            "user",
+            "stage",
+            "gpu_uuids",
+            "cpus",
+            "memory_mib",
+            "planned_start",
+            "reserved_until",
+            "started_at",
+            "ended_at",
         )
 
 
-class MomentField(serializers.CharField):
-    """ISO 8601, kept as text. Without an offset it is wall-clock time."""
-
-    def to_internal_value(self, data: Any) -> str:
-        return parse_moment(data).isoformat()
-
-
-class ZoneField(serializers.CharField):
-    def to_internal_value(self, data: Any) -> str:
-        try:
-            return parse_zone(super().to_internal_value(data)[:64]).key
-        except InputError as error:
-            raise serializers.ValidationError(str(error)) from None
-
-
-class CalendarSerializer(Strict):
-    file = serializers.FileField(help_text="iCalendar.")
-    name = serializers.CharField(source="calendar", max_length=100, help_text="It replaces the last of this name.")
-    kind = serializers.ChoiceField(Window.Kind.choices, default=Window.Kind.LEND)
-    timezone = ZoneField(help_text="For whole days, and for times that name none.")
-    gpu_uuids = uuids_field()
-    dry_run = serializers.BooleanField(default=False)
-
-
-class WindowBodySerializer(Strict):
-    host = HostField()
-    kind = serializers.ChoiceField(Window.Kind.choices, required=False)
-    timezone = ZoneField(help_text="An IANA zone.")
-    start = MomentField(help_text="Of the first occurrence. Without an offset, wall-clock time in `timezone`.")
-    end = MomentField()
-    rrule = serializers.CharField(max_length=500, allow_blank=True, **optional(help_text="RFC 5545."))
-    gpu_uuids = uuids_field()
-    dry_run = serializers.BooleanField(required=False, help_text="Only say which tasks would be affected.")
-
-    def validate_rrule(self, rule: str | None) -> str:
-        return rule or ""
-
-
-class WindowSerializer(serializers.ModelSerializer):
-    host = serializers.CharField(source="host_id")
-    description = serializers.CharField(source="__str__")
-    start = serializers.SerializerMethodField()
-    end = serializers.SerializerMethodField()
-    gpu_uuids = serializers.ListField(child=serializers.CharField(), allow_null=True)
-
-    class Meta:
-        model = Window
-        fields = ("id", "host", "kind", "timezone", "start", "end", "rrule", "calendar", "gpu_uuids", "description")
-
-    def get_start(self, window: Window) -> str:
-        return window.first_start.isoformat()
-
-    def get_end(self, window: Window) -> str:
-        return window.first_end.isoformat()
-
-
 class AffectedSerializer(serializers.Serializer):
-    affected = serializers.ListField(child=serializers.CharField(), help_text="Ids of tasks moved or stopped early.")
+    affected = serializers.ListField(
+        child=serializers.CharField(), help_text="The ids of the tasks that are moved or stopped early."
+    )
+
+
+def affected_field(tasks: list[Task]) -> dict[str, list[str]]:
+    """Return the field of `AffectedSerializer`, to be merged into a reply."""
+    return {"affected": [task.pk for task in tasks]}
 
 
 class HostEffectSerializer(AffectedSerializer, HostSerializer):
     class Meta(HostSerializer.Meta):
         fields = (*HostSerializer.Meta.fields, "affected")  # type: ignore[assignment]
-
-
-class WindowEffectSerializer(AffectedSerializer, WindowSerializer):
-    class Meta(WindowSerializer.Meta):
-        fields = (*WindowSerializer.Meta.fields, "affected")  # type: ignore[assignment]
-
-
-class DryRunSerializer(serializers.Serializer):
-    dry_run = serializers.BooleanField(default=False)

@@ -1,3 +1,5 @@
+"""The Idempotency-Key header, with which a client can safely send a POST again."""
+
 import json
 from collections.abc import Callable
 from functools import partial, wraps
@@ -13,49 +15,55 @@ from reservations.models import Receipt
 from reservations.services.base import receipts
 from reservations.services.base.errors import Invalid, Unrunnable
 
+Work = Callable[[], Response]
+
 _MAX_KEY_LENGTH = 255
 
 
-def once(request: Request, prepare: Callable[[], Callable[[], Response]]) -> Response:
-    """Honour Idempotency-Key. The receipt commits with the work, so a twin request waits for it, then replays it.
+def once(request: Request, prepare: Callable[[], Work]) -> Response:
+    """Do a request's work once for each Idempotency-Key, and replay the first reply after that.
 
-    `prepare` does what is slow and changes nothing, outside the transaction, and returns the work. A refusal raises
-    and leaves no receipt, so its key can be used again.
+    `prepare` runs outside the transaction. It does what is slow and changes nothing, and returns the work. A refusal
+    raises and leaves no receipt, so its key can be used again.
     """
     key = request.headers.get("Idempotency-Key")
     if not key:
-        return prepare()()
+        work = prepare()
+        return work()
     if len(key) > _MAX_KEY_LENGTH:
         raise Invalid("Idempotency-Key", f"It may have at most {_MAX_KEY_LENGTH} characters.")
+    user = user_of(request)
     fingerprint = _fingerprint(request)
-    if earlier := receipts.find_receipt(user_of(request), key):
-        return _replay(earlier, fingerprint)
+    if earlier_receipt := receipts.find_receipt(user, key):
+        return _replay(earlier_receipt, fingerprint)
     work = prepare()
-    with receipts.open_receipt(user_of(request), key, fingerprint) as (receipt, created):
-        if not created:
+    with receipts.open_receipt(user, key, fingerprint) as (receipt, is_new):
+        if not is_new:
             return _replay(receipt, fingerprint)
         response = work()
-        receipts.store_reply(receipt, response.status_code, JSONRenderer().render(response.data).decode())
+        body = JSONRenderer().render(response.data).decode()
+        receipts.store_reply(receipt, response.status_code, body)
         return response
 
 
 def idempotent(view: Callable[..., Response]) -> Callable[..., Response]:
-    """For a view with nothing slow to prepare."""
+    """Honour the Idempotency-Key in a view's method that has nothing slow to prepare."""
 
     @wraps(view)
     def wrapper(self: object, request: Request, *args: Any, **kwargs: Any) -> Response:
-        return once(request, lambda: partial(view, self, request, *args, **kwargs))
+        work = partial(view, self, request, *args, **kwargs)
+        return once(request, prepare=lambda: work)
 
     return wrapper
 
 
 def _fingerprint(request: Request) -> str:
-    """With the server's key, since a plain hash would let the secrets in a body be guessed."""
-    sent = json.dumps([request.path, request.data], sort_keys=True)
-    return salted_hmac("gputide.receipt", sent, algorithm="sha256").hexdigest()
+    """Hash a request with the server's key, because a plain hash would let the secrets in its body be guessed."""
+    path_and_body = json.dumps([request.path, request.data], sort_keys=True)
+    return salted_hmac("gputide.receipt", path_and_body, algorithm="sha256").hexdigest()
 
 
 def _replay(receipt: Receipt, fingerprint: str) -> Response:
     if receipt.fingerprint != fingerprint:
         raise Unrunnable("idempotency_key_reused", "That Idempotency-Key was used for a different request.")
-    return Response(json.loads(receipts.read_reply(receipt)), receipt.status)
+    return Response(json.loads(receipts.read_reply(receipt)), status=receipt.status)

@@ -1,3 +1,5 @@
+"""Middleware for every request: limits on its size, and the reply while the database is unreachable."""
+
 import logging
 import re
 from collections.abc import Callable
@@ -16,10 +18,14 @@ logger = logging.getLogger(__name__)
 
 View = Callable[[HttpRequest], HttpResponse]
 
-_UPLOADS = re.compile(r"(/api/v1)?/uploads/(\w+/)?")
-_OUTPUTS = re.compile(r"/agent/v1/attempts/\w+/outputs")
-_CALENDARS = re.compile(r"/api/v1/hosts/\w+/calendars/|/hosts/\w+/lending/calendar/")
-_ENVELOPE_BYTES = 2**20
+_UPLOAD_PATH = re.compile(r"(/api/v1)?/uploads/(\w+/)?")
+_OUTPUTS_PATH = re.compile(r"/agent/v1/attempts/\w+/outputs")
+_CALENDAR_PATH = re.compile(r"/api/v1/hosts/\w+/calendars/|/hosts/\w+/lending/calendar/")
+
+# A body is larger than the content that it carries, by its multipart or tar headers.
+_UPLOAD_OVERHEAD_BYTES = 2**20
+_CALENDAR_OVERHEAD_BYTES = 4096
+_OUTPUTS_OVERHEAD_BYTES = 2**30
 
 
 def limit_request_size(get_response: View) -> View:
@@ -31,22 +37,27 @@ def limit_request_size(get_response: View) -> View:
             return problem(411, "length_required", "The request needs a Content-Length.")
         if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
             return problem(400, "invalid", "The address has a NUL character.")
-        limit, envelope = settings.DATA_UPLOAD_MAX_MEMORY_SIZE, 0
-        if _UPLOADS.fullmatch(request.path):
-            limit, envelope = settings.MAX_UPLOAD_BYTES, _ENVELOPE_BYTES
-        elif _CALENDARS.fullmatch(request.path):
-            limit, envelope = ics.MAX_BYTES, 4096
-        elif _OUTPUTS.fullmatch(request.path):
-            limit, envelope = MAX_FOLDER_BYTES, 1024 * _ENVELOPE_BYTES
-        if int(length) > limit + envelope:
-            return problem(413, "too_large", f"This request may have at most {describe_bytes(limit)}.")
+        content_bytes, overhead_bytes = _allowed_bytes(request.path)
+        if int(length) > content_bytes + overhead_bytes:
+            return problem(413, "too_large", f"This request may have at most {describe_bytes(content_bytes)}.")
         return get_response(request)
 
     return middleware
 
 
+def _allowed_bytes(path: str) -> tuple[int, int]:
+    """Return how much content a request for this path may carry, and how much overhead on top of that."""
+    if _UPLOAD_PATH.fullmatch(path):
+        return settings.MAX_UPLOAD_BYTES, _UPLOAD_OVERHEAD_BYTES
+    if _CALENDAR_PATH.fullmatch(path):
+        return ics.MAX_BYTES, _CALENDAR_OVERHEAD_BYTES
+    if _OUTPUTS_PATH.fullmatch(path):
+        return MAX_FOLDER_BYTES, _OUTPUTS_OVERHEAD_BYTES
+    return settings.DATA_UPLOAD_MAX_MEMORY_SIZE, 0
+
+
 class DatabaseOutage(MiddlewareMixin):
-    """Tell clients to try again, and log a line for each request and not a traceback."""
+    """While the database is unreachable, tell clients to try again, and log one line in place of each traceback."""
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not is_outage(error):

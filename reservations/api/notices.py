@@ -20,7 +20,6 @@ from reservations.services.notices import destinations, notifying
 class NoticeSerializer(serializers.ModelSerializer):
     id = serializers.CharField()
     kind = serializers.CharField(help_text=f"{', '.join(Notice.Kind.values)}. It may gain values.")
-
     title = serializers.CharField()
     body = serializers.CharField()
 
@@ -32,7 +31,7 @@ class NoticeSerializer(serializers.ModelSerializer):
 class ReadSerializer(Strict):
     ids = Limited(
         child=serializers.IntegerField(min_value=0, max_value=2**62),
-        **optional(max_length=1000, help_text="By default, all."),
+        **optional(max_length=1000, help_text="By default, all of your notices."),
     )
 
 
@@ -51,15 +50,16 @@ class NoticeViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @action(detail=False, methods=["post"])
     def read(self, request: Request) -> Response:
         """Mark notices as read."""
-        notifying.mark_read(user_of(request), **validated(ReadSerializer, request.data, request))
+        body = validated(ReadSerializer, request.data, request)
+        notifying.mark_read(user_of(request), **body)
         return Response(status=204)
 
 
 class DestinationSerializer(Strict):
     id = serializers.CharField(read_only=True)
-    url = serializers.CharField(max_length=2000, write_only=True, help_text="For Apprise. It is never shown again.")
+    url = serializers.CharField(max_length=2000, write_only=True, help_text="An Apprise URL. It is never shown again.")
     name = serializers.CharField(read_only=True)
-    kinds = kinds_field(**optional(min_length=1, help_text="By default, all."))
+    kinds = kinds_field(**optional(min_length=1, help_text="By default, all kinds."))
     problem = serializers.CharField(read_only=True, help_text="Why the last try failed.")
 
 
@@ -74,9 +74,10 @@ class DestinationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
 
     @idempotent
     def create(self, request: Request) -> Response:
-        """It is sent a greeting. 403 unless the operator allows it."""
-        destination = destinations.add(user_of(request), **validated(DestinationSerializer, request.data, request))
-        return Response(self.get_serializer(destination).data, 201)
+        """Add a destination, and send it a greeting. The reply is 403 unless the operator allows it."""
+        body = validated(DestinationSerializer, request.data, request)
+        destination = destinations.add(user_of(request), **body)
+        return Response(self.get_serializer(destination).data, status=201)
 
     def destroy(self, request: Request, pk: str) -> Response:
         destinations.remove(user_of(request), self.get_object())
@@ -84,9 +85,10 @@ class DestinationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
 
 
 class DeedSerializer(serializers.ModelSerializer):
+    """An entry in the audit trail."""
+
     actor = serializers.CharField(source="actor_name")
     host_name = serializers.CharField(source="host.name", allow_null=True)
-
     message = serializers.CharField()
 
     class Meta:
@@ -94,19 +96,19 @@ class DeedSerializer(serializers.ModelSerializer):
         fields = ("at", "actor", "kind", "task", "host", "host_name", "message")
 
 
-class DeedFilter(django_filters.FilterSet):
+class AuditFilter(django_filters.FilterSet):
     actor = django_filters.CharFilter(field_name="actor_name")
     host = django_filters.CharFilter(field_name="host_id")
     kind = django_filters.CharFilter()
 
 
 class AuditView(generics.ListAPIView):
-    """Who did what: your own deeds and those on your hosts, or for an admin all."""
+    """The audit trail: what you have done, and what anyone has done to your hosts. An admin sees everything."""
 
     queryset = Event.objects.none()
     serializer_class = DeedSerializer
     pagination_class = EventPagination
-    filterset_class = DeedFilter
+    filterset_class = AuditFilter
 
     def get_queryset(self) -> QuerySet[Event]:
         return access.audit_events(user_of(self.request))

@@ -1,3 +1,5 @@
+"""How the API cuts lists into pages."""
+
 from functools import cache
 from typing import Any
 
@@ -11,7 +13,7 @@ from rest_framework.response import Response
 
 
 class Pagination(CursorPagination):
-    """Newest first."""
+    """Pages with `results` and a link to the `next` one. The newest item comes first."""
 
     ordering = "-created_at"
     page_size = 100
@@ -21,7 +23,7 @@ class Pagination(CursorPagination):
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any] | None:
         try:
             return super().paginate_queryset(queryset, request, view)
-        except (ValidationError, ValueError):  # a cursor that decodes, but not to a position in this list
+        except (ValidationError, ValueError):  # The cursor decodes, but not to a position in this list.
             raise NotFound(self.invalid_cursor_message) from None
 
     def get_paginated_response(self, data: Any) -> Response:
@@ -33,6 +35,8 @@ class Pagination(CursorPagination):
 
 
 class EventPagination(Pagination):
+    """Pages of rows whose primary keys rise with time."""
+
     ordering = "-pk"
 
 
@@ -46,16 +50,20 @@ class OutputPagination(Pagination):
 
 
 class PartPagination(Pagination):
+    """Pages of the parts of an array."""
+
     ordering = "array_index"
 
 
 def whole_list(results: Any, status: int = 200) -> Response:
-    return Response({"results": results, "next": None}, status)
+    """Send a whole list in the form of a single page."""
+    return Response({"results": results, "next": None}, status=status)
 
 
 @cache
 def page_of(item: type[serializers.Serializer]) -> type[serializers.Serializer]:
-    """The schema of a list that is never cut into pages."""
+    """Make the serializer that describes such a single page in the OpenAPI schema."""
+    item_name = item.__name__.removesuffix("Serializer")
     fields = {"results": item(many=True), "next": serializers.URLField(allow_null=True)}
-    page = type(f"{item.__name__.removesuffix('Serializer')}ListSerializer", (serializers.Serializer,), fields)
-    return extend_schema_serializer(many=False)(page)
+    page_serializer = type(f"{item_name}ListSerializer", (serializers.Serializer,), fields)
+    return extend_schema_serializer(many=False)(page_serializer)

@@ -1,7 +1,10 @@
+"""Reading the bodies of requests, and choosing the format of replies."""
+
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
 import msgspec
+from django.http import HttpRequest
 from rest_framework.exceptions import ParseError
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.parsers import JSONParser
@@ -9,8 +12,12 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
 
+def content_length(request: HttpRequest) -> int:
+    return int(request.headers.get("Content-Length") or 0)
+
+
 class JsonParser(JSONParser):
-    """Strict JSON: no NaN, no number that overflows and no broken Unicode, none of which a database would take."""
+    """Parse JSON strictly. A database would not take NaN, a number that overflows or broken Unicode."""
 
     def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping | None = None) -> Any:
         try:
@@ -22,7 +29,10 @@ class JsonParser(JSONParser):
 
 
 class IgnoreAccept(DefaultContentNegotiation):
-    """Each route has one format, so a client that asks for text/plain still gets the log, or the error."""
+    """Ignore the Accept header.
+
+    Each route has one format. A client that asks for text/plain should still get the log, or the error.
+    """
 
     def select_renderer(
         self, request: Request, renderers: Iterable[BaseRenderer], format_suffix: str | None = None

@@ -1,4 +1,4 @@
-"""Accounts, teams and invitations."""
+"""The routes of accounts, teams and invitations."""
 
 from typing import Any
 
@@ -17,8 +17,8 @@ from gputide.core.errors import shown
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import Strict, TeamField, kinds_field, name_field, optional, validated
-from reservations.api.hosts import server_url
 from reservations.api.idempotency import idempotent
+from reservations.api.links import server_url
 from reservations.api.pagination import EventPagination
 from reservations.models import Invitation, Team, User
 from reservations.services.base.errors import Invalid, Throttled
@@ -29,7 +29,7 @@ class UserSerializer(serializers.ModelSerializer):
     may_lend = serializers.BooleanField()
     is_admin = serializers.BooleanField(source="is_superuser")
     teams = serializers.ListField(source="teams.all", child=serializers.CharField())
-    muted_notices = kinds_field(help_text="The kinds that are not sent by e-mail.")
+    muted_notices = kinds_field(help_text="The kinds of notices that are not sent by e-mail.")
 
     class Meta:
         model = User
@@ -37,13 +37,15 @@ class UserSerializer(serializers.ModelSerializer):
 
 
 class MeBodySerializer(Strict):
-    email = serializers.EmailField(max_length=254, allow_blank=True, help_text="It counts once you follow its link.")
+    email = serializers.EmailField(
+        max_length=254, allow_blank=True, help_text="It takes effect once you follow the link that is mailed to it."
+    )
     muted_notices = kinds_field()
     right_size = serializers.BooleanField(help_text="Right-size your tasks, unless one says otherwise.")
 
 
 def change_address(request: HttpRequest, email: str) -> bool:
-    """Return whether a link has been mailed, which has to be followed first."""
+    """Change the user's e-mail address, and return whether a link was mailed that must be followed first."""
     user = user_of(request)
     if email in ("", user.email):
         accounts.set_address(user, email)
@@ -57,13 +59,14 @@ def change_address(request: HttpRequest, email: str) -> bool:
 class MeView(views.APIView):
     @extend_schema(responses=UserSerializer)
     def get(self, request: Request) -> Response:
-        """Whose token this is."""
+        """Show the account that this token belongs to."""
         return Response(UserSerializer(user_of(request)).data)
 
     @extend_schema(request=MeBodySerializer, responses=UserSerializer)
     def patch(self, request: Request) -> Response:
         """Change your account's settings."""
-        user, body = user_of(request), validated(MeBodySerializer, request.data, request, partial=True)
+        user = user_of(request)
+        body = validated(MeBodySerializer, request.data, request, partial=True)
         change_address(request, body.get("email", user.email))
         if "muted_notices" in body:
             accounts.mute(user, body["muted_notices"])
@@ -75,70 +78,86 @@ class MeView(views.APIView):
 class UserBodySerializer(Strict):
     email = serializers.EmailField(max_length=254, allow_blank=True)
     may_lend = serializers.BooleanField(source="is_owner")
-    is_active = serializers.BooleanField(help_text="False ends their sign-in, tokens and tasks.")
+    is_active = serializers.BooleanField(
+        help_text="False signs the user out, revokes their tokens and cancels their tasks."
+    )
 
 
 class UserViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
-    """For admins: every account."""
+    """Accounts. An admin sees them all, and anyone else sees their own."""
 
     queryset = User.objects.none()
     serializer_class = UserSerializer
     pagination_class = EventPagination
-    lookup_field, lookup_value_regex = "username", "[^/]+"
+    lookup_field = "username"
+    lookup_value_regex = "[^/]+"
 
     def get_queryset(self) -> QuerySet[User]:
         return access.users_with_teams(user_of(self.request))
 
     @extend_schema(request=UserBodySerializer)
     def partial_update(self, request: Request, username: str) -> Response:
-        user, body = self.get_object(), validated(UserBodySerializer, request.data, request, partial=True)
-        closing.clear(user_of(request), accounts.update(user_of(request), user, **body))
+        """Change an account. Only an admin may."""
+        actor = user_of(request)
+        user = self.get_object()
+        changes = validated(UserBodySerializer, request.data, request, partial=True)
+        changed_user = accounts.update(actor, user, **changes)
+        closing.clear(actor, changed_user)
         return Response(self.get_serializer(user).data)
 
 
 class MemberSerializer(Strict):
     username = serializers.CharField(source="user.username", read_only=True)
-    is_owner = serializers.BooleanField(required=False, help_text="Chooses its members, and manages its hosts.")
+    is_owner = serializers.BooleanField(
+        required=False, help_text="An owner chooses the team's members, and manages its hosts."
+    )
 
 
 class TeamSerializer(Strict):
     name = name_field()
-    members = serializers.SerializerMethodField(help_text="Null unless you are one, or an admin.")
+    members = serializers.SerializerMethodField(help_text="Null unless you are a member or an admin.")
 
     @extend_schema_field(MemberSerializer(many=True, allow_null=True))
     def get_members(self, team: Team) -> Any:
-        user, memberships = user_of(self.context["request"]), team.memberships.all()
-        is_inside = user.is_superuser or any(membership.user_id == user.pk for membership in memberships)
-        return MemberSerializer(memberships, many=True).data if is_inside else None
+        user = user_of(self.context["request"])
+        memberships = team.memberships.all()
+        is_member = any(membership.user_id == user.pk for membership in memberships)
+        if is_member or user.is_superuser:
+            return MemberSerializer(memberships, many=True).data
+        return None
 
 
 class TeamViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
-    """Your teams. Whoever lends hosts sees the names of all."""
+    """Your teams. Whoever lends hosts sees the names of all teams."""
 
     queryset = Team.objects.none()
     serializer_class = TeamSerializer
-    lookup_field, lookup_value_regex = "name", "[^/]+"
+    lookup_field = "name"
+    lookup_value_regex = "[^/]+"
 
     def get_queryset(self) -> QuerySet[Team]:
         return access.teams_with_members(user_of(self.request))
 
     @idempotent
     def create(self, request: Request) -> Response:
-        """For admins."""
-        team = teams.add(user_of(request), **validated(TeamSerializer, request.data, request))
-        return Response(self.get_serializer(team).data, 201)
+        """Add a team. Only an admin may."""
+        body = validated(TeamSerializer, request.data, request)
+        team = teams.add(user_of(request), **body)
+        return Response(self.get_serializer(team).data, status=201)
 
     def destroy(self, request: Request, name: str) -> Response:
-        """For admins. 409 once it has had tasks."""
+        """Delete a team. Only an admin may. The reply is 409 once the team has had tasks."""
         teams.delete(user_of(request), self.get_object())
         return Response(status=204)
 
     @extend_schema(request=MemberSerializer)
     @action(detail=True, methods=["put"], url_path=r"members/(?P<username>[^/]+)")
     def member(self, request: Request, name: str, username: str) -> Response:
-        """For its owners: add someone, or change their role."""
-        team, body = self._owned(), validated(MemberSerializer, request.data, request)
-        if (user := directory.find_user(username)) is None:
+        """Add a member, or change their role. Only the team's owners may."""
+        team = self._get_managed_team()
+        body = validated(MemberSerializer, request.data, request)
+        user = directory.find_user(username)
+        if user is None:
             raise Invalid("username", f"There is no user {shown(username)}. Invite them instead.")
         teams.set_member(user_of(request), team, user, **body)
         return Response(self.get_serializer(directory.reload_team(team)).data)
@@ -146,12 +165,13 @@ class TeamViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     @extend_schema(responses={204: None})
     @member.mapping.delete
     def remove_member(self, request: Request, name: str, username: str) -> Response:
-        """For its owners."""
-        team = self._owned()
-        teams.remove_member(user_of(request), team, get_object_or_404(directory.members(team), username=username))
+        """Remove a member. Only the team's owners may."""
+        team = self._get_managed_team()
+        member = get_object_or_404(directory.members(team), username=username)
+        teams.remove_member(user_of(request), team, member)
         return Response(status=204)
 
-    def _owned(self) -> Team:
+    def _get_managed_team(self) -> Team:
         team: Team = self.get_object()
         teams.authorise(user_of(self.request), team)
         return team
@@ -168,11 +188,11 @@ class InvitationSerializer(Strict):
 
 class NewInvitationSerializer(InvitationSerializer):
     url = serializers.CharField(help_text="Shown once.")
-    is_mailed = serializers.BooleanField(help_text="The server sends mail, and so sends them the link.")
+    is_mailed = serializers.BooleanField(help_text="Whether the server sends the link by e-mail.")
 
 
 class InvitationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
-    """Invitations that nobody has accepted yet: to your teams, or for an admin all."""
+    """The invitations to your teams that nobody has accepted yet. An admin sees all invitations."""
 
     queryset = Invitation.objects.none()
     serializer_class = InvitationSerializer
@@ -183,11 +203,11 @@ class InvitationViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @extend_schema(responses={201: NewInvitationSerializer})
     @idempotent
     def create(self, request: Request) -> Response:
-        """Admins invite anyone, and a team's owners invite to their team."""
+        """Invite someone. Admins may invite anyone, and a team's owners may invite to their team."""
         body = validated(InvitationSerializer, request.data, request)
         invitation, path = invitations.invite(user_of(request), **body)
-        new = {"url": server_url(request) + path, "is_mailed": bool(settings.MAIL_SERVER)}
-        return Response(self.get_serializer(invitation).data | new, 201)
+        link_fields = {"url": server_url(request) + path, "is_mailed": bool(settings.MAIL_SERVER)}
+        return Response(self.get_serializer(invitation).data | link_fields, status=201)
 
     def destroy(self, request: Request, pk: str) -> Response:
         invitations.withdraw(user_of(request), self.get_object())

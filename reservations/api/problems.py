@@ -15,11 +15,20 @@ from gputide.core.errors import InputError
 from reservations.services.base.errors import Refused
 
 _API_PREFIXES = ("/api/", "/agent/")
+_MAX_FIELDS_IN_DETAIL = 5
 
 
 def problem(status: int, code: str, detail: str, errors: dict[str, list[str]] | None = None) -> JsonResponse:
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
-    response = JsonResponse(body | ({"errors": errors} if errors else {}), status=status)
+    body: dict[str, object] = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "code": code,
+        "detail": detail,
+    }
+    if errors:
+        body["errors"] = errors
+    response = JsonResponse(body, status=status)
     response["Content-Type"] = "application/problem+json"
     if status == HTTPStatus.UNAUTHORIZED:
         response["WWW-Authenticate"] = "Bearer"
@@ -27,6 +36,7 @@ def problem(status: int, code: str, detail: str, errors: dict[str, list[str]] | 
 
 
 def handle_exception(error: Exception, context: object) -> HttpResponse | None:
+    """Return the problem document for an error that a client has caused, and None for any other error."""
     match error:
         case Refused(field=""):
             return problem(error.status, error.code, str(error))
@@ -34,12 +44,12 @@ def handle_exception(error: Exception, context: object) -> HttpResponse | None:
             return problem(error.status, error.code, f"{error.field}: {error}", {error.field: [str(error)]})
         case exceptions.ValidationError():
             errors = field_errors(error.detail)
-            detail = " ".join(f"{name}: {messages[0]}" for name, messages in list(errors.items())[:5])
+            first_errors = list(errors.items())[:_MAX_FIELDS_IN_DETAIL]
+            detail = " ".join(f"{name}: {messages[0]}" for name, messages in first_errors)
             return problem(400, "invalid", detail, errors)
         case exceptions.APIException():
-            return problem(
-                error.status_code, getattr(error.detail, "code", None) or error.default_code, str(error.detail)
-            )
+            code = getattr(error.detail, "code", None) or error.default_code
+            return problem(error.status_code, code, str(error.detail))
         case Http404():
             return problem(404, "not_found", "There is no such thing, or it is not yours to see.")
         case RequestDataTooBig():
@@ -50,22 +60,28 @@ def handle_exception(error: Exception, context: object) -> HttpResponse | None:
 
 
 def field_errors(detail: Any) -> dict[str, list[str]]:
-    """Flatten nested errors to a list for each top-level field, with the path inside it in the message."""
+    """Flatten DRF's nested errors to one list for each top-level field. Errors of no field go under `body`."""
     if not isinstance(detail, dict):
         detail = {api_settings.NON_FIELD_ERRORS_KEY: detail}
-    names = {api_settings.NON_FIELD_ERRORS_KEY: "body"}
-    return {names.get(name, name): list(_messages(value)) for name, value in detail.items()}
+    errors = {}
+    for name, nested_errors in detail.items():
+        field_name = "body" if name == api_settings.NON_FIELD_ERRORS_KEY else name
+        errors[field_name] = list(_flatten_messages(nested_errors))
+    return errors
 
 
-def _messages(detail: Any, where: str = "") -> Iterator[str]:
+def _flatten_messages(detail: Any, path: str = "") -> Iterator[str]:
+    """Yield each message with its path inside the field in front, such as `[0][upload]`."""
     if isinstance(detail, dict):
         for key, value in detail.items():
-            yield from _messages(value, where if key == api_settings.NON_FIELD_ERRORS_KEY else f"{where}[{key}]")
+            inner_path = path if key == api_settings.NON_FIELD_ERRORS_KEY else f"{path}[{key}]"
+            yield from _flatten_messages(value, inner_path)
     elif isinstance(detail, list):
         for position, value in enumerate(detail):
-            yield from _messages(value, f"{where}[{position}]" if isinstance(value, dict) else where)
+            inner_path = f"{path}[{position}]" if isinstance(value, dict) else path
+            yield from _flatten_messages(value, inner_path)
     else:
-        yield f"{where} {detail}".strip()
+        yield f"{path} {detail}".strip()
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

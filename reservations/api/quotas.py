@@ -1,6 +1,4 @@
-"""Quotas, and where a user stands against theirs."""
-
-from typing import Any
+"""The routes of quotas, and of how much of theirs a user has taken."""
 
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
@@ -17,21 +15,21 @@ from reservations.services.base import permissions
 from reservations.services.quotas import quota_rules
 
 
-def _limit(help_text: str, most: int = 2**62) -> serializers.IntegerField:
-    return serializers.IntegerField(min_value=0, max_value=most, **optional(help_text=help_text))
+def _limit_field(help_text: str, max_value: int = 2**62) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=0, max_value=max_value, **optional(help_text=help_text))
 
 
 class QuotaSerializer(Strict):
-    """Null is no limit. With no user and no team, it is for each user who has none of their own."""
+    """A limit of null means no limit. The quota with no user and no team applies to each user who has no other."""
 
     user = serializers.CharField(read_only=True, allow_null=True)
     team = serializers.CharField(read_only=True, allow_null=True)
-    weekly_gpu_seconds = _limit("Used and booked, from Monday to Monday.")
-    gpus = _limit("At once.", MAX_COUNT)
+    weekly_gpu_seconds = _limit_field("GPU time that is used or booked, from Monday to Monday.")
+    gpus = _limit_field("GPUs at the same time.", max_value=MAX_COUNT)
     idle_gpus_exempt = serializers.BooleanField(required=False, help_text="A task that starts now may go past `gpus`.")
-    longest_seconds = seconds_field(MAX_RUN_SECONDS, **optional(help_text="Of one task."))
-    advance_gpu_seconds = _limit("Booked and not yet due.")
-    storage_bytes = _limit("Uploads, data sets and outputs.")
+    longest_seconds = seconds_field(MAX_RUN_SECONDS, **optional(help_text="The run time of one task."))
+    advance_gpu_seconds = _limit_field("GPU time that is booked and not yet due.")
+    storage_bytes = _limit_field("The size of uploads, data sets and outputs together.")
 
 
 class StandingSerializer(serializers.Serializer):
@@ -46,35 +44,42 @@ class StandingSerializer(serializers.Serializer):
 class StandingView(views.APIView):
     @extend_schema(responses=page_of(StandingSerializer))
     def get(self, request: Request) -> Response:
-        """Your quota and those of your teams, each with how much of it is taken."""
-        return whole_list(StandingSerializer(quota_rules.standings(user_of(request)), many=True).data)
+        """List your quota and those of your teams, each with how much of it is taken."""
+        standings = quota_rules.standings(user_of(request))
+        return whole_list(StandingSerializer(standings, many=True).data)
 
 
 class QuotasView(views.APIView):
     @extend_schema(responses=page_of(QuotaSerializer))
     def get(self, request: Request) -> Response:
-        """For admins: every quota."""
+        """List every quota. Only an admin may."""
         permissions.require_admin(user_of(request), "see all quotas")
-        return whole_list(QuotaSerializer(access.quotas(user_of(request)), many=True).data)
+        quotas = access.quotas(user_of(request))
+        return whole_list(QuotaSerializer(quotas, many=True).data)
 
 
 class QuotaView(views.APIView):
     @extend_schema(request=QuotaSerializer, responses=QuotaSerializer)
     def patch(self, request: Request, **names: str) -> Response:
-        """For admins: set limits. A user's first quota begins as a copy of everyone's, and replaces that."""
-        subject, limits = self._subject(**names), validated(QuotaSerializer, request.data, request)
-        return Response(QuotaSerializer(quota_rules.change(user_of(request), subject, **limits)).data)
+        """Set limits. Only an admin may. A user's first quota begins as a copy of everyone's, and replaces that."""
+        subject = self._get_subject(**names)
+        limits = validated(QuotaSerializer, request.data, request)
+        quota = quota_rules.change(user_of(request), subject, **limits)
+        return Response(QuotaSerializer(quota).data)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, **names: str) -> Response:
-        """For admins."""
-        quota_rules.remove(user_of(request), self._subject(**names))
+        """Remove a quota. Only an admin may."""
+        quota_rules.remove(user_of(request), self._get_subject(**names))
         return Response(status=204)
 
-    def _subject(self, **names: Any) -> quota_rules.Subject:
-        permissions.require_admin(user_of(self.request), "change a quota")  # first, or a 404 would tell who exists
-        if "username" in names:
-            return get_object_or_404(access.users(user_of(self.request)), **names)
-        if "name" in names:
-            return get_object_or_404(access.managed_teams(user_of(self.request)), **names)
+    def _get_subject(self, username: str = "", name: str = "") -> quota_rules.Subject:
+        """Return the user or the team that the route names. None stands for everyone."""
+        actor = user_of(self.request)
+        # This check comes first. Otherwise a 404 would tell anyone which users and teams exist.
+        permissions.require_admin(actor, "change a quota")
+        if username:
+            return get_object_or_404(access.users(actor), username=username)
+        if name:
+            return get_object_or_404(access.managed_teams(actor), name=name)
         return None

@@ -6,15 +6,15 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiParameter
 
-_PROBLEM = {
+_PROBLEM_SCHEMA = {
     "type": "object",
     "required": ["status", "code", "detail"],
     "properties": {
         "type": {"type": "string"},
         "title": {"type": "string"},
         "status": {"type": "integer"},
-        "code": {"type": "string", "description": "Stable, for programs."},
-        "detail": {"type": "string", "description": "For people."},
+        "code": {"type": "string", "description": "A stable code, for programs."},
+        "detail": {"type": "string", "description": "A sentence for people."},
         "errors": {"type": "object", "additionalProperties": {"type": "array", "items": {"type": "string"}}},
     },
 }
@@ -29,17 +29,21 @@ class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
 
 
 class Schema(AutoSchema):
+    """Add the Idempotency-Key header to every POST, and the problem document to every operation."""
+
     def get_override_parameters(self) -> list[Any]:
-        key = OpenApiParameter(
+        if self.method != "POST":
+            return []
+        idempotency_key = OpenApiParameter(
             "Idempotency-Key",
             location=OpenApiParameter.HEADER,
             description="Sending the same request with the same key again, within a day, returns the first reply.",
         )
-        return [key] if self.method == "POST" else []
+        return [idempotency_key]
 
     def get_operation(self, *args: Any, **kwargs: Any) -> Any:
         operation = super().get_operation(*args, **kwargs)
         if operation:
-            content = {"application/problem+json": {"schema": _PROBLEM}}
+            content = {"application/problem+json": {"schema": _PROBLEM_SCHEMA}}
             operation["responses"]["4XX"] = {"description": "A problem document.", "content": content}
         return operation

@@ -1,4 +1,4 @@
-"""A borrower's routes."""
+"""The routes of tasks and quotes, which borrowers use."""
 
 from functools import partial
 from typing import Any
@@ -17,14 +17,13 @@ from rest_framework.response import Response
 
 from gputide.core.errors import shown
 from reservations import access, longpoll
-from reservations.api import downloads, task_body
-from reservations.api import task_serializers as shapes
+from reservations.api import downloads, task_body, task_serializers
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.idempotency import idempotent, once
 from reservations.api.pagination import EventPagination, OutputPagination, PartPagination, page_of, whole_list
 from reservations.api.problems import field_errors
-from reservations.models import State, Task
+from reservations.models import State, Task, User
 from reservations.services.base.errors import Invalid, at_position
 from reservations.services.files import output_search, outputs
 from reservations.services.planning import quotes
@@ -42,7 +41,7 @@ from reservations.services.tasks.drafts import Draft
 
 
 def _draft(request: Request, body: Any) -> Draft:
-    """It reads through archives, so it is done before any transaction."""
+    """Check a task's body. This reads through archives, so call it before any transaction begins."""
     return drafts.draft(user_of(request), **validated(task_body.TaskBodySerializer, body, request))
 
 
@@ -59,14 +58,30 @@ def _drafts(request: Request) -> list[Draft]:
     return checked
 
 
-def _is_news(task: Task, query: dict[str, Any]) -> bool:
-    return task.final or query["state"] not in ("", task.state) or query["reason"] not in ("", task.reason)
+def _resolve_task_ids(user: User, names: list[str]) -> list[str]:
+    """Return the ids of the tasks to cancel, which may also be named `ARRAY_INDEX`."""
+    task_ids = []
+    for name in names:
+        task = access.find_task(user, name)
+        if task is None:
+            raise Invalid("ids", f"You have no task {shown(name)}, so none was cancelled.")
+        task_ids.append(task.pk)
+    return task_ids
+
+
+def _has_changed(task: Task, query: dict[str, Any]) -> bool:
+    """Say whether the task has ended, or has left the state or the reason that the waiting client knows."""
+    has_new_state = query["state"] not in ("", task.state)
+    has_new_reason = query["reason"] not in ("", task.reason)
+    return task.final or has_new_state or has_new_reason
 
 
 class TaskFilter(django_filters.FilterSet):
     state = django_filters.MultipleChoiceFilter(choices=State.choices, distinct=False)
     final = django_filters.BooleanFilter(method="filter_final")
-    parent = django_filters.CharFilter(field_name="parent_id", help_text="An array, whose tasks are listed only so.")
+    parent = django_filters.CharFilter(
+        field_name="parent_id", help_text="An array's id. An array's tasks are listed only with this filter."
+    )
 
     def filter_final(self, queryset: QuerySet[Task], name: str, final: bool) -> QuerySet[Task]:
         return task_search.filter_by_final(queryset, is_final=final)
@@ -76,7 +91,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     """Your tasks."""
 
     queryset = Task.objects.none()
-    serializer_class = shapes.TaskSerializer
+    serializer_class = task_serializers.TaskSerializer
     filterset_class = TaskFilter
 
     def get_queryset(self) -> QuerySet[Task]:
@@ -92,27 +107,33 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         return super().filter_queryset(task_search.without_array_parts(queryset))
 
     def _submit(self, draft: Draft) -> Response:
-        return Response(shapes.TaskSerializer(submission.submit(draft)).data, 201)
+        return Response(task_serializers.TaskSerializer(submission.submit(draft)).data, 201)
 
-    @extend_schema(request=task_body.TaskBodySerializer, responses={201: shapes.TaskSerializer})
+    @extend_schema(request=task_body.TaskBodySerializer, responses={201: task_serializers.TaskSerializer})
     def create(self, request: Request) -> Response:
-        """Book a task. 409 if its exact time or latest start cannot be promised; 422 if it could never run."""
+        """Book a task.
+
+        The reply is 409 if its exact time or latest start cannot be promised, and 422 if it could never run.
+        """
         return once(request, lambda: partial(self._submit, _draft(request, request.data)))
 
-    @extend_schema(request=task_body.BulkSerializer, responses={201: page_of(shapes.TaskSerializer)})
+    @extend_schema(request=task_body.BulkSerializer, responses={201: page_of(task_serializers.TaskSerializer)})
     @action(detail=False, methods=["post"])
     def bulk(self, request: Request) -> Response:
         """Submit up to 1,000 tasks: all of them, or none. None may have `start_at` or `latest_start`."""
 
         def submit(checked: list[Draft]) -> Response:
-            return whole_list(shapes.TaskSerializer(submission.submit_all(checked), many=True).data, 201)
+            return whole_list(task_serializers.TaskSerializer(submission.submit_all(checked), many=True).data, 201)
 
         return once(request, lambda: partial(submit, _drafts(request)))
 
-    @extend_schema(request=task_body.TaskBodySerializer, responses={201: shapes.TaskSerializer})
+    @extend_schema(request=task_body.TaskBodySerializer, responses={201: task_serializers.TaskSerializer})
     @action(detail=True, methods=["post"])
     def rerun(self, request: Request, pk: str) -> Response:
-        """Book it again, with its files and secrets. The body has the changes; `env`, `secrets` and `params` merge."""
+        """Book a task again, with its files and secrets.
+
+        The body has the changes. Its `env`, `secrets` and `params` are merged with the earlier ones.
+        """
         task = self.get_object()
 
         def prepare() -> partial[Response]:
@@ -121,27 +142,30 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         return once(request, prepare)
 
     @extend_schema(
-        request=task_body.CancelSerializer, responses=page_of(shapes.TaskSerializer), operation_id="tasks_cancel_many"
+        request=task_body.CancelSerializer,
+        responses=page_of(task_serializers.TaskSerializer),
+        operation_id="tasks_cancel_many",
     )
     @action(detail=False, methods=["post"], url_path="cancel")
     def cancel_many(self, request: Request) -> Response:
-        """The reply lists those that had not ended. If an id is not yours, nothing is cancelled."""
-        body, own = validated(task_body.CancelSerializer, request.data, request), self.get_queryset()
-        named = {name: access.find_task(user_of(request), name) for name in body.get("ids", ())}
-        if unknown := [name for name, task in named.items() if task is None]:
-            raise Invalid("ids", f"You have no task {shown(unknown[0])}, so none was cancelled.")
+        """Cancel several tasks. The reply lists those that had not ended. If an id is not yours, none is cancelled."""
+        user = user_of(request)
+        body = validated(task_body.CancelSerializer, request.data, request)
+        task_ids = _resolve_task_ids(user, body.get("ids", []))
         if body["all"]:
-            chosen = task_search.without_array_parts(own)
+            chosen = task_search.without_array_parts(access.tasks(user))
         else:
-            chosen = access.tasks_with_ids(user_of(request), [task.pk for task in named.values() if task])
-        return whole_list(self.get_serializer(cancelling.cancel_all(user_of(request), chosen), many=True).data)
+            chosen = access.tasks_with_ids(user, task_ids)
+        cancelled = cancelling.cancel_all(user, chosen)
+        return whole_list(self.get_serializer(cancelled, many=True).data)
 
-    @extend_schema(parameters=[shapes.WaitSerializer])
+    @extend_schema(parameters=[task_serializers.WaitSerializer])
     def retrieve(self, request: Request, pk: str) -> Response:
-        """With `wait`, the reply comes when the task is final or the time is up."""
-        task, query = self.get_object(), validated(shapes.WaitSerializer, request.query_params, request)
-        response = Response(shapes.TaskSerializer(task).data)
-        if not _is_news(task, query):
+        """Show a task. With `wait`, the reply comes when the task is final or the time is up."""
+        task = self.get_object()
+        query = validated(task_serializers.WaitSerializer, request.query_params, request)
+        response = Response(task_serializers.TaskSerializer(task).data)
+        if not _has_changed(task, query):
             longpoll.hold(response, task.channel, query["wait"])
         return response
 
@@ -149,20 +173,26 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @action(detail=True, methods=["post"])
     @idempotent
     def cancel(self, request: Request, pk: str) -> Response:
-        """A running task gets SIGTERM, and is cancelled once its log and files are in."""
-        return Response(self.get_serializer(cancelling.cancel(user_of(request), self.get_object())).data)
+        """Cancel a task. A running task gets SIGTERM, and is cancelled once its log and files have come back."""
+        task = cancelling.cancel(user_of(request), self.get_object())
+        return Response(self.get_serializer(task).data)
 
-    @extend_schema(request=shapes.ExtendSerializer)
+    @extend_schema(request=task_serializers.ExtendSerializer)
     @action(detail=True, methods=["post"])
     @idempotent
     def extend(self, request: Request, pk: str) -> Response:
-        """409, with nothing changed, if the end of lent time or a promise to another task is in the way."""
-        task, body = self.get_object(), validated(shapes.ExtendSerializer, request.data, request)
-        return Response(self.get_serializer(extending.extend(user_of(request), task, body["seconds"])).data)
+        """Give a task more time.
+
+        If the end of lent time or a promise to another task is in the way, the reply is 409 and nothing changes.
+        """
+        task = self.get_object()
+        body = validated(task_serializers.ExtendSerializer, request.data, request)
+        extended_task = extending.extend(user_of(request), task, body["seconds"])
+        return Response(self.get_serializer(extended_task).data)
 
     @extend_schema(
         parameters=[
-            shapes.LogQuerySerializer,
+            task_serializers.LogQuerySerializer,
             OpenApiParameter("Next-Offset", int, OpenApiParameter.HEADER, response=[200]),
             OpenApiParameter("Task-State", str, OpenApiParameter.HEADER, response=[200]),
             OpenApiParameter("Task-Reason", str, OpenApiParameter.HEADER, response=[200]),
@@ -172,56 +202,60 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     )
     @action(detail=True)
     def log(self, request: Request, pk: str) -> HttpResponseBase:
-        """The log from `offset` on. With `wait`, the reply comes when there is more, or the task is final."""
-        task, query = self.get_object(), validated(shapes.LogQuerySerializer, request.query_params, request)
+        """Read the log from `offset` on. With `wait`, the reply comes when there is more, or the task is final."""
+        task = self.get_object()
+        query = validated(task_serializers.LogQuerySerializer, request.query_params, request)
         response = downloads.log(task, query["offset"])
-        if not response.content and not _is_news(task, query):
+        if not response.content and not _has_changed(task, query):
             longpoll.hold(response, task.log_channel, query["wait"])
         return response
 
-    @extend_schema(responses=shapes.EventSerializer(many=True), filters=False)
+    @extend_schema(responses=task_serializers.EventSerializer(many=True), filters=False)
     @action(detail=True, pagination_class=EventPagination)
     def events(self, request: Request, pk: str) -> Response:
-        """What has happened to the task, and why."""
+        """List what has happened to the task, and why."""
         page = self.paginate_queryset(task_records.events(self.get_object()))
-        return self.get_paginated_response(shapes.EventSerializer(page, many=True).data)
+        return self.get_paginated_response(task_serializers.EventSerializer(page, many=True).data)
 
-    @extend_schema(responses=shapes.OutputSerializer(many=True), filters=False, operation_id="tasks_outputs_list")
+    @extend_schema(
+        responses=task_serializers.OutputSerializer(many=True), filters=False, operation_id="tasks_outputs_list"
+    )
     @action(detail=True, pagination_class=OutputPagination)
     def outputs(self, request: Request, pk: str) -> Response:
-        """The files that the task made or changed."""
+        """List the files that the task made or changed."""
         page = self.paginate_queryset(output_search.list_outputs(self.get_object()))
-        return self.get_paginated_response(shapes.OutputSerializer(page, many=True).data)
+        return self.get_paginated_response(task_serializers.OutputSerializer(page, many=True).data)
 
     @extend_schema(responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
     def output(self, request: Request, pk: str, path: str) -> HttpResponseBase:
-        """One file's bytes."""
-        return downloads.output(self.get_object(), path)
+        """Download one of the task's outputs."""
+        return downloads.output_file(self.get_object(), path)
 
     @extend_schema(responses={(200, "application/zip"): OpenApiTypes.BINARY})
     def zip(self, request: Request, pk: str) -> HttpResponseBase:
-        """All of the files, as one ZIP."""
-        return downloads.all_outputs(self.get_object())
+        """Download all of the task's outputs as one ZIP."""
+        return downloads.outputs_zip(self.get_object())
 
     @extend_schema(responses={(200, "application/x-tar"): OpenApiTypes.BINARY})
     def tar(self, request: Request, pk: str) -> HttpResponseBase:
-        """The same as one tar, which can be unpacked while it arrives."""
+        """Download all of the task's outputs as one tar, which can be unpacked while it arrives."""
         return downloads.tar(outputs.as_tar(self.get_object()))
 
     @extend_schema(responses={204: None})
     @action(detail=True, methods=["delete"])
     def files(self, request: Request, pk: str) -> Response:
-        """Delete its inputs, outputs, log and secrets. 409 until it has ended."""
+        """Delete a task's inputs, outputs, log and secrets. The reply is 409 until the task has ended."""
         retention.delete_files(user_of(request), self.get_object())
         return Response(status=204)
 
 
 class QuoteView(views.APIView):
-    @extend_schema(request=task_body.QuoteBodySerializer, responses=shapes.QuoteSerializer)
+    @extend_schema(request=task_body.QuoteBodySerializer, responses=task_serializers.QuoteSerializer)
     def post(self, request: Request) -> Response:
-        """The reservation that this task would get now, or why it would get none. Nothing is held."""
+        """Show the reservation that this task would get now, or why it would get none. Nothing is booked."""
         body = validated(task_body.QuoteBodySerializer, request.data, request)
         unsent_bytes = body.pop("unsent_bytes", 0)
         draft = drafts.draft(user_of(request), **body)
         draft.task.input_bytes += unsent_bytes
-        return Response(shapes.QuoteSerializer((quotes.quote(draft.task), draft.notes)).data)
+        quote = quotes.quote(draft.task)
+        return Response(task_serializers.QuoteSerializer((quote, draft.notes)).data)

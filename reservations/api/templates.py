@@ -1,3 +1,5 @@
+"""The route that lists the ready-made tasks."""
+
 from typing import Any
 
 import msgspec
@@ -27,7 +29,7 @@ class TemplateSerializer(serializers.Serializer):
     description = serializers.CharField(source="definition.description")
     reads_videos = serializers.BooleanField(source="definition.reads_videos")
     params = serializers.DictField(source="definition.params", child=ParameterSerializer())
-    defaults = serializers.SerializerMethodField(help_text="Fields of a task's body.")
+    defaults = serializers.SerializerMethodField(help_text="Default values for the fields of a task's body.")
     script = serializers.CharField()
 
     def get_defaults(self, template: Template) -> dict[str, Any]:
@@ -42,5 +44,6 @@ class TemplatePageSerializer(serializers.Serializer):
 class TemplatesView(views.APIView):
     @extend_schema(responses=TemplatePageSerializer)
     def get(self, request: Request) -> Response:
-        """Ready-made tasks. Book one by giving `template` and `params` in place of `command`."""
-        return Response(TemplatePageSerializer({"results": templates.available().values(), "next": None}).data)
+        """List the ready-made tasks. Book one by giving `template` and `params` in place of `command`."""
+        page = {"results": templates.available().values(), "next": None}
+        return Response(TemplatePageSerializer(page).data)

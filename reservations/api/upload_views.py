@@ -1,4 +1,4 @@
-"""Uploads and data sets."""
+"""The routes of uploads and data sets."""
 
 from functools import partial
 from typing import IO, cast
@@ -15,7 +15,7 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import Strict, TeamField, UploadField, name_field, optional, validated
 from reservations.api.idempotency import once
-from reservations.api.parsing import JsonParser
+from reservations.api.parsing import JsonParser, content_length
 from reservations.models import Dataset, Upload
 from reservations.services.base.errors import TooLarge
 from reservations.services.files import datasets, uploads
@@ -31,7 +31,9 @@ class UploadSerializer(Strict):
     id = serializers.CharField(read_only=True)
     sha256 = serializers.RegexField(r"^[0-9a-fA-F]{64}\Z", error_messages={"invalid": "It must be 64 hex digits."})
     size_bytes = serializers.IntegerField(min_value=0, max_value=2**62)
-    received_bytes = serializers.IntegerField(read_only=True, help_text="It can be used once this is its size.")
+    received_bytes = serializers.IntegerField(
+        read_only=True, help_text="The upload can be used once this equals `size_bytes`."
+    )
 
     def validate_sha256(self, sha256: str) -> str:
         return sha256.lower()
@@ -42,7 +44,7 @@ class OffsetSerializer(serializers.Serializer):
 
 
 class UploadViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
-    """Your uploads. One that no task or data set has is deleted after a day."""
+    """Your uploads. One that no task or data set uses is deleted after a day."""
 
     queryset = Upload.objects.none()
     serializer_class = UploadSerializer
@@ -55,35 +57,38 @@ class UploadViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.G
     def create(self, request: Request) -> Response:
         """Store a whole file, or announce one whose chunks follow. The same content again gives the same id."""
         if request.content_type.startswith("multipart/"):
-            upload = uploads.store(user_of(request), **validated(FileSerializer, request.data, request))
-        elif _length(request) > _MAX_JSON_BYTES:
+            body = validated(FileSerializer, request.data, request)
+            upload = uploads.store(user_of(request), **body)
+        elif content_length(request) > _MAX_JSON_BYTES:
             raise TooLarge("too_large", "Send a file as multipart, or only its sha256 and size_bytes as JSON.")
         else:
-            upload = uploads.begin(user_of(request), **validated(UploadSerializer, request.data, request))
-        return Response(self.get_serializer(upload).data, 201)
+            body = validated(UploadSerializer, request.data, request)
+            upload = uploads.begin(user_of(request), **body)
+        return Response(self.get_serializer(upload).data, status=201)
 
     @extend_schema(parameters=[OffsetSerializer], request={"application/octet-stream": OpenApiTypes.BINARY})
     def update(self, request: Request, pk: str) -> Response:
-        """A chunk, of any size. 409 if `offset` is past `received_bytes`. With the last, the hash is checked."""
-        upload, query = self.get_object(), validated(OffsetSerializer, request.query_params, request)
-        received = uploads.receive(upload, query["offset"], cast(IO[bytes], request._request), _length(request))
-        return Response(self.get_serializer(received).data)
+        """Send a chunk of any size.
+
+        The reply is 409 if `offset` is past `received_bytes`. The hash is checked when the last chunk arrives.
+        """
+        upload = self.get_object()
+        query = validated(OffsetSerializer, request.query_params, request)
+        body_stream = cast(IO[bytes], request._request)
+        upload = uploads.receive(upload, query["offset"], body_stream, content_length(request))
+        return Response(self.get_serializer(upload).data)
 
     def destroy(self, request: Request, pk: str) -> Response:
-        """409 if a task or a data set has it."""
+        """Delete an upload. The reply is 409 if a task or a data set uses it."""
         uploads.delete(self.get_object())
         return Response(status=204)
-
-
-def _length(request: Request) -> int:
-    return int(request.headers.get("Content-Length") or 0)
 
 
 class DatasetSerializer(Strict):
     id = serializers.CharField(read_only=True)
     name = name_field(help_text="Tasks find it in /data under this name.")
     upload = UploadField(write_only=True, help_text="A tar or zip.")
-    team = TeamField(**optional(help_text="Its members may use it too. Left out, it stays as it was."))
+    team = TeamField(**optional(help_text="Its members may use the data set too. If left out, the team is unchanged."))
     user = serializers.CharField(read_only=True)
     size_bytes = serializers.IntegerField(source="upload.unpacked_bytes", read_only=True)
     created_at = serializers.DateTimeField(read_only=True)
@@ -99,19 +104,23 @@ class DatasetViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         return access.datasets(user_of(self.request))
 
     def create(self, request: Request) -> Response:
-        """It replaces one of yours with the same name."""
+        """Make a data set from an upload. It replaces one of yours with the same name."""
 
-        def put(body: dict) -> Response:
-            return Response(self.get_serializer(datasets.put(user_of(request), **body)).data, 201)
+        def store(body: dict) -> Response:
+            dataset = datasets.put(user_of(request), **body)
+            return Response(self.get_serializer(dataset).data, status=201)
 
         def prepare() -> partial[Response]:
             body = validated(DatasetSerializer, request.data, request)
             datasets.check(body["upload"])
-            return partial(put, body)
+            return partial(store, body)
 
         return once(request, prepare)
 
     def destroy(self, request: Request, pk: str) -> Response:
-        """Hosts delete their copies when they next report. 409 while a task that has not ended uses it."""
+        """Delete a data set. Hosts delete their copies when they next report.
+
+        The reply is 409 while a task that has not ended uses it.
+        """
         datasets.delete(user_of(request), self.get_object())
         return Response(status=204)

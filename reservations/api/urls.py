@@ -1,3 +1,5 @@
+"""The routes under /api/v1/."""
+
 from csp.constants import UNSAFE_INLINE
 from csp.decorators import csp_update
 from django.urls import path, re_path
@@ -18,11 +20,12 @@ from reservations.api import (
     tokens,
     upload_views,
     usage,
+    windows,
 )
 
 router = SimpleRouter()
 router.register("hosts", hosts.HostViewSet)
-router.register("windows", hosts.WindowViewSet)
+router.register("windows", windows.WindowViewSet)
 router.register("tasks", tasks.TaskViewSet)
 router.register("uploads", upload_views.UploadViewSet)
 router.register("datasets", upload_views.DatasetViewSet)
@@ -51,13 +54,13 @@ urlpatterns = [
     path("me/quotas/", quotas.StandingView.as_view()),
     re_path(r"^feeds/(?P<subject>tasks|hosts)/$", feeds.FeedView.as_view()),
     path("usage/", usage.UsageView.as_view()),
-    path("usage.csv", usage.UsageSheetView.as_view()),
+    path("usage.csv", usage.UsageCsvView.as_view()),
     path("history.csv", history.HistoryView.as_view()),
     path("history/imports/", history.ImportView.as_view()),
     path("me/", people.MeView.as_view()),
     path("audit/", notices.AuditView.as_view()),
     path("schema/", SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation), name="schema"),
     path("docs/", _allow_inline_styles(SpectacularSwaggerSplitView.as_view(url_name="api:schema")), name="docs"),
-    # Django would redirect to add a missing slash, and a redirected POST loses its body.
+    # Answer 404 where Django would redirect to add a missing slash, because a redirected POST loses its body.
     re_path(r"^(?!docs$)", problems.not_found),
 ]

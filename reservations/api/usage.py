@@ -1,4 +1,4 @@
-"""The accounts of use."""
+"""Reports of how many GPU-hours were offered, reserved and used."""
 
 from typing import Any
 
@@ -26,40 +26,50 @@ class UsageQuerySerializer(RangeSerializer):
         return super().get_fields() | {"by": by}
 
     def validate_by(self, text: str) -> list[str]:
-        if not set(by := list(dict.fromkeys(text.split(",")))) <= set(GROUPINGS):
+        groupings = list(dict.fromkeys(text.split(",")))  # This drops repeats, and keeps the order.
+        if any(grouping not in GROUPINGS for grouping in groupings):
             raise serializers.ValidationError(f"Give any of {', '.join(GROUPINGS)}, with commas.")
-        return by
+        return groupings
 
 
 class UsageSerializer(serializers.Serializer):
     host = serializers.CharField(required=False)
     team = serializers.CharField(required=False, allow_null=True)
     user = serializers.CharField(required=False)
-    offered_gpu_hours = serializers.FloatField(allow_null=True, help_text="On those of your hosts that they may book.")
-    reserved_gpu_hours = serializers.FloatField(help_text="By attempts that started, however early they ended.")
+    offered_gpu_hours = serializers.FloatField(
+        allow_null=True, help_text="The lent time of those of your hosts that they may book."
+    )
+    reserved_gpu_hours = serializers.FloatField(
+        help_text="The time reserved by attempts that started, however early they ended."
+    )
     used_gpu_hours = serializers.FloatField()
-    refunded_gpu_hours = serializers.FloatField(help_text="The part of those that lost capacity made worthless.")
-    energy_kwh = serializers.FloatField(allow_null=True, help_text="What the GPUs drew in those hours.")
-    unmetered_gpu_hours = serializers.FloatField(help_text="The part of those for which no power was reported.")
-    simulated = serializers.BooleanField(help_text="It includes simulated GPUs.")
+    refunded_gpu_hours = serializers.FloatField(help_text="The used hours that lost capacity made worthless.")
+    energy_kwh = serializers.FloatField(allow_null=True, help_text="What the GPUs drew in the used hours.")
+    unmetered_gpu_hours = serializers.FloatField(help_text="The used hours for which no power was reported.")
+    simulated = serializers.BooleanField(help_text="Whether the figures include simulated GPUs.")
 
 
-def _statement(request: Request) -> tuple[list[str], list[dict[str, Any]]]:
-    query, now = validated(UsageQuerySerializer, request.query_params, request), timezone.now()
-    this_month = now.astimezone(settings.SITE_ZONE).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-    rows = statements.statement(user_of(request), query["by"], query.get("from", this_month), query.get("to", now))
-    return query["by"], rows
+def _load_statement(request: Request) -> tuple[list[str], list[dict[str, Any]]]:
+    """Return the groupings that the request asks for, and the rows of its statement."""
+    query = validated(UsageQuerySerializer, request.query_params, request)
+    now = timezone.now()
+    start_of_month = now.astimezone(settings.SITE_ZONE).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    start = query.get("from", start_of_month)
+    end = query.get("to", now)
+    return query["by"], statements.statement(user_of(request), query["by"], start, end)
 
 
 class UsageView(views.APIView):
     @extend_schema(parameters=[UsageQuerySerializer], responses=page_of(UsageSerializer))
     def get(self, request: Request) -> Response:
-        """Your use, that of your hosts, and that of the teams that you own. By default, this month's."""
-        return whole_list(_statement(request)[1])
+        """Report your use, that of your hosts, and that of the teams that you own. By default, report this month."""
+        _, rows = _load_statement(request)
+        return whole_list(rows)
 
 
-class UsageSheetView(views.APIView):
+class UsageCsvView(views.APIView):
     @extend_schema(parameters=[UsageQuerySerializer], responses={(200, "text/csv"): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
-        """The same as CSV."""
-        return downloads.sheet(statements.as_sheet(*_statement(request)), "usage.csv")
+        """Download the report of use as CSV."""
+        groupings, rows = _load_statement(request)
+        return downloads.csv_file(statements.as_sheet(groupings, rows), "usage.csv")

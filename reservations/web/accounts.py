@@ -1,4 +1,4 @@
-"""Signing in, the first admin, invitations, passwords and addresses."""
+"""The pages for signing in, setting up the first admin, accepting an invitation, and passwords and addresses."""
 
 from typing import Any
 
@@ -19,11 +19,11 @@ from django.views.decorators.cache import never_cache
 
 from reservations.api.authentication import user_of
 from reservations.messages import AuditMessage
-from reservations.models import User
+from reservations.models import Invitation, User
 from reservations.services.base import events
 from reservations.services.people import accounts, invitations
 from reservations.web import sign_on
-from reservations.web.forms import Form
+from reservations.web.forms import Form, posted
 
 
 class AccountAdapter(DefaultAccountAdapter):
@@ -31,7 +31,7 @@ class AccountAdapter(DefaultAccountAdapter):
         return False
 
     def add_message(self, *args: Any, **kwargs: Any) -> None:
-        """Signing in and out needs no banner."""
+        """Show no banner for signing in and out."""
 
     def login(self, request: HttpRequest, user: User) -> None:
         super().login(request, user)
@@ -43,6 +43,7 @@ def _setup_key() -> str:
 
 
 def setup_path() -> str:
+    """Return the secret path of the page on which the first admin makes their account."""
     return reverse("setup", args=[_setup_key()])
 
 
@@ -61,30 +62,36 @@ def setup(request: HttpRequest, key: str) -> HttpResponse:
     form = NewAccountForm(request.POST or None)
     if form.is_valid():
         with form.showing_refusals():
-            login(request, accounts.add_first_admin(form.cleaned_data["username"], form.cleaned_data["password"]))
+            admin = accounts.add_first_admin(form.cleaned_data["username"], form.cleaned_data["password"])
+            login(request, admin)
             messages.success(request, "You are the admin. Next, add a host to lend.")
             return redirect("add_host")
     return render(request, "account/setup.html", {"form": form})
 
 
 @never_cache
-def invitation(request: HttpRequest, key: str) -> HttpResponse:
-    """Someone who is signed in accepts it with the account that they have."""
-    found, is_new = invitations.by_key(key), not request.user.is_authenticated
-    if found is None:
+def accept_invitation(request: HttpRequest, key: str) -> HttpResponse:
+    """Let a newcomer make an account. Someone who is signed in accepts with the account that they have."""
+    invitation = invitations.by_key(key)
+    if invitation is None:
         return render(request, "account/invitation.html", status=404)
-    request.session[sign_on.INVITATION] = found.pk
-    form = (NewAccountForm if is_new else Form)(request.POST if request.method == "POST" else None)
+    request.session[sign_on.INVITATION_SESSION_KEY] = invitation.pk
+    form_class = Form if request.user.is_authenticated else NewAccountForm
+    form = form_class(posted(request))
     if form.is_valid():
         with form.showing_refusals():
-            if is_new:
-                name, password = form.cleaned_data["username"], form.cleaned_data["password"]
-                login(request, invitations.accept_as_new(found, name, password))
-            else:
-                invitations.accept(found, user_of(request))
-            messages.success(request, f"You are in the team {found.team}." if found.team else "Welcome.")
+            _accept(request, invitation, form)
+            messages.success(request, f"You are in the team {invitation.team}." if invitation.team else "Welcome.")
             return redirect("home")
-    return render(request, "account/invitation.html", {"invitation": found, "form": form})
+    return render(request, "account/invitation.html", {"invitation": invitation, "form": form})
+
+
+def _accept(request: HttpRequest, invitation: Invitation, form: Form) -> None:
+    if request.user.is_authenticated:
+        invitations.accept(invitation, user_of(request))
+    else:
+        user = invitations.accept_as_new(invitation, form.cleaned_data["username"], form.cleaned_data["password"])
+        login(request, user)
 
 
 class AddressForm(Form):
@@ -92,10 +99,12 @@ class AddressForm(Form):
 
 
 def forgot_password(request: HttpRequest) -> HttpResponse:
-    """The reply is the same whether or not anyone has that address."""
+    """Mail a link for setting a new password. The reply is the same whether or not anyone has that address."""
     form = AddressForm(request.POST or None)
-    if form.is_valid() and ratelimit.consume(request, action="reset_password", key=form.cleaned_data["email"].lower()):
-        accounts.mail_password_link(form.cleaned_data["email"])
+    if form.is_valid():
+        email = form.cleaned_data["email"]
+        if ratelimit.consume(request, action="reset_password", key=email.lower()):
+            accounts.mail_password_link(email)
     return render(request, "account/forgot_password.html", {"form": form, "sends_mail": bool(settings.MAIL_SERVER)})
 
 

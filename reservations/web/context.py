@@ -1,3 +1,5 @@
+"""The values that every template is given."""
+
 from django.conf import settings
 from django.http import HttpRequest
 from django.utils import timezone

@@ -15,7 +15,7 @@ from django.utils.safestring import SafeString, mark_safe
 
 from gputide.core.instants import describe_instant
 from gputide.core.protocol import Progress
-from gputide.core.units import HOUR, describe_bytes, describe_duration, describe_mib, describe_progress
+from gputide.core.units import HOUR, MINUTE, describe_bytes, describe_duration, describe_mib, describe_progress
 from reservations.messages import Message
 from reservations.models import Reclaim
 from reservations.services.base import clock
@@ -23,26 +23,39 @@ from reservations.services.lent_time.availability import Stretch
 
 register = template.Library()
 
-_NONE = "\N{EN DASH}"
-_ICONS = Path(__file__).parents[1] / "static/vendor/tabler-icons"
-_COLOURS = {
+_NO_VALUE = "\N{EN DASH}"
+_ICON_FOLDER = Path(__file__).parents[1] / "static/vendor/tabler-icons"
+_STATUSES_BY_COLOUR = {
     "green": ("completed", "online", "free", "lend", "ok"),
     "blue": ("starting", "running", "finishing", "new"),
     "purple": ("scheduled",),
     "red": ("failed", "offline", "blackout", "closed"),
     "amber": ("timeout", "preempted", "unconfirmed", "stopping", "waiting", "no sandbox", "old"),
 }
+_WIDGET_CLASSES = {
+    "checkbox": "form-check-input",
+    "select": "form-select",
+    "quickselect": "form-select",
+    "radioselect": "",
+    "checkboxselectmultiple": "",
+}
+_LONG_OPTION = re.compile(r"(?<!\S)--[\w-]{0,20}")
 
 
 @register.filter
 def when(instant: datetime | None) -> str:
-    """Every page names the zone once."""
-    return describe_instant(instant, timezone.localtime()).rpartition(" ")[0] if instant else _NONE
+    """Write a time in the viewer's zone. The zone's name is left out, because every page names it once."""
+    if not instant:
+        return _NO_VALUE
+    time_and_zone = describe_instant(instant, timezone.localtime())
+    time_text, _, _zone = time_and_zone.rpartition(" ")
+    return time_text
 
 
 @register.filter
 def next_minute(instant: datetime) -> datetime:
-    return clock.instant(math.ceil(instant.timestamp() / 60) * 60)
+    """Round a time up to a whole minute."""
+    return clock.instant(math.ceil(instant.timestamp() / MINUTE) * MINUTE)
 
 
 @register.filter
@@ -58,7 +71,7 @@ def last_line(text: str) -> str:
 
 @register.filter
 def duration(seconds: float | None) -> str:
-    return _NONE if seconds is None else describe_duration(seconds)
+    return _NO_VALUE if seconds is None else describe_duration(seconds)
 
 
 @register.filter
@@ -68,12 +81,16 @@ def hours(seconds: float) -> str:
 
 @register.filter
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{round(value, 2 if value < 1 else 1):g}"
+    """Write a number with more decimals the smaller it is."""
+    if value >= 100:
+        return f"{value:,.0f}"
+    decimals = 2 if value < 1 else 1
+    return f"{round(value, decimals):g}"
 
 
 @register.filter
 def percent(share: float | None) -> str:
-    return _NONE if share is None else f"{share:.1%}"
+    return _NO_VALUE if share is None else f"{share:.1%}"
 
 
 @register.filter
@@ -97,46 +114,59 @@ def reading(value: object, unit: str) -> str:
 
 
 @register.filter
-def stretch(row: Stretch) -> str:
-    start = "now" if row.start <= timezone.now() else when(row.start)
-    return f"from {start} on" if row.open_ended else f"{start} to {when(row.end)}"
+def stretch(lent: Stretch) -> str:
+    start = "now" if lent.start <= timezone.now() else when(lent.start)
+    if lent.open_ended:
+        return f"from {start} on"
+    return f"{start} to {when(lent.end)}"
 
 
 @register.filter
 def latest_of_each(reclaims: list[Reclaim]) -> list[Reclaim]:
-    """Asking again for the same GPUs is the same take-back to its owner."""
-    return list({frozenset(row.gpu_uuids): row for row in sorted(reclaims, key=attrgetter("created_at"))}.values())
+    """Keep the latest reclaim of each set of GPUs, because an owner who asks again means the same reclaim."""
+    oldest_first = sorted(reclaims, key=attrgetter("created_at"))
+    latest_by_gpus = {frozenset(reclaim.gpu_uuids): reclaim for reclaim in oldest_first}
+    return list(latest_by_gpus.values())
 
 
 @register.filter
 def pairs(mapping: object) -> list[tuple[object, object]]:
-    """`.items` would find a user's own key of that name first."""
+    """Return a dict's items. In a template, `.items` would first find a key of that name, which a user can choose."""
     return list(mapping.items()) if isinstance(mapping, dict) else []
 
 
 @register.filter
 def with_whole_options(command: str) -> SafeString:
-    """A browser would break a line after the dashes."""
-    return mark_safe(re.sub(r"(?<!\S)--[\w-]{0,20}", r"<span>\g<0></span>", escape(command)))
+    """Wrap each option of a command in a span. Otherwise a browser would break the line after its dashes."""
+    return mark_safe(_LONG_OPTION.sub(r"<span>\g<0></span>", escape(command)))
 
 
 @register.simple_tag
 def badge(status: str) -> SafeString:
-    colour = next((name for name, group in _COLOURS.items() if status in group), "grey")
-    return format_html('<span class="pill {}">{}</span>', colour, status)
+    return format_html('<span class="pill {}">{}</span>', _status_colour(status), status)
+
+
+def _status_colour(status: str) -> str:
+    for colour, statuses in _STATUSES_BY_COLOUR.items():
+        if status in statuses:
+            return colour
+    return "grey"
 
 
 @register.simple_tag
 @cache
 def icon(name: str) -> SafeString:
-    drawing = re.sub(r"\s+", " ", (_ICONS / f"{name}.svg").read_text()).strip()
-    return mark_safe(drawing.replace("<svg ", '<svg aria-hidden="true" '))
+    svg = (_ICON_FOLDER / f"{name}.svg").read_text()
+    one_line = " ".join(svg.split())
+    return mark_safe(one_line.replace("<svg ", '<svg aria-hidden="true" '))
 
 
 @register.simple_tag(takes_context=True)
 def nav_link(context: template.Context, name: str, label: str, icon_name: str) -> SafeString:
-    url, path = reverse(name), context["request"].path
-    current = "page" if path == url or (url != "/" and path.startswith(url)) else "false"
+    url = reverse(name)
+    path = context["request"].path
+    is_below_url = url != "/" and path.startswith(url)
+    current = "page" if path == url or is_below_url else "false"
     return format_html('<a href="{}" aria-current="{}">{}{}</a>', url, current, icon(icon_name), label)
 
 
@@ -148,13 +178,8 @@ def live(context: template.Context, *ids: str, every: int = 3, url: str = "") ->
 
 @register.filter
 def control(field: forms.BoundField) -> str:
-    """A field's widget, with Tabler's classes."""
-    classes = {
-        "checkbox": "form-check-input",
-        "select": "form-select",
-        "quickselect": "form-select",
-        "radioselect": "",
-        "checkboxselectmultiple": "",
-    }
-    name = classes.get(field.widget_type, "form-control")
-    return field.as_widget(attrs={"class": f"{name} is-invalid" if field.errors else name})
+    """Render a field's widget with Tabler's classes."""
+    css_class = _WIDGET_CLASSES.get(field.widget_type, "form-control")
+    if field.errors:
+        css_class += " is-invalid"
+    return field.as_widget(attrs={"class": css_class})

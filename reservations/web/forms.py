@@ -1,4 +1,4 @@
-"""What all forms share. A form only translates: the API's serializers and the services do the checking."""
+"""What all forms share. A form only translates its fields, and the API's serializers and the services check them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,15 +19,21 @@ from reservations.api.problems import field_errors
 from reservations.services.base.errors import Refused
 from reservations.web.filters import in_words
 
+MAX_SEARCH_LENGTH = 200
+
 
 class QuickSelect(forms.Select):
-    """Django's renders two templates for each option, which with hundreds of hosts is most of a page's time."""
+    """A select that renders quickly.
+
+    Django's own renders two templates for each option. With hundreds of hosts, that is most of a page's time.
+    """
 
     def render(self, name: str, value: Any, attrs: dict[str, Any] | None = None, renderer: Any = None) -> SafeString:
-        chosen = self.format_value(value) or []
-        options = ((key, " selected" * (str(key) in chosen), label) for key, label in self.choices)
-        html = format_html_join("", '<option value="{}"{}>{}</option>', options)
-        return format_html('<select name="{}"{}>{}</select>', name, flatatt(self.build_attrs(self.attrs, attrs)), html)
+        chosen_keys = self.format_value(value) or []
+        options = ((key, " selected" if str(key) in chosen_keys else "", label) for key, label in self.choices)
+        options_html = format_html_join("", '<option value="{}"{}>{}</option>', options)
+        attributes = flatatt(self.build_attrs(self.attrs, attrs))
+        return format_html('<select name="{}"{}>{}</select>', name, attributes, options_html)
 
 
 class Form(forms.Form):
@@ -38,25 +44,29 @@ class Form(forms.Form):
             yield
         except exceptions.ValidationError as error:
             for name, reasons in field_errors(error.detail).items():
-                self._refuse(name, " ".join(reasons))
+                self._show_refusal(name, " ".join(reasons))
         except Refused as error:
-            self._refuse(error.field, in_words(error.message))
+            self._show_refusal(error.field, in_words(error.message))
         except InputError as error:
-            self._refuse("", str(error))
+            self._show_refusal("", str(error))
 
-    def offer(self, name: str, choices: Iterable[tuple[Any, str]]) -> None:
+    def set_choices(self, name: str, choices: Iterable[tuple[Any, str]]) -> None:
         field = self.fields[name]
         assert isinstance(field, forms.ChoiceField)
         if type(field.widget) is forms.Select:
             field.widget = QuickSelect(field.widget.attrs)
         field.choices = list(choices)
 
-    def _refuse(self, name: str, message: str) -> None:
+    def _show_refusal(self, name: str, message: str) -> None:
+        """Put a message beside a field, or above the form if it has no such field."""
         self.add_error(name if name in self.fields else None, message)
 
 
 class ParsedField(forms.CharField):
-    """Text in one of the CLI's spellings. `spell` writes an initial value so that `parse` reads it back."""
+    """A text field for a value that is written as on the command line, such as `2h30m`.
+
+    `spell` writes an initial value in such a way that `parse` reads it back.
+    """
 
     def __init__(
         self,
@@ -69,10 +79,13 @@ class ParsedField(forms.CharField):
     ) -> None:
         options.setdefault("widget", forms.TextInput({"placeholder": example, "spellcheck": "false"}))
         super().__init__(required=required, **options)
-        self._parse, self._spell = parse, spell
+        self._parse = parse
+        self._spell = spell
 
     def prepare_value(self, value: Any) -> Any:
-        return value if value is None or isinstance(value, str) else self._spell(value)
+        if value is None or isinstance(value, str):
+            return value
+        return self._spell(value)
 
     def has_changed(self, initial: Any, data: Any) -> bool:
         return super().has_changed(self.prepare_value(initial), data)
@@ -94,7 +107,7 @@ def size_field(**options: Any) -> ParsedField:
 
 
 class MomentField(forms.DateTimeField):
-    """In the viewer's zone."""
+    """A date and a time in the viewer's zone."""
 
     widget = forms.DateTimeInput({"type": "datetime-local"}, format="%Y-%m-%dT%H:%M")
 
@@ -105,18 +118,18 @@ class MomentField(forms.DateTimeField):
 
 
 def search_field(hint: str) -> forms.CharField:
-    return forms.CharField(
-        required=False, max_length=200, widget=forms.SearchInput({"placeholder": hint, "aria-label": "Search"})
-    )
+    widget = forms.SearchInput({"placeholder": hint, "aria-label": "Search"})
+    return forms.CharField(required=False, max_length=MAX_SEARCH_LENGTH, widget=widget)
 
 
 def posted(request: HttpRequest) -> QueryDict | None:
+    """Return the data to bind a form to: that of a POST, even if it is empty, and otherwise None."""
     return request.POST if request.method == "POST" else None
 
 
 @contextmanager
-def telling(request: HttpRequest, success: str = "") -> Iterator[None]:
-    """For a button with no form to show a refusal in. The next page says how it went."""
+def showing_outcome(request: HttpRequest, success: str = "") -> Iterator[None]:
+    """Say on the next page how the block went. This is for a button that has no form to show a refusal in."""
     try:
         yield
     except Refused as refusal:

@@ -1,3 +1,5 @@
+"""The page of a user's notices."""
+
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -12,6 +14,7 @@ _PAGE_SIZE = 30
 
 @login_required
 def notice_list(request: HttpRequest) -> HttpResponse:
+    """List the notices. A POST marks them all as read."""
     user = user_of(request)
     if request.method == "POST":
         notifying.mark_read(user)

@@ -1,4 +1,4 @@
-"""A person's own account."""
+"""The page of a user's own account."""
 
 from django import forms
 from django.conf import settings
@@ -12,7 +12,7 @@ from django.urls import reverse_lazy
 from django.views.decorators.cache import never_cache
 
 from reservations.api.authentication import user_of
-from reservations.api.hosts import server_url
+from reservations.api.links import server_url
 from reservations.api.people import change_address
 from reservations.messages import AuditMessage
 from reservations.models import Feed, Notice
@@ -31,21 +31,25 @@ class MailForm(Form):
 @login_required
 @never_cache
 def profile(request: HttpRequest) -> HttpResponse:
-    user, feed_url = user_of(request), ""
-    initial = {"email": user.email, "kinds": [kind for kind in Notice.Kind.values if kind not in user.muted_notices]}
+    """Show the account. A POST comes from one of the page's three forms: mail, right-sizing or a calendar feed."""
+    user = user_of(request)
+    initial = {"email": user.email, "kinds": _other_notice_kinds(user.muted_notices)}
     form = MailForm(request.POST if "save" in request.POST else None, initial=initial)
     if form.is_valid():
         with form.showing_refusals():
-            accounts.mute(user, [kind for kind in Notice.Kind.values if kind not in form.cleaned_data["kinds"]])
-            is_mailed = change_address(request, email := form.cleaned_data["email"])
-            messages.success(request, f"Open the link that is on its way to {email}." if is_mailed else "Saved.")
+            accounts.mute(user, _other_notice_kinds(form.cleaned_data["kinds"]))
+            email = form.cleaned_data["email"]
+            is_link_mailed = change_address(request, email)
+            messages.success(request, f"Open the link that is on its way to {email}." if is_link_mailed else "Saved.")
             return redirect("profile")
     if "right_size" in request.POST:
         accounts.set_right_size(user, request.POST["right_size"] == "on")
         messages.success(request, "Saved.")
         return redirect("profile")
-    if (subject := request.POST.get("feed")) in Feed.Subject.values:
-        feed_url = server_url(request) + calendar_feeds.make(user, str(subject))
+    feed_url = ""
+    feed_subject = request.POST.get("feed", "")
+    if feed_subject in Feed.Subject.values:
+        feed_url = server_url(request) + calendar_feeds.make(user, feed_subject)
     context = {
         "form": form,
         "feed_url": feed_url,
@@ -53,6 +57,11 @@ def profile(request: HttpRequest) -> HttpResponse:
         "sizes_all": settings.RIGHT_SIZE,
     }
     return render(request, "web/profile.html", context)
+
+
+def _other_notice_kinds(kinds: list[str]) -> list[str]:
+    """The form shows the kinds that are mailed, and the account stores those that are not."""
+    return [kind for kind in Notice.Kind.values if kind not in kinds]
 
 
 class ChangePasswordView(PasswordChangeView):

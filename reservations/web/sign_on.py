@@ -1,8 +1,10 @@
-"""Single sign-on. A person is known by issuer and subject alone, so an address never joins two accounts."""
+"""Single sign-on.
+
+A person is known by issuer and subject alone, so an e-mail address never joins two accounts.
+"""
 
 import hashlib
 import re
-from itertools import chain, count
 from typing import Any, NoReturn
 
 from allauth.core.exceptions import ImmediateHttpResponse
@@ -26,34 +28,32 @@ from reservations.services.base import events
 from reservations.services.base.errors import Forbidden, Refused
 from reservations.services.people import accounts, directory, invitations
 
-INVITATION = "invitation"
-"""In the session: the id of the invitation whose link has been followed."""
+INVITATION_SESSION_KEY = "invitation"
+"""Under this key, the session has the id of the invitation whose link has been followed."""
+
+_MAX_USERNAME_STEM_LENGTH = 100
+_MAX_EMAIL_LENGTH = 254
 
 
 class Provider(OpenIDConnectProvider):
     def extract_uid(self, data: dict[str, Any]) -> str:
-        """Another issuer may well have the same subjects, for other people."""
-        return hashlib.sha256(f"{settings.OIDC_ISSUER} {super().extract_uid(data)}".encode()).hexdigest()
+        """Include the issuer in the id, because another issuer may use the same subjects for other people."""
+        subject = super().extract_uid(data)
+        return hashlib.sha256(f"{settings.OIDC_ISSUER} {subject}".encode()).hexdigest()
 
 
 class Adapter(DefaultSocialAccountAdapter):
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
         email = _verified_email(sociallogin)
         if sociallogin.state.get("process") == "connect":
-            if sociallogin.is_existing and sociallogin.user != request.user:
-                _refuse(request, "That sign-on belongs to another account here.")
-            if isinstance(request.user, User):
-                events.audit(
-                    request.user, "sign_on_connected", AuditMessage.SIGN_ON_CONNECTED(provider=settings.OIDC_NAME)
-                )
-                messages.success(request, f"You can now sign in with {settings.OIDC_NAME}.")
-        elif not sociallogin.is_existing:
+            _check_and_record_connection(request, sociallogin)
+        elif sociallogin.is_existing:
+            _adopt_address(sociallogin.user, email)
+        else:
             try:
-                _admit(request, sociallogin, email)
+                _create_account(request, sociallogin, email)
             except Refused as refusal:
                 _refuse(request, str(refusal))
-        elif email and sociallogin.user.email.lower() in ("", email.lower()):  # never over one of their own choosing
-            accounts.set_address(sociallogin.user, email)
 
     def on_authentication_error(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
         _refuse(request, f"Signing in with {settings.OIDC_NAME} was cancelled, or did not work.")
@@ -64,45 +64,71 @@ class Adapter(DefaultSocialAccountAdapter):
 
 @require_POST
 def begin(request: HttpRequest, provider_id: str) -> HttpResponse:
+    """Send the browser to the provider."""
     try:
         response: HttpResponse = views.login(request, provider_id)
-    except OSError:  # which the errors of `requests` are
+    except OSError:  # The errors of `requests` are OSErrors.
         messages.error(request, f"The provider of {settings.OIDC_NAME} does not answer. Try again later.")
         return redirect("account_login")
     return response
 
 
+def _check_and_record_connection(request: HttpRequest, sociallogin: SocialLogin) -> None:
+    """Handle a signed-in user who connects the sign-on to their account."""
+    if sociallogin.is_existing and sociallogin.user != request.user:
+        _refuse(request, "That sign-on belongs to another account here.")
+    if isinstance(request.user, User):
+        events.audit(request.user, "sign_on_connected", AuditMessage.SIGN_ON_CONNECTED(provider=settings.OIDC_NAME))
+        messages.success(request, f"You can now sign in with {settings.OIDC_NAME}.")
+
+
+def _adopt_address(user: User, email: str) -> None:
+    """Give the user the provider's address, unless they have chosen another one themselves."""
+    if email and user.email.lower() in ("", email.lower()):
+        accounts.set_address(user, email)
+
+
 @transaction.atomic
-def _admit(request: HttpRequest, sociallogin: SocialLogin, email: str) -> None:
-    name = _free_name(sociallogin.user.username or sociallogin.user.email.partition("@")[0])
-    if invitation := invitations.for_newcomer(request.session.get(INVITATION, ""), email):
-        user = invitations.accept_as_new(invitation, name, None, email)
+def _create_account(request: HttpRequest, sociallogin: SocialLogin, email: str) -> None:
+    """Make an account for a newcomer, if they are invited or anyone may sign up."""
+    wanted_username = sociallogin.user.username or sociallogin.user.email.partition("@")[0]
+    username = _free_username(wanted_username)
+    invitation_id = request.session.get(INVITATION_SESSION_KEY, "")
+    if invitation := invitations.for_newcomer(invitation_id, email):
+        user = invitations.accept_as_new(invitation, username, None, email)
     elif settings.OIDC_SIGNUP == "anyone":
-        user = accounts.add_user(name, email=email)
+        user = accounts.add_user(username, email=email)
     else:
-        by_link = "" if email else f" Open it by its link, since {settings.OIDC_NAME} does not confirm your address."
+        link_hint = "" if email else f" Open it by its link, since {settings.OIDC_NAME} does not confirm your address."
         raise Forbidden(
             "not_invited",
-            f"You need an invitation first.{by_link} If you have an account with a password, sign in with that, and "
+            f"You need an invitation first.{link_hint} If you have an account with a password, sign in with that, and "
             f"connect {settings.OIDC_NAME} on the Account page.",
         )
     sociallogin.connect(request, user)
 
 
-def _free_name(wanted: str) -> str:
-    base = re.sub(r"[^\w.@+-]", "", wanted, flags=re.ASCII)[:100] or "user"
-    names = chain([base], (f"{base}{number}" for number in count(2)))
-    return next(name for name in names if not directory.is_username_taken(name))
+def _free_username(wanted: str) -> str:
+    """Make a valid username from `wanted`, and add a number if it is taken."""
+    valid_characters = re.sub(r"[^\w.@+-]", "", wanted, flags=re.ASCII)
+    stem = valid_characters[:_MAX_USERNAME_STEM_LENGTH] or "user"
+    username = stem
+    number = 1
+    while directory.is_username_taken(username):
+        number += 1
+        username = f"{stem}{number}"
+    return username
 
 
 def _verified_email(sociallogin: SocialLogin) -> str:
-    email = next((str(address.email) for address in sociallogin.email_addresses if address.verified), "")
-    email = email or _email_vouched_for_by_entra(sociallogin)
+    """Return the address that the provider has verified, or an empty string if there is no valid one."""
+    verified = [str(address.email) for address in sociallogin.email_addresses if address.verified]
+    email = verified[0] if verified else _email_vouched_for_by_entra(sociallogin)
     try:
         validate_email(email)
     except ValidationError:
         return ""
-    return email if len(email) <= 254 else ""
+    return email if len(email) <= _MAX_EMAIL_LENGTH else ""
 
 
 def _email_vouched_for_by_entra(sociallogin: SocialLogin) -> str:

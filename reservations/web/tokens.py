@@ -1,4 +1,4 @@
-"""API tokens, and letting a terminal in."""
+"""The pages for API tokens, and for allowing a terminal to log in."""
 
 from datetime import timedelta
 
@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.hosts import server_url
+from reservations.api.links import server_url
 from reservations.services.people import directory, tokens
 from reservations.web.forms import Form
 
@@ -32,19 +32,25 @@ class TokenForm(Form):
 @login_required
 @never_cache
 def token_list(request: HttpRequest) -> HttpResponse:
-    user, form, token = user_of(request), TokenForm(request.POST or None), None
+    """List the tokens. A POST makes a new one, and shows its secret once."""
+    user = user_of(request)
+    form = TokenForm(request.POST or None)
+    secret = None
     if form.is_valid():
         days = form.cleaned_data["days"]
-        _, token = tokens.make(user, form.cleaned_data["name"], days and timezone.now() + timedelta(days=days))
+        expires_at = timezone.now() + timedelta(days=days) if days else None
+        _, secret = tokens.make(user, form.cleaned_data["name"], expires_at)
         form = TokenForm()
-    context = {"form": form, "token": token, "tokens": access.tokens(user), "url": server_url(request)}
+    context = {"form": form, "token": secret, "tokens": access.tokens(user), "url": server_url(request)}
     return render(request, "web/tokens.html", context)
 
 
 @login_required
 @require_POST
 def revoke(request: HttpRequest, pk: str) -> HttpResponse:
-    tokens.revoke(user_of(request), get_object_or_404(access.tokens(user_of(request)), pk=pk))
+    user = user_of(request)
+    token = get_object_or_404(access.tokens(user), pk=pk)
+    tokens.revoke(user, token)
     messages.success(request, "The token no longer works.")
     return redirect("tokens")
 

@@ -1,3 +1,5 @@
+"""The addresses of all pages."""
+
 from allauth.account.views import AccountInactiveView, LoginView, LogoutView
 from allauth.socialaccount.providers.openid_connect import views as oidc
 from django.urls import include, path
@@ -14,7 +16,7 @@ urlpatterns = [
     path("tokens/", tokens.token_list, name="tokens"),
     path("tokens/<pk>/revoke/", tokens.revoke, name="revoke_token"),
     path("login/<pk>/", tokens.terminal_login, name="terminal_login"),
-    path("invitations/<key>/", accounts.invitation, name="invitation"),
+    path("invitations/<key>/", accounts.accept_invitation, name="invitation"),
     path("setup/<key>/", accounts.setup, name="setup"),
     path("accounts/login/", LoginView.as_view(), name="account_login"),
     path("accounts/logout/", LogoutView.as_view(), name="account_logout"),

@@ -1,3 +1,5 @@
+"""A command that trains the run-time predictor at once."""
+
 from typing import Any
 
 from django.core.management import BaseCommand
@@ -11,5 +13,9 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         model = training.train()
-        if options["verbosity"]:
-            self.stdout.write(f"{model}. {model.verdict}" if model else "There are too few completed runs to train on.")
+        if not options["verbosity"]:
+            return
+        if model:
+            self.stdout.write(f"{model}. {model.verdict}")
+        else:
+            self.stdout.write("There are too few completed runs to train on.")

@@ -1,4 +1,4 @@
-"""The booking page, its quote, and the files that it sends."""
+"""The booking page, its live quote, and the routes through which it uploads files."""
 
 from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
@@ -19,31 +19,22 @@ from reservations.web.borrowers.booking_forms import BookingForm, CommandForm, H
 from reservations.web.drawings import TimeBar
 from reservations.web.filters import when
 
-_AS_A_PAGE = {"authentication_classes": [SessionAuthentication], "schema": None}
-_NOTICEABLE = 1.1
+# The page uploads through the API's own views. Here they accept a session, and are left out of the API's schema.
+_UPLOAD_VIEW_OPTIONS = {"authentication_classes": [SessionAuthentication], "schema": None}
+_NOTICEABLE_SPEED_RATIO = 1.1
 
-begin_upload = login_required(UploadViewSet.as_view({"post": "create"}, **_AS_A_PAGE))
-send_chunk = login_required(UploadViewSet.as_view({"put": "update"}, **_AS_A_PAGE))
-
-
-def _form(request: HttpRequest) -> BookingForm:
-    earlier, name, is_hold = None, request.GET.get("template"), "hold" in request.GET
-    if "again" in request.GET:
-        earlier = get_object_or_404(access.tasks(user_of(request)), pk=request.GET["again"])
-        name, is_hold = earlier.program.template, earlier.is_hold
-    if not name:
-        return (HoldForm if is_hold else CommandForm)(request, earlier)
-    if (template := templates.available().get(name)) is None:
-        raise Http404
-    return TemplateForm(request, earlier, template)
+begin_upload = login_required(UploadViewSet.as_view({"post": "create"}, **_UPLOAD_VIEW_OPTIONS))
+send_chunk = login_required(UploadViewSet.as_view({"put": "update"}, **_UPLOAD_VIEW_OPTIONS))
 
 
 @login_required
 def book(request: HttpRequest) -> HttpResponse:
-    user, form = user_of(request), _form(request)
+    form = _make_form(request)
     if form.is_valid():
         with form.showing_refusals():
-            return redirect("task", submission.submit(form.draft()).pk)
+            task = submission.submit(form.draft())
+            return redirect("task", task.pk)
+    user = user_of(request)
     hosts = access.hosts(user)
     context = {
         "form": form,
@@ -57,30 +48,66 @@ def book(request: HttpRequest) -> HttpResponse:
 @login_required
 @require_POST
 def quote(request: HttpRequest) -> HttpResponse:
-    form, context = _form(request), {}
+    form = _make_form(request)
+    context: dict[str, object] = {"form": form}
     if form.is_valid():
         with form.showing_refusals():
-            draft = form.draft()
-            found = quotes.quote(draft.task)
-            best = found.offer
-            context = {
-                "quote": found,
-                "notes": draft.notes,
-                "bar": best and TimeBar(best.planned_start, best.expected_end, best.reserved_until),
-                "starts": best and _starts(best),
-                "alternatives": [(offer, _compared(offer, best), _starts(offer)) for offer in found.alternatives],
-                "command_line": command_line.of(form, draft.task),
-            }
-    return render(request, "web/borrowers/quote.html", {"form": form, **context})
+            context |= _quote_context(form)
+    return render(request, "web/borrowers/quote.html", context)
 
 
-def _starts(offer: Offer) -> str:
+def _make_form(request: HttpRequest) -> BookingForm:
+    """Make the form for a command, a hold or a template. With `?again`, the earlier task decides which."""
+    if "again" in request.GET:
+        earlier_task = get_object_or_404(access.tasks(user_of(request)), pk=request.GET["again"])
+        template_name = earlier_task.program.template
+        is_hold = earlier_task.is_hold
+    else:
+        earlier_task = None
+        template_name = request.GET.get("template", "")
+        is_hold = "hold" in request.GET
+    if template_name:
+        template = templates.available().get(template_name)
+        if template is None:
+            raise Http404
+        return TemplateForm(request, earlier_task, template)
+    if is_hold:
+        return HoldForm(request, earlier_task)
+    return CommandForm(request, earlier_task)
+
+
+def _quote_context(form: BookingForm) -> dict[str, object]:
+    draft = form.draft()
+    task_quote = quotes.quote(draft.task)
+    best_offer = task_quote.offer
+    alternatives = [
+        (offer, _describe_difference(offer, best_offer), _describe_start(offer)) for offer in task_quote.alternatives
+    ]
+    context: dict[str, object] = {
+        "quote": task_quote,
+        "notes": draft.notes,
+        "alternatives": alternatives,
+        "command_line": command_line.write_command(form, draft.task),
+    }
+    if best_offer:
+        context["bar"] = TimeBar(best_offer.planned_start, best_offer.expected_end, best_offer.reserved_until)
+        context["starts"] = _describe_start(best_offer)
+    return context
+
+
+def _describe_start(offer: Offer) -> str:
     return "now" if offer.planned_start <= timezone.now() else when(offer.planned_start)
 
 
-def _compared(offer: Offer, best: Offer | None) -> str:
-    """Only a prediction for both can say that one is faster."""
-    own, other = offer.prediction.expected_seconds, best and best.prediction.expected_seconds
-    if own and other and max(own / other, other / own) > _NOTICEABLE:
-        return "A faster GPU" if own < other else "A slower GPU"
-    return "Another GPU" if best else "Starting"
+def _describe_difference(offer: Offer, best_offer: Offer | None) -> str:
+    """Return the heading of an alternative. It is called faster or slower only if both offers have a prediction."""
+    if best_offer is None:
+        return "Starting"
+    seconds = offer.prediction.expected_seconds
+    best_seconds = best_offer.prediction.expected_seconds
+    if seconds and best_seconds:
+        if best_seconds / seconds > _NOTICEABLE_SPEED_RATIO:
+            return "A faster GPU"
+        if seconds / best_seconds > _NOTICEABLE_SPEED_RATIO:
+            return "A slower GPU"
+    return "Another GPU"

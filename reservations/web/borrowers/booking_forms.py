@@ -1,4 +1,4 @@
-"""The three things that one can book: a command, a template and a hold. Each form makes the API's body."""
+"""The forms that book a command, a template and a hold. Each one translates its fields into the API's body."""
 
 import re
 import shlex
@@ -20,32 +20,41 @@ from reservations.services.planning import right_sizing
 from reservations.services.tasks import drafts, reruns
 from reservations.web.forms import Form, MomentField, ParsedField, duration_field, posted, size_field
 
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_QUOTED_OR_ESCAPED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"\A\s*\w+=|[|&;<>`]+|\$\(")
-_FROM_A_LINK = ("host", "gpus", "gpu_model", "when", "moment", "time_seconds")
-_ASAP, _EXACTLY = ("", "As soon as possible"), ("start_at", "Exactly at")
+_FIELDS_THAT_A_LINK_MAY_FILL = ("host", "gpus", "gpu_model", "when", "moment", "time_seconds")
+_API_INPUT_KEYS = ("upload", "path", "unpack")
+_AS_SOON_AS_POSSIBLE = ("", "As soon as possible")
+_EXACTLY_AT = ("start_at", "Exactly at")
 
 
-def _words(line: str) -> list[str]:
+def _split_command(line: str) -> list[str]:
+    """Split a command into words, and refuse syntax that only a shell would understand."""
     try:
         words = shlex.split(line.replace("\r\n", "\n"))
     except ValueError:
         raise InputError("A quotation mark is not closed, or the line ends in a backslash.") from None
-    if found := _SHELL_SYNTAX.search(_QUOTED.sub("_", line)):
-        raise InputError(f"No shell reads this line, so {found[0].strip()} would do nothing. Write it as sh -c '…'.")
+    unquoted_line = _QUOTED_OR_ESCAPED.sub("_", line)
+    if match := _SHELL_SYNTAX.search(unquoted_line):
+        raise InputError(f"No shell reads this line, so {match[0].strip()} would do nothing. Write it as sh -c '…'.")
     return words
 
 
 class BookingForm(Form):
-    """With `earlier`, it books that task again, and keeps whatever it has no field for."""
+    """The fields that every booking has.
+
+    With an `earlier_task`, the form books that task again, and keeps whatever it has no field for.
+    """
 
     kind: str
-    FIRST: tuple[str, ...]
+    main_field_names: tuple[str, ...]
+    """These fields are always shown. The others are folded away under "More options"."""
 
     gpus = forms.IntegerField(label="GPUs", initial=1, min_value=1)
     time_seconds = duration_field(label="Time", example="predicted, or such as 2h30m")
     when = forms.ChoiceField(
-        required=False, choices=[_ASAP, ("not_before", "Not before"), _EXACTLY, ("deadline", "Done by")]
+        required=False,
+        choices=[_AS_SOON_AS_POSSIBLE, ("not_before", "Not before"), _EXACTLY_AT, ("deadline", "Done by")],
     )
     moment = MomentField(label="Date and time", required=False)
     name = forms.CharField(required=False)
@@ -58,68 +67,90 @@ class BookingForm(Form):
     memory_mib = size_field(label="Memory", example="such as 32G")
     team = forms.ChoiceField(label="Team whose quota it counts in", required=False)
 
-    def __init__(self, request: HttpRequest, earlier: Task | None, **defaults: Any) -> None:
-        self.request, self.earlier, user = request, earlier, user_of(request)
-        linked = {name: request.GET[name] for name in _FROM_A_LINK if name in request.GET}
-        super().__init__(
-            posted(request), initial=defaults | (self.as_before(earlier.origin) if earlier else {}) | linked
-        )
-        self.offer("host", [("", "Any"), *host_search.ids_and_names(access.hosts(user))])
-        teams = [(name, name) for name in directory.team_names(user)]
-        self.offer("team", [("", "Your first"), *teams])
-        if len(teams) < 2:
+    def __init__(self, request: HttpRequest, earlier_task: Task | None, **defaults: Any) -> None:
+        self.request = request
+        self.earlier_task = earlier_task
+        initial = dict(defaults)
+        if earlier_task:
+            initial |= self.initial_from_task(earlier_task.origin)
+        initial |= {name: request.GET[name] for name in _FIELDS_THAT_A_LINK_MAY_FILL if name in request.GET}
+        super().__init__(posted(request), initial=initial)
+
+        user = user_of(request)
+        host_choices = host_search.ids_and_names(access.hosts(user))
+        self.set_choices("host", [("", "Any"), *host_choices])
+        team_choices = [(name, name) for name in directory.team_names(user)]
+        if len(team_choices) > 1:
+            self.set_choices("team", [("", "Your first"), *team_choices])
+        else:
             del self.fields["team"]
 
-    def as_before(self, task: Task) -> dict[str, Any]:
-        asked = {
+    def initial_from_task(self, task: Task) -> dict[str, Any]:
+        """Return what the borrower asked for in an earlier task, as initial values."""
+        initial = {
             name: value for name, value in task.program.asked.items() if name in self.base_fields and value is not None
         }
-        return asked | {"host": task.resources.only_host_id}
+        return initial | {"host": task.resources.only_host_id}
 
     @property
-    def first(self) -> list[forms.BoundField]:
-        return [self[name] for name in self.FIRST]
+    def main_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in self.main_field_names]
 
     @property
-    def folded(self) -> list[forms.BoundField]:
-        shown = {"command", "moment", *self.FIRST}
-        return [field for field in self.visible_fields() if field.name not in shown and field.name in self.base_fields]
+    def folded_fields(self) -> list[forms.BoundField]:
+        folded_names = self.base_fields.keys() - {"command", "moment", *self.main_field_names}
+        return [field for field in self.visible_fields() if field.name in folded_names]
 
     @property
-    def is_unfolded(self) -> bool:
-        return any(field.errors for field in self.folded)
+    def has_folded_errors(self) -> bool:
+        return any(field.errors for field in self.folded_fields)
 
     def clean(self) -> None:
-        if self.cleaned_data.get("when") and not self.cleaned_data.get("moment") and "moment" not in self.errors:
+        is_moment_blank = not self.cleaned_data.get("moment") and "moment" not in self.errors
+        if self.cleaned_data.get("when") and is_moment_blank:
             self.add_error("moment", "Choose a date and time.")
 
-    def body(self) -> dict[str, Any]:
-        """What is empty is null."""
+    def api_body(self) -> dict[str, Any]:
+        """Return the body that the API would be sent. An empty field becomes null."""
         body: dict[str, Any] = {name: None if value in ("", []) else value for name, value in self.cleaned_data.items()}
-        when, moment = body.pop("when"), body.pop("moment")
-        return body | ({when: moment.isoformat()} if when else {})
+        time_field_name = body.pop("when")
+        moment = body.pop("moment")
+        if time_field_name:
+            body[time_field_name] = moment.isoformat()
+        return body
 
     def draft(self) -> drafts.Draft:
-        body = reruns.body(self.earlier, self.body()) if self.earlier else self.body()
-        draft = drafts.draft(user_of(self.request), **validated(TaskBodySerializer, body, self.request))
-        return reruns.link(self.earlier, draft) if self.earlier else draft
+        body = self.api_body()
+        if self.earlier_task:
+            body = reruns.body(self.earlier_task, body)
+        values = validated(TaskBodySerializer, body, self.request)
+        draft = drafts.draft(user_of(self.request), **values)
+        if self.earlier_task:
+            return reruns.link(self.earlier_task, draft)
+        return draft
 
-    def _refuse(self, name: str, message: str) -> None:
-        super()._refuse("moment" if name in ("start_at", "not_before", "deadline") else name, message)
+    def _show_refusal(self, name: str, message: str) -> None:
+        """The form's one field `moment` stands for three fields of the API."""
+        if name in ("start_at", "not_before", "deadline"):
+            name = "moment"
+        super()._show_refusal(name, message)
 
 
 class HoldForm(BookingForm):
-    kind, FIRST = "hold", ("gpus", "time_seconds", "host", "when")
+    kind = "hold"
+    main_field_names = ("gpus", "time_seconds", "host", "when")
 
     time_seconds = duration_field(label="Time", required=True, initial="4h", example="such as 4h")
-    when = forms.ChoiceField(required=False, choices=[_ASAP, _EXACTLY])
+    when = forms.ChoiceField(required=False, choices=[_AS_SOON_AS_POSSIBLE, _EXACTLY_AT])
 
-    def body(self) -> dict[str, Any]:
-        return super().body() | {"hold": True}
+    def api_body(self) -> dict[str, Any]:
+        return super().api_body() | {"hold": True}
 
 
 class ProgramForm(BookingForm):
-    # What booking.js has sent: the API's inputs, each with what it shows of them.
+    """The fields that a command and a template share."""
+
+    # booking.js fills this with the API's inputs that it has uploaded, and adds to each what it shows of it.
     inputs = forms.JSONField(required=False, widget=forms.HiddenInput)
     gpu_share_mib = size_field(label="Share of a GPU", example="a whole one, or such as 6G")
     network = forms.BooleanField(label="It needs a network", required=False)
@@ -129,36 +160,56 @@ class ProgramForm(BookingForm):
         label="Data sets, in /data", required=False, widget=forms.CheckboxSelectMultiple
     )
 
-    def __init__(self, request: HttpRequest, earlier: Task | None, **defaults: Any) -> None:
+    def __init__(self, request: HttpRequest, earlier_task: Task | None, **defaults: Any) -> None:
         user = user_of(request)
-        super().__init__(request, earlier, right_size=right_sizing.is_automatic(user), **defaults)
-        names = [row.name if row.user == user else f"{row.user}/{row.name}" for row in access.datasets(user)]
-        self.offer("datasets", [(name, name) for name in sorted({*names, *self.initial.get("datasets", ())})])
-        if not (names or self.initial.get("datasets")):
+        super().__init__(request, earlier_task, right_size=right_sizing.is_automatic(user), **defaults)
+        dataset_names = set(self.initial.get("datasets", ()))
+        for dataset in access.datasets(user):
+            dataset_names.add(dataset.name if dataset.user == user else f"{dataset.user}/{dataset.name}")
+        if dataset_names:
+            self.set_choices("datasets", [(name, name) for name in sorted(dataset_names)])
+        else:
             del self.fields["datasets"]
 
     def clean_inputs(self) -> list[dict[str, Any]]:
         inputs = self.cleaned_data["inputs"] or []
-        if not (isinstance(inputs, list) and all(isinstance(item, dict) for item in inputs)):
+        if not isinstance(inputs, list) or not all(isinstance(file, dict) for file in inputs):
             raise forms.ValidationError("Choose the files again.")
         return inputs
 
-    def body(self) -> dict[str, Any]:
-        inputs = [
-            {key: value for key, value in item.items() if key in ("upload", "path", "unpack")}
-            for item in self.cleaned_data["inputs"]
-        ]
-        return super().body() | {"inputs": inputs}
+    def api_body(self) -> dict[str, Any]:
+        inputs = []
+        for file in self.cleaned_data["inputs"]:
+            inputs.append({key: value for key, value in file.items() if key in _API_INPUT_KEYS})
+        return super().api_body() | {"inputs": inputs}
 
 
 class CommandForm(ProgramForm):
-    kind, FIRST = "command", ("gpus", "time_seconds", "when")
-    field_order = ["name", "host", "gpu_model", "min_gpu_memory_mib", "cpus", "memory_mib", "gpu_share_mib", "team"]
-    field_order += ["workload", "work_units", "image", "setup", "install", "resumable", "standby", "right_size"]
-    field_order += ["network", "datasets"]
+    kind = "command"
+    main_field_names = ("gpus", "time_seconds", "when")
+    field_order = [
+        "name",
+        "host",
+        "gpu_model",
+        "min_gpu_memory_mib",
+        "cpus",
+        "memory_mib",
+        "gpu_share_mib",
+        "team",
+        "workload",
+        "work_units",
+        "image",
+        "setup",
+        "install",
+        "resumable",
+        "standby",
+        "right_size",
+        "network",
+        "datasets",
+    ]
 
     command = ParsedField(
-        _words, shlex.join, required=True, example="python train.py", help_text="For pipes, use sh -c '…'."
+        _split_command, shlex.join, required=True, example="python train.py", help_text="For pipes, use sh -c '…'."
     )
     workload = forms.CharField(required=False, help_text="Runs of one workload predict each other.")
     work_units = forms.FloatField(required=False, help_text="What run time grows with: steps, frames.")
@@ -167,10 +218,11 @@ class CommandForm(ProgramForm):
     install = forms.BooleanField(label="Install its requirements.txt or pyproject.toml", required=False)
     resumable = forms.BooleanField(label="It resumes from its saved work, so it may run in pieces", required=False)
 
-    def __init__(self, request: HttpRequest, earlier: Task | None) -> None:
-        super().__init__(request, earlier)
+    def __init__(self, request: HttpRequest, earlier_task: Task | None) -> None:
+        super().__init__(request, earlier_task)
         for name in ("command", "setup"):
-            if "\n" in "".join(self.initial.get(name) or ()):  # which a one-line field would drop
+            text = "".join(self.initial.get(name) or "")  # A command is a list of words.
+            if "\n" in text:  # A one-line field would drop the line breaks.
                 self.fields[name].widget = forms.Textarea({"rows": 6, "spellcheck": "false"})
 
     def clean_setup(self) -> str:
@@ -178,38 +230,47 @@ class CommandForm(ProgramForm):
 
 
 class TemplateForm(ProgramForm):
-    kind, FIRST = "template", ("when",)
-    _PREFIX = "param_"
+    kind = "template"
+    main_field_names = ("when",)
+    _PARAM_PREFIX = "param_"
 
-    def __init__(self, request: HttpRequest, earlier: Task | None, template: Template) -> None:
-        self.template, defaults = template, template.definition.defaults
-        super().__init__(request, earlier, gpus=defaults.gpus or 1, cpus=defaults.cpus, network=defaults.network)
+    def __init__(self, request: HttpRequest, earlier_task: Task | None, template: Template) -> None:
+        self.template = template
+        defaults = template.definition.defaults
+        super().__init__(request, earlier_task, gpus=defaults.gpus or 1, cpus=defaults.cpus, network=defaults.network)
         for name, parameter in template.definition.params.items():
-            self.fields[self._PREFIX + name] = _field(name, parameter)
+            self.fields[self._PARAM_PREFIX + name] = _parameter_field(name, parameter)
 
-    def as_before(self, task: Task) -> dict[str, Any]:
-        known, asked = self.template.definition.params, task.program.asked.get("params") or {}
-        values = {name: str(asked[name]) for name in asked.keys() & known}
-        truths = {name: known[name].parse(asked[name]) for name in values if known[name].type == "boolean"}
-        return super().as_before(task) | {self._PREFIX + name: value for name, value in (values | truths).items()}
+    def initial_from_task(self, task: Task) -> dict[str, Any]:
+        initial = super().initial_from_task(task)
+        earlier_values = task.program.asked.get("params") or {}
+        for name, parameter in self.template.definition.params.items():
+            if name in earlier_values:
+                value = earlier_values[name]
+                is_checkbox = parameter.type == "boolean"
+                initial[self._PARAM_PREFIX + name] = parameter.parse(value) if is_checkbox else str(value)
+        return initial
 
     @property
-    def params(self) -> list[forms.BoundField]:
-        return [self[name] for name in self.fields if name.startswith(self._PREFIX)]
+    def param_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in self.fields if name.startswith(self._PARAM_PREFIX)]
 
     @property
     def awaits_videos(self) -> bool:
         return self.template.definition.reads_videos and not self.cleaned_data.get("inputs")
 
-    def body(self) -> dict[str, Any]:
-        body = super().body()
-        params = {field.name.removeprefix(self._PREFIX): body.pop(field.name) for field in self.params}
-        if not self.earlier:  # where null takes the earlier value away
-            params = {name: value for name, value in params.items() if value is not None}
+    def api_body(self) -> dict[str, Any]:
+        body = super().api_body()
+        params = {}
+        for field in self.param_fields:
+            value = body.pop(field.name)
+            # In a rerun, null removes the earlier value. Otherwise an empty parameter is left out.
+            if value is not None or self.earlier_task:
+                params[field.name.removeprefix(self._PARAM_PREFIX)] = value
         return body | {"template": self.template.name, "params": params}
 
 
-def _field(name: str, parameter: Parameter) -> forms.Field:
+def _parameter_field(name: str, parameter: Parameter) -> forms.Field:
     options: dict[str, Any] = {
         "label": parameter.label or name,
         "help_text": parameter.help,
@@ -218,6 +279,8 @@ def _field(name: str, parameter: Parameter) -> forms.Field:
     if parameter.type == "boolean":
         return forms.BooleanField(required=False, **options)
     if parameter.type == "choice":
-        choices = [(choice, choice) for choice in [*[""] * (parameter.default is None), *parameter.choices]]
+        choices = [(choice, choice) for choice in parameter.choices]
+        if parameter.default is None:
+            choices.insert(0, ("", ""))
         return forms.ChoiceField(choices=choices, required=parameter.is_required, **options)
     return ParsedField(parameter.parse, required=parameter.is_required, **options)

@@ -1,4 +1,4 @@
-"""A booking as one would type it in a terminal."""
+"""Writing a booking form as the command that would book the same in a terminal."""
 
 import shlex
 from collections.abc import Callable
@@ -8,6 +8,12 @@ from gputide.core.units import spell_duration, spell_size
 from reservations.models import Task
 from reservations.web.borrowers.booking_forms import BookingForm
 
+
+def _spell_number(number: float) -> str:
+    return str(number).removesuffix(".0")
+
+
+# For each field of the body, this gives its option and the function that writes its value.
 _OPTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "template": ("--template", str),
     "name": ("--name", str),
@@ -21,34 +27,78 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "start_at": ("--at", str),
     "deadline": ("--deadline", str),
     "workload": ("--workload", str),
-    "work_units": ("--work-units", lambda units: str(units).removesuffix(".0")),
+    "work_units": ("--work-units", _spell_number),
     "image": ("--image", str),
     "setup": ("--setup", str),
     "team": ("--team", str),
 }
+_FLAGS = ("network", "resumable", "standby")
 
 
-def of(form: BookingForm, task: Task) -> str:
-    """Empty where `gputide rerun` has no way to say it: with other files, or with something taken away."""
-    if form.earlier and any(name == "inputs" or not form.cleaned_data[name] for name in form.changed_data):
+def write_command(form: BookingForm, task: Task) -> str:
+    """Return the command, or an empty string if no command books the same."""
+    if form.earlier_task and not _can_write_rerun(form):
         return ""
-    body: dict[str, Any] = form.body() | {"host": task.resources.only_host and task.resources.only_host.name}
-    words = ["gputide", "hold" if task.is_hold else "run"]
-    if form.earlier and not task.is_hold:
-        words, body["template"] = ["gputide", "rerun", form.earlier.pk], None
-    if body["gpu_model"] or body["gpus"] > 1 or (form.earlier and "gpus" in form.changed_data):
-        words += ["--gpus", ":".join(filter(None, [body["gpu_model"], str(body["gpus"])]))]
-    for name, (option, spell) in _OPTIONS.items():
-        words += [option, spell(body[name])] if body.get(name) else []
-    for name, value in body.get("params", {}).items():
-        spelled = str(value).lower() if isinstance(value, bool) else value
-        words += [] if value is None else ["--param", f"{name}={spelled}"]
-    words += [word for name in body.get("datasets") or () for word in ("--data", name)]
-    words += [f"--{name}" for name in ("network", "resumable", "standby") if body.get(name)]
-    if "right_size" in form.changed_data:
-        words.append("--right-size" if body["right_size"] else "--no-right-size")
-    if body.get("command"):
-        words += [*["--no-install"] * (bool(body["inputs"]) and not body["install"]), "--", *body["command"]]
-    elif body.get("template"):
-        words += [str(item.get("name", "")) for item in form.cleaned_data["inputs"]]
+    body = form.api_body()
+    only_host = task.resources.only_host
+    body["host"] = only_host.name if only_host else None
+    if task.is_hold:
+        words = ["gputide", "hold"]
+    elif form.earlier_task:
+        words = ["gputide", "rerun", form.earlier_task.pk]
+        body["template"] = None  # A rerun keeps the earlier task's template.
+    else:
+        words = ["gputide", "run"]
+    words += _gpu_option(form, body)
+    words += _value_options(body)
+    words += _flags(form, body)
+    words += _arguments(form, body)
     return shlex.join(words)
+
+
+def _can_write_rerun(form: BookingForm) -> bool:
+    """`gputide rerun` cannot give a task other files, nor take a value away."""
+    if "inputs" in form.changed_data:
+        return False
+    return all(form.cleaned_data[name] for name in form.changed_data)
+
+
+def _gpu_option(form: BookingForm, body: dict[str, Any]) -> list[str]:
+    if body["gpu_model"]:
+        return ["--gpus", f"{body['gpu_model']}:{body['gpus']}"]
+    differs_from_earlier = form.earlier_task is not None and "gpus" in form.changed_data
+    if body["gpus"] > 1 or differs_from_earlier:
+        return ["--gpus", str(body["gpus"])]
+    return []
+
+
+def _value_options(body: dict[str, Any]) -> list[str]:
+    words = []
+    for name, (option, spell) in _OPTIONS.items():
+        if body.get(name):
+            words += [option, spell(body[name])]
+    for name, value in body.get("params", {}).items():
+        if value is not None:
+            text = str(value).lower() if isinstance(value, bool) else value
+            words += ["--param", f"{name}={text}"]
+    for name in body.get("datasets") or []:
+        words += ["--data", name]
+    return words
+
+
+def _flags(form: BookingForm, body: dict[str, Any]) -> list[str]:
+    flags = [f"--{name}" for name in _FLAGS if body.get(name)]
+    if "right_size" in form.changed_data:
+        flags.append("--right-size" if body["right_size"] else "--no-right-size")
+    if body.get("command") and body["inputs"] and not body["install"]:
+        flags.append("--no-install")
+    return flags
+
+
+def _arguments(form: BookingForm, body: dict[str, Any]) -> list[str]:
+    """Return the task's command, or the names of a template's files."""
+    if body.get("command"):
+        return ["--", *body["command"]]
+    if body.get("template"):
+        return [str(file.get("name", "")) for file in form.cleaned_data["inputs"]]
+    return []

@@ -1,4 +1,4 @@
-"""Finding one's tasks."""
+"""The form for searching one's tasks."""
 
 from django import forms
 from django.db.models import QuerySet
@@ -7,7 +7,7 @@ from reservations.models import State, Task
 from reservations.services.tasks import task_search
 from reservations.web.forms import Form, search_field
 
-_GROUPS = {
+_STATES_BY_GROUP = {
     "waiting": [State.PENDING, State.SCHEDULED],
     "running": [State.STARTING, State.RUNNING, State.FINISHING],
     "completed": [State.COMPLETED],
@@ -16,22 +16,22 @@ _GROUPS = {
 }
 
 
-class TaskSearch(Form):
+class TaskSearchForm(Form):
     q = search_field("Name, command or id")
     state = forms.ChoiceField(
         required=False,
-        choices=[("", "Any state"), *((name, name.capitalize()) for name in _GROUPS)],
+        choices=[("", "Any state"), *((name, name.capitalize()) for name in _STATES_BY_GROUP)],
         widget=forms.Select({"aria-label": "State"}),
     )
     array = forms.CharField(required=False, max_length=20, widget=forms.HiddenInput)
 
-    def narrow(self, tasks: QuerySet[Task]) -> QuerySet[Task]:
-        """Every word must match. A field that is not valid narrows nothing."""
-        self.is_valid()
-        asked = self.cleaned_data
+    def search(self, tasks: QuerySet[Task]) -> QuerySet[Task]:
+        """Return the tasks that match the form. A field that is not valid is ignored."""
+        self.full_clean()
+        values = self.cleaned_data
         return task_search.search(
             tasks,
-            words=asked.get("q", "").split(),
-            states=_GROUPS.get(asked.get("state", ""), []),
-            array_id=asked.get("array", ""),
+            words=values.get("q", "").split(),
+            states=_STATES_BY_GROUP.get(values.get("state", ""), []),
+            array_id=values.get("array", ""),
         )

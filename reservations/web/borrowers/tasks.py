@@ -1,7 +1,8 @@
-"""A borrower's tasks."""
+"""The pages of a borrower's tasks."""
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -19,112 +20,141 @@ from reservations.services.planning import quotes
 from reservations.services.tasks import cancelling, extending, retention, task_records, task_search
 from reservations.web import charts
 from reservations.web.borrowers import previews
-from reservations.web.borrowers.task_search import TaskSearch
+from reservations.web.borrowers.task_search import TaskSearchForm
 from reservations.web.drawings import TimeBar
-from reservations.web.forms import Form, duration_field, posted, telling
+from reservations.web.forms import Form, duration_field, posted, showing_outcome
 from reservations.web.paging import Page
 
 _PAGE_SIZE = 50
-_SHOWN_OUTPUTS, _SHOWN_PICTURES = 12, 4
+_SHOWN_OUTPUTS = 12
+_SHOWN_PICTURES = 4
+_SHOWN_EVENTS = 30
 _SHOWN_LOG_BYTES = 256 * 1024
 _LOG_WAIT_SECONDS = 25
+_MAX_OFFSET_DIGITS = 17
 
 
 class ExtendForm(Form):
     seconds = duration_field(label="More time", required=True, initial="30m")
 
 
-def own_task(request: HttpRequest, pk: str) -> Task:
+def get_task_or_404(request: HttpRequest, pk: str) -> Task:
     return get_object_or_404(access.tasks(user_of(request)), pk=pk)
 
 
 @login_required
 def task_list(request: HttpRequest) -> HttpResponse:
-    search = TaskSearch(request.GET)
-    page = Page(request, search.narrow(access.tasks(user_of(request))), _PAGE_SIZE)
-    return render(request, "web/borrowers/tasks.html", {"page": page, "search": search})
+    search_form = TaskSearchForm(request.GET)
+    tasks = search_form.search(access.tasks(user_of(request)))
+    context = {"page": Page(request, tasks, _PAGE_SIZE), "search": search_form}
+    return render(request, "web/borrowers/tasks.html", context)
 
 
 @login_required
 def detail(request: HttpRequest, pk: str) -> HttpResponse:
-    """A POST extends it."""
-    task, form = own_task(request, pk), ExtendForm(posted(request))
+    """Show a task. A POST extends it."""
+    task = get_task_or_404(request, pk)
+    form = ExtendForm(posted(request))
     if form.is_valid():
         with form.showing_refusals():
-            extending.extend(user_of(request), task, form.cleaned_data["seconds"])
-            messages.success(request, f"Extended by {describe_duration(form.cleaned_data['seconds'])}.")
+            seconds = form.cleaned_data["seconds"]
+            extending.extend(user_of(request), task, seconds)
+            messages.success(request, f"Extended by {describe_duration(seconds)}.")
             return redirect("task", pk)
     outputs = list(output_search.list_outputs(task)[:_SHOWN_OUTPUTS])
+    pictures = [output for output in outputs if previews.kind(output) == "image"]
+    prediction = task.prediction
     context = {
         "task": task,
         "form": form,
-        "bar": _bar(task),
-        "rests_on": task.prediction and quotes.rests_on(task.prediction, resumable=task.timing.resumable),
+        "bar": _time_bar(task),
+        "rests_on": quotes.rests_on(prediction, resumable=task.timing.resumable) if prediction else None,
         "moved": task_records.last_move_notice(task),
         "attempts": task_records.attempts(task),
         "login": ssh_login.login(task),
         "outputs": outputs,
-        "pictures": [output for output in outputs if previews.kind(output) == "image"][:_SHOWN_PICTURES],
+        "pictures": pictures[:_SHOWN_PICTURES],
         "output_count": output_search.count_outputs(task),
-        "events": task_records.events(task)[:30],
+        "events": task_records.events(task)[:_SHOWN_EVENTS],
         "log_offset": max(0, task.log_bytes - _SHOWN_LOG_BYTES),
     }
     return render(request, "web/borrowers/task.html", context)
 
 
-def _bar(task: Task) -> TimeBar | None:
-    if (reservation := task.reservation) is None or (task.final and not reservation.started_at):
+def _time_bar(task: Task) -> TimeBar | None:
+    reservation = task.reservation
+    if reservation is None:
+        return None
+    if task.final and not reservation.started_at:
         return None
     start = reservation.started_at or reservation.starts_at
-    predicted = task.prediction.expected_end(start) if task.prediction else None
-    reached = reservation.started_at and (reservation.ended_at or timezone.now())
-    return TimeBar(start, predicted if task.ended_at else task.expected_end, reservation.reserved_until, reached)
+    likely_end = task.expected_end
+    if task.ended_at and task.prediction:
+        likely_end = task.prediction.expected_end(start)  # Show what was predicted, beside what it took.
+    reached = None
+    if reservation.started_at:
+        reached = reservation.ended_at or timezone.now()
+    return TimeBar(start=start, likely_end=likely_end, reserved_until=reservation.reserved_until, reached=reached)
 
 
 @login_required
 def log(request: HttpRequest, pk: str) -> HttpResponse:
-    """With an offset, it waits for more. Without one, it is the whole log so far."""
-    task, offset = own_task(request, pk), request.GET.get("offset", "")
-    response = downloads.log(task, int(offset) if offset.isdecimal() and len(offset) < 18 else 0)
-    if offset and not response.content and not task.final:
+    """Send the whole log so far. With an `offset`, send what follows it, and wait if there is nothing yet."""
+    task = get_task_or_404(request, pk)
+    offset_text = request.GET.get("offset", "")
+    is_valid_offset = offset_text.isdecimal() and len(offset_text) <= _MAX_OFFSET_DIGITS
+    response = downloads.log(task, int(offset_text) if is_valid_offset else 0)
+    if offset_text and not response.content and not task.final:
         longpoll.hold(response, task.log_channel, _LOG_WAIT_SECONDS)
     return response
 
 
 @login_required
 def telemetry(request: HttpRequest, pk: str) -> JsonResponse:
-    """Of its latest attempt's GPUs, and only while it had them."""
-    attempt = task_records.last_started_attempt(own_task(request, pk))
+    """Send the readings of the latest attempt's GPUs, but only for the time in which the task had them."""
+    attempt = task_records.last_started_attempt(get_task_or_404(request, pk))
     now = timezone.now()
     if attempt is None or attempt.started_at is None:
-        return charts.readings([], now, now)
-    gpus = task_records.reserved_gpus(attempt)
-    return charts.readings(gpus, attempt.started_at, attempt.ended_at or min(now, attempt.kill_by))
+        return charts.readings_response([], now, now)
+    end = attempt.ended_at or min(now, attempt.kill_by)
+    return charts.readings_response(task_records.reserved_gpus(attempt), attempt.started_at, end)
 
 
 @login_required
 @require_POST
 def cancel(request: HttpRequest, pk: str) -> HttpResponse:
-    with telling(request):
-        cancelling.cancel(user_of(request), own_task(request, pk))
+    with showing_outcome(request):
+        cancelling.cancel(user_of(request), get_task_or_404(request, pk))
     return redirect("task", pk)
 
 
 @login_required
 @require_POST
 def act_on_chosen(request: HttpRequest) -> HttpResponse:
-    """Only after a second page has asked."""
-    user, ids = user_of(request), [pk for pk in request.POST.getlist("ids") if pk.isalnum()]
-    chosen, back = access.tasks_with_ids(user, ids), reverse("tasks", query=request.GET)
+    """Cancel the ticked tasks or delete their files, once the user has confirmed it on a second page."""
+    task_ids = [task_id for task_id in request.POST.getlist("ids") if task_id.isalnum()]
+    tasks = access.tasks_with_ids(user_of(request), task_ids)
+    list_url = reverse("tasks", query=request.GET)
     if "confirmed" not in request.POST:
-        page, asked = ("cancel", task_search.unended(chosen)) if "cancel" in request.POST else ("delete_files", chosen)
-        return render(request, f"web/borrowers/{page}.html", {"chosen": asked, "back": back})
+        return _ask_to_confirm(request, tasks, list_url)
     if "cancel" in request.POST:
-        messages.success(request, f"Cancelled {counted(len(cancelling.cancel_all(user, chosen)), 'task')}.")
+        cancelled = cancelling.cancel_all(user_of(request), tasks)
+        messages.success(request, f"Cancelled {counted(len(cancelled), 'task')}.")
     else:
-        deleted = []
-        for task in chosen:
-            with telling(request):
-                deleted.append(retention.delete_files(user, task))
-        messages.success(request, f"Deleted the files of {counted(len(deleted), 'task')}.")
-    return redirect(back)
+        _delete_files(request, tasks)
+    return redirect(list_url)
+
+
+def _ask_to_confirm(request: HttpRequest, tasks: QuerySet[Task], list_url: str) -> HttpResponse:
+    if "cancel" in request.POST:
+        return render(request, "web/borrowers/cancel.html", {"chosen": task_search.unended(tasks), "back": list_url})
+    return render(request, "web/borrowers/delete_files.html", {"chosen": tasks, "back": list_url})
+
+
+def _delete_files(request: HttpRequest, tasks: QuerySet[Task]) -> None:
+    deleted_count = 0
+    for task in tasks:
+        with showing_outcome(request):
+            retention.delete_files(user_of(request), task)
+            deleted_count += 1
+    messages.success(request, f"Deleted the files of {counted(deleted_count, 'task')}.")

@@ -1,4 +1,6 @@
-from datetime import date, datetime, time, timedelta
+"""The timeline's forms: its filter, and the time slot that a borrower chooses on it."""
+
+from datetime import date, timedelta
 from typing import Any
 
 from django import forms
@@ -8,18 +10,21 @@ from django.utils import timezone
 from gputide.core.spans import Span
 from gputide.core.units import spell_duration
 from reservations.models import Gpu, Host
-from reservations.services.base.clock import instant
 from reservations.services.hosts import host_search
 from reservations.services.lent_time import free_gpus
+from reservations.web import local_time
 from reservations.web.forms import Form, MomentField, size_field
 from scheduler.rules import GRACE_SECONDS
 
-_FURTHEST, _LONGEST = timedelta(days=366), timedelta(days=30)
-_TO_FILL_IN_SECONDS = 180  # an exact time that is nearer would pass while the form is open
+_DEFAULT_SHOWN_DAYS = 2
+_FURTHEST_FIRST_DAY = timedelta(days=366)
+_LONGEST_SLOT = timedelta(days=30)
+# A slot that starts sooner than this is booked as soon as possible. An exact time would pass while the form is open.
+_SECONDS_TO_FILL_IN_FORM = 180
 
 
-class ViewForm(Form):
-    """A field that is not valid narrows nothing."""
+class TimelineFilterForm(Form):
+    """The GPUs and the days that the timeline shows. A field that is not valid is ignored."""
 
     model = forms.ChoiceField(label="GPU model", required=False)
     memory = size_field(label="GPU memory, at least", example="such as 24G")
@@ -28,29 +33,42 @@ class ViewForm(Form):
 
     def __init__(self, data: Any, hosts: QuerySet[Host]) -> None:
         today = timezone.localdate()
-        super().__init__({"day": today} | {name: value for name, value in data.items() if value})
-        self._gpus = host_search.present_gpus(hosts)
-        models = [(model, model) for model in host_search.gpu_models(self._gpus)]
-        self.offer("model", [("", "Any"), *models])
-        self.is_valid()
-        self.first: date = min(max(today, self.cleaned_data.get("day") or today), today + _FURTHEST)
-        self.length = timedelta(days=self.cleaned_data.get("days") or 2)
-        self.earlier = self.first > today and (self.first - self.length).isoformat()
-        self.later = (self.first + self.length).isoformat()
+        filled_in = {name: value for name, value in data.items() if value}
+        super().__init__({"day": today} | filled_in)
+        self._all_gpus = host_search.present_gpus(hosts)
+        model_choices = [(model, model) for model in host_search.gpu_models(self._all_gpus)]
+        self.set_choices("model", [("", "Any"), *model_choices])
+        self.full_clean()
+
+        wanted_day = self.cleaned_data.get("day") or today
+        self.first_day: date = min(max(today, wanted_day), today + _FURTHEST_FIRST_DAY)
+        self.length = timedelta(days=self.cleaned_data.get("days") or _DEFAULT_SHOWN_DAYS)
+
+    @property
+    def earlier_day(self) -> date | None:
+        """The first day of the previous period, unless this one starts today."""
+        return self.first_day - self.length if self.first_day > timezone.localdate() else None
+
+    @property
+    def later_day(self) -> date:
+        """The first day of the next period."""
+        return self.first_day + self.length
 
     @property
     def span(self) -> Span:
-        midnights = (datetime.combine(day, time()) for day in (self.first, self.first + self.length))
-        return Span(*(timezone.make_aware(midnight).timestamp() for midnight in midnights))
+        start = local_time.start_of_day(self.first_day)
+        end = local_time.start_of_day(self.later_day)
+        return Span(start.timestamp(), end.timestamp())
 
     @property
     def gpus(self) -> QuerySet[Gpu]:
-        model, memory = self.cleaned_data.get("model"), self.cleaned_data.get("memory")
-        return host_search.search_gpus(self._gpus, model=model, min_memory_mib=memory)
+        return host_search.search_gpus(
+            self._all_gpus, model=self.cleaned_data.get("model"), min_memory_mib=self.cleaned_data.get("memory")
+        )
 
 
 class SlotForm(Form):
-    """What a drag fills in."""
+    """A host and a time. Dragging on the timeline fills it in."""
 
     host = forms.ChoiceField()
     gpus = forms.IntegerField(label="GPUs", initial=1, min_value=1, max_value=256)
@@ -61,26 +79,37 @@ class SlotForm(Form):
     def __init__(self, data: Any, hosts: QuerySet[Host]) -> None:
         super().__init__(data, auto_id="slot_%s")
         self._hosts = hosts
-        self.offer("host", host_search.ids_and_names(hosts))
+        self.set_choices("host", host_search.ids_and_names(hosts))
 
     def clean(self) -> None:
-        start, end = self.cleaned_data.get("start"), self.cleaned_data.get("end")
-        if start and end and not max(start, timezone.now()) < end <= start + _LONGEST:
-            self.add_error("end", f"It must be in the future, after the start, and within {_LONGEST.days} days of it.")
+        start = self.cleaned_data.get("start")
+        end = self.cleaned_data.get("end")
+        if not start or not end:
+            return
+        if end <= max(start, timezone.now()) or end > start + _LONGEST_SLOT:
+            message = f"It must be in the future, after the start, and within {_LONGEST_SLOT.days} days of it."
+            self.add_error("end", message)
 
-    def booking(self, *, is_hold: bool) -> dict[str, Any]:
-        """For the booking page. Edges that reach into time that is not free are drawn in."""
-        asked, now = self.cleaned_data, timezone.now().timestamp()
-        host = host_search.load_with_windows(self._hosts, asked["host"])
-        after_seconds = 0 if is_hold else GRACE_SECONDS + host.turnover_seconds
-        wanted = Span(max(now, asked["start"].timestamp()), asked["end"].timestamp())
-        cards = free_gpus.cards([host], Span(wanted.start, wanted.end + after_seconds))
-        cards = [card for card in cards if asked["gpu_model"] in ("", card.gpu.model)]
-        span = free_gpus.trimmed(cards, wanted, asked["gpus"], after_seconds) or wanted
-        exactly = {"when": "start_at", "moment": f"{timezone.localtime(instant(span.start)):%Y-%m-%dT%H:%M}"}
-        return {
-            **{name: asked[name] for name in ("host", "gpus", "gpu_model")},
-            **({"hold": "1"} if is_hold else {}),
-            **({} if span.start < now + _TO_FILL_IN_SECONDS else exactly),
-            "time_seconds": spell_duration(round(span.end - span.start)),
-        }
+    def booking_query(self, *, is_hold: bool) -> dict[str, Any]:
+        """Return the query that fills in the booking page for this slot."""
+        now = timezone.now().timestamp()
+        span = self._free_span(now, is_hold=is_hold)
+        query = {name: self.cleaned_data[name] for name in ("host", "gpus", "gpu_model")}
+        if is_hold:
+            query["hold"] = "1"
+        if span.start >= now + _SECONDS_TO_FILL_IN_FORM:
+            query["when"] = "start_at"
+            query["moment"] = f"{local_time.from_timestamp(span.start):%Y-%m-%dT%H:%M}"
+        query["time_seconds"] = spell_duration(round(span.end - span.start))
+        return query
+
+    def _free_span(self, now: float, *, is_hold: bool) -> Span:
+        """Shorten the slot where its ends reach into time that is not free. If none of it is free, leave it whole."""
+        slot = self.cleaned_data
+        host = host_search.load_with_windows(self._hosts, slot["host"])
+        wanted = Span(max(now, slot["start"].timestamp()), slot["end"].timestamp())
+        seconds_needed_after = 0 if is_hold else GRACE_SECONDS + host.turnover_seconds
+        cards = free_gpus.cards([host], Span(wanted.start, wanted.end + seconds_needed_after))
+        if slot["gpu_model"]:
+            cards = [card for card in cards if card.gpu.model == slot["gpu_model"]]
+        return free_gpus.trimmed(cards, wanted, slot["gpus"], seconds_needed_after) or wanted

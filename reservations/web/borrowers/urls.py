@@ -1,3 +1,5 @@
+"""The addresses of the borrowers' pages."""
+
 from django.urls import path, re_path
 
 from reservations.web.borrowers import booking, home, results, tasks, timeline
@@ -5,8 +7,8 @@ from reservations.web.borrowers import booking, home, results, tasks, timeline
 urlpatterns = [
     path("", home.home, name="home"),
     path("timeline/", timeline.timeline, name="timeline"),
-    path("timeline/rows/", timeline.rows, name="timeline_rows"),
-    path("timeline/slot/", timeline.slot, name="timeline_slot"),
+    path("timeline/rows/", timeline.calendar_data, name="timeline_rows"),
+    path("timeline/slot/", timeline.choose_slot, name="timeline_slot"),
     path("book/", booking.book, name="book"),
     path("book/quote/", booking.quote, name="quote"),
     path("uploads/", booking.begin_upload, name="uploads"),

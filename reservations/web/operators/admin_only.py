@@ -1,3 +1,5 @@
+"""A decorator for the pages that only admins may see."""
+
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -11,6 +13,8 @@ View = Callable[..., HttpResponseBase]
 
 
 def for_admins(view: View) -> View:
+    """Ask a visitor to sign in, and answer 404 to a user who is not an admin."""
+
     @login_required
     @wraps(view)
     def guarded(request: HttpRequest, **arguments: Any) -> HttpResponseBase:

@@ -1,4 +1,4 @@
-"""Demand against its envelope, and whether the learned model is in use."""
+"""The Demand page: real demand against its forecast envelope, and whether the learned model is in use."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -17,38 +17,68 @@ from reservations.services.planning import demand
 from reservations.services.prediction import learned_model
 from reservations.web.operators.admin_only import for_admins
 
-_SHOWN, _RATE_HOURS = timedelta(weeks=2), 168
-_UNITS = {"gpus": 1, "cpus": 1, "memory_gib": 1024}
+_SHOWN_PERIOD = timedelta(weeks=2)
+_HOURS_IN_A_WEEK = 7 * 24
+_MIB_IN_A_GIB = 1024
+
+# These are the positions of the resources in an hour's demand and in its envelope.
+_GPUS = 0
+_CPUS = 1
+_MEMORY_MIB = 2
 
 
 @for_admins
-def record(request: HttpRequest) -> HttpResponse:
+def demand_report(request: HttpRequest) -> HttpResponse:
     now = timezone.now()
-    hours = site_figures.measured_demand_since(now - _SHOWN)
-    score = demand.score(hours, demand.capacity(fleet_cache.fleet(now)))
+    hours = site_figures.measured_demand_since(now - _SHOWN_PERIOD)
+    capacity = demand.capacity(fleet_cache.fleet(now))
+    score = demand.score(hours, capacity)
     context = {
         "hour": demand.current(now),
         "score": score,
         "risk": settings.STANDBY_RISK,
-        "explanation": score and explain(score, settings.STANDBY_RISK),
+        "explanation": explain(score, settings.STANDBY_RISK) if score else None,
         "hours_needed": MIN_HOURS,
-        "over_time": hours and _charts(hours),
+        "over_time": _chart_data(hours) if hours else None,
         "learned": learned_model.status(),
     }
     return render(request, "web/operators/demand.html", context)
 
 
-def _charts(hours: Sequence[HourOfDemand]) -> dict[str, object]:
-    def amounts(n: int, unit: int) -> list[list[float | None]]:
-        real = [hour.demand and round(hour.demand[n] / unit, 1) for hour in hours]
-        return [real, [None if hour.fallback else round(hour.envelope[n] / unit, 1) for hour in hours]]
-
-    missed = [not hour.fallback and any(breaches(np.array(hour.demand), np.array(hour.envelope))) for hour in hours]
-    first = sum(hour.fallback == Fallback.SHORT_HISTORY for hour in hours)
-    weeks = (missed[max(first, n - _RATE_HOURS) : n] for n in range(1, len(hours) + 1))
-    rates = [round(100 * week.count(True) / len(week), 1) if week else None for week in weeks]
+def _chart_data(hours: Sequence[HourOfDemand]) -> dict[str, object]:
+    allowed_percents = [100 * settings.STANDBY_RISK for _ in hours]
     return {
         "times": [hour.at.timestamp() for hour in hours],
-        "violations": [rates, [100 * settings.STANDBY_RISK] * len(hours)],
-        **{name: amounts(n, unit) for n, (name, unit) in enumerate(_UNITS.items())},
+        "violations": [_violation_percents(hours), allowed_percents],
+        "gpus": _demand_and_envelope(hours, _GPUS),
+        "cpus": _demand_and_envelope(hours, _CPUS),
+        "memory_gib": _demand_and_envelope(hours, _MEMORY_MIB, divisor=_MIB_IN_A_GIB),
     }
+
+
+def _demand_and_envelope(hours: Sequence[HourOfDemand], resource: int, divisor: int = 1) -> list[list[float | None]]:
+    """Return the two lines of one resource's chart. The envelope has a gap where it was not in use."""
+    demand_line = [round(hour.demand[resource] / divisor, 1) if hour.demand else None for hour in hours]
+    envelope_line = [None if hour.fallback else round(hour.envelope[resource] / divisor, 1) for hour in hours]
+    return [demand_line, envelope_line]
+
+
+def _violation_percents(hours: Sequence[HourOfDemand]) -> list[float | None]:
+    """For each hour, return how often demand passed the envelope in the week up to it.
+
+    The first hours, whose history was too short for an envelope, do not count.
+    """
+    violations = [_is_violation(hour) for hour in hours]
+    first_counted = sum(hour.fallback == Fallback.SHORT_HISTORY for hour in hours)
+    percents = []
+    for end in range(1, len(hours) + 1):
+        start = max(first_counted, end - _HOURS_IN_A_WEEK)
+        week = violations[start:end]
+        percents.append(round(100 * week.count(True) / len(week), 1) if week else None)
+    return percents
+
+
+def _is_violation(hour: HourOfDemand) -> bool:
+    if hour.fallback:
+        return False
+    return any(breaches(np.array(hour.demand), np.array(hour.envelope)))

@@ -1,4 +1,4 @@
-"""Whether the workers are at work, and what is waiting for them."""
+"""The Health page: whether the workers are running, and what is waiting for them."""
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
@@ -9,6 +9,8 @@ from reservations.services.accounting import site_figures
 from reservations.services.base import liveness
 from reservations.services.base.health import check
 from reservations.web.operators.admin_only import for_admins
+
+_SHOWN_FAILING_DELIVERIES = 5
 
 
 @for_admins
@@ -27,7 +29,7 @@ def health(request: HttpRequest) -> HttpResponse:
         "agent_version": agent_version(),
         "with_old_agent": site_figures.hosts_with_old_agent(),
         "unsent_count": site_figures.count_unsent_messages(),
-        "failing": site_figures.failing_deliveries()[:5],
+        "failing": site_figures.failing_deliveries()[:_SHOWN_FAILING_DELIVERIES],
         "sends_mail": bool(settings.MAIL_SERVER),
     }
     return render(request, "web/operators/health.html", context)

@@ -1,4 +1,4 @@
-"""Inviting people, from the page of all people or from a team's."""
+"""The page for inviting people, to the site or to a team."""
 
 from django import forms
 from django.conf import settings
@@ -10,10 +10,12 @@ from django.views.decorators.http import require_POST
 
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.hosts import server_url
+from reservations.api.links import server_url
 from reservations.models import Team
 from reservations.services.people import directory, invitations
 from reservations.web.forms import Form, posted
+
+_SHOWN_INVITATIONS = 100
 
 
 class InvitationForm(Form):
@@ -23,28 +25,35 @@ class InvitationForm(Form):
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(posted(request), initial={"team": request.GET.get("team")})
-        user, field = user_of(request), self.fields["team"]
-        assert isinstance(field, forms.ModelChoiceField)
-        field.queryset = directory.sort_teams(access.managed_teams(user))
+        user = user_of(request)
+        team_field = self.fields["team"]
+        assert isinstance(team_field, forms.ModelChoiceField)
+        team_field.queryset = directory.sort_teams(access.managed_teams(user))
         if not user.is_superuser:
-            field.empty_label = None
+            team_field.empty_label = None
             del self.fields["may_lend"]
 
 
 @login_required
 @never_cache
 def invite(request: HttpRequest) -> HttpResponse:
-    form, made = InvitationForm(request), {}
+    user = user_of(request)
+    form = InvitationForm(request)
+    context: dict[str, object] = {"form": form}
     if form.is_valid():
         with form.showing_refusals():
-            invitation, path = invitations.invite(user_of(request), **form.cleaned_data)
-            made = {"made": invitation, "link": server_url(request) + path, "is_mailed": bool(settings.MAIL_SERVER)}
-    pending = access.invitations(user_of(request))[:100]
-    return render(request, "web/operators/invitations.html", {"form": form, "pending": pending, **made})
+            invitation, path = invitations.invite(user, **form.cleaned_data)
+            context["new_invitation"] = invitation
+            context["link"] = server_url(request) + path
+            context["is_mailed"] = bool(settings.MAIL_SERVER)
+    context["pending"] = access.invitations(user)[:_SHOWN_INVITATIONS]
+    return render(request, "web/operators/invitations.html", context)
 
 
 @login_required
 @require_POST
 def withdraw(request: HttpRequest, pk: str) -> HttpResponse:
-    invitations.withdraw(user_of(request), get_object_or_404(access.invitations(user_of(request)), pk=pk))
+    user = user_of(request)
+    invitation = get_object_or_404(access.invitations(user), pk=pk)
+    invitations.withdraw(user, invitation)
     return redirect("invite")

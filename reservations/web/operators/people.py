@@ -1,4 +1,4 @@
-"""Accounts, and who has done what."""
+"""The admins' pages of accounts, and the audit trail."""
 
 from django import forms
 from django.contrib import messages
@@ -8,10 +8,10 @@ from django.views.decorators.cache import never_cache
 
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.hosts import server_url
+from reservations.api.links import server_url
 from reservations.services.people import accounts, closing, directory
 from reservations.services.quotas import quota_rules
-from reservations.web.forms import Form
+from reservations.web.forms import MAX_SEARCH_LENGTH, Form
 from reservations.web.operators.admin_only import for_admins
 from reservations.web.paging import Page
 
@@ -30,31 +30,37 @@ class PersonForm(Form):
 
 @for_admins
 def people(request: HttpRequest) -> HttpResponse:
-    words = request.GET.get("q", "").strip()[:200]
-    found = directory.search_users(access.users_with_teams(user_of(request)), words)
-    page = Page(request, found, _PAGE_SIZE)
-    return render(request, "web/operators/people.html", {"page": page})
+    users = directory.search_users(access.users_with_teams(user_of(request)), _search_text(request))
+    return render(request, "web/operators/people.html", {"page": Page(request, users, _PAGE_SIZE)})
 
 
 @for_admins
 @never_cache
 def person(request: HttpRequest, pk: int) -> HttpResponse:
-    actor, user, link = user_of(request), get_object_or_404(access.users(user_of(request)), pk=pk), ""
+    """Show an account. A POST saves it, or makes a link with which its user can set a new password."""
+    actor = user_of(request)
+    user = get_object_or_404(access.users(actor), pk=pk)
     initial = {name: getattr(user, name) for name in PersonForm.base_fields}
     form = PersonForm(request.POST if "save" in request.POST else None, initial=initial)
     if form.is_valid():
         with form.showing_refusals():
             changes = {name: form.cleaned_data[name] for name in form.changed_data}
-            closing.clear(actor, accounts.update(actor, user, **changes))
+            changed_user = accounts.update(actor, user, **changes)
+            closing.clear(actor, changed_user)
             messages.success(request, f"The account of {user} is saved.")
             return redirect("people")
+    password_link = ""
     if "password" in request.POST:
-        link = server_url(request) + accounts.make_password_link(actor, user)
-    context = {"person": user, "form": form, "link": link, "standings": quota_rules.standings(user)}
+        password_link = server_url(request) + accounts.make_password_link(actor, user)
+    context = {"person": user, "form": form, "link": password_link, "standings": quota_rules.standings(user)}
     return render(request, "web/operators/person.html", context)
 
 
 @for_admins
 def audit(request: HttpRequest) -> HttpResponse:
-    deeds = access.audit_events(user_of(request), request.GET.get("q", "").strip()[:200])
-    return render(request, "web/operators/audit.html", {"page": Page(request, deeds, _PAGE_SIZE)})
+    events = access.audit_events(user_of(request), actor_name=_search_text(request))
+    return render(request, "web/operators/audit.html", {"page": Page(request, events, _PAGE_SIZE)})
+
+
+def _search_text(request: HttpRequest) -> str:
+    return request.GET.get("q", "").strip()[:MAX_SEARCH_LENGTH]

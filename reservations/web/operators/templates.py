@@ -1,4 +1,4 @@
-"""Writing templates."""
+"""The pages on which admins write task templates."""
 
 from django import forms
 from django.contrib import messages
@@ -12,7 +12,7 @@ from reservations.services.tasks import site_templates, templates
 from reservations.web.forms import posted
 from reservations.web.operators.admin_only import for_admins
 
-_EXAMPLE = """title = "Say hello"
+_EXAMPLE_DEFINITION = """title = "Say hello"
 description = "What a borrower reads in the gallery."
 command = ["python", "{script}", "--times={times}"]
 work_units = "times"
@@ -22,6 +22,7 @@ type = "integer"
 label = "How often"
 default = 3
 """
+_EXAMPLE_SCRIPT = "print('hello')\n"
 
 
 class TemplateForm(forms.ModelForm):
@@ -32,33 +33,42 @@ class TemplateForm(forms.ModelForm):
         error_messages = {"name": {"invalid": "Use letters, digits, - and _ alone."}}
 
     def clean_name(self) -> str:
-        if (name := str(self.cleaned_data["name"])) != self.initial.get("name") and name in templates.available():
+        name = str(self.cleaned_data["name"])
+        is_new_name = name != self.initial.get("name")
+        if is_new_name and name in templates.available():
             raise forms.ValidationError("A template has that name. To change it, open it from the list.")
         return name
 
 
 @for_admins
 def template_list(request: HttpRequest) -> HttpResponse:
-    own = site_templates.site_template_names()
-    rows = [(template, name in own) for name, template in templates.available().items()]
+    site_names = site_templates.site_template_names()
+    rows = [(template, name in site_names) for name, template in templates.available().items()]
     return render(request, "web/operators/templates.html", {"rows": rows})
 
 
 @for_admins
 def edit(request: HttpRequest, name: str = "") -> HttpResponse:
-    """Saving a shipped one makes a copy, which takes its place."""
-    row = site_templates.find_site_template(name)
-    if row and "delete" in request.POST:
-        templates.delete(user_of(request), row)
+    """Write, change or delete a template. Saving a shipped one makes a copy, which takes its place."""
+    stored_template = site_templates.find_site_template(name)
+    if stored_template and "delete" in request.POST:
+        templates.delete(user_of(request), stored_template)
         messages.success(request, f"The template {name} is deleted.")
         return redirect("templates")
-    if row is None:
-        if (texts := definitions.shipped_texts().get(name) if name else (_EXAMPLE, "print('hello')\n")) is None:
-            raise Http404
-        row = SiteTemplate(name=name, definition=texts[0], script=texts[1])
-    form = TemplateForm(posted(request), instance=row)
+    form = TemplateForm(posted(request), instance=stored_template or _new_template(name))
     if form.is_valid():
         templates.save(user_of(request), form.instance)
         messages.success(request, f"The template {form.instance} is saved.")
         return redirect("templates")
     return render(request, "web/operators/template.html", {"form": form, "name": name})
+
+
+def _new_template(name: str) -> SiteTemplate:
+    """Return an unsaved copy of the shipped template with this name. With no name, return an example."""
+    if not name:
+        return SiteTemplate(definition=_EXAMPLE_DEFINITION, script=_EXAMPLE_SCRIPT)
+    texts = definitions.shipped_texts().get(name)
+    if texts is None:
+        raise Http404
+    definition, script = texts
+    return SiteTemplate(name=name, definition=definition, script=script)

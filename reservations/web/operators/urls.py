@@ -1,11 +1,13 @@
+"""The addresses of the operators' pages."""
+
 from django.urls import path
 
 from reservations.web.operators import demand, health, invitations, people, predictor, quotas, teams, templates
 
 urlpatterns = [
     path("health/", health.health, name="health"),
-    path("predictor/", predictor.record, name="predictor"),
-    path("demand/", demand.record, name="demand"),
+    path("predictor/", predictor.accuracy_report, name="predictor"),
+    path("demand/", demand.demand_report, name="demand"),
     path("people/", people.people, name="people"),
     path("people/<int:pk>/", people.person, name="person"),
     path("audit/", people.audit, name="audit"),

@@ -1,8 +1,9 @@
-"""All of an owner's hosts at a glance."""
+"""The dashboard, which shows all of an owner's hosts at a glance, and the export of their use."""
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, time, timedelta
+from datetime import datetime, timedelta
+from itertools import chain
 
 from django import forms
 from django.contrib.auth.decorators import login_required
@@ -17,15 +18,19 @@ from reservations.api.authentication import user_of
 from reservations.models import Host
 from reservations.services.accounting import daily_totals, statements, telemetry
 from reservations.services.hosts import host_records, host_search, window_suggestions
-from reservations.web import drawings
+from reservations.web import drawings, local_time
 from reservations.web.filters import when
 from reservations.web.forms import Form
 from reservations.web.owners import gpu_states
 from reservations.web.paging import Page
 
 _HOSTS_ON_A_PAGE = 25
-_PERIODS = {"7": "7 days", "30": "30 days"}
-_CONFLICTS_WITHIN = timedelta(days=1)
+_MAX_HOST_NAME_LENGTH = 64
+_PERIOD_LABELS = {"7": "7 days", "30": "30 days"}
+_DEFAULT_PERIOD = "7"
+_CONFLICTS_ARE_SHOWN_FOR = timedelta(days=1)
+_SHOWN_CONFLICTS = 5
+_SHOWN_SUGGESTIONS = 5
 
 
 class ExportForm(Form):
@@ -38,43 +43,67 @@ class ExportForm(Form):
     )
 
     def clean(self) -> None:
-        first, last = self.cleaned_data.get("first"), self.cleaned_data.get("last")
-        if first and last and not (first <= last and first.year >= 2000 and last.year < 2100):
+        first = self.cleaned_data.get("first")
+        last = self.cleaned_data.get("last")
+        if not first or not last:
+            return
+        if last < first or first.year < 2000 or last.year >= 2100:
             self.add_error("last", "Both days must be in this century, and this one not before the other.")
 
 
 @login_required
 def dashboard(request: HttpRequest) -> HttpResponse:
-    managed = host_search.with_windows(access.managed_hosts(user_of(request)))
-    page = Page(request, host_search.search_by_name(managed, request.GET.get("q", "")[:64]), _HOSTS_ON_A_PAGE)
-    now, hosts = timezone.now(), page.rows
-    period = request.GET["days"] if request.GET.get("days") in _PERIODS else "7"
-    days = daily_totals.by_day(hosts, timezone.localdate(now) - timedelta(days=int(period) - 1), now)
-    top, columns = drawings.use_columns(days)
-    states = gpu_states.of(hosts, now)
-    recent = host_records.conflicts_since(managed, now - _CONFLICTS_WITHIN)
+    """Show a page of hosts. Alerts and conflicts cover all of the owner's hosts, on whichever page they are."""
+    all_hosts = host_search.with_windows(access.managed_hosts(user_of(request)))
+    search_text = request.GET.get("q", "")[:_MAX_HOST_NAME_LENGTH]
+    page = Page(request, host_search.search_by_name(all_hosts, search_text), _HOSTS_ON_A_PAGE)
+    hosts = page.rows
+    now = timezone.now()
+    conflicts = host_records.conflicts_since(all_hosts, now - _CONFLICTS_ARE_SHOWN_FOR)
     context = {
-        "hosts": states.items(),
         "page": page,
-        "is_part": page.has_next or page.number > 1 or bool(request.GET.get("q")),
-        "first_host": next(iter(hosts), None),
-        "counts": Counter(state.kind for row in states.values() for state in row),
-        "is_simulated": any(gpu.simulated for host in hosts for gpu in host.gpus.all()),
-        "alerts": list(_alerts(managed)),
-        "conflicts": recent[:5],
-        "suggestions": window_suggestions.suggestions(hosts, now)[:5],
-        "periods": _PERIODS.items(),
-        "period": period,
-        "total": sum(days.values(), daily_totals.Total()),
-        "top": top,
-        "columns": columns,
+        "is_partial_list": page.has_next or page.number > 1 or bool(search_text),
+        "first_host": hosts[0] if hosts else None,
+        **_use_context(request, hosts, now),
+        **_gpu_context(hosts, now),
+        "alerts": list(_alerts(all_hosts)),
+        "conflicts": conflicts[:_SHOWN_CONFLICTS],
+        "suggestions": window_suggestions.suggestions(hosts, now)[:_SHOWN_SUGGESTIONS],
         "spans": list(telemetry.SPANS),
     }
     return render(request, "web/owners/dashboard.html", context)
 
 
+def _use_context(request: HttpRequest, hosts: list[Host], now: datetime) -> dict[str, object]:
+    """Return the figures and the chart of the hosts' use in the chosen period."""
+    period = request.GET.get("days", "")
+    if period not in _PERIOD_LABELS:
+        period = _DEFAULT_PERIOD
+    first_day = timezone.localdate(now) - timedelta(days=int(period) - 1)
+    totals_by_day = daily_totals.by_day(hosts, first_day, now)
+    top_gpu_seconds, columns = drawings.use_columns(totals_by_day)
+    return {
+        "periods": _PERIOD_LABELS.items(),
+        "period": period,
+        "total": sum(totals_by_day.values(), daily_totals.Total()),
+        "top": top_gpu_seconds,
+        "columns": columns,
+    }
+
+
+def _gpu_context(hosts: list[Host], now: datetime) -> dict[str, object]:
+    """Return what each GPU is doing, and how many are doing what."""
+    states_by_host = gpu_states.load_states(hosts, now)
+    all_states = list(chain.from_iterable(states_by_host.values()))
+    return {
+        "hosts": states_by_host.items(),
+        "counts": Counter(state.kind for state in all_states),
+        "is_simulated": any(state.gpu.simulated for state in all_states),
+    }
+
+
 def _alerts(hosts: QuerySet[Host]) -> Iterator[tuple[Host, str]]:
-    """What is wrong now, on any page."""
+    """Yield a host and a sentence for each thing that is wrong now."""
     for host in host_search.with_problems(hosts)[:_HOSTS_ON_A_PAGE]:
         if host.status == "offline":
             yield host, f"It is offline. Its agent was last heard {when(host.seen_at)}."
@@ -84,7 +113,8 @@ def _alerts(hosts: QuerySet[Host]) -> Iterator[tuple[Host, str]]:
             yield host, "The disk with the agent's state folder is nearly full."
         for gpu in host.gpus.all():
             if gpu.is_broken:
-                yield host, f"GPU {gpu.index} is not lent. {gpu.fault or f'{gpu.get_status_display()}.'}"
+                cause = gpu.fault or f"{gpu.get_status_display()}."
+                yield host, f"GPU {gpu.index} is not lent. {cause}"
 
 
 @login_required
@@ -93,8 +123,10 @@ def export(request: HttpRequest) -> HttpResponseBase:
     form = ExportForm(request.GET or None, initial={"first": today.replace(day=1), "last": today, "by": ["team"]})
     if not form.is_valid():
         return render(request, "web/owners/export.html", {"form": form})
-    first, last, by = (form.cleaned_data[name] for name in ("first", "last", "by"))
-    start, end = (timezone.make_aware(datetime.combine(day, time())) for day in (first, last + timedelta(days=1)))
-    by = list(dict.fromkeys(by))
-    lines = statements.as_sheet(by, statements.statement(user_of(request), by, start, end, as_lender=True))
-    return downloads.sheet(lines, f"usage {first} to {last}.csv")
+    first_day = form.cleaned_data["first"]
+    last_day = form.cleaned_data["last"]
+    groupings = list(dict.fromkeys(form.cleaned_data["by"]))  # This drops repeats, and keeps the order.
+    start = local_time.start_of_day(first_day)
+    end = local_time.start_of_day(last_day + timedelta(days=1))
+    rows = statements.statement(user_of(request), groupings, start, end, as_lender=True)
+    return downloads.csv_file(statements.as_sheet(groupings, rows), f"usage {first_day} to {last_day}.csv")

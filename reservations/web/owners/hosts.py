@@ -1,7 +1,6 @@
-"""Hosts, as their owners and their borrowers see them."""
+"""The pages of hosts, as their owners and their borrowers see them."""
 
-from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.contrib.auth.decorators import login_required
@@ -11,7 +10,7 @@ from django.utils import timezone
 
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import Host, Task
+from reservations.models import Host
 from reservations.services.accounting import telemetry
 from reservations.services.hosts import host_records, host_search
 from reservations.services.lent_time import availability
@@ -19,56 +18,55 @@ from reservations.web import charts
 from reservations.web.owners import gpu_states, lent_calendar
 from reservations.web.paging import Page
 
-_SHOWN_AHEAD = timedelta(days=14)
 _PAGE_SIZE = 25
+_LOOK_AHEAD = timedelta(days=14)
+_SHOWN_RESERVATIONS = 15
+_SHOWN_EVENTS = 10
 
 
-def managed(request: HttpRequest, pk: str) -> Host:
+def get_managed_host_or_404(request: HttpRequest, pk: str) -> Host:
     return get_object_or_404(access.managed_hosts(user_of(request)), pk=pk)
-
-
-def is_agreed(request: HttpRequest, affected: Sequence[Task]) -> bool:
-    """The owner has been shown every task that the change would affect."""
-    return {task.pk for task in affected} <= set(request.POST.getlist("seen"))
-
-
-def ask(request: HttpRequest, host: Host, affected: Sequence[Task], action: str) -> HttpResponse:
-    """A page that sends the same request again."""
-    posted = [(name, value) for name, values in request.POST.lists() for value in values]
-    context = {"host": host, "affected": affected, "action": action, "posted": posted}
-    return render(request, "web/owners/confirm.html", context)
 
 
 @login_required
 def host_list(request: HttpRequest) -> HttpResponse:
+    hosts = host_search.with_windows(access.hosts(user_of(request)))
+    page = Page(request, hosts, _PAGE_SIZE)
     now = timezone.now()
-    page = Page(request, host_search.with_windows(access.hosts(user_of(request))), _PAGE_SIZE)
-    rows = [(host, next(iter(availability.stretches(host, now, now + _SHOWN_AHEAD)), None)) for host in page]
+    rows = [(host, _next_stretch(host, now)) for host in page]
     return render(request, "web/owners/hosts.html", {"page": page, "rows": rows})
+
+
+def _next_stretch(host: Host, now: datetime) -> availability.Stretch | None:
+    stretches = availability.stretches(host, now, now + _LOOK_AHEAD)
+    return stretches[0] if stretches else None
 
 
 @login_required
 def detail(request: HttpRequest, pk: str) -> HttpResponse:
     user = user_of(request)
     host = get_object_or_404(host_search.with_windows(access.hosts(user)), pk=pk)
+    is_manager = access.manages(user, host)
     context: dict[str, Any] = {
         "host": host,
-        "outlook": lent_calendar.of(host),
-        "is_visitor": not access.manages(user, host),
+        "lent_calendar": lent_calendar.build_calendar(host),
+        "is_visitor": not is_manager,
     }
-    if not context["is_visitor"]:
+    if is_manager:
         context |= {
-            "states": gpu_states.of([host], timezone.now())[host],
+            "states": gpu_states.load_states([host], timezone.now())[host],
             "spans": list(telemetry.SPANS),
-            "uses": host_records.current_and_coming_reservations(host)[:15],
-            "events": host_records.events(host)[:10],
+            "uses": host_records.current_and_coming_reservations(host)[:_SHOWN_RESERVATIONS],
+            "events": host_records.events(host)[:_SHOWN_EVENTS],
         }
     return render(request, "web/owners/host.html", context)
 
 
 @login_required
 def readings(request: HttpRequest, pk: str) -> JsonResponse:
-    host, now = managed(request, pk), timezone.now()
-    if (span := telemetry.SPANS.get(request.GET.get("span", "hour"))) is None:
+    host = get_managed_host_or_404(request, pk)
+    period = telemetry.SPANS.get(request.GET.get("span", "hour"))
+    if period is None:
         raise Http404
-    return charts.readings(list(host.gpus.all()), now - span, now)
+    now = timezone.now()
+    return charts.readings_response(list(host.gpus.all()), now - period, now)

@@ -1,4 +1,7 @@
-"""Publishing windows. A change is saved from its preview, so its owner has always seen what it does."""
+"""The pages for publishing windows.
+
+A change is saved from its preview, so the owner has always seen what it does.
+"""
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
@@ -9,14 +12,16 @@ from django.views.decorators.http import require_POST
 from gputide.core.instants import WEEKDAYS
 from reservations import access
 from reservations.api.authentication import user_of
+from reservations.models import Host
 from reservations.services.attempts import displacement
 from reservations.services.base.errors import Refused
 from reservations.services.hosts import host_records, window_suggestions, windows
 from reservations.web.owners import lent_calendar
-from reservations.web.owners.hosts import ask, is_agreed, managed
+from reservations.web.owners.confirmation import ask_to_confirm, is_confirmed
+from reservations.web.owners.hosts import get_managed_host_or_404
 from reservations.web.owners.lending_forms import WindowForm
 
-_PRESETS = {
+_PRESET_HOURS = {
     "Nights and weekends": "Mon-Sun 19:00-08:00; Sat-Sun",
     "Nights": "Mon-Sun 19:00-08:00",
     "Always": "always",
@@ -26,26 +31,40 @@ _PRESETS = {
 
 @login_required
 def lend(request: HttpRequest, pk: str, form_class: type[WindowForm]) -> HttpResponse:
-    """A POST is answered with the preview alone, so the form stays as it was typed, with its file."""
-    host = managed(request, pk)
+    """Show the form. A POST is answered with only the preview, so that the form keeps its text and its file."""
+    host = get_managed_host_or_404(request, pk)
     form = form_class(request, host)
-    context: dict[str, object] = {"host": host, "form": form}
     if not form.is_bound:
-        numbers = {gpu.uuid: str(gpu.index) for gpu in host.gpus.all()}
-        rows = [(w, ", ".join(map(numbers.__getitem__, w.gpu_uuids or ()))) for w in host_records.windows(host)]
-        grid = {"weekdays": WEEKDAYS, "hours": range(24), "presets": _PRESETS.items()}
-        return render(request, "web/owners/lending.html", context | grid | {"windows": rows})
+        return _render_form_page(request, host, form)
+    context: dict[str, object] = {"host": host, "form": form}
     if form.is_valid():
         with form.showing_refusals():
-            change = form.prepare()
-            with displacement.changing(pk, dry_run=True) as changed:
-                affected = change()
-                context |= {"affected": affected, "outlook": lent_calendar.of(changed, form.first_day)}
-            if "save" in request.POST and is_agreed(request, affected):
-                change()
+            apply_change = form.prepare_change()
+            with displacement.changing(pk, dry_run=True) as changed_host:
+                affected = apply_change()
+                context["affected"] = affected
+                context["lent_calendar"] = lent_calendar.build_calendar(changed_host, form.first_preview_day)
+            if "save" in request.POST and is_confirmed(request, affected):
+                apply_change()
                 messages.success(request, "Published.")
                 return HttpResponse(headers={"HX-Redirect": request.path})
     return render(request, "web/owners/lending_preview.html", context)
+
+
+def _render_form_page(request: HttpRequest, host: Host, form: WindowForm) -> HttpResponse:
+    published = [
+        (window, lent_calendar.describe_gpu_indices(host, window.gpu_uuids or []))
+        for window in host_records.windows(host)
+    ]
+    context = {
+        "host": host,
+        "form": form,
+        "weekdays": WEEKDAYS,
+        "hours": range(24),
+        "presets": _PRESET_HOURS.items(),
+        "windows": published,
+    }
+    return render(request, "web/owners/lending.html", context)
 
 
 @login_required
@@ -53,8 +72,9 @@ def lend(request: HttpRequest, pk: str, form_class: type[WindowForm]) -> HttpRes
 def delete_window(request: HttpRequest, pk: str) -> HttpResponse:
     user = user_of(request)
     window = get_object_or_404(access.windows(user), pk=pk)
-    if not is_agreed(request, affected := windows.delete(user, window, dry_run=True)):
-        return ask(request, window.host, affected, "Delete the window")
+    affected = windows.delete(user, window, dry_run=True)
+    if not is_confirmed(request, affected):
+        return ask_to_confirm(request, window.host, affected, "Delete the window")
     windows.delete(user, window)
     messages.success(request, "The window is deleted.")
     return redirect("lend_weekly", window.host_id)
@@ -63,9 +83,11 @@ def delete_window(request: HttpRequest, pk: str) -> HttpResponse:
 @login_required
 @require_POST
 def accept_suggestion(request: HttpRequest, pk: str) -> HttpResponse:
-    host = managed(request, pk)
+    host = get_managed_host_or_404(request, pk)
+    pattern = request.POST.get("pattern", "")
+    gpu_uuids = request.POST.getlist("gpu")
     try:
-        window_suggestions.accept(user_of(request), host, request.POST.get("pattern", ""), request.POST.getlist("gpu"))
+        window_suggestions.accept(user_of(request), host, pattern, gpu_uuids)
     except Refused as refusal:
         messages.error(request, str(refusal))
         return redirect("dashboard")

@@ -1,6 +1,6 @@
-"""The three ways to change a host's windows."""
+"""The three forms that change a host's windows: weekly hours, a single time, and a calendar."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import PurePath
@@ -11,69 +11,87 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from gputide.core.instants import parse_zone
-from gputide.core.weekly import parse_weekly, spell_weekly
+from gputide.core.weekly import WeeklyWindow, parse_weekly, spell_weekly
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
-from reservations.api.host_serializers import WindowBodySerializer
+from reservations.api.windows import WindowBodySerializer
 from reservations.models import Gpu, Host, Task, Window
 from reservations.services.hosts import host_records, windows
 from reservations.web.forms import Form, ParsedField, posted
 
 Change = Callable[[], list[Task]]
-"""It returns the tasks that it affects."""
+"""A function that changes a host's windows, and returns the tasks that this affects."""
 
-_KINDS = [(Window.Kind.BLACKOUT, "Black out: keep it for myself"), (Window.Kind.LEND, "Lend")]
+_KIND_CHOICES = [(Window.Kind.BLACKOUT, "Black out: keep it for myself"), (Window.Kind.LEND, "Lend")]
+_HOURS_IN_A_WEEK = 7 * 24
+_PREVIEW_LEAD = timedelta(days=3)
+_MAX_CALENDAR_NAME_LENGTH = 100
 
 
 class GpuChoiceForm(Form):
+    """A form with a checkbox for each GPU that a host reports."""
+
     gpu_uuids = forms.MultipleChoiceField(
         label="GPUs", widget=forms.CheckboxSelectMultiple, error_messages={"required": "Tick at least one."}
     )
 
     def __init__(self, request: HttpRequest, host: Host, data: Any = None) -> None:
-        self.request, self.host = request, host
-        self.present = {gpu.uuid: str(gpu) for gpu in host.gpus.all() if gpu.status != Gpu.Status.MISSING}
-        super().__init__(data or posted(request), request.FILES or None, initial={"gpu_uuids": list(self.present)})
-        self.offer("gpu_uuids", self.present.items())
-        self.fields["gpu_uuids"].required = bool(self.present)
+        self.request = request
+        self.host = host
+        self.present_gpus = {gpu.uuid: str(gpu) for gpu in host.gpus.all() if gpu.status != Gpu.Status.MISSING}
+        initial = {"gpu_uuids": list(self.present_gpus)}
+        super().__init__(data or posted(request), request.FILES or None, initial=initial)
+        self.set_choices("gpu_uuids", self.present_gpus.items())
+        self.fields["gpu_uuids"].required = bool(self.present_gpus)
 
     def clean_gpu_uuids(self) -> list[str] | None:
-        """None is all, and so includes cards that are added later."""
+        """Return None if every GPU is ticked. None stands for all GPUs, including those that are added later."""
         chosen: list[str] = self.cleaned_data["gpu_uuids"]
-        return None if set(chosen) == self.present.keys() else chosen
+        return None if set(chosen) == self.present_gpus.keys() else chosen
 
 
 class WindowForm(GpuChoiceForm):
     tab: str
-    first_day: date | None = None
-    """Of the weeks to preview."""
+    first_preview_day: date | None = None
+    """The day on which the preview begins. None is today."""
 
     timezone = ParsedField(parse_zone, label="Time zone", required=True, initial=timezone.get_current_timezone_name)
 
     def clean_gpu_uuids(self) -> list[str] | None:
-        """A card that is missing now was not offered to be ticked, and must not be lent when it comes back."""
-        chosen = self.cleaned_data["gpu_uuids"]
-        is_lent = self.data.get("kind", Window.Kind.LEND) == Window.Kind.LEND
-        return chosen if is_lent and chosen and len(chosen) < len(self.host.gpus.all()) else super().clean_gpu_uuids()
+        """Lend only the ticked GPUs if one is missing now. It had no checkbox, and must not be lent when it returns."""
+        chosen: list[str] = self.cleaned_data["gpu_uuids"]
+        is_lending = self.data.get("kind", Window.Kind.LEND) == Window.Kind.LEND
+        if is_lending and 0 < len(chosen) < len(self.host.gpus.all()):
+            return chosen
+        return super().clean_gpu_uuids()
 
-    def prepare(self) -> Change:
+    def prepare_change(self) -> Change:
+        """Check the windows that the form describes, and return the function that stores them."""
         raise NotImplementedError
 
-    @property
-    def _common(self) -> dict[str, Any]:
-        asked = self.cleaned_data
-        kind = asked.get("kind", Window.Kind.LEND)
-        return {"kind": kind, "timezone": asked["timezone"].key, "gpu_uuids": asked["gpu_uuids"]}
+    def _window_fields(self) -> dict[str, Any]:
+        """Return the fields that all of the form's windows share."""
+        return {
+            "kind": self.cleaned_data.get("kind", Window.Kind.LEND),
+            "timezone": self.cleaned_data["timezone"].key,
+            "gpu_uuids": self.cleaned_data["gpu_uuids"],
+        }
 
-    def _creating(self, times: list[dict[str, str]], replacing: list[Window]) -> Change:
-        drafts = [validated(WindowBodySerializer, self._common | each, self.request, partial=True) for each in times]
-        return lambda: windows.create(user_of(self.request), self.host, drafts, replacing=replacing)[1]
+    def _prepare_new_windows(self, window_times: list[dict[str, str]], *, replacing: list[Window]) -> Change:
+        bodies = [self._window_fields() | times for times in window_times]
+        new_windows = [validated(WindowBodySerializer, body, self.request, partial=True) for body in bodies]
+
+        def create_windows() -> list[Task]:
+            _, affected = windows.create(user_of(self.request), self.host, new_windows, replacing=replacing)
+            return affected
+
+        return create_windows
 
 
 class WeeklyForm(WindowForm):
     tab = "weekly"
     cells = ""
-    """For the grid: a 1 for each hour of the week that is lent."""
+    """The page's grid, with a character for each hour of the week: 1 if it is lent, and otherwise 0."""
 
     hours = forms.CharField(
         label="The same in words",
@@ -85,48 +103,73 @@ class WeeklyForm(WindowForm):
 
     def __init__(self, request: HttpRequest, host: Host) -> None:
         super().__init__(request, host)
-        self.earlier = [w for w in host_records.windows(host) if w.kind == Window.Kind.LEND and w.weekly]
-        if len({(window.timezone, str(window.gpu_uuids)) for window in self.earlier}) == 1:
-            first, hours = self.earlier[0], spell_weekly(filter(None, (window.weekly for window in self.earlier)))
-            self.initial = {"hours": hours, "timezone": first.timezone, "gpu_uuids": first.gpu_uuids or [*self.present]}
-        elif self.earlier:  # one grid cannot show them
-            self.initial = {**self.initial, "keep": True, "timezone": self.earlier[-1].timezone}
+        self.weekly_windows = [
+            window for window in host_records.windows(host) if window.kind == Window.Kind.LEND and window.weekly
+        ]
+        if self.weekly_windows:
+            self.initial = self._initial_from_windows()
 
-    def prepare(self) -> Change:
-        asked = self.cleaned_data
-        weekly = parse_weekly(asked["hours"], datetime.now(asked["timezone"]).date()) if asked["hours"] else []
-        self.cells = "".join("01"[any(window.covers(hour) for window in weekly)] for hour in range(7 * 24))
-        times = [{"start": w.start.isoformat(), "end": w.end.isoformat(), "rrule": w.rrule} for w in weekly]
-        self.replaced = [] if asked["keep"] else self.earlier
-        return self._creating(times, self.replaced)
+    def _initial_from_windows(self) -> dict[str, Any]:
+        """Show the present hours. If their zones or GPUs differ, one grid cannot show them, so offer to keep them."""
+        zones_and_gpus = {(window.timezone, str(window.gpu_uuids)) for window in self.weekly_windows}
+        if len(zones_and_gpus) > 1:
+            return {**self.initial, "keep": True, "timezone": self.weekly_windows[-1].timezone}
+        first_window = self.weekly_windows[0]
+        return {
+            "hours": spell_weekly(window.weekly for window in self.weekly_windows if window.weekly),
+            "timezone": first_window.timezone,
+            "gpu_uuids": first_window.gpu_uuids or list(self.present_gpus),
+        }
+
+    def prepare_change(self) -> Change:
+        hours_text = self.cleaned_data["hours"]
+        today = datetime.now(self.cleaned_data["timezone"]).date()
+        new_hours = parse_weekly(hours_text, today) if hours_text else []
+        self.cells = _grid_cells(new_hours)
+        self.replaced_windows = [] if self.cleaned_data["keep"] else self.weekly_windows
+        window_times = [
+            {"start": weekly.start.isoformat(), "end": weekly.end.isoformat(), "rrule": weekly.rrule}
+            for weekly in new_hours
+        ]
+        return self._prepare_new_windows(window_times, replacing=self.replaced_windows)
+
+
+def _grid_cells(weekly_hours: Sequence[WeeklyWindow]) -> str:
+    cells = []
+    for hour in range(_HOURS_IN_A_WEEK):
+        is_lent = any(weekly.covers(hour) for weekly in weekly_hours)
+        cells.append("1" if is_lent else "0")
+    return "".join(cells)
 
 
 class OnceForm(WindowForm):
     tab = "once"
 
-    kind = forms.ChoiceField(label="What for", choices=_KINDS)
-    # Wall-clock time in the window's zone, which need not be the viewer's.
+    kind = forms.ChoiceField(label="What for", choices=_KIND_CHOICES)
+    # These are wall-clock times in the window's zone, which need not be the viewer's.
     start = forms.CharField(label="From", widget=forms.TextInput({"type": "datetime-local"}))
     end = forms.CharField(label="Until", widget=forms.TextInput({"type": "datetime-local"}))
 
-    def prepare(self) -> Change:
-        change = self._creating([{name: self.cleaned_data[name] for name in ("start", "end")}], [])
-        self.first_day = datetime.fromisoformat(self.cleaned_data["start"]).date() - timedelta(days=3)
+    def prepare_change(self) -> Change:
+        times = {"start": self.cleaned_data["start"], "end": self.cleaned_data["end"]}
+        change = self._prepare_new_windows([times], replacing=[])
+        self.first_preview_day = datetime.fromisoformat(times["start"]).date() - _PREVIEW_LEAD
         return change
 
 
 class CalendarForm(WindowForm):
     tab = "calendar"
 
-    kind = forms.ChoiceField(label="What its events are for", choices=_KINDS)
+    kind = forms.ChoiceField(label="What its events are for", choices=_KIND_CHOICES)
     file = forms.FileField(
         label="Calendar",
         widget=forms.FileInput({"accept": ".ics,text/calendar"}),
         help_text="An .ics file. It replaces the last one with the same name.",
     )
 
-    def prepare(self) -> Change:
+    def prepare_change(self) -> Change:
         file = self.cleaned_data["file"]
-        window = windows.read_calendar(self.host, file.read(), calendar=PurePath(file.name).stem[:100], **self._common)
-        self.first_day = window.first_start.date() - timedelta(days=3)
+        name = PurePath(file.name).stem[:_MAX_CALENDAR_NAME_LENGTH]
+        window = windows.read_calendar(self.host, file.read(), calendar=name, **self._window_fields())
+        self.first_preview_day = window.first_start.date() - _PREVIEW_LEAD
         return partial(windows.import_calendar, user_of(self.request), window)

@@ -1,4 +1,4 @@
-"""Taking GPUs back, and watching them come free."""
+"""The pages for taking GPUs back, and for watching them become free."""
 
 from typing import Any
 
@@ -12,13 +12,13 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import ReclaimBodySerializer
-from reservations.models import Reclaim
+from reservations.models import Host, Reclaim
 from reservations.services.hosts import host_records, reclaims
-from reservations.web.forms import MomentField, duration_field, telling
-from reservations.web.owners.hosts import managed
+from reservations.web.forms import MomentField, duration_field, showing_outcome
+from reservations.web.owners.hosts import get_managed_host_or_404
 from reservations.web.owners.lending_forms import GpuChoiceForm
 
-_MODES = {
+_MODE_LABELS = {
     Reclaim.Mode.DRAIN: ("Let tasks finish", "Nothing new starts, and no work is lost."),
     Reclaim.Mode.NOTICE: ("Give notice", "Running tasks get time to save their work."),
     Reclaim.Mode.NOW: ("Stop now", "Running tasks are killed at once."),
@@ -32,41 +32,59 @@ class ReclaimForm(GpuChoiceForm):
         label="Keep them until", required=False, help_text="By default, the end of the current or coming lent stretch."
     )
 
-    def body(self) -> dict[str, Any]:
-        until = self.cleaned_data["until"]
-        fields = self.cleaned_data | {"until": until and until.isoformat()}
-        return {name: value for name, value in fields.items() if value is not None}
+    def api_body(self) -> dict[str, Any]:
+        body = {name: value for name, value in self.cleaned_data.items() if value is not None}
+        if "until" in body:
+            body["until"] = body["until"].isoformat()
+        return body
 
 
 @login_required
 def reclaim(request: HttpRequest, pk: str) -> HttpResponse:
-    """Everything but the confirming button shows a preview."""
-    user, host, effect = user_of(request), managed(request, pk), None
+    """Preview a reclaim. Only the confirming button carries it out."""
+    host = get_managed_host_or_404(request, pk)
     form = ReclaimForm(request, host)
     if not form.is_bound:
-        if earlier := host_records.find_reclaim(host, request.GET.get("of")):
-            gpus = [uuid for uuid in earlier.gpu_uuids if uuid in form.present]
-            form.initial = {"gpu_uuids": gpus, "until": earlier.until, "mode": Reclaim.Mode.NOW}
-        form = ReclaimForm(request, host, {name: form[name].value() for name in form.fields})
+        form = _bind_to_initial_values(request, host, form)
+    effect = None
     if form.is_valid():
         with form.showing_refusals():
-            body = validated(ReclaimBodySerializer, form.body() | {"dry_run": "confirmed" not in request.POST}, request)
-            effect = reclaims.reclaim(user, host, **body)
-            if not body["dry_run"]:
+            dry_run = "confirmed" not in request.POST
+            body = validated(ReclaimBodySerializer, form.api_body() | {"dry_run": dry_run}, request)
+            effect = reclaims.reclaim(user_of(request), host, **body)
+            if not dry_run:
                 return redirect("reclaim_progress", effect.reclaim.pk)
-    is_draining = form["mode"].value() == Reclaim.Mode.DRAIN
-    context = {"host": host, "form": form, "effect": effect, "modes": _MODES.items(), "is_draining": is_draining}
+    context = {
+        "host": host,
+        "form": form,
+        "effect": effect,
+        "modes": _MODE_LABELS.items(),
+        "is_draining": form["mode"].value() == Reclaim.Mode.DRAIN,
+    }
     return render(request, "web/owners/reclaim.html", context)
+
+
+def _bind_to_initial_values(request: HttpRequest, host: Host, form: ReclaimForm) -> ReclaimForm:
+    """Return a form that is filled in, so that the page opens with a preview.
+
+    With `?of`, it is filled in to stop the tasks on the GPUs of an earlier reclaim at once.
+    """
+    if earlier_reclaim := host_records.find_reclaim(host, request.GET.get("of")):
+        gpu_uuids = [uuid for uuid in earlier_reclaim.gpu_uuids if uuid in form.present_gpus]
+        form.initial = {"gpu_uuids": gpu_uuids, "until": earlier_reclaim.until, "mode": Reclaim.Mode.NOW}
+    values = {name: form[name].value() for name in form.fields}
+    return ReclaimForm(request, host, values)
 
 
 @login_required
 def progress(request: HttpRequest, pk: str) -> HttpResponse:
-    record = get_object_or_404(access.reclaims(user_of(request)), pk=pk)
+    shown_reclaim = get_object_or_404(access.reclaims(user_of(request)), pk=pk)
+    host = shown_reclaim.host
     context = {
-        "reclaim": record,
-        "host": record.host,
-        "is_in_force": record in record.host.current_reclaims,
-        "running": host_records.running_on_reclaimed_gpus(record),
+        "reclaim": shown_reclaim,
+        "host": host,
+        "is_in_force": shown_reclaim in host.current_reclaims,
+        "running": host_records.running_on_reclaimed_gpus(shown_reclaim),
     }
     return render(request, "web/owners/reclaim_progress.html", context)
 
@@ -74,6 +92,6 @@ def progress(request: HttpRequest, pk: str) -> HttpResponse:
 @login_required
 @require_POST
 def undo(request: HttpRequest, pk: str) -> HttpResponse:
-    with telling(request, "The host is lent again, as its windows say."):
-        reclaims.undo(user_of(request), managed(request, pk))
+    with showing_outcome(request, "The host is lent again, as its windows say."):
+        reclaims.undo(user_of(request), get_managed_host_or_404(request, pk))
     return redirect("dashboard")

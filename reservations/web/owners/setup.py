@@ -1,4 +1,4 @@
-"""Adding a host, what it offers and to whom, and removing it."""
+"""The pages for adding a host, connecting its agent, changing its settings and removing it."""
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
@@ -9,11 +9,12 @@ from django.views.decorators.cache import never_cache
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import HostBodySerializer
-from reservations.api.hosts import install_command, joining
+from reservations.api.links import install_command, join_instructions
 from reservations.models import Host
 from reservations.services.hosts import registration
 from reservations.web.forms import Form, posted
-from reservations.web.owners.hosts import ask, is_agreed, managed
+from reservations.web.owners.confirmation import ask_to_confirm, is_confirmed
+from reservations.web.owners.hosts import get_managed_host_or_404
 from reservations.web.owners.setup_forms import NameForm, SettingsForm
 
 
@@ -23,19 +24,20 @@ def add(request: HttpRequest) -> HttpResponse:
     form = NameForm(posted(request))
     if form.is_valid():
         with form.showing_refusals():
-            return _joining(
-                request,
-                *registration.add(user_of(request), **validated(HostBodySerializer, form.cleaned_data, request)),
-            )
+            body = validated(HostBodySerializer, form.cleaned_data, request)
+            host, token = registration.add(user_of(request), **body)
+            return _show_join_instructions(request, host, token)
     return render(request, "web/owners/add_host.html", {"form": form})
 
 
 @login_required
 @never_cache
 def agent(request: HttpRequest, pk: str) -> HttpResponse:
-    host = managed(request, pk)
+    """Show the state of the host's agent. A POST makes a new join token, or asks the agent for a self-test."""
+    host = get_managed_host_or_404(request, pk)
     if "rejoin" in request.POST:
-        return _joining(request, host, registration.renew_join_token(user_of(request), host))
+        token = registration.renew_join_token(user_of(request), host)
+        return _show_join_instructions(request, host, token)
     if request.method == "POST":
         registration.ask_for_self_test(user_of(request), host)
         return redirect("host_agent", pk)
@@ -43,21 +45,25 @@ def agent(request: HttpRequest, pk: str) -> HttpResponse:
     return render(request, "web/owners/agent.html", context)
 
 
-def _joining(request: HttpRequest, host: Host, token: str) -> HttpResponse:
+def _show_join_instructions(request: HttpRequest, host: Host, token: str) -> HttpResponse:
+    """Show how to join, and ask for a self-test, which the agent runs once it has joined."""
     registration.ask_for_self_test(user_of(request), host)
-    return render(request, "web/owners/agent.html", {"host": managed(request, host.pk), **joining(request, token)})
+    reloaded_host = get_managed_host_or_404(request, host.pk)
+    return render(request, "web/owners/agent.html", {"host": reloaded_host, **join_instructions(request, token)})
 
 
 @login_required
 def settings(request: HttpRequest, pk: str) -> HttpResponse:
-    user, host = user_of(request), managed(request, pk)
+    user = user_of(request)
+    host = get_managed_host_or_404(request, pk)
     form = SettingsForm(posted(request), user, host)
     if form.is_valid():
         with form.showing_refusals():
-            if changes := validated(HostBodySerializer, form.changes(), request, partial=True):
+            changes = validated(HostBodySerializer, form.api_body(), request, partial=True)
+            if changes:
                 _, affected = registration.update(user, host, dry_run=True, **changes)
-                if not is_agreed(request, affected):
-                    return ask(request, host, affected, "Save the settings")
+                if not is_confirmed(request, affected):
+                    return ask_to_confirm(request, host, affected, "Save the settings")
                 registration.update(user, host, **changes)
             messages.success(request, "The settings are saved.")
             return redirect("lend_weekly" if host.is_new else "host_settings", pk)
@@ -66,7 +72,8 @@ def settings(request: HttpRequest, pk: str) -> HttpResponse:
 
 @login_required
 def remove(request: HttpRequest, pk: str) -> HttpResponse:
-    host, form = managed(request, pk), Form(posted(request))
+    host = get_managed_host_or_404(request, pk)
+    form = Form(posted(request))
     if form.is_valid():
         with form.showing_refusals():
             registration.remove(user_of(request), host)

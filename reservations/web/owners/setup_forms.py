@@ -1,3 +1,5 @@
+"""The forms for a new host's name, and for a host's settings."""
+
 from typing import Any
 
 from django import forms
@@ -13,11 +15,16 @@ class NameForm(Form):
     name = forms.CharField(max_length=64, widget=forms.TextInput({"placeholder": "lab-1"}))
 
 
-def _accounts(text: str) -> dict[str, str]:
-    lines = [line.replace("=", " ").split() for line in text.splitlines() if line.strip()]
-    if wrong := next((words for words in lines if len(words) > 2), None):
-        raise InputError(f"{shown(' '.join(wrong))} is more than a username and a Unix account.")
-    return {words[0]: words[-1] for words in lines if words}
+def _parse_accounts(text: str) -> dict[str, str]:
+    """Read lines of `username = unix_account`. A name that stands alone is both."""
+    accounts = {}
+    for line in text.splitlines():
+        words = line.replace("=", " ").split()
+        if len(words) > 2:
+            raise InputError(f"{shown(' '.join(words))} is more than a username and a Unix account.")
+        if words:
+            accounts[words[0]] = words[-1]
+    return accounts
 
 
 class SettingsForm(NameForm):
@@ -32,7 +39,7 @@ class SettingsForm(NameForm):
     )
     holds = forms.BooleanField(label="Let people hold its GPUs and log in", required=False)
     accounts = ParsedField(
-        _accounts,
+        _parse_accounts,
         label="Who has an account on it",
         widget=forms.Textarea({"rows": 4, "placeholder": "ada = alovelace", "spellcheck": "false"}),
         help_text="On each line a username here, and their Unix account if that differs. You make the accounts.",
@@ -41,28 +48,39 @@ class SettingsForm(NameForm):
     no_show_seconds = duration_field(label="Release an unused hold after", required=True)
 
     def __init__(self, data: Any, user: User, host: Host) -> None:
-        self._accounts = {row.user.username: row.name for row in host.accounts.all()}
-        same = ("name", "turnover_seconds", "gpu_shares", "is_restricted", "holds", "ssh_address", "no_show_seconds")
-        initial = {name: getattr(host, name) for name in same} | {
+        self._old_accounts = {account.user.username: account.name for account in host.accounts.all()}
+        account_lines = [f"{username} = {name}" for username, name in sorted(self._old_accounts.items())]
+        initial = {
+            "name": host.name,
             "cpus": host.offered_cpus,
             "memory_mib": host.offered_memory_mib,
+            "turnover_seconds": host.turnover_seconds,
+            "gpu_shares": host.gpu_shares,
+            "is_restricted": host.is_restricted,
             "lent_to": [team.name for team in host.borrowers.all()],
-            "team": host.team and host.team.name,
-            "accounts": "\n".join(f"{username} = {name}" for username, name in sorted(self._accounts.items())),
+            "team": host.team.name if host.team else None,
+            "holds": host.holds,
+            "accounts": "\n".join(account_lines),
+            "ssh_address": host.ssh_address,
+            "no_show_seconds": host.no_show_seconds,
         }
         super().__init__(data, initial=initial)
         teams = list(directory.sort_teams(access.teams(user)))
-        self.offer("lent_to", [(team.name, team.name) for team in teams])
-        owning = [(team.name, team.name) for team in teams if access.leads(user, team) or team == host.team]
-        self.offer("team", [("", "None"), *owning])
+        self.set_choices("lent_to", [(team.name, team.name) for team in teams])
+        owner_choices = [(team.name, team.name) for team in teams if access.leads(user, team) or team == host.team]
+        self.set_choices("team", [("", "None"), *owner_choices])
         self.fields["ssh_address"].widget.attrs["placeholder"] = host.hostname
 
-    def changes(self) -> dict[str, Any]:
-        """For the API's body."""
-        given = self.cleaned_data | {"team": self.cleaned_data["team"] or None}
-        changes = {name: given[name] for name in self.changed_data if name != "is_restricted"}
-        if {"is_restricted", "lent_to"} & {*self.changed_data}:
-            changes["lent_to"] = given["lent_to"] if given["is_restricted"] else None
-        if "accounts" in changes:
-            changes["accounts"] = dict.fromkeys(self._accounts) | (given["accounts"] or {})
-        return changes
+    def api_body(self) -> dict[str, Any]:
+        """Return the fields that have changed, as the API would be sent them."""
+        values = self.cleaned_data
+        body = {name: values[name] for name in self.changed_data if name != "is_restricted"}
+        if "team" in body:
+            body["team"] = values["team"] or None
+        if "is_restricted" in self.changed_data or "lent_to" in self.changed_data:
+            body["lent_to"] = values["lent_to"] if values["is_restricted"] else None
+        if "accounts" in body:
+            # The API removes an account only if it is null, so the old ones are null unless they are listed again.
+            new_accounts = values["accounts"] or {}
+            body["accounts"] = dict.fromkeys(self._old_accounts) | new_accounts
+        return body

@@ -1,3 +1,5 @@
+"""The addresses of the owners' pages."""
+
 from django.urls import path
 
 from reservations.web.owners import dashboard, hosts, lending, reclaiming, setup
