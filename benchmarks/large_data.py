@@ -1,4 +1,4 @@
-"""The memory that it takes to send one large file and many small ones to a task, and to get as much back."""
+"""Measure the memory that it takes to send one large file or many small ones to a task, and to get as much back."""
 
 import argparse
 import os
@@ -7,47 +7,100 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from benchmarks.measuring import BYTES_PER_MB, peak_memory_by_pid, reset_peak_memory
 from tests.support.deployment import Site
 
 BLOCK_BYTES = 10**7
+SMALL_FILE_BYTES = 2000
+POLL_SECONDS = 0.1
 
 
-def resident(process: psutil.Process) -> Counter[int]:
-    """Its own and its descendants', by pid, in bytes. The kernel's high-water mark misses no peak."""
-    sizes: Counter[int] = Counter()
-    with suppress(psutil.Error):
-        for member in [process, *process.children(recursive=True)]:
-            with suppress(OSError, IndexError):
-                sizes[member.pid] = (
-                    int(Path(f"/proc/{member.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-                )
-    return sizes
+def write_large_file(folder: Path, *, gigabytes: float) -> None:
+    block_count = round(gigabytes * 10**9 / BLOCK_BYTES)
+    with (folder / "large").open("wb") as file:
+        for _ in range(block_count):
+            file.write(os.urandom(BLOCK_BYTES))
 
 
-def measure(site: Site, folder: Path, *arguments: str) -> str:
-    """Each process counts from what it had before. One that is new, such as the command itself, counts in full."""
-    services = {"server": site.server.popen.pid, "agent": site.hosts[0].agent.popen.pid}
-    for pid in services.values():
-        Path(f"/proc/{pid}/clear_refs").write_text("5")  # the mark starts afresh
-    before = {name: resident(psutil.Process(pid)) for name, pid in services.items()}
-    began, peaks = time.monotonic(), Counter[str]()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "stdin": subprocess.DEVNULL}
-    with psutil.Popen([*site.program, *arguments], env=site.cli_environment(), cwd=folder, **quiet) as command:
+def write_small_files(folder: Path, *, count: int) -> None:
+    for number in range(count):
+        (folder / f"{number:05}.txt").write_bytes(os.urandom(SMALL_FILE_BYTES))
+
+
+def measure_command(site: Site, arguments: list[str], *, cwd: Path) -> str:
+    """Run a gputide command, and describe its time and how much the server, the agent and the command grew.
+
+    The figure for each is the largest growth of any one of its processes. A process that is new, such as the command
+    itself, counts in full.
+    """
+    service_pids = {"server": site.server.popen.pid, "agent": site.hosts[0].agent.popen.pid}
+    for pid in service_pids.values():
+        reset_peak_memory(pid)
+    peaks_before = {part: peak_memory_by_pid(psutil.Process(pid)) for part, pid in service_pids.items()}
+    peaks_before["command"] = Counter()
+
+    largest_growth: Counter[str] = Counter()
+    began = time.monotonic()
+    with psutil.Popen(
+        [*site.program, *arguments],
+        env=site.cli_environment(),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    ) as command:
+        watched_pids = service_pids | {"command": command.pid}
         while command.poll() is None:
-            for name, pid in (services | {"command": command.pid}).items():
+            for part, pid in watched_pids.items():
                 with suppress(psutil.Error):
-                    grown = resident(psutil.Process(pid)) - before.get(name, Counter())
-                    peaks[name] = max([peaks[name], *grown.values()])
-            time.sleep(0.1)
+                    growth_by_pid = peak_memory_by_pid(psutil.Process(pid)) - peaks_before[part]
+                    growth = max(growth_by_pid.values(), default=0)
+                    largest_growth[part] = max(largest_growth[part], growth)
+            time.sleep(POLL_SECONDS)
     assert command.returncode == 0, arguments
-    return f"{time.monotonic() - began:5.0f} s   " + "   ".join(
-        f"{name} {size / 1e6:3.0f} MB" for name, size in peaks.items()
-    )
+
+    seconds = time.monotonic() - began
+    sizes = "   ".join(f"{part} {size / BYTES_PER_MB:3.0f} MB" for part, size in largest_growth.items())
+    return f"{seconds:5.0f} s   {sizes}"
+
+
+def measure_transfers(case_name: str, write_files: Callable[[Path], None]) -> None:
+    """Print a line for each way to move the files: to a task and back, as a ZIP, and through a data set."""
+    with tempfile.TemporaryDirectory() as scratch, Site(Path(scratch)) as site:
+
+        def measure_step(step_name: str, arguments: list[str], *, cwd: Path) -> None:
+            figures = measure_command(site, arguments, cwd=cwd)
+            print(f"{case_name:17} {step_name:9} {figures}", flush=True)
+
+        project = Path(scratch, "project")
+        (project / "in").mkdir(parents=True)
+        write_files(project / "in")
+        site.add_host()
+
+        measure_step("run", ["run", "--time", "1h", "--yes", "mv", "in", "out"], cwd=project)
+        subprocess.run(["diff", "-r", "in", "out"], cwd=project, check=True)
+        shutil.rmtree(project / "out")
+
+        task_id = site.json("ls")[0]["id"]
+        measure_step("ZIP", ["download", "--zip", task_id], cwd=project)
+        archive = project / f"{task_id}.zip"
+        python = site.program[0]
+        subprocess.run([python, "-m", "zipfile", "--test", archive], check=True, capture_output=True)
+        archive.unlink()
+        site.says("rm", "--yes", task_id)
+
+        measure_step("data put", ["data", "put", "it", "in"], cwd=project)
+        empty_folder = Path(scratch, "empty")
+        empty_folder.mkdir()
+        read_dataset = ["run", "--time", "1h", "--yes", "--data", "it", "du", "-s", "/data/it"]
+        measure_step("its task", read_dataset, cwd=empty_folder)
 
 
 def main() -> None:
@@ -55,36 +108,8 @@ def main() -> None:
     parser.add_argument("--gigabytes", type=float, default=5)
     parser.add_argument("--files", type=int, default=20_000)
     options = parser.parse_args()
-    for name in ("one large file", "many small files"):
-        with tempfile.TemporaryDirectory() as scratch, Site(Path(scratch)) as site:
-            (source := Path(scratch, "project/in")).mkdir(parents=True)
-            if name == "one large file":
-                with (source / "large").open("wb") as file:
-                    file.writelines(
-                        os.urandom(BLOCK_BYTES) for _ in range(round(options.gigabytes * 10**9 / BLOCK_BYTES))
-                    )
-            else:
-                for number in range(options.files):
-                    (source / f"{number:05}.txt").write_bytes(os.urandom(2000))
-            site.add_host()
-            project = source.parent
-            print(
-                f"{name:17} run       {measure(site, project, 'run', '--time', '1h', '--yes', 'mv', 'in', 'out')}",
-                flush=True,
-            )
-            subprocess.run(["diff", "-r", "in", "out"], cwd=project, check=True)
-            shutil.rmtree(project / "out")
-            task_id = site.json("ls")[0]["id"]
-            print(f"{name:17} ZIP       {measure(site, project, 'download', '--zip', task_id)}", flush=True)
-            subprocess.run(
-                [site.program[0], "-m", "zipfile", "-t", f"{task_id}.zip"], cwd=project, check=True, capture_output=True
-            )
-            (project / f"{task_id}.zip").unlink()
-            site.says("rm", "--yes", task_id)
-            print(f"{name:17} data put  {measure(site, project, 'data', 'put', 'it', 'in')}", flush=True)
-            use = ["run", "--time", "1h", "--yes", "--data", "it", "du", "-s", "/data/it"]
-            (empty := Path(scratch, "empty")).mkdir()
-            print(f"{name:17} its task  {measure(site, empty, *use)}", flush=True)
+    measure_transfers("one large file", partial(write_large_file, gigabytes=options.gigabytes))
+    measure_transfers("many small files", partial(write_small_files, count=options.files))
 
 
 if __name__ == "__main__":

@@ -1,127 +1,192 @@
-"""The planner's figures in docs/operators/simulator.md, from the public traces that it names."""
+"""Compute the planner's figures in docs/operators/simulator.md, from the public traces that the page names."""
 
 import argparse
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from benchmarks import placement
 from gputide.core.history.loading import read_timed
 from gputide.core.history.runs import Run
+from gputide.core.units import HOUR
 from gputide.simulation import checkpoint_policies, checkpoints, host_outages, pack, policies, replay, sizing
 from gputide.simulation.wording import Figures
 from predictor.sizing.review import review
 from scheduler import Host, Order, Request
 
-NIGHTS_AND_WEEKENDS = replay.Scene([8] * 4, "Mon-Sun 19:00-08:00; Sat-Sun")
-Trial = tuple[str, list[Callable[[], Figures]]]
-"""A label, and the runs to average."""
+NIGHTS_AND_WEEKENDS = replay.Scene(gpus_by_host=[8, 8, 8, 8], windows="Mon-Sun 19:00-08:00; Sat-Sun")
+STANDBY_TASK_COUNT = 32
+SIZING_HOST_COUNT = 16
+# The packed pods ask for this many times the cluster's GPUs.
+PACKING_LOAD = 1.3
+PACKING_SEEDS = range(10)
+SEEDS = range(3)
+
+SUPERCLOUD_HISTORY = "history/supercloud.csv"
+BORG_TRACE = "borg/week.csv"
 
 
-def _quiet(share: float) -> None:
-    pass
+class Trial(NamedTuple):
+    """One line of the output, which has the mean figures of some simulations."""
+
+    label: str
+    simulations: list[Callable[[], Figures]]
 
 
-def _replay(runs: Sequence[Run], policy: str, resumable: float = 0, standby_tasks: int = 0) -> Figures:
-    scene = replace(NIGHTS_AND_WEEKENDS, resumable_share=resumable, standby_tasks=standby_tasks)
-    return replay.replay(runs, scene, policy, _quiet).figures
+def replay_trials(data: Path) -> Iterator[Trial]:
+    runs = read_timed(data / SUPERCLOUD_HISTORY)
+    for resumable_share in (0, 0.5, 1):
+        simulation = partial(_replay, runs, "default", resumable_share=resumable_share)
+        yield Trial(f"default, {resumable_share:.0%} resumable", [simulation])
+    for policy in policies.FOR_LENT_TIME:
+        if policy != "default":
+            yield Trial(policy, [partial(_replay, runs, policy)])
 
 
-def _cluster(data: Path) -> tuple[list[Host], list[Request]]:
-    nodes = pack.read_nodes(data / "alibaba-gpu-2023/openb_node_list_gpu_node.csv")
-    return nodes, pack.read_pods(data / "alibaba-gpu-2023/openb_pod_list_default.csv", nodes)
+def standby_trials(data: Path) -> Iterator[Trial]:
+    runs = read_timed(data / SUPERCLOUD_HISTORY)
+    for resumable_share in (0, 1):
+        simulation = partial(
+            _replay, runs, "default", resumable_share=resumable_share, standby_tasks=STANDBY_TASK_COUNT
+        )
+        yield Trial(f"{STANDBY_TASK_COUNT} standby tasks, {resumable_share:.0%} resumable", [simulation])
 
 
-def replays(data: Path) -> Iterator[Trial]:
-    runs = read_timed(data / "history/supercloud.csv")
-    for resumable in (0, 0.5, 1):
-        yield f"default, {resumable:.0%} resumable", [partial(_replay, runs, "default", resumable)]
-    for policy in list(policies.FOR_LENT_TIME)[1:]:
-        yield policy, [partial(_replay, runs, policy)]
-
-
-def standby(data: Path) -> Iterator[Trial]:
-    runs = read_timed(data / "history/supercloud.csv")
-    for resumable in (0, 1):
-        yield f"32 standby tasks, {resumable:.0%} resumable", [partial(_replay, runs, "default", resumable, 32)]
-
-
-def right_sizing(data: Path) -> Iterator[Trial]:
+def right_sizing_trials(data: Path) -> Iterator[Trial]:
     profiles = sizing.read_profiles(data / "profiles/synergy.json")
-    workloads = [sizing.Workload.generate(profiles, seed) for seed in range(3)]
-    for order, trims in product(Order, (False, True)):
-        runs = [partial(sizing.simulate, workload, 16, order, _quiet, trims=trims) for workload in workloads]
-        yield order + ", trimmed" * trims, runs
-    yield "the model, on the generated tasks", [partial(_errors, workload.runs) for workload in workloads]
-    for name in ("nfcore-mag", "nfcore-eager"):
-        yield f"the model, on {name}", [partial(_errors, read_timed(data / f"history/{name}.csv"))]
+    workloads = [sizing.Workload.generate(profiles, seed) for seed in SEEDS]
+    for order in Order:
+        for trims in (False, True):
+            simulate = partial(
+                sizing.simulate, host_count=SIZING_HOST_COUNT, order=order, progress=_ignore_progress, trims=trims
+            )
+            label = f"{order.value}, trimmed" if trims else order.value
+            yield Trial(label, [partial(simulate, workload) for workload in workloads])
+
+    reviews = [partial(_measure_sizing_errors, workload.runs) for workload in workloads]
+    yield Trial("the model, on the generated tasks", reviews)
+    for history_name in ("nfcore-mag", "nfcore-eager"):
+        runs = read_timed(data / f"history/{history_name}.csv")
+        yield Trial(f"the model, on {history_name}", [partial(_measure_sizing_errors, runs)])
 
 
-def _errors(runs: Sequence[Run]) -> Figures:
-    """Over all of the tested runs."""
-    reviews, figures = list(review(runs)), {}
-    for name in ("lightgbm", "random_forest"):
-        errors = [(getattr(one, name), one.tested) for one in reviews]
-        off = sum(error.mae_seconds * tested for error, tested in errors)
-        real = sum(error.mae_seconds * tested / error.wmape for error, tested in errors if error.wmape)
-        figures |= {f"{name}_mae": off / sum(tested for _, tested in errors), f"{name}_wmape": off / real}
-    return dict(figures)
-
-
-def tight_limits(data: Path) -> Iterator[Trial]:
-    for most in (1.1, 1.5):
-        rng, runs = random.Random(0), []
-        for run in read_timed(data / "history/supercloud.csv"):
-            seconds = min(run.run_seconds, run.job.limit_seconds or run.run_seconds)
-            limit_seconds = round(seconds * rng.uniform(1, most)) + 1
-            runs.append(replace(run, run_seconds=seconds, job=replace(run.job, limit_seconds=limit_seconds)))
+def tight_limit_trials(data: Path) -> Iterator[Trial]:
+    real_runs = read_timed(data / SUPERCLOUD_HISTORY)
+    for max_factor in (1.1, 1.5):
+        runs = _with_tight_limits(real_runs, max_factor)
         for policy in ("default", "limits"):
-            yield f"{policy}, limits of up to {most} times the run", [partial(_replay, runs, policy)]
+            yield Trial(f"{policy}, limits of up to {max_factor} times the run", [partial(_replay, runs, policy)])
 
 
-def packing(data: Path) -> Iterator[Trial]:
-    nodes, pods = _cluster(data)
-    yield "default", [partial(pack.pack, nodes, pods, 1.3, seed, "default", _quiet) for seed in range(10)]
+def packing_trials(data: Path) -> Iterator[Trial]:
+    nodes, pods = _read_cluster(data)
+    simulate = partial(pack.pack, nodes, pods, load=PACKING_LOAD, policy="default", progress=_ignore_progress)
+    yield Trial("default", [partial(simulate, seed=seed) for seed in PACKING_SEEDS])
 
 
-def varying_capacity(data: Path) -> Iterator[Trial]:
-    jobs, walks = host_outages.read_jobs(data / "borg/week.csv"), [host_outages.Walk(seed=seed) for seed in range(3)]
+def varying_capacity_trials(data: Path) -> Iterator[Trial]:
+    jobs = host_outages.read_jobs(data / BORG_TRACE)
+    walks = [host_outages.Walk(seed=seed) for seed in SEEDS]
     for policy in policies.FOR_VARYING_CAPACITY:
-        yield policy, [partial(host_outages.simulate, jobs, walk, policy, _quiet) for walk in walks]
+        simulate = partial(host_outages.simulate, jobs, policy=policy, progress=_ignore_progress)
+        yield Trial(policy, [partial(simulate, walk) for walk in walks])
 
 
-def saving(data: Path) -> Iterator[Trial]:
-    jobs = host_outages.read_jobs(data / "borg/week.csv")
-    walks = [host_outages.Walk(period_seconds=3600, cores=2, seed=seed) for seed in range(3)]
+def checkpoint_trials(data: Path) -> Iterator[Trial]:
+    jobs = host_outages.read_jobs(data / BORG_TRACE)
+    walks = [host_outages.Walk(period_seconds=HOUR, cores=2, seed=seed) for seed in SEEDS]
     for policy in checkpoint_policies.POLICIES:
-        yield policy, [partial(checkpoints.simulate, jobs, walk, 200, 300, policy, _quiet) for walk in walks]
+        simulate = partial(
+            checkpoints.simulate, jobs, section_count=200, save_seconds=300, policy=policy, progress=_ignore_progress
+        )
+        yield Trial(policy, [partial(simulate, walk) for walk in walks])
 
 
-def placing(data: Path) -> Iterator[Trial]:
-    for share in (1, 0.1):
-        yield f"{share:.0%} of the fleet", [partial(placement.measure, *_cluster(data), share)]
+def placement_trials(data: Path) -> Iterator[Trial]:
+    nodes, pods = _read_cluster(data)
+    for fleet_share in (1, 0.1):
+        yield Trial(f"{fleet_share:.0%} of the fleet", [partial(placement.measure, nodes, pods, fleet_share)])
 
 
 PARTS = {
-    part.__name__: part
-    for part in (replays, standby, right_sizing, tight_limits, packing, varying_capacity, saving, placing)
+    "replays": replay_trials,
+    "standby": standby_trials,
+    "right_sizing": right_sizing_trials,
+    "tight_limits": tight_limit_trials,
+    "packing": packing_trials,
+    "varying_capacity": varying_capacity_trials,
+    "saving": checkpoint_trials,
+    "placing": placement_trials,
 }
 
 
-def _timed(run: Callable[[], Figures]) -> Figures:
+def _ignore_progress(share: float) -> None:
+    pass
+
+
+def _replay(runs: Sequence[Run], policy: str, *, resumable_share: float = 0, standby_tasks: int = 0) -> Figures:
+    scene = replace(NIGHTS_AND_WEEKENDS, resumable_share=resumable_share, standby_tasks=standby_tasks)
+    return replay.replay(runs, scene, policy, _ignore_progress).figures
+
+
+def _read_cluster(data: Path) -> tuple[list[Host], list[Request]]:
+    nodes = pack.read_nodes(data / "alibaba-gpu-2023/openb_node_list_gpu_node.csv")
+    pods = pack.read_pods(data / "alibaba-gpu-2023/openb_pod_list_default.csv", nodes)
+    return nodes, pods
+
+
+def _with_tight_limits(runs: Sequence[Run], max_factor: float) -> list[Run]:
+    """Replace each run's time limit by a random one between its run time and `max_factor` times that."""
+    rng = random.Random(0)
+    limited_runs = []
+    for run in runs:
+        run_seconds = run.run_seconds
+        if run.job.limit_seconds:
+            run_seconds = min(run_seconds, run.job.limit_seconds)
+        limit_seconds = round(run_seconds * rng.uniform(1, max_factor)) + 1
+        job = replace(run.job, limit_seconds=limit_seconds)
+        limited_runs.append(replace(run, run_seconds=run_seconds, job=job))
+    return limited_runs
+
+
+def _measure_sizing_errors(runs: Sequence[Run]) -> Figures:
+    """Return the errors of both sizing models over all of the tested runs, whatever their workload."""
+    reviews = list(review(runs))
+    tested_count = sum(workload_review.tested for workload_review in reviews)
+    figures = {}
+    for model_name in ("lightgbm", "random_forest"):
+        total_error_seconds = 0.0
+        total_run_seconds = 0.0
+        for workload_review in reviews:
+            error = getattr(workload_review, model_name)
+            error_seconds = error.mae_seconds * workload_review.tested
+            total_error_seconds += error_seconds
+            # The WMAPE is the error over the real run time, so the run time can be worked back from it.
+            if error.wmape:
+                total_run_seconds += error_seconds / error.wmape
+        figures[f"{model_name}_mae"] = total_error_seconds / tested_count
+        figures[f"{model_name}_wmape"] = total_error_seconds / total_run_seconds
+    return figures
+
+
+def _run_timed(simulation: Callable[[], Figures]) -> Figures:
     began = time.perf_counter()
-    return {**run(), "seconds": time.perf_counter() - began}
+    figures = simulation()
+    return {**figures, "seconds": time.perf_counter() - began}
 
 
-def _means(results: Iterable[Figures]) -> str:
-    runs = list(results)
-    return ", ".join(f"{name} {fmean(run[name] or 0 for run in runs):.4g}" for name in runs[0])
+def _describe_means(results: Sequence[Figures]) -> str:
+    descriptions = []
+    for name in results[0]:
+        mean = fmean(figures[name] or 0 for figures in results)
+        descriptions.append(f"{name} {mean:.4g}")
+    return ", ".join(descriptions)
 
 
 def main() -> None:
@@ -130,10 +195,17 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=PARTS)
     parser.add_argument("--processes", type=int, default=1, help="more finish sooner, but disturb the timings")
     options = parser.parse_args()
+
+    # Every trace is read before any simulation starts, so that reading does not disturb the timings.
+    trials = []
+    for part_name in options.only or PARTS:
+        for trial in PARTS[part_name](options.data):
+            trials.append((part_name, trial))
+
     with ProcessPoolExecutor(options.processes) as pool:
-        trials = [(name, *trial) for name in options.only or PARTS for trial in PARTS[name](options.data)]
-        for name, label, results in [(name, label, pool.map(_timed, runs)) for name, label, runs in trials]:
-            print(f"{name}: {label}: {_means(results)}", flush=True)
+        pending_results = [pool.map(_run_timed, trial.simulations) for _, trial in trials]
+        for (part_name, trial), results in zip(trials, pending_results, strict=True):
+            print(f"{part_name}: {trial.label}: {_describe_means(list(results))}", flush=True)
 
 
 if __name__ == "__main__":

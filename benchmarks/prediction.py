@@ -1,108 +1,105 @@
-"""The figures and plots in docs/operators/prediction.md, from the public histories that it names."""
+"""Compute the figures and plots in docs/operators/prediction.md, from the public histories that the page names."""
 
 import argparse
+import itertools
 import resource
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from itertools import count, islice, product
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import predictor
-from gputide.core.history import loading
+from benchmarks import backtests
+from benchmarks.backtests import CASES, Case, Results
 from gputide.core.history.runs import Run
-from gputide.core.tables.reading import Source
-from predictor.backtest import Backtest
+from gputide.core.units import DAY
 from predictor.methods import METHODS
 
-CASES = (
-    *(("video-detection", split) for split in ("later", "new-variant", "new-gpu")),
-    *((name, "later") for name in ("image-generation", "kth", "supercloud", "nfcore-mag", "nfcore-eager", "itp-02")),
-)
-PLOTTED = CASES[:5]
-RISKS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
-COEFFICIENTS = [1.05**power for power in range(48)]
-MANY_RUNS = 100_000
-CENTURY = 100 * 365 * 86400
-
-Result = dict[str, Any]
+TRAINING_RUN_COUNT = 100_000
+TIMED_PREDICTIONS = 500
+DEFAULT_RISK = 0.01
+CENTURY_SECONDS = 100 * 365 * DAY
 
 
-def _runs(data: Path, name: str) -> list[Run]:
-    return loading.read(Source.open(data / f"history/{name}.csv")).runs
+def merge_histories(data: Path) -> Iterator[Run]:
+    """Yield every history's runs as if they were one site's, spread over the same century.
+
+    The histories repeat without end, each time under the names of other users and workloads.
+    """
+    history_names = dict.fromkeys(case.history for case in CASES)
+    for repetition in itertools.count():
+        for name in history_names:
+            runs = backtests.read_history(data, name)
+            first_submitted_at = runs[0].submitted_at
+            history_seconds = runs[-1].submitted_at - first_submitted_at
+            prefix = f"{name} {repetition}"
+            for run in runs:
+                job = replace(run.job, user=f"{prefix} {run.job.user}", workload=f"{prefix} {run.job.workload}")
+                submitted_at = (run.submitted_at - first_submitted_at) / history_seconds * CENTURY_SECONDS
+                yield replace(run, job=job, submitted_at=submitted_at, ended_at=submitted_at + run.run_seconds)
 
 
-def backtest(data: Path, name: str, split: str, method: str) -> Result:
-    result = Backtest.of(_runs(data, name), METHODS[method], split)
-    return {"at": {risk: result.figures(risk) for risk in RISKS}, "curve": list(map(result.unfinished, COEFFICIENTS))}
+def measure_speed(data: Path) -> str:
+    """Describe what it costs to train on a long history, and to predict one task on every kind of GPU."""
+    runs = list(itertools.islice(merge_histories(data), TRAINING_RUN_COUNT))
+    began = time.perf_counter()
+    stored_model = predictor.train(runs).dumps()
+    training_seconds = time.perf_counter() - began
+    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    model_mib = len(stored_model) / 2**20
 
+    model = predictor.Model.loads(stored_model)
+    tflops_by_gpu_model = {run.job.gpu_model: run.job.gpu_tflops for run in runs if run.job.gpu_tflops}
+    tflops_by_gpu_model["a new card"] = 100
+    times_ms = []
+    for run in runs[:: TRAINING_RUN_COUNT // TIMED_PREDICTIONS]:
+        jobs = [replace(run.job, gpu_model=name, gpu_tflops=tflops) for name, tflops in tflops_by_gpu_model.items()]
+        began = time.perf_counter()
+        for prediction in model.predict(jobs):
+            prediction.bound(DEFAULT_RISK)
+        times_ms.append(1000 * (time.perf_counter() - began))
 
-def _many_runs(data: Path) -> Iterator[Run]:
-    """Every history, as one site's over the same time, and then all again for other users and workloads."""
-    for lap, name in ((lap, name) for lap in count() for name in dict(CASES)):
-        runs = _runs(data, name)
-        began, span = runs[0].submitted_at, runs[-1].submitted_at - runs[0].submitted_at
-        for run in runs:
-            job = replace(run.job, user=f"{name} {lap} {run.job.user}", workload=f"{name} {lap} {run.job.workload}")
-            submitted_at = (run.submitted_at - began) / span * CENTURY
-            yield replace(run, job=job, submitted_at=submitted_at, ended_at=submitted_at + run.run_seconds)
-
-
-def speed(data: Path) -> str:
-    runs, began = list(islice(_many_runs(data), MANY_RUNS)), time.perf_counter()
-    text = predictor.train(runs).dumps()
-    seconds, peak_mib = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    model, times = predictor.Model.loads(text), []
-    kinds = {run.job.gpu_model: run.job.gpu_tflops for run in runs if run.job.gpu_tflops} | {"a new card": 100}
-    for run in runs[:: MANY_RUNS // 500]:
-        jobs, began = [replace(run.job, gpu_model=kind, gpu_tflops=kinds[kind]) for kind in kinds], time.perf_counter()
-        [prediction.bound(0.01) for prediction in model.predict(jobs)]
-        times.append((time.perf_counter() - began) * 1000)
+    slowest_percent = sorted(times_ms)[-(TIMED_PREDICTIONS // 100) :]
     return (
-        f"Training on {len(runs):,} runs: {seconds:.0f} s, {peak_mib:.0f} MiB, a model of {len(text) / 2**20:.1f} MiB. "
-        f"One task on {len(kinds)} kinds of GPU: {median(times):.1f} ms, and {sorted(times)[-5]:.1f} ms at the 99th "
-        "percentile."
+        f"Training on {len(runs):,} runs: {training_seconds:.0f} s, {peak_mib:.0f} MiB, "
+        f"a model of {model_mib:.1f} MiB. "
+        f"One task on {len(tflops_by_gpu_model)} kinds of GPU: {median(times_ms):.1f} ms, "
+        f"and {slowest_percent[0]:.1f} ms at the 99th percentile."
     )
 
 
-def table(headings: list[str], cell: Callable[[tuple[str, str], str], str]) -> str:
-    rows = [["history, split", *headings], ["---"] * (len(headings) + 1)]
-    rows += [[", ".join(case), *(cell(case, heading) for heading in headings)] for case in CASES]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+def print_table(title: str, headings: list[str], describe_cell: Callable[[Case, str], str]) -> None:
+    """Print a Markdown table with a row for each case. `describe_cell` gets the case and the column's heading."""
+    header = ["history, split", *headings]
+    rows = [header, ["---" for _ in header]]
+    for case in CASES:
+        cells = [describe_cell(case, heading) for heading in headings]
+        rows.append([case.title, *cells])
+
+    print(f"{title}\n")
+    for row in rows:
+        print(f"| {' | '.join(row)} |")
+    print()
 
 
-def plot(results: dict[tuple[tuple[str, str], str], Result], folder: Path) -> None:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import PercentFormatter, ScalarFormatter
+def print_tables(results: Results) -> None:
+    def describe_outcome(case: Case, method: str, risk: float = DEFAULT_RISK) -> str:
+        figures = results[case, method].figures_by_risk[risk]
+        return f"{figures['finished']:.1%} / {figures['utilisation']:.1%}"
 
-    def panels(name: str, x_label: str, y_label: str) -> Iterator[tuple[Any, tuple[str, str]]]:
-        figure = Figure((13, 3), layout="constrained")
-        for axes, case in zip(figure.subplots(1, len(PLOTTED), sharey=True), PLOTTED, strict=True):
-            yield axes, case
-            axes.set(title=", ".join(case), xlabel=x_label)
-            axes.title.set_fontsize(10)
-            axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-            axes.grid(alpha=0.3)
-        figure.axes[0].set_ylabel(y_label)
-        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
-        figure.savefig(folder / f"{name}.png", dpi=90)
+    def describe_default_outcome(case: Case, risk: str) -> str:
+        return describe_outcome(case, "default", float(risk))
 
-    for axes, case in panels("utilisation", "unfinished", "utilisation"):
-        for method in ("default", "uslgb", "usxgb"):
-            points = results[case, method]["at"].values()
-            axes.plot([1 - at["finished"] for at in points], [at["utilisation"] for at in points], ".-", label=method)
-        axes.set(xlim=(-0.003, 0.12), ylim=(0, 1), xticks=[0, 0.02, 0.05, 0.1])
-        axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    for axes, case in panels("coefficient", "one coefficient for every task", "unfinished"):
-        for method in ("default", "lgb", "xgb"):
-            axes.semilogx(COEFFICIENTS, results[case, method]["curve"], label=method)
-        axes.set_xticks([1, 2, 3, 5, 10])
-        axes.minorticks_off()
-        axes.xaxis.set_major_formatter(ScalarFormatter())
+    def describe_error(case: Case, method: str) -> str:
+        figures = results[case, method].figures_by_risk[DEFAULT_RISK]
+        return f"{figures['mape']:.1%}"
+
+    print_table("Finished / utilisation, at a risk of 1%:", list(METHODS), describe_outcome)
+    print_table("The default at other risks:", ["0.05", "0.1"], describe_default_outcome)
+    print_table("MAPE:", ["default", "lgb", "xgb"], describe_error)
 
 
 def main() -> None:
@@ -111,26 +108,19 @@ def main() -> None:
     parser.add_argument("--plots", type=Path, default=Path("docs/plots"))
     parser.add_argument("--processes", type=int, default=2)
     options = parser.parse_args()
-    with ProcessPoolExecutor(1, get_context("spawn")) as alone:  # so that the time and the memory are its own
-        print(alone.submit(speed, options.data).result(), end="\n\n", flush=True)
-    with ProcessPoolExecutor(options.processes) as pool:
-        jobs = {
-            (case, name): pool.submit(backtest, options.data, *case, name) for case, name in product(CASES, METHODS)
-        }
-        results = {key: job.result() for key, job in jobs.items()}
 
-    def outcome(case: tuple[str, str], method: str, risk: float = 0.01) -> str:
-        return "{finished:.1%} / {utilisation:.1%}".format(**results[case, method]["at"][risk])
+    # Speed is measured in a new process, with nothing beside it, so that the time and the memory are its own.
+    with ProcessPoolExecutor(max_workers=1, mp_context=get_context("spawn")) as pool:
+        speed = pool.submit(measure_speed, options.data).result()
+        print(speed, end="\n\n", flush=True)
 
-    print("Finished / utilisation, at a risk of 1%:\n", table(list(METHODS), outcome), sep="\n")
-    print(
-        "The default at other risks:\n", table(["0.05", "0.1"], lambda c, r: outcome(c, "default", float(r))), sep="\n"
-    )
-    print(
-        "MAPE:\n", table(["default", "lgb", "xgb"], lambda c, m: f"{results[c, m]['at'][0.01]['mape']:.1%}"), sep="\n"
-    )
-    options.plots.mkdir(exist_ok=True)
-    plot(results, options.plots)
+    results = backtests.run_all(options.data, options.processes)
+    print_tables(results)
+
+    # An import at the top would load Matplotlib into that new process too, and add to its memory.
+    from benchmarks.backtest_plots import save_plots
+
+    save_plots(results, options.plots)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
-"""A large fleet on PostgreSQL: quotes against a full calendar, and pages while its hosts report."""
+"""Measure a large fleet on PostgreSQL: quotes against a full calendar, and pages while the hosts report."""
 
 import argparse
-import os
 import random
 import statistics
 import tempfile
@@ -9,143 +8,224 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-import django
-
-from benchmarks import fleet, pages
-from benchmarks.fleet import percentile
-from tests.support.deployment import Browser, Site, from_now
+from benchmarks import pages
+from benchmarks.api_client import ApiClient
+from benchmarks.fake_hosts import GPU_MODELS, MEMORY_MIB_BY_MODEL, FakeHost, keep_long_polling, keep_reporting
+from benchmarks.measuring import percentile
+from gputide.core.units import DAY, HOUR, MINUTE
+from tests.support.deployment import Site, from_now
 from tests.support.servers import Postgres
 from tests.support.waiting import until
 
-# As many hosts and GPUs as in Alibaba's GPU cluster trace of 2023.
-HOSTS, GPUS, RESERVATIONS, USERS, QUOTES = 1213, 6212, 50_000, 50, 300
-LARGE_HOSTS = (GPUS - 2 * HOSTS) // 6
-PAGES = ["", "timeline/", "timeline/rows/", "book/", "tasks/", "hosts/", "dashboard/", "health/"]
+# The fleet has as many hosts and GPUs as Alibaba's GPU cluster trace of 2023.
+HOST_COUNT = 1213
+GPU_COUNT = 6212
+GPUS_PER_SMALL_HOST = 2
+GPUS_PER_LARGE_HOST = 8
+LARGE_HOST_COUNT = (GPU_COUNT - GPUS_PER_SMALL_HOST * HOST_COUNT) // (GPUS_PER_LARGE_HOST - GPUS_PER_SMALL_HOST)
+LENT_SECONDS_PER_DAY = 13 * HOUR
+
+USER_COUNT = 50
+RESERVATION_COUNT = 50_000
+RESERVATIONS_PER_BATCH = 1000
+QUOTE_COUNT = 300
+QUOTES_PER_BOOKING = 10
+PAGE_PATHS = ["", "timeline/", "timeline/rows/", "book/", "tasks/", "hosts/", "dashboard/", "health/"]
+
+PLANNING_TIMEOUT_SECONDS = 15 * MINUTE
+PLAN_LOADING_SECONDS = 30
+MIN_RUSH_SECONDS = 30
+MAX_FURTHER_RUSH_SECONDS = 2 * MINUTE
+CALM_DELAY_SECONDS = 1
+REPORTING_SECONDS_AFTER_PAGES = 20
 
 
-def kind_of(number: int) -> tuple[str, int, str]:
-    """A host's name, and the count and the model of its GPUs."""
-    is_large = (number + 1) * LARGE_HOSTS // HOSTS > number * LARGE_HOSTS // HOSTS
-    return f"host-{number:04}", 8 if is_large else 2, list(fleet.MODELS)[number // 2 % len(fleet.MODELS)]
+class HostSpec(NamedTuple):
+    name: str
+    gpu_count: int
+    gpu_model: str
 
 
-def nightly(first_in_seconds: float) -> dict:
-    times = {"start": from_now(first_in_seconds), "end": from_now(first_in_seconds + 13 * 3600)}
-    return {"timezone": "UTC", "rrule": "FREQ=DAILY", **times}
+def host_spec(number: int) -> HostSpec:
+    """Describe a host of the fleet. The large hosts are spread evenly among the small ones."""
+    large_hosts_before = number * LARGE_HOST_COUNT // HOST_COUNT
+    large_hosts_so_far = (number + 1) * LARGE_HOST_COUNT // HOST_COUNT
+    is_large = large_hosts_so_far > large_hosts_before
+    return HostSpec(
+        name=f"host-{number:04}",
+        gpu_count=GPUS_PER_LARGE_HOST if is_large else GPUS_PER_SMALL_HOST,
+        gpu_model=GPU_MODELS[number // 2 % len(GPU_MODELS)],
+    )
 
 
-def add_hosts(site: Site, token: str, numbers: range) -> list[fleet.Host]:
-    def add(number: int) -> fleet.Host:
-        host = fleet.Host(owner := fleet.Caller(site.port, token), site.port, *kind_of(number))
-        owner.ok("POST", "/api/v1/windows/", {"host": host.id, **nightly(-60)})
-        return host
+def add_host(site: Site, owner_token: str, number: int, *, lent_in_seconds: float) -> FakeHost:
+    """Add a host through the API, with a daily window that first opens so many seconds from now."""
+    owner = ApiClient(site.port, owner_token)
+    spec = host_spec(number)
+    host = FakeHost(owner, site.port, spec.name, gpu_count=spec.gpu_count, gpu_model=spec.gpu_model)
+    window = {
+        "host": host.id,
+        "timezone": "UTC",
+        "rrule": "FREQ=DAILY",
+        "start": from_now(lent_in_seconds),
+        "end": from_now(lent_in_seconds + LENT_SECONDS_PER_DAY),
+    }
+    owner.call("POST", "/api/v1/windows/", window)
+    return host
 
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(add, numbers))
+
+def add_lent_hosts(site: Site, owner_token: str, numbers: range) -> list[FakeHost]:
+    """Add hosts whose windows are open already."""
+    with ThreadPoolExecutor(max_workers=2) as pool:
+        futures = [pool.submit(add_host, site, owner_token, number, lent_in_seconds=-MINUTE) for number in numbers]
+        return [future.result() for future in futures]
 
 
 def add_users() -> list[str]:
-    """Their tokens. The first is an admin, with a password."""
+    """Add the users, and return their tokens. The first user is an admin, and the only one with a password."""
     from reservations.services.people import accounts, tokens
 
-    users = (accounts.add_user(f"user{n}", admin=not n, password=None if n else pages.PASSWORD) for n in range(USERS))
-    return [tokens.make(user, "benchmark")[1] for user in users]
+    user_tokens = []
+    for number in range(USER_COUNT):
+        is_admin = number == 0
+        user = accounts.add_user(f"user{number}", admin=is_admin, password=pages.PASSWORD if is_admin else None)
+        _, token = tokens.make(user, "benchmark")
+        user_tokens.append(token)
+    return user_tokens
 
 
-def fill_the_calendar(site: Site, token: str, rng: random.Random) -> None:
-    """With the service's own placement, but in one go. The hosts are lent from later on, and never report."""
+def draw_task_body(rng: random.Random) -> dict:
+    gpus = rng.choice([1, 1, 1, 1, 2, 2, 4, 8])
+    hours = rng.randint(1, 6)
+    return {"command": ["python", "train.py"], "gpus": gpus, "cpus": 4 * gpus, "time_seconds": hours * HOUR}
+
+
+def add_silent_fleet(site: Site, owner_token: str) -> None:
+    """Add one host through the API, and the others as copies of its rows.
+
+    These hosts do not keep reporting. They are lent only from a few hours on, so no task is due on them.
+    """
+    from reservations.models import Gpu, Host, Window
+
+    add_host(site, owner_token, 0, lent_in_seconds=3 * HOUR)
+    host_fields = Host.objects.values().get()
+    window_fields = Window.objects.values().get()
+    for number in range(1, HOST_COUNT):
+        name, gpu_count, model = host_spec(number)
+        Host.objects.create(**host_fields | {"id": name, "name": name})
+        Window.objects.create(**window_fields | {"id": name, "host_id": name})
+        Gpu.objects.bulk_create(
+            Gpu(host_id=name, uuid=str(index), index=index, model=model, memory_mib=MEMORY_MIB_BY_MODEL[model])
+            for index in range(gpu_count)
+        )
+
+
+def fill_calendars(rng: random.Random) -> None:
+    """Book tasks with the service's own placement, but in this process and in large batches, which is quicker."""
     from django.db import transaction
     from django.utils import timezone
 
     import scheduler
-    from reservations.models import Gpu, Host, Task, User, Window
+    from reservations.models import Host, Task, User
     from reservations.services.base import bulk_writes
     from reservations.services.lent_time import fleet_cache
     from reservations.services.planning import bookings, scheduler_requests
     from reservations.services.prediction import estimates
 
-    users, now = list(User.objects.filter(username__startswith="user")), timezone.now()
-    first = fleet.Host(owner := fleet.Caller(site.port, token), site.port, *kind_of(0))
-    owner.ok("POST", "/api/v1/windows/", {"host": first.id, **nightly(3 * 3600)})
-    host, window = Host.objects.values().get(), Window.objects.values().get()
-    for name, count, model in map(kind_of, range(1, HOSTS)):
-        Host.objects.create(**host | {"id": name, "name": name})
-        Window.objects.create(**window | {"id": name, "host_id": name})
-        Gpu.objects.bulk_create(
-            Gpu(host_id=name, uuid=n, index=n, model=model, memory_mib=fleet.MODELS[model]) for n in range(count)
-        )
-    plan, hosts = fleet_cache.fleet(now), Host.objects.in_bulk()
-    for _ in range(RESERVATIONS // 1000):
-        tasks, places = [Task.build(user=rng.choice(users), **task(rng)) for _ in range(1000)], []
-        for forecast in estimates.forecasts(tasks, plan):
-            booking = scheduler.place(
-                scheduler_requests.request(forecast.task, forecast.run_times(), now), plan, now.timestamp()
-            )
-            plan.book(booking)
+    now = timezone.now()
+    users = list(User.objects.filter(username__startswith="user"))
+    fleet = fleet_cache.fleet(now)
+    hosts_by_id = Host.objects.in_bulk()
+    for _ in range(RESERVATION_COUNT // RESERVATIONS_PER_BATCH):
+        tasks = [Task.build(user=rng.choice(users), **draw_task_body(rng)) for _ in range(RESERVATIONS_PER_BATCH)]
+        places = []
+        for forecast in estimates.forecasts(tasks, fleet):
+            request = scheduler_requests.request(forecast.task, forecast.run_times(), now)
+            booking = scheduler.place(request, fleet, now.timestamp())
+            assert booking, "The fleet is full."
+            fleet.book(booking)
             estimates.record(forecast.task, forecast.estimates(booking))
-            places.append(bookings.Place(forecast.task, hosts[booking.host], booking))
+            places.append(bookings.Place(forecast.task, hosts_by_id[booking.host], booking))
         with transaction.atomic():
             bulk_writes.insert_tasks(tasks)
             bookings.put([], places, now)
 
 
-def task(rng: random.Random) -> dict:
-    gpus = rng.choice([1, 1, 1, 1, 2, 2, 4, 8])
-    return {"command": ["python", "train.py"], "gpus": gpus, "cpus": 4 * gpus, "time_seconds": rng.randint(1, 6) * 3600}
+def measure_quotes(site: Site) -> None:
+    """Time quotes against full calendars. Some of the quoted tasks are booked, so that the plan keeps changing."""
+    rng = random.Random(0)
+    tokens = add_users()
+    add_silent_fleet(site, owner_token=tokens[0])
+    fill_calendars(rng)
+    first_task = site.borrower.ok("POST", "tasks/", draw_task_body(rng))
+    site.borrower.until(first_task["id"], state="scheduled")
+    time.sleep(PLAN_LOADING_SECONDS)  # The web server reads the plan meanwhile.
+
+    clients = [ApiClient(site.port, token) for token in tokens]
+    times_ms = []
+    for number in range(QUOTE_COUNT):
+        client = rng.choice(clients)
+        body = draw_task_body(rng)
+        began = time.perf_counter()
+        quote = client.call("POST", "/api/v1/quotes/", body)
+        times_ms.append(1000 * (time.perf_counter() - began))
+        assert quote["fits"]
+        if number % QUOTES_PER_BOOKING == 0:
+            client.call("POST", "/api/v1/tasks/", body)
+
+    median_ms = statistics.median(times_ms)
+    p95_ms = percentile(times_ms, 0.95)
+    slowest_ms = max(times_ms)
+    print(
+        f"Quotes: median {median_ms:.0f} ms, 95th percentile {p95_ms:.0f} ms, slowest {slowest_ms:.0f} ms", flush=True
+    )
 
 
-def book(site: Site, tokens: list[str], count: int, rng: random.Random) -> None:
-    callers = [fleet.Caller(site.port, token) for token in tokens]
-    for caller in callers:
-        caller.ok("POST", "/api/v1/tasks/bulk/", {"tasks": [task(rng) for _ in range(count // len(callers))]})
-    for caller in callers:
-        until(
-            lambda caller=caller: not caller.ok("GET", "/api/v1/tasks/?state=pending&limit=1")["results"], 900, every=2
-        )
+def book_tasks(site: Site, tokens: list[str], task_count: int, rng: random.Random) -> None:
+    """Submit an equal share of the tasks for each user, and wait until all are planned."""
+    clients = [ApiClient(site.port, token) for token in tokens]
+    for client in clients:
+        bodies = [draw_task_body(rng) for _ in range(task_count // len(clients))]
+        client.call("POST", "/api/v1/tasks/bulk/", {"tasks": bodies})
+    for client in clients:
+        client.wait_until_tasks_are_planned(PLANNING_TIMEOUT_SECONDS, poll_seconds=2)
 
 
-def quotes(site: Site) -> None:
-    """Every tenth is booked, so that the plan keeps changing."""
-    rng, tokens = random.Random(0), add_users()
-    fill_the_calendar(site, tokens[0], rng)
-    site.borrower.until(site.borrower.ok("POST", "tasks/", task(rng))["id"], state="scheduled")
-    time.sleep(30)  # in which the web server reads the plan
-    callers, times = [fleet.Caller(site.port, token) for token in tokens], []
-    for number in range(QUOTES):
-        caller, body, began = rng.choice(callers), task(rng), time.perf_counter()
-        assert caller.ok("POST", "/api/v1/quotes/", body)["fits"]
-        times.append(1000 * (time.perf_counter() - began))
-        if number % 10 == 0:
-            caller.ok("POST", "/api/v1/tasks/", body)
-    median, high = statistics.median(times), percentile(times, 0.95)
-    print(f"Quotes: median {median:.0f} ms, 95th percentile {high:.0f} ms, slowest {max(times):.0f} ms", flush=True)
+def wait_out_first_rush(report_delays: list[float], host_count: int) -> None:
+    """Wait until the rush is over in which every host is new and every task starts. Give up if it lasts too long."""
 
+    def latest_reports_were_prompt() -> bool:
+        return max(report_delays[-host_count:]) < CALM_DELAY_SECONDS
 
-def settle(delays: list[float], hosts: int) -> None:
-    """Until the rush is over in which every host is new and every task starts, or for two minutes."""
+    time.sleep(MIN_RUSH_SECONDS)
     with suppress(AssertionError):
-        until(lambda: max(delays[-hosts:]) < 1, 120, every=1)
+        until(latest_reports_were_prompt, MAX_FURTHER_RUSH_SECONDS, every=1)
 
 
-def reports(site: Site, sizes: list[int]) -> None:
-    """Each host waits for news as an agent does, and there is a running task for every two hosts."""
-    rng, tokens, hosts = random.Random(0), add_users(), []
-    browser = Browser(site)
-    browser.submit("/accounts/login/", login="user0", password=pages.PASSWORD)
-    for size in sizes:
-        more = add_hosts(site, tokens[0], range(len(hosts), size))
-        hosts += more
-        with fleet.reporting(hosts) as delays, fleet.waiting(hosts, site.port):
-            book(site, tokens, len(more) // 2, rng)
-            time.sleep(30)
-            settle(delays, size)
-            delays.clear()
-            times = {path: pages.measure(browser, path, None) for path in PAGES}
-            time.sleep(20)
-            print(f"{size} hosts: 95% of reports are answered within {percentile(delays, 0.95):.2f} s of being due")
-        for path, found in times.items():
-            print(f"{statistics.median(found):6.0f} {max(found):6.0f} ms  /{path}", flush=True)
+def measure_reports(site: Site, host_counts: list[int]) -> None:
+    """Grow the fleet to each size in turn, and time the hosts' reports and the pages.
+
+    Each host keeps a long poll open as an agent does, and there is a running task for every two hosts.
+    """
+    rng = random.Random(0)
+    tokens = add_users()
+    browser = pages.sign_in(site, "user0")
+    hosts: list[FakeHost] = []
+    for host_count in host_counts:
+        new_hosts = add_lent_hosts(site, owner_token=tokens[0], numbers=range(len(hosts), host_count))
+        hosts += new_hosts
+        with keep_reporting(hosts) as report_delays, keep_long_polling(hosts, site.port):
+            book_tasks(site, tokens, task_count=len(new_hosts) // 2, rng=rng)
+            wait_out_first_rush(report_delays, host_count)
+            report_delays.clear()
+            times_by_path = {path: pages.time_page(browser, path) for path in PAGE_PATHS}
+            time.sleep(REPORTING_SECONDS_AFTER_PAGES)
+            p95_seconds = percentile(report_delays, 0.95)
+            print(f"{host_count} hosts: 95% of reports are answered within {p95_seconds:.2f} s of being due")
+        for path, times_ms in times_by_path.items():
+            print(f"{statistics.median(times_ms):6.0f} {max(times_ms):6.0f} ms  /{path}", flush=True)
 
 
 def main() -> None:
@@ -153,15 +233,17 @@ def main() -> None:
     parser.add_argument("measure", choices=["quotes", "reports"])
     parser.add_argument("--hosts", type=int, nargs="+", default=[500])
     options = parser.parse_args()
-    patience = {"host_offline_seconds": 86400, "host_lost_seconds": 86400}  # for the hosts that are added first
     with (
         tempfile.TemporaryDirectory() as folder,
         Postgres(durable=True) as postgres,
-        Site(Path(folder), postgres, **patience) as site,
+        # The first hosts are silent while the others are added, and must not count as offline or lost.
+        Site(Path(folder), postgres, host_offline_seconds=DAY, host_lost_seconds=DAY) as site,
     ):
-        os.environ.update(site.env, DJANGO_SETTINGS_MODULE="reservations.config.settings")
-        django.setup()
-        quotes(site) if options.measure == "quotes" else reports(site, options.hosts)
+        pages.set_up_django(site)
+        if options.measure == "quotes":
+            measure_quotes(site)
+        else:
+            measure_reports(site, options.hosts)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Debian's Slurm on this machine, with one node and fake GPUs, tuned for quick starts and far-reaching plans."""
+"""Debian's Slurm on this machine, with one node and fake GPUs, tuned to start jobs at once and to plan far ahead."""
 
 import os
 import secrets
@@ -12,7 +12,13 @@ from pathlib import Path
 
 from tests.support.waiting import until
 
-GPUS = 8
+GPU_COUNT = 8
+KILL_WAIT_SECONDS = 2
+
+_CANCEL_TIMEOUT_SECONDS = 300
+_MUNGE_KEY_BYTES = 128
+# Slurm wants a device file for each GPU. The fake ones have the device number of /dev/null.
+_NULL_DEVICE = os.makedev(1, 3)
 
 _SETTINGS = """
 ClusterName=bench
@@ -32,31 +38,38 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerType=sched/backfill
 SchedulerParameters=batch_sched_delay=0,bf_interval=2,bf_window=10080,bf_max_job_test=2500
-KillWait=2
+KillWait={kill_wait_seconds}
 GresTypes=gpu
-NodeName={node} NodeAddr=127.0.0.1 CPUs=64 RealMemory=4096 Gres=gpu:{gpus} State=UNKNOWN
+NodeName={node} NodeAddr=127.0.0.1 CPUs=64 RealMemory=4096 Gres=gpu:{gpu_count} State=UNKNOWN
 PartitionName=all Nodes={node} Default=YES State=UP
 """
 
 
 class Slurm:
+    """A cluster whose settings, state and job output are all in one folder."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self._env = folder, os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
+        self.folder = folder
+        self._env = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
 
-    def ask(self, *command: str | Path) -> str:
-        return subprocess.run(
-            command, env=self._env, cwd=self.folder, capture_output=True, text=True, check=True
-        ).stdout
+    def run(self, *command: str) -> str:
+        """Run one of Slurm's commands, and return its output."""
+        process = subprocess.run(command, env=self._env, cwd=self.folder, capture_output=True, text=True, check=True)
+        return process.stdout
 
-    def sbatch(self, script: str, *options: str) -> str:
-        return self.ask("sbatch", "--parsable", "--gres=gpu:1", *options, "--wrap", script).strip()
+    def submit(self, script: str, *, minutes: int) -> str:
+        """Submit a job for one GPU, and return its id."""
+        return self.run("sbatch", "--parsable", "--gres=gpu:1", f"--time={minutes}", "--wrap", script).strip()
 
-    def clear(self) -> None:
-        self.ask("scancel", "--partition=all")
-        until(lambda: not self.ask("squeue", "--noheader"), 300, every=1)
+    def cancel_all_jobs(self) -> None:
+        self.run("scancel", "--partition=all")
+        until(lambda: not self.run("squeue", "--noheader"), _CANCEL_TIMEOUT_SECONDS, every=1)
+
+    def is_node_idle(self) -> bool:
+        return self.run("sinfo", "--noheader", "--format=%t").strip() == "idle"
 
     @contextmanager
-    def daemon(self, *command: str | Path) -> Iterator[None]:
+    def daemon(self, *command: str) -> Iterator[None]:
         with subprocess.Popen(command, env=self._env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             try:
                 yield
@@ -65,24 +78,43 @@ class Slurm:
 
 
 @contextmanager
-def running() -> Iterator[Slurm]:
-    """As root, in a network namespace that has only loopback."""
-    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-        slurm, node = Slurm(folder := Path(name)), socket.gethostname().partition(".")[0]
+def running_cluster() -> Iterator[Slurm]:
+    """Start a cluster. The caller must be root, and in a network namespace that has only the loopback interface."""
+    with tempfile.TemporaryDirectory() as folder_name, ExitStack() as daemons:
+        folder = Path(folder_name)
         folder.chmod(0o755)
-        for number in range(GPUS):
-            os.mknod(folder / f"gpu{number}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
-        (folder / "slurm.conf").write_text(_SETTINGS.format(node=node, folder=folder, gpus=GPUS))
-        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-{GPUS - 1}]\n")
-        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        (folder / "munge.key").touch(0o600)
-        (folder / "munge.key").write_bytes(secrets.token_bytes(128))
-        names = {"key-file": "key", "socket": "socket", "pid-file": "pid", "seed-file": "seed"}
-        files = [f"--{option}={folder}/munge.{suffix}" for option, suffix in names.items()]
-        stack.enter_context(slurm.daemon("munged", "--foreground", "--force", *files))
+        _write_cluster_files(folder)
+        cluster = Slurm(folder)
+
+        munged = cluster.daemon(
+            "munged",
+            "--foreground",
+            "--force",
+            f"--key-file={folder}/munge.key",
+            f"--socket={folder}/munge.socket",
+            f"--pid-file={folder}/munge.pid",
+            f"--seed-file={folder}/munge.seed",
+        )
+        daemons.enter_context(munged)
         until((folder / "munge.socket").exists)
-        stack.enter_context(slurm.daemon("slurmctld", "-D"))
-        stack.enter_context(slurm.daemon("slurmd", "-D"))
-        until(lambda: slurm.ask("sinfo", "--noheader", "--format=%t").strip() == "idle", every=1)
-        yield slurm
-        slurm.clear()
+        daemons.enter_context(cluster.daemon("slurmctld", "-D"))
+        daemons.enter_context(cluster.daemon("slurmd", "-D"))
+        until(cluster.is_node_idle, every=1)
+
+        yield cluster
+        cluster.cancel_all_jobs()
+
+
+def _write_cluster_files(folder: Path) -> None:
+    for number in range(GPU_COUNT):
+        os.mknod(folder / f"gpu{number}", stat.S_IFCHR | 0o666, _NULL_DEVICE)
+
+    node_name, _, _ = socket.gethostname().partition(".")
+    settings = _SETTINGS.format(node=node_name, folder=folder, gpu_count=GPU_COUNT, kill_wait_seconds=KILL_WAIT_SECONDS)
+    (folder / "slurm.conf").write_text(settings)
+    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-{GPU_COUNT - 1}]\n")
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+
+    key_file = folder / "munge.key"
+    key_file.touch(mode=0o600)
+    key_file.write_bytes(secrets.token_bytes(_MUNGE_KEY_BYTES))

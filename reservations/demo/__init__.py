@@ -1,1 +1,1 @@
-"""A made-up lab, for `gputide demo` and for measuring the pages. All of its past is labelled as generated."""
+"""A made-up lab, for `gputide demo` and for the benchmark of the pages. All of its past is labelled as generated."""

@@ -1,4 +1,4 @@
-"""Made-up work, and how long it would take."""
+"""Made-up tasks, and how long each would take to run."""
 
 import random
 from typing import NamedTuple
@@ -7,44 +7,75 @@ from gputide.core.gpus import is_model
 from reservations.models import Task, User
 from reservations.services.prediction import command_features
 
-SAMPLE = "Train the sample model"
+_SAMPLE_TASK_NAME = "Train the sample model"
+# This share of the tasks runs the demo's real script, so that the predictor knows the script from the start.
+_SAMPLE_TASK_SHARE = 0.25
+# An epoch of that script takes this long on any simulated GPU.
+_SECONDS_PER_EPOCH = 0.31
+_MIN_SAMPLE_SECONDS = 10
+_SAMPLE_NOISE = 0.02
+_SPEEDUP_BY_GPU_MODEL = {"H100": 2.4, "A100": 1.4}
 
-_SECONDS_AN_EPOCH = 0.31  # of the demo's real script, on any simulated GPU
-_SPEEDS = {"H100": 2.4, "A100": 1.4}
+
+class GeneratedTask(NamedTuple):
+    task: Task
+    """The task, which is not saved."""
+    run_seconds: float
 
 
-class Workload(NamedTuple):
+class _Workload(NamedTuple):
     title: str
     unit: str
-    seconds_a_unit: float
+    seconds_per_unit: float
     noise: float
+    """The standard deviation of the logarithm of the run time."""
 
 
 _WORKLOADS = (
-    Workload("Fine-tune the captioner", "steps", 0.9, 0.05),
-    Workload("Segment the microscope scans", "images", 2.2, 0.08),
-    Workload("Fold the candidate proteins", "sequences", 40, 0.2),
+    _Workload("Fine-tune the captioner", unit="steps", seconds_per_unit=0.9, noise=0.05),
+    _Workload("Segment the microscope scans", unit="images", seconds_per_unit=2.2, noise=0.08),
+    _Workload("Fold the candidate proteins", unit="sequences", seconds_per_unit=40, noise=0.2),
 )
 
 
-def sample_command(seconds: float) -> list[str]:
-    return ["python", "train.py", "--epochs", str(max(1, round(seconds / _SECONDS_AN_EPOCH)))]
+def sample_command(run_seconds: float) -> list[str]:
+    """Return the command with which the demo's real script runs for about this long."""
+    epochs = max(1, round(run_seconds / _SECONDS_PER_EPOCH))
+    return ["python", "train.py", "--epochs", str(epochs)]
 
 
-def make_up(rng: random.Random, user: User, gpu_kind: str, usual_seconds: float) -> tuple[Task, float]:
-    """A task that is not saved, and the seconds that it takes."""
-    seconds = usual_seconds * rng.lognormvariate(-0.3, 0.8)
-    if rng.random() < 0.25:
-        seconds = max(10, seconds ** rng.uniform(0.3, 1))
-        task, noise = Task.build(user=user, name=SAMPLE, command=sample_command(seconds)), 0.02
-        command_features.from_command(task)
+def generate(rng: random.Random, user: User, gpu_kind: str, usual_seconds: float) -> GeneratedTask:
+    """Make up a task that is labelled as generated, and its run time on this kind of GPU."""
+    rough_seconds = usual_seconds * rng.lognormvariate(-0.3, 0.8)
+    if rng.random() < _SAMPLE_TASK_SHARE:
+        generated = _generate_sample_task(rng, user, rough_seconds)
     else:
-        workload = rng.choice(_WORKLOADS)
-        units = max(1, round(seconds / workload.seconds_a_unit))
-        speed = next((speed for model, speed in _SPEEDS.items() if is_model(gpu_kind, model)), 1)
-        command, seconds = ["python", "run.py", f"--{workload.unit}", str(units)], units * workload.seconds_a_unit
-        task = Task.build(user=user, name=workload.title, command=command, workload=workload.title, work_units=units)
-        seconds, noise = seconds / speed, workload.noise
+        generated = _generate_workload_task(rng, user, gpu_kind, rough_seconds)
+    task = generated.task
     task.name += " (generated)"
     task.program.params = task.program.params | {"generated": "yes"}
-    return task, seconds * rng.lognormvariate(0, noise)
+    return generated
+
+
+def _generate_sample_task(rng: random.Random, user: User, longest_seconds: float) -> GeneratedTask:
+    # A random root spreads the lengths down to a few seconds, which is how long a visitor's own runs take.
+    planned_seconds = max(_MIN_SAMPLE_SECONDS, longest_seconds ** rng.uniform(0.3, 1))
+    task = Task.build(user=user, name=_SAMPLE_TASK_NAME, command=sample_command(planned_seconds))
+    command_features.from_command(task)
+    return GeneratedTask(task, run_seconds=planned_seconds * rng.lognormvariate(0, _SAMPLE_NOISE))
+
+
+def _generate_workload_task(rng: random.Random, user: User, gpu_kind: str, rough_seconds: float) -> GeneratedTask:
+    workload = rng.choice(_WORKLOADS)
+    units = max(1, round(rough_seconds / workload.seconds_per_unit))
+    command = ["python", "run.py", f"--{workload.unit}", str(units)]
+    task = Task.build(user=user, name=workload.title, command=command, workload=workload.title, work_units=units)
+    typical_seconds = units * workload.seconds_per_unit / _speedup(gpu_kind)
+    return GeneratedTask(task, run_seconds=typical_seconds * rng.lognormvariate(0, workload.noise))
+
+
+def _speedup(gpu_kind: str) -> float:
+    for model, speedup in _SPEEDUP_BY_GPU_MODEL.items():
+        if is_model(gpu_kind, model):
+            return speedup
+    return 1
