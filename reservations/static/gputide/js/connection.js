@@ -1,20 +1,29 @@
-// Fetching in the background, and saying so when that fails.
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+// Fetches in the background, and shows a banner while the server cannot be reached.
+const TIMEOUT_MS = 40_000;
 
-export function noteConnection(isUp) {
-  document.getElementById("offline").hidden = isUp;
+export function sleep(milliseconds) {
+  return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }
 
-/** Null if there is no good reply. */
-export async function ask(url, signal = AbortSignal.timeout(40_000)) {
+export function showConnectionState({ isOnline }) {
+  document.getElementById("offline").hidden = isOnline;
+}
+
+/** Fetches a URL. Returns the reply if it is a success, and otherwise null. */
+export async function tryFetch(url, signal = AbortSignal.timeout(TIMEOUT_MS)) {
   const reply = await fetch(url, { signal, redirect: "manual" }).catch(() => null);
-  if (reply?.type === "opaqueredirect") location.reload(); // the session has ended
-  if (signal.reason?.name !== "AbortError") noteConnection(Boolean(reply && reply.status < 500));
+  // A redirect means that the session has ended. Reloading shows the sign-in page.
+  if (reply?.type === "opaqueredirect") location.reload();
+  // A request that the page itself has aborted says nothing about the connection.
+  const wasAborted = signal.reason?.name === "AbortError";
+  if (!wasAborted) showConnectionState({ isOnline: reply !== null && reply.status < 500 });
   return reply?.ok ? reply : null;
 }
 
-/** Now, and then again and again while the page is seen. */
-export function keepDoing(action, seconds) {
+/** Calls an action now, and then at an interval whenever the page is visible. */
+export function repeatWhileVisible(action, intervalSeconds) {
   action();
-  setInterval(() => document.hidden || action(), seconds * 1000);
+  setInterval(() => {
+    if (!document.hidden) action();
+  }, intervalSeconds * 1000);
 }

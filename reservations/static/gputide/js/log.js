@@ -1,68 +1,108 @@
-// Follows a task's log, and searches it. The log is bytes, so a character may be split between two replies.
-import { ask, pause } from "./connection.js";
+// Follows a task's log, and searches it.
+import { sleep, tryFetch } from "./connection.js";
+
+const MAX_SHOWN_LINES = 3000;
+const MAX_KEPT_LINES = 500_000;
+const POLL_DELAY_MS = 200;
+const RETRY_DELAY_MS = 2000;
+// The view keeps scrolling with the log while it is this close to the end.
+const AT_END_PIXELS = 20;
+// This matches a terminal's escape sequences, such as colours, and carriage returns.
+const CONTROL_CODES = /\x1b\[[0-9;?]*[A-Za-z]|\r/g;
 
 const view = document.getElementById("log");
-const search = document.getElementById("log-search");
-const MOST_SHOWN = 3000;
-const MOST_KEPT = 500_000;
+const searchBox = document.getElementById("log-search");
 let lines = [];
-let following;
+let followController = null;
 
-// Progress bars redraw a line after a carriage return. Keep only its last drawing, as a terminal would.
-function lastDrawing(line) {
-  const ending = line.endsWith("\r") ? "\r" : "";
-  return (line.split("\r").findLast(Boolean) ?? "") + ending;
+/** A progress bar redraws its line after each carriage return. This keeps the last drawing, as a terminal would. */
+function keepLastDrawing(line) {
+  const lastDrawing = line.split("\r").findLast((drawing) => drawing !== "") ?? "";
+  // A carriage return at the end stays, so that the text that arrives next replaces this drawing.
+  return line.endsWith("\r") ? `${lastDrawing}\r` : lastDrawing;
 }
 
-const visible = (line) => line.replace(/\x1b\[[0-9;?]*[A-Za-z]|\r/g, "");
-
-function marked(line, pattern) {
-  const mark = (text) => Object.assign(document.createElement("mark"), { textContent: text });
-  return [...line.split(pattern).map((part, n) => (n % 2 ? mark(part) : part)), "\n"];
+function stripControlCodes(line) {
+  return line.replace(CONTROL_CODES, "");
 }
 
-function show() {
-  const atEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 20;
-  const matches = document.getElementById("matches");
-  if (search.value) {
-    const pattern = new RegExp(`(${search.value.replace(/[^\w\s]/g, "\\$&")})`, "i");
-    const found = lines.map(visible).filter((line) => pattern.test(line));
-    view.replaceChildren("");
-    found.slice(-MOST_SHOWN).forEach((line) => view.append(...marked(line, pattern)));
-    if (!found.length) view.append("No line has that.");
-    matches.textContent = `${found.length.toLocaleString("en")} line${found.length === 1 ? "" : "s"}`;
-  } else {
-    view.textContent = lines.slice(-MOST_SHOWN).map(visible).join("\n");
-    matches.textContent = lines.length > MOST_SHOWN || view.dataset.offset > 0 ? "Only its end" : "";
+/** Returns a line as text and <mark> nodes. The pattern must be one group, so that `split` keeps the matches. */
+function highlightMatches(line, pattern) {
+  return line.split(pattern).map((part, index) => {
+    const isMatch = index % 2 === 1;
+    if (!isMatch) return part;
+    const mark = document.createElement("mark");
+    mark.textContent = part;
+    return mark;
+  });
+}
+
+function showMatchingLines(query, summary) {
+  const escapedQuery = query.replace(/[^\w\s]/g, "\\$&");
+  const pattern = new RegExp(`(${escapedQuery})`, "i");
+  const matchingLines = lines.map(stripControlCodes).filter((line) => pattern.test(line));
+  view.replaceChildren("");
+  for (const line of matchingLines.slice(-MAX_SHOWN_LINES)) {
+    view.append(...highlightMatches(line, pattern), "\n");
   }
-  if (atEnd) view.scrollTop = view.scrollHeight;
+  if (matchingLines.length === 0) view.append("No line has that.");
+  const noun = matchingLines.length === 1 ? "line" : "lines";
+  summary.textContent = `${matchingLines.length.toLocaleString("en")} ${noun}`;
 }
 
-async function follow(offset) {
-  following?.abort();
-  const { signal } = (following = new AbortController());
+function showLatestLines(summary) {
+  view.textContent = lines.slice(-MAX_SHOWN_LINES).map(stripControlCodes).join("\n");
+  const isStartMissing = lines.length > MAX_SHOWN_LINES || view.dataset.offset > 0;
+  summary.textContent = isStartMissing ? "Only its end" : "";
+}
+
+function showLog() {
+  const wasAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < AT_END_PIXELS;
+  const summary = document.getElementById("matches");
+  if (searchBox.value) {
+    showMatchingLines(searchBox.value, summary);
+  } else {
+    showLatestLines(summary);
+  }
+  if (wasAtEnd) view.scrollTop = view.scrollHeight;
+}
+
+/** Reads the log from a byte offset until the task is final. This ends any earlier reading. */
+async function followLog(offset) {
+  followController?.abort();
+  followController = new AbortController();
+  const { signal } = followController;
+  // The log comes as bytes, so a character may be split between two replies. A streaming decoder joins it again.
   const decoder = new TextDecoder();
-  let read = [""];
-  for (let final = false; !final && !signal.aborted; await pause(200)) {
-    const reply = await ask(`${view.dataset.url}?offset=${offset}`, signal);
+  let linesRead = [""];
+  let isTaskFinal = false;
+  while (!isTaskFinal && !signal.aborted) {
+    const reply = await tryFetch(`${view.dataset.url}?offset=${offset}`, signal);
     const bytes = await reply?.arrayBuffer().catch(() => null);
-    if (!bytes) {
-      await pause(2000);
-      continue;
+    if (bytes) {
+      offset = reply.headers.get("Next-Offset");
+      isTaskFinal = reply.headers.get("Task-Final") === "true";
+      const unfinishedLine = linesRead.pop();
+      const text = unfinishedLine + decoder.decode(bytes, { stream: !isTaskFinal });
+      const newLines = text.split("\n").map(keepLastDrawing);
+      linesRead = linesRead.concat(newLines).slice(-MAX_KEPT_LINES);
+      lines = linesRead;
+      if (bytes.byteLength > 0) showLog();
+    } else {
+      await sleep(RETRY_DELAY_MS);
     }
-    offset = reply.headers.get("Next-Offset");
-    final = reply.headers.get("Task-Final") === "true";
-    const fresh = (read.pop() + decoder.decode(bytes, { stream: !final })).split("\n").map(lastDrawing);
-    lines = read = read.concat(fresh).slice(-MOST_KEPT);
-    if (bytes.byteLength) show();
+    await sleep(POLL_DELAY_MS);
   }
 }
 
 if (view) {
-  follow(view.dataset.offset);
-  search.addEventListener("input", () => {
-    // A long log opens at its end, but a search is of all of it.
-    if (view.dataset.offset > 0) follow((view.dataset.offset = 0));
-    show();
+  followLog(view.dataset.offset);
+  searchBox.addEventListener("input", () => {
+    // A long log opens near its end, but a search must cover all of it.
+    if (view.dataset.offset > 0) {
+      view.dataset.offset = 0;
+      followLog(0);
+    }
+    showLog();
   });
 }

@@ -1,44 +1,63 @@
-// What every page needs.
-import { noteConnection, pause } from "./connection.js";
+// The behaviour that every page shares: live updates, copy buttons, "select all" boxes and the theme menu.
+import { showConnectionState, sleep } from "./connection.js";
 
-const on = (name, handle) => document.addEventListener(name, handle);
+const COPIED_LABEL_MS = 1500;
 
-// An update leaves alone what the viewer has typed, ticked or unfolded.
-Idiomorph.defaults.callbacks.beforeAttributeUpdated = (name, element) =>
-  !(name === "open" || name === "checked" || (name === "value" && element.matches("input:not([type=hidden], [type=checkbox])")));
+/** Tells whether an attribute holds something that the viewer has unfolded, ticked or typed. */
+function isViewerState(attribute, element) {
+  if (attribute === "open" || attribute === "checked") return true;
+  return attribute === "value" && element.matches("input:not([type=hidden], [type=checkbox])");
+}
 
-on("htmx:sendError", () => noteConnection(false));
-on("htmx:timeout", () => noteConnection(false));
-on("htmx:beforeOnLoad", ({ detail }) => noteConnection(detail.xhr.status < 500));
-on("htmx:beforeRequest", (event) => event.target.id === "live" && document.hidden && event.preventDefault());
+// A live update must not undo what the viewer has done.
+Idiomorph.defaults.callbacks.beforeAttributeUpdated = (attribute, element) => !isViewerState(attribute, element);
 
-// A page that asks after its session has ended is redirected to sign in. Show that page, not a piece of it.
-on("htmx:beforeSwap", (event) => {
-  if (new URL(event.detail.xhr.responseURL).pathname.startsWith("/accounts/")) {
+document.addEventListener("htmx:sendError", () => showConnectionState({ isOnline: false }));
+document.addEventListener("htmx:timeout", () => showConnectionState({ isOnline: false }));
+document.addEventListener("htmx:beforeOnLoad", (event) => {
+  showConnectionState({ isOnline: event.detail.xhr.status < 500 });
+});
+
+// A page that nobody can see does not ask for live updates.
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (event.target.id === "live" && document.hidden) event.preventDefault();
+});
+
+// Once the session has ended, a request is redirected to the sign-in page. Show that as a whole page, instead of
+// swapping it into this one.
+document.addEventListener("htmx:beforeSwap", (event) => {
+  const finalUrl = new URL(event.detail.xhr.responseURL);
+  if (finalUrl.pathname.startsWith("/accounts/")) {
     event.preventDefault();
     location.reload();
   }
 });
 
-on("click", async ({ target }) => {
+// A copy button copies the text of the element before it.
+document.addEventListener("click", async ({ target }) => {
   if (!target.matches("[data-copy]")) return;
   getSelection().selectAllChildren(target.previousElementSibling);
-  // The clipboard API exists only over https, which a lab's own server may well lack.
-  target.textContent = document.execCommand("copy") ? "Copied" : "Selected";
-  await pause(1500);
+  // The clipboard API exists only over HTTPS, which a lab's own server may well lack.
+  const wasCopied = document.execCommand("copy");
+  target.textContent = wasCopied ? "Copied" : "Selected";
+  await sleep(COPIED_LABEL_MS);
   target.textContent = "Copy";
 });
 
-on("change", ({ target }) => {
+// A checkbox with data-chooses ticks or clears all the checkboxes of that name.
+document.addEventListener("change", ({ target }) => {
   if (!target.dataset.chooses) return;
-  document.getElementsByName(target.dataset.chooses).forEach((box) => (box.checked = target.checked));
+  for (const checkbox of document.getElementsByName(target.dataset.chooses)) {
+    checkbox.checked = target.checked;
+  }
 });
 
-const theme = document.getElementById("theme");
-if (theme) {
-  theme.value = localStorage.theme ?? "";
-  theme.addEventListener("change", () => {
-    localStorage.theme = theme.value;
+const themeMenu = document.getElementById("theme");
+if (themeMenu) {
+  themeMenu.value = localStorage.theme ?? "";
+  themeMenu.addEventListener("change", () => {
+    localStorage.theme = themeMenu.value;
+    // viewer.js applies the theme on this event, which the browser itself sends only to other tabs.
     dispatchEvent(new Event("storage"));
   });
 }

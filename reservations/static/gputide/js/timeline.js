@@ -1,87 +1,164 @@
-// The timeline. Its times are the viewer's wall-clock time, as the server sends and reads them.
-import { ask, keepDoing } from "./connection.js";
+// The timeline of GPUs and their reservations. Its times are the viewer's wall-clock time, which is how the server
+// sends and reads them.
+import { repeatWhileVisible, tryFetch } from "./connection.js";
+
+const REFRESH_SECONDS = 15;
+const LABEL_COLUMN_PIXELS = 190;
+// The timeline opens this many hours before the present.
+const PAST_HOURS_IN_VIEW = 2;
+const MINUTE_PRECISION_LENGTH = "2025-01-06T00:00".length;
+const TABLE_ATTRIBUTE_PATTERN = /^(role|aria-(col|row).*)$/;
 
 const root = document.getElementById("timeline");
-const dialog = document.getElementById("slot");
-const fields = document.getElementById("slot-form").elements;
-const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
-const clock = (date) => date.toLocaleTimeString("en-GB", { hour: "2-digit", minute: "2-digit" });
+const slotDialog = document.getElementById("slot");
+const slotFields = document.getElementById("slot-form").elements;
 let isSelecting = false;
-let drawn = "";
+let drawnJson = "";
 
-function label({ resource: { title, extendedProps: gpu } }) {
-  const facts = [gpu.trouble, gpu.kind].filter(Boolean).join(": ");
-  return { domNodes: [element("b", { textContent: title }), element("small", { textContent: facts })] };
+function createElement(tag, properties) {
+  return Object.assign(document.createElement(tag), properties);
 }
 
-function content({ event }) {
+function formatTime(date) {
+  return date.toLocaleTimeString("en-GB", { hour: "2-digit", minute: "2-digit" });
+}
+
+function renderGpuLabel({ resource }) {
+  const gpu = resource.extendedProps;
+  const details = [gpu.trouble, gpu.kind].filter(Boolean).join(": ");
+  const nameNode = createElement("b", { textContent: resource.title });
+  const detailsNode = createElement("small", { textContent: details });
+  return { domNodes: [nameNode, detailsNode] };
+}
+
+function renderEvent({ event }) {
   if (event.display === "background") return "";
-  const time = `${clock(event.start)}–${clock(event.end)}`;
   const { url, gpu = "" } = event.extendedProps ?? {};
-  const text = { textContent: event.title || time, title: `${event.title}: ${gpu}, ${event.start.toDateString()}, ${time}` };
-  return { domNodes: [url ? element("a", { ...text, href: url }) : element("span", text)] };
+  const times = `${formatTime(event.start)}–${formatTime(event.end)}`;
+  const properties = {
+    textContent: event.title || times,
+    title: `${event.title}: ${gpu}, ${event.start.toDateString()}, ${times}`,
+  };
+  const node = url ? createElement("a", { ...properties, href: url }) : createElement("span", properties);
+  return { domNodes: [node] };
 }
 
-function offer({ startStr, endStr, resource: { extendedProps: gpu } }) {
-  fields.host.value = gpu.host;
-  fields.gpu_model.value = gpu.model;
-  fields.start.value = startStr.slice(0, 16);
-  fields.end.value = endStr.slice(0, 16);
-  fields.hold.disabled = !gpu.mayHold;
+/** Offers to book the time that the viewer has selected on a GPU. */
+function openSlotDialog({ startStr, endStr, resource }) {
+  const gpu = resource.extendedProps;
+  slotFields.host.value = gpu.host;
+  slotFields.gpu_model.value = gpu.model;
+  slotFields.start.value = startStr.slice(0, MINUTE_PRECISION_LENGTH);
+  slotFields.end.value = endStr.slice(0, MINUTE_PRECISION_LENGTH);
+  slotFields.hold.disabled = !gpu.mayHold;
   document.getElementById("no-account").hidden = gpu.mayHold;
-  dialog.showModal();
+  slotDialog.showModal();
 }
 
-function create() {
-  const isWeek = root.dataset.days === "7";
+/** Returns the width at which so many slots fill the timeline, unless that is less than the minimum. */
+function fittingSlotWidth({ slotCount, minPixels }) {
+  const availablePixels = root.clientWidth - LABEL_COLUMN_PIXELS;
+  return Math.max(minPixels, Math.floor(availablePixels / slotCount));
+}
+
+function weekOptions() {
+  return {
+    dayHeaderFormat: { weekday: "short", day: "numeric", month: "short" },
+    slotDuration: "03:00",
+    slotLabelInterval: "06:00",
+    slotLabelFormat: { hour: "2-digit" },
+    slotWidth: fittingSlotWidth({ slotCount: 56, minPixels: 18 }),
+    snapDuration: "01:00",
+  };
+}
+
+function dayOptions() {
+  return {
+    dayHeaderFormat: { weekday: "long", day: "numeric", month: "long" },
+    slotDuration: "01:00",
+    slotLabelInterval: "02:00",
+    slotLabelFormat: formatTime,
+    slotWidth: fittingSlotWidth({ slotCount: 48, minPixels: 36 }),
+    snapDuration: "00:30",
+  };
+}
+
+function firstHourInView() {
+  const now = new Date();
+  const startOfFirstDay = new Date(`${root.dataset.first}T00:00`);
+  const hasFirstDayBegun = startOfFirstDay < now;
+  return hasFirstDayBegun ? Math.max(0, now.getHours() - PAST_HOURS_IN_VIEW) : 0;
+}
+
+function createCalendar() {
+  const days = Number(root.dataset.days);
+  const scaleOptions = days === 7 ? weekOptions() : dayOptions();
   return EventCalendar.create(root, {
     view: "resourceTimelineDay",
     date: root.dataset.first,
-    duration: { days: Number(root.dataset.days) },
+    duration: { days },
     locale: "en-GB",
     headerToolbar: { start: "", center: "", end: "" },
-    dayHeaderFormat: { weekday: isWeek ? "short" : "long", day: "numeric", month: isWeek ? "short" : "long" },
-    slotDuration: isWeek ? "03:00" : "01:00",
-    slotLabelInterval: isWeek ? "06:00" : "02:00",
-    slotLabelFormat: isWeek ? { hour: "2-digit" } : clock,
-    slotWidth: Math.max(isWeek ? 18 : 36, Math.floor((root.clientWidth - 190) / (isWeek ? 56 : 48))),
-    snapDuration: isWeek ? "01:00" : "00:30",
-    scrollTime: { hours: new Date(`${root.dataset.first}T00:00`) < new Date() ? Math.max(0, new Date().getHours() - 2) : 0 },
+    ...scaleOptions,
+    scrollTime: { hours: firstHourInView() },
     nowIndicator: true,
-    resourceLabelContent: label,
-    eventContent: content,
+    resourceLabelContent: renderGpuLabel,
+    eventContent: renderEvent,
     eventStartEditable: false,
     eventDurationEditable: false,
     selectable: true,
     selectLongPressDelay: 400,
     selectConstraint: ({ end }) => end > new Date(),
-    select: offer,
+    select: openSlotDialog,
     unselectAuto: false,
   });
 }
 
-if (root) {
-  // EventCalendar calls itself a table and has no rows, which is worse for a screen reader than no roles at all.
-  new MutationObserver(() => {
-    for (const part of root.querySelectorAll("[role]:not(.ec-main)")) {
-      for (const name of part.getAttributeNames()) if (/^(role|aria-(col|row).*)$/.test(name)) part.removeAttribute(name);
+/** EventCalendar marks itself as a table but has no rows, which is worse for a screen reader than no roles at all. */
+function replaceTableRoles() {
+  for (const element of root.querySelectorAll("[role]:not(.ec-main)")) {
+    for (const name of element.getAttributeNames()) {
+      if (TABLE_ATTRIBUTE_PATTERN.test(name)) element.removeAttribute(name);
     }
-    Object.assign(root.querySelector(".ec-main"), { tabIndex: 0, role: "region", ariaLabel: "GPUs against time" });
-  }).observe(root, { childList: true, subtree: true });
-  const calendar = create();
-  root.addEventListener("pointerdown", () => (isSelecting = true));
-  for (const name of ["pointerup", "pointercancel"]) addEventListener(name, () => (isSelecting = false));
-  dialog.addEventListener("close", () => calendar.unselect());
-  fields.host.addEventListener("change", () => {
-    fields.gpu_model.value = "";
-    fields.hold.disabled = false;
+  }
+  const main = root.querySelector(".ec-main");
+  main.tabIndex = 0;
+  main.role = "region";
+  main.ariaLabel = "GPUs against time";
+}
+
+async function refreshCalendar(calendar) {
+  const reply = await tryFetch(root.dataset.url);
+  const json = await reply?.text();
+  if (!json || json === drawnJson) return;
+  // Redrawing would end a drag, or take the keyboard's focus away from a link.
+  if (isSelecting || root.querySelector("a:focus")) return;
+
+  drawnJson = json;
+  const { resources, events } = JSON.parse(json);
+  calendar.setOption("resources", resources);
+  calendar.setOption("events", events);
+}
+
+function startSelecting() {
+  isSelecting = true;
+}
+
+function stopSelecting() {
+  isSelecting = false;
+}
+
+if (root) {
+  new MutationObserver(replaceTableRoles).observe(root, { childList: true, subtree: true });
+  const calendar = createCalendar();
+  root.addEventListener("pointerdown", startSelecting);
+  addEventListener("pointerup", stopSelecting);
+  addEventListener("pointercancel", stopSelecting);
+  slotDialog.addEventListener("close", () => calendar.unselect());
+  // What was filled in for the selected GPU does not apply to another host.
+  slotFields.host.addEventListener("change", () => {
+    slotFields.gpu_model.value = "";
+    slotFields.hold.disabled = false;
   });
-  keepDoing(async () => {
-    const text = await (await ask(root.dataset.url))?.text();
-    // Drawing anew would end a drag, and take the keyboard's place away.
-    if (!text || text === drawn || isSelecting || root.querySelector("a:focus")) return;
-    const { resources, events } = JSON.parse((drawn = text));
-    calendar.setOption("resources", resources);
-    calendar.setOption("events", events);
-  }, 15);
+  repeatWhileVisible(() => refreshCalendar(calendar), REFRESH_SECONDS);
 }

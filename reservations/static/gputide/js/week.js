@@ -1,79 +1,143 @@
-// The week grid. Painting writes the hours into their text field, which is all that the server reads.
+// The grid on which an owner paints the hours of the week to lend. Painting writes the hours into their text field,
+// which is all that the server reads.
+//
+// The grid has a row for each day and a cell for each hour, counted from the start of Monday. It has the class "behind"
+// while it does not yet show what the text field says.
+const DAY_NAMES = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
+const HOURS_PER_DAY = 24;
+const HOURS_PER_WEEK = DAY_NAMES.length * HOURS_PER_DAY;
+
 const grid = document.getElementById("week");
-const field = document.getElementById("id_hours");
+const hoursField = document.getElementById("id_hours");
 const cells = [...grid.querySelectorAll("i")];
-const DAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
-const WEEK = cells.length;
+// While the pointer is down, this holds the hour at which it went down and the hours that were painted before.
 let stroke = null;
 
-const painted = () => cells.map((cell) => cell.classList.contains("on"));
-const clock = (hour) => `${String(hour % 24).padStart(2, "0")}:00`;
+function dayOf(hour) {
+  return Math.floor(hour / HOURS_PER_DAY);
+}
 
-/** Each unbroken run as pieces of at most a day, so that a night stays one piece and a weekend is whole days. */
-function* pieces(hours) {
-  for (let start = 0; start < WEEK; start++) {
-    if (!hours[start] || hours.at(start - 1)) continue;
+function hourOfDay(hour) {
+  return hour % HOURS_PER_DAY;
+}
+
+function formatHour(hour) {
+  return `${String(hourOfDay(hour)).padStart(2, "0")}:00`;
+}
+
+/** Returns for each hour of the week whether it is painted. */
+function readPaintedHours() {
+  return cells.map((cell) => cell.classList.contains("on"));
+}
+
+/** Yields each unbroken run of painted hours. A run that goes on into Monday ends past the end of the week. */
+function* findRuns(paintedHours) {
+  for (let start = 0; start < HOURS_PER_WEEK; start++) {
+    const startsRun = paintedHours[start] && !paintedHours.at(start - 1);
+    if (!startsRun) continue;
     let end = start;
-    while (hours[end % WEEK]) end++;
-    for (let from = start, until; from < end; from = until) {
-      until = end - from < 24 ? end : from - (from % 24) + 24;
-      yield { day: Math.floor(from / 24) % 7, time: until - from === 24 ? "" : ` ${clock(from)}-${clock(until)}` };
+    while (paintedHours[end % HOURS_PER_WEEK]) end++;
+    yield { start, end };
+  }
+}
+
+/** Cuts a run into pieces of at most a day, so that a night stays one piece and a weekend becomes whole days. */
+function* cutIntoPieces(run) {
+  let start = run.start;
+  while (start < run.end) {
+    const nextMidnight = (dayOf(start) + 1) * HOURS_PER_DAY;
+    const isRestUnderADay = run.end - start < HOURS_PER_DAY;
+    const end = isRestUnderADay ? run.end : nextMidnight;
+    yield { start, end };
+    start = end;
+  }
+}
+
+/** Spells days with ranges, such as "Mon-Wed,Fri". */
+function spellDays(days) {
+  const sortedDays = days.toSorted();
+  const firstDays = sortedDays.filter((day) => !days.includes(day - 1));
+  const lastDays = sortedDays.filter((day) => !days.includes(day + 1));
+  const ranges = firstDays.map((first, index) => {
+    const last = lastDays[index];
+    return first === last ? DAY_NAMES[first] : `${DAY_NAMES[first]}-${DAY_NAMES[last]}`;
+  });
+  return ranges.join(",");
+}
+
+/** Spells the painted hours as the server reads them, such as "Mon-Fri 19:00-08:00; Sun". */
+function spellHours(paintedHours) {
+  if (paintedHours.every(Boolean)) return "always";
+  const daysByTimes = new Map();
+  for (const run of findRuns(paintedHours)) {
+    for (const { start, end } of cutIntoPieces(run)) {
+      const isWholeDay = end - start === HOURS_PER_DAY;
+      const times = isWholeDay ? "" : ` ${formatHour(start)}-${formatHour(end)}`;
+      if (!daysByTimes.has(times)) daysByTimes.set(times, []);
+      daysByTimes.get(times).push(dayOf(start) % DAY_NAMES.length);
     }
   }
+  const clauses = [...daysByTimes].map(([times, days]) => spellDays(days) + times);
+  return clauses.join("; ");
 }
 
-function spellDays(days) {
-  const firsts = days.filter((day) => !days.includes(day - 1));
-  const lasts = days.filter((day) => !days.includes(day + 1));
-  return firsts.map((first, n) => [...new Set([DAYS[first], DAYS[lasts[n]]])].join("-")).join(",");
+function writeHoursField(text) {
+  hoursField.value = text;
+  hoursField.dispatchEvent(new Event("input", { bubbles: true }));
 }
 
-function spell(hours) {
-  if (hours.every(Boolean)) return "always";
-  const days = new Map();
-  for (const { day, time } of pieces(hours)) days.set(time, [...(days.get(time) ?? []), day].sort());
-  return [...days].map(([time, list]) => spellDays(list) + time).join("; ");
+function isBetween(value, oneEnd, otherEnd) {
+  return Math.min(oneEnd, otherEnd) <= value && value <= Math.max(oneEnd, otherEnd);
 }
 
-function write(text) {
-  field.value = text;
-  field.dispatchEvent(new Event("input", { bubbles: true }));
+function startStroke(event) {
+  const isMainButton = event.button === 0;
+  if (!cells.includes(event.target) || !isMainButton || grid.classList.contains("behind")) return;
+  stroke = { firstHour: cells.indexOf(event.target), paintedBefore: readPaintedHours() };
+  continueStroke(event);
 }
 
-/** The block between the cell where the stroke began and the one under the pointer. */
-function paint({ clientX, clientY }) {
-  const last = cells.indexOf(document.elementFromPoint(clientX, clientY));
-  if (!stroke || last < 0) return;
-  const isBetween = (part, n) => (part(n) - part(stroke.first)) * (part(n) - part(last)) <= 0;
-  cells.forEach((cell, n) => {
-    const isInside = isBetween((at) => at % 24, n) && isBetween((at) => Math.floor(at / 24), n);
-    cell.classList.toggle("on", isInside ? !stroke.before[stroke.first] : stroke.before[n]);
+/** Paints the block between the stroke's first cell and the pointer. A stroke that began on a painted cell erases. */
+function continueStroke({ clientX, clientY }) {
+  if (!stroke) return;
+  const lastHour = cells.indexOf(document.elementFromPoint(clientX, clientY));
+  if (lastHour < 0) return;
+
+  const { firstHour, paintedBefore } = stroke;
+  const isPainting = !paintedBefore[firstHour];
+  cells.forEach((cell, hour) => {
+    const isInColumns = isBetween(hourOfDay(hour), hourOfDay(firstHour), hourOfDay(lastHour));
+    const isInRows = isBetween(dayOf(hour), dayOf(firstHour), dayOf(lastHour));
+    const isInBlock = isInColumns && isInRows;
+    cell.classList.toggle("on", isInBlock ? isPainting : paintedBefore[hour]);
   });
 }
 
-grid.addEventListener("pointerdown", (event) => {
-  if (!cells.includes(event.target) || event.button || grid.classList.contains("behind")) return;
-  stroke = { first: cells.indexOf(event.target), before: painted() };
-  paint(event);
-});
-addEventListener("pointermove", (event) => stroke && paint(event));
-for (const name of ["pointerup", "pointercancel"]) {
-  addEventListener(name, () => {
-    if (stroke) write(spell(painted()));
-    if (stroke) grid.classList.remove("behind");
-    stroke = null;
-  });
+function endStroke() {
+  if (!stroke) return;
+  writeHoursField(spellHours(readPaintedHours()));
+  // Writing the field has marked the grid as behind, but this text came from the grid itself.
+  grid.classList.remove("behind");
+  stroke = null;
 }
-document.querySelectorAll("[data-hours]").forEach((preset) => preset.addEventListener("click", () => write(preset.dataset.hours)));
 
-// Until the server has read a text, a stroke would write the hours before it back.
-field.addEventListener("input", () => grid.classList.add("behind"));
+/** Paints the grid from the preview, which says how the server has read the text. */
+function showPreviewedHours({ detail }) {
+  const previewedCells = document.querySelector("[data-cells]")?.dataset.cells;
+  if (!previewedCells || stroke || !detail.successful) return;
+  // The preview of an earlier text would undo what has been painted since.
+  if (detail.requestConfig.formData.get("hours") !== hoursField.value) return;
+  cells.forEach((cell, hour) => cell.classList.toggle("on", previewedCells[hour] === "1"));
+  grid.classList.remove("behind");
+}
 
-// The preview says how the server has read the text. One for an earlier text would undo what was painted since.
-document.addEventListener("htmx:afterRequest", ({ detail }) => {
-  const read = document.querySelector("[data-cells]")?.dataset.cells;
-  if (read && !stroke && detail.successful && detail.requestConfig.formData.get("hours") === field.value) {
-    cells.forEach((cell, n) => cell.classList.toggle("on", read[n] === "1"));
-    grid.classList.remove("behind");
-  }
-});
+grid.addEventListener("pointerdown", startStroke);
+addEventListener("pointermove", continueStroke);
+addEventListener("pointerup", endStroke);
+addEventListener("pointercancel", endStroke);
+for (const preset of document.querySelectorAll("[data-hours]")) {
+  preset.addEventListener("click", () => writeHoursField(preset.dataset.hours));
+}
+// No stroke may begin until the server has read a new text. It would write the grid's older hours over that text.
+hoursField.addEventListener("input", () => grid.classList.add("behind"));
+document.addEventListener("htmx:afterRequest", showPreviewedHours);
