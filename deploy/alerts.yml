@@ -1,4 +1,4 @@
-# Rules for Prometheus, which scrapes /metrics as the job gputide.
+# These alerting rules are for Prometheus. They expect it to scrape /metrics in a job named "gputide".
 groups:
   - name: gputide
     rules:

@@ -2,8 +2,8 @@
 # Installs or upgrades the gputide agent on Ubuntu 22.04 or later, Debian 12 or later, or RHEL 9 and its relatives.
 # Its arguments go to `gputide agent install`.
 #
-# It checks first, and changes nothing unless every check passes. All of it is in functions, so a download that is cut
-# short does nothing.
+# The script checks first, and changes nothing unless every check passes. All of its steps are in functions, and only
+# the last line runs them, so a download that is cut short does nothing.
 set -eu
 
 server={{ server|safe }}
@@ -29,7 +29,7 @@ main() {
     PATH=$PATH:/usr/sbin:/sbin
     umask 022
     scratch=$(mktemp -d)
-    chmod 755 "$scratch" # apt downloads as a user of its own
+    chmod 755 "$scratch" # apt downloads into this folder as a user of its own.
     trap clean_up EXIT
     read_options "$@"
 
@@ -44,7 +44,8 @@ main() {
     [ -z "$problems" ] || fail "The agent cannot be installed yet. Nothing was changed.$problems"
 
     ask
-    # The agent comes first where it can, since it is taken away again if its packages cannot be had.
+    # Install the agent first if Python can make its environment already. If the agent's Python packages cannot be
+    # fetched, the agent is removed again, and no system package has been installed in vain.
     if can_make_environments; then
         install_agent
         install_packages
@@ -55,8 +56,9 @@ main() {
     "$environment/bin/gputide" agent install --server "$server" "$@" <"$keyboard"
 }
 
-# From a file, because sudo-rs cannot pass on what is typed while its own input is a pipe. The variables go into that
-# file too, since sudo-rs ignores -E, and its older releases ignore --preserve-env.
+# Downloads this script into a file, and runs that with sudo. It must be a file, because sudo-rs cannot pass on what is
+# typed while its own input is a pipe. The environment variables go into the file too, because sudo-rs ignores -E, and
+# its older releases ignore --preserve-env.
 run_again_as_root() {
     is_installed sudo || fail "This changes the system, so run it as root."
     script=$(mktemp)
@@ -67,7 +69,7 @@ run_again_as_root() {
         fi
     done
     curl --fail --silent --show-error "$server/agent/v1/install" >>"$script"
-    # shellcheck disable=SC2024 # it is sudo's own input that is meant
+    # shellcheck disable=SC2024 # The redirection is meant for sudo's own input.
     sudo sh "$script" "$@" <"$keyboard"
 }
 
@@ -92,7 +94,7 @@ clean_up() {
 
 # Options
 
-# Writes each option to a file as a line NAME=VALUE.
+# Writes each option to a file, as a line of the form NAME=VALUE.
 read_options() {
     : >"$scratch/options"
     while [ $# -gt 0 ]; do
@@ -112,6 +114,7 @@ read_options() {
     index=${index:-${GPUTIDE_PACKAGE_INDEX:-}}
 }
 
+# Takes over the options and the variables of the installed service. The options that are given now come last, and win.
 read_service_settings() {
     given=$(cat "$scratch/options")
     grep '^ExecStart=' "$unit" | grep -o '"--[^"]*"' | tr -d '"' >"$scratch/options"
@@ -242,11 +245,12 @@ is_installed() {
     command -v "$1" >/dev/null
 }
 
+# Tells whether the program $1 is Python 3.$2 or later.
 is_python_from() {
     "$1" -c "import sys; sys.exit(sys.version_info < (3, $2))" 2>/dev/null
 }
 
-# Sets `python`, for the agent, to one that is installed or is to be.
+# Sets `python` to the agent's interpreter. If no installed one is new enough, it names one that will be installed.
 find_python() {
     for python in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/bin/python3 /usr/local/bin/python3.1[1-9]; do
         if is_python_from "$python" 11; then
@@ -254,19 +258,19 @@ find_python() {
         fi
     done
     if ! is_installed apt-get; then
-        python=/usr/bin/python3.12 # RHEL 9, whose python3 is 3.9
+        python=/usr/bin/python3.12 # This is RHEL 9, whose python3 is 3.9.
     elif [ -x /usr/bin/python3 ]; then
-        python=/usr/bin/python3.11 # Ubuntu 22.04, whose python3 is 3.10
+        python=/usr/bin/python3.11 # This is Ubuntu 22.04, whose python3 is 3.10.
     else
         python=/usr/bin/python3
     fi
     need "${python##*/}" "${python##*/}"
 }
 
-# Tasks get the system's python3 if it is 3.10 or later, and otherwise the agent's.
+# Prints the interpreter that tasks get: the system's python3 if it is 3.10 or later, and otherwise the agent's.
 task_python() {
     for candidate in /usr/local/bin/python3 /usr/bin/python3; do
-        # A sandbox shows /usr, but not a Python elsewhere that this may link to.
+        # The candidate may be a link to a Python outside /usr, which a sandbox does not show.
         if is_python_from "$candidate" 10 && readlink -f "$candidate" | grep -q '^/usr/'; then
             echo "$candidate"
             return
@@ -279,7 +283,8 @@ has_headers() {
     "$1" -c 'import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' 2>/dev/null
 }
 
-# Takes a package's name for apt, and then for dnf. An empty name means that none is needed there.
+# Adds a package to those to install. $1 is its name for apt, and $2 its name for dnf. An empty name means that such a
+# system needs no package.
 need() {
     if is_installed apt-get; then package=$1; else package=$2; fi
     packages="$packages${package:+ $package}"
@@ -310,7 +315,7 @@ list_missing_packages() {
     fi
 }
 
-# With lists of its own, so that looking for packages changes nothing.
+# Runs apt-get with package lists of its own, so that looking for packages changes nothing on the system.
 apt_get() {
     DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get --quiet -o "Dir::State::Lists=$scratch/lists" \
         -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o DPkg::Lock::Timeout=300 "$@" </dev/null
@@ -331,9 +336,9 @@ check_packages() {
 
 check_packages_with_apt() {
     mkdir -p "$scratch/lists/partial"
-    # One repository that is broken need not matter, so it is the trial run that decides.
+    # One broken repository need not matter, so a failed update is ignored. The simulated installation decides.
     apt_get update >"$scratch/apt.log" 2>&1 || true
-    # shellcheck disable=SC2086 # a word for each package
+    # shellcheck disable=SC2086 # Each package must be a word of its own.
     if ! apt_get install --simulate --no-remove --no-install-recommends $packages >>"$scratch/apt.log" 2>&1; then
         add_problem "apt cannot install these packages:$packages. Check its sources, which on Ubuntu must include" \
             "universe. It says: $(grep -E '^[EW]:' "$scratch/apt.log" | tr '\n' ' ')"
@@ -361,7 +366,7 @@ ask() {
     case $answer in [yY]*) ;; *) fail "Nothing was done." ;; esac
 }
 
-# shellcheck disable=SC2086 # a word for each package
+# shellcheck disable=SC2086 # Each package must be a word of its own.
 install_packages() {
     if [ -z "$packages" ]; then
         return
@@ -373,7 +378,7 @@ install_packages() {
     fi
 }
 
-# Into a new environment, so that the agent that is running, and its tasks, keep theirs.
+# Installs the agent into a new environment, so that a running agent and its tasks keep the old one.
 install_agent() {
     echo "Installing the agent and its Python packages."
     mkdir -p "$root/versions"
