@@ -1,4 +1,4 @@
-"""The agent as a wheel, packed from this server's own files and its own package metadata."""
+"""Packing the agent as a wheel, from this server's own files and its own package metadata."""
 
 import email
 import shutil
@@ -21,8 +21,8 @@ def build() -> bytes:
         package = Path(gputide.__file__).parent
         shutil.copytree(package, contents / "gputide", ignore=shutil.ignore_patterns("__pycache__"))
         _write_metadata(contents / f"gputide-{gputide.__version__}.dist-info")
-        pack = [sys.executable, "-m", "wheel", "pack", str(contents), "--dest-dir", scratch]
-        subprocess.run(pack, check=True, capture_output=True)
+        command = [sys.executable, "-m", "wheel", "pack", str(contents), "--dest-dir", scratch]
+        subprocess.run(command, check=True, capture_output=True)
         return Path(scratch, NAME).read_bytes()
 
 

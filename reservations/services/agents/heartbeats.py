@@ -31,7 +31,7 @@ def heartbeat(unlocked_host: Host, report: protocol.HostReport) -> protocol.Orde
         _clear_the_way_for_due_tasks(host, now)
         _follow_reclaims(host, report, now)
         holds.report_squatters(host, report)
-        new_orders = orders.of(host, report, now)
+        new_orders = orders.build(host, report, now)
         unchanged_reports.remember(host, report, new_orders, now)
     return new_orders
 
@@ -50,19 +50,19 @@ def _record_host_and_gpus(host: Host, report: protocol.HostReport, now: datetime
 
 
 def _record_attempts(host: Host, report: protocol.HostReport, now: datetime) -> None:
-    begun = {attempt.token: attempt for attempt in report.attempts if attempt.started_at or attempt.ended_at}
-    if not begun:
+    begun_by_token = {attempt.token: attempt for attempt in report.attempts if attempt.started_at or attempt.ended_at}
+    if not begun_by_token:
         return
     metering.meter(host, report, now)
-    for reservation in locks.reservations(host, token__in=begun):
+    for reservation in locks.reservations(host, token__in=begun_by_token):
         with contained(f"Task {reservation.task_id}"):
-            host_reports.observe(reservation, begun[reservation.token])
+            host_reports.record(reservation, begun_by_token[reservation.token])
 
 
 def _clear_the_way_for_due_tasks(host: Host, now: datetime) -> None:
     """This comes before the orders are written, so a standby task's stop arrives with the booking that causes it."""
     displacement.vacate_busy_gpus(host, now)
-    standby_eviction.make_way(host, now)
+    standby_eviction.evict_for_guaranteed_tasks(host, now)
 
 
 def _follow_reclaims(host: Host, report: protocol.HostReport, now: datetime) -> None:

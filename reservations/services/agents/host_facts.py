@@ -12,13 +12,13 @@ from reservations.models import Host
 from reservations.services.base import events
 from reservations.services.notices import notifying
 
-_FULL_BELOW_MIB = 1024
+_DISK_FULL_BELOW_MIB = 1024
 # A full disk has to gain plenty of room before it counts as clear. Otherwise one at the mark would send many alerts.
-_CLEAR_FROM_MIB = 2048
+_DISK_CLEAR_FROM_MIB = 2048
 
 
 def update(locked_host: Host, report: protocol.HostReport, now: datetime) -> bool:
-    """Return whether anything that planning depends on has changed. The caller saves the host."""
+    """Copy the report into the host, and return whether that matters to planning. The caller saves the host."""
     host = locked_host
     facts_before = _planning_facts(host)
     if not host.online:
@@ -52,7 +52,7 @@ def _update_problem(host: Host, problem: str) -> None:
 
 
 def _update_disk(host: Host, free_mib: int | None) -> None:
-    needed_mib = _CLEAR_FROM_MIB if host.is_disk_full else _FULL_BELOW_MIB
+    needed_mib = _DISK_CLEAR_FROM_MIB if host.is_disk_full else _DISK_FULL_BELOW_MIB
     if free_mib is None or free_mib >= needed_mib:
         host.is_disk_full = False
     elif not host.is_disk_full:

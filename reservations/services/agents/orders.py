@@ -1,4 +1,4 @@
-"""All that a host should be running or preparing."""
+"""Building a host's orders, which list all that it should be running or preparing."""
 
 import json
 from datetime import datetime, timedelta
@@ -10,7 +10,7 @@ from django.utils import timezone
 from gputide.core import protocol
 from gputide.core.reason_codes import Reason
 from reservations.messages import TaskMessage
-from reservations.models import Host, Reservation, State
+from reservations.models import Host, Input, Reservation, State, Task
 from reservations.services.attempts import grants
 from reservations.services.base import encryption, locks
 from reservations.services.files import datasets
@@ -19,8 +19,11 @@ from reservations.services.states import task_states
 from reservations.services.tasks import slurm_variables
 
 FETCH_AHEAD = timedelta(hours=1)
+"""A host is told of a reservation this long before its start, so that it can fetch the task's files."""
+
 _MAX_FETCHED_AHEAD = 32
-# These are sent at once, so that a mistake shows now and not when the task is due, and large data has time to come.
+# A host is told of these tasks as soon as they are booked. That way a mistake in their setup shows long before they
+# are due, and large data has time to arrive.
 _NEEDS_PREPARING = (
     Q(task__program__install=True)
     | ~Q(task__program__setup="")
@@ -30,15 +33,14 @@ _NEEDS_PREPARING = (
 )
 
 
-def of(locked_host: Host, report: protocol.HostReport, now: datetime) -> protocol.Orders:
+def build(locked_host: Host, report: protocol.HostReport, now: datetime) -> protocol.Orders:
+    """Return the host's orders. A waiting task whose secrets cannot be read fails here, and is left out."""
     host = locked_host
-    near = locks.reservations(host, Q(starts_at__lte=now + FETCH_AHEAD) | _NEEDS_PREPARING)
-    planned = [reservation for reservation in near if reservation.stage == Reservation.Stage.PLANNED]
-    due = sum(reservation.starts_at <= now for reservation in planned)
-    listed = [row for row in near if row.stage != Reservation.Stage.PLANNED] + planned[: due + _MAX_FETCHED_AHEAD]
-    prefetch_related_objects([reservation.task for reservation in listed], "parent__program")
-    prefetch_related_objects([reservation.task.origin for reservation in listed], "inputs__upload", "dependencies")
-    assignments = [_assignment(row, secrets) for row in listed if (secrets := _secrets(row)) is not None]
+    assignments = []
+    for reservation in _load_reservations_to_send(host, now):
+        secrets = _read_secrets_or_fail_task(reservation)
+        if secrets is not None:
+            assignments.append(_build_assignment(reservation, secrets))
     return protocol.Orders(
         version=host.version,
         server_time=timezone.now().timestamp(),
@@ -50,25 +52,40 @@ def of(locked_host: Host, report: protocol.HostReport, now: datetime) -> protoco
     )
 
 
-def _secrets(reservation: Reservation) -> dict[str, str] | None:
-    """None if the task has had to fail for want of them."""
-    sealed = reservation.task.origin.program.sealed_secrets
+def _load_reservations_to_send(host: Host, now: datetime) -> list[Reservation]:
+    """Return the reservations that have been granted or are due, and the next few that the host can prepare."""
+    candidates = locks.reservations(host, Q(starts_at__lte=now + FETCH_AHEAD) | _NEEDS_PREPARING)
+    begun = [reservation for reservation in candidates if reservation.stage != Reservation.Stage.PLANNED]
+    planned = [reservation for reservation in candidates if reservation.stage == Reservation.Stage.PLANNED]
+    due_count = sum(reservation.starts_at <= now for reservation in planned)
+    reservations = begun + planned[: due_count + _MAX_FETCHED_AHEAD]
+
+    tasks = [reservation.task for reservation in reservations]
+    prefetch_related_objects(tasks, "parent__program")
+    prefetch_related_objects([task.origin for task in tasks], "inputs__upload", "dependencies")
+    return reservations
+
+
+def _read_secrets_or_fail_task(reservation: Reservation) -> dict[str, str] | None:
+    """Return the task's secrets, or None if they cannot be read and the task has failed for that reason."""
+    sealed_secrets = reservation.task.origin.program.sealed_secrets
+    if not sealed_secrets:
+        return {}
     try:
-        return dict(json.loads(encryption.unseal(sealed))) if sealed else {}
+        return dict(json.loads(encryption.unseal(sealed_secrets)))
     except encryption.Unreadable as error:
         if reservation.stage != Reservation.Stage.PLANNED:
-            return {}
+            return {}  # An attempt that has been granted has its secrets already.
         bookings.release(reservation)
         message = TaskMessage.SECRETS_UNREADABLE(cause=str(error))
         task_states.move(reservation.task, State.FAILED, Reason.KEY_CHANGED, message)
         return None
 
 
-def _assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.Assignment:
+def _build_assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.Assignment:
     task = reservation.task
     attempt = reservation.attempt or task.attempt + 1
     has_time_to_warn = task.allowed_seconds > task.timing.warning_seconds
-    index = {} if task.array_index is None else {"GPUTIDE_ARRAY_INDEX": str(task.array_index)}
     inputs = task.origin.inputs.all()
     return protocol.Assignment(
         token=reservation.token,
@@ -79,16 +96,12 @@ def _assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.A
         gpu_uuids=reservation.gpu_uuids,
         cpus=reservation.cpus,
         memory_mib=reservation.memory_mib,
-        command=[*task.program.command, *(task.program.resume_args if attempt > 1 else ())],
-        env=slurm_variables.environment(reservation, attempt) | task.program.env | index,
+        command=_build_command(task, attempt),
+        env=_build_environment(reservation, attempt),
         secrets=secrets,
         network=task.program.network,
-        inputs=[protocol.Input(i.upload_id, i.path, i.unpack, i.upload.sha256) for i in inputs if not i.is_dataset],
-        datasets=[
-            protocol.Dataset(item.upload_id, item.path, item.upload.sha256, item.upload.unpacked_bytes or 0)
-            for item in inputs
-            if item.is_dataset
-        ],
+        inputs=[_describe_input(task_input) for task_input in inputs if not task_input.is_dataset],
+        datasets=[_describe_dataset(task_input) for task_input in inputs if task_input.is_dataset],
         is_handed_files=any(dependency.path for dependency in task.origin.dependencies.all()),
         grant=grants.describe(reservation),
         user_id=str(task.user_id),
@@ -104,4 +117,38 @@ def _assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.A
         is_batch_script=task.program.slurm is not None,
         log_file=slurm_variables.log_file(reservation),
         hold=protocol.Hold(reservation.unix_account, reservation.host.no_show_seconds) if task.is_hold else None,
+    )
+
+
+def _build_command(task: Task, attempt: int) -> list[str]:
+    command = list(task.program.command)
+    if attempt > 1:
+        command += task.program.resume_args
+    return command
+
+
+def _build_environment(reservation: Reservation, attempt: int) -> dict[str, str]:
+    task = reservation.task
+    environment = slurm_variables.environment(reservation, attempt)
+    environment.update(task.program.env)
+    if task.array_index is not None:
+        environment["GPUTIDE_ARRAY_INDEX"] = str(task.array_index)
+    return environment
+
+
+def _describe_input(task_input: Input) -> protocol.Input:
+    return protocol.Input(
+        id=task_input.upload_id,
+        path=task_input.path,
+        unpack=task_input.unpack,
+        sha256=task_input.upload.sha256,
+    )
+
+
+def _describe_dataset(task_input: Input) -> protocol.Dataset:
+    return protocol.Dataset(
+        id=task_input.upload_id,
+        name=task_input.path,
+        sha256=task_input.upload.sha256,
+        size_bytes=task_input.upload.unpacked_bytes or 0,
     )

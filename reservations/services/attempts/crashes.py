@@ -1,4 +1,4 @@
-"""A supervisor has crashed on a host: telling its owner, and giving them time to mend that."""
+"""Telling an owner that a supervisor has crashed on their host, and giving them time to repair the host."""
 
 from datetime import datetime, timedelta
 
@@ -7,12 +7,12 @@ from reservations.messages import HostMessage
 from reservations.models import Reservation, Task
 from reservations.services.notices import notifying
 
-MAX_FOR_A_TASK = 8
+MAX_PER_TASK = 8
 _FIRST_PAUSE = timedelta(minutes=1)
 
 
 def count_for(task: Task) -> int:
-    """The crashes that the task has met, with the one that is being handled."""
+    """Return how many crashes the task has met, including the one that is being handled."""
     return task.events.filter(kind=Reason.HOST_FAULT).count() + 1
 
 
@@ -22,9 +22,13 @@ def tell_the_owner(reservation: Reservation, traceback: str) -> None:
 
 
 def delay_next_try(task: Task, now: datetime) -> None:
-    """The second try comes at once, on another host if there is one. Each later one waits twice as long as the last."""
-    crashes = count_for(task)
-    if crashes > 1 and not task.timing.start_at:
-        pause = _FIRST_PAUSE * 2 ** (min(crashes, MAX_FOR_A_TASK) - 2)
+    """Put off the next try after repeated crashes, each time for twice as long.
+
+    The second try comes at once, on another host if there is one.
+    """
+    crash_count = count_for(task)
+    if crash_count > 1 and not task.timing.start_at:
+        doublings = min(crash_count, MAX_PER_TASK) - 2
+        pause = _FIRST_PAUSE * 2**doublings
         task.timing.not_before = max(task.timing.not_before or now, now + pause)
         task.timing.save()

@@ -1,4 +1,4 @@
-"""Bringing reservations back in line after a host has lost capacity. The caller holds the host's lock."""
+"""Stopping or moving the tasks that no longer fit after a host has lost capacity. The caller holds the host's lock."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
+import scheduler
 from gputide.core.reason_codes import Reason
 from gputide.core.spans import reach
 from reservations.messages import HostMessage, Message, NoticeMessage, TaskMessage
@@ -23,7 +24,10 @@ from reservations.services.states import task_states
 
 @contextmanager
 def changing(host_id: str, *, dry_run: bool = False) -> Iterator[Host]:
-    """Lock a host for a change. A preview makes the real change and rolls it back, so the two cannot differ."""
+    """Lock a host in order to change what it lends, and first record the time that it has lent so far.
+
+    A dry run makes the real change and rolls it back, so a preview cannot differ from the change itself.
+    """
     with locks.host(host_id) as host:
         metering.tally(host, timezone.now())
         yield host
@@ -32,98 +36,139 @@ def changing(host_id: str, *, dry_run: bool = False) -> Iterator[Host]:
 
 
 def displace_misfits(host: Host, reason: Reason, cause: Message, now: datetime) -> list[Task]:
-    """Displace the planned reservations that no longer fit. Earlier ones keep their places first."""
-    _dismiss_standby(host, reason if reason == Reason.RECLAIMED else Reason.NO_LONGER_LENT, now)
+    """Displace the planned reservations that no longer fit, and return their tasks.
+
+    Where two compete for a place, the earlier one keeps it. Running standby tasks that no longer fit are stopped.
+    """
+    standby_reason = Reason.RECLAIMED if reason == Reason.RECLAIMED else Reason.NO_LONGER_LENT
+    _stop_standby_misfits(host, standby_reason, now)
     planned = locks.reservations(host, stage=Reservation.Stage.PLANNED)
     if not planned:
         return []
-    calendar, displaced = fleet_cache.one(host, now), []
+
+    # Take all of them off the calendar, and then put back each one that fits.
+    calendar = fleet_cache.one(host, now)
     for reservation in planned:
         calendar = calendar.without(reservation.task_id)
+    displaced_tasks = []
     for reservation in planned:
         booking = fleet_cache.booking(reservation)
-        fits = (calendar.emptied if reservation.is_standby else calendar).fits(booking, now.timestamp())
-        if not (fits and calendar.host.allows(scheduler_requests.request(reservation.task, {}, now))):
+        # A standby task needs only lent time, because it is evicted when another task needs its place.
+        space = calendar.emptied if reservation.is_standby else calendar
+        still_fits = space.fits(booking, now.timestamp()) and _is_allowed_on(calendar.host, reservation.task, now)
+        if not still_fits:
             bookings.displace(reservation, reason, cause)
-            displaced.append(reservation.task)
+            displaced_tasks.append(reservation.task)
         elif not reservation.is_standby:
             calendar = calendar.plus(booking)
-    return displaced
+    return displaced_tasks
 
 
-def _dismiss_standby(host: Host, reason: Reason, now: datetime) -> None:
-    """A guaranteed task may use up its reservation, but a standby task's would last as long as the window."""
-    if not (running := locks.reservations(host, stage=Reservation.Stage.GRANTED, is_standby=True)):
+def _stop_standby_misfits(host: Host, reason: Reason, now: datetime) -> None:
+    """Stop the running standby tasks that the host no longer lends to.
+
+    A guaranteed task is left to use up its reservation. A standby task is not, as its own lasts to the window's end.
+    """
+    running = locks.reservations(host, stage=Reservation.Stage.GRANTED, is_standby=True)
+    if not running:
         return
-    lent_out, moment = fleet_cache.one(host, now).emptied, now.timestamp()
-    for row in running:
-        is_lent = lent_out.free_until(fleet_cache.booking(row), moment) > moment
-        if not (is_lent and lent_out.host.allows(scheduler_requests.request(row.task, {}, now))):
-            stop_by = now + seconds(row.task.timing.warning_seconds)
-            stop(row, stop_by, stop_by + seconds(row.task.timing.grace_seconds), reason)
+    empty_calendar = fleet_cache.one(host, now).emptied
+    for reservation in running:
+        task = reservation.task
+        lent_until = empty_calendar.free_until(fleet_cache.booking(reservation), now.timestamp())
+        if lent_until > now.timestamp() and _is_allowed_on(empty_calendar.host, task, now):
+            continue
+        stop_by = now + seconds(task.timing.warning_seconds)
+        kill_by = stop_by + seconds(task.timing.grace_seconds)
+        stop(reservation, stop_by, kill_by, reason)
+
+
+def _is_allowed_on(host: scheduler.Host, task: Task, now: datetime) -> bool:
+    return host.allows(scheduler_requests.request(task, {}, now))
 
 
 def enforce_windows(host: Host, now: datetime) -> list[Task]:
-    """After windows have changed: end running tasks inside what is still lent, and displace planned ones."""
-    reason = Reason.WINDOW_WITHDRAWN
-    running = [row for row in locks.reservations(host, stage=Reservation.Stage.GRANTED) if row.gpu_uuids]
-    # Reclaims are left out here: each has stopped its tasks in its own way, and a drain lets them finish.
-    uuids = {uuid for reservation in running for uuid in reservation.gpu_uuids}
-    published = availability.published(host, uuids, availability.planning_range(now))
-    stopped = []
-    for reservation in running:
-        lent_until = instant(min(reach(published[uuid], now.timestamp()) for uuid in reservation.gpu_uuids))
-        if lent_until < reservation.ends_at:
-            kill_by = max(now, lent_until - seconds(host.turnover_seconds))
-            if stop(reservation, max(now, kill_by - seconds(reservation.task.timing.grace_seconds)), kill_by, reason):
-                stopped.append(reservation.task)
-    return stopped + displace_misfits(host, reason, causes.explain(reason, host), now)
+    """Fit a host's reservations into its changed windows, and return the tasks that lose time or their places."""
+    stopped_tasks = _stop_tasks_within_lent_time(host, now)
+    cause = causes.explain(Reason.WINDOW_WITHDRAWN, host)
+    displaced_tasks = displace_misfits(host, Reason.WINDOW_WITHDRAWN, cause, now)
+    return stopped_tasks + displaced_tasks
+
+
+def _stop_tasks_within_lent_time(host: Host, now: datetime) -> list[Task]:
+    granted = locks.reservations(host, stage=Reservation.Stage.GRANTED)
+    on_gpus = [reservation for reservation in granted if reservation.gpu_uuids]
+    gpu_uuids = set()
+    for reservation in on_gpus:
+        gpu_uuids.update(reservation.gpu_uuids)
+    # Reclaims are left out here. Each has already stopped its tasks in its own way, and a drain lets them finish.
+    lent_spans = availability.published(host, gpu_uuids, availability.planning_range(now))
+
+    stopped_tasks = []
+    for reservation in on_gpus:
+        stretch_ends = [reach(lent_spans[uuid], now.timestamp()) for uuid in reservation.gpu_uuids]
+        lent_until = instant(min(stretch_ends))
+        if lent_until >= reservation.ends_at:
+            continue
+        kill_by = max(now, lent_until - seconds(host.turnover_seconds))
+        stop_by = max(now, kill_by - seconds(reservation.task.timing.grace_seconds))
+        loses_run_time = stop(reservation, stop_by, kill_by, Reason.WINDOW_WITHDRAWN)
+        if loses_run_time:
+            stopped_tasks.append(reservation.task)
+    return stopped_tasks
 
 
 def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason: Reason) -> bool:
-    """Cut a running task's time short, and tell its borrower."""
+    """Bring a running task's stop forward, and return whether that costs it run time. If so, its borrower is told."""
     task = reservation.task
-    cut = grants.shorten(reservation, stop_by, kill_by, reason)
-    if cut and not task.cancel_requested:
+    loses_run_time = grants.shorten(reservation, stop_by, kill_by, reason)
+    if loses_run_time and not task.cancel_requested:
         cause = causes.explain(reason, reservation.host)
         task_states.move(task, task.state, reason, TaskMessage.STOPPING_EARLY(cause=cause))
-        # With no time to go, the news of its end comes in the same breath.
+        # A task that stops at once needs no notice, because the one of its end follows immediately.
         if stop_by > timezone.now() and not task.standby:
-            notifying.tell(
-                task, Notice.Kind.STOPPING, NoticeMessage.STOPPED_EARLY_AT(cause=cause, stop=reservation.reserved_until)
-            )
-    return cut
+            message = NoticeMessage.STOPPED_EARLY_AT(cause=cause, stop=reservation.reserved_until)
+            notifying.tell(task, Notice.Kind.STOPPING, message)
+    return loses_run_time
 
 
 def leave_faulty_gpus(host: Host, now: datetime) -> None:
-    """Stop or move whatever is on a withdrawn card. A task that crashes there is not to blame, and starts again."""
-    faulty = set(host.gpus.filter(status=Gpu.Status.WITHDRAWN).values_list("uuid", flat=True))
-    for reservation in locks.reservations(host, stage__in=Reservation.OCCUPYING) if faulty else ():
-        if faulty.isdisjoint(reservation.gpu_uuids):
+    """Stop or move every task on a withdrawn GPU. A task that crashes there is not to blame, and starts again."""
+    faulty_uuids = set(host.gpus.filter(status=Gpu.Status.WITHDRAWN).values_list("uuid", flat=True))
+    if not faulty_uuids:
+        return
+    for reservation in locks.reservations(host, stage__in=Reservation.OCCUPYING):
+        if faulty_uuids.isdisjoint(reservation.gpu_uuids):
             continue
         if reservation.stage == Reservation.Stage.PLANNED:
             bookings.displace(reservation, Reason.GPU_FAULT, causes.explain(Reason.GPU_FAULT, host))
         else:
-            stop(reservation, now, now + seconds(reservation.task.timing.grace_seconds), Reason.GPU_FAULT)
+            kill_by = now + seconds(reservation.task.timing.grace_seconds)
+            stop(reservation, now, kill_by, Reason.GPU_FAULT)
 
 
 def vacate_busy_gpus(host: Host, now: datetime) -> None:
-    """Move tasks that are due on a card that someone else is using. That someone is left alone.
+    """Move the tasks that are due on a GPU that someone else is using. That person's processes are left alone.
 
-    A hold begins all the same, since it may well be its holder who is there.
+    A hold begins all the same, because it may well be its holder who is using the GPU.
     """
-    busy = {gpu.uuid: gpu for gpu in host.gpus.exclude(status=Gpu.Status.OK)}
-    if not busy:
+    busy_by_uuid = {gpu.uuid: gpu for gpu in host.gpus.exclude(status=Gpu.Status.OK)}
+    if not busy_by_uuid:
         return
-    for reservation in locks.reservations(
-        host, stage=Reservation.Stage.PLANNED, starts_at__lte=now, task__is_hold=False
-    ):
-        if gpu := next((busy[uuid] for uuid in reservation.gpu_uuids if uuid in busy), None):
-            if gpu.status == Gpu.Status.BUSY:
-                to_owners = HostMessage.GPU_IN_USE_IN_LENT_TIME(index=gpu.index, task=reservation.task_id)
-                to_borrower = TaskMessage.GPU_IN_USE(host=host.name)
-            else:
-                to_owners = HostMessage.GPU_NOT_SHOWN_IDLE_IN_LENT_TIME(index=gpu.index, task=reservation.task_id)
-                to_borrower = TaskMessage.GPU_NOT_SHOWN_IDLE(host=host.name)
-            notifying.alert(host, "gpu_busy", to_owners)
-            bookings.displace(reservation, Reason.GPU_BUSY, to_borrower)
+    due = locks.reservations(host, stage=Reservation.Stage.PLANNED, starts_at__lte=now, task__is_hold=False)
+    for reservation in due:
+        busy_gpus = [busy_by_uuid[uuid] for uuid in reservation.gpu_uuids if uuid in busy_by_uuid]
+        if busy_gpus:
+            _displace_from_busy_gpu(reservation, busy_gpus[0])
+
+
+def _displace_from_busy_gpu(reservation: Reservation, gpu: Gpu) -> None:
+    host = reservation.host
+    if gpu.status == Gpu.Status.BUSY:
+        to_owners = HostMessage.GPU_IN_USE_IN_LENT_TIME(index=gpu.index, task=reservation.task_id)
+        to_borrower = TaskMessage.GPU_IN_USE(host=host.name)
+    else:
+        to_owners = HostMessage.GPU_NOT_SHOWN_IDLE_IN_LENT_TIME(index=gpu.index, task=reservation.task_id)
+        to_borrower = TaskMessage.GPU_NOT_SHOWN_IDLE(host=host.name)
+    notifying.alert(host, "gpu_busy", to_owners)
+    bookings.displace(reservation, Reason.GPU_BUSY, to_borrower)

@@ -27,19 +27,19 @@ _REFUNDED_REASONS = {*causes.LOST_CAPACITY, Reason.TRIMMED_TOO_FAR}
 _TOO_SHORT_REASONS = (Reason.OUTRAN_PREDICTION, Reason.NOTHING_SAVED)
 
 
-def finish(host_id: str, token: str, sent: Finish) -> None:
-    """Take a host's last word on an attempt, which comes after the attempt's log and files."""
+def finish(host_id: str, token: str, last_message: Finish) -> None:
+    """Handle a host's last message about an attempt, which comes after the attempt's log and files."""
     with locks.attempt(host_id, token) as reservation:
-        report = sent.report
-        if sent.setup_log:
-            logs.add(reservation.task, sent.setup_log.encode())
+        report = last_message.report
+        if last_message.setup_log:
+            logs.add(reservation.task, last_message.setup_log.encode())
         if reservation.stage == Reservation.Stage.PLANNED:
             _handle_failed_preparation(reservation, report)
             return
         if report.ended_at is None:
             raise Invalid("report", "A finished attempt has an end.")
-        host_reports.observe(reservation, report)
-        for note in sent.notes:
+        host_reports.record(reservation, report)
+        for note in last_message.notes:
             logs.note(reservation.task, note)
         _close(reservation, report)
 
@@ -52,7 +52,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     daily_totals.add([reservation], now)
     _report_trouble(reservation, report)
     _learn_from_attempt(reservation, report, outcome, now)
-    if outcome.again:
+    if outcome.starts_again:
         _book_again(reservation, outcome, now)
     else:
         task_states.move(reservation.task, outcome.state, outcome.reason, outcome.message)
@@ -60,7 +60,10 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
 
 
 def is_worth_waiting_for(reservation: Reservation, now: datetime) -> bool:
-    """Giving up on a silent host loses the attempt's files, so it is done early only to start the task again."""
+    """Whether to go on waiting for an attempt on a silent host.
+
+    Giving up loses the attempt's files, so it is done early only if the task would then start again.
+    """
     if reservation.stage == Reservation.Stage.ENDED:
         waited = now - (reservation.ended_at or now)
         return not reservation.was_interrupted and waited < _WAIT_FOR_FILES
@@ -70,7 +73,7 @@ def is_worth_waiting_for(reservation: Reservation, now: datetime) -> bool:
 
 
 def give_up(reservation: Reservation) -> None:
-    """Stop waiting for a silent host. If the host returns, its orders no longer list the attempt, so it ends it."""
+    """Close an attempt on a silent host. If the host returns, it ends the attempt, which its orders no longer list."""
     is_lost = reservation.stage == Reservation.Stage.GRANTED or reservation.was_interrupted
     if reservation.stage == Reservation.Stage.GRANTED:
         host_reports.free_gpus(reservation)
@@ -116,7 +119,7 @@ def _report_trouble(reservation: Reservation, report: AttemptReport) -> None:
 def _learn_from_attempt(reservation: Reservation, report: AttemptReport, outcome: Outcome, now: datetime) -> None:
     """Add the run to the predictor's history, and a sudden loss to the host's record."""
     task = reservation.task
-    is_unfinished = task.timing.resumable and outcome.again and outcome.reason != Reason.TRIMMED_TOO_FAR
+    is_unfinished = task.timing.resumable and outcome.starts_again and outcome.reason != Reason.TRIMMED_TOO_FAR
     if not (report.lost or task.is_hold or is_unfinished):
         history.remember(reservation, outcome.state)
     if report.lost or report.cut_for == "owner":
@@ -137,7 +140,7 @@ def _book_again(reservation: Reservation, outcome: Outcome, now: datetime) -> No
         if reservation.started_at is None:
             task.attempt -= 1  # Otherwise its next start would be taken for a resumption.
     elif outcome.reason == Reason.TRIMMED_TOO_FAR:
-        right_sizing.restore(task)
+        right_sizing.restore_asked_size(task)
     elif outcome.reason in _TOO_SHORT_REASONS:
         task.outlasted_seconds = max(task.outlasted_seconds, reservation.run_seconds)
 

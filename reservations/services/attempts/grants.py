@@ -21,7 +21,7 @@ from reservations.services.base.clock import seconds
 from reservations.services.base.errors import Conflict
 from reservations.services.files import logs
 from reservations.services.lent_time import fleet_cache
-from reservations.services.planning import bookings, lengthening, scheduler_requests
+from reservations.services.planning import bookings, lengthening, running_on, scheduler_requests
 from reservations.services.states import reservation_stages, task_states
 from scheduler.rules import LAUNCH_SECONDS
 from scheduler.standby_eviction import wanted_at
@@ -37,7 +37,8 @@ def issue(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
     with locks.attempt(host_id, token) as reservation:
         now = timezone.now()
         if _is_due(reservation, gpu_uuids, now) and _is_clear_of_standby_conflicts(reservation, now):
-            if _make_up_for_lateness(reservation, now):
+            has_time_to_run = _make_up_for_lateness(reservation, now)
+            if has_time_to_run:
                 _start_attempt(reservation, now)
             else:
                 missed_starts.book_late_again(reservation, now)
@@ -97,7 +98,7 @@ def _is_clear_of_standby_conflicts(reservation: Reservation, now: datetime) -> b
     if reservation.is_standby:
         return reservation.task_id not in must_leave_at
     if reservation.ends_at <= now:
-        return False  # It no longer holds any place, and will be booked again.
+        return False  # Its time is over, so it will be booked again.
     overdue_task_ids = [task_id for task_id, moment in must_leave_at.items() if moment <= now.timestamp()]
     return all(stage_by_standby_task[task_id] != Reservation.Stage.GRANTED for task_id in overdue_task_ids)
 
@@ -114,8 +115,9 @@ def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
         return now < reservation.stop_by  # It ends at the time that was booked, however late it begins.
     if missed_starts.has_missed_exact_time(task, now):
         return False
-    later_end = lengthening.by(math.ceil(lateness.total_seconds()), adds_run_time=False)
-    if lengthening.apply(reservation, later_end, now):
+    later_end = lengthening.change_adding(math.ceil(lateness.total_seconds()), adds_run_time=False)
+    was_lengthened = lengthening.try_change(reservation, later_end, now)
+    if was_lengthened:
         return True
     return _take_lateness_from_turnover(reservation, lateness)
 
@@ -137,9 +139,10 @@ def _start_standby_from_now(reservation: Reservation, now: datetime) -> bool:
 
 
 def _take_lateness_from_turnover(reservation: Reservation, lateness: timedelta) -> bool:
+    """Move the stop into the gap that is kept before the next booking, and return False if that gap is too short."""
     from_turnover = min(lateness, reservation.ends_at - reservation.kill_by)
     # A booking for an exact time has no launch time of its own, so its launch may also come out of its run time.
-    from_run_time = seconds(LAUNCH_SECONDS if reservation.task.timing.start_at else 0)
+    from_run_time = seconds(LAUNCH_SECONDS) if reservation.task.timing.start_at else timedelta()
     if lateness > from_turnover + from_run_time:
         return False
     reservation.stop_by += from_turnover
@@ -165,4 +168,4 @@ def _start_attempt(reservation: Reservation, now: datetime) -> None:
     task_states.move(task, State.STARTING, Reason.GRANTED, TaskMessage.STARTING(host=host.name))
     wakeups.host_changed(host, only_bookings=True)
     # A very short prediction could run out before the next sweep has the chance to lengthen it.
-    lengthening.step_on(reservation, now)
+    running_on.lengthen_one_step(reservation, now)

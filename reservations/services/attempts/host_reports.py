@@ -9,13 +9,13 @@ from reservations.services.base.clock import instant
 from reservations.services.states import reservation_stages, task_progress, task_states
 
 
-def observe(reservation: Reservation, report: AttemptReport) -> None:
+def record(reservation: Reservation, report: AttemptReport) -> None:
     """Record an attempt's start, progress and end. The end frees the GPUs before the log and files have come."""
     if reservation.stage != Reservation.Stage.GRANTED:
         return
     if report.started_at and not reservation.started_at:
         _record_start(reservation, report.started_at)
-    task_progress.note(reservation, report.progress)
+    task_progress.record(reservation, report.progress)
     if report.ended_at:
         reservation.ended_at = instant(report.ended_at)
         reservation.exit_code = report.exit_code
@@ -26,6 +26,7 @@ def observe(reservation: Reservation, report: AttemptReport) -> None:
 
 
 def free_gpus(reservation: Reservation) -> None:
+    """Mark an attempt as ended, and give up its claims so that other tasks can have its GPUs."""
     reservation_stages.move(reservation, Reservation.Stage.ENDED)
     reservation.claims.all().delete()
     task_states.move(reservation.task, State.FINISHING, Reason.ENDED, TaskMessage.COLLECTING_FILES())

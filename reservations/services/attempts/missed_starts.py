@@ -12,7 +12,7 @@ from reservations.services.planning import bookings, scheduler_requests
 from reservations.services.prediction import estimates
 from reservations.services.states import task_states
 
-_MISSES_BEFORE_LEAVING = 3
+_MISSES_BEFORE_LEAVING_HOST = 3
 _MISSES_BEFORE_FAILING = 8
 
 
@@ -21,7 +21,8 @@ def book_late_again(reservation: Reservation, now: datetime) -> None:
     task = reservation.task
     host = reservation.host
     cause = TaskMessage.HOST_DID_NOT_START(host=host.name)
-    if task.standby or task.missed_starts >= _MISSES_BEFORE_LEAVING or has_missed_exact_time(task, now):
+    has_missed_too_often = task.missed_starts >= _MISSES_BEFORE_LEAVING_HOST
+    if task.standby or has_missed_too_often or has_missed_exact_time(task, now):
         leave_host(reservation, Reason.LATE_START, cause)
         return
     task.missed_starts += 1

@@ -1,4 +1,4 @@
-"""What the end of an attempt means for its task."""
+"""Deciding what the end of an attempt means for its task."""
 
 import signal
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class Outcome:
     state: State
     reason: Reason
     message: Message
-    again: bool = False
+    starts_again: bool = False
     """The task is booked again, and does not end in `state`."""
     is_next_piece: bool = False
     """A resumable task goes on as planned, which does not count as a restart."""
@@ -43,7 +43,7 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         return _judge_hold(reservation, report)
     if _was_trimmed_too_far(task, report):
         message = TaskMessage.TRIMMED_TOO_FAR(memory_mib=reservation.memory_mib)
-        return Outcome(State.FAILED, Reason.TRIMMED_TOO_FAR, message, again=True)
+        return Outcome(State.FAILED, Reason.TRIMMED_TOO_FAR, message, starts_again=True)
     if not _was_interrupted(reservation, report):
         return _judge_own_exit(reservation, report)
 
@@ -71,7 +71,7 @@ def _was_interrupted(reservation: Reservation, report: AttemptReport) -> bool:
 
 
 def _was_trimmed_too_far(task: Task, report: AttemptReport) -> bool:
-    """Whether the task ran out of memory, even while it saved, after right-sizing had given it less than it asked."""
+    """Whether the task ran out of memory, even while it saved, after right-sizing had taken some away."""
     if task.cancel_requested or not right_sizing.has_less_memory(task):
         return False
     if report.out_of_memory and report.exit_code:
@@ -117,10 +117,10 @@ def _judge_supervisor_crash(reservation: Reservation, report: AttemptReport) -> 
     if task.timing.start_at or (report.started_at and not task.timing.requeue):
         return Outcome(State.PREEMPTED, Reason.HOST_FAULT, cause)
     crash_count = crashes.count_for(task)
-    if crash_count >= crashes.MAX_FOR_A_TASK and not reservation.has_progressed:
+    if crash_count >= crashes.MAX_PER_TASK and not reservation.has_progressed:
         message = TaskMessage.CRASHED_TOO_OFTEN(cause=cause, crashes=crash_count)
         return Outcome(State.PREEMPTED, Reason.HOST_FAULT, message)
-    return Outcome(State.PREEMPTED, Reason.HOST_FAULT, cause, again=True)
+    return Outcome(State.PREEMPTED, Reason.HOST_FAULT, cause, starts_again=True)
 
 
 def _judge_lost_capacity(reservation: Reservation, report: AttemptReport) -> Outcome | None:
@@ -142,7 +142,7 @@ def _judge_stop(reservation: Reservation, report: AttemptReport, now: datetime) 
     task = reservation.task
     run_seconds = reservation.run_seconds
     if preemption := _judge_lost_capacity(reservation, report):
-        return replace(preemption, again=True)
+        return replace(preemption, starts_again=True)
     if task.is_check:
         return Outcome(State.COMPLETED, Reason.CHECK_PASSED, TaskMessage.CHECK_PASSED(seconds=run_seconds))
 
@@ -156,7 +156,7 @@ def _judge_stop(reservation: Reservation, report: AttemptReport, now: datetime) 
     if _would_miss_deadline(task, now, run_seconds):
         return Outcome(State.TIMEOUT, Reason.DEADLINE, TaskMessage.STOPPED_NEAR_DEADLINE(seconds=run_seconds))
     message = TaskMessage.OUTRAN_PREDICTION(seconds=run_seconds)
-    return Outcome(State.TIMEOUT, Reason.OUTRAN_PREDICTION, message, again=True)
+    return Outcome(State.TIMEOUT, Reason.OUTRAN_PREDICTION, message, starts_again=True)
 
 
 def _judge_end_of_piece(reservation: Reservation, now: datetime) -> Outcome:
@@ -165,9 +165,9 @@ def _judge_end_of_piece(reservation: Reservation, now: datetime) -> Outcome:
         return Outcome(State.TIMEOUT, Reason.DEADLINE, TaskMessage.STOPPED_AT_DEADLINE())
     if not reservation.has_progressed:
         message = TaskMessage.PIECE_SAVED_NOTHING(seconds=reservation.run_seconds)
-        return Outcome(State.TIMEOUT, Reason.NOTHING_SAVED, message, again=True)
+        return Outcome(State.TIMEOUT, Reason.NOTHING_SAVED, message, starts_again=True)
     message = TaskMessage.PIECE_OVER(seconds=reservation.run_seconds)
-    return Outcome(State.TIMEOUT, Reason.PIECE_OVER, message, again=True, is_next_piece=True)
+    return Outcome(State.TIMEOUT, Reason.PIECE_OVER, message, starts_again=True, is_next_piece=True)
 
 
 def _would_miss_deadline(task: Task, now: datetime, needed_seconds: int) -> bool:
@@ -178,11 +178,12 @@ def _would_miss_deadline(task: Task, now: datetime, needed_seconds: int) -> bool
 def _limit_restarts(reservation: Reservation, outcome: Outcome) -> Outcome:
     """End a task that would start again, if its borrower does not want that or it has used up its restarts."""
     task = reservation.task
-    if not outcome.again or outcome.is_next_piece:
+    if not outcome.starts_again or outcome.is_next_piece:
         return outcome
     if not task.timing.requeue or task.timing.start_at:
-        return replace(outcome, again=False)
-    if task.restarts >= MAX_RESTARTS and not reservation.has_progressed and outcome.reason not in FREE_RESTARTS:
+        return replace(outcome, starts_again=False)
+    needs_a_restart = not reservation.has_progressed and outcome.reason not in FREE_RESTARTS
+    if needs_a_restart and task.restarts >= MAX_RESTARTS:
         message = TaskMessage.STARTED_TOO_OFTEN(cause=outcome.message, attempts=task.attempt)
-        return replace(outcome, again=False, message=message)
+        return replace(outcome, starts_again=False, message=message)
     return outcome

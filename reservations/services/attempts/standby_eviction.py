@@ -1,8 +1,7 @@
-"""Stopping standby tasks in time for guaranteed ones. Planning books over them as if they were not there."""
+"""Stopping standby tasks in time for guaranteed ones. The planner books as if there were no standby tasks."""
 
 from datetime import datetime
 
-import scheduler
 from gputide.core.reason_codes import Reason
 from reservations.models import Host, Reservation
 from reservations.services.attempts import causes, displacement
@@ -12,32 +11,60 @@ from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings
 from scheduler.standby_eviction import SURPRISE_SECONDS, wanted_at
 
-_LEAD_SECONDS = 30  # for the word to reach the host
+# The time that is allowed for the news of a stop to reach the host.
+_DELIVERY_SECONDS = 30
 
 
-def hosts_due(now: datetime) -> set[str]:
-    """Found with no lock."""
-    rows = Reservation.objects.filter(is_standby=True, stage__in=Reservation.OCCUPYING)
-    notices = list(rows.values_list("host", "task", "task__timing__grace_seconds", "task__timing__warning_seconds"))
-    fleet, moment = fleet_cache.fleet(now) if notices else scheduler.Fleet(), now.timestamp()
-    longest = max((grace + warning for _, _, grace, warning in notices), default=0) + _LEAD_SECONDS
-    calendars = (fleet[pk] for pk in {host_id for host_id, *_ in notices} if pk in fleet)
-    return {c.host.id for c in calendars if wanted_at(c, moment, moment + longest + c.host.turnover_seconds)}
+def find_hosts_to_clear(now: datetime) -> set[str]:
+    """Return the ids of the hosts on which a standby task may have to be evicted now. No lock is taken."""
+    standby = Reservation.objects.filter(is_standby=True, stage__in=Reservation.OCCUPYING)
+    rows = standby.values_list("host", "task", "task__timing__grace_seconds", "task__timing__warning_seconds")
+    host_ids = set()
+    longest_stop_seconds = 0
+    for host_id, _, grace_seconds, warning_seconds in rows:
+        host_ids.add(host_id)
+        longest_stop_seconds = max(longest_stop_seconds, grace_seconds + warning_seconds)
+    if not host_ids:
+        return set()
+
+    fleet = fleet_cache.fleet(now)
+    lead_seconds = longest_stop_seconds + _DELIVERY_SECONDS
+    ids_to_clear = set()
+    for host_id in host_ids:
+        if host_id not in fleet:
+            continue
+        calendar = fleet[host_id]
+        look_until = now.timestamp() + lead_seconds + calendar.host.turnover_seconds
+        if wanted_at(calendar, now.timestamp(), look_until):
+            ids_to_clear.add(host_id)
+    return ids_to_clear
 
 
-def make_way(locked_host: Host, now: datetime) -> None:
-    """A stop is set as late as may be, since the booking behind it may yet move."""
+def evict_for_guaranteed_tasks(locked_host: Host, now: datetime) -> None:
+    """Stop or displace the standby tasks whose places will soon be needed."""
     host = locked_host
-    if not (rows := locks.reservations(host, is_standby=True, stage__in=Reservation.OCCUPYING)):
+    standby = locks.reservations(host, is_standby=True, stage__in=Reservation.OCCUPYING)
+    if not standby:
         return
-    wanted = wanted_at(fleet_cache.one(host, now), now.timestamp())
-    for row in (row for row in rows if row.task_id in wanted):
-        gone_by, grace = instant(wanted[row.task_id] - host.turnover_seconds), seconds(row.task.timing.grace_seconds)
-        if gone_by - grace - seconds(row.task.timing.warning_seconds + _LEAD_SECONDS) > now:
-            continue
-        if row.stage == Reservation.Stage.PLANNED:
-            bookings.displace(row, Reason.MADE_WAY, causes.explain(Reason.MADE_WAY, host))
-            continue
-        kill_by = max(gone_by, now + min(grace, seconds(SURPRISE_SECONDS)))
-        if kill_by < row.kill_by:
-            displacement.stop(row, max(now, kill_by - grace), kill_by, Reason.MADE_WAY)
+    needed_at_by_task_id = wanted_at(fleet_cache.one(host, now), now.timestamp())
+    for reservation in standby:
+        if reservation.task_id in needed_at_by_task_id:
+            gone_by = instant(needed_at_by_task_id[reservation.task_id] - host.turnover_seconds)
+            _evict_if_due(reservation, gone_by, now)
+
+
+def _evict_if_due(reservation: Reservation, gone_by: datetime, now: datetime) -> None:
+    """Evict a task as late as possible, because the booking that needs its place may still move."""
+    timing = reservation.task.timing
+    grace = seconds(timing.grace_seconds)
+    evict_at = gone_by - grace - seconds(timing.warning_seconds + _DELIVERY_SECONDS)
+    if evict_at > now:
+        return
+    if reservation.stage == Reservation.Stage.PLANNED:
+        bookings.displace(reservation, Reason.MADE_WAY, causes.explain(Reason.MADE_WAY, reservation.host))
+        return
+    shortest_grace = min(grace, seconds(SURPRISE_SECONDS))
+    kill_by = max(gone_by, now + shortest_grace)
+    if kill_by < reservation.kill_by:
+        stop_by = max(now, kill_by - grace)
+        displacement.stop(reservation, stop_by, kill_by, Reason.MADE_WAY)

@@ -1,6 +1,6 @@
-"""Deleting what has served its time."""
+"""Deleting the rows and files that are no longer needed."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.core.management import call_command
@@ -19,17 +19,32 @@ _KEEP_LEFTOVERS = timedelta(days=1)
 
 
 def tidy() -> None:
+    """Delete whatever has expired, and bring each host's record of lent time up to date."""
     now = timezone.now()
+    _delete_expired_rows(now)
+    retention.delete_expired_files(now)
+    uploads.discard(Upload.objects.filter(created_at__lt=now - _KEEP_LEFTOVERS))
+    _record_lent_time()
+    _delete_partial_uploads(now)
+    call_command("clearsessions")
+
+
+def _delete_expired_rows(now: datetime) -> None:
     Receipt.objects.filter(created_at__lt=now - _KEEP_LEFTOVERS).delete()
     Invitation.objects.filter(expires_at__lt=now).delete()
     Delivery.objects.filter(created_at__lt=now - outbox.KEEP_TRYING).delete()
     Notice.objects.filter(created_at__lt=now - _KEEP_NOTICES).delete()
-    retention.expire(now)
-    uploads.discard(Upload.objects.filter(created_at__lt=now - _KEEP_LEFTOVERS))
+
+
+def _record_lent_time() -> None:
     for host_id in Host.objects.filter(removed_at=None).values_list("pk", flat=True):
         with contained(f"Host {host_id}"), locks.host(host_id) as host:
             metering.tally(host, timezone.now())
-    for partial in settings.FILE_UPLOAD_TEMP_DIR.iterdir():  # left by a server that was killed in mid-upload
-        if partial.stat().st_mtime < (now - _KEEP_LEFTOVERS).timestamp():
-            partial.unlink(missing_ok=True)
-    call_command("clearsessions")
+
+
+def _delete_partial_uploads(now: datetime) -> None:
+    """Delete the temporary files of any server that was killed in the middle of an upload."""
+    oldest_to_keep = (now - _KEEP_LEFTOVERS).timestamp()
+    for path in settings.FILE_UPLOAD_TEMP_DIR.iterdir():
+        if path.stat().st_mtime < oldest_to_keep:
+            path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Writing the scheduler's bookings down as reservations and claims. The caller holds every lock."""
+"""Storing the scheduler's bookings as reservations and claims. The caller holds every lock that is needed."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -18,132 +18,180 @@ from reservations.services.states import task_states
 
 
 class Place(NamedTuple):
+    """A booking, together with the rows of its task and its host."""
+
     task: Task
     host: Host
     booking: scheduler.Booking
 
 
 def book(task: Task, host: Host, booking: scheduler.Booking, now: datetime) -> None:
-    put([], [Place(task, host, booking)], now)
+    """Give one task a place and a promise."""
+    put(moved=[], booked=[Place(task, host, booking)], now=now)
 
 
 def book_standby(task: Task, host: Host, booking: scheduler.Booking) -> None:
-    """It gets no promise and no claim."""
-    task.displaced, task.plan_at = False, None
-    _write(task, host, booking).save()
-    task_states.move(
-        task, State.SCHEDULED, Reason.BOOKED, Message.join(_booked(host, booking), TaskMessage.ON_STANDBY())
-    )
+    """Give a standby task a place, with no promise and no claim."""
+    _take_out_of_queue(task)
+    reservation = _fill_in_reservation(task, host, booking)
+    reservation.save()
+    message = Message.join(_describe_booking(host, booking), TaskMessage.ON_STANDBY())
+    task_states.move(task, State.SCHEDULED, Reason.BOOKED, message)
     wakeups.host_changed(host, only_bookings=True)
 
 
 def put(moved: Sequence[Place], booked: Sequence[Place], now: datetime) -> None:
-    """Those that are moved keep their promises. The others get one, and have the estimates of their bookings."""
+    """Store the places of several tasks.
+
+    The `moved` tasks keep their promises. The `booked` tasks get a promise, and must have their estimates already.
+    """
+    # The borrower of a displaced task with an exact time is told why it has moved, although it keeps that time.
+    causes_of_moves = {}
     for task, _, booking in booked:
-        if task.promised_start is None or task.promised_start < instant(booking.start + task.launch_allowance):
-            break_promise(task)
-            task.promised_start = scheduler_requests.promise(task, booking, now)
-        task.promised_stop = task.promised_start + seconds(booking.run_seconds)
-    causes = {task: task.message for task, _, _ in booked if task.displaced and task.timing.start_at}
-    for task, _, _ in booked:
-        task.displaced, task.plan_at = False, None
+        _give_promise(task, booking, now)
+        if task.displaced and task.timing.start_at:
+            causes_of_moves[task] = task.message
+        _take_out_of_queue(task)
 
     places = [*moved, *booked]
-    hosts = {host.pk: host for _, host, _ in places}
-    homes = [
-        task.reservation.host for task, host, _ in places if task.reservation and task.reservation.host_id != host.pk
-    ]
-    left = {home.pk: hosts.pop(home.pk, home) for home in set(homes)}
-    claim(*(_write(*place) for place in places))
-    task_states.move_all(
-        {task: _booked(host, booking) for task, host, booking in places}, State.SCHEDULED, Reason.BOOKED
-    )
-    wakeups.host_changed(*hosts.values(), only_bookings=True)
-    wakeups.host_changed(*left.values(), freed=True, only_bookings=True)
-    for task, cause in causes.items():
+    other_hosts, vacated_hosts = _find_changed_hosts(places)
+    reservations = [_fill_in_reservation(task, host, booking) for task, host, booking in places]
+    save_with_claims(*reservations)
+    messages = {task: _describe_booking(host, booking) for task, host, booking in places}
+    task_states.move_all(messages, State.SCHEDULED, Reason.BOOKED)
+
+    wakeups.host_changed(*other_hosts, only_bookings=True)
+    wakeups.host_changed(*vacated_hosts, freed=True, only_bookings=True)
+    for task, cause in causes_of_moves.items():
         notifying.tell(task, Notice.Kind.MOVED, NoticeMessage.KEEPS_ITS_TIME(cause=cause, booking=task.message))
 
 
-def claim(*reservations: Reservation) -> None:
+def save_with_claims(*reservations: Reservation) -> None:
     """Save reservations, with a claim on each of their GPUs. All old claims go first, so two may change places."""
-    if old := [row for row in reservations if not row._state.adding]:
-        Claim.objects.filter(reservation__in=old).delete()
-        bulk_writes.update(old)
-    bulk_writes.insert([row for row in reservations if row._state.adding])
-    gpus = Gpu.objects.filter(host__in={row.host_id for row in reservations}).order_by()
-    ids = {(host_id, uuid): pk for host_id, uuid, pk in gpus.values_list("host", "uuid", "pk")}
-    claims = [
-        Claim(
-            reservation_id=row.pk,
-            gpu_id=ids[row.host_id, uuid],
-            starts_at=row.starts_at,
-            ends_at=row.ends_at,
-            is_share=bool(row.gpu_share_mib),
-        )
-        for row in reservations
-        for uuid in row.gpu_uuids
-    ]
-    bulk_writes.insert(claims)
+    new_reservations = [reservation for reservation in reservations if reservation._state.adding]
+    old_reservations = [reservation for reservation in reservations if not reservation._state.adding]
+    if old_reservations:
+        Claim.objects.filter(reservation__in=old_reservations).delete()
+        bulk_writes.update(old_reservations)
+    bulk_writes.insert(new_reservations)
+    bulk_writes.insert(_build_claims(reservations))
 
 
 def release(reservation: Reservation) -> None:
-    """Drop a reservation that was never granted. The caller saves the task."""
+    """Delete a reservation that was never granted. The caller saves the task."""
     reservation.task.reservation = None
     reservation.delete()
     wakeups.host_changed(reservation.host, freed=True, only_bookings=True)
 
 
 def displace(reservation: Reservation, reason: Reason, cause: Message) -> None:
-    """Take a planned reservation's place away. The planner looks for another first, and keeps the promise if it can."""
+    """Take a waiting task's place away. The planner takes such tasks first, and keeps their promises if it can."""
     release(reservation)
     queue_again(reservation.task, reason, cause)
 
 
 def queue_again(task: Task, reason: Reason, cause: Message, *, displaced: bool = True) -> None:
-    task.reservation, task.displaced, task.plan_at = None, displaced, None
+    """Hand a task back to the planner. A displaced task is planned before the others."""
+    task.reservation = None
+    task.displaced = displaced
+    task.plan_at = None
     task_states.move(task, State.PENDING, reason, cause)
     wakeups.planner()
 
 
 def break_promise(task: Task) -> None:
-    """Withdraw the task's promise, if it has one, on the record. Its message holds the cause."""
+    """Withdraw the task's promise, if it has one, and record that. The task's message is taken as the cause."""
     if task.promised_start:
         message = TaskMessage.PROMISE_BROKEN(promised_start=task.promised_start, cause=task.message)
         events.record(task, "promise_broken", message)
-    task.promised_start = task.promised_stop = None
+    task.promised_start = None
+    task.promised_stop = None
 
 
 def unix_account(task: Task, host: Host) -> str:
+    """Return the account with which a holder logs in to the host. Any other task has none."""
     return host.accounts.get(user=task.user_id).name if task.is_hold else ""
-
-
-def _write(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
-    # On the same host the reservation keeps its token, so that the agent keeps the files that it has fetched.
-    if task.reservation and task.reservation.host_id != host.pk:
-        task.reservation.token = new_token()
-    reservation = task.reservation = task.reservation or Reservation(
-        task=task,
-        user_id=task.user_id,
-        team_id=task.team_id,
-        gpu_share_mib=task.resources.gpu_share_mib,
-        is_standby=task.standby,
-    )
-    reservation.host, reservation.gpu_uuids, reservation.gpu_kind = host, list(booking.gpus), booking.kind
-    reservation.gpu_count, reservation.unix_account = allowances.gpu_count(booking), unix_account(task, host)
-    reservation.cpus, reservation.memory_mib = booking.cpus, booking.memory_mib
-    set_times(reservation, booking)
-    return reservation
 
 
 def set_times(reservation: Reservation, booking: scheduler.Booking) -> None:
     task = reservation.task
-    reservation.starts_at, reservation.ends_at = instant(booking.start), instant(booking.end)
+    launch_and_run = seconds(scheduler_requests.launch_seconds(task) + booking.run_seconds)
+    reservation.starts_at = instant(booking.start)
     reservation.run_seconds = booking.run_seconds
-    reservation.stop_by = reservation.starts_at + seconds(scheduler_requests.launch_seconds(task) + booking.run_seconds)
+    reservation.stop_by = reservation.starts_at + launch_and_run
     reservation.kill_by = reservation.stop_by + seconds(task.timing.grace_seconds)
+    reservation.ends_at = instant(booking.end)
 
 
-def _booked(host: Host, booking: scheduler.Booking) -> Message:
+def _give_promise(task: Task, booking: scheduler.Booking, now: datetime) -> None:
+    """Keep the task's promised start if the booking can meet it. Otherwise break that promise, and give a new one."""
+    if task.promised_start is None or task.promised_start < instant(booking.start + task.launch_allowance):
+        break_promise(task)
+        task.promised_start = scheduler_requests.start_to_promise(task, booking, now)
+    task.promised_stop = task.promised_start + seconds(booking.run_seconds)
+
+
+def _take_out_of_queue(task: Task) -> None:
+    task.displaced = False
+    task.plan_at = None
+
+
+def _find_changed_hosts(places: Sequence[Place]) -> tuple[list[Host], list[Host]]:
+    """Return the hosts that only get tasks, and the hosts that a task leaves. Each host is in one list, once."""
+    other_hosts = {place.host.pk: place.host for place in places}
+    vacated_hosts: dict[str, Host] = {}
+    for task, new_host, _ in places:
+        old = task.reservation
+        if old and old.host_id != new_host.pk and old.host_id not in vacated_hosts:
+            vacated_hosts[old.host_id] = other_hosts.pop(old.host_id, old.host)
+    return list(other_hosts.values()), list(vacated_hosts.values())
+
+
+def _fill_in_reservation(task: Task, host: Host, booking: scheduler.Booking) -> Reservation:
+    """Copy a booking into the task's reservation, which is made if there is none. Nothing is saved."""
+    reservation = task.reservation
+    if reservation is None:
+        reservation = Reservation(
+            task=task,
+            user_id=task.user_id,
+            team_id=task.team_id,
+            gpu_share_mib=task.resources.gpu_share_mib,
+            is_standby=task.standby,
+        )
+        task.reservation = reservation
+    elif reservation.host_id != host.pk:
+        # On the same host a reservation keeps its token, so that the agent keeps the files that it has fetched.
+        reservation.token = new_token()
+    reservation.host = host
+    reservation.gpu_uuids = list(booking.gpus)
+    reservation.gpu_kind = booking.kind
+    reservation.gpu_count = allowances.gpu_count(booking)
+    reservation.cpus = booking.cpus
+    reservation.memory_mib = booking.memory_mib
+    reservation.unix_account = unix_account(task, host)
+    set_times(reservation, booking)
+    return reservation
+
+
+def _build_claims(reservations: Sequence[Reservation]) -> list[Claim]:
+    host_ids = {reservation.host_id for reservation in reservations}
+    gpus = Gpu.objects.filter(host__in=host_ids).order_by()
+    gpu_ids = {(host_id, uuid): pk for host_id, uuid, pk in gpus.values_list("host", "uuid", "pk")}
+    claims = []
+    for reservation in reservations:
+        for uuid in reservation.gpu_uuids:
+            claim = Claim(
+                reservation_id=reservation.pk,
+                gpu_id=gpu_ids[reservation.host_id, uuid],
+                starts_at=reservation.starts_at,
+                ends_at=reservation.ends_at,
+                is_share=bool(reservation.gpu_share_mib),
+            )
+            claims.append(claim)
+    return claims
+
+
+def _describe_booking(host: Host, booking: scheduler.Booking) -> Message:
     if booking.share_mib:
         message = TaskMessage.BOOKED_SHARE(host=host.name, share_mib=booking.share_mib, gpu_kind=booking.kind)
     elif booking.gpus:

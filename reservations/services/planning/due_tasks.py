@@ -16,12 +16,12 @@ _MAX_MOVABLE = 1000
 
 
 def due(now: datetime) -> QuerySet[Task]:
-    """The pending tasks that wait for no other task, and have not just been tried."""
+    """Return the pending tasks that wait for no other task, and have not just been tried."""
     ready = Task.objects.filter(state=State.PENDING, array_size=0).exclude(ready_at=None)
     return ready.filter(Q(plan_at=None) | Q(plan_at__lte=now))
 
 
-def pending(now: datetime) -> list[Task]:
+def load_pending(now: datetime) -> list[Task]:
     """Return the tasks that are due, and with them those that have waited longest, so that these lose no place."""
     # Users take turns, so that one with a very long queue does not fill every pass.
     oldest_first = ["created_at", "array_index"]
@@ -37,7 +37,7 @@ def pending(now: datetime) -> list[Task]:
     return list(dict.fromkeys(tasks))
 
 
-def movable(now: datetime) -> list[Reservation]:
+def load_movable(now: datetime) -> list[Reservation]:
     """Return the planned reservations that could start sooner."""
     planned = Reservation.objects.filter(stage=Reservation.Stage.PLANNED, starts_at__gt=now, is_standby=False)
     # An exact time stays as it is, and a hold stays where its holder has been told that it is.

@@ -1,4 +1,4 @@
-"""A planning pass: load the tasks, compute a plan with no lock held, and then store what of it still holds."""
+"""A planning pass: load the tasks, compute a plan with no lock held, and then store what is still possible."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,27 +27,30 @@ class _Problem:
     tasks: dict[str, Task]
     """The pending and the movable tasks, by id."""
     forecasts: dict[str, Forecast]
-    """Of the pending tasks, by id."""
+    """The forecasts of the pending tasks, by id."""
     requests: dict[Task, scheduler.Request]
-    """Of the pending tasks."""
+    """The request of each pending task."""
     waiting: list[scheduler.Waiting]
     """The booked tasks, which may move forward."""
 
 
 def is_due() -> bool:
+    """Whether a pass would have any work."""
     return due_tasks.due(timezone.now()).exists() or Host.objects.exclude(freed_at=None).exists()
 
 
 def plan() -> None:
     """Give pending tasks a place or a reason, and move booked tasks forward into time that has come free."""
     freed_hosts = _notice_freed_hosts()
-    pending = due_tasks.pending(timezone.now())
+    pending = due_tasks.load_pending(timezone.now())
     now = timezone.now()  # This is read after the tasks, so that none of them was submitted after it.
-    pending = [task for task in pending if not unplaced.expire(task, now)]
-    movable = due_tasks.movable(now) if freed_hosts else []
+    pending = _end_expired_tasks(pending, now)
+    movable = due_tasks.load_movable(now) if freed_hosts else []
 
-    can_move_more = _place_guaranteed_tasks([task for task in pending if not task.standby], movable, now)
-    _admit_standby_tasks([task for task in pending if task.standby])
+    guaranteed_tasks = [task for task in pending if not task.standby]
+    standby_tasks = [task for task in pending if task.standby]
+    can_move_more = _place_guaranteed_tasks(guaranteed_tasks, movable, now)
+    _admit_standby_tasks(standby_tasks)
 
     liveness.beat(liveness.PLANNER)
     if not can_move_more:
@@ -68,14 +71,24 @@ def _unmark_freed_hosts(freed_hosts: Mapping[str, datetime | None]) -> None:
         Host.objects.filter(pk=host_id, freed_at=freed_at).update(freed_at=None)
 
 
+def _end_expired_tasks(pending: Sequence[Task], now: datetime) -> list[Task]:
+    """End the tasks that it is too late to run, and return the others."""
+    remaining = []
+    for task in pending:
+        has_expired = unplaced.end_if_expired(task, now)
+        if not has_expired:
+            remaining.append(task)
+    return remaining
+
+
 def _place_guaranteed_tasks(pending: Sequence[Task], movable: Sequence[Reservation], now: datetime) -> bool:
-    """Return whether another pass could move more tasks forward."""
+    """Compute and store a plan, and return whether another pass could move more tasks forward."""
     if not pending and not movable:
         return False
     problem = _describe_problem(pending, movable, now)
     new_plan = _ask_scheduler(problem, now)
     stored_count = storing_plans.store(new_plan.bookings, problem.tasks, problem.forecasts, now)
-    unplaced.refuse(_explain_unplaced_tasks(problem, new_plan, now), now)
+    unplaced.store_refusals(_explain_unplaced_tasks(problem, new_plan, now), now)
     return new_plan.has_more and stored_count > 0
 
 
@@ -102,7 +115,7 @@ def _describe_problem(pending: Sequence[Task], movable: Sequence[Reservation], n
     for reservation in movable:
         with unplaced.set_aside_on_failure(reservation.task, now):
             estimates.add_new_kinds(reservation.task, fleet)
-            waiting.append(scheduler_requests.waiting(reservation, now))
+            waiting.append(scheduler_requests.build_waiting(reservation, now))
     return _Problem(fleet, ledger, tasks, forecasts, requests, waiting)
 
 

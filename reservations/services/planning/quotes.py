@@ -1,4 +1,4 @@
-"""The reservation that a task would get now. A quote holds nothing."""
+"""Working out the reservation that a task would get if it were submitted now. A quote books nothing."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -24,11 +24,14 @@ from reservations.services.quotas import quota_rules
 from reservations.services.quotas.ledger import QuotaLedger
 
 _MAX_ALTERNATIVES = 3
-_NOVELTIES = {"new_variant": "this variant", "new_gpu": "this kind of GPU"}
+# By the basis of an estimate, what none of the past runs had.
+_UNSEEN_BY_BASIS = {"new_variant": "this variant", "new_gpu": "this kind of GPU"}
 
 
 @dataclass(frozen=True)
 class Piece:
+    """One of the reservations in which a task would run. Only a resumable task has several."""
+
     host: Host
     start: datetime
     end: datetime
@@ -40,6 +43,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class Offer:
+    """A place that a task could have, with its times."""
+
     host: Host
     gpu_kind: str
     network: bool
@@ -50,7 +55,7 @@ class Offer:
     reserved_until: datetime
     prediction: Estimate
     pieces: list[Piece]
-    """Only the first is promised. The others are where a resumable task would go on, as the plan stands."""
+    """Only the first piece is promised. The others show where a resumable task would go on, as the plan stands."""
 
     @property
     def gpu_model(self) -> str:
@@ -58,8 +63,8 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Smaller:
-    """What right-sizing would make of the task."""
+class RightSizeSuggestion:
+    """What right-sizing would give the task, and when the task would then start."""
 
     cpus: int
     memory_mib: int | None
@@ -69,14 +74,17 @@ class Smaller:
 
 @dataclass(frozen=True)
 class Quote:
+    """An offer with its alternatives, or the reason why there is no offer."""
+
     reason: Reason
     message: Message
     offer: Offer | None = None
     prediction: Estimate | None = None
     alternatives: list[Offer] = field(default_factory=list)
     runnable: bool = True
+    """This is False if no host could ever run the task."""
     transfer_seconds: int = 0
-    right_size: Smaller | None = None
+    right_size: RightSizeSuggestion | None = None
 
     @property
     def fits(self) -> bool:
@@ -84,156 +92,253 @@ class Quote:
 
 
 def quote(task: Task) -> Quote:
-    """`task` is a draft, which has not been saved."""
+    """Say where and when an unsaved task would run, or why it would not."""
     now = timezone.now()
     fleet = fleet_cache.fleet(now)
-    found, smaller = _quote(task, fleet, now), task.copy()
-    if task.resources.untrimmed or not right_sizing.trim(smaller):
-        return found
-    other = None if task.standby else fit(estimates.forecast(smaller, fleet), fleet, now)
-    start = instant(other.start) if isinstance(other, scheduler.Booking) else None
-    gain = ", and would fit" if start and not found.offer else ""
-    if start and found.offer and (sooner := (found.offer.planned_start - start).total_seconds()) >= MINUTE:
-        gain = f", and start {describe_duration(sooner // MINUTE * MINUTE)} sooner"
-    message = "You asked for {}; {} should be as fast{}.".format(*right_sizing.described(smaller), gain)
-    return replace(found, right_size=Smaller(smaller.resources.cpus, smaller.resources.memory_mib, start, message))
-
-
-def _quote(task: Task, fleet: scheduler.Fleet, now: datetime) -> Quote:
     forecast = estimates.forecast(task, fleet)
     if task.standby:
-        prospect = standby.prospect(forecast, fleet, now)
-        return Quote(prospect.reason, prospect.message, runnable=not prospect.permanent)
-    outcome = fit(forecast, fleet, now)
-    wish = scheduler_requests.request(task, forecast.run_times(), now)
-    horizon = now.timestamp() + settings.RULES.horizon_seconds
-
-    if isinstance(outcome, scheduler.Booking):
-        other_kinds = {kind: time for kind, time in wish.run_times.items() if kind != outcome.kind}
-        elsewhere = replace(wish, run_times=other_kinds, start_by=min(wish.start_by, horizon))
-        others = scheduler.offers(elsewhere, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
-        best, *alternatives = _offers(forecast, [outcome, *others], fleet, now)
-        message = rests_on(best.prediction, resumable=task.timing.resumable) + _transfer(task)
-        return Quote(
-            Reason.FITS,
-            Message.from_text(message),
-            best,
-            best.prediction,
-            alternatives,
-            transfer_seconds=task.transfer_seconds,
-        )
-
-    # What would fit: the same task, without its limits on when.
-    sometime = replace(wish, start_by=horizon, stop_by=inf)
-    others = (
-        []
-        if outcome.reason == Reason.FAIR_SHARE or outcome.reason in QUOTA_REASONS
-        else scheduler.offers(sometime, fleet, now.timestamp())
-    )
-    unbound = task.copy()
-    unbound.timing.not_before = task.timing.start_at or task.timing.not_before
-    unbound.timing.start_at = unbound.timing.latest_start = unbound.timing.deadline = None
-    alternatives = _offers(replace(forecast, task=unbound), others[:_MAX_ALTERNATIVES], fleet, now)
-    shortest = min(forecast.estimates().values(), key=lambda estimate: estimate.reserved_seconds, default=None)
-    return Quote(
-        outcome.reason, outcome.message, None, shortest, alternatives, not outcome.permanent, task.transfer_seconds
-    )
+        as_asked = _quote_standby_task(forecast, fleet, now)
+    else:
+        as_asked = _quote_guaranteed_task(forecast, fleet, now)
+    suggestion = _suggest_right_size(task, as_asked.offer, fleet, now)
+    return replace(as_asked, right_size=suggestion)
 
 
-def fit(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | Refusal:
-    """What a planning pass would do with this task alone."""
+def plan_alone(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | Refusal:
+    """Return the booking that a planning pass with only this task would make, or the reason why it would make none."""
     task = forecast.task
-    if never := quota_rules.never_allows(task):
-        return never
+    if permanent_refusal := quota_rules.never_allows(task):
+        return permanent_refusal
     ledger = QuotaLedger([task], now)
     if task.timing.start_at and scheduler_requests.is_beyond_horizon(task, now):
-        # It gets no promise yet, but a time that is not even lent is refused now rather than on the day.
+        # The task gets no promise yet, but a time that is not even lent is refused now rather than on the day.
         fleet = fleet_cache.load([calendar.host.id for calendar in fleet], task.timing.start_at)
     request = ledger.fitted(scheduler_requests.request(task, forecast.run_times(), now))
-    result = scheduler.plan(
+    plan = scheduler.plan(
         fleet, settings.RULES, now.timestamp(), pending=[request], allow=ledger.take, ranking=learned_model.ranking()
     )
-    if result.bookings:
-        return result.bookings[0]
-    refusal = scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), result.past_fair_share).explain(request)
-    if result.vetoed or not (refusal.permanent or ledger.take_unplaced(task)):
+    if plan.bookings:
+        return plan.bookings[0]
+
+    obstacles = scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), plan.past_fair_share)
+    refusal = obstacles.explain(request)
+    if plan.vetoed:
+        return ledger.excesses[task.pk].refusal()
+    # An exact time counts in quotas even while it has no place.
+    if not refusal.permanent and not ledger.take_unplaced(task):
         return ledger.excesses[task.pk].refusal()
     return Refusal.from_scheduler(refusal)
 
 
 def rests_on(estimate: Estimate, *, resumable: bool = False) -> str:
-    """Say what is booked, and why that long."""
-    reserved = describe_duration(estimate.reserved_seconds)
-    stated = ", as stated" if estimate.basis == "stated" else ""
-    booked = f"This piece is reserved for {reserved}" if resumable else f"Reserved for {reserved}{stated}"
-    if estimate.expected_seconds is None or estimate.chance is None:
-        if stated:
-            return f"{booked}."
-        default = describe_duration(settings.RULES.default_run_seconds)
-        length = f"the default of {default}" if reserved == default else f"{reserved} (the default is {default})"
-        return f"There is no history to predict this workload from yet, so it is reserved for {length}."
-    runs = counted(estimate.runs, "finished run")
-    if estimate.basis == "new_workload":
-        source = f"This workload has {runs}, so the estimate is a rough one"
+    """Say how much time is booked, and why that much."""
+    reserved_time = describe_duration(estimate.reserved_seconds)
+    is_stated = estimate.basis == "stated"
+    if resumable:
+        booked = f"This piece is reserved for {reserved_time}"
+    elif is_stated:
+        booked = f"Reserved for {reserved_time}, as stated"
     else:
-        novelty = f", none with {_NOVELTIES[estimate.basis]}" if estimate.basis in _NOVELTIES else ""
-        source = f"Predicted from {runs}{novelty}"
+        booked = f"Reserved for {reserved_time}"
+
+    if estimate.expected_seconds is None or estimate.chance is None:
+        return f"{booked}." if is_stated else _explain_default_time(reserved_time)
+    likely_time = describe_duration(estimate.expected_seconds)
+    finishing = "finishing in it" if resumable else "finishing"
     return (
-        f"{source}: likely {describe_duration(estimate.expected_seconds)}. "
-        f"{booked}, with an estimated {estimate.chance:.1%} chance of finishing{' in it' if resumable else ''}."
+        f"{_describe_history(estimate)}: likely {likely_time}. "
+        f"{booked}, with an estimated {estimate.chance:.1%} chance of {finishing}."
     )
 
 
-def _transfer(task: Task) -> str:
-    if not task.transfer_seconds:
+def _quote_standby_task(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> Quote:
+    outlook = standby.explain_outlook(forecast, fleet, now)
+    return Quote(outlook.reason, outlook.message, runnable=not outlook.permanent)
+
+
+def _quote_guaranteed_task(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> Quote:
+    outcome = plan_alone(forecast, fleet, now)
+    if isinstance(outcome, Refusal):
+        return _quote_refusal(forecast, outcome, fleet, now)
+    return _quote_booking(forecast, outcome, fleet, now)
+
+
+def _quote_booking(forecast: Forecast, booking: scheduler.Booking, fleet: scheduler.Fleet, now: datetime) -> Quote:
+    """Offer the booking. The alternatives are the best places on other kinds of GPU."""
+    task = forecast.task
+    request = scheduler_requests.request(task, forecast.run_times(), now)
+    other_run_times = {kind: run_time for kind, run_time in request.run_times.items() if kind != booking.kind}
+    on_other_kinds = replace(request, run_times=other_run_times, start_by=min(request.start_by, _horizon(now)))
+    other_bookings = scheduler.offers(on_other_kinds, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
+    offer, *alternatives = _build_offers(forecast, [booking, *other_bookings], fleet, now)
+
+    explanation = rests_on(offer.prediction, resumable=task.timing.resumable)
+    if task.transfer_seconds:
+        explanation += f" {_explain_transfer_time(task)}"
+    return Quote(
+        reason=Reason.FITS,
+        message=Message.from_text(explanation),
+        offer=offer,
+        prediction=offer.prediction,
+        alternatives=alternatives,
+        transfer_seconds=task.transfer_seconds,
+    )
+
+
+def _quote_refusal(forecast: Forecast, refusal: Refusal, fleet: scheduler.Fleet, now: datetime) -> Quote:
+    """Give the reason. The alternatives are the places that the task could have if it might start and end later."""
+    if refusal.reason == Reason.FAIR_SHARE or refusal.reason in QUOTA_REASONS:
+        alternatives = []
+    else:
+        alternatives = _find_later_offers(forecast, fleet, now)
+    shortest = min(forecast.estimates().values(), key=lambda estimate: estimate.reserved_seconds, default=None)
+    return Quote(
+        reason=refusal.reason,
+        message=refusal.message,
+        prediction=shortest,
+        alternatives=alternatives,
+        runnable=not refusal.permanent,
+        transfer_seconds=forecast.task.transfer_seconds,
+    )
+
+
+def _find_later_offers(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> list[Offer]:
+    task = forecast.task
+    request = scheduler_requests.request(task, forecast.run_times(), now)
+    at_any_later_time = replace(request, start_by=_horizon(now), stop_by=inf)
+    bookings = scheduler.offers(at_any_later_time, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
+
+    flexible_task = task.copy()
+    flexible_task.timing.not_before = task.timing.start_at or task.timing.not_before
+    flexible_task.timing.start_at = None
+    flexible_task.timing.latest_start = None
+    flexible_task.timing.deadline = None
+    return _build_offers(replace(forecast, task=flexible_task), bookings, fleet, now)
+
+
+def _horizon(now: datetime) -> float:
+    return now.timestamp() + settings.RULES.horizon_seconds
+
+
+def _suggest_right_size(
+    task: Task, offer: Offer | None, fleet: scheduler.Fleet, now: datetime
+) -> RightSizeSuggestion | None:
+    """Return None if the task has been right-sized already, or has nothing to give up."""
+    if task.resources.untrimmed:
+        return None
+    smaller_task = task.copy()
+    was_trimmed = right_sizing.trim(smaller_task)
+    if not was_trimmed:
+        return None
+
+    planned_start = None
+    if not task.standby:
+        outcome = plan_alone(estimates.forecast(smaller_task, fleet), fleet, now)
+        if isinstance(outcome, scheduler.Booking):
+            planned_start = instant(outcome.start)
+    asked, enough = right_sizing.describe_sizes(smaller_task)
+    gain = _describe_gain(offer, planned_start)
+    return RightSizeSuggestion(
+        cpus=smaller_task.resources.cpus,
+        memory_mib=smaller_task.resources.memory_mib,
+        planned_start=planned_start,
+        message=f"You asked for {asked}; {enough} should be as fast{gain}.",
+    )
+
+
+def _describe_gain(offer: Offer | None, start_if_smaller: datetime | None) -> str:
+    """Return a clause that says what the smaller task would gain over the offer, if anything."""
+    if start_if_smaller is None:
         return ""
-    size, time = describe_bytes(task.input_bytes), describe_duration(task.transfer_seconds)
-    return f" Apart from that, {time} is allowed before the start for bringing its {size} to the host."
+    if offer is None:
+        return ", and would fit"
+    minutes_sooner = (offer.planned_start - start_if_smaller).total_seconds() // MINUTE
+    if minutes_sooner < 1:
+        return ""
+    return f", and start {describe_duration(minutes_sooner * MINUTE)} sooner"
 
 
-def _hosts(ids: Iterable[str]) -> dict[str, Host]:
-    return Host.objects.select_related("owner").only("name", "isolation", "owner__username").in_bulk(list(ids))
+def _explain_default_time(reserved_time: str) -> str:
+    default_time = describe_duration(settings.RULES.default_run_seconds)
+    if reserved_time == default_time:
+        length = f"the default of {default_time}"
+    else:
+        length = f"{reserved_time} (the default is {default_time})"
+    return f"There is no history to predict this workload from yet, so it is reserved for {length}."
 
 
-def _offers(
+def _describe_history(estimate: Estimate) -> str:
+    runs = counted(estimate.runs, "finished run")
+    if estimate.basis == "new_workload":
+        return f"This workload has {runs}, so the estimate is a rough one"
+    if unseen := _UNSEEN_BY_BASIS.get(estimate.basis):
+        return f"Predicted from {runs}, none with {unseen}"
+    return f"Predicted from {runs}"
+
+
+def _explain_transfer_time(task: Task) -> str:
+    size = describe_bytes(task.input_bytes)
+    transfer_time = describe_duration(task.transfer_seconds)
+    return f"Apart from that, {transfer_time} is allowed before the start for bringing its {size} to the host."
+
+
+def _build_offers(
     forecast: Forecast, bookings: list[scheduler.Booking], fleet: scheduler.Fleet, now: datetime
 ) -> list[Offer]:
-    hosts = _hosts(booking.host for booking in bookings)
-    return [_offer(forecast, booking, hosts, fleet, now) for booking in bookings]
+    hosts = _load_hosts(booking.host for booking in bookings)
+    return [_build_offer(forecast, booking, hosts, fleet, now) for booking in bookings]
 
 
-def _offer(
+def _build_offer(
     forecast: Forecast, booking: scheduler.Booking, hosts: dict[str, Host], fleet: scheduler.Fleet, now: datetime
 ) -> Offer:
-    task, estimate = forecast.task, forecast.estimates(booking)[booking.kind]
-    start, pieces = instant(booking.start), [booking]
-    expected_end = estimate.expected_end(start)
-    if task.timing.resumable and (expected_end or task.timing.time_seconds):
-        times = forecast.run_times()
-        pieces, end = scheduler.pieces(scheduler_requests.request(task, times, now), booking, fleet, now.timestamp())
-        expected_end = None if end is None else instant(end)
-        if (
-            task.timing.time_seconds and estimate.expected_seconds
-        ):  # all of a stated time is laid out, whatever history says
-            in_full = {kind: replace(time, expected_seconds=time.reserved_seconds) for kind, time in times.items()}
-            pieces, _ = scheduler.pieces(
-                scheduler_requests.request(task, in_full, now), booking, fleet, now.timestamp()
-            )
-    if unread := {piece.host for piece in pieces} - hosts.keys():
-        hosts |= _hosts(unread)
-
-    def reserved_until(piece: scheduler.Booking) -> datetime:
-        return instant(piece.start + scheduler_requests.launch_seconds(task) + piece.run_seconds)
-
+    """The hosts of later pieces are added to `hosts`, so that the next offer need not load them again."""
+    task = forecast.task
+    estimate = forecast.estimates(booking)[booking.kind]
+    piece_bookings, expected_end = _lay_out_pieces(forecast, estimate, booking, fleet, now)
+    if missing_host_ids := {piece.host for piece in piece_bookings} - hosts.keys():
+        hosts.update(_load_hosts(missing_host_ids))
+    pieces = [Piece(hosts[piece.host], instant(piece.start), _reserved_until(task, piece)) for piece in piece_bookings]
     return Offer(
         host=hosts[booking.host],
         gpu_kind=booking.kind,
         network=task.program.network,
         gpu_share_mib=task.resources.gpu_share_mib,
-        planned_start=start,
-        promised_start=scheduler_requests.promise(task, booking, now),
+        planned_start=instant(booking.start),
+        promised_start=scheduler_requests.start_to_promise(task, booking, now),
         expected_end=expected_end,
-        reserved_until=reserved_until(booking),
+        reserved_until=_reserved_until(task, booking),
         prediction=estimate,
-        pieces=[Piece(hosts[piece.host], instant(piece.start), reserved_until(piece)) for piece in pieces],
+        pieces=pieces,
     )
+
+
+def _lay_out_pieces(
+    forecast: Forecast, estimate: Estimate, first_piece: scheduler.Booking, fleet: scheduler.Fleet, now: datetime
+) -> tuple[list[scheduler.Booking], datetime | None]:
+    """Return the bookings in which the task would run, and its expected end if that is known."""
+    task = forecast.task
+    expected_end = estimate.expected_end(instant(first_piece.start))
+    has_known_length = expected_end or task.timing.time_seconds
+    if not task.timing.resumable or not has_known_length:
+        return [first_piece], expected_end
+
+    run_times = forecast.run_times()
+    request = scheduler_requests.request(task, run_times, now)
+    pieces, end = scheduler.pieces(request, first_piece, fleet, now.timestamp())
+    if task.timing.time_seconds and estimate.expected_seconds:
+        # All of a stated time is laid out, even if the task's history says that it will end sooner.
+        full_times = {kind: replace(time, expected_seconds=time.reserved_seconds) for kind, time in run_times.items()}
+        full_request = scheduler_requests.request(task, full_times, now)
+        pieces, _ = scheduler.pieces(full_request, first_piece, fleet, now.timestamp())
+    expected_end = None if end is None else instant(end)
+    return pieces, expected_end
+
+
+def _reserved_until(task: Task, booking: scheduler.Booking) -> datetime:
+    return instant(booking.start + scheduler_requests.launch_seconds(task) + booking.run_seconds)
+
+
+def _load_hosts(host_ids: Iterable[str]) -> dict[str, Host]:
+    hosts = Host.objects.select_related("owner").only("name", "isolation", "owner__username")
+    return hosts.in_bulk(list(host_ids))

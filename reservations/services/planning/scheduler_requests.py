@@ -1,4 +1,4 @@
-"""Tasks as the scheduler sees them, and the promise that a booking makes."""
+"""Describing tasks to the scheduler, and working out the start that a booking promises."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -17,31 +17,35 @@ EXACT_TOLERANCE = timedelta(minutes=1)
 
 
 def is_beyond_horizon(task: Task, now: datetime) -> bool:
-    return (task.timing.start_at or task.timing.not_before or now) > now + seconds(settings.RULES.horizon_seconds)
+    """Whether the task may start only after the time up to which promises are given."""
+    earliest_start = task.timing.start_at or task.timing.not_before or now
+    return earliest_start > now + seconds(settings.RULES.horizon_seconds)
 
 
 def launch_seconds(task: Task) -> int:
-    """The part of the allowance that is booked. For an exact time none is, so such bookings can stand back to back."""
+    """Return the time to book for the task's launch. An exact time gets none, so that two can follow back to back."""
     return 0 if task.timing.start_at else task.launch_allowance
 
 
 def latest_start(task: Task) -> datetime | None:
-    """It binds the first attempt only."""
+    """Return the latest start that the borrower has set, which binds only the first attempt."""
     return None if task.attempt else task.timing.latest_start
 
 
-def request(task: Task, times: Mapping[str, scheduler.RunTime], now: datetime) -> scheduler.Request:
-    """What a task asks for while it has no place."""
+def request(task: Task, run_times: Mapping[str, scheduler.RunTime], now: datetime) -> scheduler.Request:
+    """Describe what a task asks for while it has no place.
+
+    `run_times` are by kind of GPU. They may be empty for a question that does not depend on how long the task runs.
+    """
     if task.timing.start_at:
-        not_before = start_by = max(task.timing.start_at, now).timestamp()
+        not_before = max(task.timing.start_at, now).timestamp()
+        start_by = not_before
     else:
-        not_before, start_by = (
-            _unix(task.timing.not_before, -inf),
-            _unix(latest_start(task), inf) - launch_seconds(task),
-        )
+        not_before = _timestamp_or(task.timing.not_before, -inf)
+        start_by = _timestamp_or(latest_start(task), inf) - launch_seconds(task)
     return scheduler.Request(
         task=task.pk,
-        run_times=times,
+        run_times=run_times,
         gpus=task.resources.gpus,
         gpu_model=task.resources.gpu_model,
         min_gpu_memory_mib=task.resources.min_gpu_memory_mib,
@@ -53,14 +57,16 @@ def request(task: Task, times: Mapping[str, scheduler.RunTime], now: datetime) -
         host=task.resources.only_host_id,
         launch_seconds=launch_seconds(task),
         grace_seconds=task.timing.grace_seconds,
-        needs_turnover=not task.is_hold,  # people book on the hour, one after the other
-        needs_idle=not (task.is_hold and task.timing.start_at),  # it may well be their own process that is there
+        # People book holds on the hour, one right after the other.
+        needs_turnover=not task.is_hold,
+        # If the GPU of a hold for an exact time is busy, that may well be with the holder's own process.
+        needs_idle=not (task.is_hold and task.timing.start_at),
         dataset_seconds=task.program.dataset_seconds,
         resumable=task.timing.resumable,
         not_before=not_before,
         start_by=start_by,
-        stop_by=_unix(task.timing.deadline, inf),
-        prefer_start_by=_unix(task.promised_start, inf) - task.launch_allowance,
+        stop_by=_timestamp_or(task.timing.deadline, inf),
+        prefer_start_by=_timestamp_or(task.promised_start, inf) - task.launch_allowance,
         avoid=frozenset(task.avoided_hosts),
         user=str(task.user_id),
         team=task.team_id or "",
@@ -69,18 +75,20 @@ def request(task: Task, times: Mapping[str, scheduler.RunTime], now: datetime) -
     )
 
 
-def waiting(reservation: Reservation, now: datetime) -> scheduler.Waiting:
-    """A planned reservation, which may go anywhere that keeps its promise."""
+def build_waiting(reservation: Reservation, now: datetime) -> scheduler.Waiting:
+    """Describe a planned reservation, which the scheduler may move to any place that keeps its promise."""
     task = reservation.task
-    free = request(task, estimates.stored(task), now)
-    bounded = scheduler.bound_by_promise(free, free.prefer_start_by, _unix(task.promised_stop, inf))
-    return scheduler.Waiting(bounded, fleet_cache.booking(reservation))
+    unbound_request = request(task, estimates.stored(task), now)
+    promised_stop = _timestamp_or(task.promised_stop, inf)
+    bound_request = scheduler.bound_by_promise(unbound_request, unbound_request.prefer_start_by, promised_stop)
+    return scheduler.Waiting(bound_request, fleet_cache.booking(reservation))
 
 
-def promise(task: Task, booking: scheduler.Booking, now: datetime) -> datetime:
-    """By when its process starts."""
-    return instant(scheduler.latest_start(request(task, {}, now), booking, now.timestamp()) + task.launch_allowance)
+def start_to_promise(task: Task, booking: scheduler.Booking, now: datetime) -> datetime:
+    """Return the time by which the task's process is promised to start, if the task gets this booking."""
+    latest_launch = scheduler.latest_start(request(task, {}, now), booking, now.timestamp())
+    return instant(latest_launch + task.launch_allowance)
 
 
-def _unix(moment: datetime | None, default: float) -> float:
+def _timestamp_or(moment: datetime | None, default: float) -> float:
     return moment.timestamp() if moment else default

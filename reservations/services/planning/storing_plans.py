@@ -20,57 +20,62 @@ _MAX_WRITTEN_AT_ONCE = 1000
 
 def store(
     planned: Sequence[scheduler.Booking],
-    planned_tasks: Mapping[str, Task],
+    unlocked_tasks: Mapping[str, Task],
     forecasts: Mapping[str, Forecast],
     now: datetime,
 ) -> int:
-    """Store the bookings that still hold, and return how many they are.
+    """Store the bookings that are still possible, and return how many they are.
+
+    `unlocked_tasks` are the tasks by id, as the planner read them.
 
     If writing them fails, each half is tried by itself, until the bookings that are to blame are found and set aside.
     """
     if not planned:
         return 0
     if len(planned) == 1:
-        with unplaced.set_aside_on_failure(planned_tasks[planned[0].task], now):
-            return _write(planned, planned_tasks, forecasts, now)
+        with unplaced.set_aside_on_failure(unlocked_tasks[planned[0].task], now):
+            return _store_batch(planned, unlocked_tasks, forecasts, now)
         return 0
     if len(planned) <= _MAX_WRITTEN_AT_ONCE:
         try:
-            return _write(planned, planned_tasks, forecasts, now)
+            return _store_batch(planned, unlocked_tasks, forecasts, now)
         except Exception as error:
             if is_outage(error):
                 raise
     middle = len(planned) // 2
-    stored_count = store(planned[:middle], planned_tasks, forecasts, now)
-    stored_count += store(planned[middle:], planned_tasks, forecasts, now)
+    stored_count = store(planned[:middle], unlocked_tasks, forecasts, now)
+    stored_count += store(planned[middle:], unlocked_tasks, forecasts, now)
     return stored_count
 
 
-def _write(
+def _store_batch(
     planned: Sequence[scheduler.Booking],
-    planned_tasks: Mapping[str, Task],
+    unlocked_tasks: Mapping[str, Task],
     forecasts: Mapping[str, Forecast],
     now: datetime,
 ) -> int:
     moved = []
     booked = []
-    with locks.hosts(_old_and_new_host_ids(planned, planned_tasks)) as hosts:
+    with locks.hosts(_old_and_new_host_ids(planned, unlocked_tasks)) as hosts:
         fleet = fleet_cache.load(hosts, now)
-        tasks = _lock_unchanged_tasks(planned, planned_tasks)
+        tasks = _lock_unchanged_tasks(planned, unlocked_tasks)
         reservation_ids = [task.reservation_id for task in tasks.values() if task.reservation_id]
         old_reservations = Reservation.objects.in_bulk(reservation_ids)
         ledger = QuotaLedger(tasks.values(), now, lock=True)
         for booking in planned:
             task = tasks.get(booking.task)
-            # A pending task whose booking no longer holds stays due, and is planned again in the next pass.
-            if task is None or not _is_still_free(booking, task, fleet, now) or not ledger.take(booking):
+            # A pending task that is skipped here stays due, and is planned again in the next pass.
+            if task is None or not _is_still_free(booking, task, fleet, now):
+                continue
+            is_within_quotas = ledger.take(booking)
+            if not is_within_quotas:
                 continue
             place = Place(task, hosts[booking.host], booking)
             if old := old_reservations.get(task.reservation_id):
                 old.host = hosts[old.host_id]
                 old.task = task
                 task.reservation = old
-                task.estimates = planned_tasks[task.pk].estimates  # The pass may have added kinds of GPU.
+                task.estimates = unlocked_tasks[task.pk].estimates  # The pass may have added kinds of GPU.
                 fleet.release(fleet_cache.booking(old))
                 moved.append(place)
             else:
@@ -81,20 +86,20 @@ def _write(
     return len(moved) + len(booked)
 
 
-def _old_and_new_host_ids(planned: Sequence[scheduler.Booking], planned_tasks: Mapping[str, Task]) -> set[str]:
+def _old_and_new_host_ids(planned: Sequence[scheduler.Booking], unlocked_tasks: Mapping[str, Task]) -> set[str]:
     host_ids = set()
     for booking in planned:
         host_ids.add(booking.host)
-        if old := planned_tasks[booking.task].reservation:
+        if old := unlocked_tasks[booking.task].reservation:
             host_ids.add(old.host_id)
     return host_ids
 
 
-def _lock_unchanged_tasks(planned: Sequence[scheduler.Booking], planned_tasks: Mapping[str, Task]) -> dict[str, Task]:
+def _lock_unchanged_tasks(planned: Sequence[scheduler.Booking], unlocked_tasks: Mapping[str, Task]) -> dict[str, Task]:
     """A task that someone else has locked is skipped. It is about to change, which would make its booking stale."""
     tasks = Task.objects.filter(pk__in=[booking.task for booking in planned]).select_related(*Task.DETAILS)
     locked = tasks.select_for_update(of=["self"], no_key=True, skip_locked=True)
-    return {task.pk: task for task in locked if task.revision == planned_tasks[task.pk].revision}
+    return {task.pk: task for task in locked if task.revision == unlocked_tasks[task.pk].revision}
 
 
 def _is_still_free(booking: scheduler.Booking, task: Task, fleet: scheduler.Fleet, now: datetime) -> bool:

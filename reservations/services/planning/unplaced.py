@@ -1,4 +1,4 @@
-"""Tasks that have no place: why, when they are tried again, and when they stop waiting."""
+"""Recording why a task has no place and when it is tried again, and ending it once it is too late to run."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -16,14 +16,14 @@ from reservations.services.states import task_states
 
 logger = logging.getLogger(__name__)
 
-RETRY_AFTER = timedelta(minutes=1)
+_RETRY_AFTER = timedelta(minutes=1)
 
 
-def refuse(refusals: Mapping[Task, Refusal], now: datetime) -> None:
+def store_refusals(refusals: Mapping[Task, Refusal], now: datetime) -> None:
     """Store why each task waits, and when it is tried again. `now` is when the planner read the fleet."""
     # Time that has come free since then has not been offered to these tasks, so they stay due.
     has_time_come_free = Host.objects.filter(freed_at__gt=now).exists()
-    retry_at = None if has_time_come_free else now + RETRY_AFTER
+    retry_at = None if has_time_come_free else now + _RETRY_AFTER
     unchanged_ids = []
     for task, refusal in refusals.items():
         earliest_start = task.timing.start_at or task.timing.not_before
@@ -37,7 +37,7 @@ def refuse(refusals: Mapping[Task, Refusal], now: datetime) -> None:
         wakeups.try_again(Task.objects.filter(pk__in=unchanged_ids), retry_at)
 
 
-def expire(unlocked_task: Task, now: datetime) -> bool:
+def end_if_expired(unlocked_task: Task, now: datetime) -> bool:
     """End a pending task if one of its own limits in time has passed, and return whether one has."""
     limit = _name_passed_limit(unlocked_task, now)
     if limit is None:
@@ -63,7 +63,7 @@ def set_aside_on_failure(task: Task, now: datetime) -> Iterator[None]:
         if is_outage(error):
             raise
         logger.exception("Task %s cannot be planned.", task.pk)
-        Task.objects.filter(pk=task.pk, state=State.PENDING).update(plan_at=now + RETRY_AFTER)
+        Task.objects.filter(pk=task.pk, state=State.PENDING).update(plan_at=now + _RETRY_AFTER)
 
 
 def _store_refusal(unlocked_task: Task, refusal: Refusal, retry_at: datetime | None) -> None:

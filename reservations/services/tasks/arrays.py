@@ -1,6 +1,7 @@
-"""Arrays. A worker lets their tasks go as places come free, and sums them up.
+"""Arrays, which run one task for each of many indices. Those tasks are the array's parts.
 
-Those tasks never write to their array's row, so nothing that holds a task's lock waits for an array's.
+A worker hands the parts to the planner as places come free, and sums up their states in the array. Parts never write
+to their array's row, so nothing that holds a part's lock waits for an array's.
 """
 
 from collections.abc import Sequence
@@ -20,9 +21,10 @@ from reservations.services.files import array_outputs, logs
 from reservations.services.states import task_states
 from reservations.services.tasks import slurm_variables
 
-_LISTED = 15
-# The planner looks at every pending task whenever time comes free, and those of one array all ask for the same.
-_MAX_UNPLACED = 100
+_MAX_FAILURES_LOGGED = 15
+# The planner looks at every pending task whenever time comes free, and all parts of an array ask for the same. So it
+# is given only this many parts that have no place.
+_MAX_UNPLACED_PARTS = 100
 
 
 def make_parts(array: Task, indices: Sequence[int]) -> None:
@@ -38,7 +40,7 @@ def make_parts(array: Task, indices: Sequence[int]) -> None:
     if array.program.slurm is None:
         ids = [new_id() for _ in indices]
     else:
-        ids = slurm_variables.job_numbers(len(indices))
+        ids = slurm_variables.new_job_numbers(len(indices))
         pattern.program.slurm = array.program.slurm | {"array": _slurm_bounds(array, indices)}
 
     parts = []
@@ -62,95 +64,142 @@ def open_arrays() -> QuerySet[Task]:
 
 
 def advance() -> None:
-    for seen in open_arrays().select_related("array_details"):
-        counts = _counts(seen)
-        has_changed = counts != seen.array_details.counts or _outlook(seen, counts) != (seen.reason, seen.message)
-        if has_changed or seen.cancel_requested or _next_in_turn(seen).exists():
-            with contained(f"Array {seen.pk}"), locks.task(seen.pk) as array:
-                if not array.final:
-                    _let_go(array)
-                    _sum_up(array)
+    """Hand the planner the next parts of each array, and bring the array's own state up to date."""
+    for unlocked_array in open_arrays().select_related("array_details"):
+        if not _needs_advancing(unlocked_array):
+            continue
+        with contained(f"Array {unlocked_array.pk}"), locks.task(unlocked_array.pk) as array:
+            if array.final:
+                continue
+            if array.cancel_requested:
+                _cancel_pending_parts(array)
+            else:
+                _release_next_parts(array)
+            _update_from_parts(array)
 
 
-def _next_in_turn(array: Task) -> QuerySet[Task]:
+def _needs_advancing(unlocked_array: Task) -> bool:
+    array = unlocked_array
+    counts = _count_parts_by_state(array)
+    if counts != array.array_details.counts:
+        return True
+    if _choose_reason_and_message(array, counts) != (array.reason, array.message):
+        return True
+    return array.cancel_requested or _next_parts(array).exists()
+
+
+def _next_parts(array: Task) -> QuerySet[Task]:
+    """Return the parts that may go to the planner now. There are none while the array waits for other tasks."""
     unfinished = array.parts.filter(closed_at=None)
-    let_go = unfinished.exclude(ready_at=None)
-    places = _MAX_UNPLACED - let_go.filter(state=State.PENDING).count() if array.ready_at else 0
-    if array.array_details.max_running:
-        places = min(places, array.array_details.max_running - let_go.count())
-    return unfinished.filter(ready_at=None).order_by("array_index")[: max(0, places)]
+    released = unfinished.exclude(ready_at=None)
+    free_places = 0
+    if array.ready_at:
+        free_places = _MAX_UNPLACED_PARTS - released.filter(state=State.PENDING).count()
+    if max_running := array.array_details.max_running:
+        free_places = min(free_places, max_running - released.count())
+    waiting = unfinished.filter(ready_at=None).order_by("array_index")
+    return waiting[: max(0, free_places)]
 
 
-def _let_go(array: Task) -> None:
-    now, pending = timezone.now(), array.parts.filter(state=State.PENDING)
-    if array.cancel_requested:
-        changes = {"state": State.CANCELLED, "reason": Reason.CANCELLED, "message": TaskMessage.CANCELLED_WITH_ARRAY()}
-        _update(pending, closed_at=now, cancel_requested=True, **changes)
-    elif _update(
-        pending.filter(pk__in=_next_in_turn(array)),
+def _cancel_pending_parts(array: Task) -> None:
+    _update_unlocked_parts(
+        array.parts.filter(state=State.PENDING),
+        closed_at=timezone.now(),
+        cancel_requested=True,
+        state=State.CANCELLED,
+        reason=Reason.CANCELLED,
+        message=TaskMessage.CANCELLED_WITH_ARRAY(),
+    )
+
+
+def _release_next_parts(array: Task) -> None:
+    now = timezone.now()
+    pending = array.parts.filter(state=State.PENDING)
+    released_count = _update_unlocked_parts(
+        pending.filter(pk__in=_next_parts(array)),
         ready_at=now,
         input_bytes=array.input_bytes,
         reason=Reason.SUBMITTED,
         message=TaskMessage.WAITING_FOR_PLANNER(),
-    ):
+    )
+    if released_count:
         wakeups.planner()
 
 
-def _update(parts: QuerySet[Task], **changes: object) -> int:
-    """A row that someone else holds is left for the next round."""
-    free = parts.select_for_update(no_key=True, skip_locked=True)
-    return Task.objects.filter(pk__in=free).update(revision=F("revision") + 1, **changes)
+def _update_unlocked_parts(parts: QuerySet[Task], **changes: object) -> int:
+    """Return how many parts were changed. A part that someone else has locked is left for the next time."""
+    available = parts.select_for_update(no_key=True, skip_locked=True)
+    return Task.objects.filter(pk__in=available).update(revision=F("revision") + 1, **changes)
 
 
-def _counts(array: Task) -> dict[str, int]:
-    return dict(array.parts.order_by().values_list("state").annotate(Count("pk")))
-
-
-def _summary(array: Task, counts: dict[str, int]) -> Message:
-    listed = ", ".join(f"{counts[state]:,} {state}" for state in State.values if state in counts)
-    return TaskMessage.ARRAY_SUMMARY(size=array.array_size, counts=listed)
-
-
-def _sum_up(array: Task) -> None:
-    counts, before = _counts(array), array.array_details.counts
-    array.array_details.counts, outlook = counts, _outlook(array, counts)
+def _update_from_parts(array: Task) -> None:
+    """Store how many parts are in each state, and give the array the state and the message that follow from that."""
+    old_counts = array.array_details.counts
+    counts = _count_parts_by_state(array)
+    reason, message = _choose_reason_and_message(array, counts)
+    summary = _summarise(array, counts)
+    array.array_details.counts = counts
     array.array_details.save()
-    if counts.keys() <= FINAL_STATES:
-        _finish(array, _summary(array, counts))
+
+    have_all_ended = counts.keys() <= FINAL_STATES
+    if have_all_ended:
+        _finish(array, summary)
     elif array.state == State.PENDING and array.parts.filter(attempt__gt=0).exists() and not array.cancel_requested:
-        task_states.move(array, State.RUNNING, Reason.STARTED, _summary(array, counts))
-    elif counts != before or outlook != (array.reason, array.message):
-        array.reason, array.message = outlook
-        if any(counts.get(state) != before.get(state) for state in FINAL_STATES):
-            logs.note(array, str(_summary(array, counts)))
+        task_states.move(array, State.RUNNING, Reason.STARTED, summary)
+    elif counts != old_counts or reason != array.reason or message != array.message:
+        array.reason = reason
+        array.message = message
+        have_more_ended = any(counts.get(state) != old_counts.get(state) for state in FINAL_STATES)
+        if have_more_ended:
+            logs.note(array, str(summary))
         task_states.save(array)
 
 
-def _outlook(array: Task, counts: dict[str, int]) -> tuple[str, Message]:
-    """Its reason and message. Where nothing is booked, it says why its first task waits."""
+def _count_parts_by_state(array: Task) -> dict[str, int]:
+    return dict(array.parts.order_by().values_list("state").annotate(Count("pk")))
+
+
+def _summarise(array: Task, counts: dict[str, int]) -> Message:
+    listed_counts = ", ".join(f"{counts[state]:,} {state}" for state in State.values if state in counts)
+    return TaskMessage.ARRAY_SUMMARY(size=array.array_size, counts=listed_counts)
+
+
+def _choose_reason_and_message(array: Task, counts: dict[str, int]) -> tuple[str, Message]:
+    """While none of its parts has a place, an array also says why the first of them waits."""
     if array.ready_at is None or array.cancel_requested:
         return array.reason, array.message
-    is_unplaced = counts.keys() <= {State.PENDING, *FINAL_STATES}
-    if is_unplaced and (first := array.parts.filter(closed_at=None).order_by("array_index").first()):
-        return first.reason, Message.join(_summary(array, counts), first.message)
-    return Reason.STARTED if array.state == State.RUNNING else Reason.BOOKED, _summary(array, counts)
+    summary = _summarise(array, counts)
+    is_nothing_booked = counts.keys() <= {State.PENDING, *FINAL_STATES}
+    if is_nothing_booked:
+        first_waiting = array.parts.filter(closed_at=None).order_by("array_index").first()
+        if first_waiting:
+            return first_waiting.reason, Message.join(summary, first_waiting.message)
+    reason = Reason.STARTED if array.state == State.RUNNING else Reason.BOOKED
+    return reason, summary
 
 
 def _finish(array: Task, summary: Message) -> None:
+    """End an array whose parts have all ended."""
     array.array_details.highest_exit_code = array.parts.aggregate(code=Max("reservation__exit_code"))["code"]
     array.array_details.save()
     array_outputs.gather(array)
-    logs.note(array, str(summary))
-    failed = array.parts.exclude(state=State.COMPLETED).order_by("array_index")
-    for part in failed.exclude(state=State.CANCELLED)[:_LISTED]:
-        last_line = "".join(f" Its last line: {line}" for line in logs.last_lines(part, 1))
-        logs.note(array, f"index {part.array_index}, task {part.pk}: {part.message}{last_line}")
-    logs.note(array, f"`gputide ls {array.pk}` lists its tasks, which have logs of their own")
+    uncompleted = array.parts.exclude(state=State.COMPLETED).order_by("array_index")
+    _log_result(array, summary, failed_parts=uncompleted.exclude(state=State.CANCELLED))
     if array.reason == Reason.DEPENDENCY_FAILED:
         task_states.move(array, State.CANCELLED, Reason.DEPENDENCY_FAILED, array.message)
-    elif not failed.exists():
+    elif not uncompleted.exists():
         task_states.move(array, State.COMPLETED, Reason.ARRAY_COMPLETED, summary)
     elif array.cancel_requested:
         task_states.move(array, State.CANCELLED, Reason.CANCELLED, summary)
     else:
         task_states.move(array, State.FAILED, Reason.ARRAY_FAILED, summary)
+
+
+def _log_result(array: Task, summary: Message, failed_parts: QuerySet[Task]) -> None:
+    logs.note(array, str(summary))
+    for part in failed_parts[:_MAX_FAILURES_LOGGED]:
+        note = f"index {part.array_index}, task {part.pk}: {part.message}"
+        for last_line in logs.last_lines(part, 1):
+            note += f" Its last line: {last_line}"
+        logs.note(array, note)
+    logs.note(array, f"`gputide ls {array.pk}` lists its tasks, which have logs of their own")

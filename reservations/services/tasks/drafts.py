@@ -1,10 +1,8 @@
-"""Checking what a borrower asks for. Nothing is booked or stored here."""
+"""Turning a borrower's request into a checked task that is ready to be quoted or submitted. No task is saved here."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
@@ -15,25 +13,16 @@ from reservations.models import Dependency, Input, Task, User
 from reservations.services.base import encryption, permissions
 from reservations.services.base.errors import Invalid
 from reservations.services.files import datasets
-from reservations.services.files import inputs as folders
+from reservations.services.files import inputs as input_files
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import right_sizing, scheduler_requests
 from reservations.services.prediction import command_features
 from reservations.services.quotas import quota_rules
-from reservations.services.tasks import pipelines, templates, trial_runs
+from reservations.services.tasks import draft_checks, pipelines, templates, trial_runs
 
-EXCLUSIVE = (
-    ("time_seconds", "max_time_seconds"),
-    ("time_seconds", "risk"),
-    ("start_at", "not_before"),
-    ("start_at", "latest_start"),
-    ("memory_mib", "all_memory"),
-)
-_FOR_A_HOLD = {
-    *("is_hold", "asked", "name", "team", "notify", "gpus", "gpu_model", "min_gpu_memory_mib", "cpus", "memory_mib"),
-    *("only_host", "time_seconds", "start_at", "not_before", "latest_start", "deadline"),
-}
-_MAX_ARRAY_BYTES = 64 * 2**20
+# A host cannot limit a person's CPUs or memory, so a hold keeps none from tasks unless it asks for them.
+_DEFAULTS_OF_A_HOLD = {"memory_mib": 1}
+_FIXED_FOR_A_HOLD = {"grace_seconds": 0, "requeue": False}
 
 
 @dataclass(frozen=True)
@@ -44,124 +33,118 @@ class Draft:
     inputs: Sequence[Input]
     after: Sequence[Dependency] = ()
     indices: Sequence[int] = ()
+    """The indices of its parts, if the task is an array."""
     notes: Sequence[str] = ()
     """What its borrower should know, such as what a template has found in the inputs."""
 
 
 def draft(user: User, **fields: Any) -> Draft:
+    """Check a request and build its task, or raise the reason why the request is refused."""
     if fields.get("is_hold"):
-        fields = _of_a_hold(fields)
-    inputs, after, indices = fields.pop("inputs", ()), fields.pop("after", ()), fields.pop("indices", ())
-    mounted, secrets = datasets.as_inputs(user, fields.pop("datasets", ())), fields.pop("secrets", {})
-    input_bytes, right_size = folders.check(user, inputs), fields.pop("right_size", None)
-    notes: list[str] = []
-    if fields.get("template"):
-        fields, inputs, found = templates.fill(user, inputs, fields)
-        notes += found
-    elif not (fields.get("command") or fields.get("is_hold")):
-        raise Invalid("command", "Give a command or a template, or ask for a hold.")
+        draft_checks.check_hold(fields)
+        fields = _DEFAULTS_OF_A_HOLD | fields | _FIXED_FOR_A_HOLD
+    # These fields are not columns of the task or of its details.
+    inputs = fields.pop("inputs", ())
+    asked_datasets = fields.pop("datasets", ())
+    after = fields.pop("after", ())
+    indices = fields.pop("indices", ())
+    secrets = fields.pop("secrets", {})
+    right_size = fields.pop("right_size", None)
+
+    dataset_inputs = datasets.as_inputs(user, asked_datasets)
+    input_bytes = input_files.check(user, inputs)
+    fields, inputs, template_notes = _apply_template(user, inputs, fields)
     task = Task.build(user=user, input_bytes=input_bytes, array_size=len(indices), **fields)
-    task.program.dataset_bytes = {item.upload_id: item.upload.unpacked_bytes for item in mounted}
-    _check_fields(task, fields)
-    _check_times(task, timezone.now())
+    task.program.dataset_bytes = {dataset.upload_id: dataset.upload.unpacked_bytes for dataset in dataset_inputs}
+
+    draft_checks.check_combinations(task, fields)
+    draft_checks.check_times(task, timezone.now())
     _choose_team(task)
-    _seal(task, secrets)
-    if task.program.command:
-        _check_stopping(task)
-    if task.program.command and not task.program.template:
-        command_features.from_command(task)
-    if task.is_check:
-        trial_runs.cut_down(task, timezone.now())
-    elif not task.timing.time_seconds and (quota := quota_rules.longest(task)):
-        task.timing.max_time_seconds = min(filter(None, [task.timing.max_time_seconds, quota.longest_seconds]))
-    if (right_sizing.is_automatic(user) if right_size is None else right_size) and right_sizing.trim(task):
-        notes.append(right_sizing.note(task))
-    if after or indices:
-        pipelines.check(after)
-        notes += _check_waiting(task, after)
-    return Draft(task, [*inputs, *mounted], after, indices, notes)
+    _seal_secrets(task, secrets)
+    _check_and_describe_command(task)
+    _limit_run_time(task)
+    sizing_notes = _right_size_if_wanted(task, right_size)
+    waiting_notes = _check_and_explain_waiting(task, after)
+    return Draft(
+        task=task,
+        inputs=[*inputs, *dataset_inputs],
+        after=after,
+        indices=indices,
+        notes=[*template_notes, *sizing_notes, *waiting_notes],
+    )
 
 
-def _of_a_hold(fields: dict[str, Any]) -> dict[str, Any]:
-    if extra := next((name for name, value in fields.items() if value and name not in _FOR_A_HOLD), None):
-        name = {"is_check": "check", "indices": "array", "signal_name": "signal"}.get(extra, extra)
-        raise Invalid(name, "A hold runs nothing by itself, so it does not take this.")
-    if not fields.get("time_seconds"):
-        raise Invalid("time_seconds", "Say how long the hold is.")
-    # The host cannot hold a person to CPUs or memory, so none are kept from tasks unless they are asked for.
-    return {"memory_mib": 1} | fields | {"grace_seconds": 0, "requeue": False}
+def _apply_template(user: User, inputs: Sequence[Input], fields: dict[str, Any]) -> templates.FilledIn:
+    """Fill in a request from its template. One that has no template must have a command or be a hold."""
+    if fields.get("template"):
+        return templates.fill_in(user, inputs, fields)
+    if not fields.get("command") and not fields.get("is_hold"):
+        raise Invalid("command", "Give a command or a template, or ask for a hold.")
+    return templates.FilledIn(fields, inputs, notes=[])
 
 
-def _check_fields(task: Task, fields: Mapping[str, Any]) -> None:
-    for first, second in EXCLUSIVE:
-        if fields.get(first) and fields.get(second):
-            raise Invalid(second, f"Give {first} or {second}, not both.")
-    if task.standby and (task.timing.start_at or task.timing.latest_start or task.is_check):
-        raise Invalid("standby", "A standby task gets no promise, so it has no exact or latest start, and is no check.")
-    if task.program.image and task.program.install:
-        raise Invalid("install", "An image brings its own packages. Give image or install, not both.")
-    if task.resources.gpu_share_mib and task.resources.gpus != 1:
-        raise Invalid("gpu_share_mib", "A share is part of one GPU.")
+def _choose_team(task: Task) -> None:
+    """Check the team that was asked for. By default, take the user's first team that has a host for the task."""
+    if task.team:
+        permissions.check_member(task.user, task.team)
+        return
+    teams = task.user.own_teams
+    now = timezone.now()
+    if len(teams) > 1:
+        for team in teams:
+            task.team = team
+            request = scheduler_requests.request(task, {}, now)
+            if scheduler.never_fits(request, fleet_cache.offered(now)) is None:
+                return
+    task.team = teams[0] if teams else None
 
 
-def _seal(task: Task, secrets: Mapping[str, str]) -> None:
-    for name, value in secrets.items():
-        if name in task.program.env:
-            raise Invalid("secrets", f"{name} is in env too.")
-        if task.program.image and re.search(r"[\r\n]", value):
-            raise Invalid("secrets", f"{name} has several lines, which a container engine takes only in the open.")
+def _seal_secrets(task: Task, secrets: Mapping[str, str]) -> None:
+    draft_checks.check_secrets(task, secrets)
     task.program.sealed_secrets = encryption.seal(json.dumps(secrets)) if secrets else ""
 
 
-def _check_waiting(task: Task, after: Sequence[Dependency]) -> list[str]:
-    field = "after" if after else "array"
-    if task.timing.start_at or task.timing.latest_start or task.is_check:
-        raise Invalid(
-            field, "It waits for other tasks, so it takes no exact time (--at) or latest start, and is no check."
-        )
-    if (
-        task.array_size
-        * len(json.dumps([task.program.command, task.program.env, task.program.resume_args, task.program.setup]))
-        > _MAX_ARRAY_BYTES
-    ):
-        raise Invalid("array", "Its command and variables are too long for so many tasks. Put them in a file.")
-    waits = ["It is booked once the tasks before it allow. A quote is as if that were now."] if after else []
-    array = [f"An array of {counted(task.array_size, 'task')}. A quote is for the first."]
-    return waits + (array if task.array_size else [])
-
-
-def _check_stopping(task: Task) -> None:
-    if task.timing.resumable and task.timing.start_at:
-        raise Invalid("start_at", "A resumable task runs in pieces, so it has no exact time. Give an earliest start.")
-    if task.program.resume_args and not task.timing.resumable:
-        raise Invalid("resume_args", "Only a resumable task is resumed.")
-    program, *arguments = task.program.command
-    is_shell_line = (
-        re.fullmatch(r"(.*/)?(ba|da|z)?sh", program) and len(arguments) > 1 and re.fullmatch(r"-\w*c", arguments[0])
-    )
-    if task.program.resume_args and is_shell_line and not re.search(r"\$\{?[@*#\d]", arguments[1]):
-        raise Invalid("resume_args", "That shell line would drop them. Write it as: sh -c 'python train.py \"$@\"' sh")
-    if task.timing.limit_seconds and task.timing.warning_seconds >= task.timing.limit_seconds:
-        raise Invalid("signal", "Its lead must be shorter than the task's time, or it would come before the start.")
-
-
-def _check_times(task: Task, now: datetime) -> None:
-    if task.timing.start_at and task.timing.start_at < now - scheduler_requests.EXACT_TOLERANCE:
-        raise Invalid("start_at", "That time has passed.")
-    earliest = max(now, task.timing.start_at or task.timing.not_before or now)
-    for name in ("latest_start", "deadline"):
-        if (limit := getattr(task.timing, name)) and limit <= earliest:
-            raise Invalid(name, "That time has passed." if limit <= now else "It must come after the earliest start.")
-
-
-def _choose_team(draft: Task) -> None:
-    """By default, to its user's first team for which there is a host that could run it."""
-    if draft.team:
-        permissions.check_member(draft.user, draft.team)
+def _check_and_describe_command(task: Task) -> None:
+    if not task.program.command:
         return
-    own, now = draft.user.own_teams, timezone.now()
-    for team in own if len(own) > 1 else ():
-        draft.team = team
-        if scheduler.never_fits(scheduler_requests.request(draft, {}, now), fleet_cache.offered(now)) is None:
-            return
-    draft.team = next(iter(own), None)
+    draft_checks.check_stopping_and_resuming(task)
+    # A template has already described its task to the predictor.
+    if not task.program.template:
+        command_features.from_command(task)
+
+
+def _limit_run_time(task: Task) -> None:
+    """Limit a check to one minute, and a task with no stated time to the longest time that its quotas allow."""
+    if task.is_check:
+        trial_runs.reduce_to_trial(task, timezone.now())
+        return
+    if task.timing.time_seconds:
+        return
+    quota = quota_rules.longest(task)
+    if quota and quota.longest_seconds:
+        asked_seconds = task.timing.max_time_seconds or quota.longest_seconds
+        task.timing.max_time_seconds = min(asked_seconds, quota.longest_seconds)
+
+
+def _right_size_if_wanted(task: Task, is_wanted: bool | None) -> list[str]:
+    """Return the notes for the borrower. If the request does not say what is wanted, the user's setting decides."""
+    if is_wanted is None:
+        is_wanted = right_sizing.is_automatic(task.user)
+    if not is_wanted:
+        return []
+    was_trimmed = right_sizing.trim(task)
+    return [right_sizing.explain_trimming(task)] if was_trimmed else []
+
+
+def _check_and_explain_waiting(task: Task, after: Sequence[Dependency]) -> list[str]:
+    """Check an array, or a task that comes after others, and return the notes that say what its quote means."""
+    if not after and not task.array_size:
+        return []
+    pipelines.clean_dependencies(after)
+    draft_checks.check_waiting(task, after)
+    notes = []
+    if after:
+        notes.append("It is booked once the tasks before it allow. A quote is as if that were now.")
+    if task.array_size:
+        notes.append(f"An array of {counted(task.array_size, 'task')}. A quote is for the first.")
+    return notes

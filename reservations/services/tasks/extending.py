@@ -1,4 +1,4 @@
-"""A borrower asks for more time."""
+"""Giving a task the extra time that its borrower asks for."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -21,25 +21,18 @@ from reservations.services.quotas.ledger import QuotaLedger
 from reservations.services.states import task_states
 
 
-def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
-    permissions.require_borrower(actor, seen)
-    host_ids: set[str] = set()
-    if seen.reservation and seen.reservation.stage in Reservation.OCCUPYING and not seen.standby:
-        host_ids = lengthening.hosts_for(seen.reservation, lengthening.by(extra_seconds), timezone.now())
-    with locks.task(seen.pk, also=host_ids) as task:
-        _check(task, extra_seconds)
-        most_seconds = _longest_allowed(task, extra_seconds)
-        # A resumable task's limit covers all its pieces. It runs on into the added time, or gets that in a later piece.
-        if task.reservation and not (task.timing.resumable and task.timing.limit_seconds):
-            _lengthen(task.reservation, extra_seconds, host_ids, timezone.now())
-        if task.timing.time_seconds:
-            task.timing.time_seconds += extra_seconds
-        if task.timing.max_time_seconds:
-            task.timing.max_time_seconds = min(task.timing.max_time_seconds + extra_seconds, most_seconds)
+def extend(actor: User, unlocked_task: Task, extra_seconds: int) -> Task:
+    """Add time to a task's reservation and to its time limit, or raise the reason why that cannot be done."""
+    permissions.require_borrower(actor, unlocked_task)
+    host_ids = _find_hosts_to_lock(unlocked_task, extra_seconds)
+    with locks.task(unlocked_task.pk, also=host_ids) as task:
+        _check_extendable(task, extra_seconds)
+        longest_seconds = _check_longest_time_in_quotas(task, extra_seconds)
+        if task.reservation and not _has_limit_across_pieces(task):
+            _lengthen_reservation(task.reservation, extra_seconds, host_ids, timezone.now())
+        _raise_time_limit(task, extra_seconds, longest_seconds)
         if task.reservation is None:
-            ledger = QuotaLedger([task], timezone.now(), lock=True)
-            if not ledger.take_unplaced(task):
-                raise Conflict.of(ledger.excesses[task.pk].refusal())
+            _check_quotas_of_unplaced_task(task)
         task.plan_at = None
         events.record(task, "extended", TaskMessage.EXTENDED(seconds=extra_seconds), actor)
         task.timing.save()
@@ -47,57 +40,102 @@ def extend(actor: User, seen: Task, extra_seconds: int) -> Task:
         return task
 
 
-def _check(task: Task, extra_seconds: int) -> None:
-    goes_on = task.timing.resumable and task.timing.limit_seconds
-    if task.final or task.cancel_requested or (task.state == State.FINISHING and not goes_on):
+def _find_hosts_to_lock(unlocked_task: Task, extra_seconds: int) -> set[str]:
+    reservation = unlocked_task.reservation
+    if reservation is None or reservation.stage not in Reservation.OCCUPYING or unlocked_task.standby:
+        return set()
+    return lengthening.find_hosts_to_lock(reservation, lengthening.change_adding(extra_seconds), timezone.now())
+
+
+def _has_limit_across_pieces(task: Task) -> bool:
+    """Such a task needs only a higher limit. It then runs on into the added time, or gets it in a later piece."""
+    return bool(task.timing.resumable and task.timing.limit_seconds)
+
+
+def _check_extendable(task: Task, extra_seconds: int) -> None:
+    can_use_later_piece = _has_limit_across_pieces(task)
+    if task.final or task.cancel_requested or (task.state == State.FINISHING and not can_use_later_piece):
         raise Conflict("not_extendable", "The task has already ended, or has been cancelled.")
     if task.array_size:
         raise Conflict("not_extendable", f"Extend an array's tasks one by one. `gputide ls {task.pk}` lists them.")
     if task.is_check:
         raise Conflict("not_extendable", "A check runs for one minute.")
-    if task.standby and task.reservation and not goes_on:
+    if task.standby and task.reservation and not can_use_later_piece:
         raise Conflict("not_extendable", "A standby task that has a place is given no more time than it has.")
     if task.reservation is None and task.timing.limit_seconds is None:
         raise Conflict("not_extendable", "The task has no reservation or time limit to extend yet.")
-    booked_seconds = task.saved_seconds + (task.reservation.run_seconds if task.reservation else 0)
+    booked_seconds = task.saved_seconds
+    if task.reservation:
+        booked_seconds += task.reservation.run_seconds
     if max(booked_seconds, task.timing.limit_seconds or 0) + extra_seconds > MAX_RUN_SECONDS:
         raise Invalid("seconds", f"No task runs longer than {describe_duration(MAX_RUN_SECONDS)}.")
 
 
-def _longest_allowed(task: Task, extra_seconds: int) -> int:
-    if not ((quota := quota_rules.longest(task)) and quota.longest_seconds):
+def _check_longest_time_in_quotas(task: Task, extra_seconds: int) -> int:
+    """Return the longest time that quotas allow the task, and refuse an extension that would go beyond it."""
+    quota = quota_rules.longest(task)
+    if quota is None or not quota.longest_seconds:
         return MAX_RUN_SECONDS
-    booked = (
-        task.reservation.run_seconds
-        if task.reservation and not task.timing.resumable
-        else task.timing.limit_seconds or 0
-    )
-    if booked + extra_seconds > quota.longest_seconds:
+    if task.reservation and not task.timing.resumable:
+        present_seconds = task.reservation.run_seconds
+    else:
+        present_seconds = task.timing.limit_seconds or 0
+    if present_seconds + extra_seconds > quota.longest_seconds:
         raise Conflict(Reason.QUOTA_LONGEST, quota_rules.too_long(quota))
     return quota.longest_seconds
 
 
-def _lengthen(reservation: Reservation, extra_seconds: int, locked_ids: Collection[str], now: datetime) -> None:
+def _raise_time_limit(task: Task, extra_seconds: int, longest_seconds: int) -> None:
+    timing = task.timing
+    if timing.time_seconds:
+        timing.time_seconds += extra_seconds
+    if timing.max_time_seconds:
+        timing.max_time_seconds = min(timing.max_time_seconds + extra_seconds, longest_seconds)
+
+
+def _check_quotas_of_unplaced_task(task: Task) -> None:
+    ledger = QuotaLedger([task], timezone.now(), lock=True)
+    if not ledger.take_unplaced(task):
+        raise Conflict.of(ledger.excesses[task.pk].refusal())
+
+
+def _lengthen_reservation(
+    reservation: Reservation, extra_seconds: int, locked_host_ids: Collection[str], now: datetime
+) -> None:
     task = reservation.task
+    extra_time = seconds(extra_seconds)
     if reservation.stop_reason or (reservation.started_at and reservation.reserved_until <= now):
         raise Conflict("not_extendable", "The task is already being stopped.")
-    if task.timing.deadline and reservation.reserved_until + seconds(extra_seconds) > task.timing.deadline:
+    if task.timing.deadline and reservation.reserved_until + extra_time > task.timing.deadline:
         raise Conflict(Reason.DEADLINE, "That would take the task past its deadline.")
-    if not lengthening.apply(reservation, lengthening.by(extra_seconds), now, locked_ids):
-        ledger, booking = QuotaLedger([task], now), fleet_cache.booking(reservation)
-        if not ledger.take(replace(booking, run_seconds=booking.run_seconds + extra_seconds)):
-            raise Conflict.of(ledger.excesses[task.pk].refusal())
-        if any(set(row.gpu_uuids) & set(reservation.gpu_uuids) for row in reservation.host.reclaims.in_force()):
-            raise Conflict("no_room", f"The owner of {reservation.host.name} is taking its GPUs back.")
-        if task.timing.resumable:
-            raise Conflict(
-                "no_room", "This piece cannot be made longer. The task has no limit, and goes on in the next."
-            )
-        room = lengthening.room(reservation, now)
-        hint = f"It can be extended by {describe_duration(room)}." if room else "Nothing is free right after it."
-        raise Conflict("no_room", f"The end of lent time, or a start promised to another task, is in the way. {hint}")
+    change = lengthening.change_adding(extra_seconds)
+    was_lengthened = lengthening.try_change(reservation, change, now, locked_host_ids)
+    if not was_lengthened:
+        raise _explain_failure_to_lengthen(reservation, extra_seconds, now)
+
+    # The task keeps the added time if it is moved or booked again.
     if not task.timing.resumable:
         task.timing.min_time_seconds = reservation.run_seconds
-    task.promised_stop = task.promised_stop and task.promised_stop + seconds(extra_seconds)
+    if task.promised_stop:
+        task.promised_stop += extra_time
     for estimate in task.estimates.values():
         estimate["reserved_seconds"] += extra_seconds
+
+
+def _explain_failure_to_lengthen(reservation: Reservation, extra_seconds: int, now: datetime) -> Conflict:
+    task = reservation.task
+    ledger = QuotaLedger([task], now)
+    booking = fleet_cache.booking(reservation)
+    longer_booking = replace(booking, run_seconds=booking.run_seconds + extra_seconds)
+    if not ledger.take(longer_booking):
+        return Conflict.of(ledger.excesses[task.pk].refusal())
+    for reclaim in reservation.host.reclaims.in_force():
+        if set(reclaim.gpu_uuids) & set(reservation.gpu_uuids):
+            return Conflict("no_room", f"The owner of {reservation.host.name} is taking its GPUs back.")
+    if task.timing.resumable:
+        return Conflict("no_room", "This piece cannot be made longer. The task has no limit, and goes on in the next.")
+    if free_seconds := lengthening.free_seconds_after(reservation, now):
+        hint = f"It can be extended by {describe_duration(free_seconds)}."
+    else:
+        hint = "Nothing is free right after it."
+    return Conflict("no_room", f"The end of lent time, or a start promised to another task, is in the way. {hint}")

@@ -7,41 +7,53 @@ from typing import Any
 from reservations.models import Task
 from reservations.services.base import encryption
 from reservations.services.base.errors import Conflict, Invalid
-from reservations.services.tasks import drafts
+from reservations.services.tasks import draft_checks, drafts
 
-_OF_ITS_DAY = ("start_at", "not_before", "latest_start", "deadline")
-_MERGED = ("env", "secrets", "params")
-_INSTEAD = (*drafts.EXCLUSIVE, ("command", "template"))
+_POINTS_IN_TIME = ("start_at", "not_before", "latest_start", "deadline")
+# A change to one of these fields is merged with the old value, key by key.
+_MERGED_FIELDS = ("env", "secrets", "params")
+# A change that sets one field of a pair clears the old values of both.
+_ALTERNATIVE_FIELDS = (*draft_checks.EXCLUSIVE_FIELDS, ("command", "template"))
 
 
 def body(task: Task, changes: object) -> dict[str, Any]:
-    """The request that made it, without its points in time. A field that is changed to null is left out."""
+    """Return the request that made a task, with `changes` applied. A field that is changed to null is left out."""
     if not isinstance(changes, Mapping):
         raise Invalid("body", "It must be an object, with the fields to change.")
+    old_request = _recover_request(task)
+    for pair in _ALTERNATIVE_FIELDS:
+        if any(changes.get(name) for name in pair):
+            old_request |= dict.fromkeys(pair)
+    new_request = old_request | dict(changes)
+    for name in _MERGED_FIELDS:
+        if isinstance(changes.get(name), Mapping):
+            old_values = old_request.get(name) or {}
+            merged_values = old_values | changes[name]
+            new_request[name] = {key: value for key, value in merged_values.items() if value is not None}
+    return new_request
+
+
+def link(task: Task, rerun: drafts.Draft) -> drafts.Draft:
+    """Tie a rerun of some of an array's indices to the whole array, which sets their count and where their files go."""
+    origin = task.origin
+    if not origin.array_size:
+        return rerun
+    whole_array = origin.array_details.whole_array or origin
+    if rerun.indices:
+        all_indices = set(whole_array.parts.values_list("array_index", flat=True))
+        if set(rerun.indices) < all_indices:
+            rerun.task.array_details.whole_array = whole_array
+    return rerun
+
+
+def _recover_request(task: Task) -> dict[str, Any]:
+    """Return the request with its secrets, and without its points in time. For a part of an array it has one index."""
     origin = task.origin
     if origin.files_deleted_at:
         raise Conflict("files_deleted", "Its files have been deleted, so it has to be submitted anew.")
-    asked = {name: value for name, value in origin.program.asked.items() if name not in _OF_ITS_DAY}
+    request = {name: value for name, value in origin.program.asked.items() if name not in _POINTS_IN_TIME}
     if origin.program.sealed_secrets:
-        asked["secrets"] = json.loads(encryption.unseal(origin.program.sealed_secrets))
+        request["secrets"] = json.loads(encryption.unseal(origin.program.sealed_secrets))
     if task.parent_id:
-        asked["array"] = {"indices": [task.array_index]}
-    for pair in _INSTEAD:
-        if any(changes.get(name) for name in pair):
-            asked |= dict.fromkeys(pair)
-    again = asked | dict(changes)
-    for name in _MERGED:
-        if isinstance(changes.get(name), Mapping):
-            merged = (asked.get(name) or {}) | changes[name]
-            again[name] = {key: value for key, value in merged.items() if value is not None}
-    return again
-
-
-def link(task: Task, again: drafts.Draft) -> drafts.Draft:
-    """Some of an array's indices stay part of the whole, in their count and in where their files go."""
-    if not task.origin.array_size:
-        return again
-    whole = task.origin.array_details.whole_array or task.origin
-    if again.indices and set(again.indices) < set(whole.parts.values_list("array_index", flat=True)):
-        again.task.array_details.whole_array = whole
-    return again
+        request["array"] = {"indices": [task.array_index]}
+    return request

@@ -1,7 +1,7 @@
-"""What a Slurm batch script finds of Slurm.
+"""Giving a Slurm batch script the job number, the variables and the log file that it expects from Slurm.
 
-`SLURM_NTASKS`, `SLURM_PROCID` and their like are never set. Frameworks take them as a sign that Slurm has started all
-of their workers, and wait for those.
+`SLURM_NTASKS`, `SLURM_PROCID` and similar variables are never set. Frameworks take them as a sign that Slurm has
+started all of their workers, and wait for those.
 """
 
 import re
@@ -9,19 +9,25 @@ import secrets
 
 from reservations.models import Reservation, Task
 
-_LEAST_NUMBER, _MOST_NUMBER = 10**9, 2**31
+_JOB_NUMBERS = range(10**9, 2**31)
+_MAX_NUMBERS_PER_QUERY = 500
+# A placeholder of sbatch's `--output`, such as `%j` or `%4a`.
+_PLACEHOLDER = re.compile(r"%(?P<width>\d?)(?P<letter>.)")
 
 
-def job_numbers(count: int) -> list[str]:
-    """Ids that are numbers, since scripts work out ports and seeds from theirs."""
-    free: set[str] = set()
-    while len(free) < count:
-        drawn = {str(_LEAST_NUMBER + secrets.randbelow(_MOST_NUMBER - _LEAST_NUMBER)) for _ in range(min(count, 500))}
-        free |= drawn.difference(Task.objects.filter(pk__in=drawn).values_list("pk", flat=True))
-    return list(free)[:count]
+def new_job_numbers(count: int) -> list[str]:
+    """Return unused task ids that are numbers. Scripts need those, as they work out ports and seeds from their ids."""
+    unused_numbers: set[str] = set()
+    batch_size = min(count, _MAX_NUMBERS_PER_QUERY)
+    while len(unused_numbers) < count:
+        candidates = {str(secrets.choice(_JOB_NUMBERS)) for _ in range(batch_size)}
+        taken = Task.objects.filter(pk__in=candidates).values_list("pk", flat=True)
+        unused_numbers |= candidates.difference(taken)
+    return list(unused_numbers)[:count]
 
 
 def environment(reservation: Reservation, attempt: int) -> dict[str, str]:
+    """Return the `SLURM_` variables of an attempt. A task that is not a batch script gets none."""
     task = reservation.task
     if task.program.slurm is None:
         return {}
@@ -42,16 +48,30 @@ def environment(reservation: Reservation, attempt: int) -> dict[str, str]:
 
 
 def log_file(reservation: Reservation) -> str:
-    """By the patterns of sbatch's `--output`."""
+    """Return the name of a batch script's log file, with the placeholders of sbatch's `--output` filled in."""
     task = reservation.task
     if task.program.slurm is None:
         return ""
-    pattern = task.program.slurm.get("output", "slurm-%A_%a.out" if task.parent_id else "slurm-%j.out")
-    values = {"%": "%", "j": task.pk, "J": task.pk, "A": task.origin.pk, "x": task.name, "u": task.user.username}
-    values |= {"a": str(task.array_index or 0), "N": reservation.host.name, "n": "0", "t": "0", "s": "batch"}
+    default_pattern = "slurm-%A_%a.out" if task.parent_id else "slurm-%j.out"
+    pattern = task.program.slurm.get("output", default_pattern)
+    values_by_letter = {
+        "%": "%",
+        "j": task.pk,
+        "J": task.pk,
+        "A": task.origin.pk,
+        "a": str(task.array_index or 0),
+        "x": task.name,
+        "u": task.user.username,
+        "N": reservation.host.name,
+        "n": "0",
+        "t": "0",
+        "s": "batch",
+    }
 
-    def filled(match: re.Match[str]) -> str:
-        value = values.get(match[2], match[0]).replace("/", "_")
-        return value.zfill(int(match[1] or 0)) if value.isdecimal() else value
+    def fill_in(placeholder: re.Match[str]) -> str:
+        value = values_by_letter.get(placeholder["letter"], placeholder.group())
+        value = value.replace("/", "_")
+        width = int(placeholder["width"] or 0)
+        return value.zfill(width) if value.isdecimal() else value
 
-    return re.sub(r"%(\d?)(.)", filled, pattern)
+    return _PLACEHOLDER.sub(fill_in, pattern)

@@ -83,13 +83,13 @@ def _store_for_the_planner(drafts: Sequence[Draft]) -> None:
 
 
 def _store_and_book(draft: Draft) -> None:
-    """Book the task inside the request, because the reply must say whether its time can be promised."""
+    """Book the task inside the request, because the reply must say whether its start can be promised."""
     fleet = fleet_cache.fleet(timezone.now())
     forecast = estimates.forecast(draft.task, fleet)
     # A round fails only when someone else has booked the place first, so this loop comes to an end.
     while True:
         now = timezone.now()
-        outcome = quotes.fit(forecast, fleet, now)
+        outcome = quotes.plan_alone(forecast, fleet, now)
         if isinstance(outcome, Refusal):
             _store_without_promise(draft, outcome, now)
             return
@@ -152,7 +152,7 @@ def _store(drafts: Sequence[Draft]) -> None:
 
 def _give_batch_scripts_numeric_ids(tasks: Sequence[Task]) -> None:
     scripts = [task for task in tasks if task.program.slurm is not None]
-    for task, number in zip(scripts, slurm_variables.job_numbers(len(scripts)), strict=True):
+    for task, number in zip(scripts, slurm_variables.new_job_numbers(len(scripts)), strict=True):
         task.pk = number
 
 

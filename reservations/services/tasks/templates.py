@@ -1,4 +1,4 @@
-"""Making a task from a template."""
+"""Filling in a task's fields from a template, and storing the templates that a site adds."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -19,82 +19,122 @@ from reservations.services.base.errors import Invalid
 from reservations.services.files import uploads
 from reservations.services.tasks import model_hub, video_inputs
 
-_shipped = cache(definitions.shipped)
+_shipped_templates = cache(definitions.shipped)
+
+_PROGRAM_FIELDS = ("command", "image", "install")
+_PREDICTOR_FIELDS = ("workload", "variant", "work_units")
 
 
-class Filled(NamedTuple):
+class FilledIn(NamedTuple):
+    """A request after its template has been applied."""
+
     fields: dict[str, Any]
-    """Of a task."""
     inputs: Sequence[Input]
     notes: Sequence[str]
 
 
 def available() -> dict[str, Template]:
-    own = {row.name: row.template for row in SiteTemplate.objects.all()}
-    return dict(sorted((_shipped() | own).items()))
+    """Return all templates by name, in order. A site's own template replaces a shipped one of the same name."""
+    site_templates = {site_template.name: site_template.template for site_template in SiteTemplate.objects.all()}
+    templates = _shipped_templates() | site_templates
+    return dict(sorted(templates.items()))
 
 
-def fill(user: User, inputs: Sequence[Input], asked: Mapping[str, Any]) -> Filled:
-    """`asked` has the borrower's own fields, and `inputs` have been checked."""
-    templates = available()
-    if (template := templates.get(asked["template"])) is None:
-        raise Invalid(
-            "template", f"There is no template {shown(asked['template'])}. There are: {', '.join(templates)}."
-        )
-    definition, script = template.definition, f".gputide/{template.name}"
-    if brought := next((name for name in ("command", "image", "install") if asked.get(name)), None):
-        raise Invalid(brought, f"A template brings its own program. Give template or {brought}, not both.")
-    if described_by := next((name for name in ("workload", "variant", "work_units") if asked.get(name)), None):
-        raise Invalid(described_by, "A template describes its own tasks, since everyone's predictions rest on them.")
-    try:
-        values = definition.values(asked.get("params", {}))
-    except InputError as error:
-        raise Invalid("params", str(error)) from None
+def fill_in(user: User, inputs: Sequence[Input], asked: Mapping[str, Any]) -> FilledIn:
+    """Apply the template that the borrower's fields in `asked` name. The caller has checked the inputs."""
+    template = _find_template(asked["template"])
+    definition = template.definition
+    _refuse_fields_that_templates_set(asked)
+    values = _read_parameters(definition, asked)
     models = {name: str(value) for name, value in values.items() if definition.params[name].type == "model"}
-    facts, notes = video_inputs.survey(inputs) if definition.reads_videos else ({}, [])
-    defaults = msgspec.to_builtins(definition.defaults) | ({"resumable": False} if asked.get("start_at") else {})
-    has_run = user.tasks.filter(program__template=template.name, attempt__gt=0).exists()
-    if is_first := bool(definition.requirements or models or definition.image) and not has_run:
+
+    facts: dict[str, float] = {}
+    notes: list[str] = []
+    if definition.reads_videos:
+        facts, notes = video_inputs.describe(inputs)
+    has_run_before = user.tasks.filter(program__template=template.name, attempt__gt=0).exists()
+    needs_installing = bool(definition.requirements or models or definition.image)
+    is_first_install = needs_installing and not has_run_before
+    if is_first_install:
         notes.append("The host installs its software first, which can take several minutes this once.")
-    own = {
-        "is_first_install": is_first,
+
+    script_path = f".gputide/{template.name}"
+    values_and_facts = values | facts
+    template_fields = {
+        "is_first_install": is_first_install,
         "workload": template.name,
         "variant": str(values.get(definition.variant, ""))[:MAX_LABEL],
-        "work_units": definition.work(values | facts),
-        "command": definition.command_for(values, script),
+        "work_units": definition.work(values_and_facts),
+        "command": definition.command_for(values, script_path),
         "image": definition.image,
         "install": bool(definition.requirements),
         "requirements": definition.requirements,
         "hub_models": sorted(set(models.values())),
-        "params": _features(definition, values | facts) | _model_sizes(definition, models),
+        "params": _predictor_features(definition, values_and_facts) | _look_up_model_sizes(definition, models),
     }
     if template.script:
-        inputs = [
-            *inputs,
-            Input(upload=uploads.store(user, ContentFile(template.script.encode()), is_counted=False), path=script),
-        ]
-    return Filled(defaults | {**asked} | own, inputs, notes)
+        script = uploads.store(user, ContentFile(template.script.encode()), is_counted=False)
+        inputs = [*inputs, Input(upload=script, path=script_path)]
+    fields = _default_fields(definition, asked) | dict(asked) | template_fields
+    return FilledIn(fields, inputs, notes)
 
 
-def _features(definition: Definition, known: Mapping[str, Value]) -> dict[str, float | str]:
-    """What else the predictor is told. That a factor of the work was left to the program is worth knowing too."""
-    factors = [name for name, _ in definition.factors]
-    features: dict[str, float | str] = {name: "unset" for name in factors if name in definition.params.keys() - known}
-    for name, value in known.items():
+def _find_template(name: str) -> Template:
+    templates = available()
+    if name not in templates:
+        raise Invalid("template", f"There is no template {shown(name)}. There are: {', '.join(templates)}.")
+    return templates[name]
+
+
+def _refuse_fields_that_templates_set(asked: Mapping[str, Any]) -> None:
+    for name in _PROGRAM_FIELDS:
+        if asked.get(name):
+            raise Invalid(name, f"A template brings its own program. Give template or {name}, not both.")
+    for name in _PREDICTOR_FIELDS:
+        if asked.get(name):
+            raise Invalid(name, "A template describes its own tasks, since everyone's predictions rest on them.")
+
+
+def _read_parameters(definition: Definition, asked: Mapping[str, Any]) -> dict[str, Value]:
+    try:
+        return definition.values(asked.get("params", {}))
+    except InputError as error:
+        raise Invalid("params", str(error)) from None
+
+
+def _default_fields(definition: Definition, asked: Mapping[str, Any]) -> dict[str, Any]:
+    defaults: dict[str, Any] = msgspec.to_builtins(definition.defaults)
+    if asked.get("start_at"):
+        defaults["resumable"] = False  # A resumable task cannot have an exact time.
+    return defaults
+
+
+def _predictor_features(definition: Definition, values: Mapping[str, Value]) -> dict[str, float | str]:
+    """Return what the predictor is told besides the variant and the work units. Free text is left out."""
+    work_factors = [name for name, _ in definition.factors]
+    features: dict[str, float | str] = {}
+    # It is worth knowing that a factor of the work was left for the program to choose.
+    for name in work_factors:
+        if name in definition.params and name not in values:
+            features[name] = "unset"
+    for name, value in values.items():
         is_text = name in definition.params and definition.params[name].type == "text"
-        if not (is_text or name in factors or name == definition.variant):
-            features[name] = str(value).lower() if isinstance(value, bool) else value
+        if is_text or name in work_factors or name == definition.variant:
+            continue
+        features[name] = str(value).lower() if isinstance(value, bool) else value
     return features
 
 
-def _model_sizes(definition: Definition, models: Mapping[str, str]) -> dict[str, float]:
+def _look_up_model_sizes(definition: Definition, models: Mapping[str, str]) -> dict[str, float]:
+    """Return the models' sizes as features for the predictor. Refuse a model that is missing or of the wrong kind."""
     sizes = {}
     for name, model in models.items():
-        listing, task = model_hub.listing(model), definition.params[name].task
+        listing = model_hub.look_up(model)
+        wanted_tag = definition.params[name].task
         if not listing.exists:
             raise Invalid("params", f"{name}: The hub has no public model {shown(model)}.")
-        if task and listing.pipeline_tag not in (None, task):
-            raise Invalid("params", f"{name}: {shown(model)} is for {listing.pipeline_tag}, and not for {task}.")
+        if wanted_tag and listing.pipeline_tag not in (None, wanted_tag):
+            raise Invalid("params", f"{name}: {shown(model)} is for {listing.pipeline_tag}, and not for {wanted_tag}.")
         if listing.million_parameters:
             sizes[f"{name}_params_m"] = listing.million_parameters
     return sizes
@@ -102,7 +142,7 @@ def _model_sizes(definition: Definition, models: Mapping[str, str]) -> dict[str,
 
 @transaction.atomic
 def save(actor: User, template: SiteTemplate) -> None:
-    """It has been validated."""
+    """Store one of the site's own templates, which the caller has validated."""
     permissions.require_admin(actor, "write a template")
     template.save()
     events.audit(actor, "template_saved", AuditMessage.TEMPLATE_SAVED(template=str(template)))

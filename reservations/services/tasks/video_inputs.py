@@ -1,4 +1,4 @@
-"""The videos among a task's inputs."""
+"""Finding and measuring the videos among a task's inputs."""
 
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -13,43 +13,62 @@ from gputide.templates.videos import Video
 from reservations.models import Input
 from reservations.services.base.errors import Invalid
 
-_LISTED = 10
+_MAX_PATHS_NAMED = 10
 
 
-def survey(inputs: Sequence[Input]) -> tuple[dict[str, float], list[str]]:
-    """Facts for the predictor, and sentences for the borrower."""
+def describe(inputs: Sequence[Input]) -> tuple[dict[str, float], list[str]]:
+    """Return facts about the videos for the predictor, and sentences about them for the borrower."""
     try:
-        found = _videos(inputs)
+        videos_by_path = _find_videos(inputs)
     except InputError as error:
         raise Invalid("inputs", str(error)) from None
-    good, bad = [video for video in found.values() if video.frames], [n for n, v in found.items() if not v.frames]
-    names = ", ".join(map(shown, bad[:_LISTED])) + (f" and {len(bad) - _LISTED:,} more" if len(bad) > _LISTED else "")
-    if not good:
-        kinds = ", ".join(sorted(SUFFIXES))
-        raise Invalid("inputs", f"No video can be read: {names}." if bad else f"It needs at least one video ({kinds}).")
-    frames = sum(video.frames for video in good)
-    height = round(sum(video.height * video.frames for video in good) / frames)
-    on_average = " on average" if len({video.height for video in good}) > 1 else ""
-    notes = [f"{counted(len(good), 'video')}: {counted(frames, 'frame')}, {height:,} pixels high{on_average}."]
-    if bad:
-        notes.append(f"Cannot be read, and will be skipped: {names}.")
-    return {"frames": frames, "height": height, "videos": len(good)}, notes
+    readable = [video for video in videos_by_path.values() if video.frames]
+    unreadable_paths = [path for path, video in videos_by_path.items() if not video.frames]
+    if not videos_by_path:
+        raise Invalid("inputs", f"It needs at least one video ({', '.join(sorted(SUFFIXES))}).")
+    if not readable:
+        raise Invalid("inputs", f"No video can be read: {_list_paths(unreadable_paths)}.")
+
+    frames = sum(video.frames for video in readable)
+    mean_height = round(sum(video.height * video.frames for video in readable) / frames)
+    heights = {video.height for video in readable}
+    on_average = " on average" if len(heights) > 1 else ""
+    notes = [f"{counted(len(readable), 'video')}: {counted(frames, 'frame')}, {mean_height:,} pixels high{on_average}."]
+    if unreadable_paths:
+        notes.append(f"Cannot be read, and will be skipped: {_list_paths(unreadable_paths)}.")
+    return {"frames": frames, "height": mean_height, "videos": len(readable)}, notes
 
 
-def _videos(inputs: Sequence[Input]) -> dict[str, Video]:
-    """By their paths in the task's folder. An upload is read only once."""
-    wanted = [item for item in inputs if item.unpack or is_video(PurePosixPath(item.path))]
-    unread = [item for item in wanted if _reading(item) not in item.upload.videos]
-    for item, found in zip(unread, videos.probe([(Path(i.upload.file.path), i.unpack) for i in unread]), strict=True):
-        item.upload.videos[_reading(item)] = msgspec.to_builtins(found)
-        item.upload.save(update_fields=["videos"])
-    placed = {
-        PurePosixPath(item.path, video.path): video
-        for item in wanted
-        for video in msgspec.convert(item.upload.videos[_reading(item)], list[Video])
-    }
-    return {str(path): video for path, video in placed.items() if is_video(path)}
+def _list_paths(paths: Sequence[str]) -> str:
+    named = ", ".join(shown(path) for path in paths[:_MAX_PATHS_NAMED])
+    if len(paths) > _MAX_PATHS_NAMED:
+        return f"{named} and {len(paths) - _MAX_PATHS_NAMED:,} more"
+    return named
 
 
-def _reading(item: Input) -> str:
-    return "archive" if item.unpack else "file"
+def _find_videos(inputs: Sequence[Input]) -> dict[str, Video]:
+    """Return the videos by their paths in the task's folder."""
+    candidates = [task_input for task_input in inputs if task_input.unpack or is_video(PurePosixPath(task_input.path))]
+    _probe_new_uploads(candidates)
+    videos_by_path = {}
+    for task_input in candidates:
+        stored_videos = task_input.upload.videos[_probe_key(task_input)]
+        for video in msgspec.convert(stored_videos, list[Video]):
+            path = PurePosixPath(task_input.path, video.path)
+            if is_video(path):
+                videos_by_path[str(path)] = video
+    return videos_by_path
+
+
+def _probe_new_uploads(inputs: Sequence[Input]) -> None:
+    """Store with each upload the videos that it holds, so that it is read only once."""
+    unprobed = [task_input for task_input in inputs if _probe_key(task_input) not in task_input.upload.videos]
+    files = [(Path(task_input.upload.file.path), task_input.unpack) for task_input in unprobed]
+    for task_input, probed_videos in zip(unprobed, videos.probe(files), strict=True):
+        task_input.upload.videos[_probe_key(task_input)] = msgspec.to_builtins(probed_videos)
+        task_input.upload.save(update_fields=["videos"])
+
+
+def _probe_key(task_input: Input) -> str:
+    """One upload can be read as an archive or as a plain file, and has a result for each."""
+    return "archive" if task_input.unpack else "file"
