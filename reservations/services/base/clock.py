@@ -1,4 +1,4 @@
-"""Between the database's datetimes and the Unix seconds of the scheduler and the wire protocol."""
+"""Converting between the database's datetimes and the Unix seconds of the scheduler and the wire protocol."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -12,4 +12,6 @@ def seconds(count: float) -> timedelta:
 
 
 def floored(moment: datetime, step_seconds: int) -> datetime:
-    return instant(moment.timestamp() // step_seconds * step_seconds)
+    """Round a moment down to a multiple of `step_seconds`, counted in UTC."""
+    whole_steps = moment.timestamp() // step_seconds
+    return instant(whole_steps * step_seconds)

@@ -1,4 +1,4 @@
-"""What must be read back, and yet be of no use to whoever has only the database."""
+"""Encrypting stored secrets that must be read back, so that the database alone does not give them away."""
 
 import base64
 
@@ -20,12 +20,14 @@ def seal(text: str) -> str:
     return _cipher().encrypt(text.encode()).decode()
 
 
-def unseal(sealed: str) -> str:
+def unseal(encrypted: str) -> str:
     try:
-        return _cipher().decrypt(sealed).decode()
+        return _cipher().decrypt(encrypted).decode()
     except InvalidToken:
         raise Unreadable from None
 
 
 def _cipher() -> Fernet:
-    return Fernet(base64.urlsafe_b64encode(salted_hmac("gputide.vault", "key", algorithm="sha256").digest()))
+    """Return a cipher whose key is derived from Django's SECRET_KEY."""
+    key = salted_hmac("gputide.vault", "key", algorithm="sha256").digest()
+    return Fernet(base64.urlsafe_b64encode(key))

@@ -1,3 +1,5 @@
+"""The errors with which services refuse a request, and helpers for handling failures."""
+
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +14,12 @@ from reservations.services.base.refusals import Refusal
 
 logger = logging.getLogger(__name__)
 
+# PostgreSQL's error codes that begin like this mean a failed connection, or a server that is stopping or starting.
+_OUTAGE_SQLSTATE_PREFIXES = ("08", "57P")
+
 
 class Refused(GputideError):
-    """A service's no. `code` is stable for programs, and `field` names the input at fault if there is one."""
+    """A service has refused a request. `code` is stable for programs, and `field` names the input at fault, if any."""
 
     status = 400
 
@@ -56,23 +61,28 @@ class Throttled(Refused):
 
 @contextmanager
 def at_position(position: int) -> Iterator[None]:
-    """Say which of many tasks a refusal is about."""
+    """Make a refusal that is raised inside the block say which of many tasks it is about."""
     try:
         yield
-    except Refused as refusal:
-        refusal.args, refusal.field = (f"[{position}] {refusal.field}{refusal.field and ': '}{refusal}",), "tasks"
+    except Refused as error:
+        field_prefix = f"{error.field}: " if error.field else ""
+        error.args = (f"[{position}] {field_prefix}{error}",)
+        error.field = "tasks"
         raise
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether PostgreSQL is away, rather than refusing what was asked."""
+    """Return whether an error means that PostgreSQL is unreachable, rather than that it refused a statement."""
     cause = error.__cause__
-    return isinstance(cause, psycopg.OperationalError) and (cause.sqlstate or "08").startswith(("08", "57P"))
+    if not isinstance(cause, psycopg.OperationalError):
+        return False
+    # An error with no code did not come from the server at all.
+    return not cause.sqlstate or cause.sqlstate.startswith(_OUTAGE_SQLSTATE_PREFIXES)
 
 
 @contextmanager
 def contained(subject: str) -> Iterator[None]:
-    """For a loop over rows: undo and log one row's failure, so that it cannot hold up the others."""
+    """Roll back and log a failure of the block, so that one bad row in a loop cannot hold up the others."""
     try:
         with transaction.atomic():
             yield

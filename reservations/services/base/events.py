@@ -1,3 +1,5 @@
+"""Recording what happens to tasks and hosts, and keeping the audit log."""
+
 import logging
 from collections.abc import Mapping, Sequence
 
@@ -11,9 +13,13 @@ logger = logging.getLogger(__name__)
 
 
 def build(subject: Task | Host, kind: str, message: Message, actor: User | None = None) -> Event:
-    """An event of a task is shown to its borrower, and one of a host to its owners."""
-    about = {"task_id" if isinstance(subject, Task) else "host_id": subject.pk}
-    return Event(kind=kind, message=message, actor=actor, actor_name=actor.username if actor else "", **about)
+    """Return an unsaved event. A task's events are shown to its borrower, and a host's to its owners."""
+    event = Event(kind=kind, message=message, actor=actor, actor_name=actor.username if actor else "")
+    if isinstance(subject, Task):
+        event.task_id = subject.pk
+    else:
+        event.host_id = subject.pk
+    return event
 
 
 def record(subject: Task | Host, kind: str, message: Message, actor: User | None = None) -> None:
@@ -21,30 +27,41 @@ def record(subject: Task | Host, kind: str, message: Message, actor: User | None
 
 
 def audit(actor: User | None, kind: str, message: Message) -> None:
-    """For what concerns no task and no host. With no actor, it was a command on the server's machine."""
-    store([Event(kind=kind, message=message, actor=actor, actor_name=actor.username if actor else "(server)")])
+    """Record an event that concerns no task and no host. With no actor, a command on the server's machine caused it."""
+    actor_name = actor.username if actor else "(server)"
+    store([Event(kind=kind, message=message, actor=actor, actor_name=actor_name)])
 
 
 def store(events: Sequence[Event]) -> None:
-    def log() -> None:
-        for event in events:
-            facts = {"event": event.kind, "task": event.task_id, "host": event.host_id, "actor": event.actor_name}
-            facts = {name: value for name, value in facts.items() if value}
-            logger.info("%s: %r", " ".join(map(str, facts.values())), str(event.message), extra=facts)
-
+    """Insert events, and write them to the server's log once the transaction commits."""
     bulk_writes.insert(events)
     if logger.isEnabledFor(logging.INFO):
-        transaction.on_commit(log)
+        transaction.on_commit(lambda: _write_to_log(events))
 
 
-def listed(changes: Mapping[str, object]) -> str:
-    """Fields and their new values, for a message."""
+def _write_to_log(events: Sequence[Event]) -> None:
+    for event in events:
+        facts = {"event": event.kind, "task": event.task_id, "host": event.host_id, "actor": event.actor_name}
+        known_facts = {name: value for name, value in facts.items() if value}
+        heading = " ".join(str(value) for value in known_facts.values())
+        logger.info("%s: %r", heading, str(event.message), extra=known_facts)
 
-    def spelled(value: object) -> str:
-        if isinstance(value, dict):
-            return f"({listed(value)})"
-        if isinstance(value, list):
-            return f"({', '.join(map(str, value))})"
-        return {"True": "yes", "False": "no", "None": "none"}.get(repr(value), str(value))
 
-    return ", ".join(f"{name} = {spelled(value)}" for name, value in changes.items()) or "nothing"
+def describe_changes(changes: Mapping[str, object]) -> str:
+    """List fields with their new values, for use in a message."""
+    if not changes:
+        return "nothing"
+    return ", ".join(f"{name} = {_describe_value(value)}" for name, value in changes.items())
+
+
+def _describe_value(value: object) -> str:
+    if isinstance(value, dict):
+        return f"({describe_changes(value)})"
+    if isinstance(value, list):
+        items = ", ".join(str(item) for item in value)
+        return f"({items})"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if value is None:
+        return "none"
+    return str(value)

@@ -1,4 +1,4 @@
-"""Signs of life from the parts of the service."""
+"""Signs of life from the parts of the service. Each part renews its `Pulse` row for as long as it is at work."""
 
 from datetime import datetime, timedelta
 
@@ -7,35 +7,47 @@ from django.utils import timezone
 
 from reservations.models import Pulse
 
-WEB, SWEEP, PLANNER, TRAINING, IMPORT = "web", "sweep", "planner", "training", "import"
+# These are the parts that have a pulse.
+WEB = "web"
+SWEEP = "sweep"
+PLANNER = "planner"
+TRAINING = "training"
+IMPORT = "import"
+
 PERIOD_SECONDS = 2
-_BREAK = timedelta(seconds=10)
+# A part that has been silent for longer than this counts as having stopped.
+_MAX_SILENCE = timedelta(seconds=10)
 
 
-def beat(name: str) -> None:
+def beat(part: str) -> None:
+    """Record that a part is at work now. If it had stopped, its time without a break starts again."""
     now = timezone.now()
-    if not Pulse.objects.filter(name=name, at__gte=now - _BREAK).update(at=now):
-        Pulse.objects.update_or_create(name=name, defaults={"at": now, "since": now})
+    was_alive = Pulse.objects.filter(name=part, at__gte=now - _MAX_SILENCE).update(at=now)
+    if not was_alive:
+        Pulse.objects.update_or_create(name=part, defaults={"at": now, "since": now})
 
 
-def alive(name: str) -> Pulse | None:
-    return Pulse.objects.filter(name=name, at__gte=timezone.now() - _BREAK).first()
+def alive(part: str) -> Pulse | None:
+    """Return a part's pulse, or None if the part has stopped."""
+    return Pulse.objects.filter(name=part, at__gte=timezone.now() - _MAX_SILENCE).first()
 
 
-def last(name: str) -> datetime | None:
-    return Pulse.objects.filter(name=name).values_list("at", flat=True).first()
+def last(part: str) -> datetime | None:
+    """Return when a part was last at work."""
+    return Pulse.objects.filter(name=part).values_list("at", flat=True).first()
 
 
 @transaction.atomic
-def take(name: str) -> bool:
-    """Become the only one who does this work, for as long as one goes on beating."""
+def take(part: str) -> bool:
+    """Try to become the only process that does this part's work, for as long as the caller renews its pulse."""
     now = timezone.now()
-    pulse, created = Pulse.objects.select_for_update().get_or_create(name=name, defaults={"at": now, "since": now})
-    if not created and now - pulse.at <= _BREAK:
+    pulse, created = Pulse.objects.select_for_update().get_or_create(name=part, defaults={"at": now, "since": now})
+    if not created and now - pulse.at <= _MAX_SILENCE:
         return False
-    beat(name)
+    beat(part)
     return True
 
 
-def give_back(name: str) -> None:
-    Pulse.objects.filter(name=name).delete()
+def give_back(part: str) -> None:
+    """Let another process take over this part's work at once."""
+    Pulse.objects.filter(name=part).delete()

@@ -1,4 +1,4 @@
-"""Who may write what.
+"""Row locks, and the order in which to take them.
 
 A host's lock guards the host, its windows, its reservations and the tasks that those belong to. A task with no open
 reservation is guarded by its own row. Hosts are locked first, in id order, tasks after them, and quotas last. On
@@ -17,60 +17,71 @@ from reservations.services.base.errors import Conflict
 
 @contextmanager
 def hosts(host_ids: Iterable[str]) -> Iterator[dict[str, Host]]:
+    """Lock hosts for the length of a transaction, and yield them by id."""
     with transaction.atomic():
-        locked = Host.objects.select_for_update(no_key=True).filter(pk__in=set(host_ids)).order_by("pk")
-        yield {row.pk: row for row in locked}
+        locked_hosts = Host.objects.select_for_update(no_key=True).filter(pk__in=set(host_ids)).order_by("pk")
+        yield {locked_host.pk: locked_host for locked_host in locked_hosts}
 
 
 def all_hosts() -> AbstractContextManager[dict[str, Host]]:
-    """For a rare change that cannot know beforehand which it touches."""
+    """Lock every host. This is for a rare change that cannot know beforehand which hosts it touches."""
     return hosts(Host.objects.filter(removed_at=None).values_list("pk", flat=True))
 
 
 @contextmanager
 def host(host_id: str) -> Iterator[Host]:
-    with hosts([host_id]) as locked:
-        yield locked[host_id]
+    with hosts([host_id]) as locked_hosts:
+        yield locked_hosts[host_id]
 
 
 @contextmanager
 def task(task_id: str, also: Iterable[str] = ()) -> Iterator[Task]:
-    """Lock a task and the host of its reservation, beginning again if a planner moves it in between.
+    """Lock a task and the host of its reservation. If a planner moves the task in between, begin again.
 
-    `also` names other hosts, which have to be locked together with that one.
+    `also` has the ids of other hosts that the caller needs. All hosts are locked together, to keep to the lock order.
     """
     while True:
-        host_id = Task.objects.values_list("reservation__host", flat=True).get(pk=task_id)
-        with hosts([*also, *filter(None, [host_id])]) as locked:
+        booked_host_id = Task.objects.values_list("reservation__host", flat=True).get(pk=task_id)
+        host_ids = list(also)
+        if booked_host_id:
+            host_ids.append(booked_host_id)
+        with hosts(host_ids) as locked_hosts:
             # The lock is a query of its own. After waiting for a lock, PostgreSQL would join stale details.
             Task.objects.select_for_update(no_key=True).values_list("pk").get(pk=task_id)
-            row = Task.objects.select_related(*Task.DETAILS, "reservation").get(pk=task_id)
-            if row.reservation is None or row.reservation.host_id in locked:
-                if row.reservation:
-                    row.reservation.host, row.reservation.task = locked[row.reservation.host_id], row
-                yield row
+            locked_task = Task.objects.select_related(*Task.DETAILS, "reservation").get(pk=task_id)
+            reservation = locked_task.reservation
+            if reservation is None or reservation.host_id in locked_hosts:
+                if reservation:
+                    reservation.host = locked_hosts[reservation.host_id]
+                    reservation.task = locked_task
+                yield locked_task
                 return
             transaction.set_rollback(True)
 
 
 @contextmanager
 def attempt(host_id: str, token: str) -> Iterator[Reservation]:
-    """An agent reaches only its own host's attempts, and only while they are open."""
-    with host(host_id) as locked:
-        found = reservations(locked, token=token)
-        if not found:
+    """Lock a host, and yield the reservation with that token. An agent reaches only its own host's open attempts."""
+    with host(host_id) as locked_host:
+        matching = reservations(locked_host, token=token)
+        if not matching:
             raise Conflict("attempt_over", "That attempt is over.")
-        yield found[0]
+        yield matching[0]
 
 
-def reservations(locked_host: Host, *tests: Q, **conditions: object) -> list[Reservation]:
-    """The open reservations of a locked host, each sharing one object with its task and with the host."""
-    matching = open_reservations().filter(*tests, host=locked_host, **conditions)
-    rows = list(matching.select_related(*Reservation.TASK_DETAILS).order_by("starts_at", "task__created_at"))
-    for row in rows:
-        row.host, row.task.reservation = locked_host, row
-    return rows
+def reservations(locked_host: Host, *conditions: Q, **lookups: object) -> list[Reservation]:
+    """Return the open reservations of a locked host that match, earliest first.
+
+    Each refers to the given host object, and its task refers back to it, so that a change shows through all of them.
+    """
+    query = open_reservations().filter(*conditions, host=locked_host, **lookups)
+    matching = list(query.select_related(*Reservation.TASK_DETAILS).order_by("starts_at", "task__created_at"))
+    for reservation in matching:
+        reservation.host = locked_host
+        reservation.task.reservation = reservation
+    return matching
 
 
 def open_reservations() -> QuerySet[Reservation]:
+    """Return the reservations that occupy a place, or that have ended but are not closed yet."""
     return Reservation.objects.filter(stage__in=[*Reservation.OCCUPYING, Reservation.Stage.ENDED])

@@ -4,9 +4,10 @@ from reservations.models import Task, Team, User
 from reservations.services.base.errors import Forbidden, Invalid
 
 
-def require_admin(actor: User, deed: str) -> None:
+def require_admin(actor: User, action: str) -> None:
+    """Refuse anyone but an admin. `action` completes the sentence "Only an admin may ..."."""
     if not actor.is_superuser:
-        raise Forbidden("admins_only", f"Only an admin may {deed}.")
+        raise Forbidden("admins_only", f"Only an admin may {action}.")
 
 
 def check_member(user: User, team: Team) -> None:

@@ -10,7 +10,7 @@ from reservations.messages import Message
 
 @dataclass(frozen=True)
 class Refusal:
-    """The answer of the scheduler, of a quota, or of the rules for standby tasks."""
+    """The reason why the scheduler, a quota or the rules for standby tasks give a task no place."""
 
     reason: Reason
     message: Message

@@ -1,4 +1,4 @@
-"""The files of an array's tasks in one folder, as a shared disk would have them. No bytes are copied."""
+"""Gathering the files of an array's tasks in one folder, as a shared disk would have them. No bytes are copied."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from gputide.core.limits import MAX_FILES
 from reservations.models import Output, Task
 from reservations.services.files import logs
 
-_BATCH = 500
+_ROWS_PER_INSERT = 500
 
 
 class _File(NamedTuple):
@@ -19,49 +19,70 @@ class _File(NamedTuple):
     path: str
     sha256: str
 
+    @property
+    def path_under_index(self) -> str:
+        return f"{self.array_index}/{self.path}"
+
 
 def gather(locked_array: Task) -> None:
-    array = locked_array
-    outputs = Output.objects.filter(task__parent=array).order_by("task__array_index", "path")
-    files = _files(outputs)
-    of_the_whole = (
-        _files(Output.objects.filter(task__parent=array.array_details.whole_array))
-        if array.array_details.whole_array
-        else []
-    )
-    again = {file.array_index for file in files}
-    place = _layout([*files, *(file for file in of_the_whole if file.array_index not in again)])
+    """Give an array an `Output` row for each file of its tasks."""
+    outputs = Output.objects.filter(task__parent=locked_array).order_by("task__array_index", "path")
+    files = _list_files(outputs)
+    gathered_path = _choose_layout(files + _files_not_run_again(locked_array, files))
     copies = list(outputs[:MAX_FILES])
-    for output, file in zip(copies, files, strict=True):
-        output.pk, output.task, output.path = None, array, place(file)
-    Output.objects.bulk_create(copies, batch_size=_BATCH, ignore_conflicts=True)  # several may have the very same file
+    for copy, file in zip(copies, files, strict=True):
+        copy.pk = None
+        copy.task = locked_array
+        copy.path = gathered_path(file)
+    # Conflicts are ignored, because several tasks may have the very same file.
+    Output.objects.bulk_create(copies, batch_size=_ROWS_PER_INSERT, ignore_conflicts=True)
     if outputs.count() > MAX_FILES:
-        logs.note(array, f"only the first {MAX_FILES:,} files are gathered here; each task has all of its own")
+        logs.note(locked_array, f"only the first {MAX_FILES:,} files are gathered here; each task has all of its own")
 
 
-def _files(outputs: QuerySet[Output]) -> list[_File]:
-    return [_File(*row) for row in outputs.values_list("task__array_index", "path", "sha256")[:MAX_FILES]]
+def _list_files(outputs: QuerySet[Output]) -> list[_File]:
+    return [_File(*values) for values in outputs.values_list("task__array_index", "path", "sha256")[:MAX_FILES]]
 
 
-def _layout(files: Sequence[_File]) -> Callable[[_File], str]:
-    """Where tasks disagree about a name, each version goes under its index. If even that clashes, every file does."""
-
-    def under_its_index(file: _File) -> str:
-        return f"{file.array_index}/{file.path}"
-
-    def merged(file: _File) -> str:
-        return under_its_index(file) if len(versions[file.path]) > 1 else file.path
-
-    versions = _versions(files, lambda file: file.path)
-    placed = _versions(files, merged)
-    folders = {str(folder) for path in placed for folder in PurePosixPath(path).parents}
-    return (
-        merged if folders.isdisjoint(placed) and all(len(found) == 1 for found in placed.values()) else under_its_index
-    )
+def _files_not_run_again(array: Task, own_files: Sequence[_File]) -> list[_File]:
+    """If an array runs a part of another again, return the files of the rest, so that both are laid out alike."""
+    whole_array = array.array_details.whole_array
+    if not whole_array:
+        return []
+    indices_run_again = {file.array_index for file in own_files}
+    earlier_files = _list_files(Output.objects.filter(task__parent=whole_array))
+    return [file for file in earlier_files if file.array_index not in indices_run_again]
 
 
-def _versions(files: Sequence[_File], place: Callable[[_File], str]) -> dict[str, set[str]]:
-    versions = defaultdict(set)
+def _choose_layout(files: Sequence[_File]) -> Callable[[_File], str]:
+    """Return a function that gives each file's path in the gathered folder.
+
+    A file keeps its path, unless tasks have different contents at that path. Then each version goes in a folder that
+    is named after its task's index. If even that leads to a clash, every file goes in such a folder.
+    """
+    hashes_by_own_path = _hashes_by_path(files, lambda file: file.path)
+
+    def merged_path(file: _File) -> str:
+        has_several_versions = len(hashes_by_own_path[file.path]) > 1
+        return file.path_under_index if has_several_versions else file.path
+
+    if _has_clash(_hashes_by_path(files, merged_path)):
+        return lambda file: file.path_under_index
+    return merged_path
+
+
+def _hashes_by_path(files: Sequence[_File], path_of: Callable[[_File], str]) -> dict[str, set[str]]:
+    hashes = defaultdict(set)
     for file in files:
-        versions[place(file)].add(file.sha256)
-    return versions
+        hashes[path_of(file)].add(file.sha256)
+    return hashes
+
+
+def _has_clash(hashes_by_path: dict[str, set[str]]) -> bool:
+    """Return whether any path would have two different contents, or would be both a file and a folder."""
+    for path, hashes in hashes_by_path.items():
+        if len(hashes) > 1:
+            return True
+        if any(str(folder) in hashes_by_path for folder in PurePosixPath(path).parents):
+            return True
+    return False

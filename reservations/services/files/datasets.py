@@ -15,7 +15,10 @@ from reservations.services.files import inputs, uploads
 
 
 def check(upload: Upload) -> None:
-    """It reads the whole archive, so it is done outside a transaction."""
+    """Refuse an upload that is not a valid archive.
+
+    The first check of an upload reads all of it, so call this before the transaction that stores the data set.
+    """
     try:
         inputs.unpacked_bytes(upload)
     except InputError as error:
@@ -24,14 +27,17 @@ def check(upload: Upload) -> None:
 
 @transaction.atomic
 def put(user: User, name: str, upload: Upload, **sharing: Team | None) -> Dataset:
-    """One of the same name is replaced, but not for tasks that are booked. Its `team` stays unless one is given."""
+    """Store a data set, in place of the user's earlier one with that name. Booked tasks keep the earlier content.
+
+    The data set stays shared with the same team, unless `team` is given.
+    """
     if team := sharing.get("team"):
         permissions.check_member(user, team)
     check(upload)
-    replaced = list(user.datasets.filter(name=name).values_list("upload", flat=True))
+    replaced_upload_ids = list(user.datasets.filter(name=name).values_list("upload", flat=True))
     fields = {"upload": upload, "created_at": timezone.now(), **sharing}
     dataset, _ = user.datasets.update_or_create(name=name, defaults=fields)
-    uploads.discard(Upload.objects.filter(pk__in=replaced))
+    uploads.discard(Upload.objects.filter(pk__in=replaced_upload_ids))
     if team:
         message = AuditMessage.TEAM_DATASET_STORED(dataset=name, team=team.name)
     else:
@@ -44,37 +50,44 @@ def put(user: User, name: str, upload: Upload, **sharing: Team | None) -> Datase
 def delete(actor: User, dataset: Dataset) -> None:
     if dataset.user != actor:
         raise Forbidden("not_yours", f"Only {dataset.user} may delete that data set.")
-    if using := dataset.upload.inputs.filter(is_dataset=True, path=dataset.name, task__closed_at=None).first():
-        raise Conflict("dataset_in_use", f"Task {using.task_id} of {using.task.user} uses it, and has not ended.")
+    unended_inputs = dataset.upload.inputs.filter(is_dataset=True, path=dataset.name, task__closed_at=None)
+    if in_use := unended_inputs.first():
+        raise Conflict("dataset_in_use", f"Task {in_use.task_id} of {in_use.task.user} uses it, and has not ended.")
     events.audit(actor, "dataset_deleted", AuditMessage.DATASET_DELETED(dataset=str(dataset)))
     dataset.delete()
     uploads.discard(Upload.objects.filter(pk=dataset.upload_id))
 
 
 def as_inputs(user: User, references: Sequence[str]) -> list[Input]:
-    found = {reference: _find(user, reference) for reference in references}
-    mounts = {dataset.name: dataset.upload for dataset in found.values()}
-    if len(mounts) < len(set(found.values())):
+    """Return unsaved inputs for the data sets that a task names."""
+    datasets = [_find_dataset(user, reference) for reference in references]
+    uploads_by_name = {dataset.name: dataset.upload for dataset in datasets}
+    if len(uploads_by_name) < len(set(datasets)):
         raise Invalid("datasets", "Two of them have the same name, and so the same place in /data.")
-    return [Input(upload=upload, path=name, unpack=True, is_dataset=True) for name, upload in mounts.items()]
+    return [Input(upload=upload, path=name, unpack=True, is_dataset=True) for name, upload in uploads_by_name.items()]
 
 
-def _find(user: User, reference: str) -> Dataset:
-    """`NAME` is the user's own, or else the only one that is shared with them. `USER/NAME` says whose."""
+def _find_dataset(user: User, reference: str) -> Dataset:
+    """`NAME` means the user's own data set, or else the only one that is shared with them. `USER/NAME` says whose."""
     username, _, name = reference.rpartition("/")
-    named = access.datasets(user).filter(name=name)
-    found = list(named.filter(user__username=username or user.username)) or ([] if username else list(named))
-    if not found:
+    with_that_name = access.datasets(user).filter(name=name)
+    matches = list(with_that_name.filter(user__username=username or user.username))
+    if not matches and not username:
+        matches = list(with_that_name)
+    if not matches:
         raise Invalid("datasets", f"You have no data set {shown(reference)}. `gputide data put` stores one.")
-    if len(found) > 1:
-        raise Invalid("datasets", f"Say which you mean: {' or '.join(f'{each.user}/{name}' for each in found)}.")
-    return found[0]
+    if len(matches) > 1:
+        choices = " or ".join(f"{dataset.user}/{name}" for dataset in matches)
+        raise Invalid("datasets", f"Say which you mean: {choices}.")
+    return matches[0]
 
 
 def unwanted(kept_ids: Collection[str]) -> list[str]:
-    """Those of a host's copies that it should delete."""
+    """Return the ids of the copies that a host should delete, because no data set and no unended task has them."""
     if not kept_ids:
         return []
-    named = Dataset.objects.filter(upload__in=kept_ids).values_list("upload", flat=True)
-    booked = Input.objects.filter(upload__in=kept_ids, is_dataset=True, task__closed_at=None)
-    return sorted({*kept_ids} - {*named, *booked.values_list("upload", flat=True)})
+    datasets = Dataset.objects.filter(upload__in=kept_ids)
+    unended_inputs = Input.objects.filter(upload__in=kept_ids, is_dataset=True, task__closed_at=None)
+    wanted_ids = set(datasets.values_list("upload", flat=True))
+    wanted_ids.update(unended_inputs.values_list("upload", flat=True))
+    return sorted(set(kept_ids) - wanted_ids)

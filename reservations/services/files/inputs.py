@@ -1,4 +1,4 @@
-"""Uploads in their places in a task's folder."""
+"""Checking and finding a task's inputs. An input is an upload with a place in the task's folder."""
 
 from collections.abc import Sequence
 
@@ -16,17 +16,23 @@ from reservations.services.base.errors import Conflict, Forbidden, Invalid
 
 
 def check(user: User, inputs: Sequence[Input]) -> int:
-    """Refuse names that leave the folder, inside archives too. Return the size of the folder."""
+    """Check a task's inputs and clean their paths, and return the size of its folder in bytes.
+
+    A path that leaves the folder is refused, also inside an archive.
+    """
     total_bytes = 0
     try:
-        for item in inputs:
-            if item.upload.user_id != user.pk:
+        for task_input in inputs:
+            if task_input.upload.user_id != user.pk:
                 raise Forbidden("not_yours", "That upload is another user's.")
-            item.path = clean_path(item.path)
-            if item.path == "." and not item.unpack:
+            task_input.path = clean_path(task_input.path)
+            if task_input.unpack:
+                total_bytes += unpacked_bytes(task_input.upload)
+            elif task_input.path == ".":
                 raise InputError("An input that is not unpacked needs a path with a file name.")
-            total_bytes += unpacked_bytes(item.upload) if item.unpack else item.upload.size_bytes
-        _check_clashes([item.path for item in inputs if not item.unpack], [item.path for item in inputs])
+            else:
+                total_bytes += task_input.upload.size_bytes
+        _check_clashes(inputs)
     except InputError as error:
         raise Invalid("inputs", str(error)) from None
     if total_bytes > MAX_FOLDER_BYTES:
@@ -35,14 +41,17 @@ def check(user: User, inputs: Sequence[Input]) -> int:
 
 
 def for_attempt(host_id: str, token: str, upload_id: str) -> Upload:
+    """Return an upload for a host to fetch, if it is an input of that open attempt's task or of the task's array."""
     attempt = locks.open_reservations().filter(host_id=host_id, token=token)
-    own = Input.objects.filter(Q(task__in=attempt.values("task")) | Q(task__in=attempt.values("task__parent")))
-    if (item := own.filter(upload=upload_id).first()) is None:
+    inputs = Input.objects.filter(Q(task__in=attempt.values("task")) | Q(task__in=attempt.values("task__parent")))
+    task_input = inputs.filter(upload=upload_id).first()
+    if task_input is None:
         raise Conflict("attempt_over", "That attempt is over, or has no such input.")
-    return item.upload
+    return task_input.upload
 
 
 def unpacked_bytes(upload: Upload) -> int:
+    """Return an archive's size when it is unpacked. The first call reads and checks the archive, and stores that."""
     if upload.unpacked_bytes is None:
         with default_storage.open(str(upload.file)) as archive:
             upload.unpacked_bytes = archives.measure(archive)
@@ -50,7 +59,10 @@ def unpacked_bytes(upload: Upload) -> int:
     return upload.unpacked_bytes
 
 
-def _check_clashes(files: list[str], paths: list[str]) -> None:
-    for file in files:
-        if paths.count(file) > 1 or any(path.startswith(f"{file}/") for path in paths):
-            raise InputError(f"More than one input would be at {shown(file)}.")
+def _check_clashes(inputs: Sequence[Input]) -> None:
+    """Refuse a plain file if another input has the same path, or needs that path to be a folder."""
+    all_paths = [task_input.path for task_input in inputs]
+    file_paths = [task_input.path for task_input in inputs if not task_input.unpack]
+    for file_path in file_paths:
+        if all_paths.count(file_path) > 1 or any(path.startswith(f"{file_path}/") for path in all_paths):
+            raise InputError(f"More than one input would be at {shown(file_path)}.")

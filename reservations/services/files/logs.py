@@ -1,4 +1,7 @@
-"""A task's log: all of its attempts in order, as bytes."""
+"""Storing and reading a task's log, which is the bytes of all of its attempts in order.
+
+Of a long log, only the beginning and the end are kept. Offsets still count the bytes that were dropped.
+"""
 
 import re
 
@@ -7,63 +10,85 @@ from reservations.models import Reservation, Task
 from reservations.services.base import locks, wakeups
 from reservations.services.base.errors import Conflict
 
-_JOIN_BELOW_BYTES = _TAIL_BYTES = 16 * 1024
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# New bytes are joined to the last chunk while it is smaller than this. Otherwise a program that prints a line a second
+# would leave a row for each line.
+_SMALL_CHUNK_BYTES = 16 * 1024
+_BYTES_READ_FOR_LAST_LINES = 16 * 1024
+_MAX_LINE_CHARACTERS = 300
+_TERMINAL_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def receive(host_id: str, token: str, offset: int, data: bytes) -> None:
-    """`offset` counts from the attempt's first byte. What is stored already is dropped, and a gap is a trimmed part."""
+    """Store a part of an attempt's log that its host has sent. `offset` counts from the attempt's first byte.
+
+    Bytes that are stored already are skipped. A gap before `offset` is a part that the host has dropped.
+    """
     with locks.attempt(host_id, token) as reservation:
         if reservation.stage == Reservation.Stage.PLANNED:
             raise Conflict("not_granted", "That attempt was never granted.")
-        task, start = reservation.task, reservation.log_offset + offset
-        if fresh := data[max(0, task.log_bytes - start) :]:
-            _append(task, max(start, task.log_bytes), fresh)
+        task = reservation.task
+        start = reservation.log_offset + offset
+        already_stored_bytes = max(0, task.log_bytes - start)
+        if new_data := data[already_stored_bytes:]:
+            _append(task, start + already_stored_bytes, new_data)
 
 
 def note(locked_task: Task, text: str) -> None:
-    """Add a line of gputide's own, between attempts."""
-    add(locked_task, _line(text))
+    """Add a line of gputide's own to the log, between attempts."""
+    add(locked_task, _format_own_line(text))
 
 
 def add(locked_task: Task, data: bytes) -> None:
-    last = locked_task.log_chunks.order_by("end").last()
-    newline = b"\n" if last and not bytes(last.data).endswith(b"\n") else b""
-    _append(locked_task, locked_task.log_bytes, newline + data)
+    """Add bytes to the end of the log, beginning on a new line."""
+    last_chunk = locked_task.log_chunks.order_by("end").last()
+    if last_chunk and not bytes(last_chunk.data).endswith(b"\n"):
+        data = b"\n" + data
+    _append(locked_task, locked_task.log_bytes, data)
 
 
 def read(task: Task, offset: int) -> tuple[bytes, int]:
-    """Return what is kept from `offset` on, with a line in place of each trimmed part, and the offset to go on from."""
+    """Return what is kept from `offset` on, with a line in place of each dropped part, and the offset to go on from."""
     parts = []
     for chunk in task.log_chunks.filter(end__gt=offset).order_by("end"):
         if chunk.start > offset:
-            parts.append(b"\n" + _line(f"{chunk.start - offset:,} bytes of a long log are not kept"))
-        parts.append(bytes(chunk.data)[max(0, offset - chunk.start) :])
+            parts.append(b"\n" + _format_own_line(f"{chunk.start - offset:,} bytes of a long log are not kept"))
+        skipped_bytes = max(0, offset - chunk.start)
+        parts.append(bytes(chunk.data)[skipped_bytes:])
         offset = chunk.end
     return b"".join(parts), offset
 
 
 def last_lines(task: Task, count: int) -> list[str]:
-    """As a terminal would have left them, and printable."""
-    data, _ = read(task, max(0, task.log_bytes - _TAIL_BYTES))
-    lines = _ESCAPES.sub("", data.decode(errors="replace")).rstrip().split("\n")[-count:] if data.strip() else []
-    visible = (line.rstrip("\r").rpartition("\r")[2].expandtabs()[:300] for line in lines)
-    return ["".join(filter(str.isprintable, line)) for line in visible]
+    """Return the log's last lines as a terminal would have left them, with only printable characters."""
+    data, _ = read(task, max(0, task.log_bytes - _BYTES_READ_FOR_LAST_LINES))
+    if not data.strip():
+        return []
+    text = _TERMINAL_ESCAPES.sub("", data.decode(errors="replace"))
+    lines = text.rstrip().split("\n")
+    return [_visible_text(line) for line in lines[-count:]]
+
+
+def _visible_text(line: str) -> str:
+    # A progress bar redraws its line after each carriage return, so only the last drawing is visible.
+    _, _, last_drawing = line.rstrip("\r").rpartition("\r")
+    shortened = last_drawing.expandtabs()[:_MAX_LINE_CHARACTERS]
+    return "".join(character for character in shortened if character.isprintable())
 
 
 def _append(task: Task, start: int, data: bytes) -> None:
     task.log_bytes = start + len(data)
     task.save(update_fields=["log_bytes"])
-    # A program that prints a line a second would otherwise leave a row for each.
-    if small := task.log_chunks.filter(end=start, start__gt=start - _JOIN_BELOW_BYTES).first():
-        small.data, small.end = bytes(small.data) + data, task.log_bytes
-        small.save()
+    if small_chunk := task.log_chunks.filter(end=start, start__gt=start - _SMALL_CHUNK_BYTES).first():
+        small_chunk.data = bytes(small_chunk.data) + data
+        small_chunk.end = task.log_bytes
+        small_chunk.save()
     else:
         task.log_chunks.create(start=start, end=task.log_bytes, data=data)
     if task.log_bytes > LOG_HEAD_BYTES + LOG_TAIL_BYTES:
-        task.log_chunks.filter(start__gte=LOG_HEAD_BYTES, end__lte=task.log_bytes - LOG_TAIL_BYTES).delete()
+        middle_chunks = task.log_chunks.filter(start__gte=LOG_HEAD_BYTES, end__lte=task.log_bytes - LOG_TAIL_BYTES)
+        middle_chunks.delete()
     wakeups.waiters(task.log_channel)
 
 
-def _line(text: str) -> bytes:
+def _format_own_line(text: str) -> bytes:
     return f"[gputide: {text}]\n".encode()

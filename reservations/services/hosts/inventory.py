@@ -1,4 +1,4 @@
-"""A host's GPUs and their telemetry, as its agent reports them. A card that vanishes keeps its row."""
+"""A host's GPUs and their telemetry, as its agent reports them. A GPU that vanishes keeps its row."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -13,33 +13,38 @@ from reservations.services.base import bulk_writes
 from reservations.services.notices import notifying
 
 _SAMPLE_EVERY = timedelta(seconds=8)
-_STATUS = {False: Gpu.Status.OK, True: Gpu.Status.BUSY, None: Gpu.Status.UNKNOWN}
 
 
 def update(locked_host: Host, report: HostReport, now: datetime) -> bool:
-    """Return whether anything that planning goes by has changed."""
-    host = locked_host
-    gpus = {gpu.uuid: gpu for gpu in host.gpus.all()}
-    before = {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
-    reported = {card.uuid: card for card in report.gpus}
-    if (
-        reported.keys() != {uuid for uuid, gpu in gpus.items() if gpu.status != Gpu.Status.MISSING}
-        and not report.problem
-    ):
-        metering.tally(host, now)
-    for uuid in gpus.keys() - reported.keys():
-        _note_absence(gpus[uuid], driver_failed=bool(report.problem))
-    for uuid, card in reported.items():
-        _note_report(gpus.setdefault(uuid, Gpu(host=host, uuid=uuid)), card)
-    host.readings = readings(report)
-    if is_sample_due(host, now):
-        host.sampled_at = now
-        sample(report, {uuid: gpu.pk for uuid, gpu in gpus.items()}, now)
-    return before != {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
+    """Bring a host's GPUs up to date with its report, and return whether anything changed that planning depends on."""
+    gpus = {gpu.uuid: gpu for gpu in locked_host.gpus.all()}
+    facts_before = _planning_facts(gpus)
+    gpu_reports = {gpu_report.uuid: gpu_report for gpu_report in report.gpus}
+    present_uuids = {uuid for uuid, gpu in gpus.items() if gpu.status != Gpu.Status.MISSING}
+    if gpu_reports.keys() != present_uuids and not report.problem:
+        metering.tally(locked_host, now)
+
+    for uuid in gpus.keys() - gpu_reports.keys():
+        _update_unreported_gpu(gpus[uuid], driver_failed=bool(report.problem))
+    for uuid, gpu_report in gpu_reports.items():
+        if uuid not in gpus:
+            gpus[uuid] = Gpu(host=locked_host, uuid=uuid)
+        _update_reported_gpu(gpus[uuid], gpu_report)
+
+    locked_host.readings = readings(report)
+    if is_sample_due(locked_host, now):
+        locked_host.sampled_at = now
+        gpu_ids = {uuid: gpu.pk for uuid, gpu in gpus.items()}
+        sample(report, gpu_ids, now)
+    return _planning_facts(gpus) != facts_before
 
 
 def readings(report: HostReport) -> dict[str, dict[str, object]]:
-    return {card.uuid: _readings(card) | {"processes": msgspec.to_builtins(card.processes)} for card in report.gpus}
+    """Return each GPU's current readings and processes, by UUID, in the form in which the host's row keeps them."""
+    return {
+        gpu_report.uuid: _sampled_readings(gpu_report) | {"processes": msgspec.to_builtins(gpu_report.processes)}
+        for gpu_report in report.gpus
+    }
 
 
 def is_sample_due(host: Host, now: datetime) -> bool:
@@ -47,38 +52,58 @@ def is_sample_due(host: Host, now: datetime) -> bool:
 
 
 def sample(report: HostReport, gpu_ids: Mapping[str, int], now: datetime) -> None:
-    uses = [None if card.in_use is None else int(card.in_use) for card in report.gpus]
-    pairs = zip(report.gpus, uses, strict=True)
-    bulk_writes.insert(
-        [Sample(gpu_id=gpu_ids[card.uuid], at=now, owner_use=use, **_readings(card)) for card, use in pairs]
-    )
+    """Store a telemetry sample for each reported GPU. `gpu_ids` maps UUIDs to primary keys."""
+    samples = []
+    for gpu_report in report.gpus:
+        owner_use = None if gpu_report.in_use is None else int(gpu_report.in_use)
+        gpu_id = gpu_ids[gpu_report.uuid]
+        samples.append(Sample(gpu_id=gpu_id, at=now, owner_use=owner_use, **_sampled_readings(gpu_report)))
+    bulk_writes.insert(samples)
 
 
-def _note_report(gpu: Gpu, card: GpuReport) -> None:
-    before = vars(gpu).copy()
-    if card.fault and card.fault != gpu.fault:
-        notifying.alert(
-            gpu.host, "gpu_withdrawn", HostMessage.GPU_WITHDRAWN(index=card.index, uuid=gpu.uuid, fault=card.fault)
-        )
-    gpu.index, gpu.model, gpu.simulated = card.index, card.model, card.simulated
-    gpu.memory_mib, gpu.fault = card.memory_mib or gpu.memory_mib, card.fault
-    gpu.tflops = card.tflops or gpu.tflops
-    gpu.status = Gpu.Status.WITHDRAWN if card.fault else _STATUS[card.in_use]
-    if vars(gpu) != before or gpu.pk is None:
+def _planning_facts(gpus: Mapping[str, Gpu]) -> dict[str, tuple[str, int | None, str]]:
+    return {uuid: (gpu.kind, gpu.memory_mib, gpu.status) for uuid, gpu in gpus.items()}
+
+
+def _update_reported_gpu(gpu: Gpu, gpu_report: GpuReport) -> None:
+    fields_before = vars(gpu).copy()
+    if gpu_report.fault and gpu_report.fault != gpu.fault:
+        message = HostMessage.GPU_WITHDRAWN(index=gpu_report.index, uuid=gpu.uuid, fault=gpu_report.fault)
+        notifying.alert(gpu.host, "gpu_withdrawn", message)
+    gpu.index = gpu_report.index
+    gpu.model = gpu_report.model
+    gpu.simulated = gpu_report.simulated
+    gpu.memory_mib = gpu_report.memory_mib or gpu.memory_mib
+    gpu.tflops = gpu_report.tflops or gpu.tflops
+    gpu.fault = gpu_report.fault
+    gpu.status = _reported_status(gpu_report)
+    if vars(gpu) != fields_before or gpu.pk is None:
         gpu.save()
 
 
-def _note_absence(gpu: Gpu, *, driver_failed: bool) -> None:
-    """A driver that fails says nothing about its cards. Nothing starts on them, but later bookings stay."""
+def _reported_status(gpu_report: GpuReport) -> Gpu.Status:
+    if gpu_report.fault:
+        return Gpu.Status.WITHDRAWN
+    if gpu_report.in_use is None:
+        return Gpu.Status.UNKNOWN
+    return Gpu.Status.BUSY if gpu_report.in_use else Gpu.Status.OK
+
+
+def _update_unreported_gpu(gpu: Gpu, *, driver_failed: bool) -> None:
+    """Mark a GPU as missing, unless a failed driver is the reason that it was not reported.
+
+    Its status is then unknown, so that nothing starts on it but its later bookings stay.
+    """
     if gpu.status == Gpu.Status.MISSING:
         return
     if not driver_failed:
-        gpu.status, gpu.fault = Gpu.Status.MISSING, ""
+        gpu.status = Gpu.Status.MISSING
+        gpu.fault = ""
         notifying.alert(gpu.host, "gpu_missing", HostMessage.GPU_MISSING(index=gpu.index, uuid=gpu.uuid))
     elif not gpu.fault:
         gpu.status = Gpu.Status.UNKNOWN
     gpu.save()
 
 
-def _readings(card: GpuReport) -> dict[str, object]:
-    return {name: getattr(card, name) for name in Sample.READINGS}
+def _sampled_readings(gpu_report: GpuReport) -> dict[str, object]:
+    return {name: getattr(gpu_report, name) for name in Sample.READINGS}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 
 from django.utils import timezone
 
@@ -22,11 +23,14 @@ from reservations.services.hosts import registration
 from reservations.services.lent_time import availability, host_losses
 
 DEFAULT_NOTICE_SECONDS = 300
-_STANDBY_STAKE = 0.001  # more than an idle card's, and less than any guaranteed task's
+# Stopping a standby task costs more than taking an idle GPU, and less than stopping any guaranteed task.
+_COST_OF_STOPPING_STANDBY = 0.001
 
 
 @dataclass(frozen=True)
 class Effect:
+    """A reclaim, with the tasks that run on its GPUs and the tasks that lose their bookings."""
+
     reclaim: Reclaim
     running: list[Task]
     displaced: list[Task]
@@ -38,7 +42,7 @@ class Effect:
 
 def reclaim(
     actor: User,
-    seen: Host,
+    unlocked_host: Host,
     mode: str,
     *,
     notice_seconds: int = DEFAULT_NOTICE_SECONDS,
@@ -47,26 +51,24 @@ def reclaim(
     until: datetime | None = None,
     dry_run: bool = False,
 ) -> Effect:
-    """Without `until`, the GPUs stay with the owner to the end of the current or coming lent stretch."""
-    registration.authorise(actor, seen)
-    registration.check_gpus(seen, gpu_uuids)
+    """Take GPUs back. Without `until`, they stay with the owner to the end of the current or coming lent stretch."""
+    registration.authorise(actor, unlocked_host)
+    registration.check_gpus(unlocked_host, gpu_uuids)
     if gpu_uuids and gpu_count:
         raise Invalid("gpu_count", "Give gpu_uuids or gpu_count, not both.")
-    with displacement.changing(seen.pk, dry_run=dry_run) as host:
+    with displacement.changing(unlocked_host.pk, dry_run=dry_run) as host:
         now = timezone.now()
         if until and until <= now:
             raise Invalid("until", "That time has passed.")
         granted = locks.reservations(host, stage=Reservation.Stage.GRANTED)
-        uuids = gpu_uuids or _cheapest(host, granted, gpu_count, now)
-        running = _on(uuids, granted)
+        uuids = gpu_uuids or _choose_gpus(host, granted, gpu_count, now)
+        running = _affected_reservations(granted, uuids)
         if mode != Reclaim.Mode.DRAIN:
             host_losses.note(host, now)
             for reservation in running:
-                stop_by = now + seconds(notice_seconds if mode == Reclaim.Mode.NOTICE else 0)
-                grace = seconds(reservation.task.timing.grace_seconds if mode == Reclaim.Mode.NOTICE else 0)
-                displacement.stop(reservation, stop_by, stop_by + grace, Reason.RECLAIMED)
+                _stop(reservation, mode, notice_seconds, now)
         wakeups.host_changed(host)
-        record = host.reclaims.create(
+        new_reclaim = host.reclaims.create(
             created_at=now,
             mode=mode,
             gpu_uuids=uuids,
@@ -75,14 +77,17 @@ def reclaim(
             host_version=host.version,
         )
         events.record(host, "reclaimed", HostMessage.RECLAIMED(gpus=len(uuids), mode=str(mode)), actor)
-        return Effect(record, [reservation.task for reservation in running], _enforce(host, record, now))
+        running_tasks = [reservation.task for reservation in running]
+        displaced_tasks = _enforce(host, new_reclaim, now)
+        return Effect(new_reclaim, running=running_tasks, displaced=displaced_tasks)
 
 
-def undo(actor: User, seen: Host) -> None:
-    """Lend again by the host's windows. Tasks that were told to stop still do."""
-    registration.authorise(actor, seen)
-    with locks.host(seen.pk) as host:
-        if not host.reclaims.in_force().filter(local_id="").update(until=timezone.now()):
+def undo(actor: User, unlocked_host: Host) -> None:
+    """End the reclaims in force, so that the host lends by its windows again. Tasks that were told to stop still do."""
+    registration.authorise(actor, unlocked_host)
+    with locks.host(unlocked_host.pk) as host:
+        ended_count = host.reclaims.in_force().filter(local_id="").update(until=timezone.now())
+        if not ended_count:
             if host.reclaims.in_force().exists():
                 raise Conflict(
                     "reclaimed_locally", "It was taken back on the host. Run `gputide agent reclaim --undo` there."
@@ -93,60 +98,93 @@ def undo(actor: User, seen: Host) -> None:
 
 
 def follow_host(locked_host: Host, local: LocalReclaim | None, now: datetime) -> None:
-    """Mirror a reclaim that was made on the host itself, which has seen to its running tasks."""
-    host, local_id = locked_host, local.id if local else ""
-    if host.reclaims.in_force().exclude(local_id__in=["", local_id]).update(until=now):
-        wakeups.host_changed(host, freed=True)
-    if local is None or host.reclaims.filter(local_id=local_id).exists():
+    """Mirror a reclaim that was made or undone on the host itself. The host has dealt with its running tasks."""
+    local_id = local.id if local else ""
+    no_longer_reported = locked_host.reclaims.in_force().exclude(local_id__in=["", local_id])
+    ended_count = no_longer_reported.update(until=now)
+    if ended_count:
+        wakeups.host_changed(locked_host, freed=True)
+    if local is None or locked_host.reclaims.filter(local_id=local_id).exists():
         return
-    record = host.reclaims.create(
+    new_reclaim = locked_host.reclaims.create(
         created_at=now,
         local_id=local_id,
         mode=local.mode if local.mode in Reclaim.Mode.values else Reclaim.Mode.NOW,
-        gpu_uuids=[gpu.uuid for gpu in host.gpus.all()],
+        gpu_uuids=[gpu.uuid for gpu in locked_host.gpus.all()],
         until=instant(local.until) if local.until else None,
         free_by=now,
         host_version=0,
     )
     if local.mode != Reclaim.Mode.DRAIN:
-        host_losses.note(host, now)
-    wakeups.host_changed(host)
-    events.record(host, "reclaimed", HostMessage.RECLAIMED_ON_HOST(mode=local.mode))
-    _enforce(host, record, now)
+        host_losses.note(locked_host, now)
+    wakeups.host_changed(locked_host)
+    events.record(locked_host, "reclaimed", HostMessage.RECLAIMED_ON_HOST(mode=local.mode))
+    _enforce(locked_host, new_reclaim, now)
 
 
 def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
-    """Go by what the host says that it runs, not by what it should be running."""
-    occupied = {uuid for attempt in report.attempts if attempt.ended_at is None for uuid in attempt.gpu_uuids}
-    occupied.update(gpu.uuid for gpu in report.gpus if gpu.settling)
-    awaited = list(locked_host.reclaims.filter(freed_at=None, host_version__lte=report.obeyed_version))
-    for reservation in locks.reservations(locked_host, stage=Reservation.Stage.GRANTED) if awaited else ():
-        occupied.update(reservation.gpu_uuids)
-    if awaited:
-        occupied.update(holds.overstayed(locked_host, report, since=min(record.created_at for record in awaited)))
-    for record in awaited:
-        record.confirmed_at = record.confirmed_at or now
-        record.freed_at = now if occupied.isdisjoint(record.gpu_uuids) else None
-        record.save()
-    if any(record.freed_at for record in awaited):
+    """Mark the reclaims that the host has heard of as confirmed, and as freed once nothing is left on their GPUs."""
+    unfreed = list(locked_host.reclaims.filter(freed_at=None, host_version__lte=report.obeyed_version))
+    if not unfreed:
+        return
+    first_made_at = min(unfreed_reclaim.created_at for unfreed_reclaim in unfreed)
+    occupied_uuids = _occupied_gpu_uuids(locked_host, report, since=first_made_at)
+    for unfreed_reclaim in unfreed:
+        unfreed_reclaim.confirmed_at = unfreed_reclaim.confirmed_at or now
+        if occupied_uuids.isdisjoint(unfreed_reclaim.gpu_uuids):
+            unfreed_reclaim.freed_at = now
+        unfreed_reclaim.save()
+    if any(unfreed_reclaim.freed_at for unfreed_reclaim in unfreed):
         events.record(locked_host, "reclaim_confirmed", HostMessage.RECLAIM_CONFIRMED())
 
 
-def _enforce(host: Host, record: Reclaim, now: datetime) -> list[Task]:
-    """Return the tasks that lose their places. Only after that is it known when the GPUs will be free."""
-    displaced = displacement.displace_misfits(host, Reason.RECLAIMED, causes.explain(Reason.RECLAIMED, host), now)
-    running = _on(record.gpu_uuids, locks.reservations(host, stage=Reservation.Stage.GRANTED))
-    record.free_by = max([now, *(row.kill_by for row in running)])
-    record.save()
-    return displaced
+def _occupied_gpu_uuids(locked_host: Host, report: HostReport, since: datetime) -> set[str]:
+    """Return the GPUs that borrowers may still be on. The host's report counts, not only what it was granted."""
+    occupied = {gpu.uuid for gpu in report.gpus if gpu.settling}
+    for attempt in report.attempts:
+        if attempt.ended_at is None:
+            occupied.update(attempt.gpu_uuids)
+    for reservation in locks.reservations(locked_host, stage=Reservation.Stage.GRANTED):
+        occupied.update(reservation.gpu_uuids)
+    occupied.update(holds.overstayed(locked_host, report, since=since))
+    return occupied
 
 
-def _on(uuids: Sequence[str], rows: Sequence[Reservation]) -> list[Reservation]:
-    return [row for row in rows if not row.gpu_uuids or set(row.gpu_uuids) & set(uuids)]
+def _stop(reservation: Reservation, mode: str, notice_seconds: int, now: datetime) -> None:
+    if mode == Reclaim.Mode.NOTICE:
+        stop_by = now + seconds(notice_seconds)
+        kill_by = stop_by + seconds(reservation.task.timing.grace_seconds)
+    else:
+        stop_by = now
+        kill_by = now
+    displacement.stop(reservation, stop_by, kill_by, Reason.RECLAIMED)
 
 
-def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now: datetime) -> list[str]:
-    """All GPUs, or `count` lent ones that lose the least work."""
+def _enforce(host: Host, new_reclaim: Reclaim, now: datetime) -> list[Task]:
+    """Displace the tasks that no longer fit, and return them. Only after that is it known when the GPUs are free."""
+    cause = causes.explain(Reason.RECLAIMED, host)
+    displaced_tasks = displacement.displace_misfits(host, Reason.RECLAIMED, cause, now)
+    granted = locks.reservations(host, stage=Reservation.Stage.GRANTED)
+    kill_times = [reservation.kill_by for reservation in _affected_reservations(granted, new_reclaim.gpu_uuids)]
+    new_reclaim.free_by = max([now, *kill_times])
+    new_reclaim.save()
+    return displaced_tasks
+
+
+def _affected_reservations(reservations: Sequence[Reservation], uuids: Sequence[str]) -> list[Reservation]:
+    """Return the reservations that are on any of these GPUs, and those that use no GPU at all."""
+    return [
+        reservation
+        for reservation in reservations
+        if not reservation.gpu_uuids or set(reservation.gpu_uuids) & set(uuids)
+    ]
+
+
+def _choose_gpus(host: Host, granted: Sequence[Reservation], count: int | None, now: datetime) -> list[str]:
+    """Return all of the host's GPUs, or the `count` lent ones whose return loses the least work.
+
+    If fewer than `count` are lent now, GPUs that are not lent make up the number.
+    """
     uuids = [gpu.uuid for gpu in host.gpus.all()]
     if not uuids:
         raise Conflict("no_gpus", f"{host.name} has not reported any GPU.")
@@ -156,19 +194,31 @@ def _cheapest(host: Host, granted: Sequence[Reservation], count: int | None, now
         raise Invalid("gpu_count", f"{host.name} has only {counted(len(uuids), 'GPU')}.")
     lent_time = availability.available(host, uuids, availability.planning_range(now))
     lent_now = [uuid for uuid in uuids if reach(lent_time[uuid], now.timestamp()) > now.timestamp()]
-    # Among cards that lose as little, those with the least booked on them displace the fewest tasks.
-    planned = locks.reservations(host, stage=Reservation.Stage.PLANNED, is_standby=False)
-    booked = Counter(uuid for row in planned for uuid in row.gpu_uuids)
-    at_stake = [
-        (row.gpu_uuids, _STANDBY_STAKE if row.is_standby else 1 + row.unsaved_seconds(now) * len(row.gpu_uuids))
-        for row in granted
-    ]
-    chosen = scheduler.cheapest_gpus(count, sorted(lent_now, key=booked.__getitem__), at_stake)
-    return [*chosen, *(uuid for uuid in uuids if uuid not in lent_now)][:count]
+    not_lent_now = [uuid for uuid in uuids if uuid not in lent_now]
+
+    # Among GPUs that lose equally little work, those with the fewest bookings displace the fewest tasks.
+    booking_counts: Counter[str] = Counter()
+    for reservation in locks.reservations(host, stage=Reservation.Stage.PLANNED, is_standby=False):
+        booking_counts.update(reservation.gpu_uuids)
+    least_booked_first = sorted(lent_now, key=lambda uuid: booking_counts[uuid])
+
+    costs = [(reservation.gpu_uuids, _cost_of_stopping(reservation, now)) for reservation in granted]
+    cheapest = scheduler.cheapest_gpus(count, least_booked_first, costs)
+    return [*cheapest, *not_lent_now][:count]
+
+
+def _cost_of_stopping(reservation: Reservation, now: datetime) -> float:
+    """Return the GPU-seconds of work that would be lost. A guaranteed task costs at least 1, even with all saved."""
+    if reservation.is_standby:
+        return _COST_OF_STOPPING_STANDBY
+    return 1 + reservation.unsaved_seconds(now) * len(reservation.gpu_uuids)
 
 
 def _end_of_stretch(host: Host, uuids: list[str], now: datetime) -> datetime | None:
+    """Return the end of the current or coming stretch, `now` if there is none, or None if no end is in sight."""
     within = availability.planning_range(now)
-    spans = merge(span for spans in availability.published(host, uuids, within).values() for span in spans)
-    end = next((span.end for span in spans if span.end > now.timestamp()), now.timestamp())
+    spans_by_gpu = availability.published(host, uuids, within)
+    stretches = merge(chain.from_iterable(spans_by_gpu.values()))
+    coming_ends = [stretch.end for stretch in stretches if stretch.end > now.timestamp()]
+    end = min(coming_ends, default=now.timestamp())
     return instant(end) if end < within.end else None

@@ -1,4 +1,4 @@
-"""Adding, changing and removing hosts."""
+"""Adding, changing and removing hosts, and letting their agents join."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,54 +22,64 @@ BAD_JOIN_TOKEN = "That join token is unknown, or has been used. The host's page 
 
 
 def authorise(actor: User, host: Host) -> None:
+    """Refuse anyone who does not manage the host."""
     if not access.manages(actor, host):
         raise Forbidden("not_owner", f"Only an owner of {host.name} may do that.")
 
 
 def check_gpus(host: Host, uuids: list[str] | None) -> None:
-    known = set(host.gpus.values_list("uuid", flat=True))
-    if unknown := [uuid for uuid in uuids or () if uuid not in known]:
-        raise Invalid("gpu_uuids", f"{host.name} has no GPU {unknown[0]}.")
+    """Refuse the UUID of a GPU that the host does not have."""
+    known_uuids = set(host.gpus.values_list("uuid", flat=True))
+    for uuid in uuids or []:
+        if uuid not in known_uuids:
+            raise Invalid("gpu_uuids", f"{host.name} has no GPU {uuid}.")
 
 
 def add(actor: User, **settings: Any) -> tuple[Host, str]:
-    """Return the host and the token with which its agent joins."""
+    """Add a host, and return it together with the token with which its agent joins."""
     if not actor.may_lend:
         raise Forbidden("not_owner", "Your account may not lend hosts. Ask an admin to allow it.")
     token = new_secret("join")
+    host = Host(owner=actor, join_digest=digest(token))
     with transaction.atomic():
-        host = _configure(actor, Host(owner=actor, join_digest=digest(token)), settings)
+        _save_settings(actor, host, settings)
         events.record(host, "added", HostMessage.HOST_ADDED(), actor)
     return host, token
 
 
-def renew_join_token(actor: User, seen: Host) -> str:
-    """For a lost token or a reinstalled host. The old agent is shut out when the new one joins."""
-    authorise(actor, seen)
+def renew_join_token(actor: User, unlocked_host: Host) -> str:
+    """Return a new join token, for a lost one or a reinstalled host. The old agent is shut out when a new one joins."""
+    authorise(actor, unlocked_host)
     token = new_secret("join")
-    with locks.host(seen.pk) as host:
+    with locks.host(unlocked_host.pk) as host:
         host.join_digest = digest(token)
         host.save()
         events.record(host, "join_token", HostMessage.JOIN_TOKEN_MADE(), actor)
     return token
 
 
-def ask_for_self_test(actor: User, seen: Host) -> None:
-    """Its agent runs it once it next reports. It tests CUDA on the cards that are idle."""
-    authorise(actor, seen)
-    with locks.host(seen.pk) as host:
+def ask_for_self_test(actor: User, unlocked_host: Host) -> None:
+    """Have the host's agent run its self-test when it next reports. The test tries CUDA on the GPUs that are idle."""
+    authorise(actor, unlocked_host)
+    with locks.host(unlocked_host.pk) as host:
         host.awaited_self_test = host.version
         wakeups.host_changed(host)
 
 
 def join(request: Join) -> Host:
-    present = Host.objects.filter(removed_at=None)
-    if joined := present.filter(agent_digest=digest(request.secret)).first():
-        return joined
-    with locks.hosts(present.filter(join_digest=digest(request.join_token)).values_list("pk", flat=True)) as locked:
-        for host in locked.values():
-            if host.join_digest == digest(request.join_token):
-                host.join_digest, host.agent_digest = "", digest(request.secret)
+    """Use up a join token, and accept the agent's own secret from now on. Asking again is harmless."""
+    agent_digest = digest(request.secret)
+    join_digest = digest(request.join_token)
+    present_hosts = Host.objects.filter(removed_at=None)
+    if already_joined := present_hosts.filter(agent_digest=agent_digest).first():
+        return already_joined
+    host_ids = present_hosts.filter(join_digest=join_digest).values_list("pk", flat=True)
+    with locks.hosts(host_ids) as locked_hosts:
+        for host in locked_hosts.values():
+            # Another agent may have used the token while this one waited for the lock.
+            if host.join_digest == join_digest:
+                host.join_digest = ""
+                host.agent_digest = agent_digest
                 wakeups.host_changed(host)
                 events.record(host, "joined", HostMessage.AGENT_JOINED())
                 return host
@@ -81,45 +91,51 @@ def is_join_token(token: str) -> bool:
 
 
 def host_of(secret: str) -> Host | None:
+    """Return the host whose agent has this secret."""
     return Host.objects.filter(agent_digest=digest(secret), removed_at=None).first()
 
 
-def update(actor: User, seen: Host, *, dry_run: bool = False, **changes: Any) -> tuple[Host, list[Task]]:
-    """Change the name, the offer or who may book it. Return the tasks that lose their places."""
-    authorise(actor, seen)
-    with displacement.changing(seen.pk, dry_run=dry_run) as host:
-        _configure(actor, host, changes)
-        for field, offered, total in (
-            ("cpus", changes.get("offered_cpus"), host.total_cpus),
-            ("memory_mib", changes.get("offered_memory_mib"), host.total_memory_mib),
-        ):
-            if offered and total and offered > total:
-                raise Invalid(field, f"{host.name} has only {total:,}.")
+def update(actor: User, unlocked_host: Host, *, dry_run: bool = False, **changes: Any) -> tuple[Host, list[Task]]:
+    """Change a host's name, its offer or who may book it. Return the host, and the tasks that lose their places."""
+    authorise(actor, unlocked_host)
+    with displacement.changing(unlocked_host.pk, dry_run=dry_run) as host:
+        _save_settings(actor, host, changes)
+        _check_offer(host, "cpus", offered=changes.get("offered_cpus"), total=host.total_cpus)
+        _check_offer(host, "memory_mib", offered=changes.get("offered_memory_mib"), total=host.total_memory_mib)
         wakeups.host_changed(host, freed=True)
-        events.record(host, "changed", HostMessage.SETTINGS_CHANGED(changes=events.listed(changes)), actor)
+        events.record(host, "changed", HostMessage.SETTINGS_CHANGED(changes=events.describe_changes(changes)), actor)
         cause = TaskMessage.OWNER_CHANGED_OFFER(host=host.name)
-        return host, displacement.displace_misfits(host, Reason.OFFER_REDUCED, cause, timezone.now())
+        displaced_tasks = displacement.displace_misfits(host, Reason.OFFER_REDUCED, cause, timezone.now())
+        return host, displaced_tasks
 
 
-def remove(actor: User, seen: Host) -> list[Task]:
-    """The row stays, since past tasks ran on it."""
-    authorise(actor, seen)
-    with locks.host(seen.pk) as host:
+def remove(actor: User, unlocked_host: Host) -> list[Task]:
+    """Take a host out of service, and return the tasks that lose their places. Its row stays, for its past tasks."""
+    authorise(actor, unlocked_host)
+    with locks.host(unlocked_host.pk) as host:
         started = locks.reservations(host, stage__in=[Reservation.Stage.GRANTED, Reservation.Stage.ENDED])
         if started and host.online:
             raise Conflict("host_in_use", f"Tasks are running on {host.name}. Reclaim it first.")
         for reservation in started:
             finishing.give_up(reservation)
         metering.tally(host, timezone.now())
-        host.removed_at, host.online = timezone.now(), False
+        host.removed_at = timezone.now()
+        host.online = False
         host.windows.all().delete()
         wakeups.host_changed(host)
         events.record(host, "removed", HostMessage.HOST_REMOVED(), actor)
         return displacement.enforce_windows(host, host.removed_at)
 
 
-def _configure(actor: User, host: Host, settings: Mapping[str, Any]) -> Host:
-    if (team := settings.get("team")) and team != host.team:
+def _check_offer(host: Host, field: str, *, offered: int | None, total: int | None) -> None:
+    if offered and total and offered > total:
+        raise Invalid(field, f"{host.name} has only {total:,}.")
+
+
+def _save_settings(actor: User, host: Host, settings: Mapping[str, Any]) -> None:
+    """Apply settings to a new or existing host. `borrowers` and `accounts` are relations, so they follow the save."""
+    team = settings.get("team")
+    if team and team != host.team:
         teams.authorise(actor, team)
     for name, value in settings.items():
         if name == "borrowers":
@@ -134,4 +150,3 @@ def _configure(actor: User, host: Host, settings: Mapping[str, Any]) -> Host:
     if "borrowers" in settings:
         host.borrowers.set(settings["borrowers"] or [])
     holds.map_accounts(host, settings.get("accounts", {}))
-    return host

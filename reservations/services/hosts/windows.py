@@ -19,52 +19,97 @@ from reservations.services.base.errors import Conflict, Invalid
 from reservations.services.hosts import registration
 
 MAX_WINDOWS = 500
-_IMPORTED_SECONDS = 731 * DAY
+_IMPORT_AHEAD_SECONDS = 731 * DAY
+_TIME_FIELDS = {"start", "end", "rrule", "timezone"}
 
 
 def create(
     actor: User,
-    seen: Host,
+    unlocked_host: Host,
     drafts: Sequence[Mapping[str, Any]],
     *,
     replacing: Sequence[Window] = (),
     dry_run: bool = False,
 ) -> tuple[list[Window], list[Task]]:
-    """Add all of the windows or none. Time that both they and those that they replace lend stays booked."""
-    registration.authorise(actor, seen)
-    windows = [_checked(Window(host=seen, **fields)) for fields in drafts]
-    with displacement.changing(seen.pk, dry_run=dry_run) as host:
-        for window in replacing:
-            _remove(actor, host, window)
-        _add(actor, host, windows)
-        return windows, _settle(host)
+    """Add all of the windows or none. Bookings stay where both a replaced window and a new one lend the time."""
+    registration.authorise(actor, unlocked_host)
+    new_windows = []
+    for fields in drafts:
+        window = Window(host=unlocked_host, **fields)
+        _validate(window)
+        new_windows.append(window)
+    with displacement.changing(unlocked_host.pk, dry_run=dry_run) as host:
+        for old_window in replacing:
+            _remove(actor, host, old_window)
+        _add(actor, host, new_windows)
+        return new_windows, _apply_to_bookings(host)
 
 
-def read_calendar(seen: Host, data: bytes, **fields: Any) -> Window:
-    """Its events of the next two years, as one window. That can take seconds, so no lock should be held."""
-    registration.check_gpus(seen, fields.get("gpu_uuids"))
-    now, zone = timezone.now().timestamp(), parse_zone(fields["timezone"])
+def update(
+    actor: User, unlocked_window: Window, changes: Mapping[str, Any], *, dry_run: bool = False
+) -> tuple[Window, list[Task]]:
+    registration.authorise(actor, unlocked_window.host)
+    with displacement.changing(unlocked_window.host_id, dry_run=dry_run) as host:
+        window = host.windows.filter(pk=unlocked_window.pk).first()
+        if window is None:
+            raise Conflict("window_deleted", "The window has just been deleted.")
+        if window.calendar and changes.keys() & _TIME_FIELDS:
+            raise Conflict("imported", "Its times come from a calendar. Import that again to change them.")
+        for name, value in changes.items():
+            setattr(window, name, value)
+        _validate(window)
+        window.save()
+        events.record(host, "window_changed", HostMessage.WINDOW_CHANGED(window=str(window)), actor)
+        return window, _apply_to_bookings(host)
+
+
+def delete(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
+    registration.authorise(actor, window.host)
+    with displacement.changing(window.host_id, dry_run=dry_run) as host:
+        _remove(actor, host, window)
+        return _apply_to_bookings(host)
+
+
+def read_calendar(unlocked_host: Host, data: bytes, **fields: Any) -> Window:
+    """Return one unsaved window with a calendar file's events of the next two years.
+
+    This can take seconds, so call it without any lock.
+    """
+    registration.check_gpus(unlocked_host, fields.get("gpu_uuids"))
+    now = timezone.now().timestamp()
+    zone = parse_zone(fields["timezone"])
     try:
-        spans = ics.read(data, zone, Span(now, now + _IMPORTED_SECONDS))
+        spans = ics.read(data, zone, Span(now, now + _IMPORT_AHEAD_SECONDS))
     except InputError as error:
         raise Invalid("file", str(error)) from None
     if not spans:
         raise Invalid("file", "The calendar has no event that takes any time in the next two years.")
-    start, end = (datetime.fromtimestamp(edge, zone).isoformat() for edge in (spans[0].start, spans[-1].end))
-    return Window(host=seen, start=start, end=end, occurrences=spans, **fields)
+    start = datetime.fromtimestamp(spans[0].start, zone)
+    end = datetime.fromtimestamp(spans[-1].end, zone)
+    return Window(host=unlocked_host, start=start.isoformat(), end=end.isoformat(), occurrences=spans, **fields)
 
 
 def import_calendar(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
-    """In place of the last that had the same name."""
+    """Add a window that was read from a calendar, in place of an earlier import with the same name."""
     registration.authorise(actor, window.host)
     with displacement.changing(window.host_id, dry_run=dry_run) as host:
-        earlier = host.windows.filter(calendar=window.calendar)
-        if other := earlier.exclude(kind=window.kind).first():  # many programs give every export the same name
+        same_name = host.windows.filter(calendar=window.calendar)
+        # Many programs give every export the same name, so a window of another kind is probably another calendar.
+        if other := same_name.exclude(kind=window.kind).first():
             message = f"Window {other.pk} ({other.kind}) has that name. Delete it first, or give this one another name."
             raise Conflict("name_taken", message)
-        earlier.delete()
+        same_name.delete()
         _add(actor, host, [window])
-        return _settle(host)
+        return _apply_to_bookings(host)
+
+
+def _validate(window: Window) -> None:
+    registration.check_gpus(window.host, window.gpu_uuids)
+    try:
+        window.recurrence.check(timezone.now())
+    except InputError as error:
+        is_end_at_fault = window.first_end <= window.first_start or not window.rrule
+        raise Invalid("end" if is_end_at_fault else "rrule", str(error)) from None
 
 
 def _add(actor: User, host: Host, windows: Sequence[Window]) -> None:
@@ -80,41 +125,7 @@ def _remove(actor: User, host: Host, window: Window) -> None:
     events.record(host, "window_deleted", HostMessage.WINDOW_DELETED(kind=str(window.kind), window=str(window)), actor)
 
 
-def update(
-    actor: User, seen: Window, changes: Mapping[str, Any], *, dry_run: bool = False
-) -> tuple[Window, list[Task]]:
-    registration.authorise(actor, seen.host)
-    with displacement.changing(seen.host_id, dry_run=dry_run) as host:
-        window = host.windows.filter(pk=seen.pk).first()
-        if window is None:
-            raise Conflict("window_deleted", "The window has just been deleted.")
-        if window.calendar and changes.keys() & {"start", "end", "rrule", "timezone"}:
-            raise Conflict("imported", "Its times come from a calendar. Import that again to change them.")
-        for name, value in changes.items():
-            setattr(window, name, value)
-        _checked(window).save()
-        events.record(host, "window_changed", HostMessage.WINDOW_CHANGED(window=str(window)), actor)
-        return window, _settle(host)
-
-
-def delete(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
-    registration.authorise(actor, window.host)
-    with displacement.changing(window.host_id, dry_run=dry_run) as host:
-        _remove(actor, host, window)
-        return _settle(host)
-
-
-def _checked(window: Window) -> Window:
-    registration.check_gpus(window.host, window.gpu_uuids)
-    try:
-        window.recurrence.check(timezone.now())
-    except InputError as error:
-        raise Invalid(
-            "end" if window.first_end <= window.first_start or not window.rrule else "rrule", str(error)
-        ) from None
-    return window
-
-
-def _settle(host: Host) -> list[Task]:
+def _apply_to_bookings(host: Host) -> list[Task]:
+    """Announce that the host's windows have changed, then displace or stop the tasks that no longer fit in them."""
     wakeups.host_changed(host, freed=True)
     return displacement.enforce_windows(host, timezone.now())

@@ -1,10 +1,10 @@
-"""Hosts as the scheduler sees them."""
+"""Loading hosts and their bookings in the scheduler's form, and caching them in each process."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import connection
 from django.db.models import Max, Prefetch, Sum, prefetch_related_objects
@@ -14,71 +14,119 @@ from gputide.core.units import HOUR, MINUTE
 from reservations.models import Gpu, Host, Reclaim, Reservation, TaskResources
 from reservations.services.lent_time import availability, host_losses
 
-# Host id -> (its version, until when it is kept, its calendar). Reading it again keeps its lent time reaching past the
-# horizon. Each host has its own moment for that, so that no request has to read them all.
-_kept: dict[str, tuple[int, float, scheduler.Calendar]] = {}
-_offered: tuple[object, datetime, scheduler.Fleet] | None = None
-_OF_A_BOOKING = (
-    *("task_id", "host_id", "gpu_uuids", "gpu_kind", "cpus", "memory_mib"),
-    *("starts_at", "ends_at", "run_seconds", "gpu_share_mib", "user_id"),
+# Even a host that has not changed is read again this often, so that its lent time keeps reaching past the horizon.
+_CALENDAR_LIFETIME_SECONDS = HOUR
+_OFFER_LIFETIME_SECONDS = MINUTE
+_TASK_MIX_LIFETIME_SECONDS = 10 * MINUTE
+_BOOKING_COLUMNS = (
+    "task_id",
+    "host_id",
+    "gpu_uuids",
+    "gpu_kind",
+    "cpus",
+    "memory_mib",
+    "starts_at",
+    "ends_at",
+    "run_seconds",
+    "gpu_share_mib",
+    "user_id",
 )
 
 
+class _CachedCalendar(NamedTuple):
+    host_version: int
+    expires_at: float
+    calendar: scheduler.Calendar
+
+
+class _CachedOffer(NamedTuple):
+    fingerprint: object
+    """This changes whenever a host is added or changes what it offers."""
+    read_at: datetime
+    fleet: scheduler.Fleet
+
+
+_calendars_by_host: dict[str, _CachedCalendar] = {}
+_offer: _CachedOffer | None = None
+
+
 def fleet(now: datetime) -> scheduler.Fleet:
-    """Every host. Only those that have changed since the last call are read again."""
+    """Return every host with its bookings. Only the hosts that have changed since the last call are read again."""
     versions = dict(Host.objects.filter(removed_at=None).order_by("created_at").values_list("pk", "version"))
     moment = now.timestamp()
-    known = {
-        pk: kept for pk, kept in _kept.copy().items() if kept[0] == versions.get(pk) and 0 < kept[1] - moment <= HOUR
+    # The cache is copied because another thread may add to it meanwhile.
+    current = {
+        host_id: cached
+        for host_id, cached in _calendars_by_host.copy().items()
+        if cached.host_version == versions.get(host_id) and 0 < cached.expires_at - moment <= _CALENDAR_LIFETIME_SECONDS
     }
-    if stale := versions.keys() - known.keys():
+    if stale_host_ids := versions.keys() - current.keys():
         # Versions were read first, so a host that changes meanwhile is filed under an old one and read again next time.
-        fresh = {
-            c.host.id: (versions[c.host.id], moment + HOUR - (moment + hash(c.host.id) % HOUR) % HOUR, c)
-            for c in load(stale, now)
-        }
-        if not connection.in_atomic_block:  # what a transaction sees may yet be rolled back
-            _kept.update(fresh)
-        known |= fresh
-    return scheduler.Fleet((known[pk][2] for pk in versions), usual_tasks(moment // (10 * MINUTE)))
+        reloaded = {}
+        for calendar in load(stale_host_ids, now):
+            host_id = calendar.host.id
+            reloaded[host_id] = _CachedCalendar(versions[host_id], _next_expiry(host_id, moment), calendar)
+        if not connection.in_atomic_block:  # What a transaction sees may yet be rolled back.
+            _calendars_by_host.update(reloaded)
+        current.update(reloaded)
+    calendars = [current[host_id].calendar for host_id in versions]
+    return scheduler.Fleet(calendars, usual_tasks(moment // _TASK_MIX_LIFETIME_SECONDS))
 
 
 def offered(now: datetime) -> scheduler.Fleet:
-    """Every host, with bookings that may be out of date. That is enough to tell what could never run."""
-    global _offered
-    state = Host.objects.aggregate(Sum("offer_version"), Max("created_at"))
-    if (kept := _offered) is None or kept[0] != state or not 0 <= (now - kept[1]).total_seconds() < MINUTE:
-        kept = state, now, fleet(now)
-        _offered = None if connection.in_atomic_block else kept
-    return kept[2]
+    """Return every host, with bookings that may be out of date. That is enough to tell what could never run."""
+    global _offer
+    fingerprint = Host.objects.aggregate(Sum("offer_version"), Max("created_at"))
+    cached = _offer
+    if cached is not None and cached.fingerprint == fingerprint:
+        age_seconds = (now - cached.read_at).total_seconds()
+        if 0 <= age_seconds < _OFFER_LIFETIME_SECONDS:
+            return cached.fleet
+    fresh_fleet = fleet(now)
+    _offer = None if connection.in_atomic_block else _CachedOffer(fingerprint, now, fresh_fleet)
+    return fresh_fleet
 
 
 def one(locked_host: Host, now: datetime) -> scheduler.Calendar:
+    """Read one host and its bookings from the database, without the cache."""
     return load([locked_host.pk], now)[locked_host.pk]
 
 
 def load(host_ids: Iterable[str], now: datetime) -> scheduler.Fleet:
+    """Read these hosts and their bookings from the database, without the cache."""
     host_ids = list(host_ids)
-    booked, standby = (defaultdict[str, list[scheduler.Booking]](list) for _ in range(2))
-    in_force = Prefetch("reclaims", Reclaim.objects.in_force())
-    rows = list(Host.objects.filter(pk__in=host_ids).defer("readings").prefetch_related("gpus", "windows", in_force))
-    prefetch_related_objects([row for row in rows if row.holds], "accounts")
-    holding = Reservation.objects.filter(host__in=host_ids, stage__in=Reservation.OCCUPYING)
-    for reservation in holding.values_list(*_OF_A_BOOKING, "is_standby", named=True):
-        (standby if reservation.is_standby else booked)[reservation.host_id].append(booking(reservation))
-    return scheduler.Fleet(scheduler.Calendar.of(_host(row, standby[row.pk], now), booked[row.pk]) for row in rows)
+    reclaims_in_force = Prefetch("reclaims", Reclaim.objects.in_force())
+    query = Host.objects.filter(pk__in=host_ids).defer("readings")
+    hosts = list(query.prefetch_related("gpus", "windows", reclaims_in_force))
+    prefetch_related_objects([host for host in hosts if host.holds], "accounts")
+
+    guaranteed_by_host: dict[str, list[scheduler.Booking]] = defaultdict(list)
+    standby_by_host: dict[str, list[scheduler.Booking]] = defaultdict(list)
+    occupying = Reservation.objects.filter(host__in=host_ids, stage__in=Reservation.OCCUPYING)
+    for reservation in occupying.values_list(*_BOOKING_COLUMNS, "is_standby", named=True):
+        bookings_by_host = standby_by_host if reservation.is_standby else guaranteed_by_host
+        bookings_by_host[reservation.host_id].append(booking(reservation))
+
+    calendars = []
+    for host in hosts:
+        scheduler_host = _to_scheduler_host(host, standby_by_host[host.pk], now)
+        calendars.append(scheduler.Calendar.of(scheduler_host, guaranteed_by_host[host.pk]))
+    return scheduler.Fleet(calendars)
 
 
 @lru_cache(maxsize=1)
 def usual_tasks(period: float) -> scheduler.Mix:
-    """Read once in each `period`."""
+    """Return the mix of what recent tasks asked for. `period` is only the cache's key: a new one reads them again."""
     recent = TaskResources.objects.order_by("-task__created_at")[: scheduler.Mix.RECENT_TASKS]
-    rows = recent.values_list("gpus", "gpu_share_mib", "cpus", "memory_mib")
-    return scheduler.Mix.of(scheduler.Shape(gpus, share, cpus, memory or 0) for gpus, share, cpus, memory in rows)
+    shapes = [
+        scheduler.Shape(gpus, share_mib, cpus, memory_mib or 0)
+        for gpus, share_mib, cpus, memory_mib in recent.values_list("gpus", "gpu_share_mib", "cpus", "memory_mib")
+    ]
+    return scheduler.Mix.of(shapes)
 
 
 def booking(reservation: Any) -> scheduler.Booking:
-    """Of a reservation, or of its columns."""
+    """Convert a reservation, or a named tuple of its `_BOOKING_COLUMNS`, to the scheduler's booking."""
     return scheduler.Booking(
         task=reservation.task_id,
         host=reservation.host_id,
@@ -94,27 +142,47 @@ def booking(reservation: Any) -> scheduler.Booking:
     )
 
 
-def _host(row: Host, standby: list[scheduler.Booking], now: datetime) -> scheduler.Host:
-    gpus = row.gpus.all()
-    sound = (gpu.uuid for gpu in gpus if gpu.status != Gpu.Status.WITHDRAWN)
-    spans = availability.available(row, sound, availability.planning_range(now))
-    bookers = row.bookers()
+def _next_expiry(host_id: str, moment: float) -> float:
+    """Each host expires at its own offset within the hour, so that no single request has to read all hosts again."""
+    offset_seconds = hash(host_id) % _CALENDAR_LIFETIME_SECONDS
+    seconds_since_last_expiry = (moment + offset_seconds) % _CALENDAR_LIFETIME_SECONDS
+    return moment + _CALENDAR_LIFETIME_SECONDS - seconds_since_last_expiry
+
+
+def _to_scheduler_host(host: Host, standby: list[scheduler.Booking], now: datetime) -> scheduler.Host:
+    gpus = _to_scheduler_gpus(host, now)
+    bookers = host.bookers()
+    allowed_users = None
+    if bookers is not None:
+        allowed_users = frozenset((str(user_id), team_id) for user_id, team_id in bookers)
     return scheduler.Host(
-        id=row.pk,
-        cpus=row.cpus or 0,
-        memory_mib=row.memory_mib or 0,
-        gpus=tuple(
-            scheduler.Gpu(
-                gpu.uuid, gpu.kind, gpu.memory_mib, tuple(spans.get(gpu.uuid, ())), busy=gpu.status != Gpu.Status.OK
-            )
-            for gpu in gpus
-            if gpu.status != Gpu.Status.MISSING
-        ),
-        turnover_seconds=row.turnover_seconds,
-        features=row.features,
-        online=row.online,
-        losses_per_day=host_losses.per_day(row, now),
-        users=None if bookers is None else frozenset((str(user), team) for user, team in bookers),
-        datasets=frozenset(row.kept_datasets),
-        standby=tuple(sorted(standby, key=lambda booking: (booking.start, booking.task))),
+        id=host.pk,
+        cpus=host.cpus or 0,
+        memory_mib=host.memory_mib or 0,
+        gpus=gpus,
+        turnover_seconds=host.turnover_seconds,
+        features=host.features,
+        online=host.online,
+        losses_per_day=host_losses.per_day(host, now),
+        users=allowed_users,
+        datasets=frozenset(host.kept_datasets),
+        standby=tuple(sorted(standby, key=lambda standby_booking: (standby_booking.start, standby_booking.task))),
+    )
+
+
+def _to_scheduler_gpus(host: Host, now: datetime) -> tuple[scheduler.Gpu, ...]:
+    """A missing GPU is left out, and a withdrawn one has no lent time."""
+    gpus = host.gpus.all()
+    lendable_uuids = [gpu.uuid for gpu in gpus if gpu.status != Gpu.Status.WITHDRAWN]
+    lent_by_gpu = availability.available(host, lendable_uuids, availability.planning_range(now))
+    return tuple(
+        scheduler.Gpu(
+            uuid=gpu.uuid,
+            kind=gpu.kind,
+            memory_mib=gpu.memory_mib,
+            lent=tuple(lent_by_gpu.get(gpu.uuid, ())),
+            busy=gpu.status != Gpu.Status.OK,
+        )
+        for gpu in gpus
+        if gpu.status != Gpu.Status.MISSING
     )

@@ -1,4 +1,4 @@
-"""Which GPUs are lent and not booked, and when. It is for showing: only the planner says what a task would get."""
+"""Which GPUs are lent and not booked, and when. This is for display: only the planner says what a task would get."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from reservations.services.lent_time import availability
 
 @dataclass(frozen=True)
 class Card:
+    """A GPU, with the times at which it is lent and booked."""
+
     gpu: Gpu
     lent: list[Span]
     booked: list[Span]
@@ -25,31 +27,42 @@ class Card:
 
 
 def cards(hosts: Sequence[Host], within: Span) -> list[Card]:
-    """The hosts come with their GPUs, windows and reclaims. A card that is broken or gone is never lent."""
+    """Return the times of every GPU of these hosts. A GPU that is broken or missing is never lent.
+
+    The hosts' GPUs, windows and reclaims should be prefetched.
+    """
     claims = Claim.objects.filter(
         gpu__host__in=hosts, starts_at__lt=instant(within.end), ends_at__gt=instant(within.start)
     )
-    booked = defaultdict(list)
+    booked_by_gpu_id = defaultdict(list)
     for gpu_id, start, end in claims.values_list("gpu", "starts_at", "ends_at"):
-        booked[gpu_id].append(Span(start.timestamp(), end.timestamp()))
-    found = []
+        booked_by_gpu_id[gpu_id].append(Span(start.timestamp(), end.timestamp()))
+    all_cards = []
     for host in hosts:
-        spans = availability.available(host, [gpu.uuid for gpu in host.gpus.all() if not gpu.is_broken], within)
-        found += [Card(gpu, spans.get(gpu.uuid, []), booked[gpu.pk]) for gpu in host.gpus.all()]
-    return found
+        working_uuids = [gpu.uuid for gpu in host.gpus.all() if not gpu.is_broken]
+        lent_by_uuid = availability.available(host, working_uuids, within)
+        for gpu in host.gpus.all():
+            all_cards.append(Card(gpu, lent=lent_by_uuid.get(gpu.uuid, []), booked=booked_by_gpu_id[gpu.pk]))
+    return all_cards
 
 
 def trimmed(cards: Sequence[Card], wanted: Span, gpus: int, after_seconds: int) -> Span | None:
-    """The most of `wanted`, in whole minutes, in which that many cards are free, with seconds to spare after it."""
-    parts = [
-        part
-        for card in cards
-        for free in card.free
-        for part in intersect([Span(free.start, free.end - after_seconds)], [wanted])
-    ]
-    found = []
-    for start in {part.start for part in parts}:
-        ends = sorted((part.end for part in parts if part.start <= start < part.end), reverse=True)
-        if len(ends) >= gpus:
-            found.append(Span(ceil(start / MINUTE) * MINUTE, floor(ends[gpus - 1] / MINUTE) * MINUTE))
-    return max((span for span in sorted(found) if span.start < span.end), key=lambda s: s.end - s.start, default=None)
+    """Return the longest part of `wanted`, in whole minutes, in which `gpus` of the cards are free.
+
+    The cards must stay free for `after_seconds` beyond it. Of parts that are equally long, the earliest is returned.
+    """
+    usable_spans: list[Span] = []
+    for card in cards:
+        for free in card.free:
+            usable_spans += intersect([Span(free.start, free.end - after_seconds)], [wanted])
+
+    candidates = []
+    for start in {span.start for span in usable_spans}:
+        latest_ends_first = sorted((span.end for span in usable_spans if span.start <= start < span.end), reverse=True)
+        if len(latest_ends_first) < gpus:
+            continue
+        end = latest_ends_first[gpus - 1]
+        whole_minutes = Span(ceil(start / MINUTE) * MINUTE, floor(end / MINUTE) * MINUTE)
+        if whole_minutes.start < whole_minutes.end:
+            candidates.append(whole_minutes)
+    return max(sorted(candidates), key=lambda span: span.end - span.start, default=None)

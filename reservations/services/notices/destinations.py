@@ -1,4 +1,4 @@
-"""Where else a user's notices go."""
+"""Adding and removing the webhooks and chats to which a user's notices go, besides e-mail."""
 
 from django.db import transaction
 
@@ -8,14 +8,15 @@ from reservations.services.base import encryption, events
 from reservations.services.base.errors import Conflict
 from reservations.services.notices import outbox, webhooks
 
-_MOST = 10
+_MAX_DESTINATIONS = 10
 
 
 @transaction.atomic
 def add(user: User, url: str, kinds: list[str] | None = None) -> Destination:
-    name = webhooks.check(url)
-    if user.destinations.count() >= _MOST:
-        raise Conflict("too_many_destinations", f"You may have {_MOST} destinations. Remove one first.")
+    """Add a destination for these kinds of notice, or for all kinds, and send it a first message."""
+    name = webhooks.check_url(url)
+    if user.destinations.count() >= _MAX_DESTINATIONS:
+        raise Conflict("too_many_destinations", f"You may have {_MAX_DESTINATIONS} destinations. Remove one first.")
     destination = user.destinations.create(
         name=name, sealed_url=encryption.seal(url), kinds=kinds or Notice.Kind.values
     )

@@ -1,4 +1,7 @@
-"""Telling people. A notice is written in the same transaction as what it tells of, so neither exists alone."""
+"""Sending notices to borrowers and owners.
+
+A notice is written in the same transaction as the change that it tells of, so neither exists without the other.
+"""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -65,7 +68,7 @@ def task_moved(task: Task, old_state: str) -> None:
 
 
 def tell(task: Task, kind: Notice.Kind, message: Message) -> None:
-    """Send the borrower a notice. A check sends none, and an array sends one at its end for all of its parts."""
+    """Send the borrower a notice. A trial run sends none, and an array sends one at its end for all of its parts."""
     if task.is_check or task.parent_id:
         return
     notice = Notice(user=task.user, kind=kind, task=task, title=_title_for_task(task, kind), body=message)

@@ -1,4 +1,4 @@
-"""What a holder types to reach their GPUs."""
+"""The commands with which the borrower of a hold reaches its GPUs."""
 
 import shlex
 from dataclasses import dataclass
@@ -25,11 +25,18 @@ class Login:
 
 
 def login(task: Task) -> Login | None:
+    """Return the commands for a hold that is booked or under way, and None for any other task."""
     reservation = task.reservation
-    if not (task.is_hold and reservation and reservation.stage in Reservation.OCCUPYING):
+    if not task.is_hold or reservation is None or reservation.stage not in Reservation.OCCUPYING:
         return None
     host = reservation.host
-    address, _, port = (host.ssh_address or host.hostname or host.name).partition(":")
-    target = [*(["-p", port] if port else []), f"{reservation.unix_account}@{address}"]
-    numbers = ",".join(str(gpu.index) for gpu in host.gpus.all() if gpu.uuid in reservation.gpu_uuids)
-    return Login(shlex.join(["ssh", *target]), numbers, shlex.join(["ssh", "-L", "8888:localhost:8888", *target]))
+    address_with_port = host.ssh_address or host.hostname or host.name
+    address, _, port = address_with_port.partition(":")
+    port_option = ["-p", port] if port else []
+    target = f"{reservation.unix_account}@{address}"
+    gpu_indices = [str(gpu.index) for gpu in host.gpus.all() if gpu.uuid in reservation.gpu_uuids]
+    return Login(
+        ssh=shlex.join(["ssh", *port_option, target]),
+        cuda_visible_devices=",".join(gpu_indices),
+        jupyter=shlex.join(["ssh", "-L", "8888:localhost:8888", *port_option, target]),
+    )

@@ -29,18 +29,19 @@ def add_user(
     email: str = "",
     actor: User | None = None,
 ) -> User:
-    taken = Conflict("name_taken", f"There is already a user named {name}.", field="username")
+    name_taken = Conflict("name_taken", f"There is already a user named {name}.", field="username")
     if User.objects.filter(username__iexact=name).exists():
-        raise taken
+        raise name_taken
     user = User(username=name, email=email, is_owner=owner or admin, is_staff=admin, is_superuser=admin)
     user.set_password(password)
     try:
         user.full_clean()
         user.save()
     except ValidationError as error:
-        raise Invalid(next(iter(error.error_dict)), " ".join(error.messages)) from None
+        first_field = next(iter(error.error_dict))
+        raise Invalid(first_field, " ".join(error.messages)) from None
     except IntegrityError:
-        raise taken from None
+        raise name_taken from None
     if admin:
         message = AuditMessage.ADMIN_ADDED(user=name)
     elif owner:
@@ -70,11 +71,13 @@ def update(actor: User, user: User, **changes: Any) -> User:
     for name, value in changes.items():
         setattr(user, name, value)
     user.save(update_fields=changes)
-    events.audit(actor, "user_changed", AuditMessage.USER_CHANGED(user=user.username, changes=events.listed(changes)))
+    message = AuditMessage.USER_CHANGED(user=user.username, changes=events.describe_changes(changes))
+    events.audit(actor, "user_changed", message)
     return user
 
 
 def mute(user: User, kinds: list[str]) -> None:
+    """Set the kinds of notice that are not mailed to the user."""
     user.muted_notices = sorted(set(kinds))
     user.save(update_fields=["muted_notices"])
 
@@ -85,6 +88,7 @@ def set_right_size(user: User, is_automatic: bool) -> None:
 
 
 def password_path(user: User) -> str:
+    """Return the path of a link with which the user can set their password once."""
     uid = urlsafe_base64_encode(str(user.pk).encode())
     return reverse("set_password", args=[uid, default_token_generator.make_token(user)])
 
@@ -96,7 +100,10 @@ def make_password_link(actor: User, user: User) -> str:
 
 
 def mail_password_link(email: str) -> None:
-    """Whoever has only single sign-on gets none, or a password would outlast their account at the provider."""
+    """Mail a password link to each active user with this address.
+
+    A user who has only single sign-on gets none, because a password would outlast their account at the provider.
+    """
     for user in User.objects.filter(email__iexact=email, is_active=True):
         if user.has_usable_password() or not user.socialaccount_set.exists():  # type: ignore[attr-defined]
             outbox.mail(
@@ -108,7 +115,7 @@ def mail_password_link(email: str) -> None:
 
 
 def ask_to_confirm(user: User, email: str) -> None:
-    """An address counts only once its reader has agreed, or anyone could have notices sent to anyone."""
+    """Mail a link that confirms a new address. Without that step, anyone could have notices sent to anyone."""
     if not settings.MAIL_SERVER:
         raise Conflict("no_mail", "This server sends no e-mail.", field="email")
     key = signing.dumps([user.pk, user.email, email], salt=_ADDRESS_SALT)
@@ -117,12 +124,14 @@ def ask_to_confirm(user: User, email: str) -> None:
 
 
 def claimed_address(user: User, key: str) -> str | None:
-    """None if the link is someone else's, has expired or has been used."""
+    """Return the address that a link confirms, or None if the link is someone else's, has expired or has been used."""
     try:
-        user_id, old, new = signing.loads(key, salt=_ADDRESS_SALT, max_age=settings.PASSWORD_RESET_TIMEOUT)
+        user_id, old_email, new_email = signing.loads(key, salt=_ADDRESS_SALT, max_age=settings.PASSWORD_RESET_TIMEOUT)
     except signing.BadSignature:
         return None
-    return new if (user_id, old) == (user.pk, user.email) else None
+    if user_id != user.pk or old_email != user.email:
+        return None
+    return str(new_email)
 
 
 @transaction.atomic

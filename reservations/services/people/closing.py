@@ -5,8 +5,13 @@ from reservations.services.tasks import cancelling
 
 
 def clear(actor: User, user: User) -> None:
-    """Nothing of this comes back if the account is opened again."""
-    if not user.is_active:
-        for rows in (user.tokens, user.feeds, user.destinations):
-            rows.all().delete()
-        cancelling.cancel_all(actor, user.tasks.filter(parent=None))
+    """If the account is closed, delete its tokens, calendar feeds and destinations, and cancel its tasks.
+
+    None of these comes back if the account is opened again. Its files stay for their usual time.
+    """
+    if user.is_active:
+        return
+    user.tokens.all().delete()
+    user.feeds.all().delete()
+    user.destinations.all().delete()
+    cancelling.cancel_all(actor, user.tasks.filter(parent=None))

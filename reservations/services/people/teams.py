@@ -17,6 +17,7 @@ from reservations.services.base.errors import Conflict, Forbidden
 
 
 def authorise(actor: User, team: Team) -> None:
+    """Refuse anyone who does not lead the team."""
     if not access.leads(actor, team):
         raise Forbidden("not_team_owner", f"Only an owner of the team {team} may do that.")
 
@@ -35,40 +36,41 @@ def delete(actor: User, team: Team) -> None:
     permissions.require_admin(actor, "delete a team")
     if team.tasks.exists():
         raise Conflict("team_in_use", "The accounts of use need a team that has had tasks. Remove its members instead.")
-    with _changing(team):
+    with _changing_members(team):
         events.audit(actor, "team_deleted", AuditMessage.TEAM_DELETED(team=team.name))
         team.delete()
 
 
 def set_member(actor: User, team: Team, user: User, *, is_owner: bool | None = None) -> None:
-    """Without `is_owner`, someone who is in it already keeps their role."""
+    """Add a user to a team, or change their role. Without `is_owner`, an existing member keeps their role."""
     authorise(actor, team)
-    with _changing(team):
-        member, _ = team.memberships.update_or_create(
-            user=user, defaults={} if is_owner is None else {"is_owner": is_owner}
-        )
-        code = AuditMessage.MADE_TEAM_OWNER if member.is_owner else AuditMessage.MADE_TEAM_MEMBER
+    with _changing_members(team):
+        role = {} if is_owner is None else {"is_owner": is_owner}
+        membership, _ = team.memberships.update_or_create(user=user, defaults=role)
+        code = AuditMessage.MADE_TEAM_OWNER if membership.is_owner else AuditMessage.MADE_TEAM_MEMBER
         events.audit(actor, "member_set", code(user=user.username, team=team.name))
 
 
 def remove_member(actor: User, team: Team, user: User) -> None:
-    """Their running tasks go on, and their bookings on hosts that they may no longer use move."""
+    """Remove a user from a team. Their running tasks go on, but their bookings leave hosts that they may not use."""
     authorise(actor, team)
-    with _changing(team):
-        if not team.memberships.filter(user=user).delete()[0]:
+    with _changing_members(team):
+        deleted_count, _ = team.memberships.filter(user=user).delete()
+        if not deleted_count:
             raise Conflict("not_member", f"{user} is not in the team {team}.")
         events.audit(actor, "member_removed", AuditMessage.MEMBER_REMOVED(user=user.username, team=team.name))
 
 
 @contextmanager
-def _changing(team: Team) -> Iterator[None]:
-    with locks.all_hosts() as hosts:
-        lent = Host.objects.filter(Q(team=team) | Q(borrowers=team), is_restricted=True, pk__in=hosts)
-        affected = [hosts[pk] for pk in set(lent.values_list("pk", flat=True))]
+def _changing_members(team: Team) -> Iterator[None]:
+    """Lock all hosts while a team's members change, and then displace the bookings that are no longer allowed."""
+    with locks.all_hosts() as locked_hosts:
+        lent_to_team = Host.objects.filter(Q(team=team) | Q(borrowers=team), is_restricted=True, pk__in=locked_hosts)
+        affected_host_ids = set(lent_to_team.values_list("pk", flat=True))
         yield
-        for host in affected:
-            host.refresh_from_db(fields=["team"])
+        for host_id in affected_host_ids:
+            host = locked_hosts[host_id]
+            host.refresh_from_db(fields=["team"])  # The team may just have been deleted.
             wakeups.host_changed(host, freed=True)
-            displacement.displace_misfits(
-                host, Reason.NOT_ALLOWED, TaskMessage.HOST_NOT_LENT_TO_USER(host=host.name), timezone.now()
-            )
+            cause = TaskMessage.HOST_NOT_LENT_TO_USER(host=host.name)
+            displacement.displace_misfits(host, Reason.NOT_ALLOWED, cause, timezone.now())

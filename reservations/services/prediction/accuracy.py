@@ -11,10 +11,12 @@ from reservations.models import PastRun, State
 
 LATEST_RUNS = 3000
 
-_K = TypeVar("_K", bound=Hashable)
+_Key = TypeVar("_Key", bound=Hashable)
 
 
 class Result(NamedTuple):
+    """A run, with what was predicted for it."""
+
     ended_at: datetime
     basis: str
     expected_seconds: float | None
@@ -22,6 +24,7 @@ class Result(NamedTuple):
     chance: float | None
     run_seconds: float
     is_whole: bool
+    """The run completed, rather than using up its time."""
 
     @property
     def is_miss(self) -> bool:
@@ -30,7 +33,7 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
-    """Each figure is a share. One that no run has a prediction for is None."""
+    """How good some predictions were. Each figure but `runs` is a share, or None if no run has a prediction for it."""
 
     runs: int
     promised_misses: float | None
@@ -40,35 +43,45 @@ class Score:
 
 
 def latest() -> list[Result]:
-    """Of runs that completed, or that used up their time. One that failed or was cut short proves nothing."""
+    """Return the latest runs that completed or used up their time. One that failed or was cut short proves nothing."""
     runs = PastRun.objects.filter(prediction__isnull=False, outcome__in=[State.COMPLETED, State.TIMEOUT])
     rows = runs.order_by("-pk").values_list("ended_at", "prediction", "run_seconds", "outcome")[:LATEST_RUNS]
     return [
-        Result(at, p["basis"], p["expected_seconds"], p["reserved_seconds"], p["chance"], ran, end == State.COMPLETED)
-        for at, p, ran, end in rows
-        if at and p
+        Result(
+            ended_at=ended_at,
+            basis=prediction["basis"],
+            expected_seconds=prediction["expected_seconds"],
+            reserved_seconds=prediction["reserved_seconds"],
+            chance=prediction["chance"],
+            run_seconds=run_seconds,
+            is_whole=outcome == State.COMPLETED,
+        )
+        for ended_at, prediction, run_seconds, outcome in rows
+        if ended_at and prediction
     ]
 
 
 def score(results: Sequence[Result]) -> Score:
     risks = [1 - result.chance for result in results if result.chance is not None]
-    errors = [
-        abs(r.expected_seconds / r.run_seconds - 1)
-        for r in results
-        if r.expected_seconds and r.is_whole and r.run_seconds
+    relative_errors = [
+        abs(result.expected_seconds / result.run_seconds - 1)
+        for result in results
+        if result.expected_seconds and result.is_whole and result.run_seconds
     ]
-    used = sum(min(result.run_seconds, result.reserved_seconds) for result in results)
+    used_seconds = sum(min(result.run_seconds, result.reserved_seconds) for result in results)
+    reserved_seconds = sum(result.reserved_seconds for result in results)
     return Score(
         runs=len(results),
         promised_misses=fmean(risks) if risks else None,
         misses=fmean(result.is_miss for result in results),
-        utilisation=used / sum(result.reserved_seconds for result in results),
-        median_error=median(errors) if errors else None,
+        utilisation=used_seconds / reserved_seconds,
+        median_error=median(relative_errors) if relative_errors else None,
     )
 
 
-def scores(results: Iterable[Result], by: Callable[[Result], _K]) -> dict[_K, Score]:
-    groups: dict[_K, list[Result]] = defaultdict(list)
+def scores(results: Iterable[Result], by: Callable[[Result], _Key]) -> dict[_Key, Score]:
+    """Group results by a key, and score each group."""
+    groups: dict[_Key, list[Result]] = defaultdict(list)
     for result in results:
         groups[by(result)].append(result)
     return {key: score(group) for key, group in groups.items()}

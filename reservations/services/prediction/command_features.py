@@ -1,5 +1,7 @@
 """Filling in what a borrower did not say about a task, for the predictor."""
 
+from typing import Any
+
 from gputide.core.limits import MAX_LABEL
 from gputide.core.tables.reading import plain_name
 from predictor import commands
@@ -7,21 +9,39 @@ from reservations.models import PastRun, Task
 
 
 def from_command(draft: Task) -> None:
-    reading, username = commands.read(draft.program.command), draft.user.username
-    unit, amount = reading.work or ("", None)
-    is_script = draft.program.slurm is not None and draft.program.command[1:2] != ["-c"]
-    program = (is_script and draft.name) or reading.program
-    if not draft.program.workload and draft.name and (is_script or draft.program.slurm is None):
+    """Fill in a draft's workload, variant, work units and parameters from its command. What the borrower gave wins."""
+    program = draft.program
+    description = commands.read(program.command)
+    unit, amount = description.work or ("", None)
+    if not program.workload:
+        program.workload = _choose_workload(draft, description.program, unit)
+    program.variant = program.variant or description.variant
+
+    params: dict[str, Any] = {}
+    if not program.work_units:
+        program.work_units = amount
+    elif amount:
+        # The borrower counts the work in units of their own, so the command's amount is an ordinary parameter.
+        params[unit] = amount
+    params.update(description.params)
+    for name, value in program.params.items():
+        params[plain_name(name)] = value
+    program.params = params
+
+
+def _choose_workload(draft: Task, program_name: str, unit: str) -> str:
+    username = draft.user.username
+    is_from_slurm = draft.program.slurm is not None
+    is_slurm_script = is_from_slurm and draft.program.command[1:2] != ["-c"]
+    if draft.name and (is_slurm_script or not is_from_slurm):
         # Slurm knows a job by its name, so that is how its imported runs are found.
-        imported = PastRun.objects.filter(workload=draft.name, is_imported=True, job__user=username)
-        draft.program.workload = draft.name if imported.exists() else ""
-    if not draft.program.workload:
-        # One person's `python train.py` says little about another's, and epochs say little about steps.
-        counted_in = f", by {unit}" if unit and draft.program.work_units is None else ""
-        draft.program.workload = f"{username}: {program}"[: MAX_LABEL - len(counted_in)] + counted_in
-    draft.program.variant = draft.program.variant or reading.variant
-    spare = {unit: amount} if amount and draft.program.work_units else {}
-    draft.program.work_units = draft.program.work_units or amount
-    draft.program.params = (
-        spare | reading.params | {plain_name(name): value for name, value in draft.program.params.items()}
-    )
+        imported_runs = PastRun.objects.filter(workload=draft.name, is_imported=True, job__user=username)
+        if imported_runs.exists():
+            return draft.name
+    if is_slurm_script and draft.name:
+        program_name = draft.name
+    # The user and the unit are part of the workload, because one person's `python train.py` says little about
+    # another's, and a run that is counted in epochs says little about one that is counted in steps.
+    unit_suffix = f", by {unit}" if unit and draft.program.work_units is None else ""
+    label = f"{username}: {program_name}"
+    return label[: MAX_LABEL - len(unit_suffix)] + unit_suffix

@@ -1,4 +1,4 @@
-"""How long to book a task for."""
+"""Deciding how long to book a task for."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,9 @@ from reservations.models import Task
 from reservations.models.tasks import Estimate
 from reservations.services.prediction import serving_model
 
+# No finite history makes it certain that a task finishes in time.
+_MAX_CHANCE = 0.999
+
 
 @dataclass(frozen=True)
 class Forecast:
@@ -19,26 +22,36 @@ class Forecast:
 
     task: Task
     predictions: dict[str, Prediction | None]
-    model: int | None
+    model_version: int | None
 
     def run_times(self) -> dict[str, scheduler.RunTime]:
-        task, lengths = self.task, {kind: self._length(kind) for kind in self.predictions}
+        """Return the time to ask the scheduler for on each kind of GPU."""
+        task = self.task
+        lengths = {kind: self._length(kind) for kind in self.predictions}
         if not task.timing.resumable:
             return {kind: length.run_time() for kind, length in lengths.items()}
         overhead_seconds = task.launch_allowance + task.timing.warning_seconds + task.timing.grace_seconds
         return {kind: length.piece_time(overhead_seconds) for kind, length in lengths.items()}
 
     def estimates(self, booking: scheduler.Booking | None = None) -> dict[str, Estimate]:
-        """Where `booking` settles for less than the full time, so does every other kind of GPU, in proportion."""
-        times = self.run_times()
-        got, wanted = (booking.run_seconds, times[booking.kind].reserved_seconds) if booking else (1, 1)
-        return {kind: self._estimate(kind, -(-time.reserved_seconds * got // wanted)) for kind, time in times.items()}
+        """Return the estimate to store for each kind of GPU.
+
+        If `booking` settles for less than the full time, the times on all other kinds are shortened in proportion.
+        """
+        run_times = self.run_times()
+        estimates_by_kind = {}
+        for kind, run_time in run_times.items():
+            reserved_seconds = run_time.reserved_seconds
+            if booking:
+                wanted_seconds = run_times[booking.kind].reserved_seconds
+                reserved_seconds = math.ceil(reserved_seconds * booking.run_seconds / wanted_seconds)
+            estimates_by_kind[kind] = self._estimate(kind, reserved_seconds)
+        return estimates_by_kind
 
     def _length(self, kind: str) -> scheduler.Length:
-        task, prediction = self.task, self.predictions[kind]
-        is_of_use = prediction and not (prediction.is_rough if task.timing.time_seconds else prediction.is_guess)
+        task = self.task
         return scheduler.Length(
-            prediction if is_of_use else None,
+            self._usable_prediction(kind),
             settings.RULES.default_run_seconds,
             stated_seconds=task.timing.time_seconds,
             limit_seconds=task.timing.max_time_seconds,
@@ -49,27 +62,58 @@ class Forecast:
             outlasted_seconds=task.outlasted_seconds,
         )
 
+    def _usable_prediction(self, kind: str) -> Prediction | None:
+        """A mere guess is never used. Beside a time that the borrower stated, a rough prediction is not used either."""
+        prediction = self.predictions[kind]
+        if prediction is None:
+            return None
+        is_too_weak = prediction.is_rough if self.task.timing.time_seconds else prediction.is_guess
+        return None if is_too_weak else prediction
+
     def _estimate(self, kind: str, reserved_seconds: int) -> Estimate:
-        length, prediction = self._length(kind), self.predictions[kind]
-        basis = "stated" if self.task.timing.time_seconds else prediction.basis.value if prediction else "no_history"
-        expected, chance = length.expected_seconds, length.chance(reserved_seconds)
-        if prediction is None or expected is None or chance is None:
+        prediction = self.predictions[kind]
+        if self.task.timing.time_seconds:
+            basis = "stated"
+        elif prediction:
+            basis = prediction.basis.value
+        else:
+            basis = "no_history"
+        length = self._length(kind)
+        expected_seconds = length.expected_seconds
+        chance = length.chance(reserved_seconds)
+        if prediction is None or expected_seconds is None or chance is None:
             return Estimate(reserved_seconds, basis)
-        # Rounded down, since no finite history makes finishing certain.
-        chance = min(math.floor(chance * 1000), 999) / 1000
-        return Estimate(reserved_seconds, basis, prediction.runs, round(expected, 2), chance, self.model)
+        chance_rounded_down = math.floor(chance * 1000) / 1000
+        return Estimate(
+            reserved_seconds,
+            basis,
+            runs=prediction.runs,
+            expected_seconds=round(expected_seconds, 2),
+            chance=min(chance_rounded_down, _MAX_CHANCE),
+            model=self.model_version,
+        )
 
 
 def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
-    """All at once, since the predictor takes hardly longer for a thousand than for one."""
-    kinds = [fleet.kinds if task.resources.gpus else [scheduler.NO_GPU] for task in tasks]
-    pairs = [(task, kind) for task, own in zip(tasks, kinds, strict=True) for kind in own if not task.is_hold]
-    model, answers = serving_model.predict(pairs)
-    predicted = iter(answers)
-    return [
-        Forecast(task, {kind: None if task.is_hold else next(predicted, None) for kind in own}, model)
-        for task, own in zip(tasks, kinds, strict=True)
-    ]
+    """Forecast many tasks in one call, because the predictor takes hardly longer for a thousand than for one."""
+    kinds_per_task = [fleet.kinds if task.resources.gpus else [scheduler.NO_GPU] for task in tasks]
+    tasks_on_kinds: list[tuple[Task, str]] = []
+    for task, kinds in zip(tasks, kinds_per_task, strict=True):
+        if not task.is_hold:
+            tasks_on_kinds += [(task, kind) for kind in kinds]
+    model_version, answers = serving_model.predict(tasks_on_kinds)
+
+    # The answers come in the order of the questions. With no model, there are no answers at all.
+    remaining_answers = iter(answers)
+    task_forecasts = []
+    for task, kinds in zip(tasks, kinds_per_task, strict=True):
+        predictions: dict[str, Prediction | None]
+        if answers and not task.is_hold:
+            predictions = {kind: next(remaining_answers) for kind in kinds}
+        else:
+            predictions = dict.fromkeys(kinds)
+        task_forecasts.append(Forecast(task, predictions, model_version))
+    return task_forecasts
 
 
 def forecast(task: Task, fleet: scheduler.Fleet) -> Forecast:
@@ -77,21 +121,26 @@ def forecast(task: Task, fleet: scheduler.Fleet) -> Forecast:
 
 
 def record(task: Task, estimates: dict[str, Estimate]) -> None:
+    """Set a task's estimates. The caller saves the task."""
     task.estimates = {kind: asdict(estimate) for kind, estimate in estimates.items()}
 
 
 def stored(task: Task) -> dict[str, scheduler.RunTime]:
-    """The times that a booked task was given."""
-    estimates = {kind: Estimate(**fields) for kind, fields in task.estimates.items()}
-    return {
-        kind: scheduler.RunTime(min(time.expected_seconds or math.inf, time.reserved_seconds), time.reserved_seconds)
-        for kind, time in estimates.items()
-    }
+    """Return the run times that a booked task was given, by kind of GPU."""
+    run_times = {}
+    for kind, fields in task.estimates.items():
+        estimate = Estimate(**fields)
+        expected_seconds = min(estimate.expected_seconds or math.inf, estimate.reserved_seconds)
+        run_times[kind] = scheduler.RunTime(expected_seconds, estimate.reserved_seconds)
+    return run_times
 
 
 def add_new_kinds(task: Task, fleet: scheduler.Fleet) -> None:
     """Let a booked task move to a kind of GPU that has joined since. The times that it was given stay."""
-    if task.resources.gpus and not task.estimates.keys() >= set(fleet.kinds):
-        given = task.estimates
+    if not task.resources.gpus:
+        return
+    new_kinds = set(fleet.kinds) - task.estimates.keys()
+    if new_kinds:
+        earlier_estimates = task.estimates
         record(task, forecast(task, fleet).estimates())
-        task.estimates |= given
+        task.estimates.update(earlier_estimates)

@@ -1,4 +1,4 @@
-"""Past runs: kept as tasks end, imported from files, and exported as history CSV."""
+"""Past runs, which are recorded as tasks end, imported from files, and exported as history CSV."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,21 +16,29 @@ from reservations.services.base import events, liveness, permissions, wakeups
 from reservations.services.base.errors import TooLarge
 from reservations.services.prediction import serving_model
 
-_BATCH = 2000
+# An import is split into short transactions, because on SQLite each one holds up every other write.
+_FINGERPRINTS_PER_TRANSACTION = 2000
 
 
 def remember(reservation: Reservation, outcome: str) -> None:
-    """A resumable task's pieces are one run."""
+    """Record a task's run for the predictor to learn from. All pieces of a resumable task count as one run."""
     task = reservation.task
     if reservation.ended_at is None or reservation.used_seconds is None or task.is_check:
         return
     (job,) = serving_model.jobs([(task, reservation.gpu_kind)])
-    times = task.created_at.timestamp(), reservation.ended_at.timestamp()
-    # The last piece may have been a few idle seconds.
+    # The peaks are taken over all pieces, because the last one may have been only a few idle seconds.
     pieces = task.reservations.all() if task.saved_seconds else task.reservations.filter(pk=reservation.pk)
-    usage = pieces.aggregate(Max("peak_memory_mib"), Max("cpus_used")).values()
-    run = Run(job, task.saved_seconds + reservation.used_seconds, outcome, *times, *usage)
-    prediction = task.prediction and asdict(task.prediction.plus(task.saved_seconds))
+    peaks = pieces.aggregate(Max("peak_memory_mib"), Max("cpus_used"))
+    run = Run(
+        job,
+        run_seconds=task.saved_seconds + reservation.used_seconds,
+        outcome=outcome,
+        submitted_at=task.created_at.timestamp(),
+        ended_at=reservation.ended_at.timestamp(),
+        peak_memory_mib=peaks["peak_memory_mib__max"],
+        cpus_used=peaks["cpus_used__max"],
+    )
+    prediction = asdict(task.prediction.plus(task.saved_seconds)) if task.prediction else None
     PastRun.of(run, reservation=reservation, user_id=task.user_id, host=reservation.host, prediction=prediction).save()
     wakeups.worker("gputide.train")
 
@@ -40,45 +48,77 @@ def authorise_import(actor: User) -> None:
 
 
 def add(actor: User, runs: Sequence[Run]) -> int:
-    """Return how many of the runs were new."""
+    """Import runs, and return how many of them were new."""
     authorise_import(actor)
     if len(runs) > MAX_HISTORY_RUNS:
         raise TooLarge("too_large", f"An import may have at most {MAX_HISTORY_RUNS:,} runs.")
-    users = dict(User.objects.values_list("username", "pk"))
-    # A run is known by its fingerprint, and by how many with the same came before it.
-    groups: dict[str, list[Run]] = defaultdict(list)
+    user_ids = dict(User.objects.values_list("username", "pk"))
+    runs_by_fingerprint: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
-        groups[run.fingerprint()].append(run)
-    fingerprints, added = list(groups), 0
-    for first in range(0, len(fingerprints), _BATCH):
-        batch = fingerprints[first : first + _BATCH]
-        with transaction.atomic():  # a short one, since on SQLite it holds up every other write
-            liveness.beat(liveness.IMPORT)  # whose row is the lock
-            known = Counter(PastRun.objects.filter(fingerprint__in=batch).values_list("fingerprint", flat=True))
-            new = [run for key in batch for run in groups[key][known[key] :]]
-            PastRun.objects.bulk_create(
-                PastRun.of(run, is_imported=True, user_id=users.get(run.job.user)) for run in new
-            )
-        added += len(new)
-    events.audit(actor, "history_imported", AuditMessage.HISTORY_IMPORTED(runs=added))
+        runs_by_fingerprint[run.fingerprint()].append(run)
+    groups = list(runs_by_fingerprint.items())
+    added_count = 0
+    for first in range(0, len(groups), _FINGERPRINTS_PER_TRANSACTION):
+        batch = dict(groups[first : first + _FINGERPRINTS_PER_TRANSACTION])
+        added_count += _store_new_runs(batch, user_ids)
+    events.audit(actor, "history_imported", AuditMessage.HISTORY_IMPORTED(runs=added_count))
     wakeups.worker("gputide.train")
-    return added
+    return added_count
+
+
+@transaction.atomic
+def _store_new_runs(runs_by_fingerprint: dict[str, list[Run]], user_ids: dict[str, int]) -> int:
+    """Store the runs that are not known yet, and return their number.
+
+    Several runs may share a fingerprint. If two with that fingerprint are stored, the first two count as known.
+    """
+    liveness.beat(liveness.IMPORT)  # Writing this row locks it, so that two imports take turns.
+    stored = PastRun.objects.filter(fingerprint__in=list(runs_by_fingerprint))
+    known_counts = Counter(stored.values_list("fingerprint", flat=True))
+    new_runs: list[Run] = []
+    for fingerprint, runs in runs_by_fingerprint.items():
+        new_runs += runs[known_counts[fingerprint] :]
+    PastRun.objects.bulk_create(
+        PastRun.of(run, is_imported=True, user_id=user_ids.get(run.job.user)) for run in new_runs
+    )
+    return len(new_runs)
 
 
 def lines(reader: User, past: QuerySet[PastRun]) -> Iterator[str]:
-    """The latest runs. An owner learns how their hosts were used, but not by whom or for what."""
-    aliases: dict[str, dict[str, str]] = {"user": {}, "workload": {}, "variant": {}}
+    """Return the latest runs as lines of CSV. An owner learns how their hosts were used, but not by whom or why."""
+    past_runs = list(past.reverse()[:MAX_HISTORY_RUNS])
+    past_runs.reverse()
+    aliases = _Aliases()
+    runs = []
+    for past_run in past_runs:
+        if reader.is_superuser or past_run.user_id == reader.pk:
+            runs.append(past_run.run)
+        else:
+            runs.append(aliases.anonymise(past_run.run))
+    predicted_columns = {}
+    for name in PREDICTED_COLUMNS:
+        predicted_columns[name] = [past_run.prediction[name] if past_run.prediction else None for past_run in past_runs]
+    return history_lines(runs, **predicted_columns)
 
-    def alias(kind: str, name: str) -> str:
-        return name and aliases[kind].setdefault(name, f"{kind} {len(aliases[kind]) + 1}")
 
-    def shown(row: PastRun) -> Run:
-        run = row.run
-        if reader.is_superuser or row.user_id == reader.pk:
-            return run
-        user, workload, variant = (alias(kind, getattr(run.job, kind)) for kind in aliases)
-        return replace(run, job=replace(run.job, user=user, workload=workload, variant=variant, params={}))
+class _Aliases:
+    """Numbered stand-ins for names, such as "user 3". The same name always gets the same one."""
 
-    rows = list(past.reverse()[:MAX_HISTORY_RUNS])[::-1]
-    predicted = {name: [row.prediction and row.prediction[name] for row in rows] for name in PREDICTED_COLUMNS}
-    return history_lines([shown(row) for row in rows], **predicted)
+    def __init__(self) -> None:
+        self._aliases_by_field: dict[str, dict[str, str]] = defaultdict(dict)
+
+    def anonymise(self, run: Run) -> Run:
+        job = replace(
+            run.job,
+            user=self._alias("user", run.job.user),
+            workload=self._alias("workload", run.job.workload),
+            variant=self._alias("variant", run.job.variant),
+            params={},
+        )
+        return replace(run, job=job)
+
+    def _alias(self, field: str, name: str) -> str:
+        if not name:
+            return name
+        aliases = self._aliases_by_field[field]
+        return aliases.setdefault(name, f"{field} {len(aliases) + 1}")

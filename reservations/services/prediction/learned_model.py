@@ -1,4 +1,4 @@
-"""The experimental learned model, where an operator has installed one. Without it, all goes on as by default."""
+"""Using the experimental learned model, if an operator has installed one. Without it, the defaults apply."""
 
 import logging
 from dataclasses import dataclass
@@ -24,57 +24,76 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Status:
+    """The installed model, or the reason why none could be loaded."""
+
     model: Model | None = None
     problem: str = ""
 
     @property
     def ranks(self) -> bool:
-        return self.model is not None and _is_chosen(settings.POLICY, self.model.policy_wins)
+        """Whether the model is in use as the scheduling policy."""
+        return self.model is not None and _is_chosen(settings.POLICY, beats_default=self.model.policy_wins)
 
     @property
     def forecasts(self) -> bool:
-        return self.model is not None and _is_chosen(settings.FORECASTER, self.model.forecaster_wins)
+        """Whether the model is in use as the forecaster of demand."""
+        return self.model is not None and _is_chosen(settings.FORECASTER, beats_default=self.model.forecaster_wins)
 
 
 def status() -> Status:
-    """A new file is noticed without a restart."""
-    if not settings.LEARNED_MODEL:
-        is_missed = "learned" in (settings.POLICY, settings.FORECASTER)
-        return Status(problem="GPUTIDE_LEARNED_MODEL names no file." * is_missed)
-    path = Path(settings.LEARNED_MODEL)
-    return _read(path, _changed_at(path))
+    """Return the state of the installed model. A new file is noticed without a restart."""
+    if settings.LEARNED_MODEL:
+        path = Path(settings.LEARNED_MODEL)
+        return _read_model(path, _changed_at_ns(path))
+    if "learned" in (settings.POLICY, settings.FORECASTER):
+        return Status(problem="GPUTIDE_LEARNED_MODEL names no file.")
+    return Status()
 
 
 def ranking() -> Ranking | None:
-    if not ((found := status()).model and found.ranks):
+    """Return the model's ranking for the scheduler, or None if the model is not in use as the policy."""
+    installed = status()
+    if installed.model is None or not installed.ranks:
         return None
-    hour = HourOfDemand.objects.filter(at=floored(timezone.now(), HOUR)).only("load_ahead").first()
-    return partial(found.model.rank, np.array(hour.load_ahead) if hour and hour.load_ahead else features.NO_FORECAST)
+    this_hour = HourOfDemand.objects.filter(at=floored(timezone.now(), HOUR)).only("load_ahead").first()
+    load_forecast = features.NO_FORECAST
+    if this_hour and this_hour.load_ahead:
+        load_forecast = np.array(this_hour.load_ahead)
+    return partial(installed.model.rank, load_forecast)
 
 
 def middles(series: Series) -> Array | None:
-    return found.model.middles(series) if (found := status()).model and found.forecasts else None
+    """Return the model's forecast of each hour's demand, or None if the model is not in use as the forecaster."""
+    installed = status()
+    if installed.model is None or not installed.forecasts:
+        return None
+    return installed.model.middles(series)
 
 
 def load_ahead(series: Series) -> list[float]:
-    """From the last hour of `series` on."""
+    """Return the model's forecast of the load from the last hour of `series` on, or nothing if there is no model."""
     model = status().model
-    return model.forecast(features.windows(series).inputs[-1:])[0].tolist() if model else []
+    if model is None:
+        return []
+    latest_inputs = features.windows(series).inputs[-1:]
+    load: list[float] = model.forecast(latest_inputs)[0].tolist()
+    return load
 
 
-def _changed_at(path: Path) -> int:
+def _changed_at_ns(path: Path) -> int:
     try:
         return path.stat().st_ctime_ns
-    except OSError:  # reading it says why
+    except OSError:  # Reading the file will fail too, and that reports the reason.
         return 0
 
 
-def _is_chosen(setting: str, wins: bool) -> bool:
-    return setting == "learned" or (setting == "auto" and wins)
+def _is_chosen(setting: str, *, beats_default: bool) -> bool:
+    return setting == "learned" or (setting == "auto" and beats_default)
 
 
 @lru_cache(maxsize=1)
-def _read(path: Path, changed_at: int) -> Status:
+def _read_model(path: Path, changed_at_ns: int) -> Status:
+    """`changed_at_ns` is only part of the cache's key, so that a changed file is read again."""
     try:
         return Status(Model.read(path))
     except InputError as error:

@@ -1,4 +1,4 @@
-"""Asking the model that serves."""
+"""Loading the serving model, which is the latest accepted one, and asking it for predictions."""
 
 import logging
 from collections.abc import Sequence
@@ -12,19 +12,20 @@ from reservations.models import Gpu, PastRun, Task, TrainedModel
 
 logger = logging.getLogger(__name__)
 
-_MAX_FOLLOWED_RUNS = 500
+_MAX_RUNS_SINCE_TRAINING = 500
 
 
-def jobs(pairs: Sequence[tuple[Task, str]]) -> list[Job]:
-    """For tasks, each on one kind of GPU."""
-    tflops = dict(Gpu.objects.filter(simulated=False).order_by().values_list("model").annotate(Max("tflops")))
+def jobs(tasks_on_kinds: Sequence[tuple[Task, str]]) -> list[Job]:
+    """Describe tasks for the predictor, each on one kind of GPU."""
+    real_gpus = Gpu.objects.filter(simulated=False).order_by()
+    tflops_by_model = dict(real_gpus.values_list("model").annotate(Max("tflops")))
     return [
         Job(
             user=task.user.username,
             workload=task.program.workload,
             variant=task.program.variant,
             gpu_model=kind,
-            gpu_tflops=tflops.get(kind),
+            gpu_tflops=tflops_by_model.get(kind),
             gpus=task.resources.gpus,
             cpus=task.resources.cpus,
             memory_mib=task.resources.memory_mib,
@@ -32,38 +33,46 @@ def jobs(pairs: Sequence[tuple[Task, str]]) -> list[Job]:
             work_units=task.program.work_units,
             params=task.program.params,
         )
-        for task, kind in pairs
+        for task, kind in tasks_on_kinds
     ]
 
 
-def predict(pairs: Sequence[tuple[Task, str]]) -> tuple[int | None, list[predictor.Prediction]]:
-    """The model's version and its answers. With no model, or a broken one, there are none: a booking never waits."""
-    if not pairs or (stored := TrainedModel.objects.serving()) is None or load(stored) is None:
+def predict(tasks_on_kinds: Sequence[tuple[Task, str]]) -> tuple[int | None, list[predictor.Prediction]]:
+    """Return the serving model's version and its predictions.
+
+    If there is no model or it fails, no predictions are returned, so that a booking never waits for one.
+    """
+    if not tasks_on_kinds:
+        return None, []
+    stored = TrainedModel.objects.serving()
+    if stored is None or load(stored) is None:
         return None, []
     last_run_id = PastRun.objects.values_list("pk", flat=True).last()
-    asked = jobs(pairs)
+    jobs_to_predict = jobs(tasks_on_kinds)
     try:
-        return stored.pk, up_to_date(stored, last_run_id).predict(asked)
+        model = load_with_recent_runs(stored, last_run_id)
+        return stored.pk, model.predict(jobs_to_predict)
     except Exception:
         logger.exception("%s failed, so the default time is booked.", stored)
         return None, []
 
 
 def load(stored: TrainedModel) -> predictor.Model | None:
+    """Return a stored model as it was trained, or None if it cannot be loaded."""
     return _load(stored, stored.sha256)
 
 
-def up_to_date(stored: TrainedModel, last_run_id: int | None) -> predictor.Model:
-    """With the runs that have ended here since it was trained."""
-    return _up_to_date(stored, stored.sha256, last_run_id)
+def load_with_recent_runs(stored: TrainedModel, last_run_id: int | None) -> predictor.Model:
+    """Return a stored model that also knows of the runs that have ended here since it was trained."""
+    return _load_with_recent_runs(stored, stored.sha256, last_run_id)
 
 
-# Each hash is there for the cache: a restored database may use a version's number again.
+# In both caches, `sha256` is only part of the key. A restored database may use a version's number for another model.
 @lru_cache(maxsize=1)
 def _load(stored: TrainedModel, sha256: str) -> predictor.Model | None:
     try:
         model = predictor.Model.loads(stored.text)
-        model.predict([Job()])
+        model.predict([Job()])  # A model that loads may still be unable to predict.
     except Exception:
         logger.exception("%s cannot be loaded, so the default time is booked until it is replaced.", stored)
         return None
@@ -71,8 +80,9 @@ def _load(stored: TrainedModel, sha256: str) -> predictor.Model | None:
 
 
 @lru_cache(maxsize=1)
-def _up_to_date(stored: TrainedModel, sha256: str, last_run_id: int | None) -> predictor.Model:
+def _load_with_recent_runs(stored: TrainedModel, sha256: str, last_run_id: int | None) -> predictor.Model:
     model = load(stored)
     assert model
-    since = PastRun.objects.filter(pk__gt=stored.last_run_id, pk__lte=last_run_id or 0, is_imported=False)
-    return model.after([row.run for row in reversed(since.order_by("-pk")[:_MAX_FOLLOWED_RUNS])])
+    since_training = PastRun.objects.filter(pk__gt=stored.last_run_id, pk__lte=last_run_id or 0, is_imported=False)
+    newest_first = since_training.order_by("-pk")[:_MAX_RUNS_SINCE_TRAINING]
+    return model.after([past_run.run for past_run in reversed(newest_first)])

@@ -1,9 +1,9 @@
-"""When a new model is trained, and whether it gets to serve."""
+"""Deciding when to train a new model, training it, and deciding whether it replaces the serving one."""
 
 import hashlib
 from collections import defaultdict
 from datetime import timedelta
-from itertools import chain, islice, zip_longest
+from itertools import chain, zip_longest
 
 from django.conf import settings
 from django.db.models import Count, F, Q
@@ -17,82 +17,122 @@ from predictor.model_comparison import Contest, compare
 from reservations.models import PastRun, State, TrainedModel
 from reservations.services.prediction import serving_model
 
-_KEPT_MODELS, _KEPT_VERDICTS = 3, 100
+_KEPT_MODELS = 3
+_KEPT_VERDICTS = 100
+# A model is trained again once the history has grown by this share, or by any run at all once the model is this old.
 _GROWTH_TO_RETRAIN = 0.05
 _AGE_TO_RETRAIN = timedelta(minutes=15)
-_MIN_HELD_RUNS, _MAX_HELD_RUNS = 10, 200
+_MIN_HELD_OUT_RUNS = 10
+_MAX_HELD_OUT_RUNS = 200
 
-Numbered = list[tuple[int, Run]]
+# Runs by the primary key of their `PastRun` row.
+_RunsById = dict[int, Run]
 
 
 def is_due() -> bool:
+    """Return whether enough runs have completed since the last training for another to be worth it."""
     completed = PastRun.objects.filter(outcome=State.COMPLETED)
-    serving, latest = TrainedModel.objects.serving(), TrainedModel.objects.defer("text").last()
+    serving = TrainedModel.objects.serving()
+    latest = TrainedModel.objects.defer("text").last()
     if serving is None or latest is None or serving_model.load(serving) is None:
         return completed.count() >= predictor.MIN_RUNS
-    new = completed.filter(pk__gt=latest.last_run_id)
+
+    new_runs = completed.filter(pk__gt=latest.last_run_id)
     is_old = timezone.now() - latest.created_at > _AGE_TO_RETRAIN
-    if new.count() > (0 if is_old else latest.runs * _GROWTH_TO_RETRAIN) or new.filter(is_imported=True).exists():
+    tolerated_new_runs = 0 if is_old else latest.runs * _GROWTH_TO_RETRAIN
+    if new_runs.count() > tolerated_new_runs or new_runs.filter(is_imported=True).exists():
         return True
-    # On a busy site, someone's first few runs are no growth at all, yet they change that person's quotes the most.
-    workloads = completed.filter(workload__in=new.values("workload")).values("workload")
+
+    # On a busy site, someone's first few runs are hardly any growth, yet they change that person's quotes the most.
+    # So a workload that has only now reached enough runs to learn from is also a reason to train.
+    workloads = completed.filter(workload__in=new_runs.values("workload")).values("workload")
     counts = workloads.annotate(runs=Count("pk"), known=Count("pk", filter=Q(pk__lte=latest.last_run_id)))
     return counts.filter(runs__gte=predictor.MIN_RUNS, known__lt=predictor.MIN_RUNS).exists()
 
 
 def train() -> TrainedModel | None:
-    """A model that does worse is recorded too, so that the next try waits for more to learn from."""
-    if (last_run_id := PastRun.objects.values_list("pk", flat=True).last()) is None:
+    """Train and record a new model, which serves unless it does worse than the serving one.
+
+    A worse model is recorded too, without its text, so that the next try waits for more runs to learn from.
+    """
+    last_run_id = PastRun.objects.values_list("pk", flat=True).last()
+    if last_run_id is None:
         return None
-    latest = PastRun.objects.filter(pk__lte=last_run_id).order_by(F("ended_at").desc(nulls_last=True), "-pk")
-    history = [(row.pk, row.run) for row in latest[:MAX_HISTORY_RUNS].iterator()][::-1]
-    if (model := predictor.train([run for _, run in history], settings.BOOSTER)) is None:
+    history = _load_history(last_run_id)
+    new_model = predictor.train(list(history.values()), settings.BOOSTER)
+    if new_model is None:
         return None
-    contest, serving = None, TrainedModel.objects.serving()
-    if serving and (old := serving_model.load(serving)):
-        contest = _contest(old, model, history, [(pk, run) for pk, run in history if pk > serving.last_run_id])
-        model = model.succeeding(serving_model.up_to_date(serving, last_run_id))
-    text = "" if contest and contest.is_worse else model.dumps()
-    stored = TrainedModel.objects.create(
-        runs=len(history),
-        last_run_id=last_run_id,
-        text=text,
-        sha256=text and hashlib.sha256(text.encode()).hexdigest(),
-        verdict=_verdict(contest),
-    )
-    accepted = TrainedModel.objects.exclude(sha256="").order_by("-pk").values_list("pk", flat=True)
-    older = TrainedModel.objects.exclude(pk__in=list(accepted[:_KEPT_MODELS]))
-    older.filter(pk__lte=stored.pk - _KEPT_VERDICTS).delete()
-    older.exclude(sha256="").update(text="", sha256="")
+
+    comparison = None
+    serving = TrainedModel.objects.serving()
+    old_model = serving_model.load(serving) if serving else None
+    if serving and old_model:
+        new_runs = {run_id: run for run_id, run in history.items() if run_id > serving.last_run_id}
+        comparison = _compare_on_new_runs(old_model, new_model, history, new_runs)
+        new_model = new_model.succeeding(serving_model.load_with_recent_runs(serving, last_run_id))
+
+    stored = TrainedModel(runs=len(history), last_run_id=last_run_id, verdict=_describe_verdict(comparison))
+    if comparison is None or not comparison.is_worse:
+        stored.text = new_model.dumps()
+        stored.sha256 = hashlib.sha256(stored.text.encode()).hexdigest()
+    stored.save()
+    _discard_old_models(latest_version=stored.pk)
     return stored
 
 
-def _contest(old: predictor.Model, model: predictor.Model, history: Numbered, new: Numbered) -> Contest | None:
-    """On the latest runs that are new to the model that serves.
+def _load_history(last_run_id: int) -> _RunsById:
+    """Return the latest runs, oldest first."""
+    runs = PastRun.objects.filter(pk__lte=last_run_id).order_by(F("ended_at").desc(nulls_last=True), "-pk")
+    newest_first = [(past_run.pk, past_run.run) for past_run in runs[:MAX_HISTORY_RUNS].iterator()]
+    return dict(reversed(newest_first))
 
-    Where there are enough, the new model's place is taken by one that has not seen them either. Where there are few,
-    that would be all luck, and its estimates need only be no worse for having learned them.
+
+def _compare_on_new_runs(
+    old_model: predictor.Model, new_model: predictor.Model, history: _RunsById, new_runs: _RunsById
+) -> Contest | None:
+    """Compare the two models on the runs that the old one was not trained on.
+
+    If there are enough such runs, some are held out, and a stand-in that is trained without them takes the new model's
+    place. With few runs that would be all luck, so the new model's estimates need only be no worse for learning them.
     """
-    held = _later_halves(new)
-    rest = [run for pk, run in history if pk not in held]
-    if len(held) >= _MIN_HELD_RUNS and (stand_in := predictor.train(rest, settings.BOOSTER)):
-        return compare(old.after([run for pk, run in new if pk not in held]), stand_in, list(held.values()))
-    return compare(old, model, [run for _, run in new], is_seen=True)
+    held_out = _choose_held_out_runs(new_runs)
+    if len(held_out) >= _MIN_HELD_OUT_RUNS:
+        stand_in = predictor.train(_runs_except(history, held_out), settings.BOOSTER)
+        if stand_in:
+            updated_old_model = old_model.after(_runs_except(new_runs, held_out))
+            return compare(updated_old_model, stand_in, list(held_out.values()))
+    return compare(old_model, new_model, list(new_runs.values()), is_seen=True)
 
 
-def _later_halves(new: Numbered) -> dict[int, Run]:
-    """Of each workload, so that a model gets the credit for every one that it has learned."""
-    newest_first: dict[str, Numbered] = defaultdict(list)
-    for pk, run in reversed(new):
-        newest_first[run.job.workload].append((pk, run))
-    turns = zip_longest(*(runs[: len(runs) // 2] for runs in newest_first.values()))
-    return dict(islice(filter(None, chain.from_iterable(turns)), _MAX_HELD_RUNS))
+def _choose_held_out_runs(new_runs: _RunsById) -> _RunsById:
+    """Hold out the later half of each workload, so that a model gets credit for every workload that it has learned."""
+    ids_by_workload: dict[str, list[int]] = defaultdict(list)
+    for run_id, run in reversed(new_runs.items()):
+        ids_by_workload[run.job.workload].append(run_id)
+    later_halves = [newest_first[: len(newest_first) // 2] for newest_first in ids_by_workload.values()]
+    # The workloads take turns, so that a large one cannot use up the limit.
+    interleaved = chain.from_iterable(zip_longest(*later_halves))
+    run_ids = [run_id for run_id in interleaved if run_id is not None]
+    return {run_id: new_runs[run_id] for run_id in run_ids[:_MAX_HELD_OUT_RUNS]}
 
 
-def _verdict(contest: Contest | None) -> str:
-    if contest is None:
+def _runs_except(runs: _RunsById, excluded: _RunsById) -> list[Run]:
+    return [run for run_id, run in runs.items() if run_id not in excluded]
+
+
+def _describe_verdict(comparison: Contest | None) -> str:
+    if comparison is None:
         return "Accepted, with nothing to compare."
+    decision = "Rejected" if comparison.is_worse else "Accepted"
     return (
-        f"{'Rejected' if contest.is_worse else 'Accepted'}: on {counted(contest.runs, 'recent run')}, its loss is "
-        f"{contest.new_loss:.3f} against {contest.old_loss:.3f}."
+        f"{decision}: on {counted(comparison.runs, 'recent run')}, its loss is "
+        f"{comparison.new_loss:.3f} against {comparison.old_loss:.3f}."
     )
+
+
+def _discard_old_models(latest_version: int) -> None:
+    """Keep the latest accepted models whole. Of the others, keep only the recent verdicts."""
+    accepted_versions = TrainedModel.objects.exclude(sha256="").order_by("-pk").values_list("pk", flat=True)
+    others = TrainedModel.objects.exclude(pk__in=list(accepted_versions[:_KEPT_MODELS]))
+    others.filter(pk__lte=latest_version - _KEPT_VERDICTS).delete()
+    others.exclude(sha256="").update(text="", sha256="")

@@ -1,6 +1,7 @@
 """The quotas of some tasks, with all the GPU time that counts in them.
 
-A plan is made against a ledger with no lock. Whoever then writes a booking checks it against one that is locked.
+A plan is made against a ledger that takes no lock. The code that then stores a booking checks it again, against a
+ledger that has locked the quotas.
 """
 
 from collections.abc import Iterable
@@ -21,118 +22,174 @@ from scheduler.rules import GRACE_SECONDS
 
 
 class QuotaLedger:
+    """Checks the bookings of some tasks against their quotas, and counts each one that it allows."""
+
     def __init__(self, tasks: Iterable[Task], now: datetime, *, lock: bool = False) -> None:
-        self._tasks, self._now = {task.pk: task for task in tasks}, now
-        self._quotas = applying([t.user_id for t in self._tasks.values()], self._team_ids(), lock=lock)
+        self._tasks = {task.pk: task for task in tasks}
+        self._now = now
+        user_ids = [task.user_id for task in self._tasks.values()]
+        team_ids = [task.team_id for task in self._tasks.values() if task.team_id]
+        self._quotas = _load_quotas(user_ids, team_ids, lock=lock)
+        # The key is a quota's id and a user's. A team's quota has None as its user, because all members share it.
         self._allowances: dict[tuple[int, int | None], Allowance] = {}
         self.excesses: dict[str, Excess] = {}
-        """By task, for those that `take` has turned down."""
+        """For each task that this ledger has turned down, the rule that it would break."""
 
     def take(self, booking: scheduler.Booking) -> bool:
-        """Count a booking in place of its task's old one, if every quota allows it."""
+        """Count a booking in place of its task's old one if every quota allows it, and return whether they do."""
         task = self._tasks[booking.task]
-        if not self._of(task):
+        if not self._allowances_for(task):
             return True
-        end = booking.start + booking.run_seconds + task.timing.counted_grace_seconds
-        return self._take(task, Use(booking.start, end, allowances.gpu_count(booking), _floats_from(task)))
+        use = Use(
+            start=booking.start,
+            end=booking.start + booking.run_seconds + task.timing.counted_grace_seconds,
+            gpus=allowances.gpu_count(booking),
+            earliest_start=_earliest_start(task),
+        )
+        return self._count_if_allowed(task, use)
 
     def take_unplaced(self, task: Task) -> bool:
-        """The same for an exact time that has no place yet. It counts from the moment that it is accepted."""
-        return self._take(task, _unplaced(task)) if task.timing.start_at else True
+        """Do the same for a task that has no place yet. One with an exact time counts as soon as it is accepted."""
+        if not task.timing.start_at:
+            return True
+        return self._count_if_allowed(task, _use_of_unplaced(task))
 
     def fitted(self, request: scheduler.Request) -> scheduler.Request:
-        """A task that would settle for what is left of a quota asks for no more than that."""
+        """Shorten a request to what is left of its quotas, as far as its task would settle for less time."""
         task = self._tasks[request.task]
-        room = self.room_seconds(task, max(request.not_before, self._now.timestamp()))
+        seconds_left = self.room_seconds(task, max(request.not_before, self._now.timestamp()))
         if task.timing.resumable:
-            room = min([room, *(allowance.advance_room() / task.resources.gpus for allowance in self._of(task))])
-        room -= task.timing.counted_grace_seconds
-        if room == inf:
+            for allowance in self._allowances_for(task):
+                seconds_left = min(seconds_left, allowance.advance_gpu_seconds_left() / task.resources.gpus)
+        seconds_left -= task.timing.counted_grace_seconds
+        if seconds_left == inf:
             return request
-        return replace(request, run_times={kind: time.at_most(floor(room)) for kind, time in request.run_times.items()})
+        run_times = {kind: run_time.at_most(floor(seconds_left)) for kind, run_time in request.run_times.items()}
+        return replace(request, run_times=run_times)
 
     def room_seconds(self, task: Task, moment: float) -> float:
-        """Of more run time, in that week."""
-        return min((allowance.weekly_room(moment) for allowance in self._of(task)), default=inf) / max(
-            task.resources.gpus, 1
-        )
+        """Return how much more run time the task's weekly quotas allow in the week of `moment`."""
+        left_per_quota = [allowance.weekly_gpu_seconds_left(moment) for allowance in self._allowances_for(task)]
+        return min(left_per_quota, default=inf) / max(task.resources.gpus, 1)
 
-    def _take(self, task: Task, use: Use) -> bool:
-        for allowance in self._of(task):
-            if excess := allowance.excess(task.pk, use):
+    def _count_if_allowed(self, task: Task, use: Use) -> bool:
+        task_allowances = self._allowances_for(task)
+        for allowance in task_allowances:
+            if excess := allowance.find_excess(task.pk, use):
                 self.excesses[task.pk] = excess
                 return False
-        for allowance in self._of(task):
-            allowance.booked[task.pk] = use
+        for allowance in task_allowances:
+            allowance.booked_by_task[task.pk] = use
         return True
 
-    def _of(self, task: Task) -> list[Allowance]:
-        found = []
-        for quota in () if task.standby else of(self._quotas, task.user_id, [task.team_id]):
-            key = quota.pk, None if quota.team_id else task.user_id
+    def _allowances_for(self, task: Task) -> list[Allowance]:
+        """Return the allowances that a task counts in, loading each on first use. A standby task counts in none."""
+        if task.standby:
+            return []
+        task_allowances = []
+        for quota in quotas_that_apply(self._quotas, task.user_id, [task.team_id]):
+            key = (quota.pk, None if quota.team_id else task.user_id)
             if key not in self._allowances:
-                self._allowances[key] = allowance(quota, task.user_id, self._now)
-            found.append(self._allowances[key])
-        return found
-
-    def _team_ids(self) -> list[str]:
-        return [task.team_id for task in self._tasks.values() if task.team_id]
+                self._allowances[key] = load_allowance(quota, task.user_id, self._now)
+            task_allowances.append(self._allowances[key])
+        return task_allowances
 
 
-def applying(user_ids: Iterable[int], team_ids: Iterable[str], *, lock: bool = False) -> list[Quota]:
-    """A quota's row is its lock. It is taken after those of hosts and tasks."""
-    rows = Quota.objects.filter(Q(for_everyone=True) | Q(user__in=set(user_ids)) | Q(team__in=set(team_ids)))
-    return list((rows.select_for_update(no_key=True) if lock else rows).order_by("pk"))
+def quotas_that_apply(quotas: list[Quota], user_id: int, team_ids: Iterable[str | None]) -> list[Quota]:
+    """Pick the user's own quota, or else the one for everyone, and the quotas of these teams."""
+    personal_quotas = [quota for quota in quotas if quota.user_id == user_id]
+    if not personal_quotas:
+        personal_quotas = [quota for quota in quotas if quota.for_everyone]
+    team_quotas = [quota for quota in quotas if quota.team_id and quota.team_id in team_ids]
+    return personal_quotas + team_quotas
 
 
-def of(quotas: list[Quota], user_id: int, team_ids: Iterable[str | None]) -> list[Quota]:
-    own = [quota for quota in quotas if quota.user_id == user_id] or [quota for quota in quotas if quota.for_everyone]
-    return own + [quota for quota in quotas if quota.team_id and quota.team_id in team_ids]
-
-
-def of_user(user: User, *, lock: bool = False) -> list[Quota]:
-    """With those of all of their teams."""
+def quotas_of_user(user: User, *, lock: bool = False) -> list[Quota]:
+    """Return the quota that applies to a user, and the quotas of all of their teams."""
     team_ids = [team.pk for team in user.own_teams]
-    return of(applying([user.pk], team_ids, lock=True) if lock else user.quota_rows, user.pk, team_ids)
+    quotas = _load_quotas([user.pk], team_ids, lock=True) if lock else user.quota_rows
+    return quotas_that_apply(quotas, user.pk, team_ids)
 
 
-def allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
-    theirs = Q(team=quota.team_id) if quota.team_id else Q(user=user_id)
-    found, week_start = Allowance(quota, now.timestamp()), instant(allowances.week_of(now.timestamp()).start)
-    pending = Task.objects.filter(theirs, closed_at=None, state=State.PENDING)
+def load_allowance(quota: Quota, user_id: int, now: datetime) -> Allowance:
+    """Read all the GPU time that counts in a quota: the whole team's for a team's quota, and otherwise the user's."""
+    under_quota = Q(team=quota.team_id) if quota.team_id else Q(user=user_id)
+    allowance = Allowance(quota, now.timestamp())
+    _add_unplaced_tasks(allowance, under_quota)
+    granted_ids = _add_occupying_reservations(allowance, under_quota)
+    # An attempt that ends between these two steps must not count twice.
+    _add_ended_attempts(allowance, under_quota, now, already_counted_ids=granted_ids)
+    return allowance
+
+
+def _load_quotas(user_ids: Iterable[int], team_ids: Iterable[str], *, lock: bool) -> list[Quota]:
+    """Read every quota that could apply. A quota's row is its lock, which is taken after those of hosts and tasks."""
+    quotas = Quota.objects.filter(Q(for_everyone=True) | Q(user__in=set(user_ids)) | Q(team__in=set(team_ids)))
+    if lock:
+        quotas = quotas.select_for_update(no_key=True)
+    return list(quotas.order_by("pk"))
+
+
+def _add_unplaced_tasks(allowance: Allowance, under_quota: Q) -> None:
+    pending = Task.objects.filter(under_quota, closed_at=None, state=State.PENDING)
     for task in pending.filter(timing__start_at__isnull=False).select_related("timing", "resources"):
-        found.booked[task.pk] = _unplaced(task)
-    holding = Reservation.objects.filter(theirs, stage__in=Reservation.OCCUPYING, is_standby=False).annotate(
-        counted_seconds=F("run_seconds")
-        + Greatest(F("task__timing__grace_seconds") - GRACE_SECONDS, 0, output_field=PositiveIntegerField()),
-        floats_from=Case(
-            When(task__timing__start_at=None, then=Coalesce("task__timing__not_before", "task__created_at"))
-        ),
-    )
-    counted = []  # one that ends between these queries must not count twice
-    columns = "pk", "task", "stage", "starts_at", "counted_seconds", "gpu_count", "floats_from"
-    for pk, task_id, stage, starts_at, seconds, gpus, floats_from in holding.values_list(*columns):
+        allowance.booked_by_task[task.pk] = _use_of_unplaced(task)
+
+
+def _add_occupying_reservations(allowance: Allowance, under_quota: Q) -> list[int]:
+    """Count the planned and the granted reservations, and return the ids of the granted ones."""
+    # These two expressions are `TaskTiming.counted_grace_seconds` and `_earliest_start`, in SQL.
+    grace = Greatest(F("task__timing__grace_seconds") - GRACE_SECONDS, 0, output_field=PositiveIntegerField())
+    earliest = Case(When(task__timing__start_at=None, then=Coalesce("task__timing__not_before", "task__created_at")))
+    occupying = Reservation.objects.filter(under_quota, stage__in=Reservation.OCCUPYING, is_standby=False)
+    annotated = occupying.annotate(counted_seconds=F("run_seconds") + grace, earliest_start=earliest)
+    rows = annotated.values_list("pk", "task", "stage", "starts_at", "counted_seconds", "gpu_count", "earliest_start")
+    granted_ids = []
+    for reservation_id, task_id, stage, starts_at, counted_seconds, gpu_count, earliest_start in rows:
         start = starts_at.timestamp()
-        found.booked[task_id] = Use(start, start + seconds, gpus, floats_from.timestamp() if floats_from else inf)
-        counted += [pk] * (stage == Reservation.Stage.GRANTED)
-    ended = Reservation.objects.filter(theirs, ended_at__gt=week_start).exclude(pk__in=counted)
-    uncharged = list(ended.filter(stage=Reservation.Stage.ENDED))
-    closed = ended.exclude(pk__in=[row.pk for row in uncharged])
+        allowance.booked_by_task[task_id] = Use(
+            start=start,
+            end=start + counted_seconds,
+            gpus=gpu_count,
+            earliest_start=earliest_start.timestamp() if earliest_start else inf,
+        )
+        if stage == Reservation.Stage.GRANTED:
+            granted_ids.append(reservation_id)
+    return granted_ids
+
+
+def _add_ended_attempts(allowance: Allowance, under_quota: Q, now: datetime, already_counted_ids: list[int]) -> None:
+    """Count the attempts that ended this week. The database sums the closed ones that also began this week."""
+    week_start = instant(allowances.week_of(now.timestamp()).start)
+    ended = Reservation.objects.filter(under_quota, ended_at__gt=week_start).exclude(pk__in=already_counted_ids)
+    unclosed = list(ended.filter(stage=Reservation.Stage.ENDED))
+    closed = ended.exclude(pk__in=[attempt.pk for attempt in unclosed])
     charged = closed.filter(started_at__gte=week_start).aggregate(total=Sum("charged_gpu_seconds", default=0))
-    found.charged_this_week = charged["total"]
-    for row in [*uncharged, *closed.filter(started_at__lt=week_start)]:
-        if row.started_at:
-            start = row.started_at.timestamp()
-            found.spent.append(Use(start, start + row.charged_seconds(now), row.gpu_count))
-    return found
+    allowance.charged_this_week = charged["total"]
+    begun_earlier = list(closed.filter(started_at__lt=week_start))
+    for attempt in unclosed + begun_earlier:
+        if attempt.started_at:
+            start = attempt.started_at.timestamp()
+            use = Use(start=start, end=start + attempt.charged_seconds(now), gpus=attempt.gpu_count)
+            allowance.other_ended_uses.append(use)
 
 
-def _floats_from(task: Task) -> float:
-    return inf if task.timing.start_at else (task.timing.not_before or task.created_at).timestamp()
+def _earliest_start(task: Task) -> float:
+    if task.timing.start_at:
+        return inf
+    return (task.timing.not_before or task.created_at).timestamp()
 
 
-def _unplaced(task: Task) -> Use:
-    assert task.timing.start_at
-    start, default = task.timing.start_at.timestamp(), settings.RULES.default_run_seconds
-    run_seconds = task.timing.time_seconds or min(default, task.timing.max_time_seconds or default)
-    return Use(start, start + run_seconds + task.timing.counted_grace_seconds, task.resources.gpus)
+def _use_of_unplaced(task: Task) -> Use:
+    """Return what a task with an exact time counts as while it has no place."""
+    timing = task.timing
+    assert timing.start_at
+    start = timing.start_at.timestamp()
+    default_seconds = settings.RULES.default_run_seconds
+    if timing.time_seconds:
+        run_seconds = timing.time_seconds
+    elif timing.max_time_seconds:
+        run_seconds = min(default_seconds, timing.max_time_seconds)
+    else:
+        run_seconds = default_seconds
+    return Use(start=start, end=start + run_seconds + timing.counted_grace_seconds, gpus=task.resources.gpus)

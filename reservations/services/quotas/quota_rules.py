@@ -1,7 +1,11 @@
-"""Setting quotas, and what they say of a task by itself. `ledger` and `storage` have their other rules."""
+"""Setting quotas, showing how much of them is used, and checking a single task against them.
+
+`ledger` checks a task together with the other GPU time that counts in its quotas, and `storage` checks stored files.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from django.db import transaction
@@ -14,14 +18,16 @@ from reservations.services.base import events, permissions, wakeups
 from reservations.services.base.clock import instant
 from reservations.services.base.refusals import Refusal
 from reservations.services.quotas import allowances, ledger, storage
-from reservations.services.quotas.allowances import whose
+from reservations.services.quotas.allowances import describe_quota
 
 Subject = User | Team | None
-"""None is everyone."""
+"""Whose quota it is. None means the quota for everyone."""
 
 
 @dataclass(frozen=True)
 class Standing:
+    """How much of each of a quota's limits is used."""
+
     quota: Quota
     weekly_gpu_seconds: int
     week_ends_at: datetime
@@ -32,53 +38,65 @@ class Standing:
 
 @transaction.atomic
 def change(actor: User, subject: Subject, **limits: Any) -> Quota:
-    """A user's first begins as a copy of everyone's, which it replaces. What is booked already stays booked."""
+    """Set some limits of a quota. What is booked already stays booked.
+
+    A user's own quota replaces the one for everyone, so it begins as a copy of that.
+    """
     permissions.require_admin(actor, "set a quota")
-    common = Quota.objects.filter(for_everyone=True).values(*Quota.LIMITS, "idle_gpus_exempt").first()
-    start = dict(common) if common and isinstance(subject, User) else {}
-    quota, _ = Quota.objects.update_or_create(**_key(subject), defaults=limits, create_defaults=start | limits)
-    _note(actor, AuditMessage.QUOTA_SET(subject=str(quota), changes=events.listed(limits)))
+    limits_for_everyone = Quota.objects.filter(for_everyone=True).values(*Quota.LIMITS, "idle_gpus_exempt").first()
+    first_limits = limits
+    if limits_for_everyone and isinstance(subject, User):
+        first_limits = {**limits_for_everyone, **limits}
+    quota, _ = Quota.objects.update_or_create(**_lookup_for(subject), defaults=limits, create_defaults=first_limits)
+    _audit_and_replan(actor, AuditMessage.QUOTA_SET(subject=str(quota), changes=events.describe_changes(limits)))
     return quota
 
 
 @transaction.atomic
 def remove(actor: User, subject: Subject) -> None:
     permissions.require_admin(actor, "remove a quota")
-    for quota in Quota.objects.filter(**_key(subject)):
-        _note(actor, AuditMessage.QUOTA_REMOVED(subject=str(quota)))
+    for quota in Quota.objects.filter(**_lookup_for(subject)):
+        _audit_and_replan(actor, AuditMessage.QUOTA_REMOVED(subject=str(quota)))
         quota.delete()
 
 
 def of(subject: Subject) -> Quota | None:
-    return Quota.objects.filter(**_key(subject)).first()
+    """Return the quota that was set for exactly this subject, if there is one."""
+    return Quota.objects.filter(**_lookup_for(subject)).first()
 
 
 def standings(user: User) -> list[Standing]:
-    now, found = timezone.now(), []
+    """Return how much is used of each quota that applies to a user."""
+    now = timezone.now()
+    return [_standing(quota, user, now) for quota in ledger.quotas_of_user(user)]
+
+
+def _standing(quota: Quota, user: User, now: datetime) -> Standing:
     week = allowances.week_of(now.timestamp())
-    for quota in ledger.of_user(user):
-        used = ledger.allowance(quota, user.pk, now)
-        gpus = sum(use.gpus for use in used.booked.values() if use.start <= now.timestamp())
-        ahead = round(sum(use.gpu_seconds for use in used.in_advance()))
-        found.append(
-            Standing(quota, round(used.in_week(week)), instant(week.end), gpus, ahead, storage.used_bytes(quota, user))
-        )
-    return found
+    allowance = ledger.load_allowance(quota, user.pk, now)
+    return Standing(
+        quota,
+        weekly_gpu_seconds=round(allowance.gpu_seconds_in_week(week)),
+        week_ends_at=instant(week.end),
+        gpus=sum(use.gpus for use in allowance.booked_by_task.values() if use.start <= now.timestamp()),
+        advance_gpu_seconds=round(sum(use.gpu_seconds for use in allowance.uses_in_advance())),
+        storage_bytes=storage.used_bytes(quota, user),
+    )
 
 
 def longest(task: Task) -> Quota | None:
-    """The one that limits its time the most."""
-    limiting = [quota for quota in _of_task(task) if quota.longest_seconds]
-    return min(limiting, key=lambda quota: quota.longest_seconds or 0, default=None)
+    """Return the quota that limits a task's run time the most, if any does."""
+    limiting = [quota for quota in _quotas_of_task(task) if quota.longest_seconds]
+    return min(limiting, key=attrgetter("longest_seconds"), default=None)
 
 
 def too_long(quota: Quota) -> Message:
-    return QuotaMessage.LONGEST_TASK(whose=whose(quota), seconds=quota.longest_seconds or 0)
+    return QuotaMessage.LONGEST_TASK(whose=describe_quota(quota), seconds=quota.longest_seconds or 0)
 
 
 def never_allows(task: Task) -> Refusal | None:
     """Return a refusal if the task alone asks for more than one of its quotas, so that no waiting would help."""
-    for quota in _of_task(task):
+    for quota in _quotas_of_task(task):
         if refusal := _exceeds_alone(task, quota):
             return refusal
     return None
@@ -98,10 +116,10 @@ def _exceeds_alone(task: Task, quota: Quota) -> Refusal | None:
         rule = too_long(quota)
     elif quota.gpus is not None and gpus > quota.gpus and not quota.idle_gpus_exempt:
         reason = Reason.QUOTA_GPUS
-        rule = QuotaMessage.GPUS_AT_ONCE(whose=whose(quota), gpus=quota.gpus)
+        rule = QuotaMessage.GPUS_AT_ONCE(whose=describe_quota(quota), gpus=quota.gpus)
     elif quota.weekly_gpu_seconds is not None and least_gpu_seconds > quota.weekly_gpu_seconds:
         reason = Reason.QUOTA_WEEKLY
-        rule = QuotaMessage.WEEKLY(whose=whose(quota), gpu_seconds=quota.weekly_gpu_seconds)
+        rule = QuotaMessage.WEEKLY(whose=describe_quota(quota), gpu_seconds=quota.weekly_gpu_seconds)
     else:
         return None
     if grace_seconds and reason != Reason.QUOTA_GPUS:
@@ -109,15 +127,22 @@ def _exceeds_alone(task: Task, quota: Quota) -> Refusal | None:
     return Refusal(reason, Message.join(rule, QuotaMessage.NEVER_LIFTS()), permanent=True)
 
 
-def _of_task(task: Task) -> list[Quota]:
-    return [] if task.standby else ledger.of(task.user.quota_rows, task.user_id, [task.team_id])
+def _quotas_of_task(task: Task) -> list[Quota]:
+    if task.standby:
+        return []
+    return ledger.quotas_that_apply(task.user.quota_rows, task.user_id, [task.team_id])
 
 
-def _key(subject: Subject) -> dict[str, Any]:
-    return {"for_everyone": True} if subject is None else {"user" if isinstance(subject, User) else "team": subject}
+def _lookup_for(subject: Subject) -> dict[str, Any]:
+    if subject is None:
+        return {"for_everyone": True}
+    if isinstance(subject, User):
+        return {"user": subject}
+    return {"team": subject}
 
 
-def _note(actor: User, message: Message) -> None:
+def _audit_and_replan(actor: User, message: Message) -> None:
+    """Record a change of a quota, and have the tasks that wait for any quota planned again."""
     events.audit(actor, "quota_changed", message)
     wakeups.try_again(Task.objects.filter(reason__in=QUOTA_REASONS), None)
     wakeups.planner()
