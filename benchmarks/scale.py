@@ -150,7 +150,7 @@ def fill_calendars(rng: random.Random) -> None:
             places.append(bookings.Place(forecast.task, hosts_by_id[booking.host], booking))
         with transaction.atomic():
             bulk_writes.insert_tasks(tasks)
-            bookings.put([], places, now)
+            bookings.store_places([], places, now)
 
 
 def measure_quotes(site: Site) -> None:

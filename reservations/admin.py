@@ -79,7 +79,7 @@ class AccountAdmin(AuditedAdmin, UserAdmin):
 
     def save_model(self, request: HttpRequest, obj: models.User, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
-        transaction.on_commit(lambda: closing.clear(user_of(request), obj))
+        transaction.on_commit(lambda: closing.remove_access_and_tasks(user_of(request), obj))
 
 
 @admin.register(models.ApiToken)

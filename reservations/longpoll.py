@@ -22,7 +22,7 @@ _STALLED_SECONDS = 60
 _DEFER_HEADER = "gputide-defer"
 
 
-def hold(response: HttpResponseBase, channel: str, seconds: float) -> None:
+def defer(response: HttpResponseBase, channel: str, seconds: float) -> None:
     """Defer a response until the request is `seconds` old. If `channel` is woken sooner, the view is asked again."""
     if seconds > 0:
         response[_DEFER_HEADER] = f"{channel} {min(seconds, MAX_WAIT_SECONDS)}"

@@ -110,17 +110,17 @@ def forecast() -> None:
 
 @app.task(name="gputide.tidy")
 def run_tidy() -> None:
-    cleanup.tidy()
+    cleanup.clean_up()
 
 
 @app.task(name="gputide.train")
 def train() -> None:
-    if not training.is_due() or not liveness.take(liveness.TRAINING):
+    if not training.is_due() or not liveness.try_to_take_part(liveness.TRAINING):
         return
     try:
         _train_in_subprocess()
     finally:
-        liveness.give_back(liveness.TRAINING)
+        liveness.give_up_part(liveness.TRAINING)
     if training.is_due():  # More runs have finished meanwhile.
         train.delay()
 
@@ -132,7 +132,7 @@ def _train_in_subprocess() -> None:
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, process.pid, _TRAINING_NICENESS)
         while process.poll() is None:
-            liveness.beat(liveness.TRAINING)
+            liveness.renew_pulse(liveness.TRAINING)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(liveness.PERIOD_SECONDS)
     if process.returncode:

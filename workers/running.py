@@ -85,7 +85,7 @@ def _report_web_server_alive() -> None:
     while True:
         try:
             close_old_connections()
-            liveness.beat(liveness.WEB)
+            liveness.renew_pulse(liveness.WEB)
         except DatabaseError as error:
             logger.warning("The database is unreachable: %s", error)
         time.sleep(liveness.PERIOD_SECONDS)

@@ -3,7 +3,6 @@
 import gc
 import importlib
 import os
-import re
 import sys
 from types import ModuleType
 
@@ -74,8 +73,6 @@ _COMMAND_BY_SLURM_COMMAND = {
 }
 # The server's messages about these fields are clear without the field's name before them.
 _SELF_EXPLANATORY_FIELDS = {"after", "datasets", "email", "file", "ids", "sha256", "team", "upload", "url", "username"}
-# The API starts a message about a nested value with that value's position in the field, such as `[0][task] `.
-_POSITION_PREFIX = re.compile(r"^(\[\w+\])+ ")
 
 
 class _LazyGroup(click.Group):
@@ -122,18 +119,17 @@ def _reword_field_error(error: GputideError, params: list[click.Parameter]) -> E
 
     if not isinstance(error, Rejected):
         return error
+    messages_by_field: dict[str, list[str]] = {}
+    for cause in error.causes:
+        messages_by_field.setdefault(cause["field"], []).append(cause["message"])
     for param in params:
-        if param.name in error.errors:
-            return click.BadParameter(_join_messages(error.errors[param.name]), param=param)
-    if len(error.errors) == 1:
-        [(field, messages)] = error.errors.items()
+        if param.name in messages_by_field:
+            return click.BadParameter(" ".join(messages_by_field[param.name]), param=param)
+    if len(messages_by_field) == 1:
+        [(field, messages)] = messages_by_field.items()
         if field in _SELF_EXPLANATORY_FIELDS:
-            return GputideError(_join_messages(messages))
+            return GputideError(" ".join(messages))
     return error
-
-
-def _join_messages(messages: list[str]) -> str:
-    return " ".join(_POSITION_PREFIX.sub("", message) for message in messages)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -119,7 +119,7 @@ class Api:
             }
         response = self._connection.call("GET", f"tasks/{path_segment(task_id)}/log/", params=query)
         if "Next-Offset" not in response.headers:
-            raise self._connection.stranger()
+            raise self._connection.foreign_reply_error()
         return LogPart(
             data=response.content,
             next_offset=int(response.headers["Next-Offset"]),
@@ -135,7 +135,7 @@ class Api:
         try:
             return dict(response.json())
         except (ValueError, TypeError):
-            raise self._connection.stranger() from None
+            raise self._connection.foreign_reply_error() from None
 
 
 def _to_json_types(body: Json) -> Any:

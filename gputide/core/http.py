@@ -21,12 +21,22 @@ class Unreachable(GputideError):
 
 
 class Rejected(GputideError):
-    """The server refused the request. `code` names the reason, and `errors` holds the messages for each field."""
+    """The server refused the request. `code` names the reason, and `errors` holds the messages for each field.
 
-    def __init__(self, code: str, detail: str, errors: dict[str, list[str]] | None = None) -> None:
+    `causes` has the same messages one by one, each with its `field` and its `path` inside that field.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        detail: str,
+        errors: dict[str, list[str]] | None = None,
+        causes: list[dict[str, Any]] | None = None,
+    ) -> None:
         super().__init__(detail)
         self.code = code
         self.errors = errors or {}
+        self.causes = causes or []
 
 
 def server_address(text: str) -> str:
@@ -85,7 +95,7 @@ class Connection:
             response.read()
             return response
 
-    def stranger(self) -> Unreachable:
+    def foreign_reply_error(self) -> Unreachable:
         """Return the error for a successful reply whose body is not what a gputide server would send."""
         return Unreachable(f"{self.url} does not answer as a gputide server does.")
 
@@ -93,7 +103,7 @@ class Connection:
         response.read()
         if response.is_client_error and response.headers.get("Content-Type") == "application/problem+json":
             problem = response.json()
-            return Rejected(problem["code"], problem["detail"], problem.get("errors"))
+            return Rejected(problem["code"], problem["detail"], problem.get("errors"), problem.get("causes"))
         if response.status_code == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
             return Rejected("too_large", "A proxy in front of the server refuses a request of this size.")
         hint = "" if response.is_server_error else " Is that the address of a gputide server?"

@@ -55,7 +55,7 @@ def _host_required(view: View) -> View:
 
     @wraps(view)
     def wrapper(request: HttpRequest, **kwargs: str) -> HttpResponseBase:
-        if host := registration.host_of(bearer_token(request)):
+        if host := registration.find_by_agent_secret(bearer_token(request)):
             return view(request, host, **kwargs)
         return problem(401, "bad_token", "The server no longer knows this agent: its host was removed or joined anew.")
 
@@ -105,7 +105,7 @@ def version(request: HttpRequest, host: Host) -> HttpResponse:
     """Answer as soon as the host's version differs from the one that the agent has seen."""
     response = _reply(protocol.Version(host.version))
     if host.version == _query_number(request, "seen"):
-        longpoll.hold(response, host.channel, _query_number(request, "wait"))
+        longpoll.defer(response, host.channel, _query_number(request, "wait"))
     return response
 
 
@@ -131,7 +131,7 @@ def saved_files(request: HttpRequest, host: Host, token: str) -> StreamingHttpRe
 @_host_required
 def dependency_outputs(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
     """Send the outputs of the tasks that this task depends on."""
-    return downloads.tar(outputs.handed_down(host.pk, token))
+    return downloads.tar(outputs.outputs_of_earlier_tasks(host.pk, token))
 
 
 @_agent_route("POST")

@@ -33,7 +33,7 @@ class HistoryView(views.APIView):
         user = user_of(request)
         query = validated(HistoryQuerySerializer, request.query_params, request)
         runs = access.past_runs(user, host=query.get("host"))
-        return downloads.csv_file(history.lines(user, runs), "history.csv")
+        return downloads.csv_file(history.export_lines(user, runs), "history.csv")
 
 
 class ImportBodySerializer(Strict):

@@ -13,8 +13,6 @@ from reservations.api.problems import problem
 from reservations.services.agents import agent_wheel
 from reservations.services.hosts import registration
 
-WHEEL_NAME = agent_wheel.NAME
-
 
 @require_safe
 def script(request: HttpRequest) -> HttpResponse:

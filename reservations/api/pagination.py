@@ -15,7 +15,7 @@ from rest_framework.response import Response
 class Pagination(CursorPagination):
     """Pages with `results` and a link to the `next` one. The newest item comes first."""
 
-    ordering = "-created_at"
+    ordering: str | tuple[str, ...] = ("-created_at", "-pk")
     page_size = 100
     page_size_query_param = "limit"
     max_page_size = 1000

@@ -102,7 +102,7 @@ class UserViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         user = self.get_object()
         changes = validated(UserBodySerializer, request.data, request, partial=True)
         changed_user = accounts.update(actor, user, **changes)
-        closing.clear(actor, changed_user)
+        closing.remove_access_and_tasks(actor, changed_user)
         return Response(self.get_serializer(user).data)
 
 

@@ -1,8 +1,8 @@
 """Every error of the API, as an RFC 9457 problem document."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.exceptions import RequestDataTooBig, SuspiciousOperation
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
@@ -18,7 +18,22 @@ _API_PREFIXES = ("/api/", "/agent/")
 _MAX_FIELDS_IN_DETAIL = 5
 
 
-def problem(status: int, code: str, detail: str, errors: dict[str, list[str]] | None = None) -> JsonResponse:
+class Cause(NamedTuple):
+    """What is wrong with one value of a request."""
+
+    field: str
+    path: tuple[int | str, ...]
+    """The positions and keys that lead to the value inside the field."""
+    message: str
+
+    @property
+    def text(self) -> str:
+        """The message with its path in front, such as `[0][upload] You have no such upload.`"""
+        prefix = "".join(f"[{step}]" for step in self.path)
+        return f"{prefix} {self.message}".strip()
+
+
+def problem(status: int, code: str, detail: str, causes: Sequence[Cause] = ()) -> JsonResponse:
     body: dict[str, object] = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,
@@ -26,8 +41,9 @@ def problem(status: int, code: str, detail: str, errors: dict[str, list[str]] | 
         "code": code,
         "detail": detail,
     }
-    if errors:
-        body["errors"] = errors
+    if causes:
+        body["errors"] = _texts_by_field(causes)
+        body["causes"] = [cause._asdict() for cause in causes]
     response = JsonResponse(body, status=status)
     response["Content-Type"] = "application/problem+json"
     if status == HTTPStatus.UNAUTHORIZED:
@@ -41,12 +57,13 @@ def handle_exception(error: Exception, context: object) -> HttpResponse | None:
         case Refused(field=""):
             return problem(error.status, error.code, str(error))
         case Refused():
-            return problem(error.status, error.code, f"{error.field}: {error}", {error.field: [str(error)]})
+            cause = Cause(error.field, error.path, str(error))
+            return problem(error.status, error.code, f"{cause.field}: {cause.text}", [cause])
         case exceptions.ValidationError():
-            errors = field_errors(error.detail)
-            first_errors = list(errors.items())[:_MAX_FIELDS_IN_DETAIL]
-            detail = " ".join(f"{name}: {messages[0]}" for name, messages in first_errors)
-            return problem(400, "invalid", detail, errors)
+            causes = _list_causes(error.detail)
+            first_fields = list(_texts_by_field(causes).items())[:_MAX_FIELDS_IN_DETAIL]
+            detail = " ".join(f"{name}: {texts[0]}" for name, texts in first_fields)
+            return problem(400, "invalid", detail, causes)
         case exceptions.APIException():
             code = getattr(error.detail, "code", None) or error.default_code
             return problem(error.status_code, code, str(error.detail))
@@ -60,28 +77,39 @@ def handle_exception(error: Exception, context: object) -> HttpResponse | None:
 
 
 def field_errors(detail: Any) -> dict[str, list[str]]:
-    """Flatten DRF's nested errors to one list for each top-level field. Errors of no field go under `body`."""
+    """Flatten DRF's nested errors to one list of texts for each top-level field."""
+    return _texts_by_field(_list_causes(detail))
+
+
+def _texts_by_field(causes: Iterable[Cause]) -> dict[str, list[str]]:
+    texts: dict[str, list[str]] = {}
+    for cause in causes:
+        texts.setdefault(cause.field, []).append(cause.text)
+    return texts
+
+
+def _list_causes(detail: Any) -> list[Cause]:
+    """Flatten DRF's nested errors. Those of no field go under `body`."""
     if not isinstance(detail, dict):
         detail = {api_settings.NON_FIELD_ERRORS_KEY: detail}
-    errors = {}
+    causes: list[Cause] = []
     for name, nested_errors in detail.items():
-        field_name = "body" if name == api_settings.NON_FIELD_ERRORS_KEY else name
-        errors[field_name] = list(_flatten_messages(nested_errors))
-    return errors
+        field = "body" if name == api_settings.NON_FIELD_ERRORS_KEY else name
+        causes += _walk_errors(field, (), nested_errors)
+    return causes
 
 
-def _flatten_messages(detail: Any, path: str = "") -> Iterator[str]:
-    """Yield each message with its path inside the field in front, such as `[0][upload]`."""
+def _walk_errors(field: str, path: tuple[int | str, ...], detail: Any) -> Iterator[Cause]:
     if isinstance(detail, dict):
         for key, value in detail.items():
-            inner_path = path if key == api_settings.NON_FIELD_ERRORS_KEY else f"{path}[{key}]"
-            yield from _flatten_messages(value, inner_path)
+            inner_path = path if key == api_settings.NON_FIELD_ERRORS_KEY else (*path, key)
+            yield from _walk_errors(field, inner_path, value)
     elif isinstance(detail, list):
         for position, value in enumerate(detail):
-            inner_path = f"{path}[{position}]" if isinstance(value, dict) else path
-            yield from _flatten_messages(value, inner_path)
+            inner_path = (*path, position) if isinstance(value, dict) else path
+            yield from _walk_errors(field, inner_path, value)
     else:
-        yield f"{path} {detail}".strip()
+        yield Cause(field, path, str(detail))
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -6,6 +6,15 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiParameter
 
+_CAUSE_SCHEMA = {
+    "type": "object",
+    "required": ["field", "path", "message"],
+    "properties": {
+        "field": {"type": "string"},
+        "path": {"type": "array", "items": {"oneOf": [{"type": "integer"}, {"type": "string"}]}},
+        "message": {"type": "string"},
+    },
+}
 _PROBLEM_SCHEMA = {
     "type": "object",
     "required": ["status", "code", "detail"],
@@ -16,6 +25,7 @@ _PROBLEM_SCHEMA = {
         "code": {"type": "string", "description": "A stable code, for programs."},
         "detail": {"type": "string", "description": "A sentence for people."},
         "errors": {"type": "object", "additionalProperties": {"type": "array", "items": {"type": "string"}}},
+        "causes": {"type": "array", "items": _CAUSE_SCHEMA},
     },
 }
 

@@ -137,7 +137,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         task = self.get_object()
 
         def prepare() -> partial[Response]:
-            return partial(self._submit, reruns.link(task, _draft(request, reruns.body(task, request.data))))
+            return partial(self._submit, reruns.link(task, _draft(request, reruns.request_body(task, request.data))))
 
         return once(request, prepare)
 
@@ -166,7 +166,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         query = validated(task_serializers.WaitSerializer, request.query_params, request)
         response = Response(task_serializers.TaskSerializer(task).data)
         if not _has_changed(task, query):
-            longpoll.hold(response, task.channel, query["wait"])
+            longpoll.defer(response, task.channel, query["wait"])
         return response
 
     @extend_schema(request=None)
@@ -207,7 +207,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         query = validated(task_serializers.LogQuerySerializer, request.query_params, request)
         response = downloads.log(task, query["offset"])
         if not response.content and not _has_changed(task, query):
-            longpoll.hold(response, task.log_channel, query["wait"])
+            longpoll.defer(response, task.log_channel, query["wait"])
         return response
 
     @extend_schema(responses=task_serializers.EventSerializer(many=True), filters=False)

@@ -12,7 +12,7 @@ from gputide.core.spans import Span
 from gputide.core.units import DAY, HOUR, MINUTE
 from reservations.demo import jobs, past, readings
 from reservations.models import Gpu, Host, HourOfDemand, Input, User
-from reservations.services.base.clock import floored, instant
+from reservations.services.base.clock import instant, round_down
 from reservations.services.base.errors import Refused
 from reservations.services.files import uploads
 from reservations.services.lent_time import availability
@@ -86,7 +86,7 @@ def _plan_week(host: Host, users: Sequence[User], script: Path, now: datetime) -
     slot_count = 0
     plan_end = instant(now.timestamp() + _PLANNED_SECONDS)
     for stretch in availability.stretches(host, now, plan_end):
-        start = floored(stretch.start, HOUR).timestamp() if stretch.start > now else now.timestamp()
+        start = round_down(stretch.start, HOUR).timestamp() if stretch.start > now else now.timestamp()
         stretch_end = stretch.end.timestamp()
         while stretch_end - start > _UNBOOKED_REST_SECONDS:
             slot_count += 1

@@ -1,4 +1,5 @@
-"""Every write. A service authorises, locks, checks, writes, records an event and wakes a worker after commit.
+"""Every write, and the reads that `access` does not cover.
 
-Pages, the API, the admin and workers only call these. `locks` has the rules that keep concurrent writes apart.
+A service that writes authorises, locks, checks, writes, records an event and wakes a worker after commit. Pages,
+the API, the admin and workers only call these. `base/locks` has the rules that keep concurrent writes apart.
 """

@@ -120,7 +120,7 @@ class SetPasswordView(PasswordResetConfirmView):
 
 @login_required
 def confirm_address(request: HttpRequest, key: str) -> HttpResponse:
-    email = accounts.claimed_address(user_of(request), key)
+    email = accounts.address_to_confirm(user_of(request), key)
     if email and request.method == "POST":
         accounts.set_address(user_of(request), email)
         messages.success(request, f"Your notices go to {email}.")

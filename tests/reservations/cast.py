@@ -325,11 +325,11 @@ class World:
 
     def wait(self, seconds):
         """Let time pass with the service up and every connected host reporting."""
-        liveness.beat(liveness.WEB)
+        liveness.renew_pulse(liveness.WEB)
         while seconds > 0:
             self.jump(min(seconds, HEARTBEAT_SECONDS))
             seconds -= HEARTBEAT_SECONDS
-            liveness.beat(liveness.WEB)
+            liveness.renew_pulse(liveness.WEB)
             for machine in self.machines:
                 if machine.connected:
                     machine.beat()

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from reservations.models import Claim, Event, Host, HourOfDemand, Reservation, Task
 from reservations.services.base import liveness
-from reservations.services.base.clock import floored
+from reservations.services.base.clock import round_down
 from reservations.services.lent_time import availability
 from reservations.services.periodic import sweep
 from scheduler import Rules
@@ -71,7 +71,7 @@ class Day:
         self.needed_seconds[task.id] = rng.randint(30, 150)
 
     def forecast_no_demand(self):
-        HourOfDemand.objects.update_or_create(at=floored(timezone.now(), 3600), defaults={"envelope": [0, 0, 0]})
+        HourOfDemand.objects.update_or_create(at=round_down(timezone.now(), 3600), defaults={"envelope": [0, 0, 0]})
 
     def cancel(self):
         self._post_to_some_task("cancel/", None)
@@ -109,11 +109,11 @@ class Day:
         whole_steps, last_step_seconds = divmod(seconds, 10)
         for step_seconds in [10] * int(whole_steps) + [last_step_seconds]:
             self.world.jump(step_seconds)
-            liveness.beat(liveness.WEB)
+            liveness.renew_pulse(liveness.WEB)
 
     def work(self):
         """Do everything that is due, and return the time at which something is due next."""
-        liveness.beat(liveness.WEB)
+        liveness.renew_pulse(liveness.WEB)
         now = time.time()
         machines_up = [machine for machine in self.machines if self.down_until.get(machine, 0) <= now]
         due_times = self._work_one_round(machines_up)

@@ -102,4 +102,4 @@ class ServerApi:
         try:
             return msgspec.json.decode(self._connection.call(method, path, **options).content, type=reply_type)
         except msgspec.DecodeError:
-            raise self._connection.stranger() from None
+            raise self._connection.foreign_reply_error() from None

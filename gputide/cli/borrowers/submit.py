@@ -18,8 +18,6 @@ from gputide.core.text import decode
 from gputide.core.units import counted
 
 _MAX_FILE_BYTES = 2 * 2**20
-# The API starts a message about one of many tasks with that task's position, such as `[3] `.
-_POSITION_PREFIX = re.compile(r"\[(?P<position>\d+)\] ")
 
 
 @click.command()
@@ -53,15 +51,11 @@ def submit(file: IO[bytes], include: tuple[str, ...], as_json: bool) -> None:
 
 def _with_line_number(error: Rejected, line_numbers: list[int]) -> Exception:
     """Return an error that names the line of the task that was rejected, or the same error if it is about no task."""
-    messages = error.errors.get("tasks")
-    if not messages:
-        return error
-    prefix = _POSITION_PREFIX.match(messages[0])
-    if not prefix:
-        return error
-    line_number = line_numbers[int(prefix["position"])]
-    cause = messages[0].removeprefix(prefix.group())
-    return InputError(f"Line {line_number}: {cause} None was submitted.")
+    for cause in error.causes:
+        if cause["field"] == "tasks" and cause["path"]:
+            position = cause["path"][0]
+            return InputError(f"Line {line_numbers[position]}: {cause['message']} None was submitted.")
+    return error
 
 
 def _read_bodies_by_line(file: IO[bytes]) -> dict[int, Json]:

@@ -17,7 +17,7 @@ from gputide.core.units import HOUR
 from reservations.models import Host, HourOfUse, LentTime, Reservation
 from reservations.services.accounting import metering
 from reservations.services.base import locks
-from reservations.services.base.clock import floored
+from reservations.services.base.clock import round_down
 
 _ONE_HOUR = timedelta(hours=1)
 
@@ -96,13 +96,13 @@ def _days_until(first: date, now: datetime) -> list[_Day]:
     day_count = (timezone.localdate(now) - first).days + 1
     dates = [first + timedelta(days=offset) for offset in range(day_count)]
     midnights = [timezone.make_aware(datetime.combine(day, time())) for day in dates]
-    starts = [floored(midnight, HOUR) for midnight in midnights]
+    starts = [round_down(midnight, HOUR) for midnight in midnights]
     ends = [*starts[1:], now]
     return [_Day(day, start, end, Total()) for day, start, end in zip(dates, starts, ends, strict=True)]
 
 
 def _count_closed_attempts(days: list[_Day], hosts: Sequence[Host], now: datetime) -> None:
-    this_hour = floored(now, HOUR)
+    this_hour = round_down(now, HOUR)
     day_starts = [day.start for day in days]
     past_hours = HourOfUse.objects.filter(host__in=hosts, at__gte=days[0].start, at__lt=this_hour).values_list("at")
     hourly_sums = past_hours.annotate(Sum("reserved_gpu_seconds"), Sum("used_gpu_seconds"), Sum("joules"))
@@ -146,7 +146,7 @@ def _hours_touched(attempt: Reservation) -> Iterator[datetime]:
     if attempt.started_at is None:
         return
     end = max(attempt.reserved_until, attempt.ended_at or attempt.reserved_until)
-    hour = floored(attempt.started_at, HOUR)
+    hour = round_down(attempt.started_at, HOUR)
     while hour <= end:
         yield hour
         hour += _ONE_HOUR

@@ -81,7 +81,7 @@ def joules_to_kwh(joules: float) -> float:
     return joules / HOUR / 1000
 
 
-def tally(locked_host: Host, now: datetime) -> None:
+def record_lent_time(locked_host: Host, now: datetime) -> None:
     """Record the time that a host has lent so far. Call this before any change to its windows or its GPUs."""
     for lent in unrecorded_lent_time(locked_host, now):
         adjoining = LentTime.objects.filter(host=locked_host, gpus=lent.gpus, end=lent.start)
@@ -105,18 +105,18 @@ def unrecorded_lent_time(host: Host, now: datetime) -> list[LentTime]:
     ]
 
 
-def meter(locked_host: Host, report: HostReport, now: datetime) -> None:
+def record_gpu_use(locked_host: Host, report: HostReport, now: datetime) -> None:
     """Add a report's readings to each attempt that is running on the host."""
     running = locked_host.reservations.filter(stage=Reservation.Stage.GRANTED).exclude(started_at=None)
     # The GPUs of an attempt that has just ended are idle by now, so their readings say nothing about it.
     ended_tokens = [attempt.token for attempt in report.attempts if attempt.ended_at]
     still_running = running.exclude(token__in=ended_tokens)
     for attempt in still_running.only("host", "task", "gpu_uuids", "gpu_count", "gpu_share_mib"):
-        if changes := metered(attempt, report, now):
+        if changes := gpu_use_columns(attempt, report, now):
             Reservation.objects.filter(pk=attempt.pk).update(**changes)
 
 
-def metered(attempt: Reservation, report: HostReport, now: datetime) -> dict[str, Any]:
+def gpu_use_columns(attempt: Reservation, report: HostReport, now: datetime) -> dict[str, Any]:
     """Return the changes that a report's readings make to a running attempt's row."""
     changes: dict[str, Any] = {}
     watts = _power_drawn_watts(attempt, report)

@@ -12,6 +12,7 @@ from gputide.core.tables import writing
 from gputide.core.units import HOUR
 from reservations import access
 from reservations.models import Host, LentTime, Reservation, Team, User
+from reservations.models.hosts import is_simulated
 from reservations.services.accounting import metering
 from reservations.services.base.errors import Invalid
 
@@ -113,7 +114,7 @@ def _add_attempt(sums: _Sums, attempt: Reservation, start: datetime, end: dateti
         sums.unmetered_gpu_seconds += usage.used
     else:
         sums.joules = (sums.joules or 0) + usage.joules
-    sums.simulated |= attempt.gpu_kind.endswith("(simulated)")
+    sums.simulated |= is_simulated(attempt.gpu_kind)
 
 
 def _offered_gpu_seconds(reader: User, start: datetime, end: datetime, now: datetime) -> dict[Host, float]:

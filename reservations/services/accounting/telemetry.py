@@ -9,7 +9,7 @@ from django.db.models import Avg, Max, QuerySet
 
 from gputide.core.units import HOUR, MINUTE
 from reservations.models import Gpu, MeanSample, Sample
-from reservations.services.base.clock import floored, seconds
+from reservations.services.base.clock import round_down, seconds
 
 _AVERAGED_FIELDS = (*Sample.READINGS, "owner_use")
 SPANS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(days=7), "month": timedelta(days=31)}
@@ -53,14 +53,14 @@ def roll_up(now: datetime) -> None:
 
 def _store_missing_means(level: Level, now: datetime) -> None:
     interval = seconds(level.seconds)
-    current_interval_start = floored(now, level.seconds)
+    current_interval_start = round_down(now, level.seconds)
     sample_times = Sample.objects.filter(at__lt=current_interval_start).order_by("at").values_list("at", flat=True)
     remaining_times = sample_times
     if last_mean_at := level.rows.aggregate(last=Max("at"))["last"]:
         remaining_times = sample_times.filter(at__gte=last_mean_at + interval)
     # Going from one sample to the next skips the intervals that have none.
     while next_sample_at := remaining_times.first():
-        start = floored(next_sample_at, level.seconds)
+        start = round_down(next_sample_at, level.seconds)
         _store_means(start, level.seconds)
         remaining_times = sample_times.filter(at__gte=start + interval)
 

@@ -9,7 +9,7 @@ from gputide.core.reason_codes import Reason
 from reservations.messages import TaskMessage
 from reservations.models import Notice, Reservation, State
 from reservations.services.base import locks
-from reservations.services.base.errors import contained
+from reservations.services.base.errors import skipped_on_failure
 from reservations.services.notices import notifying
 from reservations.services.states import task_states
 
@@ -50,11 +50,11 @@ def tell_borrowers(now: datetime) -> None:
     running = running.alias(unused_since=Coalesce("gpu_used_at", "started_at"))
     newly_unused = running.filter(unused_since__lte=now - _TELL_AFTER, was_told_of_unused_gpu=False)
     for task_id in newly_unused.values_list("task", flat=True):
-        with contained(f"Task {task_id}"):
+        with skipped_on_failure(f"Task {task_id}"):
             _warn(task_id)
     used_again = running.filter(unused_since__gt=now - _TELL_AFTER, task__reason=Reason.GPU_UNUSED)
     for task_id in used_again.values_list("task", flat=True):
-        with contained(f"Task {task_id}"):
+        with skipped_on_failure(f"Task {task_id}"):
             _clear_warning(task_id)
 
 
@@ -69,7 +69,7 @@ def _warn(task_id: str) -> None:
         message = TaskMessage.GPU_UNUSED(host=reservation.host.name)
         if task.reason in _REPLACEABLE_REASONS:
             task_states.move(task, State.RUNNING, Reason.GPU_UNUSED, message)
-        notifying.tell(task, Notice.Kind.UNUSED, message)
+        notifying.tell_borrower(task, Notice.Kind.UNUSED, message)
 
 
 def _clear_warning(task_id: str) -> None:

@@ -16,7 +16,7 @@ from reservations.services.accounting import metering
 from reservations.services.agents import host_facts, orders, unchanged_reports
 from reservations.services.attempts import displacement, holds, host_reports, standby_eviction
 from reservations.services.base import locks, wakeups
-from reservations.services.base.errors import contained
+from reservations.services.base.errors import skipped_on_failure
 from reservations.services.hosts import inventory, reclaims
 
 
@@ -53,9 +53,9 @@ def _record_attempts(host: Host, report: protocol.HostReport, now: datetime) -> 
     begun_by_token = {attempt.token: attempt for attempt in report.attempts if attempt.started_at or attempt.ended_at}
     if not begun_by_token:
         return
-    metering.meter(host, report, now)
+    metering.record_gpu_use(host, report, now)
     for reservation in locks.reservations(host, token__in=begun_by_token):
-        with contained(f"Task {reservation.task_id}"):
+        with skipped_on_failure(f"Task {reservation.task_id}"):
             host_reports.record(reservation, begun_by_token[reservation.token])
 
 

@@ -47,7 +47,7 @@ def _planning_facts(host: Host) -> tuple[object, ...]:
 
 def _update_problem(host: Host, problem: str) -> None:
     if problem and problem != host.problem:
-        notifying.alert(host, "problem", Message.from_text(problem))
+        notifying.alert_owners(host, "problem", Message.from_text(problem))
     host.problem = problem
 
 
@@ -57,7 +57,7 @@ def _update_disk(host: Host, free_mib: int | None) -> None:
         host.is_disk_full = False
     elif not host.is_disk_full:
         host.is_disk_full = True
-        notifying.alert(host, "disk_full", HostMessage.DISK_FULL(free_mib=free_mib))
+        notifying.alert_owners(host, "disk_full", HostMessage.DISK_FULL(free_mib=free_mib))
 
 
 def _update_self_test(host: Host, report: protocol.HostReport, now: datetime) -> None:

@@ -48,7 +48,7 @@ def build(locked_host: Host, report: protocol.HostReport, now: datetime) -> prot
         assignments=assignments,
         confirm=host.reclaims.filter(confirmed_at=None).exists(),
         self_test=host.awaited_self_test,
-        deleted_datasets=datasets.unwanted(report.datasets.keys()),
+        deleted_datasets=datasets.find_unwanted_ids(report.datasets.keys()),
     )
 
 

@@ -65,7 +65,7 @@ def answer(unlocked_host: Host, report: HostReport) -> Orders | None:
         if not updated_count:
             return None
         if is_sample_due:
-            inventory.sample(report, remembered.gpu_ids_by_uuid, now)
+            inventory.store_samples(report, remembered.gpu_ids_by_uuid, now)
         _record_running_attempts(remembered.running_by_token, report, now)
     return replace(remembered.orders, server_time=timezone.now().timestamp())
 
@@ -134,7 +134,7 @@ def _record_running_attempts(running_by_token: dict[str, Reservation], report: H
         reservation = running_by_token.get(attempt.token)
         if reservation is None:
             continue
-        changes = metering.metered(reservation, report, now)
+        changes = metering.gpu_use_columns(reservation, report, now)
         if attempt.progress:
             changes |= task_progress.column_values(attempt.progress)
         if changes:

@@ -18,7 +18,7 @@ def count_for(task: Task) -> int:
 
 def tell_the_owner(reservation: Reservation, traceback: str) -> None:
     message = HostMessage.SUPERVISOR_CRASHED(task=reservation.task_id, traceback=traceback)
-    notifying.alert(reservation.host, "supervisor_crashed", message)
+    notifying.alert_owners(reservation.host, "supervisor_crashed", message)
 
 
 def delay_next_try(task: Task, now: datetime) -> None:

@@ -23,13 +23,13 @@ from reservations.services.states import task_states
 
 
 @contextmanager
-def changing(host_id: str, *, dry_run: bool = False) -> Iterator[Host]:
+def lock_host_for_change(host_id: str, *, dry_run: bool = False) -> Iterator[Host]:
     """Lock a host in order to change what it lends, and first record the time that it has lent so far.
 
     A dry run makes the real change and rolls it back, so a preview cannot differ from the change itself.
     """
     with locks.host(host_id) as host:
-        metering.tally(host, timezone.now())
+        metering.record_lent_time(host, timezone.now())
         yield host
         if dry_run:
             transaction.set_rollback(True)
@@ -47,12 +47,12 @@ def displace_misfits(host: Host, reason: Reason, cause: Message, now: datetime) 
         return []
 
     # Take all of them off the calendar, and then put back each one that fits.
-    calendar = fleet_cache.one(host, now)
+    calendar = fleet_cache.load_calendar(host, now)
     for reservation in planned:
         calendar = calendar.without(reservation.task_id)
     displaced_tasks = []
     for reservation in planned:
-        booking = fleet_cache.booking(reservation)
+        booking = fleet_cache.to_booking(reservation)
         # A standby task needs only lent time, because it is evicted when another task needs its place.
         space = calendar.emptied if reservation.is_standby else calendar
         still_fits = space.fits(booking, now.timestamp()) and _is_allowed_on(calendar.host, reservation.task, now)
@@ -72,10 +72,10 @@ def _stop_standby_misfits(host: Host, reason: Reason, now: datetime) -> None:
     running = locks.reservations(host, stage=Reservation.Stage.GRANTED, is_standby=True)
     if not running:
         return
-    empty_calendar = fleet_cache.one(host, now).emptied
+    empty_calendar = fleet_cache.load_calendar(host, now).emptied
     for reservation in running:
         task = reservation.task
-        lent_until = empty_calendar.free_until(fleet_cache.booking(reservation), now.timestamp())
+        lent_until = empty_calendar.free_until(fleet_cache.to_booking(reservation), now.timestamp())
         if lent_until > now.timestamp() and _is_allowed_on(empty_calendar.host, task, now):
             continue
         stop_by = now + seconds(task.timing.warning_seconds)
@@ -128,7 +128,7 @@ def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason:
         # A task that stops at once needs no notice, because the one of its end follows immediately.
         if stop_by > timezone.now() and not task.standby:
             message = NoticeMessage.STOPPED_EARLY_AT(cause=cause, stop=reservation.reserved_until)
-            notifying.tell(task, Notice.Kind.STOPPING, message)
+            notifying.tell_borrower(task, Notice.Kind.STOPPING, message)
     return loses_run_time
 
 
@@ -170,5 +170,5 @@ def _displace_from_busy_gpu(reservation: Reservation, gpu: Gpu) -> None:
     else:
         to_owners = HostMessage.GPU_NOT_SHOWN_IDLE_IN_LENT_TIME(index=gpu.index, task=reservation.task_id)
         to_borrower = TaskMessage.GPU_NOT_SHOWN_IDLE(host=host.name)
-    notifying.alert(host, "gpu_busy", to_owners)
+    notifying.alert_owners(host, "gpu_busy", to_owners)
     bookings.displace(reservation, Reason.GPU_BUSY, to_borrower)

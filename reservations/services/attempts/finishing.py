@@ -93,7 +93,7 @@ def _handle_failed_preparation(reservation: Reservation, report: AttemptReport) 
         crashes.delay_next_try(task, timezone.now())
         missed_starts.leave_host(reservation, Reason.HOST_FAULT, causes.explain(Reason.HOST_FAULT, reservation.host))
     elif report.lost:
-        notifying.alert(reservation.host, "problem", HostMessage.TASK_MOVED_AWAY(task=task.pk, cause=error))
+        notifying.alert_owners(reservation.host, "problem", HostMessage.TASK_MOVED_AWAY(task=task.pk, cause=error))
         missed_starts.leave_host(reservation, Reason.HOST_FAULT, error)
     else:
         bookings.release(reservation)
@@ -121,9 +121,9 @@ def _learn_from_attempt(reservation: Reservation, report: AttemptReport, outcome
     task = reservation.task
     is_unfinished = task.timing.resumable and outcome.starts_again and outcome.reason != Reason.TRIMMED_TOO_FAR
     if not (report.lost or task.is_hold or is_unfinished):
-        history.remember(reservation, outcome.state)
+        history.add_run(reservation, outcome.state)
     if report.lost or report.cut_for == "owner":
-        host_losses.note(reservation.host, now)
+        host_losses.record(reservation.host, now)
 
 
 def _book_again(reservation: Reservation, outcome: Outcome, now: datetime) -> None:

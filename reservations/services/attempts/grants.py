@@ -93,7 +93,7 @@ def _is_clear_of_standby_conflicts(reservation: Reservation, now: datetime) -> b
     stage_by_standby_task = dict(standby.values_list("task", "stage"))
     if not stage_by_standby_task:
         return True
-    calendar = fleet_cache.one(reservation.host, now)
+    calendar = fleet_cache.load_calendar(reservation.host, now)
     must_leave_at = wanted_at(calendar, now.timestamp(), (now + _TIME_TO_SPAWN).timestamp())
     if reservation.is_standby:
         return reservation.task_id not in must_leave_at
@@ -126,8 +126,8 @@ def _start_standby_from_now(reservation: Reservation, now: datetime) -> bool:
     """A standby task was promised no start, so it is too late only if what is left of lent time is too short."""
     task = reservation.task
     request = scheduler_requests.request(task, {}, now)
-    from_now = replace(fleet_cache.booking(reservation), start=now.timestamp())
-    calendar = fleet_cache.one(reservation.host, now)
+    from_now = replace(fleet_cache.to_booking(reservation), start=now.timestamp())
+    calendar = fleet_cache.load_calendar(reservation.host, now)
     booking = scheduler.standby.to_the_end(request, from_now, calendar, task.allowed_seconds)
     least_seconds = 1
     if task.timing.time_seconds and not task.timing.resumable:

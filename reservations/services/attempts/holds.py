@@ -83,5 +83,5 @@ def report_overstay(hold: Reservation) -> None:
 
 def _tell_holder_and_owners(hold: Reservation, event_kind: str, message: Message) -> None:
     events.record(hold.task, event_kind, message)
-    notifying.tell(hold.task, Notice.Kind.CONFLICT, message)
-    notifying.alert(hold.host, event_kind, message)
+    notifying.tell_borrower(hold.task, Notice.Kind.CONFLICT, message)
+    notifying.alert_owners(hold.host, event_kind, message)

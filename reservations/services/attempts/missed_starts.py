@@ -59,7 +59,7 @@ def has_missed_exact_time(task: Task, now: datetime) -> bool:
 
 def _find_place_at_once(reservation: Reservation, now: datetime) -> scheduler.Booking | None:
     task = reservation.task
-    calendar = fleet_cache.one(reservation.host, now).without(task.pk)
+    calendar = fleet_cache.load_calendar(reservation.host, now).without(task.pk)
     request = scheduler_requests.request(task, estimates.stored(task), now)
     at_once = replace(request, start_by=min(request.start_by, now.timestamp()), dataset_seconds={})
     return scheduler.place(at_once, scheduler.Fleet([calendar]), now.timestamp())

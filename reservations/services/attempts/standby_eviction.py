@@ -46,7 +46,7 @@ def evict_for_guaranteed_tasks(locked_host: Host, now: datetime) -> None:
     standby = locks.reservations(host, is_standby=True, stage__in=Reservation.OCCUPYING)
     if not standby:
         return
-    needed_at_by_task_id = wanted_at(fleet_cache.one(host, now), now.timestamp())
+    needed_at_by_task_id = wanted_at(fleet_cache.load_calendar(host, now), now.timestamp())
     for reservation in standby:
         if reservation.task_id in needed_at_by_task_id:
             gone_by = instant(needed_at_by_task_id[reservation.task_id] - host.turnover_seconds)

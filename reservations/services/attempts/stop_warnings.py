@@ -9,7 +9,7 @@ from reservations.messages import Message, NoticeMessage
 from reservations.models import Notice, Reservation
 from reservations.services.base import locks
 from reservations.services.base.clock import seconds
-from reservations.services.base.errors import contained
+from reservations.services.base.errors import skipped_on_failure
 from reservations.services.notices import notifying
 from reservations.services.planning import lengthening
 
@@ -23,7 +23,7 @@ def warn_of_stops(now: datetime) -> None:
     for unlocked_reservation in _find_reservations_near_their_stop(now):
         lead = min(_WARN_BEFORE_STOP, seconds(unlocked_reservation.run_seconds / 2))
         if now < unlocked_reservation.reserved_until <= now + lead:
-            with contained(f"Task {unlocked_reservation.task_id}"):
+            with skipped_on_failure(f"Task {unlocked_reservation.task_id}"):
                 advice = _choose_advice(unlocked_reservation, now)
                 _warn_once(unlocked_reservation, advice)
 
@@ -73,4 +73,4 @@ def _warn_once(unlocked_reservation: Reservation, advice: Message | None) -> Non
         reservation.save()
         if advice:
             message = NoticeMessage.TIME_ENDS(end=reservation.reserved_until, advice=advice)
-            notifying.tell(task, Notice.Kind.STOPPING, message)
+            notifying.tell_borrower(task, Notice.Kind.STOPPING, message)

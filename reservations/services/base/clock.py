@@ -11,7 +11,7 @@ def seconds(count: float) -> timedelta:
     return timedelta(seconds=count)
 
 
-def floored(moment: datetime, step_seconds: int) -> datetime:
+def round_down(moment: datetime, step_seconds: int) -> datetime:
     """Round a moment down to a multiple of `step_seconds`, counted in UTC."""
     whole_steps = moment.timestamp() // step_seconds
     return instant(whole_steps * step_seconds)

@@ -28,6 +28,8 @@ class Refused(GputideError):
         self.code = code
         self.message = message if isinstance(message, Message) else Message.from_text(message)
         self.field = field
+        self.path: tuple[int, ...] = ()
+        """Where the value at fault is inside a field that is a list."""
 
     @classmethod
     def of(cls, refusal: Refusal) -> Self:
@@ -66,8 +68,9 @@ def at_position(position: int) -> Iterator[None]:
         yield
     except Refused as error:
         field_prefix = f"{error.field}: " if error.field else ""
-        error.args = (f"[{position}] {field_prefix}{error}",)
+        error.args = (f"{field_prefix}{error}",)
         error.field = "tasks"
+        error.path = (position,)
         raise
 
 
@@ -81,7 +84,7 @@ def is_outage(error: BaseException) -> bool:
 
 
 @contextmanager
-def contained(subject: str) -> Iterator[None]:
+def skipped_on_failure(subject: str) -> Iterator[None]:
     """Roll back and log a failure of the block, so that one bad row in a loop cannot hold up the others."""
     try:
         with transaction.atomic():

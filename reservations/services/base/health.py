@@ -44,7 +44,7 @@ def check() -> Health:
 
 
 def _seconds_since_pulse(part: str) -> float | None:
-    pulse_at = liveness.last(part)
+    pulse_at = liveness.last_pulse_at(part)
     if pulse_at is None:
         return None
     return round((timezone.now() - pulse_at).total_seconds(), 1)

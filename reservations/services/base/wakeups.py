@@ -26,16 +26,16 @@ _PAUSE_BETWEEN_MESSAGES_SECONDS = 0.05
 _MESSAGE_EXPIRY_SECONDS = 60
 
 
-def worker(task_name: str) -> None:
+def wake_worker(task_name: str) -> None:
     """Ask a worker to run the Celery task with that name."""
     transaction.on_commit(lambda: _celery_sender().enqueue(task_name), robust=True)
 
 
-def planner() -> None:
-    worker("gputide.plan")
+def wake_planner() -> None:
+    wake_worker("gputide.plan")
 
 
-def waiters(*channel_names: str) -> None:
+def wake_waiters(*channel_names: str) -> None:
     """Wake the long polls that wait on these channels."""
     if channel_names:
         transaction.on_commit(lambda: channels.publish(set(channel_names)), robust=True)
@@ -54,13 +54,13 @@ def host_changed(*locked_hosts: Host, freed: bool = False, only_bookings: bool =
         if freed:
             host.freed_at = timezone.now()
     bulk_writes.update(locked_hosts)
-    waiters(*[host.channel for host in locked_hosts])
+    wake_waiters(*[host.channel for host in locked_hosts])
     if freed and locked_hosts:
-        planner()
+        wake_planner()
 
 
 @transaction.atomic
-def try_again(tasks: QuerySet[Task], when: datetime | None) -> None:
+def plan_again_at(tasks: QuerySet[Task], when: datetime | None) -> None:
     """Set when the pending ones among these tasks are next planned. None means at once.
 
     Locked tasks are skipped. They are being changed anyway, and waiting for several of them could deadlock.

@@ -82,7 +82,7 @@ def _find_dataset(user: User, reference: str) -> Dataset:
     return matches[0]
 
 
-def unwanted(kept_ids: Collection[str]) -> list[str]:
+def find_unwanted_ids(kept_ids: Collection[str]) -> list[str]:
     """Return the ids of the copies that a host should delete, because no data set and no unended task has them."""
     if not kept_ids:
         return []

@@ -87,7 +87,7 @@ def _append(task: Task, start: int, data: bytes) -> None:
     if task.log_bytes > LOG_HEAD_BYTES + LOG_TAIL_BYTES:
         middle_chunks = task.log_chunks.filter(start__gte=LOG_HEAD_BYTES, end__lte=task.log_bytes - LOG_TAIL_BYTES)
         middle_chunks.delete()
-    wakeups.waiters(task.log_channel)
+    wakeups.wake_waiters(task.log_channel)
 
 
 def _format_own_line(text: str) -> bytes:

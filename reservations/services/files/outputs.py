@@ -82,7 +82,7 @@ def saved_folder(host_id: str, token: str) -> Tar:
         return _build_tar(deletion_entries + file_entries)
 
 
-def handed_down(host_id: str, token: str) -> Tar:
+def outputs_of_earlier_tasks(host_id: str, token: str) -> Tar:
     """Return a tar of the outputs of the tasks that a task comes after. Of two files with one name, the later wins."""
     with locks.attempt(host_id, token) as reservation:
         dependencies = list(reservation.task.origin.dependencies.exclude(path=""))

@@ -22,7 +22,7 @@ def update(locked_host: Host, report: HostReport, now: datetime) -> bool:
     gpu_reports = {gpu_report.uuid: gpu_report for gpu_report in report.gpus}
     present_uuids = {uuid for uuid, gpu in gpus.items() if gpu.status != Gpu.Status.MISSING}
     if gpu_reports.keys() != present_uuids and not report.problem:
-        metering.tally(locked_host, now)
+        metering.record_lent_time(locked_host, now)
 
     for uuid in gpus.keys() - gpu_reports.keys():
         _update_unreported_gpu(gpus[uuid], driver_failed=bool(report.problem))
@@ -35,7 +35,7 @@ def update(locked_host: Host, report: HostReport, now: datetime) -> bool:
     if is_sample_due(locked_host, now):
         locked_host.sampled_at = now
         gpu_ids = {uuid: gpu.pk for uuid, gpu in gpus.items()}
-        sample(report, gpu_ids, now)
+        store_samples(report, gpu_ids, now)
     return _planning_facts(gpus) != facts_before
 
 
@@ -51,7 +51,7 @@ def is_sample_due(host: Host, now: datetime) -> bool:
     return host.sampled_at is None or now - host.sampled_at >= _SAMPLE_EVERY
 
 
-def sample(report: HostReport, gpu_ids: Mapping[str, int], now: datetime) -> None:
+def store_samples(report: HostReport, gpu_ids: Mapping[str, int], now: datetime) -> None:
     """Store a telemetry sample for each reported GPU. `gpu_ids` maps UUIDs to primary keys."""
     samples = []
     for gpu_report in report.gpus:
@@ -69,7 +69,7 @@ def _update_reported_gpu(gpu: Gpu, gpu_report: GpuReport) -> None:
     fields_before = vars(gpu).copy()
     if gpu_report.fault and gpu_report.fault != gpu.fault:
         message = HostMessage.GPU_WITHDRAWN(index=gpu_report.index, uuid=gpu.uuid, fault=gpu_report.fault)
-        notifying.alert(gpu.host, "gpu_withdrawn", message)
+        notifying.alert_owners(gpu.host, "gpu_withdrawn", message)
     gpu.index = gpu_report.index
     gpu.model = gpu_report.model
     gpu.simulated = gpu_report.simulated
@@ -99,7 +99,7 @@ def _update_unreported_gpu(gpu: Gpu, *, driver_failed: bool) -> None:
     if not driver_failed:
         gpu.status = Gpu.Status.MISSING
         gpu.fault = ""
-        notifying.alert(gpu.host, "gpu_missing", HostMessage.GPU_MISSING(index=gpu.index, uuid=gpu.uuid))
+        notifying.alert_owners(gpu.host, "gpu_missing", HostMessage.GPU_MISSING(index=gpu.index, uuid=gpu.uuid))
     elif not gpu.fault:
         gpu.status = Gpu.Status.UNKNOWN
     gpu.save()

@@ -56,7 +56,7 @@ def reclaim(
     registration.check_gpus(unlocked_host, gpu_uuids)
     if gpu_uuids and gpu_count:
         raise Invalid("gpu_count", "Give gpu_uuids or gpu_count, not both.")
-    with displacement.changing(unlocked_host.pk, dry_run=dry_run) as host:
+    with displacement.lock_host_for_change(unlocked_host.pk, dry_run=dry_run) as host:
         now = timezone.now()
         if until and until <= now:
             raise Invalid("until", "That time has passed.")
@@ -64,7 +64,7 @@ def reclaim(
         uuids = gpu_uuids or _choose_gpus(host, granted, gpu_count, now)
         running = _affected_reservations(granted, uuids)
         if mode != Reclaim.Mode.DRAIN:
-            host_losses.note(host, now)
+            host_losses.record(host, now)
             for reservation in running:
                 _stop(reservation, mode, notice_seconds, now)
         wakeups.host_changed(host)
@@ -116,7 +116,7 @@ def follow_host(locked_host: Host, local: LocalReclaim | None, now: datetime) ->
         host_version=0,
     )
     if local.mode != Reclaim.Mode.DRAIN:
-        host_losses.note(locked_host, now)
+        host_losses.record(locked_host, now)
     wakeups.host_changed(locked_host)
     events.record(locked_host, "reclaimed", HostMessage.RECLAIMED_ON_HOST(mode=local.mode))
     _enforce(locked_host, new_reclaim, now)

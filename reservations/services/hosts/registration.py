@@ -90,7 +90,7 @@ def is_join_token(token: str) -> bool:
     return Host.objects.filter(join_digest=digest(token), removed_at=None).exists()
 
 
-def host_of(secret: str) -> Host | None:
+def find_by_agent_secret(secret: str) -> Host | None:
     """Return the host whose agent has this secret."""
     return Host.objects.filter(agent_digest=digest(secret), removed_at=None).first()
 
@@ -98,7 +98,7 @@ def host_of(secret: str) -> Host | None:
 def update(actor: User, unlocked_host: Host, *, dry_run: bool = False, **changes: Any) -> tuple[Host, list[Task]]:
     """Change a host's name, its offer or who may book it. Return the host, and the tasks that lose their places."""
     authorise(actor, unlocked_host)
-    with displacement.changing(unlocked_host.pk, dry_run=dry_run) as host:
+    with displacement.lock_host_for_change(unlocked_host.pk, dry_run=dry_run) as host:
         _save_settings(actor, host, changes)
         _check_offer(host, "cpus", offered=changes.get("offered_cpus"), total=host.total_cpus)
         _check_offer(host, "memory_mib", offered=changes.get("offered_memory_mib"), total=host.total_memory_mib)
@@ -118,7 +118,7 @@ def remove(actor: User, unlocked_host: Host) -> list[Task]:
             raise Conflict("host_in_use", f"Tasks are running on {host.name}. Reclaim it first.")
         for reservation in started:
             finishing.give_up(reservation)
-        metering.tally(host, timezone.now())
+        metering.record_lent_time(host, timezone.now())
         host.removed_at = timezone.now()
         host.online = False
         host.windows.all().delete()

@@ -17,7 +17,7 @@ from gputide.core.spans import Span, subtract
 from gputide.core.units import DAY, HOUR
 from gputide.core.weekly import parse_weekly, weekly_spans
 from reservations.models import Gpu, Habits, Host, MeanSample, User
-from reservations.services.base.errors import Conflict, contained
+from reservations.services.base.errors import Conflict, skipped_on_failure
 from reservations.services.hosts import windows
 from reservations.services.lent_time import availability
 
@@ -57,7 +57,7 @@ def measure_some(now: datetime) -> None:
     measured_lately = Habits.objects.filter(measured_at__gt=now - _MEASURE_EVERY).values("host")
     due_hosts = Host.objects.filter(removed_at=None).exclude(pk__in=measured_lately)
     for host in due_hosts[:_HOSTS_AT_ONCE]:
-        with contained(f"Host {host.pk}"):
+        with skipped_on_failure(f"Host {host.pk}"):
             _measure_habits(host, now)
 
 

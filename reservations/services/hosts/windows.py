@@ -38,7 +38,7 @@ def create(
         window = Window(host=unlocked_host, **fields)
         _validate(window)
         new_windows.append(window)
-    with displacement.changing(unlocked_host.pk, dry_run=dry_run) as host:
+    with displacement.lock_host_for_change(unlocked_host.pk, dry_run=dry_run) as host:
         for old_window in replacing:
             _remove(actor, host, old_window)
         _add(actor, host, new_windows)
@@ -49,7 +49,7 @@ def update(
     actor: User, unlocked_window: Window, changes: Mapping[str, Any], *, dry_run: bool = False
 ) -> tuple[Window, list[Task]]:
     registration.authorise(actor, unlocked_window.host)
-    with displacement.changing(unlocked_window.host_id, dry_run=dry_run) as host:
+    with displacement.lock_host_for_change(unlocked_window.host_id, dry_run=dry_run) as host:
         window = host.windows.filter(pk=unlocked_window.pk).first()
         if window is None:
             raise Conflict("window_deleted", "The window has just been deleted.")
@@ -65,7 +65,7 @@ def update(
 
 def delete(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
     registration.authorise(actor, window.host)
-    with displacement.changing(window.host_id, dry_run=dry_run) as host:
+    with displacement.lock_host_for_change(window.host_id, dry_run=dry_run) as host:
         _remove(actor, host, window)
         return _apply_to_bookings(host)
 
@@ -92,7 +92,7 @@ def read_calendar(unlocked_host: Host, data: bytes, **fields: Any) -> Window:
 def import_calendar(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
     """Add a window that was read from a calendar, in place of an earlier import with the same name."""
     registration.authorise(actor, window.host)
-    with displacement.changing(window.host_id, dry_run=dry_run) as host:
+    with displacement.lock_host_for_change(window.host_id, dry_run=dry_run) as host:
         same_name = host.windows.filter(calendar=window.calendar)
         # Many programs give every export the same name, so a window of another kind is probably another calendar.
         if other := same_name.exclude(kind=window.kind).first():

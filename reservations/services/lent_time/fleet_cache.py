@@ -73,7 +73,7 @@ def fleet(now: datetime) -> scheduler.Fleet:
     return scheduler.Fleet(calendars, usual_tasks(moment // _TASK_MIX_LIFETIME_SECONDS))
 
 
-def offered(now: datetime) -> scheduler.Fleet:
+def offered_fleet(now: datetime) -> scheduler.Fleet:
     """Return every host, with bookings that may be out of date. That is enough to tell what could never run."""
     global _offer
     fingerprint = Host.objects.aggregate(Sum("offer_version"), Max("created_at"))
@@ -87,7 +87,7 @@ def offered(now: datetime) -> scheduler.Fleet:
     return fresh_fleet
 
 
-def one(locked_host: Host, now: datetime) -> scheduler.Calendar:
+def load_calendar(locked_host: Host, now: datetime) -> scheduler.Calendar:
     """Read one host and its bookings from the database, without the cache."""
     return load([locked_host.pk], now)[locked_host.pk]
 
@@ -105,7 +105,7 @@ def load(host_ids: Iterable[str], now: datetime) -> scheduler.Fleet:
     occupying = Reservation.objects.filter(host__in=host_ids, stage__in=Reservation.OCCUPYING)
     for reservation in occupying.values_list(*_BOOKING_COLUMNS, "is_standby", named=True):
         bookings_by_host = standby_by_host if reservation.is_standby else guaranteed_by_host
-        bookings_by_host[reservation.host_id].append(booking(reservation))
+        bookings_by_host[reservation.host_id].append(to_booking(reservation))
 
     calendars = []
     for host in hosts:
@@ -125,7 +125,7 @@ def usual_tasks(period: float) -> scheduler.Mix:
     return scheduler.Mix.of(shapes)
 
 
-def booking(reservation: Any) -> scheduler.Booking:
+def to_booking(reservation: Any) -> scheduler.Booking:
     """Convert a reservation, or a named tuple of its `_BOOKING_COLUMNS`, to the scheduler's booking."""
     return scheduler.Booking(
         task=reservation.task_id,

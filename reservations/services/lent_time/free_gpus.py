@@ -46,7 +46,7 @@ def cards(hosts: Sequence[Host], within: Span) -> list[Card]:
     return all_cards
 
 
-def trimmed(cards: Sequence[Card], wanted: Span, gpus: int, after_seconds: int) -> Span | None:
+def longest_free_part(cards: Sequence[Card], wanted: Span, gpus: int, after_seconds: int) -> Span | None:
     """Return the longest part of `wanted`, in whole minutes, in which `gpus` of the cards are free.
 
     The cards must stay free for `after_seconds` beyond it. Of parts that are equally long, the earliest is returned.

@@ -13,7 +13,7 @@ _REMEMBER_FOR = timedelta(days=60)
 _SAME_INCIDENT_SECONDS = 600
 
 
-def note(locked_host: Host, now: datetime) -> None:
+def record(locked_host: Host, now: datetime) -> None:
     """Record that the host was lost just now, unless none of its GPUs was lent. The caller saves the host."""
     moment = now.timestamp()
     if locked_host.losses and moment - locked_host.losses[-1] <= _SAME_INCIDENT_SECONDS:

@@ -57,17 +57,17 @@ def task_moved(task: Task, old_state: str) -> None:
     elif task.standby:
         # A standby task is meant to come and go, so only its first start is news.
         if has_started and task.attempt == 1:
-            tell(task, Kind.STARTED, task.message)
+            tell_borrower(task, Kind.STARTED, task.message)
     elif has_started and task.reservation and not task.saved_seconds:
         _tell_of_start(task, task.reservation)
     elif task.reason == Reason.RUNNING_LATE:
-        tell(task, Kind.STOPPING, task.message)
+        tell_borrower(task, Kind.STOPPING, task.message)
     elif has_lost_its_place and task.reason != Reason.PIECE_OVER and not task.timing.start_at:
         # A task with an exact time may well end instead, so its borrower is told only once it is booked again.
-        tell(task, Kind.MOVED, NoticeMessage.BEING_BOOKED_AGAIN(cause=task.message))
+        tell_borrower(task, Kind.MOVED, NoticeMessage.BEING_BOOKED_AGAIN(cause=task.message))
 
 
-def tell(task: Task, kind: Notice.Kind, message: Message) -> None:
+def tell_borrower(task: Task, kind: Notice.Kind, message: Message) -> None:
     """Send the borrower a notice. A trial run sends none, and an array sends one at its end for all of its parts."""
     if task.is_check or task.parent_id:
         return
@@ -78,7 +78,7 @@ def tell(task: Task, kind: Notice.Kind, message: Message) -> None:
     _send(notice, reverse("task", args=[task.pk]), is_mailed=is_mailed)
 
 
-def alert(host: Host, event_kind: str, message: Message) -> None:
+def alert_owners(host: Host, event_kind: str, message: Message) -> None:
     """Record an event of a host, and tell its owners."""
     events.record(host, event_kind, message)
     if event_kind in _TITLES_BY_HOST_FAULT:
@@ -104,18 +104,18 @@ def _tell_of_start(task: Task, reservation: Reservation) -> None:
     message = NoticeMessage.RESERVED_UNTIL(news=task.message, end=reservation.reserved_until)
     if login := ssh_login.login(task):
         message = NoticeMessage.WITH_LOGIN(news=message, login=str(login))
-    tell(task, Kind.STARTED, message)
+    tell_borrower(task, Kind.STARTED, message)
 
 
 def _tell_of_end(task: Task) -> None:
     if _was_cancelled_by_its_borrower(task):
         return
     if task.state == State.COMPLETED:
-        tell(task, Kind.FINISHED, task.message)
+        tell_borrower(task, Kind.FINISHED, task.message)
     elif lines := logs.last_lines(task, _QUOTED_LOG_LINES):
-        tell(task, Kind.FAILED, NoticeMessage.WITH_LAST_LINES(news=task.message, lines="\n".join(lines)))
+        tell_borrower(task, Kind.FAILED, NoticeMessage.WITH_LAST_LINES(news=task.message, lines="\n".join(lines)))
     else:
-        tell(task, Kind.FAILED, task.message)
+        tell_borrower(task, Kind.FAILED, task.message)
 
 
 def _was_cancelled_by_its_borrower(task: Task) -> bool:

@@ -41,7 +41,7 @@ def _enqueue(delivery: Delivery, subject: str, body: str) -> None:
     delivery.subject = " ".join(subject.split())  # A subject must be a single line.
     delivery.sealed_body = encryption.seal(body)
     delivery.save()
-    wakeups.worker("gputide.notify")
+    wakeups.wake_worker("gputide.notify")
 
 
 def send_due() -> None:

@@ -123,7 +123,7 @@ def ask_to_confirm(user: User, email: str) -> None:
     outbox.mail(email, "Confirm your address", f"To get the notices of {user} here, open this within 3 days:\n{link}")
 
 
-def claimed_address(user: User, key: str) -> str | None:
+def address_to_confirm(user: User, key: str) -> str | None:
     """Return the address that a link confirms, or None if the link is someone else's, has expired or has been used."""
     try:
         user_id, old_email, new_email = signing.loads(key, salt=_ADDRESS_SALT, max_age=settings.PASSWORD_RESET_TIMEOUT)

@@ -1,10 +1,10 @@
-"""What goes with an account when it is closed. Its files stay for their usual time."""
+"""What is deleted and cancelled when an account is closed."""
 
 from reservations.models import User
 from reservations.services.tasks import cancelling
 
 
-def clear(actor: User, user: User) -> None:
+def remove_access_and_tasks(actor: User, user: User) -> None:
     """If the account is closed, delete its tokens, calendar feeds and destinations, and cancel its tasks.
 
     None of these comes back if the account is opened again. Its files stay for their usual time.

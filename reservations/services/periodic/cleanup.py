@@ -9,7 +9,7 @@ from django.utils import timezone
 from reservations.models import Delivery, Host, Invitation, Notice, Receipt, Upload
 from reservations.services.accounting import metering
 from reservations.services.base import locks
-from reservations.services.base.errors import contained
+from reservations.services.base.errors import skipped_on_failure
 from reservations.services.files import uploads
 from reservations.services.notices import outbox
 from reservations.services.tasks import retention
@@ -18,7 +18,7 @@ _KEEP_NOTICES = timedelta(days=30)
 _KEEP_LEFTOVERS = timedelta(days=1)
 
 
-def tidy() -> None:
+def clean_up() -> None:
     """Delete whatever has expired, and bring each host's record of lent time up to date."""
     now = timezone.now()
     _delete_expired_rows(now)
@@ -38,8 +38,8 @@ def _delete_expired_rows(now: datetime) -> None:
 
 def _record_lent_time() -> None:
     for host_id in Host.objects.filter(removed_at=None).values_list("pk", flat=True):
-        with contained(f"Host {host_id}"), locks.host(host_id) as host:
-            metering.tally(host, timezone.now())
+        with skipped_on_failure(f"Host {host_id}"), locks.host(host_id) as host:
+            metering.record_lent_time(host, timezone.now())
 
 
 def _delete_partial_uploads(now: datetime) -> None:

@@ -17,7 +17,7 @@ from reservations.services.accounting import unused_gpus
 from reservations.services.attempts import finishing, missed_starts, standby_eviction, stop_warnings
 from reservations.services.base import liveness, locks, wakeups
 from reservations.services.base.clock import seconds
-from reservations.services.base.errors import contained
+from reservations.services.base.errors import skipped_on_failure
 from reservations.services.lent_time import host_losses
 from reservations.services.notices import notifying
 from reservations.services.planning import bookings, passes, running_on
@@ -44,10 +44,10 @@ def sweep() -> None:
 
 
 def _record_signs_of_life() -> None:
-    liveness.beat(liveness.SWEEP)
+    liveness.renew_pulse(liveness.SWEEP)
     # A planner that has no work does not run, and must not be taken for one that is stuck.
     if not passes.is_due():
-        liveness.beat(liveness.PLANNER)
+        liveness.renew_pulse(liveness.PLANNER)
 
 
 def _lengthen_running_tasks() -> None:
@@ -58,7 +58,7 @@ def _lengthen_running_tasks() -> None:
     has_known_pace = ~Q(paced_end=None)
     candidates = running.filter(has_predicted_time | is_resumable | has_known_pace)
     for unlocked_reservation in candidates.select_related(*Reservation.TASK_DETAILS, "host"):
-        with contained(f"Task {unlocked_reservation.task_id}"):
+        with skipped_on_failure(f"Task {unlocked_reservation.task_id}"):
             running_on.lengthen_or_warn(unlocked_reservation)
 
 
@@ -71,7 +71,7 @@ def _handle_silent_hosts() -> None:
 
     No host can be heard while no web server listens, so only the time in which one has listened counts as silence.
     """
-    web_server = liveness.alive(liveness.WEB)
+    web_server = liveness.find_live_pulse(liveness.WEB)
     if web_server is None:
         return
     time_listened = web_server.at - web_server.since
@@ -91,9 +91,9 @@ def _handle_silent_hosts() -> None:
 def _mark_offline(host: Host, now: datetime) -> None:
     if host.online and _is_silent(host, now, settings.HOST_OFFLINE_SECONDS):
         host.online = False
-        host_losses.note(host, now)
+        host_losses.record(host, now)
         wakeups.host_changed(host)
-        notifying.alert(host, "offline", HostMessage.AGENT_SILENT())
+        notifying.alert_owners(host, "offline", HostMessage.AGENT_SILENT())
 
 
 def _give_up_on_attempts(host: Host, now: datetime) -> None:
@@ -152,5 +152,5 @@ def _for_each_host(host_ids: Iterable[str], step: Callable[[Host, datetime], Non
     The hosts were chosen with no lock held, so `step` has to check its condition again.
     """
     for host_id in sorted(set(host_ids)):
-        with contained(f"Host {host_id}"), locks.host(host_id) as host:
+        with skipped_on_failure(f"Host {host_id}"), locks.host(host_id) as host:
             step(host, timezone.now())

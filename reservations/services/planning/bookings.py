@@ -27,7 +27,7 @@ class Place(NamedTuple):
 
 def book(task: Task, host: Host, booking: scheduler.Booking, now: datetime) -> None:
     """Give one task a place and a promise."""
-    put(moved=[], booked=[Place(task, host, booking)], now=now)
+    store_places(moved=[], booked=[Place(task, host, booking)], now=now)
 
 
 def book_standby(task: Task, host: Host, booking: scheduler.Booking) -> None:
@@ -40,7 +40,7 @@ def book_standby(task: Task, host: Host, booking: scheduler.Booking) -> None:
     wakeups.host_changed(host, only_bookings=True)
 
 
-def put(moved: Sequence[Place], booked: Sequence[Place], now: datetime) -> None:
+def store_places(moved: Sequence[Place], booked: Sequence[Place], now: datetime) -> None:
     """Store the places of several tasks.
 
     The `moved` tasks keep their promises. The `booked` tasks get a promise, and must have their estimates already.
@@ -63,7 +63,9 @@ def put(moved: Sequence[Place], booked: Sequence[Place], now: datetime) -> None:
     wakeups.host_changed(*other_hosts, only_bookings=True)
     wakeups.host_changed(*vacated_hosts, freed=True, only_bookings=True)
     for task, cause in causes_of_moves.items():
-        notifying.tell(task, Notice.Kind.MOVED, NoticeMessage.KEEPS_ITS_TIME(cause=cause, booking=task.message))
+        notifying.tell_borrower(
+            task, Notice.Kind.MOVED, NoticeMessage.KEEPS_ITS_TIME(cause=cause, booking=task.message)
+        )
 
 
 def save_with_claims(*reservations: Reservation) -> None:
@@ -96,7 +98,7 @@ def queue_again(task: Task, reason: Reason, cause: Message, *, displaced: bool =
     task.displaced = displaced
     task.plan_at = None
     task_states.move(task, State.PENDING, reason, cause)
-    wakeups.planner()
+    wakeups.wake_planner()
 
 
 def break_promise(task: Task) -> None:

@@ -19,7 +19,7 @@ from predictor.demand import Envelope, Fallback, Score, Series, Use, adaptive
 from predictor.numpy_helpers import Array
 from reservations.models import Host, HourOfDemand, Reservation, Task
 from reservations.services.base import wakeups
-from reservations.services.base.clock import floored, instant, seconds
+from reservations.services.base.clock import instant, round_down, seconds
 from reservations.services.lent_time import fleet_cache
 from reservations.services.prediction import learned_model
 
@@ -35,7 +35,7 @@ _MIN_QUIET_HOURS = 2
 
 def current(now: datetime) -> HourOfDemand | None:
     """Return the row of the present hour, if it has been made yet."""
-    return HourOfDemand.objects.filter(at=floored(now, HOUR)).first()
+    return HourOfDemand.objects.filter(at=round_down(now, HOUR)).first()
 
 
 def quiet_times(now: datetime) -> list[tuple[datetime, datetime, int]]:
@@ -54,15 +54,15 @@ def update(now: datetime) -> None:
     first_host_added_at = Host.objects.aggregate(first=Min("created_at"))["first"]
     if first_host_added_at is None or current(now):
         return
-    this_hour = floored(now, HOUR)
-    first_hour_of_site = floored(min(first_host_added_at, now), HOUR)
+    this_hour = round_down(now, HOUR)
+    first_hour_of_site = round_down(min(first_host_added_at, now), HOUR)
     first_hour = max(first_hour_of_site, this_hour - _KEEP_HOURS_FOR)
     hours = _build_hours(first_hour, this_hour, fleet_cache.fleet(now))
     with transaction.atomic():
         HourOfDemand.objects.bulk_create(hours, update_conflicts=True, unique_fields=["at"], update_fields=["demand"])
         HourOfDemand.objects.filter(at__lt=first_hour).delete()
-        wakeups.try_again(Task.objects.filter(standby=True), None)
-        wakeups.planner()
+        wakeups.plan_again_at(Task.objects.filter(standby=True), None)
+        wakeups.wake_planner()
 
 
 def capacity(fleet: scheduler.Fleet) -> list[float]:
@@ -94,7 +94,9 @@ def _build_hours(first_hour: datetime, this_hour: datetime, fleet: scheduler.Fle
     uses = _load_guaranteed_uses(first_hour, this_hour)
     past = Series.of(uses, first_hour.timestamp(), this_hour.timestamp(), capacity(fleet))
     past_and_present = past.with_the_next_hour()
-    envelope = adaptive(past_and_present, settings.STANDBY_RISK, middles=learned_model.middles(past_and_present))
+    envelope = adaptive(
+        past_and_present, settings.STANDBY_RISK, middles=learned_model.forecast_median_demand(past_and_present)
+    )
 
     demands = [*past.demand.tolist(), None]
     hours = []
@@ -107,7 +109,7 @@ def _build_hours(first_hour: datetime, this_hour: datetime, fleet: scheduler.Fle
         )
         hours.append(hour)
     hours[-1].quiet = _find_quiet_times(past, fleet, this_hour)
-    hours[-1].load_ahead = learned_model.load_ahead(past_and_present)
+    hours[-1].load_ahead = learned_model.forecast_load(past_and_present)
     return hours
 
 

@@ -70,8 +70,8 @@ def try_change(reservation: Reservation, change: Change, now: datetime, locked_h
 
 def free_seconds_after(reservation: Reservation, now: datetime) -> int:
     """Return how much time is free right after a reservation, if no other task is moved."""
-    calendar = fleet_cache.one(reservation.host, now)
-    return scheduler.room_after(calendar, fleet_cache.booking(reservation), now.timestamp())
+    calendar = fleet_cache.load_calendar(reservation.host, now)
+    return scheduler.room_after(calendar, fleet_cache.to_booking(reservation), now.timestamp())
 
 
 def _load_movable_reservations(reservation: Reservation) -> dict[str, Reservation]:
@@ -86,7 +86,7 @@ def _work_out_change(
     reservation: Reservation, change: Change, fleet: scheduler.Fleet, movable: dict[str, Reservation], now: datetime
 ) -> list[scheduler.Booking] | None:
     waiting = [scheduler_requests.build_waiting(other, now) for other in movable.values()]
-    return change(fleet, fleet_cache.booking(reservation), waiting, now.timestamp())
+    return change(fleet, fleet_cache.to_booking(reservation), waiting, now.timestamp())
 
 
 def _is_within_quotas(
@@ -125,4 +125,4 @@ def _store_moved_bookings(
     with locks.hosts(other_host_ids) as other_hosts:
         hosts = other_hosts | {reservation.host_id: reservation.host}
         places = [Place(movable[booking.task].task, hosts[booking.host], booking) for booking in moved]
-        bookings.put(moved=places, booked=[], now=now)
+        bookings.store_places(moved=places, booked=[], now=now)

@@ -52,7 +52,7 @@ def plan() -> None:
     can_move_more = _place_guaranteed_tasks(guaranteed_tasks, movable, now)
     _admit_standby_tasks(standby_tasks)
 
-    liveness.beat(liveness.PLANNER)
+    liveness.renew_pulse(liveness.PLANNER)
     if not can_move_more:
         _unmark_freed_hosts(freed_hosts)
 
@@ -61,7 +61,7 @@ def _notice_freed_hosts() -> dict[str, datetime | None]:
     """Return when time came free on each host that is marked so. If any is, every pending task is due again."""
     freed_hosts = dict(Host.objects.exclude(freed_at=None).values_list("pk", "freed_at"))
     if freed_hosts:
-        wakeups.try_again(Task.objects.exclude(plan_at=None), None)
+        wakeups.plan_again_at(Task.objects.exclude(plan_at=None), None)
     return freed_hosts
 
 

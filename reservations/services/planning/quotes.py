@@ -13,6 +13,7 @@ from gputide.core.reason_codes import QUOTA_REASONS, Reason
 from gputide.core.units import MINUTE, counted, describe_bytes, describe_duration
 from reservations.messages import Message
 from reservations.models import Host, Task
+from reservations.models.hosts import model_of
 from reservations.models.tasks import Estimate
 from reservations.services.base.clock import instant
 from reservations.services.base.refusals import Refusal
@@ -59,7 +60,7 @@ class Offer:
 
     @property
     def gpu_model(self) -> str:
-        return self.gpu_kind.removesuffix(" (simulated)")
+        return model_of(self.gpu_kind)
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def quote(task: Task) -> Quote:
 def plan_alone(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | Refusal:
     """Return the booking that a planning pass with only this task would make, or the reason why it would make none."""
     task = forecast.task
-    if permanent_refusal := quota_rules.never_allows(task):
+    if permanent_refusal := quota_rules.find_permanent_refusal(task):
         return permanent_refusal
     ledger = QuotaLedger([task], now)
     if task.timing.start_at and scheduler_requests.is_beyond_horizon(task, now):
@@ -130,7 +131,7 @@ def plan_alone(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> sch
     return Refusal.from_scheduler(refusal)
 
 
-def rests_on(estimate: Estimate, *, resumable: bool = False) -> str:
+def explain_estimate(estimate: Estimate, *, resumable: bool = False) -> str:
     """Say how much time is booked, and why that much."""
     reserved_time = describe_duration(estimate.reserved_seconds)
     is_stated = estimate.basis == "stated"
@@ -172,7 +173,7 @@ def _quote_booking(forecast: Forecast, booking: scheduler.Booking, fleet: schedu
     other_bookings = scheduler.offers(on_other_kinds, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
     offer, *alternatives = _build_offers(forecast, [booking, *other_bookings], fleet, now)
 
-    explanation = rests_on(offer.prediction, resumable=task.timing.resumable)
+    explanation = explain_estimate(offer.prediction, resumable=task.timing.resumable)
     if task.transfer_seconds:
         explanation += f" {_explain_transfer_time(task)}"
     return Quote(

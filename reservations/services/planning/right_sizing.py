@@ -101,7 +101,7 @@ def _could_run_again(task: Task) -> bool:
         return False
     now = timezone.now()
     request = scheduler_requests.request(task, {}, now)
-    return scheduler.never_fits(request, fleet_cache.offered(now)) is None
+    return scheduler.never_fits(request, fleet_cache.offered_fleet(now)) is None
 
 
 @lru_cache(maxsize=64)

@@ -81,7 +81,7 @@ def build_waiting(reservation: Reservation, now: datetime) -> scheduler.Waiting:
     unbound_request = request(task, estimates.stored(task), now)
     promised_stop = _timestamp_or(task.promised_stop, inf)
     bound_request = scheduler.bound_by_promise(unbound_request, unbound_request.prefer_start_by, promised_stop)
-    return scheduler.Waiting(bound_request, fleet_cache.booking(reservation))
+    return scheduler.Waiting(bound_request, fleet_cache.to_booking(reservation))
 
 
 def start_to_promise(task: Task, booking: scheduler.Booking, now: datetime) -> datetime:

@@ -9,7 +9,7 @@ from predictor.demand import Fallback
 from reservations.messages import Message, TaskMessage
 from reservations.models import HourOfDemand, Task
 from reservations.services.base import locks
-from reservations.services.base.errors import contained
+from reservations.services.base.errors import skipped_on_failure
 from reservations.services.base.refusals import Refusal
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings, demand, scheduler_requests, unplaced
@@ -30,7 +30,7 @@ def admit(forecasts: Sequence[Forecast], fleet: scheduler.Fleet, now: datetime) 
     admission = _ask_scheduler(tasks, list(requests_by_id.values()), fleet, hour, now)
 
     for booking in admission.bookings:
-        with contained(f"Task {booking.task}"):
+        with skipped_on_failure(f"Task {booking.task}"):
             request = requests_by_id.pop(booking.task)
             _book_if_still_free(forecasts_by_id[booking.task], request, booking, now)
 
@@ -104,7 +104,7 @@ def _book_if_still_free(
 ) -> None:
     """If the task or its place has changed in the meantime, the task stays due for the next pass."""
     with locks.task(booking.task, also=[booking.host]) as task, locks.host(booking.host) as host:
-        calendar = scheduler.standby.with_standby_booked(fleet_cache.one(host, now), now.timestamp())
+        calendar = scheduler.standby.with_standby_booked(fleet_cache.load_calendar(host, now), now.timestamp())
         is_unchanged = task.revision == forecast.task.revision
         is_free = calendar.free_until(booking, booking.start) > booking.start + request.overhead_on(calendar.host)
         is_lent = calendar.emptied.accepts(booking, request, now.timestamp())

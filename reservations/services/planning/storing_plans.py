@@ -76,13 +76,13 @@ def _store_batch(
                 old.task = task
                 task.reservation = old
                 task.estimates = unlocked_tasks[task.pk].estimates  # The pass may have added kinds of GPU.
-                fleet.release(fleet_cache.booking(old))
+                fleet.release(fleet_cache.to_booking(old))
                 moved.append(place)
             else:
                 estimates.record(task, forecasts[task.pk].estimates(booking))
                 booked.append(place)
             fleet.book(booking)
-        bookings.put(moved, booked, now)
+        bookings.store_places(moved, booked, now)
     return len(moved) + len(booked)
 
 

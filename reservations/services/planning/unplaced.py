@@ -34,7 +34,7 @@ def store_refusals(refusals: Mapping[Task, Refusal], now: datetime) -> None:
         else:
             _store_refusal(task, refusal, retry_at)
     if unchanged_ids:
-        wakeups.try_again(Task.objects.filter(pk__in=unchanged_ids), retry_at)
+        wakeups.plan_again_at(Task.objects.filter(pk__in=unchanged_ids), retry_at)
 
 
 def end_if_expired(unlocked_task: Task, now: datetime) -> bool:

@@ -20,7 +20,7 @@ from reservations.services.prediction import serving_model
 _FINGERPRINTS_PER_TRANSACTION = 2000
 
 
-def remember(reservation: Reservation, outcome: str) -> None:
+def add_run(reservation: Reservation, outcome: str) -> None:
     """Record a task's run for the predictor to learn from. All pieces of a resumable task count as one run."""
     task = reservation.task
     if reservation.ended_at is None or reservation.used_seconds is None or task.is_check:
@@ -40,7 +40,7 @@ def remember(reservation: Reservation, outcome: str) -> None:
     )
     prediction = asdict(task.prediction.plus(task.saved_seconds)) if task.prediction else None
     PastRun.of(run, reservation=reservation, user_id=task.user_id, host=reservation.host, prediction=prediction).save()
-    wakeups.worker("gputide.train")
+    wakeups.wake_worker("gputide.train")
 
 
 def authorise_import(actor: User) -> None:
@@ -62,7 +62,7 @@ def add(actor: User, runs: Sequence[Run]) -> int:
         batch = dict(groups[first : first + _FINGERPRINTS_PER_TRANSACTION])
         added_count += _store_new_runs(batch, user_ids)
     events.audit(actor, "history_imported", AuditMessage.HISTORY_IMPORTED(runs=added_count))
-    wakeups.worker("gputide.train")
+    wakeups.wake_worker("gputide.train")
     return added_count
 
 
@@ -72,7 +72,7 @@ def _store_new_runs(runs_by_fingerprint: dict[str, list[Run]], user_ids: dict[st
 
     Several runs may share a fingerprint. If two with that fingerprint are stored, the first two count as known.
     """
-    liveness.beat(liveness.IMPORT)  # Writing this row locks it, so that two imports take turns.
+    liveness.renew_pulse(liveness.IMPORT)  # Writing this row locks it, so that two imports take turns.
     stored = PastRun.objects.filter(fingerprint__in=list(runs_by_fingerprint))
     known_counts = Counter(stored.values_list("fingerprint", flat=True))
     new_runs: list[Run] = []
@@ -84,7 +84,7 @@ def _store_new_runs(runs_by_fingerprint: dict[str, list[Run]], user_ids: dict[st
     return len(new_runs)
 
 
-def lines(reader: User, past: QuerySet[PastRun]) -> Iterator[str]:
+def export_lines(reader: User, past: QuerySet[PastRun]) -> Iterator[str]:
     """Return the latest runs as lines of CSV. An owner learns how their hosts were used, but not by whom or why."""
     past_runs = list(past.reverse()[:MAX_HISTORY_RUNS])
     past_runs.reverse()

@@ -16,7 +16,7 @@ from gputide.simulation.learned.model import Model
 from predictor.demand import Series
 from predictor.numpy_helpers import Array
 from reservations.models import HourOfDemand
-from reservations.services.base.clock import floored
+from reservations.services.base.clock import round_down
 from scheduler import Ranking
 
 logger = logging.getLogger(__name__)
@@ -55,14 +55,14 @@ def ranking() -> Ranking | None:
     installed = status()
     if installed.model is None or not installed.ranks:
         return None
-    this_hour = HourOfDemand.objects.filter(at=floored(timezone.now(), HOUR)).only("load_ahead").first()
+    this_hour = HourOfDemand.objects.filter(at=round_down(timezone.now(), HOUR)).only("load_ahead").first()
     load_forecast = features.NO_FORECAST
     if this_hour and this_hour.load_ahead:
         load_forecast = np.array(this_hour.load_ahead)
     return partial(installed.model.rank, load_forecast)
 
 
-def middles(series: Series) -> Array | None:
+def forecast_median_demand(series: Series) -> Array | None:
     """Return the model's forecast of each hour's demand, or None if the model is not in use as the forecaster."""
     installed = status()
     if installed.model is None or not installed.forecasts:
@@ -70,7 +70,7 @@ def middles(series: Series) -> Array | None:
     return installed.model.middles(series)
 
 
-def load_ahead(series: Series) -> list[float]:
+def forecast_load(series: Series) -> list[float]:
     """Return the model's forecast of the load from the last hour of `series` on, or nothing if there is no model."""
     model = status().model
     if model is None:

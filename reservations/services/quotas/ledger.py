@@ -136,7 +136,7 @@ def _add_unplaced_tasks(allowance: Allowance, under_quota: Q) -> None:
         allowance.booked_by_task[task.pk] = _use_of_unplaced(task)
 
 
-def _add_occupying_reservations(allowance: Allowance, under_quota: Q) -> list[int]:
+def _add_occupying_reservations(allowance: Allowance, under_quota: Q) -> list[str]:
     """Count the planned and the granted reservations, and return the ids of the granted ones."""
     # These two expressions are `TaskTiming.counted_grace_seconds` and `_earliest_start`, in SQL.
     grace = Greatest(F("task__timing__grace_seconds") - GRACE_SECONDS, 0, output_field=PositiveIntegerField())
@@ -158,7 +158,7 @@ def _add_occupying_reservations(allowance: Allowance, under_quota: Q) -> list[in
     return granted_ids
 
 
-def _add_ended_attempts(allowance: Allowance, under_quota: Q, now: datetime, already_counted_ids: list[int]) -> None:
+def _add_ended_attempts(allowance: Allowance, under_quota: Q, now: datetime, already_counted_ids: list[str]) -> None:
     """Count the attempts that ended this week. The database sums the closed ones that also began this week."""
     week_start = instant(allowances.week_of(now.timestamp()).start)
     ended = Reservation.objects.filter(under_quota, ended_at__gt=week_start).exclude(pk__in=already_counted_ids)

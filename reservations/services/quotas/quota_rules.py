@@ -60,7 +60,7 @@ def remove(actor: User, subject: Subject) -> None:
         quota.delete()
 
 
-def of(subject: Subject) -> Quota | None:
+def find(subject: Subject) -> Quota | None:
     """Return the quota that was set for exactly this subject, if there is one."""
     return Quota.objects.filter(**_lookup_for(subject)).first()
 
@@ -84,17 +84,17 @@ def _standing(quota: Quota, user: User, now: datetime) -> Standing:
     )
 
 
-def longest(task: Task) -> Quota | None:
+def find_tightest_time_limit(task: Task) -> Quota | None:
     """Return the quota that limits a task's run time the most, if any does."""
     limiting = [quota for quota in _quotas_of_task(task) if quota.longest_seconds]
     return min(limiting, key=attrgetter("longest_seconds"), default=None)
 
 
-def too_long(quota: Quota) -> Message:
+def explain_too_long(quota: Quota) -> Message:
     return QuotaMessage.LONGEST_TASK(whose=describe_quota(quota), seconds=quota.longest_seconds or 0)
 
 
-def never_allows(task: Task) -> Refusal | None:
+def find_permanent_refusal(task: Task) -> Refusal | None:
     """Return a refusal if the task alone asks for more than one of its quotas, so that no waiting would help."""
     for quota in _quotas_of_task(task):
         if refusal := _exceeds_alone(task, quota):
@@ -113,7 +113,7 @@ def _exceeds_alone(task: Task, quota: Quota) -> Refusal | None:
 
     if quota.longest_seconds and stated_seconds > quota.longest_seconds:
         reason = Reason.QUOTA_LONGEST
-        rule = too_long(quota)
+        rule = explain_too_long(quota)
     elif quota.gpus is not None and gpus > quota.gpus and not quota.idle_gpus_exempt:
         reason = Reason.QUOTA_GPUS
         rule = QuotaMessage.GPUS_AT_ONCE(whose=describe_quota(quota), gpus=quota.gpus)
@@ -144,5 +144,5 @@ def _lookup_for(subject: Subject) -> dict[str, Any]:
 def _audit_and_replan(actor: User, message: Message) -> None:
     """Record a change of a quota, and have the tasks that wait for any quota planned again."""
     events.audit(actor, "quota_changed", message)
-    wakeups.try_again(Task.objects.filter(reason__in=QUOTA_REASONS), None)
-    wakeups.planner()
+    wakeups.plan_again_at(Task.objects.filter(reason__in=QUOTA_REASONS), None)
+    wakeups.wake_planner()

@@ -44,7 +44,7 @@ def move_all(messages: Mapping[Task, Message], state: str, reason: Reason, actor
         task.message = message
         if task.final:
             task.closed_at = timezone.now()
-            wakeups.planner()  # Its array, and the tasks that come after it, may now go on.
+            wakeups.wake_planner()  # Its array, and the tasks that come after it, may now go on.
     events.store([events.build(task, reason, task.message, actor) for task in old_states])
     save(*messages)
     for task, old_state in old_states.items():
@@ -58,7 +58,7 @@ def save(*locked_tasks: Task) -> None:
         task.revision += 1
         channels += [task.channel, task.log_channel]
     bulk_writes.update(locked_tasks)
-    wakeups.waiters(*channels)
+    wakeups.wake_waiters(*channels)
 
 
 def _check_transition(task: Task, state: str) -> None:

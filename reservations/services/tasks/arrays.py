@@ -16,7 +16,7 @@ from reservations.models import State, Task
 from reservations.models.base import new_id
 from reservations.models.tasks import FINAL_STATES
 from reservations.services.base import bulk_writes, locks, wakeups
-from reservations.services.base.errors import contained
+from reservations.services.base.errors import skipped_on_failure
 from reservations.services.files import array_outputs, logs
 from reservations.services.states import task_states
 from reservations.services.tasks import slurm_variables
@@ -68,7 +68,7 @@ def advance() -> None:
     for unlocked_array in open_arrays().select_related("array_details"):
         if not _needs_advancing(unlocked_array):
             continue
-        with contained(f"Array {unlocked_array.pk}"), locks.task(unlocked_array.pk) as array:
+        with skipped_on_failure(f"Array {unlocked_array.pk}"), locks.task(unlocked_array.pk) as array:
             if array.final:
                 continue
             if array.cancel_requested:
@@ -123,7 +123,7 @@ def _release_next_parts(array: Task) -> None:
         message=TaskMessage.WAITING_FOR_PLANNER(),
     )
     if released_count:
-        wakeups.planner()
+        wakeups.wake_planner()
 
 
 def _update_unlocked_parts(parts: QuerySet[Task], **changes: object) -> int:

@@ -30,7 +30,7 @@ def cancel(actor: User, unlocked_task: Task) -> Task:
         reservation = task.reservation
         if task.array_size:
             task_states.move(task, task.state, Reason.CANCELLING, TaskMessage.CANCELLING_ARRAY(), actor)
-            wakeups.planner()
+            wakeups.wake_planner()
         elif reservation is None or reservation.stage == Reservation.Stage.PLANNED:
             _cancel_waiting_task(actor, task)
         else:

@@ -94,7 +94,7 @@ def _choose_team(task: Task) -> None:
         for team in teams:
             task.team = team
             request = scheduler_requests.request(task, {}, now)
-            if scheduler.never_fits(request, fleet_cache.offered(now)) is None:
+            if scheduler.never_fits(request, fleet_cache.offered_fleet(now)) is None:
                 return
     task.team = teams[0] if teams else None
 
@@ -120,7 +120,7 @@ def _limit_run_time(task: Task) -> None:
         return
     if task.timing.time_seconds:
         return
-    quota = quota_rules.longest(task)
+    quota = quota_rules.find_tightest_time_limit(task)
     if quota and quota.longest_seconds:
         asked_seconds = task.timing.max_time_seconds or quota.longest_seconds
         task.timing.max_time_seconds = min(asked_seconds, quota.longest_seconds)

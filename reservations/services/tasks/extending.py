@@ -73,7 +73,7 @@ def _check_extendable(task: Task, extra_seconds: int) -> None:
 
 def _check_longest_time_in_quotas(task: Task, extra_seconds: int) -> int:
     """Return the longest time that quotas allow the task, and refuse an extension that would go beyond it."""
-    quota = quota_rules.longest(task)
+    quota = quota_rules.find_tightest_time_limit(task)
     if quota is None or not quota.longest_seconds:
         return MAX_RUN_SECONDS
     if task.reservation and not task.timing.resumable:
@@ -81,7 +81,7 @@ def _check_longest_time_in_quotas(task: Task, extra_seconds: int) -> int:
     else:
         present_seconds = task.timing.limit_seconds or 0
     if present_seconds + extra_seconds > quota.longest_seconds:
-        raise Conflict(Reason.QUOTA_LONGEST, quota_rules.too_long(quota))
+        raise Conflict(Reason.QUOTA_LONGEST, quota_rules.explain_too_long(quota))
     return quota.longest_seconds
 
 
@@ -125,7 +125,7 @@ def _lengthen_reservation(
 def _explain_failure_to_lengthen(reservation: Reservation, extra_seconds: int, now: datetime) -> Conflict:
     task = reservation.task
     ledger = QuotaLedger([task], now)
-    booking = fleet_cache.booking(reservation)
+    booking = fleet_cache.to_booking(reservation)
     longer_booking = replace(booking, run_seconds=booking.run_seconds + extra_seconds)
     if not ledger.take(longer_booking):
         return Conflict.of(ledger.excesses[task.pk].refusal())

@@ -11,7 +11,7 @@ from gputide.core.reason_codes import Reason
 from reservations.messages import Message, TaskMessage
 from reservations.models import Dependency, State, Task
 from reservations.services.base import locks, wakeups
-from reservations.services.base.errors import Invalid, contained
+from reservations.services.base.errors import Invalid, skipped_on_failure
 from reservations.services.states import task_states
 
 On = Dependency.On
@@ -50,7 +50,7 @@ def advance() -> None:
     awaited_start_has_come = Q(on=On.STARTED, earlier__state__in=[State.RUNNING, State.FINISHING])
     decidable = Dependency.objects.filter(earlier_has_ended | awaited_start_has_come, is_decided=False)
     for task_id in set(decidable.values_list("task", flat=True)):
-        with contained(f"Task {task_id}"), locks.task(task_id) as task:
+        with skipped_on_failure(f"Task {task_id}"), locks.task(task_id) as task:
             decidable.filter(task=task).update(is_decided=True)
             if task.ready_at is None and not task.final and not task.cancel_requested:
                 _release_or_cancel(task)
@@ -64,7 +64,7 @@ def _release_or_cancel(task: Task) -> None:
         _cancel(task, ruled_out[0])
     elif all(dependency.is_decided for dependency in dependencies):
         _release(task, dependencies)
-    wakeups.planner()
+    wakeups.wake_planner()
 
 
 def _cancel(task: Task, ruled_out: Dependency) -> None:

@@ -16,7 +16,7 @@ _MERGED_FIELDS = ("env", "secrets", "params")
 _ALTERNATIVE_FIELDS = (*draft_checks.EXCLUSIVE_FIELDS, ("command", "template"))
 
 
-def body(task: Task, changes: object) -> dict[str, Any]:
+def request_body(task: Task, changes: object) -> dict[str, Any]:
     """Return the request that made a task, with `changes` applied. A field that is changed to null is left out."""
     if not isinstance(changes, Mapping):
         raise Invalid("body", "It must be an object, with the fields to change.")

@@ -9,7 +9,7 @@ from django.utils import timezone
 from reservations.messages import TaskMessage
 from reservations.models import Deletion, Dependency, LogChunk, Notice, Output, Task, Upload, User
 from reservations.services.base import events, locks, permissions
-from reservations.services.base.errors import Conflict, contained
+from reservations.services.base.errors import Conflict, skipped_on_failure
 from reservations.services.files import uploads
 from reservations.services.states import task_states
 
@@ -41,7 +41,7 @@ def delete_expired_files(now: datetime) -> None:
     expired = Task.objects.filter(parent=None, files_deleted_at=None, closed_at__lt=now - settings.KEEP_FILES)
     unneeded = expired.exclude(dependants__in=needing_files).exclude(parts__dependants__in=needing_files)
     for task_id in unneeded.values_list("pk", flat=True):
-        with contained(f"Task {task_id}"), locks.task(task_id) as task:
+        with skipped_on_failure(f"Task {task_id}"), locks.task(task_id) as task:
             _delete_files(task, actor=None)
 
 

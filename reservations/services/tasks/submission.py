@@ -30,7 +30,7 @@ _REASONS_TO_PROMISE_LATER = (Reason.BEYOND_HORIZON, Reason.FAIR_SHARE)
 def submit(draft: Draft) -> Task:
     """Accept a task, or raise the reason why it is refused."""
     task = draft.task
-    _check_that_a_host_could_run(task, fleet_cache.offered(timezone.now()))
+    _check_that_a_host_could_run(task, fleet_cache.offered_fleet(timezone.now()))
     _check_that_quotas_could_allow(task)
     _check_storage_quotas([draft])
     if _needs_promise_at_once(task):
@@ -42,7 +42,7 @@ def submit(draft: Draft) -> Task:
 
 def submit_all(drafts: Sequence[Draft]) -> list[Task]:
     """Accept all of the tasks, or none."""
-    fleet = fleet_cache.offered(timezone.now())
+    fleet = fleet_cache.offered_fleet(timezone.now())
     for position, draft in enumerate(drafts):
         with at_position(position):
             if _needs_promise_at_once(draft.task):
@@ -61,7 +61,7 @@ def _check_that_a_host_could_run(task: Task, fleet: scheduler.Fleet) -> None:
 
 
 def _check_that_quotas_could_allow(task: Task) -> None:
-    if refusal := quota_rules.never_allows(task):
+    if refusal := quota_rules.find_permanent_refusal(task):
         raise Unrunnable.of(refusal)
 
 
@@ -79,7 +79,7 @@ def _needs_promise_at_once(task: Task) -> bool:
 @transaction.atomic
 def _store_for_the_planner(drafts: Sequence[Draft]) -> None:
     _store(drafts)
-    wakeups.planner()
+    wakeups.wake_planner()
 
 
 def _store_and_book(draft: Draft) -> None:
@@ -94,7 +94,7 @@ def _store_and_book(draft: Draft) -> None:
             _store_without_promise(draft, outcome, now)
             return
         with locks.host(outcome.host) as host:
-            calendar = fleet_cache.one(host, now)
+            calendar = fleet_cache.load_calendar(host, now)
             request = scheduler_requests.request(draft.task, {}, now)
             if calendar.accepts(outcome, request, now.timestamp()):
                 _store_with_estimates(draft, forecast, outcome, now)

@@ -122,7 +122,7 @@ class BookingForm(Form):
     def draft(self) -> drafts.Draft:
         body = self.api_body()
         if self.earlier_task:
-            body = reruns.body(self.earlier_task, body)
+            body = reruns.request_body(self.earlier_task, body)
         values = validated(TaskBodySerializer, body, self.request)
         draft = drafts.draft(user_of(self.request), **values)
         if self.earlier_task:

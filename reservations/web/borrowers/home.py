@@ -13,6 +13,7 @@ import scheduler
 from gputide.core.spans import Span
 from reservations import access
 from reservations.api.authentication import user_of
+from reservations.models.hosts import model_of
 from reservations.services.base.clock import instant
 from reservations.services.hosts import host_search
 from reservations.services.lent_time import fleet_cache
@@ -41,7 +42,7 @@ class Supply:
 
     @property
     def model(self) -> str:
-        return self.kind.removesuffix(" (simulated)")
+        return model_of(self.kind)
 
     @property
     def gpu_seconds_tonight(self) -> float:

@@ -68,7 +68,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
         "task": task,
         "form": form,
         "bar": _time_bar(task),
-        "rests_on": quotes.rests_on(prediction, resumable=task.timing.resumable) if prediction else None,
+        "rests_on": quotes.explain_estimate(prediction, resumable=task.timing.resumable) if prediction else None,
         "moved": task_records.last_move_notice(task),
         "attempts": task_records.attempts(task),
         "login": ssh_login.login(task),
@@ -105,7 +105,7 @@ def log(request: HttpRequest, pk: str) -> HttpResponse:
     is_valid_offset = offset_text.isdecimal() and len(offset_text) <= _MAX_OFFSET_DIGITS
     response = downloads.log(task, int(offset_text) if is_valid_offset else 0)
     if offset_text and not response.content and not task.final:
-        longpoll.hold(response, task.log_channel, _LOG_WAIT_SECONDS)
+        longpoll.defer(response, task.log_channel, _LOG_WAIT_SECONDS)
     return response
 
 

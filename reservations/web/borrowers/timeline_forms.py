@@ -112,4 +112,4 @@ class SlotForm(Form):
         cards = free_gpus.cards([host], Span(wanted.start, wanted.end + seconds_needed_after))
         if slot["gpu_model"]:
             cards = [card for card in cards if card.gpu.model == slot["gpu_model"]]
-        return free_gpus.trimmed(cards, wanted, slot["gpus"], seconds_needed_after) or wanted
+        return free_gpus.longest_free_part(cards, wanted, slot["gpus"], seconds_needed_after) or wanted

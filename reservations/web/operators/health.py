@@ -17,10 +17,10 @@ _SHOWN_FAILING_DELIVERIES = 5
 def health(request: HttpRequest) -> HttpResponse:
     context = {
         "is_embedded": settings.EMBEDDED,
-        "worker": liveness.alive(liveness.SWEEP),
+        "worker": liveness.find_live_pulse(liveness.SWEEP),
         "is_stalled": check().status == "planner_stalled",
-        "last_sweep": liveness.last(liveness.SWEEP),
-        "is_training": liveness.alive(liveness.TRAINING),
+        "last_sweep": liveness.last_pulse_at(liveness.SWEEP),
+        "is_training": liveness.find_live_pulse(liveness.TRAINING),
         "model": site_figures.model_in_use(),
         "counts": site_figures.count_unended_tasks_by_state().items(),
         "reasons": site_figures.pending_reasons(),

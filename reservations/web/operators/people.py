@@ -46,7 +46,7 @@ def person(request: HttpRequest, pk: int) -> HttpResponse:
         with form.showing_refusals():
             changes = {name: form.cleaned_data[name] for name in form.changed_data}
             changed_user = accounts.update(actor, user, **changes)
-            closing.clear(actor, changed_user)
+            closing.remove_access_and_tasks(actor, changed_user)
             messages.success(request, f"The account of {user} is saved.")
             return redirect("people")
     password_link = ""

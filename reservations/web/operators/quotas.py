@@ -66,10 +66,10 @@ def edit(request: HttpRequest, user_id: int | None = None, team_id: str = "") ->
         quota_rules.remove(actor, subject)
         messages.success(request, "The quota is removed.")
         return redirect("quotas")
-    own_quota = quota_rules.of(subject)
+    own_quota = quota_rules.find(subject)
     initial_quota = own_quota
     if own_quota is None and isinstance(subject, User):
-        initial_quota = quota_rules.of(None)  # A user's first quota begins as a copy of everyone's.
+        initial_quota = quota_rules.find(None)  # A user's first quota begins as a copy of everyone's.
     form = QuotaForm(posted(request), initial_quota)
     if form.is_valid():
         with form.showing_refusals():

@@ -40,7 +40,7 @@ def lend(request: HttpRequest, pk: str, form_class: type[WindowForm]) -> HttpRes
     if form.is_valid():
         with form.showing_refusals():
             apply_change = form.prepare_change()
-            with displacement.changing(pk, dry_run=True) as changed_host:
+            with displacement.lock_host_for_change(pk, dry_run=True) as changed_host:
                 affected = apply_change()
                 context["affected"] = affected
                 context["lent_calendar"] = lent_calendar.build_calendar(changed_host, form.first_preview_day)

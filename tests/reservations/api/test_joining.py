@@ -5,7 +5,7 @@ import io
 import zipfile
 from importlib import metadata
 
-from reservations.api.installer import WHEEL_NAME
+from reservations.services.agents import agent_wheel
 
 
 def test_a_join_token_works_once_but_the_same_agent_may_repeat_itself(owner, client):
@@ -22,7 +22,7 @@ def test_a_join_token_works_once_but_the_same_agent_may_repeat_itself(owner, cli
 
 
 def test_a_new_host_gets_the_agent_without_the_server_and_with_every_requirement_of_the_project(client):
-    with zipfile.ZipFile(io.BytesIO(client.get(f"/agent/v1/{WHEEL_NAME}").content)) as wheel:
+    with zipfile.ZipFile(io.BytesIO(client.get(f"/agent/v1/{agent_wheel.NAME}").content)) as wheel:
         names = wheel.namelist()
         (metadata_name,) = [name for name in names if name.endswith("METADATA")]
         headers = email.message_from_bytes(wheel.read(metadata_name))

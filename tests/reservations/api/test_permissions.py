@@ -5,7 +5,7 @@ import re
 from django.test import Client
 from django.urls import get_resolver
 
-from reservations.api.installer import WHEEL_NAME
+from reservations.services.agents import agent_wheel
 from tests.support.routes import routes
 
 # Each row of API and PAGES has the statuses that cy, otto and out get. `Scene` says who they are.
@@ -205,7 +205,7 @@ OPEN = {
     "POST /api/v1/logins/": 200,
     "POST /api/v1/logins/collect/": 409,
     "GET /agent/v1/install": 200,
-    f"GET /agent/v1/{WHEEL_NAME}": 200,
+    f"GET /agent/v1/{agent_wheel.NAME}": 200,
     "GET /agent/v1/served-agent": 200,
     "GET /agent/v1/join-token": 403,
     "POST /agent/v1/join": 403,

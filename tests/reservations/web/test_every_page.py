@@ -74,7 +74,7 @@ class Site:
             borrower.book(**fields, not_before=later(3600))
         reclaim = admin.ok("POST", f"{lab.path}reclaim/", {"mode": "drain", "gpu_count": 1})
         self.world.wait(20)
-        cleanup.tidy()
+        cleanup.clean_up()
 
         # The id that fills a route's parameter, by the segment before the parameter.
         self.ids = {

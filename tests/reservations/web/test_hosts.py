@@ -114,7 +114,7 @@ def test_the_dashboards_totals_are_those_of_the_export(world, bo, owner, zone):
         lab.finish(task)
         assert_totals_match()
         world.wait(10)
-        cleanup.tidy()
+        cleanup.clean_up()
     with timezone.override("UTC"):
         days = daily_totals.by_day(Host.objects.all(), date(2027, 3, 1), timezone.now())
     assert days[date(2027, 3, 1)].offered == 24 * HOUR

@@ -53,7 +53,7 @@ def test_a_period_has_only_its_own_part(lab, owner):
 def test_what_was_offered_stays_whatever_becomes_of_the_windows_and_the_host(world, lab, owner):
     owner.ok("POST", f"{lab.path}reclaim/", {"mode": "drain", "gpu_count": 1})
     world.jump(HOUR)
-    cleanup.tidy()
+    cleanup.clean_up()
     world.jump(HOUR)
     (window_id,) = owner.listed("windows/", "id")
     owner.ok("DELETE", f"windows/{window_id}/")

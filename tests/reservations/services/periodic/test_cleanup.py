@@ -21,7 +21,7 @@ def test_files_go_on_the_day_that_is_shown_unless_a_task_waits_for_them(world, l
     for seconds, files_left in ((90 * DAY, {"out": b"1"}), (1, {})):
         world.jump(seconds)
         with committed():
-            cleanup.tidy()
+            cleanup.clean_up()
         assert plain.files == files_left
     assert awaited.files == {"out": b"2"}
     assert len(stored_files()) == 2
@@ -34,6 +34,6 @@ def test_cleanup_deletes_only_what_nothing_needs(committed, lab, bo, clock):
     bo.book(inputs=[{"upload": used, "path": "a"}])
     clock.shift(timedelta(days=8))
     with committed():
-        cleanup.tidy()
+        cleanup.clean_up()
     assert Upload.objects.get().pk == used
     assert not unused.file.storage.exists(unused.file.name)

@@ -5,14 +5,14 @@ from django.utils import timezone
 
 from gputide.core.units import HOUR
 from reservations.models import Claim, HourOfDemand, Notice
-from reservations.services.base.clock import floored
+from reservations.services.base.clock import round_down
 from tests.reservations.cast import later, plan, seconds_until, task_body
 
 STANDBY = {"standby": True, "resumable": True, "time_seconds": 5 * HOUR, "memory_mib": 1000}
 
 
 def expect_demand(gpus):
-    HourOfDemand.objects.update_or_create(at=floored(timezone.now(), HOUR), defaults={"envelope": [gpus, 0, 0]})
+    HourOfDemand.objects.update_or_create(at=round_down(timezone.now(), HOUR), defaults={"envelope": [gpus, 0, 0]})
 
 
 def seconds_until_killed(machine, task):
