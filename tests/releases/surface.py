@@ -134,8 +134,11 @@ def record_python(thing, name):
 
 
 def record_settings():
-    source = Path(reservations.config.__file__).with_name("settings.py").read_text()
-    offers.update(f"setting GPUTIDE_{name}" for name in re.findall(r'env\.\w+\(\s*"([A-Z_]+)"', source))
+    """Find the calls of the functions that read a variable, in the settings and among those functions themselves."""
+    folder = Path(reservations.config.__file__).parent
+    for path in folder.glob("*.py"):
+        names = re.findall(r'(?:\benv\.\w+|[ (](?:text|url))\(\s*"([A-Z_]+)"', path.read_text())
+        offers.update(f"setting GPUTIDE_{name}" for name in names)
 
 
 record_command(gputide.cli.gputide, "gputide")

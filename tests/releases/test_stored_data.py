@@ -91,6 +91,8 @@ def rows_as_released(backup):
         task |= tables["reservations_tasktiming"][task_id]
         task |= tables["reservations_taskarray"].get(task_id, NOT_AN_ARRAY)
         task["array_counts"] = task["counts"]
+        if task["parent_id"]:  # Each part had a copy of this column of its array.
+            task["whole_array_id"] = tables["reservations_taskarray"][task["parent_id"]]["whole_array_id"]
     for table, column in MESSAGE_COLUMNS:
         for row in tables[table].values():
             row[column] = row[column]["values"]["text"]

@@ -14,14 +14,16 @@ NOON_ON_A_MONDAY = datetime(2027, 3, 1, 12, tzinfo=UTC)
 
 
 @pytest.fixture
-def clock():
+def clock(monkeypatch):
+    # Every test begins at the same moment, so what an earlier one has cached would still seem fresh.
+    monkeypatch.setattr(fleet_cache, "_offer", None)
+    fleet_cache.usual_tasks.cache_clear()
     with time_machine.travel(NOON_ON_A_MONDAY, tick=False) as traveller:
         yield traveller
 
 
 @pytest.fixture
 def world(db, clock):
-    fleet_cache.usual_tasks.cache_clear()
     return World(clock)
 
 

@@ -44,6 +44,12 @@ def test_a_bad_field_is_a_400_that_names_it(lab, bo, change, field):
     assert not Task.objects.exists()
 
 
+def test_a_cause_says_where_in_a_field_the_bad_value_is(lab, bo):
+    response = bo.call("POST", "tasks/", task_body(inputs=[{"upload": "nothing"}]))
+    cause = {"field": "inputs", "path": [0, "upload"], "message": "You have no upload 'nothing'."}
+    assert response.json()["causes"] == [cause]
+
+
 @pytest.mark.parametrize(
     "raw", [b"{", b"[]", b"null", b"\xff", b"[" * 100_000, b'{"name": "\\ud800"}', b'{"risk": NaN}'], ids=range(7)
 )
