@@ -1,8 +1,10 @@
 """What all serializers share."""
 
+import copy
 import math
 from collections.abc import Mapping
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from django.http import HttpRequest
@@ -32,6 +34,32 @@ class Strict(serializers.Serializer):
                 errors = {name[:_MAX_NAME_SHOWN]: ["Unknown field."] for name in unknown[:_MAX_UNKNOWN_SHOWN]}
                 raise serializers.ValidationError(errors)
         return super().to_internal_value(data)
+
+
+class MostlyOptional(Strict):
+    """A request with dozens of optional fields. Building a field is slow, so only those that are needed are built."""
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        data = getattr(self, "initial_data", None)
+        if not isinstance(data, Mapping):
+            return super().get_fields()
+        return {
+            name: copy.deepcopy(field)
+            for name, field in _unbound_fields(type(self)).items()
+            if name in data or field.required or field.default is not serializers.empty
+        }
+
+
+class LargeReply(serializers.Serializer):
+    """A reply with dozens of fields. They are copied as they are, where DRF would build each of them anew."""
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {name: copy.copy(field) for name, field in _unbound_fields(type(self)).items()}
+
+
+@cache
+def _unbound_fields(serializer_class: type[serializers.Serializer]) -> dict[str, serializers.Field]:
+    return serializers.Serializer.get_fields(serializer_class())
 
 
 class Limited(serializers.ListField):

@@ -20,6 +20,7 @@ from reservations.api.fields import (
     HostField,
     InstantField,
     Limited,
+    MostlyOptional,
     Strict,
     TeamField,
     UploadField,
@@ -133,7 +134,7 @@ class SignalSerializer(Strict):
             raise serializers.ValidationError(str(error)) from None
 
 
-class TaskBodySerializer(Strict):
+class TaskBodySerializer(MostlyOptional):
     """A field that is null counts as left out."""
 
     command = Limited(child=_verbatim(), **optional(min_length=1, max_length=5000))

@@ -8,6 +8,7 @@ from rest_framework import serializers
 from gputide.core.limits import MAX_RUN_SECONDS
 from reservations.api.fields import (
     FiniteField,
+    LargeReply,
     Strict,
     TeamField,
     seconds_field,
@@ -55,7 +56,7 @@ class SmallerSerializer(SizeSerializer):
     message = serializers.CharField()
 
 
-class TaskSerializer(serializers.Serializer):
+class TaskSerializer(LargeReply):
     id = serializers.CharField()
     name = serializers.CharField()
     team = TeamField(allow_null=True)
