@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 TESTS := tests
 POSTGRESQL_TESTS := tests/reservations
+QUICK_TESTS := tests/core tests/scheduler tests/slurm tests/reservations/services
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test test-programs test-bare test-host test-gpu test-pytorch test-learned lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
+.PHONY: demo test test-quick test-programs test-bare test-host test-gpu test-pytorch test-learned lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
@@ -15,6 +16,9 @@ demo: .venv/server.stamp
 test: compiled
 	$(BIN)/pytest -n 2 --database postgresql $(POSTGRESQL_TESTS) $(ARGS)
 	$(BIN)/pytest -n 3 --dist loadgroup $(TESTS) $(ARGS)
+
+test-quick: compiled
+	$(BIN)/pytest -n 2 $(QUICK_TESTS) $(ARGS)
 
 test-programs:
 	.ci/install-programs

@@ -3,36 +3,44 @@
 A wake-up only hurries the work. If one is lost, the next sweep or heartbeat finds the work in the database.
 """
 
-import logging
-import threading
 import time
 from datetime import datetime
-from functools import cache
+from math import inf
 
-from celery import Celery
-from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from reservations import channels
 from reservations.models import Host, State, Task
-from reservations.services.base import bulk_writes
+from reservations.services.base import bulk_writes, celery_sender
 
-logger = logging.getLogger(__name__)
+# A user whose submissions come closer together than this is taken to be sending them from a loop.
+_LOOP_GAP_SECONDS = 0.2
+_LOOP_DELAY_SECONDS = 1
 
-# The first message is sent at once. In a burst, the rest wait this long and are sent as one.
-_PAUSE_BETWEEN_MESSAGES_SECONDS = 0.05
-_MESSAGE_EXPIRY_SECONDS = 60
+_last_submitted_at_by_user: dict[int, float] = {}
 
 
-def wake_worker(task_name: str) -> None:
+def wake_worker(task_name: str, delay_seconds: float = 0) -> None:
     """Ask a worker to run the Celery task with that name."""
-    transaction.on_commit(lambda: _celery_sender().enqueue(task_name), robust=True)
+    transaction.on_commit(lambda: celery_sender.send(task_name, delay_seconds), robust=True)
 
 
-def wake_planner() -> None:
-    wake_worker("gputide.plan")
+def wake_planner(delay_seconds: float = 0) -> None:
+    wake_worker("gputide.plan", delay_seconds)
+
+
+def wake_planner_for_submission(user_id: int) -> None:
+    """Wake the planner at once, unless the user is submitting from a loop.
+
+    A pass takes several times as long as a submission. So a loop's tasks are collected and planned together, which
+    leaves the processor to the requests.
+    """
+    now = time.monotonic()
+    is_loop = now - _last_submitted_at_by_user.get(user_id, -inf) < _LOOP_GAP_SECONDS
+    _last_submitted_at_by_user[user_id] = now
+    wake_planner(_LOOP_DELAY_SECONDS if is_loop else 0)
 
 
 def wake_waiters(*channel_names: str) -> None:
@@ -67,35 +75,3 @@ def plan_again_at(tasks: QuerySet[Task], when: datetime | None) -> None:
     """
     pending = tasks.filter(state=State.PENDING).select_for_update(no_key=True, skip_locked=True)
     Task.objects.filter(pk__in=pending).update(plan_at=when)
-
-
-class _CelerySender(threading.Thread):
-    """A thread that sends Celery messages, so that no request waits for a broker that may be down."""
-
-    def __init__(self) -> None:
-        super().__init__(daemon=True)
-        self._unsent_task_names: set[str] = set()
-        self._has_work = threading.Event()
-
-    def enqueue(self, task_name: str) -> None:
-        self._unsent_task_names.add(task_name)
-        self._has_work.set()
-
-    def run(self) -> None:
-        producer = Celery(set_as_current=False, config_source=settings.CELERY, fixups=[])
-        while self._has_work.wait():
-            self._has_work.clear()
-            while self._unsent_task_names:
-                task_name = self._unsent_task_names.pop()
-                try:
-                    producer.send_task(task_name, expires=_MESSAGE_EXPIRY_SECONDS, ignore_result=True)
-                except Exception as error:
-                    logger.warning("The broker is unreachable (%s). The next sweep does the work.", error)
-            time.sleep(_PAUSE_BETWEEN_MESSAGES_SECONDS)
-
-
-@cache
-def _celery_sender() -> _CelerySender:
-    sender = _CelerySender()
-    sender.start()
-    return sender
