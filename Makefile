@@ -64,6 +64,8 @@ bench-scale: compiled
 	$(BIN)/python -m benchmarks.scale reports
 
 bench-faults: compiled
+	$(BIN)/pytest --require-all tests/e2e/hardship
+	$(BIN)/python -m benchmarks.excess
 	$(BIN)/python -m benchmarks.faults $(ARGS)
 
 bench-limits: compiled

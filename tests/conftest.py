@@ -1,5 +1,7 @@
 """The suite's command-line options, and the fixtures that all of its folders share."""
 
+import gc
+
 import dj_database_url
 import pytest
 from django.db import connections
@@ -21,6 +23,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     needs.fail_if_missing = config.getoption("--require-all")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking all that has been imported, as the server does."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 def pytest_unconfigure(config):

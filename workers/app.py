@@ -17,11 +17,13 @@ from django.utils import timezone
 from reservations.services.accounting import telemetry
 from reservations.services.base import liveness
 from reservations.services.base.errors import is_outage
-from reservations.services.hosts import window_suggestions
+from reservations.services.files import output_merging
+from reservations.services.hosts import window_suggestions, windows
 from reservations.services.notices import outbox
 from reservations.services.periodic import before_planning, cleanup, sweep
 from reservations.services.planning import demand, passes
 from reservations.services.prediction import training
+from reservations.services.tasks import arrays
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +63,7 @@ _planning_lock = threading.Lock()
 _plan_requested = threading.Event()
 # Only one thread sends notices, so that a mail server that does not answer cannot take the threads that planning needs.
 _sending_lock = threading.Lock()
+_finishing_lock = threading.Lock()
 
 
 @app.task(name="gputide.plan")
@@ -70,16 +73,34 @@ def plan() -> None:
     while _plan_requested.is_set() and _planning_lock.acquire(blocking=False):
         try:
             _plan_requested.clear()
-            began_at = time.monotonic()
-            before_planning.advance()
-            if passes.is_due():
-                passes.plan()
-                _plan_requested.set()  # Check again whether anything has changed during the pass.
-                # In a burst, resting makes the passes fewer and larger, which leaves the processor to the requests.
-                pass_seconds = time.monotonic() - began_at
-                time.sleep(min(pass_seconds, _LONGEST_REST_SECONDS))
+            _plan_once()
         finally:
             _planning_lock.release()
+
+
+def _plan_once() -> None:
+    began_at = time.monotonic()
+    before_planning.advance()
+    if not passes.is_due():
+        return
+    has_work_left = passes.plan()
+    before_planning.advance()  # Arrays count the parts that have been booked, and release their next ones.
+    if _plan_requested.is_set():
+        # In a burst, resting makes the passes fewer and larger, which leaves the processor to the requests.
+        pass_seconds = time.monotonic() - began_at
+        time.sleep(min(pass_seconds, _LONGEST_REST_SECONDS))
+    if has_work_left:
+        _plan_requested.set()
+
+
+@app.task(name="gputide.finish_arrays")
+def finish_arrays() -> None:
+    """This is no part of planning, because gathering a large array's files takes seconds."""
+    if _finishing_lock.acquire(blocking=False):
+        try:
+            arrays.finish_ended()
+        finally:
+            _finishing_lock.release()
 
 
 @app.task(name="gputide.sweep")
@@ -101,6 +122,8 @@ def notify() -> None:
 def roll_up() -> None:
     telemetry.roll_up(timezone.now())
     window_suggestions.measure_some(timezone.now())
+    windows.report_unreadable()
+    output_merging.finish_interrupted()
 
 
 @app.task(name="gputide.forecast")

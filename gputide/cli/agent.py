@@ -367,6 +367,7 @@ def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str |
       gputide agent reclaim --notice 10m --until "tomorrow 19:00"
     """
     from gputide.agent.state import owner_policy
+    from gputide.agent.supervisor.watchdog import Watchdog
 
     state_dir = _require_state_dir(state_dir)
     if undo:
@@ -378,7 +379,10 @@ def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str |
     end_time = datetime.fromisoformat(until).timestamp() if until else None
     attempts = owner_policy.take_back(state_dir, mode, notice_seconds or _DEFAULT_NOTICE_SECONDS, end_time)
     if mode == "now":
+        watchdogs = [Watchdog(attempt) for attempt in attempts]
         while any(attempt.is_supervised() for attempt in attempts):
+            for watchdog in watchdogs:
+                watchdog.check()
             time.sleep(_POLL_SECONDS)
     end_text = when(until) if until else "--undo"
     say(f"{counted(len(attempts), 'task')} {_OUTCOME_BY_RECLAIM_MODE[mode]}. None starts until {end_text}.")

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,14 @@ _CONNECT_TIMEOUT_SECONDS = 5
 
 
 class Unreachable(GputideError):
-    """No answer came from gputide itself. Trying again may work."""
+    """No answer came from gputide itself, or it cannot do the work just now. Trying again may work.
+
+    `code` names the reason, if gputide has given one.
+    """
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Rejected(GputideError):
@@ -69,11 +76,13 @@ def _tls_context(url: str) -> ssl.SSLContext:
 class Connection:
     """An HTTP client for the paths under `prefix`. A call that fails raises `Unreachable` or `Rejected`."""
 
-    def __init__(self, url: str, prefix: str, token: str, *, timeout_seconds: float) -> None:
+    def __init__(
+        self, url: str, prefix: str, token: str, *, timeout_seconds: float, headers: Mapping[str, str] | None = None
+    ) -> None:
         self.url = server_address(url)
         self._http = httpx.Client(
             base_url=self.url + prefix,
-            headers={"Authorization": f"Bearer {token}", "User-Agent": f"gputide/{__version__}"},
+            headers={"Authorization": f"Bearer {token}", "User-Agent": f"gputide/{__version__}", **(headers or {})},
             verify=_tls_context(self.url),
             timeout=httpx.Timeout(timeout_seconds, connect=_CONNECT_TIMEOUT_SECONDS),
         )
@@ -101,7 +110,11 @@ class Connection:
 
     def _error_for(self, response: httpx.Response) -> GputideError:
         response.read()
-        if response.is_client_error and response.headers.get("Content-Type") == "application/problem+json":
+        is_problem = response.headers.get("Content-Type") == "application/problem+json"
+        if is_problem and response.status_code == httpx.codes.SERVICE_UNAVAILABLE:
+            problem = response.json()
+            return Unreachable(problem["detail"], problem["code"])
+        if is_problem and response.is_client_error:
             problem = response.json()
             return Rejected(problem["code"], problem["detail"], problem.get("errors"), problem.get("causes"))
         if response.status_code == httpx.codes.REQUEST_ENTITY_TOO_LARGE:

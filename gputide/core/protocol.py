@@ -12,6 +12,10 @@ from gputide.core.paths import NAME
 
 HUB_NAME = r"^[A-Za-z0-9]([\w-]|\.(?!\.)){0,95}(/[A-Za-z0-9]([\w-]|\.(?!\.)){0,95})?\Z"
 """The form of a model's name on the hub."""
+INSTANCE_HEADER = "Gputide-Instance"
+"""The header by which the server tells an agent from a copy of it."""
+DUPLICATE_AGENT = "duplicate_agent"
+"""The code with which the server refuses such a copy."""
 MAX_REPORTED_DATASETS = 1000
 FETCH_BYTES_PER_SECOND = 10 * 2**20
 """The speed that plans assume for bringing files to a host."""
@@ -170,7 +174,7 @@ class HostReport(Message, frozen=True):
     hours: Hours | None = None
     """The host starts nothing outside these hours, whatever its windows say."""
     reclaim: LocalReclaim | None = None
-    obeyed_version: int = 0
+    obeyed_version: Annotated[int, Meta(ge=0, lt=10**14)] = 0
     """The version of the last orders that the host put into effect."""
     disk_free_mib: Count | None = None
     hostname: Name = ""
@@ -178,6 +182,12 @@ class HostReport(Message, frozen=True):
     datasets: Annotated[dict[Name, bool], Meta(max_length=MAX_REPORTED_DATASETS)] = field(default_factory=dict)
     """The ids of the data sets that the host has a copy of, each with whether that copy is whole."""
     self_test: SelfTest | None = None
+
+
+class Leave(Message, frozen=True):
+    """An agent's last message. It has ended all of its attempts, and will send nothing more of them."""
+
+    cause: Sentence
 
 
 class GrantRequest(Message, frozen=True):

@@ -19,7 +19,7 @@ from reservations.api.authentication import bearer_token
 from reservations.api.parsing import content_length
 from reservations.api.problems import handle_exception, problem
 from reservations.models import Host
-from reservations.services.agents import agent_wheel, heartbeats
+from reservations.services.agents import agent_wheel, heartbeats, instances, leaving
 from reservations.services.attempts import finishing, grants
 from reservations.services.base.errors import Refused
 from reservations.services.files import inputs, logs, outputs
@@ -30,6 +30,7 @@ MessageT = TypeVar("MessageT", bound=protocol.Message)
 
 _DOWNLOAD_BLOCK_BYTES = 256 * 1024
 _MAX_NUMBER_DIGITS = 15
+_MAX_INSTANCE_LENGTH = 64
 
 
 def _agent_route(method: str) -> Callable[[View], View]:
@@ -55,11 +56,29 @@ def _host_required(view: View) -> View:
 
     @wraps(view)
     def wrapper(request: HttpRequest, **kwargs: str) -> HttpResponseBase:
-        if host := registration.find_by_agent_secret(bearer_token(request)):
-            return view(request, host, **kwargs)
-        return problem(401, "bad_token", "The server no longer knows this agent: its host was removed or joined anew.")
+        host = registration.find_by_agent_secret(bearer_token(request))
+        if host is None:
+            detail = "The server no longer knows this agent: its host was removed or joined anew."
+            return problem(401, "bad_token", detail)
+        return view(request, host, **kwargs)
 
     return wrapper
+
+
+def _serving_agent_required(view: View) -> View:
+    """Do the same, and refuse an agent other than the one that serves the host."""
+
+    @_host_required
+    @wraps(view)
+    def wrapper(request: HttpRequest, host: Host, **kwargs: str) -> HttpResponseBase:
+        instances.require_admitted(host, _instance(request))
+        return view(request, host, **kwargs)
+
+    return wrapper
+
+
+def _instance(request: HttpRequest) -> str:
+    return request.headers.get(protocol.INSTANCE_HEADER, "")[:_MAX_INSTANCE_LENGTH]
 
 
 def _read_message(request: HttpRequest, message_type: type[MessageT]) -> MessageT:
@@ -96,11 +115,19 @@ def join(request: HttpRequest) -> HttpResponse:
 @_host_required
 def heartbeat(request: HttpRequest, host: Host) -> HttpResponse:
     report = _read_message(request, protocol.HostReport)
+    instances.admit(host, _instance(request), report.hostname)
     return _reply(heartbeats.heartbeat(host, report))
 
 
+@_agent_route("POST")
+@_serving_agent_required
+def leave(request: HttpRequest, host: Host) -> HttpResponse:
+    leaving.leave(host.pk, _read_message(request, protocol.Leave).cause)
+    return _reply()
+
+
 @_agent_route("GET")
-@_host_required
+@_serving_agent_required
 def version(request: HttpRequest, host: Host) -> HttpResponse:
     """Answer as soon as the host's version differs from the one that the agent has seen."""
     response = _reply(protocol.Version(host.version))
@@ -110,7 +137,7 @@ def version(request: HttpRequest, host: Host) -> HttpResponse:
 
 
 @_agent_route("GET")
-@_host_required
+@_serving_agent_required
 def input_file(request: HttpRequest, host: Host, token: str, upload_id: str) -> FileResponse:
     upload = inputs.for_attempt(host.pk, token, upload_id)
     file = upload.file.open()
@@ -121,35 +148,35 @@ def input_file(request: HttpRequest, host: Host, token: str, upload_id: str) -> 
 
 
 @_agent_route("GET")
-@_host_required
+@_serving_agent_required
 def saved_files(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
     """Send the files that the earlier pieces of a resumable task have saved."""
     return downloads.tar(outputs.saved_folder(host.pk, token))
 
 
 @_agent_route("GET")
-@_host_required
+@_serving_agent_required
 def dependency_outputs(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
     """Send the outputs of the tasks that this task depends on."""
     return downloads.tar(outputs.outputs_of_earlier_tasks(host.pk, token))
 
 
 @_agent_route("POST")
-@_host_required
+@_serving_agent_required
 def grant(request: HttpRequest, host: Host, token: str) -> HttpResponse:
     grant_request = _read_message(request, protocol.GrantRequest)
     return _reply(grants.issue(host.pk, token, grant_request.gpu_uuids))
 
 
 @_agent_route("PUT")
-@_host_required
+@_serving_agent_required
 def receive_log(request: HttpRequest, host: Host, token: str) -> HttpResponse:
     logs.receive(host.pk, token, _query_number(request, "offset"), request.body)
     return _reply()
 
 
 @_agent_route("PUT")
-@_host_required
+@_serving_agent_required
 def receive_outputs(request: HttpRequest, host: Host, token: str) -> HttpResponse:
     body_stream = cast(IO[bytes], request)
     outputs.receive(host.pk, token, body_stream, content_length(request))
@@ -157,7 +184,7 @@ def receive_outputs(request: HttpRequest, host: Host, token: str) -> HttpRespons
 
 
 @_agent_route("POST")
-@_host_required
+@_serving_agent_required
 def finish(request: HttpRequest, host: Host, token: str) -> HttpResponse:
     finishing.finish(host.pk, token, _read_message(request, protocol.Finish))
     return _reply()
@@ -170,6 +197,7 @@ urlpatterns = [
     path("join-token", installer.check_join_token),
     path("join", join),
     path("heartbeat", heartbeat),
+    path("leave", leave),
     path("version", version),
     path("attempts/<token>/inputs/<upload_id>", input_file),
     path("attempts/<token>/saved", saved_files),

@@ -264,6 +264,12 @@ class UseSerializer(serializers.ModelSerializer):
         )
 
 
+class AwaitedSerializer(serializers.Serializer):
+    awaited = serializers.ListField(
+        child=serializers.CharField(), help_text="The ids of the tasks whose log and files are still on the host."
+    )
+
+
 class AffectedSerializer(serializers.Serializer):
     affected = serializers.ListField(
         child=serializers.CharField(), help_text="The ids of the tasks that are moved or stopped early."

@@ -18,6 +18,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import (
     AvailabilitySerializer,
+    AwaitedSerializer,
     HostBodySerializer,
     HostChangeSerializer,
     HostEffectSerializer,
@@ -77,9 +78,19 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         return Response(self.get_serializer(current_host).data | affected_field(affected))
 
     def destroy(self, request: Request, pk: str) -> Response:
-        """Remove a host, and shut its agent out. The reply is 409 while tasks are running on it."""
+        """Remove a host. The reply is 409 while it is online and tasks are running on it.
+
+        Its agent is shut out, once it has delivered the results that are still awaited.
+        """
         registration.remove(user_of(request), self.get_object())
         return Response(status=204)
+
+    @extend_schema(responses=AwaitedSerializer)
+    @action(detail=True)
+    def awaited(self, request: Request, pk: str) -> Response:
+        """List the tasks whose log and files are still on the host."""
+        tasks = registration.tasks_with_results_on(self._get_managed_host())
+        return Response({"awaited": [task.pk for task in tasks]})
 
     @extend_schema(request=None, responses=JoinTokenSerializer)
     @action(detail=True, methods=["post"], url_path="join-token")

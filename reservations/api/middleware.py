@@ -1,4 +1,4 @@
-"""Middleware for every request: limits on its size, and the reply while the database is unreachable."""
+"""Middleware for every request: limits on its size, room on the disk, and an unreachable database."""
 
 import logging
 import re
@@ -12,6 +12,7 @@ from gputide.core import ics
 from gputide.core.limits import MAX_FOLDER_BYTES
 from gputide.core.units import describe_bytes
 from reservations.api.problems import problem
+from reservations.services.base import disk_reserve
 from reservations.services.base.errors import is_outage
 
 logger = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ View = Callable[[HttpRequest], HttpResponse]
 
 _UPLOAD_PATH = re.compile(r"(/api/v1)?/uploads/(\w+/)?")
 _OUTPUTS_PATH = re.compile(r"/agent/v1/attempts/\w+/outputs")
+_LOG_PATH = re.compile(r"/agent/v1/attempts/\w+/log")
 _CALENDAR_PATH = re.compile(r"/api/v1/hosts/\w+/calendars/|/hosts/\w+/lending/calendar/")
 
 # A body is larger than the content that it carries, by its multipart or tar headers.
@@ -54,6 +56,25 @@ def _allowed_bytes(path: str) -> tuple[int, int]:
     if _OUTPUTS_PATH.fullmatch(path):
         return MAX_FOLDER_BYTES, _OUTPUTS_OVERHEAD_BYTES
     return settings.DATA_UPLOAD_MAX_MEMORY_SIZE, 0
+
+
+def keep_disk_reserve(get_response: View) -> View:
+    """Refuse files and logs that the disk has no room for, and make room in the database for all other changes."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        if request.method in ("GET", "HEAD"):
+            return get_response(request)
+        is_from_host = _OUTPUTS_PATH.fullmatch(request.path) or _LOG_PATH.fullmatch(request.path)
+        is_upload = _UPLOAD_PATH.fullmatch(request.path) and request.method != "DELETE"
+        if is_from_host or is_upload:
+            length = int(request.headers.get("Content-Length") or 0)
+            if shortage := disk_reserve.find_shortage(length):
+                # After a 503, a host keeps what it wanted to send and tries again.
+                return problem(503 if is_from_host else 409, "server_disk_full", shortage)
+        disk_reserve.release_ballast_if_full()
+        return get_response(request)
+
+    return middleware
 
 
 class DatabaseOutage(MiddlewareMixin):

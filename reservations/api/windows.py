@@ -80,10 +80,10 @@ class WindowSerializer(serializers.ModelSerializer):
         fields = ("id", "host", "kind", "timezone", "start", "end", "rrule", "calendar", "gpu_uuids", "description")
 
     def get_start(self, window: Window) -> str:
-        return window.first_start.isoformat()
+        return window.start if window.find_problem() else window.first_start.isoformat()
 
     def get_end(self, window: Window) -> str:
-        return window.first_end.isoformat()
+        return window.end if window.find_problem() else window.first_end.isoformat()
 
 
 class WindowEffectSerializer(AffectedSerializer, WindowSerializer):

@@ -15,7 +15,7 @@ _LINGER_SECONDS = 0.5
 
 def linger_after_unread_body(application: ASGIApp) -> ASGIApp:
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        unread_bytes = _content_length(scope)
+        unread_bytes = content_length(scope)
 
         async def receive_and_count() -> Any:
             nonlocal unread_bytes
@@ -36,7 +36,7 @@ def linger_after_unread_body(application: ASGIApp) -> ASGIApp:
     return serve
 
 
-def _content_length(scope: Scope) -> int:
+def content_length(scope: Scope) -> int:
     headers: Any = scope.get("headers", ())
     length = dict(headers).get(b"content-length", b"0")
     return int(length) if length.isdigit() else 0

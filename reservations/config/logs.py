@@ -6,6 +6,7 @@ A request is logged by its route and never by its address, because an address ma
 import logging
 import time
 from collections.abc import Callable
+from http import HTTPStatus
 
 from django.http import HttpRequest, HttpResponse
 from pythonjsonlogger.json import JsonFormatter
@@ -27,6 +28,8 @@ class HideAddress(logging.Filter):
     """Rewrites Django's own line about a request that has failed, so that it names the route and not the address."""
 
     def filter(self, record: logging.LogRecord) -> bool:
+        if getattr(record, "status_code", None) == HTTPStatus.SERVICE_UNAVAILABLE:
+            return False  # gputide gives this answer on purpose, and its clients try again.
         request = record.__dict__.pop("request", None)
         if isinstance(request, HttpRequest):
             record.msg = "%s %s has failed."

@@ -109,6 +109,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "reservations.config.logs.log_requests",
     "reservations.api.middleware.limit_request_size",
+    "reservations.api.middleware.keep_disk_reserve",
     "reservations.api.middleware.DatabaseOutage",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",

@@ -17,7 +17,17 @@ class HostMessage(MessageCode):
     RECLAIM_UNDONE = "Lent again, as its windows say."
     RECLAIM_CONFIRMED = "The host confirms that the reclaimed GPUs are free."
 
+    # Its windows
+    WINDOW_SET_ASIDE = "Window {window} cannot be read, so it lends nothing. {cause} Delete it, and add it again."
+    BLACKOUT_UNREADABLE = (
+        "Blackout {window} cannot be read, so its GPUs are not lent at any time. {cause} Delete it, and add it again."
+    )
+
     # Its agent
+    SECOND_AGENT = (
+        "A second agent, on {hostname}, uses this host's identity and is refused. That happens when a machine is "
+        "cloned with the agent's state folder. Delete that folder on the copy, and add the copy as a host of its own."
+    )
     AGENT_JOINED = "Its agent joined."
     AGENT_ONLINE = "Online."
     AGENT_SILENT = "Its agent has stopped answering."

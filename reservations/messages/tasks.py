@@ -92,7 +92,8 @@ class TaskMessage(MessageCode):
     LIMIT_PASSED_BEFORE_RUN = "Its {limit} passed before it could run. {cause}"
     LIMIT_PASSED_BEFORE_RESUMING = "Its {limit} passed before it could go on. {cause}"
     EXACT_TIME_TAKEN = "{cause} Nothing else is free at its exact time."
-    NO_HOST_COULD_START = "No host could start it in {tries} tries. {cause}"
+    GRANT_NOT_ON_RECORD = "It had started on {host}, but the server was restored from a backup from before that."
+    NEXT_TRY = "{cause} It is tried again {at:time}."
     SECRETS_UNREADABLE = "{cause} Submit it again with its secrets."
     EARLIER_FILES_DELETED = "It was to start from the files of task {task}, which have been deleted."
     EARLIER_ENDED_OTHERWISE = "It was to run once task {task} had {wanted}, but that has ended as {state}."
@@ -108,7 +109,7 @@ class TaskMessage(MessageCode):
     TRIMMED_TOO_FAR = (
         "It ran out of the {memory_mib:mib} that right-sizing gave it. It runs again as asked, at no charge."
     )
-    OUT_OF_DISK = "Its files grew past what {host} allows a task."
+    OUT_OF_DISK = "Its files grew past what {host} allows a task, or has room for."
     SHARE_EXCEEDED = "It used more than its share of the GPU's memory, {share_mib:mib}. Book more with --gpu-share."
     CHECK_PASSED = "The check passed: it was still running after {seconds:duration}."
     STOPPED_AT_LIMIT = "Stopped at its time limit of {seconds:duration}."

@@ -2,7 +2,7 @@
 
 from reservations.models.accounts import ApiToken, Invitation, Membership, Team, TerminalLogin, User
 from reservations.models.demand import Habits, HourOfDemand
-from reservations.models.files import Dataset, Deletion, Input, LogChunk, Output, Upload
+from reservations.models.files import Dataset, Deletion, Input, LogChunk, Output, UnmergedArchive, Upload
 from reservations.models.history import PastRun, TrainedModel
 from reservations.models.hosts import Gpu, Host, MeanSample, Sample, UnixAccount
 from reservations.models.lending import HourOfUse, LentTime, Reclaim, Window
@@ -55,6 +55,7 @@ __all__ = [
     "TerminalLogin",
     "TrainedModel",
     "UnixAccount",
+    "UnmergedArchive",
     "Upload",
     "User",
     "Window",

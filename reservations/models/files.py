@@ -90,6 +90,21 @@ class Deletion(models.Model):
         return self.path
 
 
+class UnmergedArchive(models.Model):
+    """A tar of outputs that has arrived whole, but whose files do not all have their `Output` rows yet."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="unmerged_archives")
+    name = models.CharField(max_length=100)
+    merged_count = models.PositiveIntegerField(default=0, help_text="How many of its entries are done.")
+    earlier_names = models.JSONField(default=list, help_text="The archives that it may leave with no file in use.")
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class LogChunk(models.Model):
     """A part of a task's log. It is kept as bytes, because a program may print anything.
 

@@ -73,6 +73,9 @@ class Host(Record):
 
     join_digest = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
     agent_digest = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
+    agent_instance = models.CharField(
+        max_length=64, blank=True, editable=False, help_text="Which copy of the agent's state folder serves it."
+    )
 
     # This rises with every change that a planner or the agent must know of.
     version = models.PositiveBigIntegerField(default=1)

@@ -7,6 +7,7 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
+from gputide.core.errors import InputError
 from gputide.core.instants import WEEKDAYS, parse_zone
 from gputide.core.recurrence import Recurrence
 from gputide.core.spans import Span, intersect
@@ -36,6 +37,8 @@ class Window(Record):
     occurrences = models.JSONField(default=list, blank=True, help_text="That calendar's, in Unix seconds.")
 
     def __str__(self) -> str:
+        if problem := self.find_problem():
+            return f"{self.start} to {self.end}, set aside: {problem}"
         start = f"{self.first_start:%a %d %b %Y %H:%M}"
         if self.calendar:
             times = counted(len(self.occurrences), "time")
@@ -48,16 +51,29 @@ class Window(Record):
                 hours += f", then {self.rrule}"
         return f"{hours} ({self.timezone})"
 
+    def find_problem(self) -> str:
+        """Say why the window can no longer be read, such as a zone that the system has dropped. Empty if it can."""
+        try:
+            first_start = self.first_start.timestamp()
+            self.recurrence.spans(Span(first_start, first_start))
+        except (InputError, ValueError) as error:
+            return str(error)
+        return ""
+
     def spans(self, within: Span) -> list[Span]:
+        """Return the window's times. If it cannot be read it lends nothing, or as a blackout it keeps all the time."""
         if self.calendar:
             return intersect([Span(*occurrence) for occurrence in self.occurrences], [within])
-        return self.recurrence.spans(within)
+        try:
+            return self.recurrence.spans(within)
+        except (InputError, ValueError):
+            return [within] if self.kind == self.Kind.BLACKOUT else []
 
     @property
     def weekly(self) -> WeeklyWindow | None:
         """The window as weekly hours, or None if it does not simply repeat on some days of each week."""
         match = re.fullmatch(r"FREQ=WEEKLY;BYDAY=((?:(?:MO|TU|WE|TH|FR|SA|SU),?)+)", self.rrule)
-        if not match:
+        if not match or self.find_problem():
             return None
         start = self.first_start.replace(tzinfo=None)
         end = self.first_end.replace(tzinfo=None)

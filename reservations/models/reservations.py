@@ -54,7 +54,6 @@ class Reservation(Record):
     kill_by = models.DateTimeField()
     ends_at = models.DateTimeField()
 
-    grant_number = models.PositiveIntegerField(default=0)
     granted_at = models.DateTimeField(null=True, blank=True)
     stop_reason = models.CharField(max_length=40, blank=True, help_text="Why its time was cut short.")
     warned_of = models.DateTimeField(null=True, blank=True, help_text="The last stop that was looked ahead to.")

@@ -107,6 +107,7 @@ class Task(Record):
     promised_stop = models.DateTimeField(null=True, blank=True)
     displaced = models.BooleanField(default=False, help_text="It lost a place, so it is planned before other tasks.")
     plan_at = models.DateTimeField(null=True, blank=True, help_text="When a pending task is next tried.")
+    is_parked = models.BooleanField(default=False, help_text="It is far back in its user's queue, and is tried rarely.")
 
     # Its attempts so far
     attempt = models.PositiveIntegerField(default=0)

@@ -82,6 +82,14 @@ def rows(backup):
     return rows_by_table
 
 
+def rows_without_dropped_columns(backup):
+    """A release counted each reservation's grants, only to number them. They are numbered otherwise today."""
+    tables = rows(backup)
+    for reservation in tables["reservations_reservation"].values():
+        del reservation["grant_number"]
+    return tables
+
+
 def rows_as_released(backup):
     """The same, with each task's details back in its row, and each stored sentence as plain text again."""
     tables = rows(backup)
@@ -120,7 +128,7 @@ def test_what_a_release_stored_opens_whole(release, database, tmp_path, request)
         subprocess.run(migrate, env=site.env, check=True, capture_output=True)
         site.program = GPUTIDE
         site.admin("backup", "after")
-        rows_before = rows(tmp_path / "before")
+        rows_before = rows_without_dropped_columns(tmp_path / "before")
         assert as_far_as_it_goes(rows_before, rows_as_released(tmp_path / "after")) == rows_before
         assert files(tmp_path / "after") == files(tmp_path / "before")
 

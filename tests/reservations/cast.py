@@ -17,6 +17,7 @@ from reservations.services.base import liveness
 from reservations.services.people import accounts, tokens
 from reservations.services.periodic import before_planning, sweep
 from reservations.services.planning import passes
+from reservations.services.tasks import arrays
 
 MAX_PLANNING_ROUNDS = 3
 HEARTBEAT_SECONDS = 10
@@ -45,6 +46,7 @@ def plan():
         statements.clear()
         with connection.execute_wrapper(record):
             before_planning.advance()
+            arrays.finish_ended()
             while passes.is_due():
                 passes.plan()
         if all(sql.startswith("SELECT") for sql in statements):

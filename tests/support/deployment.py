@@ -9,10 +9,12 @@ import subprocess
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import httpx
 
 from gputide.agent.state.state_files import AttemptFolder
+from gputide.agent.supervisor.watchdog import Watchdog
 from tests.support import needs
 from tests.support.servers import Link, Redis, free_port, is_listening
 from tests.support.waiting import until
@@ -170,6 +172,12 @@ class Browser(httpx.Client):
         return re.search(r"gt_\w+", page.text)[0]
 
 
+def _is_over(attempt, watchdog):
+    """A test may have stopped the attempt's supervisor, which then needs the watchdog."""
+    watchdog.check()
+    return not attempt.is_supervised()
+
+
 class Host:
     """A host with a running agent. `flags` are options of `gputide agent run`.
 
@@ -243,6 +251,8 @@ class Host:
         """Kill the agent and its tasks, and delete the host's windows so that no later task is booked on it."""
         self.agent.kill()
         for attempt in AttemptFolder.all_in(self.state_dir):
+            attempt.abort()
+            until(partial(_is_over, attempt, Watchdog(attempt)))
             attempt.end()
             attempt.remove()
         if self.link:

@@ -60,7 +60,7 @@ class Containers(Isolation):
         except OSError:
             raise SetupFailed(f"The image {image} could not be pulled.", pull_output) from None
 
-    def kill_leftovers(self, token: str) -> None:
+    def kill_leftovers(self, folder: AttemptFolder, token: str) -> None:
         with suppress(OSError):
             self._call_engine("rm", "--force", "--volumes", _container_name(token))
 
@@ -92,7 +92,7 @@ class Containers(Isolation):
         del host_paths["bin"]  # An image has its own programs.
         task_paths = {folder_name: confined_path(folder_name) for folder_name in host_paths}
         env = task_variables.build(assignment, folder, gpus, task_paths=task_paths, user_name="task", confined=True)
-        self.kill_leftovers(assignment.token)
+        self.kill_leftovers(folder, assignment.token)
 
         arguments = ["create", "--name", name, "--pull", "never", "--init", "--workdir", CONFINED_PATHS["work"]]
         arguments += self._confinement_options(assignment)

@@ -11,13 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-import psutil
 from msgspec.structs import replace
 
 from gputide.agent.environment import device_nodes, scopes, task_python, task_variables
 from gputide.agent.state import file_locks, state_files
 from gputide.agent.state.state_files import AttemptFolder, Launch, Status
-from gputide.agent.supervisor import crashes
+from gputide.agent.supervisor import crashes, leftovers, watchdog
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport
 
@@ -38,7 +37,7 @@ MIN_MEMORY_MIB = 64
 EXEC_PREFIX = ["/bin/sh", "-c", 'exec "$@"', "gputide"]
 """This shell only looks the task's program up, and says so if there is none. It never interprets the arguments."""
 # With faulthandler, a crash inside a library leaves a traceback too.
-_SUPERVISOR_COMMAND = [sys.executable, "-P", "-X", "faulthandler", "-m", "gputide.agent.supervisor"]
+_SUPERVISOR_COMMAND = [sys.executable, "-P", "-X", "faulthandler", "-m", watchdog.SUPERVISOR_MODULE]
 
 
 @dataclass(frozen=True)
@@ -139,6 +138,7 @@ class Isolation(ABC):
                 signal=assignment.signal,
                 signal_lead_seconds=assignment.signal_lead_seconds,
                 resumable=assignment.resumable,
+                mark=leftovers.mark_for(folder),
             )
             state_files.write(folder.launch_file, launch)
             message = msgspec.msgpack.encode((bytes(folder.path), assignment.secrets))
@@ -192,7 +192,7 @@ class Isolation(ABC):
             raise
 
     @abstractmethod
-    def kill_leftovers(self, token: str) -> None:
+    def kill_leftovers(self, folder: AttemptFolder, token: str) -> None:
         """Kill whatever of an attempt has outlived its supervisor."""
 
     @abstractmethod
@@ -215,11 +215,8 @@ class Unconfined(Isolation):
     def path_for_task(self, folder: AttemptFolder, name: str) -> str:
         return str(folder.box / name)
 
-    def kill_leftovers(self, token: str) -> None:
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                if process.environ().get(task_variables.TOKEN_VARIABLE) == token:
-                    process.kill()
+    def kill_leftovers(self, folder: AttemptFolder, token: str) -> None:
+        leftovers.kill(folder, task_variables.TOKEN_VARIABLE, token)
 
     def _command_prefix(self) -> list[str]:
         return []

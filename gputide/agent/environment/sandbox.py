@@ -115,7 +115,7 @@ class Bubblewrap(Isolation):
         for path in etc.iterdir():
             path.chmod(0o644)
 
-    def kill_leftovers(self, token: str) -> None:
+    def kill_leftovers(self, folder: AttemptFolder, token: str) -> None:
         """Do nothing. The kernel ends a PID namespace with its first process, so nothing outlives the supervisor."""
 
     def _command_prefix(self) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gputide.agent.environment.datasets import Datasets
+from gputide.agent.environment.disk_guard import DiskGuard
 from gputide.agent.environment.preparation import Preparer
 from gputide.agent.environment.spare_supervisor import SpareSupervisor
 from gputide.agent.gpus.allocation import GpuAllocator
@@ -24,6 +25,7 @@ class RunnerContext:
     policy: OwnerPolicy
     spare_supervisor: SpareSupervisor
     cuda_test: CudaTest
+    disk_guard: DiskGuard
     report_soon: Callable[[], None]
     """Makes the agent send its next heartbeat at once."""
     prefetch_slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_MAX_PREFETCHING_TASKS))

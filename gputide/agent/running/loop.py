@@ -12,6 +12,7 @@ import psutil
 
 from gputide.agent.environment.containers import Containers
 from gputide.agent.environment.datasets import Datasets
+from gputide.agent.environment.disk_guard import DiskGuard
 from gputide.agent.environment.preparation import Preparer
 from gputide.agent.environment.spare_supervisor import SpareSupervisor
 from gputide.agent.gpus.allocation import GpuAllocator, has_foreign_processes
@@ -23,17 +24,18 @@ from gputide.agent.running.self_test import Diagnose, SelfTestRunner
 from gputide.agent.running.server_api import ServerApi
 from gputide.agent.state import folders
 from gputide.agent.state.owner_policy import OwnerPolicy
-from gputide.agent.state.state_files import AttemptFolder
+from gputide.agent.state.state_files import IDENTITY_FILE_NAME, AttemptFolder
 from gputide.core.agent_version import agent_version
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
-from gputide.core.protocol import Assignment, HostReport, Orders
+from gputide.core.protocol import DUPLICATE_AGENT, Assignment, HostReport, Orders
 
 logger = logging.getLogger(__name__)
 
 _MIN_RETRY_SECONDS = 0.5
 _MAX_RETRY_SECONDS = 5
 _LISTEN_RETRY_SECONDS = 1
+_LEAVE_TIMEOUT_SECONDS = 60
 _SETTLING_HEARTBEAT_SECONDS = 1
 _MAX_HOSTNAME_CHARACTERS = 200
 _BYTES_PER_MIB = 2**20
@@ -63,6 +65,7 @@ class Agent:
             policy=policy,
             spare_supervisor=SpareSupervisor(preparer.isolation, policy.state_dir),
             cuda_test=CudaTest(preparer.isolation, policy.state_dir, read_gpus=allocator.read_raw),
+            disk_guard=DiskGuard(policy.state_dir),
             report_soon=self._heartbeat_wanted.set,
         )
         self._self_test = SelfTestRunner(diagnose, on_done=self._heartbeat_wanted.set)
@@ -78,6 +81,7 @@ class Agent:
         last_error = ""
         while True:
             self._heartbeat_wanted.clear()
+            self._leave_if_state_is_lost()
             report = self._build_report()
             self._yield_to_owner(report)
             try:
@@ -87,6 +91,8 @@ class Agent:
                 if isinstance(error, Rejected) and error.code == "bad_token":
                     self._withdraw_all()
                     raise
+                if error.code == DUPLICATE_AGENT:
+                    self._kill_running_tasks()
                 if str(error) != last_error:
                     last_error = str(error)
                     logger.warning("%s Running tasks keep their stop times. Trying again.", last_error)
@@ -98,6 +104,29 @@ class Agent:
             retry_seconds = _MIN_RETRY_SECONDS
             last_error = ""
             self._wait_for_next_heartbeat(report, orders)
+
+    def _leave_if_state_is_lost(self) -> None:
+        """If the state folder has been deleted, end all attempts, tell the server why, and raise."""
+        if (self._state_dir / IDENTITY_FILE_NAME).exists():
+            return
+        cause = (
+            "The agent's state folder was deleted, so the agent has ended its tasks and stopped. Join the host again."
+        )
+        self._withdraw_all()
+        give_up_at = time.monotonic() + _LEAVE_TIMEOUT_SECONDS
+        while time.monotonic() < give_up_at:
+            try:
+                with suppress(Rejected):
+                    self._server.leave(cause)
+                break
+            except Unreachable:
+                time.sleep(_MAX_RETRY_SECONDS)
+        raise GputideError(f"{cause} The folder was {self._state_dir}.")
+
+    def _kill_running_tasks(self) -> None:
+        """The agent that serves the host does not have these tasks, so the server runs them again."""
+        for folder in AttemptFolder.all_in(self._state_dir):
+            folder.abort()
 
     def _wait_before_retry(self, seconds: float) -> None:
         """Wait this long. A runner's news can shorten the wait, but not below the minimum."""

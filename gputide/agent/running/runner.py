@@ -8,29 +8,27 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import asdict, replace
 
 from gputide.agent.environment import probe_scripts, slurm_commands
-from gputide.agent.environment.disk_use import DiskUse
 from gputide.agent.environment.isolation import Provisions
 from gputide.agent.environment.preparation_steps import SetupFailed
 from gputide.agent.running.context import RunnerContext
-from gputide.agent.running.progress import ProgressTracker
 from gputide.agent.running.transfers import Transfers
+from gputide.agent.running.watching import TaskWatcher
 from gputide.agent.state import folders, state_files
 from gputide.agent.state.state_files import AttemptFolder, StoredGrant
-from gputide.agent.supervisor import crashes
+from gputide.agent.supervisor import crashes, leftovers
+from gputide.agent.supervisor.watchdog import Watchdog
 from gputide.core.errors import InputError
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.protocol import Assignment, AttemptReport, GpuReport, Grant
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.05
-_LOG_INTERVAL_SECONDS = 0.25
-_MEASURE_INTERVAL_SECONDS = 1
+_WATCHDOG_SECONDS = 0.5
 _BUSY_RETRY_SECONDS = 0.25
 _RETRY_SECONDS = 1
 _ERROR_RETRY_SECONDS = 60
@@ -63,8 +61,7 @@ class TaskRunner(threading.Thread):
         self._transfers = Transfers(
             context.server, folder, assignment, abort_check=self._raise_if_withdrawn, pause=self._wait_for_orders
         )
-        self._disk_use = DiskUse(folder, context.policy.task_disk_mib)
-        self._progress_tracker = ProgressTracker(folder)
+        self._watcher = TaskWatcher(context, folder, assignment, self._transfers)
         self._setup_log = ""
         self._has_tested_cuda = False
 
@@ -78,7 +75,8 @@ class TaskRunner(threading.Thread):
                 self._record_end(lost=True)
             state_files.write(folder.assignment_file, replace(assignment, secrets={}), durable=False)
         stored = folder.read_grant()
-        if stored and folder.is_supervised():
+        # Processes may be left even if the supervisor is gone. The GPUs stay taken until they have been killed.
+        if stored and folder.was_launched() and not folder.has_ended():
             context.allocator.adopt(assignment, stored.grant.gpu_uuids)
 
     # The agent's main thread calls these methods.
@@ -111,7 +109,7 @@ class TaskRunner(threading.Thread):
         stored = self._folder.read_grant()
         status = self._folder.read_status()
         gpu_uuids = stored.grant.gpu_uuids if stored else []
-        return AttemptReport(self._token, gpu_uuids, progress=self._progress_tracker.progress, **asdict(status))
+        return AttemptReport(self._token, gpu_uuids, progress=self._watcher.progress_tracker.progress, **asdict(status))
 
     # The rest runs in the attempt's own thread.
 
@@ -120,6 +118,7 @@ class TaskRunner(threading.Thread):
 
         The folder is deleted only once the server has the results, or has said that it does not want them.
         """
+        threading.Thread(target=self._watch_supervisors, daemon=True).start()
         while not self._is_withdrawn:
             try:
                 if not self._folder.was_launched() and not self._folder.has_ended():
@@ -132,6 +131,9 @@ class TaskRunner(threading.Thread):
                 logger.info("Task %s is no longer this host's.", self._assignment.task_id)
                 break
             except Exception:
+                if not self._folder.assignment_file.exists():
+                    logger.warning("The folder of task %s has been deleted.", self._assignment.task_id)
+                    break
                 logger.exception("Task %s failed in the agent. Trying again.", self._assignment.task_id)
                 time.sleep(_RETRY_SECONDS)
                 self._wait_for_orders(_ERROR_RETRY_SECONDS)
@@ -154,12 +156,19 @@ class TaskRunner(threading.Thread):
         except (Withdrawn, Rejected):
             raise
         except Exception as error:
+            if isinstance(error, SetupFailed) and self._is_victim_of_full_disk():
+                error = OSError("the host's disk is full")
+            self._context.disk_guard.forget(self._folder)
             folders.remove_tree(self._folder.box)  # This also makes room for the status on a full disk.
             self._record_failed_start(error)
         finally:
             if self._loaded_supervisor:
                 self._loaded_supervisor.communicate()  # Closing its input makes it exit.
                 self._loaded_supervisor = None
+
+    def _is_victim_of_full_disk(self) -> bool:
+        """Return whether a failed preparation may have lacked the room that something else has used up."""
+        return self._context.disk_guard.is_full() and not self._context.disk_guard.is_culprit(self._folder)
 
     def _may_prepare(self) -> bool:
         if self._are_steps_forbidden_now() or not self._is_confirmed:
@@ -169,6 +178,8 @@ class TaskRunner(threading.Thread):
             return False
         assignment = self._assignment
         seconds_to_start = assignment.start - self._server.now()
+        if seconds_to_start > 0 and self._context.disk_guard.is_short():
+            return False  # There may be room again by the time that the task is due.
         return self._context.datasets.try_reserve_room(self._folder, assignment.datasets, seconds_to_start)
 
     def _are_steps_forbidden_now(self) -> bool:
@@ -201,6 +212,8 @@ class TaskRunner(threading.Thread):
         """Fill the task's box from scratch. What an earlier agent fetched may not have survived a power failure."""
         folder = self._folder
         folder.end()
+        if folder.preparation().was_launched():
+            self._kill_leftovers()
         folder.preparation().remove()
         folders.remove_tree(folder.box)
 
@@ -213,6 +226,7 @@ class TaskRunner(threading.Thread):
         )
         if datasets:
             self._context.report_soon()  # With its data sets on the host, the task may be planned sooner.
+        self._context.disk_guard.watch(folder)
         provisions = self._context.preparer.prepare(
             folder,
             self._assignment,
@@ -221,6 +235,7 @@ class TaskRunner(threading.Thread):
             abort_check=self._raise_if_preparation_must_stop,
         )
 
+        self._context.disk_guard.forget(folder)
         if self._assignment.resumable and self._assignment.attempt > 1:
             # Saved files come after the set-up, so that it finds the same folder each time and overwrites none of them.
             self._transfers.fetch_saved_files()
@@ -233,8 +248,10 @@ class TaskRunner(threading.Thread):
         self._raise_if_withdrawn()
         if self._are_steps_forbidden_now():
             raise Withdrawn
-        if self._disk_use.is_over_the_limit():
-            raise SetupFailed("While it was being prepared, its files grew past what the host allows a task.")
+        if self._watcher.uses_too_much_disk():
+            raise SetupFailed(
+                "While it was being prepared, its files grew past what the host allows a task, or has room for."
+            )
 
     def _wait_for_grant(self) -> list[GpuReport] | None:
         """Return the task's GPUs once they are idle and granted, or None if a grant has come too late to use."""
@@ -297,7 +314,7 @@ class TaskRunner(threading.Thread):
         return grant
 
     def _store_grant(self, grant: Grant) -> None:
-        """Write a grant for the supervisor, if it is newer or this host's idea of the server's time has changed."""
+        """Write a grant for the supervisor, if its terms or this host's idea of the server's time have changed."""
         with self._grant_lock:
             stored = self._folder.read_grant()
             booted_at = self._server.booted_at
@@ -305,8 +322,9 @@ class TaskRunner(threading.Thread):
                 return
             if stored:
                 is_outdated = grant.number < stored.grant.number
+                has_same_terms = replace(grant, number=stored.grant.number) == stored.grant
                 is_same_clock = abs(stored.booted_at - booted_at) <= _CLOCK_TOLERANCE_SECONDS
-                if is_outdated or (grant == stored.grant and is_same_clock):
+                if is_outdated or (has_same_terms and is_same_clock):
                     return
             state_files.write(self._folder.grant_file, StoredGrant(grant, booted_at))
 
@@ -317,15 +335,9 @@ class TaskRunner(threading.Thread):
         self._supervisor = self._isolation.start(self._folder, self._assignment, gpus, provisions, supervisor)
 
     def _follow_to_the_end(self) -> None:
-        """Send the log and snapshots while the task runs, and have its start and its end reported at once."""
-        task_is_over = threading.Event()
-        snapshot_thread = threading.Thread(target=self._send_snapshots, args=[task_is_over], daemon=True)
-        snapshot_thread.start()
-        try:
-            self._watch_while_supervised()
-        finally:
-            task_is_over.set()
-        self._isolation.kill_leftovers(self._token)
+        """Watch the task while it runs, and have its end reported as soon as nothing is left of it."""
+        self._watcher.watch_while_supervised(abort_check=self._raise_if_withdrawn)
+        self._kill_leftovers()
         if not self._folder.has_ended():
             supervisor_output = crashes.read_supervisor_output(self._folder)
             if crashes.shows_a_crash(supervisor_output):
@@ -335,67 +347,33 @@ class TaskRunner(threading.Thread):
         self._context.allocator.release(self._token, was_used=True)
         self._context.report_soon()
         self._context.spare_supervisor.keep_loaded()
-        snapshot_thread.join()  # Otherwise an older snapshot could arrive after the results.
+        self._watcher.wait_for_last_snapshot()  # Otherwise an older snapshot could arrive after the results.
 
-    def _send_snapshots(self, task_is_over: threading.Event) -> None:
-        while interval_seconds := self._assignment.snapshot_seconds:
-            if task_is_over.wait(interval_seconds):
-                return
-            self._transfers.send_snapshot()
+    def _watch_supervisors(self) -> None:
+        """Run the watchdogs for as long as the attempt's own thread lives, whatever that thread is waiting for."""
+        watchdogs = [Watchdog(self._folder), Watchdog(self._folder.preparation())]
+        while self.is_alive():
+            for watchdog in watchdogs:
+                with suppress(OSError):
+                    watchdog.check()
+            self.join(_WATCHDOG_SECONDS)
 
-    def _watch_while_supervised(self) -> None:
-        started_at = None
-        next_log_at = 0.0
-        next_measurement_at = 0.0
-        while self._folder.is_supervised():
-            self._raise_if_withdrawn()
-            if started_at is None:
-                started_at = self._folder.read_status().started_at
-                if started_at:
-                    self._context.report_soon()
-            if time.monotonic() >= next_log_at:
-                try:
-                    self._transfers.send_log()
-                    next_log_at = time.monotonic() + _LOG_INTERVAL_SECONDS
-                except Unreachable:
-                    next_log_at = time.monotonic() + _RETRY_SECONDS
-            if self._disk_use.is_over_the_limit():
-                self._folder.stop_early(kill_by=self._server.now(), grace_seconds=0, reason="disk")
-            if started_at and time.monotonic() >= next_measurement_at:
-                next_measurement_at = time.monotonic() + _MEASURE_INTERVAL_SECONDS
-                now = self._server.now()
-                self._stop_if_over_gpu_share(now)
-                self._measure_progress(now, started_at)
-            time.sleep(_POLL_SECONDS)
-        if started_at:
-            now = self._server.now()
-            self._progress_tracker.update(now, run_seconds=now - started_at)
-
-    def _stop_if_over_gpu_share(self, now: float) -> None:
-        share_mib = self._assignment.gpu_share_mib
-        if share_mib and self._context.allocator.used_mib(self._assignment) > share_mib:
-            self._folder.stop_early(kill_by=now, grace_seconds=0, reason="share")
-
-    def _measure_progress(self, now: float, started_at: float) -> None:
-        """Update the progress. The first progress, and the first estimate of the end, are reported at once."""
-        before = self._progress_tracker.progress
-        self._progress_tracker.update(now, run_seconds=now - started_at)
-        after = self._progress_tracker.progress
-        if after is None:
-            return
-        if before is None or (after.ends_at and not before.ends_at):
-            self._context.report_soon()
+    def _kill_leftovers(self) -> None:
+        if not leftovers.was_launched_from_another_folder(self._folder):
+            self._isolation.kill_leftovers(self._folder, self._token)
 
     def _clean_up(self) -> None:
         self.withdraw()
         self._folder.end()
         if self._supervisor:
             self._supervisor.wait()
-        self._isolation.kill_leftovers(self._token)
+        self._kill_leftovers()
+        self._context.disk_guard.forget(self._folder)
         self._context.allocator.release(self._token, was_used=self._folder.was_launched())
         self._folder.remove()
         self._context.report_soon()
-        self._context.preparer.caches.trim()
+        with suppress(FileNotFoundError):  # The state folder has been deleted.
+            self._context.preparer.caches.trim()
 
     def _record_failed_start(self, error: Exception) -> None:
         if isinstance(error, SetupFailed):

@@ -19,8 +19,9 @@ _LONG_POLL_TIMEOUT_SECONDS = _LONG_POLL_SECONDS + 15
 
 
 class ServerApi:
-    def __init__(self, url: str, secret: str) -> None:
-        self._connection = Connection(url, "/agent/v1/", secret, timeout_seconds=_TIMEOUT_SECONDS)
+    def __init__(self, url: str, secret: str, instance: str = "") -> None:
+        headers = {protocol.INSTANCE_HEADER: instance} if instance else {}
+        self._connection = Connection(url, "/agent/v1/", secret, timeout_seconds=_TIMEOUT_SECONDS, headers=headers)
         self.booted_at = time.time() - clock.uptime()
         """When this host booted, on the server's clock. The host's own clock stands in until the server answers."""
 
@@ -47,6 +48,9 @@ class ServerApi:
         latest_boot = orders.server_time - uptime_at_request
         self.booted_at = min(max(self.booted_at, earliest_boot), latest_boot)
         return orders
+
+    def leave(self, cause: str) -> None:
+        self._post("leave", protocol.Leave(cause), protocol.Message)
 
     def wait_for_change(self, known_version: int) -> int:
         """Return the version of the orders, once it differs from `known_version` or the wait is over."""

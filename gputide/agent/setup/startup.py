@@ -1,5 +1,6 @@
 """Starting the agent from its options. Everything that can be checked is checked before the join token is spent."""
 
+import hashlib
 import logging
 import os
 import resource
@@ -11,6 +12,7 @@ from datetime import date
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import psutil
 from msgspec.structs import replace
 from tzlocal import get_localzone_name
 
@@ -40,6 +42,7 @@ from gputide.core.weekly import parse_weekly
 logger = logging.getLogger(__name__)
 
 _WANTED_OPEN_FILES = 65536
+_BOOT_ID_FILE = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ def run(options: Options, diagnose: Diagnose) -> None:
         "Serving %s for %s with %s. %s", identity.name, identity.server, gpu_count, describe_isolation(isolation)
     )
 
-    server = ServerApi(identity.server, identity.secret)
+    server = ServerApi(identity.server, identity.secret, _name_instance(state_dir))
     preparer = _create_preparer(options, isolation, state_dir)
     with closing(sampler):
         agent = Agent(
@@ -124,6 +127,13 @@ def run(options: Options, diagnose: Diagnose) -> None:
             diagnose=diagnose,
         )
         agent.serve()
+
+
+def _name_instance(state_dir: Path) -> str:
+    """Return a name that stays the same when the agent restarts, but differs for any copy of its state folder."""
+    boot_id = _BOOT_ID_FILE.read_text() if _BOOT_ID_FILE.exists() else psutil.boot_time()
+    folder = state_dir.stat()
+    return hashlib.sha256(f"{boot_id} {folder.st_dev} {folder.st_ino}".encode()).hexdigest()
 
 
 def require_valid_options(options: Options) -> None:

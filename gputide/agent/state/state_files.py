@@ -128,6 +128,8 @@ class Launch(Struct, frozen=True):
     """The signal that warns the task of a stop, such as `USR1`."""
     signal_lead_seconds: float = 0
     resumable: bool = False
+    mark: int = 0
+    """The number by which the task's processes are found if the supervisor is killed."""
 
     def with_secrets(self, secrets: dict[str, str]) -> "Launch":
         """Add the task's secret variables. They reach the supervisor through a pipe, and are never in the file."""

@@ -17,8 +17,9 @@ from pathlib import Path
 import msgspec
 
 from gputide.agent.state import cgroups, state_files
-from gputide.agent.state.state_files import AttemptFolder, Launch, Status, StoredGrant
+from gputide.agent.state.state_files import AttemptFolder, Launch, Status
 from gputide.agent.supervisor import logfile
+from gputide.agent.supervisor.deadline import Deadline
 from gputide.agent.supervisor.masking import Masker
 from gputide.agent.supervisor.processes import ContainerProcesses, TaskProcesses
 from gputide.agent.supervisor.stopping import Stopper
@@ -29,50 +30,6 @@ _MIN_MEASURED_SECONDS = 1
 _PR_SET_CHILD_SUBREAPER = 36
 # systemd stops the task's scope with SIGWINCH. SIGURG must not be among these, since file leases send it.
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGWINCH)
-
-
-class Deadline:
-    """When the task must stop, by its newest grant and by the host's own early stop. Times are the server's."""
-
-    def __init__(self, folder: AttemptFolder, stored_grant: StoredGrant) -> None:
-        self._folder = folder
-        self._stored_grant = stored_grant
-        self._early_stop = folder.read_early_stop()
-        self.first_grace_seconds = stored_grant.grant.grace_seconds
-        self.started_at = self.now()
-
-    def now(self) -> float:
-        return self._stored_grant.server_time()
-
-    def refresh(self) -> None:
-        """Read the files again. An older grant is ignored, and so is a later early stop."""
-        with suppress(OSError):
-            stored_grant = self._folder.read_grant()
-            if stored_grant and stored_grant.grant.number >= self._stored_grant.grant.number:
-                self._stored_grant = stored_grant
-            early_stop = self._folder.read_early_stop()
-            if early_stop.kill_by < self._early_stop.kill_by:
-                self._early_stop = early_stop
-
-    def early_stop_reason(self) -> str:
-        """Return why the host itself has brought the stop forward, or an empty string if it has not."""
-        return self._early_stop.reason if self._early_stop.stop_by <= self.stop_at() else ""
-
-    def is_aborted(self) -> bool:
-        return not self._folder.permit_file.exists()
-
-    def has_passed(self) -> bool:
-        return self.now() >= self.stop_at()
-
-    def stop_at(self) -> float:
-        """Return when SIGTERM is due."""
-        grant = self._stored_grant.grant
-        return min(self.started_at + grant.run_seconds, grant.stop_by, self._early_stop.stop_by)
-
-    def kill_at(self, stopped_at: float) -> float:
-        """Return when SIGKILL is due."""
-        grant = self._stored_grant.grant
-        return min(stopped_at + grant.grace_seconds, grant.kill_by, self._early_stop.kill_by)
 
 
 def main() -> None:
@@ -142,7 +99,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker:
         ended_at=ended_at,
         exit_code=processes.exit_code,
         stopped=was_stopped,
-        lost=shutdown.is_set(),
+        lost=shutdown.is_set() or (was_stopped and deadline.is_aborted()),
         cut_for=deadline.early_stop_reason() if was_stopped or was_warned else "",
         out_of_memory=processes.out_of_memory or cgroups.ran_out_of_memory(launch.cgroups),
         peak_memory_mib=cgroups.peak_memory_mib(launch.cgroups),

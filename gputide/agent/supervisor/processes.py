@@ -13,7 +13,7 @@ import psutil
 
 from gputide.agent.state import cgroups
 from gputide.agent.state.state_files import Container, Launch
-from gputide.agent.supervisor import signalling
+from gputide.agent.supervisor import leftovers, signalling
 from gputide.agent.supervisor.network import SandboxNetwork
 
 _KILL_POLL_SECONDS = 0.005
@@ -205,6 +205,8 @@ class ContainerProcesses(TaskProcesses):
 def _take_task_identity(launch: Launch) -> None:
     """In a new child, join the task's cgroups while that is still allowed, and then give up root."""
     cgroups.join(launch.cgroups)
+    if launch.mark and not launch.container:  # An engine's helpers may be shared by several containers.
+        leftovers.mark_this_process(launch.mark)
     if launch.user:
         uid, gid = launch.user
         os.setgroups([])

@@ -11,11 +11,11 @@ from django.utils import timezone
 from gputide.core import protocol
 from gputide.core.reason_codes import Reason
 from reservations.messages import TaskMessage
-from reservations.models import Host
+from reservations.models import Host, Reservation
 from reservations.services.accounting import metering
 from reservations.services.agents import host_facts, orders, unchanged_reports
-from reservations.services.attempts import displacement, holds, host_reports, standby_eviction
-from reservations.services.base import locks, wakeups
+from reservations.services.attempts import displacement, grants, holds, host_reports, standby_eviction
+from reservations.services.base import bulk_writes, locks, wakeups
 from reservations.services.base.errors import skipped_on_failure
 from reservations.services.hosts import inventory, reclaims
 
@@ -26,6 +26,7 @@ def heartbeat(unlocked_host: Host, report: protocol.HostReport) -> protocol.Orde
         return same_orders
     with locks.host(unlocked_host.pk) as host:
         now = timezone.now()
+        _catch_up_with_agent(host, report)
         _record_host_and_gpus(host, report, now)
         _record_attempts(host, report, now)
         _clear_the_way_for_due_tasks(host, now)
@@ -34,6 +35,14 @@ def heartbeat(unlocked_host: Host, report: protocol.HostReport) -> protocol.Orde
         new_orders = orders.build(host, report, now)
         unchanged_reports.remember(host, report, new_orders, now)
     return new_orders
+
+
+def _catch_up_with_agent(host: Host, report: protocol.HostReport) -> None:
+    """After a restore from a backup, the agent has obeyed orders that this database never gave. Outnumber them."""
+    if report.obeyed_version > host.version:
+        host.version = report.obeyed_version
+        wakeups.host_changed(host)
+        reclaims.await_confirmation_again(host)
 
 
 def _record_host_and_gpus(host: Host, report: protocol.HostReport, now: datetime) -> None:
@@ -46,7 +55,7 @@ def _record_host_and_gpus(host: Host, report: protocol.HostReport, now: datetime
         displacement.leave_faulty_gpus(host, now)
         displacement.displace_misfits(host, Reason.HOST_CHANGED, TaskMessage.HOST_CHANGED(host=host.name), now)
     else:
-        host.save()
+        bulk_writes.update([host])
 
 
 def _record_attempts(host: Host, report: protocol.HostReport, now: datetime) -> None:
@@ -55,8 +64,11 @@ def _record_attempts(host: Host, report: protocol.HostReport, now: datetime) -> 
         return
     metering.record_gpu_use(host, report, now)
     for reservation in locks.reservations(host, token__in=begun_by_token):
+        attempt = begun_by_token[reservation.token]
         with skipped_on_failure(f"Task {reservation.task_id}"):
-            host_reports.record(reservation, begun_by_token[reservation.token])
+            if reservation.stage == Reservation.Stage.PLANNED and attempt.started_at:
+                grants.adopt(reservation, attempt.gpu_uuids, now)
+            host_reports.record(reservation, attempt)
 
 
 def _clear_the_way_for_due_tasks(host: Host, now: datetime) -> None:

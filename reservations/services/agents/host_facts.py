@@ -21,9 +21,9 @@ def update(locked_host: Host, report: protocol.HostReport, now: datetime) -> boo
     """Copy the report into the host, and return whether that matters to planning. The caller saves the host."""
     host = locked_host
     facts_before = _planning_facts(host)
-    if not host.online:
+    if not host.online and not host.removed_at:
         events.record(host, "online", HostMessage.AGENT_ONLINE())
-    host.online = True
+        host.online = True
     host.seen_at = now
     _update_problem(host, report.problem)
     _update_disk(host, report.disk_free_mib)

@@ -50,6 +50,8 @@ def answer(unlocked_host: Host, report: HostReport) -> Orders | None:
     # The upper limit catches a clock that has been set back.
     if remembered is None or not now < remembered.valid_until <= now + _MAX_AGE:
         return None
+    if remembered.orders.version != unlocked_host.version or report.obeyed_version > unlocked_host.version:
+        return None
     if remembered.report_digest != digest(report):
         return None
 

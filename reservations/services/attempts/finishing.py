@@ -10,7 +10,7 @@ from gputide.core.reason_codes import Reason
 from reservations.messages import HostMessage, Message
 from reservations.models import Reservation, State
 from reservations.services.accounting import daily_totals
-from reservations.services.attempts import causes, crashes, holds, host_reports, missed_starts, outcomes
+from reservations.services.attempts import causes, holds, host_faults, host_reports, missed_starts, outcomes
 from reservations.services.attempts.outcomes import Outcome
 from reservations.services.base import locks, wakeups
 from reservations.services.base.clock import seconds
@@ -88,16 +88,18 @@ def _handle_failed_preparation(reservation: Reservation, report: AttemptReport) 
         raise Conflict("not_granted", "That attempt was never granted.")
     task = reservation.task
     error = Message.from_text(report.error)
+    bookings.release(reservation)
     if report.crash:
-        crashes.tell_the_owner(reservation, report.crash)
-        crashes.delay_next_try(task, timezone.now())
-        missed_starts.leave_host(reservation, Reason.HOST_FAULT, causes.explain(Reason.HOST_FAULT, reservation.host))
+        host_faults.report_crash(reservation, report.crash)
+        cause = causes.explain(Reason.HOST_FAULT, reservation.host)
     elif report.lost:
         notifying.alert_owners(reservation.host, "problem", HostMessage.TASK_MOVED_AWAY(task=task.pk, cause=error))
-        missed_starts.leave_host(reservation, Reason.HOST_FAULT, error)
+        cause = error
     else:
-        bookings.release(reservation)
         task_states.move(task, State.FAILED, Reason.LAUNCH_FAILED, error)
+        return
+    missed_starts.avoid_host(reservation)
+    host_faults.queue_again(task, cause, timezone.now())
 
 
 def _charge(reservation: Reservation, outcome: Outcome, now: datetime) -> None:
@@ -111,7 +113,7 @@ def _charge(reservation: Reservation, outcome: Outcome, now: datetime) -> None:
 
 def _report_trouble(reservation: Reservation, report: AttemptReport) -> None:
     if report.crash:
-        crashes.tell_the_owner(reservation, report.crash)
+        host_faults.report_crash(reservation, report.crash)
     if report.overstayed:
         holds.report_overstay(reservation)
 
@@ -135,7 +137,6 @@ def _book_again(reservation: Reservation, outcome: Outcome, now: datetime) -> No
         task.restarts += 1
 
     if outcome.reason == Reason.HOST_FAULT:
-        crashes.delay_next_try(task, now)
         missed_starts.avoid_host(reservation)
         if reservation.started_at is None:
             task.attempt -= 1  # Otherwise its next start would be taken for a resumption.
@@ -146,5 +147,8 @@ def _book_again(reservation: Reservation, outcome: Outcome, now: datetime) -> No
 
     task.promised_start = None
     task.promised_stop = None
-    had_all_its_time = outcome.reason in _TOO_SHORT_REASONS or outcome.is_next_piece
-    bookings.queue_again(task, outcome.reason, outcome.message, displaced=not had_all_its_time)
+    if outcome.reason == Reason.HOST_FAULT:
+        host_faults.queue_again(task, outcome.message, now)
+    else:
+        had_all_its_time = outcome.reason in _TOO_SHORT_REASONS or outcome.is_next_piece
+        bookings.queue_again(task, outcome.reason, outcome.message, displaced=not had_all_its_time)

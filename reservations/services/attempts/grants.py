@@ -1,7 +1,7 @@
 """Giving a host permission to start a reservation, and telling it when to stop.
 
-Nothing starts without a grant, and a granted reservation no longer moves. Grants are numbered, and a host obeys the
-one with the highest number.
+Nothing starts without a grant, and a granted reservation no longer moves. A host obeys the grant with the highest
+number. That number is the host's version when the grant is sent, so each new set of orders replaces the last.
 """
 
 import math
@@ -49,12 +49,25 @@ def issue(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
     return grant
 
 
+def adopt(reservation: Reservation, gpu_uuids: list[str], now: datetime) -> None:
+    """Deal with an attempt that its host has started, although there is no record of its grant.
+
+    That happens after a restore from a backup. The attempt is granted now if it fits where it runs. Otherwise the task
+    is booked again, and the host ends the attempt, which its orders no longer list.
+    """
+    may_start = _is_due(reservation, gpu_uuids, now) and _is_clear_of_standby_conflicts(reservation, now)
+    if may_start and _make_up_for_lateness(reservation, now):
+        _start_attempt(reservation, now)
+    else:
+        bookings.displace(reservation, Reason.HOST_CHANGED, TaskMessage.GRANT_NOT_ON_RECORD(host=reservation.host.name))
+
+
 def describe(reservation: Reservation) -> protocol.Grant | None:
     """Return the reservation's latest grant as it is sent to the host, or None if it has not been granted."""
     if reservation.granted_at is None:
         return None
     return protocol.Grant(
-        number=reservation.grant_number,
+        number=reservation.host.version,
         gpu_uuids=reservation.gpu_uuids,
         start_by=(reservation.granted_at + _START_WITHIN).timestamp(),
         run_seconds=reservation.run_seconds,
@@ -75,7 +88,6 @@ def shorten(reservation: Reservation, stop_by: datetime, kill_by: datetime, reas
         reservation.kill_by = min(kill_by, reservation.kill_by)
         if loses_run_time:
             reservation.stop_reason = reason
-        reservation.grant_number += 1
         reservation.save()
         wakeups.host_changed(reservation.host, only_bookings=True)
     return loses_run_time
@@ -161,7 +173,6 @@ def _start_attempt(reservation: Reservation, now: datetime) -> None:
 
     reservation.attempt = task.attempt
     reservation.log_offset = task.log_bytes
-    reservation.grant_number = 1
     reservation.granted_at = now
     reservation.unix_account = bookings.unix_account(task, host)
     reservation_stages.move(reservation, Reservation.Stage.GRANTED)

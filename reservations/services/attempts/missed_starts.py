@@ -5,15 +5,15 @@ from datetime import datetime
 
 import scheduler
 from gputide.core.reason_codes import Reason
-from reservations.messages import Message, TaskMessage
-from reservations.models import Reservation, State, Task
+from reservations.messages import TaskMessage
+from reservations.models import Reservation, Task
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings, scheduler_requests
 from reservations.services.prediction import estimates
-from reservations.services.states import task_states
 
 _MISSES_BEFORE_LEAVING_HOST = 3
-_MISSES_BEFORE_FAILING = 8
+# Each miss doubles the time that is allowed for the launch, so misses are counted only this far.
+_MAX_COUNTED_MISSES = 7
 
 
 def book_late_again(reservation: Reservation, now: datetime) -> None:
@@ -22,28 +22,17 @@ def book_late_again(reservation: Reservation, now: datetime) -> None:
     host = reservation.host
     cause = TaskMessage.HOST_DID_NOT_START(host=host.name)
     has_missed_too_often = task.missed_starts >= _MISSES_BEFORE_LEAVING_HOST
+    task.missed_starts = min(task.missed_starts + 1, _MAX_COUNTED_MISSES)
     if task.standby or has_missed_too_often or has_missed_exact_time(task, now):
-        leave_host(reservation, Reason.LATE_START, cause)
+        avoid_host(reservation)
+        bookings.displace(reservation, Reason.LATE_START, cause)
         return
-    task.missed_starts += 1
+
     if booking := _find_place_at_once(reservation, now):
         task.message = cause
         bookings.book(task, host, booking, now)
     else:
         bookings.displace(reservation, Reason.LATE_START, cause)
-
-
-def leave_host(reservation: Reservation, reason: Reason, cause: Message) -> None:
-    """Book the task again, preferably on another host. After too many tries in a row, the task fails."""
-    task = reservation.task
-    task.missed_starts += 1
-    avoid_host(reservation)
-    if task.missed_starts < _MISSES_BEFORE_FAILING:
-        bookings.displace(reservation, reason, cause)
-    else:
-        bookings.release(reservation)
-        message = TaskMessage.NO_HOST_COULD_START(tries=task.missed_starts, cause=cause)
-        task_states.move(task, State.FAILED, Reason.LAUNCH_FAILED, message)
 
 
 def avoid_host(reservation: Reservation) -> None:

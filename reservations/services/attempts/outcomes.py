@@ -9,7 +9,7 @@ from gputide.core.protocol import AttemptReport
 from gputide.core.reason_codes import Reason
 from reservations.messages import Message, TaskMessage
 from reservations.models import Reservation, State, Task
-from reservations.services.attempts import causes, crashes
+from reservations.services.attempts import causes, host_faults
 from reservations.services.planning import right_sizing
 from scheduler import MAX_RESTARTS
 
@@ -50,8 +50,9 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     # From here on the exit code says nothing, because a program may well exit with 0 when it is told to stop.
     if task.cancel_requested:
         return Outcome(State.CANCELLED, Reason.CANCELLED, TaskMessage.CANCELLED_WHILE_RUNNING())
-    if report.crash:
-        return _judge_supervisor_crash(reservation, report)
+    could_not_be_launched = report.error and report.started_at is None
+    if report.crash or could_not_be_launched:
+        return _judge_host_fault(reservation, report)
     if report.cut_for == "disk":
         return Outcome(State.FAILED, Reason.OUT_OF_DISK, TaskMessage.OUT_OF_DISK(host=reservation.host.name))
     if report.cut_for == "share":
@@ -110,14 +111,15 @@ def _judge_hold(reservation: Reservation, report: AttemptReport) -> Outcome:
     return Outcome(State.COMPLETED, Reason.HOLD_OVER, TaskMessage.HOLD_OVER())
 
 
-def _judge_supervisor_crash(reservation: Reservation, report: AttemptReport) -> Outcome:
-    """A task that has not begun is tried again even without `requeue`, but not for ever if all its hosts are broken."""
+def _judge_host_fault(reservation: Reservation, report: AttemptReport) -> Outcome:
+    """A task that has not begun is always tried again. One under which supervisors keep crashing is ended."""
     task = reservation.task
-    cause = causes.explain(Reason.HOST_FAULT, reservation.host)
+    cause = causes.explain(Reason.HOST_FAULT, reservation.host) if report.crash else Message.from_text(report.error)
     if task.timing.start_at or (report.started_at and not task.timing.requeue):
         return Outcome(State.PREEMPTED, Reason.HOST_FAULT, cause)
-    crash_count = crashes.count_for(task)
-    if crash_count >= crashes.MAX_PER_TASK and not reservation.has_progressed:
+    crash_count = min(host_faults.count_for(task), task.attempt)
+    has_crashed_too_often = crash_count >= host_faults.MAX_CRASHES_WHILE_RUNNING
+    if report.started_at and has_crashed_too_often and not reservation.has_progressed:
         message = TaskMessage.CRASHED_TOO_OFTEN(cause=cause, crashes=crash_count)
         return Outcome(State.PREEMPTED, Reason.HOST_FAULT, message)
     return Outcome(State.PREEMPTED, Reason.HOST_FAULT, cause, starts_again=True)

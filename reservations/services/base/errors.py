@@ -61,6 +61,12 @@ class Throttled(Refused):
     status = 429
 
 
+class Unavailable(Refused):
+    """The request may succeed later. An agent keeps what it wanted to send, and tries again."""
+
+    status = 503
+
+
 @contextmanager
 def at_position(position: int) -> Iterator[None]:
     """Make a refusal that is raised inside the block say which of many tasks it is about."""
@@ -84,12 +90,18 @@ def is_outage(error: BaseException) -> bool:
 
 
 @contextmanager
-def skipped_on_failure(subject: str) -> Iterator[None]:
-    """Roll back and log a failure of the block, so that one bad row in a loop cannot hold up the others."""
+def logged_on_failure(subject: str) -> Iterator[None]:
+    """Log a failure of the block and go on, so that one bad row in a loop cannot hold up the others."""
     try:
-        with transaction.atomic():
-            yield
+        yield
     except Exception as error:
         if is_outage(error):
             raise
         logger.exception("%s was skipped.", subject)
+
+
+@contextmanager
+def skipped_on_failure(subject: str) -> Iterator[None]:
+    """Do the same, and roll back what the block has written."""
+    with logged_on_failure(subject), transaction.atomic():
+        yield

@@ -5,6 +5,7 @@ reservation is guarded by its own row. Hosts are locked first, in id order, task
 SQLite every transaction holds the whole database, and these locks cost nothing.
 """
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -21,6 +22,15 @@ def hosts(host_ids: Iterable[str]) -> Iterator[dict[str, Host]]:
     with transaction.atomic():
         locked_hosts = Host.objects.select_for_update(no_key=True).filter(pk__in=set(host_ids)).order_by("pk")
         yield {locked_host.pk: locked_host for locked_host in locked_hosts}
+
+
+@contextmanager
+def brief_transaction() -> Iterator[None]:
+    """Write one batch of a long job, and then rest for as long, since SQLite keeps no queue for its write lock."""
+    with transaction.atomic():
+        began_at = time.monotonic()
+        yield
+    time.sleep(time.monotonic() - began_at)
 
 
 def all_hosts() -> AbstractContextManager[dict[str, Host]]:
@@ -63,7 +73,7 @@ def task(task_id: str, also: Iterable[str] = ()) -> Iterator[Task]:
 def attempt(host_id: str, token: str) -> Iterator[Reservation]:
     """Lock a host, and yield the reservation with that token. An agent reaches only its own host's open attempts."""
     with host(host_id) as locked_host:
-        matching = reservations(locked_host, token=token)
+        matching = _load_reservations(locked_host, open_reservations().filter(host=locked_host, token=token))
         if not matching:
             raise Conflict("attempt_over", "That attempt is over.")
         yield matching[0]
@@ -75,6 +85,12 @@ def reservations(locked_host: Host, *conditions: Q, **lookups: object) -> list[R
     Each refers to the given host object, and its task refers back to it, so that a change shows through all of them.
     """
     query = open_reservations().filter(*conditions, host=locked_host, **lookups)
+    if not query.exists():  # Most calls find none, and building the full query takes five times as long as this one.
+        return []
+    return _load_reservations(locked_host, query)
+
+
+def _load_reservations(locked_host: Host, query: QuerySet[Reservation]) -> list[Reservation]:
     matching = list(query.select_related(*Reservation.TASK_DETAILS).order_by("starts_at", "task__created_at"))
     for reservation in matching:
         reservation.host = locked_host

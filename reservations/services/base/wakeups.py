@@ -4,7 +4,6 @@ A wake-up only hurries the work. If one is lost, the next sweep or heartbeat fin
 """
 
 import time
-from datetime import datetime
 from math import inf
 
 from django.db import transaction
@@ -54,13 +53,17 @@ def host_changed(*locked_hosts: Host, freed: bool = False, only_bookings: bool =
 
     `freed` says that there may be new room, so that waiting tasks are planned again. `only_bookings` says that what
     the hosts offer has not changed.
+
+    A version is at least the time in milliseconds. So even a database that was restored from a backup gives out
+    versions above all that an agent has seen.
     """
+    now = timezone.now()
     for host in locked_hosts:
-        host.version += 1
+        host.version = max(host.version + 1, round(now.timestamp() * 1000))
         if not only_bookings:
             host.offer_version += 1
         if freed:
-            host.freed_at = timezone.now()
+            host.freed_at = now
     bulk_writes.update(locked_hosts)
     wake_waiters(*[host.channel for host in locked_hosts])
     if freed and locked_hosts:
@@ -68,10 +71,10 @@ def host_changed(*locked_hosts: Host, freed: bool = False, only_bookings: bool =
 
 
 @transaction.atomic
-def plan_again_at(tasks: QuerySet[Task], when: datetime | None) -> None:
-    """Set when the pending ones among these tasks are next planned. None means at once.
+def plan_again(tasks: QuerySet[Task]) -> None:
+    """Make the pending ones among these tasks due for the next planning pass.
 
     Locked tasks are skipped. They are being changed anyway, and waiting for several of them could deadlock.
     """
     pending = tasks.filter(state=State.PENDING).select_for_update(no_key=True, skip_locked=True)
-    Task.objects.filter(pk__in=pending).update(plan_at=when)
+    Task.objects.filter(pk__in=pending).update(plan_at=None, is_parked=False)

@@ -9,9 +9,9 @@ from django.db.models import QuerySet
 
 from gputide.core.limits import MAX_FILES
 from reservations.models import Output, Task
-from reservations.services.files import logs
+from reservations.services.base import locks
 
-_ROWS_PER_INSERT = 500
+_ROWS_PER_INSERT = 200
 
 
 class _File(NamedTuple):
@@ -24,20 +24,24 @@ class _File(NamedTuple):
         return f"{self.array_index}/{self.path}"
 
 
-def gather(locked_array: Task) -> None:
-    """Give an array an `Output` row for each file of its tasks."""
-    outputs = Output.objects.filter(task__parent=locked_array).order_by("task__array_index", "path")
+def gather(array: Task) -> bool:
+    """Give an array an `Output` row for each file of its tasks, and return False if they were too many for that.
+
+    Call this outside any transaction. It may safely run twice.
+    """
+    outputs = Output.objects.filter(task__parent=array).order_by("task__array_index", "path")
     files = _list_files(outputs)
-    gathered_path = _choose_layout(files + _files_not_run_again(locked_array, files))
+    gathered_path = _choose_layout(files + _files_not_run_again(array, files))
     copies = list(outputs[:MAX_FILES])
     for copy, file in zip(copies, files, strict=True):
         copy.pk = None
-        copy.task = locked_array
+        copy.task = array
         copy.path = gathered_path(file)
-    # Conflicts are ignored, because several tasks may have the very same file.
-    Output.objects.bulk_create(copies, batch_size=_ROWS_PER_INSERT, ignore_conflicts=True)
-    if outputs.count() > MAX_FILES:
-        logs.note(locked_array, f"only the first {MAX_FILES:,} files are gathered here; each task has all of its own")
+    for first in range(0, len(copies), _ROWS_PER_INSERT):
+        with locks.brief_transaction():
+            # Conflicts are ignored, because several tasks may have the very same file.
+            Output.objects.bulk_create(copies[first : first + _ROWS_PER_INSERT], ignore_conflicts=True)
+    return outputs.count() <= MAX_FILES
 
 
 def _list_files(outputs: QuerySet[Output]) -> list[_File]:

@@ -44,7 +44,7 @@ def for_attempt(host_id: str, token: str, upload_id: str) -> Upload:
     """Return an upload for a host to fetch, if it is an input of that open attempt's task or of the task's array."""
     attempt = locks.open_reservations().filter(host_id=host_id, token=token)
     inputs = Input.objects.filter(Q(task__in=attempt.values("task")) | Q(task__in=attempt.values("task__parent")))
-    task_input = inputs.filter(upload=upload_id).first()
+    task_input = inputs.filter(upload=upload_id).select_related("upload").first()
     if task_input is None:
         raise Conflict("attempt_over", "That attempt is over, or has no such input.")
     return task_input.upload

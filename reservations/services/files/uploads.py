@@ -23,6 +23,7 @@ from gputide.core import hashes
 from gputide.core.units import describe_bytes
 from reservations.models import Input, Upload, User
 from reservations.models.base import new_id
+from reservations.services.base import disk_reserve
 from reservations.services.base.errors import Conflict, Invalid, TooLarge
 from reservations.services.quotas import storage
 
@@ -61,6 +62,8 @@ def begin(user: User, sha256: str, size_bytes: int, *, is_counted: bool = True) 
     already_exists = user.uploads.filter(sha256=sha256).update(created_at=timezone.now())
     if is_counted and not already_exists:
         storage.check(user, size_bytes)
+        if shortage := disk_reserve.find_shortage(size_bytes):
+            raise Conflict("server_disk_full", shortage)
     fields = {"file": f"uploads/{new_id()}", "size_bytes": size_bytes, "received_bytes": 0}
     upload, is_new = user.uploads.get_or_create(sha256=sha256, defaults=fields)
     if upload.size_bytes != size_bytes:

@@ -138,6 +138,11 @@ def confirm(locked_host: Host, report: HostReport, now: datetime) -> None:
         events.record(locked_host, "reclaim_confirmed", HostMessage.RECLAIM_CONFIRMED())
 
 
+def await_confirmation_again(locked_host: Host) -> None:
+    """Let only the host's present orders confirm its open reclaims. Orders from before a restore lacked them."""
+    locked_host.reclaims.filter(freed_at=None, local_id="").update(host_version=locked_host.version)
+
+
 def _occupied_gpu_uuids(locked_host: Host, report: HostReport, since: datetime) -> set[str]:
     """Return the GPUs that borrowers may still be on. The host's report counts, not only what it was granted."""
     occupied = {gpu.uuid for gpu in report.gpus if gpu.settling}

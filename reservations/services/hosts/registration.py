@@ -12,7 +12,7 @@ from reservations import access
 from reservations.messages import HostMessage, TaskMessage
 from reservations.models import Host, Reservation, Task, User
 from reservations.services.accounting import metering
-from reservations.services.attempts import displacement, finishing, holds
+from reservations.services.attempts import displacement, holds
 from reservations.services.base import events, locks, wakeups
 from reservations.services.base.errors import Conflict, Forbidden, Invalid
 from reservations.services.people import teams
@@ -78,7 +78,10 @@ def join(request: Join) -> Host:
         for host in locked_hosts.values():
             # Another agent may have used the token while this one waited for the lock.
             if host.join_digest == join_digest:
+                # An agent may keep its secret when it joins again after its host was removed.
+                Host.objects.filter(agent_digest=agent_digest).update(agent_digest="")
                 host.join_digest = ""
+                host.agent_instance = ""
                 host.agent_digest = agent_digest
                 wakeups.host_changed(host)
                 events.record(host, "joined", HostMessage.AGENT_JOINED())
@@ -91,8 +94,11 @@ def is_join_token(token: str) -> bool:
 
 
 def find_by_agent_secret(secret: str) -> Host | None:
-    """Return the host whose agent has this secret."""
-    return Host.objects.filter(agent_digest=digest(secret), removed_at=None).first()
+    """Return the host whose agent has this secret. A removed host counts only while results are awaited from it."""
+    for host in Host.objects.filter(agent_digest=digest(secret)):
+        if host.removed_at is None or tasks_with_results_on(host):
+            return host
+    return None
 
 
 def update(actor: User, unlocked_host: Host, *, dry_run: bool = False, **changes: Any) -> tuple[Host, list[Task]]:
@@ -109,15 +115,22 @@ def update(actor: User, unlocked_host: Host, *, dry_run: bool = False, **changes
         return host, displaced_tasks
 
 
+def tasks_with_results_on(host: Host) -> list[Task]:
+    """Return the tasks that have started on a host, and whose log and files have not all come back."""
+    begun = locks.open_reservations().filter(host=host).exclude(stage=Reservation.Stage.PLANNED)
+    return [reservation.task for reservation in begun.select_related("task__user").order_by("starts_at")]
+
+
 def remove(actor: User, unlocked_host: Host) -> list[Task]:
-    """Take a host out of service, and return the tasks that lose their places. Its row stays, for its past tasks."""
+    """Take a host out of service, and return the tasks that lose their places. Its row stays, for its past tasks.
+
+    Attempts on an offline host stay open for as long as they would have, so that their results can still come in.
+    """
     authorise(actor, unlocked_host)
     with locks.host(unlocked_host.pk) as host:
-        started = locks.reservations(host, stage__in=[Reservation.Stage.GRANTED, Reservation.Stage.ENDED])
-        if started and host.online:
+        if host.online and tasks_with_results_on(host):
             raise Conflict("host_in_use", f"Tasks are running on {host.name}. Reclaim it first.")
-        for reservation in started:
-            finishing.give_up(reservation)
+
         metering.record_lent_time(host, timezone.now())
         host.removed_at = timezone.now()
         host.online = False

@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.utils import timezone
 
+from gputide.core.errors import InputError
 from gputide.core.instants import parse_zone
 from gputide.core.spans import Span, subtract
 from gputide.core.units import DAY, HOUR
@@ -96,9 +97,18 @@ def _find_suggestion(host: Host, pattern: str, gpu_uuids: Sequence[str], now: da
     raise Conflict("suggestion_changed", "That suggestion no longer stands, so nothing was lent.")
 
 
+def _is_known_zone(name: str | None) -> bool:
+    """The system may have dropped a zone since its name was stored."""
+    try:
+        parse_zone(name or "")
+    except InputError:
+        return False
+    return True
+
+
 def _measure_habits(host: Host, now: datetime) -> None:
     latest_window_zone = host.windows.order_by("created_at").values_list("timezone", flat=True).last()
-    zone = latest_window_zone or host.hours_zone or str(settings.SITE_ZONE)
+    zone = next(filter(_is_known_zone, [latest_window_zone, host.hours_zone]), None) or str(settings.SITE_ZONE)
     since = now - _LOOK_BACK
     past = Span(since.timestamp(), now.timestamp())
     use_by_gpu = _hourly_owner_use(host, since)
@@ -141,6 +151,8 @@ def _count_idle_occurrences(was_used_by_hour: dict[int, bool], occurrences: Sequ
 
 
 def _suggest_for_host(host: Host, habits: Habits, now: datetime) -> Iterator[Suggestion]:
+    if not _is_known_zone(habits.zone):
+        return
     coming_week = Span(now.timestamp(), now.timestamp() + 7 * DAY)
     working_uuids = [gpu.uuid for gpu in host.gpus.all() if not gpu.is_broken]
     for pattern, counts_by_gpu in habits.idle.items():

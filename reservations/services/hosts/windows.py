@@ -1,9 +1,12 @@
 """Publishing and withdrawing lent time. Each change returns the tasks that it displaces or stops."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from django.core.cache import cache
+from django.db import transaction
 from django.utils import timezone
 
 from gputide.core import ics
@@ -17,8 +20,12 @@ from reservations.services.attempts import displacement
 from reservations.services.base import events, wakeups
 from reservations.services.base.errors import Conflict, Invalid
 from reservations.services.hosts import registration
+from reservations.services.notices import notifying
+
+logger = logging.getLogger(__name__)
 
 MAX_WINDOWS = 500
+_REMINDER_SECONDS = 7 * DAY
 _IMPORT_AHEAD_SECONDS = 731 * DAY
 _TIME_FIELDS = {"start", "end", "rrule", "timezone"}
 
@@ -103,10 +110,22 @@ def import_calendar(actor: User, window: Window, *, dry_run: bool = False) -> li
         return _apply_to_bookings(host)
 
 
+def report_unreadable() -> None:
+    """Tell owners of their windows that can no longer be read. They are reminded once a week."""
+    for window in Window.objects.filter(calendar="").defer("occurrences"):
+        problem = window.find_problem()
+        if problem and cache.add(f"unreadable-window.{window.pk}", True, _REMINDER_SECONDS):
+            logger.warning("Window %s of host %s is set aside. %s", window.pk, window.host_id, problem)
+            code = HostMessage.WINDOW_SET_ASIDE if window.kind == Window.Kind.LEND else HostMessage.BLACKOUT_UNREADABLE
+            with transaction.atomic():
+                notifying.alert_owners(window.host, "problem", code(window=window.pk, cause=problem))
+
+
 def _validate(window: Window) -> None:
     registration.check_gpus(window.host, window.gpu_uuids)
+    recurrence = window.recurrence
     try:
-        window.recurrence.check(timezone.now())
+        recurrence.check(timezone.now())
     except InputError as error:
         is_end_at_fault = window.first_end <= window.first_start or not window.rrule
         raise Invalid("end" if is_end_at_fault else "rrule", str(error)) from None

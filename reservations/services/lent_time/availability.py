@@ -9,6 +9,7 @@ from math import inf
 
 from django.conf import settings
 
+from gputide.core.errors import InputError
 from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.spans import Span, intersect, merge, subtract
 from gputide.core.units import DAY
@@ -124,7 +125,10 @@ def stretches(host: Host, start: datetime, end: datetime, *, free: bool = False)
 def _allowed_by_agent(host: Host, within: Span) -> list[Span]:
     if not host.hours:
         return [within]
-    return weekly_spans(host.hours, host.hours_zone, within)
+    try:
+        return weekly_spans(host.hours, host.hours_zone, within)
+    except InputError:  # The system no longer knows the zone.
+        return []
 
 
 def _covers_gpu(window: Window, uuid: str) -> bool:

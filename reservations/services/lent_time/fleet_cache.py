@@ -1,9 +1,11 @@
 """Loading hosts and their bookings in the scheduler's form, and caching them in each process."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.db import connection
@@ -33,8 +35,15 @@ _BOOKING_COLUMNS = (
 )
 
 
+class _Versions(NamedTuple):
+    id: str
+    version: int
+    offer_version: int
+
+
 class _CachedCalendar(NamedTuple):
     host_version: int
+    offer_version: int
     expires_at: float
     calendar: scheduler.Calendar
 
@@ -51,26 +60,44 @@ _offer: _CachedOffer | None = None
 
 
 def fleet(now: datetime) -> scheduler.Fleet:
-    """Return every host with its bookings. Only the hosts that have changed since the last call are read again."""
-    versions = dict(Host.objects.filter(removed_at=None).order_by("created_at").values_list("pk", "version"))
+    """Return every host with its bookings. Only what has changed since the last call is read again."""
+    rows = Host.objects.filter(removed_at=None).order_by("created_at").values_list("pk", "version", "offer_version")
+    calendars = _current_calendars([_Versions(*row) for row in rows], now)
+    return scheduler.Fleet(calendars, usual_tasks(now.timestamp() // _TASK_MIX_LIFETIME_SECONDS))
+
+
+def load_locked(locked_hosts: Iterable[Host], now: datetime) -> scheduler.Fleet:
+    """Return these hosts with their bookings. The caller has made no change that their versions do not show yet."""
+    versions = [_Versions(host.pk, host.version, host.offer_version) for host in locked_hosts]
+    return scheduler.Fleet(_current_calendars(versions, now))
+
+
+def _current_calendars(hosts: Sequence[_Versions], now: datetime) -> list[scheduler.Calendar]:
     moment = now.timestamp()
-    # The cache is copied because another thread may add to it meanwhile.
-    current = {
-        host_id: cached
-        for host_id, cached in _calendars_by_host.copy().items()
-        if cached.host_version == versions.get(host_id) and 0 < cached.expires_at - moment <= _CALENDAR_LIFETIME_SECONDS
-    }
-    if stale_host_ids := versions.keys() - current.keys():
+    calendars = {}
+    with_stale_bookings = []
+    ids_with_stale_offer = []
+    for host in hosts:
+        cached = _calendars_by_host.get(host.id)
+        is_young = cached and 0 < cached.expires_at - moment <= _CALENDAR_LIFETIME_SECONDS
+        if not cached or not is_young or cached.offer_version != host.offer_version:
+            ids_with_stale_offer.append(host.id)
+        elif cached.host_version != host.version:
+            with_stale_bookings.append(cached.calendar.host)
+        else:
+            calendars[host.id] = cached.calendar
+
+    offers = with_stale_bookings + _load_offers(ids_with_stale_offer, now)
+    reloaded = {calendar.host.id: calendar for calendar in _add_bookings(offers)}
+    if not connection.in_atomic_block:  # What a transaction sees may yet be rolled back.
         # Versions were read first, so a host that changes meanwhile is filed under an old one and read again next time.
-        reloaded = {}
-        for calendar in load(stale_host_ids, now):
-            host_id = calendar.host.id
-            reloaded[host_id] = _CachedCalendar(versions[host_id], _next_expiry(host_id, moment), calendar)
-        if not connection.in_atomic_block:  # What a transaction sees may yet be rolled back.
-            _calendars_by_host.update(reloaded)
-        current.update(reloaded)
-    calendars = [current[host_id].calendar for host_id in versions]
-    return scheduler.Fleet(calendars, usual_tasks(moment // _TASK_MIX_LIFETIME_SECONDS))
+        for host in hosts:
+            if host.id in reloaded:
+                expires_at = _next_expiry(host.id, moment)
+                cached = _CachedCalendar(host.version, host.offer_version, expires_at, reloaded[host.id])
+                _calendars_by_host[host.id] = cached
+    calendars.update(reloaded)
+    return [calendars[host.id] for host in hosts]
 
 
 def offered_fleet(now: datetime) -> scheduler.Fleet:
@@ -94,24 +121,35 @@ def load_calendar(locked_host: Host, now: datetime) -> scheduler.Calendar:
 
 def load(host_ids: Iterable[str], now: datetime) -> scheduler.Fleet:
     """Read these hosts and their bookings from the database, without the cache."""
-    host_ids = list(host_ids)
+    return scheduler.Fleet(_add_bookings(_load_offers(list(host_ids), now)))
+
+
+def _load_offers(host_ids: Sequence[str], now: datetime) -> list[scheduler.Host]:
+    """Read what these hosts lend, and to whom."""
+    if not host_ids:
+        return []
     reclaims_in_force = Prefetch("reclaims", Reclaim.objects.in_force())
     query = Host.objects.filter(pk__in=host_ids).defer("readings")
     hosts = list(query.prefetch_related("gpus", "windows", reclaims_in_force))
     prefetch_related_objects([host for host in hosts if host.holds], "accounts")
+    return [_to_scheduler_host(host, now) for host in hosts]
 
+
+def _add_bookings(hosts: Sequence[scheduler.Host]) -> list[scheduler.Calendar]:
+    if not hosts:
+        return []
     guaranteed_by_host: dict[str, list[scheduler.Booking]] = defaultdict(list)
     standby_by_host: dict[str, list[scheduler.Booking]] = defaultdict(list)
-    occupying = Reservation.objects.filter(host__in=host_ids, stage__in=Reservation.OCCUPYING)
+    occupying = Reservation.objects.filter(host__in=[host.id for host in hosts], stage__in=Reservation.OCCUPYING)
     for reservation in occupying.values_list(*_BOOKING_COLUMNS, "is_standby", named=True):
         bookings_by_host = standby_by_host if reservation.is_standby else guaranteed_by_host
         bookings_by_host[reservation.host_id].append(to_booking(reservation))
 
     calendars = []
     for host in hosts:
-        scheduler_host = _to_scheduler_host(host, standby_by_host[host.pk], now)
-        calendars.append(scheduler.Calendar.of(scheduler_host, guaranteed_by_host[host.pk]))
-    return scheduler.Fleet(calendars)
+        standby = tuple(sorted(standby_by_host[host.id], key=attrgetter("start", "task")))
+        calendars.append(scheduler.Calendar.of(replace(host, standby=standby), guaranteed_by_host[host.id]))
+    return calendars
 
 
 @lru_cache(maxsize=1)
@@ -149,7 +187,7 @@ def _next_expiry(host_id: str, moment: float) -> float:
     return moment + _CALENDAR_LIFETIME_SECONDS - seconds_since_last_expiry
 
 
-def _to_scheduler_host(host: Host, standby: list[scheduler.Booking], now: datetime) -> scheduler.Host:
+def _to_scheduler_host(host: Host, now: datetime) -> scheduler.Host:
     gpus = _to_scheduler_gpus(host, now)
     bookers = host.bookers()
     allowed_users = None
@@ -166,7 +204,6 @@ def _to_scheduler_host(host: Host, standby: list[scheduler.Booking], now: dateti
         losses_per_day=host_losses.per_day(host, now),
         users=allowed_users,
         datasets=frozenset(host.kept_datasets),
-        standby=tuple(sorted(standby, key=lambda standby_booking: (standby_booking.start, standby_booking.task))),
     )
 
 

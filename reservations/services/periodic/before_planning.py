@@ -7,9 +7,10 @@ from reservations.services.tasks import arrays, cancelling, pipelines
 def advance() -> None:
     """Hand the planner the waiting tasks whose turn has come, and end those that will never run."""
     pipelines.advance()
-    # This cancels the pending parts of a cancelled array. It comes first, or they would get the places freed below.
-    arrays.advance()
-    _cancel_booked_parts_of_cancelled_arrays()
+    if arrays.open_arrays().exists():
+        # This cancels the pending parts of a cancelled array. It comes first, or they would get the places freed below.
+        arrays.advance()
+        _cancel_booked_parts_of_cancelled_arrays()
 
 
 def _cancel_booked_parts_of_cancelled_arrays() -> None:

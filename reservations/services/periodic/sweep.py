@@ -15,7 +15,7 @@ from reservations.messages import HostMessage, TaskMessage
 from reservations.models import Host, Reservation
 from reservations.services.accounting import unused_gpus
 from reservations.services.attempts import finishing, missed_starts, standby_eviction, stop_warnings
-from reservations.services.base import liveness, locks, wakeups
+from reservations.services.base import disk_reserve, liveness, locks, wakeups
 from reservations.services.base.clock import seconds
 from reservations.services.base.errors import skipped_on_failure
 from reservations.services.lent_time import host_losses
@@ -33,6 +33,8 @@ _TOLERATED_LATENESS = timedelta(seconds=20)
 def sweep() -> None:
     """Act on every deadline that has come near or has passed."""
     now = timezone.now()
+    disk_reserve.release_ballast_if_full()
+    disk_reserve.restore_ballast()
     _record_signs_of_life()
     _lengthen_running_tasks()
     _evict_standby_tasks(now)

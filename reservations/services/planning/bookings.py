@@ -92,11 +92,13 @@ def displace(reservation: Reservation, reason: Reason, cause: Message) -> None:
     queue_again(reservation.task, reason, cause)
 
 
-def queue_again(task: Task, reason: Reason, cause: Message, *, displaced: bool = True) -> None:
-    """Hand a task back to the planner. A displaced task is planned before the others."""
+def queue_again(
+    task: Task, reason: Reason, cause: Message, *, displaced: bool = True, plan_at: datetime | None = None
+) -> None:
+    """Hand a task back to the planner, at once or at `plan_at`. A displaced task is planned before the others."""
     task.reservation = None
     task.displaced = displaced
-    task.plan_at = None
+    task.plan_at = plan_at
     task_states.move(task, State.PENDING, reason, cause)
     wakeups.wake_planner()
 
@@ -135,6 +137,7 @@ def _give_promise(task: Task, booking: scheduler.Booking, now: datetime) -> None
 
 def _take_out_of_queue(task: Task) -> None:
     task.displaced = False
+    task.is_parked = False
     task.plan_at = None
 
 

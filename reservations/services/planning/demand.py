@@ -61,7 +61,7 @@ def update(now: datetime) -> None:
     with transaction.atomic():
         HourOfDemand.objects.bulk_create(hours, update_conflicts=True, unique_fields=["at"], update_fields=["demand"])
         HourOfDemand.objects.filter(at__lt=first_hour).delete()
-        wakeups.plan_again_at(Task.objects.filter(standby=True), None)
+        wakeups.plan_again(Task.objects.filter(standby=True))
         wakeups.wake_planner()
 
 

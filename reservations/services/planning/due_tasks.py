@@ -10,7 +10,8 @@ from gputide.core.reason_codes import Reason
 from reservations.models import Reservation, State, Task
 from reservations.services.base.clock import seconds
 
-_MAX_PENDING = 2000
+# A task that is submitted during a pass waits for that pass to end, so passes are kept short.
+_MAX_PENDING = 500
 _MAX_OVERDUE = 20
 _MAX_MOVABLE = 1000
 
@@ -21,20 +22,28 @@ def due(now: datetime) -> QuerySet[Task]:
     return ready.filter(Q(plan_at=None) | Q(plan_at__lte=now))
 
 
-def load_pending(now: datetime) -> list[Task]:
-    """Return the tasks that are due, and with them those that have waited longest, so that these lose no place."""
+def load_pending(now: datetime) -> tuple[list[Task], bool]:
+    """Return tasks that are due, and whether more may be due than one pass takes.
+
+    With them come those that have waited longest, so that these lose no place.
+    """
     # Users take turns, so that one with a very long queue does not fill every pass.
     oldest_first = ["created_at", "array_index"]
     turn = Window(RowNumber(), partition_by=["user", "standby"], order_by=oldest_first)
     in_turn = due(now).annotate(turn=turn).order_by("standby", "-displaced", "turn", *oldest_first)
-    tasks: list[Task] = list(in_turn.select_related(*Task.DETAILS).prefetch_related("user")[:_MAX_PENDING])
-    if not tasks:
-        return []
+    due_ids = list(in_turn.values_list("pk", flat=True)[:_MAX_PENDING])
+    if not due_ids:
+        return [], False
+
     overdue = Task.objects.filter(
         state=State.PENDING, reason=Reason.FULLY_BOOKED, ready_at__lt=now - seconds(scheduler.OVERDUE_SECONDS)
     )
-    tasks += overdue.select_related("user", *Task.DETAILS).order_by("created_at")[:_MAX_OVERDUE]
-    return list(dict.fromkeys(tasks))
+    overdue_ids = list(overdue.order_by("created_at").values_list("pk", flat=True)[:_MAX_OVERDUE])
+    task_ids = list(dict.fromkeys(due_ids + overdue_ids))
+    tasks_by_id = Task.objects.select_related("user", *Task.DETAILS).in_bulk(task_ids)
+    tasks = [tasks_by_id[task_id] for task_id in task_ids]
+    still_pending = [task for task in tasks if task.state == State.PENDING]
+    return still_pending, len(due_ids) == _MAX_PENDING
 
 
 def load_movable(now: datetime) -> list[Reservation]:

@@ -55,7 +55,9 @@ def find_hosts_to_lock(unlocked_reservation: Reservation, change: Change, now: d
 def try_change(reservation: Reservation, change: Change, now: datetime, locked_host_ids: Collection[str] = ()) -> bool:
     """Make the change if every promise and quota still holds, and return whether it was made."""
     movable = _load_movable_reservations(reservation)
-    fleet = fleet_cache.load({reservation.host_id, *locked_host_ids}, now)
+    fleet = fleet_cache.load_locked([reservation.host], now)
+    for calendar in fleet_cache.load(set(locked_host_ids) - {reservation.host_id}, now):
+        fleet.put(calendar)
     changed = _work_out_change(reservation, change, fleet, movable, now)
     if not changed or not _is_within_quotas(reservation, changed, movable, now, lock=True):
         return False
@@ -112,14 +114,14 @@ def _store_longer_booking(reservation: Reservation, longer: scheduler.Booking) -
     reservation.stop_by += extra_time
     reservation.kill_by += extra_time
     reservation.ends_at += extra_time
-    if reservation.grant_number:
-        reservation.grant_number += 1
     bookings.save_with_claims(reservation)
 
 
 def _store_moved_bookings(
     reservation: Reservation, moved: Sequence[scheduler.Booking], movable: dict[str, Reservation], now: datetime
 ) -> None:
+    if not moved:
+        return
     other_host_ids = {booking.host for booking in moved} - {reservation.host_id}
     # The caller holds these locks already, so this only loads the hosts.
     with locks.hosts(other_host_ids) as other_hosts:

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from django.conf import settings
 from django.utils import timezone
 
 import scheduler
+from gputide.core.reason_codes import Reason
 from reservations.models import Host, Reservation, Task
 from reservations.services.base import liveness, wakeups
 from reservations.services.base.refusals import Refusal
 from reservations.services.lent_time import fleet_cache
-from reservations.services.planning import due_tasks, scheduler_requests, standby, storing_plans, unplaced
+from reservations.services.planning import due_tasks, parking, scheduler_requests, standby, storing_plans, unplaced
 from reservations.services.prediction import estimates, learned_model
 from reservations.services.prediction.estimates import Forecast
 from reservations.services.quotas.ledger import QuotaLedger
@@ -34,34 +36,47 @@ class _Problem:
     """The booked tasks, which may move forward."""
 
 
+class _Leftovers(NamedTuple):
+    can_move_more: bool = False
+    """Another pass could move more booked tasks forward."""
+    has_unstored_bookings: bool = False
+    """A task or its place changed while the plan was being computed."""
+
+
 def is_due() -> bool:
     """Whether a pass would have any work."""
     return due_tasks.due(timezone.now()).exists() or Host.objects.exclude(freed_at=None).exists()
 
 
-def plan() -> None:
-    """Give pending tasks a place or a reason, and move booked tasks forward into time that has come free."""
+def plan() -> bool:
+    """Give pending tasks a place or a reason, and move booked tasks forward into time that has come free.
+
+    Return whether the pass has left work for another.
+    """
     freed_hosts = _notice_freed_hosts()
-    pending = due_tasks.load_pending(timezone.now())
+    pending, are_more_due = due_tasks.load_pending(timezone.now())
     now = timezone.now()  # This is read after the tasks, so that none of them was submitted after it.
     pending = _end_expired_tasks(pending, now)
     movable = due_tasks.load_movable(now) if freed_hosts else []
 
     guaranteed_tasks = [task for task in pending if not task.standby]
     standby_tasks = [task for task in pending if task.standby]
-    can_move_more = _place_guaranteed_tasks(guaranteed_tasks, movable, now)
+    leftovers = _place_guaranteed_tasks(guaranteed_tasks, movable, now)
     _admit_standby_tasks(standby_tasks)
 
     liveness.renew_pulse(liveness.PLANNER)
-    if not can_move_more:
+    if not leftovers.can_move_more:
         _unmark_freed_hosts(freed_hosts)
+    return are_more_due or leftovers.can_move_more or leftovers.has_unstored_bookings
 
 
 def _notice_freed_hosts() -> dict[str, datetime | None]:
-    """Return when time came free on each host that is marked so. If any is, every pending task is due again."""
+    """Return when time came free on each host that is marked so. If any is, the waiting tasks are due again."""
     freed_hosts = dict(Host.objects.exclude(freed_at=None).values_list("pk", "freed_at"))
     if freed_hosts:
-        wakeups.plan_again_at(Task.objects.exclude(plan_at=None), None)
+        waiting = Task.objects.filter(plan_at__isnull=False, is_parked=False)
+        # A task that has met a faulty host keeps its pause, or it would meet the same fault again at once.
+        wakeups.plan_again(waiting.exclude(reason=Reason.HOST_FAULT))
     return freed_hosts
 
 
@@ -81,15 +96,19 @@ def _end_expired_tasks(pending: Sequence[Task], now: datetime) -> list[Task]:
     return remaining
 
 
-def _place_guaranteed_tasks(pending: Sequence[Task], movable: Sequence[Reservation], now: datetime) -> bool:
-    """Compute and store a plan, and return whether another pass could move more tasks forward."""
+def _place_guaranteed_tasks(pending: Sequence[Task], movable: Sequence[Reservation], now: datetime) -> _Leftovers:
+    """Compute and store a plan."""
     if not pending and not movable:
-        return False
+        return _Leftovers()
     problem = _describe_problem(pending, movable, now)
     new_plan = _ask_scheduler(problem, now)
     stored_count = storing_plans.store(new_plan.bookings, problem.tasks, problem.forecasts, now)
     unplaced.store_refusals(_explain_unplaced_tasks(problem, new_plan, now), now)
-    return new_plan.has_more and stored_count > 0
+    parking.unpark_after([problem.tasks[booking.task] for booking in new_plan.bookings])
+    return _Leftovers(
+        can_move_more=new_plan.has_more and stored_count > 0,
+        has_unstored_bookings=stored_count < len(new_plan.bookings),
+    )
 
 
 def _admit_standby_tasks(tasks: Sequence[Task]) -> None:

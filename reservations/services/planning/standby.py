@@ -12,7 +12,7 @@ from reservations.services.base import locks
 from reservations.services.base.errors import skipped_on_failure
 from reservations.services.base.refusals import Refusal
 from reservations.services.lent_time import fleet_cache
-from reservations.services.planning import bookings, demand, scheduler_requests, unplaced
+from reservations.services.planning import bookings, demand, parking, scheduler_requests, unplaced
 from reservations.services.prediction import estimates
 from reservations.services.prediction.estimates import Forecast
 from scheduler.standby import Admission, Reserve
@@ -39,6 +39,7 @@ def admit(forecasts: Sequence[Forecast], fleet: scheduler.Fleet, now: datetime) 
         task = forecasts_by_id[task_id].task
         refusals[task] = _explain_refusal(request, fleet, admission, hour, now)
     unplaced.store_refusals(refusals, now)
+    parking.unpark_after([forecasts_by_id[booking.task].task for booking in admission.bookings])
 
 
 def explain_outlook(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> Refusal:

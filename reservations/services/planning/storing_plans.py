@@ -15,7 +15,7 @@ from reservations.services.prediction.estimates import Forecast
 from reservations.services.quotas.ledger import QuotaLedger
 
 # The hosts of these bookings stay locked while they are written.
-_MAX_WRITTEN_AT_ONCE = 1000
+_MAX_WRITTEN_AT_ONCE = 500
 
 
 def store(
@@ -57,7 +57,7 @@ def _store_batch(
     moved = []
     booked = []
     with locks.hosts(_old_and_new_host_ids(planned, unlocked_tasks)) as hosts:
-        fleet = fleet_cache.load(hosts, now)
+        fleet = fleet_cache.load_locked(hosts.values(), now)
         tasks = _lock_unchanged_tasks(planned, unlocked_tasks)
         reservation_ids = [task.reservation_id for task in tasks.values() if task.reservation_id]
         old_reservations = Reservation.objects.in_bulk(reservation_ids)

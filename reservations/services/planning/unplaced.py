@@ -1,17 +1,20 @@
 """Recording why a task has no place and when it is tried again, and ending it once it is too late to run."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from django.db import transaction
+
 from gputide.core.reason_codes import Reason
-from reservations.messages import TaskMessage
+from reservations.messages import Message, TaskMessage
 from reservations.models import Host, State, Task
-from reservations.services.base import locks, wakeups
+from reservations.services.base import locks
 from reservations.services.base.errors import is_outage
 from reservations.services.base.refusals import Refusal
-from reservations.services.planning import bookings, scheduler_requests
+from reservations.services.planning import bookings, parking, scheduler_requests
 from reservations.services.states import task_states
 
 logger = logging.getLogger(__name__)
@@ -21,20 +24,29 @@ _RETRY_AFTER = timedelta(minutes=1)
 
 def store_refusals(refusals: Mapping[Task, Refusal], now: datetime) -> None:
     """Store why each task waits, and when it is tried again. `now` is when the planner read the fleet."""
+    if not refusals:
+        return
     # Time that has come free since then has not been offered to these tasks, so they stay due.
     has_time_come_free = Host.objects.filter(freed_at__gt=now).exists()
-    retry_at = None if has_time_come_free else now + _RETRY_AFTER
-    unchanged_ids = []
-    for task, refusal in refusals.items():
-        earliest_start = task.timing.start_at or task.timing.not_before
-        if retry_at and earliest_start and now < earliest_start < retry_at:
-            _store_refusal(task, refusal, earliest_start)
-        elif task.reason == refusal.reason and task.message == refusal.message:
-            unchanged_ids.append(task.pk)
-        else:
-            _store_refusal(task, refusal, retry_at)
-    if unchanged_ids:
-        wakeups.plan_again_at(Task.objects.filter(pk__in=unchanged_ids), retry_at)
+    parked_until = parking.choose_parked(refusals, now)
+
+    with transaction.atomic():
+        messages_by_reason: dict[Reason, dict[Task, Message]] = defaultdict(dict)
+        for task in _lock_unchanged(list(refusals)):
+            refusal = refusals[task]
+            bookings.break_promise(task)
+            if task.timing.start_at and task.displaced:
+                message = TaskMessage.EXACT_TIME_TAKEN(cause=task.message)
+                task_states.move(task, State.PREEMPTED, Reason(task.reason), message)
+                continue
+            task.is_parked = task in parked_until
+            if task.is_parked:
+                task.plan_at = parked_until[task]
+            else:
+                task.plan_at = None if has_time_come_free else _choose_next_try(task, now)
+            messages_by_reason[refusal.reason][task] = refusal.message
+        for reason, messages in messages_by_reason.items():
+            task_states.move_all(messages, State.PENDING, reason)
 
 
 def end_if_expired(unlocked_task: Task, now: datetime) -> bool:
@@ -66,17 +78,25 @@ def set_aside_on_failure(task: Task, now: datetime) -> Iterator[None]:
         Task.objects.filter(pk=task.pk, state=State.PENDING).update(plan_at=now + _RETRY_AFTER)
 
 
-def _store_refusal(unlocked_task: Task, refusal: Refusal, retry_at: datetime | None) -> None:
-    with locks.task(unlocked_task.pk) as task:
-        if task.revision != unlocked_task.revision:
-            return
-        bookings.break_promise(task)
-        if task.timing.start_at and task.displaced:
-            message = TaskMessage.EXACT_TIME_TAKEN(cause=task.message)
-            task_states.move(task, State.PREEMPTED, Reason(task.reason), message)
-        else:
-            task.plan_at = retry_at
-            task_states.move(task, State.PENDING, refusal.reason, refusal.message)
+def _lock_unchanged(unlocked_tasks: Sequence[Task]) -> list[Task]:
+    """Lock the pending tasks that are still as they were read. One that someone else has locked is about to change."""
+    rows = Task.objects.filter(pk__in=[task.pk for task in unlocked_tasks], state=State.PENDING)
+    locked_tasks = rows.select_for_update(no_key=True, skip_locked=True).in_bulk()
+    unchanged = []
+    for unlocked_task in unlocked_tasks:
+        task = locked_tasks.get(unlocked_task.pk)
+        if task and task.revision == unlocked_task.revision:
+            task.timing = unlocked_task.timing
+            unchanged.append(task)
+    return unchanged
+
+
+def _choose_next_try(task: Task, now: datetime) -> datetime:
+    retry_at = now + _RETRY_AFTER
+    earliest_start = task.timing.start_at or task.timing.not_before
+    if earliest_start and now < earliest_start < retry_at:
+        return earliest_start
+    return retry_at
 
 
 def _name_passed_limit(task: Task, now: datetime) -> str | None:

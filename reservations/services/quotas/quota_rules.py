@@ -144,5 +144,5 @@ def _lookup_for(subject: Subject) -> dict[str, Any]:
 def _audit_and_replan(actor: User, message: Message) -> None:
     """Record a change of a quota, and have the tasks that wait for any quota planned again."""
     events.audit(actor, "quota_changed", message)
-    wakeups.plan_again_at(Task.objects.filter(reason__in=QUOTA_REASONS), None)
+    wakeups.plan_again(Task.objects.filter(reason__in=QUOTA_REASONS))
     wakeups.wake_planner()

@@ -7,16 +7,17 @@ to their array's row, so nothing that holds a part's lock waits for an array's.
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Count, F, Max, QuerySet
+from django.db.models import Count, Exists, F, Max, OuterRef, QuerySet
 from django.utils import timezone
 
+from gputide.core.limits import MAX_FILES
 from gputide.core.reason_codes import Reason
 from reservations.messages import Message, TaskMessage
 from reservations.models import State, Task
 from reservations.models.base import new_id
 from reservations.models.tasks import FINAL_STATES
 from reservations.services.base import bulk_writes, locks, wakeups
-from reservations.services.base.errors import skipped_on_failure
+from reservations.services.base.errors import logged_on_failure, skipped_on_failure
 from reservations.services.files import array_outputs, logs
 from reservations.services.states import task_states
 from reservations.services.tasks import slurm_variables
@@ -76,6 +77,22 @@ def advance() -> None:
             else:
                 _release_next_parts(array)
             _update_from_parts(array)
+
+
+def finish_ended() -> None:
+    """Gather the files of each array whose parts have all ended, and end the array."""
+    unfinished_parts = Task.objects.filter(parent=OuterRef("pk"), closed_at=None)
+    for unlocked_array in open_arrays().exclude(Exists(unfinished_parts)):
+        with logged_on_failure(f"Array {unlocked_array.pk}"):
+            has_gathered_all = array_outputs.gather(unlocked_array)
+            with locks.task(unlocked_array.pk) as array:
+                if array.final:
+                    continue
+                if not has_gathered_all:
+                    logs.note(
+                        array, f"only the first {MAX_FILES:,} files are gathered here; each task has all of its own"
+                    )
+                _finish(array)
 
 
 def _needs_advancing(unlocked_array: Task) -> bool:
@@ -138,13 +155,13 @@ def _update_from_parts(array: Task) -> None:
     counts = _count_parts_by_state(array)
     reason, message = _choose_reason_and_message(array, counts)
     summary = _summarise(array, counts)
+    if counts.keys() <= FINAL_STATES:
+        wakeups.wake_worker("gputide.finish_arrays")
+        return
     array.array_details.counts = counts
     array.array_details.save()
 
-    have_all_ended = counts.keys() <= FINAL_STATES
-    if have_all_ended:
-        _finish(array, summary)
-    elif array.state == State.PENDING and array.parts.filter(attempt__gt=0).exists() and not array.cancel_requested:
+    if array.state == State.PENDING and array.parts.filter(attempt__gt=0).exists() and not array.cancel_requested:
         task_states.move(array, State.RUNNING, Reason.STARTED, summary)
     elif counts != old_counts or reason != array.reason or message != array.message:
         array.reason = reason
@@ -178,11 +195,14 @@ def _choose_reason_and_message(array: Task, counts: dict[str, int]) -> tuple[str
     return reason, summary
 
 
-def _finish(array: Task, summary: Message) -> None:
-    """End an array whose parts have all ended."""
+def _finish(array: Task) -> None:
+    """End an array whose parts have all ended, and whose files have been gathered."""
+    counts = _count_parts_by_state(array)
+    summary = _summarise(array, counts)
+    array.array_details.counts = counts
     array.array_details.highest_exit_code = array.parts.aggregate(code=Max("reservation__exit_code"))["code"]
     array.array_details.save()
-    array_outputs.gather(array)
+
     uncompleted = array.parts.exclude(state=State.COMPLETED).order_by("array_index")
     _log_result(array, summary, failed_parts=uncompleted.exclude(state=State.CANCELLED))
     if array.reason == Reason.DEPENDENCY_FAILED:

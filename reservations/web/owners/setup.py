@@ -79,4 +79,5 @@ def remove(request: HttpRequest, pk: str) -> HttpResponse:
             registration.remove(user_of(request), host)
             messages.success(request, f"{host} is removed.")
             return redirect("dashboard")
-    return render(request, "web/owners/remove.html", {"host": host, "form": form})
+    context = {"host": host, "form": form, "awaited": registration.tasks_with_results_on(host)}
+    return render(request, "web/owners/remove.html", context)

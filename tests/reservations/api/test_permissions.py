@@ -32,6 +32,7 @@ API = {
     "PATCH hosts/{host}/": VISIBLE_TO_TEAM,
     "DELETE hosts/{host}/": VISIBLE_TO_TEAM,
     "GET hosts/{host}/availability/": (200, 404, 404),
+    "GET hosts/{host}/awaited/": VISIBLE_TO_TEAM,
     "POST hosts/{host}/calendars/": VISIBLE_TO_TEAM,
     "GET hosts/{host}/events/": VISIBLE_TO_TEAM,
     "POST hosts/{host}/join-token/": VISIBLE_TO_TEAM,
@@ -186,6 +187,7 @@ PAGES = {
 # What the agent of another host gets.
 AGENTS = {
     "POST heartbeat": 200,
+    "POST leave": 400,
     "GET version": 200,
     "GET attempts/{attempt}/inputs/{upload}": 409,
     "GET attempts/{attempt}/saved": 409,

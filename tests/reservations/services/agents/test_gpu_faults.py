@@ -45,7 +45,7 @@ def test_a_failed_driver_starts_nothing_but_keeps_cards_tasks_and_later_bookings
     pair.beat()
     new = bo.book()
     assert pair.assignment(new) is None
-    assert pair.assignment(running).grant == grant
+    assert pair.assignment(running).grant.kill_by == grant.kill_by
     assert tomorrow["state"] == "scheduled"
 
     gpus = pair.get()["gpus"]

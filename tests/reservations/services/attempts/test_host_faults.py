@@ -1,6 +1,7 @@
 """What goes wrong on a host is the host's fault, and is told to the right person."""
 
 from gputide.core.agent_version import agent_version
+from reservations.models import Task
 from tests.reservations.cast import plan, seconds_until
 
 TRACEBACK = "Traceback (most recent call last):\n  File <b>keeper.py</b>\nModuleNotFoundError: inotify_simple"
@@ -15,6 +16,15 @@ def crash(machine, task, *, has_started):
         machine.ask_for_grant(assignment)
         machine.attempts[task.id] = {"token": assignment.token}
     machine.finish(task, None, lost=True, error="The host's supervisor for it crashed.", crash=TRACEBACK)
+
+
+def wait_for_next_try(world, task):
+    """Let the pause after a host's fault pass, and return how long it was."""
+    next_try = Task.objects.get(pk=task.id).plan_at
+    pause_seconds = seconds_until(next_try.isoformat()) if next_try else 0
+    world.jump(pause_seconds)
+    plan()
+    return pause_seconds
 
 
 def test_the_owner_gets_a_crashs_traceback_and_the_borrower_does_not(owner, bo, lab):
@@ -32,7 +42,7 @@ def test_crashes_use_up_no_restart(world, bo, lab):
     task = bo.book()
     for _ in range(4):
         crash(lab, task, has_started=True)
-        world.jump(seconds_until(task["planned_start"]))
+        wait_for_next_try(world, task)
     for _ in range(3):
         lab.start(task)
         lab.finish(task, None, lost=True)
@@ -59,16 +69,23 @@ def test_after_a_crash_another_host_is_preferred(world, bo, lab):
     assert task["host"] == other.id
 
 
-def test_a_host_that_always_crashes_has_an_hour_to_be_mended_before_the_task_ends(world, bo, lab):
+def test_a_task_waits_ever_longer_for_a_host_that_cannot_start_it_and_never_fails(world, bo, lab):
     task = bo.book()
     pauses = []
-    for _ in range(7):
+    for _ in range(9):
         crash(lab, task, has_started=False)
-        pauses.append(seconds_until(task["planned_start"]))
-        world.jump(pauses[-1])
-    assert pauses == [0, 60, 120, 240, 480, 960, 1920]
+        pauses.append(wait_for_next_try(world, task))
+    assert pauses == [0, 60, 120, 240, 480, 960, 1920, 1920, 1920]
 
-    crash(lab, task, has_started=False)
+    lab.run(task)
+    assert task["state"] == "completed"
+
+
+def test_a_task_under_which_supervisors_keep_crashing_is_ended(world, bo, lab):
+    task = bo.book()
+    for _ in range(8):
+        crash(lab, task, has_started=True)
+        wait_for_next_try(world, task)
     assert task.status == ("preempted", "host_fault")
     assert "It has happened 8 times" in task["message"]
 

@@ -85,8 +85,9 @@ def test_a_drained_task_cannot_be_extended_and_survives_other_changes(lab, bo, t
     reclaim(lab, "drain")
     assert bo.refused("POST", f"{running.path}extend/", {"seconds": 60}) == (409, "no_room")
 
+    kill_by = lab.assignment(running).grant.kill_by
     lab.lend(200000, 300000)
-    assert lab.assignment(running).grant.number == 1
+    assert lab.assignment(running).grant.kill_by == kill_by
 
 
 def test_a_reclaim_ends_at_the_time_given(lab, bo):

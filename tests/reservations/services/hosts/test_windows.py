@@ -4,7 +4,10 @@ import time
 from datetime import datetime
 
 import pytest
+from django.utils import timezone
 
+from reservations.models import Window
+from reservations.services.hosts import window_suggestions, windows
 from tests.reservations.cast import later, plan, seconds_until, task_body
 
 
@@ -172,11 +175,12 @@ def test_shrinking_a_window_ends_a_running_task_inside_what_is_left(world, bo, o
     created = lab.lend()
     task = bo.book(time_seconds=3600)
     lab.start(task)
+    first_grant = lab.assignment(task).grant
     changed = owner.ok("PATCH", f"windows/{created['id']}/", {"end": later(600)})
     assert changed["affected"] == [task.id]
 
     grant = lab.assignment(task).grant
-    assert grant.number == 2
+    assert grant.number > first_grant.number
     assert grant.stop_by - time.time() == 565
     assert grant.kill_by - time.time() == 595
 
@@ -197,3 +201,28 @@ def test_offering_less_books_again_what_no_longer_fits(unlent_lab, bo, owner, wo
     plan()
     assert seconds_until(second["planned_start"]) > seconds_until(first["reserved_until"])
     assert owner.refused("PATCH", unlent_lab.path, {"cpus": 17}) == (400, "invalid")
+
+
+def test_a_window_in_a_zone_that_the_system_has_dropped_is_set_aside_and_reported(world, bo, owner):
+    broken = world.machine("broken")
+    sound = world.machine("sound")
+    Window.objects.filter(host=broken.id).update(timezone="Mars/Olympus")
+
+    assert bo.quote()["host"] == sound.id
+    assert bo.book()["host"] == sound.id
+    assert owner.browser().get(f"/hosts/{broken.id}/lending/").status_code == 200
+
+    windows.report_unreadable()
+    windows.report_unreadable()
+    window_suggestions.measure_some(timezone.now())
+    (notice,) = owner.listed("notices/", "body")
+    assert "Mars/Olympus" in notice
+
+    (window_id,) = owner.listed(f"windows/?host={broken.id}", "id")
+    owner.ok("DELETE", f"windows/{window_id}/")
+
+
+def test_a_blackout_that_cannot_be_read_keeps_all_the_time_for_the_owner(lab, bo):
+    blackout = lab.lend(5000, 6000, kind="blackout")
+    Window.objects.filter(pk=blackout["id"]).update(timezone="Mars/Olympus")
+    assert not bo.quote()["fits"]

@@ -65,7 +65,7 @@ def test_an_offline_host_keeps_its_bookings_until_they_are_near(world, lab, bo):
     assert tonight["state"] == "scheduled"
 
 
-def test_a_task_that_its_host_never_launches_goes_elsewhere_and_in_the_end_fails(world, lab, bo):
+def test_a_task_that_its_host_never_launches_goes_elsewhere_or_goes_on_waiting(world, lab, bo):
     task = bo.book(cpus=16, time_seconds=60)
     pinned = bo.book(host=lab.id, not_before=later(400), time_seconds=60)
     spare = world.machine("spare")
@@ -77,7 +77,8 @@ def test_a_task_that_its_host_never_launches_goes_elsewhere_and_in_the_end_fails
     for _ in range(8):
         world.jump(3000)
         world.wait(10)
-    assert pinned.status == ("failed", "launch_failed")
+    assert pinned["state"] == "scheduled"
+    assert pinned.events.count("late_start") >= 2
 
 
 def test_a_task_that_is_known_to_have_succeeded_is_never_run_again(world, lab, bo):

@@ -28,10 +28,11 @@ def test_with_no_gpu_free_a_check_runs_without_one_where_the_owner_allows(world,
     lab = world.machine(lend=False, checks=True)
     task = bo.book(check=True)
     lab.start(task)
+    kill_by = lab.assignment(task).grant.kill_by
     lab.lend(5000, 9000)
     assert task["gpu_uuids"] == []
     assert task["gpu_kind"] == "no GPU"
-    assert lab.assignment(task).grant.number == 1
+    assert lab.assignment(task).grant.kill_by == kill_by
 
     reclaim = owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"})
     assert reclaim["affected"] == [task.id]

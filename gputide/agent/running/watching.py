@@ -1,0 +1,110 @@
+"""Watching a task while it runs: its log, its snapshots, its progress, and its use of the disk and of a shared GPU."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from gputide.agent.environment.disk_use import DiskUse
+from gputide.agent.running.context import RunnerContext
+from gputide.agent.running.progress import ProgressTracker
+from gputide.agent.running.transfers import Transfers
+from gputide.agent.state.state_files import AttemptFolder
+from gputide.core.http import Unreachable
+from gputide.core.protocol import Assignment
+
+_POLL_SECONDS = 0.05
+_LOG_INTERVAL_SECONDS = 0.25
+_LOG_RETRY_SECONDS = 1
+_MEASURE_INTERVAL_SECONDS = 1
+
+
+class TaskWatcher:
+    def __init__(
+        self, context: RunnerContext, folder: AttemptFolder, assignment: Assignment, transfers: Transfers
+    ) -> None:
+        self._context = context
+        self._server = context.server
+        self._folder = folder
+        self._assignment = assignment
+        self._transfers = transfers
+        self._disk_use = DiskUse(folder, context.policy.task_disk_mib)
+        self._snapshot_thread: threading.Thread | None = None
+        self.progress_tracker = ProgressTracker(folder)
+
+    def uses_too_much_disk(self) -> bool:
+        return self._context.disk_guard.is_culprit(self._folder) or self._disk_use.is_over_the_limit()
+
+    def watch_while_supervised(self, abort_check: Callable[[], None]) -> None:
+        """Return once the supervisor is gone. `abort_check` is called meanwhile, and may raise."""
+        task_is_over = threading.Event()
+        self._snapshot_thread = threading.Thread(target=self._send_snapshots, args=[task_is_over], daemon=True)
+        self._snapshot_thread.start()
+        # The disk has a thread of its own, since sending the log may wait for a server that does not answer.
+        threading.Thread(target=self._guard_disk, args=[task_is_over], daemon=True).start()
+        try:
+            self._follow_log_and_progress(abort_check)
+        finally:
+            task_is_over.set()
+
+    def wait_for_last_snapshot(self) -> None:
+        if self._snapshot_thread:
+            self._snapshot_thread.join()
+
+    def _send_snapshots(self, task_is_over: threading.Event) -> None:
+        while interval_seconds := self._assignment.snapshot_seconds:
+            if task_is_over.wait(interval_seconds):
+                return
+            self._transfers.send_snapshot()
+
+    def _guard_disk(self, task_is_over: threading.Event) -> None:
+        self._context.disk_guard.watch(self._folder)
+        while not task_is_over.wait(_POLL_SECONDS):
+            with suppress(OSError):  # The next round tries again.
+                if self.uses_too_much_disk():
+                    self._folder.stop_early(kill_by=self._server.now(), grace_seconds=0, reason="disk")
+        self._context.disk_guard.forget(self._folder)
+
+    def _follow_log_and_progress(self, abort_check: Callable[[], None]) -> None:
+        started_at = None
+        next_log_at = 0.0
+        next_measurement_at = 0.0
+        while self._folder.is_supervised():
+            abort_check()
+            if started_at is None:
+                started_at = self._folder.read_status().started_at
+                if started_at:
+                    self._context.report_soon()
+
+            if time.monotonic() >= next_log_at:
+                try:
+                    self._transfers.send_log()
+                    next_log_at = time.monotonic() + _LOG_INTERVAL_SECONDS
+                except Unreachable:
+                    next_log_at = time.monotonic() + _LOG_RETRY_SECONDS
+
+            if started_at and time.monotonic() >= next_measurement_at:
+                next_measurement_at = time.monotonic() + _MEASURE_INTERVAL_SECONDS
+                now = self._server.now()
+                self._stop_if_over_gpu_share(now)
+                self._measure_progress(now, started_at)
+            time.sleep(_POLL_SECONDS)
+
+        if started_at:
+            now = self._server.now()
+            self.progress_tracker.update(now, run_seconds=now - started_at)
+
+    def _stop_if_over_gpu_share(self, now: float) -> None:
+        share_mib = self._assignment.gpu_share_mib
+        if share_mib and self._context.allocator.used_mib(self._assignment) > share_mib:
+            self._folder.stop_early(kill_by=now, grace_seconds=0, reason="share")
+
+    def _measure_progress(self, now: float, started_at: float) -> None:
+        """Update the progress. The first progress, and the first estimate of the end, are reported at once."""
+        before = self.progress_tracker.progress
+        self.progress_tracker.update(now, run_seconds=now - started_at)
+        after = self.progress_tracker.progress
+        if after is None:
+            return
+        if before is None or (after.ends_at and not before.ends_at):
+            self._context.report_soon()
