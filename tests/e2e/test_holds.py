@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from gputide.agent.state.state_files import AttemptFolder, StoredGrant
 from tests.support.deployment import from_now, unix
 from tests.support.idle_processes import HOLDER_ACCOUNT, holders_process
 from tests.support.nvml import busy_card
@@ -39,8 +40,8 @@ def test_a_hold_that_is_extended_while_the_agent_is_down_is_not_ended_by_the_nex
     bo.ok("POST", f"tasks/{first['id']}/extend/", {"seconds": 600})
     until(lambda: time.time() > unix(first["reserved_until"]))
     host.agent.start()
-    # The second grant is the one with the extension.
-    until(lambda: any(b'"number":2' in path.read_bytes() for path in host.state_dir.glob("attempts/*/grant.json")))
+    (attempt,) = AttemptFolder.all_in(host.state_dir)
+    until(lambda: attempt.read_grant().grant.stop_by > time.time())
     assert bo.task(first["id"])["state"] == "running"
     assert work.poll() is None
     bo.cancel(first["id"])
