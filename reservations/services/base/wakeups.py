@@ -16,7 +16,8 @@ from reservations.services.base import bulk_writes, celery_sender
 
 # A user whose submissions come closer together than this is taken to be sending them from a loop.
 _LOOP_GAP_SECONDS = 0.2
-_LOOP_DELAY_SECONDS = 1
+_LARGE_REQUEST_TASKS = 500
+_COLLECTING_SECONDS = 1
 
 _last_submitted_at_by_user: dict[int, float] = {}
 
@@ -30,16 +31,17 @@ def wake_planner(delay_seconds: float = 0) -> None:
     wake_worker("gputide.plan", delay_seconds)
 
 
-def wake_planner_for_submission(user_id: int) -> None:
-    """Wake the planner at once, unless the user is submitting from a loop.
+def wake_planner_for_submission(user_id: int, task_count: int) -> None:
+    """Wake the planner at once, unless the user is sending a long queue, from a loop or in large requests.
 
-    A pass takes several times as long as a submission. So a loop's tasks are collected and planned together, which
-    leaves the processor to the requests.
+    Planning a task takes longer than accepting it. So a long queue is collected and planned together, which leaves the
+    processor to the requests.
     """
     now = time.monotonic()
     is_loop = now - _last_submitted_at_by_user.get(user_id, -inf) < _LOOP_GAP_SECONDS
     _last_submitted_at_by_user[user_id] = now
-    wake_planner(_LOOP_DELAY_SECONDS if is_loop else 0)
+    is_long_queue = is_loop or task_count >= _LARGE_REQUEST_TASKS
+    wake_planner(_COLLECTING_SECONDS if is_long_queue else 0)
 
 
 def wake_waiters(*channel_names: str) -> None:

@@ -79,7 +79,7 @@ def _needs_promise_at_once(task: Task) -> bool:
 @transaction.atomic
 def _store_for_the_planner(drafts: Sequence[Draft]) -> None:
     _store(drafts)
-    wakeups.wake_planner_for_submission(drafts[0].task.user_id)
+    wakeups.wake_planner_for_submission(drafts[0].task.user_id, task_count=len(drafts))
 
 
 def _store_and_book(draft: Draft) -> None:
