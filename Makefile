@@ -57,6 +57,7 @@ compiled: .venv/dev.stamp
 
 bench: compiled
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed --cores 0.5 --systems slurm embedded --measures starts
 	$(BIN)/python -m benchmarks.agent_idle
 
 bench-scale: compiled

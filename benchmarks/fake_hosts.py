@@ -30,7 +30,7 @@ class FakeHost:
         created = owner.call("POST", "/api/v1/hosts/", {"name": name})
         self.id = created["id"]
         self.secret = secrets.token_hex(20)
-        self._client = ApiClient(port, self.secret)
+        self.switch_to_port(port)
         self._attempts_by_token: dict[str, dict] = {}
         self._obeyed_version = 0
         memory_mib = MEMORY_MIB_BY_MODEL[gpu_model]
@@ -42,6 +42,7 @@ class FakeHost:
         self.report()
 
     def switch_to_port(self, port: int) -> None:
+        self.port = port
         self._client = ApiClient(port, self.secret)
 
     def report(self) -> None:
@@ -116,7 +117,7 @@ def keep_reporting(hosts: Sequence[FakeHost]) -> Iterator[list[float]]:
 
 
 @contextmanager
-def keep_long_polling(hosts: Sequence[FakeHost], port: int) -> Iterator[None]:
+def keep_long_polling(hosts: Sequence[FakeHost]) -> Iterator[None]:
     """Keep a long poll open for each host in the background, as each real agent does."""
     stop = threading.Event()
 
@@ -124,7 +125,7 @@ def keep_long_polling(hosts: Sequence[FakeHost], port: int) -> Iterator[None]:
         polls = []
         for number, host in enumerate(hosts):
             delay_seconds = _LONG_POLL_SECONDS * number / len(hosts)
-            polls.append(asyncio.create_task(_poll_for_ever(host, port, delay_seconds)))
+            polls.append(asyncio.create_task(_poll_for_ever(host, delay_seconds)))
         await asyncio.to_thread(stop.wait)
         assert not any(poll.done() for poll in polls), "A long poll has failed."
 
@@ -137,9 +138,9 @@ def keep_long_polling(hosts: Sequence[FakeHost], port: int) -> Iterator[None]:
         polling.result()
 
 
-async def _poll_for_ever(host: FakeHost, port: int, delay_seconds: float) -> None:
+async def _poll_for_ever(host: FakeHost, delay_seconds: float) -> None:
     await asyncio.sleep(delay_seconds)
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    reader, writer = await asyncio.open_connection("127.0.0.1", host.port)
     seen_version = 0
     with closing(writer):
         while True:

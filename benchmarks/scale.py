@@ -5,8 +5,9 @@ import random
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from benchmarks.api_client import ApiClient
 from benchmarks.fake_hosts import GPU_MODELS, MEMORY_MIB_BY_MODEL, FakeHost, keep_long_polling, keep_reporting
 from benchmarks.measuring import percentile
 from gputide.core.units import DAY, HOUR, MINUTE
-from tests.support.deployment import Site, from_now
-from tests.support.servers import Postgres
+from tests.support.deployment import Process, Site, from_now
+from tests.support.servers import Postgres, free_port, is_listening
 from tests.support.waiting import until
 
 # The fleet has as many hosts and GPUs as Alibaba's GPU cluster trace of 2023.
@@ -204,10 +205,23 @@ def wait_out_first_rush(report_delays: list[float], host_count: int) -> None:
         until(latest_reports_were_prompt, MAX_FURTHER_RUSH_SECONDS, every=1)
 
 
-def measure_reports(site: Site, host_counts: list[int]) -> None:
+@contextmanager
+def second_web_server(site: Site) -> Iterator[int]:
+    """Start another web server, as the production deployment has, and yield its port."""
+    port = free_port()
+    server = Process([*site.program, "server", "--port", str(port)], site.env, site.folder / "second-server.log")
+    try:
+        server.until(lambda: is_listening(port))
+        yield port
+    finally:
+        server.kill()
+
+
+def measure_reports(site: Site, second_port: int, host_counts: list[int]) -> None:
     """Grow the fleet to each size in turn, and time the hosts' reports and the pages.
 
-    Each host keeps a long poll open as an agent does, and there is a running task for every two hosts.
+    Each host keeps a long poll open as an agent does, and there is a running task for every two hosts. Every second
+    host talks to the second web server.
     """
     rng = random.Random(0)
     tokens = add_users()
@@ -215,8 +229,10 @@ def measure_reports(site: Site, host_counts: list[int]) -> None:
     hosts: list[FakeHost] = []
     for host_count in host_counts:
         new_hosts = add_lent_hosts(site, owner_token=tokens[0], numbers=range(len(hosts), host_count))
+        for host in new_hosts[::2]:
+            host.switch_to_port(second_port)
         hosts += new_hosts
-        with keep_reporting(hosts) as report_delays, keep_long_polling(hosts, site.port):
+        with keep_reporting(hosts) as report_delays, keep_long_polling(hosts):
             book_tasks(site, tokens, task_count=len(new_hosts) // 2, rng=rng)
             wait_out_first_rush(report_delays, host_count)
             report_delays.clear()
@@ -231,7 +247,7 @@ def measure_reports(site: Site, host_counts: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["quotes", "reports"])
-    parser.add_argument("--hosts", type=int, nargs="+", default=[500])
+    parser.add_argument("--hosts", type=int, nargs="+", default=[500, 1000])
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -243,7 +259,8 @@ def main() -> None:
         if options.measure == "quotes":
             measure_quotes(site)
         else:
-            measure_reports(site, options.hosts)
+            with second_web_server(site) as second_port:
+                measure_reports(site, second_port, options.hosts)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Slurm's side of the speed benchmark."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -15,19 +15,19 @@ from tests.support.waiting import until
 LIMIT_CHECK_SECONDS = 30
 
 
-def measure_all() -> Iterator[Measurement]:
+def measure(measure_names: list[str]) -> Iterator[Measurement]:
     with slurm.running_cluster() as cluster:
-        yield measure_starts(cluster)
-        for client_count in (1, PARALLEL_CLIENTS):
-            submit = partial(cluster.submit, "sleep 3600", minutes=60)
-            yield speed_methods.measure_submission_rate([submit for _ in range(client_count)])
+        for name in measure_names:
+            yield from MEASURES[name](cluster)
             cluster.cancel_all_jobs()
-        yield from measure_long_queue(cluster)
-        cluster.cancel_all_jobs()
-        yield measure_stops(cluster)
 
 
-def measure_starts(cluster: Slurm) -> Measurement:
+def measure_single_submissions(cluster: Slurm, *, client_count: int) -> Iterator[Measurement]:
+    submit = partial(cluster.submit, "sleep 3600", minutes=60)
+    yield speed_methods.measure_submission_rate([submit for _ in range(client_count)])
+
+
+def measure_starts(cluster: Slurm) -> Iterator[Measurement]:
     def run_job() -> str:
         job_id = cluster.submit(PRINT_TIME_SCRIPT, minutes=1)
         output_file = cluster.folder / f"slurm-{job_id}.out"
@@ -37,7 +37,7 @@ def measure_starts(cluster: Slurm) -> Measurement:
 
         return until(read_output)
 
-    return Measurement("start, sbatch", speed_methods.measure_start_latency(run_job))
+    yield Measurement("start, sbatch", speed_methods.measure_start_latency(run_job))
 
 
 def measure_long_queue(cluster: Slurm) -> Iterator[Measurement]:
@@ -55,7 +55,7 @@ def measure_long_queue(cluster: Slurm) -> Iterator[Measurement]:
         yield Measurement(f"{WAITING_TASK_COUNT} waiting", result)
 
 
-def measure_stops(cluster: Slurm) -> Measurement:
+def measure_stops(cluster: Slurm) -> Iterator[Measurement]:
     """Measure how long a job that ignores SIGTERM outlives its limit of one minute and its grace period."""
 
     def measure_overstay(number: int) -> float:
@@ -68,4 +68,13 @@ def measure_stops(cluster: Slurm) -> Measurement:
 
     with ThreadPoolExecutor(slurm.GPU_COUNT) as pool:
         overstays = list(pool.map(measure_overstay, range(slurm.GPU_COUNT)))
-    return Measurement("gone after its stop", f"{min(overstays):.1f} to {max(overstays):.1f} s")
+    yield Measurement("gone after its stop", f"{min(overstays):.1f} to {max(overstays):.1f} s")
+
+
+MEASURES: dict[str, Callable[[Slurm], Iterator[Measurement]]] = {
+    "starts": measure_starts,
+    "single": partial(measure_single_submissions, client_count=1),
+    "parallel": partial(measure_single_submissions, client_count=PARALLEL_CLIENTS),
+    "bulk": measure_long_queue,
+    "stops": measure_stops,
+}

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gputide.agent.state.state_files import AttemptFolder, StoredGrant
+from gputide.agent.state.state_files import AttemptFolder
 from tests.support.deployment import from_now, unix
 from tests.support.idle_processes import HOLDER_ACCOUNT, holders_process
 from tests.support.nvml import busy_card

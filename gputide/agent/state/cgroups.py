@@ -1,5 +1,6 @@
 """Limiting a task's memory, CPUs and number of processes, with cgroups v1 or v2."""
 
+import errno
 import os
 import re
 import subprocess
@@ -132,8 +133,15 @@ def _create_v2_parent(root: Path, controller: str) -> Path:
 def _write_settings(group: Path, settings: Mapping[str, object]) -> None:
     """Write the settings that the group has a file for. A group has only the files of its own version."""
     for name, value in settings.items():
-        if (group / name).exists():
+        if not (group / name).exists():
+            continue
+        try:
             (group / name).write_text(str(value))
+        except OSError as error:
+            # Version 1 refuses more CPU time than the agent itself has. The agent's own limit then holds for the task.
+            is_above_agents_limit = name == "cpu.cfs_quota_us" and error.errno == errno.EINVAL
+            if not is_above_agents_limit:
+                raise
 
 
 def _read_first_file(groups: Sequence[str], *names: str) -> str:

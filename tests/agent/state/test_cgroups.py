@@ -4,6 +4,8 @@ from pathlib import Path
 
 from gputide.agent.state import cgroups
 from gputide.agent.state.cgroups import Cgroups
+from tests.support import needs
+from tests.support.slow_cpu import cgroup_with_cores
 
 
 def test_running_out_of_memory_is_told_apart_and_comes_with_the_peak(host_with_cgroups):
@@ -55,6 +57,14 @@ print(count)
 def test_shared_memory_is_as_large_as_the_tasks_memory(sandbox):
     log = sandbox.run("sh", "-c", "head -c 1G /dev/zero > /dev/shm/batch && echo ok", memory_mib=8192)
     assert log == "ok\n"
+
+
+def test_a_task_may_book_more_cpus_than_the_agent_itself_is_allowed():
+    needs.cgroups()
+    with cgroup_with_cores(0.5) as agents_group:
+        groups = Cgroups({"cpu": agents_group}).create("a", cpus=2, memory_mib=64, supervisor=None)
+        cgroups.remove(groups)
+    assert groups == [str(agents_group / "gputide-a")]
 
 
 def test_where_no_group_can_be_made_nothing_is_called_enforced(tmp_path):
