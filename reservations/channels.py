@@ -41,8 +41,11 @@ def publish(names: Collection[str]) -> None:
         _deliver(names)
 
 
-async def wait(channel: str, *, since: float, until: float) -> None:
-    """Return once `channel` has been woken after `since`, or at `until`. Both are `time.monotonic()` readings."""
+async def wait(channel: str, *, since: float, until: float) -> bool:
+    """Wait until `channel` has been woken after `since`, and return whether it was by `until`.
+
+    Both times are `time.monotonic()` readings.
+    """
     loop = asyncio.get_running_loop()
     woken = asyncio.Event()
 
@@ -51,11 +54,12 @@ async def wait(channel: str, *, since: float, until: float) -> None:
 
     with _lock:
         if _woken_at.get(channel, 0) >= since:
-            return
+            return True
         _waiters.setdefault(channel, set()).add(wake)
     try:
         with suppress(TimeoutError):
             await asyncio.wait_for(woken.wait(), until - time.monotonic())
+        return woken.is_set()
     finally:
         with _lock:
             _waiters[channel].discard(wake)

@@ -22,10 +22,13 @@ _STALLED_SECONDS = 60
 _DEFER_HEADER = "gputide-defer"
 
 
-def defer(response: HttpResponseBase, channel: str, seconds: float) -> None:
-    """Defer a response until the request is `seconds` old. If `channel` is woken sooner, the view is asked again."""
+def defer(response: HttpResponseBase, channel: str, seconds: float, *, may_be_stale: bool = False) -> None:
+    """Defer a response until the request is `seconds` old. If `channel` is woken sooner, the view is asked again.
+
+    It is also asked again when the time is up, unless the response `may_be_stale`. That response is then sent as it is.
+    """
     if seconds > 0:
-        response[_DEFER_HEADER] = f"{channel} {min(seconds, MAX_WAIT_SECONDS)}"
+        response[_DEFER_HEADER] = f"{channel} {min(seconds, MAX_WAIT_SECONDS)} {may_be_stale}"
 
 
 class LongPolling:
@@ -47,14 +50,19 @@ class LongPolling:
             asked_at = time.monotonic()
             reply = _Reply(send, waited_seconds=asked_at - began_at)
             await self.app(scope, receive_unless_stalled, reply.send)
-            if reply.deferral is None:
+            deferral = reply.deferral
+            if deferral is None:
                 return
-            await channels.wait(reply.deferral.channel, since=asked_at, until=began_at + reply.deferral.seconds)
+            was_woken = await channels.wait(deferral.channel, since=asked_at, until=began_at + deferral.seconds)
+            if deferral.may_be_stale and not was_woken:
+                await reply.send_kept_events()
+                return
 
 
 class _Deferral(NamedTuple):
     channel: str
     seconds: float
+    may_be_stale: bool
 
 
 class _Reply:
@@ -64,6 +72,7 @@ class _Reply:
         self._send = send
         self._waited_seconds = waited_seconds
         self._client_is_gone = False
+        self._kept_events: list[Any] = []
         self.deferral: _Deferral | None = None
 
     async def send(self, event: Any) -> None:
@@ -71,7 +80,17 @@ class _Reply:
             deferral = _pop_deferral(event["headers"])
             if deferral and self._waited_seconds < deferral.seconds:
                 self.deferral = deferral
-        if self.deferral or self._client_is_gone:
+        if self.deferral is None:
+            await self._pass_on(event)
+        elif self.deferral.may_be_stale:
+            self._kept_events.append(event)
+
+    async def send_kept_events(self) -> None:
+        for event in self._kept_events:
+            await self._pass_on(event)
+
+    async def _pass_on(self, event: Any) -> None:
+        if self._client_is_gone:
             return
         try:
             await asyncio.wait_for(self._send(event), _STALLED_SECONDS)
@@ -86,6 +105,6 @@ def _pop_deferral(headers: list[tuple[bytes, bytes]]) -> _Deferral | None:
     for index, (name, value) in enumerate(headers):
         if name == _DEFER_HEADER.encode():
             del headers[index]
-            channel, seconds = value.decode().split()
-            return _Deferral(channel, float(seconds))
+            channel, seconds, may_be_stale = value.decode().split()
+            return _Deferral(channel, float(seconds), may_be_stale == "True")
     return None

@@ -366,6 +366,7 @@ def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str |
     Example:
       gputide agent reclaim --notice 10m --until "tomorrow 19:00"
     """
+    from gputide.agent.environment.task_variables import TOKEN_VARIABLE
     from gputide.agent.state import owner_policy
     from gputide.agent.supervisor.watchdog import Watchdog
 
@@ -384,5 +385,7 @@ def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str |
             for watchdog in watchdogs:
                 watchdog.check()
             time.sleep(_POLL_SECONDS)
+        for watchdog in watchdogs:
+            watchdog.kill_leftovers(TOKEN_VARIABLE)
     end_text = when(until) if until else "--undo"
     say(f"{counted(len(attempts), 'task')} {_OUTCOME_BY_RECLAIM_MODE[mode]}. None starts until {end_text}.")

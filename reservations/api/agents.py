@@ -132,7 +132,8 @@ def version(request: HttpRequest, host: Host) -> HttpResponse:
     """Answer as soon as the host's version differs from the one that the agent has seen."""
     response = _reply(protocol.Version(host.version))
     if host.version == _query_number(request, "seen"):
-        longpoll.defer(response, host.channel, _query_number(request, "wait"))
+        # The agent asks again at once, so it learns of a change even if the wake-up was lost.
+        longpoll.defer(response, host.channel, _query_number(request, "wait"), may_be_stale=True)
     return response
 
 

@@ -1,7 +1,9 @@
 """Responses that carry a task's own bytes. A browser must never take them for a page."""
 
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
+from wsgiref.util import FileWrapper
 
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
@@ -10,6 +12,8 @@ from django.utils.http import content_disposition_header
 from gputide.core.changes import in_blocks
 from reservations.models import Task
 from reservations.services.files import logs, output_search, outputs
+
+_MAX_CSV_BYTES_IN_MEMORY = 2**20
 
 
 def log(task: Task, offset: int) -> HttpResponse:
@@ -45,7 +49,12 @@ def tar(files: outputs.Tar) -> StreamingHttpResponse:
 
 
 def csv_file(lines: Iterable[str], name: str) -> StreamingHttpResponse:
-    return _attachment(map(str.encode, lines), name, "text/csv; charset=utf-8")
+    """The lines are written out first, so that a client that stalls holds no thread and no database cursor."""
+    file = tempfile.SpooledTemporaryFile(_MAX_CSV_BYTES_IN_MEMORY)  # noqa: SIM115
+    for line in lines:
+        file.write(line.encode())
+    file.seek(0)
+    return _attachment(FileWrapper(file), name, "text/csv; charset=utf-8")
 
 
 def _attachment(content: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:

@@ -18,7 +18,9 @@ from reservations.config.lingering import content_length
 
 # Transfers have threads of their own, so that they cannot hold up a heartbeat or a reclaim.
 _TRANSFER_PATH = re.compile(
-    r"/(inputs/|outputs(\Z|[./].)|media/|uploads/|datasets/|(book/|quote/|calendars?/|saved|handed-down)\Z)", re.DOTALL
+    r"/(inputs/|outputs(\Z|[./].)|media/|uploads/|datasets/"
+    r"|(book/|quote/|calendars?/|export/|saved|handed-down|\w+\.csv)\Z)",
+    re.DOTALL,
 )
 _ATTEMPT_PATH = re.compile(r"/agent/v1/attempts/\w+")
 _THREADS_PER_POOL = 16  # Each thread keeps a database connection.

@@ -59,7 +59,12 @@ class TaskRunner(threading.Thread):
         self._loaded_supervisor: subprocess.Popen | None = None
         """A supervisor that is waiting for this task to start."""
         self._transfers = Transfers(
-            context.server, folder, assignment, abort_check=self._raise_if_withdrawn, pause=self._wait_for_orders
+            context.server,
+            context.disk_guard,
+            folder,
+            assignment,
+            abort_check=self._raise_if_withdrawn,
+            pause=self._wait_for_orders,
         )
         self._watcher = TaskWatcher(context, folder, assignment, self._transfers)
         self._setup_log = ""
@@ -141,12 +146,14 @@ class TaskRunner(threading.Thread):
 
     def _start_task(self) -> None:
         """Prepare the task, get its grant and launch it. If that fails, the attempt is recorded as ended."""
+        was_disk_short = False
         try:
             while not self._may_prepare():
                 self._raise_if_withdrawn()
                 self._wait_for_orders(_RETRY_SECONDS)
             self._load_supervisor_if_due()
             with self._turn_to_fetch():
+                was_disk_short = self._context.disk_guard.is_short()
                 provisions = self._prepare()
             gpus = self._wait_for_grant()
             if gpus is None:
@@ -156,7 +163,7 @@ class TaskRunner(threading.Thread):
         except (Withdrawn, Rejected):
             raise
         except Exception as error:
-            if isinstance(error, SetupFailed) and self._is_victim_of_full_disk():
+            if isinstance(error, SetupFailed) and self._is_victim_of_full_disk(was_disk_short):
                 error = OSError("the host's disk is full")
             self._context.disk_guard.forget(self._folder)
             folders.remove_tree(self._folder.box)  # This also makes room for the status on a full disk.
@@ -166,9 +173,13 @@ class TaskRunner(threading.Thread):
                 self._loaded_supervisor.communicate()  # Closing its input makes it exit.
                 self._loaded_supervisor = None
 
-    def _is_victim_of_full_disk(self) -> bool:
-        """Return whether a failed preparation may have lacked the room that something else has used up."""
-        return self._context.disk_guard.is_full() and not self._context.disk_guard.is_culprit(self._folder)
+    def _is_victim_of_full_disk(self, was_disk_short: bool) -> bool:
+        """Return whether a failed preparation may have lacked the room that something else has used up.
+
+        One that began on a disk with too little room is stopped by the guard, but is not to blame.
+        """
+        disk_guard = self._context.disk_guard
+        return was_disk_short if disk_guard.is_culprit(self._folder) else disk_guard.is_full()
 
     def _may_prepare(self) -> bool:
         if self._are_steps_forbidden_now() or not self._is_confirmed:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
 
+from gputide.agent.environment.disk_guard import DiskGuard
 from gputide.agent.running.server_api import ServerApi
 from gputide.agent.state import folders, state_files
 from gputide.agent.state.state_files import AttemptFolder
@@ -42,6 +43,7 @@ class Transfers:
     def __init__(
         self,
         server: ServerApi,
+        disk_guard: DiskGuard,
         folder: AttemptFolder,
         assignment: Assignment,
         *,
@@ -49,6 +51,7 @@ class Transfers:
         pause: Callable[[float], None],
     ) -> None:
         self._server = server
+        self._disk_guard = disk_guard
         self._folder = folder
         self._assignment = assignment
         self._token = assignment.token
@@ -71,8 +74,12 @@ class Transfers:
             self._fetch_and_apply_changes("handed-down")
 
     def download(self, item: Input | Dataset, file: IO[bytes]) -> None:
-        download = partial(self._server.download_input, self._token, item.id, item.sha256, file, self._abort_check)
-        self._retry_until_answered(download)
+        check = partial(self._check_download, file)
+        self._retry_until_answered(partial(self._server.download_input, self._token, item.id, item.sha256, file, check))
+
+    def _check_download(self, file: IO[bytes]) -> None:
+        self._abort_check()
+        self._disk_guard.check_download(received_bytes=file.tell())
 
     def fetch_saved_files(self) -> None:
         """Apply what the earlier attempts of a resumable task have saved."""
@@ -80,8 +87,8 @@ class Transfers:
 
     def _fetch_and_apply_changes(self, kind: str) -> None:
         with tempfile.TemporaryFile(dir=self._folder.path) as file:
-            download = partial(self._server.download_changes, self._token, kind, file, self._abort_check)
-            self._retry_until_answered(download)
+            check = partial(self._check_download, file)
+            self._retry_until_answered(partial(self._server.download_changes, self._token, kind, file, check))
             folders.restore_permissions(self._folder.work)
             changes.apply(file, self._folder.work)
 

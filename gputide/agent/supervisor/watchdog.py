@@ -11,8 +11,8 @@ from math import inf
 
 import psutil
 
-from gputide.agent.state.state_files import AttemptFolder
-from gputide.agent.supervisor import signalling
+from gputide.agent.state.state_files import AttemptFolder, Container
+from gputide.agent.supervisor import leftovers, signalling
 from gputide.agent.supervisor.deadline import Deadline
 
 logger = logging.getLogger(__name__)
@@ -54,6 +54,17 @@ class Watchdog:
             logger.warning("The supervisor in %s does not act, and is killed.", self._folder.path)
             signalling.send(supervisors, signal.SIGKILL)
 
+    def kill_leftovers(self, token_variable: str) -> None:
+        """Kill what is left of a task whose supervisor has been killed, without waiting for an agent to do it."""
+        launch = self._folder.read_launch()
+        assignment = self._folder.read_assignment()
+        if launch is None or assignment is None or leftovers.was_launched_from_another_folder(self._folder):
+            return
+        if launch.container:
+            _kill_container(launch.container)
+        else:
+            leftovers.kill(self._folder, token_variable, assignment.token)
+
     def _find_supervisor_processes(self) -> list[psutil.Process]:
         """Return the supervisor and, for a sandbox, the process that started it. Both have the attempt's lock."""
         found = []
@@ -68,12 +79,16 @@ class Watchdog:
     def _kill_task(self, supervisors: list[psutil.Process]) -> None:
         launch = self._folder.read_launch()
         if launch and launch.container:
-            command = [launch.container.engine, "kill", launch.container.name]
-            with suppress(OSError, subprocess.SubprocessError):
-                subprocess.run(command, capture_output=True, timeout=_ENGINE_TIMEOUT_SECONDS, check=False)
+            _kill_container(launch.container)
             return
         # A supervisor adopts its task's orphans, so all of the task's processes descend from it.
         for supervisor in supervisors:
             with suppress(psutil.Error):
                 descendants = [child for child in supervisor.children(recursive=True) if child not in supervisors]
                 signalling.send(descendants, signal.SIGKILL)
+
+
+def _kill_container(container: Container) -> None:
+    command = [container.engine, "kill", container.name]
+    with suppress(OSError, subprocess.SubprocessError):
+        subprocess.run(command, capture_output=True, timeout=_ENGINE_TIMEOUT_SECONDS, check=False)

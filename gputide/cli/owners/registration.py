@@ -56,5 +56,6 @@ def _warn_of_awaited_results(client: Client, host: dict[str, Any]) -> None:
     if task_ids:
         say(
             f"{host['name']} is offline, and still has the results of {counted(len(task_ids), 'task')}: "
-            f"{', '.join(task_ids)}. They can come in for up to a day, if its agent comes back."
+            f"{', '.join(task_ids)}. They can come in for up to a day, if its agent comes back. "
+            "A task that may be started again is booked elsewhere instead."
         )

@@ -72,6 +72,8 @@ def _update_hours(host: Host, report: protocol.HostReport, now: datetime) -> Non
         host.hours = ""
         host.hours_zone = ""
         return
+    if (report.hours.spec, report.hours.zone) == (host.hours, host.hours_zone):
+        return  # Even if the system has dropped their zone since, the host must go on getting its orders.
     # This raises an error for hours that cannot be read, so that they are never stored.
     weekly_spans(report.hours.spec, report.hours.zone, Span(now.timestamp(), now.timestamp()))
     host.hours = report.hours.spec

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from gputide.core.protocol import AttemptReport, Finish
 from gputide.core.reason_codes import Reason
-from reservations.messages import HostMessage, Message
+from reservations.messages import Message
 from reservations.models import Reservation, State
 from reservations.services.accounting import daily_totals
 from reservations.services.attempts import causes, holds, host_faults, host_reports, missed_starts, outcomes
@@ -17,7 +17,6 @@ from reservations.services.base.clock import seconds
 from reservations.services.base.errors import Conflict, Invalid
 from reservations.services.files import logs
 from reservations.services.lent_time import host_losses
-from reservations.services.notices import notifying
 from reservations.services.planning import bookings, right_sizing
 from reservations.services.prediction import history
 from reservations.services.states import reservation_stages, task_states
@@ -69,7 +68,11 @@ def is_worth_waiting_for(reservation: Reservation, now: datetime) -> bool:
         return not reservation.was_interrupted and waited < _WAIT_FOR_FILES
     timing = reservation.task.timing
     would_start_again = timing.requeue and not timing.start_at
-    return not would_start_again and now < reservation.kill_by + seconds(settings.HOST_LOST_SECONDS)
+    if would_start_again:
+        return False
+    if removed_at := reservation.host.removed_at:
+        return now < removed_at + _WAIT_FOR_FILES
+    return now < reservation.kill_by + seconds(settings.HOST_LOST_SECONDS)
 
 
 def give_up(reservation: Reservation) -> None:
@@ -93,7 +96,7 @@ def _handle_failed_preparation(reservation: Reservation, report: AttemptReport) 
         host_faults.report_crash(reservation, report.crash)
         cause = causes.explain(Reason.HOST_FAULT, reservation.host)
     elif report.lost:
-        notifying.alert_owners(reservation.host, "problem", HostMessage.TASK_MOVED_AWAY(task=task.pk, cause=error))
+        host_faults.report_failed_preparation(reservation, error)
         cause = error
     else:
         task_states.move(task, State.FAILED, Reason.LAUNCH_FAILED, error)

@@ -24,6 +24,14 @@ def report_crash(reservation: Reservation, traceback: str) -> None:
     notifying.alert_owners(reservation.host, "supervisor_crashed", message)
 
 
+def report_failed_preparation(reservation: Reservation, cause: Message) -> None:
+    """Tell the owners, but not each time that the same task tries their host again."""
+    task = reservation.task
+    is_repeat = reservation.host_id in task.avoided_hosts and count_for(task) > 1
+    if not is_repeat:
+        notifying.alert_owners(reservation.host, "problem", HostMessage.TASK_MOVED_AWAY(task=task.pk, cause=cause))
+
+
 def queue_again(task: Task, cause: Message, now: datetime) -> None:
     """Hand a task back to the planner after a host's fault.
 

@@ -124,7 +124,7 @@ def tasks_with_results_on(host: Host) -> list[Task]:
 def remove(actor: User, unlocked_host: Host) -> list[Task]:
     """Take a host out of service, and return the tasks that lose their places. Its row stays, for its past tasks.
 
-    Attempts on an offline host stay open for as long as they would have, so that their results can still come in.
+    Attempts on an offline host stay open for up to a day, so that their results can still come in.
     """
     authorise(actor, unlocked_host)
     with locks.host(unlocked_host.pk) as host:

@@ -7,6 +7,7 @@ import pytest
 from tests.support import needs
 from tests.support.deployment import from_now
 from tests.support.disks import fill
+from tests.support.waiting import until
 
 FILLS_THE_DISK = """
 import time
@@ -73,6 +74,25 @@ def test_a_task_on_a_disk_that_its_owner_fills_keeps_its_outcome_and_its_files(s
     assert task["exit_code"] == 3
     assert task["attempt"] == 1
     assert site.borrower.output(task_id, "result") == "kept"
+
+
+def test_inputs_that_the_disk_has_no_room_for_wait_and_harm_no_running_task(site, cramped_host):
+    running = site.owner.submit(cramped_host, WAITS_FOR_GO, memory_mib=500)
+    site.owner.until_logged(running, b"waiting")
+    inputs = [{"upload": site.borrower.upload(bytes(125 * 2**20)), "path": "big"}]
+    task_id = site.borrower.submit(cramped_host, "pass", inputs=inputs, memory_mib=500)
+
+    task = site.borrower.until(task_id, state="pending", reason="host_fault")
+    assert "has no room for its files" in task["message"]
+    let_go(cramped_host)
+    assert site.owner.final(running)["exit_code"] == 3
+
+
+def test_a_set_up_on_a_disk_that_its_owner_has_nearly_filled_waits(site, cramped_host):
+    (small_disk_of(cramped_host) / "owners-file").write_bytes(bytes(118 * 2**20))
+    task_id = site.borrower.submit(cramped_host, "pass", setup="head -c 4M /dev/zero > built; sleep 100")
+    until(lambda: "host_fault" in [event["kind"] for event in site.borrower.results(f"tasks/{task_id}/events/")])
+    assert not site.borrower.task(task_id)["final"]
 
 
 def test_a_full_disk_does_not_keep_a_host_from_its_owner(site, cramped_host):

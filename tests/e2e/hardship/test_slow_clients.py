@@ -1,7 +1,11 @@
 """Clients that stall hold up nobody else. The server would drop them after a minute, which no test here waits for."""
 
+import json
+
+import httpx
 import pytest
 
+from gputide.agent.state.state_files import IDENTITY_FILE_NAME
 from tests.support.stalled_clients import stalled_requests
 
 STALLED_COUNT = 40
@@ -32,3 +36,14 @@ def test_uploads_that_never_come(site, body_bytes):
     host = site.add_host()
     with stalled_requests(site, site.borrower, STALLED_COUNT, "POST /api/v1/uploads/", body_bytes):
         assert_that_another_users_files_travel(site, host)
+
+
+def test_an_agents_long_poll_is_answered_when_its_time_is_up(site):
+    host = site.add_host()
+    secret = json.loads((host.state_dir / IDENTITY_FILE_NAME).read_text())["secret"]
+    host.agent.kill()
+    with httpx.Client(base_url=f"{site.url}/agent/v1/", headers={"Authorization": f"Bearer {secret}"}) as agent:
+        version = agent.get("version").json()["version"]
+        reply = agent.get("version", params={"seen": version, "wait": 1})
+    assert reply.json()["version"] >= version
+    assert "gputide-defer" not in reply.headers

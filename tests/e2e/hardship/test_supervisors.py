@@ -64,6 +64,18 @@ def test_the_owners_own_reclaim_works_with_the_agent_killed_and_the_supervisor_s
     assert not processes_with(marker)
 
 
+def test_the_owners_own_reclaim_ends_an_unconfined_task_whose_agent_and_supervisor_were_killed(site, marker):
+    host = site.add_host("--unconfined")
+    task_id = site.borrower.submit(host, HIDES_A_CHILD, marker, requeue=False)
+    site.borrower.until_logged(task_id, b"running")
+    until(lambda: processes_with(f"{marker}-child"))
+    host.agent.kill()
+    supervisor_of(marker).send_signal(signal.SIGKILL)
+
+    assert host.command("reclaim").returncode == 0
+    assert not processes_with(f"{marker}-child")
+
+
 @pytest.mark.parametrize("is_agent_killed", [False, True], ids=["agent alive", "agent killed"])
 def test_nothing_is_left_of_an_unconfined_task_once_it_is_called_ended(site, marker, is_agent_killed):
     host = site.add_host("--unconfined")

@@ -120,3 +120,14 @@ def test_a_host_that_cannot_prepare_a_folder_passes_the_task_on(world, lab, bo):
     plan()
     assert task["host"] == spare.id
     assert "host_fault" in task.events
+
+
+def test_an_owner_is_told_only_once_that_the_host_cannot_prepare_a_task(world, lab, bo, owner):
+    task = bo.book()
+    for _ in range(3):
+        token = lab.assignment(task).token
+        report = {"token": token, "ended_at": 1, "lost": True, "error": "No space left on device"}
+        lab.post(f"attempts/{token}/finish", {"report": report})
+        wait_for_next_try(world, task)
+    assert task.events.count("host_fault") == 3
+    assert len([body for body in owner.listed("notices/", "body") if "No space left" in body]) == 1

@@ -1,7 +1,9 @@
 """Removing a host that is offline loses none of the results that are waiting on it."""
 
 import pytest
+from django.utils import timezone
 
+from gputide.core.units import HOUR
 from tests.reservations.cast import HEARTBEAT_SECONDS
 
 
@@ -36,3 +38,20 @@ def test_a_removed_host_that_delivers_gets_no_new_task(lab, owner, bo, ended_tas
     owner.ok("DELETE", lab.path)
     lab.beat()
     assert not bo.quote()["fits"]
+
+
+def test_a_task_that_ended_unseen_and_cannot_start_again_is_awaited_for_a_day(world, lab, owner, bo, settings):
+    task = bo.book(requeue=False)
+    lab.start(task)
+    lab.connected = False
+    world.wait(settings.HOST_OFFLINE_SECONDS + 2 * HEARTBEAT_SECONDS)
+    ended_at = timezone.now().timestamp()
+    world.wait(HEARTBEAT_SECONDS)
+    owner.ok("DELETE", lab.path)
+    world.jump(23 * HOUR)
+    world.wait(settings.HOST_LOST_SECONDS + HEARTBEAT_SECONDS)
+
+    lab.send_files(task, {"result": b"42"})
+    lab.finish(task, ended_at=ended_at)
+    assert task["state"] == "completed"
+    assert task.files == {"result": b"42"}

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from django.utils import timezone
 
-from reservations.models import Window
+from reservations.models import Host, Window
 from reservations.services.hosts import window_suggestions, windows
 from tests.reservations.cast import later, plan, seconds_until, task_body
 
@@ -226,3 +226,9 @@ def test_a_blackout_that_cannot_be_read_keeps_all_the_time_for_the_owner(lab, bo
     blackout = lab.lend(5000, 6000, kind="blackout")
     Window.objects.filter(pk=blackout["id"]).update(timezone="Mars/Olympus")
     assert not bo.quote()["fits"]
+
+
+def test_a_host_whose_own_hours_are_in_a_dropped_zone_still_gets_its_orders(lab):
+    Host.objects.update(hours="Mon-Sun", hours_zone="Mars/Olympus")
+    lab.report["hours"] = {"spec": "Mon-Sun", "zone": "Mars/Olympus"}
+    assert lab.beat().version == Host.objects.get().version
