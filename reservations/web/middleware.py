@@ -19,6 +19,8 @@ def use_viewer_zone(get_response: View) -> View:
     """Show times in the zone that the browser has put in a cookie. The API always speaks UTC."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
+        if request.path.startswith(("/api/", "/agent/")):
+            return get_response(request)
         with timezone.override(_viewer_zone(request)):
             return get_response(request)
 
@@ -26,8 +28,6 @@ def use_viewer_zone(get_response: View) -> View:
 
 
 def _viewer_zone(request: HttpRequest) -> ZoneInfo | None:
-    if request.path.startswith("/api/"):
-        return None
     zone_name = unquote(request.COOKIES.get("zone", "UTC"))
     try:
         return parse_zone(zone_name)

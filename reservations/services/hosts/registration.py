@@ -95,7 +95,8 @@ def is_join_token(token: str) -> bool:
 
 def find_by_agent_secret(secret: str) -> Host | None:
     """Return the host whose agent has this secret. A removed host counts only while results are awaited from it."""
-    for host in Host.objects.filter(agent_digest=digest(secret)):
+    # Every request of every agent runs this query, and the ORM would take as long to build it as it takes to run.
+    for host in Host.objects.raw("SELECT * FROM reservations_host WHERE agent_digest = %s", [digest(secret)]):
         if host.removed_at is None or tasks_with_results_on(host):
             return host
     return None
