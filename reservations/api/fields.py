@@ -2,10 +2,10 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from django.http import HttpRequest
 from drf_spectacular.utils import extend_schema_field
@@ -39,6 +39,12 @@ class Strict(serializers.Serializer):
 class MostlyOptional(Strict):
     """A request with dozens of optional fields. Building a field is slow, so only those that are needed are built."""
 
+    @classmethod
+    def for_bodies(cls, bodies: Sequence[Mapping[str, Any]], request: HttpRequest) -> Self:
+        """Return one serializer whose `run_validation` can check each of these bodies."""
+        used_names = {name: None for body in bodies for name in body}
+        return cls(data=used_names, context={"request": request})
+
     def get_fields(self) -> dict[str, serializers.Field]:
         data = getattr(self, "initial_data", None)
         if not isinstance(data, Mapping):
@@ -51,10 +57,25 @@ class MostlyOptional(Strict):
 
 
 class LargeReply(serializers.Serializer):
-    """A reply with dozens of fields. They are copied as they are, where DRF would build each of them anew."""
+    """A reply with dozens of fields, which may be sent for a thousand rows at once.
+
+    Each field's source must be a plain chain of attributes. A field is null if any of those is None.
+    """
 
     def get_fields(self) -> dict[str, serializers.Field]:
+        """Copy the fields as they are, where DRF would build each of them anew."""
         return {name: copy.copy(field) for name, field in _unbound_fields(type(self)).items()}
+
+    def to_representation(self, instance: Any) -> dict[str, Any]:
+        reply = {}
+        for name, field in self.fields.items():
+            value = instance
+            for attribute in field.source_attrs:
+                value = getattr(value, attribute)
+                if value is None:
+                    break
+            reply[name] = None if value is None else field.to_representation(value)
+        return reply
 
 
 @cache

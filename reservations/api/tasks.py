@@ -47,8 +47,9 @@ def _draft(request: Request, body: Any) -> Draft:
 
 def _drafts(request: Request) -> list[Draft]:
     checked = []
-    serializer = task_body.TaskBodySerializer(context={"request": request})
-    for position, body in enumerate(validated(task_body.BulkSerializer, request.data, request)["tasks"]):
+    bodies = validated(task_body.BulkSerializer, request.data, request)["tasks"]
+    serializer = task_body.TaskBodySerializer.for_bodies(bodies, request)
+    for position, body in enumerate(bodies):
         with at_position(position):
             try:
                 checked.append(drafts.draft(user_of(request), **serializer.run_validation(body)))

@@ -6,6 +6,7 @@ A wake-up only hurries the work. If one is lost, the next sweep or heartbeat fin
 import time
 from math import inf
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -40,8 +41,9 @@ def wake_planner_for_submission(user_id: int, task_count: int) -> None:
     now = time.monotonic()
     is_loop = now - _last_submitted_at_by_user.get(user_id, -inf) < _LOOP_GAP_SECONDS
     _last_submitted_at_by_user[user_id] = now
-    is_long_queue = is_loop or task_count >= _LARGE_REQUEST_TASKS
-    wake_planner(_COLLECTING_SECONDS if is_long_queue else 0)
+    # Only a planner in the same process slows down the reply to a large request.
+    is_in_the_way = settings.EMBEDDED and task_count >= _LARGE_REQUEST_TASKS
+    wake_planner(_COLLECTING_SECONDS if is_loop or is_in_the_way else 0)
 
 
 def wake_waiters(*channel_names: str) -> None:

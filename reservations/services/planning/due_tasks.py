@@ -11,7 +11,7 @@ from reservations.models import Reservation, State, Task
 from reservations.services.base.clock import seconds
 
 # A task that is submitted during a pass waits for that pass to end, so passes are kept short.
-_MAX_PENDING = 500
+_MAX_PENDING = 1000
 _MAX_OVERDUE = 20
 _MAX_MOVABLE = 1000
 
@@ -40,7 +40,7 @@ def load_pending(now: datetime) -> tuple[list[Task], bool]:
     )
     overdue_ids = list(overdue.order_by("created_at").values_list("pk", flat=True)[:_MAX_OVERDUE])
     task_ids = list(dict.fromkeys(due_ids + overdue_ids))
-    tasks_by_id = Task.objects.select_related("user", *Task.DETAILS).in_bulk(task_ids)
+    tasks_by_id = Task.objects.select_related(*Task.DETAILS).prefetch_related("user").in_bulk(task_ids)
     tasks = [tasks_by_id[task_id] for task_id in task_ids]
     still_pending = [task for task in tasks if task.state == State.PENDING]
     return still_pending, len(due_ids) == _MAX_PENDING

@@ -97,9 +97,17 @@ def _old_and_new_host_ids(planned: Sequence[scheduler.Booking], unlocked_tasks: 
 
 def _lock_unchanged_tasks(planned: Sequence[scheduler.Booking], unlocked_tasks: Mapping[str, Task]) -> dict[str, Task]:
     """A task that someone else has locked is skipped. It is about to change, which would make its booking stale."""
-    tasks = Task.objects.filter(pk__in=[booking.task for booking in planned]).select_related(*Task.DETAILS)
-    locked = tasks.select_for_update(of=["self"], no_key=True, skip_locked=True)
-    return {task.pk: task for task in locked if task.revision == unlocked_tasks[task.pk].revision}
+    tasks = Task.objects.filter(pk__in=[booking.task for booking in planned])
+    unchanged_tasks = {}
+    for task in tasks.select_for_update(no_key=True, skip_locked=True):
+        unlocked_task = unlocked_tasks[task.pk]
+        if task.revision == unlocked_task.revision:
+            # A change of the details raises the revision too, so these need not be read again.
+            task.program = unlocked_task.program
+            task.resources = unlocked_task.resources
+            task.timing = unlocked_task.timing
+            unchanged_tasks[task.pk] = task
+    return unchanged_tasks
 
 
 def _is_still_free(booking: scheduler.Booking, task: Task, fleet: scheduler.Fleet, now: datetime) -> bool:
