@@ -59,16 +59,13 @@ class MostlyOptional(Strict):
 class LargeReply(serializers.Serializer):
     """A reply with dozens of fields, which may be sent for a thousand rows at once.
 
-    Each field's source must be a plain chain of attributes. A field is null if any of those is None.
+    Each field's source must be a plain chain of attributes. A field is null if any of those is None. The fields are
+    built only once, so none of them may use the serializer's context.
     """
-
-    def get_fields(self) -> dict[str, serializers.Field]:
-        """Copy the fields as they are, where DRF would build each of them anew."""
-        return {name: copy.copy(field) for name, field in _unbound_fields(type(self)).items()}
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
         reply = {}
-        for name, field in self.fields.items():
+        for name, field in _bound_fields(type(self)).items():
             value = instance
             for attribute in field.source_attrs:
                 value = getattr(value, attribute)
@@ -76,6 +73,11 @@ class LargeReply(serializers.Serializer):
                     break
             reply[name] = None if value is None else field.to_representation(value)
         return reply
+
+
+@cache
+def _bound_fields(serializer_class: type[serializers.Serializer]) -> dict[str, serializers.Field]:
+    return dict(serializer_class().fields)
 
 
 @cache
