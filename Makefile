@@ -3,8 +3,8 @@ BIN := .venv/bin
 TESTS := tests
 POSTGRESQL_TESTS := tests/reservations
 QUICK_TESTS := tests/core tests/scheduler tests/slurm tests/reservations/services
-# These simulate days of use, or fit models.
-SLOW_SERVICE_TESTS := planning/test_right_sizing.py planning/test_demand.py accounting/test_unused_gpus.py
+# These simulate days of use or fit models.
+SLOW_SERVICE_TESTS := planning/test_right_sizing.py planning/test_demand.py accounting prediction
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
