@@ -75,7 +75,8 @@ class Transfers:
 
     def download(self, item: Input | Dataset, file: IO[bytes]) -> None:
         check = partial(self._check_download, file)
-        self._retry_until_answered(partial(self._server.download_input, self._token, item.id, item.sha256, file, check))
+        download = partial(self._server.download_input, self._token, item.id, item.sha256, file, check)
+        self._retry_until_answered(download)
 
     def _check_download(self, file: IO[bytes]) -> None:
         self._abort_check()
@@ -88,7 +89,8 @@ class Transfers:
     def _fetch_and_apply_changes(self, kind: str) -> None:
         with tempfile.TemporaryFile(dir=self._folder.path) as file:
             check = partial(self._check_download, file)
-            self._retry_until_answered(partial(self._server.download_changes, self._token, kind, file, check))
+            download = partial(self._server.download_changes, self._token, kind, file, check)
+            self._retry_until_answered(download)
             folders.restore_permissions(self._folder.work)
             changes.apply(file, self._folder.work)
 
