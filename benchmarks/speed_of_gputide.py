@@ -33,8 +33,7 @@ PLANNING_TIMEOUT_SECONDS = 300
 def measure_starts(site: Site) -> Iterator[Measurement]:
     """Measure the time from a submission to the start of its process.
 
-    Each task has a script that the host must fetch. It states no run time, so that is predicted, and the predictor
-    retrains meanwhile.
+    Each task has a script that the host must fetch. It states no run time, so that is predicted.
     """
     host = site.add_host()
     agent = psutil.Process(host.agent.popen.pid)

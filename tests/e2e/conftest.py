@@ -36,14 +36,12 @@ def prepared_on_postgres(tmp_path_factory, postgres):
 @pytest.fixture(scope="session")
 def embedded_site(tmp_path_factory, prepared):
     with Site(tmp_path_factory.mktemp("site"), prepared=prepared) as site:
-        site.slow_down_retraining()
         yield site
 
 
 @pytest.fixture(scope="session")
 def production_site(tmp_path_factory, postgres, prepared_on_postgres):
     with Site(tmp_path_factory.mktemp("site"), postgres, prepared=prepared_on_postgres) as site:
-        site.slow_down_retraining()
         yield site
 
 
@@ -74,7 +72,6 @@ def own_site(request, tmp_path):
     else:
         site = Site(tmp_path, prepared=request.getfixturevalue("prepared"))
     with site:
-        site.slow_down_retraining()
         yield site
 
 

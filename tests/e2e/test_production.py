@@ -31,7 +31,6 @@ def own_postgres():
 def site(tmp_path_factory, own_postgres):
     with Production(tmp_path_factory.mktemp("compose"), own_postgres, max_upload_mib=LIMIT_MIB) as site:
         site.root = site.add_user("root", "--admin")
-        site.slow_down_retraining()
         yield site
 
 

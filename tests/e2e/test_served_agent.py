@@ -31,7 +31,6 @@ while not os.path.exists("go"):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, prepared):
     with Site(tmp_path_factory.mktemp("site"), prepared=prepared) as site:
-        site.slow_down_retraining()
         yield site
 
 

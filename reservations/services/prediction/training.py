@@ -22,6 +22,9 @@ _KEPT_VERDICTS = 100
 # A model is trained again once the history has grown by this share, or by any run at all once the model is this old.
 _GROWTH_TO_RETRAIN = 0.05
 _AGE_TO_RETRAIN = timedelta(minutes=15)
+# A short history grows by that share with every run, and each training takes seconds of processor time. Little is lost
+# by waiting, because the serving model is corrected by each run as soon as it ends.
+_REST_AFTER_TRAINING = timedelta(minutes=5)
 _MIN_HELD_OUT_RUNS = 10
 _MAX_HELD_OUT_RUNS = 200
 
@@ -38,9 +41,11 @@ def is_due() -> bool:
         return completed.count() >= predictor.MIN_RUNS
 
     new_runs = completed.filter(pk__gt=latest.last_run_id)
-    is_old = timezone.now() - latest.created_at > _AGE_TO_RETRAIN
-    tolerated_new_runs = 0 if is_old else latest.runs * _GROWTH_TO_RETRAIN
-    if new_runs.count() > tolerated_new_runs or new_runs.filter(is_imported=True).exists():
+    if new_runs.filter(is_imported=True).exists():
+        return True
+    age = timezone.now() - latest.created_at
+    tolerated_new_runs = 0 if age > _AGE_TO_RETRAIN else latest.runs * _GROWTH_TO_RETRAIN
+    if age > _REST_AFTER_TRAINING and new_runs.count() > tolerated_new_runs:
         return True
 
     # On a busy site, someone's first few runs are hardly any growth, yet they change that person's quotes the most.

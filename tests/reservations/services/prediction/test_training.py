@@ -59,6 +59,15 @@ def test_a_new_workloads_third_run_retrains_even_a_large_model(world, lab, admin
     assert due == [False, False, False, True]
 
 
+def test_a_short_history_is_not_trained_on_again_after_every_run(world, lab, admin):
+    train_on(admin, synthetic_runs(5))
+    run_for(world, lab, 10, workload="detect")
+    assert not training.is_due()
+
+    world.jump(360)
+    assert training.is_due()
+
+
 @pytest.mark.parametrize("text", ["{", '{"format": 2}'])
 def test_a_broken_model_never_blocks_a_booking_and_is_replaced(lab, bo, admin, text):
     train_on(admin, synthetic_runs(5))
