@@ -12,9 +12,10 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import asdict, replace
 
-from gputide.agent.environment import probe_scripts, slurm_commands
+from gputide.agent.environment import probe_scripts
 from gputide.agent.environment.isolation import Provisions
 from gputide.agent.environment.preparation_steps import SetupFailed
+from gputide.agent.running.box_filler import BoxFiller, Withdrawn
 from gputide.agent.running.context import RunnerContext
 from gputide.agent.running.transfers import Transfers
 from gputide.agent.running.watching import TaskWatcher
@@ -37,10 +38,6 @@ _CLOCK_TOLERANCE_SECONDS = 0.25
 _MAX_ERROR_CHARACTERS = 500
 # The task's inputs are to blame for these errors, so any other host would meet them too.
 _BAD_INPUT_ERRORS = (InputError, FileExistsError, IsADirectoryError, NotADirectoryError)
-
-
-class Withdrawn(Exception):
-    """The attempt is no longer wanted on this host."""
 
 
 class TaskRunner(threading.Thread):
@@ -67,6 +64,7 @@ class TaskRunner(threading.Thread):
             pause=self._wait_for_orders,
         )
         self._watcher = TaskWatcher(context, folder, assignment, self._transfers)
+        self._box_filler = BoxFiller(context, folder, self._transfers, self._watcher, self._raise_if_withdrawn)
         self._setup_log = ""
         self._has_tested_cuda = False
 
@@ -148,7 +146,7 @@ class TaskRunner(threading.Thread):
         """Prepare the task, get its grant and launch it. If that fails, the attempt is recorded as ended."""
         was_disk_short = False
         try:
-            while not self._may_prepare():
+            while not (self._is_confirmed and self._box_filler.may_begin(self._assignment)):
                 self._raise_if_withdrawn()
                 self._wait_for_orders(_RETRY_SECONDS)
             self._load_supervisor_if_due()
@@ -163,7 +161,7 @@ class TaskRunner(threading.Thread):
         except (Withdrawn, Rejected):
             raise
         except Exception as error:
-            if isinstance(error, SetupFailed) and self._is_victim_of_full_disk(was_disk_short):
+            if isinstance(error, SetupFailed) and self._box_filler.is_victim_of_full_disk(was_disk_short):
                 error = OSError("the host's disk is full")
             self._context.disk_guard.forget(self._folder)
             folders.remove_tree(self._folder.box)  # This also makes room for the status on a full disk.
@@ -172,32 +170,6 @@ class TaskRunner(threading.Thread):
             if self._loaded_supervisor:
                 self._loaded_supervisor.communicate()  # Closing its input makes it exit.
                 self._loaded_supervisor = None
-
-    def _is_victim_of_full_disk(self, was_disk_short: bool) -> bool:
-        """Return whether a failed preparation may have lacked the room that something else has used up.
-
-        One that began on a disk with too little room is stopped by the guard, but is not to blame.
-        """
-        disk_guard = self._context.disk_guard
-        return was_disk_short if disk_guard.is_culprit(self._folder) else disk_guard.is_full()
-
-    def _may_prepare(self) -> bool:
-        if self._are_steps_forbidden_now() or not self._is_confirmed:
-            return False
-        # The GPUs must have been read, since they decide which build of PyTorch is installed.
-        if self._assignment.install and not self._context.allocator.last_readings:
-            return False
-        assignment = self._assignment
-        seconds_to_start = assignment.start - self._server.now()
-        if seconds_to_start > 0 and self._context.disk_guard.is_short():
-            return False  # There may be room again by the time that the task is due.
-        return self._context.datasets.try_reserve_room(self._folder, assignment.datasets, seconds_to_start)
-
-    def _are_steps_forbidden_now(self) -> bool:
-        """Return whether the task has preparation steps, and the owner's rules let none run at present."""
-        assignment = self._assignment
-        has_steps = any([assignment.install, assignment.setup, assignment.hub_models])
-        return has_steps and not self._context.policy.is_open(self._server.now())
 
     def _load_supervisor_if_due(self) -> None:
         if self._loaded_supervisor is not None:
@@ -220,49 +192,11 @@ class TaskRunner(threading.Thread):
                 self._context.prefetch_slots.release()
 
     def _prepare(self) -> Provisions:
-        """Fill the task's box from scratch. What an earlier agent fetched may not have survived a power failure."""
-        folder = self._folder
-        folder.end()
-        if folder.preparation().was_launched():
+        """End any preparation that an earlier agent has left, and begin again."""
+        self._folder.end()
+        if self._folder.preparation().was_launched():
             self._kill_leftovers()
-        folder.preparation().remove()
-        folders.remove_tree(folder.box)
-
-        self._transfers.fetch_inputs()
-        self._isolation.create_task_folders(folder)
-        if self._assignment.is_batch_script:
-            slurm_commands.write_stand_ins(folder.box / "bin")
-        datasets = self._context.datasets.provide(
-            folder, self._assignment.datasets, download=self._transfers.download, abort_check=self._raise_if_withdrawn
-        )
-        if datasets:
-            self._context.report_soon()  # With its data sets on the host, the task may be planned sooner.
-        self._context.disk_guard.watch(folder)
-        provisions = self._context.preparer.prepare(
-            folder,
-            self._assignment,
-            host_gpus=self._context.allocator.last_readings,
-            datasets=datasets,
-            abort_check=self._raise_if_preparation_must_stop,
-        )
-
-        self._context.disk_guard.forget(folder)
-        if self._assignment.resumable and self._assignment.attempt > 1:
-            # Saved files come after the set-up, so that it finds the same folder each time and overwrites none of them.
-            self._transfers.fetch_saved_files()
-            self._isolation.give_to_task_user(folder.work)
-        self._transfers.record_starting_files()
-        return provisions
-
-    def _raise_if_preparation_must_stop(self) -> None:
-        """Apply the owner's rules to a borrower's set-up, as they apply to the task."""
-        self._raise_if_withdrawn()
-        if self._are_steps_forbidden_now():
-            raise Withdrawn
-        if self._watcher.uses_too_much_disk():
-            raise SetupFailed(
-                "While it was being prepared, its files grew past what the host allows a task, or has room for."
-            )
+        return self._box_filler.fill(self._assignment)
 
     def _wait_for_grant(self) -> list[GpuReport] | None:
         """Return the task's GPUs once they are idle and granted, or None if a grant has come too late to use."""
