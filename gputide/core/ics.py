@@ -8,7 +8,7 @@ import re
 import resource
 import subprocess
 import sys
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -52,6 +52,9 @@ def _read_spans(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
         if fault := _find_fault(event, zone):
             title = event.get("SUMMARY") or event.get("UID") or ""
             raise InputError(f"The event {shown(str(title))} {fault}.")
+        if _is_whole_day(event["DTSTART"].dt):
+            _give_at_least_one_day(event)
+            _end_series_on_a_date(event, zone)
     # The library knows nothing of `zone`, so it is asked for a day more on each side.
     events = _expand_events(calendar, Span(within.start - DAY, within.end + DAY))
     spans = [
@@ -113,6 +116,39 @@ def _ends_before_it_starts(event: Any, zone: ZoneInfo) -> bool:
     if "DTEND" in event and _timestamp(event["DTEND"].dt, zone) < _timestamp(event["DTSTART"].dt, zone):
         return True
     return "DURATION" in event and event["DURATION"].dt.days < 0
+
+
+def _is_whole_day(moment: date) -> bool:
+    return not isinstance(moment, datetime)
+
+
+def _give_at_least_one_day(event: Any) -> None:
+    """A whole-day event ends on the day after its last, but some programs end a one-day event on its own day."""
+    ends_on_its_day = "DTEND" in event and event["DTEND"].dt == event["DTSTART"].dt
+    has_no_duration = "DURATION" in event and not event["DURATION"].dt
+    if ends_on_its_day or has_no_duration:
+        event.pop("DTEND", None)
+        event.pop("DURATION", None)
+        event.add("DURATION", timedelta(days=1))
+
+
+def _end_series_on_a_date(event: Any, zone: ZoneInfo) -> None:
+    """A series of whole days should end on a date, but some programs end it at a time in UTC."""
+    rules = event.get("RRULE", [])
+    for rule in rules if isinstance(rules, list) else [rules]:
+        until = rule.get("UNTIL", [None])[0]
+        if isinstance(until, datetime) and until.tzinfo:
+            rule["UNTIL"] = [_last_day_of_series(until, zone)]
+
+
+def _last_day_of_series(until: datetime, zone: ZoneInfo) -> date:
+    """Such a time is the first or the last second of the last day, in UTC or in the zone of the calendar's author."""
+    if until.time() in (time(), time(23, 59, 59)):
+        return until.date()
+    # The author's zone may differ from this one, so this takes the nearest midnight.
+    nearest_midnight = (until.astimezone(zone) + timedelta(hours=12)).date()
+    is_last_second = until.second == 59
+    return nearest_midnight - timedelta(days=1) if is_last_second else nearest_midnight
 
 
 def _timestamp(moment: date, zone: ZoneInfo) -> float:

@@ -39,6 +39,12 @@ def parse_instant(text: str, now: datetime) -> datetime:
         ) from None
 
 
+def parse_end(text: str, start: datetime, now: datetime) -> datetime:
+    """Read the end of a period. A time or a weekday alone means the first one after `start`."""
+    counts_from_now = text.strip().lower().startswith(("now", "today", "tomorrow"))
+    return parse_instant(text, now if counts_from_now else max(start.astimezone(now.tzinfo), now))
+
+
 def _parse_spelling(spelling: str, now: datetime) -> datetime:
     if spelling == "now":
         return now

@@ -16,6 +16,8 @@ _ONE_HOST_MESSAGE = (
 )
 _GPU_COUNT = re.compile(r"(?:(?P<model>[^:]+):)?(?P<number>[0-9]{1,9})")
 _GPU_MODEL = re.compile(r"[0-9.]*[A-Za-z][\w.+-]*")
+# Slurm has no option for a GPU's memory, so clusters define a resource for it, under names such as these.
+_GPU_MEMORY_RESOURCE = re.compile(r"vram(_?per_?gpu)?|gpu[_-]?(mem|memory|ram)", re.IGNORECASE)
 _ZERO_MEMORY = re.compile(r"0+([kmgt]b?)?", re.IGNORECASE)
 
 
@@ -40,6 +42,7 @@ def resource_fields(options: JobOptions) -> dict[str, Any]:
     return {
         "gpus": gpus.number,
         "gpu_model": gpus.model or None,
+        "min_gpu_memory_mib": options.get("gres", _parse_gpu_memory_mib),
         "cpus": cpus,
         "host": options.get("nodelist", _parse_node_name),
         **_memory_fields(options, cpus=cpus, gpus=gpus.number),
@@ -122,11 +125,22 @@ def _parse_gres(text: str, notes: list[str]) -> _GpuRequest | None:
             raise InputError(f"{shown(item)} is not a resource. Write it like gpu:2 or gpu:a100:2.")
         if resource == "gpu":
             gpu_counts.append(count if has_count else "1")
-        else:
+        elif not _GPU_MEMORY_RESOURCE.fullmatch(resource):
             notes.append(f"--gres={item} has no meaning here.")
     if not gpu_counts:
         return None
     return _parse_gpu_count(",".join(gpu_counts))
+
+
+def _parse_gpu_memory_mib(text: str) -> int | None:
+    """Read the memory of each GPU in a list such as `gpu:1,VramPerGpu:40G`."""
+    for item in text.split(","):
+        resource, _, size = item.removeprefix("gres:").partition(":")
+        if _GPU_MEMORY_RESOURCE.fullmatch(resource):
+            if size.isdecimal():
+                raise InputError(f"{shown(item)} could be in MiB or in GiB. Write it with its unit, like {size}G.")
+            return parse_size(size)
+    return None
 
 
 def _requested_cpus(options: JobOptions, *, processes: int, gpus: int) -> int:

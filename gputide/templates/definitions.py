@@ -77,6 +77,8 @@ class Definition(Struct, frozen=True, forbid_unknown_fields=True):
                     texts[name] = flag
             elif isinstance(value, bool):
                 texts[name] = "true" if value else "false"
+            elif isinstance(value, float):
+                texts[name] = str(value).removesuffix(".0")  # A program that wants a whole number refuses `3.0`.
             else:
                 texts[name] = str(value)
         words = []

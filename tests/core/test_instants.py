@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gputide.core.errors import InputError
-from gputide.core.instants import describe_instant, parse_instant, parse_zone
+from gputide.core.instants import describe_instant, parse_end, parse_instant, parse_zone
 
 SATURDAY = datetime(2027, 3, 27, 20, 0, tzinfo=ZoneInfo("Europe/Berlin"))  # The clocks change that night.
 
@@ -45,3 +45,17 @@ def test_instants_are_described_in_the_readers_zone():
 def test_an_unknown_zone_is_refused(name):
     with pytest.raises(InputError, match="IANA"):
         parse_zone(name)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "expected"),
+    [
+        ("now+1h", "now+3h", "2027-03-27T23:00:00+01:00"),
+        ("now+1h", "NOW + 3h", "2027-03-27T23:00:00+01:00"),
+        ("tomorrow 19:00", "Tomorrow 22:00", "2027-03-28T22:00:00+02:00"),
+        ("tomorrow 19:00", "08:00", "2027-03-29T08:00:00+02:00"),
+        ("fri 19:00", "mon 08:00", "2027-04-05T08:00:00+02:00"),
+    ],
+)
+def test_an_end_counts_from_the_start_unless_it_names_the_present(start, end, expected):
+    assert parse_end(end, parse_instant(start, SATURDAY), SATURDAY).isoformat() == expected

@@ -122,3 +122,15 @@ def test_words_after_two_dashes_go_to_the_script():
 def test_an_option_that_cannot_be_honoured_is_refused_with_its_line(options, cause):
     with pytest.raises(InputError, match=f"^job.sh, line 2: .*{cause}"):
         translate_job(script_text=f"#!/bin/bash\n#SBATCH {options}\n")
+
+
+@pytest.mark.parametrize("gres", ["gpu:1,VramPerGpu:40G", "gpumem:40g,gpu", "gpu:1,gpu_mem:40960M"])
+def test_a_clusters_own_resource_for_gpu_memory_is_asked_for(gres):
+    job = translate_job(command_line=f"--gres={gres}")
+    assert job.body["min_gpu_memory_mib"] == 40960
+    assert job.notes == []
+
+
+def test_gpu_memory_needs_its_unit():
+    with pytest.raises(InputError, match="could be in MiB or in GiB"):
+        translate_job(command_line="--gres=gpu:1,vram:40")

@@ -34,6 +34,11 @@ def test_values_are_converted_to_their_parameters_types():
     assert command == ["render", "007", "--size=3", "--seed=0.5", "--fast", "--hdr=1"]
 
 
+@pytest.mark.parametrize(("given", "passed"), [("3", "3"), (3, "3"), (3.0, "3"), (30.05, "30.05")])
+def test_a_whole_number_gains_no_decimal_point(given, passed):
+    assert f"--seed={passed}" in command_for(scene="a", seed=given)
+
+
 @pytest.mark.parametrize(
     ("values", "work"), [({"size": 4}, 4), ({"size": 4, "seed": 2}, 2), ({"size": 4, "seed": 0}, None)]
 )

@@ -10,11 +10,12 @@ from gputide.cli import terminal
 from gputide.cli.connection import connect
 from gputide.cli.owners.host_lookup import find_gpu_uuids, find_host, gpus_option
 from gputide.cli.owners.host_text import confirm_affected_tasks, describe_gpu_indices, print_lent_stretches
-from gputide.cli.terminal import SIZE, Parsed, json_option, say, when, yes_option
+from gputide.cli.owners.offer import cpus_option, memory_option, resource_changes
+from gputide.cli.terminal import Parsed, json_option, say, when, yes_option
 from gputide.client import Client, Json
 from gputide.client._api import path_segment
 from gputide.core.errors import GputideError, shown
-from gputide.core.instants import parse_instant, parse_zone
+from gputide.core.instants import parse_end, parse_instant, parse_zone
 from gputide.core.units import describe_mib
 from gputide.core.weekly import parse_weekly
 
@@ -32,8 +33,8 @@ _MAX_CALENDAR_NAME_CHARACTERS = 100
 )
 @click.option("--blackout", is_flag=True, help="Cut this time out of what is lent.")
 @gpus_option
-@click.option("--cpus", type=int, help="From now on, offer this many of the host's CPUs.")
-@click.option("--mem", "memory_mib", type=SIZE, help="From now on, offer this much of its memory.")
+@cpus_option
+@memory_option
 @yes_option
 @json_option
 def lend(
@@ -45,8 +46,8 @@ def lend(
     ics: Path | None,
     blackout: bool,
     gpus: str | None,
-    cpus: int | None,
-    memory_mib: int | None,
+    cpus: int | str | None,
+    memory_mib: int | str | None,
     yes: bool,
     as_json: bool,
 ) -> None:
@@ -61,7 +62,7 @@ def lend(
       gputide lend lab-1 --blackout --from 2027-05-10 --until 2027-05-17
       gputide lend lab-1 --blackout --ics deadlines.ics
     """
-    offer_changes = terminal.without_none({"cpus": cpus, "memory_mib": memory_mib})
+    offer_changes = resource_changes(cpus=cpus, memory_mib=memory_mib)
     schedules = _schedules(hours=hours, start=start, end=end, ics=ics, tz=tz)
     if not schedules and not offer_changes:
         raise click.UsageError("Give weekly HOURS, such as 'Mon-Fri 19:00-08:00', or --until for a one-off window.")
@@ -71,6 +72,8 @@ def lend(
     shared_fields: Json = {"kind": "blackout" if blackout else "lend"}
     if gpus:
         shared_fields["gpu_uuids"] = find_gpu_uuids(host, gpus)
+    elif schedules and not blackout:
+        _warn_of_gpus_that_are_not_lent_yet(client, host)
     window_bodies = [shared_fields | schedule for schedule in schedules]
 
     affected_task_ids = []
@@ -93,6 +96,16 @@ def lend(
         terminal.print_json(new_windows)
     else:
         print_lent_stretches(client, host)
+
+
+def _warn_of_gpus_that_are_not_lent_yet(client: Client, host: Json) -> None:
+    lending_windows = [window for window in client.each("windows/", host=host["id"]) if window["kind"] == "lend"]
+    if not lending_windows or any(window["gpu_uuids"] is None for window in lending_windows):
+        return
+    lent_uuids = {uuid for window in lending_windows for uuid in window["gpu_uuids"]}
+    if kept_uuids := [gpu["uuid"] for gpu in host["gpus"] if gpu["uuid"] not in lent_uuids]:
+        indices = describe_gpu_indices(host, kept_uuids)
+        say(f"This lends all GPUs, although no other window lends GPU {indices}. Choose them with --gpus.")
 
 
 def _schedules(
@@ -127,10 +140,7 @@ def _named_zone(given_zone: ZoneInfo | None) -> ZoneInfo:
 
 def _parse_one_off_window(start: str, end: str, now: datetime) -> tuple[datetime, datetime]:
     starts_at = parse_instant(start, now)
-    # An end such as "08:00" means the first one after the start, but "today" and "tomorrow" count from the present.
-    counts_from_now = "today" in end or "tomorrow" in end
-    reference = now if counts_from_now else max(starts_at, now)
-    ends_at = parse_instant(end, reference)
+    ends_at = parse_end(end, starts_at, now)
     if ends_at <= now:
         raise click.UsageError(f"That window ended {when(ends_at.isoformat())}.")
     return starts_at, ends_at

@@ -8,15 +8,36 @@ from gputide.cli import terminal
 from gputide.cli.connection import connect
 from gputide.cli.owners.host_lookup import find_host
 from gputide.cli.owners.host_text import confirm_affected_tasks
-from gputide.cli.terminal import DURATION, SIZE, json_option
+from gputide.cli.terminal import DURATION, Parsed, json_option
 from gputide.client import Json
-from gputide.core.units import counted, describe_duration, describe_mib
+from gputide.core.units import counted, describe_duration, describe_mib, parse_size
+
+_ALL = "all"
+
+
+def _parse_cpus(text: str) -> int | str:
+    return _ALL if text.lower() == _ALL else int(click.INT(text))
+
+
+def _parse_memory(text: str) -> int | str:
+    return _ALL if text.lower() == _ALL else parse_size(text)
+
+
+cpus_option = click.option("--cpus", type=Parsed("n", _parse_cpus), help="How many CPUs tasks may book, or `all`.")
+memory_option = click.option(
+    "--mem", "memory_mib", type=Parsed("size", _parse_memory), help="How much memory tasks may book, or `all`."
+)
+
+
+def resource_changes(**amounts: int | str | None) -> Json:
+    """Return the amounts that were given. For the API, None means all."""
+    return {name: None if amount == _ALL else amount for name, amount in terminal.without_none(amounts).items()}
 
 
 @click.command()
 @click.argument("host_name", metavar="HOST")
-@click.option("--cpus", type=int, help="How many CPUs tasks may book.")
-@click.option("--mem", "memory_mib", type=SIZE, help="How much memory tasks may book.")
+@cpus_option
+@memory_option
 @click.option("--gpu-shares/--no-gpu-shares", default=None, help="Let tasks book part of a GPU's memory.")
 @click.option("--team", help="The team that it belongs to, whose owners manage it too, or `none`.")
 @click.option(
@@ -40,7 +61,8 @@ def offer(host_name: str, accounts: tuple[str, ...], yes: bool, as_json: bool, *
       gputide offer lab-1 --cpus 24 --mem 96G --team vision --lend-to ecology,physics
       gputide offer lab-1 --holds --account ada --account bo=bsmith
     """
-    changes = terminal.without_none(options)
+    changes = resource_changes(cpus=options.pop("cpus"), memory_mib=options.pop("memory_mib"))
+    changes |= terminal.without_none(options)
     if changes.get("team") == "none":
         changes["team"] = None
     if "lent_to" in changes:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gputide.core.errors import InputError
 from gputide.core.history.runs import Job, Run
-from gputide.core.tables.reading import Header, OnBadRow, Row, Source
+from gputide.core.tables.reading import Header, OnBadRow, Row, Source, unspaced_name
 from gputide.core.units import DAY, HOUR, MINUTE
 
 EXPORT_COMMAND = (
@@ -40,6 +40,7 @@ _OUTCOME_BY_STATE = {
 _UNFINISHED_STATES = {"PENDING", "RUNNING", "SUSPENDED", "RESIZING", "REVOKED", "COMPLETING"}
 _NO_LIMIT = {"unlimited", "partition_limit", "invalid"}
 _JOB_ID = re.compile(r"(?P<job>\d+(?:[_+](?:\d+|\[.*))?)(?P<step>\.[\w.+-]+)?")
+_GPU_GRES = re.compile(r"(?:gres[:/])?gpu(?::(?P<model>[^:(]*[A-Za-z][^:(]*))?(?::(?P<count>\d+))?(\(.*)?")
 _DURATION = re.compile(r"(?:(?:(\d{1,5})-)?(\d{1,5}):)?(\d\d?):(\d\d(?:\.\d+)?)")
 _SIZE = re.compile(r"(?P<number>\d{1,15}(?:\.\d+)?)(?P<unit>[KMGTP]?)(?P<per>[nc]?)\??")
 _MIB_PER_UNIT = {"B": 2**-20, "K": 2**-10, "M": 1.0, "G": 2.0**10, "T": 2.0**20, "P": 2.0**30}
@@ -47,7 +48,8 @@ _MIB_PER_UNIT = {"B": 2**-20, "K": 2**-10, "M": 1.0, "G": 2.0**10, "T": 2.0**20,
 
 def find_header(source: Source) -> Header | None:
     """Return the header of sacct's output, or None if the file does not look like that."""
-    header = source.header(lambda column: column in _TYPICAL_COLUMNS)
+    header = source.header(lambda column: unspaced_name(column) in _TYPICAL_COLUMNS)
+    header = replace(header, columns=[unspaced_name(column) for column in header.columns])
     typical_columns = _TYPICAL_COLUMNS.intersection(header.columns)
     return header if len(typical_columns) > 1 else None
 
@@ -159,7 +161,19 @@ def _read_resources(row: Row) -> Row:
         if item:
             name, _, amount = item.partition("=")
             amounts[name] = amount
+    if not any(name.startswith("gres/gpu") for name in amounts):
+        amounts |= _read_gpus_in_gres(row)
     return replace(row, cells=amounts)
+
+
+def _read_gpus_in_gres(row: Row) -> dict[str, str]:
+    """A cluster that does not account for GPUs has them only in a cell such as `gpu:a100:2`. Name them as TRES does."""
+    amounts = {}
+    for item in (row.text("allocgres") or row.text("reqgres")).split(","):
+        if match := _GPU_GRES.fullmatch(item):
+            name = f"gres/gpu:{match['model']}" if match["model"] else "gres/gpu"
+            amounts[name] = match["count"] or "1"
+    return amounts
 
 
 def _read_cpus(row: Row, resources: Row) -> int | None:

@@ -22,6 +22,10 @@ _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
 _BLANKS = {"", "na", "n/a", "nan", "null", "none", "unknown", "-"}
 _MAX_NUMBER = 1e15
+# Text that is pasted from a web page or a word processor has no-break spaces, which look like ordinary ones.
+_ORDINARY_SPACES = str.maketrans("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{FIGURE SPACE}", "   ")
+_ONLY_DASHES = re.compile("[-=\N{EN DASH}\N{EM DASH}]*")
+_TOTAL_LABEL = re.compile(r"((grand |sub-?)?totals?|sum|average):?", re.IGNORECASE)
 _CLOCK_DURATION = re.compile(r"(?P<hours>\d{1,5}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d)")
 _THOUSANDS_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,])\d{3}")
 _CERTAIN_DECIMAL_CELL = re.compile(r"(?:^|[;\t|])\d+([.,])(?:\d\d?|\d{4,})(?=[;\t|\r]|$)", re.MULTILINE)
@@ -107,23 +111,27 @@ class Source:
         is_quoted: bool = True,
         overflow_column: str = "",
     ) -> Iterator["Row"]:
-        """Yield the rows below the header, except for empty rows, comments and repeats of the header.
+        """Yield the rows below the header, except for empty rows, rules of dashes, comments and repeats of the header.
 
         If `overflow_column` is given, a row with too many cells is taken to have delimiters in that column's text.
         """
         columns = header.columns
         min_cells = max(position for position, name in enumerate(columns, 1) if name)
+        cells_above: list[str] = []
         for line, record in self._records(header, on_bad_row, is_quoted=is_quoted):
             if overflow_column and len(record) > len(columns):
                 record = _join_overflow(record, header, overflow_column)
-            cells = [cell.strip() for cell in record]
+            cells = [cell.translate(_ORDINARY_SPACES).strip() for cell in record]
             if not _holds_data(cells, columns):
                 continue
             if len(cells) < min_cells:
                 on_bad_row(self.error(line, "there are fewer cells than columns"))
             elif any(cells[len(columns) :]):
                 on_bad_row(self.error(line, "there are more cells than columns"))
+            elif _is_total(cells, cells_above):
+                on_bad_row(self.error(line, "it is a total of the rows above, and no row of its own"))
             else:
+                cells_above = cells
                 yield Row(self, line, dict(zip(columns, cells, strict=False)), header.delimiter)
 
     def _records(self, header: Header, on_bad_row: OnBadRow, *, is_quoted: bool) -> Iterator[tuple[int, list[str]]]:
@@ -139,7 +147,7 @@ class Source:
                 (lines[index] for index in range(reader_start, len(lines))),  # A slice would copy at each restart.
                 delimiter=header.delimiter,
                 quotechar='"' if is_quoted else None,
-                skipinitialspace=True,
+                skipinitialspace=is_quoted,  # A space before a quotation mark would otherwise make it ordinary text.
                 strict=True,
             )
             try:
@@ -257,6 +265,11 @@ def plain_name(heading: str) -> str:
     return re.sub(r"[\s-]+", "_", heading.strip().lower())
 
 
+def unspaced_name(heading: str) -> str:
+    """Return a column's name with nothing between its words, so that `Job ID` and `JobID` are the same."""
+    return plain_name(heading).replace("_", "")
+
+
 def _parse_header(number: int, line: str) -> Header:
     """Read a line as a header, with the delimiter that it has most often."""
     delimiter = max(_DELIMITERS, key=line.count)
@@ -275,7 +288,21 @@ def _join_overflow(record: list[str], header: Header, column: str) -> list[str]:
 
 def _holds_data(cells: list[str], columns: list[str]) -> bool:
     is_comment = len(cells) == 1 and cells[0].startswith("#")
-    if is_comment or not any(cells):
+    if is_comment or all(_ONLY_DASHES.fullmatch(cell) for cell in cells):
         return False
-    repeats_header = all(plain_name(cell) == column for cell, column in zip(cells, columns, strict=False))
+    repeats_header = all(unspaced_name(cell) == unspaced_name(name) for cell, name in zip(cells, columns, strict=False))
     return not repeats_header
+
+
+def _is_total(cells: list[str], cells_above: list[str]) -> bool:
+    """A total has figures, and no words but its label."""
+    words = _cells_with_words(cells)
+    if len(words) != 1 or not _TOTAL_LABEL.fullmatch(words[0]) or not cells_above:
+        return False
+    # A workload may well be called `sum`, so such a row must also lack something that the row above has.
+    lacks_a_cell = any(above and not cell for cell, above in zip(cells, cells_above, strict=False))
+    return lacks_a_cell or "total" in words[0].lower()
+
+
+def _cells_with_words(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell[:1].isalpha()]

@@ -2,7 +2,7 @@ import pytest
 
 from gputide.core.errors import InputError
 from gputide.core.history import loading
-from gputide.core.history.csv_format import history_lines
+from gputide.core.history.csv_format import history_lines, read_jobs
 from gputide.core.history.runs import Job, Run
 from gputide.core.tables.reading import Source
 
@@ -91,3 +91,20 @@ def test_a_bad_row_is_skipped_by_its_line_and_takes_no_other_with_it(bad):
     history = loading.read(Source("runs.csv", f'user,run_seconds\n\nal,1\n{bad}\n"b, o",2\ncy,3\n'))
     assert [run.job.user for run in history.runs] == ["al", "b, o", "cy"]
     assert [problem.split(":")[0] for problem in history.problems] == ["runs.csv, line 4"]
+
+
+@pytest.mark.parametrize("last_row", ["Total,,30", "TOTAL:,,30", ",Grand total,30", "Sum,,30"])
+def test_a_total_is_no_run_and_is_named(last_row):
+    history = loading.read(Source("runs.csv", f"user,workload,run_seconds\nann,fit,10\nann,fit,20\n{last_row}\n"))
+    assert [run.run_seconds for run in history.runs] == [10, 20]
+    assert history.problems == ["runs.csv, line 4: it is a total of the rows above, and no row of its own."]
+
+
+def test_a_workload_may_be_called_sum_or_total():
+    assert len(read_runs(b"workload,run_seconds\nfit,10\nsum,20\n")) == 2
+    assert len(read_runs(b"user,workload,run_seconds\nann,fit,10\nann,total,10\n")) == 2
+
+
+def test_a_no_break_space_is_a_space_and_a_row_of_dashes_is_no_task():
+    text = "workload,gpu_model,gpus\n,,-\n---,---,---\nfit,RTX\N{NO-BREAK SPACE}4090,1\n"
+    assert read_jobs(Source("tasks.csv", text)) == [Job(workload="fit", gpu_model="RTX 4090", gpus=1)]

@@ -108,3 +108,30 @@ def test_times_are_in_the_zone_that_is_given():
 def test_the_default_columns_are_refused_with_the_command_that_gives_enough():
     with pytest.raises(InputError, match=r"no Elapsed column.*sacct -a -P"):
         read_sacct({"Elapsed": None, "Start": None})
+
+
+@pytest.mark.parametrize(
+    ("gres", "model", "count"),
+    [
+        ("gpu:2", "", 2),
+        ("gpu", "", 1),
+        ("tmp:9,gpu:a100:4(IDX:0-3)", "a100", 4),
+        ("gpu:2080ti:1", "2080ti", 1),
+        ("", "", 0),
+    ],
+)
+def test_gpus_that_are_not_accounted_for_are_read_from_gres(gres, model, count):
+    history = read_sacct({"AllocTRES": "cpu=2,mem=2.50G", "AllocGRES": gres})
+    assert history.runs == [run_with(gpu_model=model, gpus=count)]
+
+
+def test_headings_may_have_spaces_and_may_be_repeated():
+    heading = "Job ID|Elapsed|State|Alloc TRES|Job Name\n"
+    text = f"{heading}7|00:01:00|COMPLETED|gres/gpu=1|fit\n{heading}7.batch|00:01:00|COMPLETED|gres/gpu=1|batch\n"
+    history = loading.read(Source("jobs", text))
+    assert history.runs == [Run(Job(workload="fit", gpus=1), run_seconds=60)]
+    assert history.problems == []
+
+
+def test_a_name_keeps_the_spaces_around_its_pipe():
+    assert read_sacct({"JobName": "sort x | uniq"}).runs == [run_with(workload="sort x | uniq")]

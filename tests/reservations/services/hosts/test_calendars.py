@@ -92,3 +92,30 @@ def test_a_blackout_from_a_calendar_is_previewed_and_then_displaces(lab, bo):
 )
 def test_a_calendar_that_cannot_be_used_is_refused_with_the_cause(lab, data, cause):
     assert cause in import_calendar(lab, data).json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("zone", "until"),
+    [
+        ("Europe/Berlin", "20270418T220000Z"),
+        ("Europe/Berlin", "20270419T215959Z"),
+        ("Europe/Berlin", "20270425T235959Z"),
+        ("UTC", "20270418T220000Z"),
+        ("America/Chicago", "20270419T050000Z"),
+        ("America/Chicago", "20270419T000000Z"),
+        ("America/Chicago", "20270426T045959Z"),
+        ("Asia/Tokyo", "20270419"),
+    ],
+)
+def test_a_series_of_whole_days_ends_on_its_last_day_however_that_is_written(world, zone, until):
+    lab = world.machine(lend=False)
+    mondays = f"DTSTART;VALUE=DATE:20270405\nDTEND;VALUE=DATE:20270406\nRRULE:FREQ=WEEKLY;UNTIL={until}"
+    import_calendar(lab, calendar(mondays), timezone=zone)
+    assert len(lent_times(lab)) == 3
+
+
+@pytest.mark.parametrize("end", ["DTEND;VALUE=DATE:20270405", "DURATION:P0D", "SUMMARY:It has no end"])
+def test_a_whole_day_event_takes_at_least_its_own_day(world, end):
+    lab = world.machine(lend=False)
+    import_calendar(lab, calendar(f"DTSTART;VALUE=DATE:20270405\n{end}"), timezone="UTC")
+    assert lent_times(lab) == [("04-05T00:00", "04-06T00:00")]
