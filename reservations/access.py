@@ -93,7 +93,7 @@ def hosts(user: User) -> QuerySet[Host]:
     if user.is_superuser:
         return present
     lent_to_user = Host.objects.filter(Q(is_restricted=False) | Q(team__members=user) | Q(borrowers__members=user))
-    bookable = lent_to_user.exclude(seen_at=None)
+    bookable = lent_to_user.exclude(seen_at=None).filter(owner__is_active=True)
     return present.filter(Q(pk__in=owned_hosts(user)) | Q(pk__in=bookable))
 
 
@@ -108,6 +108,12 @@ def owned_hosts(user: User) -> QuerySet[Host]:
     """
     owned_teams = user.memberships.filter(is_owner=True).values("team")
     return Host.objects.filter(Q(owner=user) | Q(team__in=owned_teams))
+
+
+def removed_hosts(user: User) -> QuerySet[Host]:
+    """Return the removed hosts whose past the user may see."""
+    all_hosts = Host.objects.all() if user.is_superuser else owned_hosts(user)
+    return all_hosts.exclude(removed_at=None).prefetch_related("gpus", "reclaims")
 
 
 def managed_hosts(user: User) -> QuerySet[Host]:
@@ -194,12 +200,12 @@ def quotas_by_subject(user: User) -> QuerySet[Quota]:
     return quotas(user).order_by("-for_everyone", "user__username", "team__name")
 
 
-def audit_events(user: User, actor_name: str = "") -> QuerySet[Event]:
-    """Return what the user has done, and what anyone has done to the user's hosts, or only what one actor did."""
+def audit_events(user: User) -> QuerySet[Event]:
+    """Return what the user has done, and what anyone has done to the user's hosts."""
     events = Event.objects.exclude(actor_name="").select_related("host")
     if not user.is_superuser:
         events = events.filter(Q(actor=user) | Q(host__in=owned_hosts(user)))
-    return events.filter(actor_name=actor_name) if actor_name else events
+    return events
 
 
 # A user's own account

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from django.contrib import admin, messages
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.admin import UserAdmin
+from django.contrib.auth.forms import UserChangeForm
 from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -19,8 +20,9 @@ from reservations.messages import AuditMessage
 from reservations.services.base import events
 from reservations.services.base.errors import Refused
 from reservations.services.hosts import reclaims, registration, windows
-from reservations.services.people import closing
+from reservations.services.people import accounts, closing
 from reservations.services.tasks import cancelling
+from reservations.web.stale_forms import EditForm
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):
@@ -72,14 +74,46 @@ class AuditedAdmin(admin.ModelAdmin):
         return entry
 
 
+class AccountForm(EditForm, UserChangeForm):
+    """Django's form, with the checks of the People page."""
+
+    def clean(self) -> Any:
+        super().clean()
+        try:
+            if "email" in self.changed_data:
+                accounts.check_that_address_is_free(self.instance, self.cleaned_data.get("email", ""))
+            for name in ("is_active", "is_superuser", "is_staff"):
+                if name in self.changed_data and not self.cleaned_data[name]:
+                    accounts.check_that_another_admin_remains(self.instance, field=name)
+        except Refused as refusal:
+            self.add_error(refusal.field, str(refusal))
+        return self.cleaned_data
+
+
 @admin.register(models.User)
 class AccountAdmin(AuditedAdmin, UserAdmin):
+    form = AccountForm
     list_display = ("username", "email", "is_owner", "is_superuser", "is_active")
-    fieldsets = (*(UserAdmin.fieldsets or ()), ("Lending", {"fields": ("is_owner",)}))
+    fieldsets = (*(UserAdmin.fieldsets or ()), ("Lending", {"fields": ("is_owner", "version")}))
+    readonly_fields = ("last_login", "date_joined")
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """An admin is demoted before they are deleted, which the last one cannot be."""
+        is_admin = obj is not None and obj.is_superuser and obj.is_active
+        return not is_admin and super().has_delete_permission(request, obj)
 
     def save_model(self, request: HttpRequest, obj: models.User, form: Any, change: bool) -> None:
+        if "is_active" in form.changed_data:
+            obj.access_version += 1
+            transaction.on_commit(lambda: closing.follow_account(user_of(request), obj))
+            self._warn_of_withdrawn_hosts(request, obj)
         super().save_model(request, obj, form, change)
-        transaction.on_commit(lambda: closing.remove_access_and_tasks(user_of(request), obj))
+
+    def _warn_of_withdrawn_hosts(self, request: HttpRequest, user: models.User) -> None:
+        host_names = ", ".join(host.name for host in closing.hosts_of(user))
+        if host_names and not user.is_active:
+            warning = f"Their hosts are withdrawn until you hand them over in their settings: {host_names}."
+            self.message_user(request, warning, messages.WARNING)
 
 
 @admin.register(models.ApiToken)

@@ -15,7 +15,7 @@ from scheduler.placement import offers, place
 from scheduler.planning import Plan, Ranking, plan
 from scheduler.promises import bound_by_promise, latest_start
 from scheduler.reclaiming import cheapest_gpus
-from scheduler.refusals import Obstacles, Refusal, never_fits
+from scheduler.refusals import Obstacles, Refusal, longest_turnover_seconds, never_fits
 from scheduler.risk import SNAPSHOT_SECONDS, losses_per_day
 from scheduler.rules import Order, Rules
 from scheduler.shorter_bookings import settle
@@ -48,6 +48,7 @@ __all__ = [
     "bound_by_promise",
     "cheapest_gpus",
     "latest_start",
+    "longest_turnover_seconds",
     "losses_per_day",
     "never_fits",
     "offers",

@@ -22,12 +22,13 @@ from scheduler.types import Host, Request, RunTime
 # Each completes the sentence "No suitable host ...".
 _FEATURE_PHRASES = {
     "network": "allows tasks to use a network",
-    "install": "installs dependencies, which --no-install skips",
+    "install": "installs dependencies, so it can run only without that step",
     "check": "allows a check without a GPU",
     "share": "lends shares of a GPU",
     "registry": "runs images from {}",
     "hold": "lets you hold GPUs. Its owner has to turn holds on, and say which account there is yours",
 }
+_REASONS_THAT_NO_CHOICE_CAUSES = {Reason.NO_HOSTS, Reason.FAIR_SHARE, Reason.BEYOND_HORIZON}
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,32 @@ def never_fits(request: Request, fleet: Fleet) -> Refusal | None:
     else:
         calendars = []
     result = _capable_hosts(request, calendars)
-    return result if isinstance(result, Refusal) else None
+    return _naming_choices(result, request, fleet) if isinstance(result, Refusal) else None
+
+
+def longest_turnover_seconds(request: Request, fleet: Fleet) -> int:
+    """Return the most turnover that the task would need on any host that could run it."""
+    hosts = _capable_hosts(request, fleet)
+    if isinstance(hosts, Refusal) or not request.needs_turnover:
+        return 0
+    return max(host.turnover_seconds for host in hosts)
+
+
+def _naming_choices(refusal: Refusal, request: Request, fleet: Fleet) -> Refusal:
+    """Say that a refusal is about the chosen host or model alone, since others may well be free."""
+    choices = []
+    if request.host is not None and request.host in fleet:
+        choices.append(f"the host {fleet[request.host].host.name}")
+    if request.gpu_model and refusal.reason != Reason.GPU_MODEL:
+        choices.append(f"the model {request.gpu_model}")
+    if not choices or refusal.reason in _REASONS_THAT_NO_CHOICE_CAUSES:
+        return refusal
+    chosen = " and ".join(choices)
+    if refusal.reason == Reason.NO_LENT_TIME:
+        message = f"You chose {chosen}, which has no lent time ahead. It can run there once an owner lends some."
+    else:
+        message = f"You chose {chosen}, so no other counts. {refusal.message}"
+    return replace(refusal, message=message)
 
 
 class Obstacles:
@@ -65,6 +91,9 @@ class Obstacles:
         self._past_fair_share = past_fair_share
 
     def explain(self, request: Request) -> Refusal:
+        return _naming_choices(self._find_obstacle(request), request, self._fleet)
+
+    def _find_obstacle(self, request: Request) -> Refusal:
         hosts = _capable_hosts(request, self._fleet)
         if isinstance(hosts, Refusal):
             return hosts
@@ -130,7 +159,7 @@ class Obstacles:
                 longest_seconds = _longest_stretch_seconds(request, hosts, self._now)
                 message += f" The longest is {describe_duration(longest_seconds)}."
             if not request.resumable:
-                message += " A task that saves its work can span several with --resumable."
+                message += " A task that saves its work can be booked as resumable, and then spans several."
             return Refusal(Reason.TOO_LONG, message)
 
         on_one_gpu = replace(for_a_moment, gpus=1, memory_mib=1)

@@ -45,6 +45,7 @@ class Host:
     memory_mib: int
     gpus: tuple[Gpu, ...]
     turnover_seconds: int = 0
+    name: str = ""
     features: frozenset[str] = frozenset()
     online: bool = True
     losses_per_day: float = 0

@@ -70,6 +70,7 @@ class TaskBody(TypedDict, total=False):
     work_units: float | None
     params: Mapping[str, float | str | bool | None] | None
     start_at: Instant | None
+    end_at: Instant | None
     not_before: Instant | None
     latest_start: Instant | None
     deadline: Instant | None
@@ -158,6 +159,7 @@ class Task(TypedDict):
     max_time_seconds: int | None
     saved_seconds: int
     start_at: str | None
+    end_at: str | None
     not_before: str | None
     latest_start: str | None
     deadline: str | None
@@ -213,6 +215,14 @@ class SuggestedSize(Size):
     message: str
 
 
+class Suggestion(TypedDict):
+    """Changes to the fields of a task that does not fit, with which it would."""
+
+    changes: dict[str, int | bool | None]
+    description: str
+    offer: Offer
+
+
 class Quote(Offer):
     fits: bool
     runnable: bool
@@ -221,6 +231,7 @@ class Quote(Offer):
     notes: list[str]
     transfer_seconds: int
     alternatives: list[Offer]
+    suggestions: list[Suggestion]
     right_size: SuggestedSize | None
 
 

@@ -16,7 +16,8 @@ from gputide.core.paths import NAME
 from gputide.core.units import describe_duration
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import Host, Notice, Team, Upload
+from reservations.models import Host, Notice, Team, Upload, User
+from reservations.services.base import user_lookup
 
 MAX_COUNT = 2**31 - 1
 _MAX_UNKNOWN_SHOWN = 10
@@ -153,6 +154,18 @@ class HostField(serializers.Field):
 
     def to_representation(self, value: Host) -> str:
         return value.pk
+
+
+@extend_schema_field({"type": "string", "description": "A username or an e-mail address."})
+class UserField(serializers.Field):
+    def to_internal_value(self, data: Any) -> User:
+        reference = serializers.CharField(max_length=254).run_validation(data)
+        if user := user_lookup.find_user(reference, field=self.field_name or ""):
+            return user
+        raise serializers.ValidationError(f"There is no user {shown(reference)}.")
+
+    def to_representation(self, value: User) -> str:
+        return value.username
 
 
 @extend_schema_field({"type": "string", "description": "A team's name."})

@@ -16,6 +16,7 @@ from reservations.api.fields import (
     Limited,
     Strict,
     TeamField,
+    UserField,
     optional,
     seconds_field,
     uuids_field,
@@ -70,6 +71,9 @@ class HostSerializer(serializers.ModelSerializer):
     team = TeamField(allow_null=True, help_text="The owners of this team own the host too.")
     lent_to = serializers.SerializerMethodField(help_text="The other teams that may book it. Null is everyone.")
     status = serializers.CharField(help_text="waiting (for its agent to join), online or offline.")
+    withdrawn = serializers.BooleanField(
+        source="is_withdrawn", help_text="Its owner's account is closed, so nobody may book it until it is handed over."
+    )
     gpus = GpuSerializer(many=True)
     cpus = serializers.IntegerField(allow_null=True, help_text="The CPUs that are offered to tasks.")
     memory_mib = serializers.IntegerField(allow_null=True, help_text="The memory that is offered to tasks.")
@@ -95,6 +99,7 @@ class HostSerializer(serializers.ModelSerializer):
             "team",
             "lent_to",
             "status",
+            "withdrawn",
             "seen_at",
             "problem",
             "agent_version",
@@ -184,6 +189,7 @@ class HostBodySerializer(Strict):
 
 
 class HostChangeSerializer(HostBodySerializer):
+    owner = UserField(required=False, help_text="Hand the host over to this user, who must be allowed to lend.")
     dry_run = serializers.BooleanField(required=False, help_text="Only say which tasks would lose their places.")
 
 
@@ -193,6 +199,10 @@ class ReclaimBodySerializer(Strict):
     gpu_uuids = uuids_field()
     gpu_count = serializers.IntegerField(min_value=1, **optional())
     until = InstantField(**optional(help_text="By default, the end of the current or coming lent stretch."))
+    seen_running = Limited(
+        child=serializers.CharField(max_length=64),
+        **optional(max_length=10_000, help_text="The running tasks of a dry run. 409 if any other would be stopped."),
+    )
     dry_run = serializers.BooleanField(default=False)
 
 

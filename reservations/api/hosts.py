@@ -70,7 +70,7 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
 
     @extend_schema(request=HostChangeSerializer, responses=HostEffectSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
-        """Rename a host, or change what it offers and to whom. Tasks that no longer fit are booked again."""
+        """Change a host's name, its owner, or what it offers and to whom. Tasks that no longer fit are booked again."""
         host = self._get_managed_host()
         changes = validated(HostChangeSerializer, request.data, request, partial=True)
         changed_host, affected = registration.update(user_of(request), host, **changes)
@@ -140,7 +140,7 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     @extend_schema(responses={204: None})
     @reclaim.mapping.delete
     def undo_reclaim(self, request: Request, pk: str) -> Response:
-        """End the reclaims in force, and lend again as the host's windows say."""
+        """End the reclaims in force, and lend again as the host's windows say. Tasks that were given notice go on."""
         reclaims.undo(user_of(request), self.get_object())
         return Response(status=204)
 

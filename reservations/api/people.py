@@ -5,8 +5,7 @@ from typing import Any
 from allauth.core import ratelimit
 from django.conf import settings
 from django.db.models import QuerySet
-from django.http import HttpRequest
-from django.shortcuts import get_object_or_404
+from django.http import Http404, HttpRequest
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import mixins, serializers, views, viewsets
 from rest_framework.decorators import action
@@ -21,8 +20,16 @@ from reservations.api.idempotency import idempotent
 from reservations.api.links import server_url
 from reservations.api.pagination import EventPagination
 from reservations.models import Invitation, Team, User
+from reservations.services.base import user_lookup
 from reservations.services.base.errors import Invalid, Throttled
 from reservations.services.people import accounts, closing, directory, invitations, teams
+
+
+def get_user_or_404(users: QuerySet[User], name_or_address: str) -> User:
+    user = user_lookup.find_user(name_or_address)
+    if user is None or not directory.is_among(user, users):
+        raise Http404
+    return user
 
 
 class UserSerializer(serializers.ModelSerializer):
@@ -78,8 +85,9 @@ class MeView(views.APIView):
 class UserBodySerializer(Strict):
     email = serializers.EmailField(max_length=254, allow_blank=True)
     may_lend = serializers.BooleanField(source="is_owner")
+    is_admin = serializers.BooleanField(source="is_superuser")
     is_active = serializers.BooleanField(
-        help_text="False signs the user out, revokes their tokens and cancels their tasks."
+        help_text="False signs the user out, revokes their tokens, cancels their tasks and withdraws their hosts."
     )
 
 
@@ -99,10 +107,9 @@ class UserViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def partial_update(self, request: Request, username: str) -> Response:
         """Change an account. Only an admin may."""
         actor = user_of(request)
-        user = self.get_object()
+        user = get_user_or_404(self.get_queryset(), username) if actor.is_superuser else self.get_object()
         changes = validated(UserBodySerializer, request.data, request, partial=True)
-        changed_user = accounts.update(actor, user, **changes)
-        closing.remove_access_and_tasks(actor, changed_user)
+        closing.update_account(actor, user, **changes)
         return Response(self.get_serializer(user).data)
 
 
@@ -156,7 +163,7 @@ class TeamViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         """Add a member, or change their role. Only the team's owners may."""
         team = self._get_managed_team()
         body = validated(MemberSerializer, request.data, request)
-        user = directory.find_user(username)
+        user = user_lookup.find_user(username)
         if user is None:
             raise Invalid("username", f"There is no user {shown(username)}. Invite them instead.")
         teams.set_member(user_of(request), team, user, **body)
@@ -167,7 +174,7 @@ class TeamViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
     def remove_member(self, request: Request, name: str, username: str) -> Response:
         """Remove a member. Only the team's owners may."""
         team = self._get_managed_team()
-        member = get_object_or_404(directory.members(team), username=username)
+        member = get_user_or_404(directory.members(team), username)
         teams.remove_member(user_of(request), team, member)
         return Response(status=204)
 

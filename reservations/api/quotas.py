@@ -11,6 +11,7 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import MAX_COUNT, Strict, optional, seconds_field, validated
 from reservations.api.pagination import page_of, whole_list
+from reservations.api.people import get_user_or_404
 from reservations.services.base import permissions
 from reservations.services.quotas import quota_rules
 
@@ -79,7 +80,7 @@ class QuotaView(views.APIView):
         # This check comes first. Otherwise a 404 would tell anyone which users and teams exist.
         permissions.require_admin(actor, "change a quota")
         if username:
-            return get_object_or_404(access.users(actor), username=username)
+            return get_user_or_404(access.users(actor), username)
         if name:
             return get_object_or_404(access.managed_teams(actor), name=name)
         return None

@@ -195,6 +195,11 @@ class TaskBodySerializer(MostlyOptional):
     )
 
     start_at = InstantField(**optional(help_text="An exact time."))
+    end_at = InstantField(
+        **optional(
+            help_text="With `start_at`, in place of a time: when its GPUs are free again, after grace and turnover."
+        )
+    )
     not_before = InstantField(**optional())
     latest_start = InstantField(**optional(help_text="Refuse the task unless a start by then can be promised."))
     deadline = InstantField(**optional(help_text="Its reserved time ends by then."))

@@ -130,6 +130,7 @@ class TaskSerializer(LargeReply):
     time_seconds = serializers.IntegerField(source="timing.time_seconds", allow_null=True)
     max_time_seconds = serializers.IntegerField(source="timing.max_time_seconds", allow_null=True)
     start_at = serializers.DateTimeField(source="timing.start_at", allow_null=True)
+    end_at = serializers.DateTimeField(source="timing.end_at", allow_null=True)
     not_before = serializers.DateTimeField(source="timing.not_before", allow_null=True)
     latest_start = serializers.DateTimeField(source="timing.latest_start", allow_null=True)
     deadline = serializers.DateTimeField(source="timing.deadline", allow_null=True)
@@ -150,6 +151,10 @@ class TaskSerializer(LargeReply):
     @extend_schema_field(ArrayStateSerializer(allow_null=True))
     def get_array(self, task: Task) -> Any:
         return ArrayStateSerializer(task).data if task.array_size else None
+
+
+class WaitCauseSerializer(serializers.Serializer):
+    message = serializers.CharField(allow_null=True, help_text="Null unless the task is booked for a later time.")
 
 
 class PieceSerializer(serializers.Serializer):
@@ -176,6 +181,12 @@ class OfferSerializer(serializers.Serializer):
     )
 
 
+class SuggestionSerializer(serializers.Serializer):
+    changes = serializers.DictField(help_text="The fields of the body to change. Null leaves one out.")
+    description = serializers.CharField()
+    offer = OfferSerializer()
+
+
 class QuoteSerializer(OfferSerializer):
     fits = serializers.BooleanField()
     runnable = serializers.BooleanField(help_text="False if no host could ever run it.")
@@ -186,11 +197,12 @@ class QuoteSerializer(OfferSerializer):
     )
     transfer_seconds = serializers.IntegerField(help_text="Allowed for fetching its files. No part of its run time.")
     alternatives = OfferSerializer(many=True, help_text="Other kinds of GPU or, if it does not fit, later times.")
+    suggestions = SuggestionSerializer(many=True, help_text="If it does not fit, the changes with which it would.")
     right_size = SmallerSerializer(allow_null=True, help_text="What it would get with `right_size`, if that is less.")
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
-        quote, notes = instance
-        fields = vars(quote) | {"fits": quote.fits, "notes": notes}
+        quote, notes, suggestions = instance
+        fields = vars(quote) | {"fits": quote.fits, "notes": notes, "suggestions": suggestions}
         if quote.offer:
             fields |= vars(quote.offer)  # The reply has the best offer's fields beside the quote's own.
         return super().to_representation(fields)

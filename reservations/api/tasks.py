@@ -26,7 +26,7 @@ from reservations.api.problems import field_errors
 from reservations.models import State, Task, User
 from reservations.services.base.errors import Invalid, at_position
 from reservations.services.files import output_search, outputs
-from reservations.services.planning import quotes
+from reservations.services.planning import quotes, suggestions, wait_causes
 from reservations.services.tasks import (
     cancelling,
     drafts,
@@ -242,6 +242,13 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         """Download all of the task's outputs as one tar, which can be unpacked while it arrives."""
         return downloads.tar(outputs.as_tar(self.get_object()))
 
+    @extend_schema(responses=task_serializers.WaitCauseSerializer)
+    @action(detail=True)
+    def ahead(self, request: Request, pk: str) -> Response:
+        """Say what a scheduled task waits for."""
+        cause = wait_causes.explain(self.get_object())
+        return Response(task_serializers.WaitCauseSerializer({"message": cause}).data)
+
     @extend_schema(responses={204: None})
     @action(detail=True, methods=["delete"])
     def files(self, request: Request, pk: str) -> Response:
@@ -259,4 +266,6 @@ class QuoteView(views.APIView):
         draft = drafts.draft(user_of(request), **body)
         draft.task.input_bytes += unsent_bytes
         quote = quotes.quote(draft.task)
-        return Response(task_serializers.QuoteSerializer((quote, draft.notes)).data)
+        return Response(
+            task_serializers.QuoteSerializer((quote, draft.notes, suggestions.find(draft.task, quote))).data
+        )

@@ -111,6 +111,7 @@ MIDDLEWARE = [
     "reservations.api.middleware.limit_request_size",
     "reservations.api.middleware.keep_disk_reserve",
     "reservations.api.middleware.DatabaseOutage",
+    "reservations.web.repeats.act_once",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",

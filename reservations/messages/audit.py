@@ -13,6 +13,7 @@ class AuditMessage(MessageCode):
     PASSWORD_LINK_MADE = "Made a password link for {user}."
     PASSWORD_SET = "Set a new password."
     PASSWORD_CHANGED = "Changed their password."
+    SETUP_LINK_USED = "Used the set-up link."
     SIGNED_IN = "Signed in."
     SIGN_ON_CONNECTED = "Connected {provider}."
     TOKEN_MADE = "Made the token {token}."

@@ -9,6 +9,8 @@ class HostMessage(MessageCode):
     HOST_REMOVED = "Removed."
     SETTINGS_CHANGED = "Changed its settings: {changes}."
     JOIN_TOKEN_MADE = "A new join token was made."
+    OWNER_LEFT = "Withdrawn, because the account of its owner {owner} was closed."
+    OWNER_BACK = "No longer withdrawn, because the account of its owner {owner} is open again."
     WINDOW_ADDED = "Added ({kind}): {window}"
     WINDOW_CHANGED = "Changed to: {window}"
     WINDOW_DELETED = "Deleted ({kind}): {window}"

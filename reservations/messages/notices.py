@@ -7,6 +7,7 @@ class NoticeMessage(MessageCode):
     # Titles about a task. The noun is Task, Hold or Array.
     TITLE_STARTED = "{noun} {task} has started: {name}"
     TITLE_STOPPING = "{noun} {task} is about to be stopped: {name}"
+    TITLE_GOES_ON = "{noun} {task} goes on after all: {name}"
     TITLE_MOVED = "{noun} {task} has been moved: {name}"
     TITLE_UNUSED = "{noun} {task} is not using its GPU: {name}"
     TITLE_CONFLICT = "{noun} {task} has a process on its GPUs out of turn: {name}"

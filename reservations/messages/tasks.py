@@ -42,6 +42,17 @@ class TaskMessage(MessageCode):
     PROMISE_BROKEN = "The start promised for {promised_start:time} cannot be kept. {cause}"
     STARTED_LATE = "{host} started it {late_seconds:.1f} s later than promised."
 
+    # What a booked task waits for
+    WAITS_FOR_OWN_TIME = "It waits for the time that you chose."
+    WAITS_FOR_LENT_TIME = "It waits for lent time, which begins on {host} {start:time}."
+    WAITS_FOR_RECLAIM = "The owner of {host} keeps its GPUs until {start:time}."
+    BEHIND_TASKS = "Ahead of it on its GPUs: {count:count booking} ({own_count} of yours), reserved until {end:time}."
+    WAITS_FOR_CPUS_OR_MEMORY = "Until then, other tasks have the CPUs or the memory that it needs on {host}."
+    WAITS_FOR_DATA = "Its data sets are on their way to {host}."
+    WAITS_FOR_QUOTA_OR_GAP = (
+        "No earlier time has room for it, on a host and in your quotas. It moves up if some comes free."
+    )
+
     # Why it lost its place, or was stopped
     OWNER_RECLAIMED = "The owner of {host} took its GPUs back."
     OWNER_WITHDREW_TIME = "The owner of {host} withdrew lent time."
@@ -79,6 +90,7 @@ class TaskMessage(MessageCode):
         " GPU, and that its packages are built for CUDA."
     )
     STOPPING_EARLY = "{cause} The task will be stopped early."
+    STOP_CALLED_OFF = "The owner of {host} lends its GPUs again, so the task is not stopped early."
     COLLECTING_FILES = "Its GPUs are free. Collecting the log and the files."
 
     # Cancelled

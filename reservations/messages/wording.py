@@ -1,6 +1,6 @@
 """What a message is, and how it is put into words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from enum import Enum
 from string import Formatter
@@ -37,8 +37,10 @@ class Message(msgspec.Struct, frozen=True):
         """The words for a reader whose time zone is not known, as in a mail or a reply of the API."""
         return self.in_words(_describe_in_site_zone)
 
-    def in_words(self, describe_time: DescribeTime) -> str:
-        return _ValueFormatter(describe_time).vformat(_WORDS_BY_CODE[self.code], (), self.values)
+    def in_words(self, describe_time: DescribeTime, own_words: Mapping[str, str] | None = None) -> str:
+        """`own_words` take the place of the usual ones, by code."""
+        words = (own_words or {}).get(self.code) or _WORDS_BY_CODE[self.code]
+        return _ValueFormatter(describe_time, own_words).vformat(words, (), self.values)
 
 
 class MessageCode(Enum):
@@ -73,12 +75,13 @@ def _storable(value: str | float | datetime | Message) -> str | float | Message:
 
 
 class _ValueFormatter(Formatter):
-    def __init__(self, describe_time: DescribeTime) -> None:
+    def __init__(self, describe_time: DescribeTime, own_words: Mapping[str, str] | None) -> None:
         self._describe_time = describe_time
+        self._own_words = own_words
 
     def format_field(self, value: Any, format_spec: str) -> str:
         if isinstance(value, Message):
-            return value.in_words(self._describe_time)
+            return value.in_words(self._describe_time, self._own_words)
         match format_spec.split():
             case ["time"]:
                 return self._describe_time(datetime.fromtimestamp(value, UTC))
@@ -93,7 +96,7 @@ class _ValueFormatter(Formatter):
             case ["count", noun]:
                 return counted(value, noun)
             case ["joined"]:
-                return " ".join(message.in_words(self._describe_time) for message in value)
+                return " ".join(message.in_words(self._describe_time, self._own_words) for message in value)
         return format(value, format_spec)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from django.contrib.auth.models import AbstractUser
 from django.db import models
+from django.utils.crypto import salted_hmac
 
 from reservations.models.base import Record
 
@@ -16,6 +17,15 @@ class User(AbstractUser):
     is_owner = models.BooleanField("may lend hosts", default=False)
     muted_notices = models.JSONField(default=list, blank=True, help_text="The kinds that are not sent by e-mail.")
     right_size = models.BooleanField(default=False, help_text="Their tasks are trimmed unless they say otherwise.")
+    access_version = models.PositiveIntegerField(
+        default=0, editable=False, help_text="It rises when the account is closed or opened, which ends its sessions."
+    )
+
+    def get_session_auth_hash(self) -> str:
+        password_hash = super().get_session_auth_hash()
+        if not self.access_version:
+            return password_hash
+        return salted_hmac("gputide.session", f"{password_hash} {self.access_version}", algorithm="sha256").hexdigest()
 
     @property
     def may_lend(self) -> bool:

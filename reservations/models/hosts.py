@@ -1,6 +1,7 @@
 """Hosts, their GPUs, and the telemetry of those."""
 
 from collections import Counter
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -99,6 +100,11 @@ class Host(Record):
         return "online" if self.online else "offline"
 
     @property
+    def is_withdrawn(self) -> bool:
+        """Whether its owner's account is closed. Nobody then answers for it, so it gets no one's code or secrets."""
+        return not self.owner.is_active
+
+    @property
     def has_old_agent(self) -> bool:
         """Whether the host's agent differs from the one that this server hands out."""
         return bool(self.agent_version) and self.agent_version != agent_version()
@@ -113,15 +119,23 @@ class Host(Record):
         kinds = Counter(gpu.kind for gpu in self.gpus.all() if gpu.status != Gpu.Status.MISSING)
         return ", ".join(f"{count} \N{MULTIPLICATION SIGN} {kind}" for kind, count in kinds.items())
 
+    def name_gpus(self, uuids: Collection[str]) -> str:
+        """Return words such as `GPU 2` or `GPUs 0, 1`."""
+        indices = [str(gpu.index) for gpu in self.gpus.all() if gpu.uuid in uuids]
+        noun = "GPU" if len(indices) == 1 else "GPUs"
+        return f"{noun} {', '.join(indices)}"
+
     def owners(self) -> models.QuerySet[User]:
         co_owners = Membership.objects.filter(team=self.team_id, is_owner=True).values("user")
-        return User.objects.filter(models.Q(pk=self.owner_id) | models.Q(pk__in=co_owners))
+        return User.objects.filter(models.Q(pk=self.owner_id) | models.Q(pk__in=co_owners), is_active=True)
 
     def bookers(self) -> set[tuple[int, str]] | None:
         """Return who may book the host, as pairs of a user and a team, or None if everyone may.
 
         The host's owner needs no team, and is paired with an empty one.
         """
+        if self.is_withdrawn:
+            return set()
         if not self.is_restricted:
             return None
         members = Membership.objects.filter(models.Q(team=self.team_id) | models.Q(team__borrowed_hosts=self))

@@ -86,6 +86,9 @@ class TaskTiming(models.Model):
     risk = models.FloatField(null=True, blank=True, help_text="The accepted chance of not finishing in time.")
 
     start_at = models.DateTimeField(null=True, blank=True, help_text="An exact start.")
+    end_at = models.DateTimeField(
+        null=True, blank=True, help_text="When its GPUs are free again, after an exact start."
+    )
     not_before = models.DateTimeField(null=True, blank=True)
     latest_start = models.DateTimeField(null=True, blank=True)
     deadline = models.DateTimeField(null=True, blank=True)

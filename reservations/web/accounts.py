@@ -1,26 +1,24 @@
-"""The pages for signing in, setting up the first admin, accepting an invitation, and passwords and addresses."""
+"""The pages for signing in, setting up the first admin, accepting an invitation, and confirming an address."""
 
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
-from allauth.core import ratelimit
+from allauth.account.forms import LoginForm
 from django import forms
-from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login, password_validation
 from django.contrib.auth.decorators import login_required
-from django.contrib.auth.forms import SetPasswordForm
-from django.contrib.auth.views import PasswordResetConfirmView
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse, reverse_lazy
-from django.utils.crypto import constant_time_compare, salted_hmac
+from django.urls import reverse
+from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 
 from reservations.api.authentication import user_of
 from reservations.messages import AuditMessage
 from reservations.models import Invitation, User
-from reservations.services.base import events
+from reservations.services.base import events, user_lookup
+from reservations.services.base.errors import Invalid
 from reservations.services.people import accounts, invitations
 from reservations.web import sign_on
 from reservations.web.forms import Form, posted
@@ -38,13 +36,23 @@ class AccountAdapter(DefaultAccountAdapter):
         events.audit(user, "signed_in", AuditMessage.SIGNED_IN())
 
 
-def _setup_key() -> str:
-    return salted_hmac("gputide.setup", "first admin", algorithm="sha256").hexdigest()[:40]
+class SignInForm(LoginForm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["login"].widget.attrs["placeholder"] = "or your e-mail address"
+
+    def clean_login(self) -> str:
+        typed = str(self.cleaned_data["login"])
+        try:
+            user = user_lookup.find_user(typed)
+        except Invalid:
+            raise forms.ValidationError("Several accounts have that address. Sign in with your username.") from None
+        return user.username if user else typed
 
 
 def setup_path() -> str:
     """Return the secret path of the page on which the first admin makes their account."""
-    return reverse("setup", args=[_setup_key()])
+    return reverse("setup", args=[accounts.setup_key()])
 
 
 class NewAccountForm(Form):
@@ -57,7 +65,7 @@ class NewAccountForm(Form):
 
 
 def setup(request: HttpRequest, key: str) -> HttpResponse:
-    if not constant_time_compare(key, _setup_key()) or not accounts.needs_admin():
+    if not constant_time_compare(key, accounts.setup_key()) or not accounts.needs_admin():
         raise Http404
     form = NewAccountForm(request.POST or None)
     if form.is_valid():
@@ -92,30 +100,6 @@ def _accept(request: HttpRequest, invitation: Invitation, form: Form) -> None:
     else:
         user = invitations.accept_as_new(invitation, form.cleaned_data["username"], form.cleaned_data["password"])
         login(request, user)
-
-
-class AddressForm(Form):
-    email = forms.EmailField(label="Your e-mail address", max_length=254)
-
-
-def forgot_password(request: HttpRequest) -> HttpResponse:
-    """Mail a link for setting a new password. The reply is the same whether or not anyone has that address."""
-    form = AddressForm(request.POST or None)
-    if form.is_valid():
-        email = form.cleaned_data["email"]
-        if ratelimit.consume(request, action="reset_password", key=email.lower()):
-            accounts.mail_password_link(email)
-    return render(request, "account/forgot_password.html", {"form": form, "sends_mail": bool(settings.MAIL_SERVER)})
-
-
-class SetPasswordView(PasswordResetConfirmView):
-    template_name = "account/set_password.html"
-    post_reset_login = True
-    success_url = reverse_lazy("home")
-
-    def form_valid(self, form: SetPasswordForm) -> HttpResponse:
-        events.audit(form.user, "password_set", AuditMessage.PASSWORD_SET())
-        return super().form_valid(form)
 
 
 @login_required

@@ -1,6 +1,5 @@
 """The tags and filters that every template has."""
 
-import math
 import re
 from datetime import datetime
 from functools import cache
@@ -15,10 +14,10 @@ from django.utils.safestring import SafeString, mark_safe
 
 from gputide.core.instants import describe_instant
 from gputide.core.protocol import Progress
-from gputide.core.units import HOUR, MINUTE, describe_bytes, describe_duration, describe_mib, describe_progress
+from gputide.core.units import HOUR, describe_bytes, describe_duration, describe_mib, describe_progress
 from reservations.messages import Message
-from reservations.models import Reclaim
-from reservations.services.base import clock
+from reservations.messages.page_words import PAGE_WORDS
+from reservations.models import Host, Reclaim
 from reservations.services.lent_time.availability import Stretch
 
 register = template.Library()
@@ -53,15 +52,9 @@ def when(instant: datetime | None) -> str:
 
 
 @register.filter
-def next_minute(instant: datetime) -> datetime:
-    """Round a time up to a whole minute."""
-    return clock.instant(math.ceil(instant.timestamp() / MINUTE) * MINUTE)
-
-
-@register.filter
 def in_words(message: Message) -> str:
-    """Put a message into words, with its times in the viewer's zone."""
-    return message.in_words(when)
+    """Put a message into a page's words, with its times in the viewer's zone."""
+    return message.in_words(when, PAGE_WORDS)
 
 
 @register.filter
@@ -127,6 +120,11 @@ def latest_of_each(reclaims: list[Reclaim]) -> list[Reclaim]:
     oldest_first = sorted(reclaims, key=attrgetter("created_at"))
     latest_by_gpus = {frozenset(reclaim.gpu_uuids): reclaim for reclaim in oldest_first}
     return list(latest_by_gpus.values())
+
+
+@register.filter
+def gpus_of(reclaim: Reclaim, host: Host) -> str:
+    return host.name_gpus(reclaim.gpu_uuids)
 
 
 @register.filter

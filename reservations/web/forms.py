@@ -65,7 +65,8 @@ class Form(forms.Form):
 class ParsedField(forms.CharField):
     """A text field for a value that is written as on the command line, such as `2h30m`.
 
-    `spell` writes an initial value in such a way that `parse` reads it back.
+    `spell` writes an initial value in such a way that `parse` reads it back. `if_empty` says what an empty field
+    means, such as `all`. People type those words too, with the same result.
     """
 
     def __init__(
@@ -74,13 +75,20 @@ class ParsedField(forms.CharField):
         spell: Callable[[Any], str] = str,
         *,
         example: str = "",
+        if_empty: str = "",
         required: bool = False,
         **options: Any,
     ) -> None:
-        options.setdefault("widget", forms.TextInput({"placeholder": example, "spellcheck": "false"}))
+        placeholder = f"{if_empty}, or such as {example}" if if_empty else example
+        options.setdefault("widget", forms.TextInput({"placeholder": placeholder, "spellcheck": "false"}))
         super().__init__(required=required, **options)
         self._parse = parse
         self._spell = spell
+        self._if_empty = if_empty
+
+    def to_python(self, value: Any) -> str | None:
+        text = super().to_python(value)
+        return "" if text and text.lower() == self._if_empty else text
 
     def prepare_value(self, value: Any) -> Any:
         if value is None or isinstance(value, str):
@@ -100,6 +108,10 @@ class ParsedField(forms.CharField):
 
 def duration_field(**options: Any) -> ParsedField:
     return ParsedField(parse_duration, spell_duration, **options)
+
+
+def count_field(**options: Any) -> ParsedField:
+    return ParsedField(forms.IntegerField().clean, **options)
 
 
 def size_field(**options: Any) -> ParsedField:

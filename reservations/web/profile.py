@@ -4,24 +4,21 @@ from django import forms
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
-from django.contrib.auth.forms import PasswordChangeForm
-from django.contrib.auth.views import PasswordChangeView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse_lazy
 from django.views.decorators.cache import never_cache
 
 from reservations.api.authentication import user_of
 from reservations.api.links import server_url
 from reservations.api.people import change_address
-from reservations.messages import AuditMessage
 from reservations.models import Feed, Notice
-from reservations.services.base import events
 from reservations.services.people import accounts, calendar_feeds
+from reservations.web import new_secrets
 from reservations.web.forms import Form
+from reservations.web.stale_forms import EditForm
 
 
-class MailForm(Form):
+class MailForm(EditForm, Form):
     email = forms.EmailField(label="E-mail address", max_length=254, required=False)
     kinds = forms.MultipleChoiceField(
         label="Mail me when", choices=Notice.Kind.choices, required=False, widget=forms.CheckboxSelectMultiple
@@ -46,13 +43,13 @@ def profile(request: HttpRequest) -> HttpResponse:
         accounts.set_right_size(user, request.POST["right_size"] == "on")
         messages.success(request, "Saved.")
         return redirect("profile")
-    feed_url = ""
     feed_subject = request.POST.get("feed", "")
     if feed_subject in Feed.Subject.values:
         feed_url = server_url(request) + calendar_feeds.make(user, feed_subject)
+        return new_secrets.redirect_to_show(request, request.path, feed_url)
     context = {
         "form": form,
-        "feed_url": feed_url,
+        "feed_url": new_secrets.find_secret(request),
         "sends_mail": bool(settings.MAIL_SERVER),
         "sizes_all": settings.RIGHT_SIZE,
     }
@@ -62,13 +59,3 @@ def profile(request: HttpRequest) -> HttpResponse:
 def _other_notice_kinds(kinds: list[str]) -> list[str]:
     """The form shows the kinds that are mailed, and the account stores those that are not."""
     return [kind for kind in Notice.Kind.values if kind not in kinds]
-
-
-class ChangePasswordView(PasswordChangeView):
-    template_name = "account/change_password.html"
-    success_url = reverse_lazy("profile")
-
-    def form_valid(self, form: PasswordChangeForm) -> HttpResponse:
-        events.audit(form.user, "password_set", AuditMessage.PASSWORD_CHANGED())
-        messages.success(self.request, "Your password is changed.")
-        return super().form_valid(form)

@@ -91,6 +91,9 @@ def _adopt_address(user: User, email: str) -> None:
 @transaction.atomic
 def _create_account(request: HttpRequest, sociallogin: SocialLogin, email: str) -> None:
     """Make an account for a newcomer, if they are invited or anyone may sign up."""
+    for address in sociallogin.email_addresses:  # To refuse someone, even an address that is not verified will do.
+        accounts.check_that_address_is_no_leavers(str(address.email))
+    accounts.check_that_address_is_no_leavers(email)
     wanted_username = sociallogin.user.username or sociallogin.user.email.partition("@")[0]
     username = _free_username(wanted_username)
     invitation_id = request.session.get(INVITATION_SESSION_KEY, "")

@@ -173,4 +173,5 @@ def test_a_time_is_booked_with_the_keyboard_alone(site, page):
     tab_to_and_enter(page, "Book")
     expect(page.locator("#state")).to_have_text("scheduled")
     tab_to_and_enter(page, "Cancel")
+    tab_to_and_enter(page, "Cancel the task")
     expect(page.locator("#state")).to_have_text("cancelled")

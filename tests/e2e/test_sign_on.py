@@ -82,6 +82,12 @@ def test_a_person_is_known_by_issuer_and_subject_and_never_by_an_address(provide
         assert verified.account()["username"] == "ada3"
         assert verified.account()["email"] == "ada@example.org"
 
+        site.root.ok("PATCH", "users/bo/", {"is_active": False})
+        for is_verified in (True, False):
+            leaver = sign_on(site, provider, "new subject", email="BO@example.org", email_verified=is_verified)
+            assert "is closed" in leaver.last_page
+            assert leaver.api is None
+
         other_issuer = provider.replace("127.0.0.1", "localhost")
         site.server.env["GPUTIDE_OIDC_ISSUER"] = other_issuer
         site.server.restart()

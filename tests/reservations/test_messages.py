@@ -1,6 +1,7 @@
 """Messages are stored as a code with values, and are put into words when they are shown."""
 
 import ast
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from string import Formatter
@@ -9,6 +10,7 @@ import pytest
 
 import reservations
 from reservations.messages import AuditMessage, HostMessage, Message, NoticeMessage, QuotaMessage, TaskMessage
+from reservations.messages.page_words import PAGE_WORDS
 from reservations.models import Event
 
 ENUMS = {enum.__name__: enum for enum in (AuditMessage, HostMessage, NoticeMessage, QuotaMessage, TaskMessage)}
@@ -70,3 +72,12 @@ def test_a_message_is_the_same_after_it_has_been_stored(db):
     stored = Event.objects.get(message=message).message
     assert stored == message
     assert str(stored) == "Your quota is 1.5 GPU-hours a week. That lifts Mon 1 Mar 2027 12:30 UTC."
+
+
+def test_pages_have_words_of_their_own_for_all_advice_about_a_terminal():
+    """An owner's commands for the host itself have no button on any page."""
+    for enum in ENUMS.values():
+        for member in enum:
+            words = PAGE_WORDS.get(member.code, member.value)
+            assert not re.search(r" --\w|`gputide", words) or "gputide agent" in words, member
+            assert {name for _, name, _, _ in Formatter().parse(words) if name} <= value_names(member)

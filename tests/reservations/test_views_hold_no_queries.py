@@ -76,6 +76,8 @@ def is_query(node, own_imports):
             return not isinstance(rows, ast.Call)
         case ast.Call(func=ast.Attribute(value=ast.Name(id=receiver))) if receiver in own_imports:
             return False  # This calls a service, such as `windows.delete(...)`.
+        case ast.Call(func=ast.Attribute(value=ast.Name(id="cache"))):
+            return False
         case ast.Call(func=ast.Attribute()):
             return is_query_method(node)
     return False

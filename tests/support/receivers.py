@@ -13,16 +13,20 @@ from tests.support.waiting import until
 
 
 class Mailbox:
-    """An SMTP server that keeps all `messages`. It refuses addresses that begin with `nobody@`."""
+    """An SMTP server that keeps all `messages`. It refuses addresses that begin with `nobody@`.
 
-    def __init__(self):
+    Any `options` are for aiosmtpd.
+    """
+
+    def __init__(self, **options):
+        self._options = options
         self.port = free_port()
         self.url = f"smtp://127.0.0.1:{self.port}"
         self.messages = []
         self.start()
 
     def start(self):
-        self._server = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=60)
+        self._server = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=60, **self._options)
         self._server.start()
 
     def close(self):

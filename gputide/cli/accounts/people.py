@@ -8,7 +8,7 @@ from gputide.cli import terminal
 from gputide.cli.accounts.notices import NOTICE_KIND
 from gputide.cli.connection import connect
 from gputide.cli.terminal import json_option, say
-from gputide.client import Json
+from gputide.client import Client, Json
 from gputide.client._api import path_segment
 from gputide.core.errors import GputideError, shown
 
@@ -71,9 +71,11 @@ def _describe_role(user: Json) -> str:
 @click.argument("name", required=False)
 @click.option("--email", help="Set their address.")
 @click.option("--may-lend/--may-not-lend", default=None, help="Whether they may lend hosts.")
+@click.option("--admin/--not-admin", "is_admin", default=None, help="Whether they may manage everything.")
 @click.option("--open/--close", "is_active", default=None, help="Closing ends their sign-in, tokens and tasks.")
+@terminal.yes_option
 @json_option
-def users(name: str | None, as_json: bool, **options: Any) -> None:
+def users(name: str | None, yes: bool, as_json: bool, **options: Any) -> None:
     """List all accounts, or change one. Only admins may.
 
     \b
@@ -86,12 +88,35 @@ def users(name: str | None, as_json: bool, **options: Any) -> None:
         raise click.UsageError("Say whose account to change.")
     accounts = list(client.each("users/", limit=_USERS_PER_PAGE))
     if name is not None:
-        accounts = [user for user in accounts if user["username"] == name]
-    if name and not accounts:
-        raise GputideError(f"There is no user {shown(name)}, or only an admin may see them.")
-    if name and changes:
-        accounts = [client.patch(f"users/{path_segment(name)}/", changes)]
+        accounts = [_find_account(accounts, name)]
+    if changes:
+        username = accounts[0]["username"]
+        if changes.get("is_active") is False:
+            _confirm_withdrawal_of_hosts(client, username, yes=yes)
+        accounts = [client.patch(f"users/{path_segment(username)}/", changes)]
     terminal.print_list(accounts, headings=("NAME", "E-MAIL", "ROLE", "TEAMS"), to_row=_user_row, as_json=as_json)
+
+
+def _find_account(accounts: list[Json], name_or_address: str) -> Json:
+    wanted = name_or_address.casefold()
+    matches = (
+        [user for user in accounts if user["username"] == name_or_address]
+        or [user for user in accounts if user["username"].casefold() == wanted]
+        or [user for user in accounts if user["email"] and user["email"].casefold() == wanted]
+    )
+    if not matches:
+        raise GputideError(f"There is no user {shown(name_or_address)}, or only an admin may see them.")
+    if len(matches) > 1:
+        raise GputideError(f"Say which you mean: {' or '.join(user['username'] for user in matches)}.")
+    return matches[0]
+
+
+def _confirm_withdrawal_of_hosts(client: Client, username: str, *, yes: bool) -> None:
+    host_names = [host["name"] for host in client.each("hosts/") if host["owner"] == username]
+    if host_names:
+        say(f"{username} owns {', '.join(host_names)}. Nobody can book a host while its owner's account is closed.")
+        say("`gputide offer HOST --owner NAME` hands one over, now or later.")
+        terminal.confirm("Close the account, and withdraw those hosts?", yes=yes, default=True)
 
 
 def _user_row(user: Json) -> tuple[str, ...]:

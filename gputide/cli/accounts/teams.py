@@ -8,6 +8,8 @@ from gputide.cli.terminal import json_option, say
 from gputide.client import Client, Json
 from gputide.client._api import path_segment
 
+_ROLE_WORDS = {True: "an owner of", False: "a member of", None: "in"}
+
 
 @terminal.listing_group
 @json_option
@@ -55,18 +57,12 @@ def add_members(team: str, usernames: tuple[str, ...], owner: bool | None) -> No
         say(f"Made the team {team}.")
     changes = terminal.without_none({"is_owner": owner})
     for username in usernames:
-        changed_team = client.put(_member_route(team, username), changes)
-        role = "an owner" if _is_owner(changed_team, username) else "a member"
-        say(f"{username} is {role} of {team}.")
+        client.put(_member_route(team, username), changes)
+        say(f"{username} is {_ROLE_WORDS[owner]} {team}.")
 
 
 def _team_exists(client: Client, name: str) -> bool:
     return any(team["name"] == name for team in client.each("teams/"))
-
-
-def _is_owner(team: Json, username: str) -> bool:
-    members = team["members"] or []
-    return any(member["username"] == username and member["is_owner"] for member in members)
 
 
 @teams.command("rm")

@@ -9,7 +9,7 @@ import click
 from gputide.cli import terminal
 from gputide.cli.borrowers.quote_text import confirm_quote
 from gputide.cli.borrowers.request_text import describe_request
-from gputide.cli.borrowers.task_options import GPUS
+from gputide.cli.borrowers.task_options import GPUS, read_end, until_option
 from gputide.cli.borrowers.task_text import describe_status, login_instructions
 from gputide.cli.connection import connect
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, say
@@ -21,8 +21,9 @@ _MAX_SETTLE_SECONDS = 10
 
 
 @click.command()
-@click.option("-t", "--time", "time_seconds", type=DURATION, required=True, help="How long, such as 4h.")
+@click.option("-t", "--time", "time_seconds", type=DURATION, help="How long, such as 4h.")
 @click.option("--at", "start_at", type=INSTANT, help="Exactly then. [default: as soon as possible]")
+@until_option
 @click.option("-G", "--gpus", type=GPUS, default="1", help="Such as 2 or A100:2.")
 @click.option("--gpu-memory", "min_gpu_memory_mib", type=SIZE, help="Only cards with at least this much.")
 @click.option("-c", "--cpus", type=int, help="Keep this many from tasks. [default: 1]")
@@ -40,6 +41,9 @@ def hold(gpus: tuple[str, int], dry_run: bool, yes: bool, as_json: bool, **optio
     Example:
       gputide hold --time 4h --at 14:00
     """
+    if (options["time_seconds"] is None) == (options["end_at"] is None):
+        raise click.UsageError("Give --time, or --at with --until.")
+    options["end_at"] = read_end(options)
     gpu_model, gpu_count = gpus
     body = terminal.without_none({**options, "hold": True, "gpu_model": gpu_model or None, "gpus": gpu_count})
     client = connect()

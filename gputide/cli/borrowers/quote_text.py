@@ -1,6 +1,8 @@
 """Showing a quote to a borrower, and asking whether to book it."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
+from typing import Any
 
 from gputide.cli import terminal
 from gputide.cli.terminal import say, when
@@ -8,12 +10,23 @@ from gputide.client import Json, Quote
 from gputide.client._types import Offer
 from gputide.core.errors import GputideError
 from gputide.core.reason_codes import Reason
+from gputide.core.units import spell_duration, spell_size
 
 _MAX_LISTED_PIECES = 20
 # The borrower is warned if the chance of finishing in the reserved time is below this.
 _LOW_CHANCE = 0.5
 # A task that starts within this time is booked without asking.
 _IMMEDIATE_START = timedelta(minutes=1)
+_SPELL_BY_FIELD: dict[str, Callable[[Any], str]] = {
+    "host": lambda _: "without --host",
+    "gpu_model": lambda _: "with no model in --gpus",
+    "min_gpu_memory_mib": lambda _: "without --gpu-memory",
+    "gpus": lambda gpus: f"with --gpus {gpus}",
+    "cpus": lambda cpus: f"with --cpus {cpus}",
+    "memory_mib": lambda mib: f"with --mem {spell_size(mib)}",
+    "time_seconds": lambda seconds: f"with --time {spell_duration(seconds)}",
+    "resumable": lambda _: "with --resumable, if it saves its work",
+}
 
 
 def confirm_quote(quote: Quote, body: Json, *, dry_run: bool, yes: bool) -> None:
@@ -32,9 +45,15 @@ def confirm_quote(quote: Quote, body: Json, *, dry_run: bool, yes: bool) -> None
     else:
         for offer in quote["alternatives"]:
             say(f"What would fit: {_describe_offer(offer)}")
+        for suggestion in quote.get("suggestions", []):  # An older server sends none.
+            say(f"What would fit {_spell_changes(suggestion['changes'])}: {_describe_offer(suggestion['offer'])}")
         if dry_run:
             raise GputideError(quote["message"])
         _confirm_queueing(quote, body, yes=yes)
+
+
+def _spell_changes(changes: Json) -> str:
+    return " and ".join(_SPELL_BY_FIELD[name](value) for name, value in changes.items())
 
 
 def _show_fitting_quote(quote: Quote, body: Json) -> None:
@@ -64,7 +83,8 @@ def _starts_later(quote: Quote) -> bool:
 def _confirm_queueing(quote: Quote, body: Json, *, yes: bool) -> None:
     """Return only if a task that fits nowhere at present should wait in the queue."""
     if not quote["runnable"]:
-        raise GputideError(quote["message"])
+        hint = " --no-install leaves it out." if quote["reason"] == Reason.INSTALL else ""
+        raise GputideError(quote["message"] + hint)
     if "after" in body:
         # The task waits for others anyway, and what is in its way now may be gone by then.
         return

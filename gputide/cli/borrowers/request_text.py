@@ -47,6 +47,8 @@ def _timing_phrases(body: Mapping[str, Any]) -> Iterator[str]:
         yield f"not before {when(body['not_before'])}"
     if "start_at" in body:
         yield f"starting exactly {when(body['start_at'])}"
+    if "end_at" in body:
+        yield f"until {when(body['end_at'])}"
     if "deadline" in body:
         yield f"done by {when(body['deadline'])}"
     if body.get("standby"):

@@ -10,7 +10,7 @@ from gputide.cli.borrowers.task_lookup import find_task, task_argument
 from gputide.cli.borrowers.task_text import describe_file_retention, describe_resources_used, login_instructions
 from gputide.cli.connection import connect
 from gputide.cli.terminal import TIMES_SIGN, json_option, when
-from gputide.client import Task
+from gputide.client import Client, Task
 from gputide.client._types import Prediction, Size
 from gputide.core.units import counted, describe_duration, describe_mib, describe_progress
 
@@ -35,6 +35,7 @@ def show(task_id: str, as_json: bool) -> None:
     rows = [
         *_identity_rows(task),
         *_status_rows(task),
+        *_waiting_rows(client, task),
         *_booking_rows(task),
         *_time_rows(task),
         *_outcome_rows(task),
@@ -66,6 +67,11 @@ def _status_rows(task: Task) -> Iterator[_Row]:
         yield "exit code", task["exit_code"]
     if task["attempt"]:
         yield "attempt", task["attempt"]
+
+
+def _waiting_rows(client: Client, task: Task) -> Iterator[_Row]:
+    if task["state"] == "scheduled" and (cause := client.get(f"tasks/{task['id']}/ahead/")["message"]):
+        yield "why then", cause
 
 
 def _booking_rows(task: Task) -> Iterator[_Row]:

@@ -4,6 +4,7 @@ import math
 import os
 import shlex
 from collections.abc import Callable
+from datetime import datetime
 
 import click
 from click.core import ParameterSource
@@ -14,6 +15,7 @@ from gputide.client import Json
 from gputide.core.array_indices import parse_array
 from gputide.core.errors import InputError, shown
 from gputide.core.gpus import parse_gpus
+from gputide.core.instants import parse_end
 from gputide.core.signals import parse_signal
 from gputide.core.units import parse_duration, parse_size
 
@@ -25,6 +27,7 @@ _DEPENDENCY_CONDITIONS = ("completed", "failed", "final", "started")
 _CONFLICTING_OPTIONS = (
     ("time_seconds", "max_time_seconds", "--time or --max-time"),
     ("time_seconds", "risk", "--time or --risk"),
+    ("time_seconds", "end_at", "--time or --until"),
     ("start_at", "not_before", "--at or --begin"),
 )
 _EMPTY_VALUES: tuple[object, ...] = (None, "", {}, ())
@@ -118,6 +121,9 @@ GPUS = Parsed("[model:]n", parse_gpus)
 include_option = click.option(
     "--include", multiple=True, metavar="PATTERN", help="Send this although ignore rules leave it out."
 )
+until_option = click.option(
+    "--until", "end_at", metavar="TIME", help="With --at, in place of --time: when its GPUs are free again."
+)
 detach_option = click.option("-d", "--detach", is_flag=True, help="Book it, print its id, and return.")
 
 _TASK_OPTIONS = [
@@ -153,6 +159,7 @@ _TASK_OPTIONS = [
     ),
     click.option("--begin", "not_before", type=INSTANT, help="Not before this time, such as 7pm or tomorrow 08:00."),
     click.option("--at", "start_at", type=INSTANT, help="Exactly at this time."),
+    until_option,
     click.option("--deadline", type=INSTANT, help="Done by this time."),
     click.option("--standby", is_flag=True, help="Run only in idle time, with no promise and no quota, and give way."),
     click.option(
@@ -213,6 +220,7 @@ def body_of(options: Json, *, only_given: bool = False, is_template: bool = Fals
     gpu_model, gpu_count = options["gpus"]
     body = dict(options)
     body["gpus"] = gpu_count
+    body["end_at"] = read_end(options)
     body["env"] = dict(options["env"])
     body["secrets"] = dict(options["secrets"])
     if is_template:
@@ -224,6 +232,15 @@ def body_of(options: Json, *, only_given: bool = False, is_template: bool = Fals
         body = {name: value for name, value in body.items() if _was_given(name)}
     body["gpu_model"] = gpu_model
     return {name: value for name, value in body.items() if value not in _EMPTY_VALUES}
+
+
+def read_end(options: Json) -> str | None:
+    """Read --until, in which a time of day means the first one after --at."""
+    if options["end_at"] is None:
+        return None
+    if options["start_at"] is None:
+        raise click.UsageError("--until goes with --at. Otherwise give --time, or --deadline.")
+    return parse_end(options["end_at"], datetime.fromisoformat(options["start_at"]), terminal.now()).isoformat()
 
 
 def _was_given(option_name: str) -> bool:

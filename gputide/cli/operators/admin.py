@@ -58,12 +58,14 @@ def password_link(name: str) -> None:
 def _print_password_link(name: str) -> None:
     from django.conf import settings
 
-    from reservations.models import User
+    from reservations.services.base.user_lookup import find_user
     from reservations.services.people.accounts import password_path
 
-    user = User.objects.filter(username__iexact=name).first()
+    user = find_user(name)
     if user is None:
         raise GputideError(f"There is no user named {name}.")
+    if not user.is_active:
+        raise GputideError(f"The account of {user} is closed. An admin opens it on the People page.")
     server_url = settings.PUBLIC_URL or _DEFAULT_SERVER_URL
     link = server_url + password_path(user)
     hint = "" if settings.PUBLIC_URL else " (use the server's own address, if it differs)"

@@ -68,6 +68,8 @@ def _host_row(client: Client, host: Json) -> tuple[object, ...]:
 
 def _describe_status(host: Json) -> str:
     remarks = [host["status"]]
+    if host.get("withdrawn"):
+        remarks.append("withdrawn")
     if host["isolation"] == "none":
         remarks.append("no sandbox")
     if host["gpu_shares"]:

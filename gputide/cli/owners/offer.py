@@ -39,6 +39,7 @@ def resource_changes(**amounts: int | str | None) -> Json:
 @cpus_option
 @memory_option
 @click.option("--gpu-shares/--no-gpu-shares", default=None, help="Let tasks book part of a GPU's memory.")
+@click.option("--owner", metavar="USER", help="Hand it over to this user.")
 @click.option("--team", help="The team that it belongs to, whose owners manage it too, or `none`.")
 @click.option(
     "--lend-to", "lent_to", metavar="TEAMS", help="Who else may book it: teams with commas, `everyone` or `none`."
@@ -76,6 +77,8 @@ def offer(host_name: str, accounts: tuple[str, ...], yes: bool, as_json: bool, *
         route = f"hosts/{host['id']}/"
         preview = client.patch(route, changes | {"dry_run": True})
         confirm_affected_tasks(preview["affected"], yes=yes)
+        if "owner" in changes:
+            terminal.confirm(f"Hand {host['name']} over to {changes['owner']}?", yes=yes)
         host = client.patch(route, changes)
     if as_json:
         terminal.print_json(host)

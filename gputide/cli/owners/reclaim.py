@@ -1,5 +1,6 @@
 """`gputide reclaim`, which takes lent GPUs back early."""
 
+import sys
 import time
 from datetime import datetime
 from typing import Any
@@ -13,6 +14,7 @@ from gputide.cli.owners.host_text import describe_gpu_indices
 from gputide.cli.terminal import DURATION, INSTANT, json_option, say, when, yes_option
 from gputide.client import Client, Json
 from gputide.core.errors import GputideError
+from gputide.core.http import Rejected
 
 _MAX_WAIT_SECONDS = 10
 _POLL_SECONDS = 0.2
@@ -50,27 +52,45 @@ def reclaim(
         raise click.UsageError("Give --undo or --dry-run, not both.")
     client = connect()
     host = find_host(client, host_name)
-    route = f"hosts/{host['id']}/reclaim/"
     if undo:
-        client.delete(route)
-        say(f"{host['name']} is lent again, as its windows say.")
+        client.delete(f"hosts/{host['id']}/reclaim/")
+        say(f"{host['name']} is lent again, as its windows say. Tasks go on unless their stop has begun.")
         return
 
     body = {"mode": "notice", "gpu_uuids": find_gpu_uuids(host, gpus), **terminal.without_none(options)}
-    preview = client.post(route, body | {"dry_run": True})
-    _show_preview(preview, host)
     if dry_run:
+        preview = _fetch_and_show_preview(client, host, body)
         if as_json:
             terminal.print_json(preview)
         return
-    if preview["affected"]:
-        terminal.confirm("Take them back?", yes=yes)
-
-    new_reclaim = client.post(route, body)
+    new_reclaim = _take_back_what_was_shown(client, host, body, yes=yes)
     new_reclaim["status"] = _wait_for_host(client, host, new_reclaim)
     say(_describe_confirmation(host, new_reclaim))
     if as_json:
         terminal.print_json(new_reclaim)
+
+
+def _take_back_what_was_shown(client: Client, host: Json, body: Json, *, yes: bool) -> Json:
+    """Ask again if a task starts while the owner reads the preview. A program has nobody to ask, so it goes ahead."""
+    while True:
+        preview = _fetch_and_show_preview(client, host, body)
+        if preview["affected"]:
+            terminal.confirm("Take them back?", yes=yes)
+        seen_running = [task["id"] for task in preview["tasks"] if task["running"]]
+        can_ask_again = sys.stdin.isatty() and not yes
+        condition = {"seen_running": seen_running} if can_ask_again else {}
+        try:
+            return client.post(f"hosts/{host['id']}/reclaim/", body | condition)
+        except Rejected as refusal:
+            if refusal.code != "preview_outdated":
+                raise
+            say(str(refusal))
+
+
+def _fetch_and_show_preview(client: Client, host: Json, body: Json) -> Json:
+    preview = client.post(f"hosts/{host['id']}/reclaim/", body | {"dry_run": True})
+    _show_preview(preview, host)
+    return preview
 
 
 def _show_preview(preview: Json, host: Json) -> None:

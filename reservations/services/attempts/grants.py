@@ -127,6 +127,9 @@ def _make_up_for_lateness(reservation: Reservation, now: datetime) -> bool:
         return now < reservation.stop_by  # It ends at the time that was booked, however late it begins.
     if missed_starts.has_missed_exact_time(task, now):
         return False
+    if task.timing.end_at:
+        _take_lateness_from_turnover(reservation, lateness)
+        return now < reservation.stop_by  # Its GPUs are free at the time that was booked, however late it begins.
     later_end = lengthening.change_adding(math.ceil(lateness.total_seconds()), adds_run_time=False)
     was_lengthened = lengthening.try_change(reservation, later_end, now)
     if was_lengthened:

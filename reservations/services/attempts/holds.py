@@ -9,8 +9,8 @@ from datetime import datetime
 from gputide.core.errors import shown
 from gputide.core.protocol import GpuReport, HostReport
 from reservations.messages import HostMessage, Message
-from reservations.models import Host, Notice, Reservation, User
-from reservations.services.base import events, locks
+from reservations.models import Host, Notice, Reservation
+from reservations.services.base import events, locks, user_lookup
 from reservations.services.base.errors import Invalid
 from reservations.services.notices import notifying
 
@@ -20,7 +20,7 @@ _MAX_SQUATTERS_PER_HOLD = 20
 def map_accounts(host: Host, accounts: Mapping[str, str | None]) -> None:
     """Set users' Unix accounts on a host, by username. None removes an account, and other users keep theirs."""
     for username, account_name in accounts.items():
-        user = User.objects.filter(username=username).first()
+        user = user_lookup.find_user(username, field="accounts")
         if user is None:
             raise Invalid("accounts", f"There is no user {shown(username)}.")
         if account_name == "root":

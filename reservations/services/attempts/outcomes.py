@@ -9,7 +9,7 @@ from gputide.core.protocol import AttemptReport
 from gputide.core.reason_codes import Reason
 from reservations.messages import Message, TaskMessage
 from reservations.models import Reservation, State, Task
-from reservations.services.attempts import causes, host_faults
+from reservations.services.attempts import called_off_stops, causes, host_faults
 from reservations.services.planning import right_sizing
 from scheduler import MAX_RESTARTS
 
@@ -133,6 +133,8 @@ def _judge_lost_capacity(reservation: Reservation, report: AttemptReport) -> Out
         reason = Reason.RECLAIMED
     elif reservation.stop_reason:
         reason = Reason(reservation.stop_reason)
+    elif called_off_stops.was_missed_by_host(reservation, report):
+        reason = Reason.RECLAIMED
     else:
         return None
     message = Message.from_text(report.error) if report.error else causes.explain(reason, reservation.host)

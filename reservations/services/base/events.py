@@ -1,7 +1,7 @@
 """Recording what happens to tasks and hosts, and keeping the audit log."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from django.db import transaction
 
@@ -45,23 +45,3 @@ def _write_to_log(events: Sequence[Event]) -> None:
         known_facts = {name: value for name, value in facts.items() if value}
         heading = " ".join(str(value) for value in known_facts.values())
         logger.info("%s: %r", heading, str(event.message), extra=known_facts)
-
-
-def describe_changes(changes: Mapping[str, object]) -> str:
-    """List fields with their new values, for use in a message."""
-    if not changes:
-        return "nothing"
-    return ", ".join(f"{name} = {_describe_value(value)}" for name, value in changes.items())
-
-
-def _describe_value(value: object) -> str:
-    if isinstance(value, dict):
-        return f"({describe_changes(value)})"
-    if isinstance(value, list):
-        items = ", ".join(str(item) for item in value)
-        return f"({items})"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if value is None:
-        return "none"
-    return str(value)

@@ -75,7 +75,9 @@ def _find_dataset(user: User, reference: str) -> Dataset:
     if not matches and not username:
         matches = list(with_that_name)
     if not matches:
-        raise Invalid("datasets", f"You have no data set {shown(reference)}. `gputide data put` stores one.")
+        raise Invalid(
+            "datasets", f"You have no data set {shown(reference)}. In a terminal, `gputide data put` stores one."
+        )
     if len(matches) > 1:
         choices = " or ".join(f"{dataset.user}/{name}" for dataset in matches)
         raise Invalid("datasets", f"Say which you mean: {choices}.")

@@ -3,6 +3,7 @@
 from django.db.models import QuerySet
 
 from reservations.models import Output, Task
+from reservations.services.base import text_search
 
 
 def list_outputs(task: Task) -> QuerySet[Output]:
@@ -10,7 +11,7 @@ def list_outputs(task: Task) -> QuerySet[Output]:
 
 
 def search_outputs(task: Task, part_of_path: str) -> QuerySet[Output]:
-    return list_outputs(task).filter(path__icontains=part_of_path)
+    return list_outputs(task).filter(text_search.containing("path", part_of_path))
 
 
 def find_output(task: Task, path: str) -> Output | None:

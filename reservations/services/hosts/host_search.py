@@ -6,6 +6,7 @@ from django.db.models import Q, QuerySet
 
 from gputide.core.gpus import REPORTED_SHARE
 from reservations.models import Gpu, Host, UnixAccount, User
+from reservations.services.base import text_search
 
 
 def with_windows(hosts: QuerySet[Host]) -> QuerySet[Host]:
@@ -18,7 +19,7 @@ def load_with_windows(hosts: QuerySet[Host], host_id: str) -> Host:
 
 
 def search_by_name(hosts: QuerySet[Host], part_of_name: str) -> QuerySet[Host]:
-    return hosts.filter(name__icontains=part_of_name)
+    return hosts.filter(text_search.containing("name", part_of_name))
 
 
 def host_ids(hosts: QuerySet[Host]) -> set[str]:
@@ -30,14 +31,15 @@ def ids_and_names(hosts: QuerySet[Host]) -> list[tuple[str, str]]:
 
 
 def with_problems(hosts: QuerySet[Host]) -> QuerySet[Host]:
-    """Select the hosts that are offline, report a problem, have a full disk or have a broken GPU.
+    """Select the hosts that are offline or withdrawn, report a problem, have a full disk or have a broken GPU.
 
     Only their GPUs are loaded with them.
     """
     is_offline = Q(online=False, seen_at__isnull=False)
     broken_gpus = Gpu.objects.filter(status__in=[Gpu.Status.WITHDRAWN, Gpu.Status.MISSING])
     has_problem = is_offline | ~Q(problem="") | Q(is_disk_full=True) | Q(pk__in=broken_gpus.values("host"))
-    return hosts.filter(has_problem).prefetch_related(None).prefetch_related("gpus")
+    is_withdrawn = Q(owner__is_active=False)
+    return hosts.filter(has_problem | is_withdrawn).prefetch_related(None).prefetch_related("gpus")
 
 
 def may_hold_any(user: User, hosts: QuerySet[Host]) -> bool:

@@ -1,7 +1,7 @@
 """Owners taking lent GPUs back early."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
@@ -15,7 +15,7 @@ from gputide.core.spans import merge, reach
 from gputide.core.units import counted
 from reservations.messages import HostMessage
 from reservations.models import Host, Reclaim, Reservation, Task, User
-from reservations.services.attempts import causes, displacement, holds
+from reservations.services.attempts import called_off_stops, causes, displacement, holds
 from reservations.services.base import events, locks, wakeups
 from reservations.services.base.clock import instant, seconds
 from reservations.services.base.errors import Conflict, Invalid
@@ -25,6 +25,16 @@ from reservations.services.lent_time import availability, host_losses
 DEFAULT_NOTICE_SECONDS = 300
 # Stopping a standby task costs more than taking an idle GPU, and less than stopping any guaranteed task.
 _COST_OF_STOPPING_STANDBY = 0.001
+_MODE_WORDS: dict[str, str] = {
+    Reclaim.Mode.DRAIN: "letting tasks finish",
+    Reclaim.Mode.NOTICE: "with notice",
+    Reclaim.Mode.NOW: "at once",
+}
+
+
+class PreviewOutdated(Conflict):
+    def __init__(self) -> None:
+        super().__init__("preview_outdated", "Nothing was taken back, because a task has started since the preview.")
 
 
 @dataclass(frozen=True)
@@ -49,9 +59,13 @@ def reclaim(
     gpu_uuids: list[str] | None = None,
     gpu_count: int | None = None,
     until: datetime | None = None,
+    seen_running: Collection[str] | None = None,
     dry_run: bool = False,
 ) -> Effect:
-    """Take GPUs back. Without `until`, they stay with the owner to the end of the current or coming lent stretch."""
+    """Take GPUs back. Without `until`, they stay with the owner to the end of the current or coming lent stretch.
+
+    `seen_running` has the ids of the running tasks that the owner was shown. If any other would be stopped, refuse.
+    """
     registration.authorise(actor, unlocked_host)
     registration.check_gpus(unlocked_host, gpu_uuids)
     if gpu_uuids and gpu_count:
@@ -64,6 +78,8 @@ def reclaim(
         uuids = gpu_uuids or _choose_gpus(host, granted, gpu_count, now)
         running = _affected_reservations(granted, uuids)
         if mode != Reclaim.Mode.DRAIN:
+            if seen_running is not None and any(reservation.task_id not in seen_running for reservation in running):
+                raise PreviewOutdated
             host_losses.record(host, now)
             for reservation in running:
                 _stop(reservation, mode, notice_seconds, now)
@@ -76,14 +92,17 @@ def reclaim(
             free_by=now,
             host_version=host.version,
         )
-        events.record(host, "reclaimed", HostMessage.RECLAIMED(gpus=len(uuids), mode=str(mode)), actor)
+        events.record(host, "reclaimed", HostMessage.RECLAIMED(gpus=len(uuids), mode=_MODE_WORDS[mode]), actor)
         running_tasks = [reservation.task for reservation in running]
         displaced_tasks = _enforce(host, new_reclaim, now)
         return Effect(new_reclaim, running=running_tasks, displaced=displaced_tasks)
 
 
-def undo(actor: User, unlocked_host: Host) -> None:
-    """End the reclaims in force, so that the host lends by its windows again. Tasks that were told to stop still do."""
+def undo(actor: User, unlocked_host: Host) -> list[Task]:
+    """End the reclaims in force, so that the host lends by its windows again.
+
+    Tasks that were given notice go on. Return those for which that comes too late, and which are still stopped.
+    """
     registration.authorise(actor, unlocked_host)
     with locks.host(unlocked_host.pk) as host:
         ended_count = host.reclaims.in_force().filter(local_id="").update(until=timezone.now())
@@ -95,6 +114,9 @@ def undo(actor: User, unlocked_host: Host) -> None:
             raise Conflict("not_reclaimed", f"No reclaim is in force on {host.name}.")
         events.record(host, "reclaim_undone", HostMessage.RECLAIM_UNDONE(), actor)
         wakeups.host_changed(host, freed=True)
+        called_off_stops.call_off_where_lent_again(host, timezone.now())
+        stopping = locks.reservations(host, stage=Reservation.Stage.GRANTED, stop_reason=Reason.RECLAIMED)
+        return [reservation.task for reservation in stopping]
 
 
 def follow_host(locked_host: Host, local: LocalReclaim | None, now: datetime) -> None:
@@ -118,7 +140,7 @@ def follow_host(locked_host: Host, local: LocalReclaim | None, now: datetime) ->
     if local.mode != Reclaim.Mode.DRAIN:
         host_losses.record(locked_host, now)
     wakeups.host_changed(locked_host)
-    events.record(locked_host, "reclaimed", HostMessage.RECLAIMED_ON_HOST(mode=local.mode))
+    events.record(locked_host, "reclaimed", HostMessage.RECLAIMED_ON_HOST(mode=_MODE_WORDS[new_reclaim.mode]))
     _enforce(locked_host, new_reclaim, now)
 
 

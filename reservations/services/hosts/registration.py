@@ -14,6 +14,7 @@ from reservations.models import Host, Reservation, Task, User
 from reservations.services.accounting import metering
 from reservations.services.attempts import displacement, holds
 from reservations.services.base import events, locks, wakeups
+from reservations.services.base.change_words import describe_changes
 from reservations.services.base.errors import Conflict, Forbidden, Invalid
 from reservations.services.people import teams
 from reservations.services.people.tokens import digest, new_secret
@@ -103,14 +104,14 @@ def find_by_agent_secret(secret: str) -> Host | None:
 
 
 def update(actor: User, unlocked_host: Host, *, dry_run: bool = False, **changes: Any) -> tuple[Host, list[Task]]:
-    """Change a host's name, its offer or who may book it. Return the host, and the tasks that lose their places."""
+    """Change a host's name, owner, offer or borrowers. Return the host, and the tasks that lose their places."""
     authorise(actor, unlocked_host)
     with displacement.lock_host_for_change(unlocked_host.pk, dry_run=dry_run) as host:
         _save_settings(actor, host, changes)
         _check_offer(host, "cpus", offered=changes.get("offered_cpus"), total=host.total_cpus)
         _check_offer(host, "memory_mib", offered=changes.get("offered_memory_mib"), total=host.total_memory_mib)
         wakeups.host_changed(host, freed=True)
-        events.record(host, "changed", HostMessage.SETTINGS_CHANGED(changes=events.describe_changes(changes)), actor)
+        events.record(host, "changed", HostMessage.SETTINGS_CHANGED(changes=describe_changes(changes)), actor)
         cause = TaskMessage.OWNER_CHANGED_OFFER(host=host.name)
         displaced_tasks = displacement.displace_misfits(host, Reason.OFFER_REDUCED, cause, timezone.now())
         return host, displaced_tasks
@@ -146,11 +147,22 @@ def _check_offer(host: Host, field: str, *, offered: int | None, total: int | No
         raise Invalid(field, f"{host.name} has only {total:,}.")
 
 
+def _check_new_owner(user: User) -> None:
+    if not user.is_active:
+        raise Invalid("owner", f"The account of {user} is closed.")
+    if not user.may_lend:
+        raise Invalid("owner", f"{user} may not lend hosts. An admin can allow that.")
+
+
 def _save_settings(actor: User, host: Host, settings: Mapping[str, Any]) -> None:
     """Apply settings to a new or existing host. `borrowers` and `accounts` are relations, so they follow the save."""
     team = settings.get("team")
     if team and team != host.team:
         teams.authorise(actor, team)
+    new_owner = settings.get("owner")
+    if new_owner and new_owner != host.owner:
+        _check_new_owner(new_owner)
+        host.join_digest = ""  # The earlier owner may have kept the token.
     for name, value in settings.items():
         if name == "borrowers":
             host.is_restricted = value is not None

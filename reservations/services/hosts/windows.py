@@ -16,7 +16,7 @@ from gputide.core.spans import Span
 from gputide.core.units import DAY
 from reservations.messages import HostMessage
 from reservations.models import Host, Task, User, Window
-from reservations.services.attempts import displacement
+from reservations.services.attempts import called_off_stops, displacement
 from reservations.services.base import events, wakeups
 from reservations.services.base.errors import Conflict, Invalid
 from reservations.services.hosts import registration
@@ -147,4 +147,6 @@ def _remove(actor: User, host: Host, window: Window) -> None:
 def _apply_to_bookings(host: Host) -> list[Task]:
     """Announce that the host's windows have changed, then displace or stop the tasks that no longer fit in them."""
     wakeups.host_changed(host, freed=True)
-    return displacement.enforce_windows(host, timezone.now())
+    now = timezone.now()
+    called_off_stops.call_off_where_lent_again(host, now)
+    return displacement.enforce_windows(host, now)

@@ -129,7 +129,7 @@ def _load_offers(host_ids: Sequence[str], now: datetime) -> list[scheduler.Host]
     if not host_ids:
         return []
     reclaims_in_force = Prefetch("reclaims", Reclaim.objects.in_force())
-    query = Host.objects.filter(pk__in=host_ids).defer("readings")
+    query = Host.objects.filter(pk__in=host_ids).select_related("owner").defer("readings")
     hosts = list(query.prefetch_related("gpus", "windows", reclaims_in_force))
     prefetch_related_objects([host for host in hosts if host.holds], "accounts")
     return [_to_scheduler_host(host, now) for host in hosts]
@@ -195,6 +195,7 @@ def _to_scheduler_host(host: Host, now: datetime) -> scheduler.Host:
         allowed_users = frozenset((str(user_id), team_id) for user_id, team_id in bookers)
     return scheduler.Host(
         id=host.pk,
+        name=host.name,
         cpus=host.cpus or 0,
         memory_mib=host.memory_mib or 0,
         gpus=gpus,

@@ -46,15 +46,14 @@ def cards(hosts: Sequence[Host], within: Span) -> list[Card]:
     return all_cards
 
 
-def longest_free_part(cards: Sequence[Card], wanted: Span, gpus: int, after_seconds: int) -> Span | None:
+def longest_free_part(cards: Sequence[Card], wanted: Span, gpus: int) -> Span | None:
     """Return the longest part of `wanted`, in whole minutes, in which `gpus` of the cards are free.
 
-    The cards must stay free for `after_seconds` beyond it. Of parts that are equally long, the earliest is returned.
+    Of parts that are equally long, the earliest is returned.
     """
     usable_spans: list[Span] = []
     for card in cards:
-        for free in card.free:
-            usable_spans += intersect([Span(free.start, free.end - after_seconds)], [wanted])
+        usable_spans += intersect(card.free, [wanted])
 
     candidates = []
     for start in {span.start for span in usable_spans}:

@@ -67,11 +67,11 @@ def task_moved(task: Task, old_state: str) -> None:
         tell_borrower(task, Kind.MOVED, NoticeMessage.BEING_BOOKED_AGAIN(cause=task.message))
 
 
-def tell_borrower(task: Task, kind: Notice.Kind, message: Message) -> None:
+def tell_borrower(task: Task, kind: Notice.Kind, message: Message, *, title: NoticeMessage | None = None) -> None:
     """Send the borrower a notice. A trial run sends none, and an array sends one at its end for all of its parts."""
     if task.is_check or task.parent_id:
         return
-    notice = Notice(user=task.user, kind=kind, task=task, title=_title_for_task(task, kind), body=message)
+    notice = Notice(user=task.user, kind=kind, task=task, title=_title_for_task(task, kind, title), body=message)
     is_mailed = kind not in task.user.muted_notices
     if task.notify is not None:
         is_mailed = kind in task.notify
@@ -124,9 +124,10 @@ def _was_cancelled_by_its_borrower(task: Task) -> bool:
     return task.events.filter(kind__in=[Reason.CANCELLED, Reason.CANCELLING], actor=task.user).exists()
 
 
-def _title_for_task(task: Task, kind: Notice.Kind) -> Message:
+def _title_for_task(task: Task, kind: Notice.Kind, own_title: NoticeMessage | None) -> Message:
     has_ended = kind in (Kind.FINISHED, Kind.FAILED)
-    title = _TITLES_BY_FINAL_STATE[State(task.state)] if has_ended else _TITLES_BY_KIND[kind]
+    usual_title = _TITLES_BY_FINAL_STATE[State(task.state)] if has_ended else _TITLES_BY_KIND[kind]
+    title = own_title or usual_title
     return title(noun=task.noun, task=task.pk, name=Truncator(str(task)).chars(_NAME_CHARACTERS))
 
 

@@ -20,7 +20,7 @@ class Login:
         return (
             f"Log in with:  {self.ssh}\n"
             f"Then run:     {self.export}\n"
-            f"For Jupyter:  {self.jupyter}, run `jupyter lab --no-browser --port 8888` there, and open its link here"
+            f"For Jupyter:  {self.jupyter}, and there: jupyter lab --no-browser --port 8888"
         )
 
 

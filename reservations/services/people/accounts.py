@@ -3,20 +3,33 @@
 from typing import Any
 
 from django.conf import settings
-from django.contrib.auth.tokens import default_token_generator
+from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.core import signing
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 from django.urls import reverse
+from django.utils.crypto import salted_hmac
 from django.utils.http import urlsafe_base64_encode
 
 from reservations.messages import AuditMessage
-from reservations.models import User
-from reservations.services.base import events, permissions
+from reservations.models import Event, User
+from reservations.services.base import events, permissions, user_lookup
+from reservations.services.base.change_words import describe_changes
 from reservations.services.base.errors import Conflict, Invalid
 from reservations.services.notices import outbox
 
 _ADDRESS_SALT = "gputide.address"
+
+
+class _PasswordLinkTokens(PasswordResetTokenGenerator):
+    """Django's tokens, which also stop working when the account is closed."""
+
+    def _make_hash_value(self, user: Any, timestamp: int) -> str:
+        """This is the method that Django means a subclass to extend."""
+        return super()._make_hash_value(user, timestamp) + str(user.access_version or "")
+
+
+password_link_tokens = _PasswordLinkTokens()
 
 
 @transaction.atomic
@@ -30,7 +43,7 @@ def add_user(
     actor: User | None = None,
 ) -> User:
     name_taken = Conflict("name_taken", f"There is already a user named {name}.", field="username")
-    if User.objects.filter(username__iexact=name).exists():
+    if user_lookup.with_username(name).exists():
         raise name_taken
     user = User(username=name, email=email, is_owner=owner or admin, is_staff=admin, is_superuser=admin)
     user.set_password(password)
@@ -53,14 +66,40 @@ def add_user(
 
 
 def needs_admin() -> bool:
-    return not User.objects.filter(is_superuser=True).exists()
+    return not User.objects.filter(is_superuser=True, is_active=True).exists()
+
+
+def setup_key() -> str:
+    """Return the secret of the link that makes the first admin. It changes each time that the link is used."""
+    use_count = Event.objects.filter(kind="set_up").count()
+    return salted_hmac("gputide.setup", f"after {use_count} uses", algorithm="sha256").hexdigest()[:40]
 
 
 @transaction.atomic
 def add_first_admin(name: str, password: str) -> User:
     if not needs_admin():
         raise Conflict("already_set_up", "This server already has an admin.")
-    return add_user(name, admin=True, password=password)
+    admin = add_user(name, admin=True, password=password)
+    events.audit(admin, "set_up", AuditMessage.SETUP_LINK_USED())
+    return admin
+
+
+def check_that_another_admin_remains(user: User, *, field: str) -> None:
+    """Refuse to close or demote the last admin. The lock keeps two admins from removing each other at once."""
+    admins = User.objects.filter(is_superuser=True, is_active=True).select_for_update(no_key=True).order_by("pk")
+    if list(admins) == [user]:
+        raise Invalid(field, f"{user} is the only admin. Make someone else an admin first.")
+
+
+def check_that_address_is_free(user: User, email: str) -> None:
+    if other := user_lookup.with_address(email).exclude(pk=user.pk).first():
+        raise Invalid("email", f"The account of {other} has that address.")
+
+
+def check_that_address_is_no_leavers(email: str) -> None:
+    """Refuse a new account to someone whose old one has been closed."""
+    if user_lookup.with_address(email).filter(is_active=False).exists():
+        raise Conflict("account_closed", "The account with your address is closed. Only an admin can open it again.")
 
 
 @transaction.atomic
@@ -68,10 +107,16 @@ def update(actor: User, user: User, **changes: Any) -> User:
     permissions.require_admin(actor, "change an account")
     if user == actor and changes.get("is_active") is False:
         raise Invalid("is_active", "You cannot close your own account.")
+    for name in ("is_active", "is_superuser"):
+        if changes.get(name) is False:
+            check_that_another_admin_remains(user, field=name)
+    if changes.get("is_active", user.is_active) != user.is_active:
+        user.access_version += 1
+    user.is_staff = changes.get("is_superuser", user.is_staff)
     for name, value in changes.items():
         setattr(user, name, value)
-    user.save(update_fields=changes)
-    message = AuditMessage.USER_CHANGED(user=user.username, changes=events.describe_changes(changes))
+    user.save(update_fields=[*changes, "access_version", "is_staff"])
+    message = AuditMessage.USER_CHANGED(user=user.username, changes=describe_changes(changes))
     events.audit(actor, "user_changed", message)
     return user
 
@@ -90,11 +135,13 @@ def set_right_size(user: User, is_automatic: bool) -> None:
 def password_path(user: User) -> str:
     """Return the path of a link with which the user can set their password once."""
     uid = urlsafe_base64_encode(str(user.pk).encode())
-    return reverse("set_password", args=[uid, default_token_generator.make_token(user)])
+    return reverse("set_password", args=[uid, password_link_tokens.make_token(user)])
 
 
 def make_password_link(actor: User, user: User) -> str:
     permissions.require_admin(actor, "make a password link")
+    if not user.is_active:
+        raise Conflict("account_closed", "The account is closed. Open it first.")
     events.audit(actor, "password_link", AuditMessage.PASSWORD_LINK_MADE(user=user.username))
     return password_path(user)
 
@@ -104,7 +151,7 @@ def mail_password_link(email: str) -> None:
 
     A user who has only single sign-on gets none, because a password would outlast their account at the provider.
     """
-    for user in User.objects.filter(email__iexact=email, is_active=True):
+    for user in user_lookup.with_address(email).filter(is_active=True):
         if user.has_usable_password() or not user.socialaccount_set.exists():  # type: ignore[attr-defined]
             outbox.mail(
                 user.email,

@@ -1,17 +1,57 @@
-"""What is deleted and cancelled when an account is closed."""
+"""What follows when an account is closed, or opened again."""
 
-from reservations.models import User
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from gputide.core.reason_codes import Reason
+from reservations.messages import HostMessage, TaskMessage
+from reservations.models import Host, TerminalLogin, User
+from reservations.services.attempts import displacement
+from reservations.services.base import events, locks, wakeups
+from reservations.services.people import accounts, invitations
 from reservations.services.tasks import cancelling
 
 
-def remove_access_and_tasks(actor: User, user: User) -> None:
-    """If the account is closed, delete its tokens, calendar feeds and destinations, and cancel its tasks.
+def update_account(actor: User, user: User, **changes: Any) -> None:
+    """Change an account, with all that follows if that closes or opens it."""
+    was_active = user.is_active
+    accounts.update(actor, user, **changes)
+    if user.is_active != was_active:
+        follow_account(actor, user)
 
-    None of these comes back if the account is opened again. Its files stay for their usual time.
+
+def follow_account(actor: User, user: User) -> None:
+    """Act on an account that has just been closed or opened.
+
+    A closed account loses its tokens, calendar feeds, destinations, invitations and tasks, and none of these comes back
+    if it is opened again. Its files stay for their usual time. Its hosts are lent only while it is open.
     """
+    _follow_on_hosts(actor, user)
     if user.is_active:
         return
     user.tokens.all().delete()
     user.feeds.all().delete()
     user.destinations.all().delete()
+    TerminalLogin.objects.filter(user=user).delete()
+    invitations.withdraw_all_of(actor, user)
     cancelling.cancel_all(actor, user.tasks.filter(parent=None))
+
+
+def hosts_of(user: User) -> QuerySet[Host]:
+    """Return the hosts that are withdrawn while the user's account is closed."""
+    return user.hosts.filter(removed_at=None).order_by("name")
+
+
+def _follow_on_hosts(actor: User, owner: User) -> None:
+    with locks.hosts(hosts_of(owner).values_list("pk", flat=True)) as locked_hosts:
+        for host in locked_hosts.values():
+            if owner.is_active:
+                events.record(host, "owner_back", HostMessage.OWNER_BACK(owner=owner.username), actor)
+            else:
+                host.join_digest = ""  # With a leftover token, the leaver could make a machine of theirs this host.
+                events.record(host, "withdrawn", HostMessage.OWNER_LEFT(owner=owner.username), actor)
+            wakeups.host_changed(host, freed=True)
+            cause = TaskMessage.HOST_NOT_LENT_TO_USER(host=host.name)
+            displacement.displace_misfits(host, Reason.NOT_ALLOWED, cause, timezone.now())

@@ -2,22 +2,34 @@
 
 from django.db.models import Count, Q, QuerySet
 
-from reservations.models import Membership, Team, TerminalLogin, User
+from reservations.models import Event, Membership, Team, TerminalLogin, User
+from reservations.services.base import text_search, user_lookup
 from reservations.services.people import tokens
-
-
-def find_user(username: str) -> User | None:
-    return User.objects.filter(username=username).first()
 
 
 def is_username_taken(username: str) -> bool:
     """Say whether someone has this username, in any mix of upper and lower case."""
-    return User.objects.filter(username__iexact=username).exists()
+    return user_lookup.with_username(username).exists()
+
+
+def is_among(user: User, users: QuerySet[User]) -> bool:
+    return users.filter(pk=user.pk).exists()
 
 
 def search_users(users: QuerySet[User], text: str) -> QuerySet[User]:
     """Return the users whose name or address contains `text`, by name."""
-    return users.filter(Q(username__icontains=text) | Q(email__icontains=text)).order_by("username")
+    matches = text_search.containing("username", text) | text_search.containing("email", text)
+    return users.filter(matches).order_by("username")
+
+
+def search_by_actor(events: QuerySet[Event], username: str) -> QuerySet[Event]:
+    return events.filter(text_search.equal_to("actor_name", username)) if username else events
+
+
+def other_lenders(user: User) -> QuerySet[User]:
+    """Return those to whom the user's hosts could be handed over, by name."""
+    lenders = User.objects.filter(Q(is_owner=True) | Q(is_superuser=True), is_active=True)
+    return lenders.exclude(pk=user.pk).order_by("username")
 
 
 def team_names(user: User) -> list[str]:

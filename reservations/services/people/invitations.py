@@ -4,13 +4,13 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
 from reservations.messages import AuditMessage, Message
 from reservations.models import Delivery, Invitation, Team, User
-from reservations.services.base import encryption, events, permissions
+from reservations.services.base import encryption, events, permissions, text_search, user_lookup
 from reservations.services.base.errors import Conflict
 from reservations.services.notices import outbox
 from reservations.services.people import accounts, teams
@@ -60,6 +60,12 @@ def withdraw(actor: User, invitation: Invitation) -> None:
     invitation.delete()
 
 
+def withdraw_all_of(actor: User, user: User) -> None:
+    """Withdraw the invitations that a user has sent, and those to their address."""
+    for invitation in Invitation.objects.filter(Q(inviter=user) | text_search.equal_to("email", user.email)):
+        withdraw(actor, invitation)
+
+
 def by_key(key: str) -> Invitation | None:
     return _valid_invitations().filter(digest=digest(key)).first()
 
@@ -68,17 +74,19 @@ def for_newcomer(followed_id: str, verified_email: str) -> Invitation | None:
     """Return the invitation whose link someone has followed, or else one that was sent to their verified address."""
     if followed := _valid_invitations().filter(pk=followed_id).first():
         return followed
-    return _valid_invitations().filter(email__iexact=verified_email).first()
+    return _valid_invitations().filter(text_search.equal_to("email", verified_email)).first()
 
 
 @transaction.atomic
 def accept_as_new(invitation: Invitation, name: str, password: str | None, email: str = "") -> User:
     """Make an account, and accept the invitation with it."""
     email = email or invitation.email
-    if User.objects.filter(email__iexact=email, is_active=True).exists():
+    if user_lookup.with_address(email).filter(is_active=True).exists():
         raise Conflict(
             "address_taken", "An account here has your address already. Sign in with that, and open the link."
         )
+    for address in (email, invitation.email):
+        accounts.check_that_address_is_no_leavers(address)
     user = accounts.add_user(name, password=password, email=email, actor=invitation.inviter)
     accept(invitation, user)
     return user

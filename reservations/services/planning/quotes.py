@@ -18,11 +18,9 @@ from reservations.models.tasks import Estimate
 from reservations.services.base.clock import instant
 from reservations.services.base.refusals import Refusal
 from reservations.services.lent_time import fleet_cache
-from reservations.services.planning import right_sizing, scheduler_requests, standby
-from reservations.services.prediction import estimates, learned_model
+from reservations.services.planning import right_sizing, scheduler_requests, single_task, standby
+from reservations.services.prediction import estimates
 from reservations.services.prediction.estimates import Forecast
-from reservations.services.quotas import quota_rules
-from reservations.services.quotas.ledger import QuotaLedger
 
 _MAX_ALTERNATIVES = 3
 # By the basis of an estimate, what none of the past runs had.
@@ -105,32 +103,6 @@ def quote(task: Task) -> Quote:
     return replace(as_asked, right_size=suggestion)
 
 
-def plan_alone(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | Refusal:
-    """Return the booking that a planning pass with only this task would make, or the reason why it would make none."""
-    task = forecast.task
-    if permanent_refusal := quota_rules.find_permanent_refusal(task):
-        return permanent_refusal
-    ledger = QuotaLedger([task], now)
-    if task.timing.start_at and scheduler_requests.is_beyond_horizon(task, now):
-        # The task gets no promise yet, but a time that is not even lent is refused now rather than on the day.
-        fleet = fleet_cache.load([calendar.host.id for calendar in fleet], task.timing.start_at)
-    request = ledger.fitted(scheduler_requests.request(task, forecast.run_times(), now))
-    plan = scheduler.plan(
-        fleet, settings.RULES, now.timestamp(), pending=[request], allow=ledger.take, ranking=learned_model.ranking()
-    )
-    if plan.bookings:
-        return plan.bookings[0]
-
-    obstacles = scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), plan.past_fair_share)
-    refusal = obstacles.explain(request)
-    if plan.vetoed:
-        return ledger.excesses[task.pk].refusal()
-    # An exact time counts in quotas even while it has no place.
-    if not refusal.permanent and not ledger.take_unplaced(task):
-        return ledger.excesses[task.pk].refusal()
-    return Refusal.from_scheduler(refusal)
-
-
 def explain_estimate(estimate: Estimate, *, resumable: bool = False) -> str:
     """Say how much time is booked, and why that much."""
     reserved_time = describe_duration(estimate.reserved_seconds)
@@ -158,7 +130,7 @@ def _quote_standby_task(forecast: Forecast, fleet: scheduler.Fleet, now: datetim
 
 
 def _quote_guaranteed_task(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> Quote:
-    outcome = plan_alone(forecast, fleet, now)
+    outcome = single_task.plan_alone(forecast, fleet, now)
     if isinstance(outcome, Refusal):
         return _quote_refusal(forecast, outcome, fleet, now)
     return _quote_booking(forecast, outcome, fleet, now)
@@ -171,7 +143,7 @@ def _quote_booking(forecast: Forecast, booking: scheduler.Booking, fleet: schedu
     other_run_times = {kind: run_time for kind, run_time in request.run_times.items() if kind != booking.kind}
     on_other_kinds = replace(request, run_times=other_run_times, start_by=min(request.start_by, _horizon(now)))
     other_bookings = scheduler.offers(on_other_kinds, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
-    offer, *alternatives = _build_offers(forecast, [booking, *other_bookings], fleet, now)
+    offer, *alternatives = build_offers(forecast, [booking, *other_bookings], fleet, now)
 
     explanation = explain_estimate(offer.prediction, resumable=task.timing.resumable)
     if task.transfer_seconds:
@@ -212,9 +184,10 @@ def _find_later_offers(forecast: Forecast, fleet: scheduler.Fleet, now: datetime
     flexible_task = task.copy()
     flexible_task.timing.not_before = task.timing.start_at or task.timing.not_before
     flexible_task.timing.start_at = None
+    flexible_task.timing.end_at = None
     flexible_task.timing.latest_start = None
     flexible_task.timing.deadline = None
-    return _build_offers(replace(forecast, task=flexible_task), bookings, fleet, now)
+    return build_offers(replace(forecast, task=flexible_task), bookings, fleet, now)
 
 
 def _horizon(now: datetime) -> float:
@@ -234,7 +207,7 @@ def _suggest_right_size(
 
     planned_start = None
     if not task.standby:
-        outcome = plan_alone(estimates.forecast(smaller_task, fleet), fleet, now)
+        outcome = single_task.plan_alone(estimates.forecast(smaller_task, fleet), fleet, now)
         if isinstance(outcome, scheduler.Booking):
             planned_start = instant(outcome.start)
     asked, enough = right_sizing.describe_sizes(smaller_task)
@@ -283,7 +256,7 @@ def _explain_transfer_time(task: Task) -> str:
     return f"Apart from that, {transfer_time} is allowed before the start for bringing its {size} to the host."
 
 
-def _build_offers(
+def build_offers(
     forecast: Forecast, bookings: list[scheduler.Booking], fleet: scheduler.Fleet, now: datetime
 ) -> list[Offer]:
     hosts = _load_hosts(booking.host for booking in bookings)

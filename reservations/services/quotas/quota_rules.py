@@ -15,6 +15,7 @@ from gputide.core.reason_codes import QUOTA_REASONS, Reason
 from reservations.messages import AuditMessage, Message, QuotaMessage
 from reservations.models import Quota, Task, Team, User
 from reservations.services.base import events, permissions, wakeups
+from reservations.services.base.change_words import describe_changes
 from reservations.services.base.clock import instant
 from reservations.services.base.refusals import Refusal
 from reservations.services.quotas import allowances, ledger, storage
@@ -48,7 +49,7 @@ def change(actor: User, subject: Subject, **limits: Any) -> Quota:
     if limits_for_everyone and isinstance(subject, User):
         first_limits = {**limits_for_everyone, **limits}
     quota, _ = Quota.objects.update_or_create(**_lookup_for(subject), defaults=limits, create_defaults=first_limits)
-    _audit_and_replan(actor, AuditMessage.QUOTA_SET(subject=str(quota), changes=events.describe_changes(limits)))
+    _audit_and_replan(actor, AuditMessage.QUOTA_SET(subject=str(quota), changes=describe_changes(limits)))
     return quota
 
 

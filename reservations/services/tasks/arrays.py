@@ -222,4 +222,4 @@ def _log_result(array: Task, summary: Message, failed_parts: QuerySet[Task]) -> 
         for last_line in logs.last_lines(part, 1):
             note += f" Its last line: {last_line}"
         logs.note(array, note)
-    logs.note(array, f"`gputide ls {array.pk}` lists its tasks, which have logs of their own")
+    logs.note(array, "each of its tasks has a log of its own")

@@ -13,6 +13,9 @@ from reservations.services.planning import scheduler_requests
 EXCLUSIVE_FIELDS = (
     ("time_seconds", "max_time_seconds"),
     ("time_seconds", "risk"),
+    ("time_seconds", "end_at"),
+    ("end_at", "max_time_seconds"),
+    ("end_at", "risk"),
     ("start_at", "not_before"),
     ("start_at", "latest_start"),
     ("memory_mib", "all_memory"),
@@ -33,6 +36,7 @@ _FIELDS_OF_A_HOLD = {
     "only_host",
     "time_seconds",
     "start_at",
+    "end_at",
     "not_before",
     "latest_start",
     "deadline",
@@ -52,7 +56,7 @@ def check_hold(fields: Mapping[str, Any]) -> None:
         if value and name not in _FIELDS_OF_A_HOLD:
             name_in_request = _NAMES_IN_REQUESTS.get(name, name)
             raise Invalid(name_in_request, "A hold runs nothing by itself, so it does not take this.")
-    if not fields.get("time_seconds"):
+    if not fields.get("time_seconds") and not fields.get("end_at"):
         raise Invalid("time_seconds", "Say how long the hold is.")
 
 
@@ -60,6 +64,8 @@ def check_combinations(task: Task, fields: Mapping[str, Any]) -> None:
     for first, second in EXCLUSIVE_FIELDS:
         if fields.get(first) and fields.get(second):
             raise Invalid(second, f"Give {first} or {second}, not both.")
+    if task.timing.end_at and not task.timing.start_at:
+        raise Invalid("end_at", "It goes with an exact start. Otherwise give a time, or a deadline.")
     if task.standby and _has_fixed_start(task):
         raise Invalid("standby", "A standby task gets no promise, so it has no exact or latest start, and is no check.")
     if task.program.image and task.program.install:
@@ -73,7 +79,7 @@ def check_times(task: Task, now: datetime) -> None:
     if timing.start_at and timing.start_at < now - scheduler_requests.EXACT_TOLERANCE:
         raise Invalid("start_at", "That time has passed.")
     earliest_start = timing.start_at or timing.not_before or now
-    limits = {"latest_start": timing.latest_start, "deadline": timing.deadline}
+    limits = {"latest_start": timing.latest_start, "deadline": timing.deadline, "end_at": timing.end_at}
     for name, limit in limits.items():
         if limit is None:
             continue
@@ -107,7 +113,7 @@ def check_waiting(task: Task, after: Sequence[Dependency]) -> None:
     """Check an array, or a task that comes after others. The planner gets neither of them at once."""
     if _has_fixed_start(task):
         field = "after" if after else "array"
-        message = "It waits for other tasks, so it takes no exact time (--at) or latest start, and is no check."
+        message = "It waits for other tasks, so it takes no exact time or latest start, and is no check."
         raise Invalid(field, message)
     program = task.program
     bytes_per_part = len(json.dumps([program.command, program.env, program.resume_args, program.setup]))

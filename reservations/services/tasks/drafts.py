@@ -3,12 +3,14 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from django.utils import timezone
 
 import scheduler
-from gputide.core.units import counted
+from gputide.core.limits import MAX_RUN_SECONDS
+from gputide.core.units import counted, describe_duration
 from reservations.models import Dependency, Input, Task, User
 from reservations.services.base import encryption, permissions
 from reservations.services.base.errors import Invalid
@@ -23,6 +25,8 @@ from reservations.services.tasks import draft_checks, pipelines, templates, tria
 # A host cannot limit a person's CPUs or memory, so a hold keeps none from tasks unless it asks for them.
 _DEFAULTS_OF_A_HOLD = {"memory_mib": 1}
 _FIXED_FOR_A_HOLD = {"grace_seconds": 0, "requeue": False}
+# A start that has just passed counts from the moment of booking, which comes a little after these checks.
+_TIME_TO_BOOK = timedelta(seconds=5)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ def draft(user: User, **fields: Any) -> Draft:
     draft_checks.check_combinations(task, fields)
     draft_checks.check_times(task, timezone.now())
     _choose_team(task)
+    _fit_time_before_end(task)
     _seal_secrets(task, secrets)
     _check_and_describe_command(task)
     _limit_run_time(task)
@@ -97,6 +102,23 @@ def _choose_team(task: Task) -> None:
             if scheduler.never_fits(request, fleet_cache.offered_fleet(now)) is None:
                 return
     task.team = teams[0] if teams else None
+
+
+def _fit_time_before_end(task: Task) -> None:
+    """Give a task that has an exact end the run time that leaves room for its grace and for any host's turnover."""
+    timing = task.timing
+    if not timing.start_at or not timing.end_at:
+        return
+    now = timezone.now()
+    request = scheduler_requests.request(task, {}, now)
+    seconds_after = timing.grace_seconds + scheduler.longest_turnover_seconds(request, fleet_cache.offered_fleet(now))
+    start = max(timing.start_at, now + _TIME_TO_BOOK)
+    run_seconds = int((timing.end_at - start).total_seconds()) - seconds_after
+    if run_seconds < 1:
+        raise Invalid("end_at", f"That leaves no time beside {describe_duration(seconds_after)} of grace and turnover.")
+    if run_seconds > MAX_RUN_SECONDS:
+        raise Invalid("end_at", f"No task runs longer than {describe_duration(MAX_RUN_SECONDS)}.")
+    timing.time_seconds = run_seconds
 
 
 def _seal_secrets(task: Task, secrets: Mapping[str, str]) -> None:

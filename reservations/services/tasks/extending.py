@@ -52,18 +52,30 @@ def _has_limit_across_pieces(task: Task) -> bool:
     return bool(task.timing.resumable and task.timing.limit_seconds)
 
 
-def _check_extendable(task: Task, extra_seconds: int) -> None:
+def find_obstacle(task: Task) -> str:
+    """Say why no extension of any length would be given. Return an empty string if one may be."""
     can_use_later_piece = _has_limit_across_pieces(task)
+    reservation = task.reservation
     if task.final or task.cancel_requested or (task.state == State.FINISHING and not can_use_later_piece):
-        raise Conflict("not_extendable", "The task has already ended, or has been cancelled.")
+        return "The task has already ended, or has been cancelled."
     if task.array_size:
-        raise Conflict("not_extendable", f"Extend an array's tasks one by one. `gputide ls {task.pk}` lists them.")
+        return f"Extend an array's tasks one by one. `gputide ls {task.pk}` lists them."
     if task.is_check:
-        raise Conflict("not_extendable", "A check runs for one minute.")
-    if task.standby and task.reservation and not can_use_later_piece:
-        raise Conflict("not_extendable", "A standby task that has a place is given no more time than it has.")
-    if task.reservation is None and task.timing.limit_seconds is None:
-        raise Conflict("not_extendable", "The task has no reservation or time limit to extend yet.")
+        return "A check runs for one minute."
+    if reservation is None:
+        return "" if task.timing.limit_seconds else "The task has no reservation or time limit to extend yet."
+    if can_use_later_piece:
+        return ""
+    if task.standby:
+        return "A standby task that has a place is given no more time than it has."
+    if reservation.stop_reason or (reservation.started_at and reservation.reserved_until <= timezone.now()):
+        return "The task is already being stopped."
+    return ""
+
+
+def _check_extendable(task: Task, extra_seconds: int) -> None:
+    if obstacle := find_obstacle(task):
+        raise Conflict("not_extendable", obstacle)
     booked_seconds = task.saved_seconds
     if task.reservation:
         booked_seconds += task.reservation.run_seconds
@@ -89,6 +101,8 @@ def _raise_time_limit(task: Task, extra_seconds: int, longest_seconds: int) -> N
     timing = task.timing
     if timing.time_seconds:
         timing.time_seconds += extra_seconds
+    if timing.end_at:
+        timing.end_at += seconds(extra_seconds)
     if timing.max_time_seconds:
         timing.max_time_seconds = min(timing.max_time_seconds + extra_seconds, longest_seconds)
 
@@ -104,8 +118,6 @@ def _lengthen_reservation(
 ) -> None:
     task = reservation.task
     extra_time = seconds(extra_seconds)
-    if reservation.stop_reason or (reservation.started_at and reservation.reserved_until <= now):
-        raise Conflict("not_extendable", "The task is already being stopped.")
     if task.timing.deadline and reservation.reserved_until + extra_time > task.timing.deadline:
         raise Conflict(Reason.DEADLINE, "That would take the task past its deadline.")
     change = lengthening.change_adding(extra_seconds)

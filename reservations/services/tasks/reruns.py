@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from gputide.core.errors import InputError, shown
 from reservations.models import Task
 from reservations.services.base import encryption
 from reservations.services.base.errors import Conflict, Invalid
-from reservations.services.tasks import draft_checks, drafts
+from reservations.services.tasks import draft_checks, drafts, templates
 
-_POINTS_IN_TIME = ("start_at", "not_before", "latest_start", "deadline")
+_POINTS_IN_TIME = ("start_at", "end_at", "not_before", "latest_start", "deadline")
 # A change to one of these fields is merged with the old value, key by key.
 _MERGED_FIELDS = ("env", "secrets", "params")
 # A change that sets one field of a pair clears the old values of both.
@@ -24,6 +27,9 @@ def request_body(task: Task, changes: object) -> dict[str, Any]:
     for pair in _ALTERNATIVE_FIELDS:
         if any(changes.get(name) for name in pair):
             old_request |= dict.fromkeys(pair)
+    if task.program.template:
+        template_name = changes.get("template") or old_request.get("template")
+        old_request["params"] = usable_params(task, str(template_name or ""))
     new_request = old_request | dict(changes)
     for name in _MERGED_FIELDS:
         if isinstance(changes.get(name), Mapping):
@@ -33,17 +39,49 @@ def request_body(task: Task, changes: object) -> dict[str, Any]:
     return new_request
 
 
+def usable_params(task: Task, template_name: str) -> dict[str, Any]:
+    """Return those of a task's parameters that a template still takes. It may have been edited since."""
+    template = templates.available().get(template_name)
+    usable = {}
+    for name, value in _earlier_params(task).items():
+        if template and name in template.definition.params:
+            with suppress(InputError):
+                template.definition.params[name].parse(value)
+                usable[name] = value
+    return usable
+
+
+def explain_lost_params(task: Task, template_name: str) -> list[str]:
+    if not task.program.template or not template_name:
+        return []
+    usable = usable_params(task, template_name)
+    return [
+        f"The template no longer takes {shown(str(value))} for {name}, so that is left out."
+        for name, value in _earlier_params(task).items()
+        if name not in usable
+    ]
+
+
+def _earlier_params(task: Task) -> dict[str, Any]:
+    params = task.origin.program.asked.get("params") or {}
+    return {name: value for name, value in params.items() if value is not None}
+
+
 def link(task: Task, rerun: drafts.Draft) -> drafts.Draft:
-    """Tie a rerun of some of an array's indices to the whole array, which sets their count and where their files go."""
-    origin = task.origin
+    """Tie a rerun to its earlier task, and note what it could not keep of that."""
+    _link_to_whole_array(task.origin, rerun)
+    return replace(rerun, notes=[*explain_lost_params(task, rerun.task.program.template), *rerun.notes])
+
+
+def _link_to_whole_array(origin: Task, rerun: drafts.Draft) -> None:
+    """A rerun of some of an array's indices gets their count, and the place for their files, from the whole array."""
     if not origin.array_size:
-        return rerun
+        return
     whole_array = origin.array_details.whole_array or origin
     if rerun.indices:
         all_indices = set(whole_array.parts.values_list("array_index", flat=True))
         if set(rerun.indices) < all_indices:
             rerun.task.array_details.whole_array = whole_array
-    return rerun
 
 
 def _recover_request(task: Task) -> dict[str, Any]:
@@ -52,6 +90,8 @@ def _recover_request(task: Task) -> dict[str, Any]:
     if origin.files_deleted_at:
         raise Conflict("files_deleted", "Its files have been deleted, so it has to be submitted anew.")
     request = {name: value for name, value in origin.program.asked.items() if name not in _POINTS_IN_TIME}
+    if origin.timing.end_at:
+        request["time_seconds"] = origin.timing.time_seconds
     if origin.program.sealed_secrets:
         request["secrets"] = json.loads(encryption.unseal(origin.program.sealed_secrets))
     if task.parent_id:

@@ -14,7 +14,7 @@ from reservations.services.base import bulk_writes, events, locks, wakeups
 from reservations.services.base.errors import Conflict, Invalid, Unrunnable, at_position
 from reservations.services.base.refusals import Refusal
 from reservations.services.lent_time import fleet_cache
-from reservations.services.planning import bookings, quotes, scheduler_requests
+from reservations.services.planning import bookings, scheduler_requests, single_task
 from reservations.services.prediction import estimates
 from reservations.services.prediction.estimates import Forecast
 from reservations.services.quotas import quota_rules, storage
@@ -89,7 +89,7 @@ def _store_and_book(draft: Draft) -> None:
     # A round fails only when someone else has booked the place first, so this loop comes to an end.
     while True:
         now = timezone.now()
-        outcome = quotes.plan_alone(forecast, fleet, now)
+        outcome = single_task.plan_alone(forecast, fleet, now)
         if isinstance(outcome, Refusal):
             _store_without_promise(draft, outcome, now)
             return

@@ -1,15 +1,27 @@
 """Searching and narrowing lists of tasks. Callers pass the tasks that the user may see, from `access`."""
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Func, Q, QuerySet, TextField
 
 from reservations.models import State, Task
 from reservations.models.tasks import FINAL_STATES
+from reservations.services.base import text_search
 
 WAITING_STATES = (State.PENDING, State.SCHEDULED)
+
+
+class _JoinedWords(Func):
+    """A JSON list of words as one line of text, without the punctuation and the escapes of JSON."""
+
+    template = "(SELECT string_agg(word, ' ') FROM jsonb_array_elements_text(%(expressions)s) AS word)"
+    output_field = TextField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        template = "(SELECT group_concat(value, ' ') FROM json_each(%(expressions)s))"
+        return self.as_sql(compiler, connection, template=template, **context)
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ def search(tasks: QuerySet[Task], *, words: list[str], states: Collection[str], 
 
     With `array_id`, return that array's parts in order. Without it, leave out all parts, and put the newest first.
     """
+    tasks = tasks.alias(command_line=_JoinedWords("program__command"))
     for word in words:
         tasks = tasks.filter(_matches_word(word))
     if states:
@@ -39,12 +52,8 @@ def search(tasks: QuerySet[Task], *, words: list[str], states: Collection[str], 
 
 
 def _matches_word(word: str) -> Q:
-    in_command = Q(program__command__icontains=word)
-    # SQLite keeps a command as the JSON that it was given, with its escapes.
-    escaped_word = json.dumps(word)[1:-1]
-    if escaped_word != word:
-        in_command |= Q(program__command__icontains=escaped_word)
-    return Q(pk=word) | Q(name__icontains=word) | Q(program__template=word) | in_command
+    is_named = Q(pk=word.lower()) | text_search.containing("name", word)
+    return is_named | text_search.equal_to("program__template", word) | text_search.containing("command_line", word)
 
 
 def without_array_parts(tasks: QuerySet[Task]) -> QuerySet[Task]:

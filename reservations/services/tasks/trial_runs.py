@@ -35,6 +35,7 @@ def _ask_for_one_minute_now(timing: TaskTiming) -> None:
     timing.risk = None
 
     timing.start_at = None
+    timing.end_at = None
     timing.not_before = None
     timing.latest_start = None
     timing.deadline = None

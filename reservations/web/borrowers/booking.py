@@ -3,25 +3,24 @@
 from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.utils import timezone
 from django.views.decorators.http import require_POST
 from rest_framework.authentication import SessionAuthentication
 
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.upload_views import UploadViewSet
+from reservations.messages import Message
+from reservations.models import Task
 from reservations.services.hosts import host_search
 from reservations.services.planning import quotes
-from reservations.services.planning.quotes import Offer
 from reservations.services.tasks import submission, templates
-from reservations.web.borrowers import command_line
+from reservations.web import confirmation
+from reservations.web.borrowers import quote_panel
 from reservations.web.borrowers.booking_forms import BookingForm, CommandForm, HoldForm, TemplateForm
-from reservations.web.drawings import TimeBar
-from reservations.web.filters import when
+from reservations.web.filters import in_words
 
 # The page uploads through the API's own views. Here they accept a session, and are left out of the API's schema.
 _UPLOAD_VIEW_OPTIONS = {"authentication_classes": [SessionAuthentication], "schema": None}
-_NOTICEABLE_SPEED_RATIO = 1.1
 
 begin_upload = login_required(UploadViewSet.as_view({"post": "create"}, **_UPLOAD_VIEW_OPTIONS))
 send_chunk = login_required(UploadViewSet.as_view({"put": "update"}, **_UPLOAD_VIEW_OPTIONS))
@@ -30,9 +29,12 @@ send_chunk = login_required(UploadViewSet.as_view({"put": "update"}, **_UPLOAD_V
 @login_required
 def book(request: HttpRequest) -> HttpResponse:
     form = _make_form(request)
-    if form.is_valid():
+    if form.is_valid() and "change" not in request.POST:
         with form.showing_refusals():
-            task = submission.submit(form.draft())
+            draft = form.draft()
+            if not confirmation.is_confirmed(request) and (cause := _find_cause_of_waiting(draft.task)):
+                return _ask_to_queue(request, cause, draft.task)
+            task = submission.submit(draft)
             return redirect("task", task.pk)
     user = user_of(request)
     hosts = access.hosts(user)
@@ -45,6 +47,28 @@ def book(request: HttpRequest) -> HttpResponse:
     return render(request, "web/borrowers/book.html", context)
 
 
+def _find_cause_of_waiting(task: Task) -> Message | None:
+    """Say why a task would be accepted with no place. Return None if it would get a place, or would be refused."""
+    if task.standby or task.timing.start_at:
+        return None
+    task_quote = quotes.quote(task)
+    return task_quote.message if task_quote.runnable and not task_quote.fits else None
+
+
+def _ask_to_queue(request: HttpRequest, cause: Message, task: Task) -> HttpResponse:
+    if task.timing.deadline:
+        outlook = "It would wait in case time comes free, and fail at its deadline if none does."
+    else:
+        outlook = "It would wait, with no promised start."
+    return confirmation.ask(
+        request,
+        "web/borrowers/queue_anyway.html",
+        question="It does not fit now. Queue it anyway?",
+        consequence=f"{in_words(cause)} {outlook}",
+        action="Queue it anyway",
+    )
+
+
 @login_required
 @require_POST
 def quote(request: HttpRequest) -> HttpResponse:
@@ -52,62 +76,28 @@ def quote(request: HttpRequest) -> HttpResponse:
     context: dict[str, object] = {"form": form}
     if form.is_valid():
         with form.showing_refusals():
-            context |= _quote_context(form)
+            context |= quote_panel.build_context(form)
     return render(request, "web/borrowers/quote.html", context)
 
 
 def _make_form(request: HttpRequest) -> BookingForm:
-    """Make the form for a command, a hold or a template. With `?again`, the earlier task decides which."""
+    """Make the form for a command, a hold or a template. With `?again`, the earlier task decides which.
+
+    If its template has been deleted, the form is for a command, unless another template is chosen.
+    """
+    available_templates = templates.available()
+    template_name = request.GET.get("template", "")
+    earlier_task = None
+    is_hold = "hold" in request.GET
     if "again" in request.GET:
         earlier_task = get_object_or_404(access.tasks(user_of(request)), pk=request.GET["again"])
-        template_name = earlier_task.program.template
         is_hold = earlier_task.is_hold
-    else:
-        earlier_task = None
-        template_name = request.GET.get("template", "")
-        is_hold = "hold" in request.GET
+        if earlier_task.program.template in available_templates or not earlier_task.program.template:
+            template_name = earlier_task.program.template
     if template_name:
-        template = templates.available().get(template_name)
-        if template is None:
+        if template_name not in available_templates:
             raise Http404
-        return TemplateForm(request, earlier_task, template)
+        return TemplateForm(request, earlier_task, available_templates[template_name])
     if is_hold:
         return HoldForm(request, earlier_task)
     return CommandForm(request, earlier_task)
-
-
-def _quote_context(form: BookingForm) -> dict[str, object]:
-    draft = form.draft()
-    task_quote = quotes.quote(draft.task)
-    best_offer = task_quote.offer
-    alternatives = [
-        (offer, _describe_difference(offer, best_offer), _describe_start(offer)) for offer in task_quote.alternatives
-    ]
-    context: dict[str, object] = {
-        "quote": task_quote,
-        "notes": draft.notes,
-        "alternatives": alternatives,
-        "command_line": command_line.write_command(form, draft.task),
-    }
-    if best_offer:
-        context["bar"] = TimeBar(best_offer.planned_start, best_offer.expected_end, best_offer.reserved_until)
-        context["starts"] = _describe_start(best_offer)
-    return context
-
-
-def _describe_start(offer: Offer) -> str:
-    return "now" if offer.planned_start <= timezone.now() else when(offer.planned_start)
-
-
-def _describe_difference(offer: Offer, best_offer: Offer | None) -> str:
-    """Return the heading of an alternative. It is called faster or slower only if both offers have a prediction."""
-    if best_offer is None:
-        return "Starting"
-    seconds = offer.prediction.expected_seconds
-    best_seconds = best_offer.prediction.expected_seconds
-    if seconds and best_seconds:
-        if best_seconds / seconds > _NOTICEABLE_SPEED_RATIO:
-            return "A faster GPU"
-        if seconds / best_seconds > _NOTICEABLE_SPEED_RATIO:
-            return "A slower GPU"
-    return "Another GPU"

@@ -1,13 +1,11 @@
 """The forms that book a command, a template and a hold. Each one translates its fields into the API's body."""
 
-import re
 import shlex
 from typing import Any
 
 from django import forms
 from django.http import HttpRequest
 
-from gputide.core.errors import InputError
 from gputide.templates.definitions import Parameter, Template
 from reservations import access
 from reservations.api.authentication import user_of
@@ -18,26 +16,13 @@ from reservations.services.hosts import host_search
 from reservations.services.people import directory
 from reservations.services.planning import right_sizing
 from reservations.services.tasks import drafts, reruns
+from reservations.web.borrowers.typed_commands import split_command
 from reservations.web.forms import Form, MomentField, ParsedField, duration_field, posted, size_field
 
-_QUOTED_OR_ESCAPED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_SHELL_SYNTAX = re.compile(r"\A\s*\w+=|[|&;<>`]+|\$\(")
-_FIELDS_THAT_A_LINK_MAY_FILL = ("host", "gpus", "gpu_model", "when", "moment", "time_seconds")
+_FIELDS_THAT_A_LINK_MAY_FILL = ("host", "gpus", "gpu_model", "when", "moment", "end_at", "time_seconds")
 _API_INPUT_KEYS = ("upload", "path", "unpack")
 _AS_SOON_AS_POSSIBLE = ("", "As soon as possible")
 _EXACTLY_AT = ("start_at", "Exactly at")
-
-
-def _split_command(line: str) -> list[str]:
-    """Split a command into words, and refuse syntax that only a shell would understand."""
-    try:
-        words = shlex.split(line.replace("\r\n", "\n"))
-    except ValueError:
-        raise InputError("A quotation mark is not closed, or the line ends in a backslash.") from None
-    unquoted_line = _QUOTED_OR_ESCAPED.sub("_", line)
-    if match := _SHELL_SYNTAX.search(unquoted_line):
-        raise InputError(f"No shell reads this line, so {match[0].strip()} would do nothing. Write it as sh -c '…'.")
-    return words
 
 
 class BookingForm(Form):
@@ -47,22 +32,26 @@ class BookingForm(Form):
     """
 
     kind: str
+    template_name = ""
     main_field_names: tuple[str, ...]
     """These fields are always shown. The others are folded away under "More options"."""
 
     gpus = forms.IntegerField(label="GPUs", initial=1, min_value=1)
-    time_seconds = duration_field(label="Time", example="predicted, or such as 2h30m")
+    time_seconds = duration_field(label="Time", if_empty="predicted", example="2h30m")
     when = forms.ChoiceField(
         required=False,
         choices=[_AS_SOON_AS_POSSIBLE, ("not_before", "Not before"), _EXACTLY_AT, ("deadline", "Done by")],
     )
     moment = MomentField(label="Date and time", required=False)
+    end_at = MomentField(
+        label="Until", required=False, help_text="In place of a time. The GPUs are free for the next booking by then."
+    )
     name = forms.CharField(required=False)
     host = forms.ChoiceField(required=False)
     gpu_model = forms.CharField(
         label="GPU model", required=False, widget=forms.TextInput({"placeholder": "any", "list": "gpu-models"})
     )
-    min_gpu_memory_mib = size_field(label="GPU memory", example="any, or such as 24G")
+    min_gpu_memory_mib = size_field(label="GPU memory", if_empty="any", example="24G")
     cpus = forms.IntegerField(label="CPUs", required=False, widget=forms.NumberInput({"placeholder": "1"}))
     memory_mib = size_field(label="Memory", example="such as 32G")
     team = forms.ChoiceField(label="Team whose quota it counts in", required=False)
@@ -74,11 +63,14 @@ class BookingForm(Form):
         if earlier_task:
             initial |= self.initial_from_task(earlier_task.origin)
         initial |= {name: request.GET[name] for name in _FIELDS_THAT_A_LINK_MAY_FILL if name in request.GET}
+        if initial.get("end_at"):
+            initial["time_seconds"] = None
         super().__init__(posted(request), initial=initial)
 
         user = user_of(request)
         host_choices = host_search.ids_and_names(access.hosts(user))
         self.set_choices("host", [("", "Any"), *host_choices])
+        self._host_ids = {host_id for host_id, _ in host_choices}
         team_choices = [(name, name) for name in directory.team_names(user)]
         if len(team_choices) > 1:
             self.set_choices("team", [("", "Your first"), *team_choices])
@@ -90,7 +82,29 @@ class BookingForm(Form):
         initial = {
             name: value for name, value in task.program.asked.items() if name in self.base_fields and value is not None
         }
+        if initial.pop("end_at", None):
+            initial["time_seconds"] = task.timing.time_seconds
         return initial | {"host": task.resources.only_host_id}
+
+    @property
+    def has_left_its_template(self) -> bool:
+        """Whether the earlier task had a template, and the form books something else."""
+        return bool(self.earlier_task and self.earlier_task.program.template not in ("", self.template_name))
+
+    def explain_losses(self) -> list[str]:
+        """Say what the form could not keep of the earlier task."""
+        if self.earlier_task is None:
+            return []
+        losses = reruns.explain_lost_params(self.earlier_task, self.template_name)
+        if self.has_left_its_template:
+            losses.append(
+                f"Its template {self.earlier_task.program.template} has been deleted. Its files and options are kept: "
+                "give a command, or choose another template."
+            )
+        only_host = self.earlier_task.resources.only_host
+        if only_host and only_host.pk not in self._host_ids:
+            losses.append(f"You can no longer book its host {only_host}, so any host may run it.")
+        return losses
 
     @property
     def main_fields(self) -> list[forms.BoundField]:
@@ -98,14 +112,22 @@ class BookingForm(Form):
 
     @property
     def folded_fields(self) -> list[forms.BoundField]:
-        folded_names = self.base_fields.keys() - {"command", "moment", *self.main_field_names}
+        folded_names = self.base_fields.keys() - {"command", "moment", "end_at", *self.main_field_names}
         return [field for field in self.visible_fields() if field.name in folded_names]
 
     @property
     def has_folded_errors(self) -> bool:
         return any(field.errors for field in self.folded_fields)
 
+    def clean_gpu_model(self) -> str:
+        model = str(self.cleaned_data["gpu_model"])
+        return "" if model.lower() == "any" else model
+
     def clean(self) -> None:
+        if self.cleaned_data.get("when") != "start_at":
+            self.cleaned_data["end_at"] = None  # The page shows this field only for an exact start.
+        if self.cleaned_data.get("end_at") and self.cleaned_data.get("time_seconds"):
+            self.add_error("end_at", "Give this or a time, not both.")
         is_moment_blank = not self.cleaned_data.get("moment") and "moment" not in self.errors
         if self.cleaned_data.get("when") and is_moment_blank:
             self.add_error("moment", "Choose a date and time.")
@@ -117,6 +139,8 @@ class BookingForm(Form):
         moment = body.pop("moment")
         if time_field_name:
             body[time_field_name] = moment.isoformat()
+        if body["end_at"]:
+            body["end_at"] = body["end_at"].isoformat()
         return body
 
     def draft(self) -> drafts.Draft:
@@ -140,7 +164,7 @@ class HoldForm(BookingForm):
     kind = "hold"
     main_field_names = ("gpus", "time_seconds", "host", "when")
 
-    time_seconds = duration_field(label="Time", required=True, initial="4h", example="such as 4h")
+    time_seconds = duration_field(label="Time", initial="4h", example="such as 4h")
     when = forms.ChoiceField(required=False, choices=[_AS_SOON_AS_POSSIBLE, _EXACTLY_AT])
 
     def api_body(self) -> dict[str, Any]:
@@ -152,7 +176,7 @@ class ProgramForm(BookingForm):
 
     # booking.js fills this with the API's inputs that it has uploaded, and adds to each what it shows of it.
     inputs = forms.JSONField(required=False, widget=forms.HiddenInput)
-    gpu_share_mib = size_field(label="Share of a GPU", example="a whole one, or such as 6G")
+    gpu_share_mib = size_field(label="Share of a GPU", if_empty="a whole one", example="6G")
     network = forms.BooleanField(label="It needs a network", required=False)
     right_size = forms.BooleanField(label="Take fewer CPUs or less memory, where that is as fast", required=False)
     standby = forms.BooleanField(label="On standby: in idle time, with no promise and no quota", required=False)
@@ -209,7 +233,7 @@ class CommandForm(ProgramForm):
     ]
 
     command = ParsedField(
-        _split_command, shlex.join, required=True, example="python train.py", help_text="For pipes, use sh -c '…'."
+        split_command, shlex.join, required=True, example="python train.py", help_text="For pipes, use sh -c '…'."
     )
     workload = forms.CharField(required=False, help_text="Runs of one workload predict each other.")
     work_units = forms.FloatField(required=False, help_text="What run time grows with: steps, frames.")
@@ -236,6 +260,7 @@ class TemplateForm(ProgramForm):
 
     def __init__(self, request: HttpRequest, earlier_task: Task | None, template: Template) -> None:
         self.template = template
+        self.template_name = template.name
         defaults = template.definition.defaults
         super().__init__(request, earlier_task, gpus=defaults.gpus or 1, cpus=defaults.cpus, network=defaults.network)
         for name, parameter in template.definition.params.items():
@@ -243,12 +268,10 @@ class TemplateForm(ProgramForm):
 
     def initial_from_task(self, task: Task) -> dict[str, Any]:
         initial = super().initial_from_task(task)
-        earlier_values = task.program.asked.get("params") or {}
-        for name, parameter in self.template.definition.params.items():
-            if name in earlier_values:
-                value = earlier_values[name]
-                is_checkbox = parameter.type == "boolean"
-                initial[self._PARAM_PREFIX + name] = parameter.parse(value) if is_checkbox else str(value)
+        for name, value in reruns.usable_params(task, self.template_name).items():
+            parameter = self.template.definition.params[name]
+            is_checkbox = parameter.type == "boolean"
+            initial[self._PARAM_PREFIX + name] = parameter.parse(value) if is_checkbox else str(value)
         return initial
 
     @property

@@ -25,6 +25,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "time_seconds": ("--time", spell_duration),
     "not_before": ("--begin", str),
     "start_at": ("--at", str),
+    "end_at": ("--until", str),
     "deadline": ("--deadline", str),
     "workload": ("--workload", str),
     "work_units": ("--work-units", _spell_number),
@@ -58,7 +59,7 @@ def write_command(form: BookingForm, task: Task) -> str:
 
 def _can_write_rerun(form: BookingForm) -> bool:
     """`gputide rerun` cannot give a task other files, nor take a value away."""
-    if "inputs" in form.changed_data:
+    if "inputs" in form.changed_data or form.has_left_its_template:
         return False
     return all(form.cleaned_data[name] for name in form.changed_data)
 

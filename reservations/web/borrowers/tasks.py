@@ -16,9 +16,9 @@ from reservations.api.authentication import user_of
 from reservations.models import Task
 from reservations.services.files import output_search
 from reservations.services.notices import ssh_login
-from reservations.services.planning import quotes
+from reservations.services.planning import quotes, wait_causes
 from reservations.services.tasks import cancelling, extending, retention, task_records, task_search
-from reservations.web import charts
+from reservations.web import charts, confirmation
 from reservations.web.borrowers import previews
 from reservations.web.borrowers.task_search import TaskSearchForm
 from reservations.web.drawings import TimeBar
@@ -67,6 +67,8 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
     context = {
         "task": task,
         "form": form,
+        "can_be_extended": not extending.find_obstacle(task),
+        "waits_for": wait_causes.explain(task),
         "bar": _time_bar(task),
         "rests_on": quotes.explain_estimate(prediction, resumable=task.timing.resumable) if prediction else None,
         "moved": task_records.last_move_notice(task),
@@ -76,6 +78,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
         "pictures": pictures[:_SHOWN_PICTURES],
         "output_count": output_search.count_outputs(task),
         "events": task_records.events(task)[:_SHOWN_EVENTS],
+        "empty_log_words": "The log has been deleted." if task.files_deleted_at else "It printed nothing.",
         "log_offset": max(0, task.log_bytes - _SHOWN_LOG_BYTES),
     }
     return render(request, "web/borrowers/task.html", context)
@@ -123,9 +126,24 @@ def telemetry(request: HttpRequest, pk: str) -> JsonResponse:
 @login_required
 @require_POST
 def cancel(request: HttpRequest, pk: str) -> HttpResponse:
+    task = get_task_or_404(request, pk)
+    if not confirmation.is_confirmed(request) and not task.final:
+        return _ask_before_cancelling(request, task)
     with showing_outcome(request):
-        cancelling.cancel(user_of(request), get_task_or_404(request, pk))
+        cancelling.cancel(user_of(request), task)
     return redirect("task", pk)
+
+
+def _ask_before_cancelling(request: HttpRequest, task: Task) -> HttpResponse:
+    if task.is_hold:
+        consequence = "Its GPUs go to whoever waits for them."
+    elif task.state in task_search.WAITING_STATES:
+        consequence = "It loses its place in the queue. You can run it again later."
+    else:
+        consequence = "It is stopped, and work that it has not saved is lost. Its log and files come back."
+    action = "Give it back" if task.is_hold else f"Cancel the {task.noun.lower()}"
+    back = reverse("task", args=[task.pk])
+    return confirmation.ask(request, question=f"{action}?", consequence=consequence, action=action, back=back)
 
 
 @login_required
@@ -135,7 +153,7 @@ def act_on_chosen(request: HttpRequest) -> HttpResponse:
     task_ids = [task_id for task_id in request.POST.getlist("ids") if task_id.isalnum()]
     tasks = access.tasks_with_ids(user_of(request), task_ids)
     list_url = reverse("tasks", query=request.GET)
-    if "confirmed" not in request.POST:
+    if not confirmation.is_confirmed(request):
         return _ask_to_confirm(request, tasks, list_url)
     if "cancel" in request.POST:
         cancelled = cancelling.cancel_all(user_of(request), tasks)

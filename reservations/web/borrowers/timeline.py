@@ -78,6 +78,8 @@ def _gpu_resource(user: User, gpu: Gpu) -> dict[str, Any]:
     properties = {
         "host": gpu.host.pk,
         "model": gpu.model,
+        "index": gpu.index,
+        "hasTwins": any(other.model == gpu.model and other != gpu for other in gpu.host.gpus.all()),
         "kind": f"{gpu.kind}, {describe_mib(gpu.memory_mib)}" if gpu.memory_mib else gpu.kind,
         "trouble": _gpu_trouble(gpu),
         "mayHold": f"hold {user.pk}" in gpu.host.features,

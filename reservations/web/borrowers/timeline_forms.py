@@ -1,6 +1,7 @@
 """The timeline's forms: its filter, and the time slot that a borrower chooses on it."""
 
 from datetime import date, timedelta
+from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -8,7 +9,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from gputide.core.spans import Span
-from gputide.core.units import spell_duration
+from gputide.core.units import MINUTE, spell_duration
 from reservations.models import Gpu, Host
 from reservations.services.hosts import host_search
 from reservations.services.lent_time import free_gpus
@@ -27,7 +28,7 @@ class TimelineFilterForm(Form):
     """The GPUs and the days that the timeline shows. A field that is not valid is ignored."""
 
     model = forms.ChoiceField(label="GPU model", required=False)
-    memory = size_field(label="GPU memory, at least", example="such as 24G")
+    memory = size_field(label="GPU memory, at least", if_empty="any", example="24G")
     day = forms.DateField(label="From", required=False, widget=forms.DateInput({"type": "date"}))
     days = forms.TypedChoiceField(label="Show", required=False, coerce=int, choices=[(2, "Two days"), (7, "A week")])
 
@@ -93,23 +94,29 @@ class SlotForm(Form):
     def booking_query(self, *, is_hold: bool) -> dict[str, Any]:
         """Return the query that fills in the booking page for this slot."""
         now = timezone.now().timestamp()
-        span = self._free_span(now, is_hold=is_hold)
+        span = self._free_span(now)
         query = {name: self.cleaned_data[name] for name in ("host", "gpus", "gpu_model")}
         if is_hold:
             query["hold"] = "1"
         if span.start >= now + _SECONDS_TO_FILL_IN_FORM:
-            query["when"] = "start_at"
-            query["moment"] = f"{local_time.from_timestamp(span.start):%Y-%m-%dT%H:%M}"
-        query["time_seconds"] = spell_duration(round(span.end - span.start))
-        return query
+            return query | {"when": "start_at", "moment": _wall_clock(span.start), "end_at": _wall_clock(span.end)}
+        seconds_after = 0 if is_hold else GRACE_SECONDS + self._host.turnover_seconds
+        run_seconds = max(MINUTE, (span.end - span.start - seconds_after) // MINUTE * MINUTE)
+        return query | {"time_seconds": spell_duration(round(run_seconds))}
 
-    def _free_span(self, now: float, *, is_hold: bool) -> Span:
+    @cached_property
+    def _host(self) -> Host:
+        return host_search.load_with_windows(self._hosts, self.cleaned_data["host"])
+
+    def _free_span(self, now: float) -> Span:
         """Shorten the slot where its ends reach into time that is not free. If none of it is free, leave it whole."""
         slot = self.cleaned_data
-        host = host_search.load_with_windows(self._hosts, slot["host"])
         wanted = Span(max(now, slot["start"].timestamp()), slot["end"].timestamp())
-        seconds_needed_after = 0 if is_hold else GRACE_SECONDS + host.turnover_seconds
-        cards = free_gpus.cards([host], Span(wanted.start, wanted.end + seconds_needed_after))
+        cards = free_gpus.cards([self._host], wanted)
         if slot["gpu_model"]:
             cards = [card for card in cards if card.gpu.model == slot["gpu_model"]]
-        return free_gpus.longest_free_part(cards, wanted, slot["gpus"], seconds_needed_after) or wanted
+        return free_gpus.longest_free_part(cards, wanted, slot["gpus"]) or wanted
+
+
+def _wall_clock(timestamp: float) -> str:
+    return f"{local_time.from_timestamp(timestamp):%Y-%m-%dT%H:%M}"

@@ -5,6 +5,7 @@ from django.conf import settings
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import resolve
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
@@ -13,6 +14,7 @@ from reservations.api.authentication import user_of
 from reservations.api.links import server_url
 from reservations.models import Team
 from reservations.services.people import directory, invitations
+from reservations.web import new_secrets
 from reservations.web.forms import Form, posted
 
 _SHOWN_INVITATIONS = 100
@@ -39,14 +41,18 @@ class InvitationForm(Form):
 def invite(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
     form = InvitationForm(request)
-    context: dict[str, object] = {"form": form}
     if form.is_valid():
         with form.showing_refusals():
-            invitation, path = invitations.invite(user, **form.cleaned_data)
-            context["new_invitation"] = invitation
-            context["link"] = server_url(request) + path
-            context["is_mailed"] = bool(settings.MAIL_SERVER)
-    context["pending"] = access.invitations(user)[:_SHOWN_INVITATIONS]
+            _, path = invitations.invite(user, **form.cleaned_data)
+            return new_secrets.redirect_to_show(request, request.path, path)
+    new_path = new_secrets.find_secret(request)
+    context = {
+        "form": form,
+        "new_invitation": invitations.by_key(resolve(new_path).kwargs["key"]) if new_path else None,
+        "link": server_url(request) + new_path,
+        "is_mailed": bool(settings.MAIL_SERVER),
+        "pending": access.invitations(user)[:_SHOWN_INVITATIONS],
+    }
     return render(request, "web/operators/invitations.html", context)
 
 

@@ -14,8 +14,10 @@ from reservations.api.fields import validated
 from reservations.api.quotas import QuotaSerializer
 from reservations.models import Quota, User
 from reservations.services.quotas import quota_rules
+from reservations.web import confirmation
 from reservations.web.forms import Form, duration_field, posted
 from reservations.web.operators.admin_only import for_admins
+from reservations.web.stale_forms import EditForm
 
 # The form shows these fields in GPU-hours and GiB. Each value is the size of that unit.
 _UNIT_SIZES = {"weekly_gpu_seconds": HOUR, "advance_gpu_seconds": HOUR, "storage_bytes": 2**30}
@@ -26,13 +28,13 @@ def _limit_field(label: str) -> forms.FloatField:
     return forms.FloatField(label=label, required=False, min_value=0, max_value=10**9, widget=widget)
 
 
-class QuotaForm(Form):
+class QuotaForm(EditForm, Form):
     weekly_gpu_seconds = _limit_field("GPU-hours a week")
     gpus = forms.IntegerField(
         label="GPUs at once", required=False, widget=forms.NumberInput({"placeholder": "no limit"})
     )
     idle_gpus_exempt = forms.BooleanField(label="A task that starts at once may go past that", required=False)
-    longest_seconds = duration_field(label="Longest task", example="no limit, or such as 12h")
+    longest_seconds = duration_field(label="Longest task", if_empty="no limit", example="12h")
     advance_gpu_seconds = _limit_field("GPU-hours booked in advance")
     storage_bytes = _limit_field("Storage, GiB")
 
@@ -63,6 +65,14 @@ def edit(request: HttpRequest, user_id: int | None = None, team_id: str = "") ->
     actor = user_of(request)
     subject = _get_subject_or_404(actor, user_id, team_id)
     if "remove" in request.POST:
+        if not confirmation.is_confirmed(request):
+            return confirmation.ask(
+                request,
+                question=f"Remove the quota of {subject or 'everyone'}?",
+                consequence="Its limits no longer hold, and tasks that waited for it are booked.",
+                action="Remove the quota",
+                back=request.path,
+            )
         quota_rules.remove(actor, subject)
         messages.success(request, "The quota is removed.")
         return redirect("quotas")

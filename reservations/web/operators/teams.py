@@ -4,6 +4,7 @@ from django import forms
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from gputide.core.errors import shown
@@ -12,7 +13,10 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.people import TeamSerializer
 from reservations.models import Team, User
+from reservations.services.base import user_lookup
+from reservations.services.base.errors import Invalid
 from reservations.services.people import directory, teams
+from reservations.web import confirmation
 from reservations.web.forms import Form, posted, showing_outcome
 
 
@@ -21,14 +25,18 @@ class TeamForm(Form):
 
 
 class MemberForm(Form):
-    username = forms.CharField(max_length=150)
+    username = forms.CharField(max_length=254, help_text="Or their e-mail address.")
     is_owner = forms.BooleanField(label="As an owner, who chooses its members and manages its hosts", required=False)
 
     def clean_username(self) -> User:
         username = self.cleaned_data["username"]
-        if user := directory.find_user(username):
-            return user
-        raise forms.ValidationError(f"There is no user {shown(username)}. Invite them instead.")
+        try:
+            user = user_lookup.find_user(username)
+        except Invalid as refusal:
+            raise forms.ValidationError(str(refusal)) from None
+        if user is None:
+            raise forms.ValidationError(f"There is no user {shown(username)}. Invite them instead.")
+        return user
 
 
 @login_required
@@ -70,6 +78,14 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
 def remove_member(request: HttpRequest, pk: str, user_id: int) -> HttpResponse:
     team = _get_team_or_404(request, pk)
     member = get_object_or_404(directory.members(team), pk=user_id)
+    if not confirmation.is_confirmed(request):
+        return confirmation.ask(
+            request,
+            question=f"Take {member} out of the team {team}?",
+            consequence="Their bookings leave the hosts that only this team may book.",
+            action="Take them out",
+            back=reverse("team", args=[pk]),
+        )
     with showing_outcome(request, f"{member} is no longer in the team {team}."):
         teams.remove_member(user_of(request), team, member)
     if member == request.user:
@@ -80,6 +96,15 @@ def remove_member(request: HttpRequest, pk: str, user_id: int) -> HttpResponse:
 @login_required
 @require_POST
 def delete(request: HttpRequest, pk: str) -> HttpResponse:
+    team = _get_team_or_404(request, pk)
+    if not confirmation.is_confirmed(request):
+        return confirmation.ask(
+            request,
+            question=f"Delete the team {team}?",
+            consequence="Its quota and its invitations are deleted with it, and hosts are no longer lent to it.",
+            action="Delete the team",
+            back=reverse("team", args=[pk]),
+        )
     with showing_outcome(request, "The team is deleted."):
-        teams.delete(user_of(request), _get_team_or_404(request, pk))
+        teams.delete(user_of(request), team)
     return redirect("teams")

@@ -9,8 +9,10 @@ from gputide.templates import definitions
 from reservations.api.authentication import user_of
 from reservations.models import SiteTemplate
 from reservations.services.tasks import site_templates, templates
+from reservations.web import confirmation
 from reservations.web.forms import posted
 from reservations.web.operators.admin_only import for_admins
+from reservations.web.stale_forms import EditForm
 
 _EXAMPLE_DEFINITION = """title = "Say hello"
 description = "What a borrower reads in the gallery."
@@ -25,11 +27,12 @@ default = 3
 _EXAMPLE_SCRIPT = "print('hello')\n"
 
 
-class TemplateForm(forms.ModelForm):
+class TemplateForm(EditForm, forms.ModelForm):
     class Meta:
         model = SiteTemplate
         fields = ("name", "definition", "script")
         widgets = {name: forms.Textarea({"rows": 16, "spellcheck": "false"}) for name in ("definition", "script")}
+        help_texts = {"name": "What borrowers call it in a terminal."}
         error_messages = {"name": {"invalid": "Use letters, digits, - and _ alone."}}
 
     def clean_name(self) -> str:
@@ -52,6 +55,14 @@ def edit(request: HttpRequest, name: str = "") -> HttpResponse:
     """Write, change or delete a template. Saving a shipped one makes a copy, which takes its place."""
     stored_template = site_templates.find_site_template(name)
     if stored_template and "delete" in request.POST:
+        if not confirmation.is_confirmed(request):
+            return confirmation.ask(
+                request,
+                question=f"Delete the template {name}?",
+                consequence="Its definition and its script are deleted for good. Booked tasks still run.",
+                action="Delete the template",
+                back=request.path,
+            )
         templates.delete(user_of(request), stored_template)
         messages.success(request, f"The template {name} is deleted.")
         return redirect("templates")

@@ -60,11 +60,13 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     hosts = page.rows
     now = timezone.now()
     conflicts = host_records.conflicts_since(all_hosts, now - _CONFLICTS_ARE_SHOWN_FOR)
+    removed_hosts = _find_removed_hosts(request, search_text) if page.number == 1 else []
     context = {
         "page": page,
+        "has_past": bool(hosts or removed_hosts),
         "is_partial_list": page.has_next or page.number > 1 or bool(search_text),
         "first_host": hosts[0] if hosts else None,
-        **_use_context(request, hosts, now),
+        **_use_context(request, hosts + removed_hosts, now),
         **_gpu_context(hosts, now),
         "alerts": list(_alerts(all_hosts)),
         "conflicts": conflicts[:_SHOWN_CONFLICTS],
@@ -72,6 +74,12 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "spans": list(telemetry.SPANS),
     }
     return render(request, "web/owners/dashboard.html", context)
+
+
+def _find_removed_hosts(request: HttpRequest, search_text: str) -> list[Host]:
+    """Their past hours stay in the figures, as they do in the export."""
+    removed_hosts = host_search.with_windows(access.removed_hosts(user_of(request)))
+    return list(host_search.search_by_name(removed_hosts, search_text))
 
 
 def _use_context(request: HttpRequest, hosts: list[Host], now: datetime) -> dict[str, object]:
@@ -107,6 +115,8 @@ def _alerts(hosts: QuerySet[Host]) -> Iterator[tuple[Host, str]]:
     for host in host_search.with_problems(hosts)[:_HOSTS_ON_A_PAGE]:
         if host.status == "offline":
             yield host, f"It is offline. Its agent was last heard {when(host.seen_at)}."
+        if host.is_withdrawn:
+            yield host, "Nobody can book it, because the account of its owner is closed."
         if host.problem:
             yield host, host.problem
         if host.is_disk_full:

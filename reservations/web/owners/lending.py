@@ -3,6 +3,8 @@
 A change is saved from its preview, so the owner has always seen what it does.
 """
 
+from functools import partial
+
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
@@ -12,12 +14,12 @@ from django.views.decorators.http import require_POST
 from gputide.core.instants import WEEKDAYS
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import Host
+from reservations.models import Host, Window
 from reservations.services.attempts import displacement
 from reservations.services.base.errors import Refused
 from reservations.services.hosts import host_records, window_suggestions, windows
-from reservations.web.owners import lent_calendar
-from reservations.web.owners.confirmation import ask_to_confirm, is_confirmed
+from reservations.web import confirmation
+from reservations.web.owners import affected_tasks, lent_calendar
 from reservations.web.owners.hosts import get_managed_host_or_404
 from reservations.web.owners.lending_forms import WindowForm
 
@@ -40,14 +42,12 @@ def lend(request: HttpRequest, pk: str, form_class: type[WindowForm]) -> HttpRes
     if form.is_valid():
         with form.showing_refusals():
             apply_change = form.prepare_change()
-            with displacement.lock_host_for_change(pk, dry_run=True) as changed_host:
-                affected = apply_change()
-                context["affected"] = affected
-                context["lent_calendar"] = lent_calendar.build_calendar(changed_host, form.first_preview_day)
-            if "save" in request.POST and is_confirmed(request, affected):
-                apply_change()
+            if "save" in request.POST and affected_tasks.apply_if_seen(request, apply_change) is None:
                 messages.success(request, "Published.")
                 return HttpResponse(headers={"HX-Redirect": request.path})
+            with displacement.lock_host_for_change(pk, dry_run=True) as changed_host:
+                context["affected"] = apply_change()
+                context["lent_calendar"] = lent_calendar.build_calendar(changed_host, form.first_preview_day)
     return render(request, "web/owners/lending_preview.html", context)
 
 
@@ -72,10 +72,12 @@ def _render_form_page(request: HttpRequest, host: Host, form: WindowForm) -> Htt
 def delete_window(request: HttpRequest, pk: str) -> HttpResponse:
     user = user_of(request)
     window = get_object_or_404(access.windows(user), pk=pk)
-    affected = windows.delete(user, window, dry_run=True)
-    if not is_confirmed(request, affected):
-        return ask_to_confirm(request, window.host, affected, "Delete the window")
-    windows.delete(user, window)
+    delete = partial(windows.delete, user, window)
+    affected = affected_tasks.apply_if_seen(request, delete, is_wanted=confirmation.is_confirmed(request))
+    if affected is not None:
+        noun = "blackout" if window.kind == Window.Kind.BLACKOUT else "window"
+        words = {"question": f"Delete this {noun}?", "consequence": f"{window}.", "action": f"Delete the {noun}"}
+        return affected_tasks.ask(request, window.host, affected, **words)
     messages.success(request, "The window is deleted.")
     return redirect("lend_weekly", window.host_id)
 

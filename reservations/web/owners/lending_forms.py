@@ -1,6 +1,6 @@
 """The three forms that change a host's windows: weekly hours, a single time, and a calendar."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import PurePath
@@ -16,11 +16,11 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.windows import WindowBodySerializer
 from reservations.models import Gpu, Host, Task, Window
+from reservations.services.base.errors import Invalid
 from reservations.services.hosts import host_records, windows
 from reservations.web.forms import Form, ParsedField, posted
-
-Change = Callable[[], list[Task]]
-"""A function that changes a host's windows, and returns the tasks that this affects."""
+from reservations.web.owners.affected_tasks import Change
+from reservations.web.stale_forms import EditForm
 
 _KIND_CHOICES = [(Window.Kind.BLACKOUT, "Black out: keep it for myself"), (Window.Kind.LEND, "Lend")]
 _HOURS_IN_A_WEEK = 7 * 24
@@ -57,6 +57,19 @@ class WindowForm(GpuChoiceForm):
 
     timezone = ParsedField(parse_zone, label="Time zone", required=True, initial=timezone.get_current_timezone_name)
 
+    def __init__(self, request: HttpRequest, host: Host) -> None:
+        super().__init__(request, host)
+        self.windows = host_records.windows(host)
+        self.initial["gpu_uuids"] = self._lent_gpu_uuids() or list(self.present_gpus)
+
+    def _lent_gpu_uuids(self) -> list[str]:
+        """Return the GPUs that any window lends, so that a new one does not lend a kept GPU by a slip."""
+        lent_uuids: set[str] = set()
+        for window in self.windows:
+            if window.kind == Window.Kind.LEND:
+                lent_uuids.update(window.gpu_uuids or self.present_gpus)
+        return [uuid for uuid in self.present_gpus if uuid in lent_uuids]
+
     def clean_gpu_uuids(self) -> list[str] | None:
         """Lend only the ticked GPUs if one is missing now. It had no checkbox, and must not be lent when it returns."""
         chosen: list[str] = self.cleaned_data["gpu_uuids"]
@@ -88,7 +101,7 @@ class WindowForm(GpuChoiceForm):
         return create_windows
 
 
-class WeeklyForm(WindowForm):
+class WeeklyForm(EditForm, WindowForm):
     tab = "weekly"
     cells = ""
     """The page's grid, with a character for each hour of the week: 1 if it is lent, and otherwise 0."""
@@ -103,11 +116,12 @@ class WeeklyForm(WindowForm):
 
     def __init__(self, request: HttpRequest, host: Host) -> None:
         super().__init__(request, host)
-        self.weekly_windows = [
-            window for window in host_records.windows(host) if window.kind == Window.Kind.LEND and window.weekly
-        ]
+        self.weekly_windows = [window for window in self.windows if window.kind == Window.Kind.LEND and window.weekly]
         if self.weekly_windows:
             self.initial = self._initial_from_windows()
+
+    def shown_values(self) -> object:
+        return [(str(window), window.gpu_uuids) for window in self.weekly_windows]
 
     def _initial_from_windows(self) -> dict[str, Any]:
         """Show the present hours. If their zones or GPUs differ, one grid cannot show them, so offer to keep them."""
@@ -153,6 +167,9 @@ class OnceForm(WindowForm):
     def prepare_change(self) -> Change:
         times = {"start": self.cleaned_data["start"], "end": self.cleaned_data["end"]}
         change = self._prepare_new_windows([times], replacing=[])
+        end = datetime.fromisoformat(times["end"])
+        if end.replace(tzinfo=end.tzinfo or self.cleaned_data["timezone"]) <= timezone.now():
+            raise Invalid("end", "That time has passed, so this would change nothing.")
         self.first_preview_day = datetime.fromisoformat(times["start"]).date() - _PREVIEW_LEAD
         return change
 

@@ -1,8 +1,11 @@
 """The pages for taking GPUs back, and for watching them become free."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -14,6 +17,7 @@ from reservations.api.fields import validated
 from reservations.api.host_serializers import ReclaimBodySerializer
 from reservations.models import Host, Reclaim
 from reservations.services.hosts import host_records, reclaims
+from reservations.web import confirmation
 from reservations.web.forms import MomentField, duration_field, showing_outcome
 from reservations.web.owners.hosts import get_managed_host_or_404
 from reservations.web.owners.lending_forms import GpuChoiceForm
@@ -47,17 +51,22 @@ def reclaim(request: HttpRequest, pk: str) -> HttpResponse:
     if not form.is_bound:
         form = _bind_to_initial_values(request, host, form)
     effect = None
+    is_outdated = False
     if form.is_valid():
         with form.showing_refusals():
-            dry_run = "confirmed" not in request.POST
-            body = validated(ReclaimBodySerializer, form.api_body() | {"dry_run": dry_run}, request)
-            effect = reclaims.reclaim(user_of(request), host, **body)
-            if not dry_run:
-                return redirect("reclaim_progress", effect.reclaim.pk)
+            body = validated(ReclaimBodySerializer, form.api_body(), request)
+            take_back = partial(reclaims.reclaim, user_of(request), host, **body)
+            if confirmation.is_confirmed(request):
+                with suppress(reclaims.PreviewOutdated):
+                    effect = take_back(seen_running=request.POST.getlist("seen_running"))
+                    return redirect("reclaim_progress", effect.reclaim.pk)
+                is_outdated = True
+            effect = take_back(dry_run=True)
     context = {
         "host": host,
         "form": form,
         "effect": effect,
+        "is_outdated": is_outdated,
         "modes": _MODE_LABELS.items(),
         "is_draining": form["mode"].value() == Reclaim.Mode.DRAIN,
     }
@@ -84,6 +93,7 @@ def progress(request: HttpRequest, pk: str) -> HttpResponse:
         "reclaim": shown_reclaim,
         "host": host,
         "is_in_force": shown_reclaim in host.current_reclaims,
+        "is_whole_host": len(shown_reclaim.gpu_uuids) >= len(host.gpus.all()),
         "running": host_records.running_on_reclaimed_gpus(shown_reclaim),
     }
     return render(request, "web/owners/reclaim_progress.html", context)
@@ -93,5 +103,9 @@ def progress(request: HttpRequest, pk: str) -> HttpResponse:
 @require_POST
 def undo(request: HttpRequest, pk: str) -> HttpResponse:
     with showing_outcome(request, "The host is lent again, as its windows say."):
-        reclaims.undo(user_of(request), get_managed_host_or_404(request, pk))
+        still_stopped = reclaims.undo(user_of(request), get_managed_host_or_404(request, pk))
+        if still_stopped:
+            task_ids = ", ".join(task.pk for task in still_stopped)
+            cause = "their stop has begun, the host is offline, or their time is no longer lent"
+            messages.error(request, f"These tasks are stopped all the same, because {cause}: {task_ids}.")
     return redirect("dashboard")

@@ -1,4 +1,4 @@
-"""The forms for a new host's name, and for a host's settings."""
+"""The forms for a new host's name, for handing a host over, and for its settings."""
 
 from typing import Any
 
@@ -8,11 +8,16 @@ from gputide.core.errors import InputError, shown
 from reservations import access
 from reservations.models import Host, User
 from reservations.services.people import directory
-from reservations.web.forms import Form, ParsedField, duration_field, size_field
+from reservations.web.forms import Form, ParsedField, count_field, duration_field, size_field
+from reservations.web.stale_forms import EditForm
 
 
 class NameForm(Form):
     name = forms.CharField(max_length=64, widget=forms.TextInput({"placeholder": "lab-1"}))
+
+
+class HandOverForm(Form):
+    owner = forms.CharField(label="New owner", max_length=254, help_text="Their username or e-mail address.")
 
 
 def _parse_accounts(text: str) -> dict[str, str]:
@@ -27,9 +32,9 @@ def _parse_accounts(text: str) -> dict[str, str]:
     return accounts
 
 
-class SettingsForm(NameForm):
-    cpus = forms.IntegerField(label="CPUs", required=False, widget=forms.NumberInput({"placeholder": "all"}))
-    memory_mib = size_field(label="Memory", example="all, or such as 64G")
+class SettingsForm(EditForm, NameForm):
+    cpus = count_field(label="CPUs", if_empty="all", example="8")
+    memory_mib = size_field(label="Memory", if_empty="all", example="64G")
     turnover_seconds = forms.IntegerField(label="Seconds between two tasks")
     gpu_shares = forms.BooleanField(label="Lend shares of a GPU too, which the card does not enforce", required=False)
     is_restricted = forms.BooleanField(label="Only these teams may book it", required=False)

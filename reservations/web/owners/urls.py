@@ -14,6 +14,7 @@ urlpatterns = [
     path("hosts/<pk>/telemetry/", hosts.readings, name="host_telemetry"),
     path("hosts/<pk>/agent/", setup.agent, name="host_agent"),
     path("hosts/<pk>/settings/", setup.settings, name="host_settings"),
+    path("hosts/<pk>/hand-over/", setup.hand_over, name="hand_over_host"),
     path("hosts/<pk>/remove/", setup.remove, name="remove_host"),
     path("hosts/<pk>/lending/", lending.lend, {"form_class": WeeklyForm}, name="lend_weekly"),
     path("hosts/<pk>/lending/once/", lending.lend, {"form_class": OnceForm}, name="lend_once"),

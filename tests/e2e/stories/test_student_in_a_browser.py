@@ -61,6 +61,8 @@ def test_a_student_wants_a_gpu_and_a_shell_for_the_afternoon(site, mailbox, sign
     page.goto(f"/timeline/?day={day}")
     follow(page, "Hold of 1 GPU")
     press(page, "Give it back")
+    expect(page.locator("h1")).to_have_text("Give it back?")
+    press(page, "Give it back")
     expect(page.locator("#state")).to_have_text("cancelled")
 
     # 3. Someone else on her card is reported to both, and her own process counts as the hold's.

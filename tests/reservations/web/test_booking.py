@@ -1,5 +1,6 @@
 """The booking form and its quotes."""
 
+import html
 import json
 import re
 import shlex
@@ -18,6 +19,11 @@ FORM = {"command": "true", "gpus": 1}
 def task_redirected_to(person, response):
     task_id = response.url.split("/")[2]
     return BookedTask(person, task_id)
+
+
+def offered_values(page):
+    """Return the values that each of a quote's buttons would fill in."""
+    return [json.loads(html.unescape(values)) for values in re.findall(r'data-values="(.*?)"', page.text)]
 
 
 def test_times_are_read_and_shown_in_the_viewers_zone_which_is_named(lab, bo):
@@ -54,6 +60,11 @@ def test_a_refused_booking_keeps_what_was_typed_and_sent(lab, bo):
         ({"command": "cd a; ls"}, "No shell reads this"),
         ({"command": "A=1 ls"}, "No shell reads this"),
         ({"command": "ls '>' 2>&1"}, "No shell reads this"),
+        ({"command": "ls *.mp4"}, "* would not be expanded"),
+        ({"command": "ls ~/data"}, "~ would not be expanded"),
+        ({"command": "fit --out=~/runs"}, "~ would not be expanded"),
+        ({"command": "echo $HOME"}, "$HOME would not be expanded"),
+        ({"command": 'echo "${HOME}/a"'}, "${HOME} would not be expanded"),
         ({"command": "echo 'a"}, "is not closed"),
         ({"time_seconds": "99d"}, "at most 30 days"),
         ({"when": "deadline"}, "Choose a date"),
@@ -172,5 +183,38 @@ def test_the_time_that_a_quote_offers_instead_does_fit(lab, bo, owner, outsider)
     client = bo.browser()
     form = {"gpus": 1, "time_seconds": "1h", "when": "start_at", "moment": "2027-03-01T13:30"}
     page = client.post("/book/quote/?hold=1", form)
-    offered = re.search(r'data-not-before="(.*?)"', page.text)[1]
-    assert client.post("/book/quote/?hold=1", form | {"moment": offered}).context["quote"].fits
+    (alternative,) = [values for values in offered_values(page) if "moment" in values]
+    assert client.post("/book/quote/?hold=1", form | alternative).context["quote"].fits
+
+
+@pytest.mark.parametrize("asked", [{"gpus": 9}, {"time_seconds": "12h"}, {"cpus": 99}, {"gpu_model": "H100"}])
+def test_each_suggestion_books_with_its_own_values(lab, bo, asked):
+    client = bo.browser()
+    suggestions = offered_values(client.post("/book/quote/", FORM | asked))
+    assert suggestions
+
+    for values in suggestions:
+        filled_in = {name: "" if value is None else value for name, value in values.items()}
+        task = task_redirected_to(bo, client.post("/book/", FORM | asked | filled_in))
+        plan()
+        assert task["state"] == "scheduled"
+        bo.ok("POST", f"{task.path}cancel/")
+
+
+def test_a_task_that_would_get_no_place_is_queued_only_after_asking(lab, bo):
+    client = bo.browser()
+    form = FORM | {"time_seconds": "2h", "when": "deadline", "moment": "2027-03-01T13:00"}
+    assert "fail at its deadline" in client.post("/book/", form).text
+    assert 'value="2h"' in client.post("/book/", form | {"change": ""}).text
+    assert not Task.objects.exists()
+
+    client.post("/book/", form | {"confirmed": ""})
+    assert Task.objects.count() == 1
+
+
+@pytest.mark.parametrize(
+    "line", ["ls '*.txt' '~' '$HOME'", "fit data~1 lr=5$", 'sh -c "echo $HOME"', 'echo "a * b" \\$HOME "\\$HOME"']
+)
+def test_what_a_shell_would_not_expand_is_booked(lab, bo, line):
+    task = task_redirected_to(bo, bo.browser().post("/book/", FORM | {"command": line}))
+    assert task["command"][0] == line.split()[0]

@@ -5,8 +5,9 @@ import re
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils.html import strip_tags
 
-from reservations.models import Team
+from reservations.models import Quota, Team
 from reservations.services.periodic import cleanup
 from reservations.web import urls
 from tests.reservations.cast import Person, later
@@ -36,6 +37,9 @@ QUERY_PARAMETERS = [
     "first",
     "last",
     "team",
+    "end_at",
+    "new",
+    "result",
 ]
 
 
@@ -117,6 +121,24 @@ def test_users_text_stays_text_under_a_strict_policy(site):
         policy = page["Content-Security-Policy"]
         assert "default-src 'self'" in policy
         assert "unsafe" not in policy
+
+
+def test_no_page_shows_the_name_of_a_field_or_advises_a_flag(site):
+    admin = site.admin
+    admin.ok("PATCH", "users/user1/", {"is_active": False, "may_lend": True, "is_admin": False, "email": ""})
+    admin.ok("PATCH", "quotas/users/bo/", dict.fromkeys(Quota.LIMITS, 7200) | {"gpus": 2, "idle_gpus_exempt": True})
+    settings = {"cpus": 2, "memory_mib": None, "turnover_seconds": 9, "no_show_seconds": 60, "ssh_address": ""}
+    admin.ok("PATCH", f"hosts/{site.ids['hosts']}/", settings | {"lent_to": ["team1"], "gpu_shares": True})
+    lab = site.world.machine()
+    out_of_memory = admin.book(host=lab.id)
+    lab.start(out_of_memory)
+    lab.finish(out_of_memory, 137, out_of_memory=True)
+    admin.book(time_seconds=40 * 3600)
+
+    for _, path, page in site.open_pages():
+        if page["Content-Type"].startswith("text/html"):
+            prose = strip_tags(re.sub(r"<(code|pre|textarea|script)\b.*?</\1>", "", page.text, flags=re.DOTALL))
+            assert re.findall(r"\b[a-z]+_[a-z_]+\b|\s--[a-z]+|`", prose) == [], path
 
 
 def test_no_query_string_breaks_a_page(site):

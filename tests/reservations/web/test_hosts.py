@@ -35,7 +35,7 @@ def test_the_self_test_that_is_shown_is_the_one_that_was_asked_for(lab, owner):
 
 def test_a_join_command_is_shown_once(world, owner):
     client = owner.browser()
-    token = client.post("/hosts/add/", {"name": "new"}).context["join_token"]
+    token = client.post("/hosts/add/", {"name": "new"}, follow=True).context["join_token"]
     assert token not in client.get(f"/hosts/{Host.objects.get().pk}/agent/").text
     assert 'value="new"' in client.post("/hosts/add/", {"name": "new"}).text
 
@@ -133,7 +133,24 @@ def test_a_host_is_removed_after_asking(lab, owner):
     path = f"/hosts/{lab.id}/remove/"
     assert client.get(path).status_code == 200
     assert owner.listed("hosts/", "name") == ["lab"]
-    assert "You lend no host yet" in client.post(path, follow=True).text
+    assert "You lend no host now" in client.post(path, follow=True).text
+
+
+def test_a_removed_hosts_hours_stay_on_the_dashboard(world, lab, owner):
+    world.jump(3600)
+    client = owner.browser()
+    client.post(f"/hosts/{lab.id}/remove/")
+    page = client.get("/dashboard/")
+    assert page.context["total"].offered == 3600
+    assert "<b>1</b> GPU-hours" in page.text
+    assert "/dashboard/export/" in page.text
+
+
+def test_all_offers_all_of_the_cpus_and_memory_again(lab, owner):
+    owner.ok("PATCH", lab.path, {"cpus": 2, "memory_mib": 1024})
+    owner.browser().post(f"/hosts/{lab.id}/settings/", SETTINGS | {"cpus": "all", "memory_mib": "All"})
+    assert lab.get()["cpus"] == 16
+    assert lab.get()["memory_mib"] == 65536
 
 
 def test_the_export_has_what_was_lent_though_unused_and_not_what_was_borrowed(world, lab, owner, outsider):

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from reservations.models import Reclaim, Window
@@ -71,7 +72,9 @@ def test_a_host_is_free_only_once_it_says_so(lab, bo, owner):
     assert task.id in client.get(f"/hosts/{lab.id}/reclaim/").text
     assert Reclaim.objects.count() == 0
 
-    path = client.post(f"/hosts/{lab.id}/reclaim/", BASE_FORM | {"mode": "now", "confirmed": ""}).url
+    path = client.post(
+        f"/hosts/{lab.id}/reclaim/", BASE_FORM | {"mode": "now", "confirmed": "", "seen_running": task.id}
+    ).url
     assert "Unconfirmed" in client.get(path).text
 
     for _ in range(2):
@@ -107,3 +110,65 @@ def test_stopping_tasks_sooner_takes_back_no_more_than_before(world, bo, owner):
     assert effect.reclaim.gpu_uuids == ["GPU-lab-0"]
     assert effect.reclaim.until.hour == 15
     assert len(effect.affected) == 1
+
+
+def test_a_task_that_has_started_since_the_preview_is_shown_before_it_is_stopped(lab, bo, owner):
+    task = bo.book()
+    client = owner.browser()
+    window_id = Window.objects.get().pk
+    lab.start(task)
+    as_previewed = {"confirmed": "", "seen": task.id}
+    for path, form in (
+        (f"/hosts/{lab.id}/reclaim/", BASE_FORM | {"mode": "now"}),
+        (f"/windows/{window_id}/delete/", {}),
+    ):
+        assert "is running, and is stopped early" in client.post(path, form | as_previewed).text
+        assert task["reason"] == "started"
+    assert owner.refused("POST", f"{lab.path}reclaim/", {"mode": "now", "seen_running": []}) == (
+        409,
+        "preview_outdated",
+    )
+
+
+def test_taking_back_some_cards_names_them(world, owner):
+    lab = world.machine(models=["T4"] * 4)
+    form = {"gpu_uuids": ["GPU-lab-1", "GPU-lab-3"], "mode": "now", "confirmed": ""}
+    path = owner.browser().post(f"/hosts/{lab.id}/reclaim/", form).url
+    for _ in range(2):
+        lab.beat()
+    page = owner.browser().get(path).text
+    assert "GPUs 1, 3 of lab are free" in page
+    assert "lab is free" not in page
+    assert "GPUs 1, 3 taken back" in owner.browser().get("/dashboard/").text
+
+
+def test_lending_again_names_the_tasks_for_which_it_comes_too_late(lab, bo, owner):
+    task = bo.book()
+    lab.start(task)
+    owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"})
+    page = owner.browser().post(f"/hosts/{lab.id}/reclaim/undo/", follow=True).text
+    assert re.search(f"stopped all the same.*{task.id}", page)
+
+
+@pytest.mark.parametrize("tab", ["once", "calendar"])
+def test_a_new_window_starts_from_the_cards_that_are_lent(world, owner, tab):
+    lab = world.machine(models=["T4"] * 4, lend=False)
+    lent = ["GPU-lab-0", "GPU-lab-1", "GPU-lab-2"]
+    lab.lend(gpu_uuids=lent)
+    assert owner.browser().get(f"/hosts/{lab.id}/lending/{tab}/").context["form"]["gpu_uuids"].value() == lent
+
+
+@pytest.mark.parametrize("kind", ["blackout", "lend"])
+def test_a_time_that_has_passed_is_refused(lab, owner, kind):
+    form = BASE_FORM | {"kind": kind, "start": "2026-03-01T12:00", "end": "2026-03-08T12:00", "save": 1}
+    assert "That time has passed" in owner.browser().post(f"/hosts/{lab.id}/lending/once/", form).text
+    assert Window.objects.count() == 1
+
+
+def test_a_window_is_deleted_only_after_asking(lab, owner):
+    path = f"/windows/{Window.objects.get().pk}/delete/"
+    assert "Delete this window?" in owner.browser().post(path).text
+    assert Window.objects.exists()
+
+    owner.browser().post(path, {"confirmed": ""})
+    assert not Window.objects.exists()

@@ -10,17 +10,17 @@ from reservations.services.tasks import templates
 
 def test_an_admin_makes_a_team_and_its_owner_fills_it(admin, bo, outsider):
     path = admin.browser().post("/teams/", {"name": "vision"}).url
-    admin.browser().post(path, {"username": "bo", "is_owner": "on"})
+    admin.browser().post(path, {"username": "Bo", "is_owner": "on"})
     client = bo.browser()
     assert "Invite them instead" in client.post(path, {"username": "zoe"}).text
 
-    client.post(path, {"username": "otto"})
+    client.post(path, {"username": "OTTO@example.org"})
     assert sorted(Team.objects.get().members.values_list("username", flat=True)) == ["bo", "otto"]
 
-    client.post(f"{path}members/{outsider.user.pk}/remove/")
+    client.post(f"{path}members/{outsider.user.pk}/remove/", {"confirmed": ""})
     assert outsider.browser().get(path).status_code == 404
 
-    admin.browser().post(f"{path}delete/")
+    admin.browser().post(f"{path}delete/", {"confirmed": ""})
     assert not Team.objects.exists()
 
 
@@ -31,8 +31,8 @@ def test_a_teams_owner_invites_to_it_alone_and_can_withdraw(admin, bo):
     form = {"email": "zoe@example.org", "may_lend": "on"}
     for team in ("", "speech"):
         refusal = client.post("/invite/", form | {"team": team})
-        assert refusal.context.get("link") is None
-    link = client.post("/invite/", form | {"team": "vision"}).context["link"]
+        assert refusal.context["new_invitation"] is None
+    link = client.post("/invite/", form | {"team": "vision"}, follow=True).context["link"]
     assert Client().get(link).status_code == 200
     assert Invitation.objects.get().may_lend is False
 
@@ -45,10 +45,10 @@ def test_closing_an_account_cancels_its_tasks_and_is_audited(lab, admin, bo):
     client = admin.browser()
     assert [user.username for user in client.get("/people/?q=BO@").context["page"]] == ["bo"]
 
-    client.post(f"/people/{bo.user.pk}/", {"save": "", "email": "bo@example.org"})
+    client.post(f"/people/{bo.user.pk}/", {"save": "", "email": "bo@example.org", "confirmed": ""})
     assert lab.assignment(task) is None
     assert bo.call("GET", "me/").status_code == 401
-    assert client.get("/audit/?q=root").context["page"].rows
+    assert "Changed the user bo: the account is closed." in client.get("/audit/?q=ROOT").text
 
 
 def test_a_persons_quota_starts_as_everyones_and_takes_its_place(admin, bo):
@@ -61,7 +61,7 @@ def test_a_persons_quota_starts_as_everyones_and_takes_its_place(admin, bo):
     assert sorted(admin.listed("quotas/", "weekly_gpu_seconds")) == [1.5 * HOUR, 40 * HOUR]
     assert "of 40" in bo.browser().get("/").text
 
-    client.post(path, {"remove": ""})
+    client.post(path, {"remove": "", "confirmed": ""})
     assert "of 1.5" in bo.browser().get("/").text
 
 
@@ -75,7 +75,10 @@ def test_a_shipped_template_is_changed_as_a_copy_and_comes_back(admin):
     client.post(path, form | {"definition": form["definition"].replace(shipped.definition.title, "Count birds")})
     assert "Count birds" in client.get("/book/").text
 
-    client.post(path, {"delete": ""})
+    assert "Delete the template detect-objects?" in client.post(path, {"delete": ""}).text
+    assert templates.available()["detect-objects"] != shipped
+
+    client.post(path, {"delete": "", "confirmed": ""})
     assert templates.available()["detect-objects"] == shipped
 
 

@@ -1,5 +1,7 @@
 """The list of tasks, a task's page and the notices."""
 
+import pytest
+
 from tests.reservations.cast import seconds_until
 
 
@@ -61,9 +63,38 @@ def test_a_task_is_extended_and_cancelled_and_a_refusal_keeps_what_was_typed(lab
     assert "Extended by 5" in client.post(path, {"seconds": "5m"}, follow=True).text
     assert seconds_until(task["reserved_until"]) == 900
 
-    client.post(f"{path}cancel/")
+    assert "Cancel the task?" in client.post(f"{path}cancel/").text
+    assert task["reason"] == "started"
+
+    page = client.post(f"{path}cancel/", {"confirmed": ""}, follow=True).text
+    assert 'id="extend"' not in page
+    assert 'id="cancel"' not in page
     lab.finish(task, 137, stopped=True)
     assert task["state"] == "cancelled"
+    assert 'data-when-empty="It printed nothing."' in client.get(path).text
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("étude", ["named", "typed", "from a Mac"]),
+        ("ÉTUDE.PY", ["typed"]),
+        (",", ["with a list"]),
+        ("[", ["with a list"]),
+        ('"', []),
+        ("u00", []),
+        (".*", []),
+    ],
+)
+def test_a_search_sees_commands_and_names_as_people_do(lab, bo, words, found):
+    tasks = {
+        "named": bo.submit(name="Étude 1"),
+        "typed": bo.submit(command=["python", "Étude.py"]),
+        "from a Mac": bo.submit(name="E\N{COMBINING ACUTE ACCENT}tude"),
+        "with a list": bo.submit(command=["run", "sizes=[1,2]"]),
+    }
+    page = bo.browser().get("/tasks/", {"q": words}).context["page"]
+    assert {task.pk for task in page} == {tasks[name].id for name in found}
 
 
 def test_the_page_says_why_a_task_was_moved_and_lists_its_attempts(world, lab, bo, owner):

@@ -58,32 +58,36 @@ def test_gpus_are_filtered_by_model_and_memory_and_hosts_come_in_pages(world, bo
     assert rows("page=2") == ["b11 · GPU 0"]
 
 
-@pytest.mark.parametrize(
-    ("start", "end", "hold", "booked"),
-    [
-        ("13:00", "15:00", True, ("13:00", "2h")),
-        ("09:00", "13:00", True, ("", "1h")),
-        ("13:00", "16:30", True, ("13:00", "3h")),
-        ("13:00", "16:30", False, ("13:00", "2h59m")),
-        ("16:30", "23:00", False, ("17:01", "4h58m")),
-    ],
-)
-def test_a_dragged_slot_shrinks_to_the_time_that_is_free(lab, bo, outsider, start, end, hold, booked):
-    outsider.book(start_at=later(4 * HOUR), time_seconds=HOUR)
-    client = bo.browser()
+def drag(person, lab, start, end):
+    """Return the booking form's values for a slot on the timeline."""
     slot = {"host": lab.id, "gpus": 1, "start": f"2027-03-01T{start}", "end": f"2027-03-01T{end}"}
-    if hold:
-        slot["hold"] = 1
-    redirect = client.get("/timeline/slot/", slot)
-    form = dict(parse_qsl(urlsplit(redirect.url).query))
+    redirect = person.browser().get("/timeline/slot/", slot)
+    return dict(parse_qsl(urlsplit(redirect.url).query)) | {"command": "true"}
 
-    booked_start, booked_length = booked
-    assert form.get("moment", "").removeprefix("2027-03-01T") == booked_start
-    assert form["time_seconds"] == booked_length
 
-    if not hold:
-        page = client.post("/book/quote/", form | {"command": "true"})
-        assert page.context["quote"].fits
+@pytest.mark.parametrize(
+    ("start", "end", "booked_start", "booked_end"),
+    [("13:00", "15:00", "13:00", "15:00"), ("13:00", "16:30", "13:00", "16:00"), ("16:30", "23:00", "17:01", "22:00")],
+)
+def test_a_dragged_slot_shrinks_to_the_time_that_is_free(lab, bo, outsider, start, end, booked_start, booked_end):
+    outsider.book(start_at=later(4 * HOUR), time_seconds=HOUR)
+    form = drag(bo, lab, start, end)
+    assert form["moment"] == f"2027-03-01T{booked_start}"
+    assert form["end_at"] == f"2027-03-01T{booked_end}"
+    assert bo.browser().post("/book/quote/", form).context["quote"].fits
+
+
+def test_a_slot_that_has_begun_is_booked_as_soon_as_possible(lab, bo):
+    form = drag(bo, lab, "09:00", "13:00")
+    assert "moment" not in form
+    assert form["time_seconds"] == "59m"
+
+
+def test_two_dragged_hours_follow_each_other_whole(lab, bo):
+    for start, end in (("14:00", "15:00"), ("15:00", "16:00")):
+        assert bo.browser().post("/book/", drag(bo, lab, start, end)).status_code == 302
+    assert sorted(bo.listed("tasks/", "planned_start")) == ["2027-03-01T14:00:00Z", "2027-03-01T15:00:00Z"]
+    assert sorted(bo.listed("tasks/", "end_at")) == ["2027-03-01T15:00:00Z", "2027-03-01T16:00:00Z"]
 
 
 def test_home_counts_what_is_free_now_and_tonight(world, bo, outsider):

@@ -206,20 +206,20 @@ function setUpDropZone() {
   });
 }
 
-/** Fills in the form with the alternative that one of the quote's buttons offers. */
+/** Fills in the values that one of the quote's buttons offers. A button that says "Book it" then books. */
 function takeAlternative(button) {
   const fields = form.elements;
-  const offer = button.dataset;
-  if (button.id === "right-size") {
-    fields.right_size.checked = true;
-  } else {
-    fields.host.value = offer.host;
-    fields.gpu_model.value = offer.gpuModel;
+  for (const [name, value] of Object.entries(JSON.parse(button.dataset.values))) {
+    const field = fields[name];
+    if (field.type === "checkbox") {
+      field.checked = value;
+    } else {
+      field.value = value ?? "";
+    }
   }
-  if (offer.notBefore) {
-    const allowsEarliestStart = fields.when.querySelector("[value=not_before]") !== null;
-    fields.moment.value = offer.notBefore;
-    fields.when.value = allowsEarliestStart ? "not_before" : "start_at";
+  if ("books" in button.dataset) {
+    fields.book.click();
+    return;
   }
   form.querySelector("details").open = true;
   fields.book.focus();

@@ -82,6 +82,7 @@ async function followLog(offset) {
     if (bytes) {
       offset = reply.headers.get("Next-Offset");
       isTaskFinal = reply.headers.get("Task-Final") === "true";
+      if (isTaskFinal) view.dataset.whenEmpty = view.dataset.whenFinal;
       const unfinishedLine = linesRead.pop();
       const text = unfinishedLine + decoder.decode(bytes, { stream: !isTaskFinal });
       const newLines = text.split("\n").map(keepLastDrawing);

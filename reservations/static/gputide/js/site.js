@@ -5,6 +5,8 @@ const COPIED_LABEL_MS = 1500;
 
 /** Tells whether an attribute holds something that the viewer has unfolded, ticked or typed. */
 function isViewerState(attribute, element) {
+  // The server knows a form that is sent twice by its token, so that must not change between two clicks.
+  if (element.name === "csrfmiddlewaretoken") return attribute === "value";
   if (attribute === "open" || attribute === "checked") return true;
   return attribute === "value" && element.matches("input:not([type=hidden], [type=checkbox])");
 }

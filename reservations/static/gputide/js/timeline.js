@@ -12,6 +12,7 @@ const TABLE_ATTRIBUTE_PATTERN = /^(role|aria-(col|row).*)$/;
 const root = document.getElementById("timeline");
 const slotDialog = document.getElementById("slot");
 const slotFields = document.getElementById("slot-form").elements;
+const anyCardNote = document.getElementById("any-card");
 let isSelecting = false;
 let drawnJson = "";
 
@@ -52,6 +53,8 @@ function openSlotDialog({ startStr, endStr, resource }) {
   slotFields.end.value = endStr.slice(0, MINUTE_PRECISION_LENGTH);
   slotFields.hold.disabled = !gpu.mayHold;
   document.getElementById("no-account").hidden = gpu.mayHold;
+  anyCardNote.hidden = !gpu.hasTwins;
+  anyCardNote.querySelector("b").textContent = gpu.index;
   slotDialog.showModal();
 }
 
@@ -159,6 +162,7 @@ if (root) {
   slotFields.host.addEventListener("change", () => {
     slotFields.gpu_model.value = "";
     slotFields.hold.disabled = false;
+    anyCardNote.hidden = true;
   });
   repeatWhileVisible(() => refreshCalendar(calendar), REFRESH_SECONDS);
 }

@@ -1,0 +1,68 @@
+"""Running a task again after its template has been edited or deleted."""
+
+import pytest
+
+from reservations.models import SiteTemplate, Task
+from tests.support.archives import tar
+
+DEFINITION = """
+title = "Fit"
+command = ["fit", "--size={size}", "--rate={rate}"]
+params = { size = { type = "number", default = 1 }, rate = { type = "number", default = 1 } }
+"""
+
+
+@pytest.fixture
+def task(lab, bo):
+    SiteTemplate.objects.create(name="fit", definition=DEFINITION)
+    inputs = [{"upload": bo.upload(tar({"data": b""})), "unpack": True}]
+    task = bo.book(command=None, template="fit", params={"size": 3, "rate": 0.5}, cpus=2, inputs=inputs)
+    lab.run(task)
+    return task
+
+
+def book_again(task, query="", **changes):
+    """Open the page and press Book. Return the page's text and the new task."""
+    client = task.person.browser()
+    path = f"/book/?again={task.id}{query}"
+    page = client.get(path)
+    shown = {field.name: field.value() for field in page.context["form"] if field.value()}
+    booked = client.post(path, shown | changes)
+    assert booked.status_code == 302, booked.context["form"].errors
+    return page.text, Task.objects.exclude(pk=task.id).get()
+
+
+def test_a_renamed_parameter_is_named_and_the_others_are_kept(task):
+    SiteTemplate.objects.update(definition=DEFINITION.replace("size", "width"))
+    page, again = book_again(task)
+    assert "for size, so that is left out" in page
+    assert again.program.command == ["fit", "--width=1", "--rate=0.5"]
+
+
+def test_a_number_that_has_become_a_boolean_takes_its_default(task):
+    SiteTemplate.objects.update(definition=DEFINITION.replace('"number", default = 1', '"boolean", default = false', 1))
+    page, again = book_again(task)
+    assert "for size, so that is left out" in page
+    assert again.program.command == ["fit", "--size=false", "--rate=0.5"]
+
+
+def test_the_api_notes_a_parameter_that_it_cannot_keep(bo, task):
+    SiteTemplate.objects.update(definition=DEFINITION.replace("size", "width"))
+    again = bo.ok("POST", f"{task.path}rerun/", {"params": {"width": 4}})
+    assert again["command"] == ["fit", "--width=4", "--rate=0.5"]
+    assert "for size, so that is left out" in bo.listed(f"tasks/{again['id']}/events/", "message")[-1]
+
+
+def test_without_its_template_the_files_and_options_go_to_a_command(task):
+    SiteTemplate.objects.all().delete()
+    page, again = book_again(task, command="fit")
+    assert "Its template fit has been deleted" in page
+    assert again.program.command == ["fit"]
+    assert again.resources.cpus == 2
+    assert again.inputs.count() == 1
+
+
+def test_without_its_template_another_can_be_chosen(task):
+    SiteTemplate.objects.update(name="fit-2")
+    _, again = book_again(task, query="&template=fit-2")
+    assert again.program.command == ["fit", "--size=3", "--rate=0.5"]
