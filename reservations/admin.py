@@ -18,7 +18,7 @@ from reservations import models
 from reservations.api.authentication import user_of
 from reservations.messages import AuditMessage
 from reservations.services.base import events
-from reservations.services.base.errors import Refused
+from reservations.services.base.errors import Invalid, Refused
 from reservations.services.hosts import reclaims, registration, windows
 from reservations.services.people import accounts, closing
 from reservations.services.tasks import cancelling
@@ -85,9 +85,16 @@ class AccountForm(EditForm, UserChangeForm):
             for name in ("is_active", "is_superuser", "is_staff"):
                 if name in self.changed_data and not self.cleaned_data[name]:
                     accounts.check_that_another_admin_remains(self.instance, field=name)
+            if "is_active" in self.changed_data and not self.cleaned_data["is_active"]:
+                self._check_that_no_host_is_left()
         except Refused as refusal:
             self.add_error(refusal.field, str(refusal))
         return self.cleaned_data
+
+    def _check_that_no_host_is_left(self) -> None:
+        if host_names := ", ".join(host.name for host in closing.hosts_of(self.instance)):
+            advice = "Close the account on the People page, which asks what becomes of their hosts."
+            raise Invalid("is_active", f"They own {host_names}. {advice}")
 
 
 @admin.register(models.User)
@@ -106,14 +113,7 @@ class AccountAdmin(AuditedAdmin, UserAdmin):
         if "is_active" in form.changed_data:
             obj.access_version += 1
             transaction.on_commit(lambda: closing.follow_account(user_of(request), obj))
-            self._warn_of_withdrawn_hosts(request, obj)
         super().save_model(request, obj, form, change)
-
-    def _warn_of_withdrawn_hosts(self, request: HttpRequest, user: models.User) -> None:
-        host_names = ", ".join(host.name for host in closing.hosts_of(user))
-        if host_names and not user.is_active:
-            warning = f"Their hosts are withdrawn until you hand them over in their settings: {host_names}."
-            self.message_user(request, warning, messages.WARNING)
 
 
 @admin.register(models.ApiToken)

@@ -220,6 +220,7 @@ class Suggestion(TypedDict):
 
     changes: dict[str, int | bool | None]
     description: str
+    warning: str
     offer: Offer
 
 

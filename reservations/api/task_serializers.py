@@ -184,6 +184,7 @@ class OfferSerializer(serializers.Serializer):
 class SuggestionSerializer(serializers.Serializer):
     changes = serializers.DictField(help_text="The fields of the body to change. Null leaves one out.")
     description = serializers.CharField()
+    warning = serializers.CharField(help_text="What the change would cost. It may be empty.")
     offer = OfferSerializer()
 
 

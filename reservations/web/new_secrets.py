@@ -1,6 +1,6 @@
 """Showing a secret that has just been made, such as a token, on a page that is safe to reload or to go back to.
 
-The view that makes the secret redirects. For a few minutes, that one address shows the secret to that one user.
+The view that makes the secret redirects. For a few minutes, that one address shows the secret to that one session.
 """
 
 import secrets
@@ -32,4 +32,4 @@ def find_secret(request: HttpRequest) -> str:
 
 
 def _cache_key(request: HttpRequest, secret_id: str) -> str:
-    return f"new-secret.{request.user.pk}.{secret_id}"
+    return f"new-secret.{request.session.session_key}.{secret_id}"

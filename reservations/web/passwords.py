@@ -41,7 +41,8 @@ class RevokingTokens(FormView):
 
     def get_form(self, form_class: Any = None) -> Any:
         form = super().get_form(form_class)
-        if token_count := len(access.tokens(form.user)):
+        token_count = len(access.tokens(form.user)) if form.user else 0  # A mangled link names no user.
+        if token_count:
             form.fields["revoke_tokens"] = forms.BooleanField(
                 label=f"Also revoke my {counted(token_count, 'API token')}, in case someone else has had my password",
                 required=False,

@@ -7,13 +7,16 @@ redirect, so every view must redirect after it has changed something.
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from http import HTTPStatus
 from http.cookies import SimpleCookie
 
 from django.conf import settings
 from django.contrib.auth.decorators import login_required
 from django.core.cache import cache
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.urls import reverse
@@ -23,6 +26,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from gputide.core.units import DAY
 from reservations.services.base import encryption
+from reservations.services.base.errors import is_outage
 from reservations.web.middleware import View
 
 _IN_PROGRESS = "in progress"
@@ -46,15 +50,17 @@ def act_once(get_response: View) -> View:
         if not _is_form(request):
             return get_response(request)
         key = _fingerprint(request)
-        if first_reply := _claim_or_wait_for_reply(key):
+        try:
+            first_reply = _claim_or_wait_for_reply(key)
+        except OperationalError as error:
+            if not is_outage(error):
+                raise
+            return get_response(request)  # The view meets the outage too, and is answered as usual.
+        if first_reply:
             return _answer_repeat(request, first_reply)
         response = get_response(request)
-        location = response.get("Location") or response.get("HX-Redirect") or ""
-        if _is_on_this_site(location):
-            cookies = response.cookies.output(header="", sep="\n")
-            cache.set(key, _Reply(location, encryption.seal(cookies), timezone.now()), DAY)
-        else:
-            cache.delete(key)
+        with suppress(OperationalError):  # The reply matters more, and the claim runs out by itself.
+            _remember_or_release(key, request, response)
         return response
 
     return middleware
@@ -72,7 +78,7 @@ def _is_form(request: HttpRequest) -> bool:
     is_preview = "HX-Request" in request.headers and "save" not in request.POST
     # A program may send its cookie as the token, which is the same for all of its requests.
     is_from_a_page = request.POST.get("csrfmiddlewaretoken") not in (None, _csrf_cookie(request))
-    return is_from_a_page and not is_preview
+    return bool(_csrf_cookie(request)) and is_from_a_page and not is_preview
 
 
 def _csrf_cookie(request: HttpRequest) -> str:
@@ -99,6 +105,16 @@ def _claim_or_wait_for_reply(key: str) -> _Reply | None:
                 return None
         time.sleep(_POLL_SECONDS)
     return None
+
+
+def _remember_or_release(key: str, request: HttpRequest, response: HttpResponse) -> None:
+    location = response["Location"] if response.status_code == HTTPStatus.FOUND else response.get("HX-Redirect", "")
+    if not _is_on_this_site(location):
+        cache.delete(key)
+        return
+    cookies = response.cookies.output(header="", sep="\n")
+    kept_seconds = DAY if request.user.is_authenticated else _DOUBLE_CLICK.total_seconds()
+    cache.set(key, _Reply(location, encryption.seal(cookies), timezone.now()), kept_seconds)
 
 
 def _answer_repeat(request: HttpRequest, first_reply: _Reply) -> HttpResponse:

@@ -4,7 +4,9 @@ A person is known by issuer and subject alone, so an e-mail address never joins 
 """
 
 import hashlib
+import logging
 import re
+import secrets
 from typing import Any, NoReturn
 
 from allauth.core.exceptions import ImmediateHttpResponse
@@ -24,18 +26,29 @@ from django.views.decorators.http import require_POST
 
 from reservations.messages import AuditMessage
 from reservations.models import User
-from reservations.services.base import events
+from reservations.services.base import events, user_lookup
 from reservations.services.base.errors import Forbidden, Refused
-from reservations.services.people import accounts, directory, invitations
+from reservations.services.people import accounts, invitations
+
+logger = logging.getLogger(__name__)
 
 INVITATION_SESSION_KEY = "invitation"
 """Under this key, the session has the id of the invitation whose link has been followed."""
 
+_NONCES_SESSION_KEY = "sign_on_nonces"
+_MAX_OPEN_SIGN_ONS = 5
 _MAX_USERNAME_STEM_LENGTH = 100
 _MAX_EMAIL_LENGTH = 254
 
 
 class Provider(OpenIDConnectProvider):
+    def get_auth_params_from_request(self, request: HttpRequest, action: str) -> dict[str, str]:
+        """Send a nonce. The standard makes it optional for this flow, but some providers demand it."""
+        nonce = secrets.token_urlsafe()
+        nonces = [*request.session.get(_NONCES_SESSION_KEY, []), nonce]
+        request.session[_NONCES_SESSION_KEY] = nonces[-_MAX_OPEN_SIGN_ONS:]
+        return {**super().get_auth_params_from_request(request, action), "nonce": nonce}
+
     def extract_uid(self, data: dict[str, Any]) -> str:
         """Include the issuer in the id, because another issuer may use the same subjects for other people."""
         subject = super().extract_uid(data)
@@ -44,6 +57,9 @@ class Provider(OpenIDConnectProvider):
 
 class Adapter(DefaultSocialAccountAdapter):
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
+        nonce = sociallogin.account.extra_data.get("id_token", {}).get("nonce")
+        if nonce and nonce not in request.session.get(_NONCES_SESSION_KEY, []):
+            self.on_authentication_error(request, error="The provider's reply is for another browser.")
         email = _verified_email(sociallogin)
         if sociallogin.state.get("process") == "connect":
             _check_and_record_connection(request, sociallogin)
@@ -56,6 +72,8 @@ class Adapter(DefaultSocialAccountAdapter):
                 _refuse(request, str(refusal))
 
     def on_authentication_error(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
+        cause = kwargs.get("exception") or request.GET.get("error") or kwargs.get("error")
+        logger.warning("Single sign-on has failed: %r", str(cause))
         _refuse(request, f"Signing in with {settings.OIDC_NAME} was cancelled, or did not work.")
 
     def get_connect_redirect_url(self, request: HttpRequest, socialaccount: object) -> str:
@@ -117,7 +135,7 @@ def _free_username(wanted: str) -> str:
     stem = valid_characters[:_MAX_USERNAME_STEM_LENGTH] or "user"
     username = stem
     number = 1
-    while directory.is_username_taken(username):
+    while user_lookup.is_name_taken(username):
         number += 1
         username = f"{stem}{number}"
     return username

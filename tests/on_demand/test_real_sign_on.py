@@ -20,7 +20,7 @@ external_url = "http://127.0.0.1:{port}"
 login_url = "login.html"
 api_prefix = "api"
 log_mode = "console"
-log_level = "DEBUG"
+log_level = "INFO"
 cookie_secure = 0
 session_key = "GLEWLWYD"
 admin_scope = "g_admin"
@@ -88,7 +88,7 @@ def site(provider_url, tmp_path):
         "pkce-required": True,
         "name-claim": "mandatory",
         "email-claim": "mandatory",
-        "subject-type": "pairwise",
+        "subject-type": "public",
         "allowed-scope": ["openid"],
     }
     admin.post("mod/plugin/", json={"module": "oidc", "name": "oidc", "parameters": parameters}).raise_for_status()
@@ -102,7 +102,7 @@ def site(provider_url, tmp_path):
             "password": CLIENT_SECRET,
             "redirect_uri": [f"{site.url}/accounts/oidc/sso/login/callback/"],
             "authorization_type": ["code"],
-            "token_endpoint_auth_method": ["client_secret_basic"],
+            "token_endpoint_auth_method": ["client_secret_post"],
         }
         admin.post("client/", json=registration).raise_for_status()
         site.root = site.add_user("root", "--admin")

@@ -41,8 +41,8 @@ QUERY_METHODS = {
 }
 # `access` loads these relations together with a host or a team, so `.all()` on them asks the database nothing.
 PREFETCHED_RELATIONS = {"accounts", "borrowers", "gpus", "memberships"}
-# Views need these names from `django.db` for annotations, and for steps that must commit together.
-ALLOWED_DATABASE_IMPORTS = {"Model", "QuerySet", "transaction"}
+# Views need these names from `django.db` for annotations, for outages, and for steps that must commit together.
+ALLOWED_DATABASE_IMPORTS = {"Model", "OperationalError", "QuerySet", "transaction"}
 
 
 def find_query_lines(source):

@@ -79,6 +79,8 @@ def remove_members(team: str, usernames: tuple[str, ...], yes: bool) -> None:
       gputide teams rm vision bo
     """
     client = connect()
+    if usernames:
+        terminal.confirm(f"Take {', '.join(usernames)} out of {team}?", yes=yes, default=True)
     for username in usernames:
         client.delete(_member_route(team, username))
         say(f"{username} is no longer in {team}.")

@@ -1,5 +1,6 @@
 """Showing a quote to a borrower, and asking whether to book it."""
 
+import shlex
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from gputide.cli import terminal
 from gputide.cli.terminal import say, when
 from gputide.client import Json, Quote
-from gputide.client._types import Offer
+from gputide.client._types import Offer, Suggestion
 from gputide.core.errors import GputideError
 from gputide.core.reason_codes import Reason
 from gputide.core.units import spell_duration, spell_size
@@ -46,14 +47,21 @@ def confirm_quote(quote: Quote, body: Json, *, dry_run: bool, yes: bool) -> None
         for offer in quote["alternatives"]:
             say(f"What would fit: {_describe_offer(offer)}")
         for suggestion in quote.get("suggestions", []):  # An older server sends none.
-            say(f"What would fit {_spell_changes(suggestion['changes'])}: {_describe_offer(suggestion['offer'])}")
+            say(_describe_suggestion(suggestion, body))
         if dry_run:
             raise GputideError(quote["message"])
         _confirm_queueing(quote, body, yes=yes)
 
 
-def _spell_changes(changes: Json) -> str:
-    return " and ".join(_SPELL_BY_FIELD[name](value) for name, value in changes.items())
+def _describe_suggestion(suggestion: Suggestion, body: Json) -> str:
+    changes: Json = dict(suggestion["changes"])
+    if "gpus" in changes and "gpu_model" in body:
+        changes["gpus"] = shlex.quote(f"{body['gpu_model']}:{changes['gpus']}")
+    if changes.keys() <= _SPELL_BY_FIELD.keys():
+        options = " and ".join(_SPELL_BY_FIELD[name](value) for name, value in changes.items())
+    else:  # A newer server may change a field that this does not know.
+        options = suggestion["description"]
+    return f"What would fit {options}: {_describe_offer(suggestion['offer'])} {suggestion['warning']}".rstrip()
 
 
 def _show_fitting_quote(quote: Quote, body: Json) -> None:

@@ -8,7 +8,7 @@ from gputide.cli.borrowers.run import follow_or_detach
 from gputide.cli.borrowers.task_lookup import find_task, task_argument
 from gputide.cli.borrowers.task_options import body_of, detach_option, task_options
 from gputide.cli.connection import connect
-from gputide.cli.terminal import json_option, say
+from gputide.cli.terminal import json_option
 from gputide.client import Client, Json, Task
 from gputide.core.errors import GputideError
 
@@ -36,9 +36,6 @@ def rerun(task_id: str, failed: bool, detach: bool, as_json: bool, **options: An
     if failed:
         changes["array"] = _array_of_failed_indices(client, task)
     new_task = client.rerun(task, **changes)
-    if new_task["template"]:
-        *_, submission = client.each(f"tasks/{new_task['id']}/events/")
-        say(submission["message"])  # It names any parameter that the template no longer takes.
     # A hold has no log to follow.
     follow_or_detach(client, new_task, detach=detach or new_task["hold"], as_json=as_json)
 

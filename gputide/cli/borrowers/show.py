@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 
 import click
 
@@ -12,6 +13,7 @@ from gputide.cli.connection import connect
 from gputide.cli.terminal import TIMES_SIGN, json_option, when
 from gputide.client import Client, Task
 from gputide.client._types import Prediction, Size
+from gputide.core.http import Rejected
 from gputide.core.units import counted, describe_duration, describe_mib, describe_progress
 
 _Row = tuple[str, object]
@@ -70,8 +72,11 @@ def _status_rows(task: Task) -> Iterator[_Row]:
 
 
 def _waiting_rows(client: Client, task: Task) -> Iterator[_Row]:
-    if task["state"] == "scheduled" and (cause := client.get(f"tasks/{task['id']}/ahead/")["message"]):
-        yield "why then", cause
+    if task["state"] != "scheduled":
+        return
+    with suppress(Rejected):  # An older server does not have this route.
+        if cause := client.get(f"tasks/{task['id']}/ahead/")["message"]:
+            yield "why then", cause
 
 
 def _booking_rows(task: Task) -> Iterator[_Row]:

@@ -204,10 +204,14 @@ def unlend(window_id: str, yes: bool) -> None:
       gputide unlend 3hv8n2qc6d
     """
     client = connect()
-    if not any(window["id"] == window_id for window in client.each("windows/")):
+    window = next((window for window in client.each("windows/") if window["id"] == window_id), None)
+    if window is None:
         raise GputideError(f"You have no window {shown(window_id)}. `gputide windows HOST` lists them.")
     route = f"windows/{path_segment(window_id)}/"
     preview = client.delete(route, dry_run="true")
-    confirm_affected_tasks(preview["affected"], yes=yes)
+    if preview["affected"]:
+        confirm_affected_tasks(preview["affected"], yes=yes)
+    else:
+        terminal.confirm(f"Delete {terminal.printable(window['description'])}?", yes=yes, default=True)
     client.delete(route)
     say("Deleted.")

@@ -34,7 +34,8 @@ def call_off_where_lent_again(locked_host: Host, now: datetime) -> None:
 
 def was_missed_by_host(reservation: Reservation, report: AttemptReport) -> bool:
     """Whether a host has stopped a task early because it never heard that the stop was called off."""
-    if not report.ended_at or report.ended_at >= (reservation.reserved_until - _TIME_TO_TELL_HOST).timestamp():
+    first_signal_at = reservation.reserved_until - seconds(reservation.task.timing.warning_seconds)
+    if not report.ended_at or report.ended_at >= (first_signal_at - _TIME_TO_TELL_HOST).timestamp():
         return False
     return Event.objects.filter(task=reservation.task_id, kind=_EVENT_KIND, at__gte=reservation.starts_at).exists()
 

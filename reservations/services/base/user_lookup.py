@@ -29,6 +29,11 @@ def find_user(name_or_address: str, *, field: str = "username") -> User | None:
     return None
 
 
+def is_name_taken(name: str) -> bool:
+    """Someone's address is taken too. An account of that name would get what is meant for them."""
+    return with_username(name).exists() or with_address(name).exists()
+
+
 def with_username(username: str) -> QuerySet[User]:
     return User.objects.filter(text_search.equal_to("username", username))
 

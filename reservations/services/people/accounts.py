@@ -43,7 +43,7 @@ def add_user(
     actor: User | None = None,
 ) -> User:
     name_taken = Conflict("name_taken", f"There is already a user named {name}.", field="username")
-    if user_lookup.with_username(name).exists():
+    if user_lookup.is_name_taken(name):
         raise name_taken
     user = User(username=name, email=email, is_owner=owner or admin, is_staff=admin, is_superuser=admin)
     user.set_password(password)

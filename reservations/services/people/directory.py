@@ -3,13 +3,8 @@
 from django.db.models import Count, Q, QuerySet
 
 from reservations.models import Event, Membership, Team, TerminalLogin, User
-from reservations.services.base import text_search, user_lookup
+from reservations.services.base import text_search
 from reservations.services.people import tokens
-
-
-def is_username_taken(username: str) -> bool:
-    """Say whether someone has this username, in any mix of upper and lower case."""
-    return user_lookup.with_username(username).exists()
 
 
 def is_among(user: User, users: QuerySet[User]) -> bool:

@@ -20,6 +20,7 @@ from reservations.services.base.clock import seconds
 from reservations.services.base.errors import skipped_on_failure
 from reservations.services.lent_time import host_losses
 from reservations.services.notices import notifying
+from reservations.services.people import closing
 from reservations.services.planning import bookings, passes, running_on
 
 Stage = Reservation.Stage
@@ -42,6 +43,7 @@ def sweep() -> None:
     unused_gpus.tell_borrowers(now)
     _handle_silent_hosts()
     _move_tasks_off_offline_hosts(now)
+    closing.clear_withdrawn_hosts()
     _handle_missed_starts(now)
 
 

@@ -38,7 +38,7 @@ def plan_alone(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> sch
 
 
 def find_booking(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> scheduler.Booking | None:
-    """Do the same as `plan_alone`, but spend no time on finding out why a task has no place."""
+    """Return the booking that the task would get in this fleet, and spend no time on why it would get none."""
     task = forecast.task
     if quota_rules.find_permanent_refusal(task):
         return None

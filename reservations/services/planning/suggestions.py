@@ -46,6 +46,16 @@ class Suggestion:
         """Words that complete "Book it ..."."""
         return " and ".join(_DESCRIBE_BY_FIELD[name](value) for name, value in self.changes.items())
 
+    @property
+    def warning(self) -> str:
+        """A shorter time is a limit, which the task may not finish in."""
+        if "time_seconds" not in self.changes:
+            return ""
+        expected_seconds = self.offer.prediction.expected_seconds
+        if expected_seconds and expected_seconds > self.changes["time_seconds"]:
+            return f"It is expected to need {describe_duration(expected_seconds)}, so it would be stopped unfinished."
+        return "It is stopped after that time."
+
 
 def find(task: Task, quote: Quote) -> list[Suggestion]:
     if quote.fits or task.standby or quote.reason in _REASONS_THAT_ONLY_WAITING_LIFTS:
@@ -123,6 +133,9 @@ class _Search:
         suggestions = []
         for changes in filter(None, candidates):
             forecast = self._forecast(changes)
+            timing = forecast.task.timing
+            if timing.time_seconds and timing.time_seconds <= timing.warning_seconds:
+                continue  # Its warning signal would come before its start.
             if booking := self._book(forecast):
                 (offer,) = quotes.build_offers(forecast, [booking], self._fleet, self._now)
                 suggestions.append(Suggestion(changes, offer))

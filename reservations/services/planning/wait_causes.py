@@ -2,11 +2,12 @@
 
 from datetime import timedelta
 
+from django.db.models import Sum
 from django.utils import timezone
 
 from gputide.core.spans import Span
 from reservations.messages import Message, TaskMessage
-from reservations.models import Reservation, State, Task
+from reservations.models import Claim, Reservation, State, Task
 from reservations.services.lent_time import availability
 
 _A_MOMENT = timedelta(seconds=1)
@@ -19,23 +20,38 @@ def explain(task: Task) -> Message | None:
     own_time = task.timing.start_at or task.timing.not_before
     if own_time and reservation.starts_at <= own_time + _A_MOMENT:
         return TaskMessage.WAITS_FOR_OWN_TIME()
-    if cause := _explain_lent_time(reservation):
+    if cause := _explain_lent_time(reservation) or _explain_bookings_ahead(reservation):
         return cause
-
     host = reservation.host
-    occupying = host.reservations.filter(stage__in=Reservation.OCCUPYING, is_standby=False)
-    earlier = list(occupying.filter(ends_at__lte=reservation.starts_at + _A_MOMENT).exclude(pk=reservation.pk))
-    on_its_gpus = [other for other in earlier if set(other.gpu_uuids) & set(reservation.gpu_uuids)]
-    right_before = [other for other in earlier if other.ends_at >= reservation.starts_at - _A_MOMENT]
-    if set(right_before) & set(on_its_gpus):
-        own_count = sum(other.user_id == task.user_id for other in on_its_gpus)
-        end = max(other.reserved_until for other in on_its_gpus)
-        return TaskMessage.BEHIND_TASKS(count=len(on_its_gpus), own_count=own_count, end=end)
-    if right_before and not task.user.quota_rows:
+    if _lacks_cpus_or_memory_before(reservation):
         return TaskMessage.WAITS_FOR_CPUS_OR_MEMORY(host=host.name)
     if task.program.dataset_bytes.keys() - set(host.kept_datasets):
         return TaskMessage.WAITS_FOR_DATA(host=host.name)
     return TaskMessage.WAITS_FOR_QUOTA_OR_GAP()
+
+
+def _explain_bookings_ahead(reservation: Reservation) -> Message | None:
+    """Return None unless another booking has one of its GPUs right up to its start."""
+    on_its_gpus = Claim.objects.filter(gpu__host=reservation.host_id, gpu__uuid__in=reservation.gpu_uuids)
+    earlier_claims = on_its_gpus.filter(ends_at__lte=reservation.starts_at + _A_MOMENT)
+    ahead = Reservation.objects.filter(pk__in=earlier_claims.values("reservation")).exclude(pk=reservation.pk)
+    last = ahead.order_by("ends_at").last()
+    if last is None or last.ends_at < reservation.starts_at - _A_MOMENT:
+        return None
+    own_count = ahead.filter(user=reservation.user_id).count()
+    return TaskMessage.BEHIND_TASKS(count=ahead.count(), own_count=own_count, end=last.reserved_until)
+
+
+def _lacks_cpus_or_memory_before(reservation: Reservation) -> bool:
+    host = reservation.host
+    just_before = reservation.starts_at - _A_MOMENT
+    occupying = host.reservations.filter(stage__in=Reservation.OCCUPYING, is_standby=False)
+    taken = occupying.filter(starts_at__lte=just_before, ends_at__gt=just_before).aggregate(
+        cpus=Sum("cpus", default=0), memory_mib=Sum("memory_mib", default=0)
+    )
+    lacks_cpus = taken["cpus"] + reservation.cpus > (host.cpus or 0)
+    lacks_memory = taken["memory_mib"] + reservation.memory_mib > (host.memory_mib or 0)
+    return bool(lacks_cpus or lacks_memory)
 
 
 def _explain_lent_time(reservation: Reservation) -> Message | None:

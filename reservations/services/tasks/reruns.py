@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from gputide.core.errors import InputError, shown
@@ -27,16 +26,28 @@ def request_body(task: Task, changes: object) -> dict[str, Any]:
     for pair in _ALTERNATIVE_FIELDS:
         if any(changes.get(name) for name in pair):
             old_request |= dict.fromkeys(pair)
-    if task.program.template:
-        template_name = changes.get("template") or old_request.get("template")
-        old_request["params"] = usable_params(task, str(template_name or ""))
     new_request = old_request | dict(changes)
     for name in _MERGED_FIELDS:
         if isinstance(changes.get(name), Mapping):
             old_values = old_request.get(name) or {}
             merged_values = old_values | changes[name]
             new_request[name] = {key: value for key, value in merged_values.items() if value is not None}
+    if task.program.template:
+        _settle_lost_params(task, new_request)
     return new_request
+
+
+def _settle_lost_params(task: Task, request: dict[str, Any]) -> None:
+    """A parameter that the template no longer takes must be given a new value, or an empty one to leave it out."""
+    params = request.get("params")
+    if not request.get("template") or not isinstance(params, dict):
+        return
+    for name, earlier_value in lost_params(task, str(request["template"])).items():
+        if params.get(name) == "":
+            del params[name]
+        elif params.get(name) == earlier_value:
+            advice = "Give it another value, or an empty one to leave it out."
+            raise Invalid("params", f"{describe_lost_param(name, earlier_value)}. {advice}")
 
 
 def usable_params(task: Task, template_name: str) -> dict[str, Any]:
@@ -51,15 +62,13 @@ def usable_params(task: Task, template_name: str) -> dict[str, Any]:
     return usable
 
 
-def explain_lost_params(task: Task, template_name: str) -> list[str]:
-    if not task.program.template or not template_name:
-        return []
+def lost_params(task: Task, template_name: str) -> dict[str, Any]:
     usable = usable_params(task, template_name)
-    return [
-        f"The template no longer takes {shown(str(value))} for {name}, so that is left out."
-        for name, value in _earlier_params(task).items()
-        if name not in usable
-    ]
+    return {name: value for name, value in _earlier_params(task).items() if name not in usable}
+
+
+def describe_lost_param(name: str, value: object) -> str:
+    return f"The template no longer takes {shown(str(value))} for {name}"
 
 
 def _earlier_params(task: Task) -> dict[str, Any]:
@@ -68,20 +77,16 @@ def _earlier_params(task: Task) -> dict[str, Any]:
 
 
 def link(task: Task, rerun: drafts.Draft) -> drafts.Draft:
-    """Tie a rerun to its earlier task, and note what it could not keep of that."""
-    _link_to_whole_array(task.origin, rerun)
-    return replace(rerun, notes=[*explain_lost_params(task, rerun.task.program.template), *rerun.notes])
-
-
-def _link_to_whole_array(origin: Task, rerun: drafts.Draft) -> None:
-    """A rerun of some of an array's indices gets their count, and the place for their files, from the whole array."""
+    """Tie a rerun of some of an array's indices to the whole array, which sets their count and where their files go."""
+    origin = task.origin
     if not origin.array_size:
-        return
+        return rerun
     whole_array = origin.array_details.whole_array or origin
     if rerun.indices:
         all_indices = set(whole_array.parts.values_list("array_index", flat=True))
         if set(rerun.indices) < all_indices:
             rerun.task.array_details.whole_array = whole_array
+    return rerun
 
 
 def _recover_request(task: Task) -> dict[str, Any]:

@@ -91,11 +91,21 @@ class BookingForm(Form):
         """Whether the earlier task had a template, and the form books something else."""
         return bool(self.earlier_task and self.earlier_task.program.template not in ("", self.template_name))
 
+    @property
+    def lost_params(self) -> dict[str, Any]:
+        """The earlier task's values for its template that the form's template, or its command, does not take."""
+        if self.earlier_task is None or not self.earlier_task.program.template:
+            return {}
+        return reruns.lost_params(self.earlier_task, self.template_name)
+
     def explain_losses(self) -> list[str]:
         """Say what the form could not keep of the earlier task."""
         if self.earlier_task is None:
             return []
-        losses = reruns.explain_lost_params(self.earlier_task, self.template_name)
+        losses = []
+        if self.template_name:
+            for name, value in self.lost_params.items():
+                losses.append(f"{reruns.describe_lost_param(name, value)}, so that is left out.")
         if self.has_left_its_template:
             losses.append(
                 f"Its template {self.earlier_task.program.template} has been deleted. Its files and options are kept: "
@@ -146,6 +156,8 @@ class BookingForm(Form):
     def draft(self) -> drafts.Draft:
         body = self.api_body()
         if self.earlier_task:
+            if self.lost_params:
+                body["params"] = dict.fromkeys(self.lost_params) | body.get("params", {})
             body = reruns.request_body(self.earlier_task, body)
         values = validated(TaskBodySerializer, body, self.request)
         draft = drafts.draft(user_of(self.request), **values)

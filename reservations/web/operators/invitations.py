@@ -2,10 +2,11 @@
 
 from django import forms
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import resolve
+from django.urls import resolve, reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
@@ -14,7 +15,7 @@ from reservations.api.authentication import user_of
 from reservations.api.links import server_url
 from reservations.models import Team
 from reservations.services.people import directory, invitations
-from reservations.web import new_secrets
+from reservations.web import confirmation, new_secrets
 from reservations.web.forms import Form, posted
 
 _SHOWN_INVITATIONS = 100
@@ -61,5 +62,14 @@ def invite(request: HttpRequest) -> HttpResponse:
 def withdraw(request: HttpRequest, pk: str) -> HttpResponse:
     user = user_of(request)
     invitation = get_object_or_404(access.invitations(user), pk=pk)
+    if not confirmation.is_confirmed(request):
+        return confirmation.ask(
+            request,
+            question=f"Withdraw the invitation of {invitation.email}?",
+            consequence="Its link stops working.",
+            action="Withdraw it",
+            back=reverse("invite"),
+        )
     invitations.withdraw(user, invitation)
+    messages.success(request, "The invitation is withdrawn.")
     return redirect("invite")

@@ -78,7 +78,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
 def remove_member(request: HttpRequest, pk: str, user_id: int) -> HttpResponse:
     team = _get_team_or_404(request, pk)
     member = get_object_or_404(directory.members(team), pk=user_id)
-    if not confirmation.is_confirmed(request):
+    if access.leads(user_of(request), team) and not confirmation.is_confirmed(request):
         return confirmation.ask(
             request,
             question=f"Take {member} out of the team {team}?",
@@ -97,7 +97,7 @@ def remove_member(request: HttpRequest, pk: str, user_id: int) -> HttpResponse:
 @require_POST
 def delete(request: HttpRequest, pk: str) -> HttpResponse:
     team = _get_team_or_404(request, pk)
-    if not confirmation.is_confirmed(request):
+    if user_of(request).is_superuser and not confirmation.is_confirmed(request):
         return confirmation.ask(
             request,
             question=f"Delete the team {team}?",

@@ -1,6 +1,7 @@
 """Making sure that an owner has seen each task that a change moves or stops."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -13,21 +14,26 @@ Change = Callable[[], list[Task]]
 """A function that changes a host, and returns the tasks that this affects."""
 
 
-def have_been_seen(request: HttpRequest, affected: Sequence[Task]) -> bool:
+def _have_been_seen(request: HttpRequest, affected: Sequence[Task]) -> bool:
     """A task that was shown as waiting has not been seen if it has started since."""
     seen_ids = set(request.POST.getlist("seen"))
     seen_running_ids = set(request.POST.getlist("seen_running"))
     return all(task.pk in (seen_ids if task.state == State.PENDING else seen_running_ids) for task in affected)
 
 
-def apply_if_seen(request: HttpRequest, change: Change, *, is_wanted: bool = True) -> list[Task] | None:
-    """Make a change, and return None. If the owner must be asked first, undo it, and return the tasks to show."""
+class Outcome(NamedTuple):
+    was_applied: bool
+    affected: list[Task]
+
+
+def apply_if_seen(request: HttpRequest, change: Change, *, is_wanted: bool = True) -> Outcome:
+    """Make a change, and undo it again if the owner must be asked first."""
     with transaction.atomic():
         affected = change()
-        if is_wanted and have_been_seen(request, affected):
-            return None
-        transaction.set_rollback(True)
-    return affected
+        may_apply = is_wanted and _have_been_seen(request, affected)
+        if not may_apply:
+            transaction.set_rollback(True)
+    return Outcome(may_apply, affected)
 
 
 def ask(request: HttpRequest, host: Host, affected: Sequence[Task], **words: str) -> HttpResponse:

@@ -42,7 +42,7 @@ def lend(request: HttpRequest, pk: str, form_class: type[WindowForm]) -> HttpRes
     if form.is_valid():
         with form.showing_refusals():
             apply_change = form.prepare_change()
-            if "save" in request.POST and affected_tasks.apply_if_seen(request, apply_change) is None:
+            if "save" in request.POST and affected_tasks.apply_if_seen(request, apply_change).was_applied:
                 messages.success(request, "Published.")
                 return HttpResponse(headers={"HX-Redirect": request.path})
             with displacement.lock_host_for_change(pk, dry_run=True) as changed_host:
@@ -73,11 +73,11 @@ def delete_window(request: HttpRequest, pk: str) -> HttpResponse:
     user = user_of(request)
     window = get_object_or_404(access.windows(user), pk=pk)
     delete = partial(windows.delete, user, window)
-    affected = affected_tasks.apply_if_seen(request, delete, is_wanted=confirmation.is_confirmed(request))
-    if affected is not None:
+    outcome = affected_tasks.apply_if_seen(request, delete, is_wanted=confirmation.is_confirmed(request))
+    if not outcome.was_applied:
         noun = "blackout" if window.kind == Window.Kind.BLACKOUT else "window"
         words = {"question": f"Delete this {noun}?", "consequence": f"{window}.", "action": f"Delete the {noun}"}
-        return affected_tasks.ask(request, window.host, affected, **words)
+        return affected_tasks.ask(request, window.host, outcome.affected, **words)
     messages.success(request, "The window is deleted.")
     return redirect("lend_weekly", window.host_id)
 

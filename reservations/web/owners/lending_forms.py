@@ -18,6 +18,7 @@ from reservations.api.windows import WindowBodySerializer
 from reservations.models import Gpu, Host, Task, Window
 from reservations.services.base.errors import Invalid
 from reservations.services.hosts import host_records, windows
+from reservations.services.lent_time import availability
 from reservations.web.forms import Form, ParsedField, posted
 from reservations.web.owners.affected_tasks import Change
 from reservations.web.stale_forms import EditForm
@@ -63,11 +64,13 @@ class WindowForm(GpuChoiceForm):
         self.initial["gpu_uuids"] = self._lent_gpu_uuids() or list(self.present_gpus)
 
     def _lent_gpu_uuids(self) -> list[str]:
-        """Return the GPUs that any window lends, so that a new one does not lend a kept GPU by a slip."""
+        """Return the GPUs that are lent, or that were, so that a new one does not lend a kept GPU by a slip."""
+        time_ahead = availability.planning_range(timezone.now())
+        lending_windows = [window for window in self.windows if window.kind == Window.Kind.LEND]
+        coming_windows = [window for window in lending_windows if window.spans(time_ahead)]
         lent_uuids: set[str] = set()
-        for window in self.windows:
-            if window.kind == Window.Kind.LEND:
-                lent_uuids.update(window.gpu_uuids or self.present_gpus)
+        for window in coming_windows or lending_windows:
+            lent_uuids.update(window.gpu_uuids or self.present_gpus)
         return [uuid for uuid in self.present_gpus if uuid in lent_uuids]
 
     def clean_gpu_uuids(self) -> list[str] | None:
@@ -76,6 +79,9 @@ class WindowForm(GpuChoiceForm):
         is_lending = self.data.get("kind", Window.Kind.LEND) == Window.Kind.LEND
         if is_lending and 0 < len(chosen) < len(self.host.gpus.all()):
             return chosen
+        lent_uuids = self._lent_gpu_uuids()
+        if not is_lending and lent_uuids and set(chosen) >= set(lent_uuids):
+            return None  # A blackout of all that is lent also keeps the GPUs that are lent later.
         return super().clean_gpu_uuids()
 
     def prepare_change(self) -> Change:

@@ -94,10 +94,11 @@ def _update_or_ask(request: HttpRequest, host: Host, changes: dict[str, Any], *,
         _, displaced_tasks = registration.update(user_of(request), host, **changes)
         return displaced_tasks
 
-    if unseen := affected_tasks.apply_if_seen(request, update):
-        consequence = f"{host} would no longer suit all of its bookings."
-        return affected_tasks.ask(request, host, unseen, question=f"{action}?", consequence=consequence, action=action)
-    return None
+    outcome = affected_tasks.apply_if_seen(request, update)
+    if outcome.was_applied:
+        return None
+    words = {"question": f"{action}?", "consequence": f"{host} would no longer suit all of its bookings."}
+    return affected_tasks.ask(request, host, outcome.affected, action=action, **words)
 
 
 @login_required

@@ -11,6 +11,7 @@ from tests.support.idle_processes import HOLDER_ACCOUNT
 
 # The second click is on a timer of the page's own, so it cannot land on the page that follows.
 DOUBLE_CLICK = "button => { button.click(); setTimeout(() => button.click(), 5); }"
+USED_INVITATION = "Failed to load resource: the server responded with a status of 404 (Not Found)"
 DEFINITION = """
 title = "Count"
 command = ["python", "-c", "import sys; open('count', 'w').write(sys.argv[1])", "{limit}"]
@@ -22,7 +23,7 @@ def double_click(page, name):
     settle(page)
     button = page.get_by_role("button", name=name, exact=isinstance(name, str)).first
     expect(button).to_be_enabled()
-    with page.expect_navigation():
+    with page.expect_event("load"):
         button.evaluate(DOUBLE_CLICK)
 
 
@@ -112,7 +113,7 @@ def hold_two_hours_in_a_row(site, page):
     assert len(site.borrower.results("tasks/", state="scheduled")) == 2
 
 
-def join_and_run_a_template(site, admins_page, page):
+def join_and_run_a_template(site, admins_page, page, chromium):
     admins_page.goto("/invite/")
     fill(admins_page, {"E-mail address": "zoe@example.org"})
     fumble(admins_page, "Invite", "This link is on its way")
@@ -121,6 +122,7 @@ def join_and_run_a_template(site, admins_page, page):
     page.goto(admins_page.locator("#link").inner_text())
     fill(page, {"Username": "zoë", "Password": PASSWORD})
     fumble(page, "Create account", "Book a task")
+    chromium.problems.remove(USED_INVITATION)  # Going back has shown the page that says that the link is used.
     page.goto("/book/?template=count")
     fumble(page, "Book", "Download ZIP")
     follow(page, "Run again")
@@ -144,5 +146,5 @@ def test_every_step_happens_once(site, chromium, signed_in_page, viewport):
     take_back_and_lend_again(site, owners_page, host, task_id)
     cancel(borrowers_page)
     hold_two_hours_in_a_row(site, borrowers_page)
-    join_and_run_a_template(site, admins_page, chromium.visitor(site.url, viewport=viewport))
+    join_and_run_a_template(site, admins_page, chromium.visitor(site.url, viewport=viewport), chromium)
     chromium.excuse_lost_connections()

@@ -32,6 +32,10 @@ def test_a_password_link_works_once(bo, client):
     assert "has been used" in Client().get(link).text
 
 
+def test_a_mangled_password_link_says_that_it_does_not_work(db, client):
+    assert "Ask for a new one" in client.get("/accounts/password/OTk5/abc-def/").text
+
+
 def test_guessing_passwords_is_slowed_down(bo, client):
     def sign_in(password):
         return client.post("/accounts/login/", {"login": "bo", "password": password})

@@ -112,12 +112,27 @@ def test_djangos_admin_deletes_no_admin(admin):
     assert User.objects.filter(username="root").exists()
 
 
-def test_closing_an_account_in_djangos_admin_withdraws_its_hosts(lab, owner, admin, committed):
-    path = f"/admin/reservations/user/{owner.user.pk}/change/"
+def test_djangos_admin_closes_an_account_only_if_it_owns_no_host(lab, owner, admin, bo, committed):
+    client = admin.browser()
+    assert "They own lab" in client.post(f"/admin/reservations/user/{owner.user.pk}/change/", {"username": "olga"}).text
+
+    task = bo.book()
     with committed():
-        page = admin.browser().post(path, {"username": "olga"}, follow=True)
-    assert "hosts are withdrawn" in page.text
-    assert admin.listed(f"{lab.path}events/", "kind")[0] == "withdrawn"
+        client.post(f"/admin/reservations/user/{bo.user.pk}/change/", {"username": "bo"})
+    assert lab.assignment(task) is None
+
+
+def test_bookings_leave_the_host_of_an_owner_whose_closing_did_not_move_them(world, lab, bo):
+    task = bo.book(not_before=later(600))
+    User.objects.filter(username="olga").update(is_active=False)
+    world.wait(10)
+    assert task.status == ("pending", "not_allowed")
+
+
+def test_nobody_takes_another_persons_address_as_their_name(admin, bo):
+    link = admin.ok("POST", "invitations/", {"email": "zoe@example.org"})["url"]
+    page = Client().post(link, {"username": "BO@example.org", "password": "a long passphrase"})
+    assert "already a user" in page.text
 
 
 def test_an_address_that_another_account_has_is_refused(admin, bo):

@@ -158,6 +158,14 @@ def test_a_new_window_starts_from_the_cards_that_are_lent(world, owner, tab):
     assert owner.browser().get(f"/hosts/{lab.id}/lending/{tab}/").context["form"]["gpu_uuids"].value() == lent
 
 
+def test_a_blackout_of_the_lent_cards_also_keeps_those_that_are_lent_later(world, owner):
+    lab = world.machine(models=["T4"] * 2, lend=False)
+    lab.lend(gpu_uuids=["GPU-lab-0"])
+    form = BASE_FORM | {"kind": "blackout", "start": "2027-03-05T00:00", "end": "2027-03-06T00:00", "save": 1}
+    owner.browser().post(f"/hosts/{lab.id}/lending/once/", form)
+    assert Window.objects.get(kind="blackout").gpu_uuids is None
+
+
 @pytest.mark.parametrize("kind", ["blackout", "lend"])
 def test_a_time_that_has_passed_is_refused(lab, owner, kind):
     form = BASE_FORM | {"kind": kind, "start": "2026-03-01T12:00", "end": "2026-03-08T12:00", "save": 1}

@@ -36,7 +36,7 @@ def test_a_teams_owner_invites_to_it_alone_and_can_withdraw(admin, bo):
     assert Client().get(link).status_code == 200
     assert Invitation.objects.get().may_lend is False
 
-    client.post(f"/invite/{Invitation.objects.get().pk}/withdraw/")
+    client.post(f"/invite/{Invitation.objects.get().pk}/withdraw/", {"confirmed": ""})
     assert Client().get(link).status_code == 404
 
 

@@ -46,11 +46,12 @@ def test_a_number_that_has_become_a_boolean_takes_its_default(task):
     assert again.program.command == ["fit", "--size=false", "--rate=0.5"]
 
 
-def test_the_api_notes_a_parameter_that_it_cannot_keep(bo, task):
+@pytest.mark.parametrize("nothing", [None, ""])
+def test_the_api_says_how_to_leave_out_a_parameter_that_has_gone(bo, task, nothing):
     SiteTemplate.objects.update(definition=DEFINITION.replace("size", "width"))
-    again = bo.ok("POST", f"{task.path}rerun/", {"params": {"width": 4}})
+    assert "or an empty one" in bo.refusal_detail("POST", f"{task.path}rerun/", {"params": {"width": 4}})
+    again = bo.ok("POST", f"{task.path}rerun/", {"params": {"width": 4, "size": nothing}})
     assert again["command"] == ["fit", "--width=4", "--rate=0.5"]
-    assert "for size, so that is left out" in bo.listed(f"tasks/{again['id']}/events/", "message")[-1]
 
 
 def test_without_its_template_the_files_and_options_go_to_a_command(task):

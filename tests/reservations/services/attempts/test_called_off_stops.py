@@ -52,3 +52,13 @@ def test_a_task_starts_again_if_its_host_never_heard(world, lab, owner, warned):
     world.jump(300)
     lab.finish(warned, 143, stopped=True)
     assert warned["state"] == "scheduled"
+
+
+def test_a_later_exit_on_the_usual_warning_is_no_take_back(world, lab, bo, owner):
+    task = bo.book(time_seconds=3600, resumable=True, signal={"name": "USR1", "lead_seconds": 60})
+    lab.start(task)
+    owner.ok("POST", f"{lab.path}reclaim/", {"mode": "notice"})
+    owner.ok("DELETE", f"{lab.path}reclaim/")
+    world.jump(3545)
+    lab.finish(task, 0, warned=True)
+    assert task.events.count("reclaimed") == 1

@@ -75,7 +75,8 @@ def test_a_booked_task_may_wait_for_the_end_of_a_reclaim(lab, owner, bo):
     assert "keeps its GPUs until" in ahead_of(bo.book())
 
 
-def test_a_task_whose_gpu_is_free_may_wait_for_cpus(world, bo):
+def test_a_task_whose_gpu_is_free_may_wait_for_cpus(world, admin, bo):
+    admin.ok("PATCH", "quotas/everyone/", {"gpus": 8})
     world.machine(models=["T4", "L4"])
     bo.book(cpus=16, gpu_model="T4")
     assert "the CPUs or the memory" in ahead_of(bo.book(gpu_model="L4"))
