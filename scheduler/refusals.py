@@ -91,7 +91,12 @@ class Obstacles:
         self._past_fair_share = past_fair_share
 
     def explain(self, request: Request) -> Refusal:
-        return _naming_choices(self._find_obstacle(request), request, self._fleet)
+        refusal = self._find_obstacle(request)
+        seconds_to_deadline = request.stop_by - max(self._now, request.not_before)
+        if refusal.reason == Reason.DEADLINE and seconds_to_deadline < min(shortest_times(request).values(), default=0):
+            time_left = describe_duration(max(0, seconds_to_deadline))
+            return replace(refusal, message=f"Its deadline leaves {time_left}, which is less than its run time.")
+        return _naming_choices(refusal, request, self._fleet)
 
     def _find_obstacle(self, request: Request) -> Refusal:
         hosts = _capable_hosts(request, self._fleet)

@@ -15,7 +15,7 @@ from gputide.core.images import registry_of
 from gputide.core.requirements import Requirements
 from gputide.templates.commands import PLACEHOLDER, check_command
 from gputide.templates.parameters import Parameter as Parameter
-from gputide.templates.parameters import ParameterType
+from gputide.templates.parameters import ParameterType, spell_value
 from gputide.templates.parameters import Value as Value
 
 _T = TypeVar("_T")
@@ -75,12 +75,8 @@ class Definition(Struct, frozen=True, forbid_unknown_fields=True):
             if flag := self.params[name].flag:
                 if value:
                     texts[name] = flag
-            elif isinstance(value, bool):
-                texts[name] = "true" if value else "false"
-            elif isinstance(value, float):
-                texts[name] = str(value).removesuffix(".0")  # A program that wants a whole number refuses `3.0`.
             else:
-                texts[name] = str(value)
+                texts[name] = spell_value(value)
         words = []
         for word in self.command:
             if all(name in texts for name in PLACEHOLDER.findall(word)):

@@ -17,6 +17,13 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "
 _MAX_NUMBER = 1e15
 
 
+def spell_value(value: object) -> str:
+    """Write a value as one would type it. JSON makes 3 a float, and a program that wants 3 refuses `3.0`."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
 class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
     type: ParameterType
     label: str = ""

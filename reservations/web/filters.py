@@ -15,6 +15,7 @@ from django.utils.safestring import SafeString, mark_safe
 from gputide.core.instants import describe_instant
 from gputide.core.protocol import Progress
 from gputide.core.units import HOUR, describe_bytes, describe_duration, describe_mib, describe_progress
+from gputide.templates.parameters import spell_value
 from reservations.messages import Message
 from reservations.messages.page_words import PAGE_WORDS
 from reservations.models import Host, Reclaim
@@ -28,7 +29,7 @@ _STATUSES_BY_COLOUR = {
     "green": ("completed", "online", "free", "lend", "ok"),
     "blue": ("starting", "running", "finishing", "new"),
     "purple": ("scheduled",),
-    "red": ("failed", "offline", "blackout", "closed"),
+    "red": ("failed", "offline", "blackout", "closed", "withdrawn"),
     "amber": ("timeout", "preempted", "unconfirmed", "stopping", "waiting", "no sandbox", "old"),
 }
 _WIDGET_CLASSES = {
@@ -125,6 +126,9 @@ def latest_of_each(reclaims: list[Reclaim]) -> list[Reclaim]:
 @register.filter
 def gpus_of(reclaim: Reclaim, host: Host) -> str:
     return host.name_gpus(reclaim.gpu_uuids)
+
+
+register.filter("as_typed", spell_value)
 
 
 @register.filter

@@ -10,7 +10,7 @@ import pytest
 from tests.support import needs
 from tests.support.demo import demo
 from tests.support.deployment import clean_environment, run_command
-from tests.support.waiting import processes_with
+from tests.support.waiting import processes_with, until
 
 
 @pytest.mark.parametrize("sandboxed", [True, False], ids=["with bubblewrap", "without"])
@@ -49,6 +49,14 @@ def test_the_demo_runs_tasks_takes_one_more_and_leaves_nothing(tmp_path, sandbox
         result = run_command(["sh", "-c", f"{suggested_command[0]} --epochs 1"], env=env)
         assert result.returncode == 0, result.stderr
         assert (project / "model.json").exists()
+
+        host = next(host for host in site.api.results("hosts/") if host["name"] != "workstation")
+        site.api.ok("POST", f"hosts/{host['id']}/reclaim/", {"mode": "now"})
+        agents_before = len(processes_with(site.url))
+        until(lambda: site.api.delete(f"hosts/{host['id']}/").is_success)
+        until(lambda: len(processes_with(site.url)) < agents_before)
+        result = run_command(["sh", "-c", f"{suggested_command[0]} --epochs 1"], env=env)
+        assert result.returncode == 0, result.stderr
 
     assert not project.parent.exists()
     assert not real_data_dir.exists()

@@ -11,6 +11,7 @@ from gputide.cli.terminal import json_option, say
 from gputide.client import Client, Json
 from gputide.client._api import path_segment
 from gputide.core.errors import GputideError, shown
+from gputide.core.http import Rejected
 
 _USERS_PER_PAGE = 1000
 
@@ -88,12 +89,11 @@ def users(name: str | None, yes: bool, as_json: bool, **options: Any) -> None:
         raise click.UsageError("Say whose account to change.")
     accounts = list(client.each("users/", limit=_USERS_PER_PAGE))
     if name is not None:
-        accounts = [_find_account(accounts, name)]
-    if changes:
-        username = accounts[0]["username"]
-        if changes.get("is_active") is False:
-            _confirm_withdrawal_of_hosts(client, username, yes=yes)
-        accounts = [client.patch(f"users/{path_segment(username)}/", changes)]
+        user = _find_account(accounts, name)
+        if changes:
+            _warn_of_shared_address(accounts, user, changes.get("email", ""))
+            user = _change_account(client, user["username"], changes, yes=yes)
+        accounts = [user]
     terminal.print_list(accounts, headings=("NAME", "E-MAIL", "ROLE", "TEAMS"), to_row=_user_row, as_json=as_json)
 
 
@@ -111,12 +111,27 @@ def _find_account(accounts: list[Json], name_or_address: str) -> Json:
     return matches[0]
 
 
-def _confirm_withdrawal_of_hosts(client: Client, username: str, *, yes: bool) -> None:
-    host_names = [host["name"] for host in client.each("hosts/") if host["owner"] == username]
-    if host_names:
-        say(f"{username} owns {', '.join(host_names)}. Nobody can book a host while its owner's account is closed.")
-        say("`gputide offer HOST --owner NAME` hands one over, now or later.")
-        terminal.confirm("Close the account, and withdraw those hosts?", yes=yes, default=True)
+def _warn_of_shared_address(accounts: list[Json], user: Json, email: str) -> None:
+    for other in accounts:
+        if email and other != user and other["email"].casefold() == email.casefold():
+            say(f"Warning: {other['username']} has that address too, so neither can sign in by it.")
+
+
+def _change_account(client: Client, username: str, changes: Json, *, yes: bool) -> Json:
+    if changes.get("is_active") is False:
+        _confirm_closing(client, username, yes=yes)
+    try:
+        return client.patch(f"users/{path_segment(username)}/", changes)
+    except Rejected as refusal:
+        # These messages need no option's name, and click would name --open for a refused --close.
+        raise GputideError(" ".join(cause["message"] for cause in refusal.causes) or str(refusal)) from None
+
+
+def _confirm_closing(client: Client, username: str, *, yes: bool) -> None:
+    say(f"Closing the account of {username} cancels all their tasks, also those that run, and revokes their tokens.")
+    if host_names := [host["name"] for host in client.each("hosts/") if host["owner"] == username]:
+        say(f"It withdraws {', '.join(host_names)}, until `gputide offer HOST --owner NAME` hands each over.")
+    terminal.confirm("Close it?", yes=yes, default=True)
 
 
 def _user_row(user: Json) -> tuple[str, ...]:

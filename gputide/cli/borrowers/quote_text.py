@@ -45,12 +45,18 @@ def confirm_quote(quote: Quote, body: Json, *, dry_run: bool, yes: bool) -> None
             terminal.confirm("Book it?", yes=yes, default=True)
     else:
         for offer in quote["alternatives"]:
-            say(f"What would fit: {_describe_offer(offer)}")
+            say(f"What would fit{_spell_time_to_give_up(body)}: {_describe_offer(offer)}")
         for suggestion in quote.get("suggestions", []):  # An older server sends none.
             say(_describe_suggestion(suggestion, body))
         if dry_run:
             raise GputideError(quote["message"])
         _confirm_queueing(quote, body, yes=yes)
+
+
+def _spell_time_to_give_up(body: Json) -> str:
+    if "start_at" in body:
+        return " with a later --at"
+    return " without --deadline" if "deadline" in body else ""
 
 
 def _describe_suggestion(suggestion: Suggestion, body: Json) -> str:

@@ -84,7 +84,8 @@ class Demo:
         self._url = f"http://127.0.0.1:{port}"
         self._zone = get_localzone_name() or "UTC"
         self._cleanup = cleanup
-        self._processes: list[subprocess.Popen] = []
+        self._essential_processes: list[subprocess.Popen] = []
+        """The server comes first."""
 
     def run(self) -> None:
         self._replace_settings()
@@ -105,7 +106,10 @@ class Demo:
 
         project = shutil.copytree(_EXAMPLE_FOLDER, self._folder / "project")
         self._print_welcome(password, token, project, has_gpus=has_gpus, has_sandbox=has_sandbox)
-        self._keep_a_sample_task_running(client, script_id, first_task_id)
+        # From here on, the visitor may remove hosts. That ends their agents, and may leave no place for a sample task.
+        self._essential_processes = self._essential_processes[:1]
+        with suppress(Rejected):
+            self._keep_a_sample_task_running(client, script_id, first_task_id)
         self._wait_for_ever()
 
     def _replace_settings(self) -> None:
@@ -187,7 +191,7 @@ class Demo:
     def _start_gputide(self, arguments: list[str]) -> None:
         with self._log_path.open("ab") as log:
             process = subprocess.Popen([sys.executable, "-P", "-m", "gputide", *arguments], stdout=log, stderr=log)
-        self._processes.append(process)
+        self._essential_processes.append(process)
         # Callbacks run in reverse order, so the process is terminated first and then waited for.
         self._cleanup.callback(process.wait)
         self._cleanup.callback(process.terminate)
@@ -199,14 +203,14 @@ class Demo:
         self._wait_until(lambda: False, timeout_seconds=math.inf)
 
     def _wait_until(self, condition: Callable[[], object], timeout_seconds: float = _START_TIMEOUT_SECONDS) -> None:
-        """Wait for a condition. Raise an error if the time runs out, or if one of the demo's processes has exited."""
+        """Wait for a condition. Raise an error if the time runs out, or if an essential process has exited."""
         started_at = time.monotonic()
         while True:
             with suppress(Unreachable):
                 if condition():
                     return
             waited_seconds = time.monotonic() - started_at
-            has_any_exited = any(process.poll() is not None for process in self._processes)
+            has_any_exited = any(process.poll() is not None for process in self._essential_processes)
             if waited_seconds > timeout_seconds or has_any_exited:
                 raise GputideError(f"A part of the demo has stopped, or did not start. {self._last_log_line()}")
             time.sleep(_QUICK_POLL_SECONDS if waited_seconds < _SLOW_POLL_AFTER_SECONDS else _SLOW_POLL_SECONDS)

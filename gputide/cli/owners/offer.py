@@ -117,6 +117,8 @@ def _describe_access(host: Json) -> str:
 
 
 def _describe_borrowers(host: Json) -> str:
+    if host.get("withdrawn"):
+        return "That account is closed, so nobody"
     if host["lent_to"] is None:
         return "Everyone"
     teams = [host["team"]] if host["team"] else []

@@ -131,7 +131,7 @@ def remove(actor: User, unlocked_host: Host) -> list[Task]:
     authorise(actor, unlocked_host)
     with locks.host(unlocked_host.pk) as host:
         if host.online and tasks_with_results_on(host):
-            raise Conflict("host_in_use", f"Tasks are running on {host.name}. Reclaim it first.")
+            raise Conflict("host_in_use", f"Tasks are running on {host.name}. Take it back first, with a reclaim.")
 
         metering.record_lent_time(host, timezone.now())
         host.removed_at = timezone.now()
@@ -147,7 +147,9 @@ def _check_offer(host: Host, field: str, *, offered: int | None, total: int | No
         raise Invalid(field, f"{host.name} has only {total:,}.")
 
 
-def _check_new_owner(user: User) -> None:
+def _check_new_owner(user: User, host: Host) -> None:
+    if user == host.owner:
+        raise Invalid("owner", f"{host.name} belongs to {user} already.")
     if not user.is_active:
         raise Invalid("owner", f"The account of {user} is closed.")
     if not user.may_lend:
@@ -160,8 +162,8 @@ def _save_settings(actor: User, host: Host, settings: Mapping[str, Any]) -> None
     if team and team != host.team:
         teams.authorise(actor, team)
     new_owner = settings.get("owner")
-    if new_owner and new_owner != host.owner:
-        _check_new_owner(new_owner)
+    if new_owner:
+        _check_new_owner(new_owner, host)
         host.join_digest = ""  # The earlier owner may have kept the token.
     for name, value in settings.items():
         if name == "borrowers":

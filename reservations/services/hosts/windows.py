@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 MAX_WINDOWS = 500
 _REMINDER_SECONDS = 7 * DAY
 _IMPORT_AHEAD_SECONDS = 731 * DAY
+_KIND_WORDS: dict[str, str] = {Window.Kind.LEND: "lent time", Window.Kind.BLACKOUT: "blackout"}
 _TIME_FIELDS = {"start", "end", "rrule", "timezone"}
 
 
@@ -136,12 +137,16 @@ def _add(actor: User, host: Host, windows: Sequence[Window]) -> None:
         raise Conflict("too_many_windows", f"A host has at most {MAX_WINDOWS} windows. Delete some that are over.")
     for window in windows:
         window.save()
-        events.record(host, "window_added", HostMessage.WINDOW_ADDED(kind=str(window.kind), window=str(window)), actor)
+        events.record(
+            host, "window_added", HostMessage.WINDOW_ADDED(kind=_KIND_WORDS[window.kind], window=str(window)), actor
+        )
 
 
 def _remove(actor: User, host: Host, window: Window) -> None:
     host.windows.filter(pk=window.pk).delete()
-    events.record(host, "window_deleted", HostMessage.WINDOW_DELETED(kind=str(window.kind), window=str(window)), actor)
+    events.record(
+        host, "window_deleted", HostMessage.WINDOW_DELETED(kind=_KIND_WORDS[window.kind], window=str(window)), actor
+    )
 
 
 def _apply_to_bookings(host: Host) -> list[Task]:

@@ -78,6 +78,13 @@ def available(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[
     return spans_by_gpu
 
 
+def bookable(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:
+    """Return each GPU's available time as people are shown it. A withdrawn host has none."""
+    if host.is_withdrawn:
+        return {uuid: [] for uuid in uuids}
+    return available(host, uuids, within)
+
+
 def lent_or_ruled_out(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:
     """Return the time that the owner has decided on for each GPU: by a window, a blackout or the agent's hours."""
     windows_with_spans = [(window, window.spans(within)) for window in host.windows.all()]
@@ -106,7 +113,7 @@ def stretches(host: Host, start: datetime, end: datetime, *, free: bool = False)
         reservations = list(host.reservations.filter(stage__in=Reservation.OCCUPYING, is_standby=False))
 
     uuids_by_span: dict[Span, list[str]] = {}
-    for uuid, lent in available(host, uuids, within).items():
+    for uuid, lent in bookable(host, uuids, within).items():
         booked = [
             Span(reservation.starts_at.timestamp(), reservation.ends_at.timestamp())
             for reservation in reservations

@@ -40,7 +40,7 @@ def cards(hosts: Sequence[Host], within: Span) -> list[Card]:
     all_cards = []
     for host in hosts:
         working_uuids = [gpu.uuid for gpu in host.gpus.all() if not gpu.is_broken]
-        lent_by_uuid = availability.available(host, working_uuids, within)
+        lent_by_uuid = availability.bookable(host, working_uuids, within)
         for gpu in host.gpus.all():
             all_cards.append(Card(gpu, lent=lent_by_uuid.get(gpu.uuid, []), booked=booked_by_gpu_id[gpu.pk]))
     return all_cards

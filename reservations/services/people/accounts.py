@@ -107,9 +107,10 @@ def update(actor: User, user: User, **changes: Any) -> User:
     permissions.require_admin(actor, "change an account")
     if user == actor and changes.get("is_active") is False:
         raise Invalid("is_active", "You cannot close your own account.")
-    for name in ("is_active", "is_superuser"):
-        if changes.get(name) is False:
-            check_that_another_admin_remains(user, field=name)
+    if changes.get("is_active") is False:
+        check_that_another_admin_remains(user, field="is_active")
+    if changes.get("is_superuser") is False:
+        check_that_another_admin_remains(user, field="is_admin")
     if changes.get("is_active", user.is_active) != user.is_active:
         user.access_version += 1
     user.is_staff = changes.get("is_superuser", user.is_staff)

@@ -1,8 +1,9 @@
 """Finding the changes with which a task that does not fit would fit. Each is tried, so none is a guess."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from django.utils import timezone
@@ -19,8 +20,7 @@ from reservations.services.prediction import estimates
 Changes = dict[str, Any]
 """New values for fields of a task's body. None leaves a field out."""
 
-_TIME_STEP_SECONDS = 5 * MINUTE
-_MEMORY_STEP_MIB = 1024
+_STEP_BY_FIELD = {"gpus": 1, "cpus": 1, "memory_mib": 1024, "time_seconds": 5 * MINUTE}
 # Lent time that has begun grows shorter while the borrower reads the quote.
 _SECONDS_TO_DECIDE = MINUTE
 _REASONS_THAT_ONLY_WAITING_LIFTS = (Reason.BEYOND_HORIZON, Reason.FAIR_SHARE)
@@ -71,65 +71,73 @@ class _Search:
         self._fleet = fleet_cache.fleet(self._now)
 
     def run(self) -> list[Suggestion]:
-        return self._keep_those_that_fit(self._single_changes()) or self._keep_those_that_fit(self._double_changes())
+        return self._keep_those_that_fit(self._single_changes()) or self._keep_those_that_fit([self._several_changes()])
 
     def _single_changes(self) -> Iterator[Changes]:
-        yield from self._wider_choices()
-        yield self._fewer_gpus({})
-        if self._quote.reason == Reason.CPUS:
-            yield self._largest_that_fits("cpus", below=self._task.resources.cpus)
-        if self._quote.reason == Reason.MEMORY:
-            yield self._largest_that_fits("memory_mib", self._task.resources.memory_mib or 0, step=_MEMORY_STEP_MIB)
-        yield self._shorter_time({})
+        for name, least in self._least_values().items():
+            yield self._give_back(name, {name: least})
         if not (self._task.timing.resumable or self._task.timing.start_at or self._task.is_hold):
             yield {"resumable": True}
 
-    def _double_changes(self) -> Iterator[Changes]:
-        yield {name: value for choice in self._wider_choices() for name, value in choice.items()}
-        if fewer_gpus := self._fewer_gpus({"time_seconds": _TIME_STEP_SECONDS}):
-            yield fewer_gpus | self._shorter_time(fewer_gpus)
+    def _several_changes(self) -> Changes:
+        """Ask for the least of everything, and then give back as much of each as still fits."""
+        changes = self._least_values()
+        for name in list(changes):
+            changes = self._give_back(name, changes)
+        return changes
 
-    def _wider_choices(self) -> Iterator[Changes]:
+    def _least_values(self) -> Changes:
+        """Return the most modest value of each field in which the task could ask for less."""
+        least: Changes = {name: None for name, choice in self._choices.items() if choice}
+        for name, amount in self._amounts.items():
+            if amount > _STEP_BY_FIELD[name]:
+                least[name] = _STEP_BY_FIELD[name]
+        return least
+
+    @cached_property
+    def _choices(self) -> Changes:
         resources = self._task.resources
-        if resources.only_host_id:
-            yield {"host": None}
-        if resources.gpu_model:
-            yield {"gpu_model": None}
-        if resources.min_gpu_memory_mib:
-            yield {"min_gpu_memory_mib": None}
+        return {
+            "host": resources.only_host_id,
+            "gpu_model": resources.gpu_model,
+            "min_gpu_memory_mib": resources.min_gpu_memory_mib,
+        }
 
-    def _fewer_gpus(self, beside: Changes) -> Changes:
-        return self._largest_that_fits("gpus", below=self._task.resources.gpus, beside=beside)
-
-    def _shorter_time(self, beside: Changes) -> Changes:
+    @cached_property
+    def _amounts(self) -> dict[str, int]:
+        resources = self._task.resources
         timing = self._task.timing
-        if timing.end_at or timing.max_time_seconds or timing.risk or self._quote.prediction is None:
-            return {}
-        has_fixed_room = timing.start_at or self._quote.reason in QUOTA_REASONS
-        return self._largest_that_fits(
-            "time_seconds",
-            below=self._quote.prediction.reserved_seconds,
-            step=_TIME_STEP_SECONDS,
-            spare=0 if has_fixed_room else _SECONDS_TO_DECIDE,
-            beside=beside,
-        )
+        amounts = {"gpus": resources.gpus, "cpus": resources.cpus, "memory_mib": resources.memory_mib or 0}
+        may_state_time = not (timing.end_at or timing.max_time_seconds or timing.risk)
+        if may_state_time and self._quote.prediction:
+            amounts["time_seconds"] = self._quote.prediction.reserved_seconds
+        return amounts
 
-    def _largest_that_fits(
-        self, name: str, below: int, *, step: int = 1, spare: int = 0, beside: Changes | None = None
-    ) -> Changes:
-        """Return the largest amount of a field that fits with `spare` more, or no change if none does."""
+    def _give_back(self, name: str, changes: Changes) -> Changes:
+        """Bring one field as near to what was asked for as fits. Return no changes if even these do not fit."""
+        if name not in changes or not self._fits(changes):
+            return {}
+        other_changes = {other: value for other, value in changes.items() if other != name}
+        if other_changes and self._fits(other_changes):
+            return other_changes
+        if name in self._choices:
+            return changes
+
+        step = _STEP_BY_FIELD[name]
+        has_fixed_room = self._task.timing.start_at or self._quote.reason in QUOTA_REASONS
+        spare = _SECONDS_TO_DECIDE if name == "time_seconds" and not has_fixed_room else 0
 
         def is_too_large(amount: int) -> bool:
-            forecast = self._forecast((beside or {}) | {name: amount + spare})
-            return self._book(forecast) is None
+            return not self._fits(changes | {name: amount + spare})
 
-        amounts = range(step, below, step)
-        if not amounts or is_too_large(amounts[0]):
-            return {}
+        amounts = range(step, self._amounts[name], step)
         fitting_count = bisect_left(amounts, True, lo=1, key=is_too_large)
-        return {name: amounts[fitting_count - 1]}
+        return changes | {name: amounts[fitting_count - 1]}
 
-    def _keep_those_that_fit(self, candidates: Iterator[Changes]) -> list[Suggestion]:
+    def _fits(self, changes: Changes) -> bool:
+        return self._book(self._forecast(changes)) is not None
+
+    def _keep_those_that_fit(self, candidates: Iterable[Changes]) -> list[Suggestion]:
         suggestions = []
         for changes in filter(None, candidates):
             forecast = self._forecast(changes)

@@ -64,6 +64,8 @@ def check_combinations(task: Task, fields: Mapping[str, Any]) -> None:
     for first, second in EXCLUSIVE_FIELDS:
         if fields.get(first) and fields.get(second):
             raise Invalid(second, f"Give {first} or {second}, not both.")
+    if task.resources.only_host and task.resources.only_host.is_withdrawn:
+        raise Invalid("host", f"{task.resources.only_host} is withdrawn, because the account of its owner is closed.")
     if task.timing.end_at and not task.timing.start_at:
         raise Invalid("end_at", "It goes with an exact start. Otherwise give a time, or a deadline.")
     if task.standby and _has_fixed_start(task):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from gputide.core.errors import InputError, shown
+from gputide.templates.parameters import spell_value
 from reservations.models import Task
 from reservations.services.base import encryption
 from reservations.services.base.errors import Conflict, Invalid
@@ -68,7 +69,7 @@ def lost_params(task: Task, template_name: str) -> dict[str, Any]:
 
 
 def describe_lost_param(name: str, value: object) -> str:
-    return f"The template no longer takes {shown(str(value))} for {name}"
+    return f"The template no longer takes {shown(spell_value(value))} for {name}"
 
 
 def _earlier_params(task: Task) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 from rest_framework.authentication import SessionAuthentication
 
+from gputide.core.errors import shown
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.upload_views import UploadViewSet
@@ -57,7 +58,7 @@ def _find_cause_of_waiting(task: Task) -> Message | None:
 
 def _ask_to_queue(request: HttpRequest, cause: Message, task: Task) -> HttpResponse:
     if task.timing.deadline:
-        outlook = "It would wait in case time comes free, and fail at its deadline if none does."
+        outlook = "Unless that changes, it would only wait, and fail at its deadline."
     else:
         outlook = "It would wait, with no promised start."
     return confirmation.ask(
@@ -96,8 +97,18 @@ def _make_form(request: HttpRequest) -> BookingForm:
             template_name = earlier_task.program.template
     if template_name:
         if template_name not in available_templates:
-            raise Http404
+            return _form_for_missing_template(request, template_name)
         return TemplateForm(request, earlier_task, available_templates[template_name])
     if is_hold:
         return HoldForm(request, earlier_task)
     return CommandForm(request, earlier_task)
+
+
+def _form_for_missing_template(request: HttpRequest, template_name: str) -> BookingForm:
+    """A form that was open while its template was deleted keeps its files and its options, for a command."""
+    if request.method != "POST":
+        raise Http404
+    form = CommandForm(request, None)
+    if not form.data.get("command"):
+        form.add_error(None, f"The template {shown(template_name)} has been deleted. Give a command instead.")
+    return form

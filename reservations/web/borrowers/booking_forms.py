@@ -7,6 +7,7 @@ from django import forms
 from django.http import HttpRequest
 
 from gputide.templates.definitions import Parameter, Template
+from gputide.templates.parameters import spell_value
 from reservations import access
 from reservations.api.authentication import user_of
 from reservations.api.fields import validated
@@ -283,12 +284,19 @@ class TemplateForm(ProgramForm):
         for name, value in reruns.usable_params(task, self.template_name).items():
             parameter = self.template.definition.params[name]
             is_checkbox = parameter.type == "boolean"
-            initial[self._PARAM_PREFIX + name] = parameter.parse(value) if is_checkbox else str(value)
+            initial[self._PARAM_PREFIX + name] = parameter.parse(value) if is_checkbox else spell_value(value)
         return initial
 
     @property
     def param_fields(self) -> list[forms.BoundField]:
         return [self[name] for name in self.fields if name.startswith(self._PARAM_PREFIX)]
+
+    def clean(self) -> None:
+        super().clean()
+        sent_names = [name for name in self.data if name.startswith(self._PARAM_PREFIX)]
+        if lost_names := [name.removeprefix(self._PARAM_PREFIX) for name in sent_names if name not in self.fields]:
+            news = f"The template has been changed since you opened this page, and has no {' or '.join(lost_names)}."
+            self.add_error(None, f"{news} Nothing is booked until you have seen its new fields.")
 
     @property
     def awaits_videos(self) -> bool:
@@ -318,4 +326,4 @@ def _parameter_field(name: str, parameter: Parameter) -> forms.Field:
         if parameter.default is None:
             choices.insert(0, ("", ""))
         return forms.ChoiceField(choices=choices, required=parameter.is_required, **options)
-    return ParsedField(parameter.parse, required=parameter.is_required, **options)
+    return ParsedField(parameter.parse, spell_value, required=parameter.is_required, **options)

@@ -5,13 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from gputide.core.units import spell_duration, spell_size
+from gputide.templates.parameters import spell_value
 from reservations.models import Task
 from reservations.web.borrowers.booking_forms import BookingForm
-
-
-def _spell_number(number: float) -> str:
-    return str(number).removesuffix(".0")
-
 
 # For each field of the body, this gives its option and the function that writes its value.
 _OPTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -28,7 +24,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "end_at": ("--until", str),
     "deadline": ("--deadline", str),
     "workload": ("--workload", str),
-    "work_units": ("--work-units", _spell_number),
+    "work_units": ("--work-units", spell_value),
     "image": ("--image", str),
     "setup": ("--setup", str),
     "team": ("--team", str),
@@ -80,8 +76,7 @@ def _value_options(body: dict[str, Any]) -> list[str]:
             words += [option, spell(body[name])]
     for name, value in body.get("params", {}).items():
         if value is not None:
-            text = str(value).lower() if isinstance(value, bool) else value
-            words += ["--param", f"{name}={text}"]
+            words += ["--param", f"{name}={spell_value(value)}"]
     for name in body.get("datasets") or []:
         words += ["--data", name]
     return words

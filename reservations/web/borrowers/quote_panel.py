@@ -27,7 +27,7 @@ def build_context(form: BookingForm) -> dict[str, object]:
         (
             offer,
             _values_for_offer(form, offer, task_quote),
-            _describe_difference(offer, best_offer),
+            _describe_difference(form, offer, best_offer),
             _describe_start(offer),
         )
         for offer in task_quote.alternatives
@@ -73,10 +73,11 @@ def _describe_start(offer: Offer) -> str:
     return "now" if offer.planned_start <= timezone.now() else when(offer.planned_start)
 
 
-def _describe_difference(offer: Offer, best_offer: Offer | None) -> str:
+def _describe_difference(form: BookingForm, offer: Offer, best_offer: Offer | None) -> str:
     """Return the heading of an alternative. It is called faster or slower only if both offers have a prediction."""
     if best_offer is None:
-        return "Book it later, starting"
+        has_deadline = form.cleaned_data["when"] == "deadline"
+        return "Book it without its deadline, starting" if has_deadline else "Book it for a start"
     seconds = offer.prediction.expected_seconds
     best_seconds = best_offer.prediction.expected_seconds
     if seconds and best_seconds:

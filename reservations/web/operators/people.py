@@ -14,7 +14,7 @@ from reservations.api.authentication import user_of
 from reservations.api.links import server_url
 from reservations.models import User
 from reservations.services.base import user_lookup
-from reservations.services.hosts import registration
+from reservations.services.hosts import host_records, registration
 from reservations.services.people import accounts, closing, directory
 from reservations.services.quotas import quota_rules
 from reservations.web import confirmation, new_secrets
@@ -72,9 +72,17 @@ def _save_or_ask(request: HttpRequest, user: User, changes: dict[str, Any]) -> H
             return _ask_before_closing(request, user)
         _hand_over_hosts(request, user)
     closing.update_account(actor, user, **changes)
-    messages.success(request, f"The account of {user} is saved.")
+    messages.success(request, _describe_saving(user))
     has_stepped_down = user == actor and not user.is_superuser
     return redirect("home" if has_stepped_down else "people")
+
+
+def _describe_saving(user: User) -> str:
+    if user.is_active:
+        return f"The account of {user} is saved."
+    host_names = ", ".join(host.name for host in closing.hosts_of(user))
+    withdrawal = f" These hosts are withdrawn: {host_names}." if host_names else ""
+    return f"The account of {user} is closed.{withdrawal}"
 
 
 def _is_closing_confirmed(request: HttpRequest, user: User) -> bool:
@@ -90,7 +98,7 @@ def _ask_before_closing(request: HttpRequest, user: User) -> HttpResponse:
         consequence="They are signed out, their tasks are cancelled, and their tokens and invitations are deleted.",
         action="Close the account",
         back=request.path,
-        hosts=closing.hosts_of(user),
+        hosts=[(host, host_records.current_and_coming_reservations(host)) for host in closing.hosts_of(user)],
         lenders=directory.other_lenders(user),
     )
 

@@ -66,7 +66,7 @@ def edit(request: HttpRequest, name: str = "") -> HttpResponse:
         templates.delete(user_of(request), stored_template)
         messages.success(request, f"The template {name} is deleted.")
         return redirect("templates")
-    form = TemplateForm(posted(request), instance=stored_template or _new_template(name))
+    form = TemplateForm(posted(request), instance=stored_template or _new_template(request, name))
     if form.is_valid():
         templates.save(user_of(request), form.instance)
         messages.success(request, f"The template {form.instance} is saved.")
@@ -74,11 +74,13 @@ def edit(request: HttpRequest, name: str = "") -> HttpResponse:
     return render(request, "web/operators/template.html", {"form": form, "name": name})
 
 
-def _new_template(name: str) -> SiteTemplate:
+def _new_template(request: HttpRequest, name: str) -> SiteTemplate:
     """Return an unsaved copy of the shipped template with this name. With no name, return an example."""
     if not name:
         return SiteTemplate(definition=_EXAMPLE_DEFINITION, script=_EXAMPLE_SCRIPT)
     texts = definitions.shipped_texts().get(name)
+    if texts is None and "version" in request.POST:
+        return SiteTemplate()  # It has been deleted meanwhile. The form says that it is stale, and keeps its text.
     if texts is None:
         raise Http404
     definition, script = texts

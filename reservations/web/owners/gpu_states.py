@@ -29,7 +29,7 @@ def load_states(hosts: Sequence[Host], now: datetime) -> dict[Host, list[GpuStat
     states_by_host = {}
     for host in hosts:
         gpus = host.gpus.all()
-        lent_by_uuid = availability.available(host, [gpu.uuid for gpu in gpus], week)
+        lent_by_uuid = availability.bookable(host, [gpu.uuid for gpu in gpus], week)
         states_by_host[host] = [
             _gpu_state(gpu, running_by_gpu[host.pk, gpu.uuid], lent_by_uuid[gpu.uuid], week) for gpu in gpus
         ]

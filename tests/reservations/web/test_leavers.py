@@ -36,6 +36,8 @@ def test_a_leavers_host_gets_no_task_until_it_is_handed_over(lab, admin, bo):
     assert bo.listed("hosts/", "name") == []
     assert bo.refused("POST", "tasks/", {"command": ["true"], "check": True})[0] in (409, 422)
     assert admin.ok("GET", lab.path)["withdrawn"]
+    assert admin.ok("GET", f"{lab.path}availability/")["results"] == []
+    assert "lab is withdrawn" in admin.refusal_detail("POST", "quotes/", {"command": ["true"], "host": "lab"})
     assert "the account of its owner is closed" in admin.browser().get("/dashboard/").text
 
     admin.ok("PATCH", lab.path, {"owner": "ROOT@example.org"})

@@ -67,3 +67,21 @@ def test_without_its_template_another_can_be_chosen(task):
     SiteTemplate.objects.update(name="fit-2")
     _, again = book_again(task, query="&template=fit-2")
     assert again.program.command == ["fit", "--size=3", "--rate=0.5"]
+
+
+def test_a_form_that_was_open_while_its_template_changed_books_nothing(bo, task):
+    form = {"gpus": 1, "param_size": "99", "param_rate": "1", "name": "my run"}
+    SiteTemplate.objects.update(definition=DEFINITION.replace("size", "width"))
+    assert "and has no size" in bo.browser().post("/book/?template=fit", form).text
+
+    SiteTemplate.objects.all().delete()
+    page = bo.browser().post("/book/?template=fit", form).text
+    assert "has been deleted" in page
+    assert 'value="my run"' in page
+    assert Task.objects.count() == 1
+
+
+def test_a_whole_number_is_shown_as_it_was_typed(bo, task):
+    client = bo.browser()
+    client.post("/book/?template=fit", {"gpus": 1, "param_size": "7", "param_rate": "1"})
+    assert "size 7, rate 1<" in client.get(f"/tasks/{Task.objects.exclude(pk=task.id).get().pk}/").text

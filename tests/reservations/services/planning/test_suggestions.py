@@ -17,6 +17,8 @@ def suggested(quote):
         ({"gpus": 9}, [{"gpus": 4}]),
         ({"time_seconds": 12 * HOUR}, [{"time_seconds": 10 * HOUR - 300}]),
         ({"gpus": 9, "time_seconds": 12 * HOUR}, [{"gpus": 4, "time_seconds": 10 * HOUR - 300}]),
+        ({"cpus": 64, "memory_mib": 100_000, "gpus": 2, "gpu_model": "T4"}, [{"cpus": 16, "memory_mib": 65536}]),
+        ({"gpus": 9, "min_gpu_memory_mib": 80_000}, [{"gpus": 4, "min_gpu_memory_mib": None}]),
         ({"cpus": 64}, [{"cpus": 16}]),
         ({"memory_mib": 100_000}, [{"memory_mib": 65536}]),
         ({"min_gpu_memory_mib": 80_000}, [{"min_gpu_memory_mib": None}]),
@@ -48,6 +50,11 @@ def test_a_choice_with_no_lent_time_is_named_and_the_other_host_is_offered(world
     assert quote["message"].startswith(f"You chose {words}, which has no lent time")
     assert suggested(quote) == [{field: None}]
     assert quote["suggestions"][0]["offer"]["host_name"] == "lab"
+
+
+def test_a_deadline_that_is_sooner_than_the_run_time_is_the_cause(lab, bo):
+    quote = bo.quote(host="lab", time_seconds=5 * HOUR, deadline=later(HOUR))
+    assert quote["message"] == "Its deadline leaves 1 hour, which is less than its run time."
 
 
 def ahead_of(task):
