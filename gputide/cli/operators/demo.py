@@ -23,7 +23,7 @@ import click
 from tzlocal import get_localzone_name
 
 from gputide.cli.operators.django_setup import django_ready
-from gputide.client import Client, Json, Unreachable
+from gputide.client import Client, Json, Rejected, Unreachable
 from gputide.core.errors import GputideError
 from gputide.core.weekly import parse_weekly
 
