@@ -83,12 +83,17 @@ class Client(Api):
             _record_sent_folder(task["id"], selection)
         return cast(list[Task], tasks)
 
-    def rerun(self, task: TaskOrId, command: Sequence[str] | None = None, **changes: Unpack[TaskBody]) -> Task:
-        """Book a task again, with its files and secrets.
+    def rerun(
+        self, task: TaskOrId, command: Sequence[str] | None = None, *, resume: bool = False, **changes: Unpack[TaskBody]
+    ) -> Task:
+        """Book a task again, with its files and secrets. With `resume`, it also gets the files that the task left.
 
         The new task's results replace those of the earlier one that are still unchanged in the local folder.
         """
-        new_task = self.post(f"{_task_route(task)}rerun/", _body_with_defaults(command, None, changes))
+        body = _body_with_defaults(command, None, changes)
+        if resume:
+            body["resume"] = True
+        new_task = self.post(f"{_task_route(task)}rerun/", body)
         sent_folder = SentFolder.load(_task_id(task))
         if sent_folder.folder:
             sent_folder.save(new_task["id"])

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import secrets
 import stat
 import tarfile
@@ -10,14 +11,18 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import quote
 
 from platformdirs import user_state_path
 
+from gputide.client import _local_layout
 from gputide.client._api import Api, Json, path_segment
 from gputide.client._uploads import OnProgress
+from gputide.core import changes
 from gputide.core.errors import GputideError, InputError
+from gputide.core.http import Rejected
+from gputide.core.layout import Layout
 from gputide.core.paths import inside
 
 _OUTPUTS_PER_PAGE = 1000
@@ -79,7 +84,10 @@ def download_outputs(api: Api, task_id: str, folder: Path, on_progress: OnProgre
 
     results: dict[str, Saved] = {}
     missing: dict[str, Json] = {}
+    layout = _fetch_layout(api, task_id)
     for name, output in outputs.items():
+        if name in layout.links and _local_layout.may_link(folder, name):
+            continue  # The link takes the place of this copy.
         if result := _result_without_fetching(folder, output):
             results[name] = result
         else:
@@ -100,13 +108,28 @@ def download_outputs(api: Api, task_id: str, folder: Path, on_progress: OnProgre
         except (InputError, NotADirectoryError, FileExistsError) as error:
             results[name] = _failed_result(output, error)
 
+    problem_by_link = _local_layout.apply(layout, folder)
+    for name in layout.links.keys() - results.keys():
+        problem = problem_by_link.get(name, "")
+        size_bytes = outputs[name]["size_bytes"] if name in outputs else 0
+        results[name] = Saved(name, size_bytes, None if problem else folder / name, problem)
+
     if sent_folder.folder == str(folder):
         # Record what was fetched, so that a later attempt's version of each file may replace this one.
         for name, result in results.items():
-            if result.saved_as == folder / name:
+            if result.saved_as == folder / name and name in outputs:
                 sent_folder.hashes[name] = outputs[name]["sha256"]
         sent_folder.save(task_id)
-    return [results[name] for name in outputs if name in results]
+    return [results[name] for name in {**outputs, **layout.links} if name in results]
+
+
+def _fetch_layout(api: Api, task_id: str) -> Layout:
+    try:
+        layout = Layout(**api.get(f"tasks/{path_segment(task_id)}/layout/"))
+    except Rejected:  # An older server keeps no links and no folders.
+        return Layout()
+    layout.check()
+    return layout
 
 
 @dataclass
@@ -130,11 +153,8 @@ def _total_bytes(outputs: dict[str, Json]) -> int:
 
 def _result_without_fetching(folder: Path, output: Json) -> Saved | None:
     """Return the result for a file that is here already or may not be written, or None if it must be fetched."""
-    parent_names = PurePosixPath(output["path"].lower()).parts[:-1]
     try:
-        if ".git" in parent_names and (folder / ".git").exists():
-            raise InputError("A task may not write into your repository's .git.")
-        path = inside(folder, output["path"])
+        path = _local_layout.writable_path(folder, output["path"])
         is_up_to_date = _local_hash(path) == output["sha256"]
     except (InputError, NotADirectoryError) as error:
         return _failed_result(output, error)
@@ -193,14 +213,23 @@ def _write_output(
             file.writelines(content)
         if _local_hash(temporary_path) != output["sha256"]:
             raise GputideError(f"{output['path']} arrived damaged. Run `gputide download {task_id}` again.")
-        if output["executable"]:
-            temporary_path.chmod(temporary_path.stat().st_mode | stat.S_IXUSR)
+        _copy_mode_and_time(output, temporary_path)
         # The local file is checked only now, since it may have been edited during a long download.
         if _local_hash(path) not in (None, replaceable_hash):
             path = _free_path_beside(path, task_id, output["sha256"])
         return temporary_path.replace(path)
     finally:
         temporary_path.unlink(missing_ok=True)
+
+
+def _copy_mode_and_time(output: Json, new_file: Path) -> None:
+    """The file gets no permission that the user's umask has kept from it."""
+    readable_and_writable = stat.S_IMODE(new_file.stat().st_mode)
+    executable_where_readable = (readable_and_writable & 0o444) >> 2
+    mode = output.get("mode") or changes.usual_mode(executable=output["executable"])
+    new_file.chmod(mode & (readable_and_writable | executable_where_readable) | stat.S_IRUSR)
+    if modified_at := output.get("modified_at"):
+        os.utime(new_file, (modified_at, modified_at))
 
 
 def _free_path_beside(path: Path, task_id: str, sha256: str) -> Path:

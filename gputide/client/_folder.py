@@ -1,8 +1,10 @@
 """Choosing the files that go with a task or into a data set."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -10,6 +12,7 @@ from pathspec import GitIgnoreSpec
 from gputide.client._ignore_rules import (
     IgnoreFile,
     compile_patterns,
+    find_tracked_names,
     ignore_files_above,
     ignore_files_in,
     is_ignored,
@@ -24,6 +27,8 @@ from gputide.core.units import describe_bytes
 _CLUTTER_PATTERNS = (".git", ".hg/", ".svn/", ".DS_Store", "__pycache__/", ".*_cache/", "node_modules/")
 # These usually hold secrets, and the folder is going to someone else's machine.
 _CREDENTIAL_PATTERNS = (".env", ".ssh/", ".netrc", ".aws/", ".gnupg/", ".git-credentials", "**/gputide/login.json")
+_CHECKPOINT_NAME = re.compile(r".*\.(pt|pth|ckpt|safetensors|keras)|(checkpoint|ckpt)[-_]?\d+", re.IGNORECASE)
+_SEARCHED_FILES = 200
 _TOO_LARGE_ADVICE = "Run it from the project's own folder, or list what the task does not need in .gputideignore."
 
 
@@ -37,6 +42,8 @@ class Selection:
     size_bytes: int = 0
     left_out: list[str] = field(default_factory=list)
     """The names that an ignore rule excludes."""
+    left_out_checkpoints: list[str] = field(default_factory=list)
+    """Those of them that are, or seem to hold, a model's checkpoint."""
     unsendable: list[str] = field(default_factory=list)
     """The names that cannot be sent, each followed by the reason."""
     upload_id: str = ""
@@ -51,6 +58,7 @@ def select_project(root: Path, include: Sequence[str] = ()) -> Selection:
     include_patterns = [pattern.removeprefix("./") for pattern in include]
     included = compile_patterns(include_patterns, source="--include")
     built_in_rules = _built_in_rules(root)
+    tracked_names = find_tracked_names(root)
 
     def visit(folder: Path, inherited_ignore_files: list[IgnoreFile], *, is_folder_ignored: bool) -> None:
         ignore_files = [*inherited_ignore_files, *ignore_files_in(folder)]
@@ -59,14 +67,17 @@ def select_project(root: Path, include: Sequence[str] = ()) -> Selection:
             is_folder = name.endswith("/")
             is_always_excluded = built_in_rules.match_file(name) or (is_folder and _is_python_environment(path))
             is_excluded = is_folder_ignored or is_always_excluded or is_ignored(path, ignore_files)
-            if not is_excluded or included.match_file(name):
+            is_tracked = name in tracked_names and not is_always_excluded and not _is_ignored_by_us(path, ignore_files)
+            if not is_excluded or (is_tracked and not is_folder) or included.match_file(name):
                 was_added = _add_if_sendable(selection, path, name)
                 if was_added and is_folder:
                     visit(path, ignore_files, is_folder_ignored=False)
-            elif is_folder and _names_something_inside(include_patterns, name):
+            elif is_folder and (is_tracked or _names_something_inside(include_patterns, name)):
                 visit(path, ignore_files, is_folder_ignored=True)
             else:
                 selection.left_out.append(name)
+                if not is_always_excluded and _holds_a_checkpoint(path):
+                    selection.left_out_checkpoints.append(name)
                 if is_folder and not is_always_excluded:
                     # Send the folder without its contents, since a script may expect its `out/` to exist.
                     _add_if_sendable(selection, path, name)
@@ -131,6 +142,16 @@ def _built_in_rules(root: Path) -> GitIgnoreSpec:
     if Path.home().resolve().is_relative_to(root.resolve()):
         patterns.append("/.*")
     return compile_patterns(patterns, source="gputide")
+
+
+def _is_ignored_by_us(path: Path, ignore_files: Sequence[IgnoreFile]) -> bool:
+    return is_ignored(path, [ignore_file for ignore_file in ignore_files if not ignore_file.is_gits])
+
+
+def _holds_a_checkpoint(path: Path) -> bool:
+    """An ignored folder may have millions of files, so only its first are looked at."""
+    first_contents = islice(path.rglob("*"), _SEARCHED_FILES) if is_real_folder(path) else []
+    return any(_CHECKPOINT_NAME.fullmatch(candidate.name) for candidate in chain([path], first_contents))
 
 
 def _relative_name(path: Path, root: Path) -> str:

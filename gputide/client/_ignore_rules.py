@@ -1,7 +1,9 @@
 """Reading .gitignore and .gputideignore files, and applying them as git does."""
 
+import os
+import subprocess
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
@@ -9,13 +11,15 @@ from pathspec import GitIgnoreSpec
 from gputide.core.errors import InputError
 from gputide.core.text import decode
 
-_IGNORE_FILE_NAMES = (".gitignore", ".gputideignore")
+_OWN_FILE_NAME = ".gputideignore"
+_IGNORE_FILE_NAMES = (".gitignore", _OWN_FILE_NAME)
 
 
 class IgnoreFile(NamedTuple):
     folder: Path
     """The folder that the patterns are relative to."""
     patterns: GitIgnoreSpec
+    is_gits: bool
 
 
 def compile_patterns(patterns: Sequence[str], *, source: str) -> GitIgnoreSpec:
@@ -32,7 +36,7 @@ def ignore_files_in(folder: Path, names: Sequence[str] = _IGNORE_FILE_NAMES) -> 
         path = folder / name
         if path.is_file():
             lines = decode(path.read_bytes(), str(path)).splitlines()
-            ignore_files.append(IgnoreFile(folder, compile_patterns(lines, source=str(path))))
+            ignore_files.append(IgnoreFile(folder, compile_patterns(lines, source=str(path)), name != _OWN_FILE_NAME))
     return ignore_files
 
 
@@ -57,6 +61,25 @@ def is_ignored(path: Path, ignore_files: Sequence[IgnoreFile]) -> bool:
         if verdict is not None:
             return verdict
     return False
+
+
+def find_tracked_names(root: Path) -> set[str]:
+    """Return the files below `root` that git tracks although it would ignore them, and the folders that they are in.
+
+    A folder's name ends in a slash. There are none if `root` is in no repository, or if git is not installed.
+    """
+    if _find_repository(root) is None:
+        return set()
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]
+    try:
+        listing = subprocess.run(command, cwd=root, capture_output=True, check=False).stdout
+    except FileNotFoundError:
+        return set()
+    names = set()
+    for name in filter(None, os.fsdecode(listing).split("\0")):
+        names.add(name)
+        names.update(f"{folder}/" for folder in PurePosixPath(name).parents)
+    return names
 
 
 def is_real_folder(path: Path) -> bool:

@@ -1,7 +1,6 @@
 """Reading tar and zip archives that cannot be trusted."""
 
 import lzma
-import posixpath
 import shutil
 import stat
 import tarfile
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import IO, Literal
 
 from gputide.core.errors import InputError, shown
+from gputide.core.layout import check_link
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path, inside
 from gputide.core.units import describe_bytes
@@ -141,11 +141,5 @@ def _file_member(path: str, size_bytes: int, mode: int, open_content: Callable[[
 
 
 def _link_member(path: str, target: str) -> Member:
-    if not target or "\0" in target:
-        raise InputError(f"The link {shown(path)} has no valid target.")
-    destination = posixpath.join(posixpath.dirname(path), target)
-    try:
-        clean_path(posixpath.normpath(destination))
-    except InputError:
-        raise InputError(f"The link {shown(path)} points outside the task's folder.") from None
+    check_link(path, target)
     return Member(path, "link", link_target=target)

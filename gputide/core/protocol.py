@@ -262,6 +262,8 @@ class Assignment(Message, frozen=True):
     secrets: dict[str, str] = field(default_factory=dict)
     """Variables that are never written to the host's disk, and are masked in the log."""
     datasets: list[Dataset] = field(default_factory=list)
+    inputs_made_at: float = 0
+    """The time of modification to give the inputs."""
     is_handed_files: bool = False
     """The task comes after other tasks, and their outputs are put on top of its inputs."""
     is_batch_script: bool = False

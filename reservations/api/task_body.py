@@ -271,6 +271,10 @@ class QuoteBodySerializer(TaskBodySerializer):
     )
 
 
+class RerunBodySerializer(TaskBodySerializer):
+    resume = serializers.BooleanField(**optional(help_text="Begin from the files that the task left."))
+
+
 class BulkSerializer(Strict):
     tasks = Limited(child=serializers.DictField(), min_length=1, max_length=1000, help_text="Bodies.")
 

@@ -228,7 +228,14 @@ class LogQuerySerializer(WaitSerializer):
 class OutputSerializer(serializers.ModelSerializer):
     class Meta:
         model = Output
-        fields = ("path", "size_bytes", "sha256", "executable")
+        fields = ("path", "size_bytes", "sha256", "executable", "mode", "modified_at")
+
+
+class LayoutSerializer(serializers.Serializer):
+    folders = serializers.DictField(
+        child=serializers.FloatField(), help_text="When each was modified, in Unix seconds."
+    )
+    links = serializers.DictField(child=serializers.CharField(), help_text="The target of each, relative to it.")
 
 
 class EventSerializer(serializers.ModelSerializer):

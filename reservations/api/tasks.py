@@ -128,7 +128,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
 
         return once(request, lambda: partial(submit, _drafts(request)))
 
-    @extend_schema(request=task_body.TaskBodySerializer, responses={201: task_serializers.TaskSerializer})
+    @extend_schema(request=task_body.RerunBodySerializer, responses={201: task_serializers.TaskSerializer})
     @action(detail=True, methods=["post"])
     def rerun(self, request: Request, pk: str) -> Response:
         """Book a task again, with its files and secrets.
@@ -241,6 +241,12 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def tar(self, request: Request, pk: str) -> HttpResponseBase:
         """Download all of the task's outputs as one tar, which can be unpacked while it arrives."""
         return downloads.tar(outputs.as_tar(self.get_object()))
+
+    @extend_schema(responses=task_serializers.LayoutSerializer)
+    @action(detail=True)
+    def layout(self, request: Request, pk: str) -> Response:
+        """List the links and the folders that the task made or changed."""
+        return Response(task_serializers.LayoutSerializer(outputs.layout_of(self.get_object())).data)
 
     @extend_schema(responses=task_serializers.WaitCauseSerializer)
     @action(detail=True)

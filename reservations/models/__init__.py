@@ -2,7 +2,7 @@
 
 from reservations.models.accounts import ApiToken, Invitation, Membership, Team, TerminalLogin, User
 from reservations.models.demand import Habits, HourOfDemand
-from reservations.models.files import Dataset, Deletion, Input, LogChunk, Output, UnmergedArchive, Upload
+from reservations.models.files import Dataset, Deletion, Input, LogChunk, Output, OutputLayout, UnmergedArchive, Upload
 from reservations.models.history import PastRun, TrainedModel
 from reservations.models.hosts import Gpu, Host, MeanSample, Sample, UnixAccount
 from reservations.models.lending import HourOfUse, LentTime, Reclaim, Window
@@ -37,6 +37,7 @@ __all__ = [
     "Membership",
     "Notice",
     "Output",
+    "OutputLayout",
     "PastRun",
     "Pulse",
     "Quota",

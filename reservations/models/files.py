@@ -64,6 +64,7 @@ class Output(models.Model):
     size_bytes = models.PositiveBigIntegerField()
     sha256 = models.CharField(max_length=64)
     executable = models.BooleanField(default=False)
+    mode = models.PositiveSmallIntegerField(null=True, blank=True, help_text="Its permissions, if they are known.")
     modified_at = models.FloatField(
         default=0, help_text="In Unix seconds. Programs pick their latest checkpoint by it."
     )
@@ -75,6 +76,17 @@ class Output(models.Model):
 
     def __str__(self) -> str:
         return self.path
+
+
+class OutputLayout(models.Model):
+    """The links and the folders that a task has made or changed, as its last attempt left them."""
+
+    task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="+")
+    folders = models.JSONField(default=dict, blank=True, help_text="When each was modified, in Unix seconds.")
+    links = models.JSONField(default=dict, blank=True, help_text="The target of each.")
+
+    def __str__(self) -> str:
+        return f"The links and folders of task {self.task_id}"
 
 
 class Deletion(models.Model):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import subprocess
 
 import pytest
 
@@ -10,6 +11,7 @@ from gputide.client._folder import select_project
 from gputide.client._uploads import Content
 from gputide.core import archives
 from gputide.core.errors import InputError
+from tests.support import needs
 
 PROJECT_FILES = {
     ".env": "",
@@ -125,3 +127,27 @@ def test_the_hidden_files_of_a_home_folder_are_not_sent(project_with_keys, monke
     names = select_project(project_with_keys).names
     hidden_names = [name for name in names if name.startswith(".")]
     assert hidden_names == []
+
+
+def test_what_git_tracks_is_sent_unless_gputide_is_told_not_to(tmp_path):
+    needs.program("git")
+    files = {".gitignore": "log*\ndata/\n.env\n", ".gputideignore": "logo.png\n"}
+    for name in ("lab/logger.py", "logo.png", "data/labels.csv", ".env"):
+        files[name] = ""
+    for name, text in files.items():
+        write_file(tmp_path / name, text)
+    subprocess.run(["sh", "-c", "git init --quiet && git add --force ."], cwd=tmp_path, check=True)
+    for name in ("log.txt", "data/big.bin"):
+        write_file(tmp_path / name, "")
+
+    selection = select_project(tmp_path)
+    assert {"lab/logger.py", "data/labels.csv"} <= set(selection.names)
+    assert sorted(selection.left_out) == [".env", ".git/", "data/big.bin", "log.txt", "logo.png"]
+    assert select_project(tmp_path / "lab").names == ["logger.py"]
+
+
+def test_an_ignored_checkpoint_is_pointed_out(tmp_path):
+    write_file(tmp_path / ".gitignore", "*.pt\nruns/\ndata/\n")
+    for name in ("last.pt", "runs/a/checkpoint-20/state.json", "data/a.png", "env/pyvenv.cfg", "env/site.pth"):
+        write_file(tmp_path / name, "")
+    assert select_project(tmp_path).left_out_checkpoints == ["last.pt", "runs/"]

@@ -273,7 +273,7 @@ class Machine:
         """Send the files that a running task has written, and the names of those that it has deleted."""
         entries = [changes.deletion(name) for name in deleted]
         for name, content in files.items():
-            header = changes.header(name, len(content), False, 7)
+            header = changes.header(name, len(content), 0o644, 7)
             entries.append(changes.Entry(header, len(content), lambda content=content: [content]))
         token = self.attempts[task.id]["token"]
         response = self.put(f"attempts/{token}/outputs", b"".join(changes.tar(entries)))

@@ -69,6 +69,7 @@ class BoxFiller:
         )
 
         self._context.disk_guard.forget(folder)
+        self._transfers.record_layout_of_inputs()
         if assignment.resumable and assignment.attempt > 1:
             # Saved files come after the set-up, so that it finds the same folder each time and overwrites none of them.
             self._transfers.fetch_saved_files()

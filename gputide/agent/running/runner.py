@@ -60,6 +60,7 @@ class TaskRunner(threading.Thread):
             context.disk_guard,
             folder,
             assignment,
+            work_path_for_task=self._isolation.path_for_task(folder, "work"),
             abort_check=self._raise_if_withdrawn,
             pause=self._wait_for_orders,
         )

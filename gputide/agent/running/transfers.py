@@ -4,6 +4,7 @@ import logging
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,11 +14,12 @@ from gputide.agent.environment.disk_guard import DiskGuard
 from gputide.agent.running.server_api import ServerApi
 from gputide.agent.state import folders, state_files
 from gputide.agent.state.state_files import AttemptFolder
-from gputide.agent.supervisor import changed_files, logfile
+from gputide.agent.supervisor import changed_files, layouts, logfile, torn_folders
 from gputide.agent.supervisor.changed_files import Manifest, Results
 from gputide.core import archives, changes
 from gputide.core.errors import GputideError, InputError
 from gputide.core.http import Rejected, Unreachable
+from gputide.core.layout import Layout
 from gputide.core.protocol import Assignment, AttemptReport, Dataset, Finish, Input
 
 logger = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ class Transfers:
         folder: AttemptFolder,
         assignment: Assignment,
         *,
+        work_path_for_task: str,
         abort_check: Callable[[], None],
         pause: Callable[[float], None],
     ) -> None:
@@ -55,6 +58,7 @@ class Transfers:
         self._folder = folder
         self._assignment = assignment
         self._token = assignment.token
+        self._work_path_for_task = work_path_for_task
         self._abort_check = abort_check
         self._pause = pause
         self._log_offset = 0
@@ -70,6 +74,9 @@ class Transfers:
                 else:
                     with archives.make_way(work, item.path).open("xb") as target:
                         shutil.copyfileobj(file, target)
+        if self._assignment.inputs_made_at:
+            # Otherwise a checkpoint among the inputs would seem newer than those that the task has saved since.
+            layouts.date_back(work, min(self._assignment.inputs_made_at, time.time()))
         if self._assignment.is_handed_files:
             self._fetch_and_apply_changes("handed-down")
 
@@ -94,6 +101,19 @@ class Transfers:
             folders.restore_permissions(self._folder.work)
             changes.apply(file, self._folder.work)
 
+    def record_layout_of_inputs(self) -> None:
+        """Call this before the saved files come. Each attempt then returns the layout of all attempts so far."""
+        state_files.write(self._folder.input_layout_file, layouts.read(self._folder.work), durable=False)
+
+    def _read_own_layout(self, *, may_be_saving: bool) -> Layout:
+        """Return the links and the folders that the task has made or changed."""
+        work = self._folder.work
+        of_inputs = state_files.read(self._folder.input_layout_file, Layout) or Layout()
+        layout = layouts.changed_since(of_inputs, layouts.read(work, self._work_path_for_task))
+        if may_be_saving:
+            return layouts.without(layout, torn_folders.find_only_begun(work, layout.folders))
+        return layout
+
     def record_starting_files(self) -> None:
         """Record what the task's folder has now. Whatever is new or changed after this is a result."""
         self._write_manifest(changed_files.build_manifest(self._folder.work))
@@ -103,9 +123,12 @@ class Transfers:
         folder = self._folder
         try:
             with tempfile.TemporaryDirectory(dir=folder.path) as staging:
+                # This comes first, so that no link is newer than the files.
+                layout = self._read_own_layout(may_be_saving=True)
                 results, new_manifest = changed_files.snapshot(folder, self._read_manifest(), Path(staging))
                 # If a signal has come meanwhile, a file whose writer was killed would have passed for whole.
                 if results.entries and folder.undisturbed_file.exists() and folder.is_supervised():
+                    results.add_layout(layout)
                     self._upload_snapshot(results, new_manifest)
         except (GputideError, OSError) as error:
             logger.warning("The files of task %s could not be saved while it runs: %s", self._assignment.task_id, error)
@@ -161,12 +184,16 @@ class Transfers:
 
     def _collect_results(self) -> Results | None:
         """Return the changed files, or None for a resumable task of which nobody knows what is half-written."""
-        if not self._assignment.resumable:
-            return changed_files.collect(self._folder.work, self._read_manifest())
-        half_written = state_files.read(self._folder.half_written_file, dict[str, str])
-        if half_written is None:
-            return None
-        return changed_files.collect_to_resume(self._folder, self._read_manifest(), half_written)
+        layout = self._read_own_layout(may_be_saving=self._folder.read_status().is_cut_short)
+        if self._assignment.resumable:
+            half_written = state_files.read(self._folder.half_written_file, dict[str, str])
+            if half_written is None:
+                return None
+            results = changed_files.collect_to_resume(self._folder, self._read_manifest(), half_written, layout.links)
+        else:
+            results = changed_files.collect(self._folder.work, self._read_manifest(), links=layout.links)
+        results.add_layout(layout)
+        return results
 
     def _upload(self, results: Results) -> None:
         self._server.send_outputs(self._token, results.size_bytes, results.tar())

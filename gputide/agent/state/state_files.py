@@ -163,6 +163,11 @@ class Status(Struct, frozen=True):
     overstayed: bool = False
     crash: str = ""
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the task may have ended in the middle of its work."""
+        return self.stopped or self.lost or self.warned or self.exit_code != 0
+
 
 class AttemptFolder:
     """The files of one attempt.
@@ -190,6 +195,8 @@ class AttemptFolder:
         self.status_file = path / "status.json"
         self.manifest_file = path / "manifest.json"
         """The working folder as the server has it."""
+        self.input_layout_file = path / "input-layout.json"
+        """The links and the folders that came with the inputs, or that the set-up made."""
         self.models_size_file = path / "models.json"
         """The size of the user's cached models before the attempt added to them."""
         self.holder_arrived_file = path / "came"

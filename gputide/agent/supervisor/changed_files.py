@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,9 +12,12 @@ from typing import NamedTuple
 
 from gputide.agent.state import state_files
 from gputide.agent.state.state_files import AttemptFolder
+from gputide.agent.supervisor import layouts, torn_folders
 from gputide.agent.supervisor.safe_copy import Fingerprint, copy_whole, fingerprint
+from gputide.agent.supervisor.torn_folders import series_of
 from gputide.core import changes
 from gputide.core.errors import InputError, shown
+from gputide.core.layout import Layout
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path, stays_in
 from gputide.core.units import describe_bytes
@@ -45,6 +48,8 @@ class Results:
     all_notes: list[str] = field(default_factory=list)
     unreturned_names: list[str] = field(default_factory=list)
     """The names of changed files that could not be added."""
+    torn_folders: list[str] = field(default_factory=list)
+    """The checkpoint folders that are held back, since they are not whole."""
     _content_bytes: int = 0
 
     @property
@@ -63,13 +68,16 @@ class Results:
     def tar(self) -> Iterator[bytes]:
         return changes.in_blocks(changes.tar(self.entries))
 
+    def add_layout(self, layout: Layout) -> None:
+        """Call this last, since the links replace any copies that are among the files."""
+        self.entries.append(changes.layout_entry(layouts.without(layout, self.torn_folders)))
+
     def add(self, name: str, path: Path) -> None:
         """Add a file. `path` must be a regular file that nothing changes any more."""
         info = path.stat()
         if len(self.entries) == MAX_FILES or self._content_bytes + info.st_size > MAX_FOLDER_BYTES:
             raise InputError(f"results are limited to {MAX_FILES:,} files and {describe_bytes(MAX_FOLDER_BYTES)}")
-        is_executable = bool(info.st_mode & stat.S_IXUSR)
-        header = changes.header(clean_path(name), info.st_size, is_executable, info.st_mtime)
+        header = changes.header(clean_path(name), info.st_size, info.st_mode, info.st_mtime)
         read_content = partial(_read_chunks, path, info.st_size)
         self.entries.append(changes.Entry(header, info.st_size, read_content))
         self._content_bytes += info.st_size
@@ -79,14 +87,21 @@ def build_manifest(folder: Path) -> Manifest:
     return {name: fingerprint(info) for name, info in walk(folder)}
 
 
-def collect(folder: Path, before: Manifest, substitutes: Mapping[str, Substitute] | None = None) -> Results:
-    """Collect the files that are new or changed since `before`. The task's processes must be gone."""
+def collect(
+    folder: Path, before: Manifest, substitutes: Mapping[str, Substitute] | None = None, links: Container[str] = ()
+) -> Results:
+    """Collect the files that are new or changed since `before`. The task's processes must be gone.
+
+    `links` are those that the layout has. One that leads to a file also comes as a copy, such as for a ZIP.
+    """
     results = Results()
     for name, info in walk(folder, notes=results.all_notes):
         try:
             if substitutes and name in substitutes and stat.S_ISREG(info.st_mode):
                 substitute = substitutes[name]
                 results.add(substitute.name, substitute.path)
+            elif name in links and not (stays_in(folder, folder / name) and (folder / name).is_file()):
+                continue
             elif before.get(name) != fingerprint(info):
                 results.add(name, _resolve_regular_file(folder, name, info))
         except InputError as error:
@@ -95,7 +110,9 @@ def collect(folder: Path, before: Manifest, substitutes: Mapping[str, Substitute
     return results
 
 
-def collect_to_resume(folder: AttemptFolder, before: Manifest, half_written: Mapping[str, str]) -> Results:
+def collect_to_resume(
+    folder: AttemptFolder, before: Manifest, half_written: Mapping[str, str], links: Container[str] = ()
+) -> Results:
     """Collect a resumable task's changes, deletions included. No half-written file is returned under its own name.
 
     `half_written` maps each such file to the last whole file of its series.
@@ -104,16 +121,21 @@ def collect_to_resume(folder: AttemptFolder, before: Manifest, half_written: Map
     interrupted = [name for name in half_written if before.get(name) != current.get(name)]
     with_copy = [name for name in interrupted if folder.whole_copy(name).exists()]
     without_copy = [name for name in interrupted if name not in with_copy]
-    in_broken_checkpoints = _files_in_the_same_checkpoints(without_copy, current)
+    torn = _checkpoint_folders_of(without_copy)
+    if folder.read_status().is_cut_short:
+        torn.update(_find_torn_folders(folder.work, before, current, unfinished=without_copy))
+    in_broken_checkpoints = {name for name in current if name.startswith(tuple(torn))}
     set_aside = [*without_copy, *in_broken_checkpoints]
 
     substitutes = {name: Substitute(name, folder.whole_copy(name)) for name in with_copy}
     for name in set_aside:
         substitutes[name] = Substitute(f"{changes.HALF_WRITTEN}/{name}", folder.work / name)
-    results = collect(folder.work, before, substitutes)
+    results = collect(folder.work, before, substitutes, links)
+    results.torn_folders = sorted(torn)
 
     notes = [f"{shown(name)} was being written at the stop, so its last whole version is kept" for name in with_copy]
     notes += [f"{shown(name)} was being written at the stop, {_SET_ASIDE_NOTE}" for name in without_copy]
+    notes += [f"{shown(name)} was not whole at the stop, so it is in {changes.HALF_WRITTEN}/" for name in sorted(torn)]
     results.all_notes = notes + results.all_notes
 
     # A program may delete epoch6.pt and then begin epoch7.pt. If that is not finished, epoch6.pt is still needed.
@@ -133,17 +155,15 @@ def collect_to_resume(folder: AttemptFolder, before: Manifest, half_written: Map
     return results
 
 
-def _files_in_the_same_checkpoints(names: Iterable[str], manifest: Manifest) -> set[str]:
-    """Return all files of the checkpoint folders that these names are in.
+def _checkpoint_folders_of(names: Iterable[str]) -> set[str]:
+    """Trainers resume from the last folder with a name like checkpoint-500, so that must be whole or not be there."""
+    return {match[0] for name in names if (match := _CHECKPOINT_FOLDER.match(name))}
 
-    Trainers resume from the last folder with a name like checkpoint-500, so that must be whole or not be there at all.
-    """
-    checkpoint_folders = set()
-    for name in names:
-        if match := _CHECKPOINT_FOLDER.match(name):
-            checkpoint_folders.add(match[0])
-    prefixes = tuple(checkpoint_folders)
-    return {name for name in manifest if name.startswith(prefixes)}
+
+def _find_torn_folders(work: Path, before: Manifest, current: Manifest, unfinished: Iterable[str]) -> list[str]:
+    time_by_file = {name: modified_ns / 1e9 for name, (_, modified_ns, _) in current.items()}
+    changed = {name for name, version in current.items() if before.get(name) != version}
+    return torn_folders.find(work, time_by_file, changed, set(unfinished))
 
 
 def snapshot(folder: AttemptFolder, before: Manifest, staging: Path) -> tuple[Results, Manifest]:
@@ -152,26 +172,28 @@ def snapshot(folder: AttemptFolder, before: Manifest, staging: Path) -> tuple[Re
     Return them, and the manifest that applies once the server has them. Deletions wait for the task's end, since the
     file that replaces a deleted one may not be whole yet.
     """
-    results = Results()
-    after = before.copy()
     appended_inodes = state_files.read(folder.appended_inodes_file, set[int]) or set()
-    changed = {name: info for name, info in walk(folder.work) if before.get(name) != fingerprint(info)}
+    info_by_name = dict(walk(folder.work))
+    changed = {name: info for name, info in info_by_name.items() if before.get(name) != fingerprint(info)}
     # Files that are appended to are copied last. Otherwise a checkpoint could count results that their copy lacks.
     names = sorted(changed, key=lambda name: changed[name].st_ino in appended_inodes)
+    copies: dict[str, tuple[Path, Fingerprint]] = {}
     for number, name in enumerate(names):
         copy = staging / str(number)
         if info := copy_whole(folder.work, name, copy, appended_inodes=appended_inodes):
-            after[name] = fingerprint(info)
-            results.add(name, copy)
+            copies[name] = copy, fingerprint(info)
         elif copy_whole(folder.whole_copies, folder.whole_copy(name).name, copy):
-            after[name] = UNKNOWN_VERSION
+            copies[name] = copy, UNKNOWN_VERSION
+
+    current = {name: fingerprint(info) for name, info in info_by_name.items()}
+    being_written = [name for name, info in changed.items() if name not in copies and stat.S_ISREG(info.st_mode)]
+    results = Results(torn_folders=_find_torn_folders(folder.work, before, current, unfinished=being_written))
+    after = before.copy()
+    for name, (copy, version) in copies.items():
+        if not name.startswith(tuple(results.torn_folders)):
+            after[name] = version
             results.add(name, copy)
     return results, after
-
-
-def series_of(name: str) -> str:
-    """Return a key that is the same for files that succeed each other, such as epoch6.pt and epoch7.pt."""
-    return re.sub(r"[\d.]*\d", "#", name)
 
 
 def walk(folder: Path, notes: list[str] | None = None) -> Iterator[tuple[str, os.stat_result]]:

@@ -20,6 +20,7 @@ from gputide.agent.state import state_files
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.agent.supervisor import changed_files, open_files, safe_copy
 from gputide.agent.supervisor.open_files import OpenFile
+from gputide.agent.supervisor.torn_folders import series_of
 from gputide.core.limits import MAX_FILES
 
 _WATCH_FLAGS = flags.CLOSE_WRITE | flags.CREATE | flags.MOVED_TO | flags.ONLYDIR | flags.DONT_FOLLOW
@@ -55,7 +56,7 @@ class CheckpointKeeper(threading.Thread):
         self._known_names = set(existing_files)
         self._last_size_by_series: dict[str, int] = {}
         for name in sorted(existing_files, key=lambda name: existing_files[name].st_mtime_ns):
-            self._last_size_by_series[changed_files.series_of(name)] = existing_files[name].st_size
+            self._last_size_by_series[series_of(name)] = existing_files[name].st_size
         self._last_copied_name_by_series: dict[str, str] = {}
 
         self._new_files = _CopyPool(_MAX_COPIES_OF_NEW_FILES)
@@ -82,7 +83,7 @@ class CheckpointKeeper(threading.Thread):
         half_written = {}
         for name, info in changed_files.walk(self._folder.work):
             if not self._is_whole(name, info):
-                half_written[name] = self._last_copied_name_by_series.get(changed_files.series_of(name), "")
+                half_written[name] = self._last_copied_name_by_series.get(series_of(name), "")
         return half_written
 
     def run(self) -> None:
@@ -149,7 +150,7 @@ class CheckpointKeeper(threading.Thread):
         if info is None:
             return
 
-        series = changed_files.series_of(name)
+        series = series_of(name)
         self._last_size_by_series[series] = info.st_size
         self._last_copied_name_by_series[series] = name
 
@@ -171,4 +172,4 @@ class CheckpointKeeper(threading.Thread):
             return False
         # The writer handled the signal, and may have finished the file or abandoned it. Checkpoints rarely shrink, so
         # the size decides. A file with no earlier one to compare with is not trusted.
-        return info.st_size >= self._last_size_by_series.get(changed_files.series_of(name), inf)
+        return info.st_size >= self._last_size_by_series.get(series_of(name), inf)

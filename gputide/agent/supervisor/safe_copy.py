@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from gputide.core.changes import PERMISSION_BITS
+
 Fingerprint = tuple[int, int, int]
 """A file's size, time of change and inode, which together tell its versions apart."""
 
@@ -53,7 +55,7 @@ def copy_whole(
             # The lease makes a writer wait for 45 seconds at most, so the file may have changed after all.
             if not is_appended and fingerprint(os.fstat(source.fileno())) != fingerprint(info):
                 return None
-        draft.chmod(0o700 if info.st_mode & stat.S_IXUSR else 0o600)
+        draft.chmod(info.st_mode & PERMISSION_BITS | stat.S_IRUSR | stat.S_IWUSR)
         os.utime(draft, ns=(info.st_mtime_ns, info.st_mtime_ns))
         draft.replace(target)
     except OSError:

@@ -83,6 +83,9 @@ def report_selection(selection: Selection) -> None:
         unlisted_count = len(left_out) - _MAX_LISTED_FILES
         more = f" and {unlisted_count:,} more" if unlisted_count > 0 else ""
         say(f"Left out: {', '.join(left_out[:_MAX_LISTED_FILES])}{more}. Send any of them with --include.")
+    if selection.left_out_checkpoints:
+        names = ", ".join(selection.left_out_checkpoints[:_MAX_LISTED_FILES])
+        say(f"Warning: the task cannot resume from the checkpoints in {names}, because they are left out.")
     if selection.unsendable:
         say(f"Cannot be sent: {', '.join(selection.unsendable[:_MAX_LISTED_FILES])}.")
 

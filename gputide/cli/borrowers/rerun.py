@@ -18,9 +18,10 @@ from gputide.core.errors import GputideError
 @click.argument("command", nargs=-1)
 @task_options
 @click.option("--failed", is_flag=True, help="Of an array, only the tasks that did not complete.")
+@click.option("--resume", is_flag=True, help="Begin from the files that it left, also after a crash.")
 @detach_option
 @json_option
-def rerun(task_id: str, failed: bool, detach: bool, as_json: bool, **options: Any) -> None:
+def rerun(task_id: str, failed: bool, resume: bool, detach: bool, as_json: bool, **options: Any) -> None:
     """Run a task again with the same files.
 
     Only the options that you give are changed.
@@ -35,7 +36,7 @@ def rerun(task_id: str, failed: bool, detach: bool, as_json: bool, **options: An
     changes = body_of(options, only_given=True, is_template=bool(task["template"]))
     if failed:
         changes["array"] = _array_of_failed_indices(client, task)
-    new_task = client.rerun(task, **changes)
+    new_task = client.rerun(task, resume=resume, **changes)
     # A hold has no log to follow.
     follow_or_detach(client, new_task, detach=detach or new_task["hold"], as_json=as_json)
 

@@ -62,7 +62,7 @@ def _load_reservations_to_send(host: Host, now: datetime) -> list[Reservation]:
 
     tasks = [reservation.task for reservation in reservations]
     prefetch_related_objects(tasks, "parent__program")
-    prefetch_related_objects([task.origin for task in tasks], "inputs__upload", "dependencies")
+    prefetch_related_objects([task.origin for task in tasks], "inputs__upload", "dependencies__earlier")
     return reservations
 
 
@@ -102,6 +102,7 @@ def _build_assignment(reservation: Reservation, secrets: dict[str, str]) -> prot
         network=task.program.network,
         inputs=[_describe_input(task_input) for task_input in inputs if not task_input.is_dataset],
         datasets=[_describe_dataset(task_input) for task_input in inputs if task_input.is_dataset],
+        inputs_made_at=_date_of_inputs(task).timestamp(),
         is_handed_files=any(dependency.path for dependency in task.origin.dependencies.all()),
         grant=grants.describe(reservation),
         user_id=str(task.user_id),
@@ -118,6 +119,12 @@ def _build_assignment(reservation: Reservation, secrets: dict[str, str]) -> prot
         log_file=slurm_variables.log_file(reservation),
         hold=protocol.Hold(reservation.unix_account, reservation.host.no_show_seconds) if task.is_hold else None,
     )
+
+
+def _date_of_inputs(task: Task) -> datetime:
+    """Return a time before all files that the task, and the tasks whose files it is handed, have written."""
+    earlier_tasks = [dependency.earlier for dependency in task.origin.dependencies.all() if dependency.path]
+    return min(one.created_at for one in (task.origin, *earlier_tasks))
 
 
 def _build_command(task: Task, attempt: int) -> list[str]:

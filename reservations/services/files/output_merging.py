@@ -15,16 +15,16 @@ from django.db.models import QuerySet, Sum
 
 from gputide.core import changes
 from gputide.core.errors import InputError
+from gputide.core.layout import MAX_UNIX_SECONDS, Layout
 from gputide.core.limits import MAX_FILES
 from gputide.core.paths import clean_path
-from reservations.models import Deletion, Output, Task, UnmergedArchive
+from reservations.models import Deletion, Output, OutputLayout, Task, UnmergedArchive
 from reservations.services.base import bulk_writes, locks
 from reservations.services.base.errors import Invalid, logged_on_failure
 from reservations.services.files import uploads
 
 HALF_WRITTEN_PREFIX = f"{changes.HALF_WRITTEN}/"
 _ENTRIES_AT_ONCE = 250
-_MAX_UNIX_SECONDS = 2**33
 
 
 class Index(NamedTuple):
@@ -32,6 +32,8 @@ class Index(NamedTuple):
     """An unsaved row for each file in a tar."""
     deleted: list[str]
     """The paths that the tar marks as deleted."""
+    layout: Layout | None
+    """An agent of an earlier release sends none."""
 
 
 def names_in_use(task_id: str) -> set[str]:
@@ -52,7 +54,7 @@ def finish(task_id: str, known_indexes: dict[str, Index] | None = None) -> None:
         has_more = True
         while has_more:
             has_more = _merge_next_entries(archive.pk, index)
-        _close(archive)
+        _close(archive, index.layout)
 
 
 def finish_interrupted() -> None:
@@ -89,8 +91,8 @@ def _forget_paths(task_id: str, paths: list[str]) -> None:
     Deletion.objects.filter(task=task_id, path__in=paths).delete()
 
 
-def _close(archive: UnmergedArchive) -> None:
-    """Record the new size of the task's files, and delete the archives that have no file in use any more."""
+def _close(archive: UnmergedArchive, layout: Layout | None) -> None:
+    """Record the task's layout and the size of its files, and delete the archives that are no longer in use."""
     # These are read with no lock. The rows cannot change before this archive is closed.
     outputs = Output.objects.filter(task=archive.task_id)
     sizes = {"output_bytes": _total_bytes(outputs)}
@@ -102,8 +104,16 @@ def _close(archive: UnmergedArchive) -> None:
         deleted_count, _ = UnmergedArchive.objects.filter(pk=archive.pk).delete()
         if deleted_count:
             Task.objects.filter(pk=archive.task_id).update(**sizes)
+            _replace_layout(archive.task_id, layout)
             for unused_name in {archive.name, *archive.earlier_names} - used_names:
                 uploads.delete_on_commit(unused_name)
+
+
+def _replace_layout(task_id: str, layout: Layout | None) -> None:
+    """Without a new layout the old one goes too, since its links could take the place of newer files."""
+    OutputLayout.objects.filter(task=task_id).delete()
+    if layout and (layout.folders or layout.links):
+        OutputLayout.objects.create(task_id=task_id, folders=layout.folders, links=layout.links)
 
 
 def _total_bytes(outputs: QuerySet[Output]) -> int:
@@ -115,15 +125,20 @@ def read_index(name: str) -> Index:
     """Read a stored tar to its end, and refuse it unless it has only plain files."""
     outputs: dict[str, Output] = {}
     deleted = []
+    layout = None
     try:
         with default_storage.open(name) as file, tarfile.open(fileobj=file, mode="r:") as tar:
             for count, info in enumerate(tar, 1):
                 path = clean_path(info.name)
                 is_plain_file = info.isfile() and not info.issparse() and path != "."
-                # There may be as many deletions as files.
-                is_too_many = len(outputs) == MAX_FILES or count > 2 * MAX_FILES
+                # There may be as many deletions as files, and a layout.
+                is_one_more_file = not changes.is_deletion(info)
+                is_too_many = (is_one_more_file and len(outputs) == MAX_FILES) or count > 2 * MAX_FILES + 1
                 if is_too_many or not is_plain_file:
                     raise InputError(f"Outputs are at most {MAX_FILES:,} plain files.")
+                if own_layout := changes.read_layout(info):
+                    layout = own_layout
+                    continue
                 if changes.is_deletion(info):
                     deleted.append(path)
                     continue
@@ -133,10 +148,11 @@ def read_index(name: str) -> Index:
                     size_bytes=info.size,
                     sha256=hashlib.file_digest(member, "sha256").hexdigest(),
                     executable=bool(info.mode & stat.S_IXUSR),
-                    modified_at=min(max(0, info.mtime), _MAX_UNIX_SECONDS),
+                    mode=info.mode & changes.PERMISSION_BITS,
+                    modified_at=min(max(0, info.mtime), MAX_UNIX_SECONDS),
                     archive=name,
                     offset=info.offset_data,
                 )
     except (InputError, tarfile.TarError) as error:
         raise Invalid("outputs", str(error)) from None
-    return Index(list(outputs.values()), deleted)
+    return Index(list(outputs.values()), deleted, layout)

@@ -18,7 +18,8 @@ from stream_zip import ZIP_AUTO, MemberFile, stream_zip
 
 from gputide.core import changes
 from gputide.core.changes import in_blocks
-from reservations.models import Output, Reservation, Task, UnmergedArchive
+from gputide.core.layout import Layout
+from reservations.models import Output, OutputLayout, Reservation, Task, UnmergedArchive
 from reservations.models.base import new_id
 from reservations.services.base import locks
 from reservations.services.base.errors import Invalid
@@ -77,8 +78,7 @@ def saved_folder(host_id: str, token: str) -> Tar:
     task = _task_of_attempt(host_id, token)
     output_merging.finish(task.pk)
     deletion_entries = [changes.deletion(path) for path in task.deletions.values_list("path", flat=True)]
-    file_entries = [_tar_entry(output) for output in _whole_outputs(task)]
-    return _build_tar(deletion_entries + file_entries)
+    return _build_tar(deletion_entries + _entries_for_a_host(task))
 
 
 def outputs_of_earlier_tasks(host_id: str, token: str) -> Tar:
@@ -87,7 +87,7 @@ def outputs_of_earlier_tasks(host_id: str, token: str) -> Tar:
     entries = []
     for dependency in task.origin.dependencies.exclude(path=""):
         output_merging.finish(dependency.earlier_id)
-        entries += [_tar_entry(output, dependency.path) for output in _whole_outputs(dependency.earlier)]
+        entries += _entries_for_a_host(dependency.earlier, dependency.path)
     return _build_tar(entries)
 
 
@@ -95,9 +95,24 @@ def as_tar(task: Task) -> Tar:
     return _build_tar([_tar_entry(output) for output in task.outputs.order_by("path").iterator()])
 
 
-def _tar_entry(output: Output, folder: str = ".") -> changes.Entry:
+def layout_of(task: Task) -> Layout:
+    stored = OutputLayout.objects.filter(task=task).first()
+    return Layout(stored.folders, stored.links) if stored else Layout()
+
+
+def _entries_for_a_host(task: Task, folder: str = ".") -> list[changes.Entry]:
+    """Return a task's whole files with their own permissions, and then its layout if it has one."""
+    entries = [_tar_entry(output, folder, output.mode) for output in _whole_outputs(task)]
+    layout = layout_of(task)
+    if layout.folders or layout.links:
+        entries.append(changes.layout_entry(layout.under(folder)))
+    return entries
+
+
+def _tar_entry(output: Output, folder: str = ".", mode: int | None = None) -> changes.Entry:
     name = str(PurePosixPath(folder, output.path))
-    header = changes.header(name, output.size_bytes, output.executable, output.modified_at)
+    mode = mode or changes.usual_mode(executable=output.executable)
+    header = changes.header(name, output.size_bytes, mode, output.modified_at)
     read_content = partial(_read_range, output.archive, output.offset, output.size_bytes)
     return changes.Entry(header, output.size_bytes, read_content)
 
@@ -114,7 +129,7 @@ def as_zip(task: Task) -> Iterable[bytes]:
 
 
 def _zip_member(output: Output, modified_at: datetime) -> MemberFile:
-    permissions = 0o755 if output.executable else 0o644
+    permissions = changes.usual_mode(executable=output.executable)
     method = ZIP_AUTO(output.size_bytes, level=0)  # This compresses nothing, and uses ZIP64 where it is needed.
     return output.path, modified_at, stat.S_IFREG | permissions, method, content(output)
 

@@ -33,9 +33,34 @@ def request_body(task: Task, changes: object) -> dict[str, Any]:
             old_values = old_request.get(name) or {}
             merged_values = old_values | changes[name]
             new_request[name] = {key: value for key, value in merged_values.items() if value is not None}
+    if _pop_wish_to_resume(new_request):
+        _begin_from_its_files(task, new_request)
     if task.program.template:
         _settle_lost_params(task, new_request)
     return new_request
+
+
+def _pop_wish_to_resume(request: dict[str, Any]) -> bool:
+    wish = request.pop("resume", None)
+    if wish is not None and not isinstance(wish, bool):
+        raise Invalid("resume", "It must be true or false.")
+    return bool(wish)
+
+
+def _begin_from_its_files(task: Task, request: dict[str, Any]) -> None:
+    """Have the new task come after the old one. It also keeps what the old one was handed, so resuming can repeat."""
+    if task.array_size:
+        raise Invalid("resume", "Each of an array's tasks has files of its own. Resume them one by one.")
+    if task.final and not task.outputs.exists():
+        raise Invalid("resume", "The task left no files to resume from.")
+    earlier_tasks = request.get("after") or []
+    command = request.get("command")
+    resume_args = request.get("resume_args") or []
+    if isinstance(earlier_tasks, list):  # The serializer refuses whatever else these fields are.
+        request["after"] = [*earlier_tasks, {"task": task.pk, "on": "final"}]
+    if isinstance(command, list) and isinstance(resume_args, list):
+        request["command"] = command + resume_args
+        request["resume_args"] = None
 
 
 def _settle_lost_params(task: Task, request: dict[str, Any]) -> None:

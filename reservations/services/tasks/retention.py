@@ -8,7 +8,18 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from reservations.messages import TaskMessage
-from reservations.models import Deletion, Dependency, LogChunk, Notice, Output, Task, UnmergedArchive, Upload, User
+from reservations.models import (
+    Deletion,
+    Dependency,
+    LogChunk,
+    Notice,
+    Output,
+    OutputLayout,
+    Task,
+    UnmergedArchive,
+    Upload,
+    User,
+)
 from reservations.services.base import events, locks, permissions
 from reservations.services.base.errors import Conflict, logged_on_failure, skipped_on_failure
 from reservations.services.files import uploads
@@ -89,7 +100,7 @@ def _delete_logs_and_unmerged_archives(tasks: QuerySet[Task]) -> None:
         for name in (archive.name, *archive.earlier_names):
             uploads.delete_on_commit(name)
     # Notices go too, because they quote the log.
-    for model in (UnmergedArchive, LogChunk, Notice):
+    for model in (UnmergedArchive, OutputLayout, LogChunk, Notice):
         model.objects.filter(task__in=tasks).delete()
 
 

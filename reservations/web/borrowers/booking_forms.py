@@ -189,6 +189,7 @@ class ProgramForm(BookingForm):
 
     # booking.js fills this with the API's inputs that it has uploaded, and adds to each what it shows of it.
     inputs = forms.JSONField(required=False, widget=forms.HiddenInput)
+    resume = forms.BooleanField(label="Begin from the files that it left", required=False)
     gpu_share_mib = size_field(label="Share of a GPU", if_empty="a whole one", example="6G")
     network = forms.BooleanField(label="It needs a network", required=False)
     right_size = forms.BooleanField(label="Take fewer CPUs or less memory, where that is as fast", required=False)
@@ -200,6 +201,10 @@ class ProgramForm(BookingForm):
     def __init__(self, request: HttpRequest, earlier_task: Task | None, **defaults: Any) -> None:
         user = user_of(request)
         super().__init__(request, earlier_task, right_size=right_sizing.is_automatic(user), **defaults)
+        if earlier_task and earlier_task.output_bytes and not earlier_task.array_size:
+            self.main_field_names = (*self.main_field_names, "resume")
+        else:
+            del self.fields["resume"]
         dataset_names = set(self.initial.get("datasets", ()))
         for dataset in access.datasets(user):
             dataset_names.add(dataset.name if dataset.user == user else f"{dataset.user}/{dataset.name}")

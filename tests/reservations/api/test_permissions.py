@@ -58,6 +58,7 @@ API = {
     "POST quotes/": (200, 400, 400),
     "GET tasks/": ALLOWED,
     "GET tasks/{task}/ahead/": HIDDEN,
+    "GET tasks/{task}/layout/": HIDDEN,
     "POST tasks/": (200, 400, 400),
     "POST tasks/bulk/": NOT_FOUND_IN_BODY,
     "POST tasks/cancel/": NOT_FOUND_IN_BODY,

@@ -85,3 +85,13 @@ def test_a_whole_number_is_shown_as_it_was_typed(bo, task):
     client = bo.browser()
     client.post("/book/?template=fit", {"gpus": 1, "param_size": "7", "param_rate": "1"})
     assert "size 7, rate 1<" in client.get(f"/tasks/{Task.objects.exclude(pk=task.id).get().pk}/").text
+
+
+def test_the_page_offers_the_files_that_a_task_left(lab, bo, task):
+    assert "resume" not in bo.browser().get(f"/book/?again={task.id}").context["form"].fields
+    assert "left no files" in bo.refusal_detail("POST", f"{task.path}rerun/", {"resume": True})
+
+    crashed = bo.book()
+    lab.run(crashed, {"step1": b"1"}, exit_code=1)
+    bo.browser().post(f"/book/?again={crashed.id}", {"command": "fit", "gpus": 1, "resume": "on"})
+    assert Task.objects.get(program__command=["fit"]).dependencies.get().earlier_id == crashed.id
