@@ -128,7 +128,9 @@ def gpus_of(reclaim: Reclaim, host: Host) -> str:
     return host.name_gpus(reclaim.gpu_uuids)
 
 
-register.filter("as_typed", spell_value)
+@register.filter
+def as_typed(value: object) -> str:
+    return spell_value(value)
 
 
 @register.filter

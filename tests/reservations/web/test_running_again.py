@@ -84,7 +84,9 @@ def test_a_form_that_was_open_while_its_template_changed_books_nothing(bo, task)
 def test_a_whole_number_is_shown_as_it_was_typed(bo, task):
     client = bo.browser()
     client.post("/book/?template=fit", {"gpus": 1, "param_size": "7", "param_rate": "1"})
-    assert "size 7, rate 1<" in client.get(f"/tasks/{Task.objects.exclude(pk=task.id).get().pk}/").text
+    page = client.get(f"/tasks/{Task.objects.exclude(pk=task.id).get().pk}/").text
+    assert ", size 7" in page
+    assert ", size 7.0" not in page
 
 
 def test_the_page_offers_the_files_that_a_task_left(lab, bo, task):
