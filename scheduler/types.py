@@ -45,7 +45,6 @@ class Host:
     memory_mib: int
     gpus: tuple[Gpu, ...]
     turnover_seconds: int = 0
-    name: str = ""
     features: frozenset[str] = frozenset()
     online: bool = True
     losses_per_day: float = 0
@@ -55,6 +54,8 @@ class Host:
     datasets: frozenset[str] = frozenset()
     standby: tuple["Booking", ...] = ()
     """The standby tasks that run here, oldest first. They have no claim, so the host's calendar does not count them."""
+    name: str = ""
+    """What refusals call it."""
 
     def allows(self, request: "Request") -> bool:
         return request.features <= self.features and self.serves(request.user, request.team)

@@ -158,7 +158,7 @@ def test_when_nothing_fits_the_cli_says_why_and_books_only_with_consent(site, pr
     assert "'--time': It may be at most 30 days" in site.cli(*options, "--time", "40d", "true", cwd=project).stderr
     unasked = site.cli(*options, "true", cwd=project)
     assert unasked.returncode == 1
-    assert "No suitable GPU has lent time" in unasked.stderr
+    assert f"You chose the host {host.name}, which has no lent time" in unasked.stderr
     task_id = site.cli(*options, "--yes", "true", cwd=project).stdout.strip()
     site.borrower.until(task_id, reason="no_lent_time")
     site.cli("lend", host.name, "--until", "now+3h", "--cpus", "1", user=site.owner)

@@ -295,14 +295,10 @@ def _holds_data(cells: list[str], columns: list[str]) -> bool:
 
 
 def _is_total(cells: list[str], cells_above: list[str]) -> bool:
-    """A total has figures, and no words but its label."""
-    words = _cells_with_words(cells)
-    if len(words) != 1 or not _TOTAL_LABEL.fullmatch(words[0]) or not cells_above:
+    """A total begins with its label. A user or a workload may have such a name too, so more must speak for it."""
+    label, *other_cells = [cell for cell in cells if cell]
+    if not _TOTAL_LABEL.fullmatch(label) or not cells_above:
         return False
-    # A workload may well be called `sum`, so such a row must also lack something that the row above has.
     lacks_a_cell = any(above and not cell for cell, above in zip(cells, cells_above, strict=False))
-    return lacks_a_cell or "total" in words[0].lower()
-
-
-def _cells_with_words(cells: list[str]) -> list[str]:
-    return [cell for cell in cells if cell[:1].isalpha()]
+    has_only_figures = not any(cell[0].isalpha() for cell in other_cells)
+    return lacks_a_cell or (has_only_figures and "total" in label.lower())

@@ -17,7 +17,8 @@ from reservations.services.planning import quotes
 from reservations.services.tasks import submission, templates
 from reservations.web import confirmation
 from reservations.web.borrowers import quote_panel
-from reservations.web.borrowers.booking_forms import BookingForm, CommandForm, HoldForm, TemplateForm
+from reservations.web.borrowers.booking_forms import BookingForm, HoldForm
+from reservations.web.borrowers.program_forms import CommandForm, TemplateForm
 from reservations.web.filters import in_words
 
 # The page uploads through the API's own views. Here they accept a session, and are left out of the API's schema.

@@ -108,3 +108,7 @@ def test_a_workload_may_be_called_sum_or_total():
 def test_a_no_break_space_is_a_space_and_a_row_of_dashes_is_no_task():
     text = "workload,gpu_model,gpus\n,,-\n---,---,---\nfit,RTX\N{NO-BREAK SPACE}4090,1\n"
     assert read_jobs(Source("tasks.csv", text)) == [Job(workload="fit", gpu_model="RTX 4090", gpus=1)]
+
+
+def test_a_total_may_have_a_remark():
+    assert len(read_runs(b"user,workload,run_seconds,remarks\nann,fit,10,\nTotal,,10,so far\n")) == 1
