@@ -28,8 +28,15 @@ _TRIAL_HOURS = (1, 8, 64, 512, 4096)
 _TOO_MANY = f"The calendar has more than {MAX_OCCURRENCES:,} events in that time, or a rule that repeats too often."
 
 
-def read(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
-    """Return the time in `within` that a calendar's events cover. Events that touch or overlap give one span.
+class Events(msgspec.Struct):
+    spans: list[Span]
+    """The time that the events cover. Events that touch or overlap give one span."""
+    titles_without_length: list[str]
+    """The events that end when they begin, as reminders do. They cover no time."""
+
+
+def read(data: bytes, zone: ZoneInfo, within: Span) -> Events:
+    """Return the events that a calendar has in `within`.
 
     Whole days, and times that name no zone, are taken to be in `zone`.
     """
@@ -40,29 +47,37 @@ def read(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
         raise InputError(_TOO_MANY) from None
     if process.returncode:
         raise RuntimeError(process.stderr.decode(errors="replace"))
-    answer: list[Span] | str = msgspec.json.decode(process.stdout, type=list[Span] | str)
+    answer: Events | str = msgspec.json.decode(process.stdout, type=Events | str)
     if isinstance(answer, str):
         raise InputError(answer)
     return answer
 
 
-def _read_spans(data: bytes, zone: ZoneInfo, within: Span) -> list[Span]:
+def _read_events(data: bytes, zone: ZoneInfo, within: Span) -> Events:
     calendar = _parse_calendar(data)
     for event in calendar.walk("VEVENT"):
         if fault := _find_fault(event, zone):
-            title = event.get("SUMMARY") or event.get("UID") or ""
-            raise InputError(f"The event {shown(str(title))} {fault}.")
+            raise InputError(f"The event {shown(_title(event))} {fault}.")
         if _is_whole_day(event["DTSTART"].dt):
             _give_at_least_one_day(event)
             _end_series_on_a_date(event, zone)
     # The library knows nothing of `zone`, so it is asked for a day more on each side.
     events = _expand_events(calendar, Span(within.start - DAY, within.end + DAY))
-    spans = [
-        Span(_timestamp(event["DTSTART"].dt, zone), _timestamp(event["DTEND"].dt, zone))
-        for event in events
-        if str(event.get("STATUS", "")).upper() != "CANCELLED"
-    ]
-    return intersect(merge(spans), [within])
+    spans = []
+    titles_without_length = set()
+    for event in events:
+        if str(event.get("STATUS", "")).upper() == "CANCELLED":
+            continue
+        span = Span(_timestamp(event["DTSTART"].dt, zone), _timestamp(event["DTEND"].dt, zone))
+        if span.start < span.end:
+            spans.append(span)
+        elif within.start <= span.start < within.end:
+            titles_without_length.add(_title(event))
+    return Events(intersect(merge(spans), [within]), sorted(titles_without_length))
+
+
+def _title(event: Any) -> str:
+    return str(event.get("SUMMARY") or event.get("UID") or "")
 
 
 def _parse_calendar(data: bytes) -> Any:
@@ -160,11 +175,11 @@ def _timestamp(moment: date, zone: ZoneInfo) -> float:
 
 
 def main(zone: str, start: str, end: str) -> None:
-    """Read a calendar from standard input, and write its spans or an error message as JSON."""
+    """Read a calendar from standard input, and write its events or an error message as JSON."""
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
-    answer: list[Span] | str
+    answer: Events | str
     try:
-        answer = _read_spans(sys.stdin.buffer.read(), ZoneInfo(zone), Span(float(start), float(end)))
+        answer = _read_events(sys.stdin.buffer.read(), ZoneInfo(zone), Span(float(start), float(end)))
     except InputError as error:
         answer = str(error)
     except MemoryError:

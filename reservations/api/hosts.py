@@ -38,7 +38,7 @@ from reservations.api.idempotency import idempotent
 from reservations.api.links import join_instructions
 from reservations.api.pagination import EventPagination, SamplePagination, page_of, whole_list
 from reservations.api.task_serializers import EventSerializer
-from reservations.api.windows import CalendarSerializer, WindowEffectSerializer, WindowSerializer
+from reservations.api.windows import CalendarEffectSerializer, CalendarSerializer, WindowSerializer
 from reservations.models import Host
 from reservations.services.hosts import host_records, reclaims, registration, windows
 from reservations.services.lent_time import availability
@@ -112,7 +112,7 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         stretches = availability.stretches(host, start, end, free=query["free"])
         return whole_list(StretchSerializer(stretches, many=True).data)
 
-    @extend_schema(request=CalendarSerializer, responses={201: WindowEffectSerializer, 200: WindowEffectSerializer})
+    @extend_schema(request=CalendarSerializer, responses={201: CalendarEffectSerializer, 200: CalendarEffectSerializer})
     @action(detail=True, methods=["post"], parser_classes=[MultiPartParser])
     def calendars(self, request: Request, pk: str) -> Response:
         """Lend, or black out, the times of a calendar's events in the next two years. A dry run answers 200."""
@@ -120,9 +120,10 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         body = validated(CalendarSerializer, request.data, request)
         dry_run = body.pop("dry_run")
         file = body.pop("file")
-        window = windows.read_calendar(host, file.read(), **body)
+        window, warnings = windows.read_calendar(host, file.read(), **body)
         affected = windows.import_calendar(user_of(request), window, dry_run=dry_run)
-        return Response(WindowSerializer(window).data | affected_field(affected), status=200 if dry_run else 201)
+        effect = WindowSerializer(window).data | affected_field(affected) | {"warnings": warnings}
+        return Response(effect, status=200 if dry_run else 201)
 
     @extend_schema(request=ReclaimBodySerializer, responses=ReclaimEffectSerializer)
     @action(detail=True, methods=["post"])

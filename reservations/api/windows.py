@@ -91,6 +91,13 @@ class WindowEffectSerializer(AffectedSerializer, WindowSerializer):
         fields = (*WindowSerializer.Meta.fields, "affected")  # type: ignore[assignment]
 
 
+class CalendarEffectSerializer(WindowEffectSerializer):
+    warnings = serializers.ListField(child=serializers.CharField(), help_text="Which events were skipped, and why.")
+
+    class Meta(WindowEffectSerializer.Meta):
+        fields = (*WindowEffectSerializer.Meta.fields, "warnings")  # type: ignore[assignment]
+
+
 class DryRunSerializer(serializers.Serializer):
     dry_run = serializers.BooleanField(default=False)
 

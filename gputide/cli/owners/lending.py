@@ -78,7 +78,10 @@ def lend(
 
     affected_task_ids = []
     for body in window_bodies:
-        affected_task_ids += _post_window(client, host, body | {"dry_run": True}, ics=ics)["affected"]
+        preview = _post_window(client, host, body | {"dry_run": True}, ics=ics)
+        affected_task_ids += preview["affected"]
+        for warning in preview.get("warnings", []):
+            say(f"Warning: {warning}")
     if offer_changes:
         affected_task_ids += client.patch(f"hosts/{host['id']}/", offer_changes | {"dry_run": True})["affected"]
     confirm_affected_tasks(affected_task_ids, yes=yes)

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from gputide.core import ics
-from gputide.core.errors import InputError
+from gputide.core.errors import InputError, shown
 from gputide.core.instants import parse_zone
 from gputide.core.spans import Span
 from gputide.core.units import DAY
@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 MAX_WINDOWS = 500
 _REMINDER_SECONDS = 7 * DAY
 _IMPORT_AHEAD_SECONDS = 731 * DAY
+_MAX_NAMED_EVENTS = 5
 _KIND_WORDS: dict[str, str] = {Window.Kind.LEND: "lent time", Window.Kind.BLACKOUT: "blackout"}
 _TIME_FIELDS = {"start", "end", "rrule", "timezone"}
 
@@ -78,8 +79,8 @@ def delete(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:
         return _apply_to_bookings(host)
 
 
-def read_calendar(unlocked_host: Host, data: bytes, **fields: Any) -> Window:
-    """Return one unsaved window with a calendar file's events of the next two years.
+def read_calendar(unlocked_host: Host, data: bytes, **fields: Any) -> tuple[Window, list[str]]:
+    """Return one unsaved window with a calendar file's events of the next two years, and warnings for the owner.
 
     This can take seconds, so call it without any lock.
     """
@@ -87,14 +88,24 @@ def read_calendar(unlocked_host: Host, data: bytes, **fields: Any) -> Window:
     now = timezone.now().timestamp()
     zone = parse_zone(fields["timezone"])
     try:
-        spans = ics.read(data, zone, Span(now, now + _IMPORT_AHEAD_SECONDS))
+        events_ahead = ics.read(data, zone, Span(now, now + _IMPORT_AHEAD_SECONDS))
     except InputError as error:
         raise Invalid("file", str(error)) from None
+    spans = events_ahead.spans
     if not spans:
         raise Invalid("file", "The calendar has no event that takes any time in the next two years.")
     start = datetime.fromtimestamp(spans[0].start, zone)
     end = datetime.fromtimestamp(spans[-1].end, zone)
-    return Window(host=unlocked_host, start=start.isoformat(), end=end.isoformat(), occurrences=spans, **fields)
+    window = Window(host=unlocked_host, start=start.isoformat(), end=end.isoformat(), occurrences=spans, **fields)
+    return window, _describe_skipped_events(events_ahead.titles_without_length)
+
+
+def _describe_skipped_events(titles: Sequence[str]) -> list[str]:
+    named_titles = titles[:_MAX_NAMED_EVENTS]
+    warnings = [f"The event {shown(title)} is skipped, because it ends when it begins." for title in named_titles]
+    if len(titles) > len(named_titles):
+        warnings.append(f"The same goes for {len(titles) - len(named_titles):,} more.")
+    return warnings
 
 
 def import_calendar(actor: User, window: Window, *, dry_run: bool = False) -> list[Task]:

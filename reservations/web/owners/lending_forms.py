@@ -182,6 +182,7 @@ class OnceForm(WindowForm):
 
 class CalendarForm(WindowForm):
     tab = "calendar"
+    warnings: list[str]
 
     kind = forms.ChoiceField(label="What its events are for", choices=_KIND_CHOICES)
     file = forms.FileField(
@@ -193,6 +194,6 @@ class CalendarForm(WindowForm):
     def prepare_change(self) -> Change:
         file = self.cleaned_data["file"]
         name = PurePath(file.name).stem[:_MAX_CALENDAR_NAME_LENGTH]
-        window = windows.read_calendar(self.host, file.read(), calendar=name, **self._window_fields())
+        window, self.warnings = windows.read_calendar(self.host, file.read(), calendar=name, **self._window_fields())
         self.first_preview_day = window.first_start.date() - _PREVIEW_LEAD
         return partial(windows.import_calendar, user_of(self.request), window)

@@ -29,10 +29,15 @@ MONDAYS = [
     f"RECURRENCE-ID{IN_2027}0315T190000\nDTSTART{IN_2027}0316T100000\nDTEND{IN_2027}0316T110000",
     f"RECURRENCE-ID{IN_2027}0322T190000\nDTSTART{IN_2027}0322T190000\nDURATION:PT2H\nSTATUS:CANCELLED",
 ]
+TALK = "DTSTART:20270405T100000Z\nDURATION:PT1H"
 
 
-def calendar(*events):
-    inner = "".join(f"BEGIN:VEVENT\nUID:1\n{event}\nEND:VEVENT\n" for event in events)
+def calendar(*events, share_an_id=True):
+    """Events that share an id are one series, with its exceptions."""
+    inner = ""
+    for number, event in enumerate(events):
+        uid = 1 if share_an_id else number
+        inner += f"BEGIN:VEVENT\nUID:{uid}\n{event}\nEND:VEVENT\n"
     return f"BEGIN:VCALENDAR\nVERSION:2.0\n{ZONE}{inner}END:VCALENDAR\n".encode()
 
 
@@ -59,6 +64,32 @@ def test_a_calendars_occurrences_are_lent_as_its_program_shows_them_and_a_new_ve
     one_day = calendar("DTSTART;VALUE=DATE:20270314").decode()
     import_calendar(lab, one_day.replace("\n", " \r").encode("utf-16"))
     assert lent_times(lab) == [("03-14T06:00", "03-15T05:00")]  # The clocks change, so the day has 23 hours.
+
+
+@pytest.mark.parametrize("ending", ["", "\nDTEND:20270401T100000Z", "\nDURATION:PT0S\nRRULE:FREQ=DAILY;COUNT=3"])
+def test_an_event_that_takes_no_time_is_named_once(lab, ending):
+    data = calendar(TALK, f"SUMMARY:Deadline\nDTSTART:20270401T100000Z{ending}", share_an_id=False)
+    warnings = import_calendar(lab, data).json()["warnings"]
+    assert warnings == ["The event 'Deadline' is skipped, because it ends when it begins."]
+
+
+def test_a_reminder_that_is_past_or_cancelled_gives_no_warning(lab):
+    data = calendar(TALK, "DTSTART:20270228T230000Z", "DTSTART:20270401T100000Z\nSTATUS:CANCELLED", share_an_id=False)
+    assert import_calendar(lab, data).json()["warnings"] == []
+
+
+def test_of_many_reminders_the_first_are_named_and_the_rest_are_counted(lab):
+    reminders = [f"SUMMARY:Reminder {day}\nDTSTART:2027040{day}T100000Z" for day in range(1, 9)]
+    warnings = import_calendar(lab, calendar(TALK, *reminders, share_an_id=False)).json()["warnings"]
+    assert len(warnings) == 6
+    assert warnings[-1] == "The same goes for 3 more."
+
+
+def test_the_page_names_a_skipped_event_before_it_publishes(lab, owner):
+    data = calendar(TALK, "SUMMARY:<b>Deadline\nDTSTART:20270401T100000Z", share_an_id=False)
+    form = {"file": SimpleUploadedFile("a.ics", data), "kind": "blackout", "timezone": "UTC", "gpu_uuids": "GPU-lab-0"}
+    preview = owner.browser().post(f"/hosts/{lab.id}/lending/calendar/", form)
+    assert "&lt;b&gt;Deadline&#x27; is skipped" in preview.text
 
 
 def test_a_blackout_from_a_calendar_is_previewed_and_then_displaces(lab, bo):
