@@ -3,6 +3,7 @@
 import hashlib
 import random
 import re
+from datetime import date, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -10,7 +11,9 @@ from playwright.sync_api import expect
 from tests.support.browser import (
     PASSWORD,
     assert_accessible,
+    centre,
     download,
+    drag,
     fill,
     follow,
     press,
@@ -142,6 +145,20 @@ def test_a_folder_goes_without_its_credentials_and_a_new_one_replaces_it_when_it
     page.get_by_label("A folder").set_input_files(project)
     press(page, "Book")
     expect(page.locator("#log")).to_contain_text("new")
+
+
+@pytest.mark.parametrize(("gpus", "is_noted"), [("1xRTX 4090", False), ("2xRTX 4090", True)])
+def test_the_timeline_says_when_the_card_need_not_be_the_one_that_was_dragged_on(site, borrowers_page, gpus, is_noted):
+    page = borrowers_page
+    host = site.add_host(gpus=gpus)
+    page.goto(f"/timeline/?day={date.today() + timedelta(days=2)}")
+    row = page.locator(".ec-row-head", has_text=host.name).last
+    row.scroll_into_view_if_needed()
+    _, row_y = centre(row)
+    day_x, _ = centre(page.locator("#timeline .ec-body .ec-day").first)
+    drag(page, (day_x, row_y), (day_x + 60, row_y))
+    expect(page.locator("#slot")).to_be_visible()
+    expect(page.get_by_text("which need not be GPU 1")).to_be_visible(visible=is_noted)
 
 
 def tab_to(page, name):

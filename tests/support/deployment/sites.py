@@ -1,6 +1,7 @@
 """A real server, with its workers and its first users."""
 
 import json
+import os
 import re
 import ssl
 import subprocess
@@ -219,6 +220,17 @@ class Site:
         result = self.cli(*arguments, **options)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stderr + result.stdout
+
+    def answer(self, typed, *arguments, user=None):
+        """Run a `gputide` command at a terminal, and type an answer to its question. It is allowed to fail."""
+        keyboard, terminal = os.openpty()
+        try:
+            os.write(keyboard, f"{typed}\n".encode())
+            command = [*self.program, *arguments]
+            return run_command(command, env=self.cli_environment(user), cwd=self.folder, stdin=terminal)
+        finally:
+            os.close(keyboard)
+            os.close(terminal)
 
     def json(self, command, *arguments, **options):
         """Run a `gputide` command with `--json`. It must succeed."""
