@@ -44,7 +44,7 @@ def apply(layout: Layout, folder: Path) -> dict[str, str]:
             problem_by_link[name] = "It is a link that leaves the folder."
 
     with suppress(InputError, OSError):
-        date_folders(Layout(folders=made_folders), folder)
+        date_folders(made_folders, folder)
     return problem_by_link
 
 

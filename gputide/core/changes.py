@@ -121,7 +121,7 @@ def _apply_layout(layout: Layout, folder: Path) -> None:
         _make_folders(folder, Path(name))
     for name, target in layout.links.items():
         _clear_path(folder, name).symlink_to(target)
-    date_folders(layout, folder)
+    date_folders(layout.folders, folder)
 
 
 def _make_folders(folder: Path, name: Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Self
 
@@ -52,9 +53,9 @@ def check_link(name: str, target: str) -> None:
         raise InputError(f"The link {shown(name)} points outside the task's folder.") from None
 
 
-def date_folders(layout: Layout, root: Path) -> None:
+def date_folders(time_by_folder: Mapping[str, float], root: Path) -> None:
     """Give the folders their times. Do this last, since whatever is put in a folder changes its time."""
-    for name, modified_at in layout.folders.items():
+    for name, modified_at in time_by_folder.items():
         path = inside(root, name)
         if path.is_dir() and not path.is_symlink():
             os.utime(path, (modified_at, modified_at))

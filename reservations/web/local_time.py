@@ -13,3 +13,8 @@ def start_of_day(day: date) -> datetime:
 
 def from_timestamp(timestamp: float) -> datetime:
     return timezone.localtime(instant(timestamp))
+
+
+def as_field_value(timestamp: float) -> str:
+    """Write a time as a browser's field for a date and a time takes it."""
+    return f"{from_timestamp(timestamp):%Y-%m-%dT%H:%M}"

@@ -49,10 +49,10 @@ def _values_for_offer(form: BookingForm, offer: Offer, task_quote: Quote) -> str
     """Return, as JSON, the values with which the form would get an alternative."""
     values = {"host": offer.host.pk, "gpu_model": offer.gpu_model}
     if not task_quote.fits:
-        start = local_time.from_timestamp(math.ceil(offer.planned_start.timestamp() / MINUTE) * MINUTE)
+        next_whole_minute = math.ceil(offer.planned_start.timestamp() / MINUTE) * MINUTE
         values |= {
             "when": "start_at" if form.kind == "hold" else "not_before",
-            "moment": f"{start:%Y-%m-%dT%H:%M}",
+            "moment": local_time.as_field_value(next_whole_minute),
         }
         if form.cleaned_data["end_at"]:
             values |= {"end_at": "", "time_seconds": spell_duration(offer.prediction.reserved_seconds)}

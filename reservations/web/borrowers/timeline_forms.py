@@ -99,7 +99,9 @@ class SlotForm(Form):
         if is_hold:
             query["hold"] = "1"
         if span.start >= now + _SECONDS_TO_FILL_IN_FORM:
-            return query | {"when": "start_at", "moment": _wall_clock(span.start), "end_at": _wall_clock(span.end)}
+            start = local_time.as_field_value(span.start)
+            end = local_time.as_field_value(span.end)
+            return query | {"when": "start_at", "moment": start, "end_at": end}
         seconds_after = 0 if is_hold else GRACE_SECONDS + self._host.turnover_seconds
         run_seconds = max(MINUTE, (span.end - span.start - seconds_after) // MINUTE * MINUTE)
         return query | {"time_seconds": spell_duration(round(run_seconds))}
@@ -116,7 +118,3 @@ class SlotForm(Form):
         if slot["gpu_model"]:
             cards = [card for card in cards if card.gpu.model == slot["gpu_model"]]
         return free_gpus.longest_free_part(cards, wanted, slot["gpus"]) or wanted
-
-
-def _wall_clock(timestamp: float) -> str:
-    return f"{local_time.from_timestamp(timestamp):%Y-%m-%dT%H:%M}"

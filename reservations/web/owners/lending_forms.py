@@ -61,9 +61,10 @@ class WindowForm(GpuChoiceForm):
     def __init__(self, request: HttpRequest, host: Host) -> None:
         super().__init__(request, host)
         self.windows = host_records.windows(host)
-        self.initial["gpu_uuids"] = self._lent_gpu_uuids() or list(self.present_gpus)
+        self._lent_uuids = self._find_lent_gpu_uuids()
+        self.initial["gpu_uuids"] = self._lent_uuids or list(self.present_gpus)
 
-    def _lent_gpu_uuids(self) -> list[str]:
+    def _find_lent_gpu_uuids(self) -> list[str]:
         """Return the GPUs that are lent, or that were, so that a new one does not lend a kept GPU by a slip."""
         time_ahead = availability.planning_range(timezone.now())
         lending_windows = [window for window in self.windows if window.kind == Window.Kind.LEND]
@@ -79,8 +80,7 @@ class WindowForm(GpuChoiceForm):
         is_lending = self.data.get("kind", Window.Kind.LEND) == Window.Kind.LEND
         if is_lending and 0 < len(chosen) < len(self.host.gpus.all()):
             return chosen
-        lent_uuids = self._lent_gpu_uuids()
-        if not is_lending and lent_uuids and set(chosen) >= set(lent_uuids):
+        if not is_lending and self._lent_uuids and set(chosen) >= set(self._lent_uuids):
             return None  # A blackout of all that is lent also keeps the GPUs that are lent later.
         return super().clean_gpu_uuids()
 
