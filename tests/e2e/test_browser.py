@@ -21,7 +21,7 @@ from tests.support.browser import (
     visit_each_kind_of_page,
 )
 from tests.support.demo import demo
-from tests.support.deployment import Site
+from tests.support.deployment import Browser, Site
 from tests.support.waiting import until
 
 WRITES_AN_AWKWARD_LOG = rb"""
@@ -147,18 +147,28 @@ def test_a_folder_goes_without_its_credentials_and_a_new_one_replaces_it_when_it
     expect(page.locator("#log")).to_contain_text("new")
 
 
-@pytest.mark.parametrize(("gpus", "is_noted"), [("1xRTX 4090", False), ("2xRTX 4090", True)])
-def test_the_timeline_says_when_the_card_need_not_be_the_one_that_was_dragged_on(site, borrowers_page, gpus, is_noted):
-    page = borrowers_page
-    host = site.add_host(gpus=gpus)
+def drag_on_last_card(page, host):
     page.goto(f"/timeline/?day={date.today() + timedelta(days=2)}")
-    row = page.locator(".ec-row-head", has_text=host.name).last
-    row.scroll_into_view_if_needed()
-    _, row_y = centre(row)
+    _, row_y = centre(page.locator(".ec-row-head", has_text=host.name).last)
     day_x, _ = centre(page.locator("#timeline .ec-body .ec-day").first)
     drag(page, (day_x, row_y), (day_x + 60, row_y))
     expect(page.locator("#slot")).to_be_visible()
-    expect(page.get_by_text("which need not be GPU 1")).to_be_visible(visible=is_noted)
+
+
+def test_the_timeline_says_when_the_card_need_not_be_the_one_that_was_dragged_on(chromium, prepared, tmp_path):
+    # The shared site has the hosts of earlier tests, which can push a new one off the timeline's first page.
+    with Site(tmp_path, prepared=prepared) as site:
+        Browser(site).set_password(prepared.password_paths["bo"], PASSWORD)
+        page = sign_in(chromium.visitor(site.url), "bo", PASSWORD)
+        note = page.get_by_text("which need not be GPU")
+
+        drag_on_last_card(page, site.add_host(gpus="1xRTX 4090"))
+        expect(note).to_be_hidden()
+
+        drag_on_last_card(page, site.add_host(gpus="2xRTX 4090"))
+        expect(note).to_contain_text("GPU 1")
+        expect(note).to_be_visible()
+        page.close()
 
 
 def tab_to(page, name):
