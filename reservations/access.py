@@ -19,6 +19,7 @@ from reservations.models import (
     Quota,
     Reclaim,
     Reservation,
+    Share,
     Task,
     Team,
     Upload,
@@ -33,14 +34,42 @@ _ARRAY_PART_NAME = re.compile(r"(?P<array_id>[a-z0-9]+)_(?P<index>[0-9]{1,10})")
 
 
 def tasks(user: User) -> QuerySet[Task]:
-    return Task.objects.filter(user=user).select_related(*Task.DETAILS, "array_details", "reservation__host", "team")
+    return _with_details(Task.objects.filter(user=user))
+
+
+def shared_tasks(user: User) -> QuerySet[Task]:
+    """Return other people's tasks that are shared with the user, or with one of the user's teams."""
+    shared_ids = _shares_for(user).values("task")
+    return _with_details(Task.objects.filter(Q(pk__in=shared_ids) | Q(parent__in=shared_ids))).select_related("user")
+
+
+def has_shared_tasks(user: User) -> bool:
+    return _shares_for(user).exists()
+
+
+def _shares_for(user: User) -> QuerySet[Share]:
+    shares = Share.objects.filter(Q(user=user) | Q(team__in=user.memberships.values("team")))
+    return shares.exclude(task__user=user)
+
+
+def _with_details(some_tasks: QuerySet[Task]) -> QuerySet[Task]:
+    return some_tasks.select_related(*Task.DETAILS, "array_details", "reservation__host", "team")
 
 
 def task_named(user: User, name: str) -> QuerySet[Task]:
+    return _named(tasks(user), name)
+
+
+def find_readable_task(user: User, name: str) -> Task | None:
+    """Return a task whose log and results the user may read. Nothing else of another user's task may be shown."""
+    return task_named(user, name).first() or _named(shared_tasks(user), name).first()
+
+
+def _named(some_tasks: QuerySet[Task], name: str) -> QuerySet[Task]:
     """Select a task by its id. As in Slurm, a part of an array can also be named `ARRAY_INDEX`."""
     if part := _ARRAY_PART_NAME.fullmatch(name):
-        return tasks(user).filter(parent=part["array_id"], array_index=int(part["index"]))
-    return tasks(user).filter(pk=name)
+        return some_tasks.filter(parent=part["array_id"], array_index=int(part["index"]))
+    return some_tasks.filter(pk=name)
 
 
 def find_task(user: User, name: str) -> Task | None:
@@ -81,6 +110,10 @@ def find_upload(user: User, upload_id: str) -> Upload | None:
 def datasets(user: User) -> QuerySet[Dataset]:
     """Return the user's own data sets, and those that are shared with the user's teams."""
     return Dataset.objects.filter(Q(user=user) | Q(team__in=user.teams.all())).select_related("user", "team", "upload")
+
+
+def has_own_dataset(user: User, name: str) -> bool:
+    return user.datasets.filter(name=name).exists()
 
 
 # Hosts

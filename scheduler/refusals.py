@@ -23,6 +23,7 @@ from scheduler.types import Host, Request, RunTime
 _FEATURE_PHRASES = {
     "network": "allows tasks to use a network",
     "install": "installs dependencies, so it can run only without that step",
+    "data_path": "can put a data set at a path in the folder. Its owner has to upgrade the agent for that",
     "check": "allows a check without a GPU",
     "share": "lends shares of a GPU",
     "registry": "runs images from {}",

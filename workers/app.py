@@ -17,12 +17,13 @@ from django.utils import timezone
 from reservations.services.accounting import telemetry
 from reservations.services.base import liveness
 from reservations.services.base.errors import is_outage
-from reservations.services.files import output_merging
+from reservations.services.files import input_archives, output_merging
 from reservations.services.hosts import window_suggestions, windows
 from reservations.services.notices import outbox
 from reservations.services.periodic import before_planning, cleanup, sweep
 from reservations.services.planning import demand, passes
 from reservations.services.prediction import training
+from reservations.services.store import collection
 from reservations.services.tasks import arrays
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ _PERIOD_SECONDS_BY_TASK = {
     "train": 30,
     "forecast": 30,
     "roll_up": 60,
+    "hash_tars": 60,
     "tidy": 3600,
 }
 _LONGEST_REST_SECONDS = 0.2
@@ -64,6 +66,8 @@ _plan_requested = threading.Event()
 # Only one thread sends notices, so that a mail server that does not answer cannot take the threads that planning needs.
 _sending_lock = threading.Lock()
 _finishing_lock = threading.Lock()
+# Small folders have a lock of their own, so that they never wait for someone else's large one.
+_hashing_lock_by_largeness = {False: threading.Lock(), True: threading.Lock()}
 
 
 @app.task(name="gputide.plan")
@@ -103,6 +107,16 @@ def finish_arrays() -> None:
             _finishing_lock.release()
 
 
+@app.task(name="gputide.hash_tars")
+def hash_tars() -> None:
+    for is_large, lock in _hashing_lock_by_largeness.items():
+        if lock.acquire(blocking=False):
+            try:
+                input_archives.hash_awaited_folders(large=is_large)
+            finally:
+                lock.release()
+
+
 @app.task(name="gputide.sweep")
 def run_sweep() -> None:
     sweep.sweep()
@@ -124,6 +138,7 @@ def roll_up() -> None:
     window_suggestions.measure_some(timezone.now())
     windows.report_unreadable()
     output_merging.finish_interrupted()
+    collection.delete_retired_packs()
 
 
 @app.task(name="gputide.forecast")

@@ -31,6 +31,8 @@ _COMMANDS = {
     "extend": ("borrowers.tasks", "extend"),
     "download": ("borrowers.results", "download"),
     "rm": ("borrowers.results", "delete_files"),
+    "share": ("borrowers.sharing", "share"),
+    "unshare": ("borrowers.sharing", "unshare"),
     "data": ("borrowers.datasets", "data"),
     "quota": ("accounts.quotas", "quota"),
     "notices": ("accounts.notices", "notices"),

@@ -86,7 +86,7 @@ _HOST_OPTIONS = [
         help="What a plain `torch` gets: auto suits the cards, index is the index's own, or name one: cu126, cpu.",
     ),
     click.option(
-        "--cache", "cache_mib", type=SIZE, default="50G", help="For environments, models and data sets. [default: 50G]"
+        "--cache", "cache_mib", type=SIZE, default="50G", help="For environments, models and files. [default: 50G]"
     ),
     click.option("--task-disk", "task_disk_mib", type=SIZE, help="Stop a task whose files grow past this."),
     click.option("--containers", type=click.Choice(["podman", "docker"]), help="Run tasks' images with this."),

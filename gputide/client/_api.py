@@ -4,15 +4,20 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 from urllib.parse import quote
 
 import httpx
+import msgspec
 
+from gputide.core import manifests, streams
 from gputide.core.errors import InputError
 from gputide.core.http import TRANSFER_TIMEOUT_SECONDS, Connection, Unreachable
+from gputide.core.manifests import Entry
+from gputide.core.sending import Sender
 
 Json = dict[str, Any]
 
@@ -22,9 +27,6 @@ LONG_POLL_SECONDS = 25
 _TIMEOUT_SECONDS = LONG_POLL_SECONDS + 35
 _POST_TRIES = 3
 _POST_RETRY_SECONDS = 0.5
-# The timeout for writing is short, because a stalled write is the only sign of a dead connection. That for reading is
-# long, because the server hashes the whole upload before it answers the last chunk.
-_CHUNK_TIMEOUT = httpx.Timeout(TRANSFER_TIMEOUT_SECONDS, connect=5, write=60)
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,19 @@ class Api:
         return self._request_json("POST", path, data=fields, files=files, timeout=TRANSFER_TIMEOUT_SECONDS)
 
     def put_bytes(self, path: str, data: bytes, **query: Any) -> Json:
-        # The data goes as a stream, because httpx would keep a body of bytes until the garbage collector next runs.
-        stream = iter([data])
-        headers = {"Content-Length": str(len(data))}
-        return self._request_json("PUT", path, params=query, content=stream, headers=headers, timeout=_CHUNK_TIMEOUT)
+        return self._read_json(self._connection.put_bytes(path, data, **query))
+
+    def content_sender(self, on_sent: Callable[[int], None]) -> Sender:
+        return Sender(self._connection, "contents/", on_sent)
+
+    def get_manifest(self, path: str) -> list[Entry]:
+        return manifests.read(streams.as_file(self.get_bytes(path)))
+
+    @contextmanager
+    def post_for_file(self, path: str, body: Json) -> Iterator[IO[bytes]]:
+        """Send a POST that changes nothing, and yield the body of its reply as it arrives."""
+        with self._connection.stream("POST", path, json=body) as response:
+            yield streams.as_file(response.iter_bytes())
 
     def get_bytes(self, path: str, **query: Any) -> Iterator[bytes]:
         """Yield the body of a reply as it arrives."""
@@ -129,7 +140,9 @@ class Api:
         )
 
     def _request_json(self, method: str, path: str, **options: Any) -> Json:
-        response = self._connection.call(method, path, **options)
+        return self._read_json(self._connection.call(method, path, **options))
+
+    def _read_json(self, response: httpx.Response) -> Json:
         if not response.content:
             return {}
         try:
@@ -146,7 +159,4 @@ def _to_json_types(body: Json) -> Any:
 def _convert_for_json(value: Any) -> Any:
     if isinstance(value, range):
         return list(value)
-    # Most bodies never get here, and loading msgspec would slow the start of every command.
-    import msgspec
-
     return msgspec.to_builtins(value, enc_hook=os.fspath)

@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from gputide.client import _downloads, _folder, _login, _uploads
+from gputide.client import _downloads, _folder, _folder_uploads, _live_copies, _login, _uploads
 from gputide.client._api import LONG_POLL_SECONDS, Api, Json, path_segment
-from gputide.client._downloads import Saved, SentFolder
+from gputide.client._downloads import Saved
 from gputide.client._folder import Selection
+from gputide.client._progress import OnProgress
+from gputide.client._sent_folders import SentFolder
 from gputide.client._types import Dataset, Quote, Task, TaskBody, Upload
-from gputide.client._uploads import Content, OnProgress
 from gputide.core.errors import InputError
 from gputide.core.http import Unreachable
 
@@ -48,7 +49,7 @@ class Client(Api):
 
         The folder is sent only for a template, whose run time depends on its files.
         """
-        selection = _to_selection(folder)
+        selection = _to_selection(folder, fields.get("datasets"))
         if selection is None or selection.upload_id or fields.get("template"):
             body = self._body_with_upload(command, selection, fields)
         else:
@@ -67,7 +68,7 @@ class Client(Api):
 
         If the folder lists requirements, the host installs them.
         """
-        selection = _to_selection(folder)
+        selection = _to_selection(folder, fields.get("datasets"))
         task = self.post("tasks/", self._body_with_upload(command, selection, fields))
         _record_sent_folder(task["id"], selection)
         return cast(Task, task)
@@ -95,7 +96,7 @@ class Client(Api):
             body["resume"] = True
         new_task = self.post(f"{_task_route(task)}rerun/", body)
         sent_folder = SentFolder.load(_task_id(task))
-        if sent_folder.folder:
+        if sent_folder.folder or sent_folder.hashes_elsewhere:
             sent_folder.save(new_task["id"])
         return cast(Task, new_task)
 
@@ -157,14 +158,19 @@ class Client(Api):
 
     # Files
 
-    def download(self, task: TaskOrId, to: AnyPath = ".") -> list[Saved]:
-        """Fetch the files that a task has made or changed so far.
+    def download(
+        self, task: TaskOrId, to: AnyPath = ".", *, on_note: Callable[[str], None] | None = None
+    ) -> list[Saved]:
+        """Fetch the files that a task has made or changed so far. Those of a running task come as they are now.
 
-        A local file is replaced only if it is still as it was when it was sent or last fetched.
+        A local file is replaced only if it is still as it was when it was sent or last fetched. `on_note` is told what
+        a person should know, such as that a file was still being written.
         """
         folder = Path(to).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
-        return _downloads.download_outputs(self, _task_id(task), folder.resolve(), self._on_progress)
+        on_note = on_note or _ignore_note
+        route = _live_copies.choose_route(self, _task_id(task), on_note)
+        return _downloads.download(self, _task_id(task), route, folder.resolve(), self._on_progress, on_note)
 
     def delete_files(self, task: TaskOrId) -> None:
         """Delete a task's inputs, outputs, log and secrets from the server."""
@@ -172,8 +178,8 @@ class Client(Api):
 
     def upload(self, source: AnyPath | bytes) -> Upload:
         """Upload one file, which a task can then name in its `inputs`."""
-        content = Content([source]) if isinstance(source, bytes) else Content.of_file(Path(source).expanduser())
-        return _uploads.upload_content(self, content, self._on_progress)
+        content = source if isinstance(source, bytes) else Path(source).expanduser()
+        return _uploads.upload(self, content, self._on_progress)
 
     def put_dataset(self, name: str, source: AnyPath | Selection, *, team: str | None = None) -> Dataset:
         """Store a folder, a file, or the contents of a tar or zip as a data set. It replaces yours of the same name.
@@ -199,9 +205,7 @@ class Client(Api):
     def _upload_selection(self, selection: Selection) -> str:
         """Upload the selected files, unless that has been done already, and return the upload's id."""
         if not selection.upload_id:
-            content = Content.of_folder(selection)
-            upload = _uploads.upload_content(self, content, self._on_progress, file_hashes=selection.hashes)
-            selection.upload_id = upload["id"]
+            _folder_uploads.send(self, selection, self._on_progress)
         return selection.upload_id
 
     def _body_with_upload(
@@ -220,10 +224,14 @@ def _ignore_progress(activity: str, done_bytes: int, total_bytes: int) -> None:
     pass
 
 
-def _to_selection(folder: AnyPath | Selection | None) -> Selection | None:
+def _ignore_note(note: str) -> None:
+    pass
+
+
+def _to_selection(folder: AnyPath | Selection | None, datasets: Iterable[str] | None = None) -> Selection | None:
     if folder is None or isinstance(folder, Selection):
         return folder
-    return _folder.select_project(Path(folder).expanduser().resolve(strict=True))
+    return _folder.select_project(Path(folder).expanduser().resolve(strict=True), datasets=datasets or ())
 
 
 def _body_with_defaults(command: Sequence[str] | None, selection: Selection | None, fields: Mapping[str, Any]) -> Json:
@@ -241,7 +249,7 @@ def _body_with_defaults(command: Sequence[str] | None, selection: Selection | No
 
 def _record_sent_folder(task_id: str, selection: Selection | None) -> None:
     if selection:
-        SentFolder(str(selection.root), selection.hashes).save(task_id)
+        SentFolder(str(selection.root), pages=selection.page_hashes).save(task_id)
 
 
 def _task_id(task: TaskOrId) -> str:

@@ -1,39 +1,31 @@
-"""Downloading a task's files without overwriting anyone's work."""
+"""Downloading a task's files without overwriting anyone's work. Only the contents that are not here already travel."""
 
-import hashlib
-import io
-import json
 import os
 import secrets
 import stat
-import tarfile
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
-
-from platformdirs import user_state_path
 
 from gputide.client import _local_layout
-from gputide.client._api import Api, Json, path_segment
-from gputide.client._uploads import OnProgress
-from gputide.core import changes
-from gputide.core.errors import GputideError, InputError
-from gputide.core.http import Rejected
+from gputide.client._api import Api
+from gputide.client._memory import Memory, version_of
+from gputide.client._progress import OnProgress, Progress
+from gputide.client._sent_folders import SentFolder
+from gputide.core import bundles, hashes, manifests, streams
+from gputide.core.errors import InputError
 from gputide.core.layout import Layout
-from gputide.core.paths import inside
+from gputide.core.manifests import Entry
 
-_OUTPUTS_PER_PAGE = 1000
-_MAX_FILES_FETCHED_SINGLY = 20
-_READ_BYTES = 512 * 1024
-_TAR_BUFFER_BYTES = 64 * 1024
+_BUNDLE_BYTES = 256 * 2**20
 _MAX_STEM_CHARACTERS = 50
 _MAX_SUFFIX_CHARACTERS = 10
+_MAX_OPEN_FILES_NAMED = 10
+_NOT_A_FILE = "not a file"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Saved:
     """One of a task's files, and where it was saved."""
 
@@ -45,210 +37,168 @@ class Saved:
     """Why the file was not written."""
 
 
-@dataclass
-class SentFolder:
-    """A local record of the folder that a task was submitted from."""
+def download(
+    api: Api, task_id: str, route: str, folder: Path, on_progress: OnProgress, on_note: Callable[[str], None]
+) -> list[Saved]:
+    """Save the files of the manifest under `route` in a folder.
 
-    folder: str = ""
-    hashes: dict[str, str] = field(default_factory=dict)
-    """The SHA-256 of each file as it was sent or last fetched. A download may replace a file that still has it."""
-
-    @classmethod
-    def load(cls, task_id: str) -> "SentFolder":
-        """Return the task's record, or an empty one if it cannot be read."""
-        try:
-            return cls(**json.loads(_record_path(task_id).read_text()))
-        except (OSError, ValueError, TypeError):
-            return cls()
-
-    def save(self, task_id: str) -> None:
-        path = _record_path(task_id)
-        # Failing to save is harmless: without the record, a download never replaces a local file.
-        with suppress(OSError):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.write_text(json.dumps(asdict(self)))
-
-
-def _record_path(task_id: str) -> Path:
-    return user_state_path("gputide") / "sent" / f"{path_segment(task_id)}.json"
-
-
-def download_outputs(api: Api, task_id: str, folder: Path, on_progress: OnProgress) -> list[Saved]:
-    """Save a task's outputs in a folder.
-
-    A local file is replaced only if it is still as it was sent. Otherwise the task's version is put beside it.
+    A local file is replaced only if it is still as it was sent or fetched. Otherwise the task's is put beside it.
     """
-    sent_folder = SentFolder.load(task_id)
-    route = f"tasks/{path_segment(task_id)}/outputs"
-    outputs = {output["path"]: output for output in api.each(f"{route}/", limit=_OUTPUTS_PER_PAGE)}
-
-    results: dict[str, Saved] = {}
-    missing: dict[str, Json] = {}
-    layout = _fetch_layout(api, task_id)
-    for name, output in outputs.items():
-        if name in layout.links and _local_layout.may_link(folder, name):
-            continue  # The link takes the place of this copy.
-        if result := _result_without_fetching(folder, output):
-            results[name] = result
-        else:
-            missing[name] = output
-
-    progress = _Progress(on_progress, total_bytes=_total_bytes(missing))
-    for name, content in _fetch(api, route, missing=missing, outputs=outputs):
-        output = outputs[name]
-        try:
-            saved_as = _write_output(
-                output,
-                progress.track(content),
-                folder=folder,
-                task_id=task_id,
-                replaceable_hash=sent_folder.hashes.get(name),
-            )
-            results[name] = Saved(name, output["size_bytes"], saved_as)
-        except (InputError, NotADirectoryError, FileExistsError) as error:
-            results[name] = _failed_result(output, error)
-
-    problem_by_link = _local_layout.apply(layout, folder)
-    for name in layout.links.keys() - results.keys():
-        problem = problem_by_link.get(name, "")
-        size_bytes = outputs[name]["size_bytes"] if name in outputs else 0
-        results[name] = Saved(name, size_bytes, None if problem else folder / name, problem)
-
-    if sent_folder.folder == str(folder):
-        # Record what was fetched, so that a later attempt's version of each file may replace this one.
-        for name, result in results.items():
-            if result.saved_as == folder / name and name in outputs:
-                sent_folder.hashes[name] = outputs[name]["sha256"]
-        sent_folder.save(task_id)
-    return [results[name] for name in {**outputs, **layout.links} if name in results]
-
-
-def _fetch_layout(api: Api, task_id: str) -> Layout:
+    entries = api.get_manifest(f"{route}manifest/")
+    if not entries:
+        return []
+    layout = manifests.layout_of(entries)
+    files = [entry for entry in entries if entry.is_file]
+    saver = _Saver(folder, task_id)
+    # A link to a file is among the files too. That copy is needed only where the link cannot be made.
+    copies = [file for file in files if not (file.path in layout.links and _local_layout.may_link(folder, file.path))]
     try:
-        layout = Layout(**api.get(f"tasks/{path_segment(task_id)}/layout/"))
-    except Rejected:  # An older server keeps no links and no folders.
-        return Layout()
-    layout.check()
-    return layout
-
-
-@dataclass
-class _Progress:
-    """Counts the bytes of all the files of one download, and reports the running total."""
-
-    on_progress: OnProgress
-    total_bytes: int
-    done_bytes: int = 0
-
-    def track(self, content: Iterable[bytes]) -> Iterator[bytes]:
-        for data in content:
-            self.done_bytes += len(data)
-            self.on_progress("Fetching", self.done_bytes, self.total_bytes)
-            yield data
-
-
-def _total_bytes(outputs: dict[str, Json]) -> int:
-    return sum(output["size_bytes"] for output in outputs.values())
-
-
-def _result_without_fetching(folder: Path, output: Json) -> Saved | None:
-    """Return the result for a file that is here already or may not be written, or None if it must be fetched."""
-    try:
-        path = _local_layout.writable_path(folder, output["path"])
-        is_up_to_date = _local_hash(path) == output["sha256"]
-    except (InputError, NotADirectoryError) as error:
-        return _failed_result(output, error)
-    return Saved(output["path"], output["size_bytes"], path) if is_up_to_date else None
-
-
-def _failed_result(output: Json, error: Exception) -> Saved:
-    problem = str(error) if isinstance(error, InputError) else "A file is where its folder would be."
-    return Saved(output["path"], output["size_bytes"], saved_as=None, problem=problem)
-
-
-def _fetch(
-    api: Api, route: str, *, missing: dict[str, Json], outputs: dict[str, Json]
-) -> Iterator[tuple[str, Iterator[bytes]]]:
-    """Yield the name and the content of each missing file."""
-    # One tar saves a request for each file, but has all the outputs. It is worth it if at least half of it is needed.
-    is_half_missing = 2 * _total_bytes(missing) >= _total_bytes(outputs)
-    if len(missing) > _MAX_FILES_FETCHED_SINGLY and is_half_missing:
-        yield from _files_in_tar(api.get_bytes(f"{route}.tar"), wanted_names=missing)
-    else:
-        for name in missing:
-            yield name, api.get_bytes(f"{route}/{quote(name)}")
-
-
-def _files_in_tar(stream: Iterator[bytes], wanted_names: Container[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
-    with tarfile.open(fileobj=_StreamReader(stream), mode="r|", bufsize=_TAR_BUFFER_BYTES) as tar:
-        for member in tar:
-            if member.name not in wanted_names:
-                continue
-            if file := tar.extractfile(member):
-                yield member.name, iter(partial(file.read, _READ_BYTES), b"")
-
-
-class _StreamReader(io.RawIOBase):
-    """A file that reads from an iterator of bytes."""
-
-    def __init__(self, stream: Iterator[bytes]) -> None:
-        self._stream = stream
-        self._unread = b""
-
-    def read(self, size: int = -1, /) -> bytes:
-        data = self._unread or next(self._stream, b"")
-        self._unread = data[size:]
-        return data[:size]
-
-
-def _write_output(
-    output: Json, content: Iterable[bytes], *, folder: Path, task_id: str, replaceable_hash: str | None
-) -> Path:
-    """Write one file, check it against its hash, and return the path that it was given."""
-    path = inside(folder, output["path"])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary_path = path.with_name(f".gputide-{secrets.token_hex(8)}")
-    try:
-        with temporary_path.open("xb") as file:
-            file.writelines(content)
-        if _local_hash(temporary_path) != output["sha256"]:
-            raise GputideError(f"{output['path']} arrived damaged. Run `gputide download {task_id}` again.")
-        _copy_mode_and_time(output, temporary_path)
-        # The local file is checked only now, since it may have been edited during a long download.
-        if _local_hash(path) not in (None, replaceable_hash):
-            path = _free_path_beside(path, task_id, output["sha256"])
-        return temporary_path.replace(path)
+        missing = [file for file in copies if not saver.is_settled(file)]
+        progress = Progress(on_progress, "Fetching", sum(file.size_bytes for file in missing))
+        while missing:
+            missing = _fetch(api, route, missing, saver, progress)
+        saver.make_links_and_folders(layout, files)
     finally:
-        temporary_path.unlink(missing_ok=True)
+        saver.save_records()
+    if open_names := [file.path for file in files if file.is_open]:
+        on_note(f"Still being written, and fetched as far as they go: {', '.join(open_names[:_MAX_OPEN_FILES_NAMED])}.")
+    names = dict.fromkeys(entry.path for entry in entries if entry.kind != "folder")
+    return [saver.results[name] for name in names if name in saver.results]
 
 
-def _copy_mode_and_time(output: Json, new_file: Path) -> None:
+def _fetch(api: Api, route: str, files: Sequence[Entry], saver: "_Saver", progress: Progress) -> list[Entry]:
+    """Fetch each content once. Return the files that share a content with another, and so can be copied from it now."""
+    first_by_hash: dict[str, Entry] = {}
+    twins = []
+    for file in files:
+        if saver.copy_from_local_twin(file):
+            progress.add(file.size_bytes)
+        elif first_by_hash.setdefault(file.sha256, file) is not file:
+            twins.append(file)
+    sizes = [(sha256, file.size_bytes) for sha256, file in first_by_hash.items()]
+    for group in bundles.in_groups(sizes, max_bytes=_BUNDLE_BYTES):
+        with api.post_for_file(f"{route}contents/", {"hashes": group}) as bundle:
+            for sha256, blocks in bundles.read(bundle):
+                saver.save(first_by_hash.pop(sha256), progress.track(blocks))
+    for file in first_by_hash.values():
+        saver.fail(file, "The server has just replaced it, or has lost it.")
+    return twins
+
+
+class _Saver:
+    def __init__(self, folder: Path, task_id: str) -> None:
+        self._folder = folder
+        self._task_id = task_id
+        self._sent_folder = SentFolder.load(task_id)
+        self._memory = Memory.load(folder)
+        self._local_name_by_hash = {known.sha256: name for name, known in self._memory.files.items()}
+        self.results: dict[str, Saved] = {}
+
+    def is_settled(self, file: Entry) -> bool:
+        """Record the result for a file that is here already or cannot be written. Return False for any other."""
+        if not file.sha256:
+            self.fail(file, "Its host could not copy it, perhaps for lack of room.")
+            return True
+        try:
+            path = _local_layout.writable_path(self._folder, file.path)
+            if self._local_hash(path) == file.sha256:
+                self._succeed(file, path)
+        except (InputError, OSError) as error:
+            self.fail(file, _describe(error))
+        return file.path in self.results
+
+    def copy_from_local_twin(self, file: Entry) -> bool:
+        name = self._local_name_by_hash.get(file.sha256)
+        if name is None or not (self._folder / name).is_file():
+            return False
+        with suppress(InputError, OSError), (self._folder / name).open("rb") as twin:
+            self._succeed(file, self._write(file, streams.blocks_of(twin, file.size_bytes)))
+        return file.path in self.results
+
+    def save(self, file: Entry, blocks: Iterable[bytes]) -> None:
+        try:
+            self._succeed(file, self._write(file, blocks))
+        except (InputError, OSError) as error:
+            self.fail(file, _describe(error))
+
+    def fail(self, file: Entry, problem: str) -> None:
+        self.results[file.path] = Saved(file.path, file.size_bytes, saved_as=None, problem=problem)
+
+    def make_links_and_folders(self, layout: Layout, files: Sequence[Entry]) -> None:
+        problem_by_link = _local_layout.apply(layout, self._folder)
+        size_by_link = {file.path: file.size_bytes for file in files if file.path in layout.links}
+        for name in layout.links.keys() - self.results.keys():
+            problem = problem_by_link.get(name, "")
+            saved_as = None if problem else self._folder / name
+            self.results[name] = Saved(name, size_by_link.get(name, 0), saved_as, problem)
+
+    def save_records(self) -> None:
+        self._sent_folder.save(self._task_id)
+        self._memory.save()
+
+    def _succeed(self, file: Entry, path: Path) -> None:
+        self.results[file.path] = Saved(file.path, file.size_bytes, path)
+        is_under_own_name = path.name == file.path.rpartition("/")[2]
+        if is_under_own_name:
+            # A later version of the file may now replace this one.
+            self._sent_folder.fetched_into(self._folder)[file.path] = file.sha256
+            self._local_name_by_hash[file.sha256] = file.path
+
+    def _write(self, file: Entry, blocks: Iterable[bytes]) -> Path:
+        """Write one file, check it against its hash, and return the path that it was given."""
+        path = _local_layout.writable_path(self._folder, file.path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary_path = path.with_name(f".gputide-{secrets.token_hex(8)}")
+        try:
+            with temporary_path.open("xb") as temporary_file:
+                found_hash = hashes.write_and_hash(blocks, temporary_file)
+            if found_hash != file.sha256:
+                raise InputError("It arrived damaged.")
+            _copy_mode_and_time(file, temporary_path)
+            # The local file is checked only now, since it may have been edited during a long download.
+            local_hash = self._local_hash(path)
+            if local_hash and not self._sent_folder.may_replace(self._folder, file.path, local_hash):
+                path = self._free_path_beside(path, file.sha256)
+            return temporary_path.replace(path)
+        finally:
+            temporary_path.unlink(missing_ok=True)
+
+    def _free_path_beside(self, path: Path, sha256: str) -> Path:
+        """Return the first of `model.ID.pt`, `model.ID-1.pt` and so on that is unused, or has this content already."""
+        stem = path.stem[:_MAX_STEM_CHARACTERS]
+        suffix = path.suffix[:_MAX_SUFFIX_CHARACTERS]
+        candidate = path.with_name(f"{stem}.{self._task_id}{suffix}")
+        number = 0
+        while self._local_hash(candidate) not in (None, sha256):
+            number += 1
+            candidate = path.with_name(f"{stem}.{self._task_id}-{number}{suffix}")
+        return candidate
+
+    def _local_hash(self, path: Path) -> str | None:
+        """Return a file's SHA-256, or None if nothing is there. A link or a folder gets a value that no file has."""
+        try:
+            info = path.lstat()
+        except FileNotFoundError:
+            return None
+        if not stat.S_ISREG(info.st_mode):
+            return _NOT_A_FILE
+        name = path.relative_to(self._folder).as_posix()
+        if sha256 := self._memory.recall(name, version_of(info)):
+            return sha256
+        sha256, _ = self._memory.read(name)
+        return sha256
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, NotADirectoryError | FileExistsError):
+        return "A file is where its folder would be."
+    return f"{error.strerror}." if isinstance(error, OSError) else str(error)
+
+
+def _copy_mode_and_time(file: Entry, new_file: Path) -> None:
     """The file gets no permission that the user's umask has kept from it."""
     readable_and_writable = stat.S_IMODE(new_file.stat().st_mode)
     executable_where_readable = (readable_and_writable & 0o444) >> 2
-    mode = output.get("mode") or changes.usual_mode(executable=output["executable"])
-    new_file.chmod(mode & (readable_and_writable | executable_where_readable) | stat.S_IRUSR)
-    if modified_at := output.get("modified_at"):
-        os.utime(new_file, (modified_at, modified_at))
-
-
-def _free_path_beside(path: Path, task_id: str, sha256: str) -> Path:
-    """Return the first of `model.ID.pt`, `model.ID-1.pt` and so on that is unused, or has this content already."""
-    stem = path.stem[:_MAX_STEM_CHARACTERS]
-    suffix = path.suffix[:_MAX_SUFFIX_CHARACTERS]
-    candidate = path.with_name(f"{stem}.{task_id}{suffix}")
-    number = 0
-    while _local_hash(candidate) not in (None, sha256):
-        number += 1
-        candidate = path.with_name(f"{stem}.{task_id}-{number}{suffix}")
-    return candidate
-
-
-def _local_hash(path: Path) -> str | None:
-    """Return a file's SHA-256, or None if nothing is there. A link or a folder gets a value that no file has."""
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        return "not a file"
-    if not path.exists():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    new_file.chmod(file.permissions & (readable_and_writable | executable_where_readable) | stat.S_IRUSR)
+    if file.modified_at:
+        os.utime(new_file, (file.modified_at, file.modified_at))

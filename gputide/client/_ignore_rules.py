@@ -20,6 +20,7 @@ class IgnoreFile(NamedTuple):
     """The folder that the patterns are relative to."""
     patterns: GitIgnoreSpec
     is_gits: bool
+    text: str
 
 
 def compile_patterns(patterns: Sequence[str], *, source: str) -> GitIgnoreSpec:
@@ -35,8 +36,9 @@ def ignore_files_in(folder: Path, names: Sequence[str] = _IGNORE_FILE_NAMES) -> 
     for name in names:
         path = folder / name
         if path.is_file():
-            lines = decode(path.read_bytes(), str(path)).splitlines()
-            ignore_files.append(IgnoreFile(folder, compile_patterns(lines, source=str(path)), name != _OWN_FILE_NAME))
+            text = decode(path.read_bytes(), str(path))
+            patterns = compile_patterns(text.splitlines(), source=str(path))
+            ignore_files.append(IgnoreFile(folder, patterns, is_gits=name != _OWN_FILE_NAME, text=text))
     return ignore_files
 
 

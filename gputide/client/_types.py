@@ -122,6 +122,7 @@ class Task(TypedDict):
     command: list[str]
     template: str
     team: str | None
+    shared_by: str | None
     created_at: str
     state: str
     final: bool
@@ -241,6 +242,7 @@ class Upload(TypedDict):
     sha256: str
     size_bytes: int
     received_bytes: int
+    is_folder: bool
 
 
 class Dataset(TypedDict):

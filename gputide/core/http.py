@@ -14,6 +14,9 @@ from gputide.core.errors import GputideError, InputError, shown
 
 TRANSFER_TIMEOUT_SECONDS = 600
 _CONNECT_TIMEOUT_SECONDS = 5
+# The timeout for writing is short, because a stalled write is the only sign of a dead connection. That for reading is
+# long, because the server hashes a whole file before it answers the last chunk.
+_PUT_TIMEOUT = httpx.Timeout(TRANSFER_TIMEOUT_SECONDS, connect=_CONNECT_TIMEOUT_SECONDS, write=60)
 
 
 class Unreachable(GputideError):
@@ -103,6 +106,12 @@ class Connection:
         with self.stream(method, path, **options) as response:
             response.read()
             return response
+
+    def put_bytes(self, path: str, data: bytes, **query: Any) -> httpx.Response:
+        # The data goes as a stream, because httpx would keep a body of bytes until the garbage collector next runs.
+        stream = iter([data])
+        headers = {"Content-Length": str(len(data))}
+        return self.call("PUT", path, params=query, content=stream, headers=headers, timeout=_PUT_TIMEOUT)
 
     def foreign_reply_error(self) -> Unreachable:
         """Return the error for a successful reply whose body is not what a gputide server would send."""

@@ -3,40 +3,21 @@
 import os
 import posixpath
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
-from typing import Annotated, Self
+from pathlib import Path
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from gputide.core.errors import InputError, shown
-from gputide.core.limits import MAX_FILES, MAX_PATH_BYTES
 from gputide.core.paths import clean_path, inside
 
 MAX_UNIX_SECONDS = 2**33
-_Time = Annotated[float, Meta(ge=0, le=MAX_UNIX_SECONDS)]
-_Target = Annotated[str, Meta(min_length=1, max_length=MAX_PATH_BYTES)]
 
 
 class Layout(Struct):
-    folders: Annotated[dict[str, _Time], Meta(max_length=MAX_FILES)] = {}
+    folders: dict[str, float] = {}
     """When each folder was last modified, in Unix seconds. Programs pick their latest checkpoint by that."""
-    links: Annotated[dict[str, _Target], Meta(max_length=MAX_FILES)] = {}
+    links: dict[str, str] = {}
     """The target of each link, relative to the folder that the link is in."""
-
-    def check(self) -> None:
-        """Refuse a name, or a link's target, that leads out of the task's folder."""
-        for name in (*self.folders, *self.links):
-            if clean_path(name) != name or name == ".":
-                raise InputError(f"{shown(name)} is not a name inside the task's folder.")
-        for name, target in self.links.items():
-            check_link(name, target)
-
-    def under(self, folder: str) -> Self:
-        """Return the layout as it is when the task's folder becomes a subfolder of another."""
-        return type(self)(
-            folders={str(PurePosixPath(folder, name)): time for name, time in self.folders.items()},
-            links={str(PurePosixPath(folder, name)): target for name, target in self.links.items()},
-        )
 
 
 def destination(name: str, target: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple, Self
 
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_PATH_BYTES
@@ -45,3 +46,28 @@ def stays_in(folder: Path, path: Path) -> bool:
         return path.resolve().is_relative_to(folder.resolve())
     except (OSError, RuntimeError):  # The links form a loop.
         return False
+
+
+class DatasetReference(NamedTuple):
+    """How a task names a data set: `NAME`, with `USER/` before it or `:PATH` after it."""
+
+    owner: str
+    name: str
+    path: str
+    """Where the task also finds it in its folder, if anywhere."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        full_name, colon, path = text.partition(":")
+        owner, _, name = full_name.rpartition("/")
+        if not colon:
+            return cls(owner, name, "")
+        if PurePosixPath(path).is_absolute() or path.startswith("~") or clean_path(path) == ".":
+            raise InputError(
+                f"In {shown(text)}, the path must be one inside the task's folder, like {name}:data/{name}."
+            )
+        return cls(owner, name, clean_path(path))
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.owner}/{self.name}" if self.owner else self.name

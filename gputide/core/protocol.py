@@ -4,10 +4,12 @@ Both sides ignore fields that they do not know, so a field added later needs a d
 the server's clock.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from gputide.core import bundles
+from gputide.core.manifests import Sha256
 from gputide.core.paths import NAME
 
 HUB_NAME = r"^[A-Za-z0-9]([\w-]|\.(?!\.)){0,95}(/[A-Za-z0-9]([\w-]|\.(?!\.)){0,95})?\Z"
@@ -17,6 +19,9 @@ INSTANCE_HEADER = "Gputide-Instance"
 DUPLICATE_AGENT = "duplicate_agent"
 """The code with which the server refuses such a copy."""
 MAX_REPORTED_DATASETS = 1000
+MAX_REPORTED_CACHES = 1000
+MAX_LISTED_LIVE_FILES = 1000
+"""A live copy of only some files lists this many of the newest."""
 FETCH_BYTES_PER_SECOND = 10 * 2**20
 """The speed that plans assume for bringing files to a host."""
 
@@ -25,6 +30,10 @@ Name = Annotated[str, Meta(max_length=200, pattern=_NO_NUL)]
 Sentence = Annotated[str, Meta(max_length=2000, pattern=_NO_NUL)]
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Instant = Annotated[float, Meta(ge=0, lt=2**33)]
+CacheId = Annotated[str, Meta(pattern=r"^[0-9]{1,18}-[0-9]{1,9}\Z")]
+"""The name of a host's cache of one user's contents. The user gets a new one by deleting files."""
+IfShort = Literal["keep", "set_aside", "refuse"]
+"""What the server does with the files that fit, if it has no room for all of a result."""
 
 
 class Message(Struct, frozen=True, kw_only=True):
@@ -182,6 +191,9 @@ class HostReport(Message, frozen=True):
     datasets: Annotated[dict[Name, bool], Meta(max_length=MAX_REPORTED_DATASETS)] = field(default_factory=dict)
     """The ids of the data sets that the host has a copy of, each with whether that copy is whole."""
     self_test: SelfTest | None = None
+    takes_manifests: bool = False
+    """An older agent sends and gets archives instead, and makes no live copies."""
+    content_caches: Annotated[list[CacheId], Meta(max_length=MAX_REPORTED_CACHES)] = field(default_factory=list)
 
 
 class Leave(Message, frozen=True):
@@ -216,6 +228,10 @@ class Input(Message, frozen=True):
     path: str
     unpack: bool
     sha256: str
+    """For a folder, the hash of its manifest's index. For an older agent, that of the folder as a tar."""
+    is_folder: bool = False
+    size_bytes: int = 0
+    """For a folder or an archive, the size of the files in it."""
 
 
 class Dataset(Message, frozen=True):
@@ -224,6 +240,18 @@ class Dataset(Message, frozen=True):
     sha256: str
     size_bytes: int
     """The size once it is unpacked."""
+    is_folder: bool = False
+    cache_id: CacheId = "0-0"
+    path: str = ""
+    """If this is set, the task also finds the data set at this path in its folder."""
+
+
+class LiveCopyOrder(Message, frozen=True):
+    """Someone wants a running task's files as they are now."""
+
+    id: Annotated[str, Meta(pattern=r"^\w{1,64}\Z")]
+    paths: list[str] | None = None
+    """The files whose contents are wanted, or None for all. The others are only listed."""
 
 
 class Hold(Message, frozen=True):
@@ -273,6 +301,8 @@ class Assignment(Message, frozen=True):
     """If this is set, nothing is run, and the GPUs are kept for an account on the host."""
     end: float = 0
     """The end of the reservation. Its GPUs are lent from `start` until then."""
+    cache_id: CacheId = "0-0"
+    live_copies: list[LiveCopyOrder] = field(default_factory=list)
 
     @property
     def resumable(self) -> bool:
@@ -291,10 +321,30 @@ class Orders(Message, frozen=True):
     deleted_datasets: list[str] = field(default_factory=list)
     self_test: int | None = None
     """The number of the self-test that an owner is waiting for."""
+    deleted_content_caches: list[CacheId] = field(default_factory=list)
 
 
 class Version(Message, frozen=True):
     version: int
+
+
+class WantedContents(Message, frozen=True):
+    """A request for a bundle. It will lack contents that the host may not have, or that the server has lost."""
+
+    hashes: Annotated[list[Sha256], Meta(max_length=bundles.MAX_CONTENTS)]
+    offset: Annotated[int, Meta(ge=0)] = 0
+    """So many bytes at the beginning of each content are left out, since the host has them already."""
+    named_in: Sha256 | None = None
+    """For the contents of a folder, the index or the page that names them."""
+
+
+class ResultReply(Message, frozen=True):
+    """The answer to a manifest of changes. The server has taken it once nothing is missing."""
+
+    missing: list[str] = field(default_factory=list)
+    """The hashes of the contents to send, before the manifest is offered again."""
+    notes: list[str] = field(default_factory=list)
+    """These name the files that the server had no room for."""
 
 
 class Finish(Message, frozen=True):

@@ -21,6 +21,7 @@ class Reason(StrEnum):
     MEMORY = "memory"
     NETWORK = "network"
     INSTALL = "install"
+    DATA_PATH = "data_path"
     CHECK = "check"
     SHARE = "share"
     REGISTRY = "registry"

@@ -1,12 +1,13 @@
-"""Finding out which user has sent a request."""
+"""Finding out which user has sent a request, and which task they may read."""
 
-from django.http import HttpRequest
+from django.http import Http404, HttpRequest
 from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from reservations.models import ApiToken, User
+from reservations import access
+from reservations.models import ApiToken, Task, User
 from reservations.services.people import tokens
 
 
@@ -19,6 +20,14 @@ def user_of(request: HttpRequest) -> User:
     """Return the request's user, in a view that only a signed-in user can reach."""
     assert isinstance(request.user, User)
     return request.user
+
+
+def readable_task_or_404(request: HttpRequest, name: str) -> Task:
+    """Return one of the user's tasks, or one that is shared with them."""
+    task = access.find_readable_task(user_of(request), name)
+    if task is None:
+        raise Http404
+    return task
 
 
 class TokenAuthentication(BaseAuthentication):

@@ -1,7 +1,7 @@
 """Responses that carry a task's own bytes. A browser must never take them for a page."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from wsgiref.util import FileWrapper
 
@@ -9,10 +9,14 @@ from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.http import content_disposition_header
 
-from gputide.core.changes import in_blocks
-from reservations.models import Task
-from reservations.services.files import logs, output_search, outputs
+from gputide.core import manifests
+from gputide.core.manifests import Entry
+from reservations.models import Output, Task
+from reservations.services.files import logs, output_search, outputs, tars
+from reservations.services.store import readers
+from reservations.services.store.readers import Download
 
+MANIFEST_TYPE = "application/x-ndjson"
 _MAX_CSV_BYTES_IN_MEMORY = 2**20
 
 
@@ -32,20 +36,37 @@ def log(task: Task, offset: int) -> HttpResponse:
 
 
 def output_file(task: Task, path: str) -> StreamingHttpResponse:
-    output = get_object_or_404(output_search.list_outputs(task), path=path)
-    response = _attachment(outputs.content(output), PurePosixPath(path).name, "application/octet-stream")
-    response["Content-Length"] = output.size_bytes
+    return file(task, get_object_or_404(output_search.list_outputs(task), path=path))
+
+
+def file(task: Task, stored: Output | Entry) -> StreamingHttpResponse:
+    content = readers.download(task.user_id, stored.sha256)
+    response = attachment(content, PurePosixPath(stored.path).name, "application/octet-stream")
+    response["Content-Length"] = stored.size_bytes
     return response
 
 
 def outputs_zip(task: Task) -> StreamingHttpResponse:
-    return _attachment(in_blocks(outputs.as_zip(task)), f"{task.pk}.zip", "application/zip")
+    return zip_file(task, outputs.file_entries(task))
 
 
-def tar(files: outputs.Tar) -> StreamingHttpResponse:
-    response = _attachment(files.content, "files.tar", "application/x-tar")
-    response["Content-Length"] = files.size_bytes
+def zip_file(task: Task, files: Sequence[Entry]) -> StreamingHttpResponse:
+    content = outputs.as_zip(task.user_id, files, modified_at=task.ended_at or task.created_at)
+    return attachment(content, f"{task.pk}.zip", "application/zip")
+
+
+def tar(task: Task, entries: Sequence[Entry]) -> StreamingHttpResponse:
+    response = attachment(outputs.as_tar(task.user_id, entries), "files.tar", "application/x-tar")
+    response["Content-Length"] = tars.size_bytes(entries)
     return response
+
+
+def manifest(entries: Sequence[Entry]) -> HttpResponse:
+    return HttpResponse(manifests.encode(entries), content_type=MANIFEST_TYPE)
+
+
+def bundle(content: Download) -> StreamingHttpResponse:
+    return attachment(content, "bundle", "application/octet-stream")
 
 
 def csv_file(lines: Iterable[str], name: str) -> StreamingHttpResponse:
@@ -54,10 +75,10 @@ def csv_file(lines: Iterable[str], name: str) -> StreamingHttpResponse:
     for line in lines:
         file.write(line.encode())
     file.seek(0)
-    return _attachment(FileWrapper(file), name, "text/csv; charset=utf-8")
+    return attachment(FileWrapper(file), name, "text/csv; charset=utf-8")
 
 
-def _attachment(content: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:
+def attachment(content: Iterable[bytes], name: str, content_type: str) -> StreamingHttpResponse:
     printable_name = "".join(character if character.isprintable() else "_" for character in name)
     disposition = content_disposition_header(as_attachment=True, filename=printable_name)
     headers = {"Content-Disposition": disposition or ""}

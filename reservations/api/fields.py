@@ -16,7 +16,7 @@ from gputide.core.paths import NAME
 from gputide.core.units import describe_duration
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.models import Host, Notice, Team, Upload, User
+from reservations.models import Host, Notice, Task, Team, Upload, User
 from reservations.services.base import user_lookup
 
 MAX_COUNT = 2**31 - 1
@@ -189,11 +189,31 @@ class UploadField(serializers.Field):
         upload = access.find_upload(user_of(self.context["request"]), upload_id)
         if upload is None:
             raise serializers.ValidationError(f"You have no upload {shown(upload_id)}.")
+        if upload.is_folder and not upload.is_whole:
+            raise serializers.ValidationError(f"Some contents of the folder {upload.pk} are still missing.")
         if not upload.is_whole:
             raise serializers.ValidationError(f"Only {upload.received_bytes:,} bytes of upload {upload.pk} are here.")
         return upload
 
     def to_representation(self, value: Upload) -> str:
+        return value.pk
+
+
+def hash_field() -> serializers.RegexField:
+    return serializers.RegexField(
+        r"^[0-9a-f]{64}\Z", error_messages={"invalid": "It must be 64 hex digits, in lower case."}
+    )
+
+
+@extend_schema_field({"type": "string", "description": "The id of one of your tasks."})
+class TaskField(serializers.Field):
+    def to_internal_value(self, data: Any) -> Task:
+        task_id = serializers.CharField(max_length=64).run_validation(data)
+        if task := access.find_task(user_of(self.context["request"]), task_id):
+            return task
+        raise serializers.ValidationError(f"You have no task {shown(task_id)}.")
+
+    def to_representation(self, value: Task) -> str:
         return value.pk
 
 

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.utils.deprecation import MiddlewareMixin
 
-from gputide.core import ics
+from gputide.core import bundles, ics
 from gputide.core.limits import MAX_FOLDER_BYTES
 from gputide.core.units import describe_bytes
 from reservations.api.problems import problem
@@ -21,6 +21,8 @@ View = Callable[[HttpRequest], HttpResponse]
 
 _UPLOAD_PATH = re.compile(r"(/api/v1)?/uploads/(\w+/)?")
 _OUTPUTS_PATH = re.compile(r"/agent/v1/attempts/\w+/outputs")
+_CONTENTS_PATH = re.compile(r"(/api/v1|/agent/v1/attempts/\w+)/contents/(\w+/)?")
+_MANIFEST_PATH = re.compile(r"/agent/v1/attempts/\w+/(results|live-copies/\w+)")
 _LOG_PATH = re.compile(r"/agent/v1/attempts/\w+/log")
 _CALENDAR_PATH = re.compile(r"/api/v1/hosts/\w+/calendars/|/hosts/\w+/lending/calendar/")
 
@@ -28,6 +30,7 @@ _CALENDAR_PATH = re.compile(r"/api/v1/hosts/\w+/calendars/|/hosts/\w+/lending/ca
 _UPLOAD_OVERHEAD_BYTES = 2**20
 _CALENDAR_OVERHEAD_BYTES = 4096
 _OUTPUTS_OVERHEAD_BYTES = 2**30
+_MAX_MANIFEST_BYTES = 256 * 2**20
 
 
 def limit_request_size(get_response: View) -> View:
@@ -55,6 +58,10 @@ def _allowed_bytes(path: str) -> tuple[int, int]:
         return ics.MAX_BYTES, _CALENDAR_OVERHEAD_BYTES
     if _OUTPUTS_PATH.fullmatch(path):
         return MAX_FOLDER_BYTES, _OUTPUTS_OVERHEAD_BYTES
+    if _CONTENTS_PATH.fullmatch(path):
+        return bundles.MAX_REQUEST_BYTES, 0
+    if _MANIFEST_PATH.fullmatch(path):
+        return _MAX_MANIFEST_BYTES, 0
     return settings.DATA_UPLOAD_MAX_MEMORY_SIZE, 0
 
 
@@ -64,17 +71,28 @@ def keep_disk_reserve(get_response: View) -> View:
     def middleware(request: HttpRequest) -> HttpResponse:
         if request.method in ("GET", "HEAD"):
             return get_response(request)
-        is_from_host = _OUTPUTS_PATH.fullmatch(request.path) or _LOG_PATH.fullmatch(request.path)
-        is_upload = _UPLOAD_PATH.fullmatch(request.path) and request.method != "DELETE"
-        if is_from_host or is_upload:
-            length = int(request.headers.get("Content-Length") or 0)
-            if shortage := disk_reserve.find_shortage(length):
-                # After a 503, a host keeps what it wanted to send and tries again.
-                return problem(503 if is_from_host else 409, "server_disk_full", shortage)
+        more_bytes = _bytes_for_the_disk(request)
+        if more_bytes is not None and (shortage := disk_reserve.find_shortage(more_bytes)):
+            # After a 503, a host keeps what it wanted to send and tries again.
+            return problem(503 if request.path.startswith("/agent/") else 409, "server_disk_full", shortage)
         disk_reserve.release_ballast_if_full()
         return get_response(request)
 
     return middleware
+
+
+def _bytes_for_the_disk(request: HttpRequest) -> int | None:
+    """Return how much of a request would be written to the server's own disk, or None if it carries no files."""
+    path = request.path
+    length = int(request.headers.get("Content-Length") or 0)
+    is_upload = _UPLOAD_PATH.fullmatch(path) and request.method != "DELETE"
+    if _LOG_PATH.fullmatch(path) or _MANIFEST_PATH.fullmatch(path) or (is_upload and request.method == "POST"):
+        return length
+    if is_upload or _CONTENTS_PATH.fullmatch(path):
+        return 0 if settings.FILES_URL else length
+    if _OUTPUTS_PATH.fullmatch(path):
+        return 0  # Of a tar, as much is kept as there is room for.
+    return None
 
 
 class DatabaseOutage(MiddlewareMixin):

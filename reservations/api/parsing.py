@@ -1,6 +1,7 @@
 """Reading the bodies of requests, and choosing the format of replies."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import IO, Any
 
 import msgspec
@@ -11,9 +12,16 @@ from rest_framework.parsers import JSONParser
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
+from gputide.core import streams
+
 
 def content_length(request: HttpRequest) -> int:
     return int(request.headers.get("Content-Length") or 0)
+
+
+def body_as_file(request: HttpRequest) -> IO[bytes]:
+    """Return the body of a request that may be too large to hold in memory."""
+    return streams.as_file(iter(partial(request.read, streams.BLOCK_BYTES), b""))
 
 
 class JsonParser(JSONParser):

@@ -12,8 +12,6 @@ from gputide.core.images import registry_of
 from gputide.core.limits import MAX_FOLDER_BYTES, MAX_LABEL, MAX_PATH_BYTES, MAX_RUN_SECONDS
 from gputide.core.paths import clean_path
 from gputide.core.signals import DEFAULT_LEAD_SECONDS, MAX_LEAD_SECONDS, SIGNALS, signal_name
-from reservations import access
-from reservations.api.authentication import user_of
 from reservations.api.fields import (
     MAX_COUNT,
     FiniteField,
@@ -22,13 +20,14 @@ from reservations.api.fields import (
     Limited,
     MostlyOptional,
     Strict,
+    TaskField,
     TeamField,
     UploadField,
     kinds_field,
     optional,
     seconds_field,
 )
-from reservations.models import Dependency, Input, Task
+from reservations.models import Dependency, Input
 
 MAX_GRACE_SECONDS = 3600
 # In characters, each of which may take 4 bytes. Linux allows an argument 128 KiB.
@@ -70,16 +69,11 @@ class InputSerializer(Strict):
 
 
 class AfterSerializer(Strict):
-    task = serializers.CharField(max_length=64, source="earlier", help_text="The id of one of yours.")
+    task = TaskField(source="earlier")
     on = serializers.ChoiceField(Dependency.On.choices, default=Dependency.On.COMPLETED)
     path = serializers.CharField(
         max_length=MAX_PATH_BYTES, allow_null=True, default=".", help_text="Where its outputs go. Null takes none."
     )
-
-    def validate_task(self, task_id: str) -> Task:
-        if task := access.find_task(user_of(self.context["request"]), task_id):
-            return task
-        raise serializers.ValidationError(f"You have no task {shown(task_id)}.")
 
     def validate(self, attrs: dict[str, Any]) -> Dependency:
         return Dependency(earlier=attrs["earlier"], on=attrs["on"], path=attrs["path"] or "")
@@ -145,8 +139,11 @@ class TaskBodySerializer(MostlyOptional):
     notify = kinds_field(**optional(help_text="The notices to mail, in place of your usual ones."))
     inputs = Limited(child=InputSerializer(), **optional(max_length=1000))
     datasets = Limited(
-        child=serializers.CharField(max_length=220),
-        **optional(max_length=16, help_text="NAME or USER/NAME. Read-only, in /data/NAME."),
+        child=serializers.CharField(max_length=220 + MAX_PATH_BYTES),
+        **optional(
+            max_length=16,
+            help_text="NAME or USER/NAME. Read-only, in /data/NAME. With :PATH after it, also there in the folder.",
+        ),
     )
     env = serializers.DictField(child=_verbatim(), **optional())
     secrets = serializers.DictField(

@@ -60,6 +60,7 @@ class TaskSerializer(LargeReply):
     id = serializers.CharField()
     name = serializers.CharField()
     team = TeamField(allow_null=True)
+    shared_by = serializers.SerializerMethodField(help_text="Whose task it is, if it is not yours.")
     created_at = serializers.DateTimeField()
     check = serializers.BooleanField(source="is_check")
     hold = serializers.BooleanField(source="is_hold")
@@ -139,6 +140,9 @@ class TaskSerializer(LargeReply):
     requeue = serializers.BooleanField(source="timing.requeue")
     resumable = serializers.BooleanField(source="timing.resumable")
 
+    def get_shared_by(self, task: Task) -> str | None:
+        return None
+
     @extend_schema_field(SignalSerializer(allow_null=True))
     def get_signal(self, task: Task) -> Any:
         return SignalSerializer(task.timing).data if task.timing.signal_name else None
@@ -151,6 +155,17 @@ class TaskSerializer(LargeReply):
     @extend_schema_field(ArrayStateSerializer(allow_null=True))
     def get_array(self, task: Task) -> Any:
         return ArrayStateSerializer(task).data if task.array_size else None
+
+
+class SharedTaskSerializer(TaskSerializer):
+    """Someone else's task. All that describes its program is left empty, since people type keys into commands too."""
+
+    def get_shared_by(self, task: Task) -> str | None:
+        return task.user.username
+
+    def to_representation(self, instance: Any) -> dict[str, Any]:
+        texts = dict.fromkeys(("setup", "image", "workload", "variant"), "")
+        return super().to_representation(instance) | texts | {"command": [], "resume_args": [], "params": {}}
 
 
 class WaitCauseSerializer(serializers.Serializer):
@@ -229,13 +244,6 @@ class OutputSerializer(serializers.ModelSerializer):
     class Meta:
         model = Output
         fields = ("path", "size_bytes", "sha256", "executable", "mode", "modified_at")
-
-
-class LayoutSerializer(serializers.Serializer):
-    folders = serializers.DictField(
-        child=serializers.FloatField(), help_text="When each was modified, in Unix seconds."
-    )
-    links = serializers.DictField(child=serializers.CharField(), help_text="The target of each, relative to it.")
 
 
 class EventSerializer(serializers.ModelSerializer):

@@ -18,7 +18,7 @@ from rest_framework.response import Response
 from gputide.core.errors import shown
 from reservations import access, longpoll
 from reservations.api import downloads, task_body, task_serializers
-from reservations.api.authentication import user_of
+from reservations.api.authentication import readable_task_or_404, user_of
 from reservations.api.fields import validated
 from reservations.api.idempotency import idempotent, once
 from reservations.api.pagination import EventPagination, OutputPagination, PartPagination, page_of, whole_list
@@ -160,12 +160,21 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         cancelled = cancelling.cancel_all(user, chosen)
         return whole_list(self.get_serializer(cancelled, many=True).data)
 
+    @extend_schema(responses=task_serializers.TaskSerializer(many=True), operation_id="tasks_shared_list")
+    @action(detail=False)
+    def shared(self, request: Request) -> Response:
+        """List the tasks whose logs and results others have shared with you. Their commands are left empty."""
+        page = self.paginate_queryset(self.filter_queryset(access.shared_tasks(user_of(request))))
+        return self.get_paginated_response(task_serializers.SharedTaskSerializer(page, many=True).data)
+
     @extend_schema(parameters=[task_serializers.WaitSerializer])
     def retrieve(self, request: Request, pk: str) -> Response:
         """Show a task. With `wait`, the reply comes when the task is final or the time is up."""
-        task = self.get_object()
+        task = readable_task_or_404(request, pk)
         query = validated(task_serializers.WaitSerializer, request.query_params, request)
-        response = Response(task_serializers.TaskSerializer(task).data)
+        is_own = task.user_id == user_of(request).pk
+        serializer_class = task_serializers.TaskSerializer if is_own else task_serializers.SharedTaskSerializer
+        response = Response(serializer_class(task).data)
         if not _has_changed(task, query):
             longpoll.defer(response, task.channel, query["wait"])
         return response
@@ -204,7 +213,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @action(detail=True)
     def log(self, request: Request, pk: str) -> HttpResponseBase:
         """Read the log from `offset` on. With `wait`, the reply comes when there is more, or the task is final."""
-        task = self.get_object()
+        task = readable_task_or_404(request, pk)
         query = validated(task_serializers.LogQuerySerializer, request.query_params, request)
         response = downloads.log(task, query["offset"])
         if not response.content and not _has_changed(task, query):
@@ -224,29 +233,24 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @action(detail=True, pagination_class=OutputPagination)
     def outputs(self, request: Request, pk: str) -> Response:
         """List the files that the task made or changed."""
-        page = self.paginate_queryset(output_search.list_outputs(self.get_object()))
+        page = self.paginate_queryset(output_search.list_outputs(readable_task_or_404(request, pk)))
         return self.get_paginated_response(task_serializers.OutputSerializer(page, many=True).data)
 
     @extend_schema(responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
     def output(self, request: Request, pk: str, path: str) -> HttpResponseBase:
         """Download one of the task's outputs."""
-        return downloads.output_file(self.get_object(), path)
+        return downloads.output_file(readable_task_or_404(request, pk), path)
 
     @extend_schema(responses={(200, "application/zip"): OpenApiTypes.BINARY})
     def zip(self, request: Request, pk: str) -> HttpResponseBase:
         """Download all of the task's outputs as one ZIP."""
-        return downloads.outputs_zip(self.get_object())
+        return downloads.outputs_zip(readable_task_or_404(request, pk))
 
     @extend_schema(responses={(200, "application/x-tar"): OpenApiTypes.BINARY})
     def tar(self, request: Request, pk: str) -> HttpResponseBase:
         """Download all of the task's outputs as one tar, which can be unpacked while it arrives."""
-        return downloads.tar(outputs.as_tar(self.get_object()))
-
-    @extend_schema(responses=task_serializers.LayoutSerializer)
-    @action(detail=True)
-    def layout(self, request: Request, pk: str) -> Response:
-        """List the links and the folders that the task made or changed."""
-        return Response(task_serializers.LayoutSerializer(outputs.layout_of(self.get_object())).data)
+        task = readable_task_or_404(request, pk)
+        return downloads.tar(task, outputs.file_entries(task))
 
     @extend_schema(responses=task_serializers.WaitCauseSerializer)
     @action(detail=True)

@@ -18,17 +18,18 @@ from reservations.api import (
     tasks,
     templates,
     tokens,
-    upload_views,
     usage,
     windows,
 )
+from reservations.api.files import uploads
+from reservations.api.files import urls as file_urls
 
 router = SimpleRouter()
 router.register("hosts", hosts.HostViewSet)
 router.register("windows", windows.WindowViewSet)
 router.register("tasks", tasks.TaskViewSet)
-router.register("uploads", upload_views.UploadViewSet)
-router.register("datasets", upload_views.DatasetViewSet)
+router.register("uploads", uploads.UploadViewSet)
+router.register("datasets", uploads.DatasetViewSet)
 router.register("users", people.UserViewSet)
 router.register("teams", people.TeamViewSet)
 router.register("invitations", people.InvitationViewSet)
@@ -42,6 +43,7 @@ _allow_inline_styles = csp_update({"style-src": [UNSAFE_INLINE]})  # Swagger UI 
 
 urlpatterns = [
     *router.urls,
+    *file_urls.urlpatterns,
     path("tasks/<pk>/outputs.zip", tasks.TaskViewSet.as_view({"get": "zip"})),
     path("tasks/<pk>/outputs.tar", tasks.TaskViewSet.as_view({"get": "tar"})),
     re_path(r"^tasks/(?P<pk>[^/]+)/outputs/(?P<path>[\s\S]+)\Z", tasks.TaskViewSet.as_view({"get": "output"})),

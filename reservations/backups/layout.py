@@ -2,7 +2,7 @@
 
 - `manifest.json` lists the rest.
 - `secret-key` holds the site's key, unless the key is a setting.
-- `files/` is a copy of that folder in the data folder.
+- `files/` is a copy of the stored files, from the data folder or from S3.
 - `tables/NAME.jsonl.gz` has a line for each row of a table, with its values in the order of the manifest's columns.
 """
 

@@ -16,7 +16,7 @@ from django.db.models import Model
 
 from gputide.core.errors import GputideError
 from gputide.core.paths import clean_path
-from reservations.backups import layout
+from reservations.backups import layout, stored_files
 from reservations.config import environment
 from reservations.config.schema import migrate_once, migration_lock
 from reservations.models import User
@@ -36,7 +36,7 @@ def restore(folder: Path, warn: Callable[[str], None]) -> layout.Manifest:
         _require_unused_database(set(executor.loader.applied_migrations), manifest)
         executor.migrate(_last_of_each_app(manifest.migrations))
         try:
-            _copy_files(folder, manifest)
+            stored_files.copy_from_folder(folder / layout.FILES_FOLDER, manifest.files)
             _adopt_key(folder, manifest, warn)
         except OSError as error:
             raise GputideError(f"The files cannot be copied to {settings.DATA_DIR}: {error.strerror}.") from None
@@ -88,15 +88,6 @@ def _require_unused_database(applied_migrations: set[layout.Migration], manifest
 def _last_of_each_app(migrations: list[layout.Migration]) -> list[layout.Migration]:
     last_by_app = dict(sorted(migrations))  # An app's later migration replaces its earlier one.
     return list(last_by_app.items())
-
-
-def _copy_files(folder: Path, manifest: layout.Manifest) -> None:
-    for name, size_bytes in manifest.files.items():
-        target = Path(settings.MEDIA_ROOT, clean_path(name))
-        if target.exists() and target.stat().st_size >= size_bytes:
-            continue  # A move to another database may have kept the data folder.
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(folder / layout.FILES_FOLDER / name, target)
 
 
 def _adopt_key(folder: Path, manifest: layout.Manifest, warn: Callable[[str], None]) -> None:

@@ -2,10 +2,10 @@
 
 import gzip
 import os
-import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
@@ -16,10 +16,13 @@ from django.db.models import Model
 
 from gputide import __version__
 from gputide.core.errors import GputideError
-from reservations.backups import layout
+from reservations.backups import layout, stored_files
 from reservations.config import environment
+from reservations.models import Reading
+from reservations.services.store.readers import Reader
 
 _ROWS_AT_ONCE = 200
+_LONGEST_READ = timedelta(hours=6)
 
 
 def save(folder: Path) -> layout.Manifest:
@@ -41,15 +44,13 @@ def save(folder: Path) -> layout.Manifest:
 
 
 def _write_backup(folder: Path) -> layout.Manifest:
-    # Stored files are only ever created, appended to and deleted. So they are copied twice: before the consistent read
-    # begins, for the files that are deleted meanwhile, and after it has begun, for all the others that its rows name.
     files_folder = folder / layout.FILES_FOLDER
-    file_sizes = _copy_files(files_folder, already_copied={})
-    with _consistent_read():
-        migrations = sorted(MigrationRecorder(connection).applied_migrations())
-        file_sizes = _copy_files(files_folder, already_copied=file_sizes)
-        models = layout.models_at(migrations)
-        tables = {name: _dump_table(model, layout.table_path(folder, name)) for name, model in models.items()}
+    with _keeping_stored_files(files_folder) as (file_sizes, renew):
+        with _consistent_read():
+            migrations = sorted(MigrationRecorder(connection).applied_migrations())
+            models = layout.models_at(migrations)
+            tables = {name: _dump_table(model, layout.table_path(folder, name)) for name, model in models.items()}
+        file_sizes = stored_files.copy_to_folder(files_folder, already_copied=file_sizes, after_each=renew)
     if not environment.text("SECRET_KEY"):
         (folder / layout.KEY_FILE).write_text(settings.SECRET_KEY)
     manifest = layout.Manifest(
@@ -65,6 +66,19 @@ def _write_backup(folder: Path) -> layout.Manifest:
 
 
 @contextmanager
+def _keeping_stored_files(files_folder: Path) -> Iterator[tuple[dict[str, int], Callable[[], None]]]:
+    """See that no file which the rows name is deleted before it is copied.
+
+    Yield the sizes of any files that are copied already, and a function to call now and then.
+    """
+    if Reading._meta.db_table in connection.introspection.table_names():
+        with Reader(user_id=None, lifetime=_LONGEST_READ) as reader:
+            yield {}, reader.renew_if_due
+    else:  # The server of an earlier release cannot be asked to wait, so its files are also copied beforehand.
+        yield stored_files.copy_to_folder(files_folder, already_copied={}, after_each=lambda: None), lambda: None
+
+
+@contextmanager
 def _consistent_read() -> Iterator[None]:
     """Make every query see the database as it was at the first one, without holding up any writer."""
     if connection.vendor == "sqlite":
@@ -76,24 +90,11 @@ def _consistent_read() -> Iterator[None]:
         yield
 
 
-def _copy_files(target_folder: Path, already_copied: dict[str, int]) -> dict[str, int]:
-    """Copy the stored files that are new or have grown, and return the sizes of all the copies so far, by name."""
-    source_folder = Path(settings.MEDIA_ROOT)
-    sizes = already_copied.copy()
-    for source in source_folder.rglob("*"):
-        name = str(source.relative_to(source_folder))
-        with suppress(FileNotFoundError):
-            if source.is_file() and source.stat().st_size != sizes.get(name):
-                target = target_folder / name
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, target)
-                sizes[name] = target.stat().st_size
-    return sizes
-
-
 def _dump_table(model: type[Model], path: Path) -> layout.Table:
     columns = [field.attname for field in model._meta.concrete_fields]
     rows = model._base_manager.order_by().values_list(*columns)
+    if model._meta.db_table == Reading._meta.db_table:
+        rows = rows.none()  # Nothing is being read on the site that is restored.
     row_count = 0
     path.parent.mkdir(exist_ok=True)
     with gzip.open(path, "wb", compresslevel=3) as file:

@@ -1,6 +1,7 @@
 """Reading the GPUTIDE_* environment variables. Each function takes a name without that prefix."""
 
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -17,6 +18,8 @@ from gputide.core.errors import InputError
 from gputide.core.instants import parse_zone
 
 _DEFAULT_MAIL_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
+_BUCKET_NAME = re.compile(r"[\w.-]+")
+_MAX_FETCHED_BYTES_IN_MEMORY = 2**20
 
 
 def text(name: str, default: str = "") -> str:
@@ -87,6 +90,18 @@ def mail_server() -> dict[str, Any]:
         "use_tls": parts.scheme == "smtp+starttls",
         "use_ssl": parts.scheme == "smtps",
     }
+
+
+def bucket_storage(address: str) -> dict[str, Any]:
+    """Return Django's settings for keeping files in S3. boto3 finds the endpoint and the keys in its usual places."""
+    bucket, _, prefix = address.removeprefix("s3://").partition("/")
+    if not _BUCKET_NAME.fullmatch(bucket) or "?" in prefix:
+        raise ImproperlyConfigured(
+            "GPUTIDE_FILES_URL must be like s3://BUCKET/PREFIX. Give the keys in AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, and any server other than Amazon's in AWS_ENDPOINT_URL."
+        )
+    options = {"bucket_name": bucket, "location": prefix.strip("/"), "max_memory_size": _MAX_FETCHED_BYTES_IN_MEMORY}
+    return {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": options}
 
 
 def data_dir() -> Path:

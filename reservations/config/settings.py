@@ -14,6 +14,7 @@ from scheduler import Order, Rules
 DATA_DIR = env.data_dir()
 PUBLIC_URL = env.url("PUBLIC_URL", "https", "http").rstrip("/")
 BROKER_URL = env.url("BROKER_URL", "redis", "rediss", "memory") or "memory://localhost"
+FILES_URL = env.url("FILES_URL", "s3")
 EMBEDDED = BROKER_URL.startswith("memory:")
 
 _OTHER_ORDERS = [order for order in Order if order != Rules.order]
@@ -144,7 +145,13 @@ TIME_ZONE = "UTC"
 USE_I18N = False
 
 MEDIA_ROOT = DATA_DIR / "files"
-FILE_UPLOAD_TEMP_DIR = DATA_DIR / "incoming"  # It is on the same disk, so storing an upload is a rename.
+_DATA_FOLDER_STORAGE = {"BACKEND": "django.core.files.storage.FileSystemStorage"}
+STORAGES = {
+    "default": env.bucket_storage(FILES_URL) if FILES_URL else _DATA_FOLDER_STORAGE,
+    "data_folder": _DATA_FOLDER_STORAGE,
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+FILE_UPLOAD_TEMP_DIR = DATA_DIR / "incoming"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 2**20
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 STATIC_URL = "static/"

@@ -18,8 +18,8 @@ from reservations.config.lingering import content_length
 
 # Transfers have threads of their own, so that they cannot hold up a heartbeat or a reclaim.
 _TRANSFER_PATH = re.compile(
-    r"/(inputs/|outputs(\Z|[./].)|media/|uploads/|datasets/"
-    r"|(book/|quote/|calendars?/|export/|saved|handed-down|\w+\.csv)\Z)",
+    r"/(inputs/|outputs(\Z|[./].)|media/|uploads/|datasets/|folders/|contents|manifest/|live-copies/.|now/|data-set/"
+    r"|(book/|quote/|calendars?/|export/|results/?|saved|handed-down|\w+\.csv)\Z)",
     re.DOTALL,
 )
 _ATTEMPT_PATH = re.compile(r"/agent/v1/attempts/\w+")
@@ -81,7 +81,7 @@ class Dispatcher:
         return []
 
     async def _stream(self, response: Any, send: Send) -> None:
-        """Send a reply whose chunks may each be made in another thread. So making them must not use the database."""
+        """Send a reply whose chunks may each be made in another thread. So no cursor may stay open between them."""
         loop = asyncio.get_running_loop()
         executor = self._transfer_pool.executor
         chunks: Iterator[bytes] = iter(response)

@@ -13,7 +13,7 @@ admin.site.login = secure_admin_login(admin.site.login)  # type: ignore[method-a
 
 urlpatterns = [
     path("api/v1/", include("reservations.api.urls")),
-    path("agent/v1/", include("reservations.api.agents")),
+    path("agent/v1/", include("reservations.api.agents.urls")),
     path("calendars/<key>.ics", feeds.calendar, name="feed"),
     path("healthz", healthz),
     path("metrics", metrics),

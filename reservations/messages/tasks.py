@@ -141,4 +141,7 @@ class TaskMessage(MessageCode):
     # Other
     ARRAY_SUMMARY = "Of {size:,}: {counts}."
     FILES_DELETED = "Its files, log and secrets were deleted."
+    SNAPSHOT_HAS_NO_ROOM = "Its files cannot be saved while it runs. {cause}."
+    SHARED = "Its log and results were shared with {reader}."
+    UNSHARED = "Its log and results are no longer shared with {reader}."
     GENERATED_FOR_DEMO = "Generated for the demo. It never ran."

@@ -2,7 +2,19 @@
 
 from reservations.models.accounts import ApiToken, Invitation, Membership, Team, TerminalLogin, User
 from reservations.models.demand import Habits, HourOfDemand
-from reservations.models.files import Dataset, Deletion, Input, LogChunk, Output, OutputLayout, UnmergedArchive, Upload
+from reservations.models.files import (
+    Dataset,
+    Deletion,
+    Input,
+    KeptContent,
+    LiveCopy,
+    LogChunk,
+    Output,
+    OutputLayout,
+    Share,
+    UnmergedChanges,
+    Upload,
+)
 from reservations.models.history import PastRun, TrainedModel
 from reservations.models.hosts import Gpu, Host, MeanSample, Sample, UnixAccount
 from reservations.models.lending import HourOfUse, LentTime, Reclaim, Window
@@ -10,6 +22,7 @@ from reservations.models.notices import Delivery, Destination, Feed, Notice
 from reservations.models.operations import Event, Pulse, Receipt
 from reservations.models.quotas import Quota
 from reservations.models.reservations import Claim, Reservation
+from reservations.models.store import Content, Mention, Pack, PartialContent, Piece, Reading, WholePage
 from reservations.models.task_details import TaskArray, TaskProgram, TaskResources, TaskTiming
 from reservations.models.tasks import Dependency, State, Task
 from reservations.models.templates import SiteTemplate
@@ -17,6 +30,7 @@ from reservations.models.templates import SiteTemplate
 __all__ = [
     "ApiToken",
     "Claim",
+    "Content",
     "Dataset",
     "Deletion",
     "Delivery",
@@ -31,20 +45,28 @@ __all__ = [
     "HourOfUse",
     "Input",
     "Invitation",
+    "KeptContent",
     "LentTime",
+    "LiveCopy",
     "LogChunk",
     "MeanSample",
     "Membership",
+    "Mention",
     "Notice",
     "Output",
     "OutputLayout",
+    "Pack",
+    "PartialContent",
     "PastRun",
+    "Piece",
     "Pulse",
     "Quota",
+    "Reading",
     "Receipt",
     "Reclaim",
     "Reservation",
     "Sample",
+    "Share",
     "SiteTemplate",
     "State",
     "Task",
@@ -56,8 +78,9 @@ __all__ = [
     "TerminalLogin",
     "TrainedModel",
     "UnixAccount",
-    "UnmergedArchive",
+    "UnmergedChanges",
     "Upload",
     "User",
+    "WholePage",
     "Window",
 ]

@@ -20,12 +20,20 @@ class User(AbstractUser):
     access_version = models.PositiveIntegerField(
         default=0, editable=False, help_text="It rises when the account is closed or opened, which ends its sessions."
     )
+    files_version = models.PositiveIntegerField(
+        default=0, editable=False, help_text="It rises when they delete files, which empties their caches on hosts."
+    )
 
     def get_session_auth_hash(self) -> str:
         password_hash = super().get_session_auth_hash()
         if not self.access_version:
             return password_hash
         return salted_hmac("gputide.session", f"{password_hash} {self.access_version}", algorithm="sha256").hexdigest()
+
+    @property
+    def cache_id(self) -> str:
+        """The name under which hosts keep the contents of the user's files."""
+        return f"{self.pk}-{self.files_version}"
 
     @property
     def may_lend(self) -> bool:

@@ -1,23 +1,31 @@
 """Uploads, and the files and logs of tasks."""
 
 from django.db import models
+from django.utils import timezone
 
 from reservations.models.accounts import Team, User
 from reservations.models.base import Record
+from reservations.models.store import Content
 from reservations.models.tasks import Task
 
 
 class Upload(Record):
+    """A file or a folder that a user has sent. A folder's hash, size and content are those of its manifest's index."""
+
     user = models.ForeignKey(User, models.CASCADE, related_name="uploads")
-    file = models.FileField()
+    content = models.ForeignKey(Content, models.PROTECT, null=True, blank=True, related_name="uploads")
+    is_folder = models.BooleanField(default=False)
     sha256 = models.CharField(max_length=64)
     size_bytes = models.PositiveBigIntegerField()
     received_bytes = models.PositiveBigIntegerField(help_text="It reaches the size only once the hash has matched.")
     unpacked_bytes = models.PositiveBigIntegerField(null=True, blank=True, help_text="Set once checked as an archive.")
     videos = models.JSONField(default=dict, blank=True, help_text='Once read, as an "archive" or as a "file".')
+    tar_sha256 = models.CharField(max_length=64, blank=True, help_text="Of a folder, once an older agent needs it.")
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["user", "sha256"], name="upload_once_for_each_user")]
+        constraints = [
+            models.UniqueConstraint(fields=["user", "sha256", "is_folder"], name="upload_once_for_each_user_and_kind")
+        ]
 
     def __str__(self) -> str:
         return self.sha256[:12]
@@ -57,7 +65,7 @@ class Input(models.Model):
 
 
 class Output(models.Model):
-    """A file that a task made or changed. An attempt's files stay in the one tar that its host sent."""
+    """A file that a task made or changed."""
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="outputs", db_index=False)
     path = models.TextField()
@@ -68,10 +76,10 @@ class Output(models.Model):
     modified_at = models.FloatField(
         default=0, help_text="In Unix seconds. Programs pick their latest checkpoint by it."
     )
-    archive = models.CharField(max_length=100)
-    offset = models.PositiveBigIntegerField()
+    content = models.ForeignKey(Content, models.PROTECT, related_name="outputs", db_index=False)
 
     class Meta:
+        indexes = [models.Index(fields=["content", "task"], name="output_by_content")]
         constraints = [models.UniqueConstraint(fields=["task", "path"], name="output_path_unique")]
 
     def __str__(self) -> str:
@@ -102,19 +110,65 @@ class Deletion(models.Model):
         return self.path
 
 
-class UnmergedArchive(models.Model):
-    """A tar of outputs that has arrived whole, but whose files do not all have their `Output` rows yet."""
+class UnmergedChanges(models.Model):
+    """A batch of a result that has arrived whole, but whose files do not have their `Output` rows yet."""
 
-    task = models.ForeignKey(Task, models.CASCADE, related_name="unmerged_archives")
-    name = models.CharField(max_length=100)
-    merged_count = models.PositiveIntegerField(default=0, help_text="How many of its entries are done.")
-    earlier_names = models.JSONField(default=list, help_text="The archives that it may leave with no file in use.")
+    task = models.ForeignKey(Task, models.CASCADE, related_name="unmerged_changes")
+    manifest = models.BinaryField()
+    is_last = models.BooleanField(default=False, help_text="The last batch of a result has its links and folders.")
 
     class Meta:
         ordering = ["pk"]
 
     def __str__(self) -> str:
-        return self.name
+        return f"Changes to task {self.task_id}"
+
+
+class LiveCopy(Record):
+    """The files of a running task as they were when someone asked for them."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="live_copies")
+    attempt = models.PositiveIntegerField()
+    paths = models.JSONField(null=True, blank=True, help_text="The files whose contents are wanted. Null means all.")
+    manifest = models.BinaryField(default=b"")
+    notes = models.JSONField(default=list, blank=True)
+    taken_at = models.DateTimeField(null=True, blank=True, help_text="Null until the host has answered.")
+    used_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.pk
+
+
+class KeptContent(models.Model):
+    """A content that a task's host has sent, and that is kept until it is an output, or for a live copy."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="kept_contents")
+    content = models.ForeignKey(Content, models.PROTECT, related_name="kept_for", db_index=False)
+    live_copy = models.ForeignKey(LiveCopy, models.CASCADE, null=True, blank=True, related_name="kept_contents")
+
+    class Meta:
+        indexes = [models.Index(fields=["content", "task", "live_copy"], name="kept_by_content")]
+
+    def __str__(self) -> str:
+        return f"{self.content_id} for {self.task_id}"
+
+
+class Share(Record):
+    """A user or a team that may read a task's log and results."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="shares")
+    user = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="+")
+    team = models.ForeignKey(Team, models.CASCADE, null=True, blank=True, related_name="+")
+
+    class Meta:
+        ordering = ["created_at", "pk"]
+        constraints = [
+            models.UniqueConstraint(fields=["task", "user"], name="share_once_for_each_user"),
+            models.UniqueConstraint(fields=["task", "team"], name="share_once_for_each_team"),
+        ]
+
+    def __str__(self) -> str:
+        return f"the team {self.team}" if self.team else str(self.user)
 
 
 class LogChunk(models.Model):

@@ -50,6 +50,7 @@ class Host(Record):
     enforced_limits = models.JSONField(default=list, blank=True)
     network = models.BooleanField(default=False)
     installs = models.BooleanField(default=False)
+    takes_manifests = models.BooleanField(default=False, help_text="An older agent sends and gets archives instead.")
     checks = models.BooleanField(default=False, help_text="It runs trials that have no GPU.")
     registries = models.JSONField(default=list, blank=True)
     shared_folders = models.JSONField(default=list, blank=True)
@@ -157,6 +158,8 @@ class Host(Record):
             features.add("network")
         if self.installs:
             features.add("install")
+        if self.takes_manifests:
+            features.add("data_path")
         if self.checks and not self.current_reclaims:
             features.add("check")
         if self.gpu_shares:

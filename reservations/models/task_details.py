@@ -29,6 +29,7 @@ class TaskProgram(models.Model):
     setup = models.TextField(blank=True)
     image = models.CharField(max_length=500, blank=True)
     dataset_bytes = models.JSONField(default=dict, blank=True, help_text="The size of each data set, by upload id.")
+    dataset_paths = models.JSONField(default=dict, blank=True, help_text="Places in the folder, by data set's name.")
 
     template = models.CharField(max_length=50, blank=True)
     requirements = models.JSONField(default=list, blank=True, help_text="A template's packages to install.")

@@ -194,6 +194,8 @@ class Task(Record):
             features.add("network")
         if self.program.install or self.program.hub_models:
             features.add("install")
+        if self.program.dataset_paths:
+            features.add("data_path")
         if self.program.image:
             features.add(f"registry {registry_of(self.program.image)}")
         if not self.resources.gpus:

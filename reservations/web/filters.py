@@ -23,6 +23,8 @@ from reservations.services.lent_time.availability import Stretch
 
 register = template.Library()
 
+_LARGEST_COUNT = 10**10
+
 _NO_VALUE = "\N{EN DASH}"
 _ICON_FOLDER = Path(__file__).parents[1] / "static/vendor/tabler-icons"
 _STATUSES_BY_COLOUR = {
@@ -80,6 +82,13 @@ def number(value: float) -> str:
         return f"{value:,.0f}"
     decimals = 2 if value < 1 else 1
     return f"{round(value, decimals):g}"
+
+
+@register.filter
+def figure(value: float) -> str:
+    """Write a measured value of any size with four digits, and a count in full."""
+    is_count = abs(value) < _LARGEST_COUNT and value == round(value)
+    return f"{value:,.0f}" if is_count else f"{value:.4g}"
 
 
 @register.filter

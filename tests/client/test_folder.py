@@ -1,15 +1,11 @@
 """Which of a project's files are sent with a task."""
 
-import io
-import os
 import subprocess
 
 import pytest
 
 from gputide.client import _folder
 from gputide.client._folder import select_project
-from gputide.client._uploads import Content
-from gputide.core import archives
 from gputide.core.errors import InputError
 from tests.support import needs
 
@@ -88,20 +84,37 @@ def test_the_rules_of_a_repository_do_not_hold_in_a_folder_that_they_ignore(proj
     assert select_project(project / "data").names == ["big.bin", "small.csv"]
 
 
-def test_a_folder_arrives_with_its_modes_and_inner_links(project, tmp_path):
-    (project / "train.py").chmod(0o755)
+def test_a_link_is_sent_only_if_it_stays_in_the_folder(project, tmp_path):
     (project / "src/main.py").symlink_to(project / "train.py")
     (project / "elsewhere").symlink_to(tmp_path)
     selection = select_project(project)
-    archive = b"".join(Content.of_folder(selection).read())
-
-    destination = tmp_path / "destination"
-    destination.mkdir()
-    archives.unpack(io.BytesIO(archive), destination)
-
-    assert os.access(destination / "train.py", os.X_OK)
-    assert (destination / "src/main.py").resolve() == destination / "train.py"
+    assert selection.link_names == ["src/main.py"]
     assert selection.unsendable == ["elsewhere (a link that leaves the folder)"]
+
+
+def test_a_file_that_may_not_be_read_is_named_and_costs_no_other(project):
+    (project / "train.py").chmod(0)
+    selection = select_project(project)
+    assert selection.unsendable == ["train.py (you may not read it)"]
+    assert selection.files
+
+
+def test_what_a_data_set_replaces_is_not_sent(project):
+    selection = select_project(project, datasets=["ada/birds:./src/"])
+    assert selection.dataset_paths == ["src"]
+    assert not [name for name in selection.names if name.startswith("src")]
+
+
+@pytest.mark.parametrize("ignore_file", [".gitignore", ".gputideignore", "src/.gitignore"])
+def test_a_new_rule_applies_to_a_file_that_was_let_through_before(project, ignore_file):
+    (project / "src/model.cfg").write_text("layers = 2")
+    earlier = select_project(project)
+    assert "src/model.cfg" in earlier.names
+    earlier.memory.save()
+    assert select_project(project).names == earlier.names
+
+    (project / ignore_file).write_text("*.cfg")
+    assert "src/model.cfg" not in select_project(project).names
 
 
 def test_a_folder_with_too_many_files_is_refused_with_advice(project, monkeypatch):

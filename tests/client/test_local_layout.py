@@ -35,11 +35,3 @@ def test_a_link_is_no_way_into_the_repository(folder):
     assert not (folder / ".git/hooks").exists()
     with pytest.raises(InputError, match="may not write into"):
         _local_layout.writable_path(folder, "git/config")
-
-
-@pytest.mark.parametrize(
-    "layout", [Layout(links={"a": "../b"}), Layout(links={"a": "/etc"}), Layout(folders={"../a": 0})]
-)
-def test_a_layout_that_leaves_the_folder_is_refused(layout):
-    with pytest.raises(InputError):
-        layout.check()

@@ -7,7 +7,8 @@ import pytest
 
 from gputide.client import Dataset, Quote, Task, TaskBody, Upload
 from gputide.client._api import _to_json_types
-from reservations.api import task_body, task_serializers, upload_views
+from reservations.api import task_body, task_serializers
+from reservations.api.files import uploads
 
 
 @pytest.mark.parametrize(
@@ -16,8 +17,8 @@ from reservations.api import task_body, task_serializers, upload_views
         (Task, task_serializers.TaskSerializer, set()),
         (Quote, task_serializers.QuoteSerializer, set()),
         (TaskBody, task_body.TaskBodySerializer, {"command"}),
-        (Upload, upload_views.UploadSerializer, set()),
-        (Dataset, upload_views.DatasetSerializer, {"upload"}),
+        (Upload, uploads.UploadSerializer, set()),
+        (Dataset, uploads.DatasetSerializer, {"upload", "task", "path"}),
     ],
 )
 def test_each_type_has_the_fields_of_the_api(client_type, serializer, api_only_fields):

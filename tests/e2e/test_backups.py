@@ -75,11 +75,10 @@ def test_a_site_moves_to_postgresql_and_back_with_every_row_and_file(original, t
         assert subprocess.run(["diff", "-r", original.backup / "files", backup / "files"]).returncode == 0
 
 
-def test_a_backup_of_a_busy_site_has_the_file_of_every_upload(original):
-    saved_files = read_manifest(original.backup)["files"]
-    for line in read_tables(original.backup)["reservations_upload"]:
-        texts = [value for value in json.loads(line) if isinstance(value, str)]
-        assert any(text in saved_files for text in texts)
+def test_a_backup_of_a_busy_site_has_every_content_that_its_rows_name(original, tmp_path):
+    site = empty_site(tmp_path / "new")
+    site.admin("restore", original.backup)
+    assert "All is well" in site.admin("check-files")
 
 
 def test_a_restored_site_goes_on_with_its_tokens_logs_files_and_secrets(original, tmp_path, postgres):

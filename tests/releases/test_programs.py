@@ -56,6 +56,11 @@ def test_a_releases_task_agent_cli_and_client_go_on_with_todays_server(release, 
         assert started_by_the_release in run_in_project(*release.program, "show", started_by_the_release)
         assert "has finished" in run_in_project(*release.program, "notices")
         assert run_in_project(*release.python, "-c", USES_THE_CLIENT) == "completed\n"
+        # The release's agent gets a folder from today's command line as a tar, and the tar has its links and modes.
+        (project / "start.sh").write_text("#!/bin/sh\ncat latest")
+        (project / "start.sh").chmod(0o755)
+        (project / "latest").symlink_to("model")
+        assert run_in_project(*GPUTIDE, "run", "--", "./start.sh") == "trained"
         host.until_idle()
 
         # Today's agent takes over the release's state folder, with a task that is running under its supervisor.

@@ -83,10 +83,15 @@ def rows(backup):
 
 
 def rows_without_dropped_columns(backup):
-    """A release counted each reservation's grants, only to number them. They are numbered otherwise today."""
+    """Grants are numbered otherwise today, and the store says where each file's bytes are."""
     tables = rows(backup)
     for reservation in tables["reservations_reservation"].values():
         del reservation["grant_number"]
+    for upload in tables["reservations_upload"].values():
+        del upload["file"]
+    for output in tables["reservations_output"].values():
+        del output["archive"]
+        del output["offset"]
     return tables
 
 
@@ -145,5 +150,6 @@ def test_what_a_release_stored_opens_whole(release, database, tmp_path, request)
     (tmp_path / "restored").mkdir()
     restored = Site(tmp_path / "restored", **{"database_url": postgres.new_database()} if postgres else {})
     restored.admin("restore", tmp_path / "before")
+    assert "All is well with 3 stored files" in restored.admin("check-files")
     restored.admin("backup", "again")
     assert as_far_as_it_goes(rows_before, rows_as_released(restored.folder / "again")) == rows_before

@@ -12,12 +12,14 @@ from django.db import connection
 from django.test import Client
 from django.utils import timezone
 
-from gputide.core import changes, protocol
+from gputide.core import manifests, protocol
+from gputide.core.manifests import Entry
 from reservations.services.base import liveness
 from reservations.services.people import accounts, tokens
 from reservations.services.periodic import before_planning, sweep
 from reservations.services.planning import passes
 from reservations.services.tasks import arrays
+from tests.support.manifests import by_hash, file_entries, pages_of, send_contents
 
 MAX_PLANNING_ROUNDS = 3
 HEARTBEAT_SECONDS = 10
@@ -76,6 +78,7 @@ class Person:
         self.user = accounts.add_user(name, password="correct horse", email=email, **roles)
         _, token = tokens.make(self.user, "tests")
         self.http = Client(headers={"Authorization": f"Bearer {token}"})
+        self.sent_contents = []
 
     def call(self, method, path, payload=None, **options):
         """Make a request, and return the response whatever its status."""
@@ -122,6 +125,18 @@ class Person:
         """Upload a file, and return the upload's id."""
         response = self.http.post("/api/v1/uploads/", {"file": SimpleUploadedFile("file", content)})
         return response.json()["id"]
+
+    def send_folder(self, files, others=()):
+        """Send a folder as the client does, and return the upload's id. `others` has any further entries."""
+        page_by_hash = pages_of([*file_entries(files), *others])
+        content_by_hash = page_by_hash | by_hash(files.values())
+        while True:
+            offer = self.ok("POST", "folders/", {"pages": list(page_by_hash)})
+            missing = [content_by_hash[sha256] for sha256 in offer["missing"]]
+            if not missing:
+                return offer["id"]
+            send_contents(self.http, "/api/v1/contents/", missing)
+            self.sent_contents += missing
 
     def quote(self, **fields):
         return self.ok("POST", "quotes/", task_body(**fields))
@@ -205,7 +220,9 @@ class Machine:
             }
             for index, model in enumerate(models)
         ]
-        self.report = {"agent_version": "0", "cpus": 16, "memory_mib": 65536, "isolation": "bubblewrap"} | report
+        self.report = {"agent_version": "0", "cpus": 16, "memory_mib": 65536, "isolation": "bubblewrap"}
+        self.report |= {"takes_manifests": True} | report
+        self.sent_contents = []
         self.attempts = {}  # by task id
         self.orders = None
         self.connected = True
@@ -269,15 +286,28 @@ class Machine:
         self.beat()
         return assignment.token
 
-    def send_files(self, task, files, deleted=()):
-        """Send the files that a running task has written, and the names of those that it has deleted."""
-        entries = [changes.deletion(name) for name in deleted]
-        for name, content in files.items():
-            header = changes.header(name, len(content), 0o644, 7)
-            entries.append(changes.Entry(header, len(content), lambda content=content: [content]))
-        token = self.attempts[task.id]["token"]
-        response = self.put(f"attempts/{token}/outputs", b"".join(changes.tar(entries)))
-        assert response.status_code == 200
+    def send_files(self, task, files, deleted=(), *, others=(), if_short="keep"):
+        """Send the files that a running task has written, and the names of those that it has deleted.
+
+        `others` has any further entries. Return the server's notes.
+        """
+        entries = [Entry(name, "deleted") for name in deleted]
+        entries += file_entries(files, mode=0o644, modified_at=7)
+        response = self.exchange(task, f"results?if_short={if_short}", [*entries, *others], files.values())
+        assert response.status_code == 200, response.content
+        return response.json()["notes"]
+
+    def exchange(self, task, route, entries, contents):
+        """Offer a manifest and send what is missing, until the server takes or refuses it. Return its last reply."""
+        attempt_route = f"attempts/{self.attempts[task.id]['token']}/"
+        content_by_hash = by_hash(contents)
+        while True:
+            response = self.put(attempt_route + route, manifests.encode(entries))
+            missing = [content_by_hash[sha256] for sha256 in response.json().get("missing", [])]
+            if not missing:
+                return response
+            send_contents(self.http, f"/agent/v1/{attempt_route}contents/", missing)
+            self.sent_contents += missing
 
     def run(self, task, files=None, exit_code=0):
         """Run a task from start to finish, in no time."""

@@ -126,8 +126,8 @@ class Link:
         self._stall_on = b""
         self.url = f"{scheme}://127.0.0.1:{self._listener.getsockname()[1]}"
         self.has_stalled = threading.Event()
-        # The request line of each PUT that was passed on.
-        self.put_requests = []
+        # In both directions together.
+        self.carried_bytes = 0
         start_thread(self._accept)
 
     def cut(self):
@@ -172,7 +172,6 @@ class Link:
                 if self._stall_on and self._stall_on in data:
                     self.has_stalled.set()
                     until(lambda: not self._stall_on)
+                self.carried_bytes += len(data)
                 target.sendall(data)
-                if data.startswith(b"PUT /"):
-                    self.put_requests.append(data.partition(b" HTTP")[0].decode())
             target.shutdown(socket.SHUT_RDWR)

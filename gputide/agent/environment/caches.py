@@ -1,4 +1,4 @@
-"""What a host keeps for a user between tasks: built environments, downloaded models and data sets.
+"""What a host keeps for a user between tasks: built environments, downloaded models, contents and data sets.
 
 Users share nothing, except a data set that its owner has shared. An attempt marks each entry that it uses with a file
 in its own folder, so the entry is safe from deletion for as long as that folder exists.
@@ -46,6 +46,9 @@ class Caches:
             if path.exists():
                 os.utime(path)
         return path
+
+    def path_of(self, name: str) -> Path:
+        return self._root / name
 
     def names(self) -> list[str]:
         return [path.name for path in self._entries()]

@@ -6,12 +6,10 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import IO
 
 from gputide.agent.environment.caches import Caches
 from gputide.agent.state import folders
 from gputide.agent.state.state_files import AttemptFolder
-from gputide.core import archives
 from gputide.core.protocol import FETCH_BYTES_PER_SECOND, MAX_REPORTED_DATASETS, Dataset
 from gputide.core.units import describe_bytes
 
@@ -20,7 +18,8 @@ _PARTIAL_PREFIX = "fetching-"
 _FETCH_MARGIN_SECONDS = 60
 _ABORT_CHECK_SECONDS = 0.25
 
-Download = Callable[[Dataset, IO[bytes]], None]
+Fetch = Callable[[Dataset, Path, Path], None]
+"""A function that puts a data set's files into the first folder. It may keep what has arrived in the second."""
 
 
 class Datasets:
@@ -71,7 +70,7 @@ class Datasets:
             return True
 
     def provide(
-        self, folder: AttemptFolder, datasets: Sequence[Dataset], download: Download, abort_check: Callable[[], None]
+        self, folder: AttemptFolder, datasets: Sequence[Dataset], fetch: Fetch, abort_check: Callable[[], None]
     ) -> dict[str, Path]:
         """Fetch the data sets that the host lacks, and return the path of each by its name.
 
@@ -86,7 +85,7 @@ class Datasets:
                 abort_check()
             try:
                 if not paths[dataset.name].exists():
-                    self._fetch(folder, dataset, paths[dataset.name], download)
+                    self._fetch(folder, dataset, paths[dataset.name], fetch)
             finally:
                 fetch_lock.release()
         return paths
@@ -99,8 +98,8 @@ class Datasets:
         if size_bytes > allowed_kib * 1024:
             raise OSError(f"this host allows less than its {describe_bytes(size_bytes)} of data sets")
 
-    def _fetch(self, folder: AttemptFolder, dataset: Dataset, target: Path, download: Download) -> None:
-        """Download and unpack a data set. A broken transfer leaves a partial entry, from which the next one goes on."""
+    def _fetch(self, folder: AttemptFolder, dataset: Dataset, target: Path, fetch: Fetch) -> None:
+        """A broken transfer leaves a partial entry, from which the next one goes on."""
         partial_entry = self._caches.use_entry(folder, _PARTIAL_PREFIX + dataset.id)
         size_kib = dataset.size_bytes // 1024
         if size_kib <= self._caches.budget_kib:
@@ -109,10 +108,8 @@ class Datasets:
         partial_entry.mkdir(exist_ok=True)
         unpacked = partial_entry / "files"
         folders.remove_tree(unpacked)
-        with (partial_entry / "archive").open("a+b") as archive:
-            download(dataset, archive)
-            unpacked.mkdir()
-            archives.unpack(archive, unpacked)
+        unpacked.mkdir()
+        fetch(dataset, unpacked, partial_entry / "contents")
 
         subprocess.run(["chmod", "-R", "a+rX,a-w", unpacked], check=True)
         os.sync()  # Otherwise a power failure could leave empty files in a copy that counts as complete.

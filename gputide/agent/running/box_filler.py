@@ -6,10 +6,13 @@ from gputide.agent.environment import slurm_commands
 from gputide.agent.environment.isolation import Provisions
 from gputide.agent.environment.preparation_steps import SetupFailed
 from gputide.agent.running.context import RunnerContext
-from gputide.agent.running.transfers import Transfers
+from gputide.agent.running.fetching import Fetcher
+from gputide.agent.running.placing import Placer
+from gputide.agent.running.returning import Returner
 from gputide.agent.running.watching import TaskWatcher
 from gputide.agent.state import folders
 from gputide.agent.state.state_files import AttemptFolder
+from gputide.core.paths import clean_path
 from gputide.core.protocol import Assignment
 
 
@@ -22,14 +25,16 @@ class BoxFiller:
         self,
         context: RunnerContext,
         folder: AttemptFolder,
-        transfers: Transfers,
+        fetcher: Fetcher,
+        returner: Returner,
         watcher: TaskWatcher,
         raise_if_withdrawn: Callable[[], None],
     ) -> None:
         self._context = context
         self._isolation = context.preparer.isolation
         self._folder = folder
-        self._transfers = transfers
+        self._fetcher = fetcher
+        self._returner = returner
         self._watcher = watcher
         self._raise_if_withdrawn = raise_if_withdrawn
 
@@ -50,12 +55,13 @@ class BoxFiller:
         folder.preparation().remove()
         folders.remove_tree(folder.box)
 
-        self._transfers.fetch_inputs()
+        self._fetcher.fetch_inputs()
+        self._link_to_datasets(assignment)
         self._isolation.create_task_folders(folder)
         if assignment.is_batch_script:
             slurm_commands.write_stand_ins(folder.box / "bin")
         datasets = self._context.datasets.provide(
-            folder, assignment.datasets, download=self._transfers.download, abort_check=self._raise_if_withdrawn
+            folder, assignment.datasets, fetch=self._fetcher.fetch_dataset, abort_check=self._raise_if_withdrawn
         )
         if datasets:
             self._context.report_soon()  # With its data sets on the host, the task may be planned sooner.
@@ -69,13 +75,19 @@ class BoxFiller:
         )
 
         self._context.disk_guard.forget(folder)
-        self._transfers.record_layout_of_inputs()
+        self._returner.record_layout_of_inputs()
         if assignment.resumable and assignment.attempt > 1:
             # Saved files come after the set-up, so that it finds the same folder each time and overwrites none of them.
-            self._transfers.fetch_saved_files()
+            self._fetcher.fetch_saved_files()
             self._isolation.give_to_task_user(folder.work)
-        self._transfers.record_starting_files()
+        self._returner.record_starting_files()
         return provisions
+
+    def _link_to_datasets(self, assignment: Assignment) -> None:
+        data_path = self._isolation.path_for_task(self._folder, "data")
+        for dataset in assignment.datasets:
+            if dataset.path:
+                Placer(self._folder.work).link_to_dataset(clean_path(dataset.path), f"{data_path}/{dataset.name}")
 
     def is_victim_of_full_disk(self, was_disk_short: bool) -> bool:
         """Return whether a failed preparation may have lacked the room that something else has used up.

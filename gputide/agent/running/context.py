@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from gputide.agent.environment.content_cache import ContentCaches
 from gputide.agent.environment.datasets import Datasets
 from gputide.agent.environment.disk_guard import DiskGuard
 from gputide.agent.environment.preparation import Preparer
@@ -22,6 +23,7 @@ class RunnerContext:
     allocator: GpuAllocator
     preparer: Preparer
     datasets: Datasets
+    contents: ContentCaches
     policy: OwnerPolicy
     spare_supervisor: SpareSupervisor
     cuda_test: CudaTest

@@ -11,6 +11,7 @@ from dataclasses import replace
 import psutil
 
 from gputide.agent.environment.containers import Containers
+from gputide.agent.environment.content_cache import ContentCaches
 from gputide.agent.environment.datasets import Datasets
 from gputide.agent.environment.disk_guard import DiskGuard
 from gputide.agent.environment.preparation import Preparer
@@ -29,6 +30,7 @@ from gputide.core.agent_version import agent_version
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.protocol import DUPLICATE_AGENT, Assignment, HostReport, Orders
+from gputide.core.units import HOUR
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +64,7 @@ class Agent:
             allocator=allocator,
             preparer=preparer,
             datasets=Datasets(preparer.caches, policy.task_disk_mib),
+            contents=ContentCaches(preparer.caches),
             policy=policy,
             spare_supervisor=SpareSupervisor(preparer.isolation, policy.state_dir),
             cuda_test=CudaTest(preparer.isolation, policy.state_dir, read_gpus=allocator.read_raw),
@@ -77,6 +80,7 @@ class Agent:
         """Send heartbeats and obey the answers, until the server no longer knows this host."""
         self._adopt_attempts_on_disk()
         threading.Thread(target=self._listen_for_changes, daemon=True).start()
+        threading.Thread(target=self._forget_unused_contents, daemon=True).start()
         retry_seconds = _MIN_RETRY_SECONDS
         last_error = ""
         while True:
@@ -186,6 +190,8 @@ class Agent:
             datasets=self._context.datasets.report(),
             disk_free_mib=folders.free_mib(self._state_dir),
             self_test=self._self_test.result,
+            takes_manifests=True,
+            content_caches=self._context.contents.report(),
         )
 
     def _yield_to_owner(self, report: HostReport) -> None:
@@ -208,8 +214,9 @@ class Agent:
                 runner.withdraw()
         for token in assignments.keys() - self._runners.keys():
             self._start_runner(assignments[token])
-        with suppress(OSError):  # The next orders list these data sets again.
+        with suppress(OSError):  # The next orders list these again.
             self._context.datasets.delete(orders.deleted_datasets)
+            self._context.contents.delete(orders.deleted_content_caches)
         self._self_test.obey(orders.self_test)
         self._obeyed_version = orders.version
 
@@ -240,6 +247,12 @@ class Agent:
                 self._heartbeat_wanted.set()
             if server_version < self._obeyed_version:  # The server's database was restored from a backup.
                 time.sleep(_MIN_RETRY_SECONDS)
+
+    def _forget_unused_contents(self) -> None:
+        while True:
+            with suppress(OSError):  # The state folder has been deleted.
+                self._context.contents.forget_unused(self._context.contents.report())
+            time.sleep(HOUR)
 
     def _withdraw_all(self) -> None:
         for runner in self._runners.values():

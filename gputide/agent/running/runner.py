@@ -17,6 +17,9 @@ from gputide.agent.environment.isolation import Provisions
 from gputide.agent.environment.preparation_steps import SetupFailed
 from gputide.agent.running.box_filler import BoxFiller, Withdrawn
 from gputide.agent.running.context import RunnerContext
+from gputide.agent.running.fetching import Fetcher
+from gputide.agent.running.patience import Patience
+from gputide.agent.running.returning import Returner
 from gputide.agent.running.transfers import Transfers
 from gputide.agent.running.watching import TaskWatcher
 from gputide.agent.state import folders, state_files
@@ -55,17 +58,12 @@ class TaskRunner(threading.Thread):
         self._supervisor: subprocess.Popen | None = None
         self._loaded_supervisor: subprocess.Popen | None = None
         """A supervisor that is waiting for this task to start."""
-        self._transfers = Transfers(
-            context.server,
-            context.disk_guard,
-            folder,
-            assignment,
-            work_path_for_task=self._isolation.path_for_task(folder, "work"),
-            abort_check=self._raise_if_withdrawn,
-            pause=self._wait_for_orders,
-        )
-        self._watcher = TaskWatcher(context, folder, assignment, self._transfers)
-        self._box_filler = BoxFiller(context, folder, self._transfers, self._watcher, self._raise_if_withdrawn)
+        patience = Patience(abort_check=self._raise_if_withdrawn, pause=self._wait_for_orders)
+        returner = Returner(context, folder, assignment, patience)
+        self._transfers = Transfers(context.server, folder, assignment, returner, patience)
+        self._watcher = TaskWatcher(context, folder, assignment, self._transfers, returner)
+        fetcher = Fetcher(context, folder, assignment, patience)
+        self._box_filler = BoxFiller(context, folder, fetcher, returner, self._watcher, self._raise_if_withdrawn)
         self._setup_log = ""
         self._has_tested_cuda = False
 
@@ -90,6 +88,7 @@ class TaskRunner(threading.Thread):
         self._assignment = assignment
         self._is_confirmed = True
         self._new_orders.set()
+        self._watcher.order_live_copies(assignment.live_copies)
         if assignment.grant is None:
             return
         try:
@@ -319,6 +318,7 @@ class TaskRunner(threading.Thread):
         self._folder.remove()
         self._context.report_soon()
         with suppress(FileNotFoundError):  # The state folder has been deleted.
+            self._context.contents.forget_unused([self._assignment.cache_id])
             self._context.preparer.caches.trim()
 
     def _record_failed_start(self, error: Exception) -> None:

@@ -1,15 +1,17 @@
 """The agent's client for the server's routes under /agent/v1/."""
 
-import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import IO, Any, TypeVar
 
 import msgspec
 
 from gputide.agent.state import clock
-from gputide.core import hashes, protocol
-from gputide.core.http import TRANSFER_TIMEOUT_SECONDS, Connection, Unreachable
+from gputide.core import manifests, protocol, streams
+from gputide.core.http import TRANSFER_TIMEOUT_SECONDS, Connection
+from gputide.core.manifests import Entry
+from gputide.core.sending import Sender
 
 M = TypeVar("M", bound=protocol.Message)
 
@@ -59,29 +61,17 @@ class ServerApi:
             "GET", "version", protocol.Version, params=query, timeout=_LONG_POLL_TIMEOUT_SECONDS
         ).version
 
-    def download_input(
-        self, token: str, upload_id: str, sha256: str, file: IO[bytes], abort_check: Callable[[], None]
-    ) -> None:
-        """Download an upload into `file`, going on from whatever the file has already."""
-        offset = file.seek(0, os.SEEK_END)
-        self._download_into(f"attempts/{token}/inputs/{upload_id}", file, abort_check, offset=offset)
-        if hashes.sha256(file) != sha256:
-            file.truncate()
-            raise Unreachable("An input arrived damaged.")
+    def list_changes(self, token: str, kind: str) -> list[Entry]:
+        """List what the task's earlier attempts have `saved`, or what earlier tasks have `handed-down`."""
+        route = f"attempts/{token}/changes/{kind}"
+        with self._connection.stream("GET", route, timeout=TRANSFER_TIMEOUT_SECONDS) as response:
+            return manifests.read(streams.as_file(response.iter_bytes()))
 
-    def download_changes(self, token: str, kind: str, file: IO[bytes], abort_check: Callable[[], None]) -> None:
-        """Download what the task's earlier attempts have `saved`, or what earlier tasks have `handed-down`."""
-        file.seek(0)
-        file.truncate()
-        self._download_into(f"attempts/{token}/{kind}", file, abort_check)
-
-    def _download_into(self, path: str, file: IO[bytes], abort_check: Callable[[], None], **query: int) -> None:
-        """Append a response to `file`. `abort_check` is called as bytes arrive, and may raise to abandon that."""
-        with self._connection.stream("GET", path, params=query) as response:
-            for chunk in response.iter_bytes():
-                abort_check()
-                file.write(chunk)
-        file.seek(0)
+    @contextmanager
+    def fetch_bundle(self, token: str, route: str, wanted: protocol.WantedContents) -> Iterator[IO[bytes]]:
+        body = msgspec.json.encode(wanted)
+        with self._connection.stream("POST", f"attempts/{token}/{route}", content=body) as response:
+            yield streams.as_file(response.iter_bytes())
 
     def request_grant(self, token: str, gpu_uuids: list[str]) -> protocol.Grant:
         return self._post(f"attempts/{token}/grant", protocol.GrantRequest(gpu_uuids), protocol.Grant)
@@ -89,11 +79,12 @@ class ServerApi:
     def send_log(self, token: str, offset: int, data: bytes) -> None:
         self._connection.call("PUT", f"attempts/{token}/log", params={"offset": offset}, content=data)
 
-    def send_outputs(self, token: str, size_bytes: int, tar: Iterable[bytes]) -> None:
-        headers = {"Content-Length": str(size_bytes)}
-        self._connection.call(
-            "PUT", f"attempts/{token}/outputs", content=tar, headers=headers, timeout=TRANSFER_TIMEOUT_SECONDS
-        )
+    def offer_manifest(self, token: str, route: str, entries: Sequence[Entry], **query: str) -> protocol.ResultReply:
+        response = self._connection.put_bytes(f"attempts/{token}/{route}", manifests.encode(entries), **query)
+        return self._decode(response.content, protocol.ResultReply)
+
+    def content_sender(self, token: str, on_sent: Callable[[int], None]) -> Sender:
+        return Sender(self._connection, f"attempts/{token}/contents/", on_sent)
 
     def finish(self, token: str, finish: protocol.Finish) -> None:
         self._post(f"attempts/{token}/finish", finish, protocol.Message)
@@ -103,7 +94,10 @@ class ServerApi:
         return self._request("POST", path, reply_type, content=msgspec.json.encode(message), headers=headers)
 
     def _request(self, method: str, path: str, reply_type: type[M], **options: Any) -> M:
+        return self._decode(self._connection.call(method, path, **options).content, reply_type)
+
+    def _decode(self, reply: bytes, reply_type: type[M]) -> M:
         try:
-            return msgspec.json.decode(self._connection.call(method, path, **options).content, type=reply_type)
+            return msgspec.json.decode(reply, type=reply_type)
         except msgspec.DecodeError:
             raise self._connection.foreign_reply_error() from None

@@ -2,16 +2,18 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from gputide.agent.environment.disk_use import DiskUse
 from gputide.agent.running.context import RunnerContext
 from gputide.agent.running.progress import ProgressTracker
+from gputide.agent.running.returning import Returner
 from gputide.agent.running.transfers import Transfers
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.http import Unreachable
-from gputide.core.protocol import Assignment
+from gputide.core.limits import MAX_RUN_SECONDS
+from gputide.core.protocol import Assignment, LiveCopyOrder
 
 _POLL_SECONDS = 0.05
 _LOG_INTERVAL_SECONDS = 0.25
@@ -21,13 +23,21 @@ _MEASURE_INTERVAL_SECONDS = 1
 
 class TaskWatcher:
     def __init__(
-        self, context: RunnerContext, folder: AttemptFolder, assignment: Assignment, transfers: Transfers
+        self,
+        context: RunnerContext,
+        folder: AttemptFolder,
+        assignment: Assignment,
+        transfers: Transfers,
+        returner: Returner,
     ) -> None:
         self._context = context
         self._server = context.server
         self._folder = folder
         self._assignment = assignment
         self._transfers = transfers
+        self._returner = returner
+        self._live_copy_orders: Sequence[LiveCopyOrder] = ()
+        self._has_news = threading.Event()
         self._disk_use = DiskUse(folder, context.policy.task_disk_mib)
         self._snapshot_thread: threading.Thread | None = None
         self.progress_tracker = ProgressTracker(folder)
@@ -38,7 +48,7 @@ class TaskWatcher:
     def watch_while_supervised(self, abort_check: Callable[[], None]) -> None:
         """Return once the supervisor is gone. `abort_check` is called meanwhile, and may raise."""
         task_is_over = threading.Event()
-        self._snapshot_thread = threading.Thread(target=self._send_snapshots, args=[task_is_over], daemon=True)
+        self._snapshot_thread = threading.Thread(target=self._send_files, args=[task_is_over], daemon=True)
         self._snapshot_thread.start()
         # The disk has a thread of its own, since sending the log may wait for a server that does not answer.
         threading.Thread(target=self._guard_disk, args=[task_is_over], daemon=True).start()
@@ -46,16 +56,35 @@ class TaskWatcher:
             self._follow_log_and_progress(abort_check)
         finally:
             task_is_over.set()
+            self._has_news.set()
+
+    def order_live_copies(self, orders: Sequence[LiveCopyOrder]) -> None:
+        """Take the server's list of the copies that it waits for. Any thread may call this."""
+        self._live_copy_orders = orders
+        if orders:
+            self._has_news.set()
 
     def wait_for_last_snapshot(self) -> None:
         if self._snapshot_thread:
             self._snapshot_thread.join()
 
-    def _send_snapshots(self, task_is_over: threading.Event) -> None:
-        while interval_seconds := self._assignment.snapshot_seconds:
-            if task_is_over.wait(interval_seconds):
+    def _send_files(self, task_is_over: threading.Event) -> None:
+        """Send snapshots and live copies, one after the other, since each is a change to what the server has."""
+        interval_seconds = self._assignment.snapshot_seconds or MAX_RUN_SECONDS
+        next_snapshot_at = time.monotonic() + interval_seconds
+        sent_ids: set[str] = set()
+        while True:
+            self._has_news.wait(next_snapshot_at - time.monotonic())
+            self._has_news.clear()
+            if task_is_over.is_set():
                 return
-            self._transfers.send_snapshot()
+            for order in self._live_copy_orders:
+                if order.id not in sent_ids and self._returner.send_live_copy(order):
+                    sent_ids.add(order.id)
+            if time.monotonic() >= next_snapshot_at:
+                if self._assignment.resumable:
+                    self._returner.send_snapshot()
+                next_snapshot_at = time.monotonic() + interval_seconds
 
     def _guard_disk(self, task_is_over: threading.Event) -> None:
         self._context.disk_guard.watch(self._folder)

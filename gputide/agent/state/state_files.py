@@ -193,7 +193,7 @@ class AttemptFolder:
         self.early_stop_file = path / "cut.json"
         self.launch_file = path / "launch.json"
         self.status_file = path / "status.json"
-        self.manifest_file = path / "manifest.json"
+        self.versions_file = path / "manifest.json"
         """The working folder as the server has it."""
         self.input_layout_file = path / "input-layout.json"
         """The links and the folders that came with the inputs, or that the set-up made."""

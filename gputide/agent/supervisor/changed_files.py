@@ -1,36 +1,31 @@
-"""Finding the files that a task has changed in its folder, and packing them for the server."""
+"""Finding the files that a task has changed in its folder."""
 
 import os
 import re
 import stat
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from gputide.agent.state import state_files
 from gputide.agent.state.state_files import AttemptFolder
-from gputide.agent.supervisor import layouts, torn_folders
+from gputide.agent.supervisor import torn_folders
+from gputide.agent.supervisor.results import Results
 from gputide.agent.supervisor.safe_copy import Fingerprint, copy_whole, fingerprint
 from gputide.agent.supervisor.torn_folders import series_of
-from gputide.core import changes
 from gputide.core.errors import InputError, shown
-from gputide.core.layout import Layout
-from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
+from gputide.core.limits import MAX_FILES
+from gputide.core.manifests import HALF_WRITTEN, Entry
 from gputide.core.paths import clean_path, stays_in
-from gputide.core.units import describe_bytes
 
-Manifest = dict[str, Fingerprint]
+Versions = dict[str, Fingerprint]
 """The version of each file in a folder, by its name."""
 UNKNOWN_VERSION: Fingerprint = (0, 0, 0)
 """A fingerprint that matches no file, so the file is sent again."""
 
 _CHECKPOINT_FOLDER = re.compile(r"(?i)(.*/)?(checkpoint|ckpt)[^/]*\d/")
-_SET_ASIDE_NOTE = f"so it is in {changes.HALF_WRITTEN}/. If it is a log, open it for appending"
-_CHUNK_BYTES = 256 * 1024
-_MAX_NOTES = 20
+_SET_ASIDE_NOTE = f"so it is in {HALF_WRITTEN}/. If it is a log, open it for appending"
 
 
 class Substitute(NamedTuple):
@@ -40,55 +35,12 @@ class Substitute(NamedTuple):
     path: Path
 
 
-@dataclass
-class Results:
-    """The entries for a tar of changed files, and notes on what was left out."""
-
-    entries: list[changes.Entry] = field(default_factory=list)
-    all_notes: list[str] = field(default_factory=list)
-    unreturned_names: list[str] = field(default_factory=list)
-    """The names of changed files that could not be added."""
-    torn_folders: list[str] = field(default_factory=list)
-    """The checkpoint folders that are held back, since they are not whole."""
-    _content_bytes: int = 0
-
-    @property
-    def size_bytes(self) -> int:
-        return changes.size_bytes(self.entries)
-
-    @property
-    def notes(self) -> list[str]:
-        """The first few notes, and a count of the rest."""
-        notes = self.all_notes[:_MAX_NOTES]
-        omitted_count = len(self.all_notes) - _MAX_NOTES
-        if omitted_count > 0:
-            notes.append(f"{omitted_count:,} more files were not returned.")
-        return notes
-
-    def tar(self) -> Iterator[bytes]:
-        return changes.in_blocks(changes.tar(self.entries))
-
-    def add_layout(self, layout: Layout) -> None:
-        """Call this last, since the links replace any copies that are among the files."""
-        self.entries.append(changes.layout_entry(layouts.without(layout, self.torn_folders)))
-
-    def add(self, name: str, path: Path) -> None:
-        """Add a file. `path` must be a regular file that nothing changes any more."""
-        info = path.stat()
-        if len(self.entries) == MAX_FILES or self._content_bytes + info.st_size > MAX_FOLDER_BYTES:
-            raise InputError(f"results are limited to {MAX_FILES:,} files and {describe_bytes(MAX_FOLDER_BYTES)}")
-        header = changes.header(clean_path(name), info.st_size, info.st_mode, info.st_mtime)
-        read_content = partial(_read_chunks, path, info.st_size)
-        self.entries.append(changes.Entry(header, info.st_size, read_content))
-        self._content_bytes += info.st_size
-
-
-def build_manifest(folder: Path) -> Manifest:
+def read_versions(folder: Path) -> Versions:
     return {name: fingerprint(info) for name, info in walk(folder)}
 
 
 def collect(
-    folder: Path, before: Manifest, substitutes: Mapping[str, Substitute] | None = None, links: Container[str] = ()
+    folder: Path, before: Versions, substitutes: Mapping[str, Substitute] | None = None, links: Container[str] = ()
 ) -> Results:
     """Collect the files that are new or changed since `before`. The task's processes must be gone.
 
@@ -105,19 +57,20 @@ def collect(
             elif before.get(name) != fingerprint(info):
                 results.add(name, _resolve_regular_file(folder, name, info))
         except InputError as error:
-            results.all_notes.append(f"{shown(name)} was not returned: {error}.")
-            results.unreturned_names.append(name)
+            results.note_unreturned(name, error)
+        except OSError as error:
+            results.note_unreturned(name, f"it cannot be read ({error.strerror})")
     return results
 
 
 def collect_to_resume(
-    folder: AttemptFolder, before: Manifest, half_written: Mapping[str, str], links: Container[str] = ()
+    folder: AttemptFolder, before: Versions, half_written: Mapping[str, str], links: Container[str] = ()
 ) -> Results:
     """Collect a resumable task's changes, deletions included. No half-written file is returned under its own name.
 
     `half_written` maps each such file to the last whole file of its series.
     """
-    current = build_manifest(folder.work)
+    current = read_versions(folder.work)
     interrupted = [name for name in half_written if before.get(name) != current.get(name)]
     with_copy = [name for name in interrupted if folder.whole_copy(name).exists()]
     without_copy = [name for name in interrupted if name not in with_copy]
@@ -129,13 +82,13 @@ def collect_to_resume(
 
     substitutes = {name: Substitute(name, folder.whole_copy(name)) for name in with_copy}
     for name in set_aside:
-        substitutes[name] = Substitute(f"{changes.HALF_WRITTEN}/{name}", folder.work / name)
+        substitutes[name] = Substitute(f"{HALF_WRITTEN}/{name}", folder.work / name)
     results = collect(folder.work, before, substitutes, links)
     results.torn_folders = sorted(torn)
 
     notes = [f"{shown(name)} was being written at the stop, so its last whole version is kept" for name in with_copy]
     notes += [f"{shown(name)} was being written at the stop, {_SET_ASIDE_NOTE}" for name in without_copy]
-    notes += [f"{shown(name)} was not whole at the stop, so it is in {changes.HALF_WRITTEN}/" for name in sorted(torn)]
+    notes += [f"{shown(name)} was not whole at the stop, so it is in {HALF_WRITTEN}/" for name in sorted(torn)]
     results.all_notes = notes + results.all_notes
 
     # A program may delete epoch6.pt and then begin epoch7.pt. If that is not finished, epoch6.pt is still needed.
@@ -150,7 +103,7 @@ def collect_to_resume(
         is_gone_and_not_needed = name not in current and series_of(name) not in incomplete_series
         if name in in_broken_checkpoints or is_gone_and_not_needed:
             deleted.append(name)
-    deletions = [changes.deletion(name) for name in deleted[:MAX_FILES]]
+    deletions = [Entry(name, "deleted") for name in deleted[:MAX_FILES]]
     results.entries = deletions + results.entries
     return results
 
@@ -160,16 +113,16 @@ def _checkpoint_folders_of(names: Iterable[str]) -> set[str]:
     return {match[0] for name in names if (match := _CHECKPOINT_FOLDER.match(name))}
 
 
-def _find_torn_folders(work: Path, before: Manifest, current: Manifest, unfinished: Iterable[str]) -> list[str]:
+def _find_torn_folders(work: Path, before: Versions, current: Versions, unfinished: Iterable[str]) -> list[str]:
     time_by_file = {name: modified_ns / 1e9 for name, (_, modified_ns, _) in current.items()}
     changed = {name for name, version in current.items() if before.get(name) != version}
     return torn_folders.find(work, time_by_file, changed, set(unfinished))
 
 
-def snapshot(folder: AttemptFolder, before: Manifest, staging: Path) -> tuple[Results, Manifest]:
+def snapshot(folder: AttemptFolder, before: Versions, staging: Path) -> tuple[Results, Versions]:
     """Copy whole versions of a running task's new and changed files into `staging`.
 
-    Return them, and the manifest that applies once the server has them. Deletions wait for the task's end, since the
+    Return them, and the versions that apply once the server has them. Deletions wait for the task's end, since the
     file that replaces a deleted one may not be whole yet.
     """
     appended_inodes = state_files.read(folder.appended_inodes_file, set[int]) or set()
@@ -231,9 +184,3 @@ def _resolve_regular_file(folder: Path, name: str, info: os.stat_result) -> Path
     if not stat.S_ISREG(info.st_mode):
         raise InputError("it is not a regular file")
     return path
-
-
-def _read_chunks(path: Path, size_bytes: int) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        for position in range(0, size_bytes, _CHUNK_BYTES):
-            yield file.read(min(_CHUNK_BYTES, size_bytes - position))

@@ -7,8 +7,9 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from gputide.core.errors import InputError
-from gputide.core.layout import MAX_UNIX_SECONDS, Layout, check_link, destination
+from gputide.core.layout import Layout, check_link, destination
 from gputide.core.limits import MAX_FILES, MAX_PATH_BYTES
+from gputide.core.manifests import storable_time
 from gputide.core.paths import clean_path, stays_in
 
 
@@ -20,7 +21,7 @@ def read(folder: Path, path_for_task: str = "") -> Layout:
             if entry.is_symlink():
                 layout.links[name] = _read_target(folder, name, path_for_task)
             else:
-                layout.folders[name] = min(max(0, entry.stat(follow_symlinks=False).st_mtime), MAX_UNIX_SECONDS)
+                layout.folders[name] = storable_time(entry.stat(follow_symlinks=False).st_mtime)
     return layout
 
 
@@ -73,6 +74,10 @@ def _read_target(folder: Path, name: str, path_for_task: str) -> str:
     if path_for_task and target.is_relative_to(path_for_task):
         target = PurePosixPath(os.path.relpath(target, PurePosixPath(path_for_task, name).parent))
     check_link(name, str(target))
-    if len(str(target)) > MAX_PATH_BYTES or not str(target).isprintable() or not stays_in(folder, link.parent / target):
+    if (
+        len(os.fsencode(target)) > MAX_PATH_BYTES
+        or not str(target).isprintable()
+        or not stays_in(folder, link.parent / target)
+    ):
         raise InputError("The link leaves the task's folder, or has an odd target.")
     return str(target)

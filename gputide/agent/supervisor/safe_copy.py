@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from gputide.core.changes import PERMISSION_BITS
+from gputide.core.manifests import PERMISSION_BITS
 
 Fingerprint = tuple[int, int, int]
 """A file's size, time of change and inode, which together tell its versions apart."""

@@ -1,10 +1,12 @@
 """`gputide data`, which lists, stores and deletes data sets."""
 
 from pathlib import Path
+from typing import cast
 
 import click
 
 from gputide.cli import terminal
+from gputide.cli.borrowers.task_lookup import find_task
 from gputide.cli.connection import connect
 from gputide.cli.terminal import json_option, say, when, yes_option
 from gputide.client import Client, Dataset, Json, _folder
@@ -48,17 +50,19 @@ def _dataset_row(dataset: Dataset) -> tuple[str, ...]:
 
 @data.command("put")
 @click.argument("name")
-@click.argument("source", type=click.Path(exists=True, path_type=Path))
+@click.argument("source", type=click.Path(path_type=Path), required=False)
+@click.option("--from-task", "task_id", metavar="ID", help="Take this task's results, or the folder SOURCE of them.")
 @click.option("--team", help="Let this team of yours use it too, or with '' none. [default: as before]")
 @json_option
-def put_dataset(name: str, source: Path, team: str | None, as_json: bool) -> None:
-    """Store a folder, a file, or the contents of a tar or zip.
+def put_dataset(name: str, source: Path | None, task_id: str | None, team: str | None, as_json: bool) -> None:
+    """Store a folder, a file, or the contents of a tar or zip, or a task's results.
 
-    If the upload is interrupted, run the same command again to continue it.
+    Only what the server lacks is sent. If that is interrupted, run the same command again to continue it.
 
     \b
     Example:
       gputide data put birds ~/datasets/birds --team vision
+      gputide data put features --from-task 7kq2m9xw4t out/features
     """
     client = connect()
     # The server checks the name and the team too, but only once everything has been sent.
@@ -69,18 +73,39 @@ def put_dataset(name: str, source: Path, team: str | None, as_json: bool) -> Non
     if team and team not in client.get("me/")["teams"]:
         raise InputError(f"You are not in the team {shown(team)}.")
 
+    if task_id:
+        dataset = _put_results(client, name, task_id, source, team)
+    elif source:
+        dataset = _put_local_files(client, name, source, team)
+    else:
+        raise click.UsageError("Give a SOURCE to store, or --from-task.")
+    size = describe_bytes(dataset["size_bytes"])
+    say(f"Stored until you delete it ({size}). A task with `--data {name}` finds it in /data/{name}.")
+    if as_json:
+        terminal.print_json(dataset)
+
+
+def _put_results(client: Client, name: str, task_id: str, subfolder: Path | None, team: str | None) -> Dataset:
+    body: Json = {"name": name, "task": find_task(client, task_id)["id"]}
+    if subfolder:
+        body["path"] = subfolder.as_posix()
+    if team is not None:
+        body["team"] = team or None
+    return cast(Dataset, client.post("datasets/", body))
+
+
+def _put_local_files(client: Client, name: str, source: Path, team: str | None) -> Dataset:
+    if not source.exists():
+        raise click.BadParameter(f"There is no file or folder {shown(str(source))}.", param_hint="SOURCE")
     selection = _folder.select_everything(source)
-    say(f"Sending {counted(selection.file_count, 'file')} ({describe_bytes(selection.size_bytes)}).")
+    say(f"It has {counted(selection.file_count, 'file')} ({describe_bytes(selection.size_bytes)}) to send.")
     if selection.unsendable:
         say(f"Cannot be sent: {', '.join(selection.unsendable[:_MAX_LISTED_FILES])}.")
     try:
-        dataset = client.put_dataset(name, selection, team=team)
+        return client.put_dataset(name, selection, team=team)
     except KeyboardInterrupt:
         say("What has arrived is kept for a day. The same command goes on from there.")
         raise
-    say(f"Stored until you delete it. A task with `--data {name}` finds it in /data/{name}.")
-    if as_json:
-        terminal.print_json(dataset)
 
 
 @data.command("rm")

@@ -6,6 +6,7 @@ from typing import Any
 from gputide.cli.terminal import TIMES_SIGN, say, when
 from gputide.client._folder import Selection, find_requirements
 from gputide.core.errors import InputError, shown
+from gputide.core.paths import DatasetReference
 from gputide.core.units import counted, describe_bytes, describe_duration, describe_mib
 
 _MAX_LISTED_FILES = 20
@@ -63,8 +64,7 @@ def _other_phrases(body: Mapping[str, Any]) -> Iterator[str]:
     if signal := body.get("signal"):
         yield f"SIG{signal['name']} {describe_duration(signal['lead_seconds'])} before a stop"
     if datasets := body.get("datasets"):
-        # Someone else's data set is named OWNER/NAME, and its folder has only the name.
-        folders = [f"/data/{dataset.rpartition('/')[2]}" for dataset in datasets]
+        folders = [reference.path or f"/data/{reference.name}" for reference in map(DatasetReference.parse, datasets)]
         yield f"the data in {', '.join(folders)}"
     if dependencies := body.get("after"):
         task_ids = [dependency["task"] for dependency in dependencies]
@@ -86,6 +86,8 @@ def report_selection(selection: Selection) -> None:
     if selection.left_out_checkpoints:
         names = ", ".join(selection.left_out_checkpoints[:_MAX_LISTED_FILES])
         say(f"Warning: the task cannot resume from the checkpoints in {names}, because they are left out.")
+    if selection.dataset_paths:
+        say(f"Not sent, because a data set takes its place: {', '.join(selection.dataset_paths)}.")
     if selection.unsendable:
         say(f"Cannot be sent: {', '.join(selection.unsendable[:_MAX_LISTED_FILES])}.")
 

@@ -42,7 +42,10 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
     input_paths = _template_inputs(options.pop("command")) if is_template else []
     body = body_of(options, is_template=is_template)
     client = connect()
-    selection = _folder.select_paths(input_paths) if input_paths else _folder.select_project(Path.cwd(), include)
+    if input_paths:
+        selection = _folder.select_paths(input_paths)
+    else:
+        selection = _folder.select_project(Path.cwd(), include, datasets=body.get("datasets") or ())
 
     say(describe_request(body))
     report_selection(selection)

@@ -10,7 +10,7 @@ import click
 from gputide.cli import terminal
 from gputide.cli.borrowers.quote_text import confirm_quote
 from gputide.cli.borrowers.request_text import check_requirements, describe_request, report_selection
-from gputide.cli.borrowers.task_options import SECRET, include_option
+from gputide.cli.borrowers.task_options import SECRET, data_option, include_option
 from gputide.cli.borrowers.task_watching import follow_and_download
 from gputide.cli.connection import connect
 from gputide.cli.terminal import say
@@ -49,7 +49,7 @@ class _SbatchCommand(click.Command):
 @click.option("--resumable", is_flag=True, help="It goes on from its own saved files, so it may run in pieces.")
 @click.option("--network", is_flag=True, help="The task needs a network.")
 @click.option("--install/--no-install", default=True, help="Its requirements.txt or pyproject.toml. [default: install]")
-@click.option("--data", "datasets", metavar="NAME", multiple=True, help="A data set, read-only in /data/NAME.")
+@data_option
 @click.option("--secret", "secrets", type=SECRET, multiple=True, help="A variable that is masked in the log.")
 @include_option
 @click.option("--dry-run", is_flag=True, help="Only say what it asks for. With --json, print the API's body.")
@@ -83,7 +83,7 @@ def sbatch(ctx: click.Context, /, words: tuple[str, ...], dry_run: bool, as_json
         raise InputError("Nothing was booked. Give --gres=gpu:1, or run it on your own machine.")
 
     client = connect()
-    selection = _folder.select_project(folder, options["include"])
+    selection = _folder.select_project(folder, options["include"], datasets=options["datasets"])
     report_selection(selection)
     body["secrets"] = dict(options["secrets"])
     body["team"] = _choose_team(client, job)

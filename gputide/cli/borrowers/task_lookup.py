@@ -9,6 +9,15 @@ task_argument = click.argument("task_id", metavar="ID")
 
 
 def find_task(client: Client, task_id: str) -> Task:
+    """Return one of the user's own tasks."""
+    task = find_readable_task(client, task_id)
+    if task.get("shared_by"):
+        raise GputideError(f"That task is {task['shared_by']}'s. You may use `gputide logs` and `gputide download`.")
+    return task
+
+
+def find_readable_task(client: Client, task_id: str) -> Task:
+    """Return one of the user's tasks, or one that is shared with them."""
     try:
         return client.task(task_id)
     except Rejected as error:

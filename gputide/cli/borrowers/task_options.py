@@ -118,6 +118,13 @@ def _parse_dependency(text: str) -> Json:
 SECRET = Parsed("name[=value]", _parse_secret)
 GPUS = Parsed("[model:]n", parse_gpus)
 
+data_option = click.option(
+    "--data",
+    "datasets",
+    metavar="NAME[:PATH]",
+    multiple=True,
+    help="A data set, read-only in /data/NAME, and at PATH in the folder.",
+)
 include_option = click.option(
     "--include", multiple=True, metavar="PATTERN", help="Send this although ignore rules leave it out."
 )
@@ -184,7 +191,7 @@ _TASK_OPTIONS = [
     click.option(
         "--secret", "secrets", type=SECRET, multiple=True, help="The same, but never shown, and masked in the log."
     ),
-    click.option("--data", "datasets", metavar="NAME", multiple=True, help="A data set, read-only in /data/NAME."),
+    data_option,
     click.option(
         "--array",
         type=Parsed("indices", _parse_array),

@@ -9,7 +9,7 @@ import click
 
 from gputide.cli import terminal
 from gputide.cli.borrowers import task_watching
-from gputide.cli.borrowers.task_lookup import find_task, task_argument
+from gputide.cli.borrowers.task_lookup import find_readable_task, find_task, task_argument
 from gputide.cli.borrowers.task_text import describe_file_retention
 from gputide.cli.connection import connect
 from gputide.cli.terminal import DURATION, json_option, say, when
@@ -90,7 +90,7 @@ def logs(task_id: str, follow: bool) -> None:
       gputide logs -f 7kq2m9xw4t
     """
     client = connect()
-    task = find_task(client, task_id)
+    task = find_readable_task(client, task_id)
     if task["files_deleted_at"]:
         raise GputideError(f"Its log was {describe_file_retention(task)}.")
     if follow:

@@ -5,9 +5,12 @@ from pathlib import Path
 import click
 
 from gputide.cli.operators.django_setup import django_ready
+from gputide.cli.terminal import printable
 from gputide.core.errors import GputideError
+from gputide.core.units import counted, describe_bytes
 
 _DEFAULT_SERVER_URL = "http://127.0.0.1:8000"
+_MAX_USES_NAMED = 5
 
 
 @click.group()
@@ -106,6 +109,39 @@ def restore(folder: Path) -> None:
 
         summary = restoring.restore(folder, warn=lambda warning: click.echo(warning, err=True))
         click.echo(f"Restored {summary}.")
+
+
+@admin.command("check-files")
+def check_files() -> None:
+    """Read all stored files, and name those that are missing or damaged.
+
+    The service may keep running meanwhile. This exits with 1 if it finds any.
+
+    \b
+    Example:
+      gputide admin check-files
+    """
+    with django_ready():
+        from reservations.services.store import checking
+
+        findings = checking.check()
+        for damage in findings.damage:
+            uses = damage.describe_uses()
+            more = f" and {len(uses) - _MAX_USES_NAMED:,} more" if len(uses) > _MAX_USES_NAMED else ""
+            click.echo(
+                printable(
+                    f"{'Missing' if damage.is_missing else 'Damaged'}: {describe_bytes(damage.content.size_bytes)} of "
+                    f"{damage.content.user}'s, in {', '.join(damage.pack_names)}. "
+                    f"It is {', '.join(uses[:_MAX_USES_NAMED]) or 'not in use'}{more}."
+                )
+            )
+        checked = f"{counted(findings.content_count, 'stored file')} ({describe_bytes(findings.size_bytes)})"
+        if findings.damage:
+            raise GputideError(
+                f"{len(findings.damage):,} of {checked} cannot be used. Each is mended when its user next sends it. "
+                "Or copy what is named above from a backup's folder `files`, and check again."
+            )
+        click.echo(f"All is well with {checked}.")
 
 
 @admin.command()

@@ -90,6 +90,7 @@ def _update_offer(host: Host, report: protocol.HostReport) -> None:
     host.shared_folders = report.shared_folders
     host.network = report.network
     host.installs = report.installs
+    host.takes_manifests = report.takes_manifests
     host.registries = report.registries
     host.checks = report.checks
     host.ends_holds = report.ends_holds

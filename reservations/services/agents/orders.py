@@ -10,10 +10,10 @@ from django.utils import timezone
 from gputide.core import protocol
 from gputide.core.reason_codes import Reason
 from reservations.messages import TaskMessage
-from reservations.models import Host, Input, Reservation, State, Task
+from reservations.models import Host, Input, Reservation, State, Task, Upload
 from reservations.services.attempts import grants
-from reservations.services.base import encryption, locks
-from reservations.services.files import datasets
+from reservations.services.base import encryption, locks, wakeups
+from reservations.services.files import datasets, host_caches, input_archives, live_copies
 from reservations.services.planning import bookings
 from reservations.services.states import task_states
 from reservations.services.tasks import slurm_variables
@@ -37,10 +37,17 @@ def build(locked_host: Host, report: protocol.HostReport, now: datetime) -> prot
     """Return the host's orders. A waiting task whose secrets cannot be read fails here, and is left out."""
     host = locked_host
     assignments = []
-    for reservation in _load_reservations_to_send(host, now):
+    reservations = _load_reservations_to_send(host, now)
+    live_copies_by_task = live_copies.orders_by_task(reservations)
+    for reservation in reservations:
+        if _waits_for_a_tars_hash(reservation):
+            wakeups.wake_worker("gputide.hash_tars")
+            continue
         secrets = _read_secrets_or_fail_task(reservation)
         if secrets is not None:
-            assignments.append(_build_assignment(reservation, secrets))
+            assignments.append(
+                _build_assignment(reservation, secrets, live_copies_by_task.get(reservation.task_id, []))
+            )
     return protocol.Orders(
         version=host.version,
         server_time=timezone.now().timestamp(),
@@ -49,6 +56,7 @@ def build(locked_host: Host, report: protocol.HostReport, now: datetime) -> prot
         confirm=host.reclaims.filter(confirmed_at=None).exists(),
         self_test=host.awaited_self_test,
         deleted_datasets=datasets.find_unwanted_ids(report.datasets.keys()),
+        deleted_content_caches=host_caches.find_unwanted_ids(report.content_caches),
     )
 
 
@@ -61,9 +69,16 @@ def _load_reservations_to_send(host: Host, now: datetime) -> list[Reservation]:
     reservations = begun + planned[: due_count + _MAX_FETCHED_AHEAD]
 
     tasks = [reservation.task for reservation in reservations]
-    prefetch_related_objects(tasks, "parent__program")
+    prefetch_related_objects(tasks, "parent__program", "user")
     prefetch_related_objects([task.origin for task in tasks], "inputs__upload", "dependencies__earlier")
     return reservations
+
+
+def _waits_for_a_tars_hash(reservation: Reservation) -> bool:
+    """An older agent gets a folder as a tar, and cannot be told of the task before that tar's hash is known."""
+    if reservation.host.takes_manifests or reservation.stage != Reservation.Stage.PLANNED:
+        return False
+    return any(input_archives.lacks_hash(task_input.upload) for task_input in reservation.task.origin.inputs.all())
 
 
 def _read_secrets_or_fail_task(reservation: Reservation) -> dict[str, str] | None:
@@ -82,7 +97,9 @@ def _read_secrets_or_fail_task(reservation: Reservation) -> dict[str, str] | Non
         return None
 
 
-def _build_assignment(reservation: Reservation, secrets: dict[str, str]) -> protocol.Assignment:
+def _build_assignment(
+    reservation: Reservation, secrets: dict[str, str], live_copy_orders: list[protocol.LiveCopyOrder]
+) -> protocol.Assignment:
     task = reservation.task
     attempt = reservation.attempt or task.attempt + 1
     has_time_to_warn = task.allowed_seconds > task.timing.warning_seconds
@@ -100,8 +117,8 @@ def _build_assignment(reservation: Reservation, secrets: dict[str, str]) -> prot
         env=_build_environment(reservation, attempt),
         secrets=secrets,
         network=task.program.network,
-        inputs=[_describe_input(task_input) for task_input in inputs if not task_input.is_dataset],
-        datasets=[_describe_dataset(task_input) for task_input in inputs if task_input.is_dataset],
+        inputs=[_describe_input(reservation, task_input) for task_input in inputs if not task_input.is_dataset],
+        datasets=[_describe_dataset(reservation, task_input) for task_input in inputs if task_input.is_dataset],
         inputs_made_at=_date_of_inputs(task).timestamp(),
         is_handed_files=any(dependency.path for dependency in task.origin.dependencies.all()),
         grant=grants.describe(reservation),
@@ -118,6 +135,8 @@ def _build_assignment(reservation: Reservation, secrets: dict[str, str]) -> prot
         is_batch_script=task.program.slurm is not None,
         log_file=slurm_variables.log_file(reservation),
         hold=protocol.Hold(reservation.unix_account, reservation.host.no_show_seconds) if task.is_hold else None,
+        cache_id=task.user.cache_id,
+        live_copies=live_copy_orders,
     )
 
 
@@ -143,19 +162,30 @@ def _build_environment(reservation: Reservation, attempt: int) -> dict[str, str]
     return environment
 
 
-def _describe_input(task_input: Input) -> protocol.Input:
+def _describe_input(reservation: Reservation, task_input: Input) -> protocol.Input:
+    upload = task_input.upload
     return protocol.Input(
-        id=task_input.upload_id,
+        id=upload.pk,
         path=task_input.path,
         unpack=task_input.unpack,
-        sha256=task_input.upload.sha256,
+        sha256=_hash_for_host(reservation.host, upload),
+        is_folder=upload.is_folder,
+        size_bytes=max(upload.size_bytes, upload.unpacked_bytes or 0),
     )
 
 
-def _describe_dataset(task_input: Input) -> protocol.Dataset:
+def _describe_dataset(reservation: Reservation, task_input: Input) -> protocol.Dataset:
+    upload = task_input.upload
     return protocol.Dataset(
-        id=task_input.upload_id,
+        id=upload.pk,
         name=task_input.path,
-        sha256=task_input.upload.sha256,
-        size_bytes=task_input.upload.unpacked_bytes or 0,
+        sha256=_hash_for_host(reservation.host, upload),
+        size_bytes=upload.unpacked_bytes or 0,
+        is_folder=upload.is_folder,
+        cache_id=upload.user.cache_id,
+        path=reservation.task.origin.program.dataset_paths.get(task_input.path, ""),
     )
+
+
+def _hash_for_host(host: Host, upload: Upload) -> str:
+    return upload.tar_sha256 if upload.is_folder and not host.takes_manifests else upload.sha256

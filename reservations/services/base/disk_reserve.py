@@ -20,15 +20,23 @@ _LARGEST_RESERVE_BYTES = 2**30
 _RESERVE_SHARE_OF_DISK = 0.05
 
 
+def reserve_bytes() -> int:
+    return min(_LARGEST_RESERVE_BYTES, int(shutil.disk_usage(settings.DATA_DIR).total * _RESERVE_SHARE_OF_DISK))
+
+
+def room_bytes() -> int:
+    """Return how much may be written before the reserve is touched. It is negative once that has happened."""
+    return shutil.disk_usage(settings.DATA_DIR).free - reserve_bytes()
+
+
 def find_shortage(more_bytes: int = 0) -> str:
-    """Say why that many more bytes of files cannot be stored. Return an empty string if they can."""
-    disk = shutil.disk_usage(settings.DATA_DIR)
-    reserve_bytes = min(_LARGEST_RESERVE_BYTES, int(disk.total * _RESERVE_SHARE_OF_DISK))
-    if disk.free - more_bytes >= reserve_bytes:
+    """Say why that many more bytes cannot be written to the server's disk. Return an empty string if they can."""
+    if more_bytes <= room_bytes():
         return ""
+    free_bytes = shutil.disk_usage(settings.DATA_DIR).free
     return (
-        f"The server's disk has only {describe_bytes(disk.free)} free, and {describe_bytes(reserve_bytes)} is kept for "
-        "its database. Delete the files of old tasks, or ask an admin to make room."
+        f"The server's disk has only {describe_bytes(free_bytes)} free, and {describe_bytes(reserve_bytes())} is kept "
+        "for its database. Delete the files of old tasks, or ask an admin to make room."
     )
 
 

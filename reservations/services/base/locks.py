@@ -1,8 +1,9 @@
 """Row locks, and the order in which to take them.
 
 A host's lock guards the host, its windows, its reservations and the tasks that those belong to. A task with no open
-reservation is guarded by its own row. Hosts are locked first, in id order, tasks after them, and quotas last. On
-SQLite every transaction holds the whole database, and these locks cost nothing.
+reservation is guarded by its own row. Hosts are locked first, in id order, tasks after them, and quotas last. A
+user's store is locked with no host and no task, and before quotas. On SQLite every transaction holds the whole
+database, and these locks cost nothing.
 """
 
 import time
@@ -12,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from reservations.models import Host, Reservation, Task
+from reservations.models import Host, Reservation, Task, User
 from reservations.services.base.errors import Conflict
 
 
@@ -31,6 +32,21 @@ def brief_transaction() -> Iterator[None]:
         began_at = time.monotonic()
         yield
     time.sleep(time.monotonic() - began_at)
+
+
+@contextmanager
+def store(user_id: int) -> Iterator[None]:
+    """Lock a user's stored contents, so that none is added or deleted meanwhile."""
+    with transaction.atomic():
+        User.objects.select_for_update(no_key=True).values_list("pk").get(pk=user_id)
+        yield
+
+
+@contextmanager
+def store_briefly(user_id: int) -> Iterator[None]:
+    """Do the same for one batch of a long job."""
+    with brief_transaction(), store(user_id):
+        yield
 
 
 def all_hosts() -> AbstractContextManager[dict[str, Host]]:

@@ -1,17 +1,20 @@
 """Named data sets, and their copies on hosts."""
 
 from collections.abc import Collection, Sequence
+from itertools import permutations
+from pathlib import PurePosixPath
 
 from django.db import transaction
 from django.utils import timezone
 
 from gputide.core.errors import InputError, shown
+from gputide.core.paths import DatasetReference
 from reservations import access
 from reservations.messages import AuditMessage
 from reservations.models import Dataset, Input, Team, Upload, User
 from reservations.services.base import events, permissions
 from reservations.services.base.errors import Conflict, Forbidden, Invalid
-from reservations.services.files import inputs, uploads
+from reservations.services.files import host_caches, inputs, uploads
 
 
 def check(upload: Upload) -> None:
@@ -55,29 +58,40 @@ def delete(actor: User, dataset: Dataset) -> None:
         raise Conflict("dataset_in_use", f"Task {in_use.task_id} of {in_use.task.user} uses it, and has not ended.")
     events.audit(actor, "dataset_deleted", AuditMessage.DATASET_DELETED(dataset=str(dataset)))
     dataset.delete()
+    host_caches.empty(actor.pk)
     uploads.discard(Upload.objects.filter(pk=dataset.upload_id))
 
 
 def as_inputs(user: User, references: Sequence[str]) -> list[Input]:
     """Return unsaved inputs for the data sets that a task names."""
-    datasets = [_find_dataset(user, reference) for reference in references]
+    datasets = [_find_dataset(user, DatasetReference.parse(reference)) for reference in references]
     uploads_by_name = {dataset.name: dataset.upload for dataset in datasets}
     if len(uploads_by_name) < len(set(datasets)):
         raise Invalid("datasets", "Two of them have the same name, and so the same place in /data.")
     return [Input(upload=upload, path=name, unpack=True, is_dataset=True) for name, upload in uploads_by_name.items()]
 
 
-def _find_dataset(user: User, reference: str) -> Dataset:
-    """`NAME` means the user's own data set, or else the only one that is shared with them. `USER/NAME` says whose."""
-    username, _, name = reference.rpartition("/")
+def paths_by_name(references: Sequence[str]) -> dict[str, str]:
+    """Return the places in the task's folder that have been asked for, by the data set's name."""
+    placed = {reference for reference in map(DatasetReference.parse, references) if reference.path}
+    for one, other in permutations(placed, 2):
+        if one.name == other.name:
+            raise Invalid("datasets", f"The data set {shown(one.name)} can be at only one path in the folder.")
+        if PurePosixPath(one.path).is_relative_to(other.path):
+            raise Invalid("datasets", f"Two data sets would be at {shown(other.path)}, or one inside the other.")
+    return {reference.name: reference.path for reference in placed}
+
+
+def _find_dataset(user: User, reference: DatasetReference) -> Dataset:
+    """With no owner, a name means the user's own data set, or else the only one that is shared with them."""
+    name = reference.name
     with_that_name = access.datasets(user).filter(name=name)
-    matches = list(with_that_name.filter(user__username=username or user.username))
-    if not matches and not username:
+    matches = list(with_that_name.filter(user__username=reference.owner or user.username))
+    if not matches and not reference.owner:
         matches = list(with_that_name)
     if not matches:
-        raise Invalid(
-            "datasets", f"You have no data set {shown(reference)}. In a terminal, `gputide data put` stores one."
-        )
+        advice = "In a terminal, `gputide data put` stores one."
+        raise Invalid("datasets", f"You have no data set {shown(reference.full_name)}. {advice}")
     if len(matches) > 1:
         choices = " or ".join(f"{dataset.user}/{name}" for dataset in matches)
         raise Invalid("datasets", f"Say which you mean: {choices}.")

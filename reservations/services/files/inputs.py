@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 
-from django.core.files.storage import default_storage
-from django.db.models import Q
-
 from gputide.core import archives
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_FOLDER_BYTES
 from gputide.core.paths import clean_path
 from gputide.core.units import describe_bytes
 from reservations.models import Input, Upload, User
-from reservations.services.base import locks
-from reservations.services.base.errors import Conflict, Forbidden, Invalid
+from reservations.services.base.errors import Forbidden, Invalid
+from reservations.services.store.readers import Reader
 
 
 def check(user: User, inputs: Sequence[Input]) -> int:
@@ -28,6 +25,8 @@ def check(user: User, inputs: Sequence[Input]) -> int:
             task_input.path = clean_path(task_input.path)
             if task_input.unpack:
                 total_bytes += unpacked_bytes(task_input.upload)
+            elif task_input.upload.is_folder:
+                raise InputError("That upload is a folder, so it needs `unpack`.")
             elif task_input.path == ".":
                 raise InputError("An input that is not unpacked needs a path with a file name.")
             else:
@@ -40,20 +39,10 @@ def check(user: User, inputs: Sequence[Input]) -> int:
     return total_bytes
 
 
-def for_attempt(host_id: str, token: str, upload_id: str) -> Upload:
-    """Return an upload for a host to fetch, if it is an input of that open attempt's task or of the task's array."""
-    attempt = locks.open_reservations().filter(host_id=host_id, token=token)
-    inputs = Input.objects.filter(Q(task__in=attempt.values("task")) | Q(task__in=attempt.values("task__parent")))
-    task_input = inputs.filter(upload=upload_id).select_related("upload").first()
-    if task_input is None:
-        raise Conflict("attempt_over", "That attempt is over, or has no such input.")
-    return task_input.upload
-
-
 def unpacked_bytes(upload: Upload) -> int:
     """Return an archive's size when it is unpacked. The first call reads and checks the archive, and stores that."""
     if upload.unpacked_bytes is None:
-        with default_storage.open(str(upload.file)) as archive:
+        with Reader(upload.user_id) as reader, reader.open(upload.sha256) as archive:
             upload.unpacked_bytes = archives.measure(archive)
         upload.save(update_fields=["unpacked_bytes"])
     return upload.unpacked_bytes

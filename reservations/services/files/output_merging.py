@@ -1,158 +1,113 @@
-"""Giving each file of a newly arrived tar its `Output` row, in place of the row of any earlier version.
+"""Giving each file of a newly arrived result its `Output` row, in place of the row of any earlier version.
 
-A tar may have 100,000 files, so its rows are written in many brief transactions. Its `UnmergedArchive` row records how
-far that has got. Whoever needs a task's files to be complete can therefore finish what a killed server has begun.
+A result may have 100,000 files, so its rows are written in many brief transactions. It waits as `UnmergedChanges` until
+then. Whoever needs a task's files to be complete can therefore finish what a killed server has begun.
 """
 
-import hashlib
 import stat
-import tarfile
-from io import BufferedReader
-from typing import NamedTuple, cast
+from collections.abc import Sequence
 
-from django.core.files.storage import default_storage
 from django.db.models import QuerySet, Sum
 
-from gputide.core import changes
-from gputide.core.errors import InputError
-from gputide.core.layout import MAX_UNIX_SECONDS, Layout
-from gputide.core.limits import MAX_FILES
-from gputide.core.paths import clean_path
-from reservations.models import Deletion, Output, OutputLayout, Task, UnmergedArchive
+from gputide.core import manifests
+from gputide.core.manifests import Entry
+from reservations.models import Content, Deletion, Output, OutputLayout, Task, UnmergedChanges
 from reservations.services.base import bulk_writes, locks
-from reservations.services.base.errors import Invalid, logged_on_failure
-from reservations.services.files import uploads
+from reservations.services.base.errors import logged_on_failure
+from reservations.services.store import collection, contents
 
-HALF_WRITTEN_PREFIX = f"{changes.HALF_WRITTEN}/"
 _ENTRIES_AT_ONCE = 250
 
 
-class Index(NamedTuple):
-    outputs: list[Output]
-    """An unsaved row for each file in a tar."""
-    deleted: list[str]
-    """The paths that the tar marks as deleted."""
-    layout: Layout | None
-    """An agent of an earlier release sends none."""
+def queue(task: Task, entries: Sequence[Entry]) -> None:
+    """Record a whole result, in the caller's transaction. Its contents must be kept until it has been merged."""
+    deletions = [entry for entry in entries if entry.kind == "deleted"]
+    deletions_and_files = deletions + [entry for entry in entries if entry.is_file]
+    for first in range(0, len(deletions_and_files), _ENTRIES_AT_ONCE):
+        batch = deletions_and_files[first : first + _ENTRIES_AT_ONCE]
+        bulk_writes.insert([UnmergedChanges(task=task, manifest=manifests.encode(batch))])
+    layout = [entry for entry in entries if entry.kind in ("folder", "link")]
+    bulk_writes.insert([UnmergedChanges(task=task, manifest=manifests.encode(layout), is_last=True)])
 
 
-def names_in_use(task_id: str) -> set[str]:
-    """Return the names of the archives that a task's files are in."""
-    # An archive that is merged between these two queries is found by the second.
-    unmerged = set(UnmergedArchive.objects.filter(task=task_id).values_list("name", flat=True))
-    return unmerged | set(Output.objects.filter(task=task_id).values_list("archive", flat=True).distinct())
-
-
-def finish(task_id: str, known_indexes: dict[str, Index] | None = None) -> None:
-    """Merge a task's archives, in the order of their arrival. Several callers at once share the work.
-
-    `known_indexes` has the indexes that the caller has read already, by the archive's name.
-    """
-    known_indexes = known_indexes or {}
-    for archive in UnmergedArchive.objects.filter(task=task_id):
-        index = known_indexes.get(archive.name) or read_index(archive.name)
-        has_more = True
-        while has_more:
-            has_more = _merge_next_entries(archive.pk, index)
-        _close(archive, index.layout)
+def finish(task: Task) -> None:
+    """Merge a task's results, in the order of their arrival. Several callers at once share the work."""
+    replaced_ids: set[int] = set()
+    for batch_id, is_last in task.unmerged_changes.values_list("pk", "is_last"):
+        if is_last:
+            _close(task, batch_id)
+        else:
+            replaced_ids |= _merge_batch(task, batch_id)
+    collection.release_on_commit(task.user_id, replaced_ids)
 
 
 def finish_interrupted() -> None:
-    for task_id in set(UnmergedArchive.objects.values_list("task", flat=True)):
-        with logged_on_failure(f"Task {task_id}"):
-            finish(task_id)
+    for task in Task.objects.filter(pk__in=UnmergedChanges.objects.values("task")):
+        with logged_on_failure(f"Task {task.pk}"):
+            finish(task)
 
 
-def _merge_next_entries(archive_id: int, index: Index) -> bool:
-    """Merge a batch of deletions or files, and return whether any are left. The deletions come first."""
+def _take_batch(batch_id: int) -> list[Entry] | None:
+    """Delete a batch and return its entries, unless another caller has done that."""
+    batch = UnmergedChanges.objects.select_for_update().filter(pk=batch_id).first()
+    if batch is None:
+        return None
+    batch.delete()
+    return manifests.decode(bytes(batch.manifest))
+
+
+def _merge_batch(task: Task, batch_id: int) -> set[int]:
+    """Return the ids of the contents that the batch replaces."""
     with locks.brief_transaction():
-        archive = UnmergedArchive.objects.select_for_update().filter(pk=archive_id).first()
-        if archive is None:
-            return False
-        first = archive.merged_count
-        if deleted := index.deleted[first : first + _ENTRIES_AT_ONCE]:
-            _forget_paths(archive.task_id, deleted)
-            bulk_writes.insert([Deletion(task_id=archive.task_id, path=path) for path in set(deleted)])
-            archive.merged_count += len(deleted)
-        else:
-            first -= len(index.deleted)
-            outputs = index.outputs[first : first + _ENTRIES_AT_ONCE]
-            for output in outputs:
-                output.task_id = archive.task_id
-            _forget_paths(archive.task_id, [output.path for output in outputs])
-            bulk_writes.insert(outputs)
-            archive.merged_count += len(outputs)
-        archive.save(update_fields=["merged_count"])
-    return archive.merged_count < len(index.deleted) + len(index.outputs)
+        entries = _take_batch(batch_id)
+        if entries is None:
+            return set()
+        entry_by_path = {entry.path: entry for entry in entries}
+        earlier_outputs = task.outputs.filter(path__in=entry_by_path)
+        replaced_ids = set(earlier_outputs.values_list("content", flat=True))
+        earlier_outputs.delete()
+        task.deletions.filter(path__in=entry_by_path).delete()
+
+        files = [entry for entry in entry_by_path.values() if entry.is_file]
+        stored = contents.find(Content.objects.filter(user=task.user_id), {file.sha256 for file in files})
+        bulk_writes.insert([_build_output(task, file, stored[file.sha256].id) for file in files])
+        deleted_paths = [entry.path for entry in entry_by_path.values() if not entry.is_file]
+        bulk_writes.insert([Deletion(task=task, path=path) for path in deleted_paths])
+    return replaced_ids
 
 
-def _forget_paths(task_id: str, paths: list[str]) -> None:
-    Output.objects.filter(task=task_id, path__in=paths).delete()
-    Deletion.objects.filter(task=task_id, path__in=paths).delete()
+def _build_output(task: Task, file: Entry, content_id: int) -> Output:
+    return Output(
+        task_id=task.pk,
+        path=file.path,
+        content_id=content_id,
+        sha256=file.sha256,
+        size_bytes=file.size_bytes,
+        executable=bool(file.mode & stat.S_IXUSR),
+        mode=file.permissions,
+        modified_at=file.modified_at,
+    )
 
 
-def _close(archive: UnmergedArchive, layout: Layout | None) -> None:
-    """Record the task's layout and the size of its files, and delete the archives that are no longer in use."""
-    # These are read with no lock. The rows cannot change before this archive is closed.
-    outputs = Output.objects.filter(task=archive.task_id)
-    sizes = {"output_bytes": _total_bytes(outputs)}
-    if archive.task.timing.resumable:
-        sizes["saved_bytes"] = _total_bytes(outputs.exclude(path__startswith=HALF_WRITTEN_PREFIX))
-    used_names = set(outputs.values_list("archive", flat=True).distinct())
+def _close(task: Task, batch_id: int) -> None:
+    """Record the task's layout and the size of its files."""
+    # These are read with no lock. The rows cannot change before this batch is taken.
+    sizes = {"output_bytes": _total_bytes(task.outputs.all())}
+    if task.timing.resumable:
+        sizes["saved_bytes"] = _total_bytes(task.outputs.exclude(path__startswith=f"{manifests.HALF_WRITTEN}/"))
 
-    with locks.task(archive.task_id):
-        deleted_count, _ = UnmergedArchive.objects.filter(pk=archive.pk).delete()
-        if deleted_count:
-            Task.objects.filter(pk=archive.task_id).update(**sizes)
-            _replace_layout(archive.task_id, layout)
-            for unused_name in {archive.name, *archive.earlier_names} - used_names:
-                uploads.delete_on_commit(unused_name)
-
-
-def _replace_layout(task_id: str, layout: Layout | None) -> None:
-    """Without a new layout the old one goes too, since its links could take the place of newer files."""
-    OutputLayout.objects.filter(task=task_id).delete()
-    if layout and (layout.folders or layout.links):
-        OutputLayout.objects.create(task_id=task_id, folders=layout.folders, links=layout.links)
+    with locks.task(task.pk):
+        entries = _take_batch(batch_id)
+        if entries is None:
+            return
+        Task.objects.filter(pk=task.pk).update(**sizes)
+        # An empty layout replaces the old one too, since its links could take the place of newer files.
+        OutputLayout.objects.filter(task=task).delete()
+        if entries:
+            layout = manifests.layout_of(entries)
+            OutputLayout.objects.create(task=task, folders=layout.folders, links=layout.links)
 
 
 def _total_bytes(outputs: QuerySet[Output]) -> int:
     total: int = outputs.aggregate(size=Sum("size_bytes", default=0))["size"]
     return total
-
-
-def read_index(name: str) -> Index:
-    """Read a stored tar to its end, and refuse it unless it has only plain files."""
-    outputs: dict[str, Output] = {}
-    deleted = []
-    layout = None
-    try:
-        with default_storage.open(name) as file, tarfile.open(fileobj=file, mode="r:") as tar:
-            for count, info in enumerate(tar, 1):
-                path = clean_path(info.name)
-                is_plain_file = info.isfile() and not info.issparse() and path != "."
-                # There may be as many deletions as files, and a layout.
-                is_one_more_file = not changes.is_deletion(info)
-                is_too_many = (is_one_more_file and len(outputs) == MAX_FILES) or count > 2 * MAX_FILES + 1
-                if is_too_many or not is_plain_file:
-                    raise InputError(f"Outputs are at most {MAX_FILES:,} plain files.")
-                if own_layout := changes.read_layout(info):
-                    layout = own_layout
-                    continue
-                if changes.is_deletion(info):
-                    deleted.append(path)
-                    continue
-                member = cast(BufferedReader, tar.extractfile(info))
-                outputs[path] = Output(
-                    path=path,
-                    size_bytes=info.size,
-                    sha256=hashlib.file_digest(member, "sha256").hexdigest(),
-                    executable=bool(info.mode & stat.S_IXUSR),
-                    mode=info.mode & changes.PERMISSION_BITS,
-                    modified_at=min(max(0, info.mtime), MAX_UNIX_SECONDS),
-                    archive=name,
-                    offset=info.offset_data,
-                )
-    except (InputError, tarfile.TarError) as error:
-        raise Invalid("outputs", str(error)) from None
-    return Index(list(outputs.values()), deleted, layout)

@@ -1,8 +1,10 @@
 """Listing and finding the files that have come back from a task. Callers have got the task from `access`."""
 
-from django.db.models import QuerySet
+from collections.abc import Sequence
 
-from reservations.models import Output, Task
+from django.db.models import Exists, OuterRef, QuerySet
+
+from reservations.models import Content, Output, Task
 from reservations.services.base import text_search
 
 
@@ -20,3 +22,9 @@ def find_output(task: Task, path: str) -> Output | None:
 
 def count_outputs(task: Task) -> int:
     return task.outputs.count()
+
+
+def select_contents(task: Task, hashes: Sequence[str]) -> QuerySet[Content]:
+    """Return the contents with these hashes that are in the task's outputs."""
+    is_output = Exists(task.outputs.filter(content=OuterRef("pk")))
+    return Content.objects.filter(is_output, user=task.user_id, sha256__in=hashes)

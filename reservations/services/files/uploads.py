@@ -1,117 +1,100 @@
-"""Files that borrowers send, whole or in chunks.
+"""Files that borrowers send, whole or in chunks. The same content from the same user is one upload."""
 
-The same content from the same user is one upload. Users never share an upload, so knowing a file's hash gives no access
-to anyone else's file.
-"""
-
-import fcntl
 import hashlib
-import os
 from contextlib import suppress
-from pathlib import Path
-from typing import IO
+from functools import partial
+from typing import IO, cast
 
-from django.conf import settings
 from django.core.files import File
-from django.core.files.storage import default_storage
 from django.db import transaction
 from django.db.models import ProtectedError, QuerySet
-from django.http import UnreadablePostError
 from django.utils import timezone
 
 from gputide.core import hashes
-from gputide.core.units import describe_bytes
 from reservations.models import Input, Upload, User
-from reservations.models.base import new_id
-from reservations.services.base import disk_reserve
-from reservations.services.base.errors import Conflict, Invalid, TooLarge
-from reservations.services.quotas import storage
+from reservations.services.base import locks
+from reservations.services.base.errors import Conflict, Invalid
+from reservations.services.store import collection, contents, partials
 
-_BLOCK_BYTES = 2**20
 _SHA256_OF_EMPTY_FILE = hashlib.sha256().hexdigest()
 
 
 def store(user: User, file: File, *, is_counted: bool = True) -> Upload:
     """Store a whole file. `is_counted` is false for what gputide itself adds to a task, which no quota may refuse."""
-    content_hash = hashlib.sha256()
-    for chunk in file.chunks():
-        content_hash.update(chunk)
-    upload = begin(user, content_hash.hexdigest(), file.size, is_counted=is_counted)
-    if upload.is_whole:
-        return upload
-    unfinished_name = str(upload.file)
-    whole_name = default_storage.save(f"uploads/{new_id()}", file)
-    # Another request may be storing the same content. The first to finish wins, and the other deletes its copy.
-    still_unfinished = Upload.objects.filter(pk=upload.pk, file=unfinished_name)
-    is_first = still_unfinished.update(file=whole_name, received_bytes=file.size)
-    default_storage.delete(unfinished_name if is_first else whole_name)
-    upload.refresh_from_db()
+    upload = begin(user, hashes.sha256_of_blocks(file.chunks()), file.size, is_counted=is_counted)
+    if not upload.is_whole:
+        file.seek(0)
+        contents.store_stream(user.pk, cast(IO[bytes], file), file.size)
+        _take_stored_content(upload)
     return upload
 
 
-@transaction.atomic
 def begin(user: User, sha256: str, size_bytes: int, *, is_counted: bool = True) -> Upload:
     """Begin an upload, or return the user's existing one with that hash. Its full size counts as stored from now on."""
-    if size_bytes > settings.MAX_UPLOAD_BYTES:
-        raise TooLarge("too_large", f"A file may have at most {describe_bytes(settings.MAX_UPLOAD_BYTES)}.")
+    contents.check_size(size_bytes)
     is_empty = size_bytes == 0
     has_hash_of_empty_file = sha256 == _SHA256_OF_EMPTY_FILE
     if is_empty != has_hash_of_empty_file:
         raise Invalid("sha256", "That is not the hash of a file of this size.")
-    # Renewing an existing upload's date keeps the cleanup from deleting it as old and unused.
-    already_exists = user.uploads.filter(sha256=sha256).update(created_at=timezone.now())
-    if is_counted and not already_exists:
-        storage.check(user, size_bytes)
-        if shortage := disk_reserve.find_shortage(size_bytes):
-            raise Conflict("server_disk_full", shortage)
-    fields = {"file": f"uploads/{new_id()}", "size_bytes": size_bytes, "received_bytes": 0}
-    upload, is_new = user.uploads.get_or_create(sha256=sha256, defaults=fields)
-    if upload.size_bytes != size_bytes:
-        raise Invalid("size_bytes", f"Your upload {upload.pk} has that hash and {upload.size_bytes:,} bytes.")
-    if is_new:
-        path = Path(upload.file.path)
-        path.parent.mkdir(exist_ok=True)
-        path.touch()
+    with locks.store(user.pk):
+        if is_empty:
+            contents.store_small(user.pk, {sha256: b""})
+        fields = {"size_bytes": size_bytes, "received_bytes": 0}
+        upload, _ = user.uploads.get_or_create(sha256=sha256, is_folder=False, defaults=fields)
+        if upload.size_bytes != size_bytes:
+            raise Invalid("size_bytes", f"Your upload {upload.pk} has that hash and {upload.size_bytes:,} bytes.")
+        if not _take_stored_content(upload):
+            check_room = partial(contents.check_room, user) if is_counted else lambda _size_bytes: None
+            partial_content = partials.begin(user.pk, sha256, size_bytes, check_room=check_room)
+            # A server that was killed while it checked the hash has all the bytes. Asking for one more ends that check.
+            _record_progress(upload, min(partial_content.received_bytes, size_bytes - 1))
     return upload
 
 
 def receive(upload: Upload, offset: int, chunk: IO[bytes], size_bytes: int) -> Upload:
     """Store a chunk of an upload. Bytes that are stored already are skipped, and as much as arrives is kept."""
+    if upload.is_folder:
+        raise Invalid("offset", "That upload is a folder. Its files are sent to contents/.")
     if offset + size_bytes > upload.size_bytes:
         raise Invalid("offset", f"That chunk would end past the upload's {upload.size_bytes:,} bytes.")
-    with Path(upload.file.path).open("r+b") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Conflict("upload_busy", "Another chunk of it is still being stored. Try again.") from None
-        same_upload = Upload.objects.filter(pk=upload.pk, file=str(upload.file))
-        stored_bytes = same_upload.values_list("received_bytes", flat=True).first()
-        if stored_bytes is None:
-            raise Conflict("upload_busy", "It has just been replaced or deleted. Begin it again.")
-        if offset > stored_bytes:
-            raise Conflict("wrong_offset", f"It has {stored_bytes:,} bytes so far. Go on from there.", field="offset")
-        upload.received_bytes = _append_chunk(file, stored_bytes, offset, chunk)
-        if upload.received_bytes > stored_bytes:
-            if upload.is_whole and hashes.sha256(file) != upload.sha256:
-                same_upload.update(received_bytes=0, created_at=timezone.now())
-                raise Invalid("sha256", "What has arrived has another hash. Has the file changed? Send it again.")
-            same_upload.update(received_bytes=upload.received_bytes, created_at=timezone.now())
+    if _take_stored_content(upload):
+        return upload
+    check_room = partial(contents.check_room, upload.user)
+    partial_content = partials.begin(upload.user_id, upload.sha256, upload.size_bytes, check_room=check_room)
+    if offset > partial_content.received_bytes:
+        message = f"It has {partial_content.received_bytes:,} bytes so far. Go on from there."
+        raise Conflict("wrong_offset", message, field="offset")
+    try:
+        received_bytes = partials.append(partial_content, offset, chunk, size_bytes)
+    except Invalid:
+        _record_progress(upload, 0)
+        raise
+    if not _take_stored_content(upload):
+        _record_progress(upload, min(received_bytes, upload.size_bytes - 1))
     return upload
 
 
-def _append_chunk(file: IO[bytes], stored_bytes: int, offset: int, chunk: IO[bytes]) -> int:
-    """Write the part of a chunk that lies past the stored bytes, and return how many bytes are stored now."""
-    file.seek(stored_bytes)
-    position = offset
-    with suppress(UnreadablePostError):
-        while block := chunk.read(_BLOCK_BYTES):
-            skipped_bytes = max(0, stored_bytes - position)
-            file.write(block[skipped_bytes:])
-            position += len(block)
-    # The bytes must be on disk before the upload's row says that they are.
-    file.flush()
-    os.fsync(file.fileno())
-    return max(stored_bytes, position)
+def _take_stored_content(upload: Upload) -> bool:
+    """Make an upload whole if the user has its content, by whatever way that came. Return whether they have."""
+    with locks.store(upload.user_id):
+        stored = contents.of_user(upload.user_id).filter(sha256=upload.sha256, size_bytes=upload.size_bytes).first()
+        if stored is None:
+            return False
+        upload.content = stored
+        _record_progress(upload, upload.size_bytes)
+        _discard_chunks(upload)
+        return True
+
+
+def _record_progress(upload: Upload, received_bytes: int) -> None:
+    """Renewing the upload's date keeps the cleanup from deleting it as old and unused."""
+    upload.received_bytes = received_bytes
+    same_upload = Upload.objects.filter(pk=upload.pk)
+    same_upload.update(content=upload.content_id, received_bytes=received_bytes, created_at=timezone.now())
+
+
+def _discard_chunks(upload: Upload) -> None:
+    partials.discard(upload.user_id, upload.user.partial_contents.filter(task=None, sha256=upload.sha256))
 
 
 def delete(upload: Upload) -> None:
@@ -126,9 +109,12 @@ def discard(uploads: QuerySet[Upload]) -> int:
     for upload in _unused_uploads() & uploads:
         # Something may have begun to use the upload meanwhile, and then it is protected.
         with suppress(ProtectedError), transaction.atomic():
+            if upload.content_id:
+                collection.release_on_commit(upload.user_id, [upload.content_id])
+            else:
+                _discard_chunks(upload)
             upload.inputs.filter(is_dataset=True, task__closed_at__isnull=False).delete()
             upload.delete()
-            delete_on_commit(str(upload.file))
             deleted_count += 1
     return deleted_count
 
@@ -137,8 +123,3 @@ def _unused_uploads() -> QuerySet[Upload]:
     """A task that has ended does not need its data sets, because a rerun looks them up by name again."""
     needed_inputs = Input.objects.exclude(is_dataset=True, task__closed_at__isnull=False)
     return Upload.objects.filter(datasets=None).exclude(pk__in=needed_inputs.values("upload"))
-
-
-def delete_on_commit(name: str) -> None:
-    """Delete a stored file once the transaction commits."""
-    transaction.on_commit(lambda: default_storage.delete(name), robust=True)

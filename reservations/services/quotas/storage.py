@@ -1,17 +1,19 @@
 """Checking the files that users store against their quotas."""
 
+from math import inf
+
 from django.conf import settings
 from django.db.models import Min, QuerySet, Sum
 
 from reservations.messages import Message, QuotaMessage
-from reservations.models import Quota, Task, Upload, User
+from reservations.models import Content, PartialContent, Quota, Task, User
 from reservations.services.base.errors import Conflict
 from reservations.services.quotas import ledger
 from reservations.services.quotas.allowances import describe_quota
 
 
 def check(user: User, more_bytes: int = 0) -> None:
-    """Refuse more files if a storage quota has no room for them. Results count in it, but are never refused.
+    """Refuse more files if a storage quota has no room for them.
 
     With `more_bytes`, call this in the transaction that stores those bytes.
     """
@@ -44,12 +46,19 @@ def _how_room_is_made(quota: Quota, user: User) -> Message:
     return QuotaMessage.LIFTS_BY_DELETING()
 
 
+def room_bytes(user: User) -> float:
+    """Return how much more the user's tightest quota allows. It is negative if that quota is exceeded."""
+    quotas = ledger.quotas_of_user(user)
+    rooms = [quota.storage_bytes - used_bytes(quota, user) for quota in quotas if quota.storage_bytes is not None]
+    return min(rooms, default=inf)
+
+
 def used_bytes(quota: Quota, user: User) -> int:
-    """Return the size of the uploads and results that count in a quota."""
+    """Return the size of the distinct contents that count in a quota, with those that are still arriving."""
     users = _users_sharing(quota, user)
-    uploaded = Upload.objects.filter(user__in=users).aggregate(size=Sum("size_bytes", default=0))
-    results = Task.objects.filter(user__in=users, output_bytes__gt=0).aggregate(size=Sum("output_bytes", default=0))
-    return int(uploaded["size"] + results["size"])
+    stored = Content.objects.filter(user__in=users).aggregate(size=Sum("size_bytes", default=0))
+    arriving = PartialContent.objects.filter(user__in=users).aggregate(size=Sum("size_bytes", default=0))
+    return int(stored["size"] + arriving["size"])
 
 
 def _users_sharing(quota: Quota, user: User) -> QuerySet[User]:

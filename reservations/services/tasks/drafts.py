@@ -60,6 +60,7 @@ def draft(user: User, **fields: Any) -> Draft:
     fields, inputs, template_notes = _apply_template(user, inputs, fields)
     task = Task.build(user=user, input_bytes=input_bytes, array_size=len(indices), **fields)
     task.program.dataset_bytes = {dataset.upload_id: dataset.upload.unpacked_bytes for dataset in dataset_inputs}
+    task.program.dataset_paths = datasets.paths_by_name(asked_datasets)
 
     draft_checks.check_combinations(task, fields)
     draft_checks.check_times(task, timezone.now())

@@ -16,23 +16,19 @@ from reservations.models import (
     Output,
     OutputLayout,
     Task,
-    UnmergedArchive,
+    UnmergedChanges,
     Upload,
     User,
 )
 from reservations.services.base import events, locks, permissions
 from reservations.services.base.errors import Conflict, logged_on_failure, skipped_on_failure
-from reservations.services.files import uploads
+from reservations.services.files import host_caches, host_contents, live_copies, uploads
 from reservations.services.states import task_states
-
-_ROWS_AT_ONCE = 500
+from reservations.services.store import collection, contents
 
 
 def delete_files(actor: User, unlocked_task: Task) -> Task:
-    """Delete the files of a task that has ended.
-
-    Hosts have no copy by then, because they delete an attempt's folder as soon as the server has its results.
-    """
+    """Delete the files of a task that has ended, and have hosts empty their caches of the user's contents."""
     permissions.require_borrower(actor, unlocked_task)
     with locks.task(unlocked_task.pk) as task:
         if task.parent_id:
@@ -42,8 +38,9 @@ def delete_files(actor: User, unlocked_task: Task) -> Task:
         if dependency := _dependencies_that_need_files().filter(earlier__in=_task_and_parts(task)).first():
             raise Conflict("files_in_use", f"Task {dependency.task_id} has not ended, and starts from its files.")
         former_uploads = _delete_files(task, actor)
-        uploads.discard(former_uploads)
-    _delete_outputs(task.pk)
+    host_caches.empty(task.user_id)
+    uploads.discard(former_uploads)
+    _delete_outputs(task)
     return task
 
 
@@ -65,7 +62,7 @@ def delete_expired_files(now: datetime) -> None:
     with_leftovers = Task.objects.filter(has_outputs | has_deletions, files_deleted_at__isnull=False)
     for task_id in set(with_leftovers.values_list(Coalesce("parent", "pk"), flat=True)):
         with logged_on_failure(f"Task {task_id}"):
-            _delete_outputs(task_id)
+            _delete_outputs(Task.objects.get(pk=task_id))
 
 
 def _dependencies_that_need_files() -> QuerySet[Dependency]:
@@ -83,7 +80,9 @@ def _delete_files(task: Task, actor: User | None) -> QuerySet[Upload]:
     """
     upload_ids = list(task.inputs.values_list("upload", flat=True))
     if task.files_deleted_at is None:
-        _delete_logs_and_unmerged_archives(_task_and_parts(task))
+        # Notices go too, because they quote the log.
+        for model in (UnmergedChanges, OutputLayout, LogChunk, Notice):
+            model.objects.filter(task__in=_task_and_parts(task)).delete()
         task.inputs.all().delete()
         task.files_deleted_at = timezone.now()
         task.output_bytes = 0
@@ -95,22 +94,14 @@ def _delete_files(task: Task, actor: User | None) -> QuerySet[Upload]:
     return Upload.objects.filter(pk__in=upload_ids)
 
 
-def _delete_logs_and_unmerged_archives(tasks: QuerySet[Task]) -> None:
-    for archive in UnmergedArchive.objects.filter(task__in=tasks):
-        for name in (archive.name, *archive.earlier_names):
-            uploads.delete_on_commit(name)
-    # Notices go too, because they quote the log.
-    for model in (UnmergedArchive, OutputLayout, LogChunk, Notice):
-        model.objects.filter(task__in=tasks).delete()
-
-
-def _delete_outputs(task_id: str) -> None:
-    """Delete the outputs of a task and of its parts. The archives go first, since only the rows know their names."""
-    tasks = Task.objects.filter(Q(pk=task_id) | Q(parent=task_id))
-    for archive in Output.objects.filter(task__in=tasks).values_list("archive", flat=True).distinct():
-        uploads.delete_on_commit(archive)
+def _delete_outputs(task: Task) -> None:
+    """Delete the outputs of a task and of its parts, with the contents that nothing else uses."""
+    tasks = _task_and_parts(task)
+    live_copies.delete_all(tasks)
+    host_contents.end_transfer(task)
+    content_ids = set(Output.objects.filter(task__in=tasks).values_list("content", flat=True))
     for model in (Output, Deletion):
-        row_ids = list(model.objects.filter(task__in=tasks).values_list("pk", flat=True))
-        for first in range(0, len(row_ids), _ROWS_AT_ONCE):
+        for row_ids in contents.in_batches(model.objects.filter(task__in=tasks).values_list("pk", flat=True)):
             with locks.brief_transaction():
-                model.objects.filter(pk__in=row_ids[first : first + _ROWS_AT_ONCE]).delete()
+                model.objects.filter(pk__in=row_ids).delete()
+    collection.release_on_commit(task.user_id, content_ids)

@@ -9,7 +9,7 @@ from rest_framework.authentication import SessionAuthentication
 from gputide.core.errors import shown
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.upload_views import UploadViewSet
+from reservations.api.files.uploads import UploadViewSet
 from reservations.messages import Message
 from reservations.models import Task
 from reservations.services.hosts import host_search

@@ -7,13 +7,20 @@ they are.
 import csv
 import io
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from gputide.core.errors import InputError
+from gputide.core.manifests import Entry
 from gputide.core.text import decode
-from reservations.models import Output
-from reservations.services.files import outputs
+from gputide.core.units import describe_bytes
+from reservations.models import Output, Task
+from reservations.services.base.errors import Refused
+from reservations.services.store.readers import Reader
+from reservations.web.borrowers import plots
+from reservations.web.borrowers.plots import Plots
+
+File = Output | Entry
 
 _MEDIA_TYPES = {
     ".avif": "image/avif",
@@ -35,30 +42,51 @@ _MAX_CHARACTER_BYTES = 4
 @dataclass(frozen=True)
 class Preview:
     kind: str
-    """One of image, video, table, text and binary."""
+    """One of image, video, table, text, binary, and unreadable, for which `text` says why."""
     text: str = ""
     rows: list[list[str]] = field(default_factory=list)
     is_cut: bool = False
+    plots: Plots | None = None
 
 
-def media_type(output: Output) -> str:
+def media_type(file: File) -> str:
     """Return the content type of an image or a video, and an empty string for any other file."""
-    return _MEDIA_TYPES.get(_suffix(output), "")
+    return _MEDIA_TYPES.get(_suffix(file), "")
 
 
-def kind(output: Output) -> str:
+def kind(file: File) -> str:
     """Return `image`, `video` or an empty string."""
-    return media_type(output).partition("/")[0]
+    return media_type(file).partition("/")[0]
 
 
-def of(output: Output) -> Preview:
-    if media_kind := kind(output):
+def is_table(file: File) -> bool:
+    return _suffix(file) in _DELIMITERS
+
+
+def of(task: Task, file: File) -> Preview:
+    if media_kind := kind(file):
         return Preview(media_kind)
-    text = _read_beginning(output)
+    is_plotted = is_table(file) and file.size_bytes <= plots.MAX_BYTES
+    try:
+        with Reader(task.user_id) as reader:
+            end = None if is_plotted else _MAX_BYTES + _MAX_CHARACTER_BYTES
+            data = b"".join(reader.read(reader.locate_hash(file.sha256), 0, end))
+    except Refused as refusal:
+        return Preview("unreadable", str(refusal))
+    preview = _preview_of_beginning(file, data)
+    if preview.kind != "table":
+        return preview
+    if not is_plotted:
+        return replace(preview, plots=Plots(notes=[f"A file is plotted up to {describe_bytes(plots.MAX_BYTES)}."]))
+    return replace(preview, plots=plots.of(PurePosixPath(file.path).name, data))
+
+
+def _preview_of_beginning(file: File, data: bytes) -> Preview:
+    text = _decode_beginning(data)
     if text is None or "\0" in text:
         return Preview("binary")
-    is_cut = output.size_bytes > _MAX_BYTES
-    rows = _parse_rows(text, _suffix(output))
+    is_cut = file.size_bytes > _MAX_BYTES
+    rows = _parse_rows(text, _suffix(file))
     if is_cut:
         rows = rows[:-1]  # The last row may be incomplete.
     if rows:
@@ -66,18 +94,17 @@ def of(output: Output) -> Preview:
     return Preview("text", text, is_cut=is_cut)
 
 
-def _suffix(output: Output) -> str:
-    return PurePosixPath(output.path).suffix.lower()
+def _suffix(file: File) -> str:
+    return PurePosixPath(file.path).suffix.lower()
 
 
-def _read_beginning(output: Output) -> str | None:
+def _decode_beginning(data: bytes) -> str | None:
     """Return about the first `_MAX_BYTES` of a file as text, or None if they are not text.
 
     Bytes that end in the middle of a character are misread as one character for each byte, if they can be read at all.
     One of four neighbouring ends lies between two characters, and that end gives the shortest text.
     """
     ends = range(_MAX_BYTES, _MAX_BYTES + _MAX_CHARACTER_BYTES)
-    data = b"".join(outputs.content(output, 0, max(ends)))
     texts = []
     for end in reversed(ends):  # Of two equally short texts, the one with the later end has the whole character.
         with suppress(InputError):

@@ -1,5 +1,7 @@
 """The pages of a borrower's tasks."""
 
+from typing import Any
+
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.db.models import QuerySet
@@ -12,9 +14,9 @@ from django.views.decorators.http import require_POST
 from gputide.core.units import counted, describe_duration
 from reservations import access, longpoll
 from reservations.api import downloads
-from reservations.api.authentication import user_of
+from reservations.api.authentication import readable_task_or_404, user_of
 from reservations.models import Task
-from reservations.services.files import output_search
+from reservations.services.files import output_search, sharing
 from reservations.services.notices import ssh_login
 from reservations.services.planning import quotes, wait_causes
 from reservations.services.tasks import cancelling, extending, retention, task_records, task_search
@@ -42,18 +44,32 @@ def get_task_or_404(request: HttpRequest, pk: str) -> Task:
     return get_object_or_404(access.tasks(user_of(request)), pk=pk)
 
 
+def title_for(request: HttpRequest, task: Task) -> str:
+    """A task with no name goes by its command, which only its borrower may see."""
+    if task.user_id == user_of(request).pk:
+        return str(task)
+    return task.name or f"Task {task.pk}"
+
+
 @login_required
 def task_list(request: HttpRequest) -> HttpResponse:
     search_form = TaskSearchForm(request.GET)
     tasks = search_form.search(access.tasks(user_of(request)))
-    context = {"page": Page(request, tasks, _PAGE_SIZE), "search": search_form}
+    context = {
+        "page": Page(request, tasks, _PAGE_SIZE),
+        "search": search_form,
+        "has_shared_tasks": access.has_shared_tasks(user_of(request)),
+    }
     return render(request, "web/borrowers/tasks.html", context)
 
 
 @login_required
 def detail(request: HttpRequest, pk: str) -> HttpResponse:
     """Show a task. A POST extends it."""
-    task = get_task_or_404(request, pk)
+    task = readable_task_or_404(request, pk) if request.method == "GET" else get_task_or_404(request, pk)
+    if task.user_id != user_of(request).pk:
+        context = _log_and_results(task) | {"title": title_for(request, task)}
+        return render(request, "web/borrowers/shared_task.html", context)
     form = ExtendForm(posted(request))
     if form.is_valid():
         with form.showing_refusals():
@@ -61,11 +77,9 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
             extending.extend(user_of(request), task, seconds)
             messages.success(request, f"Extended by {describe_duration(seconds)}.")
             return redirect("task", pk)
-    outputs = list(output_search.list_outputs(task)[:_SHOWN_OUTPUTS])
-    pictures = [output for output in outputs if previews.kind(output) == "image"]
     prediction = task.prediction
-    context = {
-        "task": task,
+    context = _log_and_results(task) | {
+        "is_shared": sharing.is_shared(task),
         "form": form,
         "can_be_extended": not extending.find_obstacle(task),
         "waits_for": wait_causes.explain(task),
@@ -74,14 +88,22 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
         "moved": task_records.last_move_notice(task),
         "attempts": task_records.attempts(task),
         "login": ssh_login.login(task),
+        "events": task_records.events(task)[:_SHOWN_EVENTS],
+    }
+    return render(request, "web/borrowers/task.html", context)
+
+
+def _log_and_results(task: Task) -> dict[str, Any]:
+    outputs = list(output_search.list_outputs(task)[:_SHOWN_OUTPUTS])
+    pictures = [output for output in outputs if previews.kind(output) == "image"]
+    return {
+        "task": task,
         "outputs": outputs,
         "pictures": pictures[:_SHOWN_PICTURES],
         "output_count": output_search.count_outputs(task),
-        "events": task_records.events(task)[:_SHOWN_EVENTS],
         "empty_log_words": "The log has been deleted." if task.files_deleted_at else "It printed nothing.",
         "log_offset": max(0, task.log_bytes - _SHOWN_LOG_BYTES),
     }
-    return render(request, "web/borrowers/task.html", context)
 
 
 def _time_bar(task: Task) -> TimeBar | None:
@@ -103,7 +125,7 @@ def _time_bar(task: Task) -> TimeBar | None:
 @login_required
 def log(request: HttpRequest, pk: str) -> HttpResponse:
     """Send the whole log so far. With an `offset`, send what follows it, and wait if there is nothing yet."""
-    task = get_task_or_404(request, pk)
+    task = readable_task_or_404(request, pk)
     offset_text = request.GET.get("offset", "")
     is_valid_offset = offset_text.isdecimal() and len(offset_text) <= _MAX_OFFSET_DIGITS
     response = downloads.log(task, int(offset_text) if is_valid_offset else 0)

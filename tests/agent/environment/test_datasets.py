@@ -7,7 +7,6 @@ from gputide.agent.environment.datasets import Datasets
 from gputide.agent.state import folders
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.protocol import Dataset
-from tests.support.archives import tar
 
 MIB = 2**20
 
@@ -30,10 +29,9 @@ class Host:
         folder.path.mkdir(parents=True)
         return folder
 
-    def fetch(self, dataset, file):
+    def fetch(self, dataset, target, scratch):
         self.fetched_ids.append(dataset.id)
-        file.write(tar({"file": b"x" * dataset.size_bytes}))
-        file.seek(0)
+        (target / "file").write_bytes(b"x" * dataset.size_bytes)
 
     def run_task_with(self, dataset_id, mib):
         """Run a task that needs a data set, and return the IDs of those that are kept afterwards."""

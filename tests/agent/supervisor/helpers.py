@@ -1,15 +1,15 @@
 """Helpers that several of the supervisor's test modules share."""
 
-import io
-import tarfile
+from pathlib import Path
 
 
 def unpack_results(results):
-    """Return the content of each file in the results' tar, by its name."""
-    data = b"".join(results.tar())
-    assert len(data) == results.size_bytes
-    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-        return {member.name: tar.extractfile(member).read() for member in tar}
+    """Return the content of each file by its name. A file that is marked as deleted is empty."""
+    contents = {entry.path: b"" for entry in results.entries if entry.kind == "deleted"}
+    for entry in results.entries:
+        if entry.is_file and entry.sha256:
+            contents[entry.path] = Path(results.path_by_hash[entry.sha256]).read_bytes()
+    return contents
 
 
 def supervisor_of(process):

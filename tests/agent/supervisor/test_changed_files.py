@@ -9,7 +9,7 @@ from tests.agent.supervisor.helpers import unpack_results
 def test_new_and_changed_files_come_back(tmp_path):
     for name in ("same", "changed", "deleted"):
         (tmp_path / name).write_text("old")
-    before = changed_files.build_manifest(tmp_path)
+    before = changed_files.read_versions(tmp_path)
     (tmp_path / "changed").write_text("newer")
     (tmp_path / "deleted").unlink()
     (tmp_path / "same").chmod(0o600)  # An agent without root does this before it reads the folder.
@@ -37,7 +37,7 @@ def test_links_that_leave_the_folder_and_odd_files_are_skipped_with_a_note(tmp_p
 
 
 def test_files_past_the_limit_are_noted_and_the_rest_still_come(tmp_path, monkeypatch):
-    monkeypatch.setattr(changed_files, "MAX_FOLDER_BYTES", 10)
+    monkeypatch.setattr("gputide.agent.supervisor.results.MAX_FOLDER_BYTES", 10)
     (tmp_path / "big").write_bytes(bytes(11))
     (tmp_path / "small").write_bytes(b"x")
     results = changed_files.collect(tmp_path, {})

@@ -1,14 +1,14 @@
 """What a stop leaves of a resumable task's files."""
 
-import io
 import os
+import shutil
 import time
 
 import pytest
 
+from gputide.agent.running.placing import Placer
 from gputide.agent.state import state_files
 from gputide.agent.supervisor import changed_files, safe_copy
-from gputide.core import changes
 from tests.agent.supervisor.helpers import unpack_results
 from tests.support.waiting import until
 
@@ -102,7 +102,7 @@ with open("13.pt", "w"):
 
 
 def test_a_checkpoint_that_is_too_large_to_return_does_not_delete_the_one_before(tmp_path, monkeypatch):
-    monkeypatch.setattr(changed_files, "MAX_FOLDER_BYTES", 3)
+    monkeypatch.setattr("gputide.agent.supervisor.results.MAX_FOLDER_BYTES", 3)
     folder = state_files.AttemptFolder(tmp_path)
     folder.work.mkdir(parents=True)
     (folder.work / "epoch7.pt").write_text("large")
@@ -143,7 +143,7 @@ def test_changes_made_again_on_the_inputs_give_the_same_folder(tmp_path):
         for name in ("kept", "deleted", "was a file", "was a folder/inner"):
             (work / name).write_text("input")
     work = first.work
-    before = changed_files.build_manifest(work)
+    before = changed_files.read_versions(work)
     for name in ("deleted", "was a file", "was a folder/inner"):
         (work / name).unlink()
     (work / "was a folder").rmdir()
@@ -153,7 +153,9 @@ def test_changes_made_again_on_the_inputs_give_the_same_folder(tmp_path):
     os.utime(work / "was a folder", (1234.5, 1234.5))
 
     results = changed_files.collect_to_resume(first, before, half_written={})
-    changes.apply(io.BytesIO(b"".join(results.tar())), second)
-    contents = {name: (second / name).read_text() for name in changed_files.build_manifest(second)}
+    placer = Placer(second)
+    for entry in results.entries:
+        placer.place(entry, lambda file, target: shutil.copyfile(results.path_by_hash[file.sha256], target))
+    contents = {name: (second / name).read_text() for name in changed_files.read_versions(second)}
     assert contents == {"kept": "input", "was a folder": "new", "was a file/inner": "new"}
     assert (second / "was a folder").stat().st_mtime == 1234.5

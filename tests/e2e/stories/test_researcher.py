@@ -78,14 +78,14 @@ def test_a_researcher_trains_overnight_from_a_terminal(site, mailbox, project, i
     # 2. Her data is uploaded once, through a connection that drops at the second of its three chunks.
     (tmp_path / "images").mkdir()
     (tmp_path / "images/all.bin").write_bytes(os.urandom(DATA_BYTES))
-    link.stall_requests_with(b"?offset=8")
+    link.stall_requests_with(b"&offset=8")
     with laptop.start("data", "put", "images", tmp_path / "images") as upload:
         until(link.has_stalled.is_set)
         link.cut()
         link.stop_stalling()
         link.mend()
         assert upload.wait(60) == 0, upload.stderr.read()
-    assert [request.endswith("?offset=0") for request in link.put_requests] == [True, False, False]
+    assert link.carried_bytes < 1.5 * DATA_BYTES
 
     # 3. Ignore rules keep the repository at home, and a trial run catches a typo now.
     files = {"train.py": "pritn()", "requirements.txt": "six", ".git/HEAD": "", ".venv/pyvenv.cfg": ""}

@@ -41,12 +41,16 @@ class Scene:
             "invitation": bo.ok("POST", "invitations/", {"email": "private@example.org", "team": "vision"})["id"],
         }
         lab.send_files(task, {"result": b"private", "result.png": b"private"})
+        self.ids["copy"] = bo.ok("POST", f"{task.path}live-copies/", {})["id"]
+        lab.exchange(task, f"live-copies/{self.ids['copy']}", [], [])
+        self.ids["share"] = bo.ok("POST", f"{task.path}shares/", {"user": "olga"})["id"]
         spare = world.machine("spare")
         self.ids["reclaim"] = olga.ok("POST", f"{spare.path}reclaim/", {"mode": "drain"})["id"]
         olga.ok("PATCH", spare.path, {"lent_to": []})
         self.bodies = {
             "datasets/": {"name": "mine", "upload": upload},
             "destinations/": {"url": "json://127.0.0.1/"},
+            "folders/": {"pages": ["a" * 64]},
             "hosts/": {"name": "new"},
             "invitations/": {"email": "a@example.org", "team": "vision"},
             "quotes/": task_body(host=lab.id),

@@ -1,5 +1,7 @@
 """Previews and downloads of a task's files."""
 
+from dataclasses import replace
+
 import pytest
 
 from reservations.web.borrowers.previews import Preview
@@ -36,7 +38,7 @@ def task_url_with_files(lab, bo):
 def test_a_file_is_previewed_according_to_its_name_and_content(bo, task_url_with_files, name, content, preview):
     path = task_url_with_files({name: content})
     page = bo.browser().get(f"{path}/results/", {"show": name})
-    assert page.context["preview"] == preview
+    assert replace(page.context["preview"], plots=None) == preview
 
 
 @pytest.mark.parametrize("name", ["a.svg", "a.html", "a.csv"])

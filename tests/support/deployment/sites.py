@@ -6,6 +6,8 @@ import re
 import ssl
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import httpx
 
@@ -148,6 +150,15 @@ class Site:
         logs = self.take_logs()
         assert "Traceback" not in logs, logs
 
+    def bytes_in_data_folder(self):
+        """Return the size of the stored files there. The server may be deleting some meanwhile."""
+        total_bytes = 0
+        for folder, _, names in os.walk(self.data_dir / "files"):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    total_bytes += Path(folder, name).stat().st_size
+        return total_bytes
+
     # What an operator does
 
     def try_admin(self, *arguments):
@@ -201,6 +212,7 @@ class Site:
             HOME=home,
             XDG_CONFIG_HOME=home,
             XDG_STATE_HOME=home,
+            XDG_CACHE_HOME=home,
             TZ="UTC",
             GPUTIDE_URL=self.url,
             GPUTIDE_TOKEN=user.token,

@@ -1,10 +1,8 @@
 """Resumable tasks, which run in several pieces."""
 
-import io
-
 import pytest
 
-from gputide.core import changes
+from gputide.core import manifests
 from gputide.core.units import HOUR
 from reservations.models import PastRun
 from tests.reservations.cast import later, seconds_until, task_body
@@ -63,13 +61,11 @@ def test_the_next_piece_gets_the_folder_the_arguments_and_what_is_left_of_the_ti
     assert third.attempt == 3
     assert task["prediction"]["reserved_seconds"] == 880
 
-    saved = host_a.http.get(f"/agent/v1/attempts/{third.token}/saved")
-    tar = b"".join(saved.streaming_content)
-    (tmp_path / "input").touch()
-    changes.apply(io.BytesIO(tar), tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"epoch2", "kept"}
-    assert len(tar) == int(saved["Content-Length"])
-    assert host_b.http.get(f"/agent/v1/attempts/{third.token}/saved").status_code == 409
+    saved_route = f"/agent/v1/attempts/{third.token}/changes/saved"
+    saved = manifests.decode(host_a.http.get(saved_route).content)
+    kind_by_path = {entry.path: entry.kind for entry in saved}
+    assert kind_by_path == {"epoch1": "deleted", "input": "deleted", "epoch2": "file", "kept": "file"}
+    assert host_b.http.get(saved_route).status_code == 409
 
     run_piece(world, host_a, task, {"state": b"1"})
     assert task.status == ("timeout", "time_limit")

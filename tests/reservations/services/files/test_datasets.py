@@ -1,5 +1,7 @@
 """Data sets: sharing them, their versions, and keeping them on hosts."""
 
+import pytest
+
 from reservations.models import Upload
 from tests.reservations.cast import seconds_until, task_body
 from tests.reservations.services.files.datasets import publish_dataset
@@ -77,3 +79,58 @@ def test_a_shared_name_that_is_ambiguous_is_refused_and_sharing_outlasts_a_new_v
     (mounted,) = lab.assignment(task).datasets
     assert mounted.id == newer["upload"]
     assert mounted.name == "birds"
+
+
+def test_a_data_set_is_put_at_a_path_only_by_an_agent_that_can(world, bo):
+    publish_dataset(bo)
+    world.machine("old", takes_manifests=False)
+    body = task_body(datasets=["birds:./data/train/"])
+    assert "upgrade the agent" in bo.refusal_detail("POST", "tasks/", body)
+
+    host = world.machine("new")
+    (mounted,) = host.assignment(bo.book(**body)).datasets
+    assert mounted.path == "data/train"
+
+
+@pytest.mark.parametrize(
+    ("references", "cause"),
+    [
+        (["birds:/scratch/birds"], "inside the task's folder, like birds:data/birds"),
+        (["birds:~/birds"], "inside the task's folder"),
+        (["birds:"], "inside the task's folder"),
+        (["birds:../x"], "leaves the task's folder"),
+        (["birds:a", "birds:b"], "only one path"),
+        (["birds:a", "fish:a/b"], "one inside the other"),
+    ],
+)
+def test_a_bad_path_for_a_data_set_is_refused(lab, bo, references, cause):
+    publish_dataset(bo)
+    publish_dataset(bo, name="fish")
+    assert cause in bo.refusal_detail("POST", "tasks/", task_body(datasets=references))
+
+
+def test_results_become_a_data_set_with_no_copy_and_outlast_their_task(lab, bo, stored_files, committed):
+    task = bo.book()
+    lab.start(task)
+    body = {"name": "features", "task": task.id, "path": "out"}
+    assert bo.refused("POST", "datasets/", body) == (409, "not_final")
+
+    lab.send_files(task, {"out/a": b"features", "notes": b"other"})
+    lab.finish(task)
+    assert "no results in a folder 'typo'" in bo.refusal_detail("POST", "datasets/", body | {"path": "typo"})
+    assert bo.ok("POST", "datasets/", body)["size_bytes"] == len(b"features")
+
+    with committed():
+        bo.ok("DELETE", f"{task.path}files/")
+    assert stored_files().count(b"features") == 1
+    assert b"other" not in b"".join(stored_files())
+
+
+def test_the_page_asks_before_results_replace_a_data_set(lab, bo):
+    publish_dataset(bo)
+    task = bo.book()
+    lab.run(task, {"a": b"four"})
+    route = f"/tasks/{task.id}/data-set/"
+    assert "with that name already" in bo.browser().post(route, {"name": "birds"}).text
+    assert bo.browser().post(route, {"name": "birds", "replaces": "on"}).status_code == 302
+    assert bo.listed("datasets/", "size_bytes") == [4]

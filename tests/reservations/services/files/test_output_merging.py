@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from reservations.models import Output, UnmergedArchive
+from reservations.models import Output, UnmergedChanges
 from reservations.services.base import bulk_writes
 from reservations.services.files import output_merging
 
@@ -20,8 +20,8 @@ def test_each_transaction_writes_a_bounded_number_of_rows(lab, bo):
     lab.start(task)
     with CaptureQueriesContext(connection) as queries:
         lab.send_files(task, many_files(b"x"))
-    progress_records = [query for query in queries if 'SET "merged_count"' in query["sql"]]
-    assert len(progress_records) == 4
+    batches = [query for query in queries if query["sql"].startswith('DELETE FROM "reservations_unmergedchanges"')]
+    assert len(batches) == 5
     assert Output.objects.count() == FILE_COUNT
 
 
@@ -35,7 +35,8 @@ def interrupted(lab, bo, monkeypatch, stored_files):
     batches = []
 
     def insert_one_batch(rows):
-        batches.append(rows)
+        if rows and isinstance(rows[0], Output):
+            batches.append(rows)
         if len(batches) > 1:
             raise RuntimeError("The server is killed.")
         insert(rows)
@@ -52,8 +53,8 @@ def test_a_worker_finishes_an_interrupted_merge(interrupted, committed, stored_f
     with committed():
         output_merging.finish_interrupted()
     assert set(Output.objects.values_list("size_bytes", flat=True)) == {5}
-    assert not UnmergedArchive.objects.exists()
-    assert len(stored_files()) == 1
+    assert not UnmergedChanges.objects.exists()
+    assert stored_files() == [b"newer"]
 
 
 def test_the_next_piece_never_gets_a_mix_of_two_snapshots(lab, interrupted):

@@ -4,9 +4,10 @@ import io
 import zipfile
 
 import pytest
-from django.conf import settings as live_settings
 
 from tests.support.archives import tar
+
+CUT_BETWEEN_TWO_FILES = tar({"a": b"x", "b": b"x"})[:1024]
 
 
 def test_outputs_come_one_by_one_or_as_a_zip_and_never_as_a_page(lab, bo):
@@ -38,9 +39,18 @@ def test_a_later_attempt_replaces_only_the_files_that_it_makes_again(lab, bo):
     assert bo.call("GET", f"{task.path}outputs/metrics").getvalue() == b"22"
 
 
-@pytest.mark.parametrize("sent", [tar({"../x": b""}), tar(links={"x": "/etc/passwd"}), b"junk"], ids=range(3))
-def test_bad_outputs_are_refused_and_leave_nothing(lab, bo, sent):
+@pytest.mark.parametrize(
+    "sent",
+    [
+        tar({"a": bytes(2**21), "../x": b""}),
+        tar(links={"x": "/etc/passwd"}),
+        b"junk",
+        CUT_BETWEEN_TWO_FILES,
+    ],
+    ids=range(4),
+)
+def test_a_bad_tar_of_outputs_is_refused_and_leaves_nothing(lab, bo, sent, stored_files, committed):
     token = lab.start(bo.book())
-    stored_before = set(live_settings.MEDIA_ROOT.rglob("*.tar"))
-    assert lab.put(f"attempts/{token}/outputs", sent).status_code == 400
-    assert set(live_settings.MEDIA_ROOT.rglob("*.tar")) == stored_before
+    with committed():
+        assert lab.put(f"attempts/{token}/outputs", sent).status_code == 400
+    assert stored_files() == []

@@ -36,7 +36,7 @@ def test_chunks_may_repeat_and_overlap_but_leave_no_gap(lab, bo, stored_files):
     assert send_chunk(bo, upload, 6, b"6789") == 10
     assert send_chunk(bo, upload, 0, b"xxxx") == 10
     assert bo.upload(CONTENT) == upload["id"]
-    assert stored_files() == [CONTENT]
+    assert stored_files() == [b"0123", b"45", b"6789"]
 
 
 def test_what_arrived_of_a_broken_chunk_is_kept(bo):
@@ -52,10 +52,11 @@ def test_content_with_another_hash_is_dropped_and_can_be_sent_again(bo):
     assert send_chunk(bo, upload, 0, CONTENT) == 10
 
 
-def test_a_whole_file_completes_an_upload_that_was_begun(bo, stored_files):
+def test_a_whole_file_completes_an_upload_that_was_begun(bo, stored_files, committed):
     upload = announce(bo)
     send_chunk(bo, upload, 0, b"xx")
-    assert bo.upload(CONTENT) == upload["id"]
+    with committed():
+        assert bo.upload(CONTENT) == upload["id"]
     assert stored_files() == [CONTENT]
 
 

@@ -28,12 +28,12 @@ def test_files_go_on_the_day_that_is_shown_unless_a_task_waits_for_them(world, l
     assert bo.refused("DELETE", f"{awaited.path}files/") == (409, "files_in_use")
 
 
-def test_cleanup_deletes_only_what_nothing_needs(committed, lab, bo, clock):
+def test_cleanup_deletes_only_what_nothing_needs(committed, lab, bo, clock, stored_files):
     used = bo.upload(b"used")
-    unused = Upload.objects.get(pk=bo.upload(b"unused"))
+    bo.upload(b"unused")
     bo.book(inputs=[{"upload": used, "path": "a"}])
     clock.shift(timedelta(days=8))
     with committed():
         cleanup.clean_up()
     assert Upload.objects.get().pk == used
-    assert not unused.file.storage.exists(unused.file.name)
+    assert stored_files() == [b"used"]

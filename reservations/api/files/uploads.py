@@ -1,7 +1,7 @@
 """The routes of uploads and data sets."""
 
 from functools import partial
-from typing import IO, cast
+from typing import Any
 
 from django.db.models import QuerySet
 from drf_spectacular.types import OpenApiTypes
@@ -11,14 +11,15 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from gputide.core.limits import MAX_PATH_BYTES
 from reservations import access
 from reservations.api.authentication import user_of
-from reservations.api.fields import Strict, TeamField, UploadField, name_field, optional, validated
+from reservations.api.fields import Strict, TaskField, TeamField, UploadField, name_field, optional, validated
 from reservations.api.idempotency import once
-from reservations.api.parsing import JsonParser, content_length
+from reservations.api.parsing import JsonParser, body_as_file, content_length
 from reservations.models import Dataset, Upload
 from reservations.services.base.errors import TooLarge
-from reservations.services.files import datasets, uploads
+from reservations.services.files import datasets, result_datasets, uploads
 
 _MAX_JSON_BYTES = 4096
 
@@ -34,6 +35,7 @@ class UploadSerializer(Strict):
     received_bytes = serializers.IntegerField(
         read_only=True, help_text="The upload can be used once this equals `size_bytes`."
     )
+    is_folder = serializers.BooleanField(read_only=True, help_text="Then its hash and size are those of its index.")
 
     def validate_sha256(self, sha256: str) -> str:
         return sha256.lower()
@@ -74,8 +76,7 @@ class UploadViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.G
         """
         upload = self.get_object()
         query = validated(OffsetSerializer, request.query_params, request)
-        body_stream = cast(IO[bytes], request._request)
-        upload = uploads.receive(upload, query["offset"], body_stream, content_length(request))
+        upload = uploads.receive(upload, query["offset"], body_as_file(request), content_length(request))
         return Response(self.get_serializer(upload).data)
 
     def destroy(self, request: Request, pk: str) -> Response:
@@ -87,11 +88,22 @@ class UploadViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.G
 class DatasetSerializer(Strict):
     id = serializers.CharField(read_only=True)
     name = name_field(help_text="Tasks find it in /data under this name.")
-    upload = UploadField(write_only=True, help_text="A tar or zip.")
+    upload = UploadField(write_only=True, required=False, help_text="A folder, a tar or a zip.")
+    task = TaskField(write_only=True, required=False, help_text="In place of an upload, a task whose results to take.")
+    path = serializers.CharField(
+        write_only=True, required=False, max_length=MAX_PATH_BYTES, help_text="Only this folder of the task's results."
+    )
     team = TeamField(**optional(help_text="Its members may use the data set too. If left out, the team is unchanged."))
     user = serializers.CharField(read_only=True)
     size_bytes = serializers.IntegerField(source="upload.unpacked_bytes", read_only=True)
     created_at = serializers.DateTimeField(read_only=True)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if ("upload" in attrs) == ("task" in attrs):
+            raise serializers.ValidationError({"upload": "Give either an upload or a task."})
+        if "path" in attrs and "task" not in attrs:
+            raise serializers.ValidationError({"path": "It names a folder of a task's results, so give a task too."})
+        return attrs
 
 
 class DatasetViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
@@ -104,7 +116,7 @@ class DatasetViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
         return access.datasets(user_of(self.request))
 
     def create(self, request: Request) -> Response:
-        """Make a data set from an upload. It replaces one of yours with the same name."""
+        """Make a data set from an upload or from a task's results. It replaces one of yours with the same name."""
 
         def store(body: dict) -> Response:
             dataset = datasets.put(user_of(request), **body)
@@ -112,6 +124,8 @@ class DatasetViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
 
         def prepare() -> partial[Response]:
             body = validated(DatasetSerializer, request.data, request)
+            if task := body.pop("task", None):
+                body["upload"] = result_datasets.as_folder(task, body.pop("path", "."))
             datasets.check(body["upload"])
             return partial(store, body)
 

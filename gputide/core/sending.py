@@ -1,0 +1,81 @@
+"""Sending contents to the server, for the CLI and the agent alike: small ones in bundles, and large ones in chunks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gputide.core import bundles
+from gputide.core.http import Connection, Rejected
+
+_BUNDLE_BYTES = 4 * 2**20
+
+
+class Source(NamedTuple):
+    """A content, and where its bytes are."""
+
+    sha256: str
+    size_bytes: int
+    origin: bytes | str
+    """The bytes themselves, or the path of a file that begins with them."""
+
+    def read(self, offset: int, most_bytes: int) -> bytes:
+        """Raise OSError if the file has gone, or has become shorter."""
+        wanted_bytes = min(most_bytes, self.size_bytes - offset)
+        if isinstance(self.origin, bytes):
+            return self.origin[offset : offset + wanted_bytes]
+        with Path(self.origin).open("rb") as file:
+            file.seek(offset)
+            data = file.read(wanted_bytes)
+        if len(data) < wanted_bytes:
+            raise OSError("It has become shorter.")
+        return data
+
+
+@dataclass
+class Sender:
+    connection: Connection
+    route: str
+    on_sent: Callable[[int], None]
+    """It is called with the bytes of each request that has arrived, and may raise to abandon the rest."""
+    changed_hashes: set[str] = field(default_factory=set)
+    """The contents that could not be sent, because their files have changed or can no longer be read."""
+
+    def send(self, sources: Sequence[Source]) -> None:
+        small = [(source, source.size_bytes) for source in sources if source.size_bytes <= bundles.MAX_SMALL_BYTES]
+        for group in bundles.in_groups(small, max_bytes=_BUNDLE_BYTES):
+            self._send_bundle(group)
+        for source in sources:
+            if source.size_bytes > bundles.MAX_SMALL_BYTES:
+                self._send_in_chunks(source)
+
+    def _send_bundle(self, sources: Sequence[Source]) -> None:
+        parts = []
+        for source in sources:
+            try:
+                data = source.read(0, source.size_bytes)
+            except OSError:
+                self.changed_hashes.add(source.sha256)
+                continue
+            parts += [bundles.header(source.sha256, source.size_bytes), data]
+        reply = self._put(self.route, b"".join(parts))
+        self.changed_hashes.update(reply["damaged"])
+        self.on_sent(sum(source.size_bytes for source in sources))
+
+    def _send_in_chunks(self, source: Source) -> None:
+        """Each reply says how much the server has. So a transfer that was broken off goes on where it stopped."""
+        offset = 0
+        while offset < source.size_bytes:
+            try:
+                chunk = source.read(offset, bundles.MAX_REQUEST_BYTES)
+                reply = self._put(f"{self.route}{source.sha256}/", chunk, size_bytes=source.size_bytes, offset=offset)
+            except (OSError, Rejected) as error:
+                if isinstance(error, Rejected) and "sha256" not in error.errors:
+                    raise
+                self.changed_hashes.add(source.sha256)
+                return
+            self.on_sent(reply["received_bytes"] - offset)
+            offset = reply["received_bytes"]
+
+    def _put(self, route: str, data: bytes, **query: int) -> Any:
+        return self.connection.put_bytes(route, data, **query).json()

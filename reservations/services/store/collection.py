@@ -1,0 +1,111 @@
+"""Deleting the contents that nothing uses, and taking their bytes out of the packs."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Exists, F, OuterRef, QuerySet, Sum
+
+from gputide.core import bundles
+from reservations.models import Content, KeptContent, Mention, Output, Pack, Piece, Reading, Upload
+from reservations.services.base import locks
+from reservations.services.base.errors import logged_on_failure
+from reservations.services.store import packs
+from reservations.services.store.readers import Lost, Reader, Span
+
+_CONTENTS_AT_ONCE = 250
+_USERS_OF_CONTENTS = (Upload, Mention, Output, KeptContent)
+
+
+def release_on_commit(user_id: int, content_ids: Collection[int]) -> None:
+    """Delete those of these contents that nothing uses any more, once the transaction commits."""
+    if content_ids:
+        transaction.on_commit(lambda: _release(user_id, content_ids), robust=True)
+
+
+def compact_on_commit(user_id: int, pack_names: Collection[str]) -> None:
+    """Take the bytes that no content has any more out of these packs, once the transaction commits."""
+    if pack_names:
+        transaction.on_commit(lambda: _compact(user_id, pack_names), robust=True)
+
+
+def collect(stored_before: datetime) -> None:
+    """Delete all that is unused. What is newer than `stored_before` may belong to a transfer in progress."""
+    unused_contents = _unused(Content.objects.filter(stored_at__lt=stored_before))
+    for user_id in set(unused_contents.values_list("user", flat=True)):
+        with logged_on_failure(f"The contents of user {user_id}"):
+            _release(user_id, list(unused_contents.filter(user=user_id).values_list("pk", flat=True)))
+
+    old_packs = Pack.objects.filter(is_retired=False, created_at__lt=stored_before)
+    wasteful_packs = _with_used_bytes(old_packs).filter(used_bytes__lt=F("size_bytes"))
+    for user_id, name in list(wasteful_packs.values_list("user", "name")):
+        with logged_on_failure(f"The pack {name}"):
+            _compact(user_id, [name])
+    Reading.objects.filter(expires_at__lt=stored_before).delete()
+
+
+def delete_retired_packs() -> None:
+    """Delete the packs that were kept for a reading which has expired, or for a backup."""
+    for user_id in set(Pack.objects.filter(is_retired=True).values_list("user", flat=True)):
+        with logged_on_failure(f"The packs of user {user_id}"):
+            packs.delete_retired(user_id)
+
+
+def _unused(contents: QuerySet[Content]) -> QuerySet[Content]:
+    for model in _USERS_OF_CONTENTS:
+        contents = contents.exclude(Exists(model.objects.filter(content=OuterRef("pk"))))
+    return contents
+
+
+def _release(user_id: int, content_ids: Iterable[int]) -> None:
+    """Deleting a manifest may leave the contents that it names unused, so those are looked at next."""
+    candidate_ids = sorted(content_ids)
+    pack_names: set[str] = set()
+    while candidate_ids:
+        batch = candidate_ids[-_CONTENTS_AT_ONCE:]
+        del candidate_ids[-_CONTENTS_AT_ONCE:]
+        with locks.store_briefly(user_id):
+            unused_ids = list(_unused(Content.objects.filter(pk__in=batch)).values_list("pk", flat=True))
+            if unused_ids:
+                candidate_ids += Mention.objects.filter(manifest__in=unused_ids).values_list("content", flat=True)
+                pack_names.update(Piece.objects.filter(content__in=unused_ids).values_list("pack", flat=True))
+                Content.objects.filter(pk__in=unused_ids).delete()
+    _compact(user_id, pack_names)
+
+
+def _with_used_bytes(some_packs: QuerySet[Pack]) -> QuerySet:
+    return some_packs.annotate(used_bytes=Sum("pieces__size_bytes", default=0))
+
+
+def _compact(user_id: int, pack_names: Iterable[str]) -> None:
+    for name in pack_names:
+        pack = _with_used_bytes(Pack.objects.filter(name=name, is_retired=False)).first()
+        if pack is None or pack.used_bytes == pack.size_bytes:
+            continue
+        # A larger pack is a whole result of an earlier release. It stays until little of it is in use.
+        if pack.used_bytes <= bundles.MAX_REQUEST_BYTES:
+            _move_pieces_and_retire(pack)
+    packs.delete_retired(user_id)
+
+
+def _move_pieces_and_retire(pack: Pack) -> None:
+    pieces = list(pack.pieces.order_by("offset"))
+    if pieces:
+        try:
+            with Reader(pack.user_id) as reader:
+                data = b"".join(reader.read([Span(pack.name, piece.offset, piece.size_bytes) for piece in pieces]))
+        except Lost:
+            return
+        _point_to_new_pack(pieces, packs.write(pack.user_id, data))
+    with locks.store(pack.user_id):
+        Pack.objects.filter(pk=pack.pk).exclude(Exists(pack.pieces.all())).update(is_retired=True)
+
+
+def _point_to_new_pack(pieces: list[Piece], new_pack: Pack) -> None:
+    offset = 0
+    for piece in pieces:
+        piece.pack = new_pack
+        piece.offset = offset
+        offset += piece.size_bytes
+    with locks.store(new_pack.user_id):
+        Piece.objects.bulk_update(pieces, ["pack", "offset"], batch_size=_CONTENTS_AT_ONCE)
