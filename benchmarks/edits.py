@@ -76,7 +76,7 @@ def measure_times(site: Site, project: Path) -> None:
             float(subprocess.check_output([site.program[0], "-c", TIMES_THE_SENDING], **in_project))
         )
         edit(project)
-        booking = [*site.program, *RUN, "--detach", "--begin", "now+2hours", "python", "train.py"]
+        booking = [*site.program, *RUN, "--detach", "--begin", "now+2h", "python", "train.py"]
         seconds["the whole of `run --detach`"].append(seconds_of(booking, **in_project))
     for name, values in seconds.items():
         print(f"  {name}: median {statistics.median(values):.2f} s, from {min(values):.2f} to {max(values):.2f}")
@@ -125,6 +125,8 @@ def measure(*, file_count: int, gigabytes: float, on_s3: bool) -> None:
         site.add_host(relayed=True)
         measure_checkpoints(site, count=12, size_bytes=20 * BYTES_PER_MB)
 
+        (scratch / "empty").mkdir()
+        print(f"  an empty folder: {measure_command(site, [*RUN, 'true'], cwd=scratch / 'empty')}")
         project = scratch / "project"
         write_project(project, file_count=file_count, size_bytes=round(gigabytes * 10**9))
         print(f"  first run: {measure_command(site, [*RUN, 'python', 'train.py'], cwd=project)}", flush=True)

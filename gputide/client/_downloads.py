@@ -5,7 +5,7 @@ import secrets
 import stat
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gputide.client import _local_layout
@@ -15,7 +15,6 @@ from gputide.client._progress import OnProgress, Progress
 from gputide.client._sent_folders import SentFolder
 from gputide.core import bundles, hashes, manifests, streams
 from gputide.core.errors import InputError
-from gputide.core.layout import Layout
 from gputide.core.manifests import Entry
 
 _BUNDLE_BYTES = 256 * 2**20
@@ -37,6 +36,19 @@ class Saved:
     """Why the file was not written."""
 
 
+@dataclass
+class _Outcomes:
+    """Any file that is not named here has been saved under its own name."""
+
+    problem_by_name: dict[str, str] = field(default_factory=dict)
+    other_path_by_name: dict[str, Path] = field(default_factory=dict)
+
+    def describe(self, folder: Path, name: str, size_bytes: int) -> Saved:
+        if problem := self.problem_by_name.get(name):
+            return Saved(name, size_bytes, saved_as=None, problem=problem)
+        return Saved(name, size_bytes, self.other_path_by_name.get(name) or folder / name)
+
+
 def download(
     api: Api, task_id: str, route: str, folder: Path, on_progress: OnProgress, on_note: Callable[[str], None]
 ) -> list[Saved]:
@@ -47,23 +59,38 @@ def download(
     entries = api.get_manifest(f"{route}manifest/")
     if not entries:
         return []
+    outcomes = _save_all(api, task_id, route, entries, folder, on_progress)
+    if open_names := [entry.path for entry in entries if entry.is_open]:
+        on_note(f"Still being written, and fetched as far as they go: {', '.join(open_names[:_MAX_OPEN_FILES_NAMED])}.")
+    # A link to a file has two entries. The first is the file's, which has its size.
+    size_by_name: dict[str, int] = {}
+    for entry in entries:
+        if entry.kind != "folder":
+            size_by_name.setdefault(entry.path, entry.size_bytes)
+    del entries  # A result may have 100,000 of them.
+    return [outcomes.describe(folder, name, size_bytes) for name, size_bytes in size_by_name.items()]
+
+
+def _save_all(
+    api: Api, task_id: str, route: str, entries: Sequence[Entry], folder: Path, on_progress: OnProgress
+) -> _Outcomes:
     layout = manifests.layout_of(entries)
-    files = [entry for entry in entries if entry.is_file]
     saver = _Saver(folder, task_id)
     # A link to a file is among the files too. That copy is needed only where the link cannot be made.
-    copies = [file for file in files if not (file.path in layout.links and _local_layout.may_link(folder, file.path))]
+    makeable_links = {name for name in layout.links if _local_layout.may_link(folder, name)}
+    files = [entry for entry in entries if entry.is_file and entry.path not in makeable_links]
     try:
-        missing = [file for file in copies if not saver.is_settled(file)]
+        missing = [file for file in files if not saver.is_settled(file)]
         progress = Progress(on_progress, "Fetching", sum(file.size_bytes for file in missing))
         while missing:
             missing = _fetch(api, route, missing, saver, progress)
-        saver.make_links_and_folders(layout, files)
     finally:
         saver.save_records()
-    if open_names := [file.path for file in files if file.is_open]:
-        on_note(f"Still being written, and fetched as far as they go: {', '.join(open_names[:_MAX_OPEN_FILES_NAMED])}.")
-    names = dict.fromkeys(entry.path for entry in entries if entry.kind != "folder")
-    return [saver.results[name] for name in names if name in saver.results]
+    copied_links = {file.path for file in files if file.path in layout.links}
+    for name, problem in _local_layout.apply(layout, folder).items():
+        if name not in copied_links:
+            saver.outcomes.problem_by_name[name] = problem
+    return saver.outcomes
 
 
 def _fetch(api: Api, route: str, files: Sequence[Entry], saver: "_Saver", progress: Progress) -> list[Entry]:
@@ -75,7 +102,7 @@ def _fetch(api: Api, route: str, files: Sequence[Entry], saver: "_Saver", progre
             progress.add(file.size_bytes)
         elif first_by_hash.setdefault(file.sha256, file) is not file:
             twins.append(file)
-    sizes = [(sha256, file.size_bytes) for sha256, file in first_by_hash.items()]
+    sizes = ((file.sha256, file.size_bytes) for file in list(first_by_hash.values()))
     for group in bundles.in_groups(sizes, max_bytes=_BUNDLE_BYTES):
         with api.post_for_file(f"{route}contents/", {"hashes": group}) as bundle:
             for sha256, blocks in bundles.read(bundle):
@@ -92,7 +119,7 @@ class _Saver:
         self._sent_folder = SentFolder.load(task_id)
         self._memory = Memory.load(folder)
         self._local_name_by_hash = {known.sha256: name for name, known in self._memory.files.items()}
-        self.results: dict[str, Saved] = {}
+        self.outcomes = _Outcomes()
 
     def is_settled(self, file: Entry) -> bool:
         """Record the result for a file that is here already or cannot be written. Return False for any other."""
@@ -101,11 +128,12 @@ class _Saver:
             return True
         try:
             path = _local_layout.writable_path(self._folder, file.path)
-            if self._local_hash(path) == file.sha256:
-                self._succeed(file, path)
+            if self._local_hash(path) != file.sha256:
+                return False
+            self._succeed(file, path)
         except (InputError, OSError) as error:
             self.fail(file, _describe(error))
-        return file.path in self.results
+        return True
 
     def copy_from_local_twin(self, file: Entry) -> bool:
         name = self._local_name_by_hash.get(file.sha256)
@@ -113,7 +141,8 @@ class _Saver:
             return False
         with suppress(InputError, OSError), (self._folder / name).open("rb") as twin:
             self._succeed(file, self._write(file, streams.blocks_of(twin, file.size_bytes)))
-        return file.path in self.results
+            return True
+        return False
 
     def save(self, file: Entry, blocks: Iterable[bytes]) -> None:
         try:
@@ -122,27 +151,20 @@ class _Saver:
             self.fail(file, _describe(error))
 
     def fail(self, file: Entry, problem: str) -> None:
-        self.results[file.path] = Saved(file.path, file.size_bytes, saved_as=None, problem=problem)
-
-    def make_links_and_folders(self, layout: Layout, files: Sequence[Entry]) -> None:
-        problem_by_link = _local_layout.apply(layout, self._folder)
-        size_by_link = {file.path: file.size_bytes for file in files if file.path in layout.links}
-        for name in layout.links.keys() - self.results.keys():
-            problem = problem_by_link.get(name, "")
-            saved_as = None if problem else self._folder / name
-            self.results[name] = Saved(name, size_by_link.get(name, 0), saved_as, problem)
+        self.outcomes.problem_by_name[file.path] = problem
 
     def save_records(self) -> None:
         self._sent_folder.save(self._task_id)
         self._memory.save()
 
     def _succeed(self, file: Entry, path: Path) -> None:
-        self.results[file.path] = Saved(file.path, file.size_bytes, path)
         is_under_own_name = path.name == file.path.rpartition("/")[2]
         if is_under_own_name:
             # A later version of the file may now replace this one.
             self._sent_folder.fetched_into(self._folder)[file.path] = file.sha256
             self._local_name_by_hash[file.sha256] = file.path
+        else:
+            self.outcomes.other_path_by_name[file.path] = path
 
     def _write(self, file: Entry, blocks: Iterable[bytes]) -> Path:
         """Write one file, check it against its hash, and return the path that it was given."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from gputide.client import _sent_folders
 from gputide.client._api import Api, Json
-from gputide.client._folder import LocalFile, Selection
+from gputide.client._folder import Selection
 from gputide.client._memory import Memory
 from gputide.client._progress import OnProgress, Progress, Retries
 from gputide.core import manifests
@@ -20,12 +20,9 @@ _TRIES_WITH_CHANGING_FILES = 3
 
 def send(api: Api, selection: Selection, on_progress: OnProgress) -> None:
     """Send the selected files, and record in the selection what they were sent as."""
-    memory = selection.memory or Memory.load(selection.root)
-    selection.memory = None  # It is large, and is not needed again.
     changed_names: set[str] = set()
     for _ in range(_TRIES_WITH_CHANGING_FILES):
-        files = _hash_files(selection.files, memory, changed_names, on_progress)
-        memory.save()
+        files = _hash_files(selection, changed_names, on_progress)
         pages = manifests.split_into_pages(files + _folders_and_links(selection))
         page_by_hash = {hashlib.sha256(page).hexdigest(): page for page in pages}
         exchange = _Exchange(api, selection, page_by_hash, files, on_progress)
@@ -39,13 +36,13 @@ def send(api: Api, selection: Selection, on_progress: OnProgress) -> None:
     raise InputError(f"{min(changed_names)} keeps changing while it is being sent. Name it in .gputideignore.")
 
 
-def _hash_files(
-    files: Sequence[LocalFile], memory: Memory, changed_names: Collection[str], on_progress: OnProgress
-) -> list[Entry]:
+def _hash_files(selection: Selection, changed_names: Collection[str], on_progress: OnProgress) -> list[Entry]:
     """Read only the files that have changed since they were last read."""
+    memory = selection.memory or Memory.load(selection.root)
+    selection.memory = None  # It is large, and is not needed while the files are sent.
     entries = []
     unread = []
-    for file in files:
+    for file in selection.files:
         sha256 = memory.recall(file.name, file.version)
         if sha256 and file.name not in changed_names:
             entries.append(Entry(file.name, "file", sha256, file.size_bytes, file.mode))
@@ -59,6 +56,9 @@ def _hash_files(
             raise InputError(f"{file.name} cannot be read: {error.strerror}.") from None
         entries.append(Entry(file.name, "file", sha256, size_bytes, file.mode))
         progress.add(file.size_bytes)
+    if len(memory.files) > 2 * len(entries):  # Many files have been deleted since it was last tidied.
+        memory.forget_all_but(entry.path for entry in entries)
+    memory.save()
     return entries
 
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -55,6 +56,9 @@ class Memory(Struct):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             draft.write_bytes(msgspec.msgpack.encode(self))
             draft.replace(path)
+
+    def forget_all_but(self, names: Iterable[str]) -> None:
+        self.files = {name: self.files[name] for name in names if name in self.files}
 
     def recall(self, name: str, version: int) -> str | None:
         known = self.files.get(name)

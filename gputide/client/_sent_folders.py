@@ -1,9 +1,8 @@
 """A local record of the files that a task was sent with, and of those that were fetched from it."""
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -30,12 +29,13 @@ class SentFolder:
     @classmethod
     def load(cls, task_id: str) -> Self:
         try:
-            return cls(**json.loads(_record_path(task_id).read_text()))
-        except (OSError, ValueError, TypeError):
+            return msgspec.json.decode(_record_path(task_id).read_bytes(), type=cls)
+        except (OSError, msgspec.DecodeError):
             return cls()
 
     def save(self, task_id: str) -> None:
-        _write(_record_path(task_id), json.dumps(asdict(self)).encode())
+        with suppress(UnicodeError):  # A folder's path need not be text.
+            _write(_record_path(task_id), msgspec.json.encode(self))
 
     def fetched_into(self, folder: Path) -> dict[str, str]:
         """Return the record of one folder, to be read and changed."""

@@ -1,6 +1,6 @@
 """Sending contents to the server, for the CLI and the agent alike: small ones in bundles, and large ones in chunks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,13 +41,17 @@ class Sender:
     changed_hashes: set[str] = field(default_factory=set)
     """The contents that could not be sent, because their files have changed or can no longer be read."""
 
-    def send(self, sources: Sequence[Source]) -> None:
-        small = [(source, source.size_bytes) for source in sources if source.size_bytes <= bundles.MAX_SMALL_BYTES]
+    def send(self, sources: Iterable[Source]) -> None:
+        small = self._send_large_and_yield_small(sources)
         for group in bundles.in_groups(small, max_bytes=_BUNDLE_BYTES):
             self._send_bundle(group)
+
+    def _send_large_and_yield_small(self, sources: Iterable[Source]) -> Iterator[tuple[Source, int]]:
         for source in sources:
             if source.size_bytes > bundles.MAX_SMALL_BYTES:
                 self._send_in_chunks(source)
+            else:
+                yield source, source.size_bytes
 
     def _send_bundle(self, sources: Sequence[Source]) -> None:
         parts = []

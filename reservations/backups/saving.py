@@ -18,7 +18,7 @@ from gputide import __version__
 from gputide.core.errors import GputideError
 from reservations.backups import layout, stored_files
 from reservations.config import environment
-from reservations.models import Reading
+from reservations.models import ReadLease
 from reservations.services.store.readers import Reader
 
 _ROWS_AT_ONCE = 200
@@ -71,7 +71,7 @@ def _keeping_stored_files(files_folder: Path) -> Iterator[tuple[dict[str, int], 
 
     Yield the sizes of any files that are copied already, and a function to call now and then.
     """
-    if Reading._meta.db_table in connection.introspection.table_names():
+    if ReadLease._meta.db_table in connection.introspection.table_names():
         with Reader(user_id=None, lifetime=_LONGEST_READ) as reader:
             yield {}, reader.renew_if_due
     else:  # The server of an earlier release cannot be asked to wait, so its files are also copied beforehand.
@@ -93,7 +93,7 @@ def _consistent_read() -> Iterator[None]:
 def _dump_table(model: type[Model], path: Path) -> layout.Table:
     columns = [field.attname for field in model._meta.concrete_fields]
     rows = model._base_manager.order_by().values_list(*columns)
-    if model._meta.db_table == Reading._meta.db_table:
+    if model._meta.db_table == ReadLease._meta.db_table:
         rows = rows.none()  # Nothing is being read on the site that is restored.
     row_count = 0
     path.parent.mkdir(exist_ok=True)

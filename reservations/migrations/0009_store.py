@@ -85,9 +85,9 @@ class Migration(migrations.Migration):
                     models.BooleanField(db_index=True, default=False, help_text="No content is in it any more."),
                 ),
                 (
-                    "last_reading_id",
+                    "last_lease_id",
                     models.PositiveBigIntegerField(
-                        blank=True, help_text="The last reading that may still need it, once it is retired.", null=True
+                        blank=True, help_text="The last lease that may still need it, once it is retired.", null=True
                     ),
                 ),
             ],
@@ -103,7 +103,7 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name="Piece",
+            name="Extent",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("position", models.PositiveBigIntegerField(help_text="Where it begins in the content.")),
@@ -112,7 +112,7 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name="Reading",
+            name="ReadLease",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("expires_at", models.DateTimeField()),
@@ -328,36 +328,36 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
-            model_name="piece",
+            model_name="extent",
             name="content",
             field=models.ForeignKey(
                 blank=True,
                 null=True,
                 on_delete=django.db.models.deletion.CASCADE,
-                related_name="pieces",
+                related_name="extents",
                 to="reservations.content",
             ),
         ),
         migrations.AddField(
-            model_name="piece",
+            model_name="extent",
             name="pack",
             field=models.ForeignKey(
-                on_delete=django.db.models.deletion.PROTECT, related_name="pieces", to="reservations.pack"
+                on_delete=django.db.models.deletion.PROTECT, related_name="extents", to="reservations.pack"
             ),
         ),
         migrations.AddField(
-            model_name="piece",
+            model_name="extent",
             name="partial",
             field=models.ForeignKey(
                 blank=True,
                 null=True,
                 on_delete=django.db.models.deletion.CASCADE,
-                related_name="pieces",
+                related_name="extents",
                 to="reservations.partialcontent",
             ),
         ),
         migrations.AddField(
-            model_name="reading",
+            model_name="readlease",
             name="user",
             field=models.ForeignKey(
                 blank=True,

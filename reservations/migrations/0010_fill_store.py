@@ -25,21 +25,21 @@ def _take_in_uploads(apps: Any, user_id: int) -> None:
     Content = apps.get_model("reservations", "Content")
     Pack = apps.get_model("reservations", "Pack")
     PartialContent = apps.get_model("reservations", "PartialContent")
-    Piece = apps.get_model("reservations", "Piece")
+    Extent = apps.get_model("reservations", "Extent")
     for upload in list(apps.get_model("reservations", "Upload").objects.filter(user=user_id)):
         identity = {"user_id": user_id, "sha256": upload.sha256, "size_bytes": upload.size_bytes}
-        piece = Piece(position=0, offset=0, size_bytes=upload.received_bytes)
+        extent = Extent(position=0, offset=0, size_bytes=upload.received_bytes)
         if upload.received_bytes == upload.size_bytes:
             upload.content = Content.objects.create(**identity)
             upload.save(update_fields=["content"])
-            piece.content = upload.content
+            extent.content = upload.content
         else:
-            piece.partial = PartialContent.objects.create(**identity, received_bytes=upload.received_bytes)
-        piece.pack = Pack.objects.create(
-            name=str(upload.file), user_id=user_id, size_bytes=piece.size_bytes, is_retired=not piece.size_bytes
+            extent.partial = PartialContent.objects.create(**identity, received_bytes=upload.received_bytes)
+        extent.pack = Pack.objects.create(
+            name=str(upload.file), user_id=user_id, size_bytes=extent.size_bytes, is_retired=not extent.size_bytes
         )
-        if piece.size_bytes:
-            piece.save()
+        if extent.size_bytes:
+            extent.save()
 
 
 def _take_in_outputs(apps: Any, user_id: int) -> None:
@@ -60,15 +60,15 @@ def _take_in_outputs(apps: Any, user_id: int) -> None:
 
 def _add_contents(apps: Any, user_id: int, outputs: list[Any]) -> None:
     Content = apps.get_model("reservations", "Content")
-    Piece = apps.get_model("reservations", "Piece")
+    Extent = apps.get_model("reservations", "Extent")
     output_by_hash = {output.sha256: output for output in outputs}
     for sha256 in Content.objects.filter(user=user_id, sha256__in=output_by_hash).values_list("sha256", flat=True):
         del output_by_hash[sha256]
     new_outputs = list(output_by_hash.values())
     contents = [Content(user_id=user_id, sha256=output.sha256, size_bytes=output.size_bytes) for output in new_outputs]
     Content.objects.bulk_create(contents)
-    Piece.objects.bulk_create(
-        Piece(content=content, position=0, pack_id=output.archive, offset=output.offset, size_bytes=output.size_bytes)
+    Extent.objects.bulk_create(
+        Extent(content=content, position=0, pack_id=output.archive, offset=output.offset, size_bytes=output.size_bytes)
         for content, output in zip(contents, new_outputs, strict=True)
         if output.size_bytes
     )

@@ -22,7 +22,7 @@ from reservations.models.notices import Delivery, Destination, Feed, Notice
 from reservations.models.operations import Event, Pulse, Receipt
 from reservations.models.quotas import Quota
 from reservations.models.reservations import Claim, Reservation
-from reservations.models.store import Content, Mention, Pack, PartialContent, Piece, Reading, WholePage
+from reservations.models.store import Content, Extent, Mention, Pack, PartialContent, ReadLease, WholePage
 from reservations.models.task_details import TaskArray, TaskProgram, TaskResources, TaskTiming
 from reservations.models.tasks import Dependency, State, Task
 from reservations.models.templates import SiteTemplate
@@ -37,6 +37,7 @@ __all__ = [
     "Dependency",
     "Destination",
     "Event",
+    "Extent",
     "Feed",
     "Gpu",
     "Habits",
@@ -58,10 +59,9 @@ __all__ = [
     "Pack",
     "PartialContent",
     "PastRun",
-    "Piece",
     "Pulse",
     "Quota",
-    "Reading",
+    "ReadLease",
     "Receipt",
     "Reclaim",
     "Reservation",

@@ -48,21 +48,21 @@ class Pack(models.Model):
     size_bytes = models.PositiveBigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)
     is_retired = models.BooleanField(default=False, db_index=True, help_text="No content is in it any more.")
-    last_reading_id = models.PositiveBigIntegerField(
-        null=True, blank=True, help_text="The last reading that may still need it, once it is retired."
+    last_lease_id = models.PositiveBigIntegerField(
+        null=True, blank=True, help_text="The last lease that may still need it, once it is retired."
     )
 
     def __str__(self) -> str:
         return self.name
 
 
-class Piece(models.Model):
+class Extent(models.Model):
     """Where a stretch of a content's bytes is."""
 
-    content = models.ForeignKey(Content, models.CASCADE, null=True, blank=True, related_name="pieces")
-    partial = models.ForeignKey(PartialContent, models.CASCADE, null=True, blank=True, related_name="pieces")
+    content = models.ForeignKey(Content, models.CASCADE, null=True, blank=True, related_name="extents")
+    partial = models.ForeignKey(PartialContent, models.CASCADE, null=True, blank=True, related_name="extents")
     position = models.PositiveBigIntegerField(help_text="Where it begins in the content.")
-    pack = models.ForeignKey(Pack, models.PROTECT, related_name="pieces")
+    pack = models.ForeignKey(Pack, models.PROTECT, related_name="extents")
     offset = models.PositiveBigIntegerField(help_text="Where it begins in the pack.")
     size_bytes = models.PositiveBigIntegerField()
 
@@ -70,7 +70,7 @@ class Piece(models.Model):
         return f"{self.pack_id} at {self.offset}"
 
 
-class Reading(models.Model):
+class ReadLease(models.Model):
     """A download or a backup in progress. No pack that it may need is deleted."""
 
     user = models.ForeignKey(
@@ -79,7 +79,7 @@ class Reading(models.Model):
     expires_at = models.DateTimeField()
 
     def __str__(self) -> str:
-        return f"Reading {self.pk}"
+        return f"Lease {self.pk}"
 
 
 class Mention(models.Model):

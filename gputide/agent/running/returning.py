@@ -105,8 +105,9 @@ class Returner:
         results = self._results_to_resume_from
         if results and self._context.contents.has_room_for(self._folder, results.content_bytes):
             cache = self._context.contents.use(self._folder, self._assignment.cache_id)
-            for sha256, path in results.path_by_hash.items():
-                cache.take_over(sha256, Path(path))
+            for entry in results.entries:
+                if entry.is_file:
+                    cache.take_over(entry.sha256, Path(results.path_of(entry)))
 
     def _collect_results(self) -> Results | None:
         """Return the changed files, or None for a resumable task of which nobody knows what is half-written."""

@@ -46,7 +46,7 @@ def collect(
 
     `links` are those that the layout has. One that leads to a file also comes as a copy, such as for a ZIP.
     """
-    results = Results()
+    results = Results(folder)
     for name, info in walk(folder, notes=results.all_notes):
         try:
             if substitutes and name in substitutes and stat.S_ISREG(info.st_mode):
@@ -140,7 +140,7 @@ def snapshot(folder: AttemptFolder, before: Versions, staging: Path) -> tuple[Re
 
     current = {name: fingerprint(info) for name, info in info_by_name.items()}
     being_written = [name for name, info in changed.items() if name not in copies and stat.S_ISREG(info.st_mode)]
-    results = Results(torn_folders=_find_torn_folders(folder.work, before, current, unfinished=being_written))
+    results = Results(staging, torn_folders=_find_torn_folders(folder.work, before, current, unfinished=being_written))
     after = before.copy()
     for name, (copy, version) in copies.items():
         if not name.startswith(tuple(results.torn_folders)):

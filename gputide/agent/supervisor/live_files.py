@@ -32,7 +32,7 @@ def copy(folder: AttemptFolder, before: Versions, staging: Path, wanted_names: C
     names = sorted(changed, key=lambda name: (is_wanted(name), changed[name].st_mtime), reverse=True)
     most_names = MAX_FILES if wanted_names is None else MAX_LISTED_LIVE_FILES
     appended_inodes = state_files.read(folder.appended_inodes_file, set[int]) or set()
-    results = Results()
+    results = Results(staging)
     for number, name in enumerate(names[:most_names]):
         info = changed[name]
         was_added = False

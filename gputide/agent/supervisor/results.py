@@ -1,6 +1,6 @@
 """The manifest of what a task has changed, with the files that its contents are in."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,13 +19,15 @@ _MAX_NOTES = 20
 
 @dataclass
 class Results:
+    folder: Path
+    """Where the files are, except for those in `other_paths`."""
     entries: list[Entry] = field(default_factory=list)
     all_notes: list[str] = field(default_factory=list)
     unreturned_names: list[str] = field(default_factory=list)
     """The names of changed files that could not be added."""
     torn_folders: list[str] = field(default_factory=list)
     """The checkpoint folders that are held back, since they are not whole."""
-    path_by_hash: dict[str, str] = field(default_factory=dict)
+    other_paths: dict[str, str] = field(default_factory=dict)
     content_bytes: int = 0
 
     @property
@@ -53,7 +55,8 @@ class Results:
             is_open=is_open,
         )
         self.entries.append(entry)
-        self.path_by_hash[sha256] = str(path)
+        if path != self.folder / name:
+            self.other_paths[entry.path] = str(path)
         self.content_bytes += info.st_size
 
     def add_layout(self, layout: Layout) -> None:
@@ -64,10 +67,15 @@ class Results:
         self.all_notes.append(f"{shown(name)} was not returned: {cause}.")
         self.unreturned_names.append(name)
 
-    def sources(self, wanted_hashes: Iterable[str]) -> list[Source]:
-        size_by_hash = {entry.sha256: entry.size_bytes for entry in self.entries}
-        own_hashes = [sha256 for sha256 in wanted_hashes if sha256 in self.path_by_hash]
-        return [Source(sha256, size_by_hash[sha256], self.path_by_hash[sha256]) for sha256 in own_hashes]
+    def path_of(self, file: Entry) -> str:
+        return self.other_paths.get(file.path) or f"{self.folder}/{file.path}"
+
+    def sources(self, wanted_hashes: Iterable[str]) -> Iterator[Source]:
+        unsent_hashes = set(wanted_hashes)
+        for entry in self.entries:
+            if entry.sha256 in unsent_hashes:
+                unsent_hashes.remove(entry.sha256)
+                yield Source(entry.sha256, entry.size_bytes, self.path_of(entry))
 
     def leave_out(self, unreadable_hashes: Collection[str]) -> None:
         for entry in self.entries:

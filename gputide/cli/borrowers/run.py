@@ -59,6 +59,7 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
         return
 
     task = client.submit(folder=selection, **body)
+    del selection  # It is large for a folder of many files, and the task may be followed for hours.
     follow_or_detach(client, task, detach=detach, as_json=as_json)
 
 

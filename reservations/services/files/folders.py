@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from django.db import transaction
@@ -21,11 +21,13 @@ from reservations.services.store import contents
 from reservations.services.store.contents import Stored
 from reservations.services.store.readers import Reader
 
+_MAX_MISSING_AT_ONCE = 25_000
+
 
 class Offer(NamedTuple):
     upload: Upload
     missing_hashes: list[str]
-    """The pages, or else the files, that are still to be sent. The upload can be used once there are none."""
+    """Pages, or else some of the files, that are still to be sent. The upload can be used once there are none."""
 
 
 def offer(user: User, page_hashes: Sequence[str]) -> Offer:
@@ -44,7 +46,7 @@ def offer(user: User, page_hashes: Sequence[str]) -> Offer:
         upload.received_bytes = upload.size_bytes
         upload.unpacked_bytes = size_bytes
         upload.save(update_fields=["received_bytes", "unpacked_bytes"])
-    return Offer(upload, list(missing_sizes))
+    return Offer(upload, list(islice(missing_sizes, _MAX_MISSING_AT_ONCE)))
 
 
 def store_manifest(user: User, entries: Iterable[Entry]) -> Upload:

@@ -63,6 +63,6 @@ def _write_tar(reader: Reader, upload: Upload, offset: int = 0) -> Iterator[byte
 
 def _locate_entries(reader: Reader, upload: Upload) -> Iterator[tars.LocatedEntry]:
     for entries in folders.read_pages(reader, upload):
-        spans_by_hash = reader.locate_hashes(entry.sha256 for entry in entries)
+        ranges_by_hash = reader.locate_hashes(entry.sha256 for entry in entries)
         for entry in entries:
-            yield entry, spans_by_hash.get(entry.sha256, [])
+            yield entry, ranges_by_hash.get(entry.sha256, [])

@@ -15,7 +15,7 @@ from reservations.models import OutputLayout, Task
 from reservations.services.base.errors import Unavailable
 from reservations.services.files import output_merging, tars
 from reservations.services.store import contents
-from reservations.services.store.readers import Download, Reader, Span
+from reservations.services.store.readers import ByteRange, Download, Reader
 
 
 def file_entries(task: Task) -> list[Entry]:
@@ -74,18 +74,18 @@ def as_zip(user_id: int, files: Sequence[Entry], modified_at: datetime) -> Downl
 
 
 def _zip_member(reader: Reader, located: tars.LocatedEntry, modified_at: datetime) -> MemberFile:
-    file, spans = located
+    file, ranges = located
     permissions = manifests.usual_mode(executable=bool(file.mode & stat.S_IXUSR))
     method = ZIP_AUTO(file.size_bytes, level=0)  # This compresses nothing, and uses ZIP64 where it is needed.
-    return file.path, modified_at, stat.S_IFREG | permissions, method, reader.read(spans)
+    return file.path, modified_at, stat.S_IFREG | permissions, method, reader.read(ranges)
 
 
 def _locate(reader: Reader, entries: Sequence[Entry]) -> Iterator[tars.LocatedEntry]:
     """Look all contents up at once, since a running task's next snapshot may replace them while they are sent."""
     wanted_hashes = {entry.sha256 for entry in entries if entry.is_file}
-    spans_by_hash: dict[str, list[Span]] = {}
+    ranges_by_hash: dict[str, list[ByteRange]] = {}
     for batch in contents.in_batches(wanted_hashes):
-        spans_by_hash |= reader.locate_hashes(batch)
-    if len(spans_by_hash) < len(wanted_hashes):
+        ranges_by_hash |= reader.locate_hashes(batch)
+    if len(ranges_by_hash) < len(wanted_hashes):
         raise Unavailable("file_replaced", "The files have just been replaced or deleted. Try again.")
-    return ((entry, spans_by_hash.get(entry.sha256, [])) for entry in entries)
+    return ((entry, ranges_by_hash.get(entry.sha256, [])) for entry in entries)

@@ -1,6 +1,6 @@
 """How much of a task's result the user's quota and the server's disk have room for."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -50,7 +50,7 @@ class Room:
         return notes
 
 
-def measure(task: Task, *, missing_bytes: int, result_bytes: int, replaced_paths: Collection[str] | None) -> Room:
+def measure(task: Task, *, missing_bytes: int, result_bytes: int, replaced_paths: Iterable[str] | None) -> Room:
     """Return the room for what is missing of a result. If `replaced_paths` is None, it may replace any output."""
     if not missing_bytes:
         return Room(inf, "")
@@ -70,10 +70,13 @@ def check_quota(task: Task, more_bytes: int) -> None:
         raise Conflict("quota_storage", "The user's storage quota has no room for that.")
 
 
-def _replaced_bytes(task: Task, paths: Collection[str] | None) -> int:
+def _replaced_bytes(task: Task, paths: Iterable[str] | None) -> int:
     """A checkpoint needs no room beside the one that it replaces."""
+    if paths is None:
+        return task.output_bytes
+    replaced_paths = set(paths)
     sizes = task.outputs.values_list("path", "size_bytes").iterator()
-    return sum(size_bytes for path, size_bytes in sizes if paths is None or path in paths)
+    return sum(size_bytes for path, size_bytes in sizes if path in replaced_paths)
 
 
 def _room_on_disk(missing_bytes: int, result_bytes: int) -> float:

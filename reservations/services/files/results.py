@@ -4,7 +4,7 @@ The host offers a manifest of the changes, sends the contents that are missing, 
 earlier attempt stays, unless the new changes replace or delete it.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from reservations.models import Reservation, Task
 from reservations.services.base import events, locks
 from reservations.services.base.errors import Conflict, Invalid
 from reservations.services.files import host_access, host_contents, output_merging, outputs, result_room
+from reservations.services.store import contents
 
 _SET_ASIDE_NOTE = (
     f"the files that did fit are in {manifests.HALF_WRITTEN}/, so that it goes on from those that were last saved whole"
@@ -43,7 +44,7 @@ def offer(host_id: str, token: str, task: Task, entries: Sequence[Entry], if_sho
     """Answer a host's manifest of changes. `task` is that of the attempt."""
     output_merging.finish(task)
     files = [entry for entry in entries if entry.is_file]
-    shortfall = find_shortfall(task, files, replaced_paths={entry.path for entry in entries})
+    shortfall = find_shortfall(task, files, replaced_paths=(entry.path for entry in entries))
     if shortfall.left_out and if_short == "refuse":
         _give_up_snapshot(task, cause=shortfall.notes[0])
         raise Conflict("no_room", shortfall.notes[0])
@@ -55,7 +56,7 @@ def offer(host_id: str, token: str, task: Task, entries: Sequence[Entry], if_sho
         entries = what_fits(task, entries, {file.path for file in shortfall.left_out}, if_short)
         if if_short == "set_aside":
             notes.append(_SET_ASIDE_NOTE)
-    if gone_hashes := host_contents.keep(task, {entry.sha256 for entry in entries if entry.is_file}):
+    if gone_hashes := host_contents.keep(task, [entry.sha256 for entry in entries if entry.is_file]):
         return ResultReply(missing=gone_hashes)
     accept(host_id, token, entries)
     return ResultReply(notes=notes)
@@ -68,26 +69,33 @@ def _give_up_snapshot(task: Task, cause: str) -> None:
         events.record(task, "not_saved", TaskMessage.SNAPSHOT_HAS_NO_ROOM(cause=cause))
 
 
-def find_shortfall(task: Task, files: Sequence[Entry], *, replaced_paths: Collection[str]) -> Shortfall:
+def find_shortfall(task: Task, files: Sequence[Entry], *, replaced_paths: Iterable[str]) -> Shortfall:
     result_bytes = sum(file.size_bytes for file in files)
     if len(files) > MAX_FILES or result_bytes > MAX_FOLDER_BYTES:
         raise Invalid("outputs", f"Results have at most {MAX_FILES:,} files and {describe_bytes(MAX_FOLDER_BYTES)}.")
-    known = host_access.find_known(task, {file.sha256 for file in files})
-    size_by_hash = {}
-    for file in files:
-        if not file.sha256 or (file.sha256 in known and known[file.sha256].size_bytes != file.size_bytes):
-            raise Invalid("outputs", f"{shown(file.path)} has no hash, or another size than the content with its hash.")
-        if file.sha256 not in known:
-            size_by_hash[file.sha256] = file.size_bytes
-
+    size_by_hash = {file.sha256: file.size_bytes for file in _unknown_files(task, files)}
     missing_bytes = sum(size_by_hash.values())
     room = result_room.measure(
         task, missing_bytes=missing_bytes, result_bytes=result_bytes, replaced_paths=replaced_paths
     )
     missing_hashes = room.choose(size_by_hash)
+    if len(missing_hashes) == len(size_by_hash):
+        return Shortfall(missing_hashes, left_out=[], notes=[])
     refused_hashes = size_by_hash.keys() - missing_hashes
     left_out = [file for file in files if file.sha256 in refused_hashes]
     return Shortfall(missing_hashes, left_out, room.explain(left_out))
+
+
+def _unknown_files(task: Task, files: Sequence[Entry]) -> Iterator[Entry]:
+    """Yield the files whose contents the host has to send."""
+    for batch in contents.in_batches(files):
+        known = host_access.find_known(task, {file.sha256 for file in batch})
+        for file in batch:
+            stored = known.get(file.sha256)
+            if not file.sha256 or (stored and stored.size_bytes != file.size_bytes):
+                raise Invalid("outputs", f"{shown(file.path)} has no hash, or another size than its content.")
+            if stored is None:
+                yield file
 
 
 def what_fits(task: Task, entries: Sequence[Entry], left_out_paths: Collection[str], if_short: IfShort) -> list[Entry]:

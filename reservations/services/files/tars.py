@@ -4,14 +4,14 @@ import tarfile
 from collections.abc import Iterable, Iterator
 
 from gputide.core.manifests import Entry, usual_mode
-from reservations.services.store.readers import Reader, Span
+from reservations.services.store.readers import ByteRange, Reader
 
 DELETION_HEADERS = {"GPUTIDE.deleted": "1"}
 """An empty file with these headers says that the task has deleted the file of that name."""
 
 _END = bytes(2 * tarfile.BLOCKSIZE)
 
-LocatedEntry = tuple[Entry, list[Span]]
+LocatedEntry = tuple[Entry, list[ByteRange]]
 
 
 def size_bytes(entries: Iterable[Entry]) -> int:
@@ -21,11 +21,11 @@ def size_bytes(entries: Iterable[Entry]) -> int:
 def write(reader: Reader, entries: Iterable[LocatedEntry], start: int = 0) -> Iterator[bytes]:
     """Yield the tar in parts, from `start` on. No content before that is read."""
     position = 0
-    for entry, spans in entries:
+    for entry, ranges in entries:
         header = _header(entry)
         yield header[max(0, start - position) :]
         position += len(header)
-        yield from reader.read(spans, max(0, start - position))
+        yield from reader.read(ranges, max(0, start - position))
         position += entry.size_bytes
         padding = bytes(_padding_bytes(entry))
         yield padding[max(0, start - position) :]

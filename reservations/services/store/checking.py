@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from gputide.core import bundles, hashes
 from reservations.models import Content, Dataset, Mention, Task, Upload, WholePage
-from reservations.services.store.readers import Lost, Reader, Span
+from reservations.services.store.readers import ByteRange, Lost, Reader
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ def check() -> Findings:
     findings = Findings()
     for contents in _all_in_batches():
         with Reader(contents[0].user_id) as reader:
-            spans_by_hash = reader.locate_hashes(content.sha256 for content in contents)
+            ranges_by_hash = reader.locate_hashes(content.sha256 for content in contents)
             for content in contents:
-                if content.sha256 not in spans_by_hash:  # It has been deleted meanwhile.
+                if content.sha256 not in ranges_by_hash:  # It has been deleted meanwhile.
                     continue
                 findings.content_count += 1
                 findings.size_bytes += content.size_bytes
-                damage = _find_damage(reader, content, spans_by_hash[content.sha256])
+                damage = _find_damage(reader, content, ranges_by_hash[content.sha256])
                 _mark(content, is_damaged=damage is not None)
                 if damage:
                     findings.damage.append(damage)
@@ -63,10 +63,10 @@ def _all_in_batches() -> Iterator[list[Content]]:
             last_id = batch[-1].pk
 
 
-def _find_damage(reader: Reader, content: Content, spans: list[Span]) -> Damage | None:
-    pack_names = [span.pack for span in spans]
+def _find_damage(reader: Reader, content: Content, ranges: list[ByteRange]) -> Damage | None:
+    pack_names = [byte_range.pack for byte_range in ranges]
     try:
-        found_hash = hashes.sha256_of_blocks(reader.read(spans))
+        found_hash = hashes.sha256_of_blocks(reader.read(ranges))
     except Lost:
         return Damage(content, is_missing=True, pack_names=pack_names)
     return None if found_hash == content.sha256 else Damage(content, is_missing=False, pack_names=pack_names)

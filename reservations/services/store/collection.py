@@ -7,11 +7,11 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, QuerySet, Sum
 
 from gputide.core import bundles
-from reservations.models import Content, KeptContent, Mention, Output, Pack, Piece, Reading, Upload
+from reservations.models import Content, Extent, KeptContent, Mention, Output, Pack, ReadLease, Upload
 from reservations.services.base import locks
 from reservations.services.base.errors import logged_on_failure
 from reservations.services.store import packs
-from reservations.services.store.readers import Lost, Reader, Span
+from reservations.services.store.readers import ByteRange, Lost, Reader
 
 _CONTENTS_AT_ONCE = 250
 _USERS_OF_CONTENTS = (Upload, Mention, Output, KeptContent)
@@ -41,11 +41,11 @@ def collect(stored_before: datetime) -> None:
     for user_id, name in list(wasteful_packs.values_list("user", "name")):
         with logged_on_failure(f"The pack {name}"):
             _compact(user_id, [name])
-    Reading.objects.filter(expires_at__lt=stored_before).delete()
+    ReadLease.objects.filter(expires_at__lt=stored_before).delete()
 
 
 def delete_retired_packs() -> None:
-    """Delete the packs that were kept for a reading which has expired, or for a backup."""
+    """Delete the packs that were kept for a lease which has expired, or for a backup."""
     for user_id in set(Pack.objects.filter(is_retired=True).values_list("user", flat=True)):
         with logged_on_failure(f"The packs of user {user_id}"):
             packs.delete_retired(user_id)
@@ -68,13 +68,13 @@ def _release(user_id: int, content_ids: Iterable[int]) -> None:
             unused_ids = list(_unused(Content.objects.filter(pk__in=batch)).values_list("pk", flat=True))
             if unused_ids:
                 candidate_ids += Mention.objects.filter(manifest__in=unused_ids).values_list("content", flat=True)
-                pack_names.update(Piece.objects.filter(content__in=unused_ids).values_list("pack", flat=True))
+                pack_names.update(Extent.objects.filter(content__in=unused_ids).values_list("pack", flat=True))
                 Content.objects.filter(pk__in=unused_ids).delete()
     _compact(user_id, pack_names)
 
 
 def _with_used_bytes(some_packs: QuerySet[Pack]) -> QuerySet:
-    return some_packs.annotate(used_bytes=Sum("pieces__size_bytes", default=0))
+    return some_packs.annotate(used_bytes=Sum("extents__size_bytes", default=0))
 
 
 def _compact(user_id: int, pack_names: Iterable[str]) -> None:
@@ -84,28 +84,29 @@ def _compact(user_id: int, pack_names: Iterable[str]) -> None:
             continue
         # A larger pack is a whole result of an earlier release. It stays until little of it is in use.
         if pack.used_bytes <= bundles.MAX_REQUEST_BYTES:
-            _move_pieces_and_retire(pack)
+            _move_extents_and_retire(pack)
     packs.delete_retired(user_id)
 
 
-def _move_pieces_and_retire(pack: Pack) -> None:
-    pieces = list(pack.pieces.order_by("offset"))
-    if pieces:
+def _move_extents_and_retire(pack: Pack) -> None:
+    extents = list(pack.extents.order_by("offset"))
+    if extents:
+        ranges = [ByteRange(pack.name, extent.offset, extent.size_bytes) for extent in extents]
         try:
             with Reader(pack.user_id) as reader:
-                data = b"".join(reader.read([Span(pack.name, piece.offset, piece.size_bytes) for piece in pieces]))
+                data = b"".join(reader.read(ranges))
         except Lost:
             return
-        _point_to_new_pack(pieces, packs.write(pack.user_id, data))
+        _point_to_new_pack(extents, packs.write(pack.user_id, data))
     with locks.store(pack.user_id):
-        Pack.objects.filter(pk=pack.pk).exclude(Exists(pack.pieces.all())).update(is_retired=True)
+        Pack.objects.filter(pk=pack.pk).exclude(Exists(pack.extents.all())).update(is_retired=True)
 
 
-def _point_to_new_pack(pieces: list[Piece], new_pack: Pack) -> None:
+def _point_to_new_pack(extents: list[Extent], new_pack: Pack) -> None:
     offset = 0
-    for piece in pieces:
-        piece.pack = new_pack
-        piece.offset = offset
-        offset += piece.size_bytes
+    for extent in extents:
+        extent.pack = new_pack
+        extent.offset = offset
+        offset += extent.size_bytes
     with locks.store(new_pack.user_id):
-        Piece.objects.bulk_update(pieces, ["pack", "offset"], batch_size=_CONTENTS_AT_ONCE)
+        Extent.objects.bulk_update(extents, ["pack", "offset"], batch_size=_CONTENTS_AT_ONCE)

@@ -12,12 +12,12 @@ from django.db.models import QuerySet
 
 from gputide.core import bundles, streams
 from gputide.core.units import describe_bytes
-from reservations.models import Content, Piece, User
+from reservations.models import Content, Extent, User
 from reservations.services.base import bulk_writes, disk_reserve, locks
 from reservations.services.base.errors import Conflict, Invalid, TooLarge
 from reservations.services.quotas import storage
 from reservations.services.store import collection, packs
-from reservations.services.store.readers import Span, size_of
+from reservations.services.store.readers import ByteRange, size_of
 
 T = TypeVar("T")
 
@@ -94,48 +94,48 @@ def store_small(user_id: int, data_by_hash: Mapping[str, bytes]) -> None:
         return
     all_data = b"".join(new_data.values())
     pack_name = packs.write(user_id, all_data).name if all_data else ""
-    spans_by_hash = {}
+    ranges_by_hash = {}
     offset = 0
     for sha256, data in new_data.items():
-        spans_by_hash[sha256] = [Span(pack_name, offset, len(data))] if data else []
+        ranges_by_hash[sha256] = [ByteRange(pack_name, offset, len(data))] if data else []
         offset += len(data)
-    register(user_id, spans_by_hash)
+    register(user_id, ranges_by_hash)
 
 
 def store_stream(user_id: int, stream: IO[bytes], size_bytes: int) -> str:
     """Store a content of any size, and return its hash. The caller has checked the room."""
     digest = hashlib.sha256()
-    spans = []
+    ranges = []
     for position in range(0, size_bytes, bundles.MAX_REQUEST_BYTES):
         chunk_bytes = min(bundles.MAX_REQUEST_BYTES, size_bytes - position)
         chunk = b"".join(streams.blocks_of(stream, chunk_bytes))
         if len(chunk) < chunk_bytes:
             raise Invalid("file", "The transfer was cut short.")
         digest.update(chunk)
-        spans.append(Span(packs.write(user_id, chunk).name, 0, chunk_bytes))
-    register(user_id, {digest.hexdigest(): spans})
+        ranges.append(ByteRange(packs.write(user_id, chunk).name, 0, chunk_bytes))
+    register(user_id, {digest.hexdigest(): ranges})
     return digest.hexdigest()
 
 
-def register(user_id: int, spans_by_hash: Mapping[str, Sequence[Span]]) -> None:
+def register(user_id: int, ranges_by_hash: Mapping[str, Sequence[ByteRange]]) -> None:
     """Record contents that have been written and checked. A copy of one that the user has already is given up."""
     with locks.store(user_id):
-        earlier = {row.sha256: row for row in Content.objects.filter(user=user_id, sha256__in=spans_by_hash)}
+        earlier = {row.sha256: row for row in Content.objects.filter(user=user_id, sha256__in=ranges_by_hash)}
         new_contents = [
-            Content(user_id=user_id, sha256=sha256, size_bytes=size_of(spans))
-            for sha256, spans in spans_by_hash.items()
+            Content(user_id=user_id, sha256=sha256, size_bytes=size_of(ranges))
+            for sha256, ranges in ranges_by_hash.items()
             if sha256 not in earlier
         ]
         Content.objects.bulk_create(new_contents)
         damaged = [content for content in earlier.values() if content.is_damaged]
         given_up_packs = _forget_damage(damaged)
 
-        pieces = []
+        extents = []
         for content in new_contents + damaged:
-            pieces += _pieces_of(content, spans_by_hash[content.sha256])
-        bulk_writes.insert(pieces)
+            extents += _extents_of(content, ranges_by_hash[content.sha256])
+        bulk_writes.insert(extents)
         for content in earlier.values():
-            given_up_packs.update(span.pack for span in spans_by_hash[content.sha256])
+            given_up_packs.update(byte_range.pack for byte_range in ranges_by_hash[content.sha256])
         collection.compact_on_commit(user_id, given_up_packs)
 
 
@@ -143,19 +143,17 @@ def _forget_damage(damaged: Sequence[Content]) -> set[str]:
     """Make way for good copies of these contents, and return the packs that the bad ones were in."""
     if not damaged:
         return set()
-    bad_pieces = Piece.objects.filter(content__in=damaged)
-    pack_names = set(bad_pieces.values_list("pack", flat=True))
-    bad_pieces.delete()
+    bad_extents = Extent.objects.filter(content__in=damaged)
+    pack_names = set(bad_extents.values_list("pack", flat=True))
+    bad_extents.delete()
     Content.objects.filter(pk__in=[content.pk for content in damaged]).update(is_damaged=False)
     return pack_names
 
 
-def _pieces_of(content: Content, spans: Sequence[Span]) -> list[Piece]:
-    pieces = []
+def _extents_of(content: Content, ranges: Sequence[ByteRange]) -> list[Extent]:
+    extents = []
     position = 0
-    for span in spans:
-        pieces.append(
-            Piece(content=content, position=position, pack_id=span.pack, offset=span.offset, size_bytes=span.size_bytes)
-        )
-        position += span.size_bytes
-    return pieces
+    for pack, offset, size_bytes in ranges:
+        extents.append(Extent(content=content, position=position, pack_id=pack, offset=offset, size_bytes=size_bytes))
+        position += size_bytes
+    return extents

@@ -16,7 +16,7 @@ from django.core.files.storage import Storage, storages
 from django.db.models import Max, Min, Q
 from django.utils import timezone
 
-from reservations.models import Pack, Reading
+from reservations.models import Pack, ReadLease
 from reservations.services.base.errors import Unavailable
 
 logger = logging.getLogger(__name__)
@@ -66,21 +66,21 @@ def reporting_outage() -> Iterator[None]:
 
 
 def delete_retired(user_id: int) -> None:
-    """Delete a user's retired packs, except those that a reading which began earlier may still need.
+    """Delete a user's retired packs, except those that a lease which began earlier may still need.
 
-    Call this after the transaction that retires them. A reading that begins after that cannot find them.
+    Call this after the transaction that retires them. A reader that is opened after that cannot find them.
     """
     retired = Pack.objects.filter(user=user_id, is_retired=True)
     retired_names = list(retired.values_list("name", flat=True))
     if not retired_names:
         return
-    last_reading_id = Reading.objects.aggregate(last=Max("pk", default=0))["last"]
-    open_readings = Reading.objects.filter(Q(user=user_id) | Q(user=None), expires_at__gt=timezone.now())
+    last_lease_id = ReadLease.objects.aggregate(last=Max("pk", default=0))["last"]
+    open_leases = ReadLease.objects.filter(Q(user=user_id) | Q(user=None), expires_at__gt=timezone.now())
     for first in range(0, len(retired_names), _DELETED_AT_ONCE):
         batch = retired.filter(name__in=retired_names[first : first + _DELETED_AT_ONCE])
-        batch.filter(last_reading_id=None).update(last_reading_id=last_reading_id)
-        if first_open_id := open_readings.aggregate(first=Min("pk"))["first"]:
-            batch = batch.filter(last_reading_id__lt=first_open_id)
+        batch.filter(last_lease_id=None).update(last_lease_id=last_lease_id)
+        if first_open_id := open_leases.aggregate(first=Min("pk"))["first"]:
+            batch = batch.filter(last_lease_id__lt=first_open_id)
         _delete(list(batch.values_list("name", flat=True)))
 
 

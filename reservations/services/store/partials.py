@@ -9,7 +9,7 @@ from django.http import UnreadablePostError
 from django.utils import timezone
 
 from gputide.core import bundles, hashes, streams
-from reservations.models import PartialContent, Piece
+from reservations.models import Extent, PartialContent
 from reservations.services.base import locks
 from reservations.services.base.errors import Invalid
 from reservations.services.store import collection, contents, packs
@@ -66,7 +66,7 @@ def _store_next(partial: PartialContent, data: bytes) -> bool:
         if not unchanged.update(received_bytes=position + len(data), renewed_at=timezone.now()):
             collection.compact_on_commit(partial.user_id, [pack.name])
             return False
-        Piece.objects.create(partial=partial, position=position, pack=pack, offset=0, size_bytes=len(data))
+        Extent.objects.create(partial=partial, position=position, pack=pack, offset=0, size_bytes=len(data))
     partial.received_bytes += len(data)
     return True
 
@@ -75,12 +75,12 @@ def _complete(partial: PartialContent) -> None:
     same_partial = PartialContent.objects.filter(pk=partial.pk)
     found_hash = ""
     with Reader(partial.user_id) as reader, suppress(Lost):
-        spans = reader.locate_pieces(partial.pieces.all())
-        found_hash = hashes.sha256_of_blocks(reader.read(spans))
+        ranges = reader.locate_extents(partial.extents.all())
+        found_hash = hashes.sha256_of_blocks(reader.read(ranges))
     with locks.store(partial.user_id):
         is_still_there = same_partial.exists()
         if is_still_there and found_hash == partial.sha256:
-            contents.register(partial.user_id, {partial.sha256: spans})
+            contents.register(partial.user_id, {partial.sha256: ranges})
             same_partial.delete()
             return
         discard(partial.user_id, same_partial)
@@ -92,6 +92,6 @@ def _complete(partial: PartialContent) -> None:
 
 def discard(user_id: int, partials: QuerySet[PartialContent]) -> None:
     with locks.store(user_id):
-        pack_names = set(Piece.objects.filter(partial__in=partials).values_list("pack", flat=True))
+        pack_names = set(Extent.objects.filter(partial__in=partials).values_list("pack", flat=True))
         partials.delete()
         collection.compact_on_commit(user_id, pack_names)

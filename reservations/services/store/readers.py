@@ -13,7 +13,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from gputide.core import bundles, streams
-from reservations.models import Content, Piece, Reading
+from reservations.models import Content, Extent, ReadLease
 from reservations.services.base import disk_reserve
 from reservations.services.base.errors import Conflict, Unavailable
 from reservations.services.store import packs
@@ -28,7 +28,7 @@ _RENEW_AFTER_SECONDS = 60
 _MAX_OPEN_PACKS = 4
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     """A stretch of a pack."""
 
     pack: str
@@ -51,7 +51,7 @@ class Reader:
         disk_reserve.release_ballast_if_full()  # People download their files in order to make room.
         self._user_id = user_id
         self._lifetime = lifetime
-        self._reading = Reading.objects.create(user_id=user_id, expires_at=timezone.now() + lifetime)
+        self._lease = ReadLease.objects.create(user_id=user_id, expires_at=timezone.now() + lifetime)
         self._renewed_at = time.monotonic()
         self._open_packs: dict[str, IO[bytes]] = {}
 
@@ -65,8 +65,8 @@ class Reader:
         while self._open_packs:
             _, file = self._open_packs.popitem()
             file.close()
-        with suppress(DatabaseError, Unavailable):  # The reading then expires, and a worker deletes the packs.
-            Reading.objects.filter(pk=self._reading.pk).delete()
+        with suppress(DatabaseError, Unavailable):  # The lease then expires, and a worker deletes the packs.
+            ReadLease.objects.filter(pk=self._lease.pk).delete()
             if self._user_id:
                 packs.delete_retired(self._user_id)
 
@@ -75,56 +75,57 @@ class Reader:
             return
         self._renewed_at = time.monotonic()
         with suppress(DatabaseError):
-            Reading.objects.filter(pk=self._reading.pk).update(expires_at=timezone.now() + self._lifetime)
+            ReadLease.objects.filter(pk=self._lease.pk).update(expires_at=timezone.now() + self._lifetime)
 
-    def locate(self, contents: QuerySet[Content]) -> dict[str, list[Span]]:
+    def locate(self, contents: QuerySet[Content]) -> dict[str, list[ByteRange]]:
         """Return where each of these contents is, by its hash."""
-        columns = ("sha256", "pieces__pack", "pieces__offset", "pieces__size_bytes")
-        spans_by_hash: dict[str, list[Span]] = {}
-        for sha256, pack, offset, size_bytes in contents.order_by("pieces__position").values_list(*columns).iterator():
-            spans = spans_by_hash.setdefault(sha256, [])
-            if pack:  # An empty content has no pieces.
-                spans.append(Span(pack, offset, size_bytes))
-        return spans_by_hash
+        columns = ("sha256", "extents__pack", "extents__offset", "extents__size_bytes")
+        ranges_by_hash: dict[str, list[ByteRange]] = {}
+        for sha256, pack, offset, size_bytes in contents.order_by("extents__position").values_list(*columns).iterator():
+            ranges = ranges_by_hash.setdefault(sha256, [])
+            if pack:  # An empty content has no extents.
+                ranges.append(ByteRange(pack, offset, size_bytes))
+        return ranges_by_hash
 
-    def locate_hashes(self, hashes: Iterable[str]) -> dict[str, list[Span]]:
+    def locate_hashes(self, hashes: Iterable[str]) -> dict[str, list[ByteRange]]:
         return self.locate(Content.objects.filter(user=self._user_id, sha256__in=set(hashes)))
 
-    def locate_hash(self, sha256: str) -> list[Span]:
-        spans = self.locate_hashes([sha256]).get(sha256)
-        if spans is None:
+    def locate_hash(self, sha256: str) -> list[ByteRange]:
+        ranges = self.locate_hashes([sha256]).get(sha256)
+        if ranges is None:
             raise Unavailable("file_replaced", "The file has just been replaced or deleted. Try again.")
-        return spans
+        return ranges
 
-    def locate_pieces(self, pieces: QuerySet[Piece]) -> list[Span]:
-        return [Span(*values) for values in pieces.order_by("position").values_list("pack", "offset", "size_bytes")]
+    def locate_extents(self, extents: QuerySet[Extent]) -> list[ByteRange]:
+        rows = extents.order_by("position").values_list("pack", "offset", "size_bytes")
+        return [ByteRange(*values) for values in rows]
 
     def read_whole(self, sha256: str) -> bytes:
         return b"".join(self.read(self.locate_hash(sha256)))
 
-    def read(self, spans: Sequence[Span], start: int = 0, end: int | None = None) -> Iterator[bytes]:
+    def read(self, ranges: Sequence[ByteRange], start: int = 0, end: int | None = None) -> Iterator[bytes]:
         """Yield the bytes of one content from `start` up to `end`, in blocks."""
-        span_start = 0
-        for span in spans:
-            first = max(0, start - span_start)
-            last = span.size_bytes if end is None else min(span.size_bytes, end - span_start)
-            for position in range(first, last, streams.BLOCK_BYTES):
-                yield self._read_block(span.pack, span.offset + position, min(streams.BLOCK_BYTES, last - position))
-            span_start += span.size_bytes
+        position = 0
+        for pack, offset, size_bytes in ranges:
+            first = max(0, start - position)
+            last = size_bytes if end is None else min(size_bytes, end - position)
+            for block_start in range(first, last, streams.BLOCK_BYTES):
+                yield self._read_block(pack, offset + block_start, min(streams.BLOCK_BYTES, last - block_start))
+            position += size_bytes
 
     def open(self, sha256: str) -> IO[bytes]:
         """Return a content as a file in which one can seek."""
         return io.BufferedReader(_ContentFile(self, self.locate_hash(sha256)), streams.BLOCK_BYTES)
 
-    def bundle(self, spans_by_hash: dict[str, list[Span]], offset: int = 0) -> Iterator[bytes]:
+    def bundle(self, ranges_by_hash: dict[str, list[ByteRange]], offset: int = 0) -> Iterator[bytes]:
         """Yield a bundle, in the order of the packs. A content that is lost is left out, or is the bundle's end."""
-        for sha256, spans in sorted(spans_by_hash.items(), key=lambda item: item[1]):
-            blocks = self.read(spans, offset)
+        for sha256, ranges in sorted(ranges_by_hash.items(), key=lambda item: item[1]):
+            blocks = self.read(ranges, offset)
             try:
                 first_block = next(blocks, b"")
             except Lost:
                 continue
-            yield bundles.header(sha256, max(0, size_of(spans) - offset)) + first_block
+            yield bundles.header(sha256, max(0, size_of(ranges) - offset)) + first_block
             try:
                 yield from blocks
             except Lost:
@@ -152,8 +153,8 @@ class Reader:
         return file
 
 
-def size_of(spans: Iterable[Span]) -> int:
-    return sum(span.size_bytes for span in spans)
+def size_of(ranges: Iterable[ByteRange]) -> int:
+    return sum(byte_range.size_bytes for byte_range in ranges)
 
 
 class Download:
@@ -184,9 +185,9 @@ def download_bundle(user_id: int, contents: QuerySet[Content], offset: int = 0) 
 
 
 class _ContentFile(io.RawIOBase):
-    def __init__(self, reader: Reader, spans: list[Span]) -> None:
+    def __init__(self, reader: Reader, ranges: list[ByteRange]) -> None:
         self._reader = reader
-        self._spans = spans
+        self._ranges = ranges
         self._position = 0
 
     def readable(self) -> bool:
@@ -196,7 +197,7 @@ class _ContentFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: size_of(self._spans)}
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: size_of(self._ranges)}
         if origins[whence] + offset < 0:
             raise OSError("That is before the beginning of the file.")
         self._position = origins[whence] + offset
@@ -204,7 +205,7 @@ class _ContentFile(io.RawIOBase):
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         target = memoryview(buffer)
-        block = next(self._reader.read(self._spans, self._position, self._position + len(target)), b"")
+        block = next(self._reader.read(self._ranges, self._position, self._position + len(target)), b"")
         target[: len(block)] = block
         self._position += len(block)
         return len(block)

@@ -8,7 +8,7 @@ def unpack_results(results):
     contents = {entry.path: b"" for entry in results.entries if entry.kind == "deleted"}
     for entry in results.entries:
         if entry.is_file and entry.sha256:
-            contents[entry.path] = Path(results.path_by_hash[entry.sha256]).read_bytes()
+            contents[entry.path] = Path(results.path_of(entry)).read_bytes()
     return contents
 
 

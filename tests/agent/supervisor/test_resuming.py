@@ -155,7 +155,7 @@ def test_changes_made_again_on_the_inputs_give_the_same_folder(tmp_path):
     results = changed_files.collect_to_resume(first, before, half_written={})
     placer = Placer(second)
     for entry in results.entries:
-        placer.place(entry, lambda file, target: shutil.copyfile(results.path_by_hash[file.sha256], target))
+        placer.place(entry, lambda file, target: shutil.copyfile(results.path_of(file), target))
     contents = {name: (second / name).read_text() for name in changed_files.read_versions(second)}
     assert contents == {"kept": "input", "was a folder": "new", "was a file/inner": "new"}
     assert (second / "was a folder").stat().st_mtime == 1234.5

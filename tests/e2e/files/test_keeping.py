@@ -46,7 +46,7 @@ def test_a_damaged_input_is_named_by_its_task_and_by_the_check_and_is_mended_by_
     (project / "words").write_text("the right words")
     with Site(tmp_path, prepared=prepared) as site:
         host = site.add_host()
-        task_id = site.json(*RUN, "--detach", "--begin", "now+2hours", "cat", "words", cwd=project)["id"]
+        task_id = site.json(*RUN, "--detach", "--begin", "now+2h", "cat", "words", cwd=project)["id"]
         stored_files = [path for path in (site.data_dir / "files").rglob("*") if path.is_file()]
         (pack,) = [path for path in stored_files if path.read_bytes() == b"the right words"]
         pack.write_bytes(b"the wrong words")

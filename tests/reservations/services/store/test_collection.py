@@ -56,7 +56,7 @@ def test_nothing_is_deleted_during_a_backup(lab, running_task, stored_files, com
     assert stored_files() == [b"new"]
 
 
-def test_the_reading_of_a_killed_server_expires(world, lab, bo, running_task, stored_files, committed):
+def test_the_lease_of_a_killed_server_expires(world, lab, bo, running_task, stored_files, committed):
     Reader(bo.user.pk)
     with committed():
         lab.send_files(running_task, {"checkpoint": b"new"})
