@@ -55,6 +55,7 @@ class Client(Api):
         else:
             body = _body_with_defaults(command, selection, fields)
             body["unsent_bytes"] = selection.size_bytes
+            body["unsent_files"] = len(selection.names)
         return cast(Quote, self.post("quotes/", body))
 
     def submit(

@@ -24,6 +24,8 @@ MAX_LISTED_LIVE_FILES = 1000
 """A live copy of only some files lists this many of the newest."""
 FETCH_BYTES_PER_SECOND = 10 * 2**20
 """The speed that plans assume for bringing files to a host."""
+FETCH_FILES_PER_SECOND = 1000
+"""Creating a file takes time too, however small it is."""
 
 _NO_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Meta(max_length=200, pattern=_NO_NUL)]

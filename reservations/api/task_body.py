@@ -9,7 +9,7 @@ from rest_framework import serializers
 from gputide.core import array_indices
 from gputide.core.errors import InputError, shown
 from gputide.core.images import registry_of
-from gputide.core.limits import MAX_FOLDER_BYTES, MAX_LABEL, MAX_PATH_BYTES, MAX_RUN_SECONDS
+from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES, MAX_LABEL, MAX_PATH_BYTES, MAX_RUN_SECONDS
 from gputide.core.paths import clean_path
 from gputide.core.signals import DEFAULT_LEAD_SECONDS, MAX_LEAD_SECONDS, SIGNALS, signal_name
 from reservations.api.fields import (
@@ -263,6 +263,9 @@ def _check_names(values: dict[str, Any] | None, most: int, pattern: str) -> None
 
 
 class QuoteBodySerializer(TaskBodySerializer):
+    unsent_files = serializers.IntegerField(
+        **optional(min_value=0, max_value=MAX_FILES, help_text="How many files `unsent_bytes` are in.")
+    )
     unsent_bytes = serializers.IntegerField(
         min_value=0, max_value=MAX_FOLDER_BYTES, **optional(help_text="The size of inputs that are not uploaded yet.")
     )

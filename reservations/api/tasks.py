@@ -273,8 +273,10 @@ class QuoteView(views.APIView):
         """Show the reservation that this task would get now, or why it would get none. Nothing is booked."""
         body = validated(task_body.QuoteBodySerializer, request.data, request)
         unsent_bytes = body.pop("unsent_bytes", 0)
+        unsent_files = body.pop("unsent_files", 0)
         draft = drafts.draft(user_of(request), **body)
         draft.task.input_bytes += unsent_bytes
+        draft.task.input_file_count += unsent_files
         quote = quotes.quote(draft.task)
         return Response(
             task_serializers.QuoteSerializer((quote, draft.notes, suggestions.find(draft.task, quote))).data

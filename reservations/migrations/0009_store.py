@@ -168,6 +168,16 @@ class Migration(migrations.Migration):
             field=models.JSONField(blank=True, default=dict, help_text="Places in the folder, by data set's name."),
         ),
         migrations.AddField(
+            model_name="task",
+            name="input_file_count",
+            field=models.PositiveIntegerField(default=0, help_text="In those of its inputs that are folders."),
+        ),
+        migrations.AddField(
+            model_name="upload",
+            name="entry_count",
+            field=models.PositiveIntegerField(default=0, help_text="Of a folder."),
+        ),
+        migrations.AddField(
             model_name="upload",
             name="is_folder",
             field=models.BooleanField(default=False),

@@ -19,6 +19,7 @@ class Upload(Record):
     size_bytes = models.PositiveBigIntegerField()
     received_bytes = models.PositiveBigIntegerField(help_text="It reaches the size only once the hash has matched.")
     unpacked_bytes = models.PositiveBigIntegerField(null=True, blank=True, help_text="Set once checked as an archive.")
+    entry_count = models.PositiveIntegerField(default=0, help_text="Of a folder.")
     videos = models.JSONField(default=dict, blank=True, help_text='Once read, as an "archive" or as a "file".')
     tar_sha256 = models.CharField(max_length=64, blank=True, help_text="Of a folder, once an older agent needs it.")
 

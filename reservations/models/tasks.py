@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from gputide.core.images import registry_of
 from gputide.core.limits import MAX_RUN_SECONDS
-from gputide.core.protocol import FETCH_BYTES_PER_SECOND, Progress
+from gputide.core.protocol import FETCH_BYTES_PER_SECOND, FETCH_FILES_PER_SECOND, Progress
 from gputide.core.reason_codes import Reason
 from gputide.core.units import counted
 from reservations.messages import TaskMessage
@@ -119,6 +119,7 @@ class Task(Record):
 
     # Its files
     input_bytes = models.PositiveBigIntegerField(default=0)
+    input_file_count = models.PositiveIntegerField(default=0, help_text="In those of its inputs that are folders.")
     saved_bytes = models.PositiveBigIntegerField(default=0, help_text="The files that the next piece is given.")
     log_bytes = models.PositiveBigIntegerField(default=0)
     output_bytes = models.PositiveBigIntegerField(default=0)
@@ -213,7 +214,8 @@ class Task(Record):
 
     @property
     def transfer_seconds(self) -> int:
-        return (self.input_bytes + self.saved_bytes) // FETCH_BYTES_PER_SECOND
+        seconds_for_bytes = (self.input_bytes + self.saved_bytes) // FETCH_BYTES_PER_SECOND
+        return seconds_for_bytes + self.input_file_count // FETCH_FILES_PER_SECOND
 
     @property
     def launch_allowance(self) -> int:

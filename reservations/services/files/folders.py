@@ -30,6 +30,13 @@ class Offer(NamedTuple):
     """Pages, or else some of the files, that are still to be sent. The upload can be used once there are none."""
 
 
+class _Check(NamedTuple):
+    entry_count: int
+    size_bytes: int
+    missing_sizes: dict[str, int]
+    """The size of each missing content, by its hash."""
+
+
 def offer(user: User, page_hashes: Sequence[str]) -> Offer:
     """Record a folder's manifest. Whatever the server has of it is kept from now on, for as long as the upload."""
     upload, index_id = _begin(user, page_hashes)
@@ -37,16 +44,17 @@ def offer(user: User, page_hashes: Sequence[str]) -> Offer:
     if missing_pages := [page_hash for page_hash in page_hashes if page_hash not in pages]:
         return Offer(upload, missing_pages)
     try:
-        size_bytes, missing_sizes = _check_pages(user, [(page_hash, pages[page_hash]) for page_hash in page_hashes])
+        check = _check_pages(user, [(page_hash, pages[page_hash]) for page_hash in page_hashes])
     except InputError as error:
         raise Invalid("pages", str(error)) from None
-    if missing_sizes:
-        _check_room(user, missing_sizes)
+    if check.missing_sizes:
+        _check_room(user, check.missing_sizes)
     else:
         upload.received_bytes = upload.size_bytes
-        upload.unpacked_bytes = size_bytes
-        upload.save(update_fields=["received_bytes", "unpacked_bytes"])
-    return Offer(upload, list(islice(missing_sizes, _MAX_MISSING_AT_ONCE)))
+        upload.unpacked_bytes = check.size_bytes
+        upload.entry_count = check.entry_count
+        upload.save(update_fields=["received_bytes", "unpacked_bytes", "entry_count"])
+    return Offer(upload, list(islice(check.missing_sizes, _MAX_MISSING_AT_ONCE)))
 
 
 def store_manifest(user: User, entries: Iterable[Entry]) -> Upload:
@@ -95,8 +103,7 @@ def _mention(user: User, manifest_id: int, hashes: Iterable[str]) -> dict[str, S
     return found
 
 
-def _check_pages(user: User, pages: Sequence[tuple[str, Stored]]) -> tuple[int, dict[str, int]]:
-    """Return the size of the folder's files, and the size of each missing content by its hash."""
+def _check_pages(user: User, pages: Sequence[tuple[str, Stored]]) -> _Check:
     whole_pages = WholePage.objects.in_bulk([page.id for _, page in pages])
     missing_sizes: dict[str, int] = {}
     entry_count = 0
@@ -117,7 +124,7 @@ def _check_pages(user: User, pages: Sequence[tuple[str, Stored]]) -> tuple[int, 
             entry_count += summary.entry_count
             size_bytes += summary.size_bytes
             _check_limits(entry_count, size_bytes)
-    return size_bytes, missing_sizes
+    return _Check(entry_count, size_bytes, missing_sizes)
 
 
 def _read_page(reader: Reader, page_hash: str, page: Stored) -> list[Entry]:

@@ -59,6 +59,7 @@ def draft(user: User, **fields: Any) -> Draft:
     input_bytes = input_files.check(user, inputs)
     fields, inputs, template_notes = _apply_template(user, inputs, fields)
     task = Task.build(user=user, input_bytes=input_bytes, array_size=len(indices), **fields)
+    task.input_file_count = sum(task_input.upload.entry_count for task_input in inputs)
     task.program.dataset_bytes = {dataset.upload_id: dataset.upload.unpacked_bytes for dataset in dataset_inputs}
     task.program.dataset_paths = datasets.paths_by_name(asked_datasets)
 

@@ -36,6 +36,12 @@ def test_an_edit_sends_one_page_and_the_edited_file(bo):
     assert bo.send_folder(MANY_FILES | {"train.py": b"old"}) == first
 
 
+def test_a_promise_allows_for_creating_many_small_files(lab, bo):
+    inputs = [{"upload": bo.send_folder(MANY_FILES), "unpack": True}]
+    assert bo.quote(inputs=inputs)["transfer_seconds"] == 3
+    assert bo.quote(unsent_files=len(MANY_FILES))["transfer_seconds"] == 3
+
+
 def test_another_users_contents_are_still_missing(bo, outsider):
     bo.send_folder({"a": b"private"})
     reply = offer_pages(outsider, pages_of(file_entries({"a": b"private"})))
