@@ -12,11 +12,13 @@ from pathlib import Path
 from benchmarks.large_data import measure_command
 from benchmarks.measuring import BYTES_PER_MB
 from tests.support import needs
-from tests.support.deployment import Site
+from tests.support.deployment import Browser, Site
 from tests.support.s3 import S3
 from tests.support.servers import Link
+from tests.support.waiting import until
 
 EDITS = 7
+LONGEST_WAIT_SECONDS = 600
 FILES_IN_A_FOLDER = 500
 RUN = ["run", "--time", "20m", "--yes"]
 IGNORE_RULES = [f"*.kind{number}" for number in range(100)]
@@ -28,6 +30,19 @@ client = Client()
 began = time.monotonic()
 _folder_uploads.send(client, _folder.select_project(pathlib.Path.cwd()), lambda *progress: None)
 print(time.monotonic() - began)
+"""
+TRAINS_AND_CRASHES = """
+import os, pathlib, time
+if os.path.exists("checkpoint"):
+    print("resumed with", sum(len(names) for _, _, names in os.walk("samples")), "samples")
+    raise SystemExit
+pathlib.Path("checkpoint").write_text("3")
+with open("loss.csv", "w") as losses:
+    print("step,loss", "1,0.9", "2,0.5", "3,0.25", sep="\\n", file=losses, flush=True)
+    print("training", flush=True)
+    while not os.path.exists("go"):
+        time.sleep(0.1)
+os.abort()
 """
 OVERWRITES_ITS_CHECKPOINT = """
 import os, time
@@ -96,6 +111,24 @@ def measure_bytes(site: Site, project: Path) -> None:
     print(f"  it moved {laptop_kb:.0f} kB to and from the laptop, and {host_kb:.0f} kB to and from the host")
 
 
+def measure_watching_and_resuming(site: Site, project: Path, *, file_count: int) -> None:
+    browser = Browser(site)
+    browser.set_password(site.password_link("bo"), "a long enough password")
+    (project / "train.py").write_text(TRAINS_AND_CRASHES)
+    task_id = site.json(*RUN, "--detach", "python", "train.py", cwd=project)["id"]
+    until(lambda: b"training" in site.borrower.log(task_id), LONGEST_WAIT_SECONDS)
+    site.borrower.until(task_id, state="running")
+    began = time.monotonic()
+    until(lambda: "loss goes from 0.9 to 0.25" in browser.get(f"/tasks/{task_id}/now/").text, every=0.2)
+    print(f"  the running task's loss curve showed after {time.monotonic() - began:.1f} s")
+
+    site.hosts[0].create_go_file()
+    assert site.borrower.final(task_id)["state"] == "failed"
+    print(f"  resuming after its crash: {measure_command(site, ['rerun', '--resume', task_id], cwd=project)}")
+    resumed_id = site.borrower.results("tasks/")[0]["id"]
+    assert site.borrower.log(resumed_id) == f"resumed with {file_count} samples\n".encode()
+
+
 def measure_checkpoints(site: Site, *, count: int, size_bytes: int) -> None:
     stored_before = site.stored_bytes()
     script = OVERWRITES_ITS_CHECKPOINT.format(count=count, size_bytes=size_bytes)
@@ -131,6 +164,7 @@ def measure(*, file_count: int, gigabytes: float, on_s3: bool) -> None:
         write_project(project, file_count=file_count, size_bytes=round(gigabytes * 10**9))
         print(f"  first run: {measure_command(site, [*RUN, 'python', 'train.py'], cwd=project)}", flush=True)
         measure_bytes(site, project)
+        measure_watching_and_resuming(site, project, file_count=file_count)
         site.hosts[0].until_idle()
         measure_times(site, project)
 

@@ -74,7 +74,20 @@ _COMMAND_BY_SLURM_COMMAND = {
     "sacct": "usage",
 }
 # The server's messages about these fields are clear without the field's name before them.
-_SELF_EXPLANATORY_FIELDS = {"after", "datasets", "email", "file", "ids", "sha256", "team", "upload", "url", "username"}
+_SELF_EXPLANATORY_FIELDS = {
+    "after",
+    "datasets",
+    "email",
+    "file",
+    "ids",
+    "path",
+    "sha256",
+    "team",
+    "upload",
+    "url",
+    "user",
+    "username",
+}
 
 
 class _LazyGroup(click.Group):

@@ -1,6 +1,7 @@
 """Downloading a task's files without overwriting anyone's work. Only the contents that are not here already travel."""
 
 import os
+import posixpath
 import secrets
 import stat
 from collections.abc import Callable, Iterable, Sequence
@@ -60,7 +61,7 @@ def download(
     if not entries:
         return []
     outcomes = _save_all(api, task_id, route, entries, folder, on_progress)
-    if open_names := [entry.path for entry in entries if entry.is_open]:
+    if open_names := [entry.path for entry in entries if entry.is_file and entry.is_open]:
         on_note(f"Still being written, and fetched as far as they go: {', '.join(open_names[:_MAX_OPEN_FILES_NAMED])}.")
     # A link to a file has two entries. The first is the file's, which has its size.
     size_by_name: dict[str, int] = {}
@@ -158,13 +159,12 @@ class _Saver:
         self._memory.save()
 
     def _succeed(self, file: Entry, path: Path) -> None:
-        is_under_own_name = path.name == file.path.rpartition("/")[2]
-        if is_under_own_name:
-            # A later version of the file may now replace this one.
-            self._sent_folder.fetched_into(self._folder)[file.path] = file.sha256
-            self._local_name_by_hash[file.sha256] = file.path
-        else:
+        saved_name = file.path.removesuffix(posixpath.basename(file.path)) + path.name
+        if saved_name != file.path:
             self.outcomes.other_path_by_name[file.path] = path
+        # A later version of the file may now replace this one.
+        self._sent_folder.fetched_into(self._folder)[saved_name] = file.sha256
+        self._local_name_by_hash[file.sha256] = saved_name
 
     def _write(self, file: Entry, blocks: Iterable[bytes]) -> Path:
         """Write one file, check it against its hash, and return the path that it was given."""
@@ -178,20 +178,33 @@ class _Saver:
                 raise InputError("It arrived damaged.")
             _copy_mode_and_time(file, temporary_path)
             # The local file is checked only now, since it may have been edited during a long download.
-            local_hash = self._local_hash(path)
-            if local_hash and not self._sent_folder.may_replace(self._folder, file.path, local_hash):
-                path = self._free_path_beside(path, file.sha256)
+            if not self._may_replace(path, file, temporary_path):
+                path = self._free_path_beside(path, file, temporary_path)
             return temporary_path.replace(path)
         finally:
             temporary_path.unlink(missing_ok=True)
 
-    def _free_path_beside(self, path: Path, sha256: str) -> Path:
-        """Return the first of `model.ID.pt`, `model.ID-1.pt` and so on that is unused, or has this content already."""
+    def _may_replace(self, path: Path, file: Entry, new_file: Path) -> bool:
+        """A file that was still being written may be half a checkpoint. It replaces only its own beginning."""
+        local_hash = self._local_hash(path)
+        if local_hash in (None, file.sha256):
+            return True
+        name = path.relative_to(self._folder).as_posix()
+        if not self._sent_folder.may_replace(self._folder, name, local_hash):
+            return False
+        return not file.is_open or self._is_beginning_of(path, new_file)
+
+    def _is_beginning_of(self, path: Path, new_file: Path) -> bool:
+        with new_file.open("rb") as file:
+            return self._local_hash(path) == hashes.sha256_of_beginning(file, path.lstat().st_size)
+
+    def _free_path_beside(self, path: Path, file: Entry, new_file: Path) -> Path:
+        """Return the first of `model.ID.pt`, `model.ID-1.pt` and so on that is unused, or may be replaced."""
         stem = path.stem[:_MAX_STEM_CHARACTERS]
         suffix = path.suffix[:_MAX_SUFFIX_CHARACTERS]
         candidate = path.with_name(f"{stem}.{self._task_id}{suffix}")
         number = 0
-        while self._local_hash(candidate) not in (None, sha256):
+        while not self._may_replace(candidate, file, new_file):
             number += 1
             candidate = path.with_name(f"{stem}.{self._task_id}-{number}{suffix}")
         return candidate

@@ -92,16 +92,18 @@ class _Exchange:
 
     def run(self) -> set[str]:
         """Return the hashes of any files that have changed meanwhile. The upload is whole if there are none."""
-        missing_hashes: list[str] | None = self._offer()
-        while missing_hashes != []:
+        while True:
             try:
-                if missing_hashes and (changed_hashes := self._send(missing_hashes)):
-                    return changed_hashes
                 missing_hashes = self._offer()
+                if not missing_hashes:
+                    return set()
+                if changed_hashes := self._send(missing_hashes):
+                    return changed_hashes
             except Unreachable as error:
-                missing_hashes = None
+                has_ever_answered = self.upload_id or error.code
+                if not has_ever_answered:
+                    raise
                 self._retries.wait_or_give_up(error)
-        return set()
 
     def _offer(self) -> list[str]:
         try:

@@ -41,7 +41,7 @@ class SentFolder:
         """Return the record of one folder, to be read and changed."""
         return self.hashes if str(folder) == self.folder else self.hashes_elsewhere.setdefault(str(folder), {})
 
-    def may_replace(self, folder: Path, name: str, local_hash: str) -> bool:
+    def may_replace(self, folder: Path, name: str, local_hash: str | None) -> bool:
         """Whether a local file is still as it was last fetched, or else as it was sent."""
         return local_hash == (self.fetched_into(folder).get(name) or self._sent_hashes.get(name))
 

@@ -18,6 +18,8 @@ class Layout(Struct):
     """When each folder was last modified, in Unix seconds. Programs pick their latest checkpoint by that."""
     links: dict[str, str] = {}
     """The target of each link, relative to the folder that the link is in."""
+    torn_folders: list[str] = []
+    """The checkpoint folders that a task was still writing when it ended."""
 
 
 def destination(name: str, target: str) -> str:

@@ -45,7 +45,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     target: Annotated[str, Meta(max_length=MAX_PATH_BYTES)] = ""
     """Where a link leads, from the folder that it is in."""
     is_open: bool = False
-    """In a live copy, the task was still writing the file."""
+    """The task was still writing it: a file in a live copy, or a checkpoint folder in a result."""
 
     @property
     def is_file(self) -> bool:
@@ -129,7 +129,8 @@ def decode_index(index: bytes) -> list[str]:
 
 
 def entries_of_layout(layout: Layout) -> list[Entry]:
-    folders = [Entry(name, "folder", modified_at=time) for name, time in layout.folders.items()]
+    torn = set(layout.torn_folders)
+    folders = [Entry(name, "folder", modified_at=time, is_open=name in torn) for name, time in layout.folders.items()]
     links = [Entry(name, "link", target=target) for name, target in layout.links.items()]
     return folders + links
 
@@ -138,4 +139,5 @@ def layout_of(entries: Sequence[Entry]) -> Layout:
     return Layout(
         folders={entry.path: entry.modified_at for entry in entries if entry.kind == "folder"},
         links={entry.path: entry.target for entry in entries if entry.kind == "link"},
+        torn_folders=[entry.path for entry in entries if entry.kind == "folder" and entry.is_open],
     )

@@ -349,6 +349,10 @@ class ResultReply(Message, frozen=True):
     """These name the files that the server had no room for."""
 
 
+class LiveCopyFailure(Message, frozen=True):
+    cause: Sentence
+
+
 class Finish(Message, frozen=True):
     """The last message about an attempt. It is sent once the log and the files have arrived."""
 

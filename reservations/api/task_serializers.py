@@ -158,14 +158,44 @@ class TaskSerializer(LargeReply):
 
 
 class SharedTaskSerializer(TaskSerializer):
-    """Someone else's task. All that describes its program is left empty, since people type keys into commands too."""
+    """Someone else's task. A field is null unless it is listed here, since people type keys into commands too."""
+
+    _SHOWN_FIELDS = (
+        "id",
+        "name",
+        "shared_by",
+        "created_at",
+        "check",
+        "hold",
+        "array",
+        "parent",
+        "array_index",
+        "state",
+        "final",
+        "reason",
+        "message",
+        "exit_code",
+        "attempt",
+        "saved_seconds",
+        "progress",
+        "resumable",
+        "host_name",
+        "gpu_kind",
+        "promised_start",
+        "planned_start",
+        "started_at",
+        "reserved_until",
+        "ended_at",
+        "files_kept_until",
+        "files_deleted_at",
+    )
 
     def get_shared_by(self, task: Task) -> str | None:
         return task.user.username
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
-        texts = dict.fromkeys(("setup", "image", "workload", "variant"), "")
-        return super().to_representation(instance) | texts | {"command": [], "resume_args": [], "params": {}}
+        reply = super().to_representation(instance)
+        return {name: value if name in self._SHOWN_FIELDS else None for name, value in reply.items()}
 
 
 class WaitCauseSerializer(serializers.Serializer):

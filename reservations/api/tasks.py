@@ -163,7 +163,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     @extend_schema(responses=task_serializers.TaskSerializer(many=True), operation_id="tasks_shared_list")
     @action(detail=False)
     def shared(self, request: Request) -> Response:
-        """List the tasks whose logs and results others have shared with you. Their commands are left empty."""
+        """List the tasks whose logs and results others have shared with you. Most other fields are null."""
         page = self.paginate_queryset(self.filter_queryset(access.shared_tasks(user_of(request))))
         return self.get_paginated_response(task_serializers.SharedTaskSerializer(page, many=True).data)
 

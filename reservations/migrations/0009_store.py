@@ -58,6 +58,7 @@ class Migration(migrations.Migration):
                 ),
                 ("manifest", models.BinaryField(default=b"")),
                 ("notes", models.JSONField(blank=True, default=list)),
+                ("problem", models.TextField(blank=True, help_text="Why it will not come, or is gone.")),
                 (
                     "taken_at",
                     models.DateTimeField(blank=True, help_text="Null until the host has answered.", null=True),
@@ -87,7 +88,9 @@ class Migration(migrations.Migration):
                 (
                     "last_lease_id",
                     models.PositiveBigIntegerField(
-                        blank=True, help_text="The last lease that may still need it, once it is retired.", null=True
+                        blank=True,
+                        help_text="The last lease that may need it. It is set just after it is retired.",
+                        null=True,
                     ),
                 ),
             ],
@@ -166,6 +169,11 @@ class Migration(migrations.Migration):
             model_name="taskprogram",
             name="dataset_paths",
             field=models.JSONField(blank=True, default=dict, help_text="Places in the folder, by data set's name."),
+        ),
+        migrations.AddField(
+            model_name="outputlayout",
+            name="torn_folders",
+            field=models.JSONField(blank=True, default=list, help_text="A task that resumes does not get these."),
         ),
         migrations.AddField(
             model_name="task",

@@ -93,6 +93,7 @@ class OutputLayout(models.Model):
     task = models.OneToOneField(Task, models.CASCADE, primary_key=True, related_name="+")
     folders = models.JSONField(default=dict, blank=True, help_text="When each was modified, in Unix seconds.")
     links = models.JSONField(default=dict, blank=True, help_text="The target of each.")
+    torn_folders = models.JSONField(default=list, blank=True, help_text="A task that resumes does not get these.")
 
     def __str__(self) -> str:
         return f"The links and folders of task {self.task_id}"
@@ -133,6 +134,7 @@ class LiveCopy(Record):
     paths = models.JSONField(null=True, blank=True, help_text="The files whose contents are wanted. Null means all.")
     manifest = models.BinaryField(default=b"")
     notes = models.JSONField(default=list, blank=True)
+    problem = models.TextField(blank=True, help_text="Why it will not come, or is gone.")
     taken_at = models.DateTimeField(null=True, blank=True, help_text="Null until the host has answered.")
     used_at = models.DateTimeField(default=timezone.now)
 

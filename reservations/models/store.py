@@ -49,7 +49,7 @@ class Pack(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     is_retired = models.BooleanField(default=False, db_index=True, help_text="No content is in it any more.")
     last_lease_id = models.PositiveBigIntegerField(
-        null=True, blank=True, help_text="The last lease that may still need it, once it is retired."
+        null=True, blank=True, help_text="The last lease that may need it. It is set just after it is retired."
     )
 
     def __str__(self) -> str:

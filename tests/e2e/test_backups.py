@@ -109,7 +109,7 @@ def empty_a_table(backup):
 
 
 def delete_a_file(backup):
-    next(backup.glob("files/*/*")).unlink()
+    next(backup.glob("files/packs/*/*")).unlink()
 
 
 def add_a_later_migration(backup):

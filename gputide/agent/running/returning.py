@@ -13,7 +13,7 @@ from gputide.agent.state.state_files import AttemptFolder
 from gputide.agent.supervisor import changed_files, layouts, live_files, torn_folders
 from gputide.agent.supervisor.changed_files import Versions
 from gputide.agent.supervisor.results import Results
-from gputide.core.errors import GputideError
+from gputide.core.errors import GputideError, shown
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.layout import Layout
 from gputide.core.protocol import Assignment, IfShort, LiveCopyOrder
@@ -21,7 +21,8 @@ from gputide.core.protocol import Assignment, IfShort, LiveCopyOrder
 logger = logging.getLogger(__name__)
 
 MAX_NOTE_CHARACTERS = 500
-_MAX_OFFERS = 5
+_MAX_OFFERS = 6
+_TORN_NOTE = "seems half written, so a task that resumes from this one does not get it"
 
 
 class Returner:
@@ -33,6 +34,7 @@ class Returner:
         self._assignment = assignment
         self._patience = patience
         self._results_to_resume_from: Results | None = None
+        self._saved_links: dict[str, str] | None = None
 
     def record_layout_of_inputs(self) -> None:
         """Call this before the saved files come. Each attempt then returns the layout of all attempts so far."""
@@ -50,10 +52,16 @@ class Returner:
                 # This comes first, so that no link is newer than the files.
                 layout = self._read_own_layout(may_be_saving=True)
                 results, new_versions = changed_files.snapshot(folder, self._read_versions(), Path(staging))
+                has_moved_a_link = self._saved_links not in (None, layout.links)
                 # If a signal has come meanwhile, a file whose writer was killed would have passed for whole.
-                if results.entries and folder.undisturbed_file.exists() and folder.is_supervised():
+                if (
+                    (results.entries or has_moved_a_link)
+                    and folder.undisturbed_file.exists()
+                    and folder.is_supervised()
+                ):
                     results.add_layout(layout)
                     self._offer_snapshot(results, new_versions)
+                    self._saved_links = layout.links
         except (GputideError, OSError) as error:
             logger.warning("The files of task %s could not be saved while it runs: %s", self._assignment.task_id, error)
 
@@ -61,12 +69,12 @@ class Returner:
         # The server may store the files although its reply is lost. So until it replies, their version is unknown.
         old_versions = self._read_versions()
         sent_names = [name for name, version in new_versions.items() if old_versions.get(name) != version]
-        self._write_versions(new_versions | dict.fromkeys(sent_names, changed_files.UNKNOWN_VERSION))
+        self._write_versions(old_versions | dict.fromkeys(sent_names, changed_files.UNKNOWN_VERSION))
         self._exchange("results", results, abort_check=lambda: None, if_short="refuse")
         self._write_versions(new_versions)
 
     def send_live_copy(self, order: LiveCopyOrder) -> bool:
-        """Send a running task's files as they are now, and return whether that worked."""
+        """Send a running task's files as they are now, and return whether the server has had an answer."""
 
         def give_up_if_ended() -> None:
             if not self._folder.is_supervised():
@@ -80,7 +88,14 @@ class Returner:
                     results.add_layout(layout)
                 self._exchange(f"live-copies/{order.id}", results, give_up_if_ended)
         except (GputideError, OSError) as error:
-            logger.warning("The files of task %s could not be sent while it runs: %s", self._assignment.task_id, error)
+            return self._report_failure(order, error)
+        return True
+
+    def _report_failure(self, order: LiveCopyOrder, error: Exception) -> bool:
+        cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else str(error)
+        try:
+            self._context.server.fail_live_copy(self._assignment.token, order.id, cause[:MAX_NOTE_CHARACTERS])
+        except GputideError:
             return False
         return True
 
@@ -111,7 +126,8 @@ class Returner:
 
     def _collect_results(self) -> Results | None:
         """Return the changed files, or None for a resumable task of which nobody knows what is half-written."""
-        layout = self._read_own_layout(may_be_saving=self._folder.read_status().is_cut_short)
+        is_cut_short = self._folder.read_status().is_cut_short
+        layout = self._read_own_layout(may_be_saving=is_cut_short)
         if self._assignment.resumable:
             half_written = state_files.read(self._folder.half_written_file, dict[str, str])
             if half_written is None:
@@ -119,6 +135,9 @@ class Returner:
             results = changed_files.collect_to_resume(self._folder, self._read_versions(), half_written, layout.links)
         else:
             results = changed_files.collect(self._folder.work, self._read_versions(), links=layout.links)
+            if is_cut_short:
+                layout.torn_folders = changed_files.find_torn_after_crash(self._folder.work, self._read_versions())
+                results.all_notes += [f"{shown(name)} {_TORN_NOTE}" for name in layout.torn_folders]
         results.add_layout(layout)
         return results
 
@@ -126,6 +145,7 @@ class Returner:
         """Offer a manifest and send what is missing, until the server takes it. Return the server's notes."""
         server = self._context.server
         token = self._assignment.token
+        failed_once: set[str] = set()
         for _ in range(_MAX_OFFERS):
             reply = server.offer_manifest(token, route, results.entries, **query)
             if not reply.missing:
@@ -136,7 +156,11 @@ class Returner:
             except Rejected as error:
                 if error.code != "quota_storage":  # The next offer shows what still fits.
                     raise
-            results.leave_out(sender.changed_hashes)
+            if failed_twice := sender.changed_hashes & failed_once:
+                if query.get("if_short") in ("refuse", "set_aside"):  # The rest would not be a whole checkpoint.
+                    raise OSError("One of them has changed, or can no longer be read.")
+                results.leave_out(failed_twice)
+            failed_once |= sender.changed_hashes
         raise Unreachable("The server keeps asking for the same files.")
 
     def _read_own_layout(self, *, may_be_saving: bool) -> Layout:

@@ -83,6 +83,9 @@ class ServerApi:
         response = self._connection.put_bytes(f"attempts/{token}/{route}", manifests.encode(entries), **query)
         return self._decode(response.content, protocol.ResultReply)
 
+    def fail_live_copy(self, token: str, copy_id: str, cause: str) -> None:
+        self._post(f"attempts/{token}/live-copies/{copy_id}/failure", protocol.LiveCopyFailure(cause), protocol.Message)
+
     def content_sender(self, token: str, on_sent: Callable[[int], None]) -> Sender:
         return Sender(self._connection, f"attempts/{token}/contents/", on_sent)
 

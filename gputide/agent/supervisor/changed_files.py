@@ -113,6 +113,11 @@ def _checkpoint_folders_of(names: Iterable[str]) -> set[str]:
     return {match[0] for name in names if (match := _CHECKPOINT_FOLDER.match(name))}
 
 
+def find_torn_after_crash(work: Path, before: Versions) -> list[str]:
+    """Return the checkpoint folders that are not whole, for a task whose files nothing has watched."""
+    return [name.removesuffix("/") for name in _find_torn_folders(work, before, read_versions(work), unfinished=())]
+
+
 def _find_torn_folders(work: Path, before: Versions, current: Versions, unfinished: Iterable[str]) -> list[str]:
     time_by_file = {name: modified_ns / 1e9 for name, (_, modified_ns, _) in current.items()}
     changed = {name for name, version in current.items() if before.get(name) != version}
@@ -122,7 +127,7 @@ def _find_torn_folders(work: Path, before: Versions, current: Versions, unfinish
 def snapshot(folder: AttemptFolder, before: Versions, staging: Path) -> tuple[Results, Versions]:
     """Copy whole versions of a running task's new and changed files into `staging`.
 
-    Return them, and the versions that apply once the server has them. Deletions wait for the task's end, since the
+    Return them, and the versions that apply once the server has them. Most deletions wait for the task's end, since the
     file that replaces a deleted one may not be whole yet.
     """
     appended_inodes = state_files.read(folder.appended_inodes_file, set[int]) or set()
@@ -146,7 +151,28 @@ def snapshot(folder: AttemptFolder, before: Versions, staging: Path) -> tuple[Re
         if not name.startswith(tuple(results.torn_folders)):
             after[name] = version
             results.add(name, copy)
+    for name in _find_succeeded(after, current):
+        del after[name]
+        results.entries.append(Entry(name, "deleted"))
     return results, after
+
+
+def _find_succeeded(saved: Versions, current: Versions) -> list[str]:
+    """Return the deleted files of which a newer one in the same series is saved, as when checkpoints are rotated."""
+    deleted = [name for name in saved if name not in current]
+    if not deleted:
+        return []
+    newest_ns_by_series: dict[str, int] = {}
+    for name, (_, modified_ns, _) in current.items():
+        if saved.get(name) == current[name]:
+            series = series_of(name)
+            newest_ns_by_series[series] = max(modified_ns, newest_ns_by_series.get(series, 0))
+    succeeded = []
+    for name in deleted:
+        _, modified_ns, _ = saved[name]
+        if newest_ns_by_series.get(series_of(name), 0) > modified_ns:
+            succeeded.append(name)
+    return succeeded
 
 
 def walk(folder: Path, notes: list[str] | None = None) -> Iterator[tuple[str, os.stat_result]]:

@@ -41,6 +41,7 @@ def without(layout: Layout, folder_prefixes: Collection[str]) -> Layout:
     return Layout(
         folders={name: time for name, time in layout.folders.items() if is_kept(name)},
         links={name: to for name, to in layout.links.items() if is_kept(name) and is_kept(destination(name, to))},
+        torn_folders=layout.torn_folders,
     )
 
 

@@ -78,7 +78,10 @@ class Results:
                 yield Source(entry.sha256, entry.size_bytes, self.path_of(entry))
 
     def leave_out(self, unreadable_hashes: Collection[str]) -> None:
+        """The deletions are left out too, since one of these files may have taken a deleted one's place."""
         for entry in self.entries:
             if entry.sha256 in unreadable_hashes:
                 self.note_unreturned(entry.path, "it changed, or could no longer be read")
-        self.entries = [entry for entry in self.entries if entry.sha256 not in unreadable_hashes]
+        self.entries = [
+            entry for entry in self.entries if entry.sha256 not in unreadable_hashes and entry.kind != "deleted"
+        ]

@@ -70,9 +70,11 @@ def put_dataset(name: str, source: Path | None, task_id: str | None, team: str |
         raise InputError(
             f"{shown(name)} cannot be a data set's name. Use letters, digits, dots, hyphens and underscores."
         )
-    if team and team not in client.get("me/")["teams"]:
+    me = client.get("me/")
+    if team and team not in me["teams"]:
         raise InputError(f"You are not in the team {shown(team)}.")
 
+    is_replaced = any(one["name"] == name and one["user"] == me["username"] for one in client.each("datasets/"))
     if task_id:
         dataset = _put_results(client, name, task_id, source, team)
     elif source:
@@ -80,7 +82,8 @@ def put_dataset(name: str, source: Path | None, task_id: str | None, team: str |
     else:
         raise click.UsageError("Give a SOURCE to store, or --from-task.")
     size = describe_bytes(dataset["size_bytes"])
-    say(f"Stored until you delete it ({size}). A task with `--data {name}` finds it in /data/{name}.")
+    say(f"{'Replaced' if is_replaced else 'Stored'} the data set {name} ({size}). It stays until you delete it.")
+    say(f"A task with `--data {name}` finds it in /data/{name}.")
     if as_json:
         terminal.print_json(dataset)
 

@@ -64,8 +64,12 @@ def _other_phrases(body: Mapping[str, Any]) -> Iterator[str]:
     if signal := body.get("signal"):
         yield f"SIG{signal['name']} {describe_duration(signal['lead_seconds'])} before a stop"
     if datasets := body.get("datasets"):
-        folders = [reference.path or f"/data/{reference.name}" for reference in map(DatasetReference.parse, datasets)]
-        yield f"the data in {', '.join(folders)}"
+        references = [DatasetReference.parse(dataset) for dataset in datasets]
+        if folders := [f"/data/{reference.name}" for reference in references if not reference.path]:
+            yield f"the data in {', '.join(folders)}"
+        for reference in references:
+            if reference.path:
+                yield f"the data set {reference.name} in ./{reference.path}"
     if dependencies := body.get("after"):
         task_ids = [dependency["task"] for dependency in dependencies]
         yield f"after {' and '.join(task_ids)}"

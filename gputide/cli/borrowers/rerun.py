@@ -8,7 +8,7 @@ from gputide.cli.borrowers.run import follow_or_detach
 from gputide.cli.borrowers.task_lookup import find_task, task_argument
 from gputide.cli.borrowers.task_options import body_of, detach_option, task_options
 from gputide.cli.connection import connect
-from gputide.cli.terminal import json_option
+from gputide.cli.terminal import json_option, say
 from gputide.client import Client, Json, Task
 from gputide.core.errors import GputideError
 
@@ -37,6 +37,11 @@ def rerun(task_id: str, failed: bool, resume: bool, detach: bool, as_json: bool,
     if failed:
         changes["array"] = _array_of_failed_indices(client, task)
     new_task = client.rerun(task, resume=resume, **changes)
+    if resume:
+        say(
+            f"It begins from the files that {task['id']} left, with that task's own inputs. To resume with your edits "
+            f"since, use `gputide run --after {task['id']}:final -- COMMAND`."
+        )
     # A hold has no log to follow.
     follow_or_detach(client, new_task, detach=detach or new_task["hold"], as_json=as_json)
 

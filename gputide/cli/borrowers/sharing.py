@@ -38,8 +38,8 @@ def share(task_id: str | None, users: tuple[str, ...], teams: tuple[str, ...], a
     for reader in readers:
         say(f"Shared with {_describe_reader(client.post(_shares_route(task), reader))}.")
     if readers:
-        say(f"They can open {client.url}/tasks/{task['id']}/, or use `gputide logs` and `gputide download`.")
-        say(f"`gputide unshare {task['id']}` withdraws that.")
+        say(f"They get no notice, so send them this link: {client.url}/tasks/{task['id']}/")
+        say(f"They can also use `gputide logs` and `gputide download`. `gputide unshare {task['id']}` withdraws that.")
     if as_json or not readers:
         terminal.print_list(
             list(client.each(_shares_route(task))),
@@ -85,7 +85,13 @@ def _list_shared_tasks(client: Client, *, as_json: bool) -> None:
     terminal.print_list(
         list(client.each("tasks/shared/")),
         headings=("ID", "STATE", "OF", "BOOKED", "NAME"),
-        to_row=lambda task: (task["id"], task["state"], task["shared_by"], when(task["created_at"]), task["name"]),
+        to_row=lambda task: (
+            task["id"],
+            task["state"],
+            task["shared_by"],
+            when(task["created_at"]),
+            task["name"] or "-",
+        ),
         if_empty="Nobody has shared a task with you. `gputide share ID USER` shares one of yours.",
         as_json=as_json,
     )

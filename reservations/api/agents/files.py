@@ -83,6 +83,14 @@ def offer_live_copy(request: HttpRequest, host: Host, token: str, copy_id: str) 
     return reply(live_copies.offer(task, copy_id, _read_manifest(request)))
 
 
+@agent_route("POST")
+@serving_agent_required
+def fail_live_copy(request: HttpRequest, host: Host, token: str, copy_id: str) -> HttpResponse:
+    task = host_access.task_of_attempt(host.pk, token)
+    live_copies.record_failure(task, copy_id, read_message(request, protocol.LiveCopyFailure).cause)
+    return reply()
+
+
 def _read_manifest(request: HttpRequest) -> list[manifests.Entry]:
     body = body_as_file(request)
     entries = manifests.read(body)

@@ -26,6 +26,7 @@ urlpatterns = [
     re_path(r"^attempts/(?P<token>\w+)/contents/(?P<sha256>[0-9a-f]{64})/\Z", files.receive_chunk),
     path("attempts/<token>/results", files.offer_results),
     path("attempts/<token>/live-copies/<copy_id>", files.offer_live_copy),
+    path("attempts/<token>/live-copies/<copy_id>/failure", files.fail_live_copy),
     path("attempts/<token>/inputs/<upload_id>", archives.input_file),
     path("attempts/<token>/saved", archives.saved_files),
     path("attempts/<token>/handed-down", archives.dependency_outputs),

@@ -15,7 +15,7 @@ from reservations.services.attempts.outcomes import Outcome
 from reservations.services.base import locks, wakeups
 from reservations.services.base.clock import seconds
 from reservations.services.base.errors import Conflict, Invalid
-from reservations.services.files import live_copies, logs
+from reservations.services.files import logs
 from reservations.services.lent_time import host_losses
 from reservations.services.planning import bookings, right_sizing
 from reservations.services.prediction import history
@@ -41,7 +41,6 @@ def finish(host_id: str, token: str, last_message: Finish) -> None:
         for note in last_message.notes:
             logs.note(reservation.task, note)
         _close(reservation, report)
-    live_copies.delete_after_attempt(reservation.task)
 
 
 def _close(reservation: Reservation, report: AttemptReport) -> None:

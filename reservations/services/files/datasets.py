@@ -90,7 +90,7 @@ def _find_dataset(user: User, reference: DatasetReference) -> Dataset:
     if not matches and not reference.owner:
         matches = list(with_that_name)
     if not matches:
-        advice = "In a terminal, `gputide data put` stores one."
+        advice = "In a terminal, `gputide data` lists them, and `gputide data put` stores one."
         raise Invalid("datasets", f"You have no data set {shown(reference.full_name)}. {advice}")
     if len(matches) > 1:
         choices = " or ".join(f"{dataset.user}/{name}" for dataset in matches)

@@ -1,16 +1,19 @@
 """Receiving the contents that a host sends for a task, and keeping them until a result or a live copy has them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import IO
 
 from django.db.models import Exists, OuterRef, QuerySet
 
+from gputide.core.manifests import Entry
 from reservations.models import KeptContent, LiveCopy, Task, UnmergedChanges
 from reservations.services.base import bulk_writes, locks
 from reservations.services.base.errors import logged_on_failure
 from reservations.services.files import host_access, result_room
 from reservations.services.store import collection, contents, partials
+
+_MADE_WAY = "The copy has been deleted, to make room for the task's results."
 
 
 def receive_bundle(task: Task, body: IO[bytes]) -> list[str]:
@@ -53,8 +56,27 @@ def let_go(user_id: int, kept: QuerySet[KeptContent]) -> None:
     content_id_by_row = dict(kept.values_list("pk", "content"))
     for batch in contents.in_batches(content_id_by_row):
         with locks.brief_transaction():
-            KeptContent.objects.filter(pk__in=batch).delete()
+            kept.filter(pk__in=batch).delete()
     collection.release_on_commit(user_id, set(content_id_by_row.values()))
+
+
+def discard_other_partials(task: Task, files: Sequence[Entry]) -> None:
+    """Give up the large contents that an earlier transfer began, and that these files do not have."""
+    begun_hashes = set(task.partial_contents.values_list("sha256", flat=True))
+    other_hashes = begun_hashes.difference(file.sha256 for file in files)
+    if other_hashes:
+        partials.discard(task.user_id, task.partial_contents.filter(sha256__in=other_hashes))
+
+
+def let_go_of_others(task: Task, files: Sequence[Entry]) -> None:
+    """Give up all that the task's host has sent for live copies or in broken transfers, except for these files."""
+    hashes = {file.sha256 for file in files}
+    keep(task, hashes)
+    task.live_copies.exclude(taken_at=None).update(taken_at=None, problem=_MADE_WAY)
+    kept_rows = task.kept_contents.values_list("pk", "content__sha256", "live_copy")
+    other_ids = [row_id for row_id, sha256, live_copy_id in kept_rows if live_copy_id or sha256 not in hashes]
+    for batch in contents.in_batches(other_ids):
+        let_go(task.user_id, KeptContent.objects.filter(pk__in=batch))
 
 
 def end_transfer(task: Task) -> None:

@@ -17,7 +17,8 @@ from reservations.services.base.errors import Conflict, Throttled, logged_on_fai
 from reservations.services.files import host_contents, output_merging, outputs, results
 
 _MAX_WAITING_COPIES = 8
-_IN_USE_FOR = timedelta(minutes=1)
+_IN_USE_FOR = timedelta(minutes=10)
+_REST_AFTER_FAILURE = timedelta(seconds=30)
 _KEEP_UNUSED_FOR = timedelta(hours=1)
 
 
@@ -40,7 +41,7 @@ def ask(unlocked_task: Task, paths: list[str] | None) -> LiveCopy:
             raise Conflict("no_live_copy", obstacle)
         if shortage := disk_reserve.find_shortage():
             raise Conflict("server_disk_full", shortage)
-        waiting = list(_of_this_attempt(task).filter(taken_at=None))
+        waiting = list(_of_this_attempt(task).filter(taken_at=None, problem=""))
         for copy in waiting:
             if copy.paths == paths:
                 return copy
@@ -63,11 +64,19 @@ def list_taken(task: Task) -> QuerySet[LiveCopy]:
     return _of_this_attempt(task).exclude(taken_at=None).order_by("-taken_at").defer("manifest")
 
 
+def find_recent_failure(task: Task, paths: list[str] | None) -> str:
+    """Say why the host has just failed to send these files, if it has."""
+    failed = _of_this_attempt(task).exclude(problem="").filter(used_at__gt=timezone.now() - _REST_AFTER_FAILURE)
+    return next((copy.problem for copy in failed.defer("manifest") if copy.paths == paths), "")
+
+
 def find_problem(copy: LiveCopy, task: Task) -> str:
     """Say why a copy will not come, or return an empty string if it has come or still may."""
     if copy.taken_at:
         return ""
-    return find_obstacle(task) or ("The task has started again." if copy.attempt != task.attempt else "")
+    if copy.attempt != task.attempt:
+        return "The task has started again."
+    return copy.problem or find_obstacle(task)
 
 
 def entries_of(copy: LiveCopy) -> list[Entry]:
@@ -87,7 +96,7 @@ def select_contents(task: Task, copy: LiveCopy, hashes: Sequence[str]) -> QueryS
 def orders_by_task(reservations: Sequence[Reservation]) -> dict[str, list[protocol.LiveCopyOrder]]:
     attempt_by_task = {one.task_id: one.attempt for one in reservations if one.stage == Reservation.Stage.GRANTED}
     orders: dict[str, list[protocol.LiveCopyOrder]] = {}
-    for copy in LiveCopy.objects.filter(task__in=attempt_by_task, taken_at=None).order_by("created_at"):
+    for copy in LiveCopy.objects.filter(task__in=attempt_by_task, taken_at=None, problem="").order_by("created_at"):
         if copy.attempt == attempt_by_task[copy.task_id]:
             orders.setdefault(copy.task_id, []).append(protocol.LiveCopyOrder(copy.pk, copy.paths))
     return orders
@@ -95,7 +104,7 @@ def orders_by_task(reservations: Sequence[Reservation]) -> dict[str, list[protoc
 
 def offer(task: Task, copy_id: str, changes: Sequence[Entry]) -> protocol.ResultReply:
     """Take a host's answer, which has the changes since the task's outputs. The exchange is that of a result."""
-    copy = task.live_copies.filter(pk=copy_id, taken_at=None).first()
+    copy = task.live_copies.filter(pk=copy_id, taken_at=None, problem="").first()
     if copy is None:
         return protocol.ResultReply()
     output_merging.finish(task)
@@ -109,7 +118,7 @@ def offer(task: Task, copy_id: str, changes: Sequence[Entry]) -> protocol.Result
         entries = _wanted_and_newest_files(entries, copy.paths)
     if gone_hashes := host_contents.keep(task, {entry.sha256 for entry in entries if entry.sha256}, copy):
         return protocol.ResultReply(missing=gone_hashes)
-    _record_answer(task, copy, entries, shortfall.notes)
+    _record_answer(task, copy.pk, manifest=manifests.encode(entries), notes=shortfall.notes, taken_at=timezone.now())
     host_contents.end_transfer(task)
     _delete_replaced(task, copy)
     return protocol.ResultReply()
@@ -132,11 +141,14 @@ def _wanted_and_newest_files(entries: Sequence[Entry], wanted_paths: Sequence[st
     return files[: protocol.MAX_LISTED_LIVE_FILES]
 
 
-def _record_answer(task: Task, copy: LiveCopy, entries: Sequence[Entry], notes: list[str]) -> None:
-    now = timezone.now()
+def record_failure(task: Task, copy_id: str, cause: str) -> None:
+    _record_answer(task, copy_id, problem=f"Its host could not send them. {cause}")
+
+
+def _record_answer(task: Task, copy_id: str, **answer: object) -> None:
+    """The host's orders change too, since it need no longer make this copy."""
     with locks.task(task.pk) as locked_task:
-        same_copy = LiveCopy.objects.filter(pk=copy.pk)
-        same_copy.update(manifest=manifests.encode(entries), notes=notes, taken_at=now, used_at=now)
+        task.live_copies.filter(pk=copy_id, taken_at=None).update(used_at=timezone.now(), **answer)
         wakeups.wake_waiters(task.channel)
         if locked_task.reservation:
             wakeups.host_changed(locked_task.reservation.host, only_bookings=True)
@@ -149,12 +161,6 @@ def _delete_replaced(task: Task, new_copy: LiveCopy) -> None:
     if replaced and replaced[0].used_at > timezone.now() - _IN_USE_FOR:
         del replaced[0]
     for copy in replaced:
-        _delete(task, copy)
-
-
-def delete_after_attempt(task: Task) -> None:
-    """Delete a task's copies, except any that someone is reading."""
-    for copy in task.live_copies.filter(used_at__lt=timezone.now() - _IN_USE_FOR).defer("manifest"):
         _delete(task, copy)
 
 

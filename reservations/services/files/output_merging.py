@@ -105,7 +105,9 @@ def _close(task: Task, batch_id: int) -> None:
         OutputLayout.objects.filter(task=task).delete()
         if entries:
             layout = manifests.layout_of(entries)
-            OutputLayout.objects.create(task=task, folders=layout.folders, links=layout.links)
+            OutputLayout.objects.create(
+                task=task, folders=layout.folders, links=layout.links, torn_folders=layout.torn_folders
+            )
 
 
 def _total_bytes(outputs: QuerySet[Output]) -> int:

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from stream_zip import ZIP_AUTO, MemberFile, stream_zip
 
 from gputide.core import manifests
-from gputide.core.layout import Layout
+from gputide.core.layout import Layout, destination
 from gputide.core.manifests import Entry
-from reservations.models import OutputLayout, Task
+from reservations.models import Dependency, OutputLayout, Task
 from reservations.services.base.errors import Unavailable
 from reservations.services.files import output_merging, tars
 from reservations.services.store import contents
@@ -30,7 +30,7 @@ def file_entries(task: Task) -> list[Entry]:
 
 def layout_entries(task: Task) -> list[Entry]:
     stored = OutputLayout.objects.filter(task=task).first()
-    return manifests.entries_of_layout(Layout(stored.folders, stored.links)) if stored else []
+    return manifests.entries_of_layout(Layout(stored.folders, stored.links, stored.torn_folders)) if stored else []
 
 
 def manifest(task: Task) -> list[Entry]:
@@ -54,9 +54,20 @@ def handed_down_changes(task: Task) -> list[Entry]:
     """Return the outputs of the tasks that a task comes after. Of two entries with one name, the later wins."""
     entries = []
     for dependency in task.origin.dependencies.exclude(path=""):
-        for entry in whole_files_and_layout(dependency.earlier):
+        earlier_entries = whole_files_and_layout(dependency.earlier)
+        if dependency.on == Dependency.On.FINAL:  # This is how a task resumes from another.
+            earlier_entries = _without_torn_folders(earlier_entries)
+        for entry in earlier_entries:
             entries.append(replace(entry, path=str(PurePosixPath(dependency.path, entry.path))))
     return entries
+
+
+def _without_torn_folders(entries: Sequence[Entry]) -> list[Entry]:
+    """The links that lead into them go too, with the copies that stand in for those links."""
+    layout = manifests.layout_of(entries)
+    prefixes = tuple(f"{name}/" for name in layout.torn_folders)
+    link_names = {name for name, to in layout.links.items() if f"{destination(name, to)}/".startswith(prefixes)}
+    return [entry for entry in entries if not f"{entry.path}/".startswith(prefixes) and entry.path not in link_names]
 
 
 def as_tar(user_id: int, entries: Sequence[Entry]) -> Download:

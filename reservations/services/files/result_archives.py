@@ -22,8 +22,10 @@ def receive(host_id: str, token: str, body: IO[bytes], size_bytes: int) -> None:
     """Store what fits. The files that do not are named in a refusal, which the agent puts in the task's log."""
     task = host_access.task_of_attempt(host_id, token)
     output_merging.finish(task)
-    room = result_room.measure(task, missing_bytes=size_bytes, result_bytes=size_bytes, replaced_paths=None)
+    room = result_room.measure(task, missing_bytes=size_bytes, result_bytes=size_bytes, replaced_paths=())
     unpacker = _Unpacker(task, room.size_bytes)
+    if room.limit == result_room.QUOTA and room.size_bytes < size_bytes:
+        unpacker.replaceable_bytes_by_path = dict(task.outputs.values_list("path", "size_bytes"))
     try:
         unpacker.unpack(body)
     except (InputError, tarfile.TarError) as error:
@@ -32,11 +34,17 @@ def receive(host_id: str, token: str, body: IO[bytes], size_bytes: int) -> None:
 
     entries = unpacker.entries
     if unpacker.left_out:
-        if_short: IfShort = "set_aside" if task.timing.resumable else "keep"
+        if_short: IfShort = "set_aside" if _may_resume(task) else "keep"
         entries = results.what_fits(task, entries, (), if_short)
     results.accept(host_id, token, entries)
     if unpacker.left_out:
         raise Conflict("no_room", "the others have come back, but " + "; ".join(room.explain(unpacker.left_out)))
+
+
+def _may_resume(task: Task) -> bool:
+    attempt = task.reservation
+    has_ended_by_itself = attempt and attempt.ended_at and not attempt.was_interrupted
+    return task.timing.resumable and not has_ended_by_itself
 
 
 class _Unpacker:
@@ -46,6 +54,7 @@ class _Unpacker:
         self._small_data_by_hash: dict[str, bytes] = {}
         self._small_bytes = 0
         self._file_count = 0
+        self.replaceable_bytes_by_path: dict[str, int] = {}
         self.entries: list[Entry] = []
         self.left_out: list[Entry] = []
 
@@ -68,10 +77,11 @@ class _Unpacker:
 
     def _add_file(self, path: str, info: tarfile.TarInfo, content: IO[bytes]) -> None:
         self._file_count += 1
-        if info.size > self._room_bytes:
+        more_bytes = info.size - self.replaceable_bytes_by_path.pop(path, 0)
+        if more_bytes > self._room_bytes:
             self.left_out.append(Entry(path, size_bytes=info.size))
             return
-        self._room_bytes -= info.size
+        self._room_bytes -= more_bytes
         entry = Entry(
             path,
             sha256=self._store(content, info.size),

@@ -31,6 +31,8 @@ def as_folder(task: Task, subfolder: str = ".") -> Upload:
                 if entry.kind == "link":
                     check_link(path, entry.target)
                 entry_by_path[path] = replace(entry, path=path, modified_at=0)
+    if task.outputs.filter(path=str(root)).exists():
+        raise Invalid("path", f"{shown(str(root))} is a file. Name a folder of the results, or none for all of them.")
     if not any(entry.is_file for entry in entry_by_path.values()):
         place = "" if str(root) == "." else f" in a folder {shown(str(root))}"
         raise Invalid("path" if place else "task", f"The task has no results{place}.")

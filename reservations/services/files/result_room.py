@@ -15,6 +15,8 @@ from reservations.services.base import disk_reserve
 from reservations.services.base.errors import Conflict, Unavailable
 from reservations.services.quotas import storage
 
+QUOTA = "your storage quota"
+
 _MAX_FILES_NAMED = 20
 
 
@@ -50,8 +52,8 @@ class Room:
         return notes
 
 
-def measure(task: Task, *, missing_bytes: int, result_bytes: int, replaced_paths: Iterable[str] | None) -> Room:
-    """Return the room for what is missing of a result. If `replaced_paths` is None, it may replace any output."""
+def measure(task: Task, *, missing_bytes: int, result_bytes: int, replaced_paths: Iterable[str]) -> Room:
+    """Return the room for what is missing of a result. The task's partial contents must all belong to it."""
     if not missing_bytes:
         return Room(inf, "")
     # A content that has begun to arrive counts both as used and as missing.
@@ -60,20 +62,18 @@ def measure(task: Task, *, missing_bytes: int, result_bytes: int, replaced_paths
     quota_bytes = storage.room_bytes(task.user) + begun["size"]
     if quota_bytes < missing_bytes:
         quota_bytes += _replaced_bytes(task, replaced_paths)
-    in_quota = Room(max(0, quota_bytes), "your storage quota")
+    in_quota = Room(max(0, quota_bytes), QUOTA)
     return min(on_disk, in_quota, key=lambda room: room.size_bytes)
 
 
 def check_quota(task: Task, more_bytes: int) -> None:
-    """Refuse contents for which a host cannot have been given room."""
+    """Refuse contents that `measure` cannot have given room to, even if they replace all of the task's outputs."""
     if more_bytes > max(0, storage.room_bytes(task.user) + task.output_bytes):
         raise Conflict("quota_storage", "The user's storage quota has no room for that.")
 
 
-def _replaced_bytes(task: Task, paths: Iterable[str] | None) -> int:
+def _replaced_bytes(task: Task, paths: Iterable[str]) -> int:
     """A checkpoint needs no room beside the one that it replaces."""
-    if paths is None:
-        return task.output_bytes
     replaced_paths = set(paths)
     sizes = task.outputs.values_list("path", "size_bytes").iterator()
     return sum(size_bytes for path, size_bytes in sizes if path in replaced_paths)

@@ -44,7 +44,13 @@ def offer(host_id: str, token: str, task: Task, entries: Sequence[Entry], if_sho
     """Answer a host's manifest of changes. `task` is that of the attempt."""
     output_merging.finish(task)
     files = [entry for entry in entries if entry.is_file]
-    shortfall = find_shortfall(task, files, replaced_paths=(entry.path for entry in entries))
+    changed_paths = [entry.path for entry in entries]
+    shortfall = find_shortfall(task, files, replaced_paths=changed_paths)
+    if shortfall.left_out and task.kept_contents.exists():
+        # Only contents that the host has really sent may be kept for it.
+        unknown_hashes = {file.sha256 for file in _unknown_files(task, files)}
+        host_contents.let_go_of_others(task, [file for file in files if file.sha256 not in unknown_hashes])
+        shortfall = find_shortfall(task, files, replaced_paths=changed_paths)
     if shortfall.left_out and if_short == "refuse":
         _give_up_snapshot(task, cause=shortfall.notes[0])
         raise Conflict("no_room", shortfall.notes[0])
@@ -73,6 +79,7 @@ def find_shortfall(task: Task, files: Sequence[Entry], *, replaced_paths: Iterab
     result_bytes = sum(file.size_bytes for file in files)
     if len(files) > MAX_FILES or result_bytes > MAX_FOLDER_BYTES:
         raise Invalid("outputs", f"Results have at most {MAX_FILES:,} files and {describe_bytes(MAX_FOLDER_BYTES)}.")
+    host_contents.discard_other_partials(task, files)
     size_by_hash = {file.sha256: file.size_bytes for file in _unknown_files(task, files)}
     missing_bytes = sum(size_by_hash.values())
     room = result_room.measure(

@@ -1,6 +1,7 @@
 """Deleting the contents that nothing uses, and taking their bytes out of the packs."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from datetime import datetime
 
 from django.db import transaction
@@ -9,7 +10,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet, Sum
 from gputide.core import bundles
 from reservations.models import Content, Extent, KeptContent, Mention, Output, Pack, ReadLease, Upload
 from reservations.services.base import locks
-from reservations.services.base.errors import logged_on_failure
+from reservations.services.base.errors import Unavailable, logged_on_failure
 from reservations.services.store import packs
 from reservations.services.store.readers import ByteRange, Lost, Reader
 
@@ -84,20 +85,19 @@ def _compact(user_id: int, pack_names: Iterable[str]) -> None:
             continue
         # A larger pack is a whole result of an earlier release. It stays until little of it is in use.
         if pack.used_bytes <= bundles.MAX_REQUEST_BYTES:
-            _move_extents_and_retire(pack)
+            with suppress(Lost, Unavailable):  # The cause is in the log, and the cleanup tries again.
+                _move_extents_and_retire(pack)
     packs.delete_retired(user_id)
 
 
 def _move_extents_and_retire(pack: Pack) -> None:
-    extents = list(pack.extents.order_by("offset"))
-    if extents:
-        ranges = [ByteRange(pack.name, extent.offset, extent.size_bytes) for extent in extents]
-        try:
-            with Reader(pack.user_id) as reader:
-                data = b"".join(reader.read(ranges))
-        except Lost:
-            return
-        _point_to_new_pack(extents, packs.write(pack.user_id, data))
+    if pack.extents.exists():
+        with Reader(pack.user_id) as reader:
+            extents = list(pack.extents.order_by("offset"))
+            ranges = [ByteRange(pack.name, extent.offset, extent.size_bytes) for extent in extents]
+            data = b"".join(reader.read(ranges))
+        if extents:
+            _point_to_new_pack(extents, packs.write(pack.user_id, data))
     with locks.store(pack.user_id):
         Pack.objects.filter(pk=pack.pk).exclude(Exists(pack.extents.all())).update(is_retired=True)
 

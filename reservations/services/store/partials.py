@@ -11,7 +11,7 @@ from django.utils import timezone
 from gputide.core import bundles, hashes, streams
 from reservations.models import Extent, PartialContent
 from reservations.services.base import locks
-from reservations.services.base.errors import Invalid
+from reservations.services.base.errors import Invalid, Unavailable
 from reservations.services.store import collection, contents, packs
 from reservations.services.store.readers import Lost, Reader
 
@@ -78,16 +78,14 @@ def _complete(partial: PartialContent) -> None:
         ranges = reader.locate_extents(partial.extents.all())
         found_hash = hashes.sha256_of_blocks(reader.read(ranges))
     with locks.store(partial.user_id):
-        is_still_there = same_partial.exists()
-        if is_still_there and found_hash == partial.sha256:
+        if not same_partial.exists():
+            raise Unavailable("upload_busy", "Another request has just finished or deleted it. Try again.")
+        if found_hash == partial.sha256:
             contents.register(partial.user_id, {partial.sha256: ranges})
             same_partial.delete()
             return
         discard(partial.user_id, same_partial)
-        was_completed_by_another = contents.of_user(partial.user_id).filter(sha256=partial.sha256).exists()
-    # A host must have sent the right bytes itself, even if the user has them already.
-    if is_still_there or partial.task_id or not was_completed_by_another:
-        raise Invalid("sha256", "What has arrived has another hash. Has the file changed? Send it again.")
+    raise Invalid("sha256", "What has arrived has another hash. Has the file changed? Send it again.")
 
 
 def discard(user_id: int, partials: QuerySet[PartialContent]) -> None:

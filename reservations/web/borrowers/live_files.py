@@ -72,6 +72,8 @@ def _ask_unless_fresh(task: Task, copy: LiveCopy | None, paths: list[str]) -> st
     """Return why the host cannot be asked, if that is so."""
     if copy and copy.taken_at and copy.taken_at > timezone.now() - _FRESH_FOR:
         return ""
+    if failure := live_copies.find_recent_failure(task, paths):
+        return failure
     try:
         live_copies.ask(task, paths)
     except Refused as refusal:
@@ -97,6 +99,7 @@ def await_copy(request: HttpRequest, pk: str, copy_id: str) -> HttpResponse:
     copy = _copy_or_404(task, copy_id)
     context = {
         "task": task,
+        "title": title_for(request, task),
         "copy": copy,
         "problem": live_copies.find_problem(copy, task),
         "file": _find_fetched(copy, copy.paths) if copy.paths else None,

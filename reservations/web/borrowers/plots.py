@@ -82,7 +82,8 @@ def of(name: str, data: bytes) -> Plots:
     x_name = _choose_counter(number_columns, values_by_column)
     x_values = values_by_column[x_name] if x_name else [row.line for row in rows]
 
-    for column in [column for column in number_columns if column != x_name]:
+    plotted_columns = [column for column in number_columns if column != x_name]
+    for column in sorted(plotted_columns, key=lambda column: column in _COUNTER_NAMES):
         values = values_by_column[column]
         points = [Point(x, y) for x, y in zip(x_values, values, strict=True) if x is not None and y is not None]
         if len(points) > 1:

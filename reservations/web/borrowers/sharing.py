@@ -20,7 +20,9 @@ _PAGE_SIZE = 50
 
 
 class ShareForm(Form):
-    user = forms.CharField(label="A colleague", required=False, max_length=254, help_text="A username or an address.")
+    user = forms.CharField(
+        label="A colleague", required=False, max_length=254, help_text="A username or an e-mail address."
+    )
     team = forms.ChoiceField(label="Or a team", required=False)
 
     def __init__(self, request: HttpRequest) -> None:

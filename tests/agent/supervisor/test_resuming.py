@@ -159,3 +159,21 @@ def test_changes_made_again_on_the_inputs_give_the_same_folder(tmp_path):
     contents = {name: (second / name).read_text() for name in changed_files.read_versions(second)}
     assert contents == {"kept": "input", "was a folder": "new", "was a file/inner": "new"}
     assert (second / "was a folder").stat().st_mtime == 1234.5
+
+
+def test_a_snapshot_deletes_a_rotated_checkpoint_once_a_newer_one_is_saved(tmp_path):
+    folder = state_files.AttemptFolder(tmp_path / "attempt")
+    folder.work.mkdir(parents=True)
+    for name in ("epoch1.pt", "scratch"):
+        (folder.work / name).write_text("old")
+        os.utime(folder.work / name, (1, 1))
+    saved = changed_files.read_versions(folder.work)
+    for name in saved:
+        (folder.work / name).unlink()
+    results, saved = changed_files.snapshot(folder, saved, staging=tmp_path)
+    assert results.entries == []
+
+    (folder.work / "epoch2.pt").write_text("new")
+    results, saved = changed_files.snapshot(folder, saved, staging=tmp_path)
+    assert {entry.path: entry.kind for entry in results.entries} == {"epoch2.pt": "file", "epoch1.pt": "deleted"}
+    assert saved.keys() == {"epoch2.pt", "scratch"}

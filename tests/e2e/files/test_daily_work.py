@@ -24,6 +24,21 @@ with open("loss.csv", "w") as losses:
         time.sleep(0.05)
 os.abort()
 """
+CRASHES_WHILE_IT_SAVES = """
+[ -e checkpoint-1 ] && echo found checkpoint-* && exit
+mkdir checkpoint-1 && touch checkpoint-1/model checkpoint-1/optimizer && sleep 0.1
+mkdir checkpoint-2 && touch checkpoint-2/model && exit 1
+"""
+IS_SAVING_AND_LOGGING = """
+import os, time
+with open("model", "w") as model, open("log", "w") as log:
+    print("ha", end="", file=model, flush=True)
+    for line in ("first", "second"):
+        print(line, file=log, flush=True)
+        print(line, flush=True)
+        while not os.path.exists("go") or line == "second":
+            time.sleep(0.05)
+"""
 OVERWRITES_ITS_CHECKPOINT = """
 import os, time
 number = 0
@@ -113,3 +128,34 @@ def test_a_checkpoint_that_is_overwritten_again_and_again_is_kept_once(stored_si
     host.create_go_file()
     bo.final(task_id)
     assert site.stored_bytes() == sum(output["size_bytes"] for output in bo.results(f"tasks/{task_id}/outputs/"))
+
+
+def test_a_task_that_resumes_after_a_crash_does_not_get_the_half_written_checkpoint(site, project):
+    site.add_host()
+    crashed = site.cli(*RUN, "--", "sh", "-c", CRASHES_WHILE_IT_SAVES, cwd=project)
+    assert "'checkpoint-2' seems half written" in crashed.stdout
+    assert (project / "checkpoint-2/model").exists()
+    task_id = site.borrower.results("tasks/")[0]["id"]
+    assert site.says("rerun", "--resume", task_id, cwd=project).endswith("found checkpoint-1\n")
+
+
+def test_a_file_that_is_being_written_replaces_only_its_own_beginning(site, project):
+    bo = site.borrower
+    host = site.add_host()
+    (project / "model").write_text("whole")
+    task_id = site.json(*RUN, "--detach", "--", "python", "-c", IS_SAVING_AND_LOGGING, cwd=project)["id"]
+    bo.until_logged(task_id, b"first")
+    bo.until(task_id, state="running")
+    site.says("download", task_id, cwd=project)
+    host.create_go_file()
+    bo.until_logged(task_id, b"second")
+    site.says("download", task_id, cwd=project)
+    contents = {path.name: path.read_text() for path in project.iterdir()}
+    assert contents == {"model": "whole", f"model.{task_id}": "ha", "log": "first\nsecond\n", "go": ""}
+
+    (project / "log").write_text("my notes")
+    bo.cancel(task_id)
+    bo.final(task_id)
+    site.says("download", task_id, cwd=project)
+    assert (project / "log").read_text() == "my notes"
+    assert len(list(project.glob("model*"))) == 2

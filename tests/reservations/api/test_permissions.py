@@ -232,6 +232,7 @@ AGENTS = {
     f"PUT attempts/{{attempt}}/contents/{HASH}/": 409,
     "PUT attempts/{attempt}/results": 409,
     "PUT attempts/{attempt}/live-copies/{copy}": 409,
+    "POST attempts/{attempt}/live-copies/{copy}/failure": 409,
     "PUT attempts/{attempt}/log": 409,
     "PUT attempts/{attempt}/outputs": 409,
     "POST attempts/{attempt}/grant": 409,

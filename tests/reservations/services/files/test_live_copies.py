@@ -79,3 +79,11 @@ def test_an_older_agent_is_not_asked(world, bo):
     task = bo.book()
     host.start(task)
     assert "too old" in bo.refusal_detail("POST", f"{task.path}live-copies/", {})
+
+
+def test_a_host_that_cannot_make_a_copy_is_not_waited_for(lab, bo, task):
+    copy_id = bo.ok("POST", f"{task.path}live-copies/", {})["id"]
+    token = lab.attempts[task.id]["token"]
+    lab.post(f"attempts/{token}/live-copies/{copy_id}/failure", {"cause": "No space left on device."})
+    assert "No space left on device." in bo.refusal_detail("GET", f"{task.path}live-copies/{copy_id}/")
+    assert lab.assignment(task).live_copies == []

@@ -116,3 +116,24 @@ def test_a_result_is_cut_down_if_it_is_too_large_and_waits_if_the_disk_is_full(
     missing_by_outcome = {"all": ["a" * 64, sha256(b"x")], "the small file": [sha256(b"x")], "a wait": None}
     assert reply.json().get("missing") == missing_by_outcome[outcome]
     assert reply.status_code == (503 if outcome == "a wait" else 200)
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("leftover", ["a live copy", "a broken transfer"])
+def test_what_only_helped_to_watch_a_task_makes_room_for_its_result(lab, bo, quota_of_1000_bytes, leftover):
+    task = bo.book()
+    token = lab.start(task)
+    if leftover == "a live copy":
+        copy_id = bo.ok("POST", f"{task.path}live-copies/", {})["id"]
+        lab.exchange(task, f"live-copies/{copy_id}", file_entries({"model": b"1" * 600}), [b"1" * 600])
+    else:
+        lab.put(f"attempts/{token}/contents/{'a' * 64}/?size_bytes=600", b"a first chunk")
+    assert lab.send_files(task, {"model": b"2" * 600}) == []
+    assert task.files == {"model": b"2" * 600}
+
+
+def test_an_older_agent_gets_room_only_for_what_a_file_replaces(lab, bo, quota_of_1000_bytes):
+    route = f"attempts/{lab.start(bo.book())}/outputs"
+    assert lab.put(route, tar({"first": b"1" * 600})).status_code == 200
+    assert lab.put(route, tar({"second": b"2" * 600})).status_code == 409
+    assert lab.put(route, tar({"first": b"3" * 600})).status_code == 200
