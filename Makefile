@@ -82,7 +82,6 @@ bench-data: compiled
 	.ci/install-programs rsync
 	$(BIN)/python -m benchmarks.edits
 	$(BIN)/python -m benchmarks.edits --s3
-	$(BIN)/python -m benchmarks.edits --files 99000 --gigabytes 0.2
 	$(BIN)/python -m benchmarks.large_data
 
 bench-pages: .venv/dev.stamp

@@ -158,8 +158,6 @@ def measure(*, file_count: int, gigabytes: float, on_s3: bool) -> None:
         site.add_host(relayed=True)
         measure_checkpoints(site, count=12, size_bytes=20 * BYTES_PER_MB)
 
-        (scratch / "empty").mkdir()
-        print(f"  an empty folder: {measure_command(site, [*RUN, 'true'], cwd=scratch / 'empty')}")
         project = scratch / "project"
         write_project(project, file_count=file_count, size_bytes=round(gigabytes * 10**9))
         print(f"  first run: {measure_command(site, [*RUN, 'python', 'train.py'], cwd=project)}", flush=True)

@@ -18,8 +18,16 @@ from benchmarks.measuring import BYTES_PER_MB, peak_memory_by_pid, reset_peak_me
 from tests.support.deployment import Site
 
 BLOCK_BYTES = 10**7
-SMALL_FILE_BYTES = 2000
+SMALL_FILE_BYTES = 500
 POLL_SECONDS = 0.1
+# A file that is only renamed would not travel back.
+CHANGES_EVERY_FILE = """
+import os
+os.rename("in", "out")
+for name in os.listdir("out"):
+    with open(f"out/{name}", "ab") as file:
+        file.write(b"x")
+"""
 
 
 def write_large_file(folder: Path, *, gigabytes: float) -> None:
@@ -32,6 +40,11 @@ def write_large_file(folder: Path, *, gigabytes: float) -> None:
 def write_small_files(folder: Path, *, count: int) -> None:
     for number in range(count):
         (folder / f"{number:05}.txt").write_bytes(os.urandom(SMALL_FILE_BYTES))
+
+
+def training_pids(pid: int) -> list[int]:
+    """The server trains its predictor in a process of its own after a task. That is no part of any transfer."""
+    return [child.pid for child in psutil.Process(pid).children() if "train_predictor" in child.cmdline()]
 
 
 def measure_command(site: Site, arguments: list[str], *, cwd: Path) -> str:
@@ -61,6 +74,8 @@ def measure_command(site: Site, arguments: list[str], *, cwd: Path) -> str:
             for part, pid in watched_pids.items():
                 with suppress(psutil.Error):
                     growth_by_pid = peak_memory_by_pid(psutil.Process(pid)) - peaks_before[part]
+                    for training_pid in training_pids(pid):
+                        del growth_by_pid[training_pid]
                     growth = max(growth_by_pid.values(), default=0)
                     largest_growth[part] = max(largest_growth[part], growth)
             time.sleep(POLL_SECONDS)
@@ -84,8 +99,12 @@ def measure_transfers(case_name: str, write_files: Callable[[Path], None]) -> No
         write_files(project / "in")
         site.add_host()
 
-        measure_step("run", ["run", "--time", "1h", "--yes", "mv", "in", "out"], cwd=project)
-        subprocess.run(["diff", "-r", "in", "out"], cwd=project, check=True)
+        empty_folder = Path(scratch, "empty")
+        empty_folder.mkdir()
+        measure_step("no files", ["run", "--time", "1h", "--yes", "true"], cwd=empty_folder)
+        measure_step("run", ["run", "--time", "1h", "--yes", "python", "-c", CHANGES_EVERY_FILE], cwd=project)
+        for sent in (project / "in").iterdir():
+            assert (project / "out" / sent.name).stat().st_size == sent.stat().st_size + 1
         shutil.rmtree(project / "out")
 
         task_id = site.json("ls")[0]["id"]
@@ -97,19 +116,19 @@ def measure_transfers(case_name: str, write_files: Callable[[Path], None]) -> No
         site.says("rm", "--yes", task_id)
 
         measure_step("data put", ["data", "put", "it", "in"], cwd=project)
-        empty_folder = Path(scratch, "empty")
-        empty_folder.mkdir()
         read_dataset = ["run", "--time", "1h", "--yes", "--data", "it", "du", "-s", "/data/it"]
         measure_step("its task", read_dataset, cwd=empty_folder)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=5)
-    parser.add_argument("--files", type=int, default=20_000)
+    parser.add_argument("--gigabytes", type=float, default=2, help="0 skips the large file.")
+    parser.add_argument("--files", type=int, default=99_000, help="0 skips the small files.")
     options = parser.parse_args()
-    measure_transfers("one large file", partial(write_large_file, gigabytes=options.gigabytes))
-    measure_transfers("many small files", partial(write_small_files, count=options.files))
+    if options.gigabytes:
+        measure_transfers("one large file", partial(write_large_file, gigabytes=options.gigabytes))
+    if options.files:
+        measure_transfers("many small files", partial(write_small_files, count=options.files))
 
 
 if __name__ == "__main__":

@@ -120,6 +120,7 @@ class _Saver:
         self._sent_folder = SentFolder.load(task_id)
         self._memory = Memory.load(folder)
         self._local_name_by_hash = {known.sha256: name for name, known in self._memory.files.items()}
+        self._has_read_a_file = False
         self.outcomes = _Outcomes()
 
     def is_settled(self, file: Entry) -> bool:
@@ -155,8 +156,11 @@ class _Saver:
         self.outcomes.problem_by_name[file.path] = problem
 
     def save_records(self) -> None:
+        self._local_name_by_hash.clear()
+        if self._has_read_a_file:
+            self._memory.save()
+        self._memory.files.clear()  # Saving the other record needs the room, if there are very many files.
         self._sent_folder.save(self._task_id)
-        self._memory.save()
 
     def _succeed(self, file: Entry, path: Path) -> None:
         saved_name = file.path.removesuffix(posixpath.basename(file.path)) + path.name
@@ -221,6 +225,7 @@ class _Saver:
         if sha256 := self._memory.recall(name, version_of(info)):
             return sha256
         sha256, _ = self._memory.read(name)
+        self._has_read_a_file = True
         return sha256
 
 

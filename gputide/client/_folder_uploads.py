@@ -10,10 +10,10 @@ from gputide.client._folder import Selection
 from gputide.client._memory import Memory
 from gputide.client._progress import OnProgress, Progress, Retries
 from gputide.core import manifests
+from gputide.core.bundles import Source
 from gputide.core.errors import GputideError, InputError
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.manifests import Entry
-from gputide.core.sending import Source
 
 _TRIES_WITH_CHANGING_FILES = 3
 

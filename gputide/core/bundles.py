@@ -2,7 +2,8 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import IO, TypeVar
+from pathlib import Path
+from typing import IO, NamedTuple, TypeVar
 
 from gputide.core.streams import blocks_of
 
@@ -17,6 +18,27 @@ MAX_REQUEST_BYTES = 8 * 2**20
 
 _HEADER = struct.Struct(">32sQ")
 HEADER_BYTES = _HEADER.size
+
+
+class Source(NamedTuple):
+    """A content, and where its bytes are."""
+
+    sha256: str
+    size_bytes: int
+    origin: bytes | str
+    """The bytes themselves, or the path of a file that begins with them."""
+
+    def read(self, offset: int, most_bytes: int) -> bytes:
+        """Raise OSError if the file has gone, or has become shorter."""
+        wanted_bytes = min(most_bytes, self.size_bytes - offset)
+        if isinstance(self.origin, bytes):
+            return self.origin[offset : offset + wanted_bytes]
+        with Path(self.origin).open("rb") as file:
+            file.seek(offset)
+            data = file.read(wanted_bytes)
+        if len(data) < wanted_bytes:
+            raise OSError("It has become shorter.")
+        return data
 
 
 def header(sha256: str, size_bytes: int) -> bytes:

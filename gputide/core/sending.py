@@ -2,34 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gputide.core import bundles
+from gputide.core.bundles import Source
 from gputide.core.http import Connection, Rejected
 
 _BUNDLE_BYTES = 4 * 2**20
-
-
-class Source(NamedTuple):
-    """A content, and where its bytes are."""
-
-    sha256: str
-    size_bytes: int
-    origin: bytes | str
-    """The bytes themselves, or the path of a file that begins with them."""
-
-    def read(self, offset: int, most_bytes: int) -> bytes:
-        """Raise OSError if the file has gone, or has become shorter."""
-        wanted_bytes = min(most_bytes, self.size_bytes - offset)
-        if isinstance(self.origin, bytes):
-            return self.origin[offset : offset + wanted_bytes]
-        with Path(self.origin).open("rb") as file:
-            file.seek(offset)
-            data = file.read(wanted_bytes)
-        if len(data) < wanted_bytes:
-            raise OSError("It has become shorter.")
-        return data
 
 
 @dataclass

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from gputide.agent.supervisor import layouts
 from gputide.core import hashes, manifests
+from gputide.core.bundles import Source
 from gputide.core.errors import InputError, shown
 from gputide.core.layout import Layout
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.manifests import Entry
 from gputide.core.paths import clean_path
-from gputide.core.sending import Source
 from gputide.core.units import describe_bytes
 
 _MAX_NOTES = 20
