@@ -147,7 +147,7 @@ def measure_checkpoints(site: Site, *, count: int, size_bytes: int) -> None:
 def measure(*, file_count: int, gigabytes: float, on_s3: bool) -> None:
     print(f"{gigabytes} GB in {file_count:,} files, {'on S3' if on_s3 else 'in the data folder'}", flush=True)
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         site = Site(scratch, snapshot_seconds=1)
         site.stored_bytes = site.bytes_in_data_folder
         if on_s3:

@@ -88,7 +88,7 @@ def measure_command(site: Site, arguments: list[str], *, cwd: Path) -> str:
 
 def measure_transfers(case_name: str, write_files: Callable[[Path], None]) -> None:
     """Print a line for each way to move the files: to a task and back, as a ZIP, and through a data set."""
-    with tempfile.TemporaryDirectory() as scratch, Site(Path(scratch)) as site:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Site(Path(scratch)) as site:
 
         def measure_step(step_name: str, arguments: list[str], *, cwd: Path) -> None:
             figures = measure_command(site, arguments, cwd=cwd)

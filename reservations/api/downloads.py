@@ -11,13 +11,14 @@ from django.utils.http import content_disposition_header
 
 from gputide.core import manifests
 from gputide.core.manifests import Entry
+from gputide.core.streams import BLOCK_BYTES
 from reservations.models import Output, Task
 from reservations.services.files import logs, output_search, outputs, tars
 from reservations.services.store import readers
 from reservations.services.store.readers import Download
 
 MANIFEST_TYPE = "application/x-ndjson"
-_MAX_CSV_BYTES_IN_MEMORY = 2**20
+_MAX_BYTES_IN_MEMORY = 2**20
 
 
 def log(task: Task, offset: int) -> HttpResponse:
@@ -47,7 +48,7 @@ def file(task: Task, stored: Output | Entry) -> StreamingHttpResponse:
 
 
 def outputs_zip(task: Task) -> StreamingHttpResponse:
-    return zip_file(task, outputs.file_entries(task))
+    return zip_file(task, list(outputs.file_entries(task)))
 
 
 def zip_file(task: Task, files: Sequence[Entry]) -> StreamingHttpResponse:
@@ -61,8 +62,9 @@ def tar(task: Task, entries: Sequence[Entry]) -> StreamingHttpResponse:
     return response
 
 
-def manifest(entries: Sequence[Entry]) -> HttpResponse:
-    return HttpResponse(manifests.encode(entries), content_type=MANIFEST_TYPE)
+def manifest(entries: Iterable[Entry]) -> StreamingHttpResponse:
+    file = _spooled(manifests.encode([entry]) for entry in entries)
+    return attachment(file, "manifest", MANIFEST_TYPE)
 
 
 def bundle(content: Download) -> StreamingHttpResponse:
@@ -70,12 +72,16 @@ def bundle(content: Download) -> StreamingHttpResponse:
 
 
 def csv_file(lines: Iterable[str], name: str) -> StreamingHttpResponse:
-    """The lines are written out first, so that a client that stalls holds no thread and no database cursor."""
-    file = tempfile.SpooledTemporaryFile(_MAX_CSV_BYTES_IN_MEMORY)  # noqa: SIM115
+    return attachment(_spooled(line.encode() for line in lines), name, "text/csv; charset=utf-8")
+
+
+def _spooled(lines: Iterable[bytes]) -> FileWrapper:
+    """Write lines out before they are sent, so that a client that stalls holds no thread and no database cursor."""
+    file = tempfile.SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY)  # noqa: SIM115
     for line in lines:
-        file.write(line.encode())
+        file.write(line)
     file.seek(0)
-    return attachment(FileWrapper(file), name, "text/csv; charset=utf-8")
+    return FileWrapper(file, BLOCK_BYTES)
 
 
 def attachment(content: Iterable[bytes], name: str, content_type: str) -> StreamingHttpResponse:

@@ -250,7 +250,7 @@ class TaskViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
     def tar(self, request: Request, pk: str) -> HttpResponseBase:
         """Download all of the task's outputs as one tar, which can be unpacked while it arrives."""
         task = readable_task_or_404(request, pk)
-        return downloads.tar(task, outputs.file_entries(task))
+        return downloads.tar(task, list(outputs.file_entries(task)))
 
     @extend_schema(responses=task_serializers.WaitCauseSerializer)
     @action(detail=True)

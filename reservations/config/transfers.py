@@ -18,7 +18,7 @@ from reservations.config.lingering import content_length
 
 # Transfers have threads of their own, so that they cannot hold up a heartbeat or a reclaim.
 _TRANSFER_PATH = re.compile(
-    r"/(inputs/|outputs(\Z|[./].)|media/|uploads/|datasets/|folders/|contents|manifest/|live-copies/.|now/|data-set/"
+    r"/(inputs/|outputs(\Z|[./].)|media/|uploads/|datasets/|folders/|contents|changes/|manifest/|live-copies/.|now/|data-set/"
     r"|(book/|quote/|calendars?/|export/|results/?|saved|handed-down|\w+\.csv)\Z)",
     re.DOTALL,
 )

@@ -25,7 +25,7 @@ def input_contents(request: HttpRequest, host: Host, token: str, upload_id: str)
 
 @agent_route("GET")
 @serving_agent_required
-def saved_changes(request: HttpRequest, host: Host, token: str) -> HttpResponse:
+def saved_changes(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
     """List what the earlier pieces of a resumable task have saved."""
     task = host_access.task_of_attempt(host.pk, token)
     return downloads.manifest(outputs.saved_changes(task))
@@ -33,7 +33,7 @@ def saved_changes(request: HttpRequest, host: Host, token: str) -> HttpResponse:
 
 @agent_route("GET")
 @serving_agent_required
-def handed_down_changes(request: HttpRequest, host: Host, token: str) -> HttpResponse:
+def handed_down_changes(request: HttpRequest, host: Host, token: str) -> StreamingHttpResponse:
     """List the outputs of the tasks that this task depends on."""
     task = host_access.task_of_attempt(host.pk, token)
     return downloads.manifest(outputs.handed_down_changes(task))

@@ -18,14 +18,12 @@ from reservations.services.store import contents
 from reservations.services.store.readers import ByteRange, Download, Reader
 
 
-def file_entries(task: Task) -> list[Entry]:
+def file_entries(task: Task) -> Iterator[Entry]:
     columns = ("path", "sha256", "size_bytes", "mode", "executable", "modified_at")
     rows = task.outputs.order_by("path").values_list(*columns)
-    entries = []
     for path, sha256, size_bytes, mode, executable, time in rows.iterator():
         permissions = mode or manifests.usual_mode(executable=executable)
-        entries.append(Entry(path, sha256=sha256, size_bytes=size_bytes, mode=permissions, modified_at=time))
-    return entries
+        yield Entry(path, sha256=sha256, size_bytes=size_bytes, mode=permissions, modified_at=time)
 
 
 def layout_entries(task: Task) -> list[Entry]:
@@ -33,9 +31,10 @@ def layout_entries(task: Task) -> list[Entry]:
     return manifests.entries_of_layout(Layout(stored.folders, stored.links, stored.torn_folders)) if stored else []
 
 
-def manifest(task: Task) -> list[Entry]:
-    """Return a task's files, and then its folders and links. A link to a file is also among the files, as a copy."""
-    return file_entries(task) + layout_entries(task)
+def manifest(task: Task) -> Iterator[Entry]:
+    """Yield a task's files, and then its folders and links. A link to a file is also among the files, as a copy."""
+    yield from file_entries(task)
+    yield from layout_entries(task)
 
 
 def whole_files_and_layout(task: Task) -> list[Entry]:

@@ -62,7 +62,7 @@ def test_the_next_piece_gets_the_folder_the_arguments_and_what_is_left_of_the_ti
     assert task["prediction"]["reserved_seconds"] == 880
 
     saved_route = f"/agent/v1/attempts/{third.token}/changes/saved"
-    saved = manifests.decode(host_a.http.get(saved_route).content)
+    saved = manifests.decode(host_a.http.get(saved_route).getvalue())
     kind_by_path = {entry.path: entry.kind for entry in saved}
     assert kind_by_path == {"epoch1": "deleted", "input": "deleted", "epoch2": "file", "kept": "file"}
     assert host_b.http.get(saved_route).status_code == 409

@@ -51,7 +51,7 @@ def test_a_copy_gives_only_its_own_contents(lab, bo, task):
     wanted = {"hashes": [sha256(b"own"), sha256(b"other")]}
     assert unbundle(bo.call("POST", f"{path}contents/", wanted).getvalue()) == [b"own"]
     assert unbundle(bo.call("POST", f"{task.path}contents/", wanted).getvalue()) == []
-    assert [entry.path for entry in manifests.decode(bo.call("GET", f"{path}manifest/").content)] == ["a"]
+    assert [entry.path for entry in manifests.decode(bo.call("GET", f"{path}manifest/").getvalue())] == ["a"]
 
 
 def test_copies_do_not_pile_up(world, lab, task, stored_files, committed):

@@ -84,12 +84,12 @@ def test_a_checkpoint_that_fits_only_in_part_does_not_replace_a_whole_one(lab, b
     task = bo.book(resumable=True)
     route = f"/agent/v1/attempts/{lab.start(task)}/changes/saved"
     lab.send_files(task, {"1/step": b"1", "1/weights": b"w"}, others=[Entry("latest", "link", target="1")])
-    saved_before = lab.http.get(route).content
+    saved_before = lab.http.get(route).getvalue()
 
     files = {"2/step": b"2", "2/weights": b"x" * 2000}
     latest = Entry("latest", "link", target="2")
     lab.send_files(task, files, deleted=["1/step", "1/weights"], others=[latest], if_short="set_aside")
-    assert lab.http.get(route).content == saved_before
+    assert lab.http.get(route).getvalue() == saved_before
     assert task.files["gputide-half-written/2/step"] == b"2"
 
 
