@@ -66,6 +66,7 @@ _plan_requested = threading.Event()
 # Only one thread sends notices, so that a mail server that does not answer cannot take the threads that planning needs.
 _sending_lock = threading.Lock()
 _finishing_lock = threading.Lock()
+_collecting_lock = threading.Lock()
 # Small folders have a lock of their own, so that they never wait for someone else's large one.
 _hashing_lock_by_largeness = {False: threading.Lock(), True: threading.Lock()}
 
@@ -149,6 +150,16 @@ def forecast() -> None:
 @app.task(name="gputide.tidy")
 def run_tidy() -> None:
     cleanup.clean_up()
+
+
+@app.task(name="gputide.collect")
+def collect() -> None:
+    """Finish deleting a large folder's contents. If this is under way already, the next tidying finds any others."""
+    if _collecting_lock.acquire(blocking=False):
+        try:
+            cleanup.delete_unused_contents()
+        finally:
+            _collecting_lock.release()
 
 
 @app.task(name="gputide.train")

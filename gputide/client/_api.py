@@ -78,7 +78,7 @@ class Api:
         return self._request_json("PUT", path, json=_to_json_types(body))
 
     def delete(self, path: str, **query: Any) -> Json:
-        return self._request_json("DELETE", path, params=query or None)
+        return self._request_json("DELETE", path, params=query or None, timeout=TRANSFER_TIMEOUT_SECONDS)
 
     def each(self, path: str, **query: Any) -> Iterator[Json]:
         """Yield every item of a list, fetching its pages as they are needed."""

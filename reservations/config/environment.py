@@ -20,6 +20,7 @@ from gputide.core.instants import parse_zone
 _DEFAULT_MAIL_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
 _BUCKET_NAME = re.compile(r"[\w.-]+")
 _MAX_FETCHED_BYTES_IN_MEMORY = 2**20
+_MAX_BYTES_IN_ONE_REQUEST = 64 * 2**20
 
 
 def text(name: str, default: str = "") -> str:
@@ -100,7 +101,15 @@ def bucket_storage(address: str) -> dict[str, Any]:
             "GPUTIDE_FILES_URL must be like s3://BUCKET/PREFIX. Give the keys in AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY, and any server other than Amazon's in AWS_ENDPOINT_URL."
         )
-    options = {"bucket_name": bucket, "location": prefix.strip("/"), "max_memory_size": _MAX_FETCHED_BYTES_IN_MEMORY}
+    from boto3.s3.transfer import TransferConfig  # Only a site with a bucket spends the time to load boto3.
+
+    options = {
+        "bucket_name": bucket,
+        "location": prefix.strip("/"),
+        "max_memory_size": _MAX_FETCHED_BYTES_IN_MEMORY,
+        # A pack is small enough for one request, and more threads would only hold more memory.
+        "transfer_config": TransferConfig(use_threads=False, multipart_threshold=_MAX_BYTES_IN_ONE_REQUEST),
+    }
     return {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": options}
 
 

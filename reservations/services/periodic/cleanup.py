@@ -30,6 +30,10 @@ def clean_up() -> None:
     call_command("clearsessions")
 
 
+def delete_unused_contents() -> None:
+    collection.collect(stored_before=timezone.now() - _KEEP_LEFTOVERS)
+
+
 def _delete_expired_rows(now: datetime) -> None:
     Receipt.objects.filter(created_at__lt=now - _KEEP_LEFTOVERS).delete()
     Invitation.objects.filter(expires_at__lt=now).delete()
@@ -44,7 +48,7 @@ def _delete_unused_files(unused_since: datetime) -> None:
     abandoned = PartialContent.objects.filter(renewed_at__lt=unused_since)
     for user_id in set(abandoned.values_list("user", flat=True)):
         partials.discard(user_id, abandoned.filter(user=user_id))
-    collection.collect(stored_before=unused_since)
+    delete_unused_contents()
 
 
 def _record_lent_time() -> None:

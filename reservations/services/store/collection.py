@@ -2,26 +2,29 @@
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
+from math import inf
 
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, QuerySet, Sum
 
 from gputide.core import bundles
 from reservations.models import Content, Extent, KeptContent, Mention, Output, Pack, ReadLease, Upload
-from reservations.services.base import locks
+from reservations.services.base import locks, wakeups
 from reservations.services.base.errors import Unavailable, logged_on_failure
 from reservations.services.store import packs
 from reservations.services.store.readers import ByteRange, Lost, Reader
 
 _CONTENTS_AT_ONCE = 250
+_MOST_CONTENTS_IN_A_REQUEST = 2500
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 _USERS_OF_CONTENTS = (Upload, Mention, Output, KeptContent)
 
 
 def release_on_commit(user_id: int, content_ids: Collection[int]) -> None:
     """Delete those of these contents that nothing uses any more, once the transaction commits."""
     if content_ids:
-        transaction.on_commit(lambda: _release(user_id, content_ids), robust=True)
+        transaction.on_commit(lambda: _release(user_id, content_ids, _MOST_CONTENTS_IN_A_REQUEST), robust=True)
 
 
 def compact_on_commit(user_id: int, pack_names: Collection[str]) -> None:
@@ -58,20 +61,30 @@ def _unused(contents: QuerySet[Content]) -> QuerySet[Content]:
     return contents
 
 
-def _release(user_id: int, content_ids: Iterable[int]) -> None:
-    """Deleting a manifest may leave the contents that it names unused, so those are looked at next."""
+def _release(user_id: int, content_ids: Iterable[int], most_contents: float = inf) -> None:
+    """Deleting a manifest may leave the contents that it names unused, so those are looked at next.
+
+    Once `most_contents` have been deleted, the rest are left to a worker.
+    """
     candidate_ids = sorted(content_ids)
     pack_names: set[str] = set()
+    deleted_count = 0
     while candidate_ids:
-        batch = candidate_ids[-_CONTENTS_AT_ONCE:]
+        batch = Content.objects.filter(pk__in=candidate_ids[-_CONTENTS_AT_ONCE:])
         del candidate_ids[-_CONTENTS_AT_ONCE:]
         with locks.store_briefly(user_id):
-            unused_ids = list(_unused(Content.objects.filter(pk__in=batch)).values_list("pk", flat=True))
-            if unused_ids:
+            unused_ids = list(_unused(batch).values_list("pk", flat=True))
+            unused = Content.objects.filter(pk__in=unused_ids)
+            if deleted_count >= most_contents:
+                unused.update(stored_at=_LONG_AGO)
+            elif unused_ids:
                 candidate_ids += Mention.objects.filter(manifest__in=unused_ids).values_list("content", flat=True)
                 pack_names.update(Extent.objects.filter(content__in=unused_ids).values_list("pack", flat=True))
-                Content.objects.filter(pk__in=unused_ids).delete()
+                unused.delete()
+                deleted_count += len(unused_ids)
     _compact(user_id, pack_names)
+    if deleted_count >= most_contents:
+        wakeups.wake_worker("gputide.collect")
 
 
 def _with_used_bytes(some_packs: QuerySet[Pack]) -> QuerySet:

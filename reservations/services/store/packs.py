@@ -3,6 +3,7 @@
 New packs are small, since django-storages fetches the whole of an object from S3 to read any part of it.
 """
 
+import io
 import logging
 import os
 import secrets
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from django.conf import settings
-from django.core.files.base import ContentFile
+from django.core.files import File
 from django.core.files.storage import Storage, storages
 from django.db.models import Max, Min, Q
 from django.utils import timezone
@@ -29,8 +30,9 @@ def write(user_id: int, data: bytes) -> Pack:
     digits = secrets.token_hex(16)
     pack = Pack.objects.create(name=f"packs/{digits[:2]}/{digits}", user_id=user_id, size_bytes=len(data))
     storage = storages["default"]
-    with reporting_outage():
-        storage.save(pack.name, ContentFile(data))
+    # Closing the buffer frees the bytes. django-storages would keep them until the garbage collector next runs.
+    with reporting_outage(), io.BytesIO(data) as buffer:
+        storage.save(pack.name, File(buffer))
         if not settings.FILES_URL:
             # The bytes must be on disk before any row says that they are.
             with storage.open(pack.name) as file:

@@ -126,3 +126,14 @@ def test_a_storage_that_fails_is_an_outage_and_loses_nothing(lab, bo, running_ta
     reply = bo.http.put(f"/api/v1/contents/{sha256(b'x')}/?size_bytes=1", b"x")
     assert reply.status_code == 503
     assert running_task.files == {"checkpoint": b"old"}
+
+
+def test_a_request_leaves_most_of_a_large_deletion_to_a_worker(lab, bo, stored_files, committed):
+    task = bo.book()
+    lab.run(task, {f"frames/{number}": b"%d" % number for number in range(3000)})
+    with committed():
+        bo.ok("DELETE", f"{task.path}files/")
+    assert bo.user.contents.count() == 500
+
+    cleanup.delete_unused_contents()
+    assert stored_files() == []
