@@ -67,6 +67,7 @@ _plan_requested = threading.Event()
 _sending_lock = threading.Lock()
 _finishing_lock = threading.Lock()
 _collecting_lock = threading.Lock()
+_collection_requested = threading.Event()
 # Small folders have a lock of their own, so that they never wait for someone else's large one.
 _hashing_lock_by_largeness = {False: threading.Lock(), True: threading.Lock()}
 
@@ -154,9 +155,11 @@ def run_tidy() -> None:
 
 @app.task(name="gputide.collect")
 def collect() -> None:
-    """Finish deleting a large folder's contents. If this is under way already, the next tidying finds any others."""
-    if _collecting_lock.acquire(blocking=False):
+    """Finish deleting the contents of a large folder."""
+    _collection_requested.set()
+    while _collection_requested.is_set() and _collecting_lock.acquire(blocking=False):
         try:
+            _collection_requested.clear()
             cleanup.delete_unused_contents()
         finally:
             _collecting_lock.release()

@@ -4,6 +4,7 @@ import os
 import posixpath
 import secrets
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -76,7 +77,7 @@ def _save_all(
     api: Api, task_id: str, route: str, entries: Sequence[Entry], folder: Path, on_progress: OnProgress
 ) -> _Outcomes:
     layout = manifests.layout_of(entries)
-    saver = _Saver(folder, task_id)
+    saver = _Saver(folder, task_id, entries)
     # A link to a file is among the files too. That copy is needed only where the link cannot be made.
     makeable_links = {name for name in layout.links if _local_layout.may_link(folder, name)}
     files = [entry for entry in entries if entry.is_file and entry.path not in makeable_links]
@@ -114,12 +115,16 @@ def _fetch(api: Api, route: str, files: Sequence[Entry], saver: "_Saver", progre
 
 
 class _Saver:
-    def __init__(self, folder: Path, task_id: str) -> None:
+    def __init__(self, folder: Path, task_id: str, entries: Sequence[Entry]) -> None:
         self._folder = folder
         self._task_id = task_id
         self._sent_folder = SentFolder.load(task_id)
         self._memory = Memory.load(folder)
-        self._local_name_by_hash = {known.sha256: name for name, known in self._memory.files.items()}
+        count_by_hash = Counter(entry.sha256 for entry in entries)
+        self._repeated_hashes = {sha256 for sha256, count in count_by_hash.items() if count > 1}
+        self._local_name_by_hash = {
+            known.sha256: name for name, known in self._memory.files.items() if known.sha256 in count_by_hash
+        }
         self._has_read_a_file = False
         self.outcomes = _Outcomes()
 
@@ -163,12 +168,14 @@ class _Saver:
         self._sent_folder.save(self._task_id)
 
     def _succeed(self, file: Entry, path: Path) -> None:
-        saved_name = file.path.removesuffix(posixpath.basename(file.path)) + path.name
-        if saved_name != file.path:
+        saved_name = file.path
+        if path.name != posixpath.basename(file.path):
+            saved_name = posixpath.join(posixpath.dirname(file.path), path.name)
             self.outcomes.other_path_by_name[file.path] = path
         # A later version of the file may now replace this one.
         self._sent_folder.fetched_into(self._folder)[saved_name] = file.sha256
-        self._local_name_by_hash[file.sha256] = saved_name
+        if file.sha256 in self._repeated_hashes:
+            self._local_name_by_hash[file.sha256] = saved_name
 
     def _write(self, file: Entry, blocks: Iterable[bytes]) -> Path:
         """Write one file, check it against its hash, and return the path that it was given."""

@@ -13,6 +13,7 @@ from reservations.services.base.errors import logged_on_failure
 from reservations.services.files import host_access, result_room
 from reservations.services.store import collection, contents, partials
 
+_ROWS_AT_ONCE = 1000
 _MADE_WAY = "The copy has been deleted, to make room for the task's results."
 
 
@@ -53,11 +54,12 @@ def keep(task: Task, hashes: Collection[str], live_copy: LiveCopy | None = None)
 
 def let_go(user_id: int, kept: QuerySet[KeptContent]) -> None:
     """Stop keeping contents. Those that nothing else uses are deleted."""
-    content_id_by_row = dict(kept.values_list("pk", "content"))
-    for batch in contents.in_batches(content_id_by_row):
+    content_ids = []
+    while batch := dict(kept.values_list("pk", "content")[:_ROWS_AT_ONCE]):
         with locks.brief_transaction():
             kept.filter(pk__in=batch).delete()
-    collection.release_on_commit(user_id, set(content_id_by_row.values()))
+        content_ids += batch.values()
+    collection.release_on_commit(user_id, content_ids)
 
 
 def discard_other_partials(task: Task, files: Sequence[Entry]) -> None:

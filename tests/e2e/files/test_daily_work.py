@@ -1,8 +1,9 @@
 """Editing, running again, watching, crashing and resuming, on the data folder and on S3."""
 
 import random
+from contextlib import closing
 
-from tests.support.deployment import Browser
+from tests.support.deployment import Browser, run_command
 from tests.support.servers import Link
 from tests.support.waiting import until
 
@@ -159,3 +160,14 @@ def test_a_file_that_is_being_written_replaces_only_its_own_beginning(site, proj
     site.says("download", task_id, cwd=project)
     assert (project / "log").read_text() == "my notes"
     assert len(list(project.glob("model*"))) == 2
+
+
+def test_files_with_the_same_content_are_fetched_once(site, project):
+    site.add_host()
+    script = "head -c 2000000 /dev/urandom > first && cp first second && cp first third"
+    with closing(Link(site.port)) as link:
+        environment = site.cli_environment() | {"GPUTIDE_URL": link.url}
+        result = run_command([*site.program, *RUN, "--", "sh", "-c", script], env=environment, cwd=project)
+    assert result.returncode == 0, result.stderr
+    assert (project / "third").read_bytes() == (project / "first").read_bytes()
+    assert link.carried_bytes < 3_000_000
