@@ -54,7 +54,7 @@ def keep(task: Task, hashes: Collection[str], live_copy: LiveCopy | None = None)
 
 def let_go(user_id: int, kept: QuerySet[KeptContent]) -> None:
     """Stop keeping contents. Those that nothing else uses are deleted."""
-    content_ids = []
+    content_ids: list[int] = []
     while batch := dict(kept.values_list("pk", "content")[:_ROWS_AT_ONCE]):
         with locks.brief_transaction():
             kept.filter(pk__in=batch).delete()
