@@ -74,10 +74,9 @@ def test_a_preview_that_is_cut_inside_a_character_reads_right(monkeypatch, encod
     text = filler * 20 + character + "z" * 20
     data = encode(text)
     output = SimpleNamespace(path="log.txt", size_bytes=len(data))
-    monkeypatch.setattr(previews.outputs, "content", lambda output, start, end: [data[start:end]])
     for max_bytes in range(8, len(data)):
         monkeypatch.setattr(previews, "_MAX_BYTES", max_bytes)
-        preview = previews.of(output)
+        preview = previews.of_beginning(output, data)
         assert preview.kind == "text"
         assert text.startswith(preview.text)
         assert len(encode(preview.text)) >= max_bytes

@@ -73,7 +73,7 @@ def of(task: Task, file: File) -> Preview:
             data = b"".join(reader.read(reader.locate_hash(file.sha256), 0, end))
     except Refused as refusal:
         return Preview("unreadable", str(refusal))
-    preview = _preview_of_beginning(file, data)
+    preview = of_beginning(file, data)
     if preview.kind != "table":
         return preview
     if not is_plotted:
@@ -81,7 +81,7 @@ def of(task: Task, file: File) -> Preview:
     return replace(preview, plots=plots.of(PurePosixPath(file.path).name, data))
 
 
-def _preview_of_beginning(file: File, data: bytes) -> Preview:
+def of_beginning(file: File, data: bytes) -> Preview:
     text = _decode_beginning(data)
     if text is None or "\0" in text:
         return Preview("binary")
