@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from gputide.agent.environment.caches import Caches
+from gputide.agent.environment.fetch_turns import turn_to_fetch
 from gputide.agent.state import folders
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.protocol import FETCH_BYTES_PER_SECOND, MAX_REPORTED_DATASETS, Dataset
@@ -16,7 +17,6 @@ from gputide.core.units import describe_bytes
 _COMPLETE_PREFIX = "data-"
 _PARTIAL_PREFIX = "fetching-"
 _FETCH_MARGIN_SECONDS = 60
-_ABORT_CHECK_SECONDS = 0.25
 
 Fetch = Callable[[Dataset, Path, Path], None]
 """A function that puts a data set's files into the first folder. It may keep what has arrived in the second."""
@@ -80,14 +80,9 @@ class Datasets:
         paths = {dataset.name: self._caches.use_entry(folder, _COMPLETE_PREFIX + dataset.id) for dataset in datasets}
         for dataset in datasets:
             # The tasks of an array all want the same data set at once, and only one of them should fetch it.
-            fetch_lock = self._fetch_lock_by_id[dataset.id]
-            while not fetch_lock.acquire(timeout=_ABORT_CHECK_SECONDS):
-                abort_check()
-            try:
+            with turn_to_fetch(self._fetch_lock_by_id[dataset.id], abort_check):
                 if not paths[dataset.name].exists():
                     self._fetch(folder, dataset, paths[dataset.name], fetch)
-            finally:
-                fetch_lock.release()
         return paths
 
     def _require_room(self, datasets: Sequence[Dataset]) -> None:

@@ -11,6 +11,7 @@ from typing import IO
 import msgspec
 
 from gputide.agent.environment.content_cache import ContentCache
+from gputide.agent.environment.fetch_turns import turn_to_fetch
 from gputide.agent.running.context import RunnerContext
 from gputide.agent.running.patience import Patience
 from gputide.agent.running.placing import Placer
@@ -24,7 +25,6 @@ from gputide.core.protocol import Assignment, Dataset, Input, WantedContents
 
 _BUNDLE_BYTES = 64 * 2**20
 _TRIES_FOR_A_CONTENT = 3
-_ABORT_CHECK_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,8 @@ class Fetcher:
         """A content that is in a group of its own may be large, so its transfer goes on where an earlier one broke."""
         cache = supply.cache
         is_alone = len(group) == 1
-        with self._turn_to_fetch(supply.cache_id, group[0]):
+        lock = self._context.contents.fetch_lock(supply.cache_id, group[0])
+        with turn_to_fetch(lock, self._patience.abort_check):
             missing = [sha256 for sha256 in group if not cache.has(sha256)]
             if not missing:
                 return
@@ -150,16 +151,6 @@ class Fetcher:
             with self._context.server.fetch_bundle(self._assignment.token, supply.route, wanted) as bundle:
                 for sha256, blocks in bundles.read(bundle):
                     add(sha256, self._counted(blocks))
-
-    @contextmanager
-    def _turn_to_fetch(self, cache_id: str, sha256: str) -> Iterator[None]:
-        lock = self._context.contents.fetch_lock(cache_id, sha256)
-        while not lock.acquire(timeout=_ABORT_CHECK_SECONDS):
-            self._patience.abort_check()
-        try:
-            yield
-        finally:
-            lock.release()
 
     def _counted(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
         for block in blocks:

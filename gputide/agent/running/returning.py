@@ -53,12 +53,9 @@ class Returner:
                 layout = self._read_own_layout(may_be_saving=True)
                 results, new_versions = changed_files.snapshot(folder, self._read_versions(), Path(staging))
                 has_moved_a_link = self._saved_links not in (None, layout.links)
+                has_news = bool(results.entries) or has_moved_a_link
                 # If a signal has come meanwhile, a file whose writer was killed would have passed for whole.
-                if (
-                    (results.entries or has_moved_a_link)
-                    and folder.undisturbed_file.exists()
-                    and folder.is_supervised()
-                ):
+                if has_news and folder.undisturbed_file.exists() and folder.is_supervised():
                     results.add_layout(layout)
                     self._offer_snapshot(results, new_versions)
                     self._saved_links = layout.links
@@ -82,9 +79,10 @@ class Returner:
 
         try:
             with tempfile.TemporaryDirectory(dir=self._folder.path) as staging:
-                layout = self._read_own_layout(may_be_saving=False)
+                wants_everything = order.paths is None
+                layout = self._read_own_layout(may_be_saving=False) if wants_everything else None
                 results = live_files.copy(self._folder, self._read_versions(), Path(staging), order.paths)
-                if order.paths is None:
+                if layout is not None:
                     results.add_layout(layout)
                 self._exchange(f"live-copies/{order.id}", results, give_up_if_ended)
         except (GputideError, OSError) as error:
@@ -134,9 +132,10 @@ class Returner:
                 return None
             results = changed_files.collect_to_resume(self._folder, self._read_versions(), half_written, layout.links)
         else:
-            results = changed_files.collect(self._folder.work, self._read_versions(), links=layout.links)
+            versions = self._read_versions()
+            results = changed_files.collect(self._folder.work, versions, links=layout.links)
             if is_cut_short:
-                layout.torn_folders = changed_files.find_torn_after_crash(self._folder.work, self._read_versions())
+                layout.torn_folders = changed_files.find_torn_after_crash(self._folder.work, versions)
                 results.all_notes += [f"{shown(name)} {_TORN_NOTE}" for name in layout.torn_folders]
         results.add_layout(layout)
         return results
