@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test test-quick test-programs test-bare test-host test-gpu test-sign-on test-pytorch test-learned lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
+.PHONY: demo test test-quick test-programs test-bare test-host test-gpu test-sign-on test-pytorch test-projects test-learned lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
@@ -42,6 +42,9 @@ test-sign-on: .venv/dev.stamp
 
 test-pytorch: .venv/dev.stamp
 	$(BIN)/pytest --require-all tests/on_demand/test_pytorch.py tests/on_demand/test_templates.py
+
+test-projects: .venv/dev.stamp
+	$(BIN)/pytest --require-all tests/on_demand/test_real_projects.py $(ARGS)
 
 test-learned: .venv/dev.stamp
 	$(INSTALL) --constraint constraints.txt --editable '.[learned]'

@@ -19,9 +19,10 @@ from scheduler.refusals import Obstacles, Refusal, longest_turnover_seconds, nev
 from scheduler.risk import SNAPSHOT_SECONDS, losses_per_day
 from scheduler.rules import Order, Rules
 from scheduler.shorter_bookings import settle
-from scheduler.types import NO_GPU, Booking, Gpu, Host, Request, RunTime, Waiting
+from scheduler.types import CPUS_ONLY, NO_GPU, Booking, Gpu, Host, Request, RunTime, Waiting
 
 __all__ = [
+    "CPUS_ONLY",
     "MAX_RESTARTS",
     "NO_GPU",
     "OVERDUE_SECONDS",

@@ -10,7 +10,7 @@ from gputide.core.spans import Span, intersect, reach
 from scheduler import free_time_index
 from scheduler.free_time_index import FreeTimeIndex
 from scheduler.timeline import ALWAYS, Timeline
-from scheduler.types import Booking, Gpu, Host, Pool, Request
+from scheduler.types import CPUS_ONLY, Booking, Gpu, Host, Pool, Request
 
 _QUERIES_BEFORE_INDEXING = 3
 
@@ -136,6 +136,8 @@ class Calendar:
         cpus_until = self._cpus.free_until(booking.cpus, since)
         memory_until = self._memory.free_until(booking.memory_mib, since)
         cards_until = [self.card_free_until(gpu, booking.share_mib, since) for gpu in gpus]
+        if booking.kind == CPUS_ONLY:
+            cards_until = [reach(self.host.lent, since)]
         return min(cpus_until, memory_until, *cards_until)
 
     def fits(self, booking: Booking, now: float) -> bool:
@@ -223,6 +225,14 @@ class Calendar:
                 free_gpus = [gpu for gpu, card_start in zip(gpus, card_starts, strict=True) if card_start == start]
                 return start, free_gpus
             start = delayed_start
+        return None
+
+    def opening_for_cpus(self, need: Need, length: float, since: float, latest: float) -> float | None:
+        """Return the earliest start at which the CPUs and the memory are free for `length`, inside lent time."""
+        for lent in self.host.lent:
+            latest_inside = min(latest, lent.end - length)
+            if opening := self.opening([], need, length, max(since, lent.start), latest_inside, now=since):
+                return opening[0]
         return None
 
     def cpus_and_memory(self, need: Need, length: float, since: float, latest: float) -> float:

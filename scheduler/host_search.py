@@ -9,7 +9,7 @@ from scheduler import standby_eviction
 from scheduler.calendar import Calendar, Need
 from scheduler.matching import Match, suitable_gpus
 from scheduler.packing import Choice, Mix
-from scheduler.types import Booking, Gpu, Request
+from scheduler.types import CPUS_ONLY, Booking, Gpu, Request
 
 # Among places that finish equally soon, one that stops a standby task comes last.
 _EVICTION_PENALTY_GPUS = 2.0**20
@@ -36,6 +36,9 @@ def find_opening(
     since = calendar.cpus_and_memory(match.need, match.length, starts.start, starts.end)
     if since > starts.end:
         return None
+    if match.kind == CPUS_ONLY:
+        start = calendar.opening_for_cpus(match.need, match.length, since, starts.end)
+        return None if start is None else (start, [])
     gpus = suitable_gpus(request, calendar.host)[match.kind] if request.gpus else []
     if not request.needs_idle:
         gpus = [replace(gpu, busy=False) for gpu in gpus]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputide.core.gpus import has_memory, is_model
 from scheduler import risk
 from scheduler.calendar import Need
-from scheduler.types import NO_GPU, Gpu, Host, Pool, Request
+from scheduler.types import CPUS_ONLY, NO_GPU, Gpu, Host, Pool, Request
 
 # A start that misses an earlier promise ranks as if the task finished this much later.
 _LATE_PENALTY_SECONDS = 2.0**36
@@ -40,7 +40,7 @@ def matches_on(request: Request, host: Host, floors: Mapping[str, int] | None) -
     is_large_enough = need.cpus <= host.cpus and need.memory_mib <= host.memory_mib
     if not (host.online and is_large_enough and host.allows(request)):
         return
-    gpus_by_kind = suitable_gpus(request, host) if request.gpus else {NO_GPU: []}
+    gpus_by_kind = suitable_gpus(request, host) if request.gpus else {NO_GPU: [], CPUS_ONLY: []}
     for kind, gpus in gpus_by_kind.items():
         time = request.run_times.get(kind)
         if time is None or len(gpus) < request.gpus:

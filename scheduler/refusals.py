@@ -7,8 +7,11 @@ from math import inf
 from typing import NamedTuple
 
 from gputide.core.gpus import has_memory, is_model
+from gputide.core.projects import pythons
+from gputide.core.projects.needs import ProjectNeeds
 from gputide.core.reason_codes import Reason
 from gputide.core.units import DAY, HOUR, counted, describe_duration, describe_mib
+from scheduler import project_matching
 from scheduler.calendar import Calendar
 from scheduler.fairness import FairShares
 from scheduler.fleet import Fleet
@@ -21,10 +24,11 @@ from scheduler.types import Host, Request, RunTime
 
 # Each completes the sentence "No suitable host ...".
 _FEATURE_PHRASES = {
-    "network": "allows tasks to use a network",
+    "network": "allows tasks to use a network {}",
     "install": "installs dependencies, so it can run only without that step",
     "data_path": "can put a data set at a path in the folder. Its owner has to upgrade the agent for that",
     "check": "allows a check without a GPU",
+    "upgrade": "has an agent that is new enough for it. Its owner has to run `gputide agent upgrade`",
     "share": "lends shares of a GPU",
     "registry": "runs images from {}",
     "hold": "lets you hold GPUs. Its owner has to turn holds on, and say which account there is yours",
@@ -209,7 +213,7 @@ def _describe_time_needed(request: Request, hosts: Sequence[Host]) -> str:
     seconds_by_kind = shortest_times(request)
     lengths = []
     for host in hosts:
-        for kind in suitable_gpus(request, host):
+        for kind in suitable_gpus(request, host) if request.gpus else request.run_times:
             if kind in seconds_by_kind:
                 lengths.append(seconds_by_kind[kind] + request.overhead_on(host))
     shortest = min(lengths, default=0)
@@ -294,12 +298,49 @@ def _requirements(request: Request) -> Iterator[_Requirement]:
     )
     for feature in sorted(request.features):
         yield _feature_requirement(feature)
+    if request.project:
+        yield from _project_requirements(request.project)
+
+
+def _project_requirements(needs: ProjectNeeds) -> Iterator[_Requirement]:
+    yield _Requirement(
+        Reason.PYTHON,
+        lambda host: project_matching.has_python(host.projects, needs.python),
+        lambda hosts: (
+            f"No suitable host has {pythons.describe(needs.python)} or can fetch it. They offer: "
+            f"{project_matching.list_pythons(host.projects for host in hosts)}."
+        ),
+    )
+    yield from map(_source_requirement, needs.hosts)
+    yield from map(_channel_requirement, needs.conda_channels)
+
+
+def _source_requirement(source: str) -> _Requirement:
+    return _Requirement(
+        Reason.PACKAGE_SOURCE,
+        lambda host: project_matching.reaches(host.projects, source),
+        lambda hosts: (
+            f"The project takes packages from {source}, which no suitable host may reach. "
+            f"An owner allows that with `--allow-hosts {source}`."
+        ),
+    )
+
+
+def _channel_requirement(channel: str) -> _Requirement:
+    def describe_failure(hosts: list[Host]) -> str:
+        if any(host.projects.conda_channels for host in hosts):
+            return f"No suitable host allows the conda channel {channel}. An owner adds it to `--conda-channels`."
+        return "No suitable host installs conda packages. For that, an owner has to install micromamba."
+
+    return _Requirement(
+        Reason.CONDA, lambda host: project_matching.has_channel(host.projects, channel), describe_failure
+    )
 
 
 def _feature_requirement(feature: str) -> _Requirement:
     """A feature's first word is its reason code. Any rest is a detail, such as the name of a registry."""
     reason, _, detail = feature.partition(" ")
-    phrase = _FEATURE_PHRASES[reason].format(detail)
+    phrase = _FEATURE_PHRASES[reason].format(detail).rstrip()
     return _Requirement(
         Reason(reason), lambda host: feature in host.features, lambda hosts: f"No suitable host {phrase}."
     )

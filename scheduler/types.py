@@ -8,10 +8,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
 
-from gputide.core.spans import Span
+from gputide.core.projects.needs import ProjectNeeds, ProjectOffer
+from gputide.core.spans import Span, merge
+from scheduler import project_matching
 
 NO_GPU = "no GPU"
 """The kind of a booking that has only CPUs and memory. Such a booking needs no lent time."""
+CPUS_ONLY = "CPUs only"
+"""The kind of a booking that has no GPU either, but lies in time in which its host lends at least one."""
 
 Pool = tuple[str, int, int | None]
 """The resources that a free-time index is built for: a kind of GPU, a number of GPUs, and an amount.
@@ -56,12 +60,20 @@ class Host:
     """The standby tasks that run here, oldest first. They have no claim, so the host's calendar does not count them."""
     name: str = ""
     """What refusals call it."""
+    projects: ProjectOffer = field(default_factory=ProjectOffer)
 
     def allows(self, request: "Request") -> bool:
+        if request.project and not project_matching.is_met(request.project, self.projects):
+            return False
         return request.features <= self.features and self.serves(request.user, request.team)
 
     def serves(self, user: str, team: str) -> bool:
         return self.users is None or (user, team) in self.users or (user, "") in self.users
+
+    @cached_property
+    def lent(self) -> list[Span]:
+        """The time in which any of the host's GPUs is lent."""
+        return merge(span for gpu in self.gpus for span in gpu.lent)
 
     @cached_property
     def kinds(self) -> dict[str, list[Gpu]]:
@@ -75,7 +87,7 @@ class Host:
     def likeness(self) -> str:
         """A key that is equal for hosts that differ only in their calendars. It is text, whose hash Python caches."""
         cards = [(gpu.kind, gpu.memory_mib) for gpu in self.gpus]
-        rules = (self.turnover_seconds, sorted(self.features), self.online, self.losses_per_day)
+        rules = (self.turnover_seconds, sorted(self.features), self.online, self.losses_per_day, self.projects)
         users = sorted(self.users) if self.users else self.users
         return repr((self.cpus, self.memory_mib, cards, rules, users))
 
@@ -172,6 +184,7 @@ class Request:
     """Whether the task lost its place through no fault of its own. If so, it chooses before others."""
     is_moving_up: bool = False
     """Whether the task already has a place, and is looking for an earlier one."""
+    project: ProjectNeeds | None = None
 
     @cached_property
     def expected_gpu_seconds(self) -> float:
@@ -197,11 +210,13 @@ class Request:
         return kind, self.gpus, amount
 
     def memory_on(self, host: Host) -> int:
-        """Return the MiB that the task takes of a host. One that names no amount gets its GPUs' share of the host's."""
+        """Return the MiB that the task takes of a host. By default that is its GPUs' share, or else its CPUs'."""
         if self.all_memory:
             return host.memory_mib
         if self.memory_mib is not None:
             return self.memory_mib
+        if CPUS_ONLY in self.run_times:
+            return host.memory_mib * self.cpus // max(host.cpus, 1)
         if self.share_mib:
             all_cards_mib = sum(gpu.whole_mib for gpu in host.gpus)
             return host.memory_mib * self.share_mib // max(all_cards_mib, 1)

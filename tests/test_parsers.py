@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputide.agent.running import progress
-from gputide.core import archives, requirements
+from gputide.core import archives, host_patterns
 from gputide.core.array_indices import parse_array
 from gputide.core.errors import InputError
 from gputide.core.gpus import parse_gpus
@@ -21,6 +21,8 @@ from gputide.core.history import loading
 from gputide.core.images import registry_of
 from gputide.core.instants import parse_instant, parse_zone
 from gputide.core.paths import clean_path
+from gputide.core.projects import detection
+from gputide.core.projects.folder import ProjectFolder
 from gputide.core.signals import parse_signal
 from gputide.core.spans import Span
 from gputide.core.tables.reading import Source
@@ -67,6 +69,10 @@ HISTORY_CSV = "submitted_at,user,gpus,param.rate,run_seconds\n2027-03-01T12:00:0
 SWF = "; UnixStartTime: 1000\n1 0 5 90 2 -1 100 2 3600 200 1 3 1 7 1 -1 -1 -1\n"
 REQUIREMENTS = "a[x]>=1 ; os_name=='posix' \\\n --hash=sha256:ab # c\n-r more.txt\n"
 PYPROJECT = '[project]\ndependencies = ["a>=1"]\n'
+POETRY_TABLES = '[tool.poetry.dependencies]\npython = "^3.9"\na = {git = "git@a.org:a.git"}\n'
+UV_LOCK = """package = [{name = "m", source = {virtual = "."}, dependencies = [{name = "a"}]},
+{name = "a", version = "1", source = {registry = "https://a.org"}}]"""
+CONDA_ENVIRONMENT = "channels: [a]\ndependencies:\n- b::c=1=d\n- pip: [e]\nvariables: {F: g}\n"
 PROGRESS_BAR = "Epoch 2/9:  50%|##   | 1.5k/3k [00:10<1:00:10, 5.0it/s]"
 TEMPLATE = """title = "A"
 command = ["run", "{n}"]
@@ -82,12 +88,11 @@ def read_history(text):
 
 def read_requirements(file_name, text):
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, file_name).write_text(text)
         Path(folder, "more.txt").write_text("b")
-        found = requirements.find(Path(folder))
-    if found is None:
-        return None
-    return found.lines, found.beyond_an_index
+        Path(folder, "pyproject.toml").write_text(PYPROJECT)
+        Path(folder, file_name).write_text(text)
+        project = detection.read(ProjectFolder(Path(folder)), [], install_from=file_name)
+    return project.requirements, project.needs
 
 
 def read_batch_script(text):
@@ -113,6 +118,10 @@ PARSERS = {
     "swf": (read_history, [SWF]),
     "requirements": (partial(read_requirements, "requirements.txt"), [REQUIREMENTS]),
     "pyproject": (partial(read_requirements, "pyproject.toml"), [PYPROJECT]),
+    "poetry": (partial(read_requirements, "pyproject.toml"), [POETRY_TABLES]),
+    "uv lock": (partial(read_requirements, "uv.lock"), [UV_LOCK]),
+    "conda": (partial(read_requirements, "environment.yml"), [CONDA_ENVIRONMENT]),
+    "hosts": (host_patterns.parse_list, ["*.a.org, 10.0.0.5:80"]),
     "template": (partial(definitions.parse, has_script=False), [TEMPLATE]),
     "progress": (lambda text: list(progress.bars(text)), [PROGRESS_BAR]),
 }

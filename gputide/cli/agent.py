@@ -19,6 +19,7 @@ from platformdirs import user_state_path
 
 from gputide.cli import terminal
 from gputide.cli.terminal import ADDRESS, DURATION, INSTANT, SIZE, Parsed, say, when
+from gputide.core import host_patterns
 from gputide.core.agent_version import agent_version
 from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.instants import parse_zone
@@ -51,6 +52,21 @@ def _parse_torch_build(text: str) -> str:
     return text
 
 
+def _parse_hosts(text: str) -> str:
+    patterns = host_patterns.parse_list(text)
+    if not patterns:
+        raise InputError("Name at least one host.")
+    return ",".join(patterns)
+
+
+def _parse_channels(text: str) -> str:
+    names = text.replace(",", " ").split()
+    for name in names:
+        if not re.fullmatch(r"\w[\w-]{0,99}", name, re.ASCII):
+            raise InputError(f"{shown(name)} is not the name of a channel, such as conda-forge.")
+    return ",".join(names)
+
+
 state_dir_option = click.option(
     "--state-dir",
     type=click.Path(file_okay=False, path_type=Path),
@@ -72,6 +88,12 @@ _HOST_OPTIONS = [
         "--share", "shared_folders", type=_EXISTING_FOLDER, multiple=True, help="Every task may read this folder."
     ),
     click.option("--allow-network", is_flag=True, help="Tasks that ask get a network, which includes your LAN."),
+    click.option(
+        "--allow-hosts",
+        type=Parsed("list", _parse_hosts),
+        multiple=True,
+        help="Tasks reach only these, such as 'git.example.org,*.example.com'.",
+    ),
     click.option("--packages/--no-packages", default=True, help="Install tasks' dependencies. [default: packages]"),
     click.option(
         "--package-index",
@@ -84,6 +106,11 @@ _HOST_OPTIONS = [
         type=Parsed("build", _parse_torch_build),
         default="auto",
         help="What a plain `torch` gets: auto suits the cards, index is the index's own, or name one: cu126, cpu.",
+    ),
+    click.option(
+        "--conda-channels",
+        type=Parsed("list", _parse_channels),
+        help="Conda packages may come from these. [default: conda-forge,pytorch,nvidia,bioconda]",
     ),
     click.option(
         "--cache", "cache_mib", type=SIZE, default="50G", help="For environments, models and files. [default: 50G]"

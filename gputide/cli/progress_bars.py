@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gputide.cli.terminal import printable
+from gputide.cli.terminal import is_quiet, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -28,7 +28,7 @@ class TransferBar:
         elif self._progress:
             bar_id = self._progress.task_ids[0]
             self._progress.update(bar_id, description=activity, completed=done_bytes, total=total_bytes)
-        elif total_bytes >= _MIN_BYTES_FOR_A_BAR and sys.stderr.isatty():
+        elif total_bytes >= _MIN_BYTES_FOR_A_BAR and sys.stderr.isatty() and not is_quiet():
             self._progress = _start_transfer_bar(activity, done_bytes, total_bytes)
 
     def close(self) -> None:

@@ -24,6 +24,8 @@ TIMES_SIGN = "\N{MULTIPLICATION SIGN}"
 
 # A table that goes into a pipe gets this many columns, so that no row is wrapped.
 _PIPED_TABLE_WIDTH = 1000
+# With --quiet, click's `Context.meta` has the messages that were not printed under this key.
+_UNSAID_KEY = "gputide.unsaid"
 
 
 # Local time
@@ -93,6 +95,14 @@ ADDRESS = Parsed("url", server_address)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+quiet_option = click.option(
+    "-q",
+    "--quiet",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, option, is_given: be_quiet() if is_given else None,
+    help="Print only the task's output, and what went wrong.",
+)
 
 
 def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -122,8 +132,25 @@ def printable(text: object) -> str:
 
 
 def say(message: str) -> None:
-    """Print a line for the person to read, on standard error."""
+    """Print a line for the person to read, on standard error. With --quiet, it is shown only before a question."""
+    if is_quiet():
+        click.get_current_context().meta[_UNSAID_KEY].append(message)
+    else:
+        warn(message)
+
+
+def warn(message: str) -> None:
+    """Print a line that the person must see even with --quiet."""
     click.echo(printable(message), err=True)
+
+
+def be_quiet() -> None:
+    click.get_current_context().meta[_UNSAID_KEY] = []
+
+
+def is_quiet() -> bool:
+    context = click.get_current_context(silent=True)
+    return context is not None and _UNSAID_KEY in context.meta
 
 
 def print_json(data: Any) -> None:
@@ -169,6 +196,8 @@ def confirm(question: str, *, yes: bool, default: bool = False) -> None:
     if yes:
         return
     if sys.stdin.isatty():
+        for message in click.get_current_context().meta.get(_UNSAID_KEY, []):
+            warn(message)
         if not click.confirm(question, default=default, err=True):
             raise click.ClickException("Nothing was done.")
     elif not default:

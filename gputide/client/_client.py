@@ -67,7 +67,7 @@ class Client(Api):
     ) -> Task:
         """Send the folder, except for what its ignore rules name, and book the task.
 
-        If the folder lists requirements, the host installs them.
+        The host installs what the folder declares.
         """
         selection = _to_selection(folder, fields.get("datasets"))
         task = self.post("tasks/", self._body_with_upload(command, selection, fields))
@@ -236,7 +236,7 @@ def _to_selection(folder: AnyPath | Selection | None, datasets: Iterable[str] | 
 
 
 def _body_with_defaults(command: Sequence[str] | None, selection: Selection | None, fields: Mapping[str, Any]) -> Json:
-    """Return a task's body. Unless the caller has decided, it asks for the folder's requirements to be installed."""
+    """Return a task's body. Unless the caller has decided, it asks for what the folder declares to be installed."""
     if isinstance(command, str):
         raise InputError('A command is a list of words, like ["python", "train.py"].')
     body = dict(fields)
@@ -244,7 +244,7 @@ def _body_with_defaults(command: Sequence[str] | None, selection: Selection | No
         body["command"] = command
     has_own_environment = body.get("template") or body.get("image")
     if selection and body.get("install") is None and not has_own_environment:
-        body["install"] = _folder.find_requirements(selection) is not None
+        body |= _folder.installation_fields(_folder.read_project(selection, body))
     return body
 
 

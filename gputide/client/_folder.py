@@ -4,11 +4,13 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from gputide.client._ignore_rules import (
@@ -21,11 +23,13 @@ from gputide.client._ignore_rules import (
     is_real_folder,
 )
 from gputide.client._memory import KnownFolder, Memory, version_of
-from gputide.core import requirements
 from gputide.core.errors import InputError, shown
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
 from gputide.core.manifests import usual_mode
 from gputide.core.paths import DatasetReference, clean_path, stays_in
+from gputide.core.projects import detection
+from gputide.core.projects.detection import Project
+from gputide.core.projects.folder import ProjectFolder
 from gputide.core.units import describe_bytes
 
 _CLUTTER_PATTERNS = (".git", ".hg/", ".svn/", ".DS_Store", "__pycache__/", ".*_cache/", "node_modules/")
@@ -186,12 +190,20 @@ def select_everything(source: Path) -> Selection:
     return selection
 
 
-def find_requirements(selection: Selection) -> requirements.Requirements | None:
-    """Return the folder's requirements, if the file that lists them is among those that are sent."""
-    declared = requirements.find(selection.root)
-    if declared and declared.file_name in selection.names:
-        return declared
-    return None
+def read_project(selection: Selection, body: Mapping[str, Any]) -> Project:
+    """Return what the selected files declare, for the task that `body` describes."""
+    return detection.read(
+        ProjectFolder(selection.root, selection.names),
+        [str(word) for word in body.get("command") or []],
+        install_from=body.get("install_from") or "",
+        python=body.get("python") or "",
+    )
+
+
+def installation_fields(project: Project) -> dict[str, Any]:
+    if project.declares_anything:
+        return {"install": True, "project": msgspec.to_builtins(project.needs)}
+    return {"install": False, "install_from": None, "python": None}
 
 
 def _built_in_patterns(root: Path) -> list[str]:

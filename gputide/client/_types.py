@@ -47,9 +47,12 @@ class TaskBody(TypedDict, total=False):
     datasets: Sequence[str] | None
     env: Mapping[str, str | None] | None
     secrets: Mapping[str, str | None] | None
-    slurm: Mapping[str, str] | None
+    slurm: Mapping[str, str | int] | None
     network: bool | None
     install: bool | None
+    install_from: str | None
+    python: str | None
+    models: Sequence[str] | None
     setup: str | None
     image: str | None
     check: bool | None
@@ -145,6 +148,7 @@ class Task(TypedDict):
     untrimmed: Size | None
     network: bool
     install: bool
+    models: list[str]
     setup: str
     image: str
     check: bool

@@ -39,6 +39,6 @@ def _words(name: str) -> list[str]:
 def parse_gpus(text: str) -> tuple[str, int]:
     """Read `[MODEL:]COUNT` as a model, which may be empty, and a count."""
     model, _, count = text.strip().rpartition(":")
-    if not re.fullmatch(r"0*[1-9][0-9]{0,3}", count):
+    if not re.fullmatch(r"0*[0-9]{1,4}", count):
         raise InputError(f"{shown(text)} is not a number of GPUs. Write it like 2 or A100:2.")
     return model, int(count)

@@ -9,9 +9,12 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from gputide.core import bundles
+from gputide.core.host_patterns import MAX_PATTERNS
 from gputide.core.manifests import Sha256
 from gputide.core.paths import NAME
+from gputide.core.projects.needs import ProjectOffer
 
+MODEL_HUB = "https://huggingface.co"
 HUB_NAME = r"^[A-Za-z0-9]([\w-]|\.(?!\.)){0,95}(/[A-Za-z0-9]([\w-]|\.(?!\.)){0,95})?\Z"
 """The form of a model's name on the hub."""
 INSTANCE_HEADER = "Gputide-Instance"
@@ -196,6 +199,10 @@ class HostReport(Message, frozen=True):
     takes_manifests: bool = False
     """An older agent sends and gets archives instead, and makes no live copies."""
     content_caches: Annotated[list[CacheId], Meta(max_length=MAX_REPORTED_CACHES)] = field(default_factory=list)
+    projects: ProjectOffer | None = None
+    """An older agent sends none. It installs only plain lists of packages, and starts only one rank of a batch job."""
+    allowed_hosts: Annotated[list[Name], Meta(max_length=MAX_PATTERNS)] = field(default_factory=list)
+    """If there are any, a task's network reaches only these."""
 
 
 class Leave(Message, frozen=True):
@@ -305,6 +312,11 @@ class Assignment(Message, frozen=True):
     """The end of the reservation. Its GPUs are lent from `start` until then."""
     cache_id: CacheId = "0-0"
     live_copies: list[LiveCopyOrder] = field(default_factory=list)
+    install_from: str = ""
+    python: str = ""
+    """This and `install_from` are the borrower's choices, which override the project's own files."""
+    is_cpu_task: bool = False
+    """It has no GPU, but is booked in lent time like any other task."""
 
     @property
     def resumable(self) -> bool:

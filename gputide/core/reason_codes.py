@@ -26,6 +26,10 @@ class Reason(StrEnum):
     SHARE = "share"
     REGISTRY = "registry"
     HOLD = "hold"
+    UPGRADE = "upgrade"
+    PYTHON = "python"
+    PACKAGE_SOURCE = "package_source"
+    CONDA = "conda"
 
     # It has no place yet.
     BEYOND_HORIZON = "beyond_horizon"

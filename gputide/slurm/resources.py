@@ -28,16 +28,12 @@ class _GpuRequest(NamedTuple):
 
 
 def resource_fields(options: JobOptions) -> dict[str, Any]:
-    """Return the fields of a task's body that ask for GPUs, CPUs, memory and a host."""
+    """Return the fields of a task's body that ask for GPUs, CPUs, memory, a host and ranks."""
     _check_one_node(options)
     processes_per_gpu = options.get("ntasks-per-gpu", parse_count) or 0
     stated_processes = options.get("ntasks", parse_count) or options.get("ntasks-per-node", parse_count)
     gpus = _requested_gpus(options, processes=stated_processes or 1)
     processes = stated_processes or max(processes_per_gpu * gpus.number, 1)
-    if processes > 1:
-        options.notes.append(
-            f"It gets the CPUs of {processes} tasks, but `srun` starts its command once. torchrun starts several."
-        )
     cpus = _requested_cpus(options, processes=processes, gpus=gpus.number)
     return {
         "gpus": gpus.number,
@@ -46,7 +42,23 @@ def resource_fields(options: JobOptions) -> dict[str, Any]:
         "cpus": cpus,
         "host": options.get("nodelist", _parse_node_name),
         **_memory_fields(options, cpus=cpus, gpus=gpus.number),
+        "slurm": _rank_fields(options, processes),
     }
+
+
+def _rank_fields(options: JobOptions, processes: int) -> dict[str, int]:
+    """Return what `srun` has to know on the host."""
+    fields = {"ntasks": processes} if processes > 1 else {}
+    if per_node := options.get("ntasks-per-node", parse_count):
+        fields["ntasks_per_node"] = per_node
+    per_process = _gpus_per_process(options)
+    if per_process and per_process.number:
+        fields["gpus_per_task"] = per_process.number
+    return fields
+
+
+def _gpus_per_process(options: JobOptions) -> _GpuRequest | None:
+    return options.get("gpus-per-task", _parse_gpu_count) or options.get("tres-per-task", _parse_tres)
 
 
 def _check_one_node(options: JobOptions) -> None:
@@ -85,11 +97,10 @@ def _requested_gpus(options: JobOptions, *, processes: int) -> _GpuRequest:
         options.get("gres", partial(_parse_gres, notes=options.notes)),
     ]
     requests = [request for request in possible_requests if request is not None]
-    per_process = options.get("gpus-per-task", _parse_gpu_count) or options.get("tres-per-task", _parse_tres)
-    if per_process:
+    if per_process := _gpus_per_process(options):
         requests.append(_GpuRequest(per_process.model, per_process.number * processes))
     if not requests:
-        options.notes.append("It names no GPU. Every task here has one, so one is booked.")
+        options.notes.append("It names no GPU. One is booked, unless you give --gres=none.")
         return _GpuRequest(model="", number=1)
     models = [request.model for request in requests if request.model]
     return _GpuRequest(model=models[0] if models else "", number=max(request.number for request in requests))

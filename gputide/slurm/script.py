@@ -15,11 +15,16 @@ _MAX_LISTED_LINES = 10
 
 _DIRECTIVE = re.compile(r"#SBATCH(?:\s|$)")
 _COMMON_INTERPRETER = re.compile(r"\b(sh|bash|python3?)\b")
-# This matches a line that calls conda or Slurm, or that reads from the user's home or the cluster's own folders.
+# This matches a line that calls Slurm's own services, or that reads from the user's home or the cluster's own folders.
 _LINE_THAT_NEEDS_THE_CLUSTER = re.compile(
-    r"\s{0,80}(conda|mamba|micromamba|scontrol|sbatch|squeue"
-    r"|(source|\.|cd) {1,9}\"?(~|\$\{?HOME|/(etc|home|opt|scratch)/))(\b|/)"
+    r"\s{0,80}(sbatch|squeue|sacct|scancel|(source|\.|cd) {1,9}\"?(~|\$\{?HOME|/(etc|home|opt|scratch)/))(\b|/)"
 )
+# A host has empty files in the place of these.
+_LINE_THAT_FINDS_CONDA = re.compile(
+    r"\s{0,80}(source|\.) {1,9}\"?(~|\$\{?HOME\}?)\"?/(\.bashrc|((mini|ana)conda3?|miniforge3|mambaforge|conda)/)"
+)
+# A variable after a backslash or inside single quotes is left for the ranks to read.
+_LINE_THAT_READS_A_RANK = re.compile(r"[^#'\\]{0,1000}\$\{?SLURM_(NTASKS|PROCID|LOCALID)\b(?!:)")
 
 
 @dataclass(frozen=True)
@@ -99,15 +104,25 @@ def _parse_directive(line: str, location: str) -> list[Option]:
 def _portability_notes(lines: list[str], interpreter: list[str]) -> list[str]:
     """Warn of what the script needs that a cluster has and a host may lack."""
     notes = []
-    line_numbers = [number for number, line in enumerate(lines, start=1) if _LINE_THAT_NEEDS_THE_CLUSTER.match(line)]
-    if line_numbers:
+    conda_lines = _find_lines(lines, _LINE_THAT_FINDS_CONDA)
+    cluster_lines = [number for number in _find_lines(lines, _LINE_THAT_NEEDS_THE_CLUSTER) if number not in conda_lines]
+    if cluster_lines:
         notes.append(
-            "A host has no conda, no Slurm commands and none of your home folder, so look at line "
-            f"{_list_line_numbers(line_numbers)}. The folder's requirements.txt is installed instead."
+            "A host has no Slurm queue, and none of your own or the cluster's folders, so look at line "
+            f"{_list_line_numbers(cluster_lines)}. What the folder declares is installed instead."
+        )
+    if rank_lines := _find_lines(lines, _LINE_THAT_READS_A_RANK):
+        notes.append(
+            "SLURM_NTASKS, SLURM_PROCID and SLURM_LOCALID are set only inside srun, so look at line "
+            f"{_list_line_numbers(rank_lines)}. The script itself finds the number of ranks in SLURM_TASKS_PER_NODE."
         )
     if not _COMMON_INTERPRETER.search(lines[0]):
         notes.append(f"It runs only if its host has {' '.join(interpreter)}. Every host has bash.")
     return notes
+
+
+def _find_lines(lines: list[str], pattern: re.Pattern[str]) -> list[int]:
+    return [number for number, line in enumerate(lines, start=1) if pattern.match(line)]
 
 
 def _list_line_numbers(numbers: list[int]) -> str:

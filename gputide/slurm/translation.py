@@ -67,7 +67,7 @@ class Job:
     account: str | None
     folder: str | None
     flags: set[str]
-    """The given options that change only what sbatch itself does: parsable, test-only and wait."""
+    """The given options that change only what sbatch itself does: parsable, quiet, test-only and wait."""
 
 
 def translate(script: Script, command_line_options: Sequence[Option], arguments: Sequence[str], now: datetime) -> Job:
@@ -84,10 +84,12 @@ def translate(script: Script, command_line_options: Sequence[Option], arguments:
         script_path = f".gputide/{file_name}"
         command = [*script.interpreter, script_path, *arguments]
 
+    resources = resource_fields(options)
+    log_file = options.get("output", partial(_parse_output, notes=options.notes)) or {}
     fields = {
         "command": command,
         "name": options.get("job-name", str) or file_name,
-        **resource_fields(options),
+        **resources,
         "time_seconds": options.get("time", partial(_parse_time_limit, notes=options.notes)),
         "not_before": options.get("begin", partial(_parse_begin, now=now)),
         "deadline": options.get("deadline", partial(_parse_deadline, now=now)),
@@ -97,11 +99,11 @@ def translate(script: Script, command_line_options: Sequence[Option], arguments:
         "after": options.get("dependency", _parse_dependencies),
         "env": options.get("export", partial(_parse_exports, notes=options.notes)),
         "notify": options.get("mail-type", _parse_mail_types),
-        "slurm": options.get("output", partial(_parse_output, notes=options.notes)) or {},
+        "slurm": resources["slurm"] | log_file,
     }
     account = options.get("account", str)
     folder = options.get("chdir", str)
-    flags = {option.name for option in options.given_among("parsable", "test-only", "wait")}
+    flags = {option.name for option in options.given_among("parsable", "quiet", "test-only", "wait")}
     # Every option that has a meaning here has been read by now.
     ignored_option_notes = [_describe_ignored_option(option) for option in options.unread()]
     return Job(

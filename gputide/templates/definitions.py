@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from gputide.core.errors import InputError, shown
 from gputide.core.images import registry_of
-from gputide.core.requirements import Requirements
+from gputide.core.projects.requirements import is_name_and_version
 from gputide.templates.commands import PLACEHOLDER, check_command
 from gputide.templates.parameters import Parameter as Parameter
 from gputide.templates.parameters import ParameterType, spell_value
@@ -210,8 +210,7 @@ def _check_work_units(definition: Definition) -> None:
 
 
 def _check_software(definition: Definition) -> None:
-    requirements = Requirements(file_name="", lines=tuple(definition.requirements))
-    if special_lines := requirements.beyond_an_index:
+    if special_lines := [line for line in definition.requirements if not is_name_and_version(line)]:
         raise InputError(f"The requirement {shown(special_lines[0])} is more than a package's name and version.")
     if definition.image:
         registry_of(definition.image)  # This refuses a name that has no registry.

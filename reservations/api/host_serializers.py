@@ -119,6 +119,7 @@ class HostSerializer(serializers.ModelSerializer):
             "isolation",
             "unenforced_limits",
             "network",
+            "allowed_hosts",
             "installs",
             "checks",
             "registries",

@@ -8,9 +8,12 @@ from rest_framework import serializers
 
 from gputide.core import array_indices
 from gputide.core.errors import InputError, shown
+from gputide.core.host_patterns import Endpoint
 from gputide.core.images import registry_of
 from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES, MAX_LABEL, MAX_PATH_BYTES, MAX_RUN_SECONDS
 from gputide.core.paths import clean_path
+from gputide.core.projects import pythons, versions
+from gputide.core.protocol import HUB_NAME
 from gputide.core.signals import DEFAULT_LEAD_SECONDS, MAX_LEAD_SECONDS, SIGNALS, signal_name
 from reservations.api.fields import (
     MAX_COUNT,
@@ -34,6 +37,8 @@ MAX_GRACE_SECONDS = 3600
 _MAX_ARGUMENT = 30_000
 _MAX_ENV = 200
 _MAX_PARAMS = 32
+_MAX_GPUS = 256
+_MAX_RANKS = 1024
 _RESERVED_ENV = re.compile(r"GPUTIDE_\w*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER")
 
 
@@ -45,8 +50,8 @@ def _label(help_text: str) -> serializers.CharField:
     return serializers.CharField(max_length=MAX_LABEL, allow_blank=True, **optional(help_text=help_text))
 
 
-def _count(help_text: str, maximum: int = MAX_COUNT) -> serializers.IntegerField:
-    return serializers.IntegerField(min_value=1, max_value=maximum, **optional(help_text=help_text))
+def _count(help_text: str) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=1, max_value=MAX_COUNT, **optional(help_text=help_text))
 
 
 @extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string"}, {"type": "boolean"}]})
@@ -105,6 +110,13 @@ class SlurmSerializer(Strict):
     output = serializers.CharField(
         max_length=200, allow_blank=True, required=False, help_text="A file for a copy of the log, as in sbatch."
     )
+    ntasks = serializers.IntegerField(
+        min_value=1, max_value=_MAX_RANKS, required=False, help_text="How many ranks `srun` starts. 1 by default."
+    )
+    ntasks_per_node = serializers.IntegerField(min_value=1, max_value=_MAX_RANKS, required=False)
+    gpus_per_task = serializers.IntegerField(
+        min_value=1, max_value=_MAX_GPUS, required=False, help_text="Each rank sees only so many GPUs."
+    )
 
     def validate_output(self, pattern: str) -> str:
         if not pattern:
@@ -113,6 +125,25 @@ class SlurmSerializer(Strict):
             return clean_path(pattern)
         except InputError as error:
             raise serializers.ValidationError(str(error)) from None
+
+
+class ProjectSerializer(Strict):
+    python = serializers.CharField(max_length=300, required=False, help_text="A range of versions, such as >=3.11.")
+    hosts = Limited(
+        child=serializers.CharField(max_length=300), max_length=100, required=False, help_text="Its packages' sources."
+    )
+    conda_channels = Limited(child=serializers.CharField(max_length=200), max_length=100, required=False)
+    has_plain_list = serializers.BooleanField(required=False, help_text="It has a list that an older agent reads.")
+    is_plain = serializers.BooleanField(required=False, help_text="It declares nothing besides that list.")
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            versions.satisfying(attrs.get("python", ""), [])
+            for host in attrs.get("hosts", []):
+                Endpoint.of(host)
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+        return attrs
 
 
 class SignalSerializer(Strict):
@@ -152,7 +183,21 @@ class TaskBodySerializer(MostlyOptional):
     slurm = SlurmSerializer(**optional(help_text="For a batch script, which gets SLURM_JOB_ID and `srun`."))
     network = serializers.BooleanField(**optional(help_text="Run only where the owner allows a network."))
     install = serializers.BooleanField(
-        **optional(help_text="Install the folder's requirements.txt, or its pyproject.toml's dependencies, first.")
+        **optional(help_text="Install what the folder declares first, as in uv.lock or requirements.txt.")
+    )
+    install_from = serializers.CharField(
+        max_length=300, allow_blank=True, **optional(help_text="The file that counts, with any extras in brackets.")
+    )
+    python = serializers.CharField(
+        max_length=100, allow_blank=True, **optional(help_text="In place of the project's own: 3.12, >=3.11 or any.")
+    )
+    project = ProjectSerializer(
+        **optional(help_text="What the folder needs of a host, for a quote before the upload. By default it is read.")
+    )
+    models = Limited(
+        child=serializers.RegexField(HUB_NAME, error_messages={"invalid": "Write a model like org/name."}),
+        source="hub_models",
+        **optional(max_length=16, help_text="Hugging Face models to fetch before the start."),
     )
     setup = serializers.CharField(
         max_length=_MAX_ARGUMENT, allow_blank=True, **optional(help_text="A shell command to run before the start.")
@@ -164,12 +209,14 @@ class TaskBodySerializer(MostlyOptional):
         source="is_check", **optional(help_text="Only try it for a minute, now. 409 if nothing is free.")
     )
 
-    gpus = _count("1 by default. They are all of one model, on one host.", 256)
+    gpus = serializers.IntegerField(
+        min_value=0, max_value=_MAX_GPUS, **optional(help_text="1 by default. They are all of one model, on one host.")
+    )
     gpu_model = _label("Whole words of the model's name, such as A100 or RTX 4090.")
     min_gpu_memory_mib = _count("Selects cards by their advertised size.")
     gpu_share_mib = _count("Book only this much of one card's memory, where its owner allows that. Cooperative.")
     cpus = _count("1 by default.")
-    memory_mib = _count("By default, the GPUs' share of what the host offers.")
+    memory_mib = _count("By default, the GPUs' share of what the host offers. With no GPU, the CPUs' share.")
     all_memory = serializers.BooleanField(**optional(help_text="All that the host offers, so it is alone there."))
     right_size = serializers.BooleanField(
         **optional(help_text="Take fewer CPUs or less memory, where that is as fast. By default, as your account says.")
@@ -233,6 +280,14 @@ class TaskBodySerializer(MostlyOptional):
         except InputError as error:
             raise serializers.ValidationError(str(error)) from None
         return image
+
+    def validate_python(self, python: str | None) -> str | None:
+        try:
+            if python:
+                pythons.parse_choice(python)
+        except InputError as error:
+            raise serializers.ValidationError(str(error)) from None
+        return python
 
     def validate_env(self, env: dict[str, str] | None) -> dict[str, str] | None:
         _check_names(env, _MAX_ENV, r"[A-Za-z_][A-Za-z0-9_]{0,199}")

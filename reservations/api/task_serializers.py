@@ -111,6 +111,7 @@ class TaskSerializer(LargeReply):
     template = serializers.CharField(source="program.template")
     network = serializers.BooleanField(source="program.network")
     install = serializers.BooleanField(source="program.install")
+    models = serializers.ListField(source="program.hub_models", child=serializers.CharField())
     setup = serializers.CharField(source="program.setup")
     image = serializers.CharField(source="program.image")
     workload = serializers.CharField(source="program.workload")

@@ -16,6 +16,7 @@ from platformdirs import user_data_path
 
 from gputide.core.errors import InputError
 from gputide.core.instants import parse_zone
+from gputide.core.protocol import MODEL_HUB
 
 _DEFAULT_MAIL_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
 _BUCKET_NAME = re.compile(r"[\w.-]+")
@@ -70,7 +71,7 @@ def model_hub() -> str:
     """Return the address of the model hub, or an empty string if the operator has turned it off."""
     if text("MODEL_HUB") == "none":
         return ""
-    return url("MODEL_HUB", "https", "http") or "https://huggingface.co"
+    return url("MODEL_HUB", "https", "http") or MODEL_HUB
 
 
 def mail_server() -> dict[str, Any]:

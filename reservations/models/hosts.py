@@ -5,10 +5,12 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from django.db import models
 from django.utils import timezone
 
 from gputide.core.agent_version import agent_version
+from gputide.core.projects.needs import ProjectOffer
 from reservations.models.accounts import Membership, Team, User
 from reservations.models.base import Record
 from scheduler.rules import TURNOVER_SECONDS
@@ -49,6 +51,8 @@ class Host(Record):
     isolation = models.CharField(max_length=200, blank=True)
     enforced_limits = models.JSONField(default=list, blank=True)
     network = models.BooleanField(default=False)
+    allowed_hosts = models.JSONField(default=list, blank=True, help_text="If any, its network reaches only these.")
+    projects = models.JSONField(null=True, blank=True, help_text="What it offers to projects. Older agents do not say.")
     installs = models.BooleanField(default=False)
     takes_manifests = models.BooleanField(default=False, help_text="An older agent sends and gets archives instead.")
     checks = models.BooleanField(default=False, help_text="It runs trials that have no GPU.")
@@ -156,6 +160,10 @@ class Host(Record):
         features = {f"registry {name}" for name in self.registries}
         if self.network:
             features.add("network")
+        if self.network and not self.allowed_hosts:
+            features.add("network in a container")
+        if self.projects is not None:
+            features.add("upgrade")
         if self.installs:
             features.add("install")
         if self.takes_manifests:
@@ -167,6 +175,10 @@ class Host(Record):
         if self.holds:
             features.update(f"hold {account.user_id}" for account in self.accounts.all())
         return frozenset(features)
+
+    @property
+    def project_offer(self) -> ProjectOffer:
+        return msgspec.convert(self.projects or {}, ProjectOffer)
 
     @property
     def unenforced_limits(self) -> list[str]:

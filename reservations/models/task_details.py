@@ -5,8 +5,10 @@ These rows seldom change after submission, and saving a task does not save them.
 
 import shlex
 
+import msgspec
 from django.db import models
 
+from gputide.core.projects.needs import ProjectNeeds
 from gputide.core.protocol import FETCH_BYTES_PER_SECOND
 from reservations.models.hosts import Host
 from scheduler.rules import GRACE_SECONDS
@@ -26,6 +28,9 @@ class TaskProgram(models.Model):
     sealed_secrets = models.TextField(blank=True, editable=False)
     network = models.BooleanField(default=False)
     install = models.BooleanField(default=False)
+    install_from = models.CharField(max_length=300, blank=True, help_text="The file that the borrower has chosen.")
+    python = models.CharField(max_length=100, blank=True, help_text="The version that the borrower has chosen.")
+    project = models.JSONField(null=True, blank=True, help_text="What its project needs of a host.")
     setup = models.TextField(blank=True)
     image = models.CharField(max_length=500, blank=True)
     dataset_bytes = models.JSONField(default=dict, blank=True, help_text="The size of each data set, by upload id.")
@@ -48,6 +53,15 @@ class TaskProgram(models.Model):
     @property
     def command_line(self) -> str:
         return shlex.join(self.command)
+
+    @property
+    def project_needs(self) -> ProjectNeeds | None:
+        return None if self.project is None else msgspec.convert(self.project, ProjectNeeds)
+
+    @property
+    def ranks(self) -> int:
+        """How many processes a batch script's `srun` starts."""
+        return int((self.slurm or {}).get("ntasks", 1))
 
     @property
     def dataset_seconds(self) -> dict[str, int]:

@@ -199,13 +199,27 @@ class Task(Record):
             features.add("data_path")
         if self.program.image:
             features.add(f"registry {registry_of(self.program.image)}")
-        if not self.resources.gpus:
+        if self.program.image and self.program.network:
+            features.add("network in a container")
+        if self.is_check and not self.resources.gpus:
             features.add("check")
+        if self._needs_a_current_agent:
+            features.add("upgrade")
         if self.resources.gpu_share_mib:
             features.add("share")
         if self.is_hold:
             features.add(f"hold {self.user_id}")
         return frozenset(features)
+
+    @property
+    def _needs_a_current_agent(self) -> bool:
+        needs = self.program.project_needs
+        return self.is_cpu_task or self.program.ranks > 1 or (needs is not None and not needs.is_plain)
+
+    @property
+    def is_cpu_task(self) -> bool:
+        """Whether it is booked in lent time with no GPU. A check that has none needs no lent time."""
+        return not self.resources.gpus and not self.is_check
 
     @property
     def allowed_seconds(self) -> int:

@@ -11,9 +11,9 @@ wheel_name={{ wheel }}
 kept_variables="{{ kept_variables }}"
 root=/opt/gputide-agent
 unit=/etc/systemd/system/gputide-agent.service
-known_options="--allow-checks --allow-network --cache --containers --end-holds --gpus --hours --keep-options
-    --no-packages --package-index --packages --registry --server --share --simulate-gpus --state-dir --task-disk
-    --task-user --token --torch-build --tz --unconfined --yes --yield-after"
+known_options="--allow-checks --allow-hosts --allow-network --cache --conda-channels --containers --end-holds --gpus
+    --hours --keep-options --no-packages --package-index --packages --registry --server --share --simulate-gpus
+    --state-dir --task-disk --task-user --token --torch-build --tz --unconfined --yes --yield-after"
 needed_mib=500
 
 problems=
@@ -302,6 +302,9 @@ list_missing_packages() {
     [ -e /usr/include/stdio.h ] || need libc6-dev glibc-devel
     for_tasks=$(task_python)
     has_headers "$for_tasks" || need "${for_tasks##*/}-dev" "${for_tasks##*/}-devel"
+    if has_option --allow-network || has_option --allow-hosts; then
+        is_installed git || need git git-core
+    fi
     if has_option --unconfined; then
         return
     fi

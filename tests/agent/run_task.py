@@ -8,7 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-from gputide.agent.environment.isolation import Provisions, Unconfined
+from gputide.agent.environment.isolation import Unconfined
+from gputide.agent.environment.provisions import Provisions
 from gputide.agent.environment.sandbox import open_sandbox
 from gputide.agent.state import clock, state_files
 from gputide.core.protocol import Assignment, GpuReport, Grant
@@ -20,7 +21,12 @@ if settings["unconfined"]:
     isolation = Unconfined()
 else:
     shared_folders = [Path(path) for path in settings.get("shared_folders", [])]
-    isolation = open_sandbox(state_dir, network=settings.get("allow_network", False), shared_folders=shared_folders)
+    isolation = open_sandbox(
+        state_dir,
+        network=settings.get("allow_network", False),
+        allowed_hosts=settings.get("allowed_hosts", []),
+        shared_folders=shared_folders,
+    )
     isolation.dev_folder = Path(settings.get("dev_folder", "/dev"))
 gpus = [GpuReport(uuid=f"GPU-{minor}", index=minor, model="A10", minor=minor) for minor in settings.get("minors", [])]
 

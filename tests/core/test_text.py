@@ -83,6 +83,6 @@ def test_a_preview_that_is_cut_inside_a_character_reads_right(monkeypatch, encod
 
 
 def test_the_library_is_not_imported_until_something_is_decoded():
-    program = "import sys, gputide.core.requirements, gputide.client; print(*sys.modules)"
+    program = "import sys, gputide.core.projects.detection, gputide.client; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "charset_normalizer" not in modules

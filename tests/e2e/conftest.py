@@ -108,6 +108,14 @@ def index(tmp_path):
         yield index
 
 
+@pytest.fixture(scope="session")
+def build_tools(tmp_path_factory):
+    """An index with the real setuptools, to copy into a test's own."""
+    with closing(PackageIndex(tmp_path_factory.mktemp("build-tools"))) as tools:
+        tools.download("setuptools", "poetry-core", python_version="3.11")
+        yield tools
+
+
 @pytest.fixture
 def driver(tmp_path):
     return StubDriver(tmp_path)

@@ -25,6 +25,8 @@ source ~/.bashrc
 cd src
 # sbatch this
 cd /scratch/me
+export WORLD_SIZE=$SLURM_NTASKS
+srun sh -c 'echo $SLURM_PROCID'
 """
 
 
@@ -76,5 +78,6 @@ def test_a_file_that_is_no_batch_script_is_refused(data):
 
 def test_lines_that_need_the_cluster_are_pointed_out():
     job = translate_job(command_line="-G1", script_text=SCRIPT_FOR_A_CLUSTER)
-    assert "line 2, 3, 6." in job.notes[0]
-    assert "/bin/zsh" in job.notes[1]
+    assert "line 6." in job.notes[0]
+    assert "only inside srun, so look at line 7." in job.notes[1]
+    assert "/bin/zsh" in job.notes[2]

@@ -13,11 +13,11 @@ from gputide.agent.environment.isolation import (
     CONFINED_PATHS,
     MIN_MEMORY_MIB,
     Isolation,
-    Provisions,
     confined_path,
     find_task_account,
 )
 from gputide.agent.environment.preparation_steps import SetupFailed
+from gputide.agent.environment.provisions import Provisions
 from gputide.agent.state import cgroups
 from gputide.agent.state.state_files import AttemptFolder, Container, Launch
 from gputide.core.errors import GputideError
@@ -91,7 +91,9 @@ class Containers(Isolation):
         host_paths = provisions.host_paths(folder.box)
         del host_paths["bin"]  # An image has its own programs.
         task_paths = {folder_name: confined_path(folder_name) for folder_name in host_paths}
-        env = task_variables.build(assignment, folder, gpus, task_paths=task_paths, user_name="task", confined=True)
+        env = task_variables.build(
+            assignment, folder, gpus, provisions, task_paths=task_paths, user_name="task", confined=True
+        )
         self.kill_leftovers(folder, assignment.token)
 
         arguments = ["create", "--name", name, "--pull", "never", "--init", "--workdir", CONFINED_PATHS["work"]]

@@ -5,22 +5,22 @@ import pwd
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from gputide.agent.environment import device_nodes, scopes, task_python, task_variables
+from gputide.agent.environment.provisions import WRITABLE_FOLDERS, Provisions
 from gputide.agent.state import file_locks, state_files
 from gputide.agent.state.state_files import AttemptFolder, Launch, Status
 from gputide.agent.supervisor import crashes, leftovers, watchdog
 from gputide.core.errors import GputideError
+from gputide.core.host_patterns import EVERY_HOST
 from gputide.core.protocol import Assignment, GpuReport
 
-WRITABLE_FOLDERS = ("work", "home", "tmp", "run")
 CONFINED_PATHS = {
     "work": "/task",
     "home": "/home/task",
@@ -34,36 +34,13 @@ CONFINED_PATHS = {
 """Where a task in a sandbox or a container finds each of its folders."""
 MIN_MEMORY_MIB = 64
 """The least memory for a container, and the least size of /dev/shm."""
-EXEC_PREFIX = ["/bin/sh", "-c", 'exec "$@"', "gputide"]
-"""This shell only looks the task's program up, and says so if there is none. It never interprets the arguments."""
+# The shell only looks the task's program up, and says so if there is none. It never interprets the arguments.
+_EXEC_PREFIX = ["/bin/sh", "-c", 'exec "$@"', "gputide"]
+# Conda packages bring scripts that set variables, such as the paths to their compilers and libraries.
+_ACTIVATE_CONDA = """for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$script" ] || . "$script"; done
+exec "$@" """
 # With faulthandler, a crash inside a library leaves a traceback too.
 _SUPERVISOR_COMMAND = [sys.executable, "-P", "-X", "faulthandler", "-m", watchdog.SUPERVISOR_MODULE]
-
-
-@dataclass(frozen=True)
-class Provisions:
-    """What a task, or a step of its preparation, is given besides its own folders."""
-
-    packages: Path | None = None
-    """A Python environment."""
-    may_write_packages: bool = False
-    is_trusted: bool = False
-    """None of the borrower's code runs, so the host's own network may be used."""
-    models: Path | None = None
-    preamble: str = ""
-    """The text that the log begins with."""
-    datasets: Mapping[str, Path] = field(default_factory=dict)
-
-    def host_paths(self, box: Path) -> dict[str, Path]:
-        """Return where each of the task's folders is on the host. A data set is named `data/NAME`."""
-        paths = {name: box / name for name in (*WRITABLE_FOLDERS, "bin")}
-        if self.packages:
-            paths["packages"] = self.packages
-        if self.models:
-            paths["models"] = self.models
-        for name, path in self.datasets.items():
-            paths[f"data/{name}"] = path
-        return paths
 
 
 def confined_path(folder_name: str) -> str:
@@ -72,10 +49,19 @@ def confined_path(folder_name: str) -> str:
     return CONFINED_PATHS[top_name] + slash + subfolder
 
 
+def task_command(assignment: Assignment, provisions: Provisions) -> list[str]:
+    if provisions.has_conda and not provisions.is_trusted:
+        return ["/bin/bash", "-c", _ACTIVATE_CONDA, "gputide", *assignment.command]
+    return [*_EXEC_PREFIX, *assignment.command]
+
+
 class Isolation(ABC):
     name: str
     network: bool
     """Whether tasks that ask for a network get one."""
+    allowed_hosts: Sequence[str] = ()
+    """If there are any, that network reaches only these."""
+    is_confined = True
     shared_folders: Sequence[Path] = ()
     user: tuple[int, int] | None = None
     """The user ID and group ID that tasks run as. None means the agent's own."""
@@ -83,6 +69,13 @@ class Isolation(ABC):
     def __init__(self) -> None:
         self.python = task_python.find()
         self.cgroups = scopes.find()
+
+    @property
+    def reachable_hosts(self) -> Sequence[str]:
+        """Patterns for the hosts that a task with a network reaches."""
+        if not self.network:
+            return ()
+        return self.allowed_hosts or (EVERY_HOST,)
 
     def load_supervisor(self, folder: AttemptFolder) -> subprocess.Popen:
         """Start a supervisor that waits for `start`, since Python takes as long to load as the rest of a launch.
@@ -211,6 +204,7 @@ class Unconfined(Isolation):
 
     name = "none"
     network = True
+    is_confined = False
 
     def path_for_task(self, folder: AttemptFolder, name: str) -> str:
         return str(folder.box / name)
@@ -233,9 +227,9 @@ class Unconfined(Isolation):
             link.symlink_to(cached_path)
             task_paths[f"data/{name}"] = str(link)
         env = task_variables.build(
-            assignment, folder, gpus, task_paths=task_paths, user_name=_own_user_name(), confined=False
+            assignment, folder, gpus, provisions, task_paths=task_paths, user_name=_own_user_name(), confined=False
         )
-        return Launch(argv=[*EXEC_PREFIX, *assignment.command], env=env, cwd=task_paths["work"])
+        return Launch(argv=task_command(assignment, provisions), env=env, cwd=task_paths["work"])
 
 
 def find_task_account(user_name: str) -> tuple[int, int] | None:

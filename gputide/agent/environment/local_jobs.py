@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from gputide.agent.environment.isolation import Isolation, Provisions
+from gputide.agent.environment.isolation import Isolation
+from gputide.agent.environment.provisions import Provisions
 from gputide.agent.state import clock, state_files
 from gputide.agent.state.state_files import AttemptFolder, Status, StoredGrant
 from gputide.agent.supervisor import crashes, logfile

@@ -1,27 +1,33 @@
-"""Preparing a task before its reservation starts: its image, its models, its dependencies and its set-up command.
+"""Preparing a task before its reservation starts: its image, its models, its environment and its set-up command.
 
-Installing wheels by name runs nobody's code and contacts only the owner's index, so any task may have that done. The
-same goes for a public model's weights, which the hub's own tool fetches by name. Everything else (building from source,
-other addresses, a set-up command) is the borrower's own code, and gets no more network than the task itself.
+Most steps may run the borrower's code, so they run in the task's sandbox and reach the owner's sources through a
+mirror. A trusted step has the host's own network. It fetches a model, a Python or a build of PyTorch by name, and runs
+nothing of the borrower's.
 """
 
-import os
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from gputide.agent.environment import torch_builds, uv_scripts
+from gputide.agent.environment.builders import interpreters, mirror, models, own_packages
+from gputide.agent.environment.builders.environments import EnvironmentBuilder
+from gputide.agent.environment.builders.scripts import Scripts
+from gputide.agent.environment.builders.sources import Sources
 from gputide.agent.environment.caches import Caches
-from gputide.agent.environment.isolation import Isolation, Provisions
-from gputide.agent.environment.packages import PackageInstallation
-from gputide.agent.environment.preparation_steps import StepRunner
-from gputide.agent.environment.uv_scripts import UvScripts
+from gputide.agent.environment.isolation import Isolation
+from gputide.agent.environment.preparation_steps import SetupFailed, StepRunner
+from gputide.agent.environment.provisions import Provisions
+from gputide.agent.environment.stand_ins import writing
 from gputide.agent.state.state_files import AttemptFolder
+from gputide.core.errors import InputError
+from gputide.core.projects import detection
+from gputide.core.projects.detection import Project
+from gputide.core.projects.folder import ProjectFolder
+from gputide.core.projects.needs import ProjectOffer
+from gputide.core.projects.requirements import Requirements
 from gputide.core.protocol import Assignment, GpuReport
-
-_OWNERS_HUB_VARIABLES = ("HF_ENDPOINT", "HF_HUB_DISABLE_XET", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT")
-_FIXED_HUB_VARIABLES = {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "0", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
 
 
 @dataclass(frozen=True)
@@ -30,10 +36,11 @@ class Preparer:
 
     isolation: Isolation
     caches: Caches
-    uv: Path | None
-    """None if this host installs no packages."""
-    package_index: str | None
-    torch_build: str
+    sources: Sources
+
+    @cached_property
+    def offer(self) -> ProjectOffer:
+        return self.sources.offer(self.isolation.reachable_hosts)
 
     def prepare(
         self,
@@ -46,63 +53,101 @@ class Preparer:
     ) -> Provisions:
         """Run every step that the task needs. `abort_check` is called meanwhile, and may raise to abandon them."""
         steps = StepRunner(self.isolation, folder, assignment, abort_check)
-        scripts = UvScripts(self.isolation, folder, self.uv, self.package_index)
         self.isolation.fetch_image(assignment, abort_check)
-
-        models = self.caches.use_user_entry(folder, assignment.user_id, "models")
-        self.isolation.create_folder_for_task(models)
+        model_cache = self.caches.use_user_entry(folder, assignment.user_id, "models")
+        self.isolation.create_folder_for_task(model_cache)
         abort_check()  # The check on disk space records the models' size here, before anything adds to it.
-        # Models come first, while nothing of the borrower's has run in the box.
+
+        provisions = Provisions(models=model_cache, datasets=datasets)
+        can_install = not assignment.image and self.sources.uv is not None
+        if assignment.install or assignment.hub_models or (assignment.setup and can_install):
+            with mirror.serving(self.sources) as served:
+                provisions = self._prepare_with_tools(Scripts(steps, self.sources, served), provisions, host_gpus)
+        elif assignment.setup:
+            provisions = _with_notes(provisions, [], printed=_run_setup_command(steps, provisions, {}))
+        writing.write_stand_ins(self.isolation, folder, assignment, has_environment=provisions.packages is not None)
+        return _with_notes(provisions, self._notes_on_the_network(assignment, provisions))
+
+    def _prepare_with_tools(
+        self, scripts: Scripts, provisions: Provisions, host_gpus: Sequence[GpuReport]
+    ) -> Provisions:
+        assignment = scripts.steps.assignment
+        assert provisions.models is not None
         for model_name in assignment.hub_models:
-            _fetch_model(steps, scripts, model_name, models)
-
-        packages = None
-        preamble = ""
+            models.fetch(scripts, model_name, provisions.models)
         if assignment.install:
-            builds = torch_builds.choose(host_gpus, self.torch_build, has_own_index=bool(self.package_index))
-            packages, notes = PackageInstallation(steps, scripts, self.caches, builds).provide()
-            preamble += "".join(f"[gputide: {note}]\n" for note in notes)
+            provisions = self._install_project(scripts, provisions, host_gpus)
         if assignment.setup:
-            packages = _create_private_environment(steps, scripts, packages)
-            for_setup = Provisions(packages, may_write_packages=True, models=models, datasets=datasets)
-            preamble += _run_setup_command(steps, scripts, for_setup)
-        if preamble and not assignment.network:
-            preamble += "[gputide: the task has no network, so well-known tools are told to work offline]\n"
-        return Provisions(packages, models=models, preamble=preamble, datasets=datasets)
+            provisions = replace(provisions, packages=_create_private_environment(scripts, provisions.packages))
+            for_setup = replace(provisions, may_write_packages=True, forwarded_ports=[scripts.mirror.server_port])
+            printed = _run_setup_command(scripts.steps, for_setup, scripts.variables_for_borrower())
+            provisions = _with_notes(provisions, [], printed=printed)
+        return provisions
+
+    def _install_project(self, scripts: Scripts, provisions: Provisions, host_gpus: Sequence[GpuReport]) -> Provisions:
+        project = _read_project(scripts.steps.folder, scripts.steps.assignment)
+        scripts.add_uv()
+        builder = EnvironmentBuilder(scripts, self.caches, project, host_gpus)
+        environment = builder.provide()
+        notes = builder.notes + own_packages.install(scripts, project, environment)
+        notes += [note.removesuffix(".") for note in project.notes]
+        installed = replace(
+            provisions,
+            packages=environment,
+            has_own_packages=project.has_own_package or bool(project.requirements.local_packages),
+            variables=project.conda.variables if project.conda else {},
+        )
+        return _with_notes(installed, notes)
+
+    def _notes_on_the_network(self, assignment: Assignment, provisions: Provisions) -> list[str]:
+        if assignment.network and self.isolation.allowed_hosts:
+            return [f"the host's owner lets the task reach only {', '.join(self.isolation.allowed_hosts)}"]
+        if provisions.preamble and not assignment.network:
+            return ["the task has no network, so well-known tools are told to work offline"]
+        return []
 
 
-def _fetch_model(steps: StepRunner, scripts: UvScripts, model_name: str, models: Path) -> None:
-    scripts.write_files()
-    env = scripts.variables_for_trusted_step()
-    env |= {name: os.environ[name] for name in _OWNERS_HUB_VARIABLES if name in os.environ}
-    env |= _FIXED_HUB_VARIABLES
-    command = scripts.command(uv_scripts.FETCH_MODEL, model_name)
-    steps.run(f"Fetching the model {model_name}", command, Provisions(models=models, is_trusted=True), env)
+def _read_project(folder: AttemptFolder, assignment: Assignment) -> Project:
+    if assignment.requirements:
+        return Project(Requirements("the template's software", tuple(assignment.requirements)))
+    try:
+        project = detection.read(
+            ProjectFolder(folder.work),
+            assignment.command,
+            install_from=assignment.install_from,
+            python=assignment.python,
+        )
+    except InputError as error:
+        raise SetupFailed(str(error)) from None
+    if not project.declares_anything:
+        raise SetupFailed("There is no requirements.txt, and no other file that says what to install.")
+    return project
 
 
-def _create_private_environment(steps: StepRunner, scripts: UvScripts, installed: Path | None) -> Path | None:
+def _create_private_environment(scripts: Scripts, installed: Path | None) -> Path:
     """Give the set-up command an environment in the box, so that what it installs does not reach the cache.
 
-    It begins as a copy of the `installed` one, if there is one. A container, or a host without uv, gets None.
+    It begins as a copy of the `installed` one, if there is one.
     """
-    if steps.assignment.image or scripts.uv is None:
-        return None
-    scripts.write_files()
-    private = steps.folder.box / "packages"
+    private = scripts.environment_in_box
     if installed is None:
-        command = scripts.command(uv_scripts.CREATE_ENVIRONMENT, "--system-site-packages")
-        provisions = Provisions(private, may_write_packages=True)
-        steps.run("Making its environment", command, provisions, uv_scripts.BASE_VARIABLES)
+        interpreters.create(scripts, interpreters.usual(scripts.steps.isolation.python))
     elif installed != private:
-        subprocess.run(["cp", "-a", f"{installed}/.", private], check=True)
+        subprocess.run(["cp", "-a", "--remove-destination", f"{installed}/.", private], check=True)
     return private
 
 
-def _run_setup_command(steps: StepRunner, scripts: UvScripts, provisions: Provisions) -> str:
+def _run_setup_command(steps: StepRunner, provisions: Provisions, tool_variables: dict[str, str]) -> str:
     """Run the borrower's set-up command, and return the text about it for the task's log."""
     assignment = steps.assignment
-    env = scripts.variables_for_borrower() if provisions.packages else {}
-    env |= assignment.env
-    output = steps.run("Its set-up command", ["sh", "-c", assignment.setup], provisions, env).rstrip()
+    command = ["sh", "-c", assignment.setup]
+    env = tool_variables | assignment.env
+    step_provisions = replace(provisions, preamble="")
+    output = steps.run("Its set-up command", command, step_provisions, env, has_network=assignment.network).rstrip()
     done_note = "[gputide: set-up is done]\n"
     return f"{output}\n{done_note}" if output else done_note
+
+
+def _with_notes(provisions: Provisions, notes: Sequence[str], printed: str = "") -> Provisions:
+    own_lines = "".join(f"[gputide: {note}]\n" for note in notes)
+    return replace(provisions, preamble=provisions.preamble + printed + own_lines)

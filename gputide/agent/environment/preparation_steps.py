@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gputide.agent.environment import local_jobs
-from gputide.agent.environment.isolation import Isolation, Provisions
+from gputide.agent.environment.isolation import Isolation
 from gputide.agent.environment.local_jobs import Job, JobResult
+from gputide.agent.environment.provisions import Provisions
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.agent.supervisor import crashes
 from gputide.core.errors import InputError
@@ -38,7 +39,16 @@ class StepRunner:
     abort_check: Callable[[], None]
     """This is called while a step runs, and may raise to abandon it."""
 
-    def run(self, description: str, command: list[str], provisions: Provisions, env: Mapping[str, str]) -> str:
+    def run(
+        self,
+        description: str,
+        command: list[str],
+        provisions: Provisions,
+        env: Mapping[str, str],
+        *,
+        has_network: bool,
+        trusted_secrets: Mapping[str, str] | None = None,
+    ) -> str:
         """Run a step, and return the end of what it printed. `description` begins the message if it fails."""
         step_folder = self.folder.preparation()
         step_folder.log.mkdir(parents=True)
@@ -50,8 +60,9 @@ class StepRunner:
             memory_mib=max(self.assignment.memory_mib, _MIN_MEMORY_MIB),
             signal="",
             snapshot_seconds=None,
-            # A variable can load code, so no secret of the borrower's reaches a step that has the host's own network.
-            secrets={} if provisions.is_trusted else self.assignment.secrets,
+            network=has_network,
+            # A variable can load code, so a step that has the host's own network gets only those that it asks for.
+            secrets=dict(trusted_secrets or {}) if provisions.is_trusted else self.assignment.secrets,
         )
         job = Job(step_folder, assignment, gpus=[], provisions=provisions)
         try:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gputide.agent.environment import local_jobs
-from gputide.agent.environment.isolation import Isolation, Provisions
+from gputide.agent.environment.isolation import Isolation
 from gputide.agent.environment.local_jobs import Job, JobResult
+from gputide.agent.environment.provisions import Provisions
 from gputide.agent.state.state_files import AttemptFolder, Status
 from gputide.agent.supervisor import crashes
 from gputide.core.protocol import Assignment, GpuReport

@@ -10,16 +10,16 @@ from pathlib import Path
 from gputide.agent.environment import device_nodes, probe_scripts, sandbox_setup, task_variables
 from gputide.agent.environment.isolation import (
     CONFINED_PATHS,
-    EXEC_PREFIX,
     MIN_MEMORY_MIB,
-    WRITABLE_FOLDERS,
     Isolation,
-    Provisions,
     confined_path,
     find_task_account,
+    task_command,
 )
+from gputide.agent.environment.provisions import WRITABLE_FOLDERS, Provisions
 from gputide.agent.state.state_files import AttemptFolder, Launch
-from gputide.agent.supervisor.network import NAME_SERVER
+from gputide.agent.supervisor.network import NAME_SERVER, PROXY_PORT
+from gputide.core import host_patterns
 from gputide.core.errors import GputideError
 from gputide.core.protocol import Assignment, GpuReport
 
@@ -51,6 +51,7 @@ _VISIBLE_IN_ETC = (
     "python3*",
 )
 _BYTES_PER_MIB = 2**20
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 class NoSandbox(GputideError):
@@ -63,13 +64,21 @@ class NoSandbox(GputideError):
 
 
 def open_sandbox(
-    state_dir: Path, *, network: bool = False, shared_folders: Sequence[Path] = (), task_user: str = "nobody"
+    state_dir: Path,
+    *,
+    network: bool = False,
+    allowed_hosts: Sequence[str] = (),
+    shared_folders: Sequence[Path] = (),
+    task_user: str = "nobody",
 ) -> "Bubblewrap":
     """Return a sandbox that has run a test task. Having the programs does not show that the system allows their use."""
-    if network and not shutil.which("slirp4netns"):
+    if network and not allowed_hosts and not shutil.which("slirp4netns"):
         raise GputideError("--allow-network needs slirp4netns (apt install slirp4netns).")
+    network = network or bool(allowed_hosts)
     try:
-        sandbox = Bubblewrap(state_dir, network=network, shared_folders=shared_folders, task_user=task_user)
+        sandbox = Bubblewrap(
+            state_dir, network=network, allowed_hosts=allowed_hosts, shared_folders=shared_folders, task_user=task_user
+        )
         result = probe_scripts.run(sandbox, state_dir, probe_scripts.Probe("pass", network=network))
         if not result.succeeded:
             raise GputideError(result.last_line)
@@ -78,7 +87,8 @@ def open_sandbox(
             raise NoSandbox(error) from None
         # Try again with no network. That raises NoSandbox if the network was not the cause.
         open_sandbox(state_dir, shared_folders=shared_folders, task_user=task_user)
-        raise GputideError(f"Sandboxes work here, but not with --allow-network. {error}") from None
+        option = "--allow-hosts" if allowed_hosts else "--allow-network"
+        raise GputideError(f"Sandboxes work here, but not with {option}. {error}") from None
     return sandbox
 
 
@@ -86,15 +96,24 @@ class Bubblewrap(Isolation):
     name = "bubblewrap"
     dev_folder = Path("/dev")
 
-    def __init__(self, state_dir: Path, *, network: bool, shared_folders: Sequence[Path], task_user: str) -> None:
+    def __init__(
+        self,
+        state_dir: Path,
+        *,
+        network: bool,
+        allowed_hosts: Sequence[str] = (),
+        shared_folders: Sequence[Path],
+        task_user: str,
+    ) -> None:
         super().__init__()
         self.network = network
+        self.allowed_hosts = allowed_hosts
         self.shared_folders = shared_folders
         self._state_dir = state_dir
         self.user = find_task_account(task_user)
         self._bwrap = sandbox_setup.private_bwrap_for(self.user) or _require_program("bwrap")
         self._unshare = _require_program("unshare")
-        self._slirp4netns = _require_program("slirp4netns") if network else None
+        self._slirp4netns = _require_program("slirp4netns") if network and not allowed_hosts else None
         self._bwrap_help = subprocess.run([self._bwrap, "--help"], capture_output=True, text=True, check=False).stdout
         if self.user:
             _STAGING_FOLDER.mkdir(exist_ok=True)
@@ -131,7 +150,13 @@ class Bubblewrap(Isolation):
             mounts = _prepare_staging_mounts(folder, provisions)
             sources = {name: _STAGING_FOLDER / name for name in sources}
         task_paths = {name: confined_path(name) for name in sources}
-        env = task_variables.build(assignment, folder, gpus, task_paths=task_paths, user_name="task", confined=True)
+        env = task_variables.build(
+            assignment, folder, gpus, provisions, task_paths=task_paths, user_name="task", confined=True
+        )
+        needs_own_network = assignment.network and not provisions.is_trusted
+        allowed_hosts = list(self.allowed_hosts) if needs_own_network else []
+        if allowed_hosts:
+            env |= _proxy_variables(allowed_hosts)
 
         options = ["--unshare-all", "--unshare-user", "--new-session", "--cap-drop", "ALL", "--hostname", "gputide"]
         options += self._option_if_supported("--disable-userns")
@@ -145,13 +170,14 @@ class Bubblewrap(Isolation):
         for name, value in env.items():
             options += ["--setenv", name, value]
 
-        needs_own_network = assignment.network and not provisions.is_trusted
         return Launch(
-            argv=[self._bwrap, "--", *EXEC_PREFIX, *assignment.command],
+            argv=[self._bwrap, "--", *task_command(assignment, provisions)],
             sandbox_options=options,
             user=self.user,
             mounts=mounts,
             network_helper=self._slirp4netns if needs_own_network else None,
+            allowed_hosts=allowed_hosts,
+            forwarded_ports=list(provisions.forwarded_ports),
         )
 
     def _device_options(self, gpus: Sequence[GpuReport], memory_mib: int) -> list[str]:
@@ -231,6 +257,15 @@ def _etc_options(folder: AttemptFolder, *, etc_source: Path, is_trusted: bool) -
         if not comes_from_host:
             options += ["--ro-bind", str(etc_source / path.name), f"/etc/{path.name}"]
     return options
+
+
+def _proxy_variables(allowed_hosts: Sequence[str]) -> dict[str, str]:
+    """A task's own servers are reached with no proxy, unless the owner has given it some of the host's loopback."""
+    allows_loopback = any(host_patterns.name_of(pattern) in _LOOPBACK_NAMES for pattern in allowed_hosts)
+    own_names = ["gputide"] if allows_loopback else ["gputide", *_LOOPBACK_NAMES]
+    proxy = f"http://127.0.0.1:{PROXY_PORT}"
+    variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": ",".join(own_names)}
+    return variables | {name.upper(): value for name, value in variables.items()}
 
 
 def _host_network_options() -> list[str]:

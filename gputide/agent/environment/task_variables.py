@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gputide.agent.environment.provisions import OWN_PACKAGES_FOLDER, Provisions
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.protocol import Assignment, GpuReport
 
@@ -22,6 +23,7 @@ def build(
     assignment: Assignment,
     folder: AttemptFolder,
     gpus: Sequence[GpuReport],
+    provisions: Provisions,
     *,
     task_paths: Mapping[str, str],
     user_name: str,
@@ -29,6 +31,8 @@ def build(
 ) -> dict[str, str]:
     """Return a task's variables. `task_paths` says where the task finds each of its folders."""
     defaults = _default_variables(assignment, task_paths, user_name)
+    if provisions.packages:
+        defaults |= _variables_of_environment(provisions, task_paths, defaults["PATH"])
     fixed = _fixed_variables(assignment, folder, gpus, task_paths, confined=confined)
     return defaults | assignment.env | fixed
 
@@ -47,10 +51,6 @@ def _default_variables(assignment: Assignment, task_paths: Mapping[str, str], us
     }
     if "bin" in task_paths:  # A container has no such folder, and its image has its own PATH.
         variables["PATH"] = f"{task_paths['bin']}:{_SYSTEM_PATH}"
-    if packages := task_paths.get("packages"):
-        variables["VIRTUAL_ENV"] = packages
-        variables["PATH"] = f"{packages}/bin:{variables['PATH']}"
-        variables["GPUTIDE_FOLDER"] = task_paths["work"]
     if models := task_paths.get("models"):
         variables["HF_HOME"] = f"{models}/huggingface"
         variables["TORCH_HOME"] = f"{models}/torch"
@@ -62,6 +62,24 @@ def _default_variables(assignment: Assignment, task_paths: Mapping[str, str], us
     if not assignment.network:
         variables |= _OFFLINE_VARIABLES
     return variables
+
+
+def _variables_of_environment(provisions: Provisions, task_paths: Mapping[str, str], path: str) -> dict[str, str]:
+    packages = task_paths["packages"]
+    variables = {
+        "GPUTIDE_ENVIRONMENT": packages,
+        "GPUTIDE_FOLDER": task_paths["work"],
+        "PATH": f"{packages}/bin:{path}",
+    }
+    if provisions.has_conda:
+        variables |= {"CONDA_PREFIX": packages, "CONDA_DEFAULT_ENV": Path(packages).name}
+    else:
+        variables["VIRTUAL_ENV"] = packages
+    if provisions.has_own_packages:
+        own_packages = f"{task_paths['run']}/{OWN_PACKAGES_FOLDER}"
+        variables["GPUTIDE_OWN_PACKAGES"] = own_packages
+        variables["PATH"] = f"{own_packages}/bin:{variables['PATH']}"
+    return variables | dict(provisions.variables)
 
 
 def _fixed_variables(

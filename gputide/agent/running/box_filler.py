@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from gputide.agent.environment import slurm_commands
-from gputide.agent.environment.isolation import Provisions
 from gputide.agent.environment.preparation_steps import SetupFailed
+from gputide.agent.environment.provisions import Provisions
+from gputide.agent.environment.stand_ins import writing
 from gputide.agent.running.context import RunnerContext
 from gputide.agent.running.fetching import Fetcher
 from gputide.agent.running.placing import Placer
@@ -57,9 +57,9 @@ class BoxFiller:
 
         self._fetcher.fetch_inputs()
         self._link_to_datasets(assignment)
-        self._isolation.create_task_folders(folder)
         if assignment.is_batch_script:
-            slurm_commands.write_stand_ins(folder.box / "bin")
+            writing.write_start_files(folder.box / "home")
+        self._isolation.create_task_folders(folder)
         datasets = self._context.datasets.provide(
             folder, assignment.datasets, fetch=self._fetcher.fetch_dataset, abort_check=self._raise_if_withdrawn
         )

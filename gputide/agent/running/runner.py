@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import asdict, replace
 
 from gputide.agent.environment import probe_scripts
-from gputide.agent.environment.isolation import Provisions
 from gputide.agent.environment.preparation_steps import SetupFailed
+from gputide.agent.environment.provisions import Provisions
 from gputide.agent.running.box_filler import BoxFiller, Withdrawn
 from gputide.agent.running.context import RunnerContext
 from gputide.agent.running.fetching import Fetcher

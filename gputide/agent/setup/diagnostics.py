@@ -8,9 +8,10 @@ from email.utils import parsedate_to_datetime
 from functools import cached_property
 from pathlib import Path
 
-from gputide.agent.environment import device_nodes, torch_builds
+from gputide.agent.environment import device_nodes
+from gputide.agent.environment.builders import torch_builds
+from gputide.agent.environment.builders.sources import Sources
 from gputide.agent.environment.isolation import Isolation
-from gputide.agent.environment.uv_scripts import find_uv
 from gputide.agent.gpus.cuda_results import CudaResult, Verdict
 from gputide.agent.gpus.cuda_test import CudaTest
 from gputide.agent.gpus.sampler import NoGpus, Sampler
@@ -76,9 +77,7 @@ class Diagnosis:
         server = options.server or joined_server
         if server and with_server:
             yield _check_clock(server)
-        uv = find_uv() if options.packages else None
-        detail = f"They are installed with {uv}." if uv else "None are installed for tasks."
-        yield Finding("packages", ok=True, detail=detail)
+        yield _describe_sources(startup.find_sources(options))
 
     def check_tasks(self, *, full: bool = False) -> Iterator[Finding]:
         """Check the isolation, the limits and CUDA, by running small tasks."""
@@ -191,6 +190,16 @@ def _describe_limits(enforced: Sequence[str]) -> Finding:
     enforced_text = ", ".join(enforced) or "none"
     unenforced_text = ", ".join(unenforced) or "none"
     return Finding("limits", ok=True, detail=f"Enforced: {enforced_text}. Not enforced: {unenforced_text}.")
+
+
+def _describe_sources(sources: Sources) -> Finding:
+    if sources.uv is None:
+        return Finding("packages", ok=True, detail="None are installed for tasks.")
+    if sources.micromamba:
+        conda = f"Conda packages come from {', '.join(sources.conda_channels)}."
+    else:
+        conda = "Conda projects do not run here, for want of micromamba or of a channel."
+    return Finding("packages", ok=True, detail=f"They are installed with {sources.uv}. {conda}")
 
 
 def _check_disk(state_dir: Path) -> Finding:

@@ -16,13 +16,14 @@ import psutil
 from msgspec.structs import replace
 from tzlocal import get_localzone_name
 
-from gputide.agent.environment import device_nodes, torch_builds
+from gputide.agent.environment import device_nodes
+from gputide.agent.environment.builders import torch_builds
+from gputide.agent.environment.builders.sources import DEFAULT_CONDA_CHANNELS, Sources, find_program
 from gputide.agent.environment.caches import Caches
 from gputide.agent.environment.containers import Containers
 from gputide.agent.environment.isolation import Isolation, Unconfined
 from gputide.agent.environment.preparation import Preparer
 from gputide.agent.environment.sandbox import open_sandbox
-from gputide.agent.environment.uv_scripts import find_uv
 from gputide.agent.gpus import cuda_results
 from gputide.agent.gpus.allocation import GpuAllocator, GpuSource
 from gputide.agent.gpus.sampler import NoGpus, Sampler
@@ -32,6 +33,7 @@ from gputide.agent.running.self_test import Diagnose
 from gputide.agent.running.server_api import ServerApi
 from gputide.agent.state import file_locks, owner_policy, state_files
 from gputide.agent.state.state_files import Identity
+from gputide.core import host_patterns
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected
 from gputide.core.instants import parse_zone
@@ -55,11 +57,14 @@ class Options:
     simulate_gpus: str | None = None
     unconfined: bool = False
     allow_network: bool = False
+    allow_hosts: tuple[str, ...] = ()
+    """Each of these is a list."""
     shared_folders: tuple[Path, ...] = ()
     task_user: str = "nobody"
     packages: bool = True
     package_index: str | None = None
     torch_build: str = torch_builds.AUTO
+    conda_channels: str | None = None
     cache_mib: int = 50 * 1024
     task_disk_mib: int | None = None
     containers: str | None = None
@@ -74,6 +79,10 @@ class Options:
     @property
     def resolved_state_dir(self) -> Path:
         return self.state_dir.expanduser().resolve()
+
+    @property
+    def allowed_hosts(self) -> list[str]:
+        return host_patterns.parse_list(",".join(self.allow_hosts))
 
 
 def open_state_dir(options: Options) -> Path:
@@ -187,9 +196,17 @@ def _require_gpus(sampler: Sampler) -> None:
 def open_isolation(options: Options, state_dir: Path) -> Isolation:
     _raise_the_limit_on_open_files()
     if options.unconfined:
+        if options.allow_hosts:
+            raise GputideError(
+                "--allow-hosts needs the sandbox. With --unconfined, tasks reach whatever this user can."
+            )
         return Unconfined()
     return open_sandbox(
-        state_dir, network=options.allow_network, shared_folders=options.shared_folders, task_user=options.task_user
+        state_dir,
+        network=options.allow_network,
+        allowed_hosts=options.allowed_hosts,
+        shared_folders=options.shared_folders,
+        task_user=options.task_user,
     )
 
 
@@ -213,18 +230,29 @@ def open_containers(options: Options) -> Containers | None:
     return Containers(
         options.containers,
         options.registries,
-        network=options.allow_network,
+        network=options.allow_network and not options.allow_hosts,
         shared_folders=options.shared_folders,
         task_user=options.task_user,
     )
 
 
+def find_sources(options: Options) -> Sources:
+    named_channels = options.conda_channels
+    channels = DEFAULT_CONDA_CHANNELS if named_channels is None else named_channels.replace(",", " ").split()
+    return Sources(
+        uv=find_program("uv") if options.packages else None,
+        micromamba=find_program("micromamba") if options.packages and channels else None,
+        own_index=options.package_index,
+        torch_build=options.torch_build,
+        conda_channels=channels,
+    )
+
+
 def _create_preparer(options: Options, isolation: Isolation, state_dir: Path) -> Preparer:
-    uv = find_uv() if options.packages else None
-    if options.packages and uv is None:
+    sources = find_sources(options)
+    if options.packages and sources.uv is None:
         logger.warning("uv is not installed (pip install uv), so this host gets no tasks that have dependencies.")
-    caches = Caches(state_dir, options.cache_mib)
-    return Preparer(isolation, caches, uv, options.package_index, options.torch_build)
+    return Preparer(isolation, Caches(state_dir, options.cache_mib), sources)
 
 
 def _establish_identity(options: Options, stored: Identity | None, state_dir: Path) -> Identity:
@@ -252,6 +280,8 @@ def _establish_identity(options: Options, stored: Identity | None, state_dir: Pa
 def describe_isolation(isolation: Isolation) -> str:
     if isinstance(isolation, Unconfined):
         return "Tasks are UNCONFINED: they can read and reach whatever this user can."
+    if isolation.allowed_hosts:
+        return f"Tasks are sandboxed. They can reach only {', '.join(isolation.allowed_hosts)}."
     if isolation.network:
         return "Tasks are sandboxed. Those that ask for a network can reach your LAN, but not this host's loopback."
     return "Tasks are sandboxed, with no network."

@@ -30,12 +30,13 @@ class OwnerPolicy:
     """Stop a task this long after the owner's own process appears on its GPU. None lets it finish."""
     task_disk_mib: int | None = None
     allows_checks: bool = False
-    """Whether tasks with no GPU may run."""
+    """Whether checks may run with no GPU, for which no time is lent."""
     ends_holds: bool = False
     """Whether a holder's processes on the held GPUs are ended with the hold."""
 
     def allows_start(self, assignment: Assignment, now: float) -> bool:
-        if not assignment.gpu_uuids and not self.allows_checks:
+        is_outside_lent_time = not assignment.gpu_uuids and not assignment.is_cpu_task
+        if is_outside_lent_time and not self.allows_checks:
             return False
         return self.is_open(now)
 

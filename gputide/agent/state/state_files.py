@@ -121,6 +121,9 @@ class Launch(Struct, frozen=True):
     container: Container | None = None
     network_helper: str | None = None
     """The path of slirp4netns, if the sandbox gets a network."""
+    allowed_hosts: list[str] = field(default_factory=list)
+    """If there are any, the sandbox gets a proxy to these."""
+    forwarded_ports: list[int] = field(default_factory=list)
     preamble: str = ""
     """The text that the log begins with."""
     cgroups: list[str] = field(default_factory=list)

@@ -13,8 +13,7 @@ import psutil
 
 from gputide.agent.state import cgroups
 from gputide.agent.state.state_files import Container, Launch
-from gputide.agent.supervisor import leftovers, signalling
-from gputide.agent.supervisor.network import SandboxNetwork
+from gputide.agent.supervisor import leftovers, network, signalling
 
 _KILL_POLL_SECONDS = 0.005
 _CONTAINER_POLL_SECONDS = 0.01
@@ -35,7 +34,7 @@ class TaskProcesses:
         self._launch = launch
         self._is_sandboxed = launch.sandbox_options is not None
         self._first_process: subprocess.Popen[bytes] | None = None
-        self._network_helper_pid: int | None = None
+        self._network_helper_pids: list[int] = []
         self.exit_code: int | None = None
         """The exit code of the first process, once it has been reaped."""
         self.out_of_memory = False
@@ -47,11 +46,11 @@ class TaskProcesses:
         for source, target in launch.mounts:
             _bind_mount(source, target)
 
-        network = SandboxNetwork(launch.network_helper) if launch.network_helper else None
+        connection = network.SandboxNetwork(launch, take_task_identity) if network.is_needed(launch) else None
         argv = launch.argv
-        descriptors = list(network.bwrap_descriptors) if network else []
+        descriptors = list(connection.bwrap_descriptors) if connection else []
         if launch.sandbox_options is not None:
-            network_options = network.bwrap_options if network else []
+            network_options = connection.bwrap_options if connection else []
             options_descriptor = _write_to_memory_file(launch.sandbox_options + network_options)
             descriptors.append(options_descriptor)
             argv = [argv[0], "--args", str(options_descriptor), *argv[1:]]
@@ -69,17 +68,17 @@ class TaskProcesses:
             start_new_session=True,
             preexec_fn=take_task_identity,  # This is safe, since no other thread has been started yet.
         )
-        if network:
-            self._network_helper_pid = network.connect(take_task_identity)
+        if connection:
+            self._network_helper_pids = connection.connect(output_descriptor)
 
     def are_alive(self) -> bool:
         """Return whether any of the task's processes is left.
 
-        The network helper does not count. It stays to the end, so that a task can upload while it stops.
+        The network's helpers do not count. They stay to the end, so that a task can upload while it stops.
         """
         if not self.reap():
             return False
-        return any(child.pid != self._network_helper_pid for child in psutil.Process().children())
+        return any(child.pid not in self._network_helper_pids for child in psutil.Process().children())
 
     def reap(self) -> bool:
         """Collect the children that have exited, and return whether the supervisor has any child left."""
@@ -101,7 +100,7 @@ class TaskProcesses:
 
         bubblewrap is not among them. It would die of the signal, and the task's exit code would be lost.
         """
-        spared_pids = [self._network_helper_pid]
+        spared_pids = list(self._network_helper_pids)
         if self._is_sandboxed and self._first_process:
             spared_pids.append(self._first_process.pid)
         return [process for process in psutil.Process().children(recursive=True) if process.pid not in spared_pids]

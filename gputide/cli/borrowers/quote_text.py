@@ -18,6 +18,11 @@ _MAX_LISTED_PIECES = 20
 _LOW_CHANCE = 0.5
 # A task that starts within this time is booked without asking.
 _IMMEDIATE_START = timedelta(minutes=1)
+_HINT_BY_REASON: dict[str, str] = {
+    Reason.INSTALL: "--no-install leaves it out.",
+    Reason.PYTHON: "--python VERSION takes another, and --python any takes the host's own.",
+    Reason.CONDA: "--install-from FILE takes another file, and --no-install none.",
+}
 _SPELL_BY_FIELD: dict[str, Callable[[Any], str]] = {
     "host": lambda _: "without --host",
     "gpu_model": lambda _: "with no model in --gpus",
@@ -97,8 +102,7 @@ def _starts_later(quote: Quote) -> bool:
 def _confirm_queueing(quote: Quote, body: Json, *, yes: bool) -> None:
     """Return only if a task that fits nowhere at present should wait in the queue."""
     if not quote["runnable"]:
-        hint = " --no-install leaves it out." if quote["reason"] == Reason.INSTALL else ""
-        raise GputideError(quote["message"] + hint)
+        raise GputideError(f"{quote['message']} {_HINT_BY_REASON.get(quote['reason'], '')}".rstrip())
     if "after" in body:
         # The task waits for others anyway, and what is in its way now may be gone by then.
         return

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gputide.cli.terminal import TIMES_SIGN, say, when
-from gputide.client._folder import Selection, find_requirements
-from gputide.core.errors import InputError, shown
+from gputide.client._folder import Selection
 from gputide.core.paths import DatasetReference
 from gputide.core.units import counted, describe_bytes, describe_duration, describe_mib
 
 _MAX_LISTED_FILES = 20
-_PROJECT_FILE_NAMES = {"pyproject.toml", "setup.py", "environment.yml", "Pipfile"}
 
 
 def describe_request(body: Mapping[str, Any]) -> str:
@@ -26,7 +24,7 @@ def _resource_phrases(body: Mapping[str, Any]) -> Iterator[str]:
     if "gpus" in body and "gpu_model" in body:
         yield f"{body['gpus']} {TIMES_SIGN} {body['gpu_model']}"
     elif "gpus" in body:
-        yield counted(body["gpus"], "GPU")
+        yield counted(body["gpus"], "GPU") if body["gpus"] else "no GPU"
     if "min_gpu_memory_mib" in body:
         yield f"{describe_mib(body['min_gpu_memory_mib'])} of GPU memory"
     if "gpu_share_mib" in body:
@@ -59,6 +57,10 @@ def _timing_phrases(body: Mapping[str, Any]) -> Iterator[str]:
 def _other_phrases(body: Mapping[str, Any]) -> Iterator[str]:
     if "network" in body:
         yield "a network" if body["network"] else "no network"
+    if ranks := body.get("slurm", {}).get("ntasks"):
+        yield f"{ranks} ranks"
+    for model_name in body.get("models", ()):
+        yield f"the model {model_name}"
     if "grace_seconds" in body:
         yield f"{describe_duration(body['grace_seconds'])} of grace"
     if signal := body.get("signal"):
@@ -98,22 +100,3 @@ def report_selection(selection: Selection) -> None:
 
 def _depth(name: str) -> int:
     return name.removesuffix("/").count("/")
-
-
-def check_requirements(selection: Selection, *, network: bool) -> bool:
-    """Say what the host will install for this folder, and return whether there is anything to install.
-
-    Raise InputError if a requirement needs a network that the task has not asked for.
-    """
-    requirements = find_requirements(selection)
-    if requirements is None:
-        if project_files := _PROJECT_FILE_NAMES.intersection(selection.names):
-            say(f"Nothing is installed: {min(project_files)} has no list of dependencies that gputide reads.")
-        return False
-    if requirements.beyond_an_index and not network:
-        requirement = shown(requirements.beyond_an_index[0])
-        raise InputError(f"{requirement} in {requirements.file_name} needs --network. Or pass --no-install.")
-    say(f"The host installs {requirements.file_name} before the start.")
-    if requirements.sources and not network:
-        say("The indexes in [tool.uv] need --network. Without it, the host's own index is used.")
-    return True

@@ -8,7 +8,7 @@ from gputide.cli.borrowers.run import follow_or_detach
 from gputide.cli.borrowers.task_lookup import find_task, task_argument
 from gputide.cli.borrowers.task_options import body_of, detach_option, task_options
 from gputide.cli.connection import connect
-from gputide.cli.terminal import json_option, say
+from gputide.cli.terminal import json_option, quiet_option, say
 from gputide.client import Client, Json, Task
 from gputide.core.errors import GputideError
 
@@ -20,6 +20,7 @@ from gputide.core.errors import GputideError
 @click.option("--failed", is_flag=True, help="Of an array, only the tasks that did not complete.")
 @click.option("--resume", is_flag=True, help="Begin from the files that it left, also after a crash.")
 @detach_option
+@quiet_option
 @json_option
 def rerun(task_id: str, failed: bool, resume: bool, detach: bool, as_json: bool, **options: Any) -> None:
     """Run a task again with the same files.

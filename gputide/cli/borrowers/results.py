@@ -8,7 +8,7 @@ from gputide.cli import terminal
 from gputide.cli.borrowers.task_lookup import find_readable_task, find_task, task_argument
 from gputide.cli.borrowers.task_text import describe_file_retention
 from gputide.cli.connection import connect
-from gputide.cli.terminal import json_option, say, yes_option
+from gputide.cli.terminal import json_option, say, warn, yes_option
 from gputide.client import Client, Json, Saved, Task, _live_copies
 from gputide.core.errors import GputideError
 from gputide.core.units import counted, describe_bytes
@@ -67,10 +67,10 @@ def download_results(client: Client, task: Task, folder: Path) -> list[Saved]:
     saved_files = []
     for file in client.download(task, folder, on_note=say):
         if file.saved_as is None:
-            say(f"{file.path} was not written. {file.problem} Try `gputide download {task['id']} --to FOLDER`.")
+            warn(f"{file.path} was not written. {file.problem} Try `gputide download {task['id']} --to FOLDER`.")
             continue
         if file.saved_as.name != file.path.rpartition("/")[2]:
-            say(f"{file.path} differs from the one here, which is kept. The task's version is {file.saved_as.name}.")
+            warn(f"{file.path} differs from the one here, which is kept. The task's version is {file.saved_as.name}.")
         saved_files.append(file)
     if not saved_files:
         say("No files came back." if task["final"] else "It has no new or changed files yet.")

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from gputide.cli import terminal
+from gputide.cli.borrowers.project_text import settle_installation
 from gputide.cli.borrowers.quote_text import confirm_quote
-from gputide.cli.borrowers.request_text import check_requirements, describe_request, report_selection
+from gputide.cli.borrowers.request_text import describe_request, report_selection
 from gputide.cli.borrowers.task_options import body_of, detach_option, include_option, task_options
 from gputide.cli.connection import connect
 from gputide.cli.terminal import json_option, say
@@ -23,6 +24,7 @@ from gputide.core.errors import InputError, shown
 @include_option
 @detach_option
 @click.option("--dry-run", is_flag=True, help="Only show the quote.")
+@terminal.quiet_option
 @terminal.yes_option
 @json_option
 def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_json: bool, **options: Any) -> None:
@@ -49,8 +51,8 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
 
     say(describe_request(body))
     report_selection(selection)
-    if not is_template and body["install"]:
-        body["install"] = "image" not in body and check_requirements(selection, network=body["network"])
+    if not is_template:
+        settle_installation(selection, body)
     quote = client.quote(folder=selection, **body)
     if dry_run and as_json:
         terminal.print_json(quote)

@@ -8,21 +8,23 @@ from typing import Any
 import click
 
 from gputide.cli import terminal
+from gputide.cli.borrowers.project_text import environment_options, settle_installation
 from gputide.cli.borrowers.quote_text import confirm_quote
-from gputide.cli.borrowers.request_text import check_requirements, describe_request, report_selection
+from gputide.cli.borrowers.request_text import describe_request, report_selection
 from gputide.cli.borrowers.task_options import SECRET, data_option, include_option
 from gputide.cli.borrowers.task_watching import follow_and_download
 from gputide.cli.connection import connect
 from gputide.cli.terminal import say
 from gputide.client import Client, Json, Task, _folder
 from gputide.client._types import Input
-from gputide.core.errors import InputError, shown
+from gputide.core.errors import shown
 from gputide.slurm import script
 from gputide.slurm.options import Option, split_options
 from gputide.slurm.translation import Job, translate
 
 # The key in click's `Context.meta` under which the command finds the options that belong to sbatch.
 _SBATCH_OPTIONS_KEY = "gputide.sbatch"
+_OPTIONS_THAT_ARE_FIELDS = ("resumable", "network", "datasets", "install_from", "python", "models")
 
 
 class _SbatchCommand(click.Command):
@@ -48,7 +50,7 @@ class _SbatchCommand(click.Command):
 @click.argument("words", metavar="[SCRIPT [ARGUMENT]...]", nargs=-1)
 @click.option("--resumable", is_flag=True, help="It goes on from its own saved files, so it may run in pieces.")
 @click.option("--network", is_flag=True, help="The task needs a network.")
-@click.option("--install/--no-install", default=True, help="Its requirements.txt or pyproject.toml. [default: install]")
+@environment_options
 @data_option
 @click.option("--secret", "secrets", type=SECRET, multiple=True, help="A variable that is masked in the log.")
 @include_option
@@ -69,25 +71,24 @@ def sbatch(ctx: click.Context, /, words: tuple[str, ...], dry_run: bool, as_json
     sbatch_options: list[Option] = ctx.meta[_SBATCH_OPTIONS_KEY]
     batch_script = _read_script(words, sbatch_options)
     job = translate(batch_script, sbatch_options, arguments=words[1:], now=terminal.now())
-    body = job.body | {name: options[name] for name in ("resumable", "network", "datasets") if options[name]}
+    body = job.body | {name: options[name] for name in _OPTIONS_THAT_ARE_FIELDS if options[name]}
+    if "quiet" in job.flags:
+        terminal.be_quiet()
     for note in job.notes:
         say(note)
     say(describe_request(body))
     folder = _choose_folder(job)
-    if not body["gpus"]:
-        say("Every task here has a GPU, so one that asks for none cannot be booked.")
     if dry_run:
         _finish_dry_run(job, body, as_json=as_json)
         return
-    if not body["gpus"]:
-        raise InputError("Nothing was booked. Give --gres=gpu:1, or run it on your own machine.")
 
     client = connect()
     selection = _folder.select_project(folder, options["include"], datasets=options["datasets"])
     report_selection(selection)
     body["secrets"] = dict(options["secrets"])
     body["team"] = _choose_team(client, job)
-    body["install"] = options["install"] and check_requirements(selection, network=options["network"])
+    body["install"] = options["install"]
+    settle_installation(selection, body)
     quote = client.quote(folder=selection, **body)
     is_test_only = "test-only" in job.flags
     # As in Slurm, a job that has to wait is queued without a question.

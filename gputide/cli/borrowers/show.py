@@ -7,7 +7,7 @@ from contextlib import suppress
 import click
 
 from gputide.cli import terminal
-from gputide.cli.borrowers.task_lookup import find_task, task_argument
+from gputide.cli.borrowers.task_lookup import find_task, id_or_latest, optional_task_argument
 from gputide.cli.borrowers.task_text import describe_file_retention, describe_resources_used, login_instructions
 from gputide.cli.connection import connect
 from gputide.cli.terminal import TIMES_SIGN, json_option, when
@@ -20,17 +20,17 @@ _Row = tuple[str, object]
 
 
 @click.command()
-@task_argument
+@optional_task_argument
 @json_option
-def show(task_id: str, as_json: bool) -> None:
-    """Show a task, and what has happened to it.
+def show(task_id: str | None, as_json: bool) -> None:
+    """Show a task, and what has happened to it. With no ID, your latest task.
 
     \b
     Example:
       gputide show 7kq2m9xw4t
     """
     client = connect()
-    task = find_task(client, task_id)
+    task = find_task(client, id_or_latest(client, task_id))
     if as_json:
         terminal.print_json(task)
         return

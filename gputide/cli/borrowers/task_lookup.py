@@ -2,10 +2,23 @@
 
 import click
 
+from gputide.cli.terminal import say
 from gputide.client import Client, Rejected, Task
 from gputide.core.errors import GputideError, shown
 
 task_argument = click.argument("task_id", metavar="ID")
+optional_task_argument = click.argument("task_id", metavar="[ID]", required=False)
+
+
+def id_or_latest(client: Client, task_id: str | None) -> str:
+    """With no id, a command means the task that the user has booked last."""
+    if task_id is not None:
+        return task_id
+    latest = next(client.tasks(), None)
+    if latest is None:
+        raise GputideError("You have no task yet. `gputide run` books one.")
+    say(f"Your latest task is {latest['id']}.")
+    return latest["id"]
 
 
 def find_task(client: Client, task_id: str) -> Task:

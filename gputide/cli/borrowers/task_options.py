@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from gputide.cli import terminal
+from gputide.cli.borrowers.project_text import environment_options
 from gputide.cli.terminal import DURATION, INSTANT, SIZE, Parsed
 from gputide.client import Json
 from gputide.core.array_indices import parse_array
@@ -133,9 +134,9 @@ until_option = click.option(
 )
 detach_option = click.option("-d", "--detach", is_flag=True, help="Book it, print its id, and return.")
 
-_TASK_OPTIONS = [
+_TASK_OPTIONS: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
     click.option("-J", "--name", help="A name for the task."),
-    click.option("-G", "--gpus", type=GPUS, default="1", help="Such as 2 or A100:2."),
+    click.option("-G", "--gpus", type=GPUS, default="1", help="Such as 2 or A100:2. With 0, it gets only CPUs."),
     click.option("--gpu-memory", "min_gpu_memory_mib", type=SIZE, help="Only cards with at least this much."),
     click.option(
         "--gpu-share",
@@ -181,9 +182,7 @@ _TASK_OPTIONS = [
         "--signal", type=Parsed("name[@lead]", _parse_signal), help="A warning before each stop, such as USR1@120."
     ),
     click.option("--network", is_flag=True, help="The task needs a network."),
-    click.option(
-        "--install/--no-install", default=True, help="Its requirements.txt or pyproject.toml. [default: install]"
-    ),
+    environment_options,
     click.option("--setup", metavar="COMMAND", help="A shell command to run on the host, before the reservation."),
     click.option("--image", help="Run in this container image, named with its registry."),
     click.option("--check", is_flag=True, help="Only try it: for one minute, now, on whatever is free."),

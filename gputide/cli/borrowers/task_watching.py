@@ -1,6 +1,9 @@
 """Following a task until it is final."""
 
+import io
+import re
 import time
+from collections import deque
 from pathlib import Path
 from typing import IO
 
@@ -9,12 +12,13 @@ import click
 from gputide.cli import INTERRUPTED_EXIT_CODE, terminal
 from gputide.cli.borrowers.results import download_results
 from gputide.cli.borrowers.task_text import describe_status
-from gputide.cli.terminal import say
+from gputide.cli.terminal import say, warn
 from gputide.client import Client, Task, Unreachable
 from gputide.client._api import LogPart
 from gputide.core.reason_codes import Reason
 
 _RETRY_SECONDS = 1
+_OWN_LINE = re.compile(rb"^\[gputide: .*\]\n", re.MULTILINE)
 _UNANNOUNCED_STATES = ("starting", "finishing")
 _STATES_WITH_ANNOUNCED_REASONS = ("pending", "running")
 
@@ -40,10 +44,10 @@ def follow_and_download(client: Client, task_id: str, *, folder: Path, log: IO[b
     return _exit_code(task)
 
 
-def follow(client: Client, task_id: str, *, log: IO[bytes]) -> Task:
+def follow(client: Client, task_id: str, *, log: IO[bytes], tail: int | None = None) -> Task:
     """Copy a task's log to `log` as it grows, announce each change of status, and return the final task.
 
-    If the server cannot be reached, this keeps trying.
+    With `tail`, only so many of the lines so far are copied. If the server cannot be reached, this keeps trying.
     """
     previous_part = None
     is_connected = True
@@ -61,12 +65,22 @@ def follow(client: Client, task_id: str, *, log: IO[bytes]) -> Task:
 
         if task and _should_announce_before_log(task, part):
             say(describe_status(task))
-        log.write(part.data)
+        log.write(text_to_show(part.data, tail=None if previous_part else tail))
         log.flush()
         if task and part.final:
-            say(describe_status(task))
+            announce = say if task["state"] == "completed" else warn
+            announce(describe_status(task))
             return task
         previous_part = part
+
+
+def text_to_show(data: bytes, *, tail: int | None) -> bytes:
+    if terminal.is_quiet():
+        data = _OWN_LINE.sub(b"", data)
+    if tail is None:
+        return data
+    # A progress bar redraws its line after a carriage return, so only a line feed ends a line.
+    return b"".join(deque(io.BytesIO(data), maxlen=tail))
 
 
 def _has_new_status(part: LogPart, previous_part: LogPart | None) -> bool:

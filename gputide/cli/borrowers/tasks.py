@@ -9,7 +9,13 @@ import click
 
 from gputide.cli import terminal
 from gputide.cli.borrowers import task_watching
-from gputide.cli.borrowers.task_lookup import find_readable_task, find_task, task_argument
+from gputide.cli.borrowers.task_lookup import (
+    find_readable_task,
+    find_task,
+    id_or_latest,
+    optional_task_argument,
+    task_argument,
+)
 from gputide.cli.borrowers.task_text import describe_file_retention
 from gputide.cli.connection import connect
 from gputide.cli.terminal import DURATION, json_option, say, when
@@ -80,23 +86,25 @@ def _array_prefix(task: Task) -> str:
 
 
 @click.command()
-@task_argument
+@optional_task_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the task ends.")
-def logs(task_id: str, follow: bool) -> None:
-    """Print a task's log.
+@click.option("-n", "--tail", type=click.IntRange(0, 10**9), metavar="N", help="Begin with the last N lines.")
+@terminal.quiet_option
+def logs(task_id: str | None, follow: bool, tail: int | None) -> None:
+    """Print a task's log. With no ID, that of your latest task.
 
     \b
     Example:
-      gputide logs -f 7kq2m9xw4t
+      gputide logs -f --tail 20 7kq2m9xw4t
     """
     client = connect()
-    task = find_readable_task(client, task_id)
+    task = find_readable_task(client, id_or_latest(client, task_id))
     if task["files_deleted_at"]:
         raise GputideError(f"Its log was {describe_file_retention(task)}.")
     if follow:
-        task_watching.follow(client, task["id"], log=sys.stdout.buffer)
+        task_watching.follow(client, task["id"], log=sys.stdout.buffer, tail=tail)
     else:
-        sys.stdout.buffer.writelines(client.stream(task, follow=False))
+        sys.stdout.buffer.write(task_watching.text_to_show(client.read_log(task["id"]).data, tail=tail))
 
 
 @click.command()

@@ -39,6 +39,7 @@ def _planning_facts(host: Host) -> tuple[object, ...]:
         host.total_cpus,
         host.total_memory_mib,
         host.features,
+        host.project_offer,
         host.hours,
         host.hours_zone,
         host.kept_datasets,
@@ -89,6 +90,8 @@ def _update_offer(host: Host, report: protocol.HostReport) -> None:
     host.enforced_limits = report.enforced_limits
     host.shared_folders = report.shared_folders
     host.network = report.network
+    host.allowed_hosts = report.allowed_hosts
+    host.projects = msgspec.to_builtins(report.projects)
     host.installs = report.installs
     host.takes_manifests = report.takes_manifests
     host.registries = report.registries

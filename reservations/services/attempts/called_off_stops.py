@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 
 from gputide.core.protocol import AttemptReport
 from gputide.core.reason_codes import Reason
-from gputide.core.spans import reach
 from reservations.messages import NoticeMessage, TaskMessage
 from reservations.models import Event, Host, Notice, Reservation
 from reservations.services.base import events, locks, wakeups
@@ -44,8 +43,9 @@ def _is_lent_to_its_end(reservation: Reservation, now: datetime) -> bool:
     host = reservation.host
     if any(gpu.is_broken for gpu in host.gpus.filter(uuid__in=reservation.gpu_uuids)):
         return False
-    lent_by_gpu = availability.available(host, reservation.gpu_uuids, availability.planning_range(now))
-    return all(reach(spans, now.timestamp()) >= reservation.ends_at.timestamp() for spans in lent_by_gpu.values())
+    uuids = reservation.gpu_uuids or [gpu.uuid for gpu in host.gpus.all()]
+    lent_by_gpu = availability.available(host, uuids, availability.planning_range(now))
+    return availability.lent_until(reservation, lent_by_gpu, now) >= reservation.ends_at.timestamp()
 
 
 def _call_off(reservation: Reservation) -> None:

@@ -9,7 +9,6 @@ from django.utils import timezone
 
 import scheduler
 from gputide.core.reason_codes import Reason
-from gputide.core.spans import reach
 from reservations.messages import HostMessage, Message, NoticeMessage, TaskMessage
 from reservations.models import Gpu, Host, Notice, Reservation, Task
 from reservations.services.accounting import metering
@@ -97,20 +96,16 @@ def enforce_windows(host: Host, now: datetime) -> list[Task]:
 
 def _stop_tasks_within_lent_time(host: Host, now: datetime) -> list[Task]:
     granted = locks.reservations(host, stage=Reservation.Stage.GRANTED)
-    on_gpus = [reservation for reservation in granted if reservation.gpu_uuids]
-    gpu_uuids = set()
-    for reservation in on_gpus:
-        gpu_uuids.update(reservation.gpu_uuids)
+    gpu_uuids = {gpu.uuid for gpu in host.gpus.all()}.union(*(reservation.gpu_uuids for reservation in granted))
     # Reclaims are left out here. Each has already stopped its tasks in its own way, and a drain lets them finish.
     lent_spans = availability.published(host, gpu_uuids, availability.planning_range(now))
 
     stopped_tasks = []
-    for reservation in on_gpus:
-        stretch_ends = [reach(lent_spans[uuid], now.timestamp()) for uuid in reservation.gpu_uuids]
-        lent_until = instant(min(stretch_ends))
-        if lent_until >= reservation.ends_at:
+    for reservation in granted:
+        lent_end = availability.lent_until(reservation, lent_spans, now)
+        if lent_end >= reservation.ends_at.timestamp():
             continue
-        kill_by = max(now, lent_until - seconds(host.turnover_seconds))
+        kill_by = max(now, instant(lent_end) - seconds(host.turnover_seconds))
         stop_by = max(now, kill_by - seconds(reservation.task.timing.grace_seconds))
         loses_run_time = stop(reservation, stop_by, kill_by, Reason.WINDOW_WITHDRAWN)
         if loses_run_time:

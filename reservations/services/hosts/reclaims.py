@@ -76,7 +76,7 @@ def reclaim(
             raise Invalid("until", "That time has passed.")
         granted = locks.reservations(host, stage=Reservation.Stage.GRANTED)
         uuids = gpu_uuids or _choose_gpus(host, granted, gpu_count, now)
-        running = _affected_reservations(granted, uuids)
+        running = _affected_reservations(host, granted, uuids, now)
         if mode != Reclaim.Mode.DRAIN:
             if seen_running is not None and any(reservation.task_id not in seen_running for reservation in running):
                 raise PreviewOutdated
@@ -192,19 +192,31 @@ def _enforce(host: Host, new_reclaim: Reclaim, now: datetime) -> list[Task]:
     cause = causes.explain(Reason.RECLAIMED, host)
     displaced_tasks = displacement.displace_misfits(host, Reason.RECLAIMED, cause, now)
     granted = locks.reservations(host, stage=Reservation.Stage.GRANTED)
-    kill_times = [reservation.kill_by for reservation in _affected_reservations(granted, new_reclaim.gpu_uuids)]
+    affected = _affected_reservations(host, granted, new_reclaim.gpu_uuids, now)
+    kill_times = [reservation.kill_by for reservation in affected]
     new_reclaim.free_by = max([now, *kill_times])
     new_reclaim.save()
     return displaced_tasks
 
 
-def _affected_reservations(reservations: Sequence[Reservation], uuids: Sequence[str]) -> list[Reservation]:
-    """Return the reservations that are on any of these GPUs, and those that use no GPU at all."""
-    return [
-        reservation
-        for reservation in reservations
-        if not reservation.gpu_uuids or set(reservation.gpu_uuids) & set(uuids)
-    ]
+def _affected_reservations(
+    host: Host, reservations: Sequence[Reservation], uuids: Sequence[str], now: datetime
+) -> list[Reservation]:
+    """Return the reservations that are on any of these GPUs, and those with no GPU.
+
+    A task that has only CPUs is spared if the host goes on lending other GPUs for as long as it is booked.
+    """
+
+    def is_affected(reservation: Reservation) -> bool:
+        if reservation.gpu_uuids:
+            return not set(reservation.gpu_uuids).isdisjoint(uuids)
+        if not reservation.task.is_cpu_task:
+            return True
+        other_uuids = [gpu.uuid for gpu in host.gpus.all() if gpu.uuid not in uuids]
+        still_lent = availability.available(host, other_uuids, availability.planning_range(now))
+        return availability.lent_until(reservation, still_lent, now) < reservation.ends_at.timestamp()
+
+    return list(filter(is_affected, reservations))
 
 
 def _choose_gpus(host: Host, granted: Sequence[Reservation], count: int | None, now: datetime) -> list[str]:

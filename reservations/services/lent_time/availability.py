@@ -1,7 +1,7 @@
 """Working out lent time, which is a host's windows less its blackouts and reclaims."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
@@ -11,7 +11,7 @@ from django.conf import settings
 
 from gputide.core.errors import InputError
 from gputide.core.limits import MAX_RUN_SECONDS
-from gputide.core.spans import Span, intersect, merge, subtract
+from gputide.core.spans import Span, intersect, merge, reach, subtract
 from gputide.core.units import DAY
 from gputide.core.weekly import weekly_spans
 from reservations.models import Host, Reservation, Window
@@ -76,6 +76,15 @@ def available(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[
         if uuid in spans_by_gpu:
             spans_by_gpu[uuid] = subtract(spans_by_gpu[uuid], reclaimed)
     return spans_by_gpu
+
+
+def lent_until(reservation: Reservation, spans_by_gpu: Mapping[str, Sequence[Span]], now: datetime) -> float:
+    """Return how long a reservation's place stays lent: all of its GPUs, or any of the host's for a task with none."""
+    if reservation.gpu_uuids:
+        return min(reach(spans_by_gpu[uuid], now.timestamp()) for uuid in reservation.gpu_uuids)
+    if reservation.task.is_cpu_task:
+        return reach(merge(span for spans in spans_by_gpu.values() for span in spans), now.timestamp())
+    return inf
 
 
 def bookable(host: Host, uuids: Iterable[str], within: Span) -> dict[str, list[Span]]:

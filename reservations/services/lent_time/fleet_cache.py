@@ -201,6 +201,7 @@ def _to_scheduler_host(host: Host, now: datetime) -> scheduler.Host:
         gpus=gpus,
         turnover_seconds=host.turnover_seconds,
         features=host.features,
+        projects=host.project_offer,
         online=host.online,
         losses_per_day=host_losses.per_day(host, now),
         users=allowed_users,

@@ -148,6 +148,8 @@ def _quote_booking(forecast: Forecast, booking: scheduler.Booking, fleet: schedu
     explanation = explain_estimate(offer.prediction, resumable=task.timing.resumable)
     if task.transfer_seconds:
         explanation += f" {_explain_transfer_time(task)}"
+    if task.program.network and offer.host.allowed_hosts:
+        explanation += f" On that host, its network reaches only {', '.join(offer.host.allowed_hosts)}."
     return Quote(
         reason=Reason.FITS,
         message=Message.from_text(explanation),

@@ -54,6 +54,7 @@ def request(task: Task, run_times: Mapping[str, scheduler.RunTime], now: datetim
         memory_mib=task.resources.memory_mib,
         all_memory=task.resources.all_memory,
         features=task.features,
+        project=task.program.project_needs,
         host=task.resources.only_host_id,
         launch_seconds=launch_seconds(task),
         grace_seconds=task.timing.grace_seconds,

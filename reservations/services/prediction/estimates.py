@@ -1,7 +1,7 @@
 """Deciding how long to book a task for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 
 from django.conf import settings
@@ -96,7 +96,7 @@ class Forecast:
 
 def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
     """Forecast many tasks in one call, because the predictor takes hardly longer for a thousand than for one."""
-    kinds_per_task = [fleet.kinds if task.resources.gpus else [scheduler.NO_GPU] for task in tasks]
+    kinds_per_task = [_possible_kinds(task, fleet) for task in tasks]
     tasks_on_kinds: list[tuple[Task, str]] = []
     for task, kinds in zip(tasks, kinds_per_task, strict=True):
         if not task.is_hold:
@@ -114,6 +114,12 @@ def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
             predictions = dict.fromkeys(kinds)
         task_forecasts.append(Forecast(task, predictions, model_version))
     return task_forecasts
+
+
+def _possible_kinds(task: Task, fleet: scheduler.Fleet) -> Collection[str]:
+    if task.resources.gpus:
+        return fleet.kinds
+    return [scheduler.CPUS_ONLY if task.is_cpu_task else scheduler.NO_GPU]
 
 
 def forecast(task: Task, fleet: scheduler.Fleet) -> Forecast:

@@ -58,7 +58,7 @@ class QuotaLedger:
         """Shorten a request to what is left of its quotas, as far as its task would settle for less time."""
         task = self._tasks[request.task]
         seconds_left = self.room_seconds(task, max(request.not_before, self._now.timestamp()))
-        if task.timing.resumable:
+        if task.timing.resumable and task.resources.gpus:
             for allowance in self._allowances_for(task):
                 seconds_left = min(seconds_left, allowance.advance_gpu_seconds_left() / task.resources.gpus)
         seconds_left -= task.timing.counted_grace_seconds
@@ -69,8 +69,10 @@ class QuotaLedger:
 
     def room_seconds(self, task: Task, moment: float) -> float:
         """Return how much more run time the task's weekly quotas allow in the week of `moment`."""
+        if not task.resources.gpus:
+            return inf
         left_per_quota = [allowance.weekly_gpu_seconds_left(moment) for allowance in self._allowances_for(task)]
-        return min(left_per_quota, default=inf) / max(task.resources.gpus, 1)
+        return min(left_per_quota, default=inf) / task.resources.gpus
 
     def _count_if_allowed(self, task: Task, use: Use) -> bool:
         task_allowances = self._allowances_for(task)

@@ -108,8 +108,8 @@ def _exceeds_alone(task: Task, quota: Quota) -> Refusal | None:
     grace_seconds = task.timing.counted_grace_seconds
     stated_seconds = (task.timing.time_seconds or 0) + grace_seconds
     # A resumable task can spread its time over several weeks, and a share costs only a part of its card.
-    least_gpu_seconds = 1
-    if not task.timing.resumable and not task.resources.gpu_share_mib:
+    least_gpu_seconds = min(1, gpus)
+    if gpus and not task.timing.resumable and not task.resources.gpu_share_mib:
         least_gpu_seconds = max(1, stated_seconds * gpus)
 
     if quota.longest_seconds and stated_seconds > quota.longest_seconds:

@@ -42,7 +42,7 @@ _FIELDS_OF_A_HOLD = {
     "deadline",
 }
 # Borrowers know these fields by other names.
-_NAMES_IN_REQUESTS = {"is_check": "check", "indices": "array", "signal_name": "signal"}
+_NAMES_IN_REQUESTS = {"is_check": "check", "indices": "array", "signal_name": "signal", "hub_models": "models"}
 # Each part of an array stores its own copy of the command and the variables.
 _MAX_ARRAY_BYTES = 64 * 2**20
 
@@ -56,6 +56,8 @@ def check_hold(fields: Mapping[str, Any]) -> None:
         if value and name not in _FIELDS_OF_A_HOLD:
             name_in_request = _NAMES_IN_REQUESTS.get(name, name)
             raise Invalid(name_in_request, "A hold runs nothing by itself, so it does not take this.")
+    if fields.get("gpus") == 0:
+        raise Invalid("gpus", "A hold is for at least one GPU.")
     if not fields.get("time_seconds") and not fields.get("end_at"):
         raise Invalid("time_seconds", "Say how long the hold is.")
 
@@ -72,6 +74,13 @@ def check_combinations(task: Task, fields: Mapping[str, Any]) -> None:
         raise Invalid("standby", "A standby task gets no promise, so it has no exact or latest start, and is no check.")
     if task.program.image and task.program.install:
         raise Invalid("install", "An image brings its own packages. Give image or install, not both.")
+    if task.program.image and task.program.hub_models:
+        raise Invalid("models", "A host fetches no model for a task in a container. Download it in the set-up command.")
+    if (task.program.install_from or task.program.python) and not task.program.install:
+        field = "install_from" if task.program.install_from else "python"
+        raise Invalid(field, "It chooses what is installed, and this task installs nothing.")
+    if not task.resources.gpus and (task.resources.gpu_model or task.resources.min_gpu_memory_mib):
+        raise Invalid("gpus", "A task with no GPU asks for no model of GPU, and for no GPU memory.")
     if task.resources.gpu_share_mib and task.resources.gpus != 1:
         raise Invalid("gpu_share_mib", "A share is part of one GPU.")
 

@@ -20,7 +20,7 @@ from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import right_sizing, scheduler_requests
 from reservations.services.prediction import command_features
 from reservations.services.quotas import quota_rules
-from reservations.services.tasks import draft_checks, pipelines, templates, trial_runs
+from reservations.services.tasks import draft_checks, pipelines, project_needs, templates, trial_runs
 
 # A host cannot limit a person's CPUs or memory, so a hold keeps none from tasks unless it asks for them.
 _DEFAULTS_OF_A_HOLD = {"memory_mib": 1}
@@ -66,6 +66,7 @@ def draft(user: User, **fields: Any) -> Draft:
     draft_checks.check_combinations(task, fields)
     draft_checks.check_times(task, timezone.now())
     _choose_team(task)
+    project_notes = project_needs.settle(task, inputs) + project_needs.notes_on_models(task, secrets)
     _fit_time_before_end(task)
     _seal_secrets(task, secrets)
     _check_and_describe_command(task)
@@ -77,7 +78,7 @@ def draft(user: User, **fields: Any) -> Draft:
         inputs=[*inputs, *dataset_inputs],
         after=after,
         indices=indices,
-        notes=[*template_notes, *sizing_notes, *waiting_notes],
+        notes=[*template_notes, *project_notes, *sizing_notes, *waiting_notes],
     )
 
 

@@ -121,6 +121,7 @@ def _recover_request(task: Task) -> dict[str, Any]:
     if origin.files_deleted_at:
         raise Conflict("files_deleted", "Its files have been deleted, so it has to be submitted anew.")
     request = {name: value for name, value in origin.program.asked.items() if name not in _POINTS_IN_TIME}
+    request.pop("project", None)  # With another command the project may need other things, so it is read again.
     if origin.timing.end_at:
         request["time_seconds"] = origin.timing.time_seconds
     if origin.program.sealed_secrets:

@@ -1,7 +1,7 @@
 """Giving a Slurm batch script the job number, the variables and the log file that it expects from Slurm.
 
-`SLURM_NTASKS`, `SLURM_PROCID` and similar variables are never set. Frameworks take them as a sign that Slurm has
-started all of their workers, and wait for those.
+`SLURM_NTASKS`, `SLURM_PROCID` and similar variables are set only by the host's `srun`. Frameworks take them as a sign
+that Slurm has started all of their workers, and wait for those.
 """
 
 import re
@@ -11,6 +11,10 @@ from reservations.models import Reservation, Task
 
 _JOB_NUMBERS = range(10**9, 2**31)
 _MAX_NUMBERS_PER_QUERY = 500
+# Scripts have their ranks meet at this name, and it is the only one that every sandbox and container can look up.
+_NODE_NAME = "localhost"
+# As in Slurm, these are set only if the script has given the option.
+_OPTIONS_WITH_A_VARIABLE = ("ntasks_per_node", "gpus_per_task")
 # A placeholder of sbatch's `--output`, such as `%j` or `%4a`.
 _PLACEHOLDER = re.compile(r"%(?P<width>\d?)(?P<letter>.)")
 
@@ -35,16 +39,31 @@ def environment(reservation: Reservation, attempt: int) -> dict[str, str]:
         "JOB_ID": task.pk,
         "JOBID": task.pk,
         "JOB_NAME": task.name,
-        "CPUS_PER_TASK": task.resources.cpus,
+        "JOB_USER": task.user.username,
+        "CLUSTER_NAME": "gputide",
+        "NNODES": 1,
+        "JOB_NUM_NODES": 1,
+        "NODEID": 0,
+        "NODELIST": _NODE_NAME,
+        "JOB_NODELIST": _NODE_NAME,
+        "SUBMIT_HOST": _NODE_NAME,
+        "TASKS_PER_NODE": task.program.ranks,
+        "CPUS_PER_TASK": max(1, task.resources.cpus // task.program.ranks),
+        "JOB_CPUS_PER_NODE": task.resources.cpus,
         "CPUS_ON_NODE": task.resources.cpus,
         "MEM_PER_NODE": reservation.memory_mib,
         "GPUS_ON_NODE": task.resources.gpus,
         "RESTART_COUNT": attempt - 1,
     }
+    if gpus := task.resources.gpus:
+        values |= {"GPUS": gpus, "GPUS_PER_NODE": gpus, "JOB_GPUS": ",".join(map(str, range(gpus)))}
+    for name in _OPTIONS_WITH_A_VARIABLE:
+        if name in task.program.slurm:
+            values[name.upper()] = task.program.slurm[name]
     if task.parent_id:
         values |= {"ARRAY_JOB_ID": task.parent_id, "ARRAY_TASK_ID": task.array_index}
         values |= {f"ARRAY_TASK_{name}": value for name, value in task.program.slurm["array"].items()}
-    return {f"SLURM_{name}": str(value) for name, value in values.items()}
+    return {f"SLURM_{name}": str(value) for name, value in values.items()} | {"SLURMD_NODENAME": _NODE_NAME}
 
 
 def log_file(reservation: Reservation) -> str:

@@ -21,7 +21,7 @@ from reservations.services.tasks import model_hub, video_inputs
 
 _shipped_templates = cache(definitions.shipped)
 
-_PROGRAM_FIELDS = ("command", "image", "install")
+_PROGRAM_FIELDS = ("command", "image", "install", "install_from", "python")
 _PREDICTOR_FIELDS = ("workload", "variant", "work_units")
 
 
@@ -69,7 +69,7 @@ def fill_in(user: User, inputs: Sequence[Input], asked: Mapping[str, Any]) -> Fi
         "image": definition.image,
         "install": bool(definition.requirements),
         "requirements": definition.requirements,
-        "hub_models": sorted(set(models.values())),
+        "hub_models": sorted({*models.values(), *asked.get("hub_models", [])}),
         "params": _predictor_features(definition, values_and_facts) | _look_up_model_sizes(definition, models),
     }
     if template.script:

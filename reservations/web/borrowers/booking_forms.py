@@ -31,7 +31,7 @@ class BookingForm(Form):
     main_field_names: tuple[str, ...]
     """These fields are always shown. The others are folded away under "More options"."""
 
-    gpus = forms.IntegerField(label="GPUs", initial=1, min_value=1)
+    gpus = forms.IntegerField(label="GPUs", initial=1, min_value=0)
     time_seconds = duration_field(label="Time", if_empty="predicted", example="2h30m")
     when = forms.ChoiceField(
         required=False,

@@ -64,7 +64,7 @@ def _gpu_option(form: BookingForm, body: dict[str, Any]) -> list[str]:
     if body["gpu_model"]:
         return ["--gpus", f"{body['gpu_model']}:{body['gpus']}"]
     differs_from_earlier = form.earlier_task is not None and "gpus" in form.changed_data
-    if body["gpus"] > 1 or differs_from_earlier:
+    if body["gpus"] != 1 or differs_from_earlier:
         return ["--gpus", str(body["gpus"])]
     return []
 

@@ -93,7 +93,7 @@ class CommandForm(ProgramForm):
     work_units = forms.FloatField(required=False, help_text="What run time grows with: steps, frames.")
     image = forms.CharField(label="Container image", required=False)
     setup = forms.CharField(label="Shell command to run before", required=False)
-    install = forms.BooleanField(label="Install its requirements.txt or pyproject.toml", required=False)
+    install = forms.BooleanField(label="Install what it declares, as in requirements.txt or uv.lock", required=False)
     resumable = forms.BooleanField(label="It resumes from its saved work, so it may run in pieces", required=False)
 
     def __init__(self, request: HttpRequest, earlier_task: Task | None) -> None:

@@ -2,10 +2,10 @@
 
 import pytest
 
-from gputide.agent.environment import torch_builds
-from gputide.agent.environment.torch_builds import ANY, TorchBuild
+from gputide.agent.environment.builders import torch_builds
+from gputide.agent.environment.builders.torch_builds import ANY, TorchBuild
+from gputide.core.projects.requirements import Index, Requirements
 from gputide.core.protocol import GpuReport
-from gputide.core.requirements import Requirements
 
 PASCAL = 6.1
 VOLTA = 7.0
@@ -59,7 +59,47 @@ def test_the_owners_setting_overrides_the_automatic_choice():
     assert torch_builds.choose(gpus, "cu124", has_own_index=True) == [TorchBuild(backend="cu124")]
 
 
+OLDER = TorchBuild(older_than="2.11")
+SUITABLE = TorchBuild(backend="cu126")
+NAMED = TorchBuild(backend="cu121")
+OWN_INDEX = "https://pytorch.example.org/whl/cu121"
+
+
+def adapt(*lines, is_locked=False, followed=(), pytorchs=()):
+    requirements = Requirements("file", lines, is_locked=is_locked)
+    return torch_builds.adapt_to_project([SUITABLE, OLDER], requirements, followed=followed, pytorchs=pytorchs)
+
+
 def test_a_project_with_an_index_of_its_own_still_gets_a_suitable_release_first():
-    builds = torch_builds.choose(make_gpus("550.54.15", AMPERE), "auto", has_own_index=False)
-    needs = Requirements("requirements.txt", ("-f https://example.org/wheels", "torch"))
-    assert torch_builds.adapt_to_project(builds, needs) == [TorchBuild(older_than="2.11"), ANY]
+    assert adapt("torch", followed=[Index("https://example.org/wheels", "--find-links")]) == [OLDER, ANY]
+
+
+@pytest.mark.parametrize("line", ["torch==2.4.0+cu121", "torch @ https://example.org/torch.whl"])
+def test_a_project_may_name_its_own_build(line):
+    assert adapt(line) == [ANY]
+
+
+def test_pytorchs_index_in_a_project_stands_for_its_build():
+    assert adapt("torch", pytorchs=[Index(OWN_INDEX, "--index-url")]) == [NAMED]
+    assert adapt("torch", pytorchs=[Index(OWN_INDEX, packages=("torch",))]) == [NAMED]
+    assert adapt("torch", pytorchs=[Index(OWN_INDEX, "--extra-index-url")]) == [NAMED, OLDER]
+    assert adapt("torch", followed=[Index(OWN_INDEX, "--index-url")]) == [ANY]
+
+
+def test_the_page_of_all_builds_takes_the_build_from_the_version():
+    page = Index("https://pytorch.example.org/whl/torch_stable.html", "--find-links")
+    assert adapt("torch==1.13.1+cu121", pytorchs=[page])[0] == NAMED
+
+
+def test_a_locked_release_is_left_alone_if_it_suits_and_otherwise_gets_another_build():
+    assert adapt("torch==2.10.0 --hash=sha256:ab", is_locked=True) == [ANY]
+    assert adapt("torch==2.13.0 --hash=sha256:ab", is_locked=True) == [SUITABLE]
+    assert adapt("six==1.17.0", is_locked=True) == [ANY]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cuda"),
+    [(make_gpus("550.54", AMPERE), "12.4"), (make_gpus("590.1", AMPERE), "13.0"), (make_gpus("580.65", VOLTA), "12.9")],
+)
+def test_conda_is_told_the_newest_cuda_that_works(gpus, cuda):
+    assert torch_builds.newest_cuda(gpus) == cuda

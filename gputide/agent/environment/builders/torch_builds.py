@@ -9,8 +9,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gputide.core.projects import versions
+from gputide.core.projects.requirements import HASH_OPTION, Index, Requirements, package_name
 from gputide.core.protocol import GpuReport
-from gputide.core.requirements import Requirements
 
 AUTO = "auto"
 AS_THE_INDEX_HAS_IT = "index"
@@ -21,6 +22,23 @@ _CUDA_12_DRIVER = 525
 _VOLTA = 7.0
 _TURING = 7.5
 _BLACKWELL = 10.0
+_NEWEST_CUDA_BY_DRIVER = {
+    580: "13.0",
+    575: "12.9",
+    570: "12.8",
+    560: "12.6",
+    550: "12.4",
+    535: "12.2",
+    525: "12.0",
+    450: "11.8",
+}
+_LAST_CUDA_BEFORE_TURING_DRIVER = 575
+
+_PYTORCHS_PACKAGES = ("torch", "torchvision", "torchaudio", "torchcodec", "torchtext", "xformers")
+# Each build of PyTorch brings its own releases of these.
+_PACKAGE_OF_A_BUILD = re.compile(r"nvidia-(?!ml-py).*|cuda-(toolkit|bindings|pathfinder)|(pytorch-)?triton")
+_PIN = re.compile(r"torch *===? *(?P<release>\d[\w.]*)(\+(?P<build>cpu|cu\d+))?")
+_NAMED_BUILD = re.compile(r"[^;]*(\+|@).*")
 
 
 @dataclass(frozen=True)
@@ -69,15 +87,63 @@ def choose(gpus: Sequence[GpuReport], setting: str, *, has_own_index: bool) -> l
     return [TorchBuild(backend=backend), older_release]
 
 
-def adapt_to_project(builds: list[TorchBuild], needs: Requirements) -> list[TorchBuild]:
-    """Return the host's builds, as far as the project leaves the choice to the host."""
-    if needs.choose_their_own_torch:
+def adapt_to_project(
+    builds: list[TorchBuild], requirements: Requirements, *, followed: Sequence[Index], pytorchs: Sequence[Index]
+) -> list[TorchBuild]:
+    """Return the host's builds, as far as the project leaves the choice to the host.
+
+    The project's `followed` indexes are reached as it names them, and `pytorchs` only through a backend.
+    """
+    lines = [line for line in (*requirements.lines, *requirements.constraints) if package_name(line) == "torch"]
+    pins = [pin for line in lines if (pin := _PIN.match(line))]
+    older_releases = [build for build in builds if build.older_than]
+    backends = [pin["build"] for pin in pins] + [index.pytorch_build for index in pytorchs]
+    if pytorchs and (backend := next(filter(None, backends), "")):
+        is_only_an_offer = not lines or all(_is_beside_the_hosts(index) for index in pytorchs)
+        fallbacks = (older_releases or [ANY]) if is_only_an_offer and not requirements.is_locked else []
+        return [TorchBuild(backend=backend), *fallbacks]
+
+    takes_torch_from_own_index = any(
+        "torch" in index.packages or (index.is_pytorchs and not _is_beside_the_hosts(index)) for index in followed
+    )
+    if takes_torch_from_own_index or any(_NAMED_BUILD.fullmatch(line) for line in lines):
         return [ANY]
-    if needs.name_an_index:
+    if requirements.is_locked:
+        releases = [pin["release"] for pin in pins]
+        suits_as_it_is = any(versions.satisfying(f"<{build.older_than}", releases) for build in older_releases)
+        return [ANY] if suits_as_it_is or not pins else builds[:1]
+    if followed:
         # A backend would override the project's index, which may also have a suitable build of a newer release.
-        older_releases = [build for build in builds if build.older_than]
         return [*older_releases, ANY]
     return builds
+
+
+def describe(builds: Sequence[TorchBuild]) -> str:
+    suitable = ", or ".join(str(build) for build in builds if build != ANY)
+    return f"this host's driver and cards call for {suitable}"
+
+
+def is_pytorchs(line: str) -> bool:
+    return package_name(line) in _PYTORCHS_PACKAGES
+
+
+def without_the_locked_build(lines: Sequence[str]) -> list[str]:
+    """Keep a lock file's releases of PyTorch, but make room for another build of them."""
+    kept = [line for line in lines if not _PACKAGE_OF_A_BUILD.fullmatch(package_name(line))]
+    return [HASH_OPTION.sub("", line) if is_pytorchs(line) else line for line in kept]
+
+
+def newest_cuda(gpus: Sequence[GpuReport]) -> str:
+    """Return the newest version of CUDA that works with the driver and the cards, or an empty string if none does."""
+    real_gpus = [gpu for gpu in gpus if not gpu.simulated and not gpu.fault]
+    driver = min(map(_driver_branch, real_gpus), default=0)
+    if any(gpu.compute_capability and gpu.compute_capability < _TURING for gpu in real_gpus):
+        driver = min(driver, _LAST_CUDA_BEFORE_TURING_DRIVER)
+    return next((cuda for first_driver, cuda in _NEWEST_CUDA_BY_DRIVER.items() if driver >= first_driver), "")
+
+
+def _is_beside_the_hosts(index: Index) -> bool:
+    return index.option != "--index-url" and not index.packages
 
 
 def _suitable_backend(driver: int, oldest: float, newest: float) -> str:

@@ -1,0 +1,1 @@
+"""Building the environment that a project declares, from the sources that the owner allows."""
