@@ -23,6 +23,7 @@ _LINE_THAT_NEEDS_THE_CLUSTER = re.compile(
 _LINE_THAT_FINDS_CONDA = re.compile(
     r"\s{0,80}(source|\.) {1,9}\"?(~|\$\{?HOME\}?)\"?/(\.bashrc|((mini|ana)conda3?|miniforge3|mambaforge|conda)/)"
 )
+_LINE_THAT_ACTIVATES = re.compile(r"\s{0,80}(source|\.) {1,9}\S{1,500}/bin/activate\b")
 # A variable after a backslash or inside single quotes is left for the ranks to read.
 _LINE_THAT_READS_A_RANK = re.compile(r"[^#'\\]{0,1000}\$\{?SLURM_(NTASKS|PROCID|LOCALID)\b(?!:)")
 
@@ -110,6 +111,11 @@ def _portability_notes(lines: list[str], interpreter: list[str]) -> list[str]:
         notes.append(
             "A host has no Slurm queue, and none of your own or the cluster's folders, so look at line "
             f"{_list_line_numbers(cluster_lines)}. What the folder declares is installed instead."
+        )
+    if venv_lines := [number for number in _find_lines(lines, _LINE_THAT_ACTIVATES) if number not in conda_lines]:
+        notes.append(
+            f"A virtual environment is not sent, so leave out line {_list_line_numbers(venv_lines)}. "
+            "What the folder declares is installed and active from the start."
         )
     if rank_lines := _find_lines(lines, _LINE_THAT_READS_A_RANK):
         notes.append(

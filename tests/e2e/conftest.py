@@ -112,7 +112,7 @@ def index(tmp_path):
 def build_tools(tmp_path_factory):
     """An index with the real setuptools, to copy into a test's own."""
     with closing(PackageIndex(tmp_path_factory.mktemp("build-tools"))) as tools:
-        tools.download("setuptools", "poetry-core", python_version="3.11")
+        tools.download_for_tasks("setuptools", "poetry-core")
         yield tools
 
 

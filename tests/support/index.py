@@ -16,13 +16,16 @@ from pathlib import Path
 import httpx
 import six
 
+from gputide.agent.environment import task_python
 from gputide.core.projects.requirements import package_name
 from tests.support.archives import zipped
 from tests.support.deployment import run_command
 from tests.support.servers import start_thread
 
+TASK_PYTHON_VERSION = next(iter(task_python.installed()))
 
-def make_wheel(name, version, source, script=None, requires=()):
+
+def make_wheel(name, version, source, script=None, requires=(), more_files=()):
     """Return a wheel with one module. `script` is the name of a command that calls the module's `main`."""
     info = f"{name}-{version}.dist-info"
     requirement_lines = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
@@ -31,6 +34,7 @@ def make_wheel(name, version, source, script=None, requires=()):
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requirement_lines}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
+    files.update(more_files)
     if script:
         files[f"{info}/entry_points.txt"] = f"[console_scripts]\n{script} = {name}:main\n"
     record = f"{info}/RECORD"
@@ -102,8 +106,8 @@ class PackageIndex:
         self.url = f"http://127.0.0.1:{self.port}"
         start_thread(self._server.serve_forever)
 
-    def add_package(self, name, version, source, script=None, requires=()):
-        self._add_file(f"{name}-{version}-py3-none-any.whl", make_wheel(name, version, source, script, requires))
+    def add_package(self, name, version, source, **options):
+        self._add_file(f"{name}-{version}-py3-none-any.whl", make_wheel(name, version, source, **options))
 
     def add_source_package(self, name, version, setup_code=""):
         """Add a package that has no wheel. Building it runs `setup_code`, and needs setuptools in the index."""
@@ -149,6 +153,9 @@ class PackageIndex:
             for path in Path(scratch).iterdir():
                 if not path.name.startswith("gputide-"):
                     self._add_file(path.name, path.read_bytes())
+
+    def download_for_tasks(self, *requirements):
+        self.download(*requirements, python_version=TASK_PYTHON_VERSION)
 
     def download_agent_dependencies(self, server_url, python_version):
         """Add the packages that the server's wheel of the agent requires, and no others."""

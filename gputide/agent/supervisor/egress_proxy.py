@@ -156,7 +156,13 @@ def _is_local(text: str) -> bool:
     address = ipaddress.ip_address(text)
     if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
         address = address.ipv4_mapped
-    return address.is_loopback or address.is_link_local or address.is_unspecified
+    if address.is_link_local:
+        return True
+    family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
+    with suppress(OSError), socket.socket(family) as probe:
+        probe.bind((str(address), 0))  # This works only for an address of this host, which includes its loopback.
+        return True
+    return False
 
 
 def _accept_for_good(listener: socket.socket, handle: Callable[[socket.socket], None]) -> None:

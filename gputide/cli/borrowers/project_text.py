@@ -1,5 +1,6 @@
 """Reading the project that is about to be sent, and telling the borrower what the host will install for it."""
 
+import re
 from collections.abc import Callable
 
 import click
@@ -8,6 +9,9 @@ from gputide.cli.terminal import Parsed, say
 from gputide.client import Json, _folder
 from gputide.core.projects import pythons
 from gputide.core.projects.detection import Project
+
+_LIST_WITH_ANOTHER_NAME = re.compile(r"requirements[^/]*(/[^/]*)?\.(txt|in)|pylock\.[^/]*toml|(env|conda)[^/]*\.ya?ml")
+_SEARCHED_PARENTS = 3
 
 
 def _check_python(text: str) -> str:
@@ -40,7 +44,7 @@ def settle_installation(selection: _folder.Selection, body: Json) -> None:
     body |= _folder.installation_fields(project)
     if project.declares_anything:
         say(f"The host installs {_list_what_is_installed(project)} before the start.")
-    for note in (*project.notes, *_notes_on_indexes(project)):
+    for note in (*project.notes, *_notes_on_indexes(project), *_notes_on_files_nearby(project, selection)):
         say(note)
 
 
@@ -56,8 +60,22 @@ def _list_what_is_installed(project: Project) -> str:
 
 def _notes_on_indexes(project: Project) -> list[str]:
     requirements = project.requirements
-    if any(index.is_pytorchs for index in requirements.indexes):
+    if any(index.is_pytorchs and not index.is_required for index in requirements.indexes):
         return ["PyTorch comes from the index that the project names, unless the host's owner allows only their own."]
     if not requirements.is_locked and any(not index.is_required for index in requirements.indexes):
         return ["The project's indexes are used where the host's owner allows them, and otherwise the host's own."]
     return []
+
+
+def _notes_on_files_nearby(project: Project, selection: _folder.Selection) -> list[str]:
+    """Name a file that the borrower may expect to count, although it has another name or is in a folder above."""
+    notes = []
+    near_miss = next(filter(_LIST_WITH_ANOTHER_NAME.fullmatch, selection.names), None)
+    if near_miss and not project.requirements.file_name:
+        notes.append(f"No packages are installed. If {near_miss} lists them, add --install-from {near_miss}.")
+    if not project.requirements.is_locked:
+        for folder in selection.root.parents[:_SEARCHED_PARENTS]:
+            for lock in (folder / "uv.lock", folder / "poetry.lock"):
+                if lock.exists():
+                    notes.append(f"{lock} is not honoured, because only this folder is sent. Run this from {folder}.")
+    return notes

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from gputide.core.projects.requirements import single_spaced
+
 UV_RUN_OPTIONS_WITH_VALUE = (
     "--extra",
     "--no-extra",
@@ -34,7 +36,6 @@ _HARMLESS_OPTION = re.compile(
     r"-[qvnms]+|--(frozen|locked|no-sync|offline|quiet|verbose|active|module|script|env-file|no-cache|cache-dir"
     r"|link-mode|color|no-progress|exact|compile-bytecode|no-project|isolated)"
 )
-_PYTHON = re.compile(r"python[\d.]*")
 
 
 @dataclass
@@ -59,10 +60,9 @@ def read(command: Sequence[str]) -> Choices:
     words = list(command)
     if is_uv_run(words):
         words = _read_uv_options(words[2:], choices)
-    if words and _PYTHON.fullmatch(words[0]):
-        words = [word for word in words[1:] if word not in ("-u", "-O", "-B")]
-    if words and words[0].endswith(".py"):
-        choices.script = words[0].removeprefix("./")
+    # The script may come after a launcher's options, as with torchrun, or be inside a line for a shell.
+    scripts = (part for word in words for part in word.split() if part.endswith(".py"))
+    choices.script = next(scripts, "").removeprefix("./")
     return choices
 
 
@@ -86,7 +86,7 @@ def _read_uv_options(words: list[str], choices: Choices) -> list[str]:
             case "--no-dev" | "--no-default-groups":
                 choices.default_groups = False
             case "--with" | "-w":
-                choices.more_packages += re.split(r",(?=\s*[A-Za-z])(?![^\[]*\])", value)
+                choices.more_packages += re.split(r",(?=\s*[A-Za-z])(?![^\[]*\])", single_spaced(value))
             case "--python" | "-p":
                 choices.python = value
             case _ if not _HARMLESS_OPTION.fullmatch(option):

@@ -1,7 +1,8 @@
 """Reading a conda project's environment.yml."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gputide.core.errors import InputError, shown
 from gputide.core.projects import requirements_file
@@ -17,6 +18,7 @@ _ANACONDAS_CHANNELS = ("defaults", "anaconda", "main", "pkgs/main")
 _SPEC = re.compile(r"(?:(?P<channel>[^:\s]+)::)?(?P<name>\w[\w.+-]*)(?P<version>[^\n]*)")
 _EXPORTED_VERSION = re.compile(r"(?P<version>==?[^=\s]+)=(?P<build>\S+)")
 _BUILD_THAT_CHOOSES_HARDWARE = re.compile(r"cuda|cu\d|gpu|cpu")
+_MAX_BYTES = 128 * 1024
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
@@ -35,19 +37,21 @@ def read(folder: ProjectFolder, file_name: str) -> tuple[CondaEnvironment, Requi
     """Return the conda packages, those of the `pip` section, and notes for the borrower."""
     import yaml  # Few projects need this, and loading it would slow every command's start.
 
+    text = folder.read_text(file_name, _MAX_BYTES)
     try:
+        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
+            raise InputError(f"{file_name} has an alias, which begins with *. Write its value out.")
         # This loader takes every value for text, so that `python=3.10` and `THREADS: 010` stay as they were typed.
-        document = yaml.load(folder.read_text(file_name), Loader=yaml.BaseLoader)
+        document = yaml.load(text, Loader=yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{file_name} is not valid YAML: {' '.join(str(error).split())}") from None
 
     with expecting_the_format_of(file_name):
-        dependencies = document["dependencies"]
-        if not isinstance(dependencies, list):
-            raise InputError(f"The dependencies in {file_name} must be a list.")
+        dependencies = _as_list(document["dependencies"], "dependencies", file_name)
         specs = [_parse_spec(item, file_name) for item in dependencies if isinstance(item, str)]
-        pip_lines = [line for item in dependencies if not isinstance(item, str) for line in item["pip"]]
-        named_channels = [*(document.get("channels") or ["defaults"])]
+        pip_sections = [_as_list(item["pip"], "pip", file_name) for item in dependencies if not isinstance(item, str)]
+        pip_lines = [line for section in pip_sections for line in section]
+        named_channels = _as_list(document.get("channels") or ["defaults"], "channels", file_name)
         named_channels += [spec["channel"] for spec in specs if spec["channel"]]
         channels = [_channel_name(channel, file_name) for channel in named_channels if channel != "nodefaults"]
         variables = _read_variables(document.get("variables") or {}, file_name)
@@ -62,7 +66,17 @@ def read(folder: ProjectFolder, file_name: str) -> tuple[CondaEnvironment, Requi
         specs=tuple(_without_anacondas_builds(specs) if leaves_anaconda else [spec[0] for spec in specs]),
         variables=variables,
     )
-    return environment, requirements, notes
+    # PyTorch's index is otherwise read on the host's own network, which is not safe once conda packages are installed.
+    indexes = tuple(replace(index, is_required=True) for index in requirements.indexes)
+    return environment, replace(requirements, indexes=indexes), notes
+
+
+def _as_list(value: Any, key: str, file_name: str) -> list[Any]:
+    if not value:
+        return []
+    if not isinstance(value, list):
+        raise InputError(f"In {file_name}, {key} must be a list, with a line that begins with - for each item.")
+    return list(value)
 
 
 def _parse_spec(text: str, file_name: str) -> re.Match[str]:

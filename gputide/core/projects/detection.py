@@ -39,6 +39,7 @@ class Project:
     """A range of versions, such as `>=3.10`."""
     has_own_package: bool = False
     has_plain_list: bool = False
+    is_plain: bool = False
     notes: tuple[str, ...] = ()
     """Sentences about whatever is not taken as it is written."""
 
@@ -53,32 +54,22 @@ class Project:
             hosts=tuple(sorted(map(str, self.requirements.endpoints))),
             conda_channels=self.conda.channels if self.conda else (),
             has_plain_list=self.has_plain_list,
-            is_plain=self._is_plain,
+            is_plain=self.is_plain,
         )
-
-    @property
-    def _is_plain(self) -> bool:
-        requirements = self.requirements
-        usual_name = requirements.file_name in (_REQUIREMENTS_FILE_NAME, pyproject.FILE_NAME)
-        only_lines = not (
-            requirements.lister or requirements.indexes or requirements.project_file or requirements.extras
-        )
-        only_names = all(map(is_name_and_version, (*requirements.lines, *requirements.constraints)))
-        return usual_name and only_lines and only_names and not (self.python or self.has_own_package or self.notes)
 
 
 def read(folder: ProjectFolder, command: Sequence[str], *, install_from: str = "", python: str = "") -> Project:
     """Read a project as it is for one command. The borrower's `install_from` and `python` override its own files."""
     choices = commands.read(command)
+    notes = _pass_over_unreadable_settings(folder, install_from)
     if install_from:
         file_name = _take_chosen_file(folder, install_from, choices)
-        notes = []
     else:
         candidates = _list_candidates(folder, choices)
         file_name = candidates[0] if candidates else ""
-        notes = _notes_on_other_files(folder, candidates)
+        notes += _notes_on_other_files(folder, candidates)
     project = _read_declaration(folder, file_name, choices)
-    notes += project.notes
+    notes += [*project.notes, *_notes_on_unused_choices(project, choices)]
 
     chosen_python = python or choices.python
     if chosen_python:
@@ -92,13 +83,44 @@ def read(folder: ProjectFolder, command: Sequence[str], *, install_from: str = "
             notes.append(f"{file_name} names its own Python, which is taken.")
     if choices.ignored_options:
         notes.append(f"These options of `uv run` are passed over: {', '.join(choices.ignored_options)}.")
+    has_own_choices = bool(install_from or notes or specifier or commands.is_uv_run(command))
     return replace(
         project,
         requirements=_with_more_packages(project.requirements, choices.more_packages),
         python=specifier,
-        has_plain_list=_has_plain_list(folder),
+        has_plain_list=_lists_requirements(folder) or _has_standard_dependencies(folder),
+        is_plain=not has_own_choices and not project.has_own_package and _is_plain(project.requirements),
         notes=tuple(notes),
     )
+
+
+def _pass_over_unreadable_settings(folder: ProjectFolder, install_from: str) -> list[str]:
+    """A mistake in a file that only holds some tool's settings must not stop a project that has its own list."""
+    has_own_list = folder.has(_REQUIREMENTS_FILE_NAME) or any(map(folder.has, conda.FILE_NAMES))
+    if not has_own_list or install_from.startswith(pyproject.FILE_NAME):
+        return []
+    try:
+        pyproject.lists_dependencies(folder)
+        pyproject.has_own_package(folder)
+    except InputError as error:
+        folder.pass_over(pyproject.FILE_NAME)
+        folder.pass_over(pyproject.SETUP_FILE_NAME)
+        return [f"{error} It is passed over."]
+    return []
+
+
+def _notes_on_unused_choices(project: Project, choices: Choices) -> list[str]:
+    file_name = project.requirements.file_name
+    has_groups = file_name in (uv_lock.FILE_NAME, pyproject.FILE_NAME)
+    has_extras = has_groups or file_name.endswith((".toml", poetry_lock.FILE_NAME, pyproject.SETUP_FILE_NAME))
+    unused = []
+    if (choices.extras or choices.all_extras) and not has_extras:
+        unused.append("extras")
+    if (choices.groups or choices.all_groups) and not has_groups:
+        unused.append("groups")
+    return [
+        f"The {kind} that you name are passed over, because {file_name or 'the project'} has none." for kind in unused
+    ]
 
 
 def _take_chosen_file(folder: ProjectFolder, install_from: str, choices: Choices) -> str:
@@ -117,12 +139,15 @@ def _list_candidates(folder: ProjectFolder, choices: Choices) -> list[str]:
         candidates.append(choices.script)
     if folder.has(pyproject.FILE_NAME):
         candidates += [name for name in _LOCKS_OF_PYPROJECT if folder.has(name)]
-    candidates += [name for name in (pylock.FILE_NAME, _REQUIREMENTS_FILE_NAME) if folder.has(name)]
+    if folder.has(pylock.FILE_NAME):
+        candidates.append(pylock.FILE_NAME)
+    if _lists_requirements(folder):
+        candidates.append(_REQUIREMENTS_FILE_NAME)
     if pyproject.lists_dependencies(folder):
         candidates.append(pyproject.FILE_NAME)
     candidates += [name for name in conda.FILE_NAMES if folder.has(name)]
-    if not candidates and pyproject.has_setup_script(folder):
-        return [pyproject.SETUP_FILE_NAME]
+    if pyproject.has_setup_script(folder) and pyproject.FILE_NAME not in candidates:
+        candidates.append(pyproject.SETUP_FILE_NAME)
     if not candidates and folder.has(pyproject.FILE_NAME):
         return [pyproject.FILE_NAME]
     return candidates
@@ -164,7 +189,8 @@ def _read_declaration(folder: ProjectFolder, file_name: str, choices: Choices) -
         lock = parse_toml(folder.read_text(file_name, MAX_LOCK_BYTES), file_name)
         python = str(lock.get("requires-python", python))
     elif file_name in ("", pyproject.FILE_NAME, pyproject.SETUP_FILE_NAME):
-        requirements = pyproject.read(folder, extras, choices.groups)
+        all_groups = get_table(folder.read_toml(pyproject.FILE_NAME), "dependency-groups")
+        requirements = pyproject.read(folder, extras, list(all_groups) if choices.all_groups else choices.groups)
     elif file_name.endswith((".yml", ".yaml")):
         environment, requirements, notes = conda.read(folder, file_name)
     elif file_name.endswith((".txt", ".in")):
@@ -193,10 +219,25 @@ def _with_more_packages(requirements: Requirements, packages: Sequence[str]) -> 
     lines = tuple(single_spaced(package) for package in packages)
     if requirements.is_locked:
         return replace(requirements, unlocked=requirements.unlocked + lines)
-    return replace(requirements, file_name=requirements.file_name or "--with", lines=requirements.lines + lines)
+    return replace(
+        requirements, file_name=requirements.file_name or " and ".join(lines), lines=requirements.lines + lines
+    )
 
 
-def _has_plain_list(folder: ProjectFolder) -> bool:
-    if folder.has(_REQUIREMENTS_FILE_NAME):
-        return bool(re.search(r"^\s*[^#\s]", folder.read_text(_REQUIREMENTS_FILE_NAME), re.MULTILINE))
+def _lists_requirements(folder: ProjectFolder) -> bool:
+    text = folder.read_text(_REQUIREMENTS_FILE_NAME) if folder.has(_REQUIREMENTS_FILE_NAME) else ""
+    return any(line.partition("#")[0].strip() for line in text.splitlines())
+
+
+def _has_standard_dependencies(folder: ProjectFolder) -> bool:
     return bool(get_table(folder.read_toml(pyproject.FILE_NAME), "project").get("dependencies"))
+
+
+def _is_plain(requirements: Requirements) -> bool:
+    if requirements.file_name not in (_REQUIREMENTS_FILE_NAME, pyproject.FILE_NAME):
+        return False
+    has_uv_constraints = requirements.file_name == pyproject.FILE_NAME and requirements.constraints
+    has_sources = requirements.lister or requirements.indexes or requirements.project_file
+    if has_uv_constraints or has_sources or requirements.overrides:
+        return False
+    return all(map(is_name_and_version, (*requirements.lines, *requirements.constraints)))

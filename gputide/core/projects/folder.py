@@ -10,8 +10,9 @@ from typing import Any
 from gputide.core.errors import InputError, shown
 from gputide.core.paths import stays_in
 from gputide.core.text import decode
+from gputide.core.units import describe_bytes
 
-MAX_LOCK_BYTES = 16 * 2**20
+MAX_LOCK_BYTES = 8 * 2**20
 _MAX_BYTES = 2**20
 
 Table = dict[str, Any]
@@ -22,9 +23,14 @@ class ProjectFolder:
         """With `sent_names`, only those files count, because no other reaches the host."""
         self.root = root
         self._sent_names = sent_names
+        self._passed_over: set[str] = set()
+
+    def pass_over(self, name: str) -> None:
+        """From now on, act as if the folder lacked this file."""
+        self._passed_over.add(name)
 
     def has(self, name: str) -> bool:
-        return self._exists(name) and not self.leaves_out(name)
+        return name not in self._passed_over and self._exists(name) and not self.leaves_out(name)
 
     def leaves_out(self, name: str) -> bool:
         if self._sent_names is None or not self._exists(name):
@@ -36,7 +42,7 @@ class ProjectFolder:
             raise InputError(f"{shown(name)} is not a file in the task's folder.")
         path = self.root / name
         if path.stat().st_size > max_bytes:
-            raise InputError(f"{shown(name)} is larger than {max_bytes // 2**20} MiB.")
+            raise InputError(f"{shown(name)} is larger than {describe_bytes(max_bytes)}.")
         return decode(path.read_bytes(), name=shown(name))
 
     def read_toml(self, name: str) -> Table:
@@ -71,5 +77,7 @@ def expecting_the_format_of(name: str) -> Iterator[None]:
     """Report a file that has a value of the wrong type, or lacks one, as the borrower's mistake."""
     try:
         yield
-    except (AttributeError, KeyError, TypeError):
-        raise InputError(f"{name} lacks a value that its format requires, or has one of the wrong kind.") from None
+    except KeyError as error:
+        raise InputError(f"{name} lacks a value for {error}.") from None
+    except (AttributeError, TypeError):
+        raise InputError(f"{name} has a value of another kind than its format requires.") from None

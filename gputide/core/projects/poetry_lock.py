@@ -11,7 +11,7 @@ from gputide.core.projects.folder import (
     get_table,
     parse_toml,
 )
-from gputide.core.projects.requirements import Index, Lister, Requirements, line_for_local_package
+from gputide.core.projects.requirements import Index, Lister, Requirements, line_for_local_package, require_few_enough
 
 FILE_NAME = "poetry.lock"
 _ADDRESS_TYPES = ("git", "url")
@@ -23,6 +23,7 @@ def read(folder: ProjectFolder, extras: Sequence[str]) -> tuple[Requirements, li
     text = folder.read_text(FILE_NAME, MAX_LOCK_BYTES)
     with expecting_the_format_of(FILE_NAME):
         packages = parse_toml(text, FILE_NAME).get("package", [])
+        require_few_enough(packages, FILE_NAME)
         groups, notes = _choose_groups(folder, packages)
         sourced = [
             package

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from gputide.core.errors import InputError, shown
@@ -13,6 +14,7 @@ from gputide.core.projects.requirements import (
     Lister,
     Requirements,
     package_name,
+    require_few_enough,
     require_inside_folder,
     single_spaced,
 )
@@ -20,8 +22,7 @@ from gputide.core.projects.requirements import (
 FILE_NAME = "pyproject.toml"
 SETUP_FILE_NAME = "setup.py"
 
-_MAX_SCRIPT_BYTES = 16 * 2**20
-_SCRIPT_METADATA = re.compile(r"^# /// script[ \t]*\r?\n(?P<lines>(?:#.*\n)*?)# ///[ \t]*\r?$", re.MULTILINE)
+_MAX_SCRIPT_BYTES = 4 * 2**20
 _EXTRAS = re.compile(r"\[(?P<names>.*?)\]")
 _BUILD_TOOL = re.compile(r"\b(setuptools|distutils|skbuild)\b")
 _SETUP_FILE_NAMES = (SETUP_FILE_NAME, "setup.cfg", FILE_NAME)
@@ -79,11 +80,13 @@ def read_script_metadata(folder: ProjectFolder, script_name: str) -> Table | Non
         text = folder.read_text(script_name, _MAX_SCRIPT_BYTES)
     except InputError:  # Python itself says what is wrong with such a script.
         return None
-    match = _SCRIPT_METADATA.search(text)
-    if not match:
+    lines = [line.rstrip() for line in text.splitlines()]
+    if "# /// script" not in lines:
         return None
-    lines = [line.removeprefix("#").removeprefix(" ") for line in match["lines"].splitlines()]
-    return parse_toml("\n".join(lines), f"The comment at the top of {script_name}")
+    after_the_opening = lines[lines.index("# /// script") + 1 :]
+    comment = takewhile(lambda line: line.startswith("#") and line != "# ///", after_the_opening)
+    toml_lines = [line.removeprefix("#").removeprefix(" ") for line in comment]
+    return parse_toml("\n".join(toml_lines), f"The comment at the top of {script_name}")
 
 
 def from_script(script_name: str, metadata: Table) -> Requirements:
@@ -102,14 +105,15 @@ def _lines_of(document: Table, extras: Sequence[str], groups: Sequence[str]) -> 
     items = list(_as_lines(project.get("dependencies", []), FILE_NAME))
     items += [f"{own_name}[{name}]" for name in extras]
     unread: list[Any] = [*items, *({"include-group": name} for name in groups)]
-    already_read = []
+    already_read = set()
     lines = []
     with expecting_the_format_of(FILE_NAME):
         while unread:
             item = unread.pop(0)
-            if item in already_read:
+            if repr(item) in already_read:
                 continue
-            already_read.append(item)
+            already_read.add(repr(item))
+            require_few_enough(already_read, FILE_NAME)
             if isinstance(item, dict):
                 unread += _named_list(document, "dependency-groups", item["include-group"])
             elif (with_extras := _EXTRAS.search(item)) and package_name(item) == own_name:
@@ -130,6 +134,7 @@ def _named_list(document: Table, table_key: str, name: str) -> Any:
 def _as_lines(dependencies: Any, file_name: str) -> tuple[str, ...]:
     if not isinstance(dependencies, list) or not all(isinstance(item, str) for item in dependencies):
         raise InputError(f"The dependencies in {file_name} must be a list of strings.")
+    require_few_enough(dependencies, file_name)
     return tuple(single_spaced(item) for item in dependencies)
 
 
@@ -224,6 +229,7 @@ def as_url(address: str) -> str:
 
 def _as_tables(value: Any, key: str) -> list[Table]:
     tables = value if isinstance(value, list) else [value]
+    require_few_enough(tables, key)
     if not all(isinstance(table, dict) for table in tables):
         raise InputError(f"In pyproject.toml, {key} must be a table or a list of tables.")
     return tables

@@ -1,6 +1,7 @@
 """Reading which versions of Python a project asks for."""
 
 import re
+from contextlib import suppress
 
 from gputide.core.errors import InputError, shown
 from gputide.core.projects import pyproject, versions
@@ -10,9 +11,11 @@ PIN_FILE_NAME = ".python-version"
 ANY = "any"
 
 _PIN = re.compile(r"(?:c?python[@-]?)?(?P<minor>3\.\d+)(?P<patch>\.\d+)?(?:[-/].*)?")
-_SETUP_ARGUMENT = re.compile(r"""^\s*python_requires\s*=\s*["']?(?P<specifier>[<>=!~][^"'\n#]*)""", re.MULTILINE)
+_SETUP_ARGUMENT = re.compile(r"""\bpython_requires ?= ?["']?(?P<specifier>[<>=!~][^"'\n#]{0,200})""")
 _POETRY_TERM = re.compile(r"(?P<operator>\^|~=|~|[<>=!]=?)?\s*(?P<version>\d[\d.*]*)")
+_EXACT_RELEASE = re.compile(r"(?:={2,3} ?)?(?P<minor>3\.\d+)(\.\d+)?")
 _MAX_PATCH = 40
+_MAX_SPECIFIER_CHARACTERS = 200
 
 
 def parse_choice(text: str) -> str:
@@ -35,20 +38,37 @@ def describe(specifier: str) -> str:
 
 def read(folder: ProjectFolder, required: str) -> tuple[str, list[str]]:
     """Narrow the `required` versions down to the one in .python-version. Return them with notes for the borrower."""
-    if required:
-        versions.satisfying(required, [])
+    required, notes = _as_a_range(required.strip())
     words = _read_pin(folder)
     if not words:
-        return required, []
+        return required, notes
     pin = _PIN.fullmatch(words[0])
     if not pin:
-        return required, [f"{PIN_FILE_NAME} is passed over, because {shown(words[0])} is no version of CPython 3."]
+        return required, [
+            *notes,
+            f"{PIN_FILE_NAME} is passed over, because {shown(words[0])} is no version of CPython 3.",
+        ]
 
     releases = [f"{pin['minor']}.{patch}" for patch in range(_MAX_PATCH)]
     if not versions.satisfying(required, releases):
-        return required, [f"{PIN_FILE_NAME} is passed over, because the project requires Python {required}."]
-    notes = [f"{PIN_FILE_NAME} says {words[0]}, and any release of {pin['minor']} is taken."] if pin["patch"] else []
+        return required, [*notes, f"{PIN_FILE_NAME} is passed over, because the project requires Python {required}."]
+    if pin["patch"]:
+        notes.append(f"{PIN_FILE_NAME} says {words[0]}, and any release of {pin['minor']} is taken.")
     return ",".join(filter(None, [required, f"=={pin['minor']}.*"])), notes
+
+
+def _as_a_range(required: str) -> tuple[str, list[str]]:
+    if exact := _EXACT_RELEASE.fullmatch(required):
+        return f"=={exact['minor']}.*", [
+            f"The project requires Python {required}, and any release of {exact['minor']} is taken."
+        ]
+    with suppress(InputError):
+        if len(required) <= _MAX_SPECIFIER_CHARACTERS:
+            versions.satisfying(required, [])
+            return required, []
+    return "", [
+        f"The Python that the project requires is passed over, because {shown(required)} is no range of versions."
+    ]
 
 
 def required_by_project(folder: ProjectFolder) -> str:
@@ -56,7 +76,7 @@ def required_by_project(folder: ProjectFolder) -> str:
     if specifier := get_table(document, "project").get("requires-python"):
         return str(specifier)
     if constraint := get_table(document, "tool.poetry.dependencies").get("python"):
-        return _from_poetry(str(constraint))
+        return _from_poetry(str(constraint)[:_MAX_SPECIFIER_CHARACTERS])
     for name in ("setup.cfg", pyproject.SETUP_FILE_NAME):
         if folder.has(name) and (match := _SETUP_ARGUMENT.search(folder.read_text(name))):
             # Old projects write `>=3.6.*`, which today's tools refuse.
@@ -76,7 +96,7 @@ def _from_poetry(constraint: str) -> str:
         major, _, rest = version.partition(".")
         minor = rest.partition(".")[0]
         if operator == "^" or (operator == "~" and not minor):
-            terms += [f">={version}", f"=={major}.*"]
+            terms.append(f">={version}")  # The upper bound is Python 4, which does not exist.
         elif operator == "~":
             terms += [f">={version}", f"=={major}.{minor}.*"]
         elif operator in ("", "=", "=="):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sized
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
@@ -9,7 +10,11 @@ from typing import Literal
 from gputide.core.errors import InputError, shown
 from gputide.core.host_patterns import Endpoint
 
-HASH_OPTION = re.compile(r"\s+--hash[= ]\w+:\w+")
+# The server and the agent read these files in their own processes, so no file may make much work.
+_MAX_PACKAGES = 5000
+_MAX_LINE_CHARACTERS = 2000
+
+HASH_OPTION = re.compile(r" --hash[= ]\w+:\w+")
 # This matches a name with extras, versions and markers. It cannot match an address, a path or an option.
 _NAME_AND_VERSION = re.compile(r"""[A-Za-z0-9](?:[\w.,*+!~<>=()\[\];'"-]|\s(?!-))*""")
 _ARCHIVE = re.compile(r"[^\s;]+\.(whl|zip|tgz|tar(\.\w+)?)\b(?![\w.-]).*")
@@ -39,12 +44,12 @@ class Index:
 
     @property
     def is_pytorchs(self) -> bool:
-        return bool(_PYTORCH_INDEX.fullmatch(self.url))
+        return bool(_PYTORCH_INDEX.fullmatch(self.url[:_MAX_LINE_CHARACTERS]))
 
     @property
     def pytorch_build(self) -> str:
         """A name such as `cu126`, if this is PyTorch's index for one build."""
-        match = _PYTORCH_INDEX.fullmatch(self.url)
+        match = _PYTORCH_INDEX.fullmatch(self.url[:_MAX_LINE_CHARACTERS])
         return (match["build"] or "") if match else ""
 
 
@@ -107,7 +112,15 @@ def package_name(requirement: str) -> str:
 
 
 def single_spaced(text: str) -> str:
-    return " ".join(text.split())
+    line = " ".join(text.split())
+    if len(HASH_OPTION.sub("", line)) > _MAX_LINE_CHARACTERS:
+        raise InputError(f"{shown(line)} is longer than {_MAX_LINE_CHARACTERS:,} characters.")
+    return line
+
+
+def require_few_enough(packages: Sized, file_name: str) -> None:
+    if len(packages) > _MAX_PACKAGES:
+        raise InputError(f"{file_name} lists more than {_MAX_PACKAGES:,} packages.")
 
 
 def require_inside_folder(path: str, file_name: str) -> None:

@@ -7,10 +7,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from gputide.core.errors import InputError
+from gputide.core.errors import InputError, shown
 from gputide.core.projects import pyproject
 from gputide.core.projects.folder import ProjectFolder
-from gputide.core.projects.requirements import Index, Requirements, require_inside_folder, single_spaced
+from gputide.core.projects.requirements import (
+    Index,
+    Requirements,
+    require_few_enough,
+    require_inside_folder,
+    single_spaced,
+)
 
 _MAX_FILES = 50
 _LINE_CONTINUATION = re.compile(r"\\\r?\n")
@@ -18,6 +24,8 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 _INCLUDE = re.compile(r"(?P<option>-r|--requirement|-c|--constraint)[\s=]*(?:file:(?!//))?(?P<path>.+)")
 _PROJECT_ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?\./?(?:\[(?P<extras>[\w, -]+)\])?")
 _RELATIVE_PATH = re.compile(r"(?:(?:-e|--editable)[\s=]*)?(?P<path>\.\S*).*")
+_CONDA_SPELLING = re.compile(r"\w[\w.-]*=\d")
+_ABSOLUTE_PATH = re.compile(r"file:///|^(-[\w-]+[ =]?)?/")
 _EDITABLE_REPOSITORY = re.compile(r"(?:-e|--editable)[\s=]*(?P<address>git\+.*)")
 _INDEX = re.compile(r"(?P<option>-i|-f|--index-url|--extra-index-url|--find-links)[\s=]*(?P<url>https?://\S+)")
 _LONG_INDEX_OPTIONS: dict[str, Literal["--index-url", "--extra-index-url", "--find-links"]] = {
@@ -74,12 +82,15 @@ class _Reader:
         )
 
     def notes(self) -> list[str]:
-        if not self.names_from_conda:
-            return []
-        names = ", ".join(self.names_from_conda[:_MAX_LISTED_NAMES])
-        if (unlisted_count := len(self.names_from_conda) - _MAX_LISTED_NAMES) > 0:
-            names += f" and {unlisted_count} more"
-        return [f"Taken by name, because the path in {self.file_name} is another machine's: {names}."]
+        notes = []
+        if self.names_from_conda:
+            names = ", ".join(self.names_from_conda[:_MAX_LISTED_NAMES])
+            if (unlisted_count := len(self.names_from_conda) - _MAX_LISTED_NAMES) > 0:
+                names += f" and {unlisted_count} more"
+            notes.append(f"Taken by name, because the path in {self.file_name} is another machine's: {names}.")
+        if absolute := [line for line in self.lines if _ABSOLUTE_PATH.search(line)]:
+            notes.append(f"Warning: {shown(absolute[0])} installs only on a host whose owner shares that very path.")
+        return notes
 
     def read_file(self, name: str, *, is_constraint: bool) -> None:
         name = os.path.normpath(name)
@@ -110,12 +121,15 @@ class _Reader:
                 self.constraints.append(self._for_another_machine(line))
             else:
                 self.lines.append(self._for_another_machine(line))
+            require_few_enough(self.lines, self.file_name)
 
     def _for_another_machine(self, line: str) -> str:
         if match := _BUILT_BY_CONDA.fullmatch(line):
             self.names_from_conda.append(match["name"])
             wheel = _WHEEL_VERSION.search(match["rest"])
             return f"{match['name']}=={wheel['version']}" if wheel else match["name"]
+        if _CONDA_SPELLING.match(line):
+            raise InputError(f"{shown(line)} in {self.file_name} has conda's spelling. pip's is NAME==VERSION.")
         if match := _EDITABLE_REPOSITORY.fullmatch(line):
             return match["address"]  # Nobody edits the clone on a host, and uv makes only a folder editable.
         if match := _RELATIVE_PATH.fullmatch(line):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from gputide.core.errors import InputError, shown
 from gputide.core.projects import pyproject
@@ -14,10 +15,18 @@ from gputide.core.projects.folder import (
     get_table,
     parse_toml,
 )
-from gputide.core.projects.requirements import Index, Lister, Requirements, line_for_local_package, package_name
+from gputide.core.projects.requirements import (
+    Index,
+    Lister,
+    Requirements,
+    line_for_local_package,
+    package_name,
+    require_few_enough,
+)
 from gputide.core.projects.versions import find_unsatisfied
 
 FILE_NAME = "uv.lock"
+_MAX_DEFAULT_GROUPS = 100
 _PATH_KEYS = ("editable", "directory", "path")
 
 
@@ -26,6 +35,7 @@ def read(folder: ProjectFolder, choices: Choices) -> tuple[Requirements, list[st
     text = folder.read_text(FILE_NAME, MAX_LOCK_BYTES)
     with expecting_the_format_of(FILE_NAME):
         lock = _Lock(parse_toml(text, FILE_NAME)["package"])
+        require_few_enough(lock.packages, FILE_NAME)
         root = lock.root()
         extras = list(root.get("optional-dependencies", {})) if choices.all_extras else choices.extras
         asked_groups = list(root.get("dev-dependencies", {})) if choices.all_groups else choices.groups
@@ -51,6 +61,7 @@ def read_for_script(folder: ProjectFolder, script: Requirements) -> Requirements
     text = folder.read_text(file_name, MAX_LOCK_BYTES)
     with expecting_the_format_of(file_name):
         packages = parse_toml(text, file_name).get("package", [])
+        require_few_enough(packages, file_name)
         unlocked = find_unsatisfied(script.lines, packages)
         return _describe(file_name, text, packages, [f"--script={script.file_name}"], unlocked)
 
@@ -84,6 +95,7 @@ class _Lock:
             if repr(dependency) in visited:
                 continue
             visited.add(repr(dependency))
+            require_few_enough(visited, FILE_NAME)
             for package in self._candidates(dependency):
                 needed[id(package)] = package
                 unvisited += package.get("dependencies", [])
@@ -94,7 +106,15 @@ class _Lock:
     def _candidates(self, dependency: Table) -> list[Table]:
         """A dependency names a version and a source only if the lock file has its package several times."""
         keys = [key for key in ("name", "version", "source") if key in dependency]
-        return [package for package in self.packages if all(package.get(key) == dependency[key] for key in keys)]
+        namesakes = self._packages_by_name.get(dependency["name"], [])
+        return [package for package in namesakes if all(package.get(key) == dependency[key] for key in keys)]
+
+    @cached_property
+    def _packages_by_name(self) -> dict[str, list[Table]]:
+        by_name: dict[str, list[Table]] = {}
+        for package in self.packages:
+            by_name.setdefault(package["name"], []).append(package)
+        return by_name
 
 
 def _default_groups(folder: ProjectFolder, root: Table) -> list[str]:
@@ -112,7 +132,7 @@ def _choose_groups(
     groups = list(asked_groups)
     notes = []
     needed_anyway = _sources_outside_an_index(lock.needed_packages(extras, asked_groups))
-    for name in default_groups:
+    for name in default_groups[:_MAX_DEFAULT_GROUPS]:
         if _sources_outside_an_index(lock.needed_packages(extras, [name])) <= needed_anyway:
             groups.append(name)
         elif name not in groups:

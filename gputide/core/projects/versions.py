@@ -12,6 +12,8 @@ from gputide.core.projects.requirements import package_name
 
 def satisfying(specifier: str, versions: Iterable[str]) -> list[str]:
     """Return the versions that a specifier such as `>=3.10,<3.13` allows."""
+    if not specifier:
+        return list(versions)
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
     try:
@@ -31,7 +33,8 @@ def find_unsatisfied(lines: Iterable[str], locked_packages: Sequence[Table]) -> 
             requirement = Requirement(line)
         except InvalidRequirement:
             raise InputError(f"{shown(line)} is not a requirement.") from None
-        packages = [package for package in locked_packages if package["name"] == package_name(line)]
+        name = package_name(line)
+        packages = [package for package in locked_packages if package["name"] == name]
         if not packages and requirement.marker:
             continue  # It may be for a Python that the project rules out.
         # Only a package from an index has to have a version that fits. uv takes any other as it is.

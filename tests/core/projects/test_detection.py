@@ -39,7 +39,7 @@ SOME_PYTHONS = ["3.9.2", "3.10.4", "3.11.2", "3.12.1"]
 @pytest.mark.parametrize("position", range(len(FILES_IN_ORDER)))
 def test_the_first_file_in_the_documented_order_counts(tmp_path, position):
     files = dict(list(FILES_IN_ORDER.items())[position:])
-    project = read_project(tmp_path, files, command=["python", "-u", "./train.py"])
+    project = read_project(tmp_path, files, command=["python", "-u", "-X", "dev", "./train.py"])
     assert project.requirements.file_name == next(iter(files))
 
 
@@ -115,6 +115,8 @@ marker = '"test" in dependency_groups'
         ({".python-version": "3.12\r\n"}, ["3.12.1"]),
         ({".python-version": "# ours\n3.10.13 3.9.1"}, ["3.10.4"]),
         ({".python-version": "cpython-3.11.9-linux-x86_64-gnu".encode("utf-16")}, ["3.11.2"]),
+        ({"pyproject.toml": "[project]\nrequires-python = '==3.10.12'"}, ["3.10.4"]),
+        ({"setup.py": "from setuptools import *; setup(name='a', python_requires='>=3.12')"}, ["3.12.1"]),
         ({".python-version": "my-env"}, SOME_PYTHONS),
         ({".python-version": "3.9", "pyproject.toml": pyproject()}, SOME_PYTHONS[1:]),
         ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '^3.11'"}, ["3.11.2", "3.12.1"]),
@@ -146,3 +148,23 @@ dependencies:
     )
     assert project.requirements.lines == ("six",)
     assert project.python == ""
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": "[tool.black"},
+        {"pyproject.toml": "[project]\nrequires-python = 'new'"},
+        {"setup.py": "from setuptools import *; setup(python_requires='>={}'.format(V))"},
+    ],
+)
+def test_a_mistake_in_another_file_does_not_stop_a_list_of_requirements(tmp_path, files):
+    project = read_project(tmp_path, files | {"requirements.txt": "six"})
+    assert project.requirements.lines == ("six",)
+    assert any("passed over" in note for note in project.notes)
+
+
+def test_an_extra_that_cannot_be_used_is_named_and_a_chosen_file_is_for_no_older_agent(tmp_path):
+    project = read_project(tmp_path, {"requirements.txt": "six"}, install_from="requirements.txt[gpu]")
+    assert "The extras that you name are passed over" in project.notes[0]
+    assert not read_project(tmp_path, {"requirements.txt": "six"}, install_from="requirements.txt").needs.is_plain

@@ -69,7 +69,9 @@ def test_a_path_from_condas_builders_is_taken_by_name_with_a_note(tmp_path, line
 
 def test_any_other_path_is_never_taken_for_a_strangers_package(tmp_path):
     line = "mylib @ file:///home/ada/work/mylib"
-    assert read_project(tmp_path, {"requirements.txt": line}).requirements.lines == (line,)
+    project = read_project(tmp_path, {"requirements.txt": line})
+    assert project.requirements.lines == (line,)
+    assert "shares that very path" in project.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -82,14 +84,18 @@ def test_any_other_path_is_never_taken_for_a_strangers_package(tmp_path):
         ({"requirements.txt": b"\x81"}, "'requirements.txt' is not text"),
         ({"pyproject.toml": "[project"}, "not valid TOML"),
         ({"pyproject.toml": "[project]\ndependencies = 'torch'"}, "list of strings"),
-        ({"pyproject.toml": PYPROJECT + "requires-python = 'new'"}, "not a range of versions"),
+        ({"requirements.txt": "a\n" * 5001}, "more than 5,000 packages"),
+        ({"requirements.txt": "a" * 2001}, "longer than 2,000 characters"),
+        ({"environment.yml": "x: &a [b]\ndependencies: *a"}, "has an alias"),
+        ({"environment.yml": "dependencies:\n- pip: numpy"}, "pip must be a list"),
         ({"pyproject.toml": PYPROJECT + "[tool]\nuv = 1"}, "must be a table"),
         ({"pyproject.toml": PYPROJECT + "[tool.uv]\nindex = 'a'"}, "must be a table"),
         ({"pyproject.toml": PYPROJECT + "[tool.uv.sources]\ntorch = {path = '../t'}"}, "outside the folder"),
-        ({"pyproject.toml": PYPROJECT, "uv.lock": "package = [1]"}, "uv.lock lacks a value"),
+        ({"pyproject.toml": PYPROJECT, "uv.lock": "package = [1]"}, "uv.lock has a value of another kind"),
         ({"pylock.toml": "[[packages]]\nname = 'six'"}, "pylock.toml lacks a value"),
         ({"environment.yml": "dependencies: ["}, "not valid YAML"),
-        ({"environment.yml": "name: lab"}, "environment.yml lacks a value"),
+        ({"environment.yml": "name: lab"}, "environment.yml lacks a value for 'dependencies'"),
+        ({"requirements.txt": "six=1.16.0=pyhd3eb1b0_1"}, "conda's spelling"),
         ({"environment.yml": "dependencies: ['--prefix=/']"}, "not a package's name"),
         ({"environment.yml": "dependencies: [a]\nchannels: ['../x']"}, "not the name of a channel"),
     ],

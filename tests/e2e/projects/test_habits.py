@@ -62,6 +62,13 @@ def test_each_rank_is_told_once_to_stop_and_has_its_grace(site, host, project):
     assert site.borrower.log(task_id).count(b"got 1\n") == 2
 
 
+def test_uv_run_works_with_nothing_to_install_and_a_list_that_does_not_count_is_named(output_of, host, project):
+    write_files(project, {"hello.py": "print('hello')", "requirements-gpu.txt": "six"})
+    output = output_of(host, "uv", "run", "hello.py")
+    assert "add --install-from requirements-gpu.txt" in output
+    assert output.endswith("hello\n")
+
+
 def test_a_task_with_no_gpu_runs_quietly_and_is_the_latest(site, run, host):
     script = 'seq 3; printf "10%%\\r20%%\\n"; echo "GPUs: $CUDA_VISIBLE_DEVICES."'
     result = run(host, "--gpus", "0", "--quiet", "--setup", "true", "sh", "-c", script)

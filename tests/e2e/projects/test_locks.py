@@ -104,7 +104,7 @@ def test_poetrys_tables_and_its_lock_file_are_honoured(output_of, host, project,
     write_tables("^1.0")
     assert output_of(host, "poetry", "run", *IMPORT_LIB).endswith("lib 1.0\n")
 
-    full_index.download("poetry", "poetry-plugin-export", python_version="3.11")
+    full_index.download_for_tasks("poetry", "poetry-plugin-export")
     poetry_settings = {"POETRY_VIRTUALENVS_CREATE": "false", "POETRY_CACHE_DIR": str(project.parent / "poetry")}
     run_uv(project, full_index, "tool", "run", "poetry", "lock", **poetry_settings)
     full_index.add_package("lib", "1.5", "print('lib 1.5')")

@@ -125,6 +125,13 @@ def test_pytorchs_index_is_reached_at_uvs_own_address_and_the_rest_is_built_in_t
         (project / "requirements.txt").write_text(lines)
         assert output_of(host, *command).endswith("parser 4.9\ntorch 2.13.0+cu126\n")
 
+        # Python runs a .pth file whenever it starts, and this one tries the host's own network.
+        call_home = f"import os; os.system('curl --silent {full_index.url}/escaped')"
+        full_index.add_package("sly", "1", "", more_files={"sly.pth": call_home})
+        (project / "requirements.txt").write_text("torch\nsly\n")
+        assert "torch.cpython" in output_of(host, "sh", "-c", 'ls "$VIRTUAL_ENV"/lib/*/site-packages/__pycache__')
+        assert "/escaped" not in full_index.requests
+
         (project / "pyproject.toml").write_text(pyproject("torch", "parser"))
         run_uv(project, full_index, "lock")
         output = output_of(host, *command)

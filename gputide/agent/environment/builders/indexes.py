@@ -30,7 +30,7 @@ def route(requirements: Requirements, sources: Sources, reachable_hosts: Sequenc
         endpoint = Endpoint.of(index.url)
         if host_patterns.allows(reachable_hosts, endpoint) and "://" in index.url:
             routes.followed.append(index)
-        elif index.is_pytorchs and sources.allows_pytorchs_index:
+        elif index.is_pytorchs and not index.is_required and sources.allows_pytorchs_index:
             routes.pytorchs.append(index)
         elif _is_same(index.url, sources.usual_index):
             continue

@@ -14,7 +14,7 @@ from gputide.core.protocol import MODEL_HUB
 _TOKEN_VARIABLE = "HF_TOKEN"
 _PROBE_TIMEOUT_SECONDS = 10
 _OWNERS_VARIABLES = ("HF_ENDPOINT", "HF_HUB_DISABLE_XET", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT")
-_ONLINE_VARIABLES = {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "0", "UV_COMPILE_BYTECODE": "0"}
+_ONLINE_VARIABLES = {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "0"}
 # $1 is the model's name. Most models have the same weights in several formats, and only one is fetched if it is
 # safetensors. The files are only stored here. They are first loaded in the task's sandbox.
 _FETCH = """model=$1 &&

@@ -15,8 +15,11 @@ from gputide.agent.environment.provisions import Provisions
 from gputide.core.projects.requirements import HASH_OPTION, Index, Requirements, is_name_and_version, package_name
 
 # The arguments are more options. Like pip, this takes the best version that any of the indexes has.
-_INSTALL = """uv pip install --python "$GPUTIDE_ENVIRONMENT/bin/python" --index-strategy unsafe-best-match \
---requirement - --constraint "$BIN/constraints.txt" --override "$BIN/overrides.txt" "$@" < "$BIN/requirements.txt" """
+_INSTALL = 'uv pip install --python "$GPUTIDE_ENVIRONMENT/bin/python" --index-strategy unsafe-best-match "$@"'
+# Some packages ship files that are not valid for this Python, which does no harm.
+_COMPILE = (
+    '"$GPUTIDE_ENVIRONMENT/bin/python" -I -m compileall -qq "$GPUTIDE_ENVIRONMENT"/lib/python*/site-packages; true'
+)
 _FAILED_REQUEST = re.compile(r"Failed to fetch|Request failed")
 
 
@@ -29,8 +32,8 @@ class PackageInstallation:
     def run(self, builds: Sequence[TorchBuild]) -> None:
         """Try each build of PyTorch in turn. Only the first may be from PyTorch's own index.
 
-        That index is read on the host's own network, with the environment's Python. So it must come before any step
-        in which the borrower's code could change the environment.
+        That index is read on the host's own network, and uv starts the environment's Python to do so. So that happens
+        only once, before any package or any code of the borrower's has got into the environment.
         """
         assert not any(build.backend for build in builds[1:])
         for build in builds[:-1]:
@@ -52,7 +55,8 @@ class PackageInstallation:
         if build.older_than:
             requirements = _constrained(requirements, f"torch<{build.older_than}")
         if build.backend:
-            if self._try_all_from_pytorchs_index(requirements, build.backend):
+            if self._is_all_in_wheels(requirements, build.backend):
+                self._install_wheels(requirements.lines, requirements, build.backend)
                 return
             requirements = self._install_torch_from_its_index(requirements, build)
 
@@ -84,20 +88,21 @@ class PackageInstallation:
         replaces_hosts_index = any(index.option == "--index-url" for index in indexes)
 
         def install(lines: Sequence[str], arguments: Sequence[str]) -> None:
-            self._write_lists([*index_lines, *lines], requirements.constraints, requirements.overrides)
+            lists = self._write_lists([*index_lines, *lines], requirements.constraints, requirements.overrides)
             self.scripts.run_in_sandbox(
                 f"Installing {requirements.file_name}",
                 f"unset UV_DEFAULT_INDEX && {_INSTALL}" if replaces_hosts_index else _INSTALL,
                 self._provisions,
-                arguments=arguments,
+                arguments=[*lists, *arguments],
                 needs_other_hosts=bool(indexes or requirements.endpoints),
             )
 
-        install(requirements.lines, arguments)
+        if requirements.lines or requirements.project_file:
+            install(requirements.lines, arguments)
         if requirements.unlocked:
             install(requirements.unlocked, [])
 
-    def _try_all_from_pytorchs_index(self, requirements: Requirements, backend: str) -> bool:
+    def _is_all_in_wheels(self, requirements: Requirements, backend: str) -> bool:
         """If wheels by name are all that is needed, uv chooses PyTorch together with the packages that depend on it."""
         lines = (*requirements.lines, *requirements.constraints, *requirements.overrides)
         needs_more = requirements.is_locked or requirements.endpoints or requirements.has_sources_in_folder
@@ -105,7 +110,7 @@ class PackageInstallation:
         if needs_more or not all(map(is_name_and_version, lines)):
             return False
         with suppress(SetupFailed):
-            self._install_wheels(requirements.lines, requirements, backend)
+            self._run_with_pytorchs_index(requirements.lines, requirements, backend, "--dry-run")
             return True
         return False
 
@@ -126,17 +131,28 @@ class PackageInstallation:
         return _constrained(replace(requirements, lines=tuple(other_lines)), installed)
 
     def _install_wheels(self, lines: Sequence[str], requirements: Requirements, backend: str) -> None:
+        self._run_with_pytorchs_index(lines, requirements, backend)
+        self.scripts.run_in_sandbox("Compiling its packages", _COMPILE, self._provisions)
+
+    def _run_with_pytorchs_index(
+        self, lines: Sequence[str], requirements: Requirements, backend: str, *options: str
+    ) -> None:
         constraints = [line for line in requirements.constraints if is_name_and_version(line) and "[" not in line]
         overrides = [line for line in requirements.overrides if is_name_and_version(line)]
-        self._write_lists(lines, constraints, overrides)
-        arguments = ["--only-binary=:all:", f"--torch-backend={backend}"]
+        lists = self._write_lists(lines, constraints, overrides)
+        arguments = [*lists, "--only-binary=:all:", f"--torch-backend={backend}", *options]
         self.scripts.run_trusted(
             f"Installing {requirements.file_name}", _INSTALL, self._provisions, arguments=arguments
         )
 
-    def _write_lists(self, lines: Sequence[str], constraints: Sequence[str], overrides: Sequence[str]) -> None:
-        lists = {"requirements.txt": lines, "constraints.txt": constraints, "overrides.txt": overrides}
-        self.scripts.write_files({name: "\n".join(items) for name, items in lists.items()})
+    def _write_lists(self, lines: Sequence[str], constraints: Sequence[str], overrides: Sequence[str]) -> list[str]:
+        """Write the lists that are not empty into the box, and return the options that name them."""
+        options = []
+        for name, items in {"requirements": lines, "constraints": constraints, "overrides": overrides}.items():
+            if items:
+                self.scripts.write_files({f"{name}.txt": "\n".join(items)})
+                options.append(f"--{name}={self.scripts.path_for_task('bin')}/{name}.txt")
+        return options
 
     @property
     def _provisions(self) -> Provisions:

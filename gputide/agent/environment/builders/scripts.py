@@ -17,6 +17,7 @@ from gputide.agent.environment.builders.mirror import Mirror
 from gputide.agent.environment.builders.sources import Sources
 from gputide.agent.environment.preparation_steps import SetupFailed, StepRunner
 from gputide.agent.environment.provisions import Provisions
+from gputide.agent.environment.task_variables import SYSTEM_PATH
 
 _BASE_VARIABLES = {
     "UV_NO_CONFIG": "1",
@@ -115,12 +116,14 @@ class Scripts:
     ) -> str:
         """Run a script on the host's own network. It must run nothing of the borrower's, and be given only names."""
         env = self._tool_variables() | self._script_variables() | self._connection_variables() | dict(variables or {})
+        # To compile bytecode, uv would start the environment's Python, which runs any .pth file of a wheel.
+        env |= {"UV_COMPILE_BYTECODE": "0", "PATH": f"{self.path_for_task('bin')}:{SYSTEM_PATH}"}
         command = ["sh", "-c", f"{_AWAY_FROM_THE_BORROWERS_FILES} {script}", "sh", *arguments]
         return self._run(description, command, replace(provisions, is_trusted=True), env, trusted_secrets=secrets)
 
     def variables_for_borrower(self) -> dict[str, str]:
         """Return the variables with which uv, pip and git work in a step that runs the borrower's code."""
-        return self._tool_variables() | _GIT_VARIABLES | {"GIT_ASKPASS": f"{self._path_for_task('bin')}/git-askpass"}
+        return self._tool_variables() | _GIT_VARIABLES | {"GIT_ASKPASS": f"{self.path_for_task('bin')}/git-askpass"}
 
     def _run(
         self,
@@ -148,8 +151,8 @@ class Scripts:
     def _script_variables(self) -> dict[str, str]:
         return {
             "PYTHON": str(self.steps.isolation.python),
-            "BIN": self._path_for_task("bin"),
-            "RUN": self._path_for_task("run"),
+            "BIN": self.path_for_task("bin"),
+            "RUN": self.path_for_task("run"),
             # This keeps the task's files off Python's path, where one could hide a module that a tool needs.
             "GPUTIDE_FOLDER": "",
         }
@@ -163,8 +166,8 @@ class Scripts:
             bundle = self.steps.folder.box / "bin/authorities.pem"
             bundle.write_bytes(Path(certifi.where()).read_bytes() + b"\n" + Path(private_authority).read_bytes())
             bundle.chmod(0o644)
-            variables["SSL_CERT_FILE"] = f"{self._path_for_task('bin')}/{bundle.name}"
+            variables["SSL_CERT_FILE"] = f"{self.path_for_task('bin')}/{bundle.name}"
         return variables
 
-    def _path_for_task(self, name: str) -> str:
+    def path_for_task(self, name: str) -> str:
         return self.steps.isolation.path_for_task(self.steps.folder, name)

@@ -25,9 +25,12 @@ def write_stand_ins(
     """Call this after the last step of the preparation, since the steps need the real tools."""
     bin_folder = folder.box / "bin"
     scripts: dict[str, str] = {}
-    if has_environment:
+    if (bin_folder / "uv").exists():
         (bin_folder / "uv").rename(bin_folder / "uv-itself")
-        scripts |= {"uv": _uv_script(assignment), "poetry": _read("poetry.sh")}
+    if has_environment:
+        scripts["poetry"] = _read("poetry.sh")
+    if has_environment or assignment.is_batch_script or commands.is_uv_run(assignment.command):
+        scripts["uv"] = _uv_script(assignment)
     if has_environment or assignment.is_batch_script:
         scripts |= dict.fromkeys(["conda", "mamba", "micromamba"], _read("conda.sh"))
         scripts["activate"] = 'conda activate "$@"\n'
@@ -61,6 +64,8 @@ def _uv_script(assignment: Assignment) -> str:
     script = _read("uv.sh").replace("--WITH-A-VALUE", " | ".join(commands.UV_RUN_OPTIONS_WITH_VALUE))
     if commands.is_uv_run(assignment.command):
         script = script.replace("were_options_read=no", "were_options_read=yes")
+    if assignment.network:
+        script = script.replace("has_network=no", "has_network=yes")
     return script
 
 
