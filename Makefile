@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # Tests and checks import the settings, which would otherwise create the default data folder.
 SCRATCH := GPUTIDE_DATA_DIR=$(CURDIR)/.venv/scratch-data
 
-.PHONY: demo test test-quick test-programs test-bare test-host test-gpu test-sign-on test-pytorch test-projects test-learned lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-pages bench-planner bench-predictor screenshots pin
+.PHONY: demo test test-quick test-programs test-bare test-host test-gpu test-sign-on test-pytorch test-projects test-learned lint format compiled bench bench-scale bench-faults bench-limits bench-data bench-sessions bench-pages bench-planner bench-predictor screenshots pin
 
 demo: .venv/server.stamp
 	@exec $(BIN)/gputide demo $(if $(PORT),--port $(PORT))
@@ -86,6 +86,9 @@ bench-data: compiled
 	$(BIN)/python -m benchmarks.edits
 	$(BIN)/python -m benchmarks.edits --s3
 	$(BIN)/python -m benchmarks.large_data
+
+bench-sessions: compiled
+	$(BIN)/python -m benchmarks.sessions
 
 bench-pages: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.pages

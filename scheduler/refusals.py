@@ -29,6 +29,7 @@ _FEATURE_PHRASES = {
     "data_path": "can put a data set at a path in the folder. Its owner has to upgrade the agent for that",
     "check": "allows a check without a GPU",
     "upgrade": "has an agent that is new enough for it. Its owner has to run `gputide agent upgrade`",
+    "sessions": "offers a way into its tasks. That needs a sandbox and a current agent",
     "share": "lends shares of a GPU",
     "registry": "runs images from {}",
     "hold": "lets you hold GPUs. Its owner has to turn holds on, and say which account there is yours",

@@ -75,7 +75,7 @@ def serve(address: str, port: int, ready: Callable[[], None], certificate: Certi
         address=address,
         port=port,
         interface=Interfaces.ASGINL,
-        websockets=False,
+        websockets=True,
         backlog=_BACKLOG,
         backpressure=_MAX_CONNECTIONS,
         ssl_cert=certificate.chain if certificate else None,

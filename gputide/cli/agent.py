@@ -120,6 +120,9 @@ _HOST_OPTIONS = [
     click.option("--registry", "registries", metavar="HOST", multiple=True, help="Images may come from here."),
     click.option("--allow-checks", is_flag=True, help="Run one-minute trials with no GPU, outside lent time too."),
     click.option("--end-holds", is_flag=True, help="When a hold is over, end its holder's processes on its GPUs."),
+    click.option(
+        "--sessions/--no-sessions", default=True, help="Borrowers may get into their tasks. [default: sessions]"
+    ),
     click.option("--task-user", default="nobody", show_default=True, help="Whom tasks run as, if the agent is root."),
     click.option("--unconfined", is_flag=True, help="No sandbox: tasks can read and reach whatever this user can."),
 ]

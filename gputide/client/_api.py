@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
-from urllib.parse import quote
 
 import httpx
 import msgspec
 
 from gputide.core import manifests, streams
 from gputide.core.errors import InputError
-from gputide.core.http import TRANSFER_TIMEOUT_SECONDS, Connection, Unreachable
+from gputide.core.http import TRANSFER_TIMEOUT_SECONDS, Connection, Unreachable, path_segment
 from gputide.core.manifests import Entry
 from gputide.core.sending import Sender
 
@@ -38,11 +37,6 @@ class LogPart:
     state: str
     reason: str
     final: bool
-
-
-def path_segment(text: str) -> str:
-    """Escape a person's input so that it is exactly one segment of a path, whatever it contains."""
-    return quote(text, safe="", errors="replace").replace(".", "%2E") or "-"
 
 
 class Api:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, Unpack, cast
 
 from gputide.client import _downloads, _folder, _folder_uploads, _live_copies, _login, _uploads
-from gputide.client._api import LONG_POLL_SECONDS, Api, Json, path_segment
+from gputide.client._api import LONG_POLL_SECONDS, Api, Json
 from gputide.client._downloads import Saved
 from gputide.client._folder import Selection
 from gputide.client._progress import OnProgress
 from gputide.client._sent_folders import SentFolder
 from gputide.client._types import Dataset, Quote, Task, TaskBody, Upload
 from gputide.core.errors import InputError
-from gputide.core.http import Unreachable
+from gputide.core.http import Unreachable, path_segment
 
 AnyPath = str | PathLike[str]
 TaskOrId = str | int | Task

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from gputide.client._api import LONG_POLL_SECONDS, Api, path_segment
-from gputide.core.http import Rejected
+from gputide.client._api import LONG_POLL_SECONDS, Api
+from gputide.core.http import Rejected, path_segment
 
 
 def choose_route(api: Api, task_id: str, on_note: Callable[[str], None]) -> str:

@@ -10,8 +10,8 @@ from typing import Self
 import msgspec
 from platformdirs import user_state_path
 
-from gputide.client._api import path_segment
 from gputide.core import manifests
+from gputide.core.http import path_segment
 
 
 @dataclass

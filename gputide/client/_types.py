@@ -56,6 +56,7 @@ class TaskBody(TypedDict, total=False):
     setup: str | None
     image: str | None
     check: bool | None
+    interactive: bool | None
     gpus: int | None
     gpu_model: str | None
     min_gpu_memory_mib: int | None
@@ -179,6 +180,7 @@ class Task(TypedDict):
     resumable: bool
     resume_args: list[str]
     hold: bool
+    interactive: bool
     login: HoldLogin | None
     array: ArrayState | None
     parent: str | None

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import quote
 
 import certifi
 import httpx
@@ -60,7 +61,12 @@ def server_address(text: str) -> str:
     return str(url).rstrip("/")
 
 
-def _tls_context(url: str) -> ssl.SSLContext:
+def path_segment(text: str) -> str:
+    """Escape a person's input so that it is exactly one segment of a path, whatever it contains."""
+    return quote(text, safe="", errors="replace").replace(".", "%2E") or "-"
+
+
+def tls_context(url: str) -> ssl.SSLContext:
     """Trust the system's certificate authorities, the usual public ones, and a lab's own."""
     if not url.startswith("https:"):
         # Loading the authorities is slow. Plain HTTP never needs them, because no redirect is followed.
@@ -86,7 +92,7 @@ class Connection:
         self._http = httpx.Client(
             base_url=self.url + prefix,
             headers={"Authorization": f"Bearer {token}", "User-Agent": f"gputide/{__version__}", **(headers or {})},
-            verify=_tls_context(self.url),
+            verify=tls_context(self.url),
             timeout=httpx.Timeout(timeout_seconds, connect=_CONNECT_TIMEOUT_SECONDS),
         )
 

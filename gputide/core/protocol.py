@@ -137,6 +137,8 @@ class AttemptReport(Message, frozen=True):
     """A holder's processes were still on the GPUs at the end."""
     crash: Sentence = ""
     """What the supervisor printed as it crashed. This is for the host's owner, and the attempt is `lost`."""
+    idle_since: Instant | None = None
+    """For an interactive task: since when nobody has typed in it, and nothing in it has computed."""
 
 
 class Hours(Message, frozen=True):
@@ -203,6 +205,8 @@ class HostReport(Message, frozen=True):
     """An older agent sends none. It installs only plain lists of packages, and starts only one rank of a batch job."""
     allowed_hosts: Annotated[list[Name], Meta(max_length=MAX_PATTERNS)] = field(default_factory=list)
     """If there are any, a task's network reaches only these."""
+    sessions: bool = False
+    """Whether a task's user can get into it."""
 
 
 class Leave(Message, frozen=True):
@@ -317,6 +321,9 @@ class Assignment(Message, frozen=True):
     """This and `install_from` are the borrower's choices, which override the project's own files."""
     is_cpu_task: bool = False
     """It has no GPU, but is booked in lent time like any other task."""
+    is_interactive: bool = False
+    session_ids: list[Annotated[str, Meta(pattern=r"^\w{1,64}\Z")]] = field(default_factory=list)
+    """For each of these, someone is waiting for the host to dial in."""
 
     @property
     def resumable(self) -> bool:

@@ -30,6 +30,7 @@ class Reason(StrEnum):
     PYTHON = "python"
     PACKAGE_SOURCE = "package_source"
     CONDA = "conda"
+    SESSIONS = "sessions"
 
     # It has no place yet.
     BEYOND_HORIZON = "beyond_horizon"
@@ -96,6 +97,8 @@ class Reason(StrEnum):
     CHECK_PASSED = "check_passed"
     HOLD_OVER = "hold_over"
     NO_SHOW = "no_show"
+    IDLE = "idle"
+    SESSION_OVER = "session_over"
 
     # Other ways in which a task ends.
     CANCELLED = "cancelled"

@@ -120,6 +120,7 @@ class HostSerializer(serializers.ModelSerializer):
             "unenforced_limits",
             "network",
             "allowed_hosts",
+            "sessions",
             "installs",
             "checks",
             "registries",

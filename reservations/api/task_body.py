@@ -208,6 +208,10 @@ class TaskBodySerializer(MostlyOptional):
     check = serializers.BooleanField(
         source="is_check", **optional(help_text="Only try it for a minute, now. 409 if nothing is free.")
     )
+    interactive = serializers.BooleanField(
+        source="is_interactive",
+        **optional(help_text="You will work inside it. It is released if it sits idle while others wait."),
+    )
 
     gpus = serializers.IntegerField(
         min_value=0, max_value=_MAX_GPUS, **optional(help_text="1 by default. They are all of one model, on one host.")

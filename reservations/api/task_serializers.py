@@ -64,6 +64,7 @@ class TaskSerializer(LargeReply):
     created_at = serializers.DateTimeField()
     check = serializers.BooleanField(source="is_check")
     hold = serializers.BooleanField(source="is_hold")
+    interactive = serializers.BooleanField(source="is_interactive")
     standby = serializers.BooleanField(help_text="It has no promise and no claim, and costs no quota.")
     array = serializers.SerializerMethodField()
     parent = serializers.CharField(source="parent_id", allow_null=True)  # type: ignore[assignment]

@@ -1,4 +1,4 @@
-"""The web application: Django on pools of threads, behind the layer that keeps long polls waiting."""
+"""The web application: Django on pools of threads, behind the layers for long polls and for sessions."""
 
 from django.core.wsgi import get_wsgi_application
 
@@ -6,4 +6,9 @@ from reservations.config.lingering import linger_after_unread_body
 from reservations.config.transfers import Dispatcher
 from reservations.longpoll import LongPolling
 
-application = LongPolling(linger_after_unread_body(Dispatcher(get_wsgi_application())))
+django = get_wsgi_application()
+
+# The relay uses the models, which can be imported only once Django is set up.
+from reservations.relay.application import Relay  # noqa: E402
+
+application = Relay(LongPolling(linger_after_unread_body(Dispatcher(django))))

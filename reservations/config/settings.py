@@ -34,6 +34,8 @@ BOOSTER = env.choice("BOOSTER", "lightgbm", "xgboost")
 MODEL_HUB = env.model_hub()
 HEARTBEAT_SECONDS = env.number("HEARTBEAT_SECONDS", 10)
 HOST_OFFLINE_SECONDS = env.number("HOST_OFFLINE_SECONDS", 45)
+IDLE_SECONDS = env.number("IDLE_SECONDS", 1800)
+PEER_URL = env.url("PEER_URL", "http", "https").rstrip("/")
 HOST_LOST_SECONDS = env.number("HOST_LOST_SECONDS", 300)
 MAX_UPLOAD_BYTES = env.number("MAX_UPLOAD_MIB", 100 * 1024) * 2**20
 KEEP_FILES = timedelta(days=env.number("KEEP_FILES_DAYS", 90))

@@ -89,6 +89,9 @@ class TaskMessage(MessageCode):
         "It has not used its GPU on {host} for 10 minutes, and may be computing on the CPU. Check that it chooses the"
         " GPU, and that its packages are built for CUDA."
     )
+    IDLE_WHILE_OTHERS_WAIT = (
+        "The task is idle while others wait for its host. It is released in {seconds:duration}, unless you use it."
+    )
     STOPPING_EARLY = "{cause} The task will be stopped early."
     STOP_CALLED_OFF = "The owner of {host} lends its GPUs again, so the task is not stopped early."
     COLLECTING_FILES = "Its GPUs are free. Collecting the log and the files."
@@ -134,6 +137,8 @@ class TaskMessage(MessageCode):
     PIECE_SAVED_NOTHING = "Its piece of {seconds:duration} is over, and it saved no file to go on from."
     STARTED_TOO_OFTEN = "{cause} It has been started {attempts} times."
     CRASHED_TOO_OFTEN = "{cause} It has happened {crashes} times, so the task has ended."
+    SESSION_OVER = "Its user has ended it."
+    RELEASED_AS_IDLE = "It sat idle while other tasks waited, so it was released. Its files are kept."
     HOLD_OVER = "Its time is over."
     HOLD_GIVEN_BACK = "Its GPUs were given back early."
     HOLD_NOT_USED = "Nobody had come after {seconds:duration}, so its GPUs were released."
@@ -142,6 +147,8 @@ class TaskMessage(MessageCode):
     ARRAY_SUMMARY = "Of {size:,}: {counts}."
     FILES_DELETED = "Its files, log and secrets were deleted."
     SNAPSHOT_HAS_NO_ROOM = "Its files cannot be saved while it runs. {cause}."
+    SESSION_WITH_TOKEN = "A session was opened with the token {token}."
+    SESSION_IN_BROWSER = "A terminal was opened in a browser."
     SHARED = "Its log and results were shared with {reader}."
     UNSHARED = "Its log and results are no longer shared with {reader}."
     GENERATED_FOR_DEMO = "Generated for the demo. It never ran."

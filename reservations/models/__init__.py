@@ -22,6 +22,7 @@ from reservations.models.notices import Delivery, Destination, Feed, Notice
 from reservations.models.operations import Event, Pulse, Receipt
 from reservations.models.quotas import Quota
 from reservations.models.reservations import Claim, Reservation
+from reservations.models.sessions import SessionRequest
 from reservations.models.store import Content, Extent, Mention, Pack, PartialContent, ReadLease, WholePage
 from reservations.models.task_details import TaskArray, TaskProgram, TaskResources, TaskTiming
 from reservations.models.tasks import Dependency, State, Task
@@ -66,6 +67,7 @@ __all__ = [
     "Reclaim",
     "Reservation",
     "Sample",
+    "SessionRequest",
     "Share",
     "SiteTemplate",
     "State",

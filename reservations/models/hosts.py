@@ -53,6 +53,7 @@ class Host(Record):
     network = models.BooleanField(default=False)
     allowed_hosts = models.JSONField(default=list, blank=True, help_text="If any, its network reaches only these.")
     projects = models.JSONField(null=True, blank=True, help_text="What it offers to projects. Older agents do not say.")
+    sessions = models.BooleanField(default=False, help_text="A task's user can get into it.")
     installs = models.BooleanField(default=False)
     takes_manifests = models.BooleanField(default=False, help_text="An older agent sends and gets archives instead.")
     checks = models.BooleanField(default=False, help_text="It runs trials that have no GPU.")
@@ -164,6 +165,8 @@ class Host(Record):
             features.add("network in a container")
         if self.projects is not None:
             features.add("upgrade")
+        if self.sessions:
+            features.add("sessions")
         if self.installs:
             features.add("install")
         if self.takes_manifests:

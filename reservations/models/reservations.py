@@ -76,6 +76,8 @@ class Reservation(Record):
     watts_samples = models.PositiveIntegerField(default=0)
     gpu_used_at = models.DateTimeField(null=True, blank=True, help_text="When it last used a GPU, or may have.")
     was_told_of_unused_gpu = models.BooleanField(default=False)
+    idle_since = models.DateTimeField(null=True, blank=True, help_text="For an interactive task that nobody uses.")
+    idle_release_at = models.DateTimeField(null=True, blank=True, help_text="Its user has been warned of this.")
 
     unix_account = models.CharField(max_length=64, blank=True, help_text="A holder's.")
     squatters = models.JSONField(default=list, blank=True, help_text="Others whom a holder has been told of.")

@@ -81,6 +81,7 @@ class Task(Record):
     # Its kind
     is_hold = models.BooleanField(default=False, help_text="It has no command: its user logs in to the host.")
     is_check = models.BooleanField(default=False, help_text="A one-minute trial.")
+    is_interactive = models.BooleanField(default=False, help_text="Its user works inside it.")
     standby = models.BooleanField(default=False, help_text="It has no promise and no claim, and costs no quota.")
     # An array has a size. Each of its parts has a parent and an index, and uses the array's inputs and secrets.
     array_size = models.PositiveIntegerField(default=0)
@@ -203,6 +204,8 @@ class Task(Record):
             features.add("network in a container")
         if self.is_check and not self.resources.gpus:
             features.add("check")
+        if self.is_interactive:
+            features.add("sessions")
         if self._needs_a_current_agent:
             features.add("upgrade")
         if self.resources.gpu_share_mib:

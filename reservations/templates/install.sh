@@ -12,8 +12,8 @@ kept_variables="{{ kept_variables }}"
 root=/opt/gputide-agent
 unit=/etc/systemd/system/gputide-agent.service
 known_options="--allow-checks --allow-hosts --allow-network --cache --conda-channels --containers --end-holds --gpus
-    --hours --keep-options --no-packages --package-index --packages --registry --server --share --simulate-gpus
-    --state-dir --task-disk --task-user --token --torch-build --tz --unconfined --yes --yield-after"
+    --hours --keep-options --no-packages --no-sessions --package-index --packages --registry --server --sessions --share
+    --simulate-gpus --state-dir --task-disk --task-user --token --torch-build --tz --unconfined --yes --yield-after"
 needed_mib=500
 
 problems=
@@ -308,6 +308,7 @@ list_missing_packages() {
     if has_option --unconfined; then
         return
     fi
+    has_option --no-sessions || is_installed rsync || need rsync rsync
     is_installed bwrap || need bubblewrap bubblewrap
     is_installed unshare || need util-linux util-linux
     if has_option --allow-network; then

@@ -80,3 +80,11 @@ def test_a_container_has_its_secrets_and_cannot_write_to_its_data(site, host):
         "data",
         "touch: /data/in-image/b: Read-only file system",
     ]
+
+
+def test_a_session_needs_nothing_from_the_image(site, host):
+    task_id = submit(site, host, "sleep 600", env={"WORD": "inside", "PYTHONHOME": "/nowhere"}, memory_mib=512)
+    site.borrower.until(task_id, state="running")
+    result = site.cli("exec", task_id, "--", "sh", "-c", 'echo "$WORD $PWD $(id -u)"; command -v python3')
+    assert result.stdout == "inside /task 65534\n", result.stderr + site.borrower.log(task_id).decode()
+    site.borrower.cancel(task_id)

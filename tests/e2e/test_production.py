@@ -13,6 +13,7 @@ from tests.support.browser import PASSWORD
 from tests.support.deployment import GPUTIDE, Browser, clean_environment
 from tests.support.production import ROOT, SERVICES, Production, settings_of
 from tests.support.servers import Postgres
+from tests.support.sessions import start_task
 from tests.support.waiting import until
 
 LIMIT_MIB = 24
@@ -103,6 +104,17 @@ def test_people_sign_in_over_https_on_either_web_server_and_logs_are_json_withou
         assert any(record["status"] == 200 for record in dashboard_records)
         assert all(record["time"] for record in dashboard_records)
         assert key_in_the_link not in log
+
+
+def test_a_session_works_whichever_web_servers_its_two_ends_land_on(site):
+    needs.sandbox()
+    task_id = start_task(site, site.add_host())
+    # The proxy takes turns between the web servers, so sessions land in each combination.
+    for number in range(6):
+        assert site.cli("exec", task_id, "echo", str(number)).stdout == f"{number}\n"
+    site.borrower.cancel(task_id)
+    site.borrower.final(task_id)
+    site.close_hosts()
 
 
 def test_nothing_is_lost_repeated_or_overrun_while_every_part_is_killed(site, own_postgres):

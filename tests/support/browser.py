@@ -64,6 +64,10 @@ class Chromium:
         page.on("request", check_request)
         return page
 
+    def stranger(self):
+        """Open a page for a program that is not gputide, whose mistakes are not this project's."""
+        return self._browser.new_page()
+
     def excuse_lost_connections(self):
         """Forget the errors that come from a test cutting the connection on purpose."""
         self.problems = [problem for problem in self.problems if not _LOST_CONNECTION.search(str(problem))]

@@ -1,6 +1,7 @@
 """Running tasks that bring their own image, with Podman or Docker."""
 
 import dataclasses
+import json
 import os
 import shutil
 import subprocess
@@ -107,13 +108,21 @@ class Containers(Isolation):
         if assignment.secrets:
             arguments.append("--env-file=/dev/stdin")
         secret_lines = "".join(f"{variable}={value}\n" for variable, value in assignment.secrets.items())
-        self._call_engine(*arguments, assignment.image, *assignment.command, stdin=secret_lines.encode())
+        command = assignment.command
+        if launcher := self._launcher(assignment, provisions):
+            arguments.append(f"--entrypoint={launcher[0]}")
+            command = [*launcher[1:], *self._entry_point_of(assignment.image), *command]
+        self._call_engine(*arguments, assignment.image, *command, stdin=secret_lines.encode())
 
         return Launch(
             argv=[self._program, "start", "--attach", name],
             env=dict(os.environ),
             container=Container(engine=self._program, name=name),
         )
+
+    def _entry_point_of(self, image: str) -> list[str]:
+        [description] = json.loads(self._call_engine("image", "inspect", image))
+        return list(description["Config"].get("Entrypoint") or [])
 
     def _confinement_options(self, assignment: Assignment) -> list[str]:
         uid, gid = self.user or (os.getuid(), os.getgid())
@@ -154,7 +163,7 @@ class Containers(Isolation):
     def _volume_options(self, host_paths: Mapping[str, Path]) -> list[str]:
         options = []
         for folder_name, host_path in host_paths.items():
-            mode = ":ro" if folder_name.startswith("data/") else ""
+            mode = ":ro" if folder_name.startswith(("data/", "way-in/")) else ""
             options.append(f"--volume={host_path}:{confined_path(folder_name)}{mode}")
         for shared_folder in self.shared_folders:
             options.append(f"--volume={shared_folder}:{shared_folder}:ro")

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from gputide.agent.environment import device_nodes, scopes, task_python, task_variables
+from gputide.agent.environment import device_nodes, scopes, task_python, task_variables, way_in
 from gputide.agent.environment.provisions import WRITABLE_FOLDERS, Provisions
 from gputide.agent.state import file_locks, state_files
 from gputide.agent.state.state_files import AttemptFolder, Launch, Status
@@ -30,6 +30,7 @@ CONFINED_PATHS = {
     "packages": "/opt/gputide/packages",
     "models": "/var/cache/gputide",
     "data": "/data",
+    "way-in": way_in.FOLDER_IN_TASK,
 }
 """Where a task in a sandbox or a container finds each of its folders."""
 MIN_MEMORY_MIB = 64
@@ -47,12 +48,6 @@ def confined_path(folder_name: str) -> str:
     """Return where a confined task finds one of the folders in `Provisions.host_paths`."""
     top_name, slash, subfolder = folder_name.partition("/")
     return CONFINED_PATHS[top_name] + slash + subfolder
-
-
-def task_command(assignment: Assignment, provisions: Provisions) -> list[str]:
-    if provisions.has_conda and not provisions.is_trusted:
-        return ["/bin/bash", "-c", _ACTIVATE_CONDA, "gputide", *assignment.command]
-    return [*_EXEC_PREFIX, *assignment.command]
 
 
 class Isolation(ABC):
@@ -76,6 +71,18 @@ class Isolation(ABC):
         if not self.network:
             return ()
         return self.allowed_hosts or (EVERY_HOST,)
+
+    def task_command(self, assignment: Assignment, provisions: Provisions) -> list[str]:
+        # The launcher looks the program up as the plain shell does.
+        command = [*(self._launcher(assignment, provisions) or _EXEC_PREFIX), *assignment.command]
+        if provisions.has_conda and not provisions.is_trusted:
+            return ["/bin/bash", "-c", _ACTIVATE_CONDA, "gputide", *command]
+        return command
+
+    def _launcher(self, assignment: Assignment, provisions: Provisions) -> list[str]:
+        if not provisions.way_in:
+            return []
+        return way_in.launcher(has_whole_network=assignment.network and EVERY_HOST in self.reachable_hosts)
 
     def load_supervisor(self, folder: AttemptFolder) -> subprocess.Popen:
         """Start a supervisor that waits for `start`, since Python takes as long to load as the rest of a launch.
@@ -229,7 +236,7 @@ class Unconfined(Isolation):
         env = task_variables.build(
             assignment, folder, gpus, provisions, task_paths=task_paths, user_name=_own_user_name(), confined=False
         )
-        return Launch(argv=task_command(assignment, provisions), env=env, cwd=task_paths["work"])
+        return Launch(argv=self.task_command(assignment, provisions), env=env, cwd=task_paths["work"])
 
 
 def find_task_account(user_name: str) -> tuple[int, int] | None:

@@ -88,7 +88,10 @@ class Preparer:
         project = _read_project(scripts.steps.folder, scripts.steps.assignment)
         scripts.add_uv()
         builder = EnvironmentBuilder(scripts, self.caches, project, host_gpus)
-        environment = builder.provide()
+        try:
+            environment = builder.provide()
+        except SetupFailed as failure:
+            raise SetupFailed(str(failure), _as_log_lines(builder.notes) + failure.log) from None
         notes = builder.notes + own_packages.install(scripts, project, environment)
         notes += [note.removesuffix(".") for note in project.notes]
         installed = replace(
@@ -149,5 +152,8 @@ def _run_setup_command(steps: StepRunner, provisions: Provisions, tool_variables
 
 
 def _with_notes(provisions: Provisions, notes: Sequence[str], printed: str = "") -> Provisions:
-    own_lines = "".join(f"[gputide: {note}]\n" for note in notes)
-    return replace(provisions, preamble=provisions.preamble + printed + own_lines)
+    return replace(provisions, preamble=provisions.preamble + printed + _as_log_lines(notes))
+
+
+def _as_log_lines(notes: Sequence[str]) -> str:
+    return "".join(f"[gputide: {note}]\n" for note in notes)

@@ -25,6 +25,8 @@ class Provisions:
     preamble: str = ""
     """The text that the log begins with."""
     datasets: Mapping[str, Path] = field(default_factory=dict)
+    way_in: Mapping[str, Path] = field(default_factory=dict)
+    """If there is anything here, the task gets a launcher for an SSH server."""
 
     @property
     def has_conda(self) -> bool:
@@ -39,4 +41,6 @@ class Provisions:
             paths["models"] = self.models
         for name, path in self.datasets.items():
             paths[f"data/{name}"] = path
+        for name, path in self.way_in.items():
+            paths[f"way-in/{name}"] = path
         return paths

@@ -14,7 +14,6 @@ from gputide.agent.environment.isolation import (
     Isolation,
     confined_path,
     find_task_account,
-    task_command,
 )
 from gputide.agent.environment.provisions import WRITABLE_FOLDERS, Provisions
 from gputide.agent.state.state_files import AttemptFolder, Launch
@@ -171,7 +170,7 @@ class Bubblewrap(Isolation):
             options += ["--setenv", name, value]
 
         return Launch(
-            argv=[self._bwrap, "--", *task_command(assignment, provisions)],
+            argv=[self._bwrap, "--", *self.task_command(assignment, provisions)],
             sandbox_options=options,
             user=self.user,
             mounts=mounts,
@@ -225,17 +224,24 @@ class Bubblewrap(Isolation):
 
 
 def _prepare_staging_mounts(folder: AttemptFolder, provisions: Provisions) -> list[tuple[str, str]]:
-    """Create the mount points of data sets, and return the mounts that put all folders in the staging folder."""
-    data_folder = folder.box / "data"
-    for name in provisions.datasets:
-        (data_folder / name).mkdir(parents=True, exist_ok=True)
-        data_folder.chmod(0o755)
+    """Create the mount points in the box, and return the mounts that put all folders in the staging folder."""
     mounts = [(str(folder.box), str(_STAGING_FOLDER))]
     for name, path in provisions.host_paths(folder.box).items():
-        is_in_box = path.parent == folder.box
-        if not is_in_box:
+        if path != folder.box / name:
+            _create_mount_point(folder.box, name, is_folder=path.is_dir())
             mounts.append((str(path), str(_STAGING_FOLDER / name)))
     return mounts
+
+
+def _create_mount_point(box: Path, name: str, *, is_folder: bool) -> None:
+    """The task's user must be able to reach it, whatever the agent's umask is."""
+    for parent in reversed(Path(name).parents):
+        (box / parent).mkdir(exist_ok=True)
+        (box / parent).chmod(0o755)
+    if is_folder:
+        (box / name).mkdir(exist_ok=True)
+    else:
+        (box / name).touch()
 
 
 def _task_folder_options(sources: Mapping[str, Path], provisions: Provisions) -> list[str]:

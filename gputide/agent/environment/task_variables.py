@@ -9,7 +9,7 @@ from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.protocol import Assignment, GpuReport
 
 TOKEN_VARIABLE = "GPUTIDE_RESERVATION"
-_SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # With no network and without these, the libraries would retry for minutes before they used what they have.
 _OFFLINE_VARIABLES = {
     "HF_HUB_OFFLINE": "1",
@@ -50,7 +50,7 @@ def _default_variables(assignment: Assignment, task_paths: Mapping[str, str], us
         "OMP_NUM_THREADS": str(assignment.cpus),
     }
     if "bin" in task_paths:  # A container has no such folder, and its image has its own PATH.
-        variables["PATH"] = f"{task_paths['bin']}:{_SYSTEM_PATH}"
+        variables["PATH"] = f"{task_paths['bin']}:{SYSTEM_PATH}"
     if models := task_paths.get("models"):
         variables["HF_HOME"] = f"{models}/huggingface"
         variables["TORCH_HOME"] = f"{models}/torch"

@@ -1,7 +1,9 @@
 """Filling a task's box before its start: its files, its data sets and its environment."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from gputide.agent.environment import way_in
 from gputide.agent.environment.preparation_steps import SetupFailed
 from gputide.agent.environment.provisions import Provisions
 from gputide.agent.environment.stand_ins import writing
@@ -81,6 +83,8 @@ class BoxFiller:
             self._fetcher.fetch_saved_files()
             self._isolation.give_to_task_user(folder.work)
         self._returner.record_starting_files()
+        if self._context.policy.allows_sessions:
+            return replace(provisions, way_in=way_in.provide(folder))
         return provisions
 
     def _link_to_datasets(self, assignment: Assignment) -> None:

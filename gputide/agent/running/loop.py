@@ -7,6 +7,8 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import psutil
 
@@ -31,6 +33,9 @@ from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.protocol import DUPLICATE_AGENT, Assignment, HostReport, Orders
 from gputide.core.units import HOUR
+
+if TYPE_CHECKING:
+    from gputide.agent.running.relay import Relay
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +78,7 @@ class Agent:
         )
         self._self_test = SelfTestRunner(diagnose, on_done=self._heartbeat_wanted.set)
         self._runners: dict[str, TaskRunner | HoldRunner] = {}
+        self._dialled_session_ids: set[str] = set()
         self._obeyed_version = 0
         self._last_gpu_problem = ""
 
@@ -193,6 +199,7 @@ class Agent:
             disk_free_mib=folders.free_mib(self._state_dir),
             self_test=self._self_test.result,
             takes_manifests=True,
+            sessions=self._policy.allows_sessions,
             content_caches=self._context.contents.report(),
         )
 
@@ -207,7 +214,24 @@ class Agent:
                 with suppress(OSError):  # The attempt has ended meanwhile.
                     self._runners[attempt.token].yield_to_owner(notice_seconds)
 
+    def _open_sessions(self, orders: Orders) -> None:
+        token_by_id = {one: assignment.token for assignment in orders.assignments for one in assignment.session_ids}
+        if self._policy.allows_sessions:
+            for session_id in token_by_id.keys() - self._dialled_session_ids:
+                self._relay.open_session(
+                    session_id, AttemptFolder(self._state_dir / "attempts" / token_by_id[session_id])
+                )
+        self._dialled_session_ids = set(token_by_id)
+
+    @cached_property
+    def _relay(self) -> "Relay":
+        # Many agents never need this, and are smaller without it.
+        from gputide.agent.running.relay import Relay
+
+        return Relay(self._server.url, self._server.headers)
+
     def _obey(self, orders: Orders) -> None:
+        self._open_sessions(orders)
         assignments = {assignment.token: assignment for assignment in orders.assignments}
         for token, runner in self._runners.items():
             if token in assignments:

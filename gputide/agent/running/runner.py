@@ -112,7 +112,10 @@ class TaskRunner(threading.Thread):
         stored = self._folder.read_grant()
         status = self._folder.read_status()
         gpu_uuids = stored.grant.gpu_uuids if stored else []
-        return AttemptReport(self._token, gpu_uuids, progress=self._watcher.progress_tracker.progress, **asdict(status))
+        progress = self._watcher.progress_tracker.progress
+        return AttemptReport(
+            self._token, gpu_uuids, progress=progress, idle_since=self._watcher.idle_since, **asdict(status)
+        )
 
     # The rest runs in the attempt's own thread.
 

@@ -24,6 +24,8 @@ class ServerApi:
     def __init__(self, url: str, secret: str, instance: str = "") -> None:
         headers = {protocol.INSTANCE_HEADER: instance} if instance else {}
         self._connection = Connection(url, "/agent/v1/", secret, timeout_seconds=_TIMEOUT_SECONDS, headers=headers)
+        self.url = self._connection.url
+        self.headers = headers | {"Authorization": f"Bearer {secret}"}
         self.booted_at = time.time() - clock.uptime()
         """When this host booted, on the server's clock. The host's own clock stands in until the server answers."""
 

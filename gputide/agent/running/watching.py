@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from gputide.agent.environment import way_in
 from gputide.agent.environment.disk_use import DiskUse
 from gputide.agent.running.context import RunnerContext
 from gputide.agent.running.progress import ProgressTracker
@@ -19,6 +20,8 @@ _POLL_SECONDS = 0.05
 _LOG_INTERVAL_SECONDS = 0.25
 _LOG_RETRY_SECONDS = 1
 _MEASURE_INTERVAL_SECONDS = 1
+# A shorter pause is not reported, since each change to a report makes work for the server.
+_MIN_IDLE_SECONDS = 10
 
 
 class TaskWatcher:
@@ -41,6 +44,7 @@ class TaskWatcher:
         self._disk_use = DiskUse(folder, context.policy.task_disk_mib)
         self._snapshot_thread: threading.Thread | None = None
         self.progress_tracker = ProgressTracker(folder)
+        self.idle_since: float | None = None
 
     def uses_too_much_disk(self) -> bool:
         return self._context.disk_guard.is_culprit(self._folder) or self._disk_use.is_over_the_limit()
@@ -117,6 +121,8 @@ class TaskWatcher:
                 now = self._server.now()
                 self._stop_if_over_gpu_share(now)
                 self._measure_progress(now, started_at)
+                if self._assignment.is_interactive:
+                    self._measure_idleness(now, started_at)
             time.sleep(_POLL_SECONDS)
 
         if started_at:
@@ -137,3 +143,15 @@ class TaskWatcher:
             return
         if before is None or (after.ends_at and not before.ends_at):
             self._context.report_soon()
+
+    def _measure_idleness(self, now: float, started_at: float) -> None:
+        active_at = started_at
+        with suppress(OSError):
+            age_seconds = time.time() - (self._folder.box / "run" / way_in.ACTIVITY_FILE_NAME).lstat().st_mtime
+            active_at = max(active_at, now - age_seconds)
+        if now - active_at < _MIN_IDLE_SECONDS:
+            if self.idle_since is not None:
+                self._context.report_soon()
+            self.idle_since = None
+        elif self.idle_since is None:
+            self.idle_since = active_at

@@ -71,6 +71,7 @@ class Options:
     registries: tuple[str, ...] = ()
     allow_checks: bool = False
     end_holds: bool = False
+    sessions: bool = True
     gpus: str | None = None
     hours: str | None = None
     zone: ZoneInfo | None = None
@@ -182,6 +183,7 @@ def read_policy(options: Options) -> owner_policy.OwnerPolicy:
         task_disk_mib=options.task_disk_mib,
         allows_checks=options.allow_checks,
         ends_holds=options.end_holds,
+        allows_sessions=options.sessions and not options.unconfined,
     )
 
 

@@ -33,6 +33,8 @@ class OwnerPolicy:
     """Whether checks may run with no GPU, for which no time is lent."""
     ends_holds: bool = False
     """Whether a holder's processes on the held GPUs are ended with the hold."""
+    allows_sessions: bool = False
+    """Whether a task's user may get into it."""
 
     def allows_start(self, assignment: Assignment, now: float) -> bool:
         is_outside_lent_time = not assignment.gpu_uuids and not assignment.is_cpu_task

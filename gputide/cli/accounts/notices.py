@@ -8,7 +8,7 @@ from gputide.cli import terminal
 from gputide.cli.connection import connect
 from gputide.cli.terminal import json_option, printable, say, when
 from gputide.client import Json
-from gputide.client._api import path_segment
+from gputide.core.http import path_segment
 
 NOTICE_KIND = click.Choice(["started", "finished", "failed", "stopping", "moved", "unused", "conflict", "host"])
 

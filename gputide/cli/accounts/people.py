@@ -9,9 +9,8 @@ from gputide.cli.accounts.notices import NOTICE_KIND
 from gputide.cli.connection import connect
 from gputide.cli.terminal import json_option, say
 from gputide.client import Client, Json
-from gputide.client._api import path_segment
 from gputide.core.errors import GputideError, shown
-from gputide.core.http import Rejected
+from gputide.core.http import Rejected, path_segment
 
 _USERS_PER_PAGE = 1000
 

@@ -9,7 +9,7 @@ from gputide.cli import terminal
 from gputide.cli.connection import connect
 from gputide.cli.terminal import Parsed, json_option, say, when
 from gputide.client import Json
-from gputide.client._api import path_segment
+from gputide.core.http import path_segment
 from gputide.core.units import HOUR, describe_bytes, describe_duration, parse_duration, parse_size
 
 # This word removes a limit. An option keeps it as its value, since None means that the option was not given.

@@ -6,7 +6,7 @@ from gputide.cli import terminal
 from gputide.cli.connection import connect
 from gputide.cli.terminal import json_option, say
 from gputide.client import Client, Json
-from gputide.client._api import path_segment
+from gputide.core.http import path_segment
 
 _ROLE_WORDS = {True: "an owner of", False: "a member of", None: "in"}
 

@@ -13,7 +13,7 @@ from gputide.cli.borrowers.request_text import describe_request, report_selectio
 from gputide.cli.borrowers.task_options import body_of, detach_option, include_option, task_options
 from gputide.cli.connection import connect
 from gputide.cli.terminal import json_option, say
-from gputide.client import Client, Task, _folder
+from gputide.client import Client, Json, Task, _folder
 from gputide.core.errors import InputError, shown
 
 
@@ -49,20 +49,33 @@ def run(include: tuple[str, ...], detach: bool, dry_run: bool, yes: bool, as_jso
     else:
         selection = _folder.select_project(Path.cwd(), include, datasets=body.get("datasets") or ())
 
-    say(describe_request(body))
-    report_selection(selection)
-    if not is_template:
-        settle_installation(selection, body)
-    quote = client.quote(folder=selection, **body)
-    if dry_run and as_json:
-        terminal.print_json(quote)
-    confirm_quote(quote, body, dry_run=dry_run, yes=yes)
+    quote_folder(client, selection, body, dry_run=dry_run, yes=yes, prints_json=dry_run and as_json)
     if dry_run:
         return
 
     task = client.submit(folder=selection, **body)
     del selection  # It is large for a folder of many files, and the task may be followed for hours.
     follow_or_detach(client, task, detach=detach, as_json=as_json)
+
+
+def quote_folder(
+    client: Client,
+    selection: _folder.Selection,
+    body: Json,
+    *,
+    yes: bool,
+    dry_run: bool = False,
+    prints_json: bool = False,
+) -> None:
+    """Say what is asked for, sent and installed, and return only if the task should be booked."""
+    say(describe_request(body))
+    report_selection(selection)
+    if "template" not in body:
+        settle_installation(selection, body)
+    quote = client.quote(folder=selection, **body)
+    if prints_json:
+        terminal.print_json(quote)
+    confirm_quote(quote, body, dry_run=dry_run, yes=yes)
 
 
 def _template_inputs(arguments: tuple[str, ...]) -> list[Path]:

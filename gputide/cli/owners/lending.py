@@ -13,8 +13,8 @@ from gputide.cli.owners.host_text import confirm_affected_tasks, describe_gpu_in
 from gputide.cli.owners.offer import cpus_option, memory_option, resource_changes
 from gputide.cli.terminal import Parsed, json_option, say, when, yes_option
 from gputide.client import Client, Json
-from gputide.client._api import path_segment
 from gputide.core.errors import GputideError, shown
+from gputide.core.http import path_segment
 from gputide.core.instants import parse_end, parse_instant, parse_zone
 from gputide.core.units import describe_mib
 from gputide.core.weekly import parse_weekly

@@ -2,7 +2,7 @@
 
 from django.urls import path, re_path
 
-from reservations.api import installer
+from reservations.api import installer, sessions
 from reservations.api.agents import archives, files, orders
 from reservations.services.agents import agent_wheel
 
@@ -15,6 +15,7 @@ urlpatterns = [
     path("heartbeat", orders.heartbeat),
     path("leave", orders.leave),
     path("version", orders.version),
+    path("sessions/<session_id>", sessions.host_dials_in),
     path("attempts/<token>/grant", orders.grant),
     path("attempts/<token>/log", orders.receive_log),
     path("attempts/<token>/finish", orders.finish),

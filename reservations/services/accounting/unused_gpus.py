@@ -45,6 +45,7 @@ def tell_borrowers(now: datetime) -> None:
         stage=Reservation.Stage.GRANTED,
         task__state=State.RUNNING,
         task__is_hold=False,
+        task__is_interactive=False,
         host__seen_at__gte=now - _MAX_REPORT_AGE,
     )
     running = running.alias(unused_since=Coalesce("gpu_used_at", "started_at"))

@@ -92,6 +92,7 @@ def _update_offer(host: Host, report: protocol.HostReport) -> None:
     host.network = report.network
     host.allowed_hosts = report.allowed_hosts
     host.projects = msgspec.to_builtins(report.projects)
+    host.sessions = report.sessions
     host.installs = report.installs
     host.takes_manifests = report.takes_manifests
     host.registries = report.registries

@@ -6,11 +6,13 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.db.models import Q, prefetch_related_objects
 from django.utils import timezone
+from msgspec.structs import replace
 
 from gputide.core import protocol
 from gputide.core.reason_codes import Reason
 from reservations.messages import TaskMessage
 from reservations.models import Host, Input, Reservation, State, Task, Upload
+from reservations.services.agents import sessions
 from reservations.services.attempts import grants
 from reservations.services.base import encryption, locks, wakeups
 from reservations.services.files import datasets, host_caches, input_archives, live_copies
@@ -39,15 +41,15 @@ def build(locked_host: Host, report: protocol.HostReport, now: datetime) -> prot
     assignments = []
     reservations = _load_reservations_to_send(host, now)
     live_copies_by_task = live_copies.orders_by_task(reservations)
+    session_ids = sessions.ids_by_reservation(reservations, now)
     for reservation in reservations:
         if _waits_for_a_tars_hash(reservation):
             wakeups.wake_worker("gputide.hash_tars")
             continue
         secrets = _read_secrets_or_fail_task(reservation)
         if secrets is not None:
-            assignments.append(
-                _build_assignment(reservation, secrets, live_copies_by_task.get(reservation.task_id, []))
-            )
+            assignment = _build_assignment(reservation, secrets, live_copies_by_task.get(reservation.task_id, []))
+            assignments.append(replace(assignment, session_ids=session_ids.get(reservation.pk, [])))
     return protocol.Orders(
         version=host.version,
         server_time=timezone.now().timestamp(),
@@ -126,6 +128,7 @@ def _build_assignment(
         install=task.program.install,
         install_from=task.program.install_from,
         python=task.program.python,
+        is_interactive=task.is_interactive,
         is_cpu_task=task.is_cpu_task,
         requirements=task.program.requirements,
         hub_models=task.program.hub_models,

@@ -102,7 +102,11 @@ def _stop_tasks_within_lent_time(host: Host, now: datetime) -> list[Task]:
 
     stopped_tasks = []
     for reservation in granted:
-        lent_end = availability.lent_until(reservation, lent_spans, now)
+        spans_by_gpu = lent_spans
+        if reservation.task.is_cpu_task:
+            # A reclaim has spared it only because of the other GPUs, so now the reclaimed ones do not count for it.
+            spans_by_gpu = availability.available(host, gpu_uuids, availability.planning_range(now))
+        lent_end = availability.lent_until(reservation, spans_by_gpu, now)
         if lent_end >= reservation.ends_at.timestamp():
             continue
         kill_by = max(now, instant(lent_end) - seconds(host.turnover_seconds))

@@ -16,6 +16,10 @@ def record(reservation: Reservation, report: AttemptReport) -> None:
     if report.started_at and not reservation.started_at:
         _record_start(reservation, report.started_at)
     task_progress.record(reservation, report.progress)
+    idle_since = instant(report.idle_since) if report.idle_since else None
+    if idle_since != reservation.idle_since:
+        reservation.idle_since = idle_since
+        reservation.save()
     if report.ended_at:
         reservation.ended_at = instant(report.ended_at)
         reservation.exit_code = report.exit_code

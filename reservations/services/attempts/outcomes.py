@@ -48,6 +48,10 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
         return _judge_own_exit(reservation, report)
 
     # From here on the exit code says nothing, because a program may well exit with 0 when it is told to stop.
+    if reservation.stop_reason == Reason.IDLE:
+        return Outcome(State.CANCELLED, Reason.IDLE, TaskMessage.RELEASED_AS_IDLE())
+    if task.cancel_requested and task.is_interactive:
+        return Outcome(State.COMPLETED, Reason.SESSION_OVER, TaskMessage.SESSION_OVER())
     if task.cancel_requested:
         return Outcome(State.CANCELLED, Reason.CANCELLED, TaskMessage.CANCELLED_WHILE_RUNNING())
     could_not_be_launched = report.error and report.started_at is None

@@ -14,7 +14,7 @@ from gputide.core.reason_codes import Reason
 from reservations.messages import HostMessage, TaskMessage
 from reservations.models import Host, Reservation
 from reservations.services.accounting import unused_gpus
-from reservations.services.attempts import finishing, missed_starts, standby_eviction, stop_warnings
+from reservations.services.attempts import finishing, idle_tasks, missed_starts, standby_eviction, stop_warnings
 from reservations.services.base import disk_reserve, liveness, locks, wakeups
 from reservations.services.base.clock import seconds
 from reservations.services.base.errors import skipped_on_failure
@@ -41,6 +41,7 @@ def sweep() -> None:
     _evict_standby_tasks(now)
     stop_warnings.warn_of_stops(now)
     unused_gpus.tell_borrowers(now)
+    idle_tasks.warn_or_release(now)
     _handle_silent_hosts()
     _move_tasks_off_offline_hosts(now)
     closing.clear_withdrawn_hosts()

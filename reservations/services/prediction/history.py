@@ -23,7 +23,7 @@ _FINGERPRINTS_PER_TRANSACTION = 2000
 def add_run(reservation: Reservation, outcome: str) -> None:
     """Record a task's run for the predictor to learn from. All pieces of a resumable task count as one run."""
     task = reservation.task
-    if reservation.ended_at is None or reservation.used_seconds is None or task.is_check:
+    if reservation.ended_at is None or reservation.used_seconds is None or task.is_check or task.is_interactive:
         return
     (job,) = serving_model.jobs([(task, reservation.gpu_kind)])
     # The peaks are taken over all pieces, because the last one may have been only a few idle seconds.

@@ -42,7 +42,13 @@ _FIELDS_OF_A_HOLD = {
     "deadline",
 }
 # Borrowers know these fields by other names.
-_NAMES_IN_REQUESTS = {"is_check": "check", "indices": "array", "signal_name": "signal", "hub_models": "models"}
+_NAMES_IN_REQUESTS = {
+    "is_check": "check",
+    "is_interactive": "interactive",
+    "indices": "array",
+    "signal_name": "signal",
+    "hub_models": "models",
+}
 # Each part of an array stores its own copy of the command and the variables.
 _MAX_ARRAY_BYTES = 64 * 2**20
 
@@ -72,6 +78,8 @@ def check_combinations(task: Task, fields: Mapping[str, Any]) -> None:
         raise Invalid("end_at", "It goes with an exact start. Otherwise give a time, or a deadline.")
     if task.standby and _has_fixed_start(task):
         raise Invalid("standby", "A standby task gets no promise, so it has no exact or latest start, and is no check.")
+    if task.is_interactive and (task.array_size or task.is_check or task.timing.resumable):
+        raise Invalid("interactive", "A task to work in is no array and no check, and does not run in pieces.")
     if task.program.image and task.program.install:
         raise Invalid("install", "An image brings its own packages. Give image or install, not both.")
     if task.program.image and task.program.hub_models:

@@ -16,6 +16,7 @@ from reservations import access, longpoll
 from reservations.api import downloads
 from reservations.api.authentication import readable_task_or_404, user_of
 from reservations.models import Task
+from reservations.services.agents import sessions
 from reservations.services.files import output_search, sharing
 from reservations.services.notices import ssh_login
 from reservations.services.planning import quotes, wait_causes
@@ -80,6 +81,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
     prediction = task.prediction
     context = _log_and_results(task) | {
         "is_shared": sharing.is_shared(task),
+        "has_way_in": sessions.find_obstacle(task) is None,
         "form": form,
         "can_be_extended": not extending.find_obstacle(task),
         "waits_for": wait_causes.explain(task),

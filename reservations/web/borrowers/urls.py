@@ -2,7 +2,7 @@
 
 from django.urls import path, re_path
 
-from reservations.web.borrowers import booking, home, live_files, results, sharing, tasks, timeline
+from reservations.web.borrowers import booking, home, live_files, results, sharing, tasks, terminal, timeline
 
 urlpatterns = [
     path("", home.home, name="home"),
@@ -25,6 +25,8 @@ urlpatterns = [
     re_path(r"^tasks/(?P<pk>[^/]+)/outputs/(?P<path>[\s\S]+)\Z", results.download, name="task_output"),
     re_path(r"^tasks/(?P<pk>[^/]+)/media/(?P<path>[\s\S]+)\Z", results.media, name="task_media"),
     path("tasks/<pk>/data-set/", results.keep_as_dataset, name="keep_results"),
+    path("tasks/<pk>/terminal/", terminal.page, name="terminal"),
+    path("tasks/<pk>/terminal/session/", terminal.open_session, name="terminal_session"),
     path("tasks/<pk>/share/", sharing.share, name="share_task"),
     path("tasks/<pk>/share/<share_id>/withdraw/", sharing.withdraw, name="withdraw_share"),
     path("tasks/<pk>/now/", live_files.browse, name="live_files"),

@@ -1,4 +1,4 @@
-"""Stories of four people's work, each on a site of its own. Nights are seconds long, and GPUs are simulated."""
+"""Stories of people's work, each on a site of its own. Nights are seconds long, and GPUs are simulated."""
 
 from contextlib import closing
 

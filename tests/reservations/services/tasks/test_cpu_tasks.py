@@ -43,6 +43,16 @@ def test_it_ends_with_a_window_that_is_cut_short(lab, bo):
     assert seconds_until(task["reserved_until"]) < 1000
 
 
+def test_a_gpu_that_has_been_taken_back_no_longer_keeps_it_running(lab, bo, owner):
+    lab.lend()
+    task = bo.book(gpus=0, time_seconds=6000)
+    lab.start(task)
+    first, second = (gpu["uuid"] for gpu in lab.gpus)
+    owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now", "gpu_uuids": [first]})
+    lab.lend(1000, 2000, kind="blackout", gpu_uuids=[second])
+    assert seconds_until(task["reserved_until"]) < 1000
+
+
 def test_an_older_agent_gets_none(world, bo):
     world.machine()
     assert bo.refused("POST", "tasks/", task_body(gpus=0)) == (422, "upgrade")

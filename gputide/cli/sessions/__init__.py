@@ -1,0 +1,1 @@
+"""The commands that get into a running task."""
