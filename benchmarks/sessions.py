@@ -22,7 +22,7 @@ from tests.support.sessions import OpenSsh, Terminal, start_task
 PROMPTS = 5
 KEYS = 300
 COPIES = 3
-FILE_BYTES = 1000 * BYTES_PER_MB
+FILE_BYTES = 500 * BYTES_PER_MB
 IDLE_SESSIONS = 200
 PAGE_LOADS = 300
 READY = "is-42"

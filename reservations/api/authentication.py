@@ -1,6 +1,7 @@
 """Finding out which user has sent a request, and which task they may read."""
 
 from django.http import Http404, HttpRequest
+from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
@@ -20,6 +21,10 @@ def user_of(request: HttpRequest) -> User:
     """Return the request's user, in a view that only a signed-in user can reach."""
     assert isinstance(request.user, User)
     return request.user
+
+
+def own_task_or_404(request: HttpRequest, name: str) -> Task:
+    return get_object_or_404(access.task_named(user_of(request), name))
 
 
 def readable_task_or_404(request: HttpRequest, name: str) -> Task:

@@ -1,14 +1,13 @@
 """The routes at which a borrower and a host open the two ends of a session. `reservations.relay` calls them."""
 
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from reservations import access
 from reservations.api.agents.common import agent_route, reply, serving_agent_required
-from reservations.api.authentication import user_of
-from reservations.models import ApiToken, Host, Task
+from reservations.api.authentication import own_task_or_404, user_of
+from reservations.models import ApiToken, Host
 from reservations.services.agents import sessions
 from reservations.services.base.errors import Conflict
 
@@ -21,13 +20,6 @@ def web_server_url(request: HttpRequest) -> str:
     if not url:
         raise Conflict("websocket_required", "This address takes only a WebSocket.")
     return str(url)
-
-
-def own_task_or_404(request: HttpRequest, name: str) -> Task:
-    task = access.find_task(user_of(request), name)
-    if task is None:
-        raise Http404
-    return task
 
 
 class SshView(APIView):

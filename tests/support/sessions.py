@@ -62,7 +62,7 @@ class Terminal:
                     raise AssertionError(f"It ended without printing {text!r}:\n{self.screen}") from None
             return text in self.screen
 
-        until(has_appeared, seconds=seconds, every=0)
+        until(has_appeared, seconds=seconds, every=0.001)
         before, _, self.screen = self.screen.partition(text)
         return before
 

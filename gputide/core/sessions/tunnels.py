@@ -20,6 +20,8 @@ BLOCK_BYTES = 256 * 1024
 _OPEN_TIMEOUT_SECONDS = 15
 _CLOSE_TIMEOUT_SECONDS = 1
 _QUEUED_MESSAGES = 4
+_COPYING_BYTES = 16 * 1024
+_GATHER_SECONDS = 0.001
 
 
 class News(msgspec.Struct, frozen=True):
@@ -79,12 +81,18 @@ class SocketChannel:
         connected.setblocking(False)
         self._socket = connected
         self._on_news = on_news
+        self._last_size = 0
 
     async def receive(self) -> bytes | None:
+        # Every message costs the server the same, so a copy is left a moment to fill the next one. Typing never waits.
+        if _COPYING_BYTES <= self._last_size < BLOCK_BYTES:
+            await asyncio.sleep(_GATHER_SECONDS)
         try:
-            return await asyncio.get_running_loop().sock_recv(self._socket, BLOCK_BYTES) or None
+            data = await asyncio.get_running_loop().sock_recv(self._socket, BLOCK_BYTES)
         except OSError:
             return None
+        self._last_size = len(data)
+        return data or None
 
     async def send(self, message: bytes | str) -> None:
         if isinstance(message, str):
