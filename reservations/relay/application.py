@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from a2wsgi.asgi_typing import ASGIApp
+from django.core.signing import BadSignature, Signer
 
 from gputide.core.http import Unreachable
 from gputide.core.sessions import tunnels
@@ -34,6 +35,7 @@ _KEY_HEADER = "gputide-session-key"
 # A host may dial in before the reply of the view that woke it has reached this layer.
 _WAIT_FOR_BORROWER_SECONDS = 5
 _POLL_SECONDS = 0.005
+_KEEP_ALIVE_SECONDS = 20
 
 
 class Relay:
@@ -65,8 +67,7 @@ class Relay:
         elif _HOST_PATH.fullmatch(path):
             await self._serve_host(scope, channel)
         elif path == _PEER_PATH:
-            key = dict(scope["headers"]).get(_KEY_HEADER.encode(), b"")
-            await self._hand_to_borrower(key.decode(errors="replace"), channel)
+            await self._hand_to_borrower(_key_from_peer(scope), channel)
         else:
             raise Ended("There is no WebSocket at this address.", "not_found")
 
@@ -89,7 +90,9 @@ class Relay:
             return
         url = waiting["web_server_url"] + _PEER_PATH
         try:
-            peer = await tunnels.dial(url, {_KEY_HEADER: waiting["key"]}, use_proxy=False)
+            peer = await tunnels.dial(
+                url, {_KEY_HEADER: Signer(salt=_KEY_HEADER).sign(waiting["key"])}, use_proxy=False
+            )
         except Unreachable as error:
             logger.error("The web server at %s cannot be reached. Set GPUTIDE_PEER_URL for it. %s", url, error)
             return
@@ -108,6 +111,14 @@ class Relay:
         if session and not session.host_end.done():
             session.host_end.set_result(host)
             await session.is_over.wait()
+
+
+def _key_from_peer(scope: Any) -> str:
+    signed_key = dict(scope["headers"]).get(_KEY_HEADER.encode(), b"")
+    try:
+        return Signer(salt=_KEY_HEADER).unsign(signed_key.decode(errors="replace"))
+    except BadSignature:
+        raise Ended("Only the site's own web servers may use this address.", "refused") from None
 
 
 async def _run_web_terminal(page: Channel, host: Channel) -> None:
@@ -140,12 +151,19 @@ async def _wait_for_host(session: OpenSession) -> Channel:
             news = await tunnels.receive_news(host)
     except TimeoutError:
         raise Ended("The task's host has not answered.", "no_answer") from None
+    # The words are the server's own, so that a host cannot speak for it.
+    if news.code == "no_launcher":
+        raise Ended("The task was started without a way in.", "no_launcher")
     if news.kind != "ready":
-        raise Ended(news.text, news.code)
+        raise Ended("The SSH server in the task did not answer. The task's log may say why.", "no_answer")
     return host
 
 
 async def _pass_on_notices(session: OpenSession, borrower: Channel) -> None:
     while True:
-        news = await session.notices.get()
-        await borrower.send(news.encode())
+        try:
+            news = await asyncio.wait_for(session.notices.get(), _KEEP_ALIVE_SECONDS)
+        except TimeoutError:
+            await borrower.send(b"")  # A proxy closes a connection that stays silent.
+        else:
+            await borrower.send(news.encode())

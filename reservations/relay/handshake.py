@@ -8,6 +8,7 @@ import asyncio
 import json
 import socket
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 
 from a2wsgi.asgi_typing import ASGIApp
@@ -82,11 +83,13 @@ async def ask_django(django: ASGIApp, scope: Any) -> Any:
 
     await django(request, receive, send)
     status = events[0]["status"]
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        raise Ended(f"The server has answered {status}. Try again shortly.", "unavailable")
     try:
         answer = json.loads(b"".join(event.get("body", b"") for event in events[1:]))
     except ValueError:
         raise Ended(f"The server has answered {status}. You may have to sign in again.", "refused") from None
-    if status != 200:
+    if status != HTTPStatus.OK:
         raise Ended(answer["detail"], answer["code"])
     return answer
 

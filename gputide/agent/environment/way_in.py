@@ -18,7 +18,7 @@ import gputide
 from gputide.agent.state.state_files import AttemptFolder
 
 FOLDER_IN_TASK = "/opt/gputide/way-in"
-BELL_NAME = "bell"
+_BELL_NAME = "bell"
 """A named pipe. Each line that the agent writes to it asks for one connection."""
 SOCKET_NAME = "socket"
 ACTIVITY_FILE_NAME = "active"
@@ -41,9 +41,20 @@ def provide(folder: AttemptFolder) -> dict[str, Path]:
     door = door_of(folder)
     door.mkdir()
     door.chmod(0o755)
-    os.mkfifo(door / BELL_NAME)
-    (door / BELL_NAME).chmod(0o666)
+    os.mkfifo(door / _BELL_NAME)
+    (door / _BELL_NAME).chmod(0o666)
     return {"door": door, **_programs()}
+
+
+def ring(folder: AttemptFolder) -> bool:
+    """Ask for a connection. Return False if nothing in the task listens, as in its first moments."""
+    try:
+        descriptor = os.open(door_of(folder) / _BELL_NAME, os.O_WRONLY | os.O_NONBLOCK)
+        with os.fdopen(descriptor, "wb", buffering=0) as bell:
+            bell.write(b"\n")
+    except OSError:
+        return False
+    return True
 
 
 def launcher(*, has_whole_network: bool) -> list[str]:
@@ -56,7 +67,7 @@ def launcher(*, has_whole_network: bool) -> list[str]:
         "whole" if has_whole_network else "limited",
     ]
     # The outer brackets make the loop no child of the command, which might wait for all of its children.
-    loop = f"while read -r _; do {shlex.join(server)}; done <>{FOLDER_IN_TASK}/door/{BELL_NAME} >/dev/null"
+    loop = f"while read -r _; do {shlex.join(server)}; done <>{FOLDER_IN_TASK}/door/{_BELL_NAME} >/dev/null"
     return [*_with_hosts_libraries(f"{FOLDER_IN_TASK}/sh"), "-c", f'({loop} &); exec "$@"', "gputide"]
 
 

@@ -71,13 +71,15 @@ async def _serve(socket_path: str, activity: Activity, *, has_whole_network: boo
     async with asyncio.TaskGroup() as group:
         group.create_task(activity.watch_processor())
         while True:  # The launcher has taken the line that asked for the first connection.
-            activity.record()
-            group.create_task(_serve_one_connection(socket_path, options))
+            group.create_task(_serve_one_connection(socket_path, options, activity))
             await requests.readline()
 
 
-async def _serve_one_connection(socket_path: str, options: asyncssh.SSHServerConnectionOptions) -> None:
+async def _serve_one_connection(
+    socket_path: str, options: asyncssh.SSHServerConnectionOptions, activity: Activity
+) -> None:
     with suppress(OSError, asyncssh.Error), socket.socket(socket.AF_UNIX) as to_agent:
-        to_agent.connect(socket_path)
+        to_agent.connect(socket_path)  # This fails if the agent only wanted this server to be running.
+        activity.record()
         connection = await asyncssh.run_server(to_agent, options=options)
         await connection.wait_closed()

@@ -18,10 +18,7 @@ from gputide.core.sessions.tunnels import News, SocketChannel
 logger = logging.getLogger(__name__)
 
 _START_TIMEOUT_SECONDS = 20
-_NO_LAUNCHER = News(
-    "end", "The task has no way in. It was started without one, or has ended its own launcher.", "no_launcher"
-)
-_NO_ANSWER = News("end", "The SSH server in the task did not start. The task's log may say why.", "no_answer")
+_RING_AGAIN_SECONDS = 0.05
 
 
 class Relay:
@@ -57,9 +54,9 @@ class Relay:
             async with self._door_locks.setdefault(str(folder.path), asyncio.Lock()):
                 to_task = await _knock(folder)
         except TimeoutError:
-            await to_server.send(_NO_ANSWER.encode())
+            await to_server.send(News("end", code="no_answer").encode())
         except OSError:
-            await to_server.send(_NO_LAUNCHER.encode())
+            await to_server.send(News("end", code="no_launcher").encode())
         else:
             with to_task:
                 await to_server.send(News("ready").encode())
@@ -79,18 +76,10 @@ async def _knock(folder: AttemptFolder) -> socket.socket:
             listener.bind(socket_path)
             os.chmod(socket_path, 0o666)  # noqa: PTH101
             listener.listen()
-            _ring(door)
             async with asyncio.timeout(_START_TIMEOUT_SECONDS):
+                while not way_in.ring(folder):
+                    await asyncio.sleep(_RING_AGAIN_SECONDS)
                 connection, _ = await asyncio.get_running_loop().sock_accept(listener)
             return connection
     finally:
         os.close(door)
-
-
-def _ring(door: int) -> None:
-    """This raises OSError if nothing in the task has the pipe open."""
-    bell = os.open(way_in.BELL_NAME, os.O_WRONLY | os.O_NONBLOCK, dir_fd=door)
-    try:
-        os.write(bell, b"\n")
-    finally:
-        os.close(bell)

@@ -145,6 +145,8 @@ class TaskWatcher:
             self._context.report_soon()
 
     def _measure_idleness(self, now: float, started_at: float) -> None:
+        # The SSH server is what notices activity. Ringing starts it if nobody has come in yet, or if it was killed.
+        way_in.ring(self._folder)
         active_at = started_at
         with suppress(OSError):
             age_seconds = time.time() - (self._folder.box / "run" / way_in.ACTIVITY_FILE_NAME).lstat().st_mtime

@@ -17,7 +17,7 @@ from gputide.core.sessions.tunnels import Channel, News
 if TYPE_CHECKING:
     from asyncssh import SSHClientConnection
 
-_CODES_THAT_MAY_PASS = ("lost", "no_answer")
+_CODES_THAT_MAY_PASS = ("lost", "no_answer", "unavailable", "host_offline")
 
 
 class SessionEnded(GputideError):

@@ -24,7 +24,6 @@ from gputide.core.sessions import ssh, tunnels
 
 _MAX_PORT = 65535
 _RETRY_SECONDS = 1
-_CODES_THAT_MAY_PASS = ("not_running", "host_offline")
 _START_POLL_SECONDS = 0.2
 _JUPYTER_PORT = 8888
 _JUPYTER_COMMAND = ["jupyter", "lab", "--no-browser", "--ip=127.0.0.1", f"--port={_JUPYTER_PORT}"]
@@ -137,8 +136,7 @@ def _keep_forwarding(
             if task["state"] == "running":
                 asyncio.run(forward_until_lost())
         except (Unreachable, Rejected, connecting.SessionEnded) as problem:
-            may_pass = not isinstance(problem, Rejected) or problem.code in _CODES_THAT_MAY_PASS
-            if not may_pass:
+            if isinstance(problem, Rejected) and problem.code != "not_running":
                 raise
             if str(problem) != last_problem:
                 last_problem = str(problem)

@@ -71,7 +71,7 @@ def _goes_on(client: Client, task: Task) -> bool:
 
 
 def wait_until_running(client: Client, task_id: str) -> Task:
-    """Raise if the task ends first. Its log is then shown, which has the output of a failed installation."""
+    """Raise if the task ends without a start. Its log is then shown, which has the output of a failed installation."""
     task = client.task(task_id)
     while task["state"] in ("pending", "scheduled", "starting") and not task["array"]:
         if task["state"] != "starting" and task["reason"] != Reason.SUBMITTED:
@@ -79,7 +79,7 @@ def wait_until_running(client: Client, task_id: str) -> Task:
         known_state = task["state"]
         while task["state"] == known_state:
             task = cast(Task, client.get(f"tasks/{task['id']}/", wait=LONG_POLL_SECONDS, state=known_state))
-    if task["final"] and not task["attempt"] and task["state"] == "failed":
+    if task["final"] and not task["attempt"]:
         click.echo(client.read_log(task["id"]).data, err=True, nl=False)
         raise GputideError(task["message"])
     return task

@@ -14,12 +14,17 @@ from gputide.core.sessions.tunnels import News
 _SUFFIX = ".gputide"
 # Each task makes a key of its own, so there is none to remember. The gputide server vouches for the task instead.
 _CONFIG = """\
+# Keep this above any "Host *", since ssh takes the first value that it finds for a setting.
 Host *{suffix}
     ProxyCommand {program} ssh-proxy %h
     User task
     StrictHostKeyChecking no
     UserKnownHostsFile /dev/null
     LogLevel ERROR
+    PubkeyAuthentication no
+    PasswordAuthentication no
+    KbdInteractiveAuthentication no
+    IdentityAgent none
     ForwardAgent no
     ForwardX11 no
     ServerAliveInterval 30"""
@@ -29,9 +34,11 @@ Host *{suffix}
 def ssh_config() -> None:
     """Print the settings with which ssh, scp, rsync and VS Code reach ID.gputide.
 
+    Put them at the top of ~/.ssh/config, so that no setting for other hosts gives a task your keys or your screen.
+
     \b
     Example:
-      gputide ssh-config >> ~/.ssh/config
+      gputide ssh-config
       ssh 7kq2m9xw4t.gputide
     """
     # The whole path is written out, because an editor that starts ssh may have another PATH than this shell.

@@ -38,6 +38,9 @@ async def connected(
             gss_host=None,
             x509_trusted_certs=None,
             encryption_algs=["aes128-gcm@openssh.com"],
+            # The other end is a borrower's process, which must not be able to choose anything costly.
+            kex_algs=["curve25519-sha256"],
+            compression_algs=["none"],
             keepalive_interval=_KEEPALIVE_SECONDS,
         )
         try:

@@ -31,6 +31,8 @@ class Permit:
     reservation_id: str
     token_id: str | None
     browser_session_key: str | None
+    password_digest: str
+    """Django signs a user's browsers out when this changes."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ def request(
         reservation_id=reservation.pk,
         token_id=token.pk if token else None,
         browser_session_key=browser_session_key,
+        password_digest=actor.get_session_auth_hash(),
     )
 
 
@@ -114,16 +117,18 @@ def check(permits: Sequence[Permit]) -> list[Standing]:
     tokens = ApiToken.objects.filter(unexpired, pk__in={permit.token_id for permit in permits})
     browser_keys = {permit.browser_session_key for permit in permits}
     browser_sessions = BrowserSession.objects.filter(pk__in=browser_keys, expire_date__gt=now)
-    active_user_ids = set(active_users.values_list("pk", flat=True))
+    password_digests = {user.pk: user.get_session_auth_hash() for user in active_users}
     valid_credentials = {*tokens.values_list("pk", flat=True), *browser_sessions.values_list("pk", flat=True)}
     reservations = Reservation.objects.in_bulk({permit.reservation_id for permit in permits})
 
     def judge(permit: Permit) -> Standing:
         reservation = reservations.get(permit.reservation_id)
-        if permit.user_id not in active_user_ids:
+        if permit.user_id not in password_digests:
             return Standing(end="Your account has been closed.")
         if (permit.token_id or permit.browser_session_key) not in valid_credentials:
             return Standing(end="The token or the sign-in that opened this session is no longer valid.")
+        if permit.browser_session_key and permit.password_digest != password_digests[permit.user_id]:
+            return Standing(end="Your password has been changed. Sign in again.")
         if reservation is None or reservation.stage != Reservation.Stage.GRANTED:
             return Standing(end="The task has stopped.")
         return Standing(notices=_list_notices(reservation, now))

@@ -50,7 +50,7 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     # From here on the exit code says nothing, because a program may well exit with 0 when it is told to stop.
     if reservation.stop_reason == Reason.IDLE:
         return Outcome(State.CANCELLED, Reason.IDLE, TaskMessage.RELEASED_AS_IDLE())
-    if task.cancel_requested and task.is_interactive:
+    if reservation.stop_reason == Reason.SESSION_OVER:
         return Outcome(State.COMPLETED, Reason.SESSION_OVER, TaskMessage.SESSION_OVER())
     if task.cancel_requested:
         return Outcome(State.CANCELLED, Reason.CANCELLED, TaskMessage.CANCELLED_WHILE_RUNNING())

@@ -65,5 +65,7 @@ def _stop_started_task(actor: User, reservation: Reservation) -> None:
     task = reservation.task
     if reservation.stage == Reservation.Stage.GRANTED:
         now = timezone.now()
-        grants.shorten(reservation, now, now + seconds(task.timing.grace_seconds), Reason.CANCELLED)
+        is_end_of_session = task.is_interactive and actor.pk == task.user_id
+        reason = Reason.SESSION_OVER if is_end_of_session else Reason.CANCELLED
+        grants.shorten(reservation, now, now + seconds(task.timing.grace_seconds), reason)
     task_states.move(task, task.state, Reason.CANCELLING, TaskMessage.CANCELLING(), actor)

@@ -1,8 +1,10 @@
 """Who gets in, what a session can reach, and when it ends."""
 
+import json
 import subprocess
 
 import pytest
+from websockets.sync.client import connect
 
 from tests.support.deployment import Api, Site
 from tests.support.servers import free_port
@@ -19,6 +21,11 @@ def test_only_the_tasks_user_gets_in_and_each_session_is_audited(site, task_id):
 
     assert site.cli("exec", task_id, "true").returncode == 0
     assert site.root.results("audit/")[0]["kind"] == "session_opened"
+
+
+def test_a_stranger_cannot_pose_as_another_web_server(site):
+    with connect(f"ws{site.url.removeprefix('http')}/relay", additional_headers={"gputide-session-key": "a:b"}) as peer:
+        assert json.loads(peer.recv())["code"] == "refused"
 
 
 def test_revoking_a_token_ends_its_sessions(site, task_id):
@@ -73,8 +80,9 @@ def test_a_reader_that_has_stalled_holds_up_no_other_session(site, task_id):
 
 def test_an_idle_shell_is_warned_and_released_while_another_task_waits(tmp_path, prepared, project):
     with Site(tmp_path, prepared=prepared, idle_seconds=12, heartbeat_seconds=1) as site:
-        host = site.add_host()
-        with Terminal([*site.program, "shell"], env=site.cli_environment(), cwd=project) as terminal:
+        host = site.add_host(gpus="2xRTX 4090")
+        busy_id = start_task(site, host, "while True: pass", interactive=True, cpus=1)
+        with Terminal([*site.program, "shell", "--cpus", "1"], env=site.cli_environment(), cwd=project) as terminal:
             terminal.expect("$ ")
             terminal.type("touch kept\r")
             waiting_id = site.owner.submit(host, "pass")
@@ -82,3 +90,4 @@ def test_an_idle_shell_is_warned_and_released_while_another_task_waits(tmp_path,
             terminal.expect("so it was released")
             terminal.expect("Brought back 1 file")
         assert site.owner.final(waiting_id)["state"] == "completed"
+        assert "idle" not in site.borrower.event_kinds(f"tasks/{busy_id}")

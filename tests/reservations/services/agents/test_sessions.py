@@ -60,6 +60,16 @@ def test_a_session_ends_with_its_account_or_its_token(task, change, cause):
     assert cause in sessions.check([permit])[0].end
 
 
+def test_a_new_password_ends_the_terminals_in_browsers(task, client):
+    row = Task.objects.get(pk=task.id)
+    client.force_login(row.user)
+    permit = sessions.request(row.user, row, "http://web-1", token=None, browser_session_key=client.session.session_key)
+    assert sessions.check([permit]) == [sessions.Standing()]
+    row.user.set_password("another long password")
+    row.user.save()
+    assert "password has been changed" in sessions.check([permit])[0].end
+
+
 def test_checking_many_sessions_takes_a_few_queries(task, django_assert_max_num_queries):
     permits = [open_session(task) for _ in range(20)]
     with django_assert_max_num_queries(4):

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from reservations.models import PastRun
+from reservations.models import PastRun, Task, User
+from reservations.services.tasks import cancelling
 from tests.reservations.cast import later, seconds_until
 
 IDLE_SECONDS = 90
@@ -58,3 +59,15 @@ def test_it_stays_while_no_task_could_take_its_place(world, bo, outsider, shell)
     world.wait(IDLE_SECONDS + NOTICE_SECONDS + 20)
     assert elsewhere.orders.assignments == []
     assert not was_warned(bo, shell)
+
+
+def test_it_has_completed_if_its_user_ends_it(lab, bo, shell):
+    bo.ok("POST", f"{shell.path}cancel/")
+    lab.finish(shell, 143, stopped=True)
+    assert shell.status == ("completed", "session_over")
+
+
+def test_it_is_cancelled_if_an_admin_ends_it(lab, admin, shell):
+    cancelling.cancel(User.objects.get(is_superuser=True), Task.objects.get(pk=shell.id))
+    lab.finish(shell, 143, stopped=True)
+    assert shell.status == ("cancelled", "cancelled")
