@@ -94,7 +94,7 @@ class TaskMessage(MessageCode):
     )
     STOPPING_EARLY = "{cause} The task will be stopped early."
     STOP_CALLED_OFF = "The owner of {host} lends its GPUs again, so the task is not stopped early."
-    COLLECTING_FILES = "Its GPUs are free. Collecting the log and the files."
+    COLLECTING_FILES = "It has stopped running. Collecting the log and the files."
 
     # Cancelled
     CANCELLING = "Cancelled. Waiting for the host to stop it."

@@ -74,6 +74,8 @@ def read(folder: ProjectFolder, command: Sequence[str], *, install_from: str = "
     chosen_python = python or choices.python
     if chosen_python:
         specifier = pythons.parse_choice(chosen_python)
+        if project.requirements.is_locked:
+            pythons.check_against_lock(specifier, project.python, file_name)
     else:
         specifier, python_notes = pythons.read(folder, project.python)
         notes += python_notes

@@ -129,6 +129,11 @@ def test_each_way_to_ask_for_a_python_is_read(tmp_path, files, allowed):
     assert versions.satisfying(read_project(tmp_path, files).python, SOME_PYTHONS) == allowed
 
 
+def test_a_python_that_the_lock_file_does_not_allow_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"uv.lock holds only for Python >=3.10, so Python 3.9 cannot be used"):
+        read_project(tmp_path, {"uv.lock": UV_LOCK, "pyproject.toml": pyproject("six")}, python="3.9")
+
+
 def test_a_conda_export_from_anacondas_channel_keeps_its_versions_and_the_builds_that_choose_a_gpu(tmp_path):
     text = """
 channels: [https://mirror.example.org/cloud/pytorch/, defaults]
