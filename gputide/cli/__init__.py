@@ -71,13 +71,14 @@ _COMMANDS = {
     "admin": ("operators.admin", "admin"),
     "demo": ("operators.demo", "demo"),
 }
-_COMMAND_BY_SLURM_COMMAND = {
+_COMMAND_BY_FAMILIAR_NAME = {
     "srun": "run",
     "salloc": "hold",
     "squeue": "ls",
     "scancel": "cancel",
     "sinfo": "hosts",
     "sacct": "usage",
+    "ssh": "shell",
 }
 # The server's messages about these fields are clear without the field's name before them.
 _SELF_EXPLANATORY_FIELDS = {
@@ -103,7 +104,7 @@ class _LazyGroup(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if equivalent := _COMMAND_BY_SLURM_COMMAND.get(cmd_name):
+        if equivalent := _COMMAND_BY_FAMILIAR_NAME.get(cmd_name):
             raise click.UsageError(f"Here, {cmd_name} is `gputide {equivalent}`.")
         if cmd_name not in _COMMANDS:
             return None

@@ -137,7 +137,7 @@ class TaskMessage(MessageCode):
     PIECE_SAVED_NOTHING = "Its piece of {seconds:duration} is over, and it saved no file to go on from."
     STARTED_TOO_OFTEN = "{cause} It has been started {attempts} times."
     CRASHED_TOO_OFTEN = "{cause} It has happened {crashes} times, so the task has ended."
-    SESSION_OVER = "Its user has ended it."
+    SESSION_OVER = "You have ended it."
     RELEASED_AS_IDLE = "It sat idle while other tasks waited, so it was released. Its files are kept."
     HOLD_OVER = "Its time is over."
     HOLD_GIVEN_BACK = "Its GPUs were given back early."
@@ -147,7 +147,7 @@ class TaskMessage(MessageCode):
     ARRAY_SUMMARY = "Of {size:,}: {counts}."
     FILES_DELETED = "Its files, log and secrets were deleted."
     SNAPSHOT_HAS_NO_ROOM = "Its files cannot be saved while it runs. {cause}."
-    SESSION_WITH_TOKEN = "A session was opened with the token {token}."
+    SESSION_WITH_TOKEN = 'A session was opened with the token "{token}".'
     SESSION_IN_BROWSER = "A terminal was opened in a browser."
     SHARED = "Its log and results were shared with {reader}."
     UNSHARED = "Its log and results are no longer shared with {reader}."

@@ -150,7 +150,9 @@ async def _wait_for_host(session: OpenSession) -> Channel:
             host = await session.host_end
             news = await tunnels.receive_news(host)
     except TimeoutError:
-        raise Ended("The task's host has not answered.", "no_answer") from None
+        raise Ended(
+            "The task's host has not answered. Its agent may be down, which does not stop the task.", "no_answer"
+        ) from None
     # The words are the server's own, so that a host cannot speak for it.
     if news.code == "no_launcher":
         raise Ended("The task was started without a way in.", "no_launcher")

@@ -1,8 +1,9 @@
 """`gputide show`, which prints everything about one task."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
 
 import click
 
@@ -11,9 +12,10 @@ from gputide.cli.borrowers.task_lookup import find_task, id_or_latest, optional_
 from gputide.cli.borrowers.task_text import describe_file_retention, describe_resources_used, login_instructions
 from gputide.cli.connection import connect
 from gputide.cli.terminal import TIMES_SIGN, json_option, when
-from gputide.client import Client, Task
+from gputide.client import Client, Json, Task
 from gputide.client._types import Prediction, Size
 from gputide.core.http import Rejected
+from gputide.core.reason_codes import Reason
 from gputide.core.units import counted, describe_duration, describe_mib, describe_progress
 
 _Row = tuple[str, object]
@@ -46,7 +48,14 @@ def show(task_id: str | None, as_json: bool) -> None:
     terminal.print_table(None, rows)
     click.echo()
     events_newest_first = list(client.each(f"tasks/{task['id']}/events/"))
-    terminal.print_table(None, [(when(event["at"]), event["message"]) for event in reversed(events_newest_first)])
+    terminal.print_table(None, list(_event_rows(reversed(events_newest_first))))
+
+
+def _event_rows(events: Iterable[Json]) -> Iterator[_Row]:
+    """Events that repeat, as the opening of sessions does, share a row."""
+    for message, group in groupby(events, key=lambda event: event["message"]):
+        first, *repeats = group
+        yield when(first["at"]), f"{message} ({len(repeats) + 1} times)" if repeats else message
 
 
 def _identity_rows(task: Task) -> Iterator[_Row]:
@@ -65,7 +74,7 @@ def _status_rows(task: Task) -> Iterator[_Row]:
     yield "state", f"{task['state']}: {task['message']}"
     if task["progress"]:
         yield "progress", describe_progress(task["progress"]["done"], task["progress"]["total"])
-    if task["exit_code"] is not None:
+    if task["exit_code"] is not None and task["reason"] != Reason.SESSION_OVER:
         yield "exit code", task["exit_code"]
     if task["attempt"]:
         yield "attempt", task["attempt"]

@@ -173,29 +173,15 @@ _TASK_OPTIONS: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
     click.option(
         "--grace", "grace_seconds", type=Parsed("duration", _parse_grace), help="SIGTERM to SIGKILL. [default: 30s]"
     ),
-    click.option("--requeue/--no-requeue", default=True, help="Start again if it is interrupted. [default: requeue]"),
-    click.option("--resumable", is_flag=True, help="It goes on from its own saved files, so it may run in pieces."),
-    click.option(
-        "--resume-args", type=Parsed("arguments", _parse_arguments), help="Added to the command when it is resumed."
-    ),
-    click.option(
-        "--signal", type=Parsed("name[@lead]", _parse_signal), help="A warning before each stop, such as USR1@120."
-    ),
     click.option("--network", is_flag=True, help="The task needs a network."),
     environment_options,
     click.option("--setup", metavar="COMMAND", help="A shell command to run on the host, before the reservation."),
     click.option("--image", help="Run in this container image, named with its registry."),
-    click.option("--check", is_flag=True, help="Only try it: for one minute, now, on whatever is free."),
     click.option("-e", "--env", type=Parsed("name[=value]", _parse_variable), multiple=True, help="Set a variable."),
     click.option(
         "--secret", "secrets", type=SECRET, multiple=True, help="The same, but never shown, and masked in the log."
     ),
     data_option,
-    click.option(
-        "--array",
-        type=Parsed("indices", _parse_array),
-        help="A task for each index, such as 0-9, or 0-99%4 for 4 at once.",
-    ),
     click.option(
         "--after",
         type=Parsed("id[:when]", _parse_dependency),
@@ -204,10 +190,33 @@ _TASK_OPTIONS: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
     ),
     click.option("--team", help="Whose quota it counts in. [default: your first]"),
 ]
+_UNATTENDED_OPTIONS = [
+    click.option("--requeue/--no-requeue", default=True, help="Start again if it is interrupted. [default: requeue]"),
+    click.option("--resumable", is_flag=True, help="It goes on from its own saved files, so it may run in pieces."),
+    click.option(
+        "--resume-args", type=Parsed("arguments", _parse_arguments), help="Added to the command when it is resumed."
+    ),
+    click.option(
+        "--signal", type=Parsed("name[@lead]", _parse_signal), help="A warning before each stop, such as USR1@120."
+    ),
+    click.option("--check", is_flag=True, help="Only try it: for one minute, now, on whatever is free."),
+    click.option(
+        "--array",
+        type=Parsed("indices", _parse_array),
+        help="A task for each index, such as 0-9, or 0-99%4 for 4 at once.",
+    ),
+]
 
 
 def task_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add all the options that describe a task to a command."""
+    for option in reversed(_UNATTENDED_OPTIONS):
+        command = option(command)
+    return interactive_task_options(command)
+
+
+def interactive_task_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add only those that make sense for a task that someone works in."""
     for option in reversed(_TASK_OPTIONS):
         command = option(command)
     return command

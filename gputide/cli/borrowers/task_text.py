@@ -50,7 +50,7 @@ def _describe_peak_memory(task: Task) -> str:
         return ""
     enough_gib = math.ceil(peak_mib * _MEMORY_HEADROOM_FACTOR / _MIB_PER_GIB)
     is_half_enough = 2 * enough_gib * _MIB_PER_GIB <= reserved_mib
-    advice = f", so --mem {enough_gib}G would do" if is_half_enough else ""
+    advice = f", so --mem {enough_gib}G would do" if is_half_enough and not task.get("interactive") else ""
     return f"Its memory peaked at {describe_mib(peak_mib)} of {describe_mib(reserved_mib)}{advice}."
 
 

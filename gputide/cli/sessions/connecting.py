@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 _CODES_THAT_MAY_PASS = ("lost", "no_answer", "unavailable", "host_offline")
 
 
+class ConnectionLost(Unreachable):
+    """A session has broken off. Its task may have ended, or may go on."""
+
+
 class SessionEnded(GputideError):
     """The server has ended a session, and has said why."""
 
@@ -49,7 +53,7 @@ def show_notice(news: News) -> None:
 
 @asynccontextmanager
 async def connected(task_id: str) -> AsyncIterator["SSHClientConnection"]:
-    """Raise `Unreachable` if the connection breaks, and `SessionEnded` if the server ends it."""
+    """Raise `ConnectionLost` if the connection breaks, and `SessionEnded` if the server ends it."""
     channel = await dial(task_id)
     end_texts = []
 
@@ -72,7 +76,7 @@ async def connected(task_id: str) -> AsyncIterator["SSHClientConnection"]:
         except ssh.ERRORS:
             if end_texts:
                 raise SessionEnded(end_texts[0]) from None
-            raise Unreachable("The connection to the task was lost. It may have ended.") from None
+            raise ConnectionLost("The connection to the task was lost.") from None
     finally:
         await channel.close()
 

@@ -56,6 +56,8 @@ def forward(task_id: str, ports: Ports) -> None:
     """
     client = connect()
     task = find_task(client, task_id)
+    if task["final"]:
+        raise GputideError(f"The task has already ended: {task['state']}.")
     try:
         listener = socket.create_server(("127.0.0.1", ports.local))
     except OSError as error:

@@ -11,7 +11,7 @@ import click
 from gputide.cli import terminal
 from gputide.cli.borrowers.results import download_results
 from gputide.cli.borrowers.run import quote_folder
-from gputide.cli.borrowers.task_options import body_of, include_option, task_options
+from gputide.cli.borrowers.task_options import body_of, include_option, interactive_task_options
 from gputide.cli.borrowers.task_text import describe_status
 from gputide.cli.terminal import say
 from gputide.client import Client, Json, Rejected, Task, Unreachable, _folder
@@ -21,11 +21,12 @@ from gputide.core.reason_codes import Reason
 from gputide.core.units import HOUR
 
 _USUAL_SECONDS = HOUR
+_WAIT_FOR_REPORT_SECONDS = 2
 _OPTIONS_FOR_TIME = ("time_seconds", "max_time_seconds", "risk", "end_at")
 
 
 def booking_options(command: Callable[..., None]) -> Callable[..., None]:
-    return task_options(include_option(terminal.yes_option(command)))
+    return interactive_task_options(include_option(terminal.yes_option(command)))
 
 
 def build_body(name: str, options: dict[str, Any]) -> Json:
@@ -46,11 +47,8 @@ def booked(client: Client, body: Json, options: dict[str, Any]) -> Iterator[Task
     try:
         yield wait_until_running(client, task["id"])
     except Unreachable as error:
-        if _goes_on(client, task):
-            raise GputideError(
-                f"{error} Task {task['id']} goes on. Return to it with `gputide shell {task['id']}`, or end it with "
-                f"`gputide cancel {task['id']}` and get its files with `gputide download {task['id']}`."
-            ) from None
+        if _find_if_ending(client, task["id"]) is None:
+            raise GputideError(f"{error} {describe_going_on(task['id'])}") from None
         _download_once_ended(client, task)
         raise click.exceptions.Exit(1) from None
     except BaseException:
@@ -59,15 +57,31 @@ def booked(client: Client, body: Json, options: dict[str, Any]) -> Iterator[Task
     _end_and_download(client, task)
 
 
-def _goes_on(client: Client, task: Task) -> bool:
-    """With the server away, the task is taken to be running. A task that is being stopped does not count."""
+def describe_going_on(task_id: str) -> str:
+    return (
+        f"Task {task_id} goes on. Return to it with `gputide shell {task_id}`, or end it with "
+        f"`gputide cancel {task_id}` and get its files with `gputide download {task_id}`."
+    )
+
+
+def describe_after_lost_connection(client: Client, task_id: str) -> str:
+    task = _find_if_ending(client, task_id)
+    if task is None:
+        return describe_going_on(task_id)
+    return describe_status(task) if task["final"] else f"Task {task_id} has stopped. `gputide show {task_id}` says why."
+
+
+def _find_if_ending(client: Client, task_id: str) -> Task | None:
+    """Return None if the task runs on. With the server away, it is taken to do so."""
     try:
-        latest = client.task(task)
+        # The connection breaks a moment before the host reports the task's end.
+        task = cast(Task, client.get(f"tasks/{task_id}/", wait=_WAIT_FOR_REPORT_SECONDS, state="running"))
     except Unreachable:
-        return True
-    is_being_stopped = latest["reason"] in (Reason.CANCELLING, Reason.IDLE)
-    has_time_left = datetime.fromisoformat(latest["reserved_until"] or latest["created_at"]) > terminal.now()
-    return latest["state"] == "running" and has_time_left and not is_being_stopped
+        return None
+    is_being_stopped = task["reason"] in (Reason.CANCELLING, Reason.IDLE)
+    has_time_left = datetime.fromisoformat(task["reserved_until"] or task["created_at"]) > terminal.now()
+    runs_on = task["state"] == "running" and has_time_left and not is_being_stopped
+    return None if runs_on else task
 
 
 def wait_until_running(client: Client, task_id: str) -> Task:
@@ -75,7 +89,7 @@ def wait_until_running(client: Client, task_id: str) -> Task:
     task = client.task(task_id)
     while task["state"] in ("pending", "scheduled", "starting") and not task["array"]:
         if task["state"] != "starting" and task["reason"] != Reason.SUBMITTED:
-            say(describe_status(task))
+            say(f"Waiting for it to start. {describe_status(task)}")
         known_state = task["state"]
         while task["state"] == known_state:
             task = cast(Task, client.get(f"tasks/{task['id']}/", wait=LONG_POLL_SECONDS, state=known_state))

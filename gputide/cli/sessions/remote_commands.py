@@ -47,6 +47,8 @@ async def _run(task_id: str, command: str | None, *, with_terminal: bool) -> int
             await asyncio.gather(_copy(process.stdout, sys.stdout.buffer), _copy(process.stderr, sys.stderr.buffer))
             await process.wait_closed()
         if process.returncode is None:
+            if with_terminal:
+                print(file=sys.stderr)  # The cursor is still behind the prompt.
             raise ConnectionError
         return process.returncode
 

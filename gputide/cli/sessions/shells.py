@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -10,16 +12,18 @@ from click.core import ParameterSource
 from gputide.cli.borrowers.task_lookup import find_task, optional_task_argument, task_argument
 from gputide.cli.connection import connect
 from gputide.cli.sessions import interactive_tasks, remote_commands
+from gputide.cli.sessions.connecting import ConnectionLost
 from gputide.cli.terminal import say, when
+from gputide.core.errors import GputideError
 from gputide.core.http import Rejected
 from gputide.core.limits import MAX_RUN_SECONDS
 
 _WAITING_COMMAND = ["sleep", str(2 * MAX_RUN_SECONDS)]
 
 
-@click.command("exec")
+@click.command("exec", context_settings={"allow_interspersed_args": False})
 @task_argument
-@click.argument("command", nargs=-1, required=True)
+@click.argument("command", metavar="-- COMMAND...", nargs=-1)
 @click.option("-t", "--tty", is_flag=True, help="Give it a terminal, for a program such as top.")
 def exec_command(task_id: str, command: tuple[str, ...], tty: bool) -> None:
     """Run a command inside a running task.
@@ -30,7 +34,12 @@ def exec_command(task_id: str, command: tuple[str, ...], tty: bool) -> None:
     Example:
       gputide exec 7kq2m9xw4t -- nvidia-smi
     """
-    sys.exit(remote_commands.run(task_id, shlex.join(command), with_terminal=tty))
+    if command[:1] == ("--",):
+        command = command[1:]
+    if not command or command[0].startswith("-"):
+        raise click.UsageError("Write any option first, then the ID, and then the command.")
+    with _explaining_a_lost_connection(task_id):
+        sys.exit(remote_commands.run(task_id, shlex.join(command), with_terminal=tty))
 
 
 @click.command()
@@ -52,7 +61,21 @@ def shell(ctx: click.Context, /, task_id: str | None, **options: Any) -> None:
         sys.exit(_book_and_enter(options))
     if any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in options):
         raise click.UsageError("Those options book a new task. Give them or an ID, not both.")
-    sys.exit(_enter_once_running(task_id))
+    with _explaining_a_lost_connection(task_id):
+        exit_code = _enter_once_running(task_id)
+    task = connect().task(task_id)
+    if task["interactive"] and task["state"] == "running":
+        say(interactive_tasks.describe_going_on(task_id))
+    sys.exit(exit_code)
+
+
+@contextmanager
+def _explaining_a_lost_connection(task_id: str) -> Iterator[None]:
+    try:
+        yield
+    except ConnectionLost as error:
+        explanation = interactive_tasks.describe_after_lost_connection(connect(), task_id)
+        raise GputideError(f"{error} {explanation}") from None
 
 
 def _book_and_enter(options: dict[str, Any]) -> int:

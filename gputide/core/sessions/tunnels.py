@@ -9,6 +9,7 @@ import socket
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Literal, Protocol
+from urllib.parse import urlsplit
 
 import msgspec
 from websockets.asyncio.client import ClientConnection, connect
@@ -119,7 +120,10 @@ async def dial(url: str, headers: Mapping[str, str], *, use_proxy: bool = True) 
             ping_timeout=None,  # Behind a reader that has stalled, the answer to a ping is late too.
         )
     except (OSError, WebSocketException) as error:
-        raise Unreachable(f"No WebSocket to the server could be opened ({error or 'it took too long'}).") from None
+        server = urlsplit(url).netloc
+        raise Unreachable(
+            f"{server} cannot be reached with a WebSocket ({str(error) or 'it took too long'})."
+        ) from None
     return DialledChannel(websocket)
 
 

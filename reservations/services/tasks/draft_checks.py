@@ -79,7 +79,7 @@ def check_combinations(task: Task, fields: Mapping[str, Any]) -> None:
     if task.standby and _has_fixed_start(task):
         raise Invalid("standby", "A standby task gets no promise, so it has no exact or latest start, and is no check.")
     if task.is_interactive and (task.array_size or task.is_check or task.timing.resumable):
-        raise Invalid("interactive", "A task to work in is no array and no check, and does not run in pieces.")
+        raise Invalid("interactive", "An interactive task cannot be an array, a check or resumable.")
     if task.program.image and task.program.install:
         raise Invalid("install", "An image brings its own packages. Give image or install, not both.")
     if task.program.image and task.program.hub_models:

@@ -47,8 +47,9 @@ def host(site):
 def test_srun_starts_the_ranks_that_the_script_asks_for(site, host, project):
     write_files(project, {"job.sbatch": TWO_RANKS, "rank.py": RANK})
     result = site.cli("sbatch", "-W", "-w", host.name, "job.sbatch", cwd=project)
-    assert "nodes=1 tasks=unset rank=unset\n0 2 0 1 met 1 2 1 1\nalone 1\n" in result.stderr
-    assert "rank 1 has ended with code 3" in result.stderr
+    log = site.cli("logs").stdout
+    assert "nodes=1 tasks=unset rank=unset\n0 2 0 1 met 1 2 1 1\nalone 1\n" in log
+    assert "rank 1 has ended with code 3" in log
     assert result.returncode == 3
 
 

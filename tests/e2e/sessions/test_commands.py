@@ -35,6 +35,20 @@ def test_exec_passes_on_input_output_and_the_exit_code(site, task_id):
     assert result.returncode == 7
 
 
+def test_the_options_after_the_program_are_the_programs_own(site, task_id):
+    assert site.cli("exec", task_id, "echo", "-h", "-t").stdout == "-h -t\n"
+    assert "Write any option first" in site.cli("exec", task_id, "-t", "--", "top").stderr
+
+
+def test_a_lost_session_says_that_its_task_goes_on(site, host):
+    task_id = start_task(site, host)
+    with Terminal([*site.program, "shell", task_id], env=site.cli_environment()) as terminal:
+        terminal.expect(PROMPT)
+        host.agent.restart()
+        terminal.expect(f"The connection to the task was lost. Task {task_id} goes on.")
+        assert terminal.exit_code() == 1
+
+
 def test_a_shell_is_a_real_terminal_and_leaves_its_task_running(site, task_id):
     with Terminal([*site.program, "shell", task_id], env=site.cli_environment() | {"TERM": "xterm"}) as terminal:
         assert "\x1b[1;36m" in terminal.expect(PROMPT)

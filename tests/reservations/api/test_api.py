@@ -16,7 +16,7 @@ from tests.reservations.cast import task_body
         ({"command": []}, "command"),
         ({"command": [""]}, "command"),
         ({"command": ["a\0b"]}, "command"),
-        ({"gpus": 0}, "gpus"),
+        ({"gpus": -1}, "gpus"),
         ({"cpus": 10**30}, "cpus"),
         ({"time_secnds": 5}, "time_secnds"),
         ({"max_time_seconds": 5}, "max_time_seconds"),
