@@ -19,7 +19,6 @@ from reservations.services.base.errors import Conflict, Forbidden
 
 WAIT_FOR_HOST = timedelta(seconds=30)
 _WARN_BEFORE_STOP = timedelta(minutes=5)
-_WAITING_STATES = (State.PENDING, State.SCHEDULED, State.STARTING)
 
 
 @dataclass(frozen=True)
@@ -52,8 +51,7 @@ def find_obstacle(task: Task) -> Conflict | None:
     if task.array_size:
         return Conflict("no_way_in", "An array runs nothing itself. Name one of its tasks, as in ID_INDEX.")
     if task.state != State.RUNNING or reservation is None:
-        advice = " `gputide shell` with its id waits for its start." if task.state in _WAITING_STATES else ""
-        return Conflict("not_running", f"The task is not running. Its state is {task.state}.{advice}")
+        return Conflict("not_running", f"The task is not running. Its state is {task.state}.")
     host = reservation.host
     if not host.sessions:
         cause = "it has no sandbox or an older agent, or its owner has turned that off"

@@ -87,6 +87,7 @@ API = {
     "POST tasks/{task}/cancel/": HIDDEN,
     "POST tasks/{task}/extend/": HIDDEN,
     "POST tasks/{task}/rerun/": HIDDEN,
+    "POST tasks/{task}/ssh/": HIDDEN,
     "DELETE tasks/{task}/files/": HIDDEN,
     "GET teams/": ALLOWED,
     "POST teams/": FORBIDDEN,
@@ -138,6 +139,8 @@ PAGES = {
     "GET /tasks/{task}/": HIDDEN,
     "GET /tasks/{task}/log/": HIDDEN,
     "GET /tasks/{task}/telemetry/": HIDDEN,
+    "GET /tasks/{task}/terminal/": HIDDEN,
+    "POST /tasks/{task}/terminal/session/": HIDDEN,
     "GET /tasks/{task}/results/": HIDDEN,
     "GET /tasks/{task}/outputs.zip": HIDDEN,
     "GET /tasks/{task}/outputs/result": HIDDEN,
@@ -237,6 +240,7 @@ AGENTS = {
     "PUT attempts/{attempt}/outputs": 409,
     "POST attempts/{attempt}/grant": 409,
     "POST attempts/{attempt}/finish": 409,
+    "POST sessions/unknown": 409,
 }
 # These routes need no account. Those that lead to someone's data need a key, and get a wrong one here.
 OPEN = {
