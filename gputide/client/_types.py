@@ -52,6 +52,7 @@ class TaskBody(TypedDict, total=False):
     install: bool | None
     install_from: str | None
     python: str | None
+    project: Mapping[str, object] | None
     models: Sequence[str] | None
     setup: str | None
     image: str | None

@@ -56,6 +56,7 @@ class _Report:
 def run(site, postgres, *, tasks, seed, most_seconds):
     """Run that many tasks on a `Production` site, while every kind of fault happens at least once."""
     began = time.monotonic()
+    earlier_ids = {task_id for (task_id,) in _query(site, "SELECT id FROM reservations_task")}
     with open_folder() as folder, _collecting_reports(folder / "witness") as (pipe, reports):
         flags = ["--share", pipe.parent] if needs.has_sandbox() else []
         hosts = [site.add_host(*flags, gpus="2xT4", relayed=True) for _ in range(HOSTS)]
@@ -70,7 +71,11 @@ def run(site, postgres, *, tasks, seed, most_seconds):
             fault_counts = breaking.result()
         until(lambda: site.health() == "ok")
 
-    violations = [*_check_records(site, numbers), *_check_finishes(numbers, reports), *_check_overlaps(reports)]
+    violations = [
+        *_check_records(site, numbers, earlier_ids),
+        *_check_finishes(numbers, reports),
+        *_check_overlaps(reports),
+    ]
     overstays = _overstays(site, reports)
     for attempt, seconds in overstays.items():
         if seconds > TOLERANCE_SECONDS:
@@ -204,10 +209,10 @@ def _query(site, sql):
         return connection.execute(sql).fetchall()
 
 
-def _check_records(site, numbers):
+def _check_records(site, numbers, earlier_ids):
     api = site.borrower
     states = dict(_query(site, "SELECT id, state FROM reservations_task"))
-    for task_id in states.keys() - numbers.keys():
+    for task_id in states.keys() - numbers.keys() - earlier_ids:
         yield f"{task_id} was made, and never accepted"
 
     for task_id, number in numbers.items():

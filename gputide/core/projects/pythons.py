@@ -14,7 +14,8 @@ _PIN = re.compile(r"(?:c?python[@-]?)?(?P<minor>3\.\d+)(?P<patch>\.\d+)?(?:[-/].
 _SETUP_ARGUMENT = re.compile(r"""\bpython_requires ?= ?["']?(?P<specifier>[<>=!~][^"'\n#]{0,200})""")
 _POETRY_TERM = re.compile(r"(?P<operator>\^|~=|~|[<>=!]=?)?\s*(?P<version>\d[\d.*]*)")
 _EXACT_RELEASE = re.compile(r"(?:={2,3} ?)?(?P<minor>3\.\d+)(\.\d+)?")
-_RELEASES = [f"3.{minor}.{patch}" for minor in range(30) for patch in range(30)]
+_MAX_MINOR = 30
+_MAX_PATCH = 40
 _MAX_SPECIFIER_CHARACTERS = 200
 
 
@@ -49,7 +50,7 @@ def read(folder: ProjectFolder, required: str) -> tuple[str, list[str]]:
             f"{PIN_FILE_NAME} is passed over, because {shown(words[0])} is no version of CPython 3.",
         ]
 
-    if not _overlap(required, f"=={pin['minor']}.*"):
+    if not versions.satisfying(required, _releases_of(pin["minor"])):
         return required, [*notes, f"{PIN_FILE_NAME} is passed over, because the project requires Python {required}."]
     if pin["patch"]:
         notes.append(f"{PIN_FILE_NAME} says {words[0]}, and any release of {pin['minor']} is taken.")
@@ -59,12 +60,13 @@ def read(folder: ProjectFolder, required: str) -> tuple[str, list[str]]:
 def check_against_lock(chosen: str, required: str, lock_name: str) -> None:
     """A lock file has no pins for a Python that its project does not allow."""
     required, _ = _as_a_range(required.strip())
-    if not _overlap(required, chosen):
+    releases = [release for minor in range(_MAX_MINOR) for release in _releases_of(f"3.{minor}")]
+    if not versions.satisfying(required, versions.satisfying(chosen, releases)):
         raise InputError(f"{lock_name} holds only for {describe(required)}, so {describe(chosen)} cannot be used.")
 
 
-def _overlap(first: str, second: str) -> bool:
-    return bool(versions.satisfying(second, versions.satisfying(first, _RELEASES)))
+def _releases_of(minor: str) -> list[str]:
+    return [f"{minor}.{patch}" for patch in range(_MAX_PATCH)]
 
 
 def _as_a_range(required: str) -> tuple[str, list[str]]:
