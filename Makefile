@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TESTS := tests
+BARE_TESTS = tests/agent tests/e2e tests/releases
 POSTGRESQL_TESTS := tests/reservations
 QUICK_TESTS := tests/core tests/scheduler tests/slurm tests/reservations/services
 # These simulate days of use or fit models.
@@ -27,7 +28,7 @@ test-programs:
 
 # The other tests start no program, so they are the same on a bare machine.
 test-bare:
-	.ci/without-programs $(MAKE) test TESTS="tests/agent tests/e2e tests/releases" POSTGRESQL_TESTS=tests/reservations/api/test_api.py
+	.ci/without-programs $(MAKE) test TESTS="$(BARE_TESTS)" POSTGRESQL_TESTS=tests/reservations/api/test_api.py
 
 test-gpu: .venv/dev.stamp
 	$(BIN)/pytest --require-all tests/on_demand/test_gpu.py
