@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TESTS := tests
-BARE_TESTS = tests/agent tests/e2e tests/releases
+BARE_TESTS := tests/agent tests/e2e tests/releases
 POSTGRESQL_TESTS := tests/reservations
 QUICK_TESTS := tests/core tests/scheduler tests/slurm tests/reservations/services
 # These simulate days of use or fit models.
