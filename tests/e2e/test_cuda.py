@@ -55,7 +55,9 @@ def test_a_card_on_which_cuda_fails_is_withheld_before_its_first_task_until_the_
     assert "cuDevicePrimaryCtxRetain gave CUDA_ERROR_UNKNOWN (999)" in first_card(host)["fault"]
     assert host.get()["gpus"][1]["status"] == "ok"
     assert bo.task(task_id)["attempt"] == 0
-    assert "gputide agent overrule 0" in site.owner.results("notices/")[0]["body"]
+    # The site is shared, so its owner also hears that the hosts of earlier tests have gone.
+    alerts = [notice["body"] for notice in site.owner.results("notices/") if notice["host"] == host.id]
+    assert any("gputide agent overrule 0" in alert for alert in alerts)
 
     host.agent.restart()
     assert "has no GPU '5'" in host.command("overrule", "5").stderr
