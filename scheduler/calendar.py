@@ -1,6 +1,6 @@
 """One host's bookings, and the room that they leave."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import inf
@@ -60,10 +60,13 @@ class Calendar:
         cards: dict[str, Timeline],
         cpus: Timeline,
         memory: Timeline,
+        paused_mib: Mapping[str, int],
         emptied: "Calendar | None" = None,
     ) -> None:
         self.host = host
         self.bookings = bookings
+        self.paused_mib = paused_mib
+        """The memory of each task that stands paused on the host, whether or not it has its next booking yet."""
         self._cards = cards
         self._cpus = cpus
         self._memory = memory
@@ -76,12 +79,12 @@ class Calendar:
         self._cached_lent: tuple[Span, Held] | None = None
 
     @classmethod
-    def of(cls, host: Host, bookings: Iterable[Booking] = ()) -> Self:
+    def of(cls, host: Host, bookings: Iterable[Booking] = (), paused_mib: Mapping[str, int] | None = None) -> Self:
         booked = list(bookings)
         cards = {gpu.uuid: _card_timeline(gpu, booked) for gpu in host.gpus}
         cpus = Timeline.build(host.cpus, ALWAYS, ((booking.span, booking.cpus) for booking in booked))
         memory = Timeline.build(host.memory_mib, ALWAYS, ((booking.span, booking.memory_mib) for booking in booked))
-        return cls(host, {booking.task: booking for booking in booked}, cards, cpus, memory)
+        return cls(host, {booking.task: booking for booking in booked}, cards, cpus, memory, paused_mib or {})
 
     # Changing
 
@@ -103,7 +106,10 @@ class Calendar:
     def with_standby(self, bookings: Iterable[Booking]) -> "Calendar":
         """Return this calendar with `bookings` as its host's standby tasks."""
         host = replace(self.host, standby=tuple(bookings))
-        return Calendar(host, self.bookings, self._cards, self._cpus, self._memory, self.emptied)
+        return Calendar(host, self.bookings, self._cards, self._cpus, self._memory, self.paused_mib, self.emptied)
+
+    def with_paused(self, paused_mib: Mapping[str, int]) -> "Calendar":
+        return Calendar(self.host, self.bookings, self._cards, self._cpus, self._memory, paused_mib, self.emptied)
 
     def _changed(self, bookings: dict[str, Booking], booking: Booking, sign: int) -> "Calendar":
         """Return a calendar in which the resources of `booking` are taken (sign 1) or given back (sign -1)."""
@@ -115,12 +121,12 @@ class Calendar:
                 cards[gpu.uuid] = self._cards[gpu.uuid].minus(start, end, sign * mib)
         cpus = self._cpus.minus(start, end, sign * booking.cpus)
         memory = self._memory.minus(start, end, sign * booking.memory_mib)
-        return Calendar(self.host, bookings, cards, cpus, memory, self.emptied)
+        return Calendar(self.host, bookings, cards, cpus, memory, self.paused_mib, self.emptied)
 
     @property
     def emptied(self) -> "Calendar":
         """The same host with nothing booked. Calendars that are made from this one share it."""
-        if not self.bookings:
+        if not self.bookings and not self.paused_mib:
             return self._emptied or self
         if self._emptied is None:
             self._emptied = Calendar.of(self.host)
@@ -144,7 +150,28 @@ class Calendar:
         """Return whether `booking` can be added. Its past need not be lent, but must not collide with another's."""
         if booking.start < now and any(_collide(booking, other) for other in self.bookings.values()):
             return False
+        if booking.pause_mib and not self.has_pause_room_for(booking.task, booking.pause_mib):
+            return False
         return self.free_until(booking, max(booking.start, now)) >= booking.end
+
+    def has_pause_room_for(self, task: str, mib: int) -> bool:
+        """A task that stands paused has its room already, even if the host's paused tasks take more than was meant."""
+        return task in self.paused_mib or mib <= self.pause_mib_left_for(task)
+
+    def pause_mib_left_for(self, task: str) -> int:
+        """Return the room for paused tasks that no other task has, or is promised."""
+        return self.free_pause_mib + self._pause_mib_by_task.get(task, 0)
+
+    @cached_property
+    def free_pause_mib(self) -> int:
+        if not self.host.pause_room_mib:
+            return 0
+        return self.host.pause_room_mib - sum(self._pause_mib_by_task.values())
+
+    @cached_property
+    def _pause_mib_by_task(self) -> dict[str, int]:
+        promised = {task: booking.pause_mib for task, booking in self.bookings.items() if booking.pause_mib}
+        return promised | dict(self.paused_mib)
 
     def accepts(self, booking: Booking, request: Request, now: float) -> bool:
         """Return whether a booking that was planned on an older fleet still fits, in place of its task's old one."""

@@ -32,6 +32,8 @@ def find_opening(
     request: Request, calendar: Calendar, match: Match, starts: Span, now: float
 ) -> tuple[float, list[Gpu]] | None:
     """Return the earliest start within `starts` that has room, with the suitable GPUs that are free then."""
+    if request.needs_pause_room and not calendar.has_pause_room_for(request.task, _pause_mib(request, calendar, match)):
+        return None
     # Where a lower bound was too early, the cause is nearly always the CPUs or the memory, which are quick to check.
     since = calendar.cpus_and_memory(match.need, match.length, starts.start, starts.end)
     if since > starts.end:
@@ -69,6 +71,18 @@ def search_host(request: Request, calendar: Calendar, match: Match, starts: Span
         packing = packing._replace(stranded_gpus=packing.stranded_gpus + _EVICTION_PENALTY_GPUS)
     rank = Rank(match.ranked_finish(request, start), match.preference, packing)
     return Place(rank, booking)
+
+
+def _pause_mib(request: Request, calendar: Calendar, match: Match) -> int:
+    """Return the room to keep for a task that will be paused.
+
+    Until it has been paused once, it may need all of its card's memory and all of its own. Few tasks do, so one is
+    tried even on a host whose whole room is less than that.
+    """
+    if request.task in calendar.paused_mib:
+        return calendar.paused_mib[request.task]
+    card_mib = calendar.host.kinds[match.kind][0].whole_mib
+    return min(card_mib + match.need.memory_mib, calendar.host.pause_room_mib)
 
 
 def _gpus_on_standby(calendar: Calendar, instant: float) -> set[str]:
@@ -132,6 +146,8 @@ def _make_booking(request: Request, calendar: Calendar, match: Match, start: flo
         run_seconds=reserved_seconds,
         share_mib=match.need.share_mib,
         user=request.user,
+        pause_seconds=request.pause_seconds_on(calendar.host),
+        pause_mib=_pause_mib(request, calendar, match) if request.needs_pause_room else 0,
     )
     if match.length >= reserved_seconds + overhead:
         return booking

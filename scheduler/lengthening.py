@@ -138,7 +138,7 @@ def _without_bookings(calendar: Calendar, bookings: Iterable[Booking]) -> Calend
     staying = [booking for booking in calendar.bookings.values() if booking.task not in leaving_tasks]
     # Each change copies the calendar, so take whichever way needs fewer changes.
     if len(staying) < len(leaving_tasks):
-        calendar = calendar.emptied
+        calendar = calendar.emptied.with_paused(calendar.paused_mib)
         for booking in staying:
             calendar = calendar.plus(booking)
     else:

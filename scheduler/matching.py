@@ -40,6 +40,8 @@ def matches_on(request: Request, host: Host, floors: Mapping[str, int] | None) -
     is_large_enough = need.cpus <= host.cpus and need.memory_mib <= host.memory_mib
     if not (host.online and is_large_enough and host.allows(request)):
         return
+    if request.needs_pause_room and not host.pause_room_mib:
+        return
     gpus_by_kind = suitable_gpus(request, host) if request.gpus else {NO_GPU: [], CPUS_ONLY: []}
     for kind, gpus in gpus_by_kind.items():
         time = request.run_times.get(kind)
@@ -59,6 +61,8 @@ def suitable_gpus(request: Request, host: Host) -> dict[str, list[Gpu]]:
 
     A task's GPUs are all of one kind, because a mixed set would run at the pace of the slowest.
     """
+    if request.paused_on:
+        return {gpu.kind: [gpu] for gpu in host.gpus if gpu.uuid == request.paused_on}
     if not (request.gpu_model or request.min_gpu_memory_mib or request.share_mib):
         return host.kinds
     gpus_by_kind: dict[str, list[Gpu]] = {}

@@ -1,4 +1,4 @@
-"""How a resumable task would go on after its first piece, if the plan stayed as it is."""
+"""How a resumable or a paused task would go on after its first piece, if the plan stayed as it is."""
 
 import math
 from dataclasses import replace
@@ -15,6 +15,8 @@ _ROUNDING_SECONDS = 1e-6
 
 def pieces(request: Request, first: Booking, fleet: Fleet, now: float) -> tuple[list[Booking], float | None]:
     """Return the task's pieces and its expected end. The end is None if the known lent time does not reach it."""
+    if first.pause_mib:
+        request = replace(request, host=first.host, paused_on=first.gpus[0])
     bookings = [first]
     share_left = 1.0
     while len(bookings) < MAX_PIECES:
@@ -35,7 +37,7 @@ def pieces(request: Request, first: Booking, fleet: Fleet, now: float) -> tuple[
 
 def meets_deadline(request: Request, first: Booking, fleet: Fleet, now: float) -> bool:
     """Return whether all of a task's pieces fit before its deadline, given that the first does."""
-    if not request.resumable or request.stop_by == inf:
+    if not request.runs_in_pieces or request.stop_by == inf:
         return True
     _, expected_end = pieces(request, first, fleet, now)
     return expected_end is not None

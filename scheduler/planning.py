@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from typing import NamedTuple
 
-from scheduler import risk
+from scheduler import pausing, risk
 from scheduler.fairness import FairShares, is_overdue
 from scheduler.fleet import Fleet
 from scheduler.pieces import meets_deadline
@@ -95,6 +95,7 @@ class _Planner:
         self._ranking = ranking
         self._start_filter = StartFilter(fleet, now)
         self._fair_shares = FairShares(fleet, rules, now)
+        self._has_pause_room = pausing.has_pause_room(fleet)
         self._move_count = 0
         self._movable = {
             item.booking.task: item for item in waiting if item.booking.start > now and item.booking.host in fleet
@@ -217,12 +218,20 @@ class _Planner:
             self.result.past_fair_share.add(request.task)
             start_by = self._now
         start_by = min(request.start_by, start_by)
-        if self._start_filter.rules_out(request, start_by):
-            return None
-        return replace(request, start_by=start_by)
+        may_start_whole = not self._start_filter.rules_out(request, start_by)
+        if may_start_whole or self._may_start_in_pieces(request, start_by):
+            return replace(request, start_by=start_by)
+        return None
+
+    def _may_start_in_pieces(self, request: Request, start_by: float) -> bool:
+        if not request.piece_times or not self._has_pause_room:
+            return False
+        return not self._start_filter.rules_out(request.in_pieces, start_by)
 
     def _find_place(self, request: Request) -> Booking | None:
         booking = settle(request, self._fleet, self._now)
+        if request.piece_times and self._has_pause_room:
+            booking = pausing.first_piece_if_better(request, booking, self._fleet, self._now) or booking
         if booking and meets_deadline(request, booking, self._fleet, self._now):
             return booking
         return None
@@ -242,6 +251,8 @@ class _Planner:
     def _add_to_plan(self, booking: Booking) -> None:
         self._fleet.book(booking)
         self._start_filter.clear()
+        if booking.pause_mib:
+            self._has_pause_room = pausing.has_pause_room(self._fleet)
         self.result.bookings.append(booking)
 
     # Moving booked tasks

@@ -28,4 +28,6 @@ def bound_by_promise(request: Request, start_by: float, stop_by: float) -> Reque
         kind: RunTime(time.expected_seconds, time.reserved_seconds) for kind, time in request.run_times.items()
     }
     stop_by = min(request.stop_by, stop_by)
-    return replace(request, run_times=full_times, start_by=start_by, stop_by=stop_by, prefer_start_by=inf)
+    return replace(
+        request, run_times=full_times, piece_times={}, start_by=start_by, stop_by=stop_by, prefer_start_by=inf
+    )

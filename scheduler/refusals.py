@@ -169,7 +169,9 @@ class Obstacles:
             if request.gpus == 1:
                 longest_seconds = _longest_stretch_seconds(request, hosts, self._now)
                 message += f" The longest is {describe_duration(longest_seconds)}."
-            if not request.resumable:
+            if request.piece_times and any(host.pause_room_mib for host in hosts):
+                message += " It can be paused between stretches once a host has room for that, and enough free time."
+            elif not request.resumable:
                 message += " A task that saves its work can be booked as resumable, and then spans several."
             return Refusal(Reason.TOO_LONG, message)
 
@@ -191,7 +193,7 @@ class Obstacles:
         for calendar in busy_calendars:
             idle_gpus = tuple(replace(gpu, busy=False) for gpu in calendar.host.gpus)
             idle_host = replace(calendar.host, gpus=idle_gpus)
-            fleet.put(Calendar.of(idle_host, calendar.bookings.values()))
+            fleet.put(Calendar.of(idle_host, calendar.bookings.values(), calendar.paused_mib))
         return fleet
 
     @cached_property

@@ -19,7 +19,7 @@ def settle(request: Request, fleet: Fleet, now: float) -> Booking | None:
     if soonest is None:
         return _place_as_last_resort(request, fleet, now, lowest_floors)
     # A short piece wastes only its own overhead, while a short booking for any other task risks the whole run.
-    patience_seconds = lowest_floors[soonest.kind] if request.resumable else PATIENCE_SECONDS
+    patience_seconds = lowest_floors[soonest.kind] if request.runs_in_pieces else PATIENCE_SECONDS
     for floors in higher_floors:
         if soonest.run_seconds >= floors[soonest.kind]:
             break

@@ -61,6 +61,10 @@ class Host:
     name: str = ""
     """What refusals call it."""
     projects: ProjectOffer = field(default_factory=ProjectOffer)
+    pause_room_mib: int = 0
+    """The memory that its owner has set aside for paused tasks. It is no part of `memory_mib`."""
+    pause_seconds: int = 0
+    """How long pausing a task may take here."""
 
     def allows(self, request: "Request") -> bool:
         if request.project and not project_matching.is_met(request.project, self.projects):
@@ -89,12 +93,13 @@ class Host:
         cards = [(gpu.kind, gpu.memory_mib) for gpu in self.gpus]
         rules = (self.turnover_seconds, sorted(self.features), self.online, self.losses_per_day, self.projects)
         users = sorted(self.users) if self.users else self.users
-        return repr((self.cpus, self.memory_mib, cards, rules, users))
+        pausing = (self.pause_room_mib, self.pause_seconds)
+        return repr((self.cpus, self.memory_mib, cards, rules, users, pausing))
 
 
 @dataclass(frozen=True, slots=True)
 class Booking:
-    """A task's place on one host. The time from `start` to `end` is launch + run time + grace + turnover."""
+    """A task's place on one host. The time from `start` to `end` is launch + run time + pause + grace + turnover."""
 
     task: str
     host: str
@@ -107,6 +112,10 @@ class Booking:
     run_seconds: int = 0
     share_mib: int | None = None
     user: str = ""
+    pause_seconds: int = 0
+    """If there are any, the task is paused at its stop, provided that the host has room for it then."""
+    pause_mib: int = 0
+    """The room that is kept for that from now on, because the task is not expected to finish in this booking."""
 
     @property
     def span(self) -> Span:
@@ -185,6 +194,21 @@ class Request:
     is_moving_up: bool = False
     """Whether the task already has a place, and is looking for an earlier one."""
     project: ProjectNeeds | None = None
+    pausable: bool = False
+    piece_times: Mapping[str, RunTime] = field(default_factory=dict)
+    """For a pausable task that has not begun: the times to ask for if it is to run in pieces."""
+    needs_pause_room: bool = False
+    """Whether `run_times` are those of a piece, after which the task is paused."""
+    paused_on: str | None = None
+    """The card of `host` on which the task stands paused. It can go on nowhere else."""
+
+    @cached_property
+    def in_pieces(self) -> "Request":
+        return replace(self, run_times=self.piece_times, piece_times={}, needs_pause_room=True)
+
+    @property
+    def runs_in_pieces(self) -> bool:
+        return self.resumable or self.needs_pause_room
 
     @cached_property
     def expected_gpu_seconds(self) -> float:
@@ -225,7 +249,10 @@ class Request:
     def overhead_on(self, host: Host) -> int:
         """Return the seconds that a booking on this host needs besides its run time."""
         turnover_seconds = host.turnover_seconds if self.needs_turnover else 0
-        return self.launch_seconds + self.grace_seconds + turnover_seconds
+        return self.launch_seconds + self.pause_seconds_on(host) + self.grace_seconds + turnover_seconds
+
+    def pause_seconds_on(self, host: Host) -> int:
+        return host.pause_seconds if self.pausable else 0
 
     def fetch_seconds(self, host: Host) -> int | None:
         """Return how long the host would take to fetch the task's data sets, or None if it has them all."""

@@ -29,10 +29,10 @@ class Forecaster:
             return
         if attempt.ending is Ending.FINISHED:
             run = Run(task.job, task.needs_seconds, "completed", task.submitted_at, now)
-        elif task.resumable:
+        elif task.resumable or attempt.ending is Ending.PAUSED:
             return
         else:
-            run = Run(task.job, attempt.worked_seconds, "timeout", task.submitted_at, now)
+            run = Run(task.job, attempt.earlier_seconds + attempt.worked_seconds, "timeout", task.submitted_at, now)
         self._runs.append(run)
         if len(self._runs) >= max(predictor.MIN_RUNS, self.trained_run_count * _GROWTH_TO_RETRAIN):
             self._model = predictor.train(self._runs)

@@ -11,11 +11,13 @@ from gputide.core.limits import MAX_RUN_SECONDS
 from gputide.core.spans import Span, intersect, subtract
 from gputide.core.units import DAY, HOUR
 from gputide.core.weekly import weekly_spans
-from gputide.simulation import policies
+from gputide.simulation import policies, reclaims
 from gputide.simulation.measures import completion_figures, is_lost, share, total_work
+from gputide.simulation.pauses import PAUSE_SECONDS
 from gputide.simulation.policies.requests import GPU_KIND
 from gputide.simulation.policies.standby import WithStandby
-from gputide.simulation.site import Policy, Progress, Site
+from gputide.simulation.policy import Policy
+from gputide.simulation.site import Progress, Site
 from gputide.simulation.tasks import Ending, Task
 from gputide.simulation.wording import Figures
 from scheduler import Gpu, Host, Rules
@@ -39,6 +41,11 @@ class Scene:
     save_seconds: int = 300
     rules: Rules = field(default_factory=Rules)
     standby_tasks: int = 0
+    keep_paused: int = 0
+    """How many paused tasks each host has room for."""
+    failed_pause_share: float = 0
+    reclaims_per_week: float = 0
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -49,12 +56,16 @@ class Replay:
     site: Site
     period: Span
     lent: list[Span]
+    lent_by_host: dict[str, list[Span]]
+    """The time that was lent and not reclaimed."""
 
     @property
     def figures(self) -> Figures:
         site = self.site
-        lent_gpu_seconds = sum(span.end - span.start for span in self.lent) * sum(self.scene.gpus_by_host)
-        kept = [attempt for attempt in site.attempts if attempt.ending in (Ending.FINISHED, Ending.SAVED)]
+        lent_gpu_seconds = self._lent_gpu_seconds()
+        kept = [
+            attempt for attempt in site.attempts if attempt.ending in (Ending.FINISHED, Ending.SAVED, Ending.PAUSED)
+        ]
         lost = [attempt for attempt in site.attempts if is_lost(attempt)]
         of_finished_tasks = [attempt for attempt in kept if attempt.task.finished_at is not None]
         promised_count = sum(task.was_promised_at_once for task in site.tasks.values())
@@ -63,6 +74,8 @@ class Replay:
         if self.scene.standby_tasks:
             on_standby = [attempt for attempt in kept if attempt.task.is_standby]
             figures["standby_goodput"] = share(total_work(on_standby), lent_gpu_seconds)
+        if self.scene.reclaims_per_week:
+            figures["withdrawn_promises"] = site.withdrawn_promises
         return {
             **figures,
             "finished_goodput": share(total_work(of_finished_tasks), lent_gpu_seconds),
@@ -76,11 +89,18 @@ class Replay:
             "useful_gpu_hours": total_work(kept) / HOUR,
         }
 
+    def _lent_gpu_seconds(self) -> float:
+        gpu_seconds = 0.0
+        for host_id, lent in self.lent_by_host.items():
+            gpu_count = len(self.site.fleet[host_id].host.gpus)
+            gpu_seconds += gpu_count * sum(span.end - span.start for span in lent)
+        return gpu_seconds
+
     def _gpu_seconds_outside_lent_time(self) -> float:
         gpu_seconds = []
         for attempt in self.site.attempts:
             on_host = Span(attempt.booking.start, attempt.left_at)
-            for span in subtract([on_host], self.lent):
+            for span in subtract([on_host], self.lent_by_host[attempt.booking.host]):
                 gpu_seconds.append((span.end - span.start) * attempt.task.width)
         return sum(gpu_seconds)
 
@@ -117,8 +137,19 @@ def replay(
     for task in tasks:
         site.submit(task)
     _schedule_replanning(site, period, lent, scene.rules)
+    grace_seconds = max(task.grace_seconds for task in tasks)
+    lent_by_host = {}
+    for calendar in site.fleet:
+        host_id = calendar.host.id
+        drawn = reclaims.draw(
+            host_id, lent, period, per_week=scene.reclaims_per_week, grace_seconds=grace_seconds, seed=scene.seed
+        )
+        for reclaim in drawn:
+            site.call_at(reclaim.made_at, partial(reclaims.enforce, site, reclaim))
+        taken = [Span(reclaim.free_by, reclaim.until) for reclaim in drawn]
+        lent_by_host[host_id] = subtract(intersect(lent, [period]), taken)
     site.run(_make_policy(policy, site, scene), period.end, progress)
-    return Replay(scene, site, period, intersect(lent, [period]))
+    return Replay(scene, site, period, intersect(lent, [period]), lent_by_host)
 
 
 def _submission_period(tasks: Sequence[Task]) -> Span:
@@ -134,15 +165,19 @@ def _submission_period(tasks: Sequence[Task]) -> Span:
 def _make_site(scene: Scene, period: Span, lent: Sequence[Span], notice_seconds: int) -> Site:
     """Make the hosts. Like live ones, they know only some weeks of their lent time, which is topped up each week."""
 
-    def with_lent_time_from(now: float, host: Host) -> Host:
-        known = tuple(span for span in lent if span.end > now and span.start < now + notice_seconds)
-        return replace(host, gpus=tuple(replace(gpu, lent=known) for gpu in host.gpus))
+    def with_more_lent_time(now: float, host: Host) -> Host:
+        # What the host knows already stays as it is, because a reclaim may have taken a part of it.
+        known = [span for span in host.lent if span.end > now]
+        known_until = max(now, host.lent[-1].end) if host.lent else now
+        added = [span for span in lent if span.end > known_until and span.start < now + notice_seconds]
+        return replace(host, gpus=tuple(replace(gpu, lent=(*known, *added)) for gpu in host.gpus))
 
-    hosts = [_make_host(number, gpu_count) for number, gpu_count in enumerate(scene.gpus_by_host, start=1)]
-    site = Site([with_lent_time_from(period.start, host) for host in hosts], period.start)
+    hosts = [_make_host(number, gpu_count, scene) for number, gpu_count in enumerate(scene.gpus_by_host, start=1)]
+    hosts = [with_more_lent_time(period.start, host) for host in hosts]
+    site = Site(hosts, period.start, failed_pause_share=scene.failed_pause_share, seed=scene.seed)
     for instant in range(int(period.start) + _WEEK, int(period.end), _WEEK):
         for host in hosts:
-            site.change_host(instant, host.id, partial(with_lent_time_from, instant))
+            site.change_host(instant, host.id, partial(with_more_lent_time, instant))
     return site
 
 
@@ -169,9 +204,17 @@ def _make_policy(name_or_maker: str | Callable[[Site, Rules], Policy], site: Sit
     return policy
 
 
-def _make_host(number: int, gpu_count: int) -> Host:
+def _make_host(number: int, gpu_count: int, scene: Scene) -> Host:
     gpus = tuple(Gpu(str(index), GPU_KIND, memory_mib=None, lent=()) for index in range(gpu_count))
-    return Host(f"host {number}", cpus=0, memory_mib=0, gpus=gpus, turnover_seconds=TURNOVER_SECONDS)
+    return Host(
+        f"host {number}",
+        cpus=0,
+        memory_mib=0,
+        gpus=gpus,
+        turnover_seconds=TURNOVER_SECONDS,
+        pause_room_mib=scene.keep_paused,
+        pause_seconds=PAUSE_SECONDS if scene.keep_paused else 0,
+    )
 
 
 def _make_task(number: int, run: Run, scene: Scene) -> Task:
@@ -179,13 +222,15 @@ def _make_task(number: int, run: Run, scene: Scene) -> Task:
     # Of every hundred tasks, the first ones are resumable. The rounding removes floating-point error.
     resumable_percent = round(100 * scene.resumable_share, 9)
     resumable = number % 100 < resumable_percent
+    gpus = run.job.gpus or 1
     return Task(
         id=str(number),
         job=run.job,
         submitted_at=run.submitted_at,
         needs_seconds=min(run.run_seconds, run.job.limit_seconds or run.run_seconds),
-        gpus=run.job.gpus or 1,
+        gpus=gpus,
         resumable=resumable,
         launch_seconds=LAUNCH_SECONDS,
         grace_seconds=scene.save_seconds if resumable else GRACE_SECONDS,
+        pausable=scene.keep_paused > 0 and gpus == 1 and not resumable,
     )

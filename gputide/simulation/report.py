@@ -68,8 +68,10 @@ def _timeline(label: str, replay: Replay) -> Iterator[str]:
     note = f" The first {shown_gpus} GPUs are shown." if shown_gpus < sum(scene.gpus_by_host) else ""
     yield f"<h2>{escape(label)}</h2><p>Lent {escape(scene.windows)} ({escape(scene.zone)}).{note}</p>"
     yield f'<div class="scroll"><svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="What ran on each GPU">'
-    for span in replay.lent:
-        yield _bar("lent", span, period, top=_TOP_MARGIN - _HOST_GAP // 2, height=height - _TOP_MARGIN)
+    for host_id, top in top_by_host.items():
+        host_height = _ROW_HEIGHT * len(replay.site.fleet[host_id].host.gpus) + _HOST_GAP
+        for span in replay.lent_by_host[host_id]:
+            yield _bar("lent", span, period, top=top - _HOST_GAP // 2, height=host_height)
     for day in _labelled_days(replay):
         yield f'<text x="{_x(day.timestamp(), period):.1f}" y="{_DATE_BASELINE}">| {day:%d %b}</text>'
     for host_id, top in top_by_host.items():

@@ -1,13 +1,14 @@
 """The simulated site: a clock, hosts that run what is booked on them, and a record of what happened."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from enum import IntEnum
+from dataclasses import replace
 from functools import partial
-from heapq import heappop, heappush
-from itertools import count
-from typing import NamedTuple
 
+from gputide.core.pausing import MAX_UNBOOKED_SECONDS
+from gputide.core.units import DAY
+from gputide.simulation.events import Events, Phase
+from gputide.simulation.pauses import Pauses
+from gputide.simulation.policy import Policy
 from gputide.simulation.tasks import Attempt, Ending, Task
 from scheduler import Booking, Calendar, Fleet, Host
 
@@ -15,51 +16,10 @@ Progress = Callable[[float], None]
 """A callback that is told the share of the work that is done."""
 
 
-class Policy(ABC):
-    """Decides what runs where, through `book`, `unbook` and `lengthen` of its site."""
-
-    resumes = False
-    """Whether a resumable task keeps its work when it is stopped."""
-
-    def __init__(self, site: "Site") -> None:
-        self.site = site
-
-    @abstractmethod
-    def plan(self, *, freed: bool) -> None:
-        """Book tasks after a change. `freed` says that there may be room which was not there at the last call."""
-
-    def run_on(self, task: Task) -> None:  # noqa: B027
-        """Handle a task that has come to the end of its booking. Unless that is lengthened now, the task is stopped."""
-
-    def attempt_ended(self, attempt: Attempt) -> bool:
-        """Handle the end of an attempt, and return whether a task that has not finished goes back into the queue."""
-        return attempt.ending is Ending.INTERRUPTED
-
-    def host_changed(self, host: Host) -> None:  # noqa: B027
-        """Handle a host that has gone away or come back, without notice."""
-
-
-class _Phase(IntEnum):
-    """The order of what happens at one instant."""
-
-    END = 0
-    CHANGE = 1
-    SUBMIT = 2
-    PLAN = 3
-    START = 4
-
-
-class _Event(NamedTuple):
-    instant: float
-    phase: _Phase
-    sequence_number: int
-    action: Callable[[], None]
-
-
 class Site:
     """A discrete-event simulation. A task that has arrived and not ended is in `pending`, `planned` or `running`."""
 
-    def __init__(self, hosts: Iterable[Host], now: float) -> None:
+    def __init__(self, hosts: Iterable[Host], now: float, *, failed_pause_share: float = 0, seed: int = 0) -> None:
         self.now = now
         self.fleet = Fleet(map(Calendar.of, hosts))
         self.tasks: dict[str, Task] = {}
@@ -68,8 +28,10 @@ class Site:
         self.running: dict[str, Booking] = {}
         self.attempts: list[Attempt] = []
         self.broken_promises = 0
-        self._events: list[_Event] = []
-        self._sequence_numbers = count()
+        self.withdrawn_promises = 0
+        """The promises that were not kept because an owner had taken their places back."""
+        self._events = Events()
+        self._pauses = Pauses(self.fleet, self.attempts, failed_pause_share, seed)
         self._policy: Policy
         self._is_plan_due = False
         self._is_room_freed = False
@@ -78,19 +40,18 @@ class Site:
 
     def submit(self, task: Task) -> None:
         self.tasks[task.id] = task
-        self._schedule(task.submitted_at, _Phase.SUBMIT, partial(self._enqueue, task))
+        self._events.add(task.submitted_at, Phase.SUBMIT, partial(self._enqueue, task))
 
     def change_host(self, instant: float, host_id: str, change: Callable[[Host], Host]) -> None:
-        self._schedule(instant, _Phase.CHANGE, partial(self._apply_host_change, host_id, change))
+        self._events.add(instant, Phase.CHANGE, partial(self._apply_host_change, host_id, change))
 
     def replan_at(self, instant: float) -> None:
-        self._schedule(instant, _Phase.CHANGE, partial(self._request_plan, freed=True))
+        self._events.add(instant, Phase.CHANGE, partial(self._request_plan, freed=True))
 
     def run(self, policy: Policy, until: float, progress: Progress) -> None:
         self._policy = policy
         began_at = self.now
-        while self._events and self._events[0].instant <= until:
-            event = heappop(self._events)
+        for event in self._events.take_until(until):
             self.now = event.instant
             event.action()
             progress((self.now - began_at) / max(until - began_at, 1))
@@ -98,9 +59,7 @@ class Site:
         for booking in self.running.values():
             self._record_attempt(booking, Ending.RUNNING)
         for task_id in [*self.pending, *self.planned]:
-            promised_start = self.tasks[task_id].promised_start
-            if promised_start is not None and promised_start < until:
-                self.broken_promises += 1
+            self._count_if_late(self.tasks[task_id], until)
 
     # For policies
 
@@ -112,7 +71,7 @@ class Site:
             self._add_to_fleet(booking)
             del self.pending[booking.task]
             self.planned[booking.task] = booking
-            self._schedule(booking.start, _Phase.START, partial(self._start, booking))
+            self._events.add(booking.start, Phase.START, partial(self._start, booking))
 
     def unbook(self, task_id: str) -> None:
         if booking := self.planned.pop(task_id, None):
@@ -130,12 +89,12 @@ class Site:
 
     def call_at(self, instant: float, action: Callable[[], None]) -> None:
         """Call `action` at an instant, before anything starts then."""
-        self._schedule(instant, _Phase.CHANGE, action)
+        self._events.add(instant, Phase.CHANGE, action)
 
     def promise(self, task: Task, start_by: float, run_seconds: int) -> None:
         """Record a promise, to which the site holds the policy. Replacing a promise by a later one breaks it."""
-        if task.promised_start is not None and task.promised_start < start_by:
-            self.broken_promises += 1
+        self._count_if_late(task, start_by)
+        task.is_place_reclaimed = False
         task.promised_start = start_by
         task.promised_seconds = run_seconds
         if self.now == task.submitted_at:
@@ -143,7 +102,31 @@ class Site:
 
     def update_host(self, host: Host) -> None:
         """Replace a host's description, and keep its bookings."""
-        self.fleet.put(Calendar.of(host, self.fleet[host.id].bookings.values()))
+        calendar = self.fleet[host.id]
+        self.fleet.put(Calendar.of(host, calendar.bookings.values(), calendar.paused_mib))
+
+    # For reclaims
+
+    def displace(self, task_id: str) -> None:
+        self.unbook(task_id)
+        self.tasks[task_id].displaced = True
+        self.tasks[task_id].is_place_reclaimed = True
+
+    def stop_early(self, booking: Booking, stop_by: float) -> None:
+        """Shorten a running task's booking so that by `stop_by` it has been paused or told to stop."""
+        task = self.tasks[booking.task]
+        task.is_place_reclaimed = True
+        run_seconds = max(0, int(stop_by - booking.pause_seconds - booking.start - task.start_up_seconds))
+        if run_seconds < booking.run_seconds:
+            shorter = replace(booking, run_seconds=run_seconds, end=booking.end - booking.run_seconds + run_seconds)
+            self.fleet.release(booking)
+            self.fleet.book(shorter)
+            self.running[task.id] = shorter
+            self._schedule_end_of_run(shorter)
+
+    def report_reclaim(self, host_id: str, stop_by: float) -> None:
+        self._policy.host_reclaimed(self.fleet[host_id].host, stop_by)
+        self._request_plan(freed=True)
 
     # What hosts do
 
@@ -169,8 +152,18 @@ class Site:
         self._count_promises_broken_at_start(task, booking, host)
         task.promised_start = None
         task.displaced = False
+        task.is_place_reclaimed = False
+        self._pauses.free_room(booking)
         self.running[task.id] = self.planned.pop(task.id)
         self._schedule_end_of_run(booking)
+
+    def _count_if_late(self, task: Task, start: float) -> None:
+        if task.promised_start is None or start <= task.promised_start:
+            return
+        if task.is_place_reclaimed:
+            self.withdrawn_promises += 1
+        else:
+            self.broken_promises += 1
 
     def _count_promises_broken_at_start(self, task: Task, booking: Booking, host: Host) -> None:
         if task.promised_start is not None:
@@ -185,14 +178,14 @@ class Site:
     def _schedule_end_of_run(self, booking: Booking) -> None:
         task = self.tasks[booking.task]
         run_seconds = min(task.needs_seconds - task.saved_seconds, booking.run_seconds)
-        ends_at = booking.start + task.launch_seconds + run_seconds
-        self._schedule(ends_at, _Phase.END, partial(self._reach_end_of_run, booking))
+        ends_at = booking.start + task.start_up_seconds + run_seconds
+        self._events.add(ends_at, Phase.END, partial(self._reach_end_of_run, booking))
 
     def _reach_end_of_run(self, booking: Booking) -> None:
-        """Finish a task, or else let it run on, save its work or be stopped."""
+        """Finish a task, or else let it run on, save its work, be paused or be stopped."""
         task = self.tasks[booking.task]
         if self.running.get(task.id) is not booking:
-            return  # The task's host has gone.
+            return  # The task's host has gone, or has been taken back.
         if task.needs_seconds - task.saved_seconds <= booking.run_seconds:
             self._end_attempt(booking, Ending.FINISHED)
             return
@@ -201,9 +194,20 @@ class Site:
         if was_lengthened:
             self._schedule_end_of_run(self.running[task.id])
         elif task.resumable and self._policy.resumes:
-            self._schedule(self.now + task.grace_seconds, _Phase.END, partial(self._end_attempt, booking, Ending.SAVED))
+            self._events.add(
+                self.now + task.grace_seconds, Phase.END, partial(self._end_attempt, booking, Ending.SAVED)
+            )
         else:
-            self._end_attempt(booking, Ending.OUTRAN)
+            self._pause_or_stop(task, booking)
+
+    def _pause_or_stop(self, task: Task, booking: Booking) -> None:
+        if_stopped = Ending.INTERRUPTED if task.is_place_reclaimed else Ending.OUTRAN
+        if not self._pauses.is_possible(task, booking):
+            self._end_attempt(booking, if_stopped)
+            return
+        self._pauses.take_room(booking)
+        ending = if_stopped if self._pauses.draw_failure() else Ending.PAUSED
+        self._events.add(self.now + booking.pause_seconds, Phase.END, partial(self._end_attempt, booking, ending))
 
     def _end_attempt(self, booking: Booking, ending: Ending) -> None:
         task = self.tasks[booking.task]
@@ -216,21 +220,43 @@ class Site:
             task.finished_at = self.now
         elif ending is Ending.SAVED:
             task.saved_seconds += booking.run_seconds
+        elif ending is Ending.PAUSED:
+            task.displaced = True
+            self._pauses.keep_latest_attempt()
+            self.call_at(self.now + MAX_UNBOOKED_SECONDS, partial(self._expire_if_unbooked, booking))
         else:
-            task.restarts += 1
-            task.displaced = ending is Ending.INTERRUPTED
-            if ending is Ending.OUTRAN:
-                task.outlasted_seconds = max(task.outlasted_seconds, booking.run_seconds)
+            self._restart(task, booking, ending)
         may_run_again = self._policy.attempt_ended(attempt)
         if may_run_again and ending is not Ending.FINISHED:
             self.pending[task.id] = task
         self._request_plan(freed=True)
 
+    def _restart(self, task: Task, booking: Booking, ending: Ending) -> None:
+        task.restarts += 1
+        task.displaced = ending is Ending.INTERRUPTED
+        if ending is Ending.OUTRAN:
+            task.outlasted_seconds = max(task.outlasted_seconds, task.paused_seconds + booking.run_seconds)
+        self._pauses.free_room(booking)
+        self._pauses.lose_pieces(task)
+
+    def _expire_if_unbooked(self, paused_in: Booking) -> None:
+        task = self.tasks[paused_in.task]
+        if task.paused_in is not paused_in:
+            return
+        if task.id in self.planned:
+            # The task may yet lose its place.
+            self.call_at(self.now + DAY, partial(self._expire_if_unbooked, paused_in))
+        elif task.id in self.pending:
+            self._restart(task, paused_in, Ending.INTERRUPTED)
+            if not self._policy.pause_expired(task):
+                del self.pending[task.id]
+            self._request_plan(freed=True)
+
     def _record_attempt(self, booking: Booking, ending: Ending) -> Attempt:
         task = self.tasks[booking.task]
-        seconds_since_launch = self.now - booking.start - task.launch_seconds
+        seconds_since_launch = self.now - booking.start - task.start_up_seconds
         worked_seconds = max(0, min(seconds_since_launch, booking.run_seconds))
-        attempt = Attempt(task, booking, worked_seconds, left_at=self.now, ending=ending)
+        attempt = Attempt(task, booking, worked_seconds, self.now, ending, earlier_seconds=task.paused_seconds)
         self.attempts.append(attempt)
         return attempt
 
@@ -254,13 +280,10 @@ class Site:
             self._is_room_freed = True
         if not self._is_plan_due:
             self._is_plan_due = True
-            self._schedule(self.now, _Phase.PLAN, self._plan)
+            self._events.add(self.now, Phase.PLAN, self._plan)
 
     def _plan(self) -> None:
         freed = self._is_room_freed
         self._is_room_freed = False
         self._is_plan_due = False
         self._policy.plan(freed=freed)
-
-    def _schedule(self, instant: float, phase: _Phase, action: Callable[[], None]) -> None:
-        heappush(self._events, _Event(instant, phase, next(self._sequence_numbers), action))

@@ -23,6 +23,7 @@ _TITLES_AND_FORMATS: dict[str, tuple[str, Callable[[float], str]]] = {
     "left_over": ("Tasks waiting or running at the last submission", _SHARE),
     "promised": ("Tasks promised a start on submission", _SHARE),
     "broken_promises": ("Broken promises", _COUNT),
+    "withdrawn_promises": ("Promises withdrawn by reclaims", _COUNT),
     "owner_seconds_used": ("GPU-seconds taken from owners", _COUNT),
     "median_turnaround_seconds": ("Median time from submission to finish", describe_duration),
     "max_stretch": ("Worst stretch: that time over run time", "{:,.1f}".format),

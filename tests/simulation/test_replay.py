@@ -7,8 +7,8 @@ import pytest
 import predictor
 from gputide.core.units import HOUR
 from gputide.simulation import policies
+from gputide.simulation.policy import Policy
 from gputide.simulation.replay import Scene, replay
-from gputide.simulation.site import Policy
 from scheduler import Booking
 from tests.simulation.builders import MONDAY, ignore_progress, make_run
 

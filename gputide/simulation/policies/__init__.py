@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from gputide.simulation.policies import baselines, planner, targets
-from gputide.simulation.site import Policy, Site
+from gputide.simulation.policy import Policy
+from gputide.simulation.site import Site
 from scheduler import Rules
 
 FOR_LENT_TIME: dict[str, Callable[[Site, Rules], Policy]] = {

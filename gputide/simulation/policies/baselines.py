@@ -8,7 +8,8 @@ from dataclasses import replace
 import scheduler
 from gputide.simulation.policies.planner import PredictingPolicy
 from gputide.simulation.policies.requests import request_for
-from gputide.simulation.site import Policy, Site
+from gputide.simulation.policy import Policy
+from gputide.simulation.site import Site
 from gputide.simulation.tasks import Attempt, Ending, Task
 from scheduler import Booking, Request, Rules, RunTime
 

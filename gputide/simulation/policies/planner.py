@@ -6,8 +6,10 @@ from math import inf
 
 import scheduler
 from gputide.simulation.forecasts import Forecaster
+from gputide.simulation.pauses import PAUSE_SECONDS
 from gputide.simulation.policies.requests import request_for
-from gputide.simulation.site import Policy, Site
+from gputide.simulation.policy import Policy
+from gputide.simulation.site import Site
 from gputide.simulation.tasks import Attempt, Task
 from scheduler import Booking, Host, Request, Rules, RunTime, Waiting
 
@@ -28,7 +30,7 @@ class PredictingPolicy(Policy):
         pending_tasks = list(self.site.pending.values())
         new_tasks = [task for task in pending_tasks if task.id not in self._requests]
         for task, length in zip(new_tasks, self.forecaster.lengths(new_tasks), strict=True):
-            self._requests[task.id] = request_for(task, self.run_time(task, length))
+            self._requests[task.id] = request_for(task, self.run_time(task, length), self.piece_time(task, length))
         tasks = new_tasks if only_new else pending_tasks
         return [self._requests[task.id] for task in tasks]
 
@@ -36,6 +38,10 @@ class PredictingPolicy(Policy):
         if task.resumable:
             return length.piece_time(task.launch_seconds + task.grace_seconds)
         return length.run_time()
+
+    def piece_time(self, task: Task, length: scheduler.Length) -> RunTime | None:
+        """Return the time to ask for between two pauses, or None if the task is never paused."""
+        return None
 
     def book(self, booking: Booking) -> None:
         self._requests.pop(booking.task, None)
@@ -94,6 +100,15 @@ class Planner(PredictingPolicy):
                 self.book(booking)
             has_more = result.has_more
 
+    def piece_time(self, task: Task, length: scheduler.Length) -> RunTime | None:
+        if not task.pausable:
+            return None
+        return length.piece_time(task.launch_seconds + 2 * PAUSE_SECONDS + task.grace_seconds)
+
+    def pause_expired(self, task: Task) -> bool:
+        self._requests.pop(task.id, None)
+        return task.restarts <= scheduler.MAX_RESTARTS
+
     def movable_on(self, host_id: str) -> list[Waiting]:
         bookings = self.site.fleet[host_id].bookings.values()
         return [self._as_waiting(booking) for booking in bookings if booking.task in self.site.planned]
@@ -106,7 +121,14 @@ class Planner(PredictingPolicy):
             return
         offline_since = self._offline_since_by_host.pop(host.id, self._began_at)
         self._offline_seconds_by_host[host.id] += round(now - offline_since)
-        lent_seconds = now - self._began_at - self._offline_seconds_by_host[host.id]
+        self._update_risk(host)
+
+    def host_reclaimed(self, host: Host, stop_by: float) -> None:
+        self._losses_by_host[host.id] += 1
+        self._update_risk(host)
+
+    def _update_risk(self, host: Host) -> None:
+        lent_seconds = self.site.now - self._began_at - self._offline_seconds_by_host[host.id]
         losses_per_day = scheduler.losses_per_day(self._losses_by_host[host.id], lent_seconds)
         self.site.update_host(replace(host, losses_per_day=losses_per_day))
 
@@ -127,7 +149,8 @@ class Planner(PredictingPolicy):
         booked_times = {
             kind: replace(time, reserved_seconds=booking.run_seconds) for kind, time in request.run_times.items()
         }
-        bounded = scheduler.bound_by_promise(replace(request, run_times=booked_times), start_by, stop_by=inf)
+        as_booked = replace(request, run_times=booked_times, needs_pause_room=booking.pause_mib > 0)
+        bounded = scheduler.bound_by_promise(as_booked, start_by, stop_by=inf)
         self._waiting[task.id] = Waiting(bounded, booking)
 
     def _add_to_mix(self, task: Task) -> None:

@@ -1,5 +1,6 @@
 """Simulated tasks as the scheduler sees them."""
 
+from dataclasses import replace
 from math import inf
 
 from gputide.simulation.tasks import Task
@@ -9,7 +10,18 @@ GPU_KIND = "GPU"
 """Simulated cards are all of one kind, so a run's recorded time holds on each."""
 
 
-def request_for(task: Task, time: RunTime) -> Request:
+def request_for(task: Task, time: RunTime, piece_time: RunTime | None = None) -> Request:
+    """With a `piece_time`, the task may be paused."""
+    request = _plain_request(task, time)
+    if piece_time is None:
+        return request
+    request = replace(request, pausable=True, piece_times={GPU_KIND: piece_time})
+    if task.paused_in is None:
+        return request
+    return replace(request.in_pieces, host=task.paused_in.host, paused_on=task.paused_in.gpus[0])
+
+
+def _plain_request(task: Task, time: RunTime) -> Request:
     kind = GPU_KIND if task.gpus else NO_GPU
     return Request(
         task=task.id,
@@ -17,7 +29,7 @@ def request_for(task: Task, time: RunTime) -> Request:
         gpus=task.gpus,
         cpus=task.cpus,
         memory_mib=0,
-        launch_seconds=task.launch_seconds,
+        launch_seconds=task.start_up_seconds,
         grace_seconds=task.grace_seconds,
         resumable=task.resumable,
         prefer_start_by=inf if task.promised_start is None else task.promised_start,

@@ -7,11 +7,11 @@ from gputide.core.history.runs import Job
 from gputide.core.units import HOUR
 from gputide.simulation import measures
 from gputide.simulation.policies.requests import request_for
-from gputide.simulation.site import Policy
+from gputide.simulation.policy import Policy
 from gputide.simulation.tasks import Attempt, Ending, Task
 from predictor.demand import Fallback, Margin
 from predictor.numpy_helpers import Array
-from scheduler import Booking, Calendar, Held, Length, Request
+from scheduler import Booking, Calendar, Held, Host, Length, Request
 from scheduler.rules import LAUNCH_SECONDS
 from scheduler.standby import Reserve, admit
 from scheduler.standby_eviction import wanted_at
@@ -51,6 +51,16 @@ class WithStandby(Policy):
 
     def attempt_ended(self, attempt: Attempt) -> bool:
         return self._policy.attempt_ended(attempt)
+
+    def host_reclaimed(self, host: Host, stop_by: float) -> None:
+        self._policy.host_reclaimed(host, stop_by)
+        calendar = self.site.fleet[host.id]
+        latest_end = stop_by + host.turnover_seconds
+        shortened = [replace(booking, end=min(booking.end, latest_end)) for booking in host.standby]
+        self.site.fleet.put(calendar.with_standby(shortened))
+
+    def pause_expired(self, task: Task) -> bool:
+        return self._policy.pause_expired(task)
 
     # Forecasting the reserve
 

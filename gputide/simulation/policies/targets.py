@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from gputide.core.units import DAY
-from gputide.simulation.site import Policy, Site
+from gputide.simulation.policy import Policy
+from gputide.simulation.site import Site
 from gputide.simulation.tasks import Task
 from scheduler import NO_GPU, Booking, Host
 from scheduler.calendar import Need
