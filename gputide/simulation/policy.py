@@ -37,5 +37,5 @@ class Policy(ABC):
         """Handle a host that its owner has taken back. The site has already stopped and displaced its own tasks."""
 
     def pause_expired(self, task: Task) -> bool:
-        """Handle a task that stood paused for too long and has lost its pieces. Return whether it stays in the queue."""
+        """Handle a task that stood paused for too long and lost its pieces. Return whether it stays in the queue."""
         return True

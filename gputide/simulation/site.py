@@ -24,6 +24,7 @@ class Site:
         self.fleet = Fleet(map(Calendar.of, hosts))
         self.tasks: dict[str, Task] = {}
         self.pending: dict[str, Task] = {}
+        """A task that joins the queue, or joins it again, comes last."""
         self.planned: dict[str, Booking] = {}
         self.running: dict[str, Booking] = {}
         self.attempts: list[Attempt] = []
@@ -248,8 +249,9 @@ class Site:
             self.call_at(self.now + DAY, partial(self._expire_if_unbooked, paused_in))
         elif task.id in self.pending:
             self._restart(task, paused_in, Ending.INTERRUPTED)
-            if not self._policy.pause_expired(task):
-                del self.pending[task.id]
+            del self.pending[task.id]
+            if self._policy.pause_expired(task):
+                self.pending[task.id] = task
             self._request_plan(freed=True)
 
     def _record_attempt(self, booking: Booking, ending: Ending) -> Attempt:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from gputide.simulation.policies import baselines, planner, targets
+from gputide.simulation.policies import baselines, planner, shortlists, targets
 from gputide.simulation.policy import Policy
 from gputide.simulation.site import Site
 from scheduler import Rules
 
 FOR_LENT_TIME: dict[str, Callable[[Site, Rules], Policy]] = {
-    "default": planner.Planner,
+    "default": shortlists.ShortlistingPlanner,
     "limits": baselines.Limits,
     "kill": baselines.Kill,
     "fcfs": baselines.FirstComeFirstServed,

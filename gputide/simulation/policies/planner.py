@@ -1,7 +1,9 @@
 """The policy of the live service. It takes the same steps as `reservations.services`, with the same scheduler."""
 
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from math import inf
 
 import scheduler
@@ -27,8 +29,9 @@ class PredictingPolicy(Policy):
 
     def pending_requests(self, *, only_new: bool = False) -> list[Request]:
         """Return the requests of the pending tasks, or only those that have just been made."""
-        pending_tasks = list(self.site.pending.values())
-        new_tasks = [task for task in pending_tasks if task.id not in self._requests]
+        pending_tasks = self.site.pending.values()
+        new_tasks = list(takewhile(lambda task: task.id not in self._requests, reversed(pending_tasks)))
+        new_tasks.reverse()
         for task, length in zip(new_tasks, self.forecaster.lengths(new_tasks), strict=True):
             self._requests[task.id] = request_for(task, self.run_time(task, length), self.piece_time(task, length))
         tasks = new_tasks if only_new else pending_tasks
@@ -85,11 +88,17 @@ class Planner(PredictingPolicy):
         self._offline_since_by_host: dict[str, float] = {}
 
     def plan(self, *, freed: bool) -> None:
+        movable = list(self.site.planned.values()) if freed else []
+        self.plan_pass(self.pending_requests(only_new=not freed), movable)
+
+    def plan_pass(self, requests: Sequence[Request], movable: Sequence[Booking]) -> None:
+        """Book these pending tasks and move these booked ones up, as far as that is possible."""
         site = self.site
+        booked_ids = [booking.task for booking in movable]
         has_more = True
         while has_more:
-            pending = {request.task: request for request in self.pending_requests(only_new=not freed)}
-            waiting = [self._as_waiting(booking) for booking in site.planned.values()] if freed else []
+            pending = {request.task: request for request in requests if request.task in site.pending}
+            waiting = [self._as_waiting(site.planned[task_id]) for task_id in booked_ids]
             result = scheduler.plan(
                 site.fleet, self.rules, site.now, pending=list(pending.values()), waiting=waiting, ranking=self.ranking
             )
@@ -97,6 +106,7 @@ class Planner(PredictingPolicy):
                 if booking.task in pending:
                     self._promise(pending[booking.task], booking)
                     self._add_to_mix(site.tasks[booking.task])
+                    booked_ids.append(booking.task)
                 self.book(booking)
             has_more = result.has_more
 
