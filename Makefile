@@ -42,7 +42,7 @@ test-sign-on: .venv/dev.stamp
 	$(BIN)/pytest --require-all tests/on_demand/test_real_sign_on.py
 
 test-pytorch: .venv/dev.stamp
-	$(BIN)/pytest --require-all tests/on_demand/test_pytorch.py tests/on_demand/test_templates.py
+	$(BIN)/pytest --require-all $(addprefix tests/on_demand/,test_pytorch.py test_paused_training.py test_templates.py)
 
 test-projects: .venv/dev.stamp
 	$(BIN)/pytest --require-all tests/on_demand/test_real_projects.py $(ARGS)

@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import sys
-import time
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +14,8 @@ import msgspec
 from click.core import ParameterSource
 
 from gputide.cli import terminal
-from gputide.cli.host_options import find_service_state_dir, host_options, state_dir_option
+from gputide.cli.host_options import find_service_state_dir, host_options, require_state_dir, state_dir_option
+from gputide.cli.paused_tasks import paused
 from gputide.cli.terminal import DURATION, INSTANT, say, when
 from gputide.core.agent_version import agent_version
 from gputide.core.errors import GputideError, InputError, shown
@@ -23,7 +23,6 @@ from gputide.core.protocol import Finding
 from gputide.core.units import counted
 
 _DEFAULT_NOTICE_SECONDS = 300
-_POLL_SECONDS = 0.02
 _OUTCOME_BY_RECLAIM_MODE = {"now": "stopped", "notice": "to be stopped", "drain": "left to finish"}
 
 
@@ -35,6 +34,9 @@ def agent() -> None:
     Example:
       gputide agent run --server https://gpus.example.org --token JOIN_TOKEN
     """
+
+
+agent.add_command(paused)
 
 
 @agent.command()
@@ -208,25 +210,13 @@ def upgrade(state_dir: Path) -> None:
     """
     from gputide.agent.setup.upgrade import Upgrade
 
-    upgrade = Upgrade(_require_state_dir(state_dir))
+    upgrade = Upgrade(require_state_dir(state_dir))
     if upgrade.served.version == agent_version():
         say(f"This is the server's agent already, {agent_version()}.")
         return
     upgrade.run()
     next_step = "" if upgrade.is_for_the_service else " Restart the agent to use it, which stops no task."
     say(f"Upgraded from {agent_version()} to {upgrade.served.version}.{next_step}")
-
-
-def _require_state_dir(state_dir: Path) -> Path:
-    """Return the full path of a state folder, or raise if no agent has used it."""
-    from gputide.agent.state import state_files
-
-    state_dir = state_dir.expanduser().resolve()
-    if (state_dir / state_files.IDENTITY_FILE_NAME).exists():
-        return state_dir
-    if os.geteuid() != 0 and find_service_state_dir().exists():
-        raise GputideError("The installed agent is root's, so run this with sudo.")
-    raise GputideError(f"{state_dir} is not an agent's state folder. Name it with --state-dir.")
 
 
 @agent.command()
@@ -243,7 +233,7 @@ def overrule(gpu: str, state_dir: Path, undo: bool) -> None:
     from gputide.agent.gpus.cuda_results import CudaResults
     from gputide.agent.gpus.sampler import Sampler
 
-    results = CudaResults(_require_state_dir(state_dir))
+    results = CudaResults(require_state_dir(state_dir))
     with closing(Sampler()) as sampler:
         reports = sampler.read(patient=True)
     matches = [report for report in reports if gpu in (str(report.index), report.uuid)]
@@ -291,9 +281,9 @@ def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str |
     """
     from gputide.agent.environment.task_variables import TOKEN_VARIABLE
     from gputide.agent.state import owner_policy
-    from gputide.agent.supervisor.watchdog import Watchdog
+    from gputide.agent.supervisor import watchdog
 
-    state_dir = _require_state_dir(state_dir)
+    state_dir = require_state_dir(state_dir)
     if undo:
         owner_policy.lend_again(state_dir)
         say("The host is lent again, as its windows say.")
@@ -303,12 +293,9 @@ def reclaim(state_dir: Path, mode: str, notice_seconds: int | None, until: str |
     end_time = datetime.fromisoformat(until).timestamp() if until else None
     attempts = owner_policy.take_back(state_dir, mode, notice_seconds or _DEFAULT_NOTICE_SECONDS, end_time)
     if mode == "now":
-        watchdogs = [Watchdog(attempt) for attempt in attempts]
-        while any(attempt.is_supervised() for attempt in attempts):
-            for watchdog in watchdogs:
-                watchdog.check()
-            time.sleep(_POLL_SECONDS)
-        for watchdog in watchdogs:
-            watchdog.kill_leftovers(TOKEN_VARIABLE)
+        watchdog.watch_until_stopped(attempts, is_stopped=lambda attempt: not attempt.is_running())
+        for attempt in attempts:
+            if not attempt.is_paused():
+                watchdog.Watchdog(attempt).kill_leftovers(TOKEN_VARIABLE)
     end_text = when(until) if until else "--undo"
     say(f"{counted(len(attempts), 'task')} {_OUTCOME_BY_RECLAIM_MODE[mode]}. None starts until {end_text}.")

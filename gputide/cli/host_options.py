@@ -10,7 +10,7 @@ from platformdirs import user_state_path
 
 from gputide.cli.terminal import ADDRESS, DURATION, SIZE, Parsed
 from gputide.core import host_patterns
-from gputide.core.errors import InputError, shown
+from gputide.core.errors import GputideError, InputError, shown
 from gputide.core.instants import parse_zone
 
 _EXISTING_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
@@ -100,6 +100,12 @@ _HOST_OPTIONS = [
         "--cache", "cache_mib", type=SIZE, default="50G", help="For environments, models and files. [default: 50G]"
     ),
     click.option("--task-disk", "task_disk_mib", type=SIZE, help="Stop a task whose files grow past this."),
+    click.option(
+        "--keep-paused",
+        "keep_paused_mib",
+        type=SIZE,
+        help="Memory in which tasks wait, paused, for their next lent time.",
+    ),
     click.option("--containers", type=click.Choice(["podman", "docker"]), help="Run tasks' images with this."),
     click.option("--registry", "registries", metavar="HOST", multiple=True, help="Images may come from here."),
     click.option("--allow-checks", is_flag=True, help="Run one-minute trials with no GPU, outside lent time too."),
@@ -116,3 +122,15 @@ def host_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_HOST_OPTIONS):
         command = option(command)
     return command
+
+
+def require_state_dir(state_dir: Path) -> Path:
+    """Return the full path of a state folder, or raise if no agent has used it."""
+    from gputide.agent.state import state_files
+
+    state_dir = state_dir.expanduser().resolve()
+    if (state_dir / state_files.IDENTITY_FILE_NAME).exists():
+        return state_dir
+    if os.geteuid() != 0 and find_service_state_dir().exists():
+        raise GputideError("The installed agent is root's, so run this with sudo.")
+    raise GputideError(f"{state_dir} is not an agent's state folder. Name it with --state-dir.")

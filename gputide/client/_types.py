@@ -84,6 +84,7 @@ class TaskBody(TypedDict, total=False):
     array: Array | None
     grace_seconds: int | None
     requeue: bool | None
+    pause: bool | None
     signal: Signal | None
     resumable: bool | None
     resume_args: Sequence[str] | None
@@ -179,6 +180,7 @@ class Task(TypedDict):
     requeue: bool
     signal: Signal | None
     resumable: bool
+    pause: bool
     resume_args: list[str]
     hold: bool
     interactive: bool

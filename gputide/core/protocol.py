@@ -139,6 +139,14 @@ class AttemptReport(Message, frozen=True):
     """What the supervisor printed as it crashed. This is for the host's owner, and the attempt is `lost`."""
     idle_since: Instant | None = None
     """For an interactive task: since when nobody has typed in it, and nothing in it has computed."""
+    attempt: Count = 0
+    """The grant's. All pieces of a paused task have one token, so only this tells their reports apart."""
+    paused_mib: Count | None = None
+    """If this is set, the attempt has ended with its processes paused, and they hold this much memory."""
+    pause_failure: Sentence = ""
+    """Why the task was not paused after all, or with `lost`, why it could not be restored."""
+    is_unpausable: bool = False
+    """That failure would come again."""
 
 
 class Hours(Message, frozen=True):
@@ -169,6 +177,14 @@ class Finding(Message, frozen=True):
 class SelfTest(Message, frozen=True):
     number: int
     findings: Annotated[list[Finding], Meta(max_length=300)]
+
+
+class PauseOffer(Message, frozen=True):
+    room_mib: Count
+    """The memory that the owner has set aside for paused tasks."""
+    seconds: Count = 0
+    """How long a pause may take. It is 0 while there is an obstacle."""
+    obstacle: Sentence = ""
 
 
 class HostReport(Message, frozen=True):
@@ -207,6 +223,7 @@ class HostReport(Message, frozen=True):
     """If there are any, a task's network reaches only these."""
     sessions: bool = False
     """Whether a task's user can get into it."""
+    pausing: PauseOffer | None = None
 
 
 class Leave(Message, frozen=True):
@@ -224,7 +241,8 @@ class Grant(Message, frozen=True):
     """A host's permission to run an attempt. Grants are numbered, and the one with the highest number applies.
 
     SIGTERM comes `run_seconds` after the process starts, or at `stop_by` if that is sooner. SIGKILL comes
-    `grace_seconds` later, or at `kill_by` if that is sooner.
+    `grace_seconds` later, or at `kill_by` if that is sooner. With `pause_seconds`, the task is paused instead if that
+    can be done in so many seconds, and leaves the whole grace before `kill_by`.
     """
 
     number: int
@@ -234,6 +252,14 @@ class Grant(Message, frozen=True):
     grace_seconds: float
     stop_by: float
     kill_by: float
+    attempt: int = 0
+    pause_seconds: float = 0
+    is_last: bool = False
+    """The task may not run on after this time, so it is paused only if the time is cut short."""
+    pause_mib: int = 0
+    """The room for paused tasks that this one is promised."""
+    pause_mib_of_later_tasks: int = 0
+    """The room that is kept for tasks which have not started. This one leaves that alone."""
 
 
 class Input(Message, frozen=True):
@@ -324,6 +350,7 @@ class Assignment(Message, frozen=True):
     is_interactive: bool = False
     session_ids: list[Annotated[str, Meta(pattern=r"^\w{1,64}\Z")]] = field(default_factory=list)
     """For each of these, someone is waiting for the host to dial in."""
+    pausable: bool = False
 
     @property
     def resumable(self) -> bool:
@@ -343,6 +370,8 @@ class Orders(Message, frozen=True):
     self_test: int | None = None
     """The number of the self-test that an owner is waiting for."""
     deleted_content_caches: list[CacheId] = field(default_factory=list)
+    paused_tokens: list[str] = field(default_factory=list)
+    """These are kept paused, although they have no assignment. Their next one will have the same token."""
 
 
 class Version(Message, frozen=True):

@@ -64,6 +64,7 @@ class Reason(StrEnum):
     RUNNING_LATE = "running_late"
     STARTED_OVER = "started_over"
     GPU_UNUSED = "gpu_unused"
+    PAUSED = "paused"
     CANCELLING = "cancelling"
     ENDED = "ended"
 
@@ -80,6 +81,7 @@ class Reason(StrEnum):
     HOST_LOST = "host_lost"
     HOST_FAULT = "host_fault"
     LATE_START = "late_start"
+    PAUSE_LOST = "pause_lost"
 
     # How an attempt ended.
     EXITED = "exited"

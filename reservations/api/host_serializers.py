@@ -85,6 +85,7 @@ class HostSerializer(serializers.ModelSerializer):
         child=serializers.CharField(),
         help_text="The limits that the host cannot enforce, out of cpus, memory, processes and disk.",
     )
+    pauses_tasks = serializers.BooleanField(help_text="Whether it offers to pause tasks.")
     reclaims = ReclaimSerializer(source="current_reclaims", many=True)
     accounts = serializers.SerializerMethodField(
         help_text="Unix accounts by username. An owner sees them all, and others see their own."
@@ -121,6 +122,9 @@ class HostSerializer(serializers.ModelSerializer):
             "network",
             "allowed_hosts",
             "sessions",
+            "pauses_tasks",
+            "pause_room_mib",
+            "pause_obstacle",
             "installs",
             "checks",
             "registries",
@@ -274,6 +278,17 @@ class UseSerializer(serializers.ModelSerializer):
             "started_at",
             "ended_at",
         )
+
+
+class PausedTaskSerializer(serializers.Serializer):
+    task = serializers.CharField(source="task_id")
+    user = serializers.CharField(source="task.user.username")
+    gpu_uuid = serializers.CharField()
+    memory_mib = serializers.IntegerField(source="held_mib")
+    paused_at = serializers.DateTimeField()
+    planned_start = serializers.DateTimeField(
+        source="task.reservation.starts_at", allow_null=True, help_text="When it goes on."
+    )
 
 
 class AwaitedSerializer(serializers.Serializer):

@@ -25,6 +25,7 @@ from reservations.api.host_serializers import (
     HostSerializer,
     JoinTokenSerializer,
     NewHostSerializer,
+    PausedTaskSerializer,
     RangeSerializer,
     ReclaimBodySerializer,
     ReclaimEffectSerializer,
@@ -40,7 +41,7 @@ from reservations.api.pagination import EventPagination, SamplePagination, page_
 from reservations.api.task_serializers import EventSerializer
 from reservations.api.windows import CalendarEffectSerializer, CalendarSerializer, WindowSerializer
 from reservations.models import Host
-from reservations.services.hosts import host_records, reclaims, registration, windows
+from reservations.services.hosts import host_records, paused_tasks, reclaims, registration, windows
 from reservations.services.lent_time import availability
 
 _LONGEST_DEFAULT_RANGE = timedelta(days=365)
@@ -160,6 +161,19 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         """List who has used the host, and who will. Only the host's owner may."""
         host = self._get_managed_host()
         return self._paginated_response(UseSerializer, host_records.all_reservations(host))
+
+    @extend_schema(responses=page_of(PausedTaskSerializer))
+    @action(detail=True)
+    def paused(self, request: Request, pk: str) -> Response:
+        """List the tasks that are paused on the host. Only the host's owner may."""
+        return whole_list(PausedTaskSerializer(paused_tasks.on_host(self._get_managed_host()), many=True).data)
+
+    @extend_schema(responses={204: None})
+    @action(detail=True, methods=["delete"], url_path=r"paused/(?P<task_id>\w+)")
+    def end_paused(self, request: Request, pk: str, task_id: str) -> Response:
+        """End a paused task's processes, to free their memory. The task starts again from the beginning."""
+        paused_tasks.end(user_of(request), self.get_object(), task_id)
+        return Response(status=204)
 
     @extend_schema(responses=EventSerializer(many=True), filters=False)
     @action(detail=True, pagination_class=EventPagination)

@@ -259,6 +259,9 @@ class TaskBodySerializer(MostlyOptional):
 
     grace_seconds = seconds_field(MAX_GRACE_SECONDS, least=0, **optional(help_text="To SIGKILL. 30 by default."))
     requeue = serializers.BooleanField(**optional(help_text="Start again if it is interrupted. True by default."))
+    pause = serializers.BooleanField(
+        source="allows_pause", **optional(help_text="A host may pause it, in place of stopping it. True by default.")
+    )
     signal = SignalSerializer(**optional(help_text="A warning ahead of each stop, for the processes that handle it."))
     resumable = serializers.BooleanField(
         **optional(help_text="It goes on from its own files, so it may run in pieces.")

@@ -141,6 +141,7 @@ class TaskSerializer(LargeReply):
     signal = serializers.SerializerMethodField()
     requeue = serializers.BooleanField(source="timing.requeue")
     resumable = serializers.BooleanField(source="timing.resumable")
+    pause = serializers.BooleanField(source="timing.allows_pause")
 
     def get_shared_by(self, task: Task) -> str | None:
         return None
@@ -224,7 +225,7 @@ class OfferSerializer(serializers.Serializer):
     reserved_until = serializers.DateTimeField(allow_null=True)
     prediction = PredictionSerializer(allow_null=True)
     pieces = PieceSerializer(
-        many=True, default=list, help_text="Several for a resumable task. Only the first is promised."
+        many=True, default=list, help_text="Several for a task that is resumed or paused. Only the first is promised."
     )
 
 

@@ -17,6 +17,7 @@ class HostMessage(MessageCode):
     RECLAIMED = "Took back {gpus:count GPU} ({mode})."
     RECLAIMED_ON_HOST = "Taken back on the host itself ({mode})."
     RECLAIM_UNDONE = "Lent again, as its windows say."
+    PAUSED_TASK_ENDED = "Ended the paused task {task}."
     RECLAIM_CONFIRMED = "The host confirms that the reclaimed GPUs are free."
 
     # Its windows
@@ -34,6 +35,7 @@ class HostMessage(MessageCode):
     AGENT_ONLINE = "Online."
     AGENT_SILENT = "Its agent has stopped answering."
     DISK_FULL = "The disk with the agent's state folder has only {free_mib:,} MiB left."
+    CANNOT_PAUSE = "Memory is set aside for paused tasks, but none can be paused. {cause}"
     TASK_MOVED_AWAY = "Task {task} was moved. {cause}"
     SUPERVISOR_CRASHED = (
         "The supervisor of task {task} crashed. Upgrading the agent may mend that. If not, report it with this "

@@ -9,6 +9,7 @@ class NoticeMessage(MessageCode):
     TITLE_STOPPING = "{noun} {task} is about to be stopped: {name}"
     TITLE_GOES_ON = "{noun} {task} goes on after all: {name}"
     TITLE_MOVED = "{noun} {task} has been moved: {name}"
+    TITLE_PAUSED = "{noun} {task} is paused: {name}"
     TITLE_UNUSED = "{noun} {task} is not using its GPU: {name}"
     TITLE_CONFLICT = "{noun} {task} has a process on its GPUs out of turn: {name}"
     TITLE_COMPLETED = "{noun} {task} has finished: {name}"
@@ -37,3 +38,4 @@ class NoticeMessage(MessageCode):
     AT_TIME_LIMIT = "That is its time limit."
     AT_EXTENDABLE_TIME_LIMIT = "That is its time limit. Ask for more with `gputide extend {task} 1h`."
     CANNOT_RUN_ON = "The time after that is not free, so it cannot run on."
+    PAUSED_IF_THERE_IS_ROOM = "It cannot run on. It is paused if its host has room for that, or else starts again."

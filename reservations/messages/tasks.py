@@ -38,6 +38,7 @@ class TaskMessage(MessageCode):
     BOOKED_SHARE = "Booked on {host}, with a cooperative share of {share_mib:mib} of one {gpu_kind}."
     BOOKED_WITHOUT_GPU = "Booked on {host}, with {gpu_kind}."
     NOT_SANDBOXED = "Tasks are not sandboxed there."
+    BOOKED_IN_PIECES = "If it has not finished by the end of that time, it is paused and goes on later."
     ON_STANDBY = "It is on standby."
     PROMISE_BROKEN = "The start promised for {promised_start:time} cannot be kept. {cause}"
     STARTED_LATE = "{host} started it {late_seconds:.1f} s later than promised."
@@ -95,6 +96,23 @@ class TaskMessage(MessageCode):
     STOPPING_EARLY = "{cause} The task will be stopped early."
     STOP_CALLED_OFF = "The owner of {host} lends its GPUs again, so the task is not stopped early."
     COLLECTING_FILES = "It has stopped running. Collecting the log and the files."
+
+    # Paused
+    PAUSED = "Paused on {host}."
+    PAUSED_UNTIL = "Paused on {host}. It goes on there {start:time}."
+    PAUSED_WITHOUT_PLACE = (
+        "Paused on {host}. It goes on once it can have its GPU there again. If no such time is in sight by "
+        "{give_up:time}, it starts again from the beginning."
+    )
+    NOT_PAUSED = "It could not be paused on {host}. {cause}"
+    NOT_RESTORED = "It could not be restored on {host}. {cause}"
+    PAUSE_GONE = "It is no longer paused on {host}, which has restarted, or whose owner has ended it."
+    PAUSE_ENDED_BY_OWNER = "The owner of {host} has ended its pause."
+    PAUSED_TOO_LONG = "It has been paused on {host} for {seconds:duration}, with no time in sight to go on."
+    PAUSED_TASK_HAS_ENDED = "It has ended while it was paused."
+    SOONER_ELSEWHERE = "It need not wait for its GPU on {host}."
+    GOES_ON_FROM_FILES = "{cause} It goes on from its saved files."
+    STARTS_FROM_THE_BEGINNING = "{cause} It starts from the beginning, and its earlier pieces are not charged."
 
     # Cancelled
     CANCELLING = "Cancelled. Waiting for the host to stop it."

@@ -20,6 +20,7 @@ from reservations.models.hosts import Gpu, Host, MeanSample, Sample, UnixAccount
 from reservations.models.lending import HourOfUse, LentTime, Reclaim, Window
 from reservations.models.notices import Delivery, Destination, Feed, Notice
 from reservations.models.operations import Event, Pulse, Receipt
+from reservations.models.pauses import Pause
 from reservations.models.quotas import Quota
 from reservations.models.reservations import Claim, Reservation
 from reservations.models.sessions import SessionRequest
@@ -60,6 +61,7 @@ __all__ = [
     "Pack",
     "PartialContent",
     "PastRun",
+    "Pause",
     "Pulse",
     "Quota",
     "ReadLease",

@@ -54,6 +54,9 @@ class Host(Record):
     allowed_hosts = models.JSONField(default=list, blank=True, help_text="If any, its network reaches only these.")
     projects = models.JSONField(null=True, blank=True, help_text="What it offers to projects. Older agents do not say.")
     sessions = models.BooleanField(default=False, help_text="A task's user can get into it.")
+    pause_room_mib = models.PositiveIntegerField(default=0, help_text="The memory that is set aside for paused tasks.")
+    pause_seconds = models.PositiveIntegerField(default=0, help_text="How long a pause may take. 0 if it offers none.")
+    pause_obstacle = models.TextField(blank=True, help_text="Why it offers none, although memory is set aside.")
     installs = models.BooleanField(default=False)
     takes_manifests = models.BooleanField(default=False, help_text="An older agent sends and gets archives instead.")
     checks = models.BooleanField(default=False, help_text="It runs trials that have no GPU.")
@@ -153,7 +156,12 @@ class Host(Record):
 
     @property
     def memory_mib(self) -> int | None:
-        return _offered(self.offered_memory_mib, self.total_memory_mib)
+        for_running_tasks = self.total_memory_mib and max(0, self.total_memory_mib - self.pause_room_mib)
+        return _offered(self.offered_memory_mib, for_running_tasks)
+
+    @property
+    def pauses_tasks(self) -> bool:
+        return self.pause_seconds > 0
 
     @property
     def features(self) -> frozenset[str]:

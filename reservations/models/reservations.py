@@ -47,12 +47,14 @@ class Reservation(Record):
     cpus = models.PositiveIntegerField()
     memory_mib = models.PositiveIntegerField()
 
-    # starts_at < stop_by <= kill_by <= ends_at: launch and run time, then grace, then turnover.
+    # starts_at < stop_by <= kill_by <= ends_at: launch and run time, then a pause and grace, then turnover.
     starts_at = models.DateTimeField()
     run_seconds = models.PositiveIntegerField()
     stop_by = models.DateTimeField()
     kill_by = models.DateTimeField()
     ends_at = models.DateTimeField()
+    pause_seconds = models.PositiveIntegerField(default=0, help_text="If any, it may be paused at its stop.")
+    pause_mib = models.PositiveIntegerField(default=0, help_text="The room that is kept for that.")
 
     granted_at = models.DateTimeField(null=True, blank=True)
     stop_reason = models.CharField(max_length=40, blank=True, help_text="Why its time was cut short.")
@@ -63,6 +65,7 @@ class Reservation(Record):
     ended_at = models.DateTimeField(null=True, blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
     was_interrupted = models.BooleanField(default=False, help_text="It did not end by itself.")
+    paused_mib = models.PositiveIntegerField(null=True, blank=True, help_text="Set if it has ended in a pause.")
     peak_memory_mib = models.PositiveIntegerField(null=True, blank=True)
     cpus_used = models.FloatField(null=True, blank=True)
     saved_seconds = models.PositiveIntegerField(
@@ -124,11 +127,11 @@ class Reservation(Record):
         return max(0, (until - self.started_at).total_seconds())
 
     def charged_seconds(self, now: datetime) -> float:
-        """What an ended attempt costs in quotas. The usual grace is free, and so is what has been refunded."""
+        """What an ended attempt costs in quotas. Pausing, the usual grace and what has been refunded are free."""
         if self.is_standby:
             return 0
         used_seconds = self.used_seconds or 0
-        without_free_grace = max(self.ran_seconds(now), used_seconds - GRACE_SECONDS)
+        without_free_grace = max(self.ran_seconds(now), used_seconds - GRACE_SECONDS - self.pause_seconds)
         return min(without_free_grace, used_seconds - self.refunded_seconds)
 
     def unsaved_seconds(self, now: datetime) -> float:
@@ -136,7 +139,7 @@ class Reservation(Record):
         task = self.task
         if task.timing.resumable:
             return min(self.ran_seconds(now), task.launch_allowance + task.timing.grace_seconds)
-        return self.ran_seconds(now)
+        return task.saved_seconds + self.ran_seconds(now)
 
 
 class Claim(models.Model):

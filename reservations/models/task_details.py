@@ -113,6 +113,7 @@ class TaskTiming(models.Model):
     warning_seconds = models.PositiveIntegerField(default=0, help_text="How long before a stop that signal comes.")
     requeue = models.BooleanField(default=True)
     resumable = models.BooleanField(default=False)
+    allows_pause = models.BooleanField(default=True)
 
     def __str__(self) -> str:
         return f"The timing of task {self.task_id}"

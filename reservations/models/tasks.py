@@ -115,6 +115,8 @@ class Task(Record):
     restarts = models.PositiveIntegerField(default=0, help_text="Attempts in a row whose work was lost.")
     outlasted_seconds = models.PositiveIntegerField(default=0, help_text="Its longest run that was too short to count.")
     saved_seconds = models.PositiveIntegerField(default=0, help_text="The run time of its earlier pieces.")
+    pause = models.ForeignKey("Pause", models.SET_NULL, null=True, blank=True, related_name="+", db_index=False)
+    has_failed_to_pause = models.BooleanField(default=False, help_text="In a way that would come again.")
     missed_starts = models.PositiveIntegerField(default=0, help_text="How often in a row no host has launched it.")
     avoided_hosts = models.JSONField(default=list, blank=True, help_text="Ids of the hosts to blame for that.")
 
@@ -139,6 +141,7 @@ class Task(Record):
             # Without the condition, SQLite would take it for a quick way to the tasks that have no parent.
             models.Index(fields=["parent"], condition=models.Q(parent__isnull=False), name="part_by_array"),
             models.Index(fields=["closed_at"], condition=models.Q(array_size__gt=0), name="array_by_end"),
+            models.Index(fields=["pause"], condition=models.Q(pause__isnull=False), name="task_by_pause"),
         ]
 
     def __str__(self) -> str:
@@ -225,6 +228,26 @@ class Task(Record):
         return not self.resources.gpus and not self.is_check
 
     @property
+    def is_pausable(self) -> bool:
+        """Whether a host that keeps paused tasks may pause this one."""
+        timing = self.timing
+        if not timing.allows_pause or not timing.requeue or timing.start_at:
+            return False
+        saves_when_warned = bool(timing.signal_name)
+        if saves_when_warned or self.standby or self.has_failed_to_pause:
+            return False
+        # The driver can hang on processes that work together across cards, and a container has no freezer of ours.
+        has_one_whole_gpu = self.resources.gpus == 1 and not self.resources.gpu_share_mib
+        return has_one_whole_gpu and self.program.ranks == 1 and not self.program.image
+
+    @property
+    def runs_in_pieces(self) -> bool:
+        """Whether it is meant to go on after the end of its reservation."""
+        if self.timing.resumable or self.pause_id:
+            return True
+        return self.reservation is not None and self.reservation.pause_mib > 0
+
+    @property
     def allowed_seconds(self) -> int:
         """The run time that the task's limit leaves for this attempt."""
         return (self.timing.limit_seconds or MAX_RUN_SECONDS) - self.saved_seconds
@@ -237,15 +260,17 @@ class Task(Record):
     @property
     def launch_allowance(self) -> int:
         """Seconds to fetch the files, install what they need and start. They double after each missed start."""
+        usual_seconds = self.pause.restore_seconds if self.pause else self._preparing_seconds + self.transfer_seconds
+        return (LAUNCH_SECONDS + usual_seconds) * int(2**self.missed_starts)
+
+    @property
+    def _preparing_seconds(self) -> int:
         program = self.program
         if program.is_first_install and not self.saved_seconds:
-            prepare_seconds = _FIRST_PREPARE_SECONDS
-        elif program.install or program.hub_models or program.setup or program.image:
-            prepare_seconds = _PREPARE_SECONDS
-        else:
-            prepare_seconds = 0
-        usual_seconds = LAUNCH_SECONDS + prepare_seconds + self.transfer_seconds
-        return usual_seconds * int(2**self.missed_starts)
+            return _FIRST_PREPARE_SECONDS
+        if program.install or program.hub_models or program.setup or program.image:
+            return _PREPARE_SECONDS
+        return 0
 
     @property
     def prediction(self) -> Estimate | None:
@@ -259,7 +284,7 @@ class Task(Record):
     def expected_end(self) -> datetime | None:
         """When the task should end, by its progress or else by its prediction.
 
-        It is None for a task that has outlasted its prediction, and for a resumable one that ends in a later piece.
+        It is None for a task that has outlasted its prediction, and for one that ends in a later piece.
         """
         reservation = self.reservation
         prediction = self.prediction
@@ -270,7 +295,7 @@ class Task(Record):
             end = prediction.expected_end(reservation.started_at or reservation.starts_at)
             if end is None or end < timezone.now():
                 return None
-        if self.timing.resumable and end > reservation.reserved_until:
+        if self.runs_in_pieces and end > reservation.reserved_until:
             return None
         return end
 

@@ -12,8 +12,9 @@ kept_variables="{{ kept_variables }}"
 root=/opt/gputide-agent
 unit=/etc/systemd/system/gputide-agent.service
 known_options="--allow-checks --allow-hosts --allow-network --cache --conda-channels --containers --end-holds --gpus
-    --hours --keep-options --no-packages --no-sessions --package-index --packages --registry --server --sessions --share
-    --simulate-gpus --state-dir --task-disk --task-user --token --torch-build --tz --unconfined --yes --yield-after"
+    --hours --keep-options --keep-paused --no-packages --no-sessions --package-index --packages --registry --server
+    --sessions --share --simulate-gpus --state-dir --task-disk --task-user --token --torch-build --tz --unconfined
+    --yes --yield-after"
 needed_mib=500
 
 problems=

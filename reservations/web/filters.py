@@ -14,11 +14,12 @@ from django.utils.safestring import SafeString, mark_safe
 
 from gputide.core.instants import describe_instant
 from gputide.core.protocol import Progress
+from gputide.core.reason_codes import Reason
 from gputide.core.units import HOUR, describe_bytes, describe_duration, describe_mib, describe_progress
 from gputide.templates.parameters import spell_value
 from reservations.messages import Message
 from reservations.messages.page_words import PAGE_WORDS
-from reservations.models import Host, Reclaim
+from reservations.models import Host, Reclaim, Task
 from reservations.services.lent_time.availability import Stretch
 
 register = template.Library()
@@ -30,7 +31,7 @@ _ICON_FOLDER = Path(__file__).parents[1] / "static/vendor/tabler-icons"
 _STATUSES_BY_COLOUR = {
     "green": ("completed", "online", "free", "lend", "ok"),
     "blue": ("starting", "running", "finishing", "new"),
-    "purple": ("scheduled",),
+    "purple": ("scheduled", "paused"),
     "red": ("failed", "offline", "blackout", "closed", "withdrawn"),
     "amber": ("timeout", "preempted", "unconfirmed", "stopping", "waiting", "no sandbox", "old"),
 }
@@ -157,6 +158,11 @@ def with_whole_options(command: str) -> SafeString:
 @register.simple_tag
 def badge(status: str) -> SafeString:
     return format_html('<span class="pill {}">{}</span>', _status_colour(status), status)
+
+
+@register.simple_tag
+def task_badge(task: Task) -> SafeString:
+    return badge("paused" if task.reason == Reason.PAUSED else task.state)
 
 
 def _status_colour(status: str) -> str:

@@ -18,7 +18,9 @@ def uuid_of(number):
 def build_library(path, fault_file):
     source = Path(__file__).with_name("cuda_stub.c")
     compiler = needs.program("cc", "gcc")
-    subprocess.run([compiler, "-shared", "-fPIC", f'-DFAULT_FILE="{fault_file}"', "-o", path, source], check=True)
+    subprocess.run(
+        [compiler, "-shared", "-fPIC", "-pthread", f'-DFAULT_FILE="{fault_file}"', "-o", path, source], check=True
+    )
 
 
 class StubCuda:
@@ -37,6 +39,8 @@ class StubCuda:
         script = f'mount -t overlay overlay -o lowerdir={folder}/lib:/usr/lib /usr/lib && exec "$@"'
         self.wrapper = ["unshare", "--mount", "sh", "-c", script, "sh"]
         self.flags = ["--share", str(folder)]
+        # With this, the stub of NVML lists the processes that use this library.
+        self.env = {"NVML_STUB_CUDA": str(self._fault_file)}
 
     def fail(self, card, function, code):
         """Make a CUDA function fail with `code` on the card with that number."""
@@ -44,3 +48,11 @@ class StubCuda:
 
     def mend(self):
         self._fault_file.unlink()
+
+    def take_checkpoint_calls(self):
+        """Return the checkpoint functions that have done their work since the last call, such as `Lock`."""
+        calls_file = self._fault_file.with_suffix(".calls")
+        calls_file.touch()
+        calls = calls_file.read_text().split()
+        calls_file.unlink()
+        return calls

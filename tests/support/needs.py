@@ -61,6 +61,13 @@ def sandbox():
         missing("bubblewrap, with user namespaces")
 
 
+def pausing():
+    sandbox()
+    cgroups()
+    if not scopes.find().can_freeze:
+        pytest.skip("needs the freezer of cgroups v2")
+
+
 def tun():
     """Require what a task's network needs, and return a wrapper to put before the agent's command.
 

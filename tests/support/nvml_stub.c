@@ -7,7 +7,12 @@
  * processes.
  *
  * NVML_STUB_DRIVER sets the driver's version, NVML_STUB_CAPABILITY ten times the cards' compute capability, and
- * NVML_STUB_NUMA makes them NUMA nodes. Built with -DUPGRADED, it is a library that the loaded module does not match. */
+ * NVML_STUB_NUMA makes them NUMA nodes. Built with -DUPGRADED, it is a library that the loaded module does not match.
+ *
+ * With NVML_STUB_CUDA set to the FAULT_FILE of cuda_stub.c, a card also shows a process that has its memory there. */
+#include <fcntl.h>
+#include <glob.h>
+#include <string.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -32,6 +37,26 @@ static long read_cards(long number, Card *c) {
                                      &c->mig, &c->xid, c->name) == 12) count++;
     fclose(file);
     return count;
+}
+
+static void add_cuda_process(Card *c) {
+    enum { CHECKPOINTED = 2, PROCESS_MIB = 300 };
+    char name[512], target[512];
+    struct { int state, card; } shared;
+    glob_t found;
+    if (!getenv("NVML_STUB_CUDA") || glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &found)) return;
+    snprintf(name, sizeof name, "/memfd:%s", getenv("NVML_STUB_CUDA"));
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        ssize_t length = readlink(found.gl_pathv[i], target, sizeof target - 1);
+        if (length < 0 || (target[length] = 0, !strstr(target, name))) continue;
+        int file = open(found.gl_pathv[i], O_RDONLY);
+        int is_read = read(file, &shared, sizeof shared) == sizeof shared;
+        close(file);
+        if (!is_read || shared.card != c->minor || shared.state == CHECKPOINTED) continue;
+        c->pid = atol(found.gl_pathv[i] + strlen("/proc/")), c->pid_mib = PROCESS_MIB, c->used += PROCESS_MIB;
+        break;
+    }
+    globfree(&found);
 }
 
 #define CARD Card c; if (read_cards((long)handle, &c) != (long)handle) return GPU_IS_LOST
@@ -77,6 +102,7 @@ int nvmlEventSetWait_v2(void *set, Event *out, unsigned wait) {
 int nvmlDeviceGetMemoryInfo_v2(void *handle, Memory *out) {
     CARD;
     if (c.used < 0) return -c.used;
+    add_cuda_process(&c);
     out->total = c.total * MIB, out->used = c.used * MIB, out->free = out->total - out->used;
     return OK;
 }
@@ -86,6 +112,7 @@ int nvmlDeviceGetMemoryInfo(void *handle, void *out) { CARD; return c.used < 0 ?
 int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, Process *out) {
     CARD;
     if (c.pid < 0) return -c.pid;
+    add_cuda_process(&c);
     *count = c.pid != 0;
     if (!c.pid) return OK;
     if (!out) return TOO_SMALL;

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from gputide.agent.environment import device_nodes, scopes, task_python, task_variables, way_in
 from gputide.agent.environment.provisions import WRITABLE_FOLDERS, Provisions
 from gputide.agent.state import file_locks, state_files
-from gputide.agent.state.state_files import AttemptFolder, Launch, Status
+from gputide.agent.state.state_files import AttemptFolder, Launch, Pausing, Status
 from gputide.agent.supervisor import crashes, leftovers, watchdog
 from gputide.core.errors import GputideError
 from gputide.core.host_patterns import EVERY_HOST
@@ -127,6 +127,11 @@ class Isolation(ABC):
             state_files.write(folder.status_file, Status(), durable=False)
             folder.permit_file.touch()
             groups = self._create_cgroups(folder, assignment, supervisor)
+            pausing = None
+            if provisions.pause_room:
+                groups += self.cgroups.create_for_freezer(assignment.token)
+                (gpu,) = gpus
+                pausing = Pausing(str(provisions.pause_room), "" if gpu.simulated else gpu.uuid, assignment.memory_mib)
             device_nodes.create(gpus)
 
             # CUDA numbers GPUs by their place on the PCI bus, as NVML's index does.
@@ -139,6 +144,7 @@ class Isolation(ABC):
                 signal_lead_seconds=assignment.signal_lead_seconds,
                 resumable=assignment.resumable,
                 mark=leftovers.mark_for(folder),
+                pausing=pausing,
             )
             state_files.write(folder.launch_file, launch)
             message = msgspec.msgpack.encode((bytes(folder.path), assignment.secrets))

@@ -46,12 +46,21 @@ class JobResult:
         return printed_line or f"it ended with code {self.status.exit_code}"
 
 
-def grant_time(folder: AttemptFolder, seconds: float) -> float:
+def grant_time(folder: AttemptFolder, seconds: float, *, pause_seconds: float = 0) -> float:
     """Write a job's grant, and return when the job will be killed. A job's times are seconds since the host booted."""
-    end = clock.uptime() + seconds
-    grant = Grant(number=1, gpu_uuids=[], start_by=end, run_seconds=seconds, grace_seconds=0, stop_by=end, kill_by=end)
+    stop_by = clock.uptime() + seconds
+    grant = Grant(
+        number=1,
+        gpu_uuids=[],
+        start_by=stop_by,
+        run_seconds=seconds,
+        grace_seconds=0,
+        stop_by=stop_by,
+        kill_by=stop_by + pause_seconds,
+        pause_seconds=pause_seconds,
+    )
     state_files.write(folder.grant_file, StoredGrant(grant, booted_at=0), durable=False)
-    return end
+    return grant.kill_by
 
 
 def run(isolation: Isolation, job: Job, *, abort_check: Callable[[], None], kept_output_bytes: int) -> JobResult:

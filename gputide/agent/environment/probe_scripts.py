@@ -27,6 +27,9 @@ class Probe:
     seconds: float = MAX_SECONDS
     network: bool = False
     resumable: bool = False
+    arguments: Sequence[str] = ()
+    pausable: bool = False
+    """Its own folder then stands for the state folder, so it takes none of the tasks' room."""
 
 
 def run(
@@ -55,7 +58,8 @@ def _temporary_job(isolation: Isolation, parent_folder: Path, probe: Probe) -> I
     try:
         isolation.create_task_folders(folder)
         local_jobs.grant_time(folder, probe.seconds)
-        yield Job(folder, _build_assignment(probe, folder), probe.gpus, Provisions())
+        provisions = Provisions(pause_room=folder.path if probe.pausable else None)
+        yield Job(folder, _build_assignment(probe, folder), probe.gpus, provisions)
     finally:
         folder.remove()
 
@@ -69,7 +73,7 @@ def _build_assignment(probe: Probe, folder: AttemptFolder) -> Assignment:
         gpu_uuids=[gpu.uuid for gpu in probe.gpus],
         cpus=1,
         memory_mib=probe.memory_mib,
-        command=["python", "-c", probe.script],
+        command=["python", "-c", probe.script, *probe.arguments],
         network=probe.network,
         snapshot_seconds=probe.seconds if probe.resumable else None,
     )

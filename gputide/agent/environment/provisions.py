@@ -27,6 +27,8 @@ class Provisions:
     datasets: Mapping[str, Path] = field(default_factory=dict)
     way_in: Mapping[str, Path] = field(default_factory=dict)
     """If there is anything here, the task gets a launcher for an SSH server."""
+    pause_room: Path | None = None
+    """If the task may be paused, the state folder whose room it takes."""
 
     @property
     def has_conda(self) -> bool:

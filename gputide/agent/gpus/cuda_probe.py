@@ -2,12 +2,22 @@
 
 On each GPU it creates a context, fills memory and reads it back. It calls the driver's own library, which needs no CUDA
 toolkit. Its last line begins with "passed: " or "failed: ". Any other end means that it could not run.
+
+For the test of pausing, an argument makes it wait between filling and reading, until a file says to go on.
 """
 
 import ctypes
 import os
 import sys
+import time
 import uuid
+from pathlib import Path
+
+WAIT_WITH_CUDA = "wait"
+WAIT_WITHOUT_CUDA = "only-wait"
+PULSE_FILE_NAME = "pulse"
+GO_FILE_NAME = "go"
+_PULSE_SECONDS = 0.01
 
 _PATTERN = b"\xa5\x5a\xc3\x3c"
 _WORDS = 2**22  # 16 MiB
@@ -47,6 +57,14 @@ def read_uuid(cuda: Cuda, device: int) -> str:
     return f"GPU-{uuid.UUID(bytes=raw.raw)}"
 
 
+def wait_for_go() -> None:
+    """Keep adding to a file meanwhile, which shows whether this process runs."""
+    while not Path(GO_FILE_NAME).exists():
+        with Path(PULSE_FILE_NAME).open("a") as file:
+            file.write(".")
+        time.sleep(_PULSE_SECONDS)
+
+
 def fill_and_read_back(cuda: Cuda, device: int) -> None:
     context = ctypes.c_void_p()
     cuda.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
@@ -59,6 +77,8 @@ def fill_and_read_back(cuda: Cuda, device: int) -> None:
     cuda.call("cuMemAlloc_v2", ctypes.byref(address), size)
     cuda.call("cuMemsetD32_v2", address, word, ctypes.c_size_t(_WORDS))
 
+    if WAIT_WITH_CUDA in sys.argv:
+        wait_for_go()
     read_back = ctypes.create_string_buffer(len(expected))
     cuda.call("cuMemcpyDtoH_v2", read_back, address, size)
     if read_back.raw != expected:
@@ -82,6 +102,10 @@ def probe(cuda: Cuda) -> str:
 
 
 def main() -> None:
+    if WAIT_WITHOUT_CUDA in sys.argv:
+        wait_for_go()
+        print("passed: It went on.")
+        return
     try:
         print(f"passed: {probe(Cuda())}")
     except Failure as failure:

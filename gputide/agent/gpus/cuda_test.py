@@ -53,7 +53,7 @@ class CudaTest:
     def run_on_all_together(self, gpus: Sequence[GpuReport]) -> CudaResult:
         """Test whether a task with several GPUs finds them in the order in which they are listed to it."""
         with self.results.testing(gpus):
-            if not all(map(self._is_idle, gpus)):
+            if not all(map(self.is_idle, gpus)):
                 return CudaResult(Verdict.UNKNOWN, "It was not tested, since a card is not idle.")
             return self._run_probe(gpus, self.state_dir, probe_scripts.MAX_SECONDS, lambda: None)
 
@@ -61,7 +61,7 @@ class CudaTest:
         self, gpu: GpuReport, parent_folder: Path, seconds: float, abort_check: Callable[[], None]
     ) -> CudaResult:
         with self.results.testing([gpu]):
-            if not self._is_idle(gpu):
+            if not self.is_idle(gpu):
                 return CudaResult(Verdict.UNKNOWN, "It was not tested, since it is not idle.")
             result = self._run_probe([gpu], parent_folder, seconds, abort_check)
             if result.verdict == Verdict.FAILED and self._is_used_by_someone_else(gpu):
@@ -92,7 +92,7 @@ class CudaTest:
             detail += f" The agent could not create /dev/{missing_nodes[0]}, which NVIDIA's nvidia-modprobe does."
         return CudaResult(Verdict.FAILED, detail)
 
-    def _is_idle(self, gpu: GpuReport) -> bool:
+    def is_idle(self, gpu: GpuReport) -> bool:
         """Return whether the GPU is idle. One that is granted to a task is not, even before the task touches it."""
         for folder in AttemptFolder.all_in(self.state_dir):
             stored = folder.read_grant()

@@ -83,6 +83,8 @@ class BoxFiller:
             self._fetcher.fetch_saved_files()
             self._isolation.give_to_task_user(folder.work)
         self._returner.record_starting_files()
+        if assignment.pausable and self._context.policy.pause_room_mib:
+            provisions = replace(provisions, pause_room=self._context.policy.state_dir)
         if self._context.policy.allows_sessions:
             return replace(provisions, way_in=way_in.provide(folder))
         return provisions

@@ -18,6 +18,7 @@ from gputide.agent.environment.datasets import Datasets
 from gputide.agent.environment.disk_guard import DiskGuard
 from gputide.agent.environment.preparation import Preparer
 from gputide.agent.environment.spare_supervisor import SpareSupervisor
+from gputide.agent.gpus import pause_offer
 from gputide.agent.gpus.allocation import GpuAllocator, has_foreign_processes
 from gputide.agent.gpus.cuda_test import CudaTest
 from gputide.agent.running.context import RunnerContext
@@ -31,7 +32,7 @@ from gputide.agent.state.state_files import IDENTITY_FILE_NAME, AttemptFolder
 from gputide.core.agent_version import agent_version
 from gputide.core.errors import GputideError
 from gputide.core.http import Rejected, Unreachable
-from gputide.core.protocol import DUPLICATE_AGENT, Assignment, HostReport, Orders
+from gputide.core.protocol import DUPLICATE_AGENT, Assignment, HostReport, Orders, PauseOffer
 from gputide.core.units import HOUR
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ class Agent:
         self._dialled_session_ids: set[str] = set()
         self._obeyed_version = 0
         self._last_gpu_problem = ""
+        self._last_pause_obstacle = ""
 
     def serve(self) -> None:
         """Send heartbeats and obey the answers, until the server no longer knows this host."""
@@ -201,7 +203,19 @@ class Agent:
             takes_manifests=True,
             sessions=self._policy.allows_sessions,
             content_caches=self._context.contents.report(),
+            pausing=self._describe_pausing(),
         )
+
+    def _describe_pausing(self) -> PauseOffer | None:
+        room_mib = self._policy.pause_room_mib
+        gpus = self._context.allocator.last_readings
+        if not room_mib or not gpus:
+            return None
+        offer = pause_offer.describe(self._state_dir, self._context.preparer.isolation, gpus, room_mib)
+        if offer.obstacle and offer.obstacle != self._last_pause_obstacle:
+            logger.warning("No task is paused here, in spite of --keep-paused. %s", offer.obstacle)
+        self._last_pause_obstacle = offer.obstacle
+        return offer
 
     def _yield_to_owner(self, report: HostReport) -> None:
         """Give notice to the tasks on whose GPUs the owner has started a process, if the owner has asked for that."""
@@ -236,6 +250,8 @@ class Agent:
         for token, runner in self._runners.items():
             if token in assignments:
                 runner.update(assignments[token])
+            elif token in orders.paused_tokens and isinstance(runner, TaskRunner):
+                runner.keep_paused()
             else:
                 runner.withdraw()
         for token in assignments.keys() - self._runners.keys():

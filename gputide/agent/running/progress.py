@@ -120,6 +120,11 @@ class ProgressTracker:
         """The totals of the bars that have started again. Bars are told apart by their total."""
         self.progress: Progress | None = None
 
+    def forget_pace(self) -> None:
+        """Begin to measure afresh, so that the time in which the task was paused does not count."""
+        self._samples.clear()
+        self.progress = None
+
     def update(self, now: float, run_seconds: float) -> None:
         if stated := self._read_progress_file():
             self._uses_file = True

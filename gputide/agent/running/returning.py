@@ -16,6 +16,8 @@ from gputide.agent.supervisor.results import Results
 from gputide.core.errors import GputideError, shown
 from gputide.core.http import Rejected, Unreachable
 from gputide.core.layout import Layout
+from gputide.core.limits import MAX_FILES
+from gputide.core.manifests import Entry
 from gputide.core.protocol import Assignment, IfShort, LiveCopyOrder
 
 logger = logging.getLogger(__name__)
@@ -74,8 +76,8 @@ class Returner:
         """Send a running task's files as they are now, and return whether the server has had an answer."""
 
         def give_up_if_ended() -> None:
-            if not self._folder.is_supervised():
-                raise GputideError("The task has ended, so its results come instead.")
+            if not self._folder.is_running():
+                raise GputideError("The task has stopped, so its results come instead.")
 
         try:
             with tempfile.TemporaryDirectory(dir=self._folder.path) as staging:
@@ -134,11 +136,22 @@ class Returner:
         else:
             versions = self._read_versions()
             results = changed_files.collect(self._folder.work, versions, links=layout.links)
+            self._delete_files_gone_since_a_pause(results)
             if is_cut_short:
                 layout.torn_folders = changed_files.find_torn_after_crash(self._folder.work, versions)
                 results.all_notes += [f"{shown(name)} {_TORN_NOTE}" for name in layout.torn_folders]
         results.add_layout(layout)
         return results
+
+    def _delete_files_gone_since_a_pause(self, results: Results) -> None:
+        """The server got the task's files at each pause, and must not keep those that the task has deleted since."""
+        names_file = self._folder.names_sent_at_pauses_file
+        sent_names = state_files.read(names_file, set[str]) or set()
+        names = {entry.path for entry in results.entries}
+        if self._folder.is_paused():
+            state_files.write(names_file, sent_names | names, durable=False)
+        deletions = [Entry(name, "deleted") for name in sorted(sent_names - names)[:MAX_FILES]]
+        results.entries = deletions + results.entries
 
     def _exchange(self, route: str, results: Results, abort_check: Callable[[], None], **query: str) -> list[str]:
         """Offer a manifest and send what is missing, until the server takes it. Return the server's notes."""

@@ -12,23 +12,24 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import asdict, replace
 
-from gputide.agent.environment import probe_scripts
 from gputide.agent.environment.preparation_steps import SetupFailed
 from gputide.agent.environment.provisions import Provisions
+from gputide.agent.running.attempt_orders import AttemptOrders
 from gputide.agent.running.box_filler import BoxFiller, Withdrawn
 from gputide.agent.running.context import RunnerContext
 from gputide.agent.running.fetching import Fetcher
+from gputide.agent.running.granting import Granter
 from gputide.agent.running.patience import Patience
 from gputide.agent.running.returning import Returner
 from gputide.agent.running.transfers import Transfers
 from gputide.agent.running.watching import TaskWatcher
 from gputide.agent.state import folders, state_files
-from gputide.agent.state.state_files import AttemptFolder, StoredGrant
+from gputide.agent.state.state_files import AttemptFolder, Status
 from gputide.agent.supervisor import crashes, leftovers
 from gputide.agent.supervisor.watchdog import Watchdog
 from gputide.core.errors import InputError
-from gputide.core.http import Rejected, Unreachable
-from gputide.core.protocol import Assignment, AttemptReport, GpuReport, Grant
+from gputide.core.http import Rejected
+from gputide.core.protocol import Assignment, AttemptReport, GpuReport
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,6 @@ _BUSY_RETRY_SECONDS = 0.25
 _RETRY_SECONDS = 1
 _ERROR_RETRY_SECONDS = 60
 _SUPERVISOR_LEAD_SECONDS = 1
-_CLOCK_TOLERANCE_SECONDS = 0.25
 _MAX_ERROR_CHARACTERS = 500
 # The task's inputs are to blame for these errors, so any other host would meet them too.
 _BAD_INPUT_ERRORS = (InputError, FileExistsError, IsADirectoryError, NotADirectoryError)
@@ -50,26 +50,22 @@ class TaskRunner(threading.Thread):
         self._server = context.server
         self._isolation = context.preparer.isolation
         self._folder = folder
-        self._assignment = assignment
         self._token = assignment.token
-        self._new_orders = threading.Event()
-        self._grant_lock = threading.Lock()
-        self._is_withdrawn = False
+        # An assignment from disk has no secrets and may have been moved, so nothing starts until the server repeats it.
+        is_new = not folder.assignment_file.exists()
+        self._orders = AttemptOrders(assignment, is_current=is_new)
+        self._granter = Granter(context, folder, self._orders)
         self._supervisor: subprocess.Popen | None = None
         self._loaded_supervisor: subprocess.Popen | None = None
         """A supervisor that is waiting for this task to start."""
-        patience = Patience(abort_check=self._raise_if_withdrawn, pause=self._wait_for_orders)
+        patience = Patience(abort_check=self._orders.raise_if_withdrawn, pause=self._orders.wait_for_news)
         returner = Returner(context, folder, assignment, patience)
         self._transfers = Transfers(context.server, folder, assignment, returner, patience)
         self._watcher = TaskWatcher(context, folder, assignment, self._transfers, returner)
         fetcher = Fetcher(context, folder, assignment, patience)
-        self._box_filler = BoxFiller(context, folder, fetcher, returner, self._watcher, self._raise_if_withdrawn)
+        self._box_filler = BoxFiller(context, folder, fetcher, returner, self._watcher, self._orders.raise_if_withdrawn)
         self._setup_log = ""
-        self._has_tested_cuda = False
 
-        # An assignment from disk has no secrets and may have been moved, so nothing starts until the server repeats it.
-        is_new = not folder.assignment_file.exists()
-        self._is_confirmed = is_new
         if is_new:
             folder.create()
             if assignment.grant:
@@ -81,18 +77,20 @@ class TaskRunner(threading.Thread):
         if stored and folder.was_launched() and not folder.has_ended():
             context.allocator.adopt(assignment, stored.grant.gpu_uuids)
 
+    @property
+    def _assignment(self) -> Assignment:
+        return self._orders.assignment
+
     # The agent's main thread calls these methods.
 
     def update(self, assignment: Assignment) -> None:
         """Take the server's latest version of the assignment, and pass its grant on to the supervisor."""
-        self._assignment = assignment
-        self._is_confirmed = True
-        self._new_orders.set()
+        self._orders.update(assignment)
         self._watcher.order_live_copies(assignment.live_copies)
         if assignment.grant is None:
             return
         try:
-            self._store_grant(assignment.grant)
+            self._granter.store(assignment.grant)
         except OSError:
             stored = self._folder.read_grant()
             if stored and assignment.grant.kill_by < stored.grant.kill_by:
@@ -100,13 +98,17 @@ class TaskRunner(threading.Thread):
                 self._folder.abort()
 
     def withdraw(self) -> None:
-        with self._grant_lock:
-            self._is_withdrawn = True
-        self._new_orders.set()
+        with self._granter.lock:
+            self._orders.withdraw()
         self._folder.abort()
 
+    def keep_paused(self) -> None:
+        """The task has no next piece at present, but is still wanted."""
+        self._orders.is_current = False
+
     def yield_to_owner(self, notice_seconds: int) -> None:
-        self._folder.give_notice(notice_seconds)
+        # A pause must leave the card empty, which it cannot be with the owner's process on it.
+        self._folder.give_notice(notice_seconds, allows_pause=False)
 
     def report(self) -> AttemptReport:
         stored = self._folder.read_grant()
@@ -125,11 +127,14 @@ class TaskRunner(threading.Thread):
         The folder is deleted only once the server has the results, or has said that it does not want them.
         """
         threading.Thread(target=self._watch_supervisors, daemon=True).start()
-        while not self._is_withdrawn:
+        while not self._orders.is_withdrawn:
             try:
                 if not self._folder.was_launched() and not self._folder.has_ended():
                     self._start_task()
                 self._follow_to_the_end()
+                if self._folder.is_paused():
+                    self._keep_paused_until_next_piece()
+                    continue
                 self._transfers.deliver(self.report(), self._setup_log)
                 logger.info("Task %s has ended.", self._assignment.task_id)
                 break
@@ -142,16 +147,16 @@ class TaskRunner(threading.Thread):
                     break
                 logger.exception("Task %s failed in the agent. Trying again.", self._assignment.task_id)
                 time.sleep(_RETRY_SECONDS)
-                self._wait_for_orders(_ERROR_RETRY_SECONDS)
+                self._orders.wait_for_news(_ERROR_RETRY_SECONDS)
         self._clean_up()
 
     def _start_task(self) -> None:
         """Prepare the task, get its grant and launch it. If that fails, the attempt is recorded as ended."""
         was_disk_short = False
         try:
-            while not (self._is_confirmed and self._box_filler.may_begin(self._assignment)):
-                self._raise_if_withdrawn()
-                self._wait_for_orders(_RETRY_SECONDS)
+            while not (self._orders.is_current and self._box_filler.may_begin(self._assignment)):
+                self._orders.raise_if_withdrawn()
+                self._orders.wait_for_news(_RETRY_SECONDS)
             self._load_supervisor_if_due()
             with self._turn_to_fetch():
                 was_disk_short = self._context.disk_guard.is_short()
@@ -186,7 +191,7 @@ class TaskRunner(threading.Thread):
         """Wait for a slot or for the task's start. Few tasks fetch ahead at once, so a due one gets the bandwidth."""
         has_slot = False
         while not has_slot and self._assignment.start > self._server.now():
-            self._raise_if_withdrawn()
+            self._orders.raise_if_withdrawn()
             has_slot = self._context.prefetch_slots.acquire(timeout=_BUSY_RETRY_SECONDS)
         try:
             yield
@@ -204,77 +209,27 @@ class TaskRunner(threading.Thread):
     def _wait_for_grant(self) -> list[GpuReport] | None:
         """Return the task's GPUs once they are idle and granted, or None if a grant has come too late to use."""
         while True:
-            self._raise_if_withdrawn()
-            assignment = self._assignment
-            if assignment.grant and self._server.now() > assignment.grant.start_by:
-                return None
             self._load_supervisor_if_due()
-            seconds_to_start = assignment.start - self._server.now()
-            if seconds_to_start > 0:
-                self._wait_for_orders(min(seconds_to_start, _RETRY_SECONDS))
+            if granted := self._granter.try_for_grant():
+                return granted.gpus
+
+    def _keep_paused_until_next_piece(self) -> None:
+        """Tell the server of the pause, and hand the task's next grant to its supervisor."""
+        with suppress(Rejected):  # It has heard already, or no longer wants the task. The next orders say which.
+            self._transfers.deliver_pause(self.report())
+        logger.info("Task %s is paused.", self._assignment.task_id)
+        paused_attempt = self._folder.read_status().attempt
+        while self._folder.is_paused():
+            self._orders.raise_if_withdrawn()
+            if not self._orders.is_current or self._assignment.attempt <= paused_attempt:
+                self._orders.wait_for_news(_RETRY_SECONDS)
                 continue
-
-            gpus = self._assign_gpus(assignment)
-            if gpus is not None:
-                was_tested = self._test_cuda_if_needed(gpus)
-                if was_tested:
-                    # Read the GPUs again, since one that has failed the test is now withheld.
-                    self._context.allocator.release(self._token, was_used=True)
-                    continue
-                if grant := self._request_grant(assignment):
-                    return gpus if self._server.now() <= grant.start_by else None
-            self._context.report_soon()
-            time.sleep(_BUSY_RETRY_SECONDS)
-
-    def _assign_gpus(self, assignment: Assignment) -> list[GpuReport] | None:
-        if not self._context.policy.allows_start(assignment, self._server.now()):
-            return None
-        return self._context.allocator.assign_if_idle(assignment)
-
-    def _test_cuda_if_needed(self, gpus: list[GpuReport]) -> bool:
-        """Test a GPU before its first task since the host booted, inside that task's lent time. Return if it did."""
-        now = self._server.now()
-        lent_seconds = min(self._assignment.end, self._context.policy.open_until(now)) - now
-        untested = self._context.cuda_test.select_untested(gpus)
-        if self._has_tested_cuda or not untested or lent_seconds <= 0:
-            return False
-        self._has_tested_cuda = True
-        seconds = min(lent_seconds, probe_scripts.MAX_SECONDS)
-        self._context.cuda_test.run_on_each(untested, self._folder.path, seconds, self._raise_if_not_lent)
-        return True
-
-    def _raise_if_not_lent(self) -> None:
-        self._raise_if_withdrawn()
-        if not self._context.policy.is_open(self._server.now()):
-            raise Withdrawn
-
-    def _request_grant(self, assignment: Assignment) -> Grant | None:
-        """Ask the server for a grant and store it. If there is none, release the GPUs and return None."""
-        try:
-            grant = self._server.request_grant(self._token, assignment.gpu_uuids)
-        except (Unreachable, Rejected):
-            self._context.allocator.release(self._token, was_used=False)
-            return None
-        self._store_grant(grant)
-        # The owner's rules are read after the grant is stored. `owner_policy.take_back` relies on that order.
-        open_until = self._context.policy.open_until(self._server.now())
-        self._folder.stop_early(kill_by=open_until, grace_seconds=grant.grace_seconds)
-        return grant
-
-    def _store_grant(self, grant: Grant) -> None:
-        """Write a grant for the supervisor, if its terms or this host's idea of the server's time have changed."""
-        with self._grant_lock:
-            stored = self._folder.read_grant()
-            booted_at = self._server.booted_at
-            if self._is_withdrawn:
+            self._folder.forget_early_stop()
+            if granted := self._granter.try_for_grant():
+                # The supervisor waits for this. If the grant has come too late, it leaves the task paused.
+                self._granter.store(granted.grant)
+                state_files.write(self._folder.status_file, Status(attempt=granted.grant.attempt), durable=False)
                 return
-            if stored:
-                is_outdated = grant.number < stored.grant.number
-                has_same_terms = replace(grant, number=stored.grant.number) == stored.grant
-                is_same_clock = abs(stored.booted_at - booted_at) <= _CLOCK_TOLERANCE_SECONDS
-                if is_outdated or (has_same_terms and is_same_clock):
-                    return
-            state_files.write(self._folder.grant_file, StoredGrant(grant, booted_at))
 
     def _launch(self, gpus: list[GpuReport], provisions: Provisions) -> None:
         logger.info("Starting task %s.", self._assignment.task_id)
@@ -283,19 +238,26 @@ class TaskRunner(threading.Thread):
         self._supervisor = self._isolation.start(self._folder, self._assignment, gpus, provisions, supervisor)
 
     def _follow_to_the_end(self) -> None:
-        """Watch the task while it runs, and have its end reported as soon as nothing is left of it."""
-        self._watcher.watch_while_supervised(abort_check=self._raise_if_withdrawn)
-        self._kill_leftovers()
-        if not self._folder.has_ended():
+        """Watch the task while it runs, and have its end reported as soon as it has left its GPUs."""
+        self._watcher.watch_while_running(abort_check=self._orders.raise_if_withdrawn)
+        if not self._folder.is_paused():
+            self._kill_leftovers()
+            self._record_end_if_supervisor_has_not()
+        self._context.allocator.release(self._token, was_used=True)
+        self._context.report_soon()
+        self._context.spare_supervisor.keep_loaded()
+        self._watcher.wait_for_last_snapshot()  # Otherwise an older snapshot could arrive after the results.
+
+    def _record_end_if_supervisor_has_not(self) -> None:
+        status = self._folder.read_status()
+        if status.paused_mib is not None:  # The host rebooted while the task was paused.
+            state_files.write(self._folder.status_file, replace(status, paused_mib=None, lost=True))
+        elif status.ended_at is None:
             supervisor_output = crashes.read_supervisor_output(self._folder)
             if crashes.shows_a_crash(supervisor_output):
                 self._record_crash(supervisor_output)
             else:  # The supervisor was killed, or the host rebooted.
                 self._record_end(lost=True)
-        self._context.allocator.release(self._token, was_used=True)
-        self._context.report_soon()
-        self._context.spare_supervisor.keep_loaded()
-        self._watcher.wait_for_last_snapshot()  # Otherwise an older snapshot could arrive after the results.
 
     def _watch_supervisors(self) -> None:
         """Run the watchdogs for as long as the attempt's own thread lives, whatever that thread is waiting for."""
@@ -347,11 +309,3 @@ class TaskRunner(threading.Thread):
             self._folder.read_status(), ended_at=ended_at, lost=lost, error=error[:_MAX_ERROR_CHARACTERS], crash=crash
         )
         state_files.write(self._folder.status_file, status)
-
-    def _wait_for_orders(self, timeout_seconds: float) -> None:
-        if self._new_orders.wait(timeout_seconds):
-            self._new_orders.clear()
-
-    def _raise_if_withdrawn(self) -> None:
-        if self._is_withdrawn:
-            raise Withdrawn

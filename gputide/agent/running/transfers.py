@@ -43,9 +43,7 @@ class Transfers:
 
     def deliver(self, report: AttemptReport, setup_log: str) -> None:
         """Send the rest of the log, then the task's files, and last its final report."""
-        has_more_log = True
-        while has_more_log:
-            has_more_log = self._patience.until_answered(self.send_log)
+        self._send_rest_of_log()
 
         crashed_before_the_start = report.crash and report.started_at is None
         has_run = self._folder.was_launched() and not crashed_before_the_start
@@ -59,6 +57,20 @@ class Transfers:
         finish = Finish(report, notes, setup_log)
         self._patience.until_answered(partial(self._server.finish, self._token, finish))
         self._returner.keep_results_for_next_piece()
+
+    def deliver_pause(self, report: AttemptReport) -> None:
+        """Do the same for a paused task. Its files are sent too, so that they outlast a pause that is lost."""
+        self._send_rest_of_log()
+        if self._assignment.resumable:
+            self._returner.send_snapshot()
+        else:
+            self._returner.send_results()
+        self._patience.until_answered(partial(self._server.finish, self._token, Finish(report)))
+
+    def _send_rest_of_log(self) -> None:
+        has_more_log = True
+        while has_more_log:
+            has_more_log = self._patience.until_answered(self.send_log)
 
     def _failed_for_lack_of_a_network(self, report: AttemptReport) -> bool:
         if not report.exit_code or self._assignment.network:

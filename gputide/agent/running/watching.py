@@ -49,8 +49,9 @@ class TaskWatcher:
     def uses_too_much_disk(self) -> bool:
         return self._context.disk_guard.is_culprit(self._folder) or self._disk_use.is_over_the_limit()
 
-    def watch_while_supervised(self, abort_check: Callable[[], None]) -> None:
-        """Return once the supervisor is gone. `abort_check` is called meanwhile, and may raise."""
+    def watch_while_running(self, abort_check: Callable[[], None]) -> None:
+        """Return once the task has ended or is paused. `abort_check` is called meanwhile, and may raise."""
+        self.progress_tracker.forget_pace()
         task_is_over = threading.Event()
         self._snapshot_thread = threading.Thread(target=self._send_files, args=[task_is_over], daemon=True)
         self._snapshot_thread.start()
@@ -102,7 +103,7 @@ class TaskWatcher:
         started_at = None
         next_log_at = 0.0
         next_measurement_at = 0.0
-        while self._folder.is_supervised():
+        while self._folder.is_running():
             abort_check()
             if started_at is None:
                 started_at = self._folder.read_status().started_at

@@ -15,8 +15,8 @@ from gputide.agent.environment.isolation import Isolation
 from gputide.agent.gpus.cuda_results import CudaResult, Verdict
 from gputide.agent.gpus.cuda_test import CudaTest
 from gputide.agent.gpus.sampler import NoGpus, Sampler
-from gputide.agent.gpus.simulated import parse_gpus
-from gputide.agent.setup import startup, system_report, task_checks
+from gputide.agent.gpus.simulated import SimulatedGpus, parse_gpus
+from gputide.agent.setup import pause_check, startup, system_report, task_checks
 from gputide.agent.state import state_files
 from gputide.agent.state.owner_policy import OwnerPolicy
 from gputide.core.errors import GputideError
@@ -106,8 +106,20 @@ class Diagnosis:
                 yield from self._check_cuda(isolation, state_dir, full=full)
             except NoGpus as error:
                 yield GpuFinding("CUDA", ok=True, detail=f"It was not tested. {error}", unknown=True)
-        elif full:
+            return
+        if full:
             yield GpuFinding("CUDA", ok=True, detail="It was not tested, since the cards are simulated.", unknown=True)
+        if full or options.keep_paused_mib:
+            gpus = SimulatedGpus(parse_gpus(options.simulate_gpus), host_id="", busy_uuids=()).read()
+            yield self._describe_pausing(pause_check.on_simulated_card(isolation, state_dir, gpus[0]))
+
+    def _describe_pausing(self, result: CudaResult) -> Finding:
+        """A host that cannot pause tasks has failed only if its owner has asked for that."""
+        if self._options.keep_paused_mib:
+            return _describe_cuda_result("pausing", result, note="")
+        if result.verdict == Verdict.PASSED:
+            return _describe_cuda_result("pausing", result, note=" --keep-paused would turn it on.")
+        return GpuFinding("pausing", ok=True, detail=f"It is not available. {result.detail}", unknown=True)
 
     def _check_real_gpus(self) -> Iterator[Finding]:
         try:
@@ -166,6 +178,8 @@ class Diagnosis:
             has_passed = result.verdict == Verdict.PASSED
             note = " It found the cards in the order in which they were listed." if has_passed else ""
             yield _describe_cuda_result(f"CUDA on {len(working_gpus)} cards", result, note)
+        if full or self._options.keep_paused_mib:
+            yield self._describe_pausing(pause_check.on_first_idle_card(cuda_test, working_gpus))
 
 
 def _describe_simulated_gpus(spec: str) -> Iterator[Finding]:

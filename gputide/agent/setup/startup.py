@@ -31,19 +31,22 @@ from gputide.agent.gpus.simulated import SimulatedGpus, parse_gpus
 from gputide.agent.running.loop import Agent
 from gputide.agent.running.self_test import Diagnose
 from gputide.agent.running.server_api import ServerApi
+from gputide.agent.setup import pause_check
 from gputide.agent.state import file_locks, owner_policy, state_files
+from gputide.agent.state.pause_room import PauseRoom
 from gputide.agent.state.state_files import Identity
 from gputide.core import host_patterns
-from gputide.core.errors import GputideError
+from gputide.core.errors import GputideError, InputError
 from gputide.core.http import Rejected
 from gputide.core.instants import parse_zone
 from gputide.core.protocol import Hours, Join
-from gputide.core.units import counted
+from gputide.core.units import counted, describe_mib
 from gputide.core.weekly import parse_weekly
 
 logger = logging.getLogger(__name__)
 
 _WANTED_OPEN_FILES = 65536
+_BYTES_PER_MIB = 2**20
 _BOOT_ID_FILE = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -67,6 +70,7 @@ class Options:
     conda_channels: str | None = None
     cache_mib: int = 50 * 1024
     task_disk_mib: int | None = None
+    keep_paused_mib: int | None = None
     containers: str | None = None
     registries: tuple[str, ...] = ()
     allow_checks: bool = False
@@ -120,6 +124,10 @@ def run(options: Options, diagnose: Diagnose) -> None:
     allocator = GpuAllocator(make_gpu_source, policy)
     gpus, _ = allocator.report()
     device_nodes.create(gpus)
+    _resize_pause_room(policy)
+    if policy.pause_room_mib and simulated_gpus:
+        # A real card is tested only when its owner asks for that, since it may not be lent now.
+        pause_check.on_simulated_card(isolation, state_dir, gpus[0])
     gpu_count = counted(len(gpus), "simulated GPU" if simulated_gpus else "GPU")
     logger.info(
         "Serving %s for %s with %s. %s", identity.name, identity.server, gpu_count, describe_isolation(isolation)
@@ -137,6 +145,12 @@ def run(options: Options, diagnose: Diagnose) -> None:
             diagnose=diagnose,
         )
         agent.serve()
+
+
+def _resize_pause_room(policy: owner_policy.OwnerPolicy) -> None:
+    for task in PauseRoom(policy.state_dir).resize(policy.pause_room_mib):
+        logger.warning("The paused task %s is ended, since --keep-paused no longer has room for it.", task.task_id)
+        task.folder.abort()
 
 
 def _name_instance(state_dir: Path) -> str:
@@ -174,6 +188,9 @@ def read_policy(options: Options) -> owner_policy.OwnerPolicy:
         parse_weekly(options.hours, date.today())  # This raises if the hours cannot be read.
         zone = options.zone or parse_zone(get_localzone_name() or "")
         hours = Hours(options.hours, zone.key)
+    total_mib = psutil.virtual_memory().total // _BYTES_PER_MIB
+    if (options.keep_paused_mib or 0) >= total_mib:
+        raise InputError(f"--keep-paused must leave memory for running tasks. This host has {describe_mib(total_mib)}.")
     lendable_gpus = frozenset(name.strip() for name in options.gpus.split(",")) if options.gpus else None
     return owner_policy.OwnerPolicy(
         state_dir=options.resolved_state_dir,
@@ -184,6 +201,7 @@ def read_policy(options: Options) -> owner_policy.OwnerPolicy:
         allows_checks=options.allow_checks,
         ends_holds=options.end_holds,
         allows_sessions=options.sessions and not options.unconfined,
+        pause_room_mib=options.keep_paused_mib or 0,
     )
 
 

@@ -1,6 +1,7 @@
 """Limiting a task's memory, CPUs and number of processes, with cgroups v1 or v2."""
 
 import errno
+import math
 import os
 import re
 import subprocess
@@ -8,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from gputide.agent.state import freezer
 
 MAX_PROCESSES = 4096
 LIMIT_NAME_BY_CONTROLLER = {"memory": "memory", "cpu": "cpus", "pids": "processes"}
@@ -21,6 +24,8 @@ class Cgroups:
 
     parents: Mapping[str, Path]
     """For each controller that works here, the group under which tasks get their own."""
+    freezer_parent: Path | None = None
+    """Where those are of version 1, the tree of version 2 in which a pausable task gets one more group."""
 
     @classmethod
     def find(cls, root: Path = Path("/sys/fs/cgroup"), membership_file: Path = Path("/proc/self/cgroup")) -> "Cgroups":
@@ -36,7 +41,12 @@ class Cgroups:
                 trial_group.mkdir()
                 trial_group.rmdir()
                 parents[controller] = parent
-        return cls(parents)
+        return cls(parents, freezer.find_separate_tree(root))
+
+    @property
+    def can_freeze(self) -> bool:
+        is_version_2 = any((parent.parent / "cgroup.controllers").exists() for parent in self.parents.values())
+        return is_version_2 or self.freezer_parent is not None
 
     @property
     def enforced(self) -> list[str]:
@@ -55,6 +65,14 @@ class Cgroups:
             group.mkdir(exist_ok=True)
             _write_settings(group, settings[controller])
         return sorted({str(group) for group in groups.values()})
+
+    def create_for_freezer(self, name: str) -> list[str]:
+        """Create the further group that a pausable task needs, if it needs one."""
+        if self.freezer_parent is None:
+            return []
+        group = self.freezer_parent / f"gputide-{name}"
+        group.mkdir(exist_ok=True)
+        return [str(group)]
 
 
 def join(groups: Iterable[str]) -> None:
@@ -79,6 +97,22 @@ def peak_memory_mib(groups: Sequence[str]) -> int | None:
     return int(peak_bytes) // _BYTES_PER_MIB if peak_bytes else None
 
 
+def unreclaimable_mib(groups: Sequence[str]) -> int:
+    """Return the memory that the task has now, apart from cached files, which the kernel can take back."""
+    group = next(group for group in groups if Path(group, "memory.stat").exists())
+    used_bytes = int(_read_first_file([group], "memory.current", "memory.usage_in_bytes"))
+    statistics = dict(line.split() for line in Path(group, "memory.stat").read_text().splitlines())
+    cached_bytes = int(statistics["active_file"]) + int(statistics["inactive_file"])
+    return math.ceil((used_bytes - cached_bytes) / _BYTES_PER_MIB)
+
+
+def change_memory_limit(groups: Sequence[str], memory_mib: int) -> None:
+    # Version 1 refuses a limit above that for memory and swap together, so the latter is lifted meanwhile.
+    for group in groups:
+        _write_settings(Path(group), {"memory.memsw.limit_in_bytes": -1})
+        _write_settings(Path(group), _memory_settings(memory_mib))
+
+
 def ran_out_of_memory(groups: Sequence[str]) -> bool:
     events = _read_first_file(groups, "memory.events", "memory.oom_control")
     return bool(re.search(r"^oom_kill [1-9]", events, re.MULTILINE))
@@ -90,17 +124,22 @@ def remove(groups: Iterable[str]) -> None:
             Path(group).rmdir()
 
 
-def _settings_by_controller(cpus: int, memory_mib: int) -> dict[str, dict[str, object]]:
-    """Return the files to write, for both versions. Swap is turned off, or a task over its limit would crawl on."""
-    quota_microseconds = cpus * _CPU_PERIOD_MICROSECONDS
+def _memory_settings(memory_mib: int) -> dict[str, object]:
+    """Swap is turned off, or a task over its limit would crawl on."""
     memory_bytes = memory_mib * _BYTES_PER_MIB
     return {
-        "memory": {
-            "memory.max": memory_bytes,
-            "memory.swap.max": 0,
-            "memory.limit_in_bytes": memory_bytes,
-            "memory.memsw.limit_in_bytes": memory_bytes,
-        },
+        "memory.max": memory_bytes,
+        "memory.swap.max": 0,
+        "memory.limit_in_bytes": memory_bytes,
+        "memory.memsw.limit_in_bytes": memory_bytes,
+    }
+
+
+def _settings_by_controller(cpus: int, memory_mib: int) -> dict[str, dict[str, object]]:
+    """Return the files to write, for both versions."""
+    quota_microseconds = cpus * _CPU_PERIOD_MICROSECONDS
+    return {
+        "memory": _memory_settings(memory_mib),
         "cpu": {
             "cpu.max": f"{quota_microseconds} {_CPU_PERIOD_MICROSECONDS}",
             "cpu.cfs_period_us": _CPU_PERIOD_MICROSECONDS,

@@ -35,6 +35,7 @@ class OwnerPolicy:
     """Whether a holder's processes on the held GPUs are ended with the hold."""
     allows_sessions: bool = False
     """Whether a task's user may get into it."""
+    pause_room_mib: int = 0
 
     def allows_start(self, assignment: Assignment, now: float) -> bool:
         is_outside_lent_time = not assignment.gpu_uuids and not assignment.is_cpu_task

@@ -99,11 +99,21 @@ class EarlyStop(Struct, frozen=True):
     stop_by: float = _NEVER
     kill_by: float = _NEVER
     reason: str = ""
+    allows_pause: bool = True
 
 
 class Container(Struct, frozen=True):
     engine: str
     name: str
+
+
+class Pausing(Struct, frozen=True):
+    """What a supervisor must know to pause its task."""
+
+    state_dir: str
+    gpu_uuid: str
+    """This is empty for a simulated card."""
+    memory_limit_mib: int
 
 
 class Launch(Struct, frozen=True):
@@ -133,6 +143,7 @@ class Launch(Struct, frozen=True):
     resumable: bool = False
     mark: int = 0
     """The number by which the task's processes are found if the supervisor is killed."""
+    pausing: Pausing | None = None
 
     def with_secrets(self, secrets: dict[str, str]) -> "Launch":
         """Add the task's secret variables. They reach the supervisor through a pipe, and are never in the file."""
@@ -165,6 +176,10 @@ class Status(Struct, frozen=True):
     warned: bool = False
     overstayed: bool = False
     crash: str = ""
+    attempt: int = 0
+    paused_mib: int | None = None
+    pause_failure: str = ""
+    is_unpausable: bool = False
 
     @property
     def is_cut_short(self) -> bool:
@@ -204,6 +219,9 @@ class AttemptFolder:
         """The size of the user's cached models before the attempt added to them."""
         self.holder_arrived_file = path / "came"
         """For a hold: exists once the holder has shown up."""
+        self.pause_claim_file = path / "pause-claim.json"
+        """The MiB that the task has taken of the room for paused tasks."""
+        self.names_sent_at_pauses_file = path / "sent-at-pauses.json"
 
         # The rest is only for resumable tasks.
         self.whole_copies = path / "whole"
@@ -257,22 +275,37 @@ class AttemptFolder:
     def has_ended(self) -> bool:
         return self.read_status().ended_at is not None
 
+    def is_paused(self) -> bool:
+        """A paused task has ended too, as far as its last grant goes. Only its supervisor is still there."""
+        return self.read_status().paused_mib is not None and self.is_supervised()
+
+    def is_running(self) -> bool:
+        return self.is_supervised() and self.read_status().paused_mib is None
+
     def is_supervised(self) -> bool:
         """Return whether the supervisor is alive. Unlike a PID, its lock cannot be reused or survive a reboot."""
         return file_locks.is_locked(self.lock_file)
 
-    def stop_early(self, *, kill_by: float, grace_seconds: float, reason: str = "owner") -> None:
+    def stop_early(
+        self, *, kill_by: float, grace_seconds: float, reason: str = "owner", allows_pause: bool = True
+    ) -> None:
         """Bring the task's end forward. An earlier end that is already set stays."""
         current = self.read_early_stop()
         if kill_by < current.kill_by:
             stop_by = min(kill_by - grace_seconds, current.stop_by)
-            write(self.early_stop_file, EarlyStop(stop_by, kill_by, reason), durable=False)
+            write(self.early_stop_file, EarlyStop(stop_by, kill_by, reason, allows_pause), durable=False)
 
-    def give_notice(self, seconds: float) -> None:
+    def forget_early_stop(self) -> None:
+        """Only a paused task may do this. The owner's rules are read again with its next grant."""
+        if self.read_early_stop() != EarlyStop():
+            write(self.early_stop_file, EarlyStop(), durable=False)
+
+    def give_notice(self, seconds: float, *, allows_pause: bool = True) -> None:
         """Stop the task for the owner: SIGTERM comes after this long, and SIGKILL after the task's own grace."""
         if stored := self.read_grant():
             grace_seconds = stored.grant.grace_seconds
-            self.stop_early(kill_by=stored.server_time() + seconds + grace_seconds, grace_seconds=grace_seconds)
+            kill_by = stored.server_time() + seconds + grace_seconds
+            self.stop_early(kill_by=kill_by, grace_seconds=grace_seconds, allows_pause=allows_pause)
 
     def abort(self) -> None:
         """Have the supervisor kill the task at once. Deleting a file works even on a full disk."""

@@ -10,8 +10,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -21,10 +19,10 @@ from gputide.agent.state.state_files import AttemptFolder, Launch, Status
 from gputide.agent.supervisor import logfile
 from gputide.agent.supervisor.deadline import Deadline
 from gputide.agent.supervisor.masking import Masker
+from gputide.agent.supervisor.pieces import Pieces
 from gputide.agent.supervisor.processes import ContainerProcesses, TaskProcesses
 from gputide.agent.supervisor.stopping import Stopper
 
-_TICK_SECONDS = 0.05
 _LOG_DRAIN_SECONDS = 5
 _MIN_MEASURED_SECONDS = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -69,6 +67,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker:
     except OSError as error:
         return Status(ended_at=deadline.now(), lost=True, error=f"The host cannot watch its files: {error.strerror}.")
 
+    pieces = Pieces(folder, launch, processes, stopper, deadline, shutdown)
     # Until the task has exited by itself, killing it counts as a stop. That includes a kill after an error here.
     was_stopped = True
     try:
@@ -76,16 +75,11 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker:
             processes.start(output_writer)
         except (OSError, subprocess.SubprocessError) as error:
             return Status(ended_at=deadline.now(), lost=True, error=f"The host could not start it: {error}.")
-        deadline.started_at = deadline.now()
+        pieces.record_start()
         os.close(output_writer)
         stopper.start_keeping_checkpoints()
         log_thread = _start_logging(output_reader, folder, launch, masker)
-        with suppress(OSError):
-            state_files.write(folder.status_file, Status(started_at=deadline.started_at), durable=False)
-
-        was_stopped = _wait_until_exit_or_stop(processes, stopper, deadline, shutdown)
-        if was_stopped:
-            _terminate_and_wait_for_grace(processes, stopper, deadline)
+        was_stopped = pieces.run_to_the_end()
     finally:
         cgroups.remove_cpu_limit(launch.cgroups)
         was_warned = deadline.now() <= stopper.last_warned_stop_at + deadline.first_grace_seconds
@@ -95,16 +89,19 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker:
     stopper.record_half_written_files()
     log_thread.join(_LOG_DRAIN_SECONDS)
     return Status(
-        started_at=deadline.started_at,
+        started_at=pieces.started_at,
         ended_at=ended_at,
         exit_code=processes.exit_code,
         stopped=was_stopped,
-        lost=shutdown.is_set() or (was_stopped and deadline.is_aborted()),
+        lost=pieces.is_lost or shutdown.is_set() or (was_stopped and deadline.is_aborted()),
         cut_for=deadline.early_stop_reason() if was_stopped or was_warned else "",
         out_of_memory=processes.out_of_memory or cgroups.ran_out_of_memory(launch.cgroups),
         peak_memory_mib=cgroups.peak_memory_mib(launch.cgroups),
-        cpus_used=None if launch.container else _mean_cpus_used(ended_at - deadline.started_at),
+        cpus_used=None if launch.container else _mean_cpus_used(pieces.run_seconds(until=ended_at)),
         warned=was_warned,
+        attempt=pieces.attempt,
+        pause_failure=pieces.pause_failure if was_stopped else "",
+        is_unpausable=was_stopped and pieces.is_unpausable,
     )
 
 
@@ -121,37 +118,6 @@ def _start_logging(output_reader: int, folder: AttemptFolder, launch: Launch, ma
     thread = threading.Thread(target=logfile.write_from_pipe, args=arguments, daemon=True)
     thread.start()
     return thread
-
-
-def _wait_until_exit_or_stop(
-    processes: TaskProcesses, stopper: Stopper, deadline: Deadline, shutdown: threading.Event
-) -> bool:
-    """Return True once the task must be stopped, or False once its command has exited by itself."""
-    while True:
-        processes.reap()
-        if processes.exit_code is not None:
-            return False
-        deadline.refresh()
-        if deadline.is_aborted() or shutdown.is_set() or deadline.has_passed():
-            return True
-        stopper.warn_if_due(deadline.now(), deadline.stop_at())
-        seconds_left = deadline.stop_at() - deadline.now()
-        time.sleep(max(0, min(_TICK_SECONDS, seconds_left)))
-
-
-def _terminate_and_wait_for_grace(processes: TaskProcesses, stopper: Stopper, deadline: Deadline) -> None:
-    """Send SIGTERM, and return once the task is gone or its grace is over.
-
-    The grace is for every process, since a shell dies at once while the program that it started is still saving.
-    """
-    stopped_at = min(deadline.now(), deadline.stop_at())
-    stopper.terminate()
-    while processes.are_alive() and not deadline.is_aborted():
-        seconds_left = deadline.kill_at(stopped_at) - deadline.now()
-        if seconds_left <= 0:
-            return
-        time.sleep(min(_TICK_SECONDS, seconds_left))
-        deadline.refresh()
 
 
 def _mean_cpus_used(run_seconds: float) -> float | None:

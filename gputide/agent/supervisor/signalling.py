@@ -34,6 +34,19 @@ def find_listeners(processes: Sequence[psutil.Process], signal_number: int) -> l
     return programs or listeners
 
 
+def may_save_on_sigterm(processes: Sequence[psutil.Process]) -> bool:
+    """A data loader's workers handle SIGTERM only to exit, so copies of their parent's program do not count."""
+    return any(not _runs_parents_program(process) for process in find_listeners(processes, signal.SIGTERM))
+
+
+def _runs_parents_program(process: psutil.Process) -> bool:
+    try:
+        parent = process.parent()
+        return parent is not None and parent.cmdline() == process.cmdline()
+    except psutil.Error:
+        return False
+
+
 def dies_of(process: psutil.Process, signal_number: int) -> bool:
     if signal_number == signal.SIGKILL:
         return True

@@ -6,6 +6,8 @@ This runs outside the supervisor: in the agent, and in the owner's `gputide agen
 import logging
 import signal
 import subprocess
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
 
@@ -23,6 +25,7 @@ _KILL_TASK_AFTER_SECONDS = 2
 # After the kill, a healthy supervisor may still be busy with the task's log and files.
 _KILL_SUPERVISOR_AFTER_SECONDS = 60
 _ENGINE_TIMEOUT_SECONDS = 10
+_POLL_SECONDS = 0.02
 
 
 class Watchdog:
@@ -33,7 +36,8 @@ class Watchdog:
     def check(self) -> None:
         """Wake a supervisor that is late, and do its work if that does not help. Call this twice a second."""
         stored_grant = self._folder.read_grant() if self._folder.is_supervised() else None
-        if stored_grant is None or not self._folder.was_launched():
+        is_safely_paused = self._folder.is_paused() and self._folder.permit_file.exists()
+        if stored_grant is None or not self._folder.was_launched() or is_safely_paused:
             self._aborted_at = inf
             return
         deadline = Deadline(self._folder, stored_grant)
@@ -42,7 +46,8 @@ class Watchdog:
         if deadline.is_aborted():
             self._aborted_at = min(self._aborted_at, now)
         stop_at = min(deadline.stop_at(), self._aborted_at)
-        kill_at = min(deadline.kill_at(stop_at), self._aborted_at)
+        # After a pause that fails, the grace is still to come.
+        kill_at = min(deadline.kill_at(stop_at + deadline.grant.pause_seconds), self._aborted_at)
         if now < stop_at + _WAKE_AFTER_SECONDS:
             return
 
@@ -86,6 +91,15 @@ class Watchdog:
             with suppress(psutil.Error):
                 descendants = [child for child in supervisor.children(recursive=True) if child not in supervisors]
                 signalling.send(descendants, signal.SIGKILL)
+
+
+def watch_until_stopped(folders: Sequence[AttemptFolder], is_stopped: Callable[[AttemptFolder], bool]) -> None:
+    """Wait for attempts that have been told to stop. This is for the owner's commands, which need no agent."""
+    watchdogs = [Watchdog(folder) for folder in folders]
+    while not all(map(is_stopped, folders)):
+        for watchdog in watchdogs:
+            watchdog.check()
+        time.sleep(_POLL_SECONDS)
 
 
 def _kill_container(container: Container) -> None:

@@ -63,6 +63,8 @@ def _other_phrases(body: Mapping[str, Any]) -> Iterator[str]:
         yield f"the model {model_name}"
     if "grace_seconds" in body:
         yield f"{describe_duration(body['grace_seconds'])} of grace"
+    if body.get("pause") is False:
+        yield "never paused"
     if signal := body.get("signal"):
         yield f"SIG{signal['name']} {describe_duration(signal['lead_seconds'])} before a stop"
     if datasets := body.get("datasets"):

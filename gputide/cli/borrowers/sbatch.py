@@ -11,7 +11,7 @@ from gputide.cli import terminal
 from gputide.cli.borrowers.project_text import environment_options, settle_installation
 from gputide.cli.borrowers.quote_text import confirm_quote
 from gputide.cli.borrowers.request_text import describe_request, report_selection
-from gputide.cli.borrowers.task_options import SECRET, data_option, include_option
+from gputide.cli.borrowers.task_options import SECRET, data_option, include_option, pause_option
 from gputide.cli.borrowers.task_watching import follow_and_download
 from gputide.cli.connection import connect
 from gputide.cli.terminal import say
@@ -49,6 +49,7 @@ class _SbatchCommand(click.Command):
 @click.command(cls=_SbatchCommand)
 @click.argument("words", metavar="[SCRIPT [ARGUMENT]...]", nargs=-1)
 @click.option("--resumable", is_flag=True, help="It goes on from its own saved files, so it may run in pieces.")
+@pause_option
 @click.option("--network", is_flag=True, help="The task needs a network.")
 @environment_options
 @data_option
@@ -72,6 +73,8 @@ def sbatch(ctx: click.Context, /, words: tuple[str, ...], dry_run: bool, as_json
     batch_script = _read_script(words, sbatch_options)
     job = translate(batch_script, sbatch_options, arguments=words[1:], now=terminal.now())
     body = job.body | {name: options[name] for name in _OPTIONS_THAT_ARE_FIELDS if options[name]}
+    if options["pause"] is not None:
+        body["pause"] = options["pause"]
     if "quiet" in job.flags:
         terminal.be_quiet()
     for note in job.notes:

@@ -132,6 +132,9 @@ include_option = click.option(
 until_option = click.option(
     "--until", "end_at", metavar="TIME", help="With --at, in place of --time: when its GPUs are free again."
 )
+pause_option = click.option(
+    "--pause/--no-pause", default=None, help="Where a host can, pause it in place of a stop. [default: pause]"
+)
 detach_option = click.option("-d", "--detach", is_flag=True, help="Book it, print its id, and return.")
 
 _TASK_OPTIONS: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
@@ -192,6 +195,7 @@ _TASK_OPTIONS: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
 ]
 _UNATTENDED_OPTIONS = [
     click.option("--requeue/--no-requeue", default=True, help="Start again if it is interrupted. [default: requeue]"),
+    pause_option,
     click.option("--resumable", is_flag=True, help="It goes on from its own saved files, so it may run in pieces."),
     click.option(
         "--resume-args", type=Parsed("arguments", _parse_arguments), help="Added to the command when it is resumed."

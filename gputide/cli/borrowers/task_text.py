@@ -5,6 +5,7 @@ from datetime import datetime
 
 from gputide.cli.terminal import when
 from gputide.client import Task
+from gputide.core.reason_codes import Reason
 from gputide.core.units import describe_duration, describe_mib
 
 _MEMORY_HEADROOM_FACTOR = 1.25
@@ -15,6 +16,11 @@ def describe_status(task: Task) -> str:
     """Say what state a task is in, and what comes next or how it went."""
     state = task["state"]
     if task["standby"] and state in ("scheduled", "running"):
+        return task["message"]
+    if state == "scheduled" and task["reason"] == Reason.PAUSED:
+        goes_on = f"It goes on {when(task['planned_start'])}, and by {when(task['promised_start'])} at the latest."
+        return f"Paused on {task['host_name']}. {goes_on}"
+    if task["reason"] == Reason.PAUSED:
         return task["message"]
     if state == "scheduled":
         planned_start = when(task["planned_start"])

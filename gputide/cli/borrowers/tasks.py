@@ -26,7 +26,7 @@ from gputide.core.units import counted, describe_duration
 
 _MAX_TITLE_CHARACTERS = 60
 # The list gives the reason of every pending task, and that of any other task if it is one of these.
-_NOTABLE_REASONS = (Reason.RUNNING_LATE, Reason.STARTED_OVER, Reason.GPU_UNUSED)
+_NOTABLE_REASONS = (Reason.RUNNING_LATE, Reason.STARTED_OVER, Reason.GPU_UNUSED, Reason.PAUSED)
 
 
 @click.command("ls")
@@ -164,9 +164,16 @@ def extend(task_id: str, seconds: int, as_json: bool) -> None:
     limit_seconds = task["time_seconds"] or task["max_time_seconds"]
     if as_json:
         terminal.print_json(task)
-    elif task["resumable"] and limit_seconds:
+    elif limit_seconds and _runs_in_pieces(task, limit_seconds):
         say(f"{extended}, to {describe_duration(limit_seconds)} for all its pieces.")
     elif task["reserved_until"]:
         say(f"{extended}, until {when(task['reserved_until'])}.")
     else:
         say(f"{extended}.")
+
+
+def _runs_in_pieces(task: Task, limit_seconds: int) -> bool:
+    if task["resumable"] or task["saved_seconds"]:
+        return True
+    prediction = task["prediction"]
+    return bool(task["time_seconds"] and prediction and prediction["reserved_seconds"] < limit_seconds)

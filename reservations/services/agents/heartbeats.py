@@ -14,7 +14,7 @@ from reservations.messages import TaskMessage
 from reservations.models import Host, Reservation
 from reservations.services.accounting import metering
 from reservations.services.agents import host_facts, orders, unchanged_reports
-from reservations.services.attempts import displacement, grants, holds, host_reports, standby_eviction
+from reservations.services.attempts import displacement, grants, holds, host_reports, pausing, standby_eviction
 from reservations.services.base import bulk_writes, locks, wakeups
 from reservations.services.base.errors import skipped_on_failure
 from reservations.services.hosts import inventory, reclaims
@@ -29,6 +29,7 @@ def heartbeat(unlocked_host: Host, report: protocol.HostReport) -> protocol.Orde
         _catch_up_with_agent(host, report)
         _record_host_and_gpus(host, report, now)
         _record_attempts(host, report, now)
+        pausing.give_up_those_gone(host, [attempt.token for attempt in report.attempts])
         _clear_the_way_for_due_tasks(host, now)
         _follow_reclaims(host, report, now)
         holds.report_squatters(host, report)
@@ -65,6 +66,8 @@ def _record_attempts(host: Host, report: protocol.HostReport, now: datetime) -> 
     metering.record_gpu_use(host, report, now)
     for reservation in locks.reservations(host, token__in=begun_by_token):
         attempt = begun_by_token[reservation.token]
+        if pausing.is_of_earlier_piece(attempt, reservation):
+            continue
         with skipped_on_failure(f"Task {reservation.task_id}"):
             if reservation.stage == Reservation.Stage.PLANNED and attempt.started_at:
                 grants.adopt(reservation, attempt.gpu_uuids, now)

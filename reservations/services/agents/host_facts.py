@@ -30,6 +30,7 @@ def update(locked_host: Host, report: protocol.HostReport, now: datetime) -> boo
     _update_self_test(host, report, now)
     _update_hours(host, report, now)
     _update_offer(host, report)
+    _update_pausing(host, report.pausing or protocol.PauseOffer(room_mib=0))
     return facts_before != _planning_facts(host)
 
 
@@ -43,6 +44,8 @@ def _planning_facts(host: Host) -> tuple[object, ...]:
         host.hours,
         host.hours_zone,
         host.kept_datasets,
+        host.pause_room_mib,
+        host.pause_seconds,
     )
 
 
@@ -99,3 +102,11 @@ def _update_offer(host: Host, report: protocol.HostReport) -> None:
     host.checks = report.checks
     host.ends_holds = report.ends_holds
     host.kept_datasets = sorted(upload_id for upload_id, is_whole in report.datasets.items() if is_whole)
+
+
+def _update_pausing(host: Host, offer: protocol.PauseOffer) -> None:
+    if offer.obstacle and offer.obstacle != host.pause_obstacle:
+        notifying.alert_owners(host, "problem", HostMessage.CANNOT_PAUSE(cause=Message.from_text(offer.obstacle)))
+    host.pause_room_mib = offer.room_mib
+    host.pause_seconds = offer.seconds
+    host.pause_obstacle = offer.obstacle

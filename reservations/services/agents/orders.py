@@ -59,6 +59,7 @@ def build(locked_host: Host, report: protocol.HostReport, now: datetime) -> prot
         self_test=host.awaited_self_test,
         deleted_datasets=datasets.find_unwanted_ids(report.datasets.keys()),
         deleted_content_caches=host_caches.find_unwanted_ids(report.content_caches),
+        paused_tokens=list(host.pauses.values_list("token", flat=True)),
     )
 
 
@@ -130,6 +131,7 @@ def _build_assignment(
         python=task.program.python,
         is_interactive=task.is_interactive,
         is_cpu_task=task.is_cpu_task,
+        pausable=task.is_pausable,
         requirements=task.program.requirements,
         hub_models=task.program.hub_models,
         setup=task.program.setup,

@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from gputide.core.reason_codes import Reason
 from gputide.core.units import describe_duration
 from reservations.messages import TaskMessage
 from reservations.models import ApiToken, Host, Reservation, SessionRequest, State, Task, User
@@ -50,6 +51,8 @@ def find_obstacle(task: Task) -> Conflict | None:
         return Conflict("no_way_in", "A hold runs nothing. You log in to its host with your own account.")
     if task.array_size:
         return Conflict("no_way_in", "An array runs nothing itself. Name one of its tasks, as in ID_INDEX.")
+    if task.reason == Reason.PAUSED:
+        return Conflict("not_running", f"The task is not running. {task.message}")
     if task.state != State.RUNNING or reservation is None:
         return Conflict("not_running", f"The task is not running. Its state is {task.state}.")
     host = reservation.host
@@ -129,6 +132,8 @@ def check(permits: Sequence[Permit]) -> list[Standing]:
             return Standing(end="The token or the sign-in that opened this session is no longer valid.")
         if permit.browser_session_key and permit.password_digest != password_digests[permit.user_id]:
             return Standing(end="Your password has been changed. Sign in again.")
+        if reservation and reservation.paused_mib is not None:
+            return Standing(end="The task has been paused. You can get in again once it goes on.")
         if reservation is None or reservation.stage != Reservation.Stage.GRANTED:
             return Standing(end="The task has stopped.")
         return Standing(notices=_list_notices(reservation, now))

@@ -76,9 +76,10 @@ def remember(locked_host: Host, report: HostReport, given_orders: Orders, now: d
     """Keep the orders for the next report, unless an attempt is starting or ending, or a reclaim is under way."""
     host = locked_host
     _answers_by_host_id.pop(host.pk, None)
-    if any(attempt.ended_at for attempt in report.attempts):
+    unpaused_attempts = [attempt for attempt in report.attempts if attempt.paused_mib is None]
+    if any(attempt.ended_at for attempt in unpaused_attempts):
         return
-    running_tokens = {attempt.token for attempt in report.attempts if attempt.started_at}
+    running_tokens = {attempt.token for attempt in unpaused_attempts if attempt.started_at}
     coming_starts = [
         assignment.start for assignment in given_orders.assignments if assignment.token not in running_tokens
     ]

@@ -53,7 +53,8 @@ def _call_off(reservation: Reservation) -> None:
     host = reservation.host
     turnover = seconds(0 if task.is_hold else host.turnover_seconds)
     reservation.kill_by = max(reservation.kill_by, reservation.ends_at - turnover)
-    reservation.stop_by = max(reservation.stop_by, reservation.kill_by - seconds(task.timing.grace_seconds))
+    time_to_stop = seconds(reservation.pause_seconds + task.timing.grace_seconds)
+    reservation.stop_by = max(reservation.stop_by, reservation.kill_by - time_to_stop)
     reservation.stop_reason = ""
     reservation.save()
     wakeups.host_changed(host, only_bookings=True)

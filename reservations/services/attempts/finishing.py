@@ -10,7 +10,7 @@ from gputide.core.reason_codes import Reason
 from reservations.messages import Message
 from reservations.models import Reservation, State
 from reservations.services.accounting import daily_totals
-from reservations.services.attempts import causes, holds, host_faults, host_reports, missed_starts, outcomes
+from reservations.services.attempts import causes, holds, host_faults, host_reports, missed_starts, outcomes, pausing
 from reservations.services.attempts.outcomes import Outcome
 from reservations.services.base import locks, wakeups
 from reservations.services.base.clock import seconds
@@ -22,7 +22,9 @@ from reservations.services.prediction import history
 from reservations.services.states import reservation_stages, task_states
 
 _WAIT_FOR_FILES = timedelta(days=1)
-_REFUNDED_REASONS = {*causes.LOST_CAPACITY, Reason.TRIMMED_TOO_FAR}
+# A paused task that its host could not restore would meet the same obstacle again at once.
+_REST_AFTER_PUT_OFF_RESTORE = timedelta(seconds=30)
+_REFUNDED_REASONS = {*causes.LOST_CAPACITY, Reason.TRIMMED_TOO_FAR, Reason.PAUSE_LOST}
 _TOO_SHORT_REASONS = (Reason.OUTRAN_PREDICTION, Reason.NOTHING_SAVED)
 
 
@@ -30,6 +32,8 @@ def finish(host_id: str, token: str, last_message: Finish) -> None:
     """Handle a host's last message about an attempt, which comes after the attempt's log and files."""
     with locks.attempt(host_id, token) as reservation:
         report = last_message.report
+        if pausing.is_of_earlier_piece(report, reservation):
+            return
         if last_message.setup_log:
             logs.add(reservation.task, last_message.setup_log.encode())
         if reservation.stage == Reservation.Stage.PLANNED:
@@ -51,7 +55,14 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     daily_totals.add([reservation], now)
     _report_trouble(reservation, report)
     _learn_from_attempt(reservation, report, outcome, now)
-    if outcome.starts_again:
+    if report.is_unpausable:
+        reservation.task.has_failed_to_pause = True
+    if outcome.reason != Reason.PAUSED:
+        pausing.forget(reservation.task)
+
+    if outcome.reason == Reason.PAUSED:
+        _book_next_piece_after_pause(reservation, outcome, now)
+    elif outcome.starts_again:
         _book_again(reservation, outcome, now)
     else:
         task_states.move(reservation.task, outcome.state, outcome.reason, outcome.message)
@@ -125,15 +136,34 @@ def _learn_from_attempt(reservation: Reservation, report: AttemptReport, outcome
     """Add the run to the predictor's history, and a sudden loss to the host's record."""
     task = reservation.task
     is_unfinished = task.timing.resumable and outcome.starts_again and outcome.reason != Reason.TRIMMED_TOO_FAR
-    if not (report.lost or task.is_hold or is_unfinished):
+    if not (report.lost or task.is_hold or is_unfinished or outcome.reason == Reason.PAUSED):
         history.add_run(reservation, outcome.state)
     if report.lost or report.cut_for == "owner":
         host_losses.record(reservation.host, now)
 
 
+def _book_next_piece_after_pause(reservation: Reservation, outcome: Outcome, now: datetime) -> None:
+    """A paused task chooses before others, since it has only one card to choose from, and holds scarce memory."""
+    task = reservation.task
+    reservation.saved_seconds = round(reservation.ran_seconds(now))
+    pausing.pass_on(reservation)
+    logs.note(task, "paused")
+    if reservation.has_progressed:
+        task.restarts = 0
+    task.saved_seconds += reservation.saved_seconds
+    task.promised_start = None
+    task.promised_stop = None
+    plan_at = None if reservation.started_at else now + _REST_AFTER_PUT_OFF_RESTORE
+    bookings.queue_again(task, outcome.reason, outcome.message, plan_at=plan_at)
+
+
 def _book_again(reservation: Reservation, outcome: Outcome, now: datetime) -> None:
     task = reservation.task
     task.saved_seconds += reservation.saved_seconds
+    if task.saved_seconds:
+        lost_seconds = pausing.lose_unsaved_pieces(task, is_refunded=outcome.reason in _REFUNDED_REASONS)
+        if not task.timing.resumable:
+            task.outlasted_seconds = max(task.outlasted_seconds, lost_seconds + round(reservation.ran_seconds(now)))
     if reservation.has_progressed:
         task.restarts = 0
     elif outcome.reason not in outcomes.FREE_RESTARTS:

@@ -8,7 +8,9 @@ import math
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from django.db.models import Sum
 from django.utils import timezone
+from msgspec import structs
 
 import scheduler
 from gputide.core import protocol
@@ -30,6 +32,8 @@ from scheduler.standby_eviction import wanted_at
 _TIME_TO_SPAWN = timedelta(seconds=2)
 # A host that has not started the process this long after the grant must give up on it.
 _START_WITHIN = timedelta(seconds=15)
+# A resumable task loses little by a stop, so it leaves this share of the room for paused tasks to those that lose all.
+_ROOM_SHARE_FOR_TASKS_THAT_SAVE_NOTHING = 0.5
 
 
 def issue(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
@@ -66,7 +70,7 @@ def describe(reservation: Reservation) -> protocol.Grant | None:
     """Return the reservation's latest grant as it is sent to the host, or None if it has not been granted."""
     if reservation.granted_at is None:
         return None
-    return protocol.Grant(
+    grant = protocol.Grant(
         number=reservation.host.version,
         gpu_uuids=reservation.gpu_uuids,
         start_by=(reservation.granted_at + _START_WITHIN).timestamp(),
@@ -74,6 +78,30 @@ def describe(reservation: Reservation) -> protocol.Grant | None:
         grace_seconds=reservation.task.timing.grace_seconds,
         stop_by=reservation.stop_by.timestamp(),
         kill_by=reservation.kill_by.timestamp(),
+        attempt=reservation.attempt or 0,
+    )
+    return _allowing_a_pause(grant, reservation) if _may_be_paused(reservation) else grant
+
+
+def _may_be_paused(reservation: Reservation) -> bool:
+    if not reservation.pause_seconds or reservation.task.cancel_requested:
+        return False
+    return reservation.stop_reason in ("", Reason.RECLAIMED, Reason.WINDOW_WITHDRAWN)
+
+
+def _allowing_a_pause(grant: protocol.Grant, reservation: Reservation) -> protocol.Grant:
+    task = reservation.task
+    is_at_deadline = task.timing.deadline is not None and task.timing.deadline <= reservation.ends_at
+    not_begun = reservation.host.reservations.filter(stage=Reservation.Stage.PLANNED, task__pause=None)
+    kept_mib = not_begun.aggregate(mib=Sum("pause_mib", default=0))["mib"]
+    if task.timing.resumable:
+        kept_mib += round(reservation.host.pause_room_mib * _ROOM_SHARE_FOR_TASKS_THAT_SAVE_NOTHING)
+    return structs.replace(
+        grant,
+        pause_seconds=reservation.pause_seconds,
+        is_last=reservation.run_seconds >= task.allowed_seconds or is_at_deadline,
+        pause_mib=reservation.pause_mib,
+        pause_mib_of_later_tasks=kept_mib,
     )
 
 
@@ -170,12 +198,14 @@ def _start_attempt(reservation: Reservation, now: datetime) -> None:
     host = reservation.host
     task.attempt += 1
     task.missed_starts = 0
-    if task.log_bytes:
+    if task.pause:
+        logs.note(task, f"going on from the pause, on {host.name}")
+    elif task.log_bytes:
         resumption = ", going on from its saved files" if task.saved_seconds else ""
         logs.note(task, f"attempt {task.attempt}, on {host.name}{resumption}")
 
     reservation.attempt = task.attempt
-    reservation.log_offset = task.log_bytes
+    reservation.log_offset = task.log_bytes - (task.pause.host_log_bytes if task.pause else 0)
     reservation.granted_at = now
     reservation.unix_account = bookings.unix_account(task, host)
     reservation_stages.move(reservation, Reservation.Stage.GRANTED)

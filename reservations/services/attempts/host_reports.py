@@ -4,6 +4,7 @@ from gputide.core.protocol import AttemptReport
 from gputide.core.reason_codes import Reason
 from reservations.messages import TaskMessage
 from reservations.models import Reservation, State
+from reservations.services.attempts import pausing
 from reservations.services.base import events, wakeups
 from reservations.services.base.clock import instant
 from reservations.services.states import reservation_stages, task_progress, task_states
@@ -26,6 +27,8 @@ def record(reservation: Reservation, report: AttemptReport) -> None:
         reservation.peak_memory_mib = report.peak_memory_mib
         reservation.cpus_used = report.cpus_used
         reservation.was_interrupted = report.stopped or report.lost
+        if report.paused_mib is not None:
+            pausing.record(reservation, report.paused_mib)
         free_gpus(reservation)
 
 
@@ -43,6 +46,9 @@ def _record_start(reservation: Reservation, unix_seconds: float) -> None:
     started_at = instant(unix_seconds)
     reservation.started_at = started_at
     reservation.save()
+    if task.pause:
+        pausing.forget(task)
+        wakeups.host_changed(reservation.host, only_bookings=True)
     if task.promised_start and started_at > task.promised_start:
         late_seconds = (started_at - task.promised_start).total_seconds()
         events.record(task, "promise_broken", TaskMessage.STARTED_LATE(host=host_name, late_seconds=late_seconds))

@@ -9,7 +9,6 @@ from reservations.messages import TaskMessage
 from reservations.models import Reservation, Task
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import bookings, scheduler_requests
-from reservations.services.prediction import estimates
 
 _MISSES_BEFORE_LEAVING_HOST = 3
 # Each miss doubles the time that is allowed for the launch, so misses are counted only this far.
@@ -49,6 +48,6 @@ def has_missed_exact_time(task: Task, now: datetime) -> bool:
 def _find_place_at_once(reservation: Reservation, now: datetime) -> scheduler.Booking | None:
     task = reservation.task
     calendar = fleet_cache.load_calendar(reservation.host, now).without(task.pk)
-    request = scheduler_requests.request(task, estimates.stored(task), now)
+    request = scheduler_requests.as_booked(reservation, now)
     at_once = replace(request, start_by=min(request.start_by, now.timestamp()), dataset_seconds={})
     return scheduler.place(at_once, scheduler.Fleet([calendar]), now.timestamp())

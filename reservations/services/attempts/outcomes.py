@@ -31,7 +31,7 @@ class Outcome:
     starts_again: bool = False
     """The task is booked again, and does not end in `state`."""
     is_next_piece: bool = False
-    """A resumable task goes on as planned, which does not count as a restart."""
+    """A resumable or a paused task goes on as planned, which does not count as a restart."""
 
 
 def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Outcome:
@@ -62,8 +62,32 @@ def judge(reservation: Reservation, report: AttemptReport, now: datetime) -> Out
     if report.cut_for == "share":
         message = TaskMessage.SHARE_EXCEEDED(share_mib=task.resources.gpu_share_mib or 0)
         return Outcome(State.FAILED, Reason.SHARE_EXCEEDED, message)
+    if report.paused_mib is not None:
+        return _judge_pause(reservation, now)
     outcome = _judge_stop(reservation, report, now)
+    if report.pause_failure and outcome.starts_again and not outcome.is_next_piece:
+        outcome = _explain_failed_pause(outcome, reservation, report)
     return _limit_restarts(reservation, outcome)
+
+
+def _judge_pause(reservation: Reservation, now: datetime) -> Outcome:
+    task = reservation.task
+    if round(reservation.ran_seconds(now)) >= task.allowed_seconds:
+        message = TaskMessage.STOPPED_AT_LIMIT(seconds=task.timing.limit_seconds or MAX_RUN_SECONDS)
+        return Outcome(State.TIMEOUT, Reason.TIME_LIMIT, message)
+    if _would_miss_deadline(task, now, task.launch_allowance):
+        return Outcome(State.TIMEOUT, Reason.DEADLINE, TaskMessage.STOPPED_AT_DEADLINE())
+    message = TaskMessage.PAUSED(host=reservation.host.name)
+    return Outcome(State.PREEMPTED, Reason.PAUSED, message, starts_again=True, is_next_piece=True)
+
+
+def _explain_failed_pause(outcome: Outcome, reservation: Reservation, report: AttemptReport) -> Outcome:
+    """A task that was booked in pieces has lost its work through no fault of its own."""
+    words = TaskMessage.NOT_RESTORED if reservation.started_at is None else TaskMessage.NOT_PAUSED
+    failure = words(host=reservation.host.name, cause=Message.from_text(report.pause_failure))
+    if reservation.pause_mib:
+        return replace(outcome, state=State.PREEMPTED, reason=Reason.PAUSE_LOST, message=failure)
+    return replace(outcome, message=Message.join(outcome.message, failure))
 
 
 def _was_interrupted(reservation: Reservation, report: AttemptReport) -> bool:

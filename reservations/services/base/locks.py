@@ -1,6 +1,6 @@
 """Row locks, and the order in which to take them.
 
-A host's lock guards the host, its windows, its reservations and the tasks that those belong to. A task with no open
+A host's lock guards the host, its windows, its pauses, its reservations and the tasks of those. A task with no open
 reservation is guarded by its own row. Hosts are locked first, in id order, tasks after them, and quotas last. A
 user's store is locked with no host and no task, and before quotas. On SQLite every transaction holds the whole
 database, and these locks cost nothing.
@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from reservations.models import Host, Reservation, Task, User
+from reservations.models import Host, Pause, Reservation, State, Task, User
 from reservations.services.base.errors import Conflict
 
 
@@ -104,6 +104,24 @@ def reservations(locked_host: Host, *conditions: Q, **lookups: object) -> list[R
     if not query.exists():  # Most calls find none, and building the full query takes five times as long as this one.
         return []
     return _load_reservations(locked_host, query)
+
+
+def waiting_paused_tasks(locked_host: Host, pauses: QuerySet[Pause]) -> list[Task]:
+    """Lock and return the tasks of those pauses on a locked host, except any whose piece is beginning or ending."""
+    pauses_by_task = {pause.task_id: pause for pause in pauses.filter(host=locked_host)}
+    if not pauses_by_task:
+        return []
+    rows = Task.objects.filter(pk__in=pauses_by_task).order_by("pk")
+    list(rows.select_for_update(no_key=True).values_list("pk"))
+    waiting = rows.exclude(state__in=[State.STARTING, State.FINISHING])
+    tasks = list(waiting.select_related(*Task.DETAILS, "reservation"))
+    for locked_task in tasks:
+        locked_task.pause = pauses_by_task[locked_task.pk]
+        locked_task.pause.host = locked_host
+        if locked_task.reservation:
+            locked_task.reservation.host = locked_host
+            locked_task.reservation.task = locked_task
+    return tasks
 
 
 def _load_reservations(locked_host: Host, query: QuerySet[Reservation]) -> list[Reservation]:

@@ -13,7 +13,7 @@ from django.db.models import Max, Prefetch, Sum, prefetch_related_objects
 
 import scheduler
 from gputide.core.units import HOUR, MINUTE
-from reservations.models import Gpu, Host, Reclaim, Reservation, TaskResources
+from reservations.models import Gpu, Host, Pause, Reclaim, Reservation, TaskResources
 from reservations.services.lent_time import availability, host_losses
 
 # Even a host that has not changed is read again this often, so that its lent time keeps reaching past the horizon.
@@ -32,6 +32,8 @@ _BOOKING_COLUMNS = (
     "run_seconds",
     "gpu_share_mib",
     "user_id",
+    "pause_seconds",
+    "pause_mib",
 )
 
 
@@ -145,10 +147,15 @@ def _add_bookings(hosts: Sequence[scheduler.Host]) -> list[scheduler.Calendar]:
         bookings_by_host = standby_by_host if reservation.is_standby else guaranteed_by_host
         bookings_by_host[reservation.host_id].append(to_booking(reservation))
 
+    paused_mib_by_host: dict[str, dict[str, int]] = defaultdict(dict)
+    for pause in Pause.objects.filter(host__in=[host.id for host in hosts if host.pause_room_mib]):
+        paused_mib_by_host[pause.host_id][pause.task_id] = pause.held_mib
+
     calendars = []
     for host in hosts:
         standby = tuple(sorted(standby_by_host[host.id], key=attrgetter("start", "task")))
-        calendars.append(scheduler.Calendar.of(replace(host, standby=standby), guaranteed_by_host[host.id]))
+        with_standby = replace(host, standby=standby)
+        calendars.append(scheduler.Calendar.of(with_standby, guaranteed_by_host[host.id], paused_mib_by_host[host.id]))
     return calendars
 
 
@@ -177,6 +184,8 @@ def to_booking(reservation: Any) -> scheduler.Booking:
         run_seconds=reservation.run_seconds,
         share_mib=reservation.gpu_share_mib,
         user=str(reservation.user_id),
+        pause_seconds=reservation.pause_seconds,
+        pause_mib=reservation.pause_mib,
     )
 
 
@@ -206,6 +215,8 @@ def _to_scheduler_host(host: Host, now: datetime) -> scheduler.Host:
         losses_per_day=host_losses.per_day(host, now),
         users=allowed_users,
         datasets=frozenset(host.kept_datasets),
+        pause_room_mib=host.pause_room_mib if host.pauses_tasks else 0,
+        pause_seconds=host.pause_seconds,
     )
 
 

@@ -58,6 +58,12 @@ def task_moved(task: Task, old_state: str) -> None:
         # A standby task is meant to come and go, so only its first start is news.
         if has_started and task.attempt == 1:
             tell_borrower(task, Kind.STARTED, task.message)
+    elif task.reason == Reason.PAUSED:
+        # The news waits for the planner, which says when the task goes on. A later move forward is no news.
+        if old_state == State.PENDING:
+            tell_borrower(task, Kind.MOVED, task.message, title=NoticeMessage.TITLE_PAUSED)
+    elif task.reason == Reason.PAUSE_LOST and task.state == State.PENDING:
+        tell_borrower(task, Kind.MOVED, task.message)
     elif has_started and task.reservation and not task.saved_seconds:
         _tell_of_start(task, task.reservation)
     elif task.reason == Reason.RUNNING_LATE:

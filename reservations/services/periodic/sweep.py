@@ -14,7 +14,14 @@ from gputide.core.reason_codes import Reason
 from reservations.messages import HostMessage, TaskMessage
 from reservations.models import Host, Reservation
 from reservations.services.accounting import unused_gpus
-from reservations.services.attempts import finishing, idle_tasks, missed_starts, standby_eviction, stop_warnings
+from reservations.services.attempts import (
+    finishing,
+    idle_tasks,
+    missed_starts,
+    stale_pauses,
+    standby_eviction,
+    stop_warnings,
+)
 from reservations.services.base import disk_reserve, liveness, locks, wakeups
 from reservations.services.base.clock import seconds
 from reservations.services.base.errors import skipped_on_failure
@@ -46,6 +53,7 @@ def sweep() -> None:
     _move_tasks_off_offline_hosts(now)
     closing.clear_withdrawn_hosts()
     _handle_missed_starts(now)
+    _for_each_host(stale_pauses.find_hosts(now), stale_pauses.give_up)
 
 
 def _record_signs_of_life() -> None:
@@ -59,9 +67,9 @@ def _lengthen_running_tasks() -> None:
     """Look at the running tasks that could get more time, and at those that could be warned that they are too slow."""
     running = locks.open_reservations().filter(stage=Stage.GRANTED, host__online=True, stop_reason="", is_standby=False)
     has_predicted_time = Q(task__timing__time_seconds=None)
-    is_resumable = Q(task__timing__resumable=True)
+    runs_in_pieces = Q(task__timing__resumable=True) | Q(pause_mib__gt=0)
     has_known_pace = ~Q(paced_end=None)
-    candidates = running.filter(has_predicted_time | is_resumable | has_known_pace)
+    candidates = running.filter(has_predicted_time | runs_in_pieces | has_known_pace)
     for unlocked_reservation in candidates.select_related(*Reservation.TASK_DETAILS, "host"):
         with skipped_on_failure(f"Task {unlocked_reservation.task_id}"):
             running_on.lengthen_or_warn(unlocked_reservation)

@@ -57,8 +57,12 @@ def store_places(moved: Sequence[Place], booked: Sequence[Place], now: datetime)
     other_hosts, vacated_hosts = _find_changed_hosts(places)
     reservations = [_fill_in_reservation(task, host, booking) for task, host, booking in places]
     save_with_claims(*reservations)
-    messages = {task: _describe_booking(host, booking) for task, host, booking in places}
+    messages = {task: _describe_booking(host, booking) for task, host, booking in places if not task.pause_id}
     task_states.move_all(messages, State.SCHEDULED, Reason.BOOKED)
+    for task, host, booking in places:
+        if task.pause_id:
+            message = TaskMessage.PAUSED_UNTIL(host=host.name, start=instant(booking.start))
+            task_states.move(task, State.SCHEDULED, Reason.PAUSED, message)
 
     wakeups.host_changed(*other_hosts, only_bookings=True)
     wakeups.host_changed(*vacated_hosts, freed=True, only_bookings=True)
@@ -99,7 +103,7 @@ def queue_again(
     task.reservation = None
     task.displaced = displaced
     task.plan_at = plan_at
-    task_states.move(task, State.PENDING, reason, cause)
+    task_states.move(task, State.PENDING, Reason.PAUSED if task.pause_id else reason, cause)
     wakeups.wake_planner()
 
 
@@ -123,7 +127,9 @@ def set_times(reservation: Reservation, booking: scheduler.Booking) -> None:
     reservation.starts_at = instant(booking.start)
     reservation.run_seconds = booking.run_seconds
     reservation.stop_by = reservation.starts_at + launch_and_run
-    reservation.kill_by = reservation.stop_by + seconds(task.timing.grace_seconds)
+    reservation.pause_seconds = booking.pause_seconds
+    reservation.pause_mib = booking.pause_mib
+    reservation.kill_by = reservation.stop_by + seconds(booking.pause_seconds + task.timing.grace_seconds)
     reservation.ends_at = instant(booking.end)
 
 
@@ -163,6 +169,8 @@ def _fill_in_reservation(task: Task, host: Host, booking: scheduler.Booking) -> 
             gpu_share_mib=task.resources.gpu_share_mib,
             is_standby=task.standby,
         )
+        if task.pause:
+            reservation.token = task.pause.token
         task.reservation = reservation
     elif reservation.host_id != host.pk:
         # On the same host a reservation keeps its token, so that the agent keeps the files that it has fetched.
@@ -205,4 +213,6 @@ def _describe_booking(host: Host, booking: scheduler.Booking) -> Message:
         message = TaskMessage.BOOKED_WITHOUT_GPU(host=host.name, gpu_kind=booking.kind)
     if host.isolation == "none":
         return Message.join(message, TaskMessage.NOT_SANDBOXED())
+    if booking.pause_mib:
+        return Message.join(message, TaskMessage.BOOKED_IN_PIECES())
     return message

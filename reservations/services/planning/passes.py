@@ -128,7 +128,7 @@ def _describe_problem(pending: Sequence[Task], movable: Sequence[Reservation], n
     requests = {}
     for forecast in forecasts.values():
         with unplaced.set_aside_on_failure(forecast.task, now):
-            request = scheduler_requests.request(forecast.task, forecast.run_times(), now)
+            request = scheduler_requests.from_forecast(forecast, now)
             requests[forecast.task] = ledger.fitted(request)
     waiting = []
     for reservation in movable:

@@ -18,7 +18,7 @@ from reservations.models.tasks import Estimate
 from reservations.services.base.clock import instant
 from reservations.services.base.refusals import Refusal
 from reservations.services.lent_time import fleet_cache
-from reservations.services.planning import right_sizing, scheduler_requests, single_task, standby
+from reservations.services.planning import piece_words, right_sizing, scheduler_requests, single_task, standby
 from reservations.services.prediction import estimates
 from reservations.services.prediction.estimates import Forecast
 
@@ -29,7 +29,7 @@ _UNSEEN_BY_BASIS = {"new_variant": "this variant", "new_gpu": "this kind of GPU"
 
 @dataclass(frozen=True)
 class Piece:
-    """One of the reservations in which a task would run. Only a resumable task has several."""
+    """One of the reservations in which a task would run. A resumable or a paused task may have several."""
 
     host: Host
     start: datetime
@@ -54,7 +54,9 @@ class Offer:
     reserved_until: datetime
     prediction: Estimate
     pieces: list[Piece]
-    """Only the first piece is promised. The others show where a resumable task would go on, as the plan stands."""
+    """Only the first piece is promised. The others show where the task would go on, as the plan stands."""
+    pauses: bool
+    """Whether the task would be paused between its pieces."""
 
     @property
     def gpu_model(self) -> str:
@@ -139,13 +141,19 @@ def _quote_guaranteed_task(forecast: Forecast, fleet: scheduler.Fleet, now: date
 def _quote_booking(forecast: Forecast, booking: scheduler.Booking, fleet: scheduler.Fleet, now: datetime) -> Quote:
     """Offer the booking. The alternatives are the best places on other kinds of GPU."""
     task = forecast.task
-    request = scheduler_requests.request(task, forecast.run_times(), now)
+    request = scheduler_requests.from_forecast(forecast, now)
     other_run_times = {kind: run_time for kind, run_time in request.run_times.items() if kind != booking.kind}
     on_other_kinds = replace(request, run_times=other_run_times, start_by=min(request.start_by, _horizon(now)))
     other_bookings = scheduler.offers(on_other_kinds, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
     offer, *alternatives = build_offers(forecast, [booking, *other_bookings], fleet, now)
 
-    explanation = explain_estimate(offer.prediction, resumable=task.timing.resumable)
+    explanation = explain_estimate(offer.prediction, resumable=task.timing.resumable or offer.pauses)
+    if offer.pauses and len(offer.pieces) > 1 and offer.expected_end:
+        total_seconds = task.timing.time_seconds or offer.prediction.expected_seconds or 0
+        spans = [(piece.start, piece.end) for piece in offer.pieces]
+        explanation = f"{piece_words.explain_pauses(total_seconds, spans)} {explanation}"
+    elif booking.pause_seconds and not task.timing.time_seconds and not task.timing.resumable:
+        explanation += " If it cannot run on after that, it is paused, provided that the host has room for it."
     if task.transfer_seconds:
         explanation += f" {_explain_transfer_time(task)}"
     if task.program.network and offer.host.allowed_hosts:
@@ -179,7 +187,7 @@ def _quote_refusal(forecast: Forecast, refusal: Refusal, fleet: scheduler.Fleet,
 
 def _find_later_offers(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> list[Offer]:
     task = forecast.task
-    request = scheduler_requests.request(task, forecast.run_times(), now)
+    request = scheduler_requests.from_forecast(forecast, now)
     at_any_later_time = replace(request, start_by=_horizon(now), stop_by=inf)
     bookings = scheduler.offers(at_any_later_time, fleet, now.timestamp())[:_MAX_ALTERNATIVES]
 
@@ -286,6 +294,7 @@ def _build_offer(
         reserved_until=_reserved_until(task, booking),
         prediction=estimate,
         pieces=pieces,
+        pauses=booking.pause_mib > 0,
     )
 
 
@@ -296,17 +305,18 @@ def _lay_out_pieces(
     task = forecast.task
     expected_end = estimate.expected_end(instant(first_piece.start))
     has_known_length = expected_end or task.timing.time_seconds
-    if not task.timing.resumable or not has_known_length:
+    if not (task.timing.resumable or first_piece.pause_mib) or not has_known_length:
         return [first_piece], expected_end
-
-    run_times = forecast.run_times()
-    request = scheduler_requests.request(task, run_times, now)
+    request = scheduler_requests.from_forecast(forecast, now)
+    if first_piece.pause_mib:
+        request = request.in_pieces
     pieces, end = scheduler.pieces(request, first_piece, fleet, now.timestamp())
     if task.timing.time_seconds and estimate.expected_seconds:
         # All of a stated time is laid out, even if the task's history says that it will end sooner.
-        full_times = {kind: replace(time, expected_seconds=time.reserved_seconds) for kind, time in run_times.items()}
-        full_request = scheduler_requests.request(task, full_times, now)
-        pieces, _ = scheduler.pieces(full_request, first_piece, fleet, now.timestamp())
+        full_times = {
+            kind: replace(time, expected_seconds=time.reserved_seconds) for kind, time in request.run_times.items()
+        }
+        pieces, _ = scheduler.pieces(replace(request, run_times=full_times), first_piece, fleet, now.timestamp())
     expected_end = None if end is None else instant(end)
     return pieces, expected_end
 

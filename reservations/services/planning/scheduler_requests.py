@@ -1,13 +1,14 @@
 """Describing tasks to the scheduler, and working out the start that a booking promises."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from math import inf
 
 from django.conf import settings
 
 import scheduler
-from reservations.models import Reservation, Task
+from reservations.models import Pause, Reservation, Task
 from reservations.services.base.clock import instant, seconds
 from reservations.services.lent_time import fleet_cache
 from reservations.services.prediction import estimates
@@ -43,7 +44,7 @@ def request(task: Task, run_times: Mapping[str, scheduler.RunTime], now: datetim
     else:
         not_before = _timestamp_or(task.timing.not_before, -inf)
         start_by = _timestamp_or(latest_start(task), inf) - launch_seconds(task)
-    return scheduler.Request(
+    as_asked = scheduler.Request(
         task=task.pk,
         run_times=run_times,
         gpus=task.resources.gpus,
@@ -73,13 +74,42 @@ def request(task: Task, run_times: Mapping[str, scheduler.RunTime], now: datetim
         team=task.team_id or "",
         submitted_at=(task.ready_at or task.created_at).timestamp(),
         displaced=task.displaced,
+        pausable=task.is_pausable,
     )
+    return _tied_to_card(as_asked, task.pause) if task.pause else as_asked
+
+
+def _tied_to_card(as_asked: scheduler.Request, pause: Pause) -> scheduler.Request:
+    return replace(
+        as_asked,
+        host=pause.host_id,
+        paused_on=pause.gpu_uuid,
+        # A host that has stopped offering pauses can still let the task go on once.
+        needs_pause_room=pause.host.pauses_tasks and not as_asked.resumable,
+        memory_mib=pause.memory_mib,
+        all_memory=False,
+        dataset_seconds={},
+    )
+
+
+def from_forecast(forecast: estimates.Forecast, now: datetime) -> scheduler.Request:
+    """Describe a task that has no place, with all the run times that it would accept."""
+    in_one_go = request(forecast.task, forecast.run_times(), now)
+    piece_times = forecast.piece_times()
+    return replace(in_one_go, piece_times=piece_times) if piece_times else in_one_go
+
+
+def as_booked(reservation: Reservation, now: datetime) -> scheduler.Request:
+    """Describe a task by the times that it was given. One that was booked for a piece needs its room anywhere."""
+    task = reservation.task
+    booked = request(task, estimates.stored(task), now)
+    return replace(booked, needs_pause_room=True) if reservation.pause_mib else booked
 
 
 def build_waiting(reservation: Reservation, now: datetime) -> scheduler.Waiting:
     """Describe a planned reservation, which the scheduler may move to any place that keeps its promise."""
     task = reservation.task
-    unbound_request = request(task, estimates.stored(task), now)
+    unbound_request = as_booked(reservation, now)
     promised_stop = _timestamp_or(task.promised_stop, inf)
     bound_request = scheduler.bound_by_promise(unbound_request, unbound_request.prefer_start_by, promised_stop)
     return scheduler.Waiting(bound_request, fleet_cache.to_booking(reservation))

@@ -22,7 +22,7 @@ def plan_alone(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> sch
         return permanent_refusal
     ledger = QuotaLedger([task], now)
     fleet = _fleet_that_reaches_its_start(task, fleet, now)
-    request = ledger.fitted(scheduler_requests.request(task, forecast.run_times(), now))
+    request = ledger.fitted(scheduler_requests.from_forecast(forecast, now))
     plan = _plan_request(request, ledger, fleet, now)
     if plan.bookings:
         return plan.bookings[0]
@@ -43,7 +43,7 @@ def find_booking(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> s
     if quota_rules.find_permanent_refusal(task):
         return None
     ledger = QuotaLedger([task], now)
-    request = ledger.fitted(scheduler_requests.request(task, forecast.run_times(), now))
+    request = ledger.fitted(scheduler_requests.from_forecast(forecast, now))
     plan = _plan_request(request, ledger, fleet, now)
     return plan.bookings[0] if plan.bookings else None
 

@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 
 from django.db import transaction
 
-from gputide.core.reason_codes import Reason
+from gputide.core.reason_codes import QUOTA_REASONS, Reason
 from reservations.messages import Message, TaskMessage
-from reservations.models import Host, State, Task
+from reservations.models import Host, Pause, State, Task
 from reservations.services.base import locks
 from reservations.services.base.errors import is_outage
 from reservations.services.base.refusals import Refusal
@@ -33,7 +33,7 @@ def store_refusals(refusals: Mapping[Task, Refusal], now: datetime) -> None:
     with transaction.atomic():
         messages_by_reason: dict[Reason, dict[Task, Message]] = defaultdict(dict)
         for task in _lock_unchanged(list(refusals)):
-            refusal = refusals[task]
+            refusal = _reword_for_pause(refusals[task], task.pause) if task.pause else refusals[task]
             bookings.break_promise(task)
             if task.timing.start_at and task.displaced:
                 message = TaskMessage.EXACT_TIME_TAKEN(cause=task.message)
@@ -47,6 +47,14 @@ def store_refusals(refusals: Mapping[Task, Refusal], now: datetime) -> None:
             messages_by_reason[refusal.reason][task] = refusal.message
         for reason, messages in messages_by_reason.items():
             task_states.move_all(messages, State.PENDING, reason)
+
+
+def _reword_for_pause(refusal: Refusal, pause: Pause) -> Refusal:
+    """The scheduler's words would speak of a host that the borrower has chosen, and of other ways to book."""
+    message = TaskMessage.PAUSED_WITHOUT_PLACE(host=pause.host.name, give_up=pause.must_be_booked_by)
+    if refusal.reason in QUOTA_REASONS:
+        message = Message.join(message, refusal.message)
+    return Refusal(Reason.PAUSED, message)
 
 
 def end_if_expired(unlocked_task: Task, now: datetime) -> bool:

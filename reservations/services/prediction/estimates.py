@@ -11,6 +11,7 @@ from predictor import Prediction
 from reservations.models import Task
 from reservations.models.tasks import Estimate
 from reservations.services.prediction import serving_model
+from scheduler.rules import LAUNCH_SECONDS
 
 # No finite history makes it certain that a task finishes in time.
 _MAX_CHANCE = 0.999
@@ -23,15 +24,29 @@ class Forecast:
     task: Task
     predictions: dict[str, Prediction | None]
     model_version: int | None
+    pause_seconds: int = 0
+    """If the task may be paused and any host does that, the longest that a pause takes."""
 
     def run_times(self) -> dict[str, scheduler.RunTime]:
         """Return the time to ask the scheduler for on each kind of GPU."""
         task = self.task
+        if task.pause_id and not task.timing.resumable:
+            return self._times_between_pauses()
         lengths = {kind: self._length(kind) for kind in self.predictions}
         if not task.timing.resumable:
             return {kind: length.run_time() for kind, length in lengths.items()}
         overhead_seconds = task.launch_allowance + task.timing.warning_seconds + task.timing.grace_seconds
         return {kind: length.piece_time(overhead_seconds) for kind, length in lengths.items()}
+
+    def piece_times(self) -> dict[str, scheduler.RunTime]:
+        """Return the times to ask for in place of those, if the task is to be paused on the way."""
+        if not self.pause_seconds or self.task.pause_id or self.task.timing.resumable:
+            return {}
+        return self._times_between_pauses()
+
+    def _times_between_pauses(self) -> dict[str, scheduler.RunTime]:
+        overhead_seconds = LAUNCH_SECONDS + 2 * self.pause_seconds + self.task.timing.grace_seconds
+        return {kind: self._length(kind).piece_time(overhead_seconds) for kind in self.predictions}
 
     def estimates(self, booking: scheduler.Booking | None = None) -> dict[str, Estimate]:
         """Return the estimate to store for each kind of GPU.
@@ -105,6 +120,7 @@ def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
 
     # The answers come in the order of the questions. With no model, there are no answers at all.
     remaining_answers = iter(answers)
+    pause_seconds = _longest_pause_seconds(fleet)
     task_forecasts = []
     for task, kinds in zip(tasks, kinds_per_task, strict=True):
         predictions: dict[str, Prediction | None]
@@ -112,8 +128,13 @@ def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
             predictions = {kind: next(remaining_answers) for kind in kinds}
         else:
             predictions = dict.fromkeys(kinds)
-        task_forecasts.append(Forecast(task, predictions, model_version))
+        task_forecasts.append(Forecast(task, predictions, model_version, pause_seconds if task.is_pausable else 0))
     return task_forecasts
+
+
+def _longest_pause_seconds(fleet: scheduler.Fleet) -> int:
+    one_of_each_group = [next(iter(group.values())) for group in fleet.groups.values()]
+    return max((calendar.host.pause_seconds for calendar in one_of_each_group), default=0)
 
 
 def _possible_kinds(task: Task, fleet: scheduler.Fleet) -> Collection[str]:

@@ -4,7 +4,7 @@ A plan is made against a ledger that takes no lock. The code that then stores a 
 ledger that has locked the quotas.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from math import floor, inf
@@ -57,15 +57,23 @@ class QuotaLedger:
     def fitted(self, request: scheduler.Request) -> scheduler.Request:
         """Shorten a request to what is left of its quotas, as far as its task would settle for less time."""
         task = self._tasks[request.task]
-        seconds_left = self.room_seconds(task, max(request.not_before, self._now.timestamp()))
-        if task.timing.resumable and task.resources.gpus:
+        weekly_seconds = self.room_seconds(task, max(request.not_before, self._now.timestamp()))
+        # A piece can be cut to what may be booked in advance, too.
+        piece_seconds = weekly_seconds
+        if task.resources.gpus:
             for allowance in self._allowances_for(task):
-                seconds_left = min(seconds_left, allowance.advance_gpu_seconds_left() / task.resources.gpus)
-        seconds_left -= task.timing.counted_grace_seconds
-        if seconds_left == inf:
+                piece_seconds = min(piece_seconds, allowance.advance_gpu_seconds_left() / task.resources.gpus)
+        if piece_seconds == inf:
             return request
-        run_times = {kind: run_time.at_most(floor(seconds_left)) for kind, run_time in request.run_times.items()}
-        return replace(request, run_times=run_times)
+
+        def capped(times: Mapping[str, scheduler.RunTime], seconds: float) -> Mapping[str, scheduler.RunTime]:
+            if seconds == inf:
+                return times
+            most_seconds = floor(seconds - task.timing.counted_grace_seconds)
+            return {kind: run_time.at_most(most_seconds) for kind, run_time in times.items()}
+
+        run_times = capped(request.run_times, piece_seconds if request.runs_in_pieces else weekly_seconds)
+        return replace(request, run_times=run_times, piece_times=capped(request.piece_times, piece_seconds))
 
     def room_seconds(self, task: Task, moment: float) -> float:
         """Return how much more run time the task's weekly quotas allow in the week of `moment`."""

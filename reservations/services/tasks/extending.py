@@ -49,7 +49,7 @@ def _find_hosts_to_lock(unlocked_task: Task, extra_seconds: int) -> set[str]:
 
 def _has_limit_across_pieces(task: Task) -> bool:
     """Such a task needs only a higher limit. It then runs on into the added time, or gets it in a later piece."""
-    return bool(task.timing.resumable and task.timing.limit_seconds)
+    return task.runs_in_pieces and bool(task.timing.limit_seconds)
 
 
 def find_obstacle(task: Task) -> str:
@@ -88,7 +88,7 @@ def _check_longest_time_in_quotas(task: Task, extra_seconds: int) -> int:
     quota = quota_rules.find_tightest_time_limit(task)
     if quota is None or not quota.longest_seconds:
         return MAX_RUN_SECONDS
-    if task.reservation and not task.timing.resumable:
+    if task.reservation and not task.runs_in_pieces:
         present_seconds = task.reservation.run_seconds
     else:
         present_seconds = task.timing.limit_seconds or 0
@@ -126,7 +126,7 @@ def _lengthen_reservation(
         raise _explain_failure_to_lengthen(reservation, extra_seconds, now)
 
     # The task keeps the added time if it is moved or booked again.
-    if not task.timing.resumable:
+    if not task.runs_in_pieces:
         task.timing.min_time_seconds = reservation.run_seconds
     if task.promised_stop:
         task.promised_stop += extra_time
@@ -144,7 +144,7 @@ def _explain_failure_to_lengthen(reservation: Reservation, extra_seconds: int, n
     for reclaim in reservation.host.reclaims.in_force():
         if set(reclaim.gpu_uuids) & set(reservation.gpu_uuids):
             return Conflict("no_room", f"The owner of {reservation.host.name} is taking its GPUs back.")
-    if task.timing.resumable:
+    if task.runs_in_pieces:
         return Conflict("no_room", "This piece cannot be made longer. The task has no limit, and goes on in the next.")
     if free_seconds := lengthening.free_seconds_after(reservation, now):
         hint = f"It can be extended by {describe_duration(free_seconds)}."

@@ -86,7 +86,7 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
         "can_be_extended": not extending.find_obstacle(task),
         "waits_for": wait_causes.explain(task),
         "bar": _time_bar(task),
-        "rests_on": quotes.explain_estimate(prediction, resumable=task.timing.resumable) if prediction else None,
+        "rests_on": quotes.explain_estimate(prediction, resumable=task.runs_in_pieces) if prediction else None,
         "moved": task_records.last_move_notice(task),
         "attempts": task_records.attempts(task),
         "login": ssh_login.login(task),

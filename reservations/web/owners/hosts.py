@@ -12,7 +12,7 @@ from reservations import access
 from reservations.api.authentication import user_of
 from reservations.models import Host
 from reservations.services.accounting import telemetry
-from reservations.services.hosts import host_records, host_search
+from reservations.services.hosts import host_records, host_search, paused_tasks
 from reservations.services.lent_time import availability
 from reservations.web import charts
 from reservations.web.owners import gpu_states, lent_calendar
@@ -53,7 +53,10 @@ def detail(request: HttpRequest, pk: str) -> HttpResponse:
         "is_visitor": not is_manager,
     }
     if is_manager:
+        pauses = list(paused_tasks.on_host(host))
         context |= {
+            "pauses": pauses,
+            "paused_mib": sum(pause.held_mib for pause in pauses),
             "states": gpu_states.load_states([host], timezone.now())[host],
             "spans": list(telemetry.SPANS),
             "uses": host_records.current_and_coming_reservations(host)[:_SHOWN_RESERVATIONS],

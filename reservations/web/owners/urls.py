@@ -23,5 +23,6 @@ urlpatterns = [
     path("windows/<pk>/delete/", lending.delete_window, name="delete_window"),
     path("hosts/<pk>/reclaim/", reclaiming.reclaim, name="reclaim"),
     path("hosts/<pk>/reclaim/undo/", reclaiming.undo, name="undo_reclaim"),
+    path("hosts/<pk>/paused/<task_id>/end/", reclaiming.end_paused_task, name="end_paused_task"),
     path("reclaims/<pk>/", reclaiming.progress, name="reclaim_progress"),
 ]
