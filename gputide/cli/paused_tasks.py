@@ -65,6 +65,6 @@ def _end(state_dir: Path, ending: str) -> None:
         raise InputError(f"No task {shown(ending)} is paused here. `gputide agent paused` lists those that are.")
     for task in tasks:
         task.folder.abort()
-    watchdog.watch_until_stopped([task.folder for task in tasks], is_stopped=lambda folder: not folder.is_paused())
+    watchdog.watch_until_stopped([task.folder for task in tasks], is_stopped=lambda folder: not folder.is_supervised())
     freed = describe_mib(sum(task.memory_mib for task in tasks))
     say(f"{counted(len(tasks), 'paused task')} ended, which frees {freed}.")

@@ -92,14 +92,14 @@ class Api:
     def put_bytes(self, path: str, data: bytes, **query: Any) -> Json:
         return self._read_json(self._connection.put_bytes(path, data, **query))
 
-    def content_sender(self, on_sent: Callable[[int], None]) -> Sender:
+    def _content_sender(self, on_sent: Callable[[int], None]) -> Sender:
         return Sender(self._connection, "contents/", on_sent)
 
-    def get_manifest(self, path: str) -> list[Entry]:
+    def _get_manifest(self, path: str) -> list[Entry]:
         return manifests.read(streams.as_file(self.get_bytes(path)))
 
     @contextmanager
-    def post_for_file(self, path: str, body: Json) -> Iterator[IO[bytes]]:
+    def _post_for_file(self, path: str, body: Json) -> Iterator[IO[bytes]]:
         """Send a POST that changes nothing, and yield the body of its reply as it arrives."""
         with self._connection.stream("POST", path, json=body) as response:
             yield streams.as_file(response.iter_bytes())

@@ -58,7 +58,7 @@ def download(
 
     A local file is replaced only if it is still as it was sent or fetched. Otherwise the task's is put beside it.
     """
-    entries = api.get_manifest(f"{route}manifest/")
+    entries = api._get_manifest(f"{route}manifest/")
     if not entries:
         return []
     outcomes = _save_all(api, task_id, route, entries, folder, on_progress)
@@ -106,7 +106,7 @@ def _fetch(api: Api, route: str, files: Sequence[Entry], saver: "_Saver", progre
             twins.append(file)
     sizes = ((file.sha256, file.size_bytes) for file in list(first_by_hash.values()))
     for group in bundles.in_groups(sizes, max_bytes=_BUNDLE_BYTES):
-        with api.post_for_file(f"{route}contents/", {"hashes": group}) as bundle:
+        with api._post_for_file(f"{route}contents/", {"hashes": group}) as bundle:
             for sha256, blocks in bundles.read(bundle):
                 saver.save(first_by_hash.pop(sha256), progress.track(blocks))
     for file in first_by_hash.values():

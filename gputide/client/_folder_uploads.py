@@ -128,6 +128,6 @@ class _Exchange:
             self._retries.note_success()
             progress.add(size_bytes)
 
-        sender = self._api.content_sender(note_progress)
+        sender = self._api._content_sender(note_progress)
         sender.send(sources)
         return sender.changed_hashes

@@ -146,7 +146,9 @@ class AttemptReport(Message, frozen=True):
     pause_failure: Sentence = ""
     """Why the task was not paused after all, or with `lost`, why it could not be restored."""
     is_unpausable: bool = False
-    """That failure would come again."""
+    """That failure would come again, on any host."""
+    is_too_large_to_pause: bool = False
+    """It would come again on this host."""
 
 
 class Hours(Message, frozen=True):

@@ -109,6 +109,7 @@ class TaskMessage(MessageCode):
     PAUSE_GONE = "It is no longer paused on {host}, which has restarted, or whose owner has ended it."
     PAUSE_ENDED_BY_OWNER = "The owner of {host} has ended its pause."
     PAUSED_TOO_LONG = "It has been paused on {host} for {seconds:duration}, with no time in sight to go on."
+    CARD_NEVER_EMPTY = "Its GPU on {host} has not been empty enough to restore it, in many tries."
     PAUSED_TASK_HAS_ENDED = "It has ended while it was paused."
     SOONER_ELSEWHERE = "It need not wait for its GPU on {host}."
     GOES_ON_FROM_FILES = "{cause} It goes on from its saved files."

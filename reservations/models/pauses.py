@@ -19,6 +19,9 @@ class Pause(models.Model):
     held_mib = models.PositiveIntegerField(help_text="What it takes of the host's room for paused tasks.")
     host_log_bytes = models.PositiveBigIntegerField(default=0, help_text="The host's own log goes on from here.")
 
+    put_off_count = models.PositiveIntegerField(default=0, help_text="How often its host could not try a restore.")
+    not_before = models.DateTimeField(null=True, blank=True, help_text="When that is next tried, at the earliest.")
+
     # What the next piece must have.
     gpu_uuid = models.CharField(max_length=200)
     memory_mib = models.PositiveIntegerField()

@@ -65,7 +65,7 @@ class Reservation(Record):
     ended_at = models.DateTimeField(null=True, blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
     was_interrupted = models.BooleanField(default=False, help_text="It did not end by itself.")
-    paused_mib = models.PositiveIntegerField(null=True, blank=True, help_text="Set if it has ended in a pause.")
+    held_mib = models.PositiveIntegerField(null=True, blank=True, help_text="Set if it has ended in a pause.")
     peak_memory_mib = models.PositiveIntegerField(null=True, blank=True)
     cpus_used = models.FloatField(null=True, blank=True)
     saved_seconds = models.PositiveIntegerField(
@@ -111,6 +111,11 @@ class Reservation(Record):
         if self.started_at is None:
             return self.stop_by
         return min(self.started_at + timedelta(seconds=self.run_seconds), self.stop_by)
+
+    @property
+    def is_a_piece(self) -> bool:
+        """Whether the task is meant to go on after it."""
+        return self.pause_mib > 0 or self.task.timing.resumable
 
     @property
     def used_seconds(self) -> float | None:

@@ -251,7 +251,7 @@ class Agent:
             if token in assignments:
                 runner.update(assignments[token])
             elif token in orders.paused_tokens and isinstance(runner, TaskRunner):
-                runner.keep_paused()
+                runner.keep_paused(orders.version)
             else:
                 runner.withdraw()
         for token in assignments.keys() - self._runners.keys():

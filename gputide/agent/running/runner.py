@@ -37,6 +37,7 @@ _WATCHDOG_SECONDS = 0.5
 _BUSY_RETRY_SECONDS = 0.25
 _RETRY_SECONDS = 1
 _ERROR_RETRY_SECONDS = 60
+_DELIVER_AGAIN_SECONDS = 15
 _SUPERVISOR_LEAD_SECONDS = 1
 _MAX_ERROR_CHARACTERS = 500
 # The task's inputs are to blame for these errors, so any other host would meet them too.
@@ -102,9 +103,14 @@ class TaskRunner(threading.Thread):
             self._orders.withdraw()
         self._folder.abort()
 
-    def keep_paused(self) -> None:
-        """The task has no next piece at present, but is still wanted."""
+    def keep_paused(self, orders_version: int) -> None:
+        """The task has no next piece at present, but is still wanted if it is paused."""
         self._orders.is_current = False
+        stored = self._folder.read_grant()
+        are_orders_outdated = stored is not None and stored.grant.number > orders_version
+        if not self._folder.has_ended() and not are_orders_outdated:
+            # The server's database was restored from a backup, and knows nothing of the piece that is running.
+            self.withdraw()
 
     def yield_to_owner(self, notice_seconds: int) -> None:
         # A pause must leave the card empty, which it cannot be with the owner's process on it.
@@ -215,13 +221,20 @@ class TaskRunner(threading.Thread):
 
     def _keep_paused_until_next_piece(self) -> None:
         """Tell the server of the pause, and hand the task's next grant to its supervisor."""
-        with suppress(Rejected):  # It has heard already, or no longer wants the task. The next orders say which.
-            self._transfers.deliver_pause(self.report())
         logger.info("Task %s is paused.", self._assignment.task_id)
         paused_attempt = self._folder.read_status().attempt
+        self._deliver_pause()
+        delivered_at = time.monotonic()
         while self._folder.is_paused():
             self._orders.raise_if_withdrawn()
-            if not self._orders.is_current or self._assignment.attempt <= paused_attempt:
+            if not self._orders.is_current:
+                self._orders.wait_for_news(_RETRY_SECONDS)
+                continue
+            if self._assignment.attempt <= paused_attempt:
+                # A server that goes on listing the last piece may have been restored from a backup.
+                if time.monotonic() > delivered_at + _DELIVER_AGAIN_SECONDS and self._assignment.grant:
+                    self._deliver_pause()
+                    delivered_at = time.monotonic()
                 self._orders.wait_for_news(_RETRY_SECONDS)
                 continue
             self._folder.forget_early_stop()
@@ -230,6 +243,10 @@ class TaskRunner(threading.Thread):
                 self._granter.store(granted.grant)
                 state_files.write(self._folder.status_file, Status(attempt=granted.grant.attempt), durable=False)
                 return
+
+    def _deliver_pause(self) -> None:
+        with suppress(Rejected):  # It has heard already, or no longer wants the task. The next orders say which.
+            self._transfers.deliver_pause(self.report())
 
     def _launch(self, gpus: list[GpuReport], provisions: Provisions) -> None:
         logger.info("Starting task %s.", self._assignment.task_id)

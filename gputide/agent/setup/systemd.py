@@ -13,13 +13,18 @@ from gputide.agent.environment import caches, sandbox_setup, scopes, spare_super
 from gputide.agent.gpus import cuda_results
 from gputide.agent.setup import unit_file
 from gputide.agent.setup.startup import Options
-from gputide.agent.state import file_locks, folders, installed_versions, owner_policy, state_files
+from gputide.agent.state import file_locks, folders, installed_versions, owner_policy, pause_room, state_files
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.connection_variables import CONNECTION_VARIABLES
 from gputide.core.errors import GputideError
 
 _STATE_FOLDERS = (caches.FOLDER_NAME, spare_supervisor.FOLDER_NAME, cuda_results.FOLDER_NAME)
-_STATE_FILES = (state_files.IDENTITY_FILE_NAME, owner_policy.RECLAIM_FILE_NAME, state_files.AGENT_LOCK_FILE_NAME)
+_STATE_FILES = (
+    state_files.IDENTITY_FILE_NAME,
+    owner_policy.RECLAIM_FILE_NAME,
+    state_files.AGENT_LOCK_FILE_NAME,
+    *pause_room.FILE_NAMES,
+)
 
 
 def require_root() -> None:

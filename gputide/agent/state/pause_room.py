@@ -3,16 +3,20 @@
 Supervisors take their part of it by themselves, since they must be able to pause a task with the agent down.
 """
 
-import fcntl
+import os
+import time
 from pathlib import Path
 from typing import NamedTuple
 
-from gputide.agent.state import state_files
+from gputide.agent.state import file_locks, state_files
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.protocol import Grant
 
 _SIZE_FILE_NAME = "pause-room.json"
 _LOCK_FILE_NAME = "pause-room.lock"
+FILE_NAMES = (_SIZE_FILE_NAME, _LOCK_FILE_NAME)
+_LOCK_WAIT_SECONDS = 1
+_POLL_SECONDS = 0.005
 
 
 class PausedTask(NamedTuple):
@@ -58,8 +62,10 @@ class PauseRoom:
 
     def take(self, folder: AttemptFolder, grant: Grant, needed_mib: int) -> bool:
         """Take room for an attempt, in place of any that it has, and return whether there was enough."""
-        with (self._state_dir / _LOCK_FILE_NAME).open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        lock = self._lock()
+        if lock is None:
+            return False
+        try:
             others = [other for other in AttemptFolder.all_in(self._state_dir) if other.path != folder.path]
             left_mib = self.size_mib - sum(map(_taken_or_promised_mib, others))
             if needed_mib > grant.pause_mib:
@@ -68,6 +74,18 @@ class PauseRoom:
                 return False
             state_files.write(folder.pause_claim_file, needed_mib, durable=False)
             return True
+        finally:
+            os.close(lock)
+
+    def _lock(self) -> int | None:
+        """The wait is short, since the caller has a deadline to keep, and the lock's holder may be stuck."""
+        give_up_at = time.monotonic() + _LOCK_WAIT_SECONDS
+        while time.monotonic() < give_up_at:
+            lock = file_locks.try_lock(self._state_dir / _LOCK_FILE_NAME)
+            if lock is not None:
+                return lock
+            time.sleep(_POLL_SECONDS)
+        return None
 
     def give_back(self, folder: AttemptFolder) -> None:
         folder.pause_claim_file.unlink(missing_ok=True)

@@ -180,6 +180,7 @@ class Status(Struct, frozen=True):
     paused_mib: int | None = None
     pause_failure: str = ""
     is_unpausable: bool = False
+    is_too_large_to_pause: bool = False
 
     @property
     def is_cut_short(self) -> bool:

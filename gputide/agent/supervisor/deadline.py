@@ -64,7 +64,7 @@ class Deadline:
     def is_pause_due(self) -> bool:
         """A pause begins at the stop, or sooner if its time and the grace would otherwise not both fit."""
         now = self.now()
-        latest_beginning = self._latest_end_of_pause() - self.grant.pause_seconds
+        latest_beginning = self.latest_end_of_pause() - self.grant.pause_seconds
         beginning = min(self.stop_at(), latest_beginning)
         if self.grant.is_last and beginning >= self.started_at + self.grant.run_seconds:
             return False
@@ -74,12 +74,9 @@ class Deadline:
         if not self._early_stop.allows_pause:
             return False
         least_seconds = _LEAST_SHARE_OF_PAUSE_TIME * self.grant.pause_seconds
-        return 0 < least_seconds <= self._latest_end_of_pause() - since
+        return 0 < least_seconds <= self.latest_end_of_pause() - since
 
-    def pause_ends_by(self, *, began_at: float) -> float:
-        return min(began_at + self.grant.pause_seconds, self._latest_end_of_pause())
-
-    def _latest_end_of_pause(self) -> float:
+    def latest_end_of_pause(self) -> float:
         return self._kill_by() - self.grant.grace_seconds
 
     def _kill_by(self) -> float:

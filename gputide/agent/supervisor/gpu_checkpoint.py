@@ -10,13 +10,17 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
-_PROGRAM = [sys.executable, "-P", "-m", "gputide.agent.gpus.checkpoint"]
+_PROGRAM = [sys.executable, "-P", "-m", "gputide.agent.gpus.state_mover"]
 _POLL_SECONDS = 0.02
 _MAX_CAUSE_CHARACTERS = 300
 
 
 class PauseFailed(Exception):
     """A step of pausing or restoring has failed. The text is a sentence for the borrower."""
+
+    def __init__(self, cause: str, *, would_come_again: bool = False) -> None:
+        super().__init__(cause)
+        self.would_come_again = would_come_again
 
 
 class CardUse(Struct, frozen=True):
@@ -54,7 +58,11 @@ class RealCard:
         self._raise_if_out_of_time = raise_if_out_of_time
 
     def read(self) -> CardUse:
-        return msgspec.json.decode(self._run("read", self._uuid), type=CardUse)
+        try:
+            return msgspec.json.decode(self._run("read", self._uuid), type=CardUse)
+        except PauseFailed as error:
+            # A card that cannot be read says nothing against the task.
+            raise PauseFailed(str(error)) from None
 
     def move_off(self, pids: Sequence[int]) -> list[int]:
         return msgspec.json.decode(self._run("move-off", *map(str, pids)), type=list[int])
@@ -72,7 +80,8 @@ class RealCard:
             program.kill()
         if program.returncode != 0:
             last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
-            raise PauseFailed(last_line[:_MAX_CAUSE_CHARACTERS] or "The driver's library crashed.")
+            cause = last_line[:_MAX_CAUSE_CHARACTERS] or "The driver's library crashed."
+            raise PauseFailed(cause, would_come_again=True)
         return answer
 
     def _wait_for(self, program: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:

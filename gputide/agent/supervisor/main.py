@@ -19,6 +19,7 @@ from gputide.agent.state.state_files import AttemptFolder, Launch, Status
 from gputide.agent.supervisor import logfile
 from gputide.agent.supervisor.deadline import Deadline
 from gputide.agent.supervisor.masking import Masker
+from gputide.agent.supervisor.pausing import TooLarge
 from gputide.agent.supervisor.pieces import Pieces
 from gputide.agent.supervisor.processes import ContainerProcesses, TaskProcesses
 from gputide.agent.supervisor.stopping import Stopper
@@ -88,6 +89,7 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker:
     ended_at = deadline.now()
     stopper.record_half_written_files()
     log_thread.join(_LOG_DRAIN_SECONDS)
+    pause_failure = pieces.pause_failure if was_stopped else None
     return Status(
         started_at=pieces.started_at,
         ended_at=ended_at,
@@ -100,8 +102,9 @@ def supervise(folder: AttemptFolder, launch: Launch, deadline: Deadline, masker:
         cpus_used=None if launch.container else _mean_cpus_used(pieces.run_seconds(until=ended_at)),
         warned=was_warned,
         attempt=pieces.attempt,
-        pause_failure=pieces.pause_failure if was_stopped else "",
-        is_unpausable=was_stopped and pieces.is_unpausable,
+        pause_failure=str(pause_failure or ""),
+        is_unpausable=pause_failure is not None and pause_failure.would_come_again,
+        is_too_large_to_pause=isinstance(pause_failure, TooLarge),
     )
 
 

@@ -21,10 +21,16 @@ _POLL_SECONDS = 0.02
 _PAUSED_POLL_SECONDS = 0.2
 # The driver needs some memory of its own while it copies.
 _COPYING_MARGIN_MIB = 512
+# A step begins a moment late, and has had all of its time nonetheless.
+_LATENESS_SECONDS = 0.5
 
 
 class NoRoom(PauseFailed):
     """The task has not been touched, so it can run on to its stop."""
+
+
+class TooLarge(NoRoom):
+    """The task would not fit even if no other were paused here."""
 
 
 class Pauser:
@@ -41,16 +47,19 @@ class Pauser:
         if pausing.gpu_uuid:
             self._card = RealCard(pausing.gpu_uuid, self._raise_if_out_of_time)
         self._step_began_at = 0.0
+        self._step_seconds = 0.0
+        """The time for a pause. The restore has as long, whether or not the next grant allows another pause."""
+        self._is_restoring = False
         self._moved_pids: list[int] = []
         self._moved_mib = 0
         self.held_mib = 0
         """The memory that the task takes while it is paused."""
-        self.is_hopeless = False
-        """Whether a failure has shown that the task can never be paused."""
 
     def pause(self) -> None:
         """Take the task off its card and freeze it, or raise PauseFailed."""
         self._step_began_at = self._deadline.now()
+        self._step_seconds = self._deadline.grant.pause_seconds
+        self._is_restoring = False
         try:
             before = self._card.read()
             own_mib = cgroups.unreclaimable_mib(self._groups)
@@ -78,6 +87,7 @@ class Pauser:
     def is_card_ready(self) -> bool:
         """Whether a restore may be tried. One that finds too little memory fails, and cannot be tried again."""
         self._step_began_at = self._deadline.now()
+        self._is_restoring = True
         try:
             card = self._card.read()
         except (PauseFailed, OSError):
@@ -89,7 +99,7 @@ class Pauser:
         try:
             Freezer(self._groups).thaw()
             if self._moved_pids:
-                self._restore()
+                self._card.move_back(self._moved_pids)
             # If the driver has not freed its copy yet, the task must not be killed for that.
             limit_mib = max(self._memory_limit_mib, cgroups.unreclaimable_mib(self._groups) + _COPYING_MARGIN_MIB)
             cgroups.change_memory_limit(self._groups, limit_mib if self._moved_pids else self._memory_limit_mib)
@@ -98,25 +108,16 @@ class Pauser:
         finally:
             self._room.give_back(self._folder)
 
-    def _restore(self) -> None:
-        try:
-            self._card.move_back(self._moved_pids)
-        except PauseFailed:
-            self.is_hopeless = not self._was_cut_short()
-            raise
-
     def _take_room(self, needed_mib: int) -> None:
         needed_mib = max(needed_mib, 1)
         if self._room.take(self._folder, self._deadline.grant, needed_mib):
             self.held_mib = needed_mib
             return
         size_mib = self._room.size_mib
-        self.is_hopeless = needed_mib > size_mib
-        if self.is_hopeless:
-            shortage = f"the host keeps only {describe_mib(size_mib)} for paused tasks"
-        else:
-            shortage = "the host's room for paused tasks is taken"
-        raise NoRoom(f"It would take {describe_mib(needed_mib)}, and {shortage}.")
+        need = f"It would take {describe_mib(needed_mib)}"
+        if needed_mib > size_mib:
+            raise TooLarge(f"{need}, and the host keeps only {describe_mib(size_mib)} for paused tasks.")
+        raise NoRoom(f"{need}, and the host's room for paused tasks is taken.")
 
     def _take_room_for_frozen_task(self, needed_mib: int) -> None:
         """The task may have grown while it was being paused. It is off its card by now, so it cannot run on."""
@@ -130,15 +131,11 @@ class Pauser:
         freezer = Freezer(self._groups)
         if before.used_mib:
             cgroups.change_memory_limit(self._groups, self._memory_limit_mib + before.used_mib + _COPYING_MARGIN_MIB)
-        try:
-            self._moved_pids = self._card.move_off(freezer.pids())
-            freezer.freeze()
-            while not freezer.is_frozen():
-                self._raise_if_out_of_time()
-                time.sleep(_POLL_SECONDS)
-        except PauseFailed:
-            self.is_hopeless = not self._was_cut_short()
-            raise
+        self._moved_pids = self._card.move_off(freezer.pids())
+        freezer.freeze()
+        while not freezer.is_frozen():
+            self._raise_if_out_of_time()
+            time.sleep(_POLL_SECONDS)
         return self._wait_for_empty_card(was_alone=before.process_count <= len(self._moved_pids))
 
     def _wait_for_empty_card(self, *, was_alone: bool) -> CardUse:
@@ -151,23 +148,32 @@ class Pauser:
             try:
                 card = self._card.read()
             except PauseFailed:
-                self.is_hopeless = was_alone and not self._was_cut_short()
-                raise PauseFailed("Something was left on the card.") from None
+                would_come_again = was_alone and self._has_had_all_its_time()
+                raise PauseFailed("Something was left on the card.", would_come_again=would_come_again) from None
         return card
 
-    def _was_cut_short(self) -> bool:
-        """Whether the step has had less than its time, which says nothing against the task."""
-        if self._shutdown.is_set() or self._deadline.is_aborted():
-            return True
-        return not self._deadline.has_time_to_pause(since=self._step_began_at)
-
     def _raise_if_out_of_time(self) -> None:
-        deadline = self._deadline
-        deadline.refresh()
-        if self._was_cut_short():
+        self._deadline.refresh()
+        if self._has_had_all_its_time():
+            raise PauseFailed(
+                f"It took more than the {self._step_seconds:.0f} s that are allowed.", would_come_again=True
+            )
+        if self._must_give_up_early():
             raise PauseFailed("The host was taken back first.")
-        if deadline.now() >= deadline.pause_ends_by(began_at=self._step_began_at):
-            raise PauseFailed(f"It took more than the {deadline.grant.pause_seconds:.0f} s that are allowed.")
+
+    def _has_had_all_its_time(self) -> bool:
+        return self._deadline.now() - self._step_began_at >= self._step_seconds - _LATENESS_SECONDS
+
+    def _must_give_up_early(self) -> bool:
+        deadline = self._deadline
+        if self._shutdown.is_set() or deadline.is_aborted():
+            return True
+        if self._is_restoring:
+            return deadline.has_passed()
+        return (
+            not deadline.has_time_to_pause(since=self._step_began_at)
+            or deadline.now() >= deadline.latest_end_of_pause()
+        )
 
 
 def _as_failure(error: PauseFailed | OSError) -> PauseFailed:

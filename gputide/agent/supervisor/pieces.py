@@ -39,13 +39,9 @@ class Pieces:
         self._earlier_run_seconds = 0.0
         self.started_at: float | None = None
         """When the present piece began. It is None from the moment that a grant is taken up until the task runs."""
-        self.pause_failure = ""
+        self.pause_failure: PauseFailed | None = None
         self.is_lost = False
         """The task was ended while it was paused, or could not be restored."""
-
-    @property
-    def is_unpausable(self) -> bool:
-        return self._pauser is not None and self._pauser.is_hopeless
 
     def run_seconds(self, *, until: float) -> float:
         """Return how long all pieces together have run."""
@@ -82,24 +78,34 @@ class Pieces:
         return True
 
     def _pause_and_go_on(self, pauser: Pauser) -> bool:
-        """Return whether the task is running again, or still."""
+        """Return False if the task has been stopped, or has been lost while it was paused."""
         if self._launch.resumable and signalling.may_save_on_sigterm(self._processes.signal_targets()):
             self._refused_stop_at = self._deadline.stop_at()
             return True
         try:
             pauser.pause()
         except NoRoom as error:
-            self.pause_failure = str(error)
+            self.pause_failure = error
             self._refused_stop_at = self._deadline.stop_at()
             return True
         except PauseFailed as error:
-            self.pause_failure = str(error)
+            if self._has_finished_meanwhile():
+                return True
+            self.pause_failure = error
             self._terminate_and_wait_for_grace(stopped_at=self._deadline.now())
             return False
-        self.pause_failure = ""
+        if self._has_finished_meanwhile():
+            return True
+        self.pause_failure = None
         self._earlier_run_seconds = self.run_seconds(until=self._deadline.now())
         self.is_lost = not self._wait_and_resume(pauser)
         return not self.is_lost
+
+    def _has_finished_meanwhile(self) -> bool:
+        """Only success counts as the task's own exit. Any other may have been caused by the pause."""
+        time.sleep(_TICK_SECONDS)  # The sandbox exits a moment after its command.
+        self._processes.reap()
+        return self._processes.exit_code == 0
 
     def _wait_and_resume(self, pauser: Pauser) -> bool:
         """Return whether the task goes on. A grant under which it cannot be restored safely leaves it paused."""
@@ -116,7 +122,7 @@ class Pieces:
                     return True
                 self._record_pause(pauser)
         except PauseFailed as error:
-            self.pause_failure = str(error)
+            self.pause_failure = error
         return False
 
     def _has_time_to_resume(self) -> bool:

@@ -35,9 +35,10 @@ class Watchdog:
 
     def check(self) -> None:
         """Wake a supervisor that is late, and do its work if that does not help. Call this twice a second."""
+        # This is read first, since a paused task gets its next grant before it ceases to be paused.
+        is_paused = self._folder.is_paused()
         stored_grant = self._folder.read_grant() if self._folder.is_supervised() else None
-        is_safely_paused = self._folder.is_paused() and self._folder.permit_file.exists()
-        if stored_grant is None or not self._folder.was_launched() or is_safely_paused:
+        if stored_grant is None or not self._folder.was_launched():
             self._aborted_at = inf
             return
         deadline = Deadline(self._folder, stored_grant)
@@ -45,9 +46,12 @@ class Watchdog:
         now = deadline.now()
         if deadline.is_aborted():
             self._aborted_at = min(self._aborted_at, now)
-        stop_at = min(deadline.stop_at(), self._aborted_at)
-        # After a pause that fails, the grace is still to come.
-        kill_at = min(deadline.kill_at(stop_at + deadline.grant.pause_seconds), self._aborted_at)
+        stop_at = self._aborted_at
+        kill_at = self._aborted_at
+        if not is_paused:
+            stop_at = min(stop_at, deadline.stop_at())
+            # After a pause that fails, the grace is still to come.
+            kill_at = min(kill_at, deadline.kill_at(stop_at + deadline.grant.pause_seconds))
         if now < stop_at + _WAKE_AFTER_SECONDS:
             return
 

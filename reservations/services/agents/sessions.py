@@ -132,7 +132,7 @@ def check(permits: Sequence[Permit]) -> list[Standing]:
             return Standing(end="The token or the sign-in that opened this session is no longer valid.")
         if permit.browser_session_key and permit.password_digest != password_digests[permit.user_id]:
             return Standing(end="Your password has been changed. Sign in again.")
-        if reservation and reservation.paused_mib is not None:
+        if reservation and reservation.held_mib is not None:
             return Standing(end="The task has been paused. You can get in again once it goes on.")
         if reservation is None or reservation.stage != Reservation.Stage.GRANTED:
             return Standing(end="The task has stopped.")

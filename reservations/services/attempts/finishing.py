@@ -22,8 +22,6 @@ from reservations.services.prediction import history
 from reservations.services.states import reservation_stages, task_states
 
 _WAIT_FOR_FILES = timedelta(days=1)
-# A paused task that its host could not restore would meet the same obstacle again at once.
-_REST_AFTER_PUT_OFF_RESTORE = timedelta(seconds=30)
 _REFUNDED_REASONS = {*causes.LOST_CAPACITY, Reason.TRIMMED_TOO_FAR, Reason.PAUSE_LOST}
 _TOO_SHORT_REASONS = (Reason.OUTRAN_PREDICTION, Reason.NOTHING_SAVED)
 
@@ -55,8 +53,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     daily_totals.add([reservation], now)
     _report_trouble(reservation, report)
     _learn_from_attempt(reservation, report, outcome, now)
-    if report.is_unpausable:
-        reservation.task.has_failed_to_pause = True
+    _learn_from_failed_pause(reservation, report)
     if outcome.reason != Reason.PAUSED:
         pausing.forget(reservation.task)
 
@@ -65,6 +62,8 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     elif outcome.starts_again:
         _book_again(reservation, outcome, now)
     else:
+        if outcome.reason in _REFUNDED_REASONS and reservation.task.saved_seconds:
+            pausing.lose_unsaved_pieces(reservation.task, is_refunded=True)
         task_states.move(reservation.task, outcome.state, outcome.reason, outcome.message)
     wakeups.host_changed(reservation.host, only_bookings=True)
 
@@ -76,7 +75,11 @@ def is_worth_waiting_for(reservation: Reservation, now: datetime) -> bool:
     """
     if reservation.stage == Reservation.Stage.ENDED:
         waited = now - (reservation.ended_at or now)
-        return not reservation.was_interrupted and waited < _WAIT_FOR_FILES
+        has_work_to_lose = not reservation.was_interrupted or reservation.held_mib is not None
+        return has_work_to_lose and waited < _WAIT_FOR_FILES
+    if reservation.pause_mib and not reservation.host.removed_at:
+        # The host pauses it without the server, and all of its pieces so far are at stake.
+        return now < reservation.kill_by + _WAIT_FOR_FILES
     timing = reservation.task.timing
     would_start_again = timing.requeue and not timing.start_at
     if would_start_again:
@@ -142,6 +145,16 @@ def _learn_from_attempt(reservation: Reservation, report: AttemptReport, outcome
         host_losses.record(reservation.host, now)
 
 
+def _learn_from_failed_pause(reservation: Reservation, report: AttemptReport) -> None:
+    task = reservation.task
+    # The planner takes a host that it avoids only for want of another.
+    has_no_larger_host = report.is_too_large_to_pause and reservation.host_id in task.avoided_hosts
+    if report.is_unpausable or has_no_larger_host:
+        task.has_failed_to_pause = True
+    elif report.is_too_large_to_pause:
+        missed_starts.avoid_host(reservation)
+
+
 def _book_next_piece_after_pause(reservation: Reservation, outcome: Outcome, now: datetime) -> None:
     """A paused task chooses before others, since it has only one card to choose from, and holds scarce memory."""
     task = reservation.task
@@ -153,8 +166,7 @@ def _book_next_piece_after_pause(reservation: Reservation, outcome: Outcome, now
     task.saved_seconds += reservation.saved_seconds
     task.promised_start = None
     task.promised_stop = None
-    plan_at = None if reservation.started_at else now + _REST_AFTER_PUT_OFF_RESTORE
-    bookings.queue_again(task, outcome.reason, outcome.message, plan_at=plan_at)
+    bookings.queue_again(task, outcome.reason, outcome.message)
 
 
 def _book_again(reservation: Reservation, outcome: Outcome, now: datetime) -> None:

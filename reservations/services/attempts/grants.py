@@ -17,7 +17,7 @@ from gputide.core import protocol
 from gputide.core.reason_codes import Reason
 from reservations.messages import TaskMessage
 from reservations.models import Reservation, State
-from reservations.services.attempts import missed_starts
+from reservations.services.attempts import missed_starts, pausing
 from reservations.services.base import locks, wakeups
 from reservations.services.base.clock import seconds
 from reservations.services.base.errors import Conflict
@@ -62,8 +62,13 @@ def adopt(reservation: Reservation, gpu_uuids: list[str], now: datetime) -> None
     may_start = _is_due(reservation, gpu_uuids, now) and _is_clear_of_standby_conflicts(reservation, now)
     if may_start and _make_up_for_lateness(reservation, now):
         _start_attempt(reservation, now)
+        return
+    cause = TaskMessage.GRANT_NOT_ON_RECORD(host=reservation.host.name)
+    if reservation.task.pause:
+        reservation.task.pause.host = reservation.host
+        pausing.give_up(reservation.task, cause)
     else:
-        bookings.displace(reservation, Reason.HOST_CHANGED, TaskMessage.GRANT_NOT_ON_RECORD(host=reservation.host.name))
+        bookings.displace(reservation, Reason.HOST_CHANGED, cause)
 
 
 def describe(reservation: Reservation) -> protocol.Grant | None:

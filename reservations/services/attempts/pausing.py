@@ -5,6 +5,7 @@ one, by which the host knows to start afresh.
 """
 
 from collections.abc import Collection
+from datetime import timedelta
 
 from gputide.core.protocol import AttemptReport
 from gputide.core.reason_codes import Reason
@@ -16,6 +17,8 @@ from reservations.services.planning import bookings
 from reservations.services.states import task_states
 from scheduler import MAX_RESTARTS
 
+_FIRST_REST = timedelta(seconds=5)
+
 
 def is_of_earlier_piece(report: AttemptReport, reservation: Reservation) -> bool:
     """A host goes on reporting a pause until the next piece begins. That is no news of the next piece."""
@@ -26,10 +29,13 @@ def is_of_earlier_piece(report: AttemptReport, reservation: Reservation) -> bool
 def record(reservation: Reservation, held_mib: int) -> None:
     """Record that an attempt has ended in a pause. The caller saves the reservation and its task."""
     task = reservation.task
-    reservation.paused_mib = held_mib
-    if task.pause:  # The host could not restore it, and has left it as it was.
-        return
+    reservation.held_mib = held_mib
     assert reservation.ended_at
+    if pause := task.pause:  # The host has left it as it was, and would meet the same obstacle again at once.
+        pause.not_before = reservation.ended_at + _FIRST_REST * 2**pause.put_off_count
+        pause.put_off_count += 1
+        pause.save()
+        return
     task.pause = Pause.objects.create(
         task=task,
         host=reservation.host,
@@ -68,7 +74,7 @@ def lose_unsaved_pieces(locked_task: Task, *, is_refunded: bool) -> int:
     for piece in locked_task.reservations.filter(stage=Reservation.Stage.CLOSED).order_by("-granted_at"):
         if piece.has_progressed:
             break
-        if piece.paused_mib is None or not piece.saved_seconds:
+        if piece.held_mib is None or not piece.saved_seconds:
             continue
         lost_seconds += piece.saved_seconds
         piece.saved_seconds = 0

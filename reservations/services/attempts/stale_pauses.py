@@ -14,6 +14,9 @@ from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import scheduler_requests
 from reservations.services.prediction import estimates
 
+# The rest after each doubles, so these take about a day.
+_MAX_PUT_OFF_RESTORES = 15
+
 
 def find_hosts(now: datetime) -> set[str]:
     """Return the ids of the hosts that have such a pause."""
@@ -29,7 +32,9 @@ def give_up(locked_host: Host, now: datetime) -> None:
 
 def _candidates() -> QuerySet[Pause]:
     could_go_elsewhere = Q(task__timing__resumable=True, task__state=State.SCHEDULED)
-    return Pause.objects.filter(Q(task__reservation=None) | could_go_elsewhere)
+    return Pause.objects.filter(
+        Q(task__reservation=None) | could_go_elsewhere | Q(put_off_count__gte=_MAX_PUT_OFF_RESTORES)
+    )
 
 
 def _find_cause(task: Task, host: Host, now: datetime) -> Message | None:
@@ -37,6 +42,8 @@ def _find_cause(task: Task, host: Host, now: datetime) -> Message | None:
         return TaskMessage.PAUSED_TASK_HAS_ENDED()
     if task.pause is None:
         return None
+    if task.pause.put_off_count >= _MAX_PUT_OFF_RESTORES:
+        return TaskMessage.CARD_NEVER_EMPTY(host=host.name)
     if task.timing.resumable:
         return TaskMessage.SOONER_ELSEWHERE(host=host.name) if _goes_on_sooner_from_files(task, now) else None
     if now > task.pause.must_be_booked_by:

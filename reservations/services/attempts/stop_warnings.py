@@ -49,7 +49,7 @@ def _choose_advice(unlocked_reservation: Reservation, now: datetime) -> Message 
     if reservation.run_seconds >= task.allowed_seconds:
         can_extend = task.timing.resumable or not task.standby
         return NoticeMessage.AT_EXTENDABLE_TIME_LIMIT(task=task.pk) if can_extend else NoticeMessage.AT_TIME_LIMIT()
-    if task.timing.resumable or reservation.pause_mib:
+    if reservation.is_a_piece:
         return None
     if not task.standby and _can_run_another_minute(reservation, now):
         return None

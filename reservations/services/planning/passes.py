@@ -75,7 +75,7 @@ def _notice_freed_hosts() -> dict[str, datetime | None]:
     freed_hosts = dict(Host.objects.exclude(freed_at=None).values_list("pk", "freed_at"))
     if freed_hosts:
         waiting = Task.objects.filter(plan_at__isnull=False, is_parked=False)
-        # A task that has met a faulty host keeps its pause, or it would meet the same fault again at once.
+        # A task that has met a faulty host keeps its rest, or it would meet the same fault again at once.
         wakeups.plan_again(waiting.exclude(reason=Reason.HOST_FAULT))
     return freed_hosts
 

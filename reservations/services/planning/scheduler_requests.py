@@ -84,6 +84,7 @@ def _tied_to_card(as_asked: scheduler.Request, pause: Pause) -> scheduler.Reques
         as_asked,
         host=pause.host_id,
         paused_on=pause.gpu_uuid,
+        not_before=_timestamp_or(pause.not_before, -inf),
         # A host that has stopped offering pauses can still let the task go on once.
         needs_pause_room=pause.host.pauses_tasks and not as_asked.resumable,
         memory_mib=pause.memory_mib,

@@ -88,7 +88,7 @@ def seconds_to_add(reservation: Reservation, now: datetime) -> int:
     if paced_end is None or paced_end <= reservation.reserved_until:
         return 0
     # A task that runs in pieces loses little by stopping, so it does not take time early from the tasks that wait.
-    if task.timing.resumable or reservation.pause_mib or task.prediction is None:
+    if reservation.is_a_piece or task.prediction is None:
         return 0
     margin = (paced_end - now) * _MARGIN_SHARE
     lacking_seconds = (paced_end - reservation.reserved_until + margin).total_seconds()
@@ -117,7 +117,7 @@ def changed_outlook(reservation: Reservation, now: datetime, *, was_refused: boo
     end_of_time_limit = reservation.started_at + seconds(task.allowed_seconds)
     latest_stop = min(end_of_time_limit, task.timing.deadline or end_of_time_limit)
     # The end of this reservation does not stop a task that goes on in another piece.
-    booked_stop = latest_stop if task.timing.resumable or reservation.pause_mib else reservation.reserved_until
+    booked_stop = latest_stop if reservation.is_a_piece else reservation.reserved_until
 
     if task.reason == Reason.RUNNING_LATE:
         if paced_end + margin / 2 < booked_stop:

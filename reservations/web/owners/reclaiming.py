@@ -9,7 +9,6 @@ from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from reservations import access
@@ -17,7 +16,7 @@ from reservations.api.authentication import user_of
 from reservations.api.fields import validated
 from reservations.api.host_serializers import ReclaimBodySerializer
 from reservations.models import Host, Reclaim
-from reservations.services.hosts import host_records, paused_tasks, reclaims
+from reservations.services.hosts import host_records, reclaims
 from reservations.web import confirmation
 from reservations.web.forms import MomentField, duration_field, showing_outcome
 from reservations.web.owners.hosts import get_managed_host_or_404
@@ -110,20 +109,3 @@ def undo(request: HttpRequest, pk: str) -> HttpResponse:
             cause = "their stop has begun, the host is offline, or their time is no longer lent"
             messages.error(request, f"These tasks are stopped all the same, because {cause}: {task_ids}.")
     return redirect("dashboard")
-
-
-@login_required
-@require_POST
-def end_paused_task(request: HttpRequest, pk: str, task_id: str) -> HttpResponse:
-    host = get_managed_host_or_404(request, pk)
-    if not confirmation.is_confirmed(request):
-        return confirmation.ask(
-            request,
-            question=f"End the paused task {task_id}?",
-            consequence="Its memory is freed. Its work so far is lost, and it starts again from the beginning.",
-            action="End it",
-            back=reverse("host", args=[pk]),
-        )
-    with showing_outcome(request, "The paused task is ended."):
-        paused_tasks.end(user_of(request), host, task_id)
-    return redirect("host", pk)

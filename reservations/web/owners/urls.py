@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from reservations.web.owners import dashboard, hosts, lending, reclaiming, setup
+from reservations.web.owners import dashboard, hosts, lending, paused_tasks, reclaiming, setup
 from reservations.web.owners.lending_forms import CalendarForm, OnceForm, WeeklyForm
 
 urlpatterns = [
@@ -23,6 +23,6 @@ urlpatterns = [
     path("windows/<pk>/delete/", lending.delete_window, name="delete_window"),
     path("hosts/<pk>/reclaim/", reclaiming.reclaim, name="reclaim"),
     path("hosts/<pk>/reclaim/undo/", reclaiming.undo, name="undo_reclaim"),
-    path("hosts/<pk>/paused/<task_id>/end/", reclaiming.end_paused_task, name="end_paused_task"),
+    path("hosts/<pk>/paused/<task_id>/end/", paused_tasks.end, name="end_paused_task"),
     path("reclaims/<pk>/", reclaiming.progress, name="reclaim_progress"),
 ]

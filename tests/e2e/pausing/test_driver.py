@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gputide.agent.state.state_files import AttemptFolder
 from tests.support import cuda, needs
 from tests.support.deployment.clients import unix
 from tests.support.faults import open_folder
@@ -69,6 +70,11 @@ def start(host):
     return task_id
 
 
+def is_launched_as_pausable(host):
+    (folder,) = [folder for folder in AttemptFolder.all_in(host.state_dir) if folder.is_running()]
+    return folder.read_launch().pausing is not None
+
+
 def history(host, task_id):
     return " ".join(event["message"] for event in host.site.borrower.results(f"tasks/{task_id}/events/"))
 
@@ -107,7 +113,6 @@ def test_the_calls_come_in_order_and_a_restore_waits_for_an_empty_card(host, dri
 
     driver.show(IDLE_CARD)
     host.create_go_file()
-    host.lend(seconds=4 * 3600)
     assert bo.final(task_id)["state"] == "completed"
     assert library.take_checkpoint_calls() == ["Restore", "Unlock"]
     assert bo.log(task_id).endswith(b"found 4711\n")
@@ -146,6 +151,12 @@ def test_a_reclaim_at_once_does_not_wait_for_a_pause_that_hangs(host, library):
     host.site.borrower.until(task_id, state="pending")
     assert "The host was taken back first" in history(host, task_id)
 
+    library.mend()
+    host.command("reclaim", "--undo")
+    lend_again(host)
+    until(lambda: host.site.borrower.log(task_id).count(b"ready") == 2)
+    assert is_launched_as_pausable(host)
+
 
 def test_after_a_failed_restore_the_task_starts_again_and_is_never_paused(host, library):
     bo = host.site.borrower
@@ -156,5 +167,16 @@ def test_after_a_failed_restore_the_task_starts_again_and_is_never_paused(host, 
     until(lambda: bo.log(task_id).count(b"ready") == 2)
     assert "It could not be restored" in history(host, task_id)
     assert bo.task(task_id)["saved_seconds"] == 0
-    (launch_file,) = host.state_dir.glob("attempts/*/launch.json")
-    assert json.loads(launch_file.read_text())["pausing"] is None
+    assert not is_launched_as_pausable(host)
+
+
+def test_a_host_that_no_longer_offers_pausing_still_restores_a_task(host, library):
+    task_id = start(host)
+    pause(host, task_id, PAUSE_SECONDS)
+    (host.state_dir / "gputide-cuda/pausing.json").unlink()
+    host.agent.restart()
+    until(lambda: not host.get()["pauses_tasks"])
+    host.create_go_file()
+    lend_again(host)
+    assert host.site.borrower.final(task_id)["state"] == "completed"
+    assert host.site.borrower.log(task_id).count(b"ready") == 1

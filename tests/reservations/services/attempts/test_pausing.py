@@ -279,3 +279,38 @@ def test_a_resumable_task_goes_on_from_its_files_where_that_is_sooner(world, lab
     assert paused_resumable["host"] == other.id
     assert paused_resumable["saved_seconds"] == pytest.approx(NIGHT_SECONDS, abs=200)
     assert lab.beat().paused_tokens == []
+
+
+def test_a_silent_host_is_waited_for_while_it_has_a_task_in_pieces(world, lab, paused):
+    world.jump(seconds_until(paused["planned_start"]))
+    start(lab, paused)
+    lab.connected = False
+    world.wait(400)
+    assert paused["state"] == "running"
+
+
+def test_a_restore_that_is_put_off_is_tried_ever_later_and_at_last_given_up(world, lab, paused):
+    waits = []
+    while "pause_lost" not in paused.events:
+        world.jump(seconds_until(paused["planned_start"]))
+        assert lab.ask_for_grant(lab.assignment(paused)).status_code == 200
+        lab.attempts[paused.id] |= {"attempt": paused["attempt"], "started_at": None}
+        pause(lab, paused)
+        waits.append(seconds_until(paused["planned_start"]))
+        sweep.sweep()
+    assert waits[:3] == pytest.approx([5, 10, 20], abs=0.01)
+    assert len(waits) == 15
+
+
+def test_a_task_that_is_too_large_for_one_hosts_room_tries_another(world, lab):
+    task = world.borrower.book(**LONG)
+    other = world.machine("other", lend=False, pausing=PAUSING)
+    lend_nights(other, count=5)
+    run_to_its_stop(world, lab, task)
+    lab.finish(task, 143, stopped=True, pause_failure="It would take too much.", is_too_large_to_pause=True)
+    assert task["host"] == other.id
+
+
+def test_a_piece_of_which_a_restored_database_knows_nothing_is_not_kept(world, lab, paused):
+    lab.attempts[paused.id] = {"token": lab.attempts[paused.id]["token"], "attempt": 2, "started_at": 1}
+    assert lab.beat().paused_tokens == []
