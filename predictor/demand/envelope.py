@@ -46,6 +46,11 @@ class Score:
     violations: float
     """The share of hours in which any resource passed its bound."""
     violations_by_resource: dict[str, float]
+    """The miss rate of each resource."""
+    false_safe: float
+    """The share of hours in which capacity was offered to standby work, and demand then passed the envelope."""
+    wasted_capacity: float
+    """The mean share of capacity that the envelope kept and demand did not use, over the hours and resources."""
     utilisation: float | None
     """Demand over the envelope, each summed over the hours and resources as shares of capacity."""
     oversubscription: float | None
@@ -62,11 +67,14 @@ class Score:
         demand_shares = demand / series.scale
         reserved_shares = bounds / series.scale
         tightest_share = float(np.median(reserved_shares.max(axis=1)))
+        is_oversubscribed = reserved_shares.max(axis=1) < 1
         fallback_hours = sum(hour >= first for hour in envelope.fallbacks)
         return cls(
             hours=len(demand),
             violations=float(is_breached.any(axis=1).mean()),
             violations_by_resource=dict(zip(RESOURCES, is_breached.mean(axis=0).tolist(), strict=True)),
+            false_safe=float((is_oversubscribed & is_breached.any(axis=1)).mean()),
+            wasted_capacity=float(np.maximum(reserved_shares - demand_shares, 0).mean()),
             utilisation=float(demand_shares.sum() / reserved_shares.sum()) if reserved_shares.any() else None,
             oversubscription=max(1, 1 / tightest_share) if tightest_share else None,
             fallback=fallback_hours / len(demand),

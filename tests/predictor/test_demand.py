@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gputide.core.units import HOUR
-from predictor.demand import MIN_HOURS, Fallback, Score, Series, Use, adaptive
+from predictor.demand import MIN_HOURS, Fallback, Score, Series, Use, adaptive, explain
+from predictor.demand.envelope import Envelope
 from predictor.demand.methods import METHODS, backtest
 
 
@@ -70,3 +71,33 @@ def test_all_capacity_is_kept_at_first_and_after_a_run_of_breaches():
         assert trusted_hour not in envelope.fallbacks
     assert envelope.in_force(series)[420].tolist() == [1000, 1000, 1000]
     assert 0 < Score.of(series, envelope, first=100).fallback < 0.15
+
+
+@pytest.fixture
+def score_of_four_hours():
+    """Demand passes the envelope in two hours: for GPUs and CPUs, and for GPUs while all memory is kept."""
+    demand = np.array([[100, 100, 100], [300, 300, 100], [300, 100, 100], [200, 200, 200]], dtype=float)
+    bounds = np.array([[200, 200, 200], [200, 200, 200], [200, 200, 1000], [200, 200, 200]], dtype=float)
+    return Score.of(make_series(demand), Envelope(bounds, fallbacks={}), first=0)
+
+
+def test_each_resource_has_its_own_miss_rate(score_of_four_hours):
+    assert score_of_four_hours.violations_by_resource == {"gpus": 0.5, "cpus": 0.25, "memory_mib": 0}
+
+
+def test_a_violation_is_false_safe_only_in_an_hour_that_was_oversubscribed(score_of_four_hours):
+    assert score_of_four_hours.violations == 0.5
+    assert score_of_four_hours.false_safe == 0.25
+
+
+def test_wasted_capacity_is_not_offset_by_hours_that_ran_short(score_of_four_hours):
+    kept_in_vain = 3 * 100 + 100 + (100 + 900)
+    capacity_of_four_hours = 4 * 3 * 1000
+    assert score_of_four_hours.wasted_capacity == pytest.approx(kept_in_vain / capacity_of_four_hours)
+
+
+def test_the_explanation_gives_the_miss_rates_the_false_safe_rate_and_the_waste(score_of_four_hours):
+    explanation = explain(score_of_four_hours, risk=0.05)
+    assert "for GPUs in 50.0%, CPUs in 25.0% and memory in 0.0%" in explanation
+    assert "In 25.0% of all hours, it did so while standby work was allowed" in explanation
+    assert "11.67% of the capacity" in explanation

@@ -15,6 +15,18 @@ if TYPE_CHECKING:
     from predictor.demand import Score
 
 _RISK_LEVELS = (0.01, 0.02, 0.05, 0.1, 0.2)
+_HEADINGS = (
+    "Method",
+    "Risk",
+    "Violations",
+    "GPUs",
+    "CPUs",
+    "Memory",
+    "False-safe",
+    "Utilisation",
+    "Wasted",
+    "Oversubscription",
+)
 
 
 class _Result(NamedTuple):
@@ -68,8 +80,7 @@ def forecast(
     elif len(results) == 1:
         click.echo(explain(results[0].score, risk))
     else:
-        headings = ("Method", "Risk", "Violations", "Utilisation", "Oversubscription")
-        terminal.print_table(headings, [_result_row(result) for result in results])
+        terminal.print_table(_HEADINGS, [_result_row(result) for result in results])
 
 
 def _result_row(result: _Result) -> tuple[str, ...]:
@@ -78,6 +89,9 @@ def _result_row(result: _Result) -> tuple[str, ...]:
         result.method,
         f"{result.risk * 100:g}%",
         f"{score.violations:.1%}",
+        *(f"{miss_rate:.1%}" for miss_rate in score.violations_by_resource.values()),
+        f"{score.false_safe:.1%}",
         "-" if score.utilisation is None else f"{score.utilisation:.1%}",
+        f"{score.wasted_capacity:.2%}",
         "-" if score.oversubscription is None else f"{score.oversubscription:,.2f}",
     )

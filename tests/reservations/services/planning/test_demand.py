@@ -39,6 +39,8 @@ def test_operators_see_demand_against_the_envelope_and_borrowers_when_it_is_quie
     page = admin.browser().get("/demand/")
     assert page.context["over_time"]["gpus"][0][-24:] == [3, 3] + [0] * 22
     assert f"in {page.context['score'].violations:.1%} of the last 120 hours" in page.text
+    assert f"<dt>False-safe</dt><dd><b>{page.context['score'].false_safe:.1%}</b>" in page.text
+    assert f"<dt>Wasted</dt><dd><b>{page.context['score'].wasted_capacity:.1%}</b>" in page.text
 
     start, end, gpus = bo.browser().get("/").context["quiet"][0]
     assert start - timezone.now() == timedelta(hours=2)
