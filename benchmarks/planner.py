@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks import placement
 from gputide.core.history.loading import read_timed
@@ -22,6 +22,7 @@ from scheduler import Host, Order, Request
 
 NIGHTS_AND_WEEKENDS = replay.Scene(gpus_by_host=[8, 8, 8, 8], windows="Mon-Sun 19:00-08:00; Sat-Sun")
 STANDBY_TASK_COUNT = 32
+LONG_HISTORY_ROWS = 20_000
 SIZING_HOST_COUNT = 16
 # The packed pods ask for this many times the cluster's GPUs.
 PACKING_LOAD = 1.3
@@ -47,6 +48,32 @@ def replay_trials(data: Path) -> Iterator[Trial]:
     for policy in policies.FOR_LENT_TIME:
         if policy != "default":
             yield Trial(policy, [partial(_replay, runs, policy)])
+
+
+def pausing_trials(data: Path) -> Iterator[Trial]:
+    runs = read_timed(data / SUPERCLOUD_HISTORY)
+    for room in (0, 2, 4, 8):
+        yield Trial(f"room for {room}", [partial(_replay, runs, "default", keep_paused=room)])
+
+    with_troubles = partial(_replay, runs, "default", keep_paused=8, reclaims_per_week=1, failed_pause_share=0.05)
+    yield Trial("room for 8, with reclaims and failed pauses", [with_troubles])
+
+    # The spread of these shows how much of a figure is chance.
+    for left_out in (7, 14, 21):
+        most_runs = [run for row, run in enumerate(runs) if row % 101 != left_out]
+        label = f"room for 8, without row {left_out} of each 101"
+        yield Trial(label, [partial(_replay, most_runs, "default", keep_paused=8)])
+
+    itp_runs = read_timed(data / "history/itp-02.csv")
+    for room in (0, 8):
+        yield Trial(f"itp-02, room for {room}", [partial(_replay, itp_runs, "default", keep_paused=room)])
+
+
+def long_history_trials(data: Path) -> Iterator[Trial]:
+    kth_runs = read_timed(data / "history/kth.csv")[:LONG_HISTORY_ROWS]
+    yield Trial("kth on 1x8", [partial(_replay, kth_runs, "default", gpus_by_host=[8])])
+    yield Trial("kth on 4x8", [partial(_replay, kth_runs, "default")])
+    yield Trial("itp-04 on 4x8", [partial(_replay, read_timed(data / "history/itp-04.csv"), "default")])
 
 
 def standby_trials(data: Path) -> Iterator[Trial]:
@@ -116,6 +143,8 @@ def placement_trials(data: Path) -> Iterator[Trial]:
 
 PARTS = {
     "replays": replay_trials,
+    "pausing": pausing_trials,
+    "long_histories": long_history_trials,
     "standby": standby_trials,
     "right_sizing": right_sizing_trials,
     "tight_limits": tight_limit_trials,
@@ -130,8 +159,8 @@ def _ignore_progress(share: float) -> None:
     pass
 
 
-def _replay(runs: Sequence[Run], policy: str, *, resumable_share: float = 0, standby_tasks: int = 0) -> Figures:
-    scene = replace(NIGHTS_AND_WEEKENDS, resumable_share=resumable_share, standby_tasks=standby_tasks)
+def _replay(runs: Sequence[Run], policy: str, **scene_fields: Any) -> Figures:
+    scene = replace(NIGHTS_AND_WEEKENDS, **scene_fields)
     return replay.replay(runs, scene, policy, _ignore_progress).figures
 
 

@@ -74,15 +74,10 @@ def search_host(request: Request, calendar: Calendar, match: Match, starts: Span
 
 
 def _pause_mib(request: Request, calendar: Calendar, match: Match) -> int:
-    """Return the room to keep for a task that will be paused.
-
-    Until it has been paused once, it may need all of its card's memory and all of its own. Few tasks do, so one is
-    tried even on a host whose whole room is less than that.
-    """
+    """Return the room to keep for a task that will be paused."""
     if request.task in calendar.paused_mib:
         return calendar.paused_mib[request.task]
-    card_mib = calendar.host.kinds[match.kind][0].whole_mib
-    return min(card_mib + match.need.memory_mib, calendar.host.pause_room_mib)
+    return calendar.host.most_pause_mib(match.kind, match.need.memory_mib)
 
 
 def _gpus_on_standby(calendar: Calendar, instant: float) -> set[str]:

@@ -62,6 +62,7 @@ def plan(
 
     planner = _Planner(fleet.copy(), rules, now, waiting, allow, ranking)
     planner.book_displaced(displaced)
+    planner.move_up_paused()
     overdue_tasks = planner.book_overdue(others)
     postponed = planner.take_turns([request for request in others if request.task not in overdue_tasks])
     planner.book_postponed(postponed)
@@ -109,6 +110,13 @@ class _Planner:
         """Let tasks that lost their place choose first, beginning with those that have the least room to move."""
         for request in sorted(requests, key=lambda request: (request.start_by, request.prefer_start_by)):
             self._book_best_place(request)
+
+    def move_up_paused(self) -> None:
+        """Let paused tasks move up next. Each has only one card to go on, and holds scarce room until it has ended."""
+        paused = [item for item in self._movable.values() if item.request.paused_on]
+        for item in sorted(paused, key=lambda item: item.request.expected_gpu_seconds):
+            self._move_up(item)
+            del self._movable[item.request.task]
 
     def book_overdue(self, requests: Sequence[Request]) -> set[str]:
         """Let a few tasks that have waited for days choose next, and return their ids."""
@@ -272,12 +280,12 @@ class _Planner:
             self._move_count += 1
 
     def _find_earlier_place(self, request: Request, old: Booking) -> Booking | None:
-        if old.start >= self._far_ahead_from:
+        if old.start >= self._far_ahead_from and not request.paused_on:
             start_by = old.start - (old.start - self._now) * _WORTHWHILE_GAIN_SHARE
             if self._start_filter.rules_out(request, start_by):
                 return None
             return place(replace(request, start_by=start_by, is_moving_up=True), self._fleet, self._now)
-        # A task that is next in line may move by less than its own length, so its old place counts as free.
+        # A task that is paused or next in line may move by less than its own length, so its old place counts as free.
         old_calendar = self._fleet[old.host]
         self._fleet.release(old)
         new = place(replace(request, is_moving_up=True), self._fleet, self._now)

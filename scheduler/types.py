@@ -74,6 +74,15 @@ class Host:
     def serves(self, user: str, team: str) -> bool:
         return self.users is None or (user, team) in self.users or (user, "") in self.users
 
+    def most_pause_mib(self, kind: str, memory_mib: int) -> int:
+        """Return the room to keep for a task that has this much memory, and has not been paused yet.
+
+        It may need all of its card's memory and all of its own. Few tasks do, so one is tried even on a host whose
+        whole room is less than that.
+        """
+        card_mib = max((gpu.whole_mib for gpu in self.kinds.get(kind, ())), default=0)
+        return min(card_mib + memory_mib, self.pause_room_mib)
+
     @cached_property
     def lent(self) -> list[Span]:
         """The time in which any of the host's GPUs is lent."""

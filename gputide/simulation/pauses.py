@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gputide.core import pausing
 from gputide.simulation.tasks import Attempt, Ending, Task
-from scheduler import Booking, Fleet
+from scheduler import Booking, Fleet, pause_mib_at_stop
 
 _CARD_MIB = 80 * 1024
 PAUSE_SECONDS = pausing.timeout_seconds(_CARD_MIB)
@@ -30,7 +30,7 @@ class Pauses:
     def is_possible(self, task: Task, booking: Booking) -> bool:
         """Return whether a task that has to stop now can be paused instead."""
         has_time_left = task.saved_seconds + booking.run_seconds < task.limit_seconds
-        has_room = self._fleet[booking.host].pause_mib_left_for(task.id) >= _PAUSED_TASK_MIB
+        has_room = pause_mib_at_stop(self._fleet[booking.host], booking) >= _PAUSED_TASK_MIB
         return booking.pause_seconds > 0 and has_time_left and has_room
 
     def draw_failure(self) -> bool:

@@ -53,6 +53,7 @@ class Replay:
     """A replay that has been run."""
 
     scene: Scene
+    policy: str | Callable[[Site, Rules], Policy]
     site: Site
     period: Span
     lent: list[Span]
@@ -149,7 +150,7 @@ def replay(
         taken = [Span(reclaim.free_by, reclaim.until) for reclaim in drawn]
         lent_by_host[host_id] = subtract(intersect(lent, [period]), taken)
     site.run(_make_policy(policy, site, scene), period.end, progress)
-    return Replay(scene, site, period, intersect(lent, [period]), lent_by_host)
+    return Replay(scene, policy, site, period, intersect(lent, [period]), lent_by_host)
 
 
 def _submission_period(tasks: Sequence[Task]) -> Span:

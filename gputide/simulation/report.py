@@ -26,8 +26,11 @@ _HOST_GAP = 6
 _MIN_BAR_WIDTH = 0.3
 
 
-def page(source: str, results: Mapping[str, Replay]) -> str:
-    """Return a page with a table of the replays' figures, and a timeline for each. `source` names the history."""
+def page(source: str, results: Mapping[str, Replay], pause_gain: str = "") -> str:
+    """Return a page with a table of the replays' figures, and a timeline for each.
+
+    `source` names the history, and `pause_gain` says what setting memory aside for paused tasks gains.
+    """
     replays = list(results.values())
     table_rows = []
     for row in wording.rows([replay.figures for replay in replays]):
@@ -40,6 +43,7 @@ def page(source: str, results: Mapping[str, Replay]) -> str:
     return template.substitute(
         title=escape(f"Replay of {source}"),
         summary=escape(_summary(replays[0])),
+        pause_gain=escape(pause_gain),
         headings="".join(f"<th>{escape(label)}</th>" for label in results),
         rows="\n".join(table_rows),
         timelines="\n".join(timeline_lines),
@@ -53,10 +57,15 @@ def _summary(replay: Replay) -> str:
     end = datetime.fromtimestamp(replay.period.end, zone)
     hosts = counted(len(scene.gpus_by_host), "host")
     gpus = counted(sum(scene.gpus_by_host), "simulated GPU")
-    return (
+    summary = (
         f"{start:%d %b %Y} to {end:%d %b %Y}, on {hosts} with {gpus}. "
         f"{scene.resumable_share:.0%} of the tasks are resumable."
     )
+    if scene.reclaims_per_week:
+        summary += f" Owners take their hosts back at random, at a rate of {scene.reclaims_per_week:g} a week for each."
+    if scene.failed_pause_share:
+        summary += f" {100 * scene.failed_pause_share:g}% of pauses fail."
+    return summary
 
 
 def _timeline(label: str, replay: Replay) -> Iterator[str]:
@@ -65,7 +74,11 @@ def _timeline(label: str, replay: Replay) -> Iterator[str]:
     period = replay.period
     top_by_host, height, shown_gpus = _lay_out_hosts(replay)
 
-    note = f" The first {shown_gpus} GPUs are shown." if shown_gpus < sum(scene.gpus_by_host) else ""
+    note = ""
+    if scene.keep_paused:
+        note += f" Each host has room for {counted(scene.keep_paused, 'paused task')}."
+    if shown_gpus < sum(scene.gpus_by_host):
+        note += f" The first {shown_gpus} GPUs are shown."
     yield f"<h2>{escape(label)}</h2><p>Lent {escape(scene.windows)} ({escape(scene.zone)}).{note}</p>"
     yield f'<div class="scroll"><svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="What ran on each GPU">'
     for host_id, top in top_by_host.items():

@@ -58,6 +58,15 @@ def test_an_owner_compares_hours_in_a_table_and_a_report(simulate, tmp_path):
     assert "&lt;b&gt;ann" in report
 
 
+def test_an_owner_compares_rooms_for_paused_tasks(simulate, tmp_path):
+    (tmp_path / "history.csv").write_text(HISTORY.replace(",2,3600", ",1,72000"))
+    result = simulate(*REPLAY, "--keep-paused", "0", "--keep-paused", "2", "--html", "report.html", "--json")
+    without_room, with_room = json.loads(result.stdout)["results"]
+    assert without_room["name"] == "room for 0"
+    assert with_room["useful_gpu_hours"] == 20
+    assert "raises goodput from 0.0%" in (tmp_path / "report.html").read_text()
+
+
 def test_pods_share_only_the_cards_that_they_allow(simulate):
     result = simulate("pack", "nodes.csv", "pods.csv", "--json")
     figures = json.loads(result.stdout)
@@ -81,6 +90,7 @@ def test_policies_are_compared_side_by_side(simulate, command):
         ([*REPLAY, "--policy", "best"], "There are: default"),
         ([*REPLAY, "--hosts", "four"], "4x8"),
         ([*REPLAY, "--resumable", "50"], "from 0 to 1"),
+        ([*REPLAY, "--failed-pauses", "0.1"], "Give --keep-paused"),
         (["replay", "nodes.csv", *NIGHTLY_HOST], "no column named run_seconds"),
     ],
 )

@@ -10,7 +10,7 @@ from gputide.simulation import policies
 from gputide.simulation.policy import Policy
 from gputide.simulation.replay import Scene, replay
 from scheduler import Booking
-from tests.simulation.builders import MONDAY, ignore_progress, make_run
+from tests.simulation.builders import MONDAY, ignore_progress, make_run, runs_of_three_users
 
 # This run fits on no host. It only marks the end of a replay, after 40 lent hours.
 END_MARKER = make_run(4 * 24, 1, gpus=9)
@@ -19,18 +19,6 @@ END_MARKER = make_run(4 * 24, 1, gpus=9)
 def replay_figures(runs, policy="default", windows="00:00-10:00", gpus_by_host=(1,), **scene_fields):
     scene = Scene(gpus_by_host, windows, **scene_fields)
     return replay(runs, scene, policy, ignore_progress).figures
-
-
-def runs_of_three_users():
-    rng = random.Random(0)
-    usual_hours = {"ann": 0.3, "ben": 2, "cy": 9}
-    runs = []
-    for _ in range(60):
-        at_hour = rng.uniform(0, 150)
-        user = rng.choice(list(usual_hours))
-        hours = usual_hours[user] * rng.lognormvariate(0, 0.7)
-        runs.append(make_run(at_hour, hours, user=user, gpus=rng.choice([1, 1, 2])))
-    return runs
 
 
 def test_figures_for_a_case_that_can_be_worked_out_by_hand():

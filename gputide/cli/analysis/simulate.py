@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -16,6 +16,9 @@ from gputide.core.history.runs import Run
 from gputide.core.units import DAY, counted
 from gputide.simulation import wording
 from scheduler import Order, Rules
+
+if TYPE_CHECKING:
+    from gputide.simulation.replay import Scene
 
 F = TypeVar("F", bound=Callable[..., Any])
 OnProgress = Callable[[float], None]
@@ -86,6 +89,21 @@ def simulate() -> None:
     help="Endless tasks of one GPU, on standby.",
 )
 @click.option(
+    "--keep-paused",
+    "pause_rooms",
+    type=click.IntRange(0, 1000),
+    multiple=True,
+    metavar="GPUS",
+    help="Paused tasks of one GPU that each host has memory for. Give it again to compare.",
+)
+@click.option(
+    "--failed-pauses", type=number_between(0, 1), default="0", metavar="SHARE", help="Of the pauses, from 0 to 1."
+)
+@click.option(
+    "--reclaims", type=number_between(0, 100), default="0", metavar="N", help="Random reclaims, per host and week."
+)
+@_seed_option
+@click.option(
     "--order", type=click.Choice([order.value for order in Order]), default=Rules.order.value, show_default=True
 )
 @click.option("--horizon-days", type=click.IntRange(1, 365), default=Rules.horizon_seconds // DAY, show_default=True)
@@ -102,6 +120,10 @@ def replay(
     resumable: float,
     save_seconds: int,
     standby: int,
+    pause_rooms: Sequence[int],
+    failed_pauses: float,
+    reclaims: float,
+    seed: int,
     order: str,
     horizon_days: int,
     html: Path | None,
@@ -110,14 +132,14 @@ def replay(
     """Replay a history CSV on hosts that are lent by the week.
 
     `gputide history export` writes such a file. Give --windows several times to see what lending other hours
-    would do.
+    would do, and --keep-paused to see what setting memory aside for paused tasks would do.
 
     \b
     Example:
       gputide simulate replay history.csv --hosts 1x4 --windows "19:00-08:00" --windows "19:00-08:00; Sat-Sun"
     """
+    from gputide.simulation import pause_gain, report
     from gputide.simulation import replay as replay_simulation
-    from gputide.simulation import report
     from gputide.simulation.policies import FOR_LENT_TIME
 
     gpus_by_host = replay_simulation.parse_hosts(hosts)
@@ -132,23 +154,32 @@ def replay(
             save_seconds=save_seconds,
             rules=rules,
             standby_tasks=standby,
+            keep_paused=room,
+            failed_pause_share=failed_pauses,
+            reclaims_per_week=reclaims,
+            seed=seed,
         )
         for windows in dict.fromkeys(window_specs)
+        for room in dict.fromkeys(pause_rooms or [0])
     ]
     if html and not html.parent.is_dir():
         raise InputError(f"There is no folder {shown(str(html.parent))} to write the report in.")
+    if failed_pauses and not any(pause_rooms):
+        raise InputError("With no room for paused tasks, no pause can fail. Give --keep-paused with --failed-pauses.")
     runs = read_timed(history)
     _report_unsuitable_runs(runs, most_gpus=max(gpus_by_host))
 
     results = {}
     for scene in scenes:
         for policy in policy_names:
-            label = _replay_label(policy, scene.windows, policy_count=len(policy_names), scene_count=len(scenes))
+            label = _replay_label(policy, scene, policy_names, scenes)
             with computation_bar(label) as on_progress:
                 results[label] = replay_simulation.replay(runs, scene, policy, on_progress)
     _print_figures({label: result.figures for label, result in results.items()}, as_json=as_json)
     if html:
-        html.write_text(report.page(history.name, results), encoding="utf-8")
+        with computation_bar("what pausing gains") as on_progress:
+            gain = pause_gain.describe(runs, list(results.values()), on_progress)
+        html.write_text(report.page(history.name, results, gain), encoding="utf-8")
         say(f"The report is in {html}.")
 
 
@@ -160,13 +191,16 @@ def _report_unsuitable_runs(runs: Sequence[Run], *, most_gpus: int) -> None:
         say(f"With no number of GPUs, so given one each: {counted(len(without_gpus), 'task')}.")
 
 
-def _replay_label(policy: str, windows: str, *, policy_count: int, scene_count: int) -> str:
+def _replay_label(policy: str, scene: "Scene", policies: Sequence[str], scenes: Sequence["Scene"]) -> str:
     """Name a replay by what sets it apart from the others."""
-    if scene_count == 1:
-        return policy
-    if policy_count == 1:
-        return windows
-    return f"{policy}, {windows}"
+    parts = []
+    if len(policies) > 1 or len(scenes) == 1:
+        parts.append(policy)
+    if any(other.windows != scene.windows for other in scenes):
+        parts.append(scene.windows)
+    if any(other.keep_paused != scene.keep_paused for other in scenes):
+        parts.append(f"room for {scene.keep_paused}")
+    return ", ".join(parts)
 
 
 @simulate.command()

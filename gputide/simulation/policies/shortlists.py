@@ -46,7 +46,9 @@ class ShortlistingPlanner(Planner):
         movable = list(self.site.planned.values())
         if self._has_attempt_ended:
             depth = _USUAL_DEPTH
-            movable = nsmallest(_USUAL_MOVABLE_COUNT, movable, key=lambda booking: booking.start)
+            movable = nsmallest(
+                _USUAL_MOVABLE_COUNT, movable, key=lambda booking: (not booking.pause_mib, booking.start)
+            )
         self._has_attempt_ended = False
 
         pending_count = len(self.site.pending)
