@@ -37,7 +37,7 @@ class Trial(NamedTuple):
     """One line of the output, which has the mean figures of some simulations."""
 
     label: str
-    simulations: list[Callable[[], Figures]]
+    simulations: Sequence[Callable[[], Figures]]
 
 
 def replay_trials(data: Path) -> Iterator[Trial]:

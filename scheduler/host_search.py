@@ -88,6 +88,15 @@ def _gpus_on_standby(calendar: Calendar, instant: float) -> set[str]:
     return uuids
 
 
+def _gpus_for_later_pieces(request: Request, calendar: Calendar, start: float) -> set[str]:
+    """Return the cards on which other tasks may have to go on after a pause, in pieces that are not booked yet."""
+    if not calendar.host.pause_room_mib:
+        return set()
+    booked_pieces = [booking for booking in calendar.bookings.values() if booking.pause_mib]
+    # A task that fills the gap before a piece is not in its way, unless it has to go on there itself.
+    return {piece.gpus[0] for piece in booked_pieces if piece.start <= start or request.needs_pause_room}
+
+
 def _choose_gpus(
     request: Request,
     calendar: Calendar,
@@ -99,16 +108,19 @@ def _choose_gpus(
 ) -> list[Gpu]:
     """Choose the task's GPUs among those that are free.
 
-    The best cards give as much of the full time as can be had, stop no standby task, and pack a share well. Among
-    equals, those whose gaps close soonest are taken, which spares the long gaps.
+    The best cards give as much of the full time as can be had, stop no standby task, are not needed by a paused task,
+    and pack a share well. Among equals, those whose gaps close soonest are taken, which spares the long gaps.
     """
     need = match.need
     full_end = start + request.run_times[match.kind].reserved_seconds + request.overhead_on(calendar.host)
+    gpus_for_later_pieces = _gpus_for_later_pieces(request, calendar, start)
 
-    def rank_gpu(gpu: Gpu) -> tuple[float, bool, Choice | None, float]:
+    def rank_gpu(gpu: Gpu) -> tuple[float, bool, bool, Choice | None, float]:
         free_until = calendar.card_free_until(gpu, need.share_mib, start)
         packing = _packing_cost(calendar, need, start, [gpu], mix) if need.share_mib else None
-        return -min(free_until, full_end), gpu.uuid in standby_gpus, packing, free_until
+        stops_standby_task = gpu.uuid in standby_gpus
+        delays_paused_task = gpu.uuid in gpus_for_later_pieces
+        return -min(free_until, full_end), stops_standby_task, delays_paused_task, packing, free_until
 
     best_first = sorted(free_gpus, key=rank_gpu)
     if not request.needs_idle:

@@ -16,6 +16,7 @@ from scheduler.calendar import Calendar
 from scheduler.fairness import FairShares
 from scheduler.fleet import Fleet
 from scheduler.matching import suitable_gpus
+from scheduler.pausing import has_pause_room
 from scheduler.pieces import meets_deadline
 from scheduler.placement import can_place
 from scheduler.rules import Rules
@@ -144,6 +145,16 @@ class Obstacles:
             "tasks end, and starts sooner if GPUs stand idle.",
         )
 
+    def _explain_lack_of_pieces(self, request: Request) -> str:
+        """Say why a task that could be paused between lent stretches is not booked in pieces."""
+        if not self._fits_with_nothing_booked(request.in_pieces):
+            return "Nor is any long enough to be worth starting it and pausing it, with its grace period."
+        if not has_pause_room(self._fleet):
+            return "It could be paused between stretches, but other tasks have all the room for that until they end."
+        if not can_place(request.in_pieces, self._fleet, self._now, shortest_times(request.in_pieces)):
+            return "It can be paused between stretches once a host has both the room and the free time for that."
+        return "Even with pauses between the stretches, the lent time in sight is not enough to finish it."
+
     def _explain_lent_time(self, request: Request, hosts: Sequence[Host]) -> Refusal:
         """Explain a request that would not fit within the horizon even with nothing booked."""
         if self._fits_with_nothing_booked(request):
@@ -170,7 +181,7 @@ class Obstacles:
                 longest_seconds = _longest_stretch_seconds(request, hosts, self._now)
                 message += f" The longest is {describe_duration(longest_seconds)}."
             if request.piece_times and any(host.pause_room_mib for host in hosts):
-                message += " It can be paused between stretches once a host has room for that, and enough free time."
+                message += f" {self._explain_lack_of_pieces(request)}"
             elif not request.resumable:
                 message += " A task that saves its work can be booked as resumable, and then spans several."
             return Refusal(Reason.TOO_LONG, message)

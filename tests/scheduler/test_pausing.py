@@ -6,7 +6,18 @@ from math import inf
 import pytest
 
 from gputide.core.units import DAY, HOUR
-from scheduler import Length, Request, Rules, Waiting, bound_by_promise, pause_mib_at_stop, pieces, plan, run_on
+from scheduler import (
+    Length,
+    Obstacles,
+    Request,
+    Rules,
+    Waiting,
+    bound_by_promise,
+    pause_mib_at_stop,
+    pieces,
+    plan,
+    run_on,
+)
 from tests.scheduler.builders import make_booking, make_calendar, make_fleet, make_waiting
 
 CARD_MIB = 1000
@@ -122,3 +133,26 @@ def test_promised_room_is_not_given_to_a_task_that_has_run_longer():
     calendar = make_host(kinds="AA", bookings=[older, promised])
     assert pause_mib_at_stop(calendar, older) == 0
     assert pause_mib_at_stop(calendar, promised) == PAUSED_MIB
+
+
+def test_a_new_task_leaves_a_paused_task_its_card_for_pieces_that_are_not_booked_yet():
+    fleet = make_fleet(make_host(kinds="AAA", room_for=2))
+    [piece] = book(fleet, make_paused(31))
+    fleet.book(piece)
+    [booking] = book(fleet, replace(make_stated(5), not_before=DAY))
+    assert booking.gpus != piece.gpus
+
+
+@pytest.mark.parametrize(
+    ("lent", "other_tasks", "words"),
+    [
+        (NIGHTS[:2], [], "the lent time in sight is not enough to finish it"),
+        ([(day * DAY, day * DAY + 90) for day in range(5)], [], "Nor is any long enough to be worth"),
+        (NIGHTS, ["other"], "other tasks have all the room"),
+    ],
+)
+def test_a_refusal_says_whether_room_or_time_is_missing(lent, other_tasks, words):
+    fleet = make_fleet(make_host(kinds="AA", lent=lent))
+    for booking in book(fleet, *(make_stated(31, task) for task in other_tasks)):
+        fleet.book(booking)
+    assert words in Obstacles(fleet, Rules(), now=0).explain(make_stated(31)).message
