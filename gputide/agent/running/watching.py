@@ -43,7 +43,7 @@ class TaskWatcher:
         self._has_news = threading.Event()
         self._disk_use = DiskUse(folder, context.policy.task_disk_mib)
         self._snapshot_thread: threading.Thread | None = None
-        self.progress_tracker = ProgressTracker(folder)
+        self.progress_tracker = ProgressTracker(folder, assignment.command)
         self.idle_since: float | None = None
 
     def uses_too_much_disk(self) -> bool:

@@ -68,13 +68,20 @@ def read(folder: Path, offset: int) -> LogPart:
 
 def tail(folder: Path, size_bytes: int) -> str:
     """Return the end of the log, from its last two segments at most."""
+    return tail_after(folder, 0, size_bytes).data.decode(errors="replace")
+
+
+def tail_after(folder: Path, offset: int, size_bytes: int) -> LogPart:
+    """Return at most `size_bytes` of the end of the log, and nothing from before `offset`."""
+    numbers = _segment_numbers(folder)[-2:]
+    if not numbers:
+        return LogPart(offset, b"")
+    end = numbers[-1] * LOG_CHUNK_BYTES + (folder / str(numbers[-1])).stat().st_size
+    start = max(offset, end - size_bytes, numbers[0] * LOG_CHUNK_BYTES)
     data = b""
-    for number in reversed(_segment_numbers(folder)[-2:]):
-        path = folder / str(number)
-        with path.open("rb") as segment:
-            segment.seek(max(0, path.stat().st_size - size_bytes))
-            data = segment.read(size_bytes) + data
-    return data[-size_bytes:].decode(errors="replace")
+    while start + len(data) < end and (more := read(folder, start + len(data)).data):
+        data += more
+    return LogPart(start, data[: end - start])
 
 
 def _segment_numbers(folder: Path) -> list[int]:

@@ -1,4 +1,4 @@
-"""Reading a task's progress from its progress file and from the bars in its log."""
+"""Reading a task's progress from its progress file and from its log."""
 
 import os
 
@@ -13,10 +13,10 @@ from gputide.core.protocol import Progress
 class TrackedTask:
     """A task's folder, and the progress that is read from it at each second of the run."""
 
-    def __init__(self, path):
+    def __init__(self, path, command=("python", "train.py")):
         self.folder = AttemptFolder(path)
         self.file = self.folder.box / "run/progress"
-        self.tracker = ProgressTracker(self.folder)
+        self.tracker = ProgressTracker(self.folder, command)
         self.file.parent.mkdir(parents=True)
         self.folder.log.mkdir()
 
@@ -28,10 +28,13 @@ class TrackedTask:
         self.file.write_text(text)
         return self.progress_at(second)
 
-    def progress_after_printing(self, second, *bars):
-        with (self.folder.log / "0").open("a") as log:
-            log.writelines(f"\r{bar}\n\x1b[A" for bar in bars)
+    def progress_after_logging(self, second, text):
+        with (self.folder.log / "0").open("a", newline="") as log:
+            log.write(text)
         return self.progress_at(second)
+
+    def progress_after_printing(self, second, *bars):
+        return self.progress_after_logging(second, "".join(f"\r{bar}\n\x1b[A" for bar in bars))
 
 
 bar = tqdm.format_meter
@@ -124,3 +127,144 @@ def test_downloads_and_short_or_finished_bars_are_passed_over(task):
 def test_the_file_wins_over_bars(task):
     task.progress_after_writing(1, "1/9")
     assert task.progress_after_printing(2, bar(5, 20, 2)) == Progress(1, 9)
+
+
+EPOCHS = 10
+STEPS = 20
+VALIDATION_STEPS = 5
+RUN_SECONDS = EPOCHS * (STEPS + VALIDATION_STEPS)
+
+
+def lightning(epoch, step):
+    label = f"Epoch {epoch - 1}"
+    if step == 1:
+        yield "\r" + bar(0, STEPS, 0, prefix=label, postfix="loss=0.25")
+    if step <= STEPS:
+        yield "\r" + bar(step, STEPS, step, prefix=label, postfix="loss=0.25")
+    else:
+        yield "\n\r" + bar(step - STEPS, VALIDATION_STEPS, step - STEPS, prefix="Validation DataLoader 0") + "\x1b[A"
+
+
+def keras(epoch, step):
+    if step == 1:
+        yield f"Epoch {epoch}/{EPOCHS}\n"
+    if step <= STEPS:
+        yield f"\b\b\b\r\x1b[1m{step:2}/{STEPS}\x1b[0m \x1b[32m━━━━\x1b[0m \x1b[1m9s\x1b[0m 1s/step - loss: 0.25"
+    if step == STEPS + VALIDATION_STEPS:
+        yield "\n"
+
+
+def ultralytics(epoch, step):
+    if step == 1:
+        yield "\n      Epoch    GPU_mem       loss\n"
+    if step <= STEPS:
+        yield f"\r\x1b[K      {epoch}/{EPOCHS}       3.1G      0.25: 50% ━━━╸─── {step}/{STEPS} 1.0it/s 4.0s<2.6s"
+    else:
+        yield f"\r\x1b[K    classes   top1_acc: 50% ━━━╸─── {step - STEPS}/{VALIDATION_STEPS} 1.0it/s 4.0s<2.6s"
+
+
+def epoch_column_before_tqdm(epoch, step):
+    if step <= STEPS:
+        yield "\r" + bar(step, STEPS, step, prefix=f"      {epoch}/{EPOCHS}       3.1G      0.25")
+
+
+def heading_above_tqdm(epoch, step):
+    if step == 1:
+        yield f"\nEpoch {epoch}/{EPOCHS}\n"
+    if step <= STEPS:
+        yield "\r" + bar(step, STEPS, step)
+
+
+def plain_epochs_and_steps(epoch, step):
+    if step <= STEPS:
+        yield f"Epoch [{epoch}/{EPOCHS}], Step [{step}/{STEPS}], Loss: 0.25\n"
+
+
+def result_after_each_epoch(epoch, step):
+    if step == STEPS + VALIDATION_STEPS:
+        yield f"Epoch {epoch} of {EPOCHS}: loss 0.25\nThe best so far is epoch 1.\n"
+
+
+def plain_steps(epoch, step):
+    if step <= STEPS:
+        yield f"step {((epoch - 1) * STEPS + step) * 100:,}/{EPOCHS * STEPS * 100:,} loss 0.25\n"
+
+
+def one_bar_over_all_epochs(epoch, step):
+    """The Hugging Face Trainer prints this, and so do many loops that are written by hand."""
+    elapsed = (epoch - 1) * (STEPS + VALIDATION_STEPS) + step
+    if step <= STEPS:
+        yield "\r" + bar((epoch - 1) * STEPS + step, EPOCHS * STEPS, elapsed)
+    else:
+        yield "\n\r" + bar(step - STEPS, VALIDATION_STEPS, step - STEPS) + "\x1b[A"
+    if step == STEPS + VALIDATION_STEPS:
+        yield f"\n{{'eval_loss': 0.25, 'epoch': {epoch}.0}}\nepoch {epoch - 1}: accuracy 0.9\n"
+
+
+def follow(task, program, seconds):
+    """Run a program that takes a second for each step of its training and of its validation."""
+    for second in range(1, seconds + 1):
+        finished_epochs, finished_steps = divmod(second - 1, STEPS + VALIDATION_STEPS)
+        progress = task.progress_after_logging(second, "".join(program(finished_epochs + 1, finished_steps + 1)))
+    return progress
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lightning,
+        keras,
+        ultralytics,
+        epoch_column_before_tqdm,
+        heading_above_tqdm,
+        plain_epochs_and_steps,
+        result_after_each_epoch,
+        plain_steps,
+        one_bar_over_all_epochs,
+    ],
+)
+def test_the_end_of_all_epochs_is_found_with_their_validation(tmp_path, program):
+    task = TrackedTask(tmp_path, command=["python", "train.py", f"trainer.max_epochs={EPOCHS}"])
+    progress = follow(task, program, seconds=RUN_SECONDS // 2)
+    assert progress.done / progress.total == pytest.approx(0.5)
+    assert progress.ends_at == pytest.approx(RUN_SECONDS, rel=0.05)
+
+
+@pytest.mark.parametrize("program", [lightning, keras, ultralytics, epoch_column_before_tqdm, heading_above_tqdm])
+def test_the_first_epoch_is_not_taken_for_the_task(tmp_path, program):
+    task = TrackedTask(tmp_path, command=["python", "train.py", "--epochs", str(EPOCHS)])
+    progress = follow(task, program, seconds=10)
+    assert progress.total == EPOCHS
+    assert progress.ends_at == pytest.approx(EPOCHS * STEPS)
+
+
+@pytest.mark.parametrize("options", [[], ["--warmup-epochs", "3"], ["--epochs", "3", "--max_epochs=4"]], ids=str)
+@pytest.mark.parametrize("seconds", [10, 60])
+def test_nothing_is_guessed_if_the_number_of_epochs_is_unknown(tmp_path, options, seconds):
+    task = TrackedTask(tmp_path, command=["python", "train.py", *options])
+    assert follow(task, lightning, seconds) is None
+
+
+def test_epochs_that_start_again_for_each_fold_are_not_taken_for_the_task(task):
+    for second, epoch in enumerate([1, 2, 3, 1, 2]):
+        progress = task.progress_after_logging(10 * second, f"Epoch {epoch}/3\n")
+    assert progress is None
+
+
+@pytest.mark.parametrize("line", ["step 12/31/2026", "batch_size 16/32", "step 7/5", "timestep 3/10", "epoch 1.5/3"])
+def test_other_numbers_are_no_progress(task, line):
+    assert task.progress_after_logging(1, f"{line}\n") is None
+
+
+def test_a_line_that_arrives_in_two_parts_is_read_whole(task):
+    task.progress_after_logging(1, "step 12/50")
+    assert task.progress_after_logging(2, "00\n") == Progress(12, 5000)
+
+
+def test_a_long_run_keeps_the_pace_of_its_later_half(task):
+    """It stands still for 100 of every 1,000 seconds, which its last few hundred steps do not show."""
+    done = 0
+    for second in range(1, 4901):
+        done += second % 1000 < 900
+        progress = task.progress_after_writing(second, f"{done}/9000")
+    assert progress.ends_at == pytest.approx(10_000, rel=0.03)

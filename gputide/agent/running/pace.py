@@ -1,0 +1,48 @@
+"""The pace at which a task's progress grows, and the end that follows from it."""
+
+from typing import NamedTuple
+
+from gputide.core.limits import MAX_RUN_SECONDS
+
+_MIN_MEASURED_SECONDS = 2
+_MAX_SECONDS_LEFT = 10 * MAX_RUN_SECONDS
+_MAX_SAMPLES = 1000
+
+
+class _Sample(NamedTuple):
+    at: float
+    done: float
+
+
+class Pace:
+    def __init__(self, total: float) -> None:
+        self._total = total
+        self._samples: list[_Sample] = []
+
+    def add(self, now: float, done: float) -> None:
+        """Record a step forward, and pass over anything else."""
+        if self._samples and done <= self._samples[-1].done:
+            return
+        if len(self._samples) == _MAX_SAMPLES:
+            # The samples must go on covering the whole run, so that rare validations and checkpoints count.
+            self._samples = [*self._samples[:-1:2], self._samples[-1]]
+        self._samples.append(_Sample(now, done))
+
+    def end(self, now: float) -> float | None:
+        """Return when the total will be reached, or None if that cannot be said yet."""
+        if not self._samples:
+            return None
+        first = self._samples[0]
+        last = self._samples[-1]
+        if last.at - first.at < _MIN_MEASURED_SECONDS or last.done >= self._total:
+            return None
+
+        # The pace is that of the later half, so that a slow start or skipping through finished work is soon forgotten.
+        halfway_at = (first.at + last.at) / 2
+        halfway = max(sample for sample in self._samples if sample.at <= halfway_at)
+        seconds_per_unit = (last.at - halfway.at) / (last.done - halfway.done)
+        # The time since the last sample counts as progress only up to one step. An overdue step delays the end.
+        last_step = last.done - self._samples[-2].done
+        seconds_into_step = min(now - last.at, last_step * seconds_per_unit)
+        seconds_left = (self._total - last.done) * seconds_per_unit - seconds_into_step
+        return now + min(max(seconds_left, 0), _MAX_SECONDS_LEFT)
