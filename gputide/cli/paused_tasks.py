@@ -63,6 +63,9 @@ def _end(state_dir: Path, ending: str) -> None:
     tasks = [task for task in pause_room.list_paused(state_dir) if ending in ("all", task.task_id)]
     if not tasks and ending != "all":
         raise InputError(f"No task {shown(ending)} is paused here. `gputide agent paused` lists those that are.")
+    if not tasks:
+        say("No tasks are paused here.")
+        return
     for task in tasks:
         task.folder.abort()
     watchdog.watch_until_stopped([task.folder for task in tasks], is_stopped=lambda folder: not folder.is_supervised())

@@ -215,7 +215,9 @@ class ReclaimBodySerializer(Strict):
 class ReclaimEffectSerializer(ReclaimSerializer):
     affected = serializers.ListField(child=serializers.CharField(), help_text="The ids of the affected tasks.")
     tasks = serializers.ListField(
-        child=serializers.DictField(), help_text="The `id`, `user` and `running` of each affected task."
+        child=serializers.DictField(),
+        help_text="The `id`, `user` and `running` of each affected task. `paused` is true for one that stands paused, "
+        "or that will be paused if the host has room for it.",
     )
 
     class Meta(ReclaimSerializer.Meta):

@@ -135,7 +135,13 @@ class HostViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gen
         body = validated(ReclaimBodySerializer, request.data, request)
         effect = reclaims.reclaim(user_of(request), host, **body)
         tasks = [
-            {"id": task.pk, "user": task.user.username, "running": task in effect.running} for task in effect.affected
+            {
+                "id": task.pk,
+                "user": task.user.username,
+                "running": task in effect.running,
+                "paused": task.is_or_will_be_paused,
+            }
+            for task in effect.affected
         ]
         return Response(ReclaimSerializer(effect.reclaim).data | affected_field(effect.affected) | {"tasks": tasks})
 

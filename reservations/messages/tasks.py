@@ -74,6 +74,7 @@ class TaskMessage(MessageCode):
 
     # Running
     STARTING = "Starting on {host}."
+    GOING_ON = "Going on from its pause on {host}."
     RUNNING = "Running on {host}."
     HOLD_BEGUN = "Yours on {host}."
     EXTENDED = "Extended by {seconds:duration}."
@@ -94,6 +95,7 @@ class TaskMessage(MessageCode):
         "The task is idle while others wait for its host. It is released in {seconds:duration}, unless you use it."
     )
     STOPPING_EARLY = "{cause} The task will be stopped early."
+    PAUSING_EARLY = "{cause} The task will be paused early, or stopped if its host has no room for that."
     STOP_CALLED_OFF = "The owner of {host} lends its GPUs again, so the task is not stopped early."
     COLLECTING_FILES = "It has stopped running. Collecting the log and the files."
 
@@ -119,6 +121,7 @@ class TaskMessage(MessageCode):
     CANCELLING = "Cancelled. Waiting for the host to stop it."
     CANCELLING_ARRAY = "Cancelled. Its tasks are being stopped."
     CANCELLED_WHILE_WAITING = "Cancelled while it waited."
+    CANCELLED_WHILE_PAUSED = "Cancelled while it was paused. Its processes are ended, and its log and files are kept."
     CANCELLED_WHILE_RUNNING = "Cancelled while it ran."
     CANCELLED_WITH_ARRAY = "Its array was cancelled."
 

@@ -4,6 +4,7 @@ import secrets
 from datetime import datetime, timedelta
 
 from django.db import models
+from django.utils import timezone
 
 from reservations.models.accounts import Team, User
 from reservations.models.base import Record
@@ -116,6 +117,12 @@ class Reservation(Record):
     def is_a_piece(self) -> bool:
         """Whether the task is meant to go on after it."""
         return self.pause_mib > 0 or self.task.timing.resumable
+
+    @property
+    def has_time_to_pause(self) -> bool:
+        """Whether its host may pause it, and can still do so before the task must be gone."""
+        needed = timedelta(seconds=self.pause_seconds + self.task.timing.grace_seconds)
+        return self.pause_seconds > 0 and timezone.now() + needed <= self.kill_by
 
     @property
     def used_seconds(self) -> float | None:

@@ -230,15 +230,32 @@ class Task(Record):
     @property
     def is_pausable(self) -> bool:
         """Whether a host that keeps paused tasks may pause this one."""
+        return not self.why_never_paused
+
+    @property
+    def why_never_paused(self) -> str:
+        """A clause that says so, or an empty string if the task may be paused."""
         timing = self.timing
-        if not timing.allows_pause or not timing.requeue or timing.start_at:
-            return False
-        saves_when_warned = bool(timing.signal_name)
-        if saves_when_warned or self.standby or self.has_failed_to_pause:
-            return False
-        # The driver can hang on processes that work together across cards, and a container has no freezer of ours.
-        has_one_whole_gpu = self.resources.gpus == 1 and not self.resources.gpu_share_mib
-        return has_one_whole_gpu and self.program.ranks == 1 and not self.program.image
+        applies_by_cause = {
+            "it asks not to be": not timing.allows_pause,
+            "it must not be requeued": not timing.requeue,
+            "it has an exact start": timing.start_at,
+            "it asks for a signal, and so saves its work by itself": timing.signal_name,
+            "it is on standby": self.standby,
+            "an earlier pause of it has failed": self.has_failed_to_pause,
+            # The driver can hang on processes that work together across cards.
+            "it does not have exactly one whole GPU": self.resources.gpus != 1 or self.resources.gpu_share_mib,
+            "it has several ranks": self.program.ranks != 1,
+            # A container has no freezer of ours.
+            "it runs in a container": self.program.image,
+        }
+        return next((cause for cause, applies in applies_by_cause.items() if applies), "")
+
+    @property
+    def is_or_will_be_paused(self) -> bool:
+        if self.pause_id:
+            return True
+        return self.state == State.RUNNING and self.reservation is not None and self.reservation.has_time_to_pause
 
     @property
     def runs_in_pieces(self) -> bool:

@@ -58,7 +58,12 @@ def when(instant: datetime | None) -> str:
 @register.filter
 def in_words(message: Message) -> str:
     """Put a message into a page's words, with its times in the viewer's zone."""
-    return message.in_words(when, PAGE_WORDS)
+    return message.in_words(_when_to_the_minute, PAGE_WORDS)
+
+
+def _when_to_the_minute(instant: datetime) -> str:
+    """A message keeps its times to the minute, so their seconds would be made up."""
+    return re.sub(r"(\d\d:\d\d):00$", r"\1", when(instant))
 
 
 @register.filter

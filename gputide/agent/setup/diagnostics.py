@@ -109,14 +109,18 @@ class Diagnosis:
             return
         if full:
             yield GpuFinding("CUDA", ok=True, detail="It was not tested, since the cards are simulated.", unknown=True)
-        if full or options.keep_paused_mib:
+        if full or self._policy.pause_room_mib:
             gpus = SimulatedGpus(parse_gpus(options.simulate_gpus), host_id="", busy_uuids=()).read()
-            yield self._describe_pausing(pause_check.on_simulated_card(isolation, state_dir, gpus[0]))
+            yield self._describe_pausing(pause_check.on_simulated_card(isolation, state_dir, gpus[0]), gpus)
 
-    def _describe_pausing(self, result: CudaResult) -> Finding:
+    def _describe_pausing(self, result: CudaResult, gpus: Sequence[GpuReport]) -> Finding:
         """A host that cannot pause tasks has failed only if its owner has asked for that."""
-        if self._options.keep_paused_mib:
-            return _describe_cuda_result("pausing", result, note="")
+        if room_mib := self._policy.pause_room_mib:
+            note = f" {describe_mib(room_mib)} is set aside."
+            card_mib = max(gpu.memory_mib or 0 for gpu in gpus)
+            if room_mib < card_mib:
+                note += f" That is less than a card's {describe_mib(card_mib)}, so only small tasks can be paused."
+            return _describe_cuda_result("pausing", result, note)
         if result.verdict == Verdict.PASSED:
             return _describe_cuda_result("pausing", result, note=" --keep-paused would turn it on.")
         return GpuFinding("pausing", ok=True, detail=f"It is not available. {result.detail}", unknown=True)
@@ -178,8 +182,8 @@ class Diagnosis:
             has_passed = result.verdict == Verdict.PASSED
             note = " It found the cards in the order in which they were listed." if has_passed else ""
             yield _describe_cuda_result(f"CUDA on {len(working_gpus)} cards", result, note)
-        if full or self._options.keep_paused_mib:
-            yield self._describe_pausing(pause_check.on_first_idle_card(cuda_test, working_gpus))
+        if full or policy.pause_room_mib:
+            yield self._describe_pausing(pause_check.on_first_idle_card(cuda_test, working_gpus), gpus)
 
 
 def _describe_simulated_gpus(spec: str) -> Iterator[Finding]:

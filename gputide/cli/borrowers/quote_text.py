@@ -117,6 +117,8 @@ def _show_pieces(quote: Quote) -> None:
         say(f"As the plan stands it runs in {len(pieces)} pieces, of which the first is promised:")
         for piece in pieces[:_MAX_LISTED_PIECES]:
             say(f"  {when(piece['start'])} to {when(piece['end'])} on {piece['host_name']}")
+        if len(pieces) > _MAX_LISTED_PIECES:
+            say(f"  and {len(pieces) - _MAX_LISTED_PIECES} more")
     if _is_run_time_known(quote) and not quote["expected_end"]:
         say("Warning: the lent time in sight is not enough to finish it.")
 
@@ -137,5 +139,6 @@ def _describe_offer(offer: Offer) -> str:
     ]
     if offer["expected_end"]:
         clauses.append(f"likely done {when(offer['expected_end'])}")
-    clauses.append(f"reserved until {when(offer['reserved_until'])}")
+    what_is_reserved = "its first piece reserved" if len(offer.get("pieces", ())) > 1 else "reserved"
+    clauses.append(f"{what_is_reserved} until {when(offer['reserved_until'])}")
     return ", ".join(clauses) + "."

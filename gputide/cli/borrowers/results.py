@@ -11,6 +11,7 @@ from gputide.cli.connection import connect
 from gputide.cli.terminal import json_option, say, warn, yes_option
 from gputide.client import Client, Json, Saved, Task, _live_copies
 from gputide.core.errors import GputideError
+from gputide.core.reason_codes import Reason
 from gputide.core.units import counted, describe_bytes
 
 _MAX_LISTED_FILES = 10
@@ -37,6 +38,8 @@ def download(task_id: str, to: Path, as_zip: bool, as_json: bool) -> None:
         raise GputideError(f"Its files were {describe_file_retention(task)}.")
     if task["state"] == "running" and not task["array"]:
         say("The task is running. Asking its host for its files as they are now.")
+    elif task["reason"] == Reason.PAUSED:
+        say("The task is paused. These are its files as they were then.")
     elif not task["final"]:
         say(f"The task is {task['state']}. Its files come back when it ends, or is stopped.")
     saved_files = [_download_zip(client, task, to)] if as_zip else download_results(client, task, to)

@@ -9,7 +9,12 @@ import click
 
 from gputide.cli import terminal
 from gputide.cli.borrowers.task_lookup import find_task, id_or_latest, optional_task_argument
-from gputide.cli.borrowers.task_text import describe_file_retention, describe_resources_used, login_instructions
+from gputide.cli.borrowers.task_text import (
+    describe_file_retention,
+    describe_resources_used,
+    login_instructions,
+    runs_in_pieces,
+)
 from gputide.cli.connection import connect
 from gputide.cli.terminal import TIMES_SIGN, json_option, when
 from gputide.client import Client, Json, Task
@@ -123,7 +128,7 @@ def _outcome_rows(task: Task) -> Iterator[_Row]:
     if workload_names := [name for name in (task["workload"], task["variant"]) if name]:
         yield "workload", ", ".join(workload_names)
     if task["prediction"]:
-        yield "prediction", _describe_prediction(task["prediction"])
+        yield "prediction", _describe_prediction(task["prediction"], is_a_piece=runs_in_pieces(task))
     if resources_used := describe_resources_used(task):
         yield "result", resources_used
     if retention := describe_file_retention(task):
@@ -137,8 +142,9 @@ def _describe_size(size: Size) -> str:
     return cpus
 
 
-def _describe_prediction(prediction: Prediction) -> str:
-    reserved = f"reserved {describe_duration(prediction['reserved_seconds'])} ({prediction['basis']})"
+def _describe_prediction(prediction: Prediction, *, is_a_piece: bool) -> str:
+    remark = "for this piece" if is_a_piece else f"({prediction['basis']})"
+    reserved = f"reserved {describe_duration(prediction['reserved_seconds'])} {remark}"
     if expected_seconds := prediction["expected_seconds"]:
         return f"likely {describe_duration(expected_seconds)} from {prediction['runs']} runs, {reserved}"
     return reserved

@@ -32,6 +32,13 @@ def describe_status(task: Task) -> str:
     return " ".join(sentence for sentence in sentences if sentence)
 
 
+def runs_in_pieces(task: Task) -> bool:
+    if task["resumable"] or task["saved_seconds"]:
+        return True
+    prediction = task["prediction"]
+    return bool(task["time_seconds"] and prediction and prediction["reserved_seconds"] < task["time_seconds"])
+
+
 def describe_resources_used(task: Task) -> str:
     """Say how long a task ran and how much memory it used, as far as either is known."""
     return f"{_describe_run_time(task)} {_describe_peak_memory(task)}".strip()

@@ -16,7 +16,7 @@ from gputide.cli.borrowers.task_lookup import (
     optional_task_argument,
     task_argument,
 )
-from gputide.cli.borrowers.task_text import describe_file_retention
+from gputide.cli.borrowers.task_text import describe_file_retention, runs_in_pieces
 from gputide.cli.connection import connect
 from gputide.cli.terminal import DURATION, json_option, say, when
 from gputide.client import Client, Task
@@ -65,8 +65,11 @@ def _task_row(task: Task) -> tuple[str, ...]:
             end = min(end, task["expected_end"], key=datetime.fromisoformat)
     if task["state"] == "pending" or task["reason"] in _NOTABLE_REASONS:
         state += f" ({task['reason']})"
+    end_text = when(end)
+    if end and not task["final"] and not task["expected_end"] and runs_in_pieces(task):
+        end_text += " (this piece)"
     title = _array_prefix(task) + _title(task)
-    return task["id"], state, task["host_name"] or "-", when(start), when(end), title[:_MAX_TITLE_CHARACTERS]
+    return task["id"], state, task["host_name"] or "-", when(start), end_text, title[:_MAX_TITLE_CHARACTERS]
 
 
 def _title(task: Task) -> str:
@@ -164,16 +167,9 @@ def extend(task_id: str, seconds: int, as_json: bool) -> None:
     limit_seconds = task["time_seconds"] or task["max_time_seconds"]
     if as_json:
         terminal.print_json(task)
-    elif limit_seconds and _runs_in_pieces(task, limit_seconds):
+    elif limit_seconds and runs_in_pieces(task):
         say(f"{extended}, to {describe_duration(limit_seconds)} for all its pieces.")
     elif task["reserved_until"]:
         say(f"{extended}, until {when(task['reserved_until'])}.")
     else:
         say(f"{extended}.")
-
-
-def _runs_in_pieces(task: Task, limit_seconds: int) -> bool:
-    if task["resumable"] or task["saved_seconds"]:
-        return True
-    prediction = task["prediction"]
-    return bool(task["time_seconds"] and prediction and prediction["reserved_seconds"] < limit_seconds)

@@ -74,6 +74,8 @@ def _describe_status(host: Json) -> str:
         remarks.append("no sandbox")
     if host["gpu_shares"]:
         remarks.append("GPU shares")
+    if host.get("pauses_tasks"):
+        remarks.append("pauses tasks")
     if host["holds"] and host["accounts"]:
         remarks.append("holds")
     if host["reclaims"]:
@@ -97,6 +99,10 @@ def _show_host(client: Client, host: Json) -> None:
     sentences = [f"{host['name']} is {host['status']}.", f"Limits not enforced: {unenforced_limits}."]
     if host["gpu_shares"]:
         sentences.append("It lends cooperative shares of a GPU.")
+    if host.get("pauses_tasks"):
+        sentences.append(f"It keeps paused tasks in {describe_mib(host['pause_room_mib'])} that is set aside for them.")
+    elif host.get("pause_obstacle"):
+        sentences.append(f"It cannot pause tasks. {host['pause_obstacle']}")
     sentences.append(host["problem"])
     click.echo(terminal.printable(" ".join(sentences)))
 

@@ -97,10 +97,13 @@ def _show_preview(preview: Json, host: Json) -> None:
     until = when(preview["until"]) if preview["until"] else "you undo it"
     say(f"Taking back GPUs {describe_gpu_indices(host, preview['gpu_uuids'])} of {host['name']} until {until}.")
     for task in preview["tasks"]:
+        is_paused = task.get("paused")  # An older server does not say.
         if not task["running"]:
-            consequence = "loses its place"
+            consequence = "stays paused, and goes on later" if is_paused else "loses its place"
         elif preview["mode"] == "drain":
             consequence = "is running, and may finish"
+        elif is_paused:
+            consequence = "is running, and is paused if there is room for it"
         else:
             consequence = "is running, and is stopped"
         say(f"  {task['user']}'s task {task['id']} {consequence}.")

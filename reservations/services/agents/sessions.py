@@ -122,7 +122,9 @@ def check(permits: Sequence[Permit]) -> list[Standing]:
     browser_sessions = BrowserSession.objects.filter(pk__in=browser_keys, expire_date__gt=now)
     password_digests = {user.pk: user.get_session_auth_hash() for user in active_users}
     valid_credentials = {*tokens.values_list("pk", flat=True), *browser_sessions.values_list("pk", flat=True)}
-    reservations = Reservation.objects.in_bulk({permit.reservation_id for permit in permits})
+    reservations = Reservation.objects.select_related("task__timing").in_bulk(
+        {permit.reservation_id for permit in permits}
+    )
 
     def judge(permit: Permit) -> Standing:
         reservation = reservations.get(permit.reservation_id)
@@ -145,10 +147,16 @@ def _list_notices(reservation: Reservation, now: datetime) -> tuple[tuple[object
     notices: list[tuple[object, str]] = []
     time_left = reservation.reserved_until - now
     if timedelta() < time_left <= min(_WARN_BEFORE_STOP, seconds(reservation.run_seconds / 2)):
-        warning = f"The task's time ends in {describe_duration(time_left.total_seconds())}."
-        advice = "" if reservation.stop_reason else f" `gputide extend {reservation.task_id} 30m` asks for more."
-        notices.append((reservation.reserved_until, warning + advice))
+        notices.append((reservation.reserved_until, _warn_of_stop(reservation, time_left)))
     if reservation.idle_release_at and reservation.idle_release_at > now:
         message = TaskMessage.IDLE_WHILE_OTHERS_WAIT(seconds=(reservation.idle_release_at - now).total_seconds())
         notices.append((reservation.idle_release_at, str(message)))
     return tuple(notices)
+
+
+def _warn_of_stop(reservation: Reservation, time_left: timedelta) -> str:
+    duration = describe_duration(time_left.total_seconds())
+    if reservation.is_a_piece and reservation.run_seconds < reservation.task.allowed_seconds:
+        return f"This piece of the task ends in {duration}, which closes this session. The task goes on later."
+    advice = "" if reservation.stop_reason else f" `gputide extend {reservation.task_id} 30m` asks for more."
+    return f"The task's time ends in {duration}.{advice}"

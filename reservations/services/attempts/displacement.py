@@ -123,9 +123,14 @@ def stop(reservation: Reservation, stop_by: datetime, kill_by: datetime, reason:
     loses_run_time = grants.shorten(reservation, stop_by, kill_by, reason)
     if loses_run_time and not task.cancel_requested:
         cause = causes.explain(reason, reservation.host)
-        task_states.move(task, task.state, reason, TaskMessage.STOPPING_EARLY(cause=cause))
+        is_paused = reservation.has_time_to_pause and reason in grants.STOP_REASONS_THAT_ALLOW_A_PAUSE
+        words = TaskMessage.PAUSING_EARLY if is_paused else TaskMessage.STOPPING_EARLY
+        task_states.move(task, task.state, reason, words(cause=cause))
+        if is_paused:
+            message = NoticeMessage.PAUSED_EARLY_BY(cause=cause, stop=reservation.reserved_until)
+            notifying.tell_borrower(task, Notice.Kind.STOPPING, message, title=NoticeMessage.TITLE_PAUSING)
         # A task that stops at once needs no notice, because the one of its end follows immediately.
-        if stop_by > timezone.now() and not task.standby:
+        elif stop_by > timezone.now() and not task.standby:
             message = NoticeMessage.STOPPED_EARLY_AT(cause=cause, stop=reservation.reserved_until)
             notifying.tell_borrower(task, Notice.Kind.STOPPING, message)
     return loses_run_time

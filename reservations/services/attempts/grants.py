@@ -35,6 +35,8 @@ _START_WITHIN = timedelta(seconds=15)
 # A resumable task loses little by a stop, so it leaves this share of the room for paused tasks to those that lose all.
 _ROOM_SHARE_FOR_TASKS_THAT_SAVE_NOTHING = 0.5
 
+STOP_REASONS_THAT_ALLOW_A_PAUSE = (Reason.RECLAIMED, Reason.WINDOW_WITHDRAWN)
+
 
 def issue(host_id: str, token: str, gpu_uuids: list[str]) -> protocol.Grant:
     """Grant a reservation whose time has come, on the GPUs that the host has found idle. Asking again is harmless."""
@@ -91,7 +93,7 @@ def describe(reservation: Reservation) -> protocol.Grant | None:
 def _may_be_paused(reservation: Reservation) -> bool:
     if not reservation.pause_seconds or reservation.task.cancel_requested:
         return False
-    return reservation.stop_reason in ("", Reason.RECLAIMED, Reason.WINDOW_WITHDRAWN)
+    return not reservation.stop_reason or reservation.stop_reason in STOP_REASONS_THAT_ALLOW_A_PAUSE
 
 
 def _allowing_a_pause(grant: protocol.Grant, reservation: Reservation) -> protocol.Grant:
@@ -214,7 +216,8 @@ def _start_attempt(reservation: Reservation, now: datetime) -> None:
     reservation.granted_at = now
     reservation.unix_account = bookings.unix_account(task, host)
     reservation_stages.move(reservation, Reservation.Stage.GRANTED)
-    task_states.move(task, State.STARTING, Reason.GRANTED, TaskMessage.STARTING(host=host.name))
+    words = TaskMessage.GOING_ON if task.pause else TaskMessage.STARTING
+    task_states.move(task, State.STARTING, Reason.GRANTED, words(host=host.name))
     wakeups.host_changed(host, only_bookings=True)
     # A very short prediction could run out before the next sweep has the chance to lengthen it.
     running_on.lengthen_one_step(reservation, now)

@@ -63,7 +63,7 @@ def task_moved(task: Task, old_state: str) -> None:
         if old_state == State.PENDING:
             tell_borrower(task, Kind.MOVED, task.message, title=NoticeMessage.TITLE_PAUSED)
     elif task.reason == Reason.PAUSE_LOST and task.state == State.PENDING:
-        tell_borrower(task, Kind.MOVED, task.message)
+        tell_borrower(task, Kind.MOVED, task.message, title=NoticeMessage.TITLE_PAUSE_LOST)
     elif has_started and task.reservation and not task.saved_seconds:
         _tell_of_start(task, task.reservation)
     elif task.reason == Reason.RUNNING_LATE:

@@ -175,9 +175,13 @@ def _quote_refusal(forecast: Forecast, refusal: Refusal, fleet: scheduler.Fleet,
     else:
         alternatives = _find_later_offers(forecast, fleet, now)
     shortest = min(forecast.estimates().values(), key=lambda estimate: estimate.reserved_seconds, default=None)
+    message = refusal.message
+    cause = forecast.task.why_never_paused
+    if refusal.reason == Reason.TOO_LONG and cause and any(calendar.host.pause_room_mib for calendar in fleet):
+        message = Message.join(message, Message.from_text(f"It cannot be paused between stretches, since {cause}."))
     return Quote(
         reason=refusal.reason,
-        message=refusal.message,
+        message=message,
         prediction=shortest,
         alternatives=alternatives,
         runnable=not refusal.permanent,

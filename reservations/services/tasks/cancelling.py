@@ -58,7 +58,8 @@ def cancel_all(actor: User, tasks: QuerySet[Task]) -> list[Task]:
 def _cancel_waiting_task(actor: User, task: Task) -> None:
     if task.reservation:
         bookings.release(task.reservation)
-    task_states.move(task, State.CANCELLED, Reason.CANCELLED, TaskMessage.CANCELLED_WHILE_WAITING(), actor)
+    message = TaskMessage.CANCELLED_WHILE_PAUSED() if task.pause_id else TaskMessage.CANCELLED_WHILE_WAITING()
+    task_states.move(task, State.CANCELLED, Reason.CANCELLED, message, actor)
 
 
 def _stop_started_task(actor: User, reservation: Reservation) -> None:

@@ -86,6 +86,8 @@ def _flags(form: BookingForm, body: dict[str, Any]) -> list[str]:
     flags = [f"--{name}" for name in _FLAGS if body.get(name)]
     if "right_size" in form.changed_data:
         flags.append("--right-size" if body["right_size"] else "--no-right-size")
+    if body.get("pause") is False:
+        flags.append("--no-pause")
     if body.get("command") and body["inputs"] and not body["install"]:
         flags.append("--no-install")
     return flags

@@ -80,6 +80,7 @@ class CommandForm(ProgramForm):
         "setup",
         "install",
         "resumable",
+        "never_pause",
         "standby",
         "right_size",
         "network",
@@ -95,6 +96,7 @@ class CommandForm(ProgramForm):
     setup = forms.CharField(label="Shell command to run before", required=False)
     install = forms.BooleanField(label="Install what it declares, as in requirements.txt or uv.lock", required=False)
     resumable = forms.BooleanField(label="It resumes from its saved work, so it may run in pieces", required=False)
+    never_pause = forms.BooleanField(label="Never pause it, since it cannot bear a gap of hours", required=False)
 
     def __init__(self, request: HttpRequest, earlier_task: Task | None) -> None:
         super().__init__(request, earlier_task)
@@ -105,6 +107,14 @@ class CommandForm(ProgramForm):
 
     def clean_setup(self) -> str:
         return str(self.cleaned_data["setup"]).replace("\r\n", "\n")
+
+    def initial_from_task(self, task: Task) -> dict[str, Any]:
+        return super().initial_from_task(task) | {"never_pause": not task.timing.allows_pause}
+
+    def api_body(self) -> dict[str, Any]:
+        body = super().api_body()
+        body["pause"] = False if body.pop("never_pause") else None
+        return body
 
 
 class TemplateForm(ProgramForm):

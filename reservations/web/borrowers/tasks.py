@@ -161,6 +161,8 @@ def cancel(request: HttpRequest, pk: str) -> HttpResponse:
 def _ask_before_cancelling(request: HttpRequest, task: Task) -> HttpResponse:
     if task.is_hold:
         consequence = "Its GPUs go to whoever waits for them."
+    elif task.pause_id:
+        consequence = "Its paused processes are ended, and work that it has not saved is lost. Its log and files stay."
     elif task.state in task_search.WAITING_STATES:
         consequence = "It loses its place in the queue. You can run it again later."
     else:

@@ -88,7 +88,9 @@ def test_pausing_is_offered_only_after_a_cuda_process_has_been_paused_and_resume
     assert "cuCheckpointProcessCheckpoint gave CUDA_ERROR_UNKNOWN" in finding["detail"]
 
     library.mend()
-    assert "found its memory unchanged" in check_pausing(untested_host, library)["detail"]
+    detail = check_pausing(untested_host, library)["detail"]
+    assert "found its memory unchanged" in detail
+    assert "2 GiB is set aside. That is less than a card's" in detail
 
 
 def test_an_old_driver_is_not_asked_to_pause(site, driver, library):

@@ -120,6 +120,7 @@ def test_a_task_whose_pause_does_not_survive_a_reboot_starts_again(site):
 def test_cancelling_a_paused_task_frees_its_memory_and_keeps_its_files(site):
     bo = site.borrower
     host = add_pausing_host(site)
+    assert "It keeps paused tasks in" in site.cli("hosts", host.name).stdout
     task_id = start_counting(host)
     pause(host, task_id)
     assert bo.cancel(task_id)["state"] == "cancelled"
@@ -153,6 +154,12 @@ def test_a_task_at_its_own_limit_is_stopped(site):
     task = site.borrower.final(start_counting(host, time_seconds=2))
     assert task["reason"] == "time_limit"
     assert task["exit_code"] == 143
+
+
+def test_the_check_refuses_more_room_than_the_host_has_memory(site):
+    host = add_pausing_host(site)
+    result = host.command("check", "--simulate-gpus", "1xRTX 4090", "--keep-paused", "9000G")
+    assert "--keep-paused must leave memory for running tasks" in result.stderr
 
 
 def test_a_host_with_no_sandbox_says_why_it_pauses_nothing(site):

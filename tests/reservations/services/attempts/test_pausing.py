@@ -1,5 +1,6 @@
 """Booking, pausing and going on, with a host that only speaks the protocol."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -54,6 +55,10 @@ def run_to_its_stop(world, machine, task):
     return token
 
 
+def notice_titles(world):
+    return [notice["title"] for notice in world.borrower.ok("GET", "notices/")["results"]]
+
+
 @pytest.fixture
 def paused(world, lab):
     task = world.borrower.book(**LONG)
@@ -72,12 +77,19 @@ def test_the_quote_shows_the_nights_and_the_real_finish(world, clock):
 
 
 @pytest.mark.parametrize(
-    "fields",
-    [{"pause": False}, {"requeue": False}, {"gpus": 2}, {"signal": {"name": "USR1", "lead_seconds": 60}}],
+    ("fields", "cause"),
+    [
+        ({"pause": False}, "it asks not to be"),
+        ({"requeue": False}, "it must not be requeued"),
+        ({"gpus": 2}, "it does not have exactly one whole GPU"),
+        ({"signal": {"name": "USR1", "lead_seconds": 60}}, "it asks for a signal"),
+    ],
     ids=str,
 )
-def test_these_tasks_are_never_paused(world, lab, fields):
-    assert world.borrower.quote(**LONG, **fields)["reason"] == "too_long"
+def test_these_tasks_are_never_paused(world, lab, fields, cause):
+    quote = world.borrower.quote(**LONG, **fields)
+    assert quote["reason"] == "too_long"
+    assert f"It cannot be paused between stretches, since {cause}" in quote["message"]
     task = world.borrower.book(**fields)
     start(lab, task)
     assert lab.assignment(task).grant.pause_seconds == 0
@@ -112,7 +124,7 @@ def test_room_is_promised_once_and_other_tasks_are_told_to_leave_it(world, lab):
     world.borrower.book(**LONG)
     second = world.borrower.book(**LONG)
     assert second["state"] == "pending"
-    assert "once a host has room" in second["message"]
+    assert "other tasks have all the room" in second["message"]
 
     short = world.borrower.book()
     start(lab, short)
@@ -139,6 +151,8 @@ def test_the_borrower_is_told_once_when_it_goes_on(world, lab, paused):
 
 def test_the_pages_say_paused(world, lab, paused):
     assert ">paused<" in world.borrower.browser().get(f"/tasks/{paused.id}/").text
+    assert "Paused after" in world.borrower.browser().get(f"/tasks/{paused.id}/").text
+    assert "this piece by" in world.borrower.browser().get("/tasks/").text
     assert f"bo, task {paused.id}, 4.9 GiB" in world.owner.browser().get(f"/hosts/{lab.id}/").text
 
 
@@ -170,13 +184,18 @@ def test_a_repeated_report_of_the_pause_does_not_end_the_next_piece(world, lab, 
     assert paused["state"] == "starting"
 
 
-def test_a_session_is_closed_with_a_message(world, lab):
+def test_a_session_is_warned_of_the_pause_and_closed_with_a_message(world, lab):
     lab.report["sessions"] = True
     task = world.borrower.book(**LONG)
     start(lab, task)
     token = world.borrower.user.tokens.get()
     row = Reservation.objects.get().task
     permit = sessions.request(world.borrower.user, row, "", token=token, browser_session_key=None)
+    world.jump(seconds_until(task["reserved_until"]) - 60)
+    (standing,) = sessions.check([permit])
+    ((_, warning),) = standing.notices
+    assert warning.startswith("This piece of the task ends in")
+
     pause(lab, task)
     (standing,) = sessions.check([permit])
     assert standing.end.startswith("The task has been paused.")
@@ -203,6 +222,7 @@ def test_a_pause_that_the_host_has_lost_costs_no_quota(world, lab, paused):
     old_token = lab.attempts.pop(paused.id)["token"]
     lab.beat()
     assert "pause_lost" in paused.events
+    assert any("has lost its paused work" in title for title in notice_titles(world))
     assert paused["saved_seconds"] == 0
     assert Reservation.objects.get(stage="closed").charged_gpu_seconds == 0
     assert paused.status == ("scheduled", "booked")
@@ -232,6 +252,7 @@ def test_the_owner_sees_and_ends_a_paused_task(world, lab, paused):
 
 def test_a_cancelled_task_is_not_kept_paused(world, lab, paused):
     world.borrower.ok("POST", f"{paused.path}cancel/")
+    assert paused["message"].startswith("Cancelled while it was paused.")
     sweep.sweep()
     assert lab.beat().paused_tokens == []
 
@@ -314,3 +335,43 @@ def test_a_task_that_is_too_large_for_one_hosts_room_tries_another(world, lab):
 def test_a_piece_of_which_a_restored_database_knows_nothing_is_not_kept(world, lab, paused):
     lab.attempts[paused.id] = {"token": lab.attempts[paused.id]["token"], "attempt": 2, "started_at": 1}
     assert lab.beat().paused_tokens == []
+
+
+@pytest.mark.parametrize(
+    ("reclaim", "is_paused"),
+    [
+        ({"mode": "notice", "notice_seconds": 300}, True),
+        ({"mode": "notice", "notice_seconds": 5}, False),
+        ({"mode": "now"}, False),
+    ],
+    ids=str,
+)
+def test_owner_and_borrower_are_told_whether_a_reclaim_leaves_time_to_pause(world, lab, reclaim, is_paused):
+    task = world.borrower.book(**LONG)
+    start(lab, task)
+    (affected,) = world.owner.ok("POST", f"{lab.path}reclaim/", reclaim | {"dry_run": True})["tasks"]
+    assert affected["paused"] == is_paused
+
+    world.owner.ok("POST", f"{lab.path}reclaim/", reclaim)
+    assert ("will be paused early" in task["message"]) == is_paused
+    assert any("is about to be paused" in title for title in notice_titles(world)) == is_paused
+
+
+def test_a_reclaim_shows_that_a_paused_task_stays_paused(world, lab, paused):
+    reclaim = {"mode": "now", "until": paused["reserved_until"], "dry_run": True}
+    (affected,) = world.owner.ok("POST", f"{lab.path}reclaim/", reclaim)["tasks"]
+    assert affected["paused"]
+    assert not affected["running"]
+
+
+def test_the_booking_page_can_forbid_pausing(world, lab):
+    form = {"command": "python train.py", "gpus": 1, "never_pause": "on"}
+    world.borrower.browser().post("/book/", form)
+    (task,) = world.borrower.ok("GET", "tasks/")["results"]
+    assert task["pause"] is False
+
+
+def test_the_page_gives_no_seconds_for_a_time_that_is_kept_to_the_minute(world, lab, paused):
+    world.jump(seconds_until(paused["planned_start"]) - 120)
+    page = world.borrower.browser().get(f"/tasks/{paused.id}/").text
+    assert re.search(r"It goes on there \w+ \d\d:\d\d\.", page)
