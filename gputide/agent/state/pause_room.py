@@ -70,6 +70,9 @@ class PauseRoom:
             left_mib = self.size_mib - sum(map(_taken_or_promised_mib, others))
             if needed_mib > grant.pause_mib:
                 left_mib -= grant.pause_mib_of_later_tasks
+            if not grant.pause_mib and not folder.pause_claim_file.exists():
+                # The tasks that began earlier have more work to lose. Each is taken to need as much as this one.
+                left_mib -= needed_mib * sum(_may_need_room_first(other, folder) for other in others)
             if needed_mib > left_mib:
                 return False
             state_files.write(folder.pause_claim_file, needed_mib, durable=False)
@@ -98,3 +101,16 @@ def _taken_or_promised_mib(folder: AttemptFolder) -> int:
         return taken_mib
     stored = folder.read_grant()
     return stored.grant.pause_mib if stored else 0
+
+
+def _may_need_room_first(other: AttemptFolder, folder: AttemptFolder) -> bool:
+    """Return whether `other` began before `folder`, and may be paused although it has no room yet."""
+    stored = other.read_grant()
+    if stored is None or not stored.grant.pause_seconds:
+        return False
+    if not other.is_supervised() or _taken_or_promised_mib(other):
+        return False
+    status = other.read_status()
+    if status.started_at is None or status.ended_at:
+        return False
+    return status.started_at < (folder.read_status().started_at or 0)

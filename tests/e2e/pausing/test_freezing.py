@@ -25,6 +25,12 @@ for step in itertools.count():
 os.remove("scratch")
 print("done")
 """
+HOLD_100_MIB = """
+import time
+held = b"x" * 100 * 2**20
+print("ready", flush=True)
+time.sleep(600)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -136,6 +142,23 @@ def test_a_task_that_is_larger_than_the_room_is_stopped_as_usual(site):
     bo.until(task_id, state="pending")
     messages = " ".join(event["message"] for event in bo.results(f"tasks/{task_id}/events/"))
     assert "the host keeps only 1 MiB for paused tasks" in messages
+    host.until_idle()
+
+
+def test_scarce_room_goes_to_the_task_that_began_first(site):
+    bo = site.borrower
+    host = add_pausing_host(site, room="150M", gpus="2xRTX 4090")
+    task_ids = []
+    for _ in range(2):
+        task_ids.append(bo.submit(host, HOLD_100_MIB, time_seconds=600, grace_seconds=1))
+        bo.until_logged(task_ids[-1], b"ready")
+    first, second = task_ids
+    give_notice(host)
+    bo.until(first, reason="paused")
+    bo.until(second, state="pending")
+    assert "paused" not in bo.event_kinds(f"tasks/{second}")
+    for task_id in task_ids:
+        bo.cancel(task_id)
     host.until_idle()
 
 
