@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 NUMBER = r"\d{1,15}(?:\.\d{1,20})?"
 
@@ -51,7 +51,8 @@ _EPOCHS_OPTION = re.compile(
 )
 
 
-class Count(NamedTuple):
+@dataclass(frozen=True)
+class Count:
     done: float
     total: float
     elapsed_seconds: float | None = None
@@ -59,12 +60,14 @@ class Count(NamedTuple):
     seconds_left: float = 0
 
 
-class Epoch(NamedTuple):
+@dataclass(frozen=True)
+class Epoch:
     number: int
     count: int | None
 
 
-class Line(NamedTuple):
+@dataclass(frozen=True)
+class Line:
     epoch: Epoch | None
     count: Count | None
     count_is_within_an_epoch: bool
