@@ -3,6 +3,7 @@
 from dataclasses import replace
 from math import inf
 
+from gputide.core.pausing import is_too_young_for_room
 from scheduler.calendar import Calendar
 from scheduler.fleet import Fleet
 from scheduler.pieces import pieces
@@ -23,6 +24,8 @@ def pause_mib_at_stop(calendar: Calendar, booking: Booking) -> int:
     left_mib = calendar.pause_mib_left_for(booking.task)
     if booking.pause_mib:
         return left_mib
+    if is_too_young_for_room(booking.run_seconds, left_mib, calendar.host.pause_room_mib):
+        return 0
     for other in calendar.bookings.values():
         has_room = other.pause_mib > 0 or other.task in calendar.paused_mib
         if other.pause_seconds and other.start < booking.start and not has_room:

@@ -127,6 +127,14 @@ def test_the_last_room_goes_to_the_task_that_has_run_longest():
     assert pause_mib_at_stop(calendar, newer) == 0
 
 
+@pytest.mark.parametrize(("hours", "paused_count", "has_room"), [(1, 1, True), (1, 2, False), (3, 2, True)])
+def test_a_task_with_little_to_lose_is_paused_only_while_most_of_the_room_is_free(hours, paused_count, has_room):
+    booking = make_booking(0, hours * HOUR, memory_mib=TASK_MIB, pause_seconds=PAUSE_SECONDS)
+    paused_mib = {f"paused {number}": PAUSED_MIB for number in range(paused_count)}
+    calendar = make_host(room_for=4, bookings=[booking]).with_paused(paused_mib)
+    assert (pause_mib_at_stop(calendar, booking) >= PAUSED_MIB) == has_room
+
+
 def test_promised_room_is_not_given_to_a_task_that_has_run_longer():
     older = make_booking(0, 13 * HOUR, "h0", pause_seconds=PAUSE_SECONDS)
     promised = make_booking(12 * HOUR, 13 * HOUR, "h1", pause_seconds=PAUSE_SECONDS, pause_mib=PAUSED_MIB)

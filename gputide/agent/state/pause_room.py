@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gputide.agent.state import file_locks, state_files
 from gputide.agent.state.state_files import AttemptFolder
+from gputide.core.pausing import is_too_young_for_room
 from gputide.core.protocol import Grant
 
 _SIZE_FILE_NAME = "pause-room.json"
@@ -60,7 +61,7 @@ class PauseRoom:
                 excess.append(task)
         return excess
 
-    def take(self, folder: AttemptFolder, grant: Grant, needed_mib: int) -> bool:
+    def take(self, folder: AttemptFolder, grant: Grant, needed_mib: int, *, ran_seconds: float) -> bool:
         """Take room for an attempt, in place of any that it has, and return whether there was enough."""
         lock = self._lock()
         if lock is None:
@@ -68,11 +69,13 @@ class PauseRoom:
         try:
             others = [other for other in AttemptFolder.all_in(self._state_dir) if other.path != folder.path]
             left_mib = self.size_mib - sum(map(_taken_or_promised_mib, others))
-            if needed_mib > grant.pause_mib:
-                left_mib -= grant.pause_mib_of_later_tasks
             if not grant.pause_mib and not folder.pause_claim_file.exists():
+                if is_too_young_for_room(ran_seconds, left_mib, self.size_mib):
+                    return False
                 # The tasks that began earlier have more work to lose. Each is taken to need as much as this one.
                 left_mib -= needed_mib * sum(_may_need_room_first(other, folder) for other in others)
+            if needed_mib > grant.pause_mib:
+                left_mib -= grant.pause_mib_of_later_tasks
             if needed_mib > left_mib:
                 return False
             state_files.write(folder.pause_claim_file, needed_mib, durable=False)

@@ -110,14 +110,15 @@ class Pauser:
 
     def _take_room(self, needed_mib: int) -> None:
         needed_mib = max(needed_mib, 1)
-        if self._room.take(self._folder, self._deadline.grant, needed_mib):
+        ran_seconds = self._deadline.now() - self._deadline.started_at
+        if self._room.take(self._folder, self._deadline.grant, needed_mib, ran_seconds=ran_seconds):
             self.held_mib = needed_mib
             return
         size_mib = self._room.size_mib
         need = f"It would take {describe_mib(needed_mib)}"
         if needed_mib > size_mib:
             raise TooLarge(f"{need}, and the host keeps only {describe_mib(size_mib)} for paused tasks.")
-        raise NoRoom(f"{need}, and the host's room for paused tasks is taken.")
+        raise NoRoom(f"{need}, and the host's room for paused tasks is taken, or kept for longer runs.")
 
     def _take_room_for_frozen_task(self, needed_mib: int) -> None:
         """The task may have grown while it was being paused. It is off its card by now, so it cannot run on."""
