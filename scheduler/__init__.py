@@ -10,7 +10,6 @@ from scheduler.fairness import OVERDUE_SECONDS
 from scheduler.fleet import Fleet
 from scheduler.lengthening import room_after, run_on, stretch
 from scheduler.packing import Mix, Shape
-from scheduler.pausing import pause_mib_at_stop
 from scheduler.pieces import pieces
 from scheduler.placement import offers, place
 from scheduler.planning import Plan, Ranking, plan
@@ -54,7 +53,6 @@ __all__ = [
     "losses_per_day",
     "never_fits",
     "offers",
-    "pause_mib_at_stop",
     "pieces",
     "place",
     "plan",

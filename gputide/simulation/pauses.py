@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from gputide.core import pausing
 from gputide.simulation.tasks import Attempt, Ending, Task
-from scheduler import Booking, Fleet, pause_mib_at_stop
+from scheduler import Booking, Fleet
+from scheduler.pausing import pause_mib_at_stop
 
 _CARD_MIB = 80 * 1024
 PAUSE_SECONDS = pausing.timeout_seconds(_CARD_MIB)

@@ -13,11 +13,11 @@ from scheduler import (
     Rules,
     Waiting,
     bound_by_promise,
-    pause_mib_at_stop,
     pieces,
     plan,
     run_on,
 )
+from scheduler.pausing import pause_mib_at_stop
 from tests.scheduler.builders import make_booking, make_calendar, make_fleet, make_waiting
 
 CARD_MIB = 1000
