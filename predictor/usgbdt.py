@@ -9,12 +9,13 @@ from statistics import fmean
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
 from gputide.core.history.runs import Job, Run
 from predictor.boosters import Trees, TreeSettings
 from predictor.calibration import Errors
 from predictor.features import job_labels, job_sizes
-from predictor.numpy_helpers import Array, Mask
+from predictor.numpy_helpers import Array, Mask, from_json, to_json
 from predictor.prediction import MIN_RUNS, Basis, Prediction
 from predictor.training_runs import log_seconds
 
@@ -48,7 +49,8 @@ class Inputs:
     """
 
     names: list[str]
-    label_means: dict[tuple[str, str], float]
+    label_means: dict[str, dict[str, float]]
+    """By a label's name, and then by its value."""
     overall_mean: float
 
     @classmethod
@@ -66,9 +68,10 @@ class Inputs:
             if value_count > 1:
                 run_counts[name] += len(runs)
         names = [name for name, _ in run_counts.most_common(_MAX_CANDIDATE_INPUTS)]
-        label_means = {
-            label: fmean(seconds) for label, seconds in seconds_by_label.items() if len(seconds) >= _MIN_LABEL_RUNS
-        }
+        label_means: dict[str, dict[str, float]] = {}
+        for (name, label), seconds in seconds_by_label.items():
+            if len(seconds) >= _MIN_LABEL_RUNS:
+                label_means.setdefault(name, {})[label] = fmean(seconds)
         return cls(names or ["workload"], label_means, overall_mean=fmean(run.run_seconds for run in runs))
 
     def table(self, jobs: Sequence[Job]) -> Array:
@@ -77,18 +80,17 @@ class Inputs:
     def _row(self, job: Job) -> list[float]:
         values = job_sizes(job)
         for name, label in job_labels(job).items():
-            values[name] = self.label_means.get((name, label), self.overall_mean)
+            values[name] = self.label_means.get(name, {}).get(label, self.overall_mean)
         return [values.get(name, math.nan) for name in self.names]
 
 
-@dataclass(frozen=True)
-class Usgbdt:
+class Usgbdt(Struct, frozen=True, tag_field="format", tag=1):
     inputs: Inputs
     selection: list[tuple[str, float]]
     """The inputs in the order in which they were chosen, each with the MAPE that it led to."""
     trees: Trees
     shortest_seconds: float
-    runs_by_workload: Counter[str]
+    runs_by_workload: dict[str, int]
     trained_variants: set[tuple[str, str]]
     trained_errors: Errors
     untrained_errors: Errors
@@ -100,7 +102,7 @@ class Usgbdt:
         estimates = _to_log_seconds(estimated_seconds, self.shortest_seconds)
         predictions = []
         for job, estimate in zip(jobs, estimates, strict=True):
-            runs = self.runs_by_workload[job.workload]
+            runs = self.runs_by_workload.get(job.workload, 0)
             if (job.workload, job.variant) in self.trained_variants:
                 basis = Basis.TRAINED
                 errors = self.trained_errors
@@ -109,6 +111,17 @@ class Usgbdt:
                 errors = self.untrained_errors
             predictions.append(Prediction(basis, runs, log_seconds=float(estimate), spread=1, errors=errors))
         return predictions
+
+    def after(self, runs: Sequence[Run]) -> Self:
+        """The paper's model learns only by being trained again."""
+        return self
+
+    def dumps(self) -> str:
+        return to_json(self)
+
+    @classmethod
+    def loads(cls, text: str) -> Self:
+        return from_json(text, cls)
 
 
 def train(runs: Sequence[Run], library: str, scaling: Scaling) -> Usgbdt | None:
@@ -129,7 +142,7 @@ def train(runs: Sequence[Run], library: str, scaling: Scaling) -> Usgbdt | None:
         selection=selection,
         trees=Trees.fit(library, table, seconds, _TREE_SETTINGS[library]),
         shortest_seconds=float(seconds.min()),
-        runs_by_workload=Counter(job.workload for job in jobs),
+        runs_by_workload=dict(Counter(job.workload for job in jobs)),
         trained_variants=set(variants),
         trained_errors=trained_errors,
         untrained_errors=untrained_errors,

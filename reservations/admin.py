@@ -212,7 +212,7 @@ class PastRunAdmin(ReadOnlyAdmin):
 
 @admin.register(models.TrainedModel)
 class TrainedModelAdmin(ReadOnlyAdmin):
-    list_display = ("__str__", "created_at", "verdict")
+    list_display = ("__str__", "method", "created_at", "verdict")
     exclude = ("text",)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:

@@ -13,7 +13,7 @@ MAX_RESTARTS = 3
 
 # The risks of not finishing in the time that is booked where the prediction is sharp, in the time that a task settles
 # for, and in the time that is its last resort.
-_RESERVED_RISK = 0.01
+RESERVED_RISK = 0.01
 _FLOOR_RISK = 0.2
 _LAST_RESORT_RISK = 0.6
 
@@ -164,7 +164,7 @@ class Length:
     def _capped_bound(self, max_times_expected: float) -> int:
         expected_seconds = self.expected_seconds or 0
         cap = max(max_times_expected * expected_seconds, _LOWEST_CAP_SECONDS) + self.warning_seconds
-        seconds = min(self.at_risk(_RESERVED_RISK), self._clamp(cap))
+        seconds = min(self.at_risk(RESERVED_RISK), self._clamp(cap))
         return max(seconds, self._least_if_rough())
 
     def _least_if_rough(self) -> int:

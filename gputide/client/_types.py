@@ -96,6 +96,7 @@ class Prediction(TypedDict):
     basis: str
     runs: int
     chance: float | None
+    coefficient: float | None
 
 
 class Progress(TypedDict):

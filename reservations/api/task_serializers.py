@@ -25,6 +25,9 @@ class PredictionSerializer(serializers.Serializer):
     basis = serializers.CharField(help_text="trained, new_variant, new_gpu, new_workload, no_history or stated.")
     runs = serializers.IntegerField(help_text="The finished runs of this workload that it rests on.")
     chance = serializers.FloatField(allow_null=True, help_text="Of finishing within reserved_seconds.")
+    coefficient = serializers.FloatField(
+        allow_null=True, help_text="What USGBDT scales expected_seconds by. It is null with the default predictor."
+    )
 
 
 class ProgressSerializer(serializers.Serializer):

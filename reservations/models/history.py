@@ -76,6 +76,7 @@ class TrainedModel(models.Model):
     """A version of the predictor, numbered by its primary key. One that was rejected or long replaced has no text."""
 
     created_at = models.DateTimeField(default=timezone.now)
+    method = models.CharField(max_length=20, default="default", help_text="The GPUTIDE_PREDICTOR that trained it.")
     runs = models.PositiveIntegerField()
     last_run_id = models.PositiveBigIntegerField()
     verdict = models.TextField()
@@ -86,3 +87,7 @@ class TrainedModel(models.Model):
 
     def __str__(self) -> str:
         return f"Model {self.pk}, from {self.runs} runs"
+
+    @property
+    def is_the_papers(self) -> bool:
+        return self.method != "default"

@@ -55,6 +55,8 @@ class Estimate:
     expected_seconds: float | None = None
     chance: float | None = None
     model: int | None = None
+    coefficient: float | None = None
+    """What the paper's method multiplies its estimate by. It is None for the default method."""
 
     def plus(self, seconds: int) -> Self:
         expected = None if self.expected_seconds is None else self.expected_seconds + seconds

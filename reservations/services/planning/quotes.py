@@ -121,7 +121,7 @@ def explain_estimate(estimate: Estimate, *, resumable: bool = False) -> str:
     likely_time = describe_duration(estimate.expected_seconds)
     finishing = "finishing in it" if resumable else "finishing"
     return (
-        f"{_describe_history(estimate)}: likely {likely_time}. "
+        f"{_describe_history(estimate)}: likely {likely_time}. {_describe_coefficient(estimate)}"
         f"{booked}, with an estimated {estimate.chance:.1%} chance of {finishing}."
     )
 
@@ -262,6 +262,14 @@ def _describe_history(estimate: Estimate) -> str:
     if unseen := _UNSEEN_BY_BASIS.get(estimate.basis):
         return f"Predicted from {runs}, none with {unseen}"
     return f"Predicted from {runs}"
+
+
+def _describe_coefficient(estimate: Estimate) -> str:
+    """Return a sentence with a space after it, or nothing unless the paper's method has made the estimate."""
+    if estimate.coefficient is None:
+        return ""
+    variants = "trained" if estimate.basis == "trained" else "untrained"
+    return f"USGBDT scales that estimate by {estimate.coefficient:.2f}, its coefficient for {variants} variants. "
 
 
 def _explain_transfer_time(task: Task) -> str:

@@ -8,9 +8,10 @@ from django.conf import settings
 
 import scheduler
 from predictor import Prediction
-from reservations.models import Task
+from reservations.models import Task, TrainedModel
 from reservations.models.tasks import Estimate
 from reservations.services.prediction import serving_model
+from scheduler.bounds import RESERVED_RISK
 from scheduler.rules import LAUNCH_SECONDS
 
 # No finite history makes it certain that a task finishes in time.
@@ -23,7 +24,7 @@ class Forecast:
 
     task: Task
     predictions: dict[str, Prediction | None]
-    model_version: int | None
+    model: TrainedModel | None
     pause_seconds: int = 0
     """If the task may be paused and any host does that, the longest that a pause takes."""
 
@@ -105,8 +106,15 @@ class Forecast:
             runs=prediction.runs,
             expected_seconds=round(expected_seconds, 2),
             chance=min(chance_rounded_down, _MAX_CHANCE),
-            model=self.model_version,
+            model=self.model.pk if self.model else None,
+            coefficient=self._coefficient(prediction),
         )
+
+    def _coefficient(self, prediction: Prediction) -> float | None:
+        timing = self.task.timing
+        if self.model is None or not self.model.is_the_papers or timing.time_seconds:
+            return None
+        return round(prediction.bound(timing.risk or RESERVED_RISK) / prediction.expected_seconds, 2)
 
 
 def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
@@ -116,7 +124,7 @@ def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
     for task, kinds in zip(tasks, kinds_per_task, strict=True):
         if not task.is_hold:
             tasks_on_kinds += [(task, kind) for kind in kinds]
-    model_version, answers = serving_model.predict(tasks_on_kinds)
+    model, answers = serving_model.predict(tasks_on_kinds)
 
     # The answers come in the order of the questions. With no model, there are no answers at all.
     remaining_answers = iter(answers)
@@ -128,7 +136,7 @@ def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
             predictions = {kind: next(remaining_answers) for kind in kinds}
         else:
             predictions = dict.fromkeys(kinds)
-        task_forecasts.append(Forecast(task, predictions, model_version, pause_seconds if task.is_pausable else 0))
+        task_forecasts.append(Forecast(task, predictions, model, pause_seconds if task.is_pausable else 0))
     return task_forecasts
 
 

@@ -8,11 +8,14 @@ from django.db.models import Max
 
 import predictor
 from gputide.core.history.runs import Job
+from predictor.usgbdt import Usgbdt
 from reservations.models import Gpu, PastRun, Task, TrainedModel
 
 logger = logging.getLogger(__name__)
 
 _MAX_RUNS_SINCE_TRAINING = 500
+
+LiveModel = predictor.Model | Usgbdt
 
 
 def jobs(tasks_on_kinds: Sequence[tuple[Task, str]]) -> list[Job]:
@@ -37,8 +40,8 @@ def jobs(tasks_on_kinds: Sequence[tuple[Task, str]]) -> list[Job]:
     ]
 
 
-def predict(tasks_on_kinds: Sequence[tuple[Task, str]]) -> tuple[int | None, list[predictor.Prediction]]:
-    """Return the serving model's version and its predictions.
+def predict(tasks_on_kinds: Sequence[tuple[Task, str]]) -> tuple[TrainedModel | None, list[predictor.Prediction]]:
+    """Return the serving model's record and its predictions.
 
     If there is no model or it fails, no predictions are returned, so that a booking never waits for one.
     """
@@ -51,27 +54,27 @@ def predict(tasks_on_kinds: Sequence[tuple[Task, str]]) -> tuple[int | None, lis
     jobs_to_predict = jobs(tasks_on_kinds)
     try:
         model = load_with_recent_runs(stored, last_run_id)
-        return stored.pk, model.predict(jobs_to_predict)
+        return stored, model.predict(jobs_to_predict)
     except Exception:
         logger.exception("%s failed, so the default time is booked.", stored)
         return None, []
 
 
-def load(stored: TrainedModel) -> predictor.Model | None:
+def load(stored: TrainedModel) -> LiveModel | None:
     """Return a stored model as it was trained, or None if it cannot be loaded."""
     return _load(stored, stored.sha256)
 
 
-def load_with_recent_runs(stored: TrainedModel, last_run_id: int | None) -> predictor.Model:
+def load_with_recent_runs(stored: TrainedModel, last_run_id: int | None) -> LiveModel:
     """Return a stored model that also knows of the runs that have ended here since it was trained."""
     return _load_with_recent_runs(stored, stored.sha256, last_run_id)
 
 
 # In both caches, `sha256` is only part of the key. A restored database may use a version's number for another model.
 @lru_cache(maxsize=1)
-def _load(stored: TrainedModel, sha256: str) -> predictor.Model | None:
+def _load(stored: TrainedModel, sha256: str) -> LiveModel | None:
     try:
-        model = predictor.Model.loads(stored.text)
+        model = Usgbdt.loads(stored.text) if stored.is_the_papers else predictor.Model.loads(stored.text)
         model.predict([Job()])  # A model that loads may still be unable to predict.
     except Exception:
         logger.exception("%s cannot be loaded, so the default time is booked until it is replaced.", stored)
@@ -80,7 +83,7 @@ def _load(stored: TrainedModel, sha256: str) -> predictor.Model | None:
 
 
 @lru_cache(maxsize=1)
-def _load_with_recent_runs(stored: TrainedModel, sha256: str, last_run_id: int | None) -> predictor.Model:
+def _load_with_recent_runs(stored: TrainedModel, sha256: str, last_run_id: int | None) -> LiveModel:
     model = load(stored)
     assert model
     since_training = PastRun.objects.filter(pk__gt=stored.last_run_id, pk__lte=last_run_id or 0, is_imported=False)

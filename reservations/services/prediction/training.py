@@ -13,10 +13,13 @@ import predictor
 from gputide.core.history.runs import Run
 from gputide.core.limits import MAX_HISTORY_RUNS
 from gputide.core.units import counted
+from predictor import usgbdt
 from predictor.model_comparison import Contest, compare
 from reservations.models import PastRun, State, TrainedModel
 from reservations.services.prediction import serving_model
+from reservations.services.prediction.serving_model import LiveModel
 
+_LIBRARY_BY_PAPERS_METHOD = {"uslgb": "lightgbm", "usxgb": "xgboost"}
 _KEPT_MODELS = 3
 _KEPT_VERDICTS = 100
 # A model is trained again once the history has grown by this share, or by any run at all once the model is this old.
@@ -37,7 +40,7 @@ def is_due() -> bool:
     completed = PastRun.objects.filter(outcome=State.COMPLETED)
     serving = TrainedModel.objects.serving()
     latest = TrainedModel.objects.defer("text").last()
-    if serving is None or latest is None or serving_model.load(serving) is None:
+    if serving is None or latest is None or serving.method != settings.PREDICTOR or not serving_model.load(serving):
         return completed.count() >= predictor.MIN_RUNS
 
     new_runs = completed.filter(pk__gt=latest.last_run_id)
@@ -64,25 +67,36 @@ def train() -> TrainedModel | None:
     if last_run_id is None:
         return None
     history = _load_history(last_run_id)
-    new_model = predictor.train(list(history.values()), settings.BOOSTER)
+    new_model = _fit(list(history.values()))
     if new_model is None:
         return None
 
     comparison = None
     serving = TrainedModel.objects.serving()
-    old_model = serving_model.load(serving) if serving else None
+    # A model of another method gives way without a contest, since the operator has asked for the change.
+    old_model = serving_model.load(serving) if serving and serving.method == settings.PREDICTOR else None
     if serving and old_model:
         new_runs = {run_id: run for run_id, run in history.items() if run_id > serving.last_run_id}
         comparison = _compare_on_new_runs(old_model, new_model, history, new_runs)
-        new_model = new_model.succeeding(serving_model.load_with_recent_runs(serving, last_run_id))
+        up_to_date_model = serving_model.load_with_recent_runs(serving, last_run_id)
+        if isinstance(new_model, predictor.Model) and isinstance(up_to_date_model, predictor.Model):
+            new_model = new_model.succeeding(up_to_date_model)
 
-    stored = TrainedModel(runs=len(history), last_run_id=last_run_id, verdict=_describe_verdict(comparison))
+    stored = TrainedModel(
+        method=settings.PREDICTOR, runs=len(history), last_run_id=last_run_id, verdict=_describe_verdict(comparison)
+    )
     if comparison is None or not comparison.is_worse:
         stored.text = new_model.dumps()
         stored.sha256 = hashlib.sha256(stored.text.encode()).hexdigest()
     stored.save()
     _discard_old_models(latest_version=stored.pk)
     return stored
+
+
+def _fit(runs: list[Run]) -> LiveModel | None:
+    if library := _LIBRARY_BY_PAPERS_METHOD.get(settings.PREDICTOR):
+        return usgbdt.train(runs, library, usgbdt.Scaling.DIFFERENTIATED)
+    return predictor.train(runs, settings.BOOSTER)
 
 
 def _load_history(last_run_id: int) -> _RunsById:
@@ -93,7 +107,7 @@ def _load_history(last_run_id: int) -> _RunsById:
 
 
 def _compare_on_new_runs(
-    old_model: predictor.Model, new_model: predictor.Model, history: _RunsById, new_runs: _RunsById
+    old_model: LiveModel, new_model: LiveModel, history: _RunsById, new_runs: _RunsById
 ) -> Contest | None:
     """Compare the two models on the runs that the old one was not trained on.
 
@@ -102,7 +116,7 @@ def _compare_on_new_runs(
     """
     held_out = _choose_held_out_runs(new_runs)
     if len(held_out) >= _MIN_HELD_OUT_RUNS:
-        stand_in = predictor.train(_runs_except(history, held_out), settings.BOOSTER)
+        stand_in = _fit(_runs_except(history, held_out))
         if stand_in:
             updated_old_model = old_model.after(_runs_except(new_runs, held_out))
             return compare(updated_old_model, stand_in, list(held_out.values()))

@@ -11,6 +11,7 @@ def test_with_no_history_the_quote_says_so_and_books_the_default(lab, bo):
         "runs": 0,
         "expected_seconds": None,
         "chance": None,
+        "coefficient": None,
     }
     assert quote["expected_end"] is None
     assert "no history" in quote["message"]

@@ -78,3 +78,42 @@ def test_a_broken_model_never_blocks_a_booking_and_is_replaced(lab, bo, admin, t
 
     training.train()
     assert quote_prediction(bo, workload="detect")["basis"] == "trained"
+
+
+@pytest.mark.parametrize("method", ["uslgb", "usxgb"])
+def test_the_papers_method_can_serve_and_its_quote_names_the_coefficient(lab, bo, admin, settings, method):
+    settings.PREDICTOR = method
+    train_on(admin, synthetic_runs(200))
+
+    trained = bo.quote(time_seconds=None, workload="detect", work_units=1000)
+    prediction = trained["prediction"]
+    assert prediction["expected_seconds"] == pytest.approx(500, rel=0.3)
+    assert prediction["reserved_seconds"] == pytest.approx(
+        prediction["expected_seconds"] * prediction["coefficient"], abs=10
+    )
+    assert f"by {prediction['coefficient']:.2f}, its coefficient for trained variants" in trained["message"]
+
+    untrained = bo.quote(time_seconds=None, workload="detect", variant="new", work_units=1000)
+    assert "its coefficient for untrained variants" in untrained["message"]
+    assert untrained["prediction"]["coefficient"] != prediction["coefficient"]
+
+
+def test_a_change_of_method_is_trained_at_once_and_the_old_model_serves_until_then(lab, bo, admin, settings):
+    train_on(admin, synthetic_runs(60))
+    for method in ("uslgb", "default"):
+        coefficient_before = quote_prediction(bo, workload="detect", work_units=1000)["coefficient"]
+        settings.PREDICTOR = method
+        assert training.is_due()
+        assert quote_prediction(bo, workload="detect", work_units=1000)["coefficient"] == coefficient_before
+
+        training.train()
+        assert TrainedModel.objects.serving().method == method
+        assert not training.is_due()
+    assert quote_prediction(bo, workload="detect", work_units=1000)["coefficient"] is None
+
+
+def test_the_papers_method_is_trained_again_as_runs_come(lab, admin, settings):
+    settings.PREDICTOR = "uslgb"
+    train_on(admin, synthetic_runs(60))
+    better = train_on(admin, synthetic_runs(60, seed=1, seconds_each=2, workload="other"))
+    assert better.verdict.startswith("Accepted: on 30 recent runs")
