@@ -16,6 +16,8 @@ _OUT_OF = r"(?: */ *| of )"
 
 # Keras goes back over its line with backspaces.
 _LINE_BREAK = re.compile(r"[\r\n\b]+")
+# This spares most lines of a talkative task the searches below.
+_MAY_SHOW_PROGRESS = re.compile(r"/| of |epoch", re.IGNORECASE)
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
 
@@ -78,6 +80,8 @@ class Line:
 def read_lines(log: str) -> Iterator[Line]:
     """Yield the lines of a log that name an epoch or count something."""
     for whole_line in _LINE_BREAK.split(log):
+        if not _MAY_SHOW_PROGRESS.search(whole_line):
+            continue
         text = _TERMINAL_CODE.sub("", whole_line[-_LINE_TAIL_CHARACTERS:])
         text = _THOUSANDS_SEPARATOR.sub("", text)
         epoch = _find_epoch(text)

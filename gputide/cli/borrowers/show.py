@@ -143,8 +143,12 @@ def _describe_size(size: Size) -> str:
 
 
 def _describe_prediction(prediction: Prediction, *, is_a_piece: bool) -> str:
-    remark = "for this piece" if is_a_piece else f"({prediction['basis']})"
-    reserved = f"reserved {describe_duration(prediction['reserved_seconds'])} {remark}"
+    reserved = f"reserved {describe_duration(prediction['reserved_seconds'])}"
+    if is_a_piece:
+        reserved += " for this piece"
+    # What a borrower states is the time of all pieces together.
+    if not (is_a_piece and prediction["basis"] == "stated"):
+        reserved += f" ({prediction['basis']})"
     if expected_seconds := prediction["expected_seconds"]:
         return f"likely {describe_duration(expected_seconds)} from {prediction['runs']} runs, {reserved}"
     return reserved
