@@ -60,12 +60,12 @@ class Calendar:
         cards: dict[str, Timeline],
         cpus: Timeline,
         memory: Timeline,
-        paused_mib: Mapping[str, int],
         emptied: "Calendar | None" = None,
+        paused_mib: Mapping[str, int] | None = None,
     ) -> None:
         self.host = host
         self.bookings = bookings
-        self.paused_mib = paused_mib
+        self.paused_mib = paused_mib or {}
         """The memory of each task that stands paused on the host, whether or not it has its next booking yet."""
         self._cards = cards
         self._cpus = cpus
@@ -84,7 +84,7 @@ class Calendar:
         cards = {gpu.uuid: _card_timeline(gpu, booked) for gpu in host.gpus}
         cpus = Timeline.build(host.cpus, ALWAYS, ((booking.span, booking.cpus) for booking in booked))
         memory = Timeline.build(host.memory_mib, ALWAYS, ((booking.span, booking.memory_mib) for booking in booked))
-        return cls(host, {booking.task: booking for booking in booked}, cards, cpus, memory, paused_mib or {})
+        return cls(host, {booking.task: booking for booking in booked}, cards, cpus, memory, paused_mib=paused_mib)
 
     # Changing
 
@@ -106,10 +106,10 @@ class Calendar:
     def with_standby(self, bookings: Iterable[Booking]) -> "Calendar":
         """Return this calendar with `bookings` as its host's standby tasks."""
         host = replace(self.host, standby=tuple(bookings))
-        return Calendar(host, self.bookings, self._cards, self._cpus, self._memory, self.paused_mib, self.emptied)
+        return Calendar(host, self.bookings, self._cards, self._cpus, self._memory, self.emptied, self.paused_mib)
 
     def with_paused(self, paused_mib: Mapping[str, int]) -> "Calendar":
-        return Calendar(self.host, self.bookings, self._cards, self._cpus, self._memory, paused_mib, self.emptied)
+        return Calendar(self.host, self.bookings, self._cards, self._cpus, self._memory, self.emptied, paused_mib)
 
     def _changed(self, bookings: dict[str, Booking], booking: Booking, sign: int) -> "Calendar":
         """Return a calendar in which the resources of `booking` are taken (sign 1) or given back (sign -1)."""
@@ -121,7 +121,7 @@ class Calendar:
                 cards[gpu.uuid] = self._cards[gpu.uuid].minus(start, end, sign * mib)
         cpus = self._cpus.minus(start, end, sign * booking.cpus)
         memory = self._memory.minus(start, end, sign * booking.memory_mib)
-        return Calendar(self.host, bookings, cards, cpus, memory, self.paused_mib, self.emptied)
+        return Calendar(self.host, bookings, cards, cpus, memory, self.emptied, self.paused_mib)
 
     @property
     def emptied(self) -> "Calendar":

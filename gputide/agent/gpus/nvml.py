@@ -204,6 +204,7 @@ def _to_text(value: str | bytes) -> str:
 def main() -> None:
     """Answer each line of input with a line of JSON: the GPUs, or what is wrong. `Sampler` runs this."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # This process ends with the agent, when its input closes.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # If the agent ends during a reading, there is nothing to report.
     nvml = None
     for _ in sys.stdin.buffer:
         try:

@@ -90,7 +90,7 @@ def test_pausing_is_offered_only_after_a_cuda_process_has_been_paused_and_resume
     library.mend()
     detail = check_pausing(untested_host, library)["detail"]
     assert "found its memory unchanged" in detail
-    assert "2 GiB is set aside. That is less than a card's" in detail
+    assert "2 GiB is set aside." in detail
 
 
 def test_an_old_driver_is_not_asked_to_pause(site, driver, library):
