@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputide.agent.running import progress
+from gputide.agent.running import progress_lines
 from gputide.core import archives, host_patterns
 from gputide.core.array_indices import parse_array
 from gputide.core.errors import InputError
@@ -123,7 +123,7 @@ PARSERS = {
     "conda": (partial(read_requirements, "environment.yml"), [CONDA_ENVIRONMENT]),
     "hosts": (host_patterns.parse_list, ["*.a.org, 10.0.0.5:80"]),
     "template": (partial(definitions.parse, has_script=False), [TEMPLATE]),
-    "progress": (lambda text: list(progress.bars(text)), [PROGRESS_BAR]),
+    "progress": (lambda text: list(progress_lines.read_lines(text)), [PROGRESS_BAR, "Epoch [2/9], Step [120/5,000]"]),
 }
 ARCHIVES = [
     tar({"a/b": b"1"}, links={"c": "a"})[:2048],
