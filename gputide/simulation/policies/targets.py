@@ -8,6 +8,7 @@ import math
 import random
 from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 
 from gputide.core.units import DAY
@@ -101,17 +102,26 @@ class TargetStretch(Policy):
 
     def _choose_place(self, task: Task) -> tuple[float, str]:
         """Return a start on the first machine near the target that will do, or else the best start among them."""
+        now = self.site.now
+        fleet = self.site.fleet
+        need = Need(gpus=0, share_mib=None, cpus=task.cpus, memory_mib=0)
+        run_seconds = task.limit_seconds
+        acceptable_slowdown = self.acceptable_slowdown()
         target = self.target(task)
         best_start = math.inf
         best_machine = target
-        for machine in self._machines_around(target):
+        for machine in _machines_around(target, self._usable_count):
             host_id = self._host_ids[machine]
-            start = _earliest_start(task, self.site, host_id, latest=best_start)
-            is_empty = not self.site.fleet[host_id].bookings
-            if is_empty or _slowdown(task, start) <= self.acceptable_slowdown():
+            calendar = fleet[host_id]
+            # The task needs no memory, so this bound is its earliest start.
+            start = calendar.cpus_and_memory(need, run_seconds, now, best_start)
+            if start > best_start:
+                continue
+            is_empty = not calendar.bookings
+            if is_empty or _slowdown(task, start) <= acceptable_slowdown:
                 return start, host_id
-            # A tie goes to the target, and then to the safer machine.
-            if (start, machine != target, machine) < (best_start, best_machine != target, best_machine):
+            # A tie goes to the target, which is tried first, and then to the safer machine.
+            if start < best_start or (best_machine != target and machine < best_machine):
                 best_start = start
                 best_machine = machine
         return best_start, self._host_ids[best_machine]
@@ -121,13 +131,6 @@ class TargetStretch(Policy):
         shorter_count = bisect_right(self._sorted_lengths, task.needs_seconds)
         share_in_longer_tasks = 1 - self._cumulative_work[shorter_count] / self._cumulative_work[-1]
         return min(math.floor(share_in_longer_tasks * slot_count), slot_count - 1)
-
-    def _machines_around(self, target: int) -> list[int]:
-        """Return the target and its usable neighbours, the nearest first."""
-        machines = [target]
-        for distance in range(1, _MAX_DISTANCE_FROM_TARGET + 1):
-            machines += [target + distance, target - distance]
-        return [machine for machine in machines if 0 <= machine < self._usable_count]
 
     def _alive_count(self) -> int:
         return sum(calendar.host.online for calendar in self.site.fleet)
@@ -180,13 +183,13 @@ def _slowdown(task: Task, start: float) -> float:
     return (start + task.needs_seconds - task.submitted_at) / task.needs_seconds
 
 
-def _earliest_start(task: Task, site: Site, host_id: str, latest: float) -> float:
-    need = Need(gpus=0, share_mib=None, cpus=task.cpus, memory_mib=0)
-    opening = site.fleet[host_id].opening([], need, task.limit_seconds, since=site.now, latest=latest, now=site.now)
-    if opening is None:
-        return math.inf
-    start, _ = opening
-    return start
+@cache
+def _machines_around(target: int, usable_count: int) -> tuple[int, ...]:
+    """Return the target and its usable neighbours, the nearest first."""
+    machines = [target]
+    for distance in range(1, _MAX_DISTANCE_FROM_TARGET + 1):
+        machines += [target + distance, target - distance]
+    return tuple(machine for machine in machines if 0 <= machine < usable_count)
 
 
 def _make_booking(task: Task, host_id: str, start: float) -> Booking:
