@@ -41,14 +41,17 @@ def test_measured_use_finds_where_more_cpus_stop_helping():
 def test_trimmed_memory_is_seldom_short(spread):
     rng = random.Random(1)
     was_short = []
+    sizes_mib = []
     for _ in range(20):
         past_peaks = [2000 * rng.lognormvariate(0, spread) for _ in range(30)]
         later_peaks = [2000 * rng.lognormvariate(0, spread) for _ in range(200)]
         sizer = Sizer([Run(JOB, 60, peak_memory_mib=peak) for peak in past_peaks])
         trimmed_mib = sizer.trim(JOB).memory_mib
-        assert max(past_peaks) < trimmed_mib < 32768
+        assert max(past_peaks) < trimmed_mib < JOB.memory_mib
+        sizes_mib.append(trimmed_mib)
         was_short += [peak > trimmed_mib for peak in later_peaks]
-    assert fmean(was_short) < 0.01
+    assert fmean(was_short) < 0.005
+    assert fmean(sizes_mib) < JOB.memory_mib / 3
 
 
 def test_four_runs_are_too_few():
