@@ -15,7 +15,6 @@ from gputide.core.protocol import Progress
 _FILE_TAIL_BYTES = 256
 # If a task has printed more than this since the last look, only the end of it is read.
 _MAX_NEW_LOG_BYTES = 32_768
-_START_OF_EPOCH_SHARE = 0.1
 # A line of the progress file, such as `57/200`, `28.5%` or `0.25`.
 _FILE_LINE = re.compile(rf"^ *({NUMBER}) *(?:/ *({NUMBER})|(%))? *\r?$", re.MULTILINE)
 
@@ -47,16 +46,11 @@ class ProgressTracker:
         self._log_offset = 0
         self._position_in_file: Position | None = None
         self._pace: Pace | None = None
-        self._pace_of_whole_epochs: Pace | None = None
-        """It is sampled as each epoch begins, so it includes the validation and saving between two epochs."""
-        self._finished_epochs: int | None = None
         self.progress: Progress | None = None
 
     def forget_pace(self) -> None:
         """Begin to measure afresh, so that the time in which the task was paused does not count."""
         self._pace = None
-        self._pace_of_whole_epochs = None
-        self._finished_epochs = None
         self.progress = None
 
     def update(self, now: float, run_seconds: float) -> None:
@@ -73,16 +67,7 @@ class ProgressTracker:
             self.forget_pace()
         self._pace = self._pace or Pace(position.total)
         self._pace.add(now, position.done)
-
-        self._pace_of_whole_epochs = self._pace_of_whole_epochs or Pace(position.total)
-        if position.finished_epochs is not None:
-            is_first_sight = self._finished_epochs is None
-            is_near_the_start = position.done - position.finished_epochs <= _START_OF_EPOCH_SHARE
-            if position.finished_epochs != self._finished_epochs and (is_near_the_start or not is_first_sight):
-                self._pace_of_whole_epochs.add(now, position.finished_epochs)
-        self._finished_epochs = position.finished_epochs
-
-        return Progress(position.done, position.total, self._pace_of_whole_epochs.end(now) or self._pace.end(now))
+        return Progress(position.done, position.total, self._pace.end(now, is_in_epochs=position.is_in_epochs))
 
     def _read_progress_file(self) -> Position | None:
         try:

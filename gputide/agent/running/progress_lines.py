@@ -19,12 +19,14 @@ _LINE_BREAK = re.compile(r"[\r\n\b]+")
 # This spares most lines of a talkative task the searches below.
 _MAY_SHOW_PROGRESS = re.compile(r"/| of |epoch", re.IGNORECASE)
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+# After it has drawn a bar that is inside others, tqdm goes up a line for each of those.
+_CURSOR_UP = "\x1b[A"
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
 
 # A tqdm bar, such as `50%|##   | 1.5k/3k [00:10<00:10, 5.0it/s]`.
 _TQDM_BAR = re.compile(
     rf"%\|[^|]*\| *(?P<done>{NUMBER})(?P<done_scale>[kMG]?)/(?P<total>{NUMBER})(?P<total_scale>[kMG]?)"
-    rf" \[(?P<elapsed>{_CLOCK})<(?P<left>{_CLOCK}), *(?P<rate>[^,\]]*)"
+    rf" \[(?P<elapsed>{_CLOCK})<(?:(?P<left>{_CLOCK})|\?), *(?P<rate>[^,\]]*)"
 )
 _BYTE_RATE = re.compile(r"B/s|s/\w?i?B")
 # A count in words, such as `step 120/5000`, `Iter [120/5000]` or `batch 120 of 5000`.
@@ -34,7 +36,7 @@ _STEP_COUNT = re.compile(
 # These counts are those of one epoch. They say nothing unless the epoch is known.
 _COUNTS_WITHIN_AN_EPOCH = (
     re.compile(rf"^ *{_DONE}/{_TOTAL} [━\[]"),  # Keras: `45/100 ━━━━ 12s 200ms/step`.
-    re.compile(rf"% [━╸─]+ {_DONE}/{_TOTAL}"),  # Ultralytics: `45% ━━━╸──── 45/100 4.5it/s`.
+    re.compile(rf"[━╸╺─] +{_DONE}/{_TOTAL}"),  # Ultralytics, and Lightning with Rich: `━━━╸──── 45/100`.
     re.compile(rf"\] *\[ *{_DONE}/{_TOTAL}\]"),  # PyTorch's examples: `Epoch: [3][ 45/100]`.
 )
 
@@ -75,6 +77,8 @@ class Line:
     count_is_within_an_epoch: bool
     ends_its_epoch: bool
     """Whether the line gives an epoch's result, as `Epoch 3/10: loss 0.25` does."""
+    depth: int
+    """How many other bars the line's bar is inside."""
 
 
 def read_lines(log: str) -> Iterator[Line]:
@@ -93,6 +97,7 @@ def read_lines(log: str) -> Iterator[Line]:
                 count,
                 count_is_within_an_epoch=bool(count_within_an_epoch or epoch),
                 ends_its_epoch=count is None and not _ANY_BAR.search(text) and bool(_RESULT.search(text)),
+                depth=whole_line.count(_CURSOR_UP),
             )
 
 
@@ -123,7 +128,8 @@ def _find_tqdm_bar(text: str) -> Count | None:
         return None
     done = float(match["done"]) * _SCALES[match["done_scale"]]
     total = float(match["total"]) * _SCALES[match["total_scale"]]
-    return _if_plausible(Count(done, total, _parse_clock(match["elapsed"]), _parse_clock(match["left"])))
+    seconds_left = _parse_clock(match["left"]) if match["left"] else 0
+    return _if_plausible(Count(done, total, _parse_clock(match["elapsed"]), seconds_left))
 
 
 def _if_plausible(count: Count) -> Count | None:

@@ -13,8 +13,7 @@ _MAX_LOOPS = 1000
 class Position(NamedTuple):
     done: float
     total: float
-    finished_epochs: int | None = None
-    """It is None unless the position is counted in epochs."""
+    is_in_epochs: bool = False
 
 
 @dataclass
@@ -25,16 +24,29 @@ class _Loop:
     is_within_an_epoch: bool
     epoch_changes_before: int
     spans_epochs: bool = False
-    has_started_again: bool = False
+    restarts: int = 0
+    is_inside_another: bool = False
+    is_an_unnamed_epoch: bool = False
+    share_of_step: float | None = None
+    """How far the bars inside it have got since its last step. It is None if it has had none."""
+
+    @property
+    def position(self) -> Position:
+        done = self.count.done + (self.share_of_step or 0)
+        return Position(done, self.count.total, is_in_epochs=self.share_of_step is not None)
 
     @property
     def expected_seconds(self) -> float:
         return (self.count.elapsed_seconds or 0) + self.count.seconds_left
 
     def may_be_the_task(self, run_seconds: float) -> bool:
-        if self.has_started_again or self.count.done == self.count.total:
+        if self.restarts or self.is_inside_another or self.count.done == self.count.total:
             return False
         if self.is_within_an_epoch and not self.spans_epochs:
+            return False
+        if self.share_of_step is not None:
+            return True
+        if self.is_an_unnamed_epoch and not self.spans_epochs:
             return False
         if self.count.elapsed_seconds is None:
             return True
@@ -46,9 +58,9 @@ class Loops:
         self._epochs_asked_for = epochs_asked_for
         self._loops_by_total: dict[float, _Loop] = {}
         self._followed: _Loop | None = None
+        self._latest_outer_bar: _Loop | None = None
         self._epoch: Epoch | None = None
         self._share_of_epoch = 0.0
-        self._has_epoch_ended = False
         self._epoch_changes = 0
         self._first_epoch_number = 1
         self._epochs_have_started_again = False
@@ -61,15 +73,16 @@ class Loops:
                 self._enter_epoch(line.epoch)
                 if line.ends_its_epoch:
                     self._share_of_epoch = 1
-                    self._has_epoch_ended = True
             if line.count:
-                moved_loops.append(self._move_loop(line.count, is_within_an_epoch=line.count_is_within_an_epoch))
+                loop = self._move_loop(line.count, is_within_an_epoch=line.count_is_within_an_epoch)
+                self._nest(loop, line.depth)
+                moved_loops.append(loop)
 
         self._followed = self._outermost(moved_loops, run_seconds)
         in_epochs = self._position_in_epochs()
         if self._followed and (self._followed.spans_epochs or in_epochs is None):
-            return Position(self._followed.count.done, self._followed.count.total)
-        return in_epochs
+            return self._followed.position
+        return in_epochs or self._position_in_unnamed_epochs()
 
     def _enter_epoch(self, epoch: Epoch) -> None:
         previous = self._epoch
@@ -85,7 +98,6 @@ class Loops:
         if previous is None or epoch.number != previous.number:
             self._epoch_changes += 1
             self._share_of_epoch = 0
-            self._has_epoch_ended = False
         self._epoch = epoch
 
     def _move_loop(self, count: Count, *, is_within_an_epoch: bool) -> _Loop:
@@ -93,13 +105,31 @@ class Loops:
             self._loops_by_total.clear()
         loop = self._loops_by_total.setdefault(count.total, _Loop(count, is_within_an_epoch, self._epoch_changes))
         if count.done < loop.count.done:
-            loop.has_started_again = True
+            loop.restarts += 1
+        if count.done != loop.count.done and loop.share_of_step:
+            loop.share_of_step = 0
         if count.done > loop.count.done and self._epoch_changes > loop.epoch_changes_before:
             loop.spans_epochs = True
         loop.count = count
+        loop.is_an_unnamed_epoch = self._is_too_short_for_all_epochs(count)
         # The share never falls, since an epoch's validation has a bar of its own after that of its training.
         self._share_of_epoch = max(self._share_of_epoch, count.done / count.total)
         return loop
+
+    def _is_too_short_for_all_epochs(self, count: Count) -> bool:
+        """A bar over all of the epochs that the command asks for has the same number of steps for each of them."""
+        is_a_bar = count.elapsed_seconds is not None
+        return is_a_bar and count.total % (self._epochs_asked_for or 1) >= 1
+
+    def _nest(self, loop: _Loop, depth: int) -> None:
+        """A bar that is directly inside the outermost one shows how far that one's present step is."""
+        if depth:
+            loop.is_inside_another = True
+        outer_bar = self._latest_outer_bar
+        if not loop.is_inside_another:
+            self._latest_outer_bar = loop
+        elif depth == 1 and outer_bar and outer_bar is not loop:
+            outer_bar.share_of_step = max(outer_bar.share_of_step or 0, loop.count.done / loop.count.total)
 
     def _outermost(self, moved_loops: list[_Loop], run_seconds: float) -> _Loop | None:
         """Return the loop that takes longest. Among loops that show no time, the one that is followed already wins."""
@@ -121,5 +151,15 @@ class Loops:
         earlier_epochs = epoch.number - self._first_epoch_number
         if earlier_epochs >= total:
             return None
-        finished_epochs = earlier_epochs + 1 if self._has_epoch_ended else earlier_epochs
-        return Position(earlier_epochs + self._share_of_epoch, total, finished_epochs)
+        return Position(earlier_epochs + self._share_of_epoch, total, is_in_epochs=True)
+
+    def _position_in_unnamed_epochs(self) -> Position | None:
+        """Count the epochs by how often their bar has started again. Validation's bar is the one that takes less."""
+        bars = [loop for loop in self._loops_by_total.values() if loop.is_an_unnamed_epoch]
+        if self._epoch or not self._epochs_asked_for or not bars:
+            return None
+        training = max(bars, key=lambda loop: (loop.restarts, loop.expected_seconds))
+        if training.restarts >= self._epochs_asked_for:
+            return None
+        done = training.restarts + training.count.done / training.count.total
+        return Position(done, self._epochs_asked_for, is_in_epochs=True)

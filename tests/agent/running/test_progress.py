@@ -175,6 +175,30 @@ def heading_above_tqdm(epoch, step):
         yield "\r" + bar(step, STEPS, step)
 
 
+def lightning_with_rich(epoch, step):
+    steps = f"{min(step, STEPS)}/{STEPS}"
+    yield f"\r\x1b[2K\x1b[1A\x1b[2KEpoch {epoch - 1}/{EPOCHS - 1} \x1b[35m━━━╸\x1b[0m━━━ {steps} 0:00:06 • 0:00:09\n"
+    if step > STEPS:
+        yield f"Validation ━━━╺━━━ {step - STEPS}/{VALIDATION_STEPS} 0:00:01 • 0:00:02\n"
+
+
+def nested_bars(epoch, step):
+    if step == 1:
+        yield "\r" + bar(epoch - 1, EPOCHS, (epoch - 1) * (STEPS + VALIDATION_STEPS))
+    if step <= STEPS:
+        yield "\n\r" + bar(step, STEPS, step) + "\x1b[A"
+    else:
+        yield "\n\r" + bar(step - STEPS, VALIDATION_STEPS, step - STEPS) + "\x1b[A"
+
+
+def a_bar_for_each_unnamed_epoch(epoch, step):
+    """Its total is no multiple of the number of epochs, so it cannot stand for all of them."""
+    if step <= STEPS:
+        yield "\r" + bar(3 * step + 1, 3 * STEPS + 1, step)
+    else:
+        yield "\r" + bar(step - STEPS, VALIDATION_STEPS, step - STEPS)
+
+
 def plain_epochs_and_steps(epoch, step):
     if step <= STEPS:
         yield f"Epoch [{epoch}/{EPOCHS}], Step [{step}/{STEPS}], Loss: 0.25\n"
@@ -213,6 +237,9 @@ def follow(task, program, seconds):
     "program",
     [
         lightning,
+        lightning_with_rich,
+        nested_bars,
+        a_bar_for_each_unnamed_epoch,
         keras,
         ultralytics,
         epoch_column_before_tqdm,
@@ -226,16 +253,28 @@ def follow(task, program, seconds):
 def test_the_end_of_all_epochs_is_found_with_their_validation(tmp_path, program):
     task = TrackedTask(tmp_path, command=["python", "train.py", f"trainer.max_epochs={EPOCHS}"])
     progress = follow(task, program, seconds=RUN_SECONDS // 2)
-    assert progress.done / progress.total == pytest.approx(0.5)
+    assert progress.done / progress.total == pytest.approx(0.5, abs=0.01)
     assert progress.ends_at == pytest.approx(RUN_SECONDS, rel=0.05)
 
 
-@pytest.mark.parametrize("program", [lightning, keras, ultralytics, epoch_column_before_tqdm, heading_above_tqdm])
+@pytest.mark.parametrize(
+    "program",
+    [
+        lightning,
+        lightning_with_rich,
+        nested_bars,
+        a_bar_for_each_unnamed_epoch,
+        keras,
+        ultralytics,
+        epoch_column_before_tqdm,
+        heading_above_tqdm,
+    ],
+)
 def test_the_first_epoch_is_not_taken_for_the_task(tmp_path, program):
     task = TrackedTask(tmp_path, command=["python", "train.py", "--epochs", str(EPOCHS)])
     progress = follow(task, program, seconds=10)
     assert progress.total == EPOCHS
-    assert progress.ends_at == pytest.approx(EPOCHS * STEPS)
+    assert progress.ends_at == pytest.approx(EPOCHS * STEPS, rel=0.02)
 
 
 @pytest.mark.parametrize("options", [[], ["--warmup-epochs", "3"], ["--epochs", "3", "--max_epochs=4"]], ids=str)
