@@ -3,15 +3,14 @@
 import argparse
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
-from benchmarks import placement
+from benchmarks import placement, summaries
 from gputide.core.history.loading import read_timed
 from gputide.core.history.runs import Run
 from gputide.core.units import HOUR
@@ -27,7 +26,9 @@ SIZING_HOST_COUNT = 16
 # The packed pods ask for this many times the cluster's GPUs.
 PACKING_LOAD = 1.3
 PACKING_SEEDS = range(10)
+CAPACITY_SEEDS = range(30)
 SEEDS = range(3)
+PAIRED_FIGURES = ("goodput", "finished")
 
 SUPERCLOUD_HISTORY = "history/supercloud.csv"
 BORG_TRACE = "borg/week.csv"
@@ -38,6 +39,8 @@ class Trial(NamedTuple):
 
     label: str
     simulations: Sequence[Callable[[], Figures]]
+    paired_with: str | None = None
+    """The label of an earlier trial of the same part, which is compared with this one seed by seed."""
 
 
 def replay_trials(data: Path) -> Iterator[Trial]:
@@ -119,10 +122,11 @@ def packing_trials(data: Path) -> Iterator[Trial]:
 
 def varying_capacity_trials(data: Path) -> Iterator[Trial]:
     jobs = host_outages.read_jobs(data / BORG_TRACE)
-    walks = [host_outages.Walk(seed=seed) for seed in SEEDS]
+    walks = [host_outages.Walk(seed=seed) for seed in CAPACITY_SEEDS]
     for policy in policies.FOR_VARYING_CAPACITY:
         simulate = partial(host_outages.simulate, jobs, policy=policy, progress=_ignore_progress)
-        yield Trial(policy, [partial(simulate, walk) for walk in walks])
+        paired_with = None if policy == "default" else "default"
+        yield Trial(policy, [partial(simulate, walk) for walk in walks], paired_with)
 
 
 def checkpoint_trials(data: Path) -> Iterator[Trial]:
@@ -210,12 +214,18 @@ def _run_timed(simulation: Callable[[], Figures]) -> Figures:
     return {**figures, "seconds": time.perf_counter() - began}
 
 
-def _describe_means(results: Sequence[Figures]) -> str:
-    descriptions = []
-    for name in results[0]:
-        mean = fmean(figures[name] or 0 for figures in results)
-        descriptions.append(f"{name} {mean:.4g}")
-    return ", ".join(descriptions)
+def print_results(trials: Sequence[tuple[str, Trial]], pending_results: Sequence[Iterable[Figures]]) -> None:
+    """Print each trial, after the name of its part, as soon as its results are there."""
+    results_by_trial = {}
+    for (part_name, trial), pending in zip(trials, pending_results, strict=True):
+        results = list(pending)
+        results_by_trial[part_name, trial.label] = results
+        print(f"{part_name}: {trial.label}: {summaries.describe_means(results)}", flush=True)
+        if trial.paired_with:
+            earlier_results = results_by_trial[part_name, trial.paired_with]
+            for name in PAIRED_FIGURES:
+                differences = summaries.describe_paired_differences(earlier_results, results, name)
+                print(f"{part_name}: {trial.paired_with} minus {trial.label}: {differences}", flush=True)
 
 
 def main() -> None:
@@ -233,8 +243,7 @@ def main() -> None:
 
     with ProcessPoolExecutor(options.processes) as pool:
         pending_results = [pool.map(_run_timed, trial.simulations) for _, trial in trials]
-        for (part_name, trial), results in zip(trials, pending_results, strict=True):
-            print(f"{part_name}: {trial.label}: {_describe_means(list(results))}", flush=True)
+        print_results(trials, pending_results)
 
 
 if __name__ == "__main__":
