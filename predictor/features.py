@@ -39,7 +39,7 @@ _KEY_BYTES = 6  # A float holds a key of this size exactly.
 # These sizes mean the same in every workload, so a new workload can borrow their effect from the others.
 _SHARED_SIZES = ("gpu_tflops", "gpus", "cpus", "memory_mib", "limit_seconds")
 # Until runs show otherwise, time is proportional to work, and twice the FLOPS save about 30%.
-_ASSUMED_EXPONENTS = {"work_units": 1, "gpu_tflops": -0.5}
+ASSUMED_EXPONENTS = {"work_units": 1, "gpu_tflops": -0.5}
 
 
 def job_sizes(job: Job) -> dict[str, float]:
@@ -75,7 +75,7 @@ class FeatureTable:
     terms: Any
     """A sparse matrix, with a 1 for each label and each size's distance from what is usual."""
     assumed_effect: Array
-    """What `_ASSUMED_EXPONENTS` add to the log seconds."""
+    """What `ASSUMED_EXPONENTS` add to the log seconds."""
     unknown_work_spread: Array
     """For a job that does not say how much work it is, how much that varies in its workload. Otherwise 0."""
     sizes: Array
@@ -182,7 +182,7 @@ class Vocabulary(Struct, frozen=True, dict=True):
                 if column := self._term_columns.get(term):
                     offset = value - self.centres[column]
                     cells[column] = offset / self.deviations[column]
-            assumed_effect += _ASSUMED_EXPONENTS.get(name, 0) * offset
+            assumed_effect += ASSUMED_EXPONENTS.get(name, 0) * offset
         return cells, assumed_effect
 
     def _work_deviation(self, job: Job) -> float:

@@ -16,7 +16,7 @@ from predictor.features import GPU, VARIANT, WORKLOAD, Vocabulary
 from predictor.holdout import Trials, trials_by_label, trials_by_time
 from predictor.margins import MIN_ROWS_FOR_TREES, Margin
 from predictor.numpy_helpers import from_json, to_json
-from predictor.prediction import MIN_RUNS, Basis, Prediction
+from predictor.prediction import BASES_OF_A_MODEL, MIN_RUNS, Basis, Prediction
 from predictor.regressor import RegressorSettings
 from predictor.training_runs import TrainingRuns, log_seconds, usable_runs
 
@@ -117,7 +117,7 @@ def train(runs: Sequence[Run], library: str = "lightgbm") -> Model | None:
     no_trials = Trials.from_runs(training_runs[:1], estimator, fold=0)[:0]
     later_trials = Trials.join([no_trials, *trials_by_time(training_runs, fit)])
     margins = {}
-    for basis in Basis:
+    for basis in BASES_OF_A_MODEL:
         trials = later_trials.with_basis(basis)
         if basis in _LABEL_TO_HIDE and len(trials) < _ENOUGH_TRIALS:
             # Too few runs were really unfamiliar in this way, so make more of them by hiding labels.

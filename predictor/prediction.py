@@ -21,6 +21,11 @@ class Basis(StrEnum):
     NEW_VARIANT = "new_variant"
     NEW_GPU = "new_gpu"
     NEW_WORKLOAD = "new_workload"
+    TRIAL = "trial"
+    """The prediction is not the model's. It comes from watching the job itself run."""
+
+
+BASES_OF_A_MODEL = (Basis.TRAINED, Basis.NEW_VARIANT, Basis.NEW_GPU, Basis.NEW_WORKLOAD)
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class Prediction:
     @property
     def is_guess(self) -> bool:
         """Whether the workload has never run, and too few others have to tell how wrong such estimates tend to be."""
+        if self.basis is Basis.TRIAL:
+            return False
         return self.runs == 0 and len(self.errors.scores) < _MIN_MEASURED_ERRORS
 
     @property

@@ -210,6 +210,12 @@ class PastRunAdmin(ReadOnlyAdmin):
     search_fields = ("workload",)
 
 
+@admin.register(models.Trial)
+class TrialAdmin(ReadOnlyAdmin):
+    list_display = ("task_id", "created_at", "gpu_kind", "startup_seconds", "work_seconds", "inference", "error")
+    search_fields = ("task__id",)
+
+
 @admin.register(models.TrainedModel)
 class TrainedModelAdmin(ReadOnlyAdmin):
     list_display = ("__str__", "method", "created_at", "verdict")

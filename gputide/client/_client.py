@@ -242,6 +242,8 @@ def _body_with_defaults(command: Sequence[str] | None, selection: Selection | No
     body = dict(fields)
     if command:
         body["command"] = command
+    if selection and not body.get("template"):
+        body.setdefault("project_name", _folder.project_name(selection.root))
     has_own_environment = body.get("template") or body.get("image")
     if selection and body.get("install") is None and not has_own_environment:
         body |= _folder.installation_fields(_folder.read_project(selection, body))

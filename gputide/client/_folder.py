@@ -24,7 +24,7 @@ from gputide.client._ignore_rules import (
 )
 from gputide.client._memory import KnownFolder, Memory, version_of
 from gputide.core.errors import InputError, shown
-from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES
+from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES, MAX_PROJECT_NAME
 from gputide.core.manifests import usual_mode
 from gputide.core.paths import DatasetReference, clean_path, stays_in
 from gputide.core.projects import detection
@@ -38,6 +38,7 @@ _CREDENTIAL_PATTERNS = (".env", ".ssh/", ".netrc", ".aws/", ".gnupg/", ".git-cre
 _CHECKPOINT_NAME = re.compile(r".*\.(pt|pth|ckpt|safetensors|keras)|(checkpoint|ckpt)[-_]?\d+", re.IGNORECASE)
 _SEARCHED_FILES = 200
 _READABLE_BITS = 0o444
+_PATH_HASH_CHARACTERS = 6
 _TOO_LARGE_ADVICE = "Run it from the project's own folder, or list what the task does not need in .gputideignore."
 
 
@@ -73,6 +74,13 @@ class Selection:
     @property
     def file_count(self) -> int:
         return len(self.files) + len(self.link_names)
+
+
+def project_name(root: Path) -> str:
+    """Return a name such as `resnet-3fa9c1`. Edits keep it, and another folder with the same name has another."""
+    path_hash = hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:_PATH_HASH_CHARACTERS]
+    readable_name = re.sub(r"[^\w.-]", "_", root.resolve().name)
+    return f"{readable_name}-{path_hash}"[-MAX_PROJECT_NAME:]
 
 
 def select_project(root: Path, include: Sequence[str] = (), *, datasets: Iterable[str] = ()) -> Selection:

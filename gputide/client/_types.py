@@ -57,6 +57,7 @@ class TaskBody(TypedDict, total=False):
     setup: str | None
     image: str | None
     check: bool | None
+    check_seconds: int | None
     interactive: bool | None
     gpus: int | None
     gpu_model: str | None
@@ -71,6 +72,7 @@ class TaskBody(TypedDict, total=False):
     max_time_seconds: int | None
     risk: float | None
     workload: str | None
+    project_name: str | None
     variant: str | None
     work_units: float | None
     params: Mapping[str, float | str | bool | None] | None

@@ -5,6 +5,7 @@ MAX_PATH_BYTES = 1024
 MAX_FOLDER_BYTES = 100 * 2**30
 MAX_RUN_SECONDS = 30 * 24 * 3600
 MAX_LABEL = 200  # This counts characters.
+MAX_PROJECT_NAME = 60
 MAX_HISTORY_RUNS = 100_000
 
 # A log keeps its beginning, where a program says what it is doing, and its end, where it says why it died.

@@ -10,7 +10,14 @@ from gputide.core import array_indices
 from gputide.core.errors import InputError, shown
 from gputide.core.host_patterns import Endpoint
 from gputide.core.images import registry_of
-from gputide.core.limits import MAX_FILES, MAX_FOLDER_BYTES, MAX_LABEL, MAX_PATH_BYTES, MAX_RUN_SECONDS
+from gputide.core.limits import (
+    MAX_FILES,
+    MAX_FOLDER_BYTES,
+    MAX_LABEL,
+    MAX_PATH_BYTES,
+    MAX_PROJECT_NAME,
+    MAX_RUN_SECONDS,
+)
 from gputide.core.paths import clean_path
 from gputide.core.projects import pythons, versions
 from gputide.core.protocol import HUB_NAME
@@ -33,6 +40,7 @@ from reservations.api.fields import (
 from reservations.models import Dependency, Input
 
 MAX_GRACE_SECONDS = 3600
+MAX_CHECK_SECONDS = 1800
 # In characters, each of which may take 4 bytes. Linux allows an argument 128 KiB.
 _MAX_ARGUMENT = 30_000
 _MAX_ENV = 200
@@ -206,8 +214,9 @@ class TaskBodySerializer(MostlyOptional):
         max_length=500, allow_blank=True, **optional(help_text="A container image to run in, with its registry.")
     )
     check = serializers.BooleanField(
-        source="is_check", **optional(help_text="Only try it for a minute, now. 409 if nothing is free.")
+        source="is_check", **optional(help_text="Only try it, now, and measure its pace. 409 if nothing is free.")
     )
+    check_seconds = seconds_field(MAX_CHECK_SECONDS, **optional(help_text="How long a check runs. 60 by default."))
     interactive = serializers.BooleanField(
         source="is_interactive",
         **optional(help_text="You will work inside it. It is released if it sits idle while others wait."),
@@ -231,6 +240,11 @@ class TaskBodySerializer(MostlyOptional):
     max_time_seconds = seconds_field(MAX_RUN_SECONDS, **optional(help_text="A cap on a predicted booking."))
     risk = FiniteField(min_value=1e-6, max_value=0.99, **optional(help_text="Of not finishing in the reservation."))
     workload = _label("Runs of one workload predict each other. By default, your runs of this program and script.")
+    project_name = serializers.CharField(
+        max_length=MAX_PROJECT_NAME,
+        allow_blank=True,
+        **optional(help_text="Part of the default workload, so that your projects do not predict each other."),
+    )
     variant = _label("Which model or version of the workload.")
     work_units = FiniteField(
         min_value=1e-9,

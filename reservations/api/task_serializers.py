@@ -22,7 +22,7 @@ from reservations.services.notices import ssh_login
 class PredictionSerializer(serializers.Serializer):
     expected_seconds = serializers.FloatField(allow_null=True)
     reserved_seconds = serializers.IntegerField()
-    basis = serializers.CharField(help_text="trained, new_variant, new_gpu, new_workload, no_history or stated.")
+    basis = serializers.CharField(help_text="trained, new_variant, new_gpu, new_workload, trial, no_history or stated.")
     runs = serializers.IntegerField(help_text="The finished runs of this workload that it rests on.")
     chance = serializers.FloatField(allow_null=True, help_text="Of finishing within reserved_seconds.")
     coefficient = serializers.FloatField(

@@ -61,7 +61,7 @@ def _generate_sample_task(rng: random.Random, user: User, longest_seconds: float
     # A random root spreads the lengths down to a few seconds, which is how long a visitor's own runs take.
     planned_seconds = max(_MIN_SAMPLE_SECONDS, longest_seconds ** rng.uniform(0.3, 1))
     task = Task.build(user=user, name=_SAMPLE_TASK_NAME, command=sample_command(planned_seconds))
-    command_features.from_command(task)
+    command_features.from_command(task, project_name="")
     return GeneratedTask(task, run_seconds=planned_seconds * rng.lognormvariate(0, _SAMPLE_NOISE))
 
 

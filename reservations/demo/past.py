@@ -140,10 +140,10 @@ def _fill_lent_span(
 def _store_runs(runs: Sequence[GeneratedRun], now: datetime) -> None:
     """Predict each run, and store the rows that it would have left if it had really been booked and run."""
     tasks_with_kinds = [(run.task, run.gpu.kind) for run in runs]
-    model, predictions = serving_model.predict(tasks_with_kinds)
+    predictor_jobs = serving_model.jobs(tasks_with_kinds)
+    model, predictions = serving_model.predict(predictor_jobs)
     users = {run.task.user for run in runs}
     team_by_user = {user: user.teams.first() for user in users}
-    predictor_jobs = serving_model.jobs(tasks_with_kinds)
 
     reservations = []
     past_runs = []

@@ -13,6 +13,11 @@ _WORDS_BY_MESSAGE = {
     TaskMessage.SHARE_EXCEEDED: (
         "It used more than its share of the GPU's memory, {share_mib:mib}. Run it again with a larger share."
     ),
+    TaskMessage.TRIAL_OFFERED: "A trial can measure its run time: tick “Only try it now, for one minute”.",
+    TaskMessage.TRIAL_HAD_NO_PACE: (
+        "Its run time was not measured, because its output showed too little progress. "
+        "Have it print lines such as “step 120/5000”."
+    ),
     NoticeMessage.AT_EXTENDABLE_TIME_LIMIT: "That is its time limit. You can extend it on its page.",
     QuotaMessage.LIFTS_BY_DELETING: "That lifts as you delete the files of your tasks, or your data sets.",
     QuotaMessage.LIFTS_BY_DELETING_OR_EXPIRY: (

@@ -149,6 +149,16 @@ class TaskMessage(MessageCode):
     OUT_OF_DISK = "Its files grew past what {host} allows a task, or has room for."
     SHARE_EXCEEDED = "It used more than its share of the GPU's memory, {share_mib:mib}. Book more with --gpu-share."
     CHECK_PASSED = "The check passed: it was still running after {seconds:duration}."
+    TRIAL_OFFERED = "A one-minute trial can measure its run time: add --check to `gputide run`."
+    TRIAL_PACE = "Its start-up took {startup_seconds:duration}. It counts up to {total:,.0f}, at {pace}."
+    TRIAL_MEMORY = "It used {peak_mib:mib} of memory at most."
+    TRIAL_LENGTH = "The whole run should take {seconds:duration}, and quotes for this command now go by that."
+    TRIAL_WHOLE = "It took {seconds:duration}, and quotes for this command now go by that."
+    TRIAL_HAD_STAND_IN = "Its run time was not measured, because the resources that it asks for were not free."
+    TRIAL_HAD_NO_PACE = (
+        "Its run time was not measured, because its output showed too little progress. "
+        "Give it longer with --check-time, or have it print lines such as `step 120/5000`."
+    )
     STOPPED_AT_LIMIT = "Stopped at its time limit of {seconds:duration}."
     STOPPED_AT_DEADLINE = "Stopped at its deadline."
     STOPPED_NEAR_DEADLINE = "Stopped after {seconds:duration}, too near its deadline to start again."

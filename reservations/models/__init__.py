@@ -28,6 +28,7 @@ from reservations.models.store import Content, Extent, Mention, Pack, PartialCon
 from reservations.models.task_details import TaskArray, TaskProgram, TaskResources, TaskTiming
 from reservations.models.tasks import Dependency, State, Task
 from reservations.models.templates import SiteTemplate
+from reservations.models.trials import Trial
 
 __all__ = [
     "ApiToken",
@@ -81,6 +82,7 @@ __all__ = [
     "Team",
     "TerminalLogin",
     "TrainedModel",
+    "Trial",
     "UnixAccount",
     "UnmergedChanges",
     "Upload",

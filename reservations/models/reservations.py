@@ -89,6 +89,8 @@ class Reservation(Record):
     progress_done = models.FloatField(null=True, blank=True)
     progress_total = models.FloatField(null=True, blank=True)
     paced_end = models.DateTimeField(null=True, blank=True, help_text="When it will be done, at its present pace.")
+    first_progress_at = models.DateTimeField(null=True, blank=True, help_text="When its start-up was over.")
+    first_progress_share = models.FloatField(default=0, help_text="How much of the total it had done by then.")
 
     class Meta:
         indexes = [

@@ -81,6 +81,7 @@ class TaskResources(models.Model):
     memory_mib = models.PositiveIntegerField(null=True, blank=True)
     all_memory = models.BooleanField(default=False, help_text="It takes all the memory that its host offers.")
     untrimmed = models.JSONField(null=True, blank=True, help_text="What it asked for, if right-sizing gave it less.")
+    is_stand_in = models.BooleanField(default=False, help_text="It is a check, and what it asked for was not free.")
     only_host = models.ForeignKey(Host, models.PROTECT, null=True, blank=True, related_name="+")
 
     class Meta:

@@ -57,6 +57,8 @@ class Estimate:
     model: int | None = None
     coefficient: float | None = None
     """What the paper's method multiplies its estimate by. It is None for the default method."""
+    is_from_trial: bool = False
+    """It is also set beside a stated time, where `basis` does not say so."""
 
     def plus(self, seconds: int) -> Self:
         expected = None if self.expected_seconds is None else self.expected_seconds + seconds
@@ -82,7 +84,7 @@ class Task(Record):
 
     # Its kind
     is_hold = models.BooleanField(default=False, help_text="It has no command: its user logs in to the host.")
-    is_check = models.BooleanField(default=False, help_text="A one-minute trial.")
+    is_check = models.BooleanField(default=False, help_text="It is only tried, for a short time.")
     is_interactive = models.BooleanField(default=False, help_text="Its user works inside it.")
     standby = models.BooleanField(default=False, help_text="It has no promise and no claim, and costs no quota.")
     # An array has a size. Each of its parts has a parent and an index, and uses the array's inputs and secrets.

@@ -164,3 +164,15 @@ def test_an_ignored_checkpoint_is_pointed_out(tmp_path):
     for name in ("last.pt", "runs/a/checkpoint-20/state.json", "data/a.png", "env/pyvenv.cfg", "env/site.pth"):
         write_file(tmp_path / name, "")
     assert select_project(tmp_path).left_out_checkpoints == ["last.pt", "runs/"]
+
+
+def test_a_project_keeps_its_name_through_edits_and_a_namesake_has_another(tmp_path):
+    birds = tmp_path / "birds/my code"
+    whales = tmp_path / "whales/my code"
+    birds.mkdir(parents=True)
+    whales.mkdir(parents=True)
+    name = _folder.project_name(birds)
+    (birds / "train.py").write_text("print('edited')")
+    assert name.startswith("my_code-")
+    assert _folder.project_name(birds) == name
+    assert _folder.project_name(whales) != name

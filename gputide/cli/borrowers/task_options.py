@@ -158,7 +158,7 @@ _TASK_OPTIONS: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
         "--max-time", "max_time_seconds", type=DURATION, help="Book the predicted time, but no more than this."
     ),
     click.option("--risk", type=terminal.RISK, help="Of outlasting the predicted time. [default: 0.01]"),
-    click.option("--workload", help="Runs of one workload predict each other. [default: this program and script]"),
+    click.option("--workload", help="Runs of one workload predict each other. [default: this folder and script]"),
     click.option("--variant", help="Which model or version of the workload."),
     click.option("--work-units", type=Parsed("number", _parse_number), help="What run time grows with: steps, frames."),
     click.option(
@@ -203,7 +203,8 @@ _UNATTENDED_OPTIONS = [
     click.option(
         "--signal", type=Parsed("name[@lead]", _parse_signal), help="A warning before each stop, such as USR1@120."
     ),
-    click.option("--check", is_flag=True, help="Only try it: for one minute, now, on whatever is free."),
+    click.option("--check", is_flag=True, help="Only try it: for one minute, now. That also measures its run time."),
+    click.option("--check-time", "check_seconds", type=DURATION, help="A check of another length, such as 5m."),
     click.option(
         "--array",
         type=Parsed("indices", _parse_array),
@@ -250,6 +251,8 @@ def body_of(options: Json, *, only_given: bool = False, is_template: bool = Fals
     if only_given or is_template:
         body = {name: value for name, value in body.items() if _was_given(name)}
     body["gpu_model"] = gpu_model
+    if options.get("check_seconds"):
+        body["check"] = True
     return {name: value for name, value in body.items() if value not in _EMPTY_VALUES}
 
 

@@ -1,5 +1,6 @@
 """Closing an attempt once its log and files are in, and ending its task or booking it again."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -18,8 +19,9 @@ from reservations.services.base.errors import Conflict, Invalid
 from reservations.services.files import logs
 from reservations.services.lent_time import host_losses
 from reservations.services.planning import bookings, right_sizing
-from reservations.services.prediction import history
+from reservations.services.prediction import history, measuring
 from reservations.services.states import reservation_stages, task_states
+from reservations.services.tasks import checks
 
 _WAIT_FOR_FILES = timedelta(days=1)
 _REFUNDED_REASONS = {*causes.LOST_CAPACITY, Reason.TRIMMED_TOO_FAR, Reason.PAUSE_LOST}
@@ -53,6 +55,9 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     daily_totals.add([reservation], now)
     _report_trouble(reservation, report)
     _learn_from_attempt(reservation, report, outcome, now)
+    trial = measuring.record_trial(reservation, outcome.state)
+    if reservation.task.is_check and outcome.state == State.COMPLETED:
+        outcome = replace(outcome, message=Message.join(outcome.message, checks.describe_findings(reservation, trial)))
     _learn_from_failed_pause(reservation, report)
     if outcome.reason != Reason.PAUSED:
         pausing.forget(reservation.task)

@@ -11,7 +11,7 @@ from django.utils import timezone
 import scheduler
 from gputide.core.reason_codes import QUOTA_REASONS, Reason
 from gputide.core.units import MINUTE, counted, describe_bytes, describe_duration
-from reservations.messages import Message
+from reservations.messages import Message, TaskMessage
 from reservations.models import Host, Task
 from reservations.models.hosts import model_of
 from reservations.models.tasks import Estimate
@@ -25,6 +25,7 @@ from reservations.services.prediction.estimates import Forecast
 _MAX_ALTERNATIVES = 3
 # By the basis of an estimate, what none of the past runs had.
 _UNSEEN_BY_BASIS = {"new_variant": "this variant", "new_gpu": "this kind of GPU"}
+_BASES_WITHOUT_HISTORY = ("no_history", "new_workload")
 
 
 @dataclass(frozen=True)
@@ -158,14 +159,22 @@ def _quote_booking(forecast: Forecast, booking: scheduler.Booking, fleet: schedu
         explanation += f" {_explain_transfer_time(task)}"
     if task.program.network and offer.host.allowed_hosts:
         explanation += f" On that host, its network reaches only {', '.join(offer.host.allowed_hosts)}."
+    message = Message.from_text(explanation)
+    if _would_gain_from_a_trial(task, offer.prediction):
+        message = Message.join(message, TaskMessage.TRIAL_OFFERED())
     return Quote(
         reason=Reason.FITS,
-        message=Message.from_text(explanation),
+        message=message,
         offer=offer,
         prediction=offer.prediction,
         alternatives=alternatives,
         transfer_seconds=task.transfer_seconds,
     )
+
+
+def _would_gain_from_a_trial(task: Task, estimate: Estimate) -> bool:
+    """A template's history is the whole site's, so it soon has one."""
+    return estimate.basis in _BASES_WITHOUT_HISTORY and not task.is_interactive and not task.program.template
 
 
 def _quote_refusal(forecast: Forecast, refusal: Refusal, fleet: scheduler.Fleet, now: datetime) -> Quote:
@@ -256,6 +265,8 @@ def _explain_default_time(reserved_time: str) -> str:
 
 
 def _describe_history(estimate: Estimate) -> str:
+    if estimate.is_from_trial:
+        return "Predicted from a trial of this command"
     runs = counted(estimate.runs, "finished run")
     if estimate.basis == "new_workload":
         return f"This workload has {runs}, so the estimate is a rough one"

@@ -8,13 +8,13 @@ from predictor import commands
 from reservations.models import PastRun, Task
 
 
-def from_command(draft: Task) -> None:
+def from_command(draft: Task, project_name: str) -> None:
     """Fill in a draft's workload, variant, work units and parameters from its command. What the borrower gave wins."""
     program = draft.program
     description = commands.read(program.command)
     unit, amount = description.work or ("", None)
     if not program.workload:
-        program.workload = _choose_workload(draft, description.program, unit)
+        program.workload = _choose_workload(draft, project_name, description.program, unit)
     program.variant = program.variant or description.variant
 
     params: dict[str, Any] = {}
@@ -29,7 +29,7 @@ def from_command(draft: Task) -> None:
     program.params = params
 
 
-def _choose_workload(draft: Task, program_name: str, unit: str) -> str:
+def _choose_workload(draft: Task, project_name: str, program_name: str, unit: str) -> str:
     username = draft.user.username
     is_from_slurm = draft.program.slurm is not None
     is_slurm_script = is_from_slurm and draft.program.command[1:2] != ["-c"]
@@ -40,8 +40,10 @@ def _choose_workload(draft: Task, program_name: str, unit: str) -> str:
             return draft.name
     if is_slurm_script and draft.name:
         program_name = draft.name
-    # The user and the unit are part of the workload, because one person's `python train.py` says little about
-    # another's, and a run that is counted in epochs says little about one that is counted in steps.
+    # The user, the project and the unit are part of the workload, because one `python train.py` says little about
+    # another, and a run that is counted in epochs says little about one that is counted in steps.
+    project_suffix = f" in {project_name}" if project_name else ""
     unit_suffix = f", by {unit}" if unit and draft.program.work_units is None else ""
     label = f"{username}: {program_name}"
-    return label[: MAX_LABEL - len(unit_suffix)] + unit_suffix
+    suffix = project_suffix + unit_suffix
+    return label[: MAX_LABEL - len(suffix)] + suffix

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 
 from django.conf import settings
 
 import scheduler
-from predictor import Prediction
+from predictor import Basis, Prediction
 from reservations.models import Task, TrainedModel
 from reservations.models.tasks import Estimate
-from reservations.services.prediction import serving_model
+from reservations.services.prediction import serving_model, trials
 from scheduler.bounds import RESERVED_RISK
 from scheduler.rules import LAUNCH_SECONDS
 
@@ -100,14 +101,16 @@ class Forecast:
         if prediction is None or expected_seconds is None or chance is None:
             return Estimate(reserved_seconds, basis)
         chance_rounded_down = math.floor(chance * 1000) / 1000
+        is_from_trial = prediction.basis is Basis.TRIAL
         return Estimate(
             reserved_seconds,
             basis,
             runs=prediction.runs,
             expected_seconds=round(expected_seconds, 2),
             chance=min(chance_rounded_down, _MAX_CHANCE),
-            model=self.model.pk if self.model else None,
-            coefficient=self._coefficient(prediction),
+            model=self.model.pk if self.model and not is_from_trial else None,
+            coefficient=None if is_from_trial else self._coefficient(prediction),
+            is_from_trial=is_from_trial,
         )
 
     def _coefficient(self, prediction: Prediction) -> float | None:
@@ -122,22 +125,46 @@ def forecasts(tasks: Sequence[Task], fleet: scheduler.Fleet) -> list[Forecast]:
     kinds_per_task = [_possible_kinds(task, fleet) for task in tasks]
     tasks_on_kinds: list[tuple[Task, str]] = []
     for task, kinds in zip(tasks, kinds_per_task, strict=True):
-        if not task.is_hold:
+        if _is_predictable(task):
             tasks_on_kinds += [(task, kind) for kind in kinds]
-    model, answers = serving_model.predict(tasks_on_kinds)
+    model, answers = _predict(tasks_on_kinds)
 
-    # The answers come in the order of the questions. With no model, there are no answers at all.
+    # The answers come in the order of the questions.
     remaining_answers = iter(answers)
     pause_seconds = _longest_pause_seconds(fleet)
     task_forecasts = []
     for task, kinds in zip(tasks, kinds_per_task, strict=True):
         predictions: dict[str, Prediction | None]
-        if answers and not task.is_hold:
+        if _is_predictable(task):
             predictions = {kind: next(remaining_answers) for kind in kinds}
         else:
             predictions = dict.fromkeys(kinds)
         task_forecasts.append(Forecast(task, predictions, model, pause_seconds if task.is_pausable else 0))
     return task_forecasts
+
+
+def _is_predictable(task: Task) -> bool:
+    """A hold runs nothing, and a check is not meant to finish."""
+    return not task.is_hold and not task.is_check
+
+
+def _predict(tasks_on_kinds: Sequence[tuple[Task, str]]) -> tuple[TrainedModel | None, list[Prediction | None]]:
+    """Predict each task on its kind of GPU from its trial or from the history, whichever knows it better."""
+    if not tasks_on_kinds:
+        return None, []
+    latest_trials = trials.latest([task for task, _ in tasks_on_kinds])
+    jobs = serving_model.jobs(tasks_on_kinds)
+    measured_jobs = [trials.with_measurements(job, trial) for job, trial in zip(jobs, latest_trials, strict=True)]
+    model, models_predictions = serving_model.predict(measured_jobs)
+    errors_of_trials = trials.calibrate() if any(latest_trials) else {}
+
+    predictions: list[Prediction | None] = []
+    for job, trial, from_history in zip_longest(jobs, latest_trials, models_predictions):
+        if trial and trials.is_better_than(trial, from_history):
+            predictions.append(trials.predict(trial, job, errors_of_trials))
+        else:
+            predictions.append(from_history)
+    return model, predictions
 
 
 def _longest_pause_seconds(fleet: scheduler.Fleet) -> int:

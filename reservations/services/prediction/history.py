@@ -14,7 +14,7 @@ from reservations.messages import AuditMessage
 from reservations.models import PastRun, Reservation, User
 from reservations.services.base import events, liveness, permissions, wakeups
 from reservations.services.base.errors import TooLarge
-from reservations.services.prediction import serving_model
+from reservations.services.prediction import serving_model, trials
 
 # An import is split into short transactions, because on SQLite each one holds up every other write.
 _FINGERPRINTS_PER_TRANSACTION = 2000
@@ -29,8 +29,9 @@ def add_run(reservation: Reservation, outcome: str) -> None:
     # The peaks are taken over all pieces, because the last one may have been only a few idle seconds.
     pieces = task.reservations.all() if task.saved_seconds else task.reservations.filter(pk=reservation.pk)
     peaks = pieces.aggregate(Max("peak_memory_mib"), Max("cpus_used"))
+    trial = trials.known_at_start(task)
     run = Run(
-        job,
+        trials.with_measurements(job, trial),
         run_seconds=task.saved_seconds + reservation.used_seconds,
         outcome=outcome,
         submitted_at=task.created_at.timestamp(),
@@ -38,6 +39,8 @@ def add_run(reservation: Reservation, outcome: str) -> None:
         peak_memory_mib=peaks["peak_memory_mib__max"],
         cpus_used=peaks["cpus_used__max"],
     )
+    if trial:
+        trials.record_outcome(trial, run)
     prediction = asdict(task.prediction.plus(task.saved_seconds)) if task.prediction else None
     PastRun.of(run, reservation=reservation, user_id=task.user_id, host=reservation.host, prediction=prediction).save()
     wakeups.wake_worker("gputide.train")

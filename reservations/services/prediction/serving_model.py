@@ -40,18 +40,15 @@ def jobs(tasks_on_kinds: Sequence[tuple[Task, str]]) -> list[Job]:
     ]
 
 
-def predict(tasks_on_kinds: Sequence[tuple[Task, str]]) -> tuple[TrainedModel | None, list[predictor.Prediction]]:
+def predict(jobs_to_predict: Sequence[Job]) -> tuple[TrainedModel | None, list[predictor.Prediction]]:
     """Return the serving model's record and its predictions.
 
     If there is no model or it fails, no predictions are returned, so that a booking never waits for one.
     """
-    if not tasks_on_kinds:
-        return None, []
     stored = TrainedModel.objects.serving()
     if stored is None or load(stored) is None:
         return None, []
     last_run_id = PastRun.objects.values_list("pk", flat=True).last()
-    jobs_to_predict = jobs(tasks_on_kinds)
     try:
         model = load_with_recent_runs(stored, last_run_id)
         return stored, model.predict(jobs_to_predict)

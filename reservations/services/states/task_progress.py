@@ -4,6 +4,8 @@ import math
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from django.utils import timezone
+
 from gputide.core.protocol import Progress
 from gputide.core.reason_codes import Reason
 from gputide.core.units import MINUTE, describe_progress
@@ -55,12 +57,25 @@ def record(reservation: Reservation, progress: Progress | None) -> None:
     if progress is None and reservation.progress_total is None:
         return
     had_pace = reservation.paced_end is not None
+    if progress and _is_start_of_main_loop(reservation, progress):
+        reservation.first_progress_at = timezone.now()
+        reservation.first_progress_share = progress.done / progress.total
     for name, value in column_values(progress).items():
         setattr(reservation, name, value)
     # This waits until there is a pace, because a program may count from 0 while it looks for what it has saved.
     if progress and progress.ends_at and not had_pace:
         _warn_if_started_over(reservation, progress)
     reservation.save()
+
+
+def _is_start_of_main_loop(reservation: Reservation, progress: Progress) -> bool:
+    """A later loop takes an earlier one's place if it will take longer, as training does after loading the data."""
+    if reservation.first_progress_at is None:
+        return True
+    if reservation.paced_end or progress.ends_at is None:
+        return False
+    now = timezone.now()
+    return instant(progress.ends_at) - now > now - reservation.first_progress_at
 
 
 def _warn_if_started_over(reservation: Reservation, progress: Progress) -> None:

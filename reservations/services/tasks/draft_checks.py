@@ -25,6 +25,7 @@ EXCLUSIVE_FIELDS = (
 _FIELDS_OF_A_HOLD = {
     "is_hold",
     "asked",
+    "project_name",
     "name",
     "team",
     "notify",

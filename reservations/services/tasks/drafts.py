@@ -20,7 +20,7 @@ from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import right_sizing, scheduler_requests
 from reservations.services.prediction import command_features
 from reservations.services.quotas import quota_rules
-from reservations.services.tasks import draft_checks, pipelines, project_needs, templates, trial_runs
+from reservations.services.tasks import checks, draft_checks, pipelines, project_needs, templates
 
 # A host cannot limit a person's CPUs or memory, so a hold keeps none from tasks unless it asks for them.
 _DEFAULTS_OF_A_HOLD = {"memory_mib": 1}
@@ -54,6 +54,8 @@ def draft(user: User, **fields: Any) -> Draft:
     indices = fields.pop("indices", ())
     secrets = fields.pop("secrets", {})
     right_size = fields.pop("right_size", None)
+    check_seconds = fields.pop("check_seconds", None)
+    project_name = fields.pop("project_name", "")
 
     dataset_inputs = datasets.as_inputs(user, asked_datasets)
     input_bytes = input_files.check(user, inputs)
@@ -69,7 +71,8 @@ def draft(user: User, **fields: Any) -> Draft:
     project_notes = project_needs.settle(task, inputs) + project_needs.notes_on_models(task, secrets)
     _fit_time_before_end(task)
     _seal_secrets(task, secrets)
-    _check_and_describe_command(task)
+    _check_and_describe_command(task, project_name)
+    check_notes = _shorten_if_a_check(task, check_seconds)
     _limit_run_time(task)
     sizing_notes = _right_size_if_wanted(task, right_size)
     waiting_notes = _check_and_explain_waiting(task, after)
@@ -78,7 +81,7 @@ def draft(user: User, **fields: Any) -> Draft:
         inputs=[*inputs, *dataset_inputs],
         after=after,
         indices=indices,
-        notes=[*template_notes, *project_notes, *sizing_notes, *waiting_notes],
+        notes=[*template_notes, *project_notes, *check_notes, *sizing_notes, *waiting_notes],
     )
 
 
@@ -129,20 +132,26 @@ def _seal_secrets(task: Task, secrets: Mapping[str, str]) -> None:
     task.program.sealed_secrets = encryption.seal(json.dumps(secrets)) if secrets else ""
 
 
-def _check_and_describe_command(task: Task) -> None:
+def _check_and_describe_command(task: Task, project_name: str) -> None:
     if not task.program.command:
         return
     draft_checks.check_stopping_and_resuming(task)
     # A template has already described its task to the predictor.
     if not task.program.template:
-        command_features.from_command(task)
+        command_features.from_command(task, project_name)
+
+
+def _shorten_if_a_check(task: Task, check_seconds: int | None) -> list[str]:
+    """Return the notes for the borrower."""
+    if task.is_check:
+        return checks.shorten(task, check_seconds, timezone.now())
+    if check_seconds:
+        raise Invalid("check_seconds", "It is the length of a check, and this task is not one.")
+    return []
 
 
 def _limit_run_time(task: Task) -> None:
-    """Limit a check to one minute, and a task with no stated time to the longest time that its quotas allow."""
-    if task.is_check:
-        trial_runs.reduce_to_trial(task, timezone.now())
-        return
+    """Limit a task with no stated time to the longest time that its quotas allow."""
     if task.timing.time_seconds:
         return
     quota = quota_rules.find_tightest_time_limit(task)

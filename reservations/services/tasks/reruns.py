@@ -27,6 +27,8 @@ def request_body(task: Task, changes: object) -> dict[str, Any]:
     for pair in _ALTERNATIVE_FIELDS:
         if any(changes.get(name) for name in pair):
             old_request |= dict.fromkeys(pair)
+    if "check" in changes and not changes["check"]:
+        old_request.pop("check_seconds", None)
     new_request = old_request | dict(changes)
     for name in _MERGED_FIELDS:
         if isinstance(changes.get(name), Mapping):

@@ -29,7 +29,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "setup": ("--setup", str),
     "team": ("--team", str),
 }
-_FLAGS = ("network", "resume", "resumable", "standby")
+_FLAGS = ("check", "network", "resume", "resumable", "standby")
 
 
 def write_command(form: BookingForm, task: Task) -> str:

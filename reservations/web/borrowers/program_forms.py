@@ -79,6 +79,7 @@ class CommandForm(ProgramForm):
         "image",
         "setup",
         "install",
+        "check",
         "resumable",
         "never_pause",
         "standby",
@@ -95,6 +96,7 @@ class CommandForm(ProgramForm):
     image = forms.CharField(label="Container image", required=False)
     setup = forms.CharField(label="Shell command to run before", required=False)
     install = forms.BooleanField(label="Install what it declares, as in requirements.txt or uv.lock", required=False)
+    check = forms.BooleanField(label="Only try it now, for one minute", required=False)
     resumable = forms.BooleanField(label="It resumes from its saved work, so it may run in pieces", required=False)
     never_pause = forms.BooleanField(label="Never pause it, since it cannot bear a gap of hours", required=False)
 

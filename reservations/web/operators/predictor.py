@@ -17,6 +17,7 @@ _BASIS_MEANINGS = {
     "new_variant": "A variant that it has not seen",
     "new_gpu": "A kind of GPU that it has not seen",
     "new_workload": "A workload with few runs or none",
+    "trial": "A trial of the same command",
     "no_history": "No prediction: the default time",
     "stated": "The time that the user stated",
 }

@@ -218,3 +218,10 @@ def test_a_task_that_would_get_no_place_is_queued_only_after_asking(lab, bo):
 def test_what_a_shell_would_not_expand_is_booked(lab, bo, line):
     task = task_redirected_to(bo, bo.browser().post("/book/", FORM | {"command": line}))
     assert task["command"][0] == line.split()[0]
+
+
+def test_a_quote_with_no_history_offers_a_trial_that_the_form_can_book(lab, bo):
+    client = bo.browser()
+    assert "tick “Only try it now, for one minute”" in client.post("/book/quote/", FORM).text
+    assert client.post("/book/quote/", FORM | {"check": "on"}).context["command_line"] == "gputide run --check -- true"
+    assert task_redirected_to(bo, client.post("/book/", FORM | {"check": "on"}))["check"]

@@ -4,7 +4,7 @@ import pytest
 from django.contrib import admin
 from django.urls import reverse
 
-from reservations.models import Delivery, TrainedModel
+from reservations.models import Delivery, TrainedModel, Trial
 from tests.reservations.cast import Person
 
 MODELS = [model for model in admin.site._registry if model._meta.app_label == "reservations"]
@@ -21,6 +21,7 @@ def test_admin_pages_open(lab, bo, model):
 
     Delivery.objects.create(subject="Hello")
     TrainedModel.objects.create(runs=3, last_run_id=3, verdict="Accepted.")
+    Trial.objects.create(is_check=True, is_whole=True, cpus=1, startup_seconds=1, work_seconds=9)
     assert client.get(reverse(f"{name}_change", args=[model.objects.first().pk])).status_code == 200
 
 

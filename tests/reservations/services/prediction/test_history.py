@@ -30,7 +30,7 @@ def test_each_prediction_is_kept_beside_its_outcome(world, lab, bo, admin):
     booked = quote_prediction(bo, workload="detect", work_units=1000)
     run_for(world, lab, 480, workload="detect", work_units=1000)
     kept = PastRun.objects.get(is_imported=False).prediction
-    assert kept == booked | {"model": version}
+    assert kept == booked | {"model": version, "is_from_trial": False}
 
     (exported,) = [row for row in exported_rows(bo) if row["basis"]]
     assert exported["run_seconds"] == "480"

@@ -1,5 +1,7 @@
 """Checks, which try a task for a minute before it is booked."""
 
+import pytest
+
 from reservations.models import PastRun
 from tests.reservations.cast import later, seconds_until, task_body
 
@@ -37,3 +39,39 @@ def test_with_no_gpu_free_a_check_runs_without_one_where_the_owner_allows(world,
     reclaim = owner.ok("POST", f"{lab.path}reclaim/", {"mode": "now"})
     assert reclaim["affected"] == [task.id]
     assert bo.refused("POST", "tasks/", task_body(check=True)) == (409, "nothing_free")
+
+
+def test_a_check_may_be_longer_on_the_resources_that_it_asks_for(lab, bo):
+    assert bo.book(check=True, check_seconds=300)["time_seconds"] == 300
+
+
+def test_a_check_on_other_resources_keeps_to_a_minute_and_its_quote_says_so(lab, bo):
+    quote = bo.quote(check=True, check_seconds=300, gpus=8)
+    assert quote["prediction"]["reserved_seconds"] == 60
+    assert quote["notes"] == [
+        "What the task asks for is not free for 5 minutes now, so the check gets one GPU of any kind and one CPU. "
+        "It can show a mistake, but it cannot measure the run time."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"check_seconds": 300}, "this task is not one"),
+        ({"check": True, "check_seconds": 300, "gpus": 0}, "one minute at most"),
+        ({"check": True, "check_seconds": 3600}, "at most 30 minutes"),
+    ],
+)
+def test_a_length_that_a_check_cannot_have_is_refused(lab, bo, fields, cause):
+    assert cause in bo.refusal_detail("POST", "tasks/", task_body(**fields))
+
+
+def test_a_check_of_any_length_can_be_run_again_as_the_real_task(lab, bo):
+    check = bo.book(check=True, check_seconds=300, time_seconds=7200)
+    assert bo.ok("POST", f"{check.path}rerun/", {"check": False})["time_seconds"] == 7200
+
+
+def test_only_a_check_has_rich_draw_its_bars_into_the_log(world, bo):
+    lab = world.machine(models=["RTX 4090", "RTX 4090"])
+    assert lab.assignment(bo.book(check=True)).env["TTY_INTERACTIVE"] == "1"
+    assert "TTY_INTERACTIVE" not in lab.assignment(bo.book()).env
