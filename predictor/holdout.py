@@ -20,7 +20,7 @@ FitEstimator = Callable[[TrainingRuns], Estimator]
 
 
 @dataclass(frozen=True)
-class Trials:
+class TestedRuns:
     """Runs that were predicted by a model that had not seen them. Every field has a row for each run."""
 
     evidence: Evidence
@@ -65,7 +65,7 @@ class Trials:
         return self[self.evidence.rows_by_basis()[basis]]
 
 
-def trials_by_time(runs: TrainingRuns, fit: FitEstimator) -> Iterator[Trials]:
+def hold_out_by_time(runs: TrainingRuns, fit: FitEstimator) -> Iterator[TestedRuns]:
     """Predict the last two thirds of the runs in blocks, each from the runs that had ended before it began.
 
     That way, drift over time counts as error.
@@ -80,10 +80,10 @@ def trials_by_time(runs: TrainingRuns, fit: FitEstimator) -> Iterator[Trials]:
         # If jobs were all submitted at once, too few have ended to train on, so all the earlier ones are used.
         known = runs[ended_before] if len(ended_before) > first // 2 else runs[submitted_before]
         if known.has_completed_run:
-            yield Trials.from_runs(runs[by_submission[first:end]], fit(known), fold)
+            yield TestedRuns.from_runs(runs[by_submission[first:end]], fit(known), fold)
 
 
-def trials_by_label(runs: TrainingRuns, label_column: int, fit: FitEstimator) -> Iterator[Trials]:
+def hold_out_by_label(runs: TrainingRuns, label_column: int, fit: FitEstimator) -> Iterator[TestedRuns]:
     """Predict the runs with each value of a label from the runs with other values."""
     runs = runs[-_MAX_TESTED_RUNS:]
     labels = runs.features.labels[:, label_column]
@@ -95,4 +95,4 @@ def trials_by_label(runs: TrainingRuns, label_column: int, fit: FitEstimator) ->
     for fold in np.unique(folds):
         known = runs[folds != fold]
         if known.has_completed_run:
-            yield Trials.from_runs(runs[folds == fold], fit(known), fold)
+            yield TestedRuns.from_runs(runs[folds == fold], fit(known), fold)

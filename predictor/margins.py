@@ -1,4 +1,4 @@
-"""What held-out trials teach about one basis: which way an estimate errs, and by how much."""
+"""What held-out runs teach about one basis: which way an estimate errs, and by how much."""
 
 from collections import Counter
 from typing import Self
@@ -10,7 +10,7 @@ from predictor.boosters import Trees, TreeSettings
 from predictor.calibration import USUAL_SPREADS, Errors, to_score
 from predictor.estimator import Evidence
 from predictor.features import USER, WORKLOAD
-from predictor.holdout import Trials
+from predictor.holdout import TestedRuns
 from predictor.numpy_helpers import Array
 from predictor.prediction import Basis
 from predictor.recent import COUNT, DEVIATION, LAST, MEAN
@@ -68,17 +68,17 @@ class ErrorShape(Struct, frozen=True):
     usual_spread: float = 1
 
     @classmethod
-    def fit(cls, basis: Basis, trials: Trials, library: str | None) -> Self:
+    def fit(cls, basis: Basis, tested: TestedRuns, library: str | None) -> Self:
         """Fit the shift and the spread. Without a `library`, there are no trees, and the spread comes from a rule."""
-        trials = trials[~trials.is_cut_off | (trials.errors > 0)]
+        tested = tested[~tested.is_cut_off | (tested.errors > 0)]
         weights = None
         if basis not in _BASES_FROM_FEW_GROUPS:
-            weights = _fit_recent_error_weights(_recent_residuals(trials.evidence), trials.errors)
+            weights = _fit_recent_error_weights(_recent_residuals(tested.evidence), tested.errors)
         shape = cls(basis, weights)
-        if library is None or not len(trials):
+        if library is None or not len(tested):
             return shape
 
-        errors = trials.errors - shape.shifts(trials.evidence)
+        errors = tested.errors - shape.shifts(tested.evidence)
         if basis in _BASES_FROM_FEW_GROUPS:
             error_sizes = np.abs(errors)
         else:
@@ -87,7 +87,7 @@ class ErrorShape(Struct, frozen=True):
         error_sizes = np.minimum(error_sizes, np.quantile(error_sizes, _UNCLIPPED_SHARE))
         usual_spread = max(float(error_sizes.mean()), _LEAST_USUAL_SPREAD)
         target = (error_sizes / usual_spread + _LEAST_RELATIVE_SPREAD) ** _EMPHASIS_EXPONENT
-        trees = Trees.fit(library, shape._tree_inputs(trials.evidence), target, _TREE_SETTINGS)
+        trees = Trees.fit(library, shape._tree_inputs(tested.evidence), target, _TREE_SETTINGS)
         return cls(basis, weights, trees, usual_spread)
 
     def shifts(self, evidence: Evidence) -> Array:
@@ -144,56 +144,56 @@ class Margin(Struct, frozen=True):
     """By workload's term. Where surprises are common, a workload with enough runs is judged only by its own scores."""
 
     @classmethod
-    def fit(cls, basis: Basis, trials: Trials, library: str) -> Self:
-        folds = trials.folds % _FOLDS
-        fewest_training_rows = len(trials) - np.bincount(folds).max(initial=0)
+    def fit(cls, basis: Basis, tested: TestedRuns, library: str) -> Self:
+        folds = tested.folds % _FOLDS
+        fewest_training_rows = len(tested) - np.bincount(folds).max(initial=0)
         tree_library = library if fewest_training_rows >= MIN_ROWS_FOR_TREES else None
-        shape = ErrorShape.fit(basis, trials, tree_library)
+        shape = ErrorShape.fit(basis, tested, tree_library)
 
         # Each run is scored by a shape that was fitted without it.
-        scores = np.empty(len(trials))
+        scores = np.empty(len(tested))
         for fold in np.unique(folds):
-            held_out = trials[folds == fold]
-            fold_shape = ErrorShape.fit(basis, trials[folds != fold], tree_library)
+            held_out = tested[folds == fold]
+            fold_shape = ErrorShape.fit(basis, tested[folds != fold], tree_library)
             # Every fold uses the same usual spread, so that all scores have one unit.
             fold_shape = structs.replace(fold_shape, usual_spread=shape.usual_spread)
             scores[folds == fold] = fold_shape.scores(held_out.evidence, held_out.errors)
 
         if basis is not Basis.TRAINED:
-            return cls(shape, Errors.of(scores, _PRIOR_SCORE, trials.is_cut_off))
-        errors = _weighted_errors(scores, trials)
+            return cls(shape, Errors.of(scores, _PRIOR_SCORE, tested.is_cut_off))
+        errors = _weighted_errors(scores, tested)
         are_surprises_common = errors.bound(_COMMON_SURPRISE_RISK) > USUAL_SPREADS
-        own_errors = _errors_by_workload(scores, trials) if are_surprises_common else {}
+        own_errors = _errors_by_workload(scores, tested) if are_surprises_common else {}
         return cls(shape, errors, own_errors)
 
 
-def _errors_by_workload(scores: Array, trials: Trials) -> dict[int, Errors]:
-    workloads = trials.evidence.labels[:, WORKLOAD]
+def _errors_by_workload(scores: Array, tested: TestedRuns) -> dict[int, Errors]:
+    workloads = tested.evidence.labels[:, WORKLOAD]
     errors = {}
     for workload, count in Counter(workloads.tolist()).most_common(_MAX_WORKLOADS_WITH_OWN_SCORES):
         if count >= _MIN_OWN_SCORES:
             rows = workloads == workload
-            errors[workload] = _weighted_errors(scores[rows], trials[rows])
+            errors[workload] = _weighted_errors(scores[rows], tested[rows])
     return errors
 
 
-def _weighted_errors(scores: Array, trials: Trials) -> Errors:
-    """Estimate the distribution of scores, giving more weight to later trials and to long runs.
+def _weighted_errors(scores: Array, tested: TestedRuns) -> Errors:
+    """Estimate the distribution of scores, giving more weight to later runs and to long runs.
 
-    Later trials had more history, as the real model has. Of the runs that were submitted lately, only the short ones
+    Later runs had more history, as the real model has. Of the runs that were submitted lately, only the short ones
     have ended yet, so each long run stands for others that are still running.
     """
     ages_in_runs = np.arange(len(scores))[::-1]
     half_life_runs = max(len(scores) / _HALF_LIVES_IN_HISTORY, _MIN_HALF_LIFE_RUNS)
     weights = 0.5 ** (ages_in_runs / half_life_runs)
     if len(scores):
-        # For each trial, find the share of all weight that was submitted early enough for a run as long to have ended.
-        turnarounds = trials.ended_at - trials.submitted_at
-        latest_submissions = trials.ended_at.max() - turnarounds
+        # For each run, find the share of all weight that was submitted early enough for a run as long to have ended.
+        turnarounds = tested.ended_at - tested.submitted_at
+        latest_submissions = tested.ended_at.max() - turnarounds
         cumulative_shares = np.cumsum([0, *weights]) / weights.sum()
-        ended_shares = cumulative_shares[np.searchsorted(trials.submitted_at, latest_submissions, "right")]
+        ended_shares = cumulative_shares[np.searchsorted(tested.submitted_at, latest_submissions, "right")]
         weights /= np.maximum(ended_shares, _LEAST_ENDED_SHARE)
-    return Errors.of(scores, _PRIOR_SCORE, trials.is_cut_off, weights)
+    return Errors.of(scores, _PRIOR_SCORE, tested.is_cut_off, weights)
 
 
 def _recent_residuals(evidence: Evidence) -> Array:

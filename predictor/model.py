@@ -13,7 +13,7 @@ from gputide.core.history.runs import Job, Run
 from predictor.drift import WATCHED_RISKS, DriftWatch
 from predictor.estimator import Estimator, Evidence
 from predictor.features import GPU, VARIANT, WORKLOAD, Vocabulary
-from predictor.holdout import Trials, trials_by_label, trials_by_time
+from predictor.holdout import TestedRuns, hold_out_by_label, hold_out_by_time
 from predictor.margins import MIN_ROWS_FOR_TREES, Margin
 from predictor.numpy_helpers import from_json, to_json
 from predictor.prediction import BASES_OF_A_MODEL, MIN_RUNS, Basis, Prediction
@@ -22,7 +22,7 @@ from predictor.training_runs import TrainingRuns, log_seconds, usable_runs
 
 # Hiding a value of this label from a model gives the runs with that value this basis.
 _LABEL_TO_HIDE = {Basis.NEW_VARIANT: VARIANT, Basis.NEW_GPU: GPU, Basis.NEW_WORKLOAD: WORKLOAD}
-_ENOUGH_TRIALS = 2 * MIN_ROWS_FOR_TREES
+_ENOUGH_TESTED_RUNS = 2 * MIN_ROWS_FOR_TREES
 _BATCHES_OF_NEW_RUNS = 8
 _RISK_TO_COMPARE_BASES = 0.01
 
@@ -113,17 +113,17 @@ def train(runs: Sequence[Run], library: str = "lightgbm") -> Model | None:
     fit = partial(Estimator.fit, settings=settings, vocabulary=vocabulary)
     estimator = fit(training_runs)
 
-    # Starting from an empty table of the right shape allows for a history that is too short to give any trials.
-    no_trials = Trials.from_runs(training_runs[:1], estimator, fold=0)[:0]
-    later_trials = Trials.join([no_trials, *trials_by_time(training_runs, fit)])
+    # Starting from an empty table of the right shape allows for a history that is too short to test any run.
+    no_runs = TestedRuns.from_runs(training_runs[:1], estimator, fold=0)[:0]
+    later_runs = TestedRuns.join([no_runs, *hold_out_by_time(training_runs, fit)])
     margins = {}
     for basis in BASES_OF_A_MODEL:
-        trials = later_trials.with_basis(basis)
-        if basis in _LABEL_TO_HIDE and len(trials) < _ENOUGH_TRIALS:
+        tested = later_runs.with_basis(basis)
+        if basis in _LABEL_TO_HIDE and len(tested) < _ENOUGH_TESTED_RUNS:
             # Too few runs were really unfamiliar in this way, so make more of them by hiding labels.
-            more_trials = trials_by_label(training_runs, _LABEL_TO_HIDE[basis], fit)
-            trials = Trials.join([trials, *more_trials]).with_basis(basis)
-        margins[basis] = Margin.fit(basis, trials, library)
+            more_tested = hold_out_by_label(training_runs, _LABEL_TO_HIDE[basis], fit)
+            tested = TestedRuns.join([tested, *more_tested]).with_basis(basis)
+        margins[basis] = Margin.fit(basis, tested, library)
     return Model(vocabulary, estimator, margins)
 
 
