@@ -4,6 +4,7 @@ It uses no Django, reads no clock and does no I/O. Start reading at `planning.pl
 """
 
 from scheduler import standby
+from scheduler.advice import Advice, Start
 from scheduler.bounds import MAX_RESTARTS, Distribution, Length
 from scheduler.calendar import Calendar, Held
 from scheduler.fairness import OVERDUE_SECONDS
@@ -27,6 +28,7 @@ __all__ = [
     "NO_GPU",
     "OVERDUE_SECONDS",
     "SNAPSHOT_SECONDS",
+    "Advice",
     "Booking",
     "Calendar",
     "Distribution",
@@ -45,6 +47,7 @@ __all__ = [
     "Rules",
     "RunTime",
     "Shape",
+    "Start",
     "Waiting",
     "bound_by_promise",
     "cheapest_gpus",

@@ -35,6 +35,7 @@ _RETRY_EXTRA_SECONDS = 600
 _SHORTEST_PIECE_IN_OVERHEADS = 3
 _PIECE_FLOOR_DIVISOR = 4
 _SMALLEST_SURVIVAL_CHANCE = 1e-6
+_QUANTILE_COUNT = 20
 
 
 class Distribution(Protocol):
@@ -102,9 +103,16 @@ class Length:
         total_seconds = self.prediction.bound(risk * self._survival_chance)
         return self._clamp(total_seconds + _JITTER_SECONDS + self.warning_seconds - self.saved_seconds)
 
+    @cached_property
+    def quantiles(self) -> tuple[int, ...]:
+        """Run times that are all equally likely, from the longest down."""
+        risks = [(number + 0.5) / _QUANTILE_COUNT for number in range(_QUANTILE_COUNT)]
+        return tuple(self.at_risk(risk) for risk in risks)
+
     def run_time(self) -> RunTime:
         """Return the times to ask for, for a task that must run in one go."""
-        if self.stated_seconds or self.risk:
+        is_set_by_borrower = self.stated_seconds or self.risk
+        if is_set_by_borrower:
             reserved = floor = least = self._seconds_as_asked()
         elif self.prediction is None:
             reserved = floor = self._seconds_by_default()
@@ -127,6 +135,7 @@ class Length:
             floors=(floor,),
             least_seconds=least,
             gambles=self.prediction is not None and not outlasted and least < floor,
+            predicted=self if self.prediction and not is_set_by_borrower else None,
         )
 
     def piece_time(self, overhead_seconds: int) -> RunTime:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from typing import NamedTuple
 
+from scheduler import advice as advising
 from scheduler import pausing, risk
+from scheduler.advice import Advice
 from scheduler.fairness import FairShares, is_overdue
 from scheduler.fleet import Fleet
 from scheduler.pieces import meets_deadline
@@ -37,6 +39,8 @@ class Plan:
     """New and moved bookings. Each fits once those before it are made."""
     past_fair_share: set[str] = field(default_factory=set)
     """Tasks that were offered only an immediate start, because their users hold a full share, and found none."""
+    promised_late: set[str] = field(default_factory=set)
+    """Tasks that were offered only an immediate start, because the advice promises late."""
     vetoed: set[str] = field(default_factory=set)
     """Tasks whose best place was not allowed."""
     has_more: bool = False
@@ -52,6 +56,7 @@ def plan(
     waiting: Sequence[Waiting] = (),
     allow: Callable[[Booking], bool] = lambda booking: True,
     ranking: Ranking | None = None,
+    advice: Advice | None = None,
 ) -> Plan:
     """Find places for the `pending` tasks, and earlier places for the `waiting` ones. `fleet` is not changed.
 
@@ -64,7 +69,10 @@ def plan(
     planner.book_displaced(displaced)
     planner.move_up_paused()
     overdue_tasks = planner.book_overdue(others)
-    postponed = planner.take_turns([request for request in others if request.task not in overdue_tasks])
+    remaining = [request for request in others if request.task not in overdue_tasks]
+    if advice:
+        remaining = planner.start_as_advised(remaining, advice)
+    postponed = planner.take_turns(remaining)
     planner.book_postponed(postponed)
     return planner.result
 
@@ -127,6 +135,14 @@ class _Planner:
                 self._keep_place_beyond_horizon(request)
         return {request.task for request in overdue}
 
+    def start_as_advised(self, requests: Sequence[Request], advice: Advice) -> list[Request]:
+        """Give the GPUs that are free now to the tasks that the advice values most, and return the other tasks."""
+        advised = [request for request in requests if advising.applies_to(request, self._now)]
+        started_tasks = self._start_most_valuable(advised, advice) if advised else set()
+        if advice.promises_late:
+            self.result.promised_late = {request.task for request in advised} - started_tasks
+        return [request for request in requests if request.task not in started_tasks]
+
     def take_turns(self, requests: Sequence[Request]) -> list[_Postponed]:
         """In the site's order, move booked tasks up into time that has come free, and give new tasks what is left.
 
@@ -187,6 +203,24 @@ class _Planner:
         if booking := self._find_place(request):
             self._fleet.book(booking)
 
+    def _start_most_valuable(self, requests: Sequence[Request], advice: Advice) -> set[str]:
+        started_tasks: set[str] = set()
+        lent_seconds = advising.longest_lent_seconds(self._fleet, self._now)
+        if not lent_seconds:
+            return started_tasks
+        for request in advising.most_valuable_first(advice, requests, lent_seconds):
+            at_once = advising.starting_now(request, self._now)
+            if self._start_filter.rules_out(at_once, self._now):
+                continue
+            booking = self._find_place(at_once)
+            if booking is None or not advising.is_worth_booking(advice, request, booking, self._fleet):
+                continue
+            if self._book_if_allowed(booking):
+                started_tasks.add(request.task)
+                if not advising.longest_lent_seconds(self._fleet, self._now):
+                    break
+        return started_tasks
+
     def _book_best_place(self, request: Request) -> bool:
         bounded = self._bound_start(request)
         if bounded is None:
@@ -199,10 +233,8 @@ class _Planner:
     def _book_ranked_place(self, request: Request, best: Booking) -> None:
         """Book the place that the ranking chooses, or fall back on the best one if that is not allowed."""
         chosen = self._ask_ranking(request, best)
-        if self._book_if_allowed(chosen) or chosen is best:
-            return
-        if self._book_if_allowed(best):
-            self.result.vetoed.discard(request.task)
+        if not self._book_if_allowed(chosen) and chosen is not best:
+            self._book_if_allowed(best)
 
     def _ask_ranking(self, request: Request, best: Booking) -> Booking:
         """Let the ranking choose among the best places on a few hosts. A task with a promise is offered no choice."""
@@ -222,7 +254,9 @@ class _Planner:
     def _bound_start(self, request: Request) -> Request | None:
         """Limit a request to the latest start that it can be promised. Return None if it plainly has no such place."""
         start_by = self._horizon
-        if not request.displaced and self._fair_shares.is_used_up(request.user):
+        if request.task in self.result.promised_late:
+            start_by = self._now
+        elif not request.displaced and self._fair_shares.is_used_up(request.user):
             self.result.past_fair_share.add(request.task)
             start_by = self._now
         start_by = min(request.start_by, start_by)
@@ -252,6 +286,7 @@ class _Planner:
             self.result.vetoed.add(booking.task)
             return False
         self.result.past_fair_share.discard(booking.task)
+        self.result.vetoed.discard(booking.task)
         self._fair_shares.add(booking, self._fleet)
         self._add_to_plan(booking)
         return True

@@ -13,7 +13,7 @@ from gputide.core.reason_codes import Reason
 from gputide.core.units import DAY, HOUR, counted, describe_duration, describe_mib
 from scheduler import project_matching
 from scheduler.calendar import Calendar
-from scheduler.fairness import FairShares
+from scheduler.fairness import OVERDUE_SECONDS, FairShares
 from scheduler.fleet import Fleet
 from scheduler.matching import suitable_gpus
 from scheduler.pausing import has_pause_room
@@ -35,7 +35,7 @@ _FEATURE_PHRASES = {
     "registry": "runs images from {}",
     "hold": "lets you hold GPUs. Its owner has to turn holds on, and say which account there is yours",
 }
-_REASONS_THAT_NO_CHOICE_CAUSES = {Reason.NO_HOSTS, Reason.FAIR_SHARE, Reason.BEYOND_HORIZON}
+_REASONS_THAT_NO_CHOICE_CAUSES = {Reason.NO_HOSTS, Reason.FAIR_SHARE, Reason.PROMISED_LATE, Reason.BEYOND_HORIZON}
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,19 @@ def _naming_choices(refusal: Refusal, request: Request, fleet: Fleet) -> Refusal
 class Obstacles:
     """Finds what stands in the way of requests that a plan left out, by taking obstacles away one at a time."""
 
-    def __init__(self, fleet: Fleet, rules: Rules, now: float, past_fair_share: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        rules: Rules,
+        now: float,
+        past_fair_share: Container[str] = (),
+        promised_late: Container[str] = (),
+    ) -> None:
         self._fleet = fleet
         self._rules = rules
         self._now = now
         self._past_fair_share = past_fair_share
+        self._promised_late = promised_late
 
     def explain(self, request: Request) -> Refusal:
         refusal = self._find_obstacle(request)
@@ -118,6 +126,8 @@ class Obstacles:
             return self._explain_lent_time(request, online_hosts)
         if request.task in self._past_fair_share:
             return self._explain_fair_share()
+        if request.task in self._promised_late:
+            return self._explain_late_promise()
 
         first_piece = settle(within_horizon, self._fleet, self._now)
         idle_fleet = self._fleet_if_owners_were_idle
@@ -143,6 +153,14 @@ class Obstacles:
             Reason.FAIR_SHARE,
             f"You hold your fair share of promises, {allowance_hours:,.0f} GPU-hours. It gets one as your other "
             "tasks end, and starts sooner if GPUs stand idle.",
+        )
+
+    def _explain_late_promise(self) -> Refusal:
+        days = counted(OVERDUE_SECONDS // DAY, "day")
+        return Refusal(
+            Reason.PROMISED_LATE,
+            f"This site chooses tasks as GPUs come free, and promises a start only after a wait of {days}. "
+            "A task with a deadline, a latest start or a stated time is not held back in this way.",
         )
 
     def _explain_lack_of_pieces(self, request: Request) -> str:

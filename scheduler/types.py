@@ -7,10 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
+from typing import TYPE_CHECKING
 
 from gputide.core.projects.needs import ProjectNeeds, ProjectOffer
 from gputide.core.spans import Span, merge
 from scheduler import project_matching
+
+if TYPE_CHECKING:
+    from scheduler.bounds import Length
 
 NO_GPU = "no GPU"
 """The kind of a booking that has only CPUs and memory. Such a booking needs no lent time."""
@@ -146,6 +150,8 @@ class RunTime:
     """The time that the task accepts where no lent stretch holds even the last floor."""
     gambles: bool = False
     """Whether the task also takes `least_seconds` on GPUs that would stand idle, rather than wait for days."""
+    predicted: "Length | None" = field(default=None, compare=False, repr=False)
+    """What these times were derived from, if they rest on a prediction and the borrower has left them to the site."""
 
     @cached_property
     def shortest_seconds(self) -> int:

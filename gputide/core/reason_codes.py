@@ -35,6 +35,7 @@ class Reason(StrEnum):
     # It has no place yet.
     BEYOND_HORIZON = "beyond_horizon"
     FAIR_SHARE = "fair_share"
+    PROMISED_LATE = "promised_late"
     FULLY_BOOKED = "fully_booked"
     SLOT_TAKEN = "slot_taken"
     NO_LENT_TIME = "no_lent_time"

@@ -27,7 +27,7 @@ RULES = Rules(
 RIGHT_SIZE = env.choice("RIGHT_SIZE", "0", "1") == "1"
 STANDBY_RISK = min(env.number("STANDBY_RISK_PERCENT", 5), 50) / 100
 LEARNED_MODEL = env.text("LEARNED_MODEL")
-POLICY = env.choice("POLICY", "auto", "default", "learned")
+POLICY = env.choice("POLICY", "auto", "default", "learned", "learned-late")
 FORECASTER = env.choice("FORECASTER", "auto", "default", "learned")
 SNAPSHOT_SECONDS = env.number("SNAPSHOT_SECONDS", scheduler.SNAPSHOT_SECONDS)
 PREDICTOR = env.choice("PREDICTOR", "default", "uslgb", "usxgb")

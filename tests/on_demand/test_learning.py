@@ -9,9 +9,14 @@ import numpy as np
 import pytest
 import torch
 
-from gputide.simulation.learned import features, training
-from gputide.simulation.learned.episodes import Decision
+from gputide.core.units import HOUR
+from gputide.simulation.learned import features, start_training, starts, training
+from gputide.simulation.learned.episodes import Decision, Episode
+from gputide.simulation.replay import Scene
 from predictor.demand import Series
+from scheduler import Length, Start
+from tests.scheduler.test_bounds import LogNormal
+from tests.simulation.builders import make_run
 from tests.support.deployment import GPUTIDE, Site, clean_environment
 
 
@@ -65,6 +70,32 @@ def test_the_dqn_learns_what_is_rewarded():
     assert len(best_choices) > 90
 
 
+def test_numpy_computes_what_pytorch_does_for_the_start_network():
+    torch.manual_seed(0)
+    network = start_training.Network()
+    inputs = torch.rand(5, starts.INPUT_COUNT)
+    with torch.no_grad():
+        chance_logit, kept_logit, log_hours = network(inputs).T
+    outlook = network.for_serving().outlook(inputs.numpy())
+    assert outlook.chance == pytest.approx(chance_logit.sigmoid().numpy(), abs=1e-4)
+    assert outlook.kept_share == pytest.approx(kept_logit.sigmoid().numpy(), abs=1e-4)
+    assert outlook.hours == pytest.approx(log_hours.exp().numpy(), abs=1e-4)
+
+
+def test_the_start_network_learns_that_wide_tasks_outlast_their_predictions():
+    class Prediction(LogNormal):
+        is_guess = False
+
+    prediction = Prediction(expected_seconds=2 * HOUR, spread=1)
+    runs = [make_run(0, hours=1, gpus=1), make_run(0, hours=30, gpus=8)]
+    network = start_training.train(Episode(Scene([8], "always"), runs, [prediction, prediction]), seed=0)
+    length = Length(prediction, default_seconds=HOUR)
+    inputs = starts.describe([Start(length, gpus, lent_seconds=4 * HOUR) for gpus in (1, 8)])
+    narrow_chance, wide_chance = network.outlook(inputs).chance
+    assert narrow_chance > 0.5
+    assert wide_chance < 0.5
+
+
 def test_one_command_trains_a_model_that_the_service_can_use(tmp_path):
     rng = random.Random(0)
     rows = "".join(
@@ -76,7 +107,18 @@ def test_one_command_trains_a_model_that_the_service_can_use(tmp_path):
         [*GPUTIDE, "learn", "past.csv", *flags], cwd=tmp_path, env=clean_environment(), capture_output=True, check=True
     )
     policies = json.loads(result.stdout)["policies"]
-    assert list(policies) == ["fcfs", "round-robin", "min-min", "default", "learned", "rl-only", "prediction-only"]
+    assert list(policies) == [
+        "fcfs",
+        "round-robin",
+        "min-min",
+        "default",
+        "untrained-late",
+        "learned",
+        "learned-late",
+        "dynasched-net",
+        "rl-only",
+        "prediction-only",
+    ]
     for results_by_seed in policies.values():
         assert {measures["broken_promises"] for measures in results_by_seed} == {0}
     with Site(tmp_path, policy="learned", forecaster="learned", learned_model=tmp_path / "learned.json") as site:

@@ -28,6 +28,9 @@ def test_the_papers_metrics_for_a_case_that_can_be_worked_out_by_hand():
         "efficiency": 1 / 3,
         "utilisation": 0.25,
         "goodput": 0.25,
+        "finished": 1 / 3,
+        "wait_seconds": 48 * HOUR / 3,
+        "promised": 1 / 3,
         "broken_promises": 0,
     }
     assert metrics(result) == pytest.approx(expected, rel=1e-3)
@@ -47,12 +50,13 @@ def test_a_network_that_prefers_the_worst_place_is_slow_but_breaks_nothing():
 
 
 @pytest.mark.parametrize(
-    ("goodput", "timeout_seconds", "wins"), [(0.52, 10, True), (0.505, 9, False), (0.6, 11, False)]
+    ("goodput", "finished", "timeout_seconds", "wins"),
+    [(0.52, 0.7, 10, True), (0.505, 0.7, 9, False), (0.6, 0.69, 9, False), (0.6, 0.7, 11, False)],
 )
-def test_a_policy_has_to_win_with_every_seed(goodput, timeout_seconds, wins):
-    default = {"goodput": 0.5, "timeout_seconds": 10}
-    winning_seed = {"goodput": 0.6, "timeout_seconds": 9}
-    other_seed = {"goodput": goodput, "timeout_seconds": timeout_seconds}
+def test_a_policy_has_to_win_with_every_seed(goodput, finished, timeout_seconds, wins):
+    default = {"goodput": 0.5, "finished": 0.7, "timeout_seconds": 10}
+    winning_seed = {"goodput": 0.6, "finished": 0.8, "timeout_seconds": 9}
+    other_seed = {"goodput": goodput, "finished": finished, "timeout_seconds": timeout_seconds}
     assert study.policy_wins([winning_seed, other_seed], default) is wins
 
 

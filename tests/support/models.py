@@ -1,7 +1,10 @@
 """Learned models whose weights are set directly instead of trained, so that a test knows what they will do."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from gputide.simulation.learned import starts
 from gputide.simulation.learned.features import Option
 from gputide.simulation.learned.model import SHAPES, Model
 
@@ -17,3 +20,14 @@ def model(prefers="is_default", rise=0, **verdicts):
     weights["value.4.weight"][0, 0] = 1
     weights["ahead.bias"] += rise
     return Model(weights, **verdicts)
+
+
+def model_with_start_network(**verdicts):
+    """Return a model whose start network takes a task's work to be the safer, the more GPUs the task has."""
+    network = starts.untrained()
+    log_gpus_input = 6
+    kept_share_output = 1
+    network.weights["hidden.weight"][0, log_gpus_input] = 10
+    network.weights["corrections.weight"][kept_share_output, 0] = 20
+    network.weights["corrections.bias"][kept_share_output] = -10
+    return replace(model(**verdicts), start_network=network)

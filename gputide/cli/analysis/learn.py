@@ -41,6 +41,9 @@ _POLICY_COLUMNS = (
     _Column("efficiency", "Efficiency", _describe_share),
     _Column("utilisation", "Utilisation", _describe_share),
     _Column("goodput", "Goodput", _describe_share),
+    _Column("finished", "Finished", _describe_share),
+    _Column("wait_seconds", "Wait", _describe_hours),
+    _Column("promised", "Promised", _describe_share),
 )
 
 
@@ -92,12 +95,15 @@ def learn(
         model_fields = {
             "model": str(out),
             "policy_wins": result.model.policy_wins,
+            "late_policy_wins": result.model.late_policy_wins,
             "forecaster_wins": result.model.forecaster_wins,
         }
         terminal.print_json(asdict(result) | model_fields)
     else:
         _print_study(result)
     say(f"The model is in {out}. Name it in GPUTIDE_LEARNED_MODEL, and a server uses it for whatever it has won.")
+    if result.model.late_policy_wins:
+        say("A server promises late only if you also set GPUTIDE_POLICY=learned-late.")
 
 
 def _print_study(result: "Study") -> None:
@@ -108,6 +114,7 @@ def _print_study(result: "Study") -> None:
     _print_policies(result)
     _print_forecasters(result)
     _print_verdict("policy", wins=result.model.policy_wins)
+    _print_verdict("policy with late promises", wins=result.model.late_policy_wins)
     _print_verdict("forecaster", wins=result.model.forecaster_wins)
 
 

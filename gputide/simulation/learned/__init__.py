@@ -1,4 +1,4 @@
 """DynaSched-Net, a neural scheduler and forecaster, from the paper credited in docs/operators/learned.md.
 
-Only `training` imports PyTorch.
+The start network in `starts` is our addition. Only `training` and `start_training` import PyTorch.
 """

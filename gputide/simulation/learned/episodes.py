@@ -1,4 +1,4 @@
-"""Replays in which something other than the planner makes the final choice of a place, and the paper's metrics."""
+"""Replays in which a model makes some of the planner's choices, and the metrics that they are judged by."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from gputide.simulation.policies.planner import Planner, PredictingPolicy
 from gputide.simulation.replay import Replay, Scene, replay
 from gputide.simulation.site import Site
 from predictor.numpy_helpers import Array
-from scheduler import Booking, Fleet, Ranking, Request, Rules
+from scheduler import Advice, Booking, Fleet, Ranking, Request, Rules
 
 ALLOWED_WAIT_SECONDS = DAY
 
@@ -66,6 +66,16 @@ class Episode:
 
         return self.replay_under(make_planner)
 
+    def advised(self, advice: Advice) -> Replay:
+        """Replay under the planner, with `advice` choosing the tasks that start on free GPUs."""
+
+        def make_planner(site: Site, rules: Rules) -> Planner:
+            planner = Planner(site, rules)
+            planner.advice = advice
+            return planner
+
+        return self.replay_under(make_planner)
+
 
 def _make_ranking(site: Site, choose: Chooser, forecaster: Model | None) -> Ranking:
     # The argument is only the cache's key, so that the forecast is made once an hour.
@@ -99,7 +109,7 @@ def by_forecast_alone(decision: Decision) -> int:
 
 
 def metrics(result: Replay) -> dict[str, float]:
-    """Measure a replay as the paper does. An unfinished task counts with its wait so far, and with no efficiency."""
+    """Return the paper's metrics and ours. An unfinished task counts with its wait so far, and with no efficiency."""
     site = result.site
     lent_seconds = sum(span.end - span.start for span in result.lent) or 1
     busy_gpus_by_host = {calendar.host.id: 0.0 for calendar in site.fleet}
@@ -109,15 +119,21 @@ def metrics(result: Replay) -> dict[str, float]:
 
     timeouts = []
     efficiencies = []
+    waits = []
     for task in site.tasks.values():
         turnaround_seconds = (task.finished_at or site.now) - task.submitted_at
         timeouts.append(max(0, turnaround_seconds - task.needs_seconds - ALLOWED_WAIT_SECONDS))
         efficiencies.append(task.needs_seconds / turnaround_seconds if task.finished_at else 0)
+        waits.append(turnaround_seconds - task.needs_seconds if task.finished_at else turnaround_seconds)
+    figures = result.figures
     return {
         "load_deviation": pstdev(loads),
         "timeout_seconds": fmean(timeouts),
         "efficiency": fmean(efficiencies),
         "utilisation": sum(busy_gpus_by_host.values()) / sum(result.scene.gpus_by_host),
-        "goodput": result.figures["goodput"] or 0,
+        "goodput": figures["goodput"] or 0,
+        "finished": figures["finished"] or 0,
+        "wait_seconds": fmean(waits),
+        "promised": figures["promised"] or 0,
         "broken_promises": site.broken_promises,
     }

@@ -1,9 +1,9 @@
 """A trained model and its file. It runs on NumPy, so a server needs no PyTorch, and loading one runs no code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -11,8 +11,9 @@ from scipy.special import expit, softmax
 
 from gputide.core.errors import InputError
 from gputide.core.text import decode
-from gputide.simulation.learned import features
+from gputide.simulation.learned import features, starts
 from gputide.simulation.learned.features import HOURLY_INPUTS, HOURS_AHEAD, Option
+from gputide.simulation.learned.starts import StartNetwork
 from predictor.demand import RESOURCES, Series
 from predictor.numpy_helpers import Array
 from scheduler import Booking, Fleet, Request
@@ -48,42 +49,53 @@ def _parameter_shapes() -> dict[str, tuple[int, ...]]:
 
 
 SHAPES = _parameter_shapes()
+_FORECASTER_SHAPES = {name: shape for name, shape in SHAPES.items() if not name.startswith("value.")}
 
 
-class _File(msgspec.Struct):
-    format: Literal[1]
+class _Format1(msgspec.Struct, tag_field="format", tag=1):
+    """A file with the forecaster and the DQN that ranks hosts."""
+
     policy_wins: bool
     forecaster_wins: bool
     weights: dict[str, list[float]]
 
 
+class _Format2(msgspec.Struct, tag_field="format", tag=2):
+    """A file with the forecaster and the start network."""
+
+    policy_wins: bool
+    late_policy_wins: bool
+    forecaster_wins: bool
+    weights: dict[str, list[float]]
+    start_weights: dict[str, list[float]]
+
+
 @dataclass(frozen=True)
 class Model:
-    """The weights of both networks, and whether each has beaten the default in its study."""
+    """The networks' weights, and in which of its jobs the model has beaten the default in its study."""
 
     weights: dict[str, Array]
     policy_wins: bool = False
     forecaster_wins: bool = False
+    start_network: StartNetwork | None = None
+    """If there is one, it is the model's policy, and the model does not rank hosts."""
+    late_policy_wins: bool = False
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
             if path.stat().st_size > _MAX_FILE_BYTES:
                 raise ValueError("it is larger than 1 MiB")
-            file = msgspec.json.decode(decode(path.read_bytes()), type=_File)
-            weights = {name: np.reshape(file.weights.get(name, []), shape) for name, shape in SHAPES.items()}
+            return cls._from_file(msgspec.json.decode(decode(path.read_bytes()), type=_Format1 | _Format2))
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}.") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not a model that this version's `gputide learn` writes: {error}.") from None
-        return cls(weights, file.policy_wins, file.forecaster_wins)
 
     def write(self, path: Path) -> None:
         """Replace the file in one step, because a running server may read it at any moment."""
-        flat_weights = {name: table.ravel().tolist() for name, table in self.weights.items()}
-        file = _File(format=1, policy_wins=self.policy_wins, forecaster_wins=self.forecaster_wins, weights=flat_weights)
         partial_path = path.with_name(f"{path.name}.part")
-        partial_path.write_bytes(msgspec.json.encode(file))
+        partial_path.write_bytes(msgspec.json.encode(self._to_file()))
         partial_path.replace(path)
 
     def rank(self, forecast: Array, request: Request, choices: Sequence[Booking], fleet: Fleet, now: float) -> int:
@@ -114,6 +126,29 @@ class Model:
         last_load = inputs[:, -1, :1]
         return last_load + self._linear("ahead.{}", encoded)
 
+    @classmethod
+    def _from_file(cls, file: _Format1 | _Format2) -> Self:
+        if isinstance(file, _Format1):
+            return cls(_to_tables(file.weights, SHAPES), file.policy_wins, file.forecaster_wins)
+        return cls(
+            weights=_to_tables(file.weights, _FORECASTER_SHAPES),
+            policy_wins=file.policy_wins,
+            forecaster_wins=file.forecaster_wins,
+            start_network=StartNetwork(_to_tables(file.start_weights, starts.SHAPES)),
+            late_policy_wins=file.late_policy_wins,
+        )
+
+    def _to_file(self) -> _Format1 | _Format2:
+        if self.start_network is None:
+            return _Format1(self.policy_wins, self.forecaster_wins, _to_lists(self.weights, SHAPES))
+        return _Format2(
+            policy_wins=self.policy_wins,
+            late_policy_wins=self.late_policy_wins,
+            forecaster_wins=self.forecaster_wins,
+            weights=_to_lists(self.weights, _FORECASTER_SHAPES),
+            start_weights=_to_lists(self.start_network.weights, starts.SHAPES),
+        )
+
     def _run_lstm(self, inputs: Array) -> Array:
         state = np.zeros((len(inputs), STATE_SIZE))
         cell = np.zeros((len(inputs), STATE_SIZE))
@@ -142,6 +177,14 @@ class Model:
         centred = inputs - inputs.mean(axis=1, keepdims=True)
         standardised: Array = centred / np.sqrt(inputs.var(axis=1, keepdims=True) + _NORM_EPSILON)
         return standardised * self.weights[layer.format("weight")] + self.weights[layer.format("bias")]
+
+
+def _to_tables(lists: Mapping[str, list[float]], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+    return {name: np.reshape(lists.get(name, []), shape) for name, shape in shapes.items()}
+
+
+def _to_lists(tables: Mapping[str, Array], names: Iterable[str]) -> dict[str, list[float]]:
+    return {name: tables[name].ravel().tolist() for name in names}
 
 
 def _relu(inputs: Array) -> Array:

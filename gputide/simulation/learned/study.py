@@ -1,28 +1,23 @@
 """Training models on a history's earlier weeks, and judging them on its later weeks."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
-from multiprocessing import get_context
-from typing import NamedTuple
+from itertools import pairwise
 
 import predictor
 from gputide.core.errors import InputError
 from gputide.core.history.runs import Run
 from gputide.core.units import DAY, HOUR
 from gputide.simulation import measures
-from gputide.simulation.learned.episodes import Episode, by_forecast_alone, greedy, metrics
+from gputide.simulation.learned.comparison import Metrics, StudyData, compare_policies
+from gputide.simulation.learned.episodes import Episode
 from gputide.simulation.learned.model import Model
-from gputide.simulation.policies import baselines
-from gputide.simulation.policies.planner import Planner, PredictingPolicy
+from gputide.simulation.policies.planner import Planner
 from gputide.simulation.policies.standby import ENVELOPE_RISK
 from gputide.simulation.replay import Scene
-from gputide.simulation.site import Progress, Site
+from gputide.simulation.site import Progress
 from predictor.demand import Score, Series, adaptive, files
 from predictor.demand.series import HOURS_PER_DAY
-from scheduler import Rules
 
 MIN_DAYS = 14
 MAX_DAYS = 182
@@ -33,33 +28,7 @@ LEAST_GAIN = 0.01
 
 _TRAINED_SHARE = 0.7
 _MIN_TRAINED_DAYS = 7
-
-Metrics = dict[str, float]
-
-
-class _Learner(NamedTuple):
-    """Which of the two networks are trained and used."""
-
-    decides: bool
-    forecasts: bool
-
-
-_LEARNERS = {
-    "learned": _Learner(decides=True, forecasts=True),
-    "rl-only": _Learner(decides=True, forecasts=False),
-    "prediction-only": _Learner(decides=False, forecasts=True),
-}
-_BASELINES: dict[str, Callable[[Site, Rules], PredictingPolicy]] = {
-    "fcfs": baselines.FirstComeFirstServed,
-    "round-robin": baselines.RoundRobin,
-    "min-min": baselines.MinMin,
-    "default": Planner,
-}
-
-
-class _Outcome(NamedTuple):
-    model: Model
-    metrics: Metrics
+_PREDICTED_PARTS = 5
 
 
 @dataclass(frozen=True)
@@ -76,17 +45,23 @@ class Study:
 
 def study(runs: Sequence[Run], scene: Scene, seeds: int, episodes: int, progress: Progress) -> Study:
     if len(scene.gpus_by_host) < 2:
-        raise InputError("The network chooses between hosts, so it needs at least two.")
+        raise InputError("The paper's network chooses between hosts, so it needs at least two.")
     earlier, later = _split_by_time(runs)
     run_time_model = predictor.train(earlier)
     training = _make_episode(scene, earlier, run_time_model)
-    test = _make_episode(scene, later, run_time_model)
+    data = StudyData(
+        training=training,
+        loads=_training_loads(training),
+        start_training=_predict_from_earlier_runs(scene, earlier),
+        test=_make_episode(scene, later, run_time_model),
+    )
 
-    policies, models = _compare_policies(training, test, seeds, episodes, progress)
+    policies, models = compare_policies(data, seeds, episodes, progress)
     forecasters = _compare_forecasters(models, runs, earlier, later)
     judged_model = replace(
         models[0],
         policy_wins=policy_wins(policies["learned"], default=policies["default"][0]),
+        late_policy_wins=policy_wins(policies["learned-late"], default=policies["default"][0]),
         forecaster_wins=forecaster_wins(forecasters["learned"], default=forecasters["default"][0]),
     )
     return Study(
@@ -100,9 +75,10 @@ def study(runs: Sequence[Run], scene: Scene, seeds: int, episodes: int, progress
 
 
 def policy_wins(by_seed: Sequence[Metrics], default: Metrics) -> bool:
-    """Return whether every seed has clearly more goodput than the default, with no more timeout."""
+    """Return whether every seed clearly gains goodput, with no fewer tasks finished and no more timeout."""
     return all(
         learned["goodput"] >= default["goodput"] + LEAST_GAIN
+        and learned["finished"] >= default["finished"]
         and learned["timeout_seconds"] <= default["timeout_seconds"]
         for learned in by_seed
     )
@@ -137,50 +113,22 @@ def _make_episode(scene: Scene, runs: Sequence[Run], run_time_model: predictor.M
     return Episode(scene, runs, run_time_model.predict([run.job for run in runs]))
 
 
+def _predict_from_earlier_runs(scene: Scene, runs: Sequence[Run]) -> Episode:
+    """Predict each part of the runs from the parts before it, since a model flatters the runs that it has seen."""
+    bounds = [len(runs) * number // _PREDICTED_PARTS for number in range(_PREDICTED_PARTS + 1)]
+    predictions: list[predictor.Prediction | None] = []
+    for first, end in pairwise(bounds):
+        run_time_model = predictor.train(runs[:first])
+        predictions += _make_episode(scene, runs[first:end], run_time_model).predictions
+    return Episode(scene, runs, predictions)
+
+
 def _training_loads(training: Episode) -> list[Series]:
     """Return the load as the history has it, and as the simulated hosts would have carried it in their lent hours."""
     replay = training.part(0, MAX_TESTED_RUNS).replay_under(Planner)
     replayed_hours = int((replay.period.end - replay.period.start) / HOUR)
     hours = max(replayed_hours, _MIN_TRAINED_DAYS * HOURS_PER_DAY)
     return [files.of_runs(training.runs), measures.recent_demand(replay.site, hours)]
-
-
-def _compare_policies(
-    training: Episode, test: Episode, seeds: int, episodes: int, progress: Progress
-) -> tuple[dict[str, list[Metrics]], list[Model]]:
-    """Train and test every policy in parallel. Return their metrics, and each seed's model with both networks."""
-    loads = _training_loads(training)
-    process_count = min(os.cpu_count() or 1, len(_LEARNERS) * seeds)
-    with ProcessPoolExecutor(process_count, get_context("spawn")) as pool:
-        learner_futures = {}
-        for name, learner in _LEARNERS.items():
-            learner_futures[name] = [
-                pool.submit(_train_and_test, learner, training, test, loads, seed, episodes) for seed in range(seeds)
-            ]
-        baseline_futures = {name: pool.submit(_test_baseline, name, test) for name in _BASELINES}
-        all_learners = list(chain.from_iterable(learner_futures.values()))
-        for done_count, _ in enumerate(as_completed(all_learners), start=1):
-            progress(done_count / len(all_learners))
-    policies = {name: [future.result()] for name, future in baseline_futures.items()}
-    for name, futures in learner_futures.items():
-        policies[name] = [future.result().metrics for future in futures]
-    models = [future.result().model for future in learner_futures["learned"]]
-    return policies, models
-
-
-def _test_baseline(name: str, test: Episode) -> Metrics:
-    return metrics(test.replay_under(_BASELINES[name]))
-
-
-def _train_and_test(
-    learner: _Learner, training: Episode, test: Episode, loads: Sequence[Series], seed: int, episodes: int
-) -> _Outcome:
-    from gputide.simulation.learned.training import train
-
-    model = train(training, loads, seed, episodes, decides=learner.decides, forecasts=learner.forecasts)
-    choose = greedy(model) if learner.decides else by_forecast_alone
-    forecaster = model if learner.forecasts else None
-    return _Outcome(model, metrics(test.ranked(choose, forecaster)))
 
 
 def _compare_forecasters(

@@ -76,6 +76,7 @@ class Planner(PredictingPolicy):
     """Also promises starts, moves tasks up, and learns which hosts are risky."""
 
     ranking: scheduler.Ranking | None = None
+    advice: scheduler.Advice | None = None
 
     def __init__(self, site: Site, rules: Rules) -> None:
         super().__init__(site, rules)
@@ -100,7 +101,13 @@ class Planner(PredictingPolicy):
             pending = {request.task: request for request in requests if request.task in site.pending}
             waiting = [self._as_waiting(site.planned[task_id]) for task_id in booked_ids]
             result = scheduler.plan(
-                site.fleet, self.rules, site.now, pending=list(pending.values()), waiting=waiting, ranking=self.ranking
+                site.fleet,
+                self.rules,
+                site.now,
+                pending=list(pending.values()),
+                waiting=waiting,
+                ranking=self.ranking,
+                advice=self.advice,
             )
             for booking in result.bookings:
                 if booking.task in pending:

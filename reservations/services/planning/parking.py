@@ -25,7 +25,8 @@ def choose_parked(refusals: Mapping[Task, Refusal], now: datetime) -> dict[Task,
     """Return those of these refused tasks that are to be parked, each with the time of its next try."""
     queues: dict[tuple[tuple[str, object], ...], list[Task]] = defaultdict(list)
     for task, refusal in refusals.items():
-        if _may_be_parked(task):
+        # Where promises come late, the learned policy must see the whole queue to choose from it.
+        if _may_be_parked(task) and refusal.reason != Reason.PROMISED_LATE:
             queues[_describe_queue(task, refusal)].append(task)
 
     parked_until = {}

@@ -160,12 +160,15 @@ def _ask_scheduler(problem: _Problem, now: datetime) -> scheduler.Plan:
         waiting=problem.waiting,
         allow=problem.ledger.take,
         ranking=learned_model.ranking(),
+        advice=learned_model.advice(),
     )
 
 
 def _explain_unplaced_tasks(problem: _Problem, new_plan: scheduler.Plan, now: datetime) -> dict[Task, Refusal]:
     booked_ids = {booking.task for booking in new_plan.bookings}
-    obstacles = scheduler.Obstacles(new_plan.fleet, settings.RULES, now.timestamp(), new_plan.past_fair_share)
+    obstacles = scheduler.Obstacles(
+        new_plan.fleet, settings.RULES, now.timestamp(), new_plan.past_fair_share, new_plan.promised_late
+    )
     refusals = {}
     for task, request in problem.requests.items():
         if task.pk in booked_ids:

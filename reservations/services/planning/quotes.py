@@ -179,7 +179,7 @@ def _would_gain_from_a_trial(task: Task, estimate: Estimate) -> bool:
 
 def _quote_refusal(forecast: Forecast, refusal: Refusal, fleet: scheduler.Fleet, now: datetime) -> Quote:
     """Give the reason. The alternatives are the places that the task could have if it might start and end later."""
-    if refusal.reason == Reason.FAIR_SHARE or refusal.reason in QUOTA_REASONS:
+    if refusal.reason in (Reason.FAIR_SHARE, Reason.PROMISED_LATE) or refusal.reason in QUOTA_REASONS:
         alternatives = []
     else:
         alternatives = _find_later_offers(forecast, fleet, now)

@@ -27,7 +27,7 @@ def plan_alone(forecast: Forecast, fleet: scheduler.Fleet, now: datetime) -> sch
     if plan.bookings:
         return plan.bookings[0]
 
-    obstacles = scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), plan.past_fair_share)
+    obstacles = scheduler.Obstacles(fleet, settings.RULES, now.timestamp(), plan.past_fair_share, plan.promised_late)
     refusal = obstacles.explain(request)
     if plan.vetoed:
         return ledger.excesses[task.pk].refusal()
@@ -59,5 +59,11 @@ def _plan_request(
     request: scheduler.Request, ledger: QuotaLedger, fleet: scheduler.Fleet, now: datetime
 ) -> scheduler.Plan:
     return scheduler.plan(
-        fleet, settings.RULES, now.timestamp(), pending=[request], allow=ledger.take, ranking=learned_model.ranking()
+        fleet,
+        settings.RULES,
+        now.timestamp(),
+        pending=[request],
+        allow=ledger.take,
+        ranking=learned_model.ranking(),
+        advice=learned_model.advice(),
     )

@@ -23,7 +23,7 @@ Changes = dict[str, Any]
 _STEP_BY_FIELD = {"gpus": 1, "cpus": 1, "memory_mib": 1024, "time_seconds": 5 * MINUTE}
 # Lent time that has begun grows shorter while the borrower reads the quote.
 _SECONDS_TO_DECIDE = MINUTE
-_REASONS_THAT_ONLY_WAITING_LIFTS = (Reason.BEYOND_HORIZON, Reason.FAIR_SHARE)
+_REASONS_THAT_ONLY_WAITING_LIFTS = (Reason.BEYOND_HORIZON, Reason.FAIR_SHARE, Reason.PROMISED_LATE)
 _DESCRIBE_BY_FIELD: dict[str, Callable[[Any], str]] = {
     "host": lambda _: "on any host",
     "gpu_model": lambda _: "on any model",

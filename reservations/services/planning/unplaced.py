@@ -9,9 +9,11 @@ from datetime import datetime, timedelta
 from django.db import transaction
 
 from gputide.core.reason_codes import QUOTA_REASONS, Reason
+from gputide.core.units import MINUTE
 from reservations.messages import Message, TaskMessage
 from reservations.models import Host, Pause, State, Task
 from reservations.services.base import locks
+from reservations.services.base.clock import round_down
 from reservations.services.base.errors import is_outage
 from reservations.services.base.refusals import Refusal
 from reservations.services.planning import bookings, parking, scheduler_requests
@@ -43,7 +45,7 @@ def store_refusals(refusals: Mapping[Task, Refusal], now: datetime) -> None:
             if task.is_parked:
                 task.plan_at = parked_until[task]
             else:
-                task.plan_at = None if has_time_come_free else _choose_next_try(task, now)
+                task.plan_at = None if has_time_come_free else _choose_next_try(task, refusal, now)
             messages_by_reason[refusal.reason][task] = refusal.message
         for reason, messages in messages_by_reason.items():
             task_states.move_all(messages, State.PENDING, reason)
@@ -99,8 +101,11 @@ def _lock_unchanged(unlocked_tasks: Sequence[Task]) -> list[Task]:
     return unchanged
 
 
-def _choose_next_try(task: Task, now: datetime) -> datetime:
+def _choose_next_try(task: Task, refusal: Refusal, now: datetime) -> datetime:
     retry_at = now + _RETRY_AFTER
+    if refusal.reason == Reason.PROMISED_LATE:
+        # These all come up in one pass. Otherwise lent time that opens would go to whichever came up first.
+        return round_down(retry_at, MINUTE)
     earliest_start = task.timing.start_at or task.timing.not_before
     if earliest_start and now < earliest_start < retry_at:
         return earliest_start

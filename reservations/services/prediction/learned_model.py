@@ -17,9 +17,11 @@ from predictor.demand import Series
 from predictor.numpy_helpers import Array
 from reservations.models import HourOfDemand
 from reservations.services.base.clock import round_down
-from scheduler import Ranking
+from scheduler import Advice, Ranking
 
 logger = logging.getLogger(__name__)
+
+_CHOICES_OF_THE_MODEL = ("learned", "learned-late")
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,15 @@ class Status:
     problem: str = ""
 
     @property
-    def ranks(self) -> bool:
+    def schedules(self) -> bool:
         """Whether the model is in use as the scheduling policy."""
         return self.model is not None and _is_chosen(settings.POLICY, beats_default=self.model.policy_wins)
+
+    @property
+    def promises_late(self) -> bool:
+        """Whether tasks that the model does not start wait without a promise."""
+        has_start_network = self.model is not None and self.model.start_network is not None
+        return has_start_network and settings.POLICY == "learned-late"
 
     @property
     def forecasts(self) -> bool:
@@ -45,15 +53,23 @@ def status() -> Status:
     if settings.LEARNED_MODEL:
         path = Path(settings.LEARNED_MODEL)
         return _read_model(path, _changed_at_ns(path))
-    if "learned" in (settings.POLICY, settings.FORECASTER):
+    if settings.POLICY in _CHOICES_OF_THE_MODEL or settings.FORECASTER in _CHOICES_OF_THE_MODEL:
         return Status(problem="GPUTIDE_LEARNED_MODEL names no file.")
     return Status()
 
 
-def ranking() -> Ranking | None:
-    """Return the model's ranking for the scheduler, or None if the model is not in use as the policy."""
+def advice() -> Advice | None:
+    """Return the start network's advice for the scheduler, or None if no start network is in use."""
     installed = status()
-    if installed.model is None or not installed.ranks:
+    if installed.model is None or installed.model.start_network is None or not installed.schedules:
+        return None
+    return Advice(installed.model.start_network.values, installed.promises_late)
+
+
+def ranking() -> Ranking | None:
+    """Return the model's ranking of hosts, or None if it is not in use. Only a model of format 1 ranks hosts."""
+    installed = status()
+    if installed.model is None or installed.model.start_network or not installed.schedules:
         return None
     this_hour = HourOfDemand.objects.filter(at=round_down(timezone.now(), HOUR)).only("load_ahead").first()
     load_forecast = features.NO_FORECAST
@@ -88,7 +104,7 @@ def _changed_at_ns(path: Path) -> int:
 
 
 def _is_chosen(setting: str, *, beats_default: bool) -> bool:
-    return setting == "learned" or (setting == "auto" and beats_default)
+    return setting in _CHOICES_OF_THE_MODEL or (setting == "auto" and beats_default)
 
 
 @lru_cache(maxsize=1)
