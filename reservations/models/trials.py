@@ -13,7 +13,8 @@ class Trial(models.Model):
     task = models.ForeignKey(Task, models.SET_NULL, null=True, blank=True, related_name="+")
     command_key = models.CharField(max_length=32, db_index=True, help_text="The same for the tasks that it predicts.")
     created_at = models.DateTimeField(default=timezone.now)
-    is_check = models.BooleanField(help_text="Its borrower has asked for it.")
+    outranks_model = models.BooleanField(help_text="It is a check, or no run has completed since one.")
+    is_part_of_array = models.BooleanField(default=False)
     is_whole = models.BooleanField(help_text="It ran to its end.")
 
     # What it ran on

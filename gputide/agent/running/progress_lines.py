@@ -28,6 +28,10 @@ _TQDM_BAR = re.compile(
     rf"%\|[^|]*\| *(?P<done>{NUMBER})(?P<done_scale>[kMG]?)/(?P<total>{NUMBER})(?P<total_scale>[kMG]?)"
     rf" \[(?P<elapsed>{_CLOCK})<(?:(?P<left>{_CLOCK})|\?), *(?P<rate>[^,\]]*)"
 )
+# Hugging Face's libraries draw these bars while they load a model or prepare data.
+_PREPARATION_LABEL = re.compile(
+    r" *(Map|Filter|Generating \w+ split|Running tokenizer|Tokenizing|Loading (checkpoint|weights)|Fetching \d+)\b"
+)
 _BYTE_RATE = re.compile(r"B/s|s/\w?i?B")
 # A count in words, such as `step 120/5000`, `Iter [120/5000]` or `batch 120 of 5000`.
 _STEP_COUNT = re.compile(
@@ -53,6 +57,7 @@ _RESULT = re.compile(r"loss|acc", re.IGNORECASE)
 _EPOCHS_OPTION = re.compile(
     r"(?:--|[ .+])(?:(?:max|num|n|total)[_-])?(?:train[_-])?epochs[= ](?P<count>[1-9]\d{0,5})\b"
 )
+_MAX_STEPS_OPTION = re.compile(r"max[_-](?:train[_-])?steps[= ][1-9]")
 
 
 @dataclass(frozen=True)
@@ -102,9 +107,12 @@ def read_lines(log: str) -> Iterator[Line]:
 
 
 def epochs_asked_for(command: Sequence[str]) -> int | None:
-    """Return the number of epochs that a command's options name, unless they name none or several."""
-    counts = {int(count) for count in _EPOCHS_OPTION.findall(" ".join(command))}
-    return counts.pop() if len(counts) == 1 else None
+    """Return the number of epochs that a command's options name, unless they name several or also limit its steps."""
+    line = " ".join(command)
+    counts = {int(count) for count in _EPOCHS_OPTION.findall(line)}
+    if len(counts) != 1 or _MAX_STEPS_OPTION.search(line):
+        return None
+    return counts.pop()
 
 
 def _find_epoch(text: str) -> Epoch | None:
@@ -122,9 +130,9 @@ def _find_count(text: str, patterns: Sequence[re.Pattern[str]]) -> Count | None:
 
 
 def _find_tqdm_bar(text: str) -> Count | None:
-    """Return a bar's count, unless it counts bytes, which makes it a download."""
+    """Return a bar's count, unless it is that of a download or of other preparation."""
     match = _TQDM_BAR.search(text)
-    if not match or _BYTE_RATE.search(match["rate"]):
+    if not match or _BYTE_RATE.search(match["rate"]) or _PREPARATION_LABEL.match(text):
         return None
     done = float(match["done"]) * _SCALES[match["done_scale"]]
     total = float(match["total"]) * _SCALES[match["total_scale"]]

@@ -13,7 +13,7 @@ from predictor.sizing import MAX_RUNS, Size, Sizer
 from reservations.models import PastRun, Task, User
 from reservations.services.lent_time import fleet_cache
 from reservations.services.planning import scheduler_requests
-from reservations.services.prediction import serving_model
+from reservations.services.prediction import serving_model, trials
 
 logger = logging.getLogger(__name__)
 
@@ -109,6 +109,7 @@ def _fit_sizer(workload: str, variant: str, gpus: int, latest_run: tuple[int, st
     """`latest_run` is an id and a fingerprint. It is part of the cache's key, so each new run leads to a new fit."""
     latest_run_id, _ = latest_run
     newest_first = PastRun.objects.filter(workload=workload, pk__lte=latest_run_id).order_by("-pk")[:MAX_RUNS]
-    runs = [past_run.run for past_run in reversed(newest_first)]
+    # A trial's pace would explain a slowdown that too few CPUs have caused, and the CPUs would then seem not to matter.
+    runs = [trials.without_measurements(past_run.run) for past_run in reversed(newest_first)]
     similar_runs = [run for run in runs if run.job.variant == variant and (run.job.gpus or 0) == gpus]
     return Sizer(similar_runs, settings.BOOSTER)

@@ -40,7 +40,7 @@ def add_run(reservation: Reservation, outcome: str) -> None:
         cpus_used=peaks["cpus_used__max"],
     )
     if trial:
-        trials.record_outcome(trial, run)
+        trials.record_error(trial, run)
     prediction = asdict(task.prediction.plus(task.saved_seconds)) if task.prediction else None
     PastRun.of(run, reservation=reservation, user_id=task.user_id, host=reservation.host, prediction=prediction).save()
     wakeups.wake_worker("gputide.train")

@@ -18,7 +18,11 @@ def record_trial(reservation: Reservation, outcome: str) -> Trial | None:
     end_of_work = reservation.ended_at if is_whole else reservation.paced_end
     if reservation.started_at is None or end_of_work is None or end_of_work <= reservation.started_at:
         return None
-    if not _counts_as_trial(reservation, is_whole=is_whole):
+    if not _may_be_a_trial(task):
+        return None
+    (earlier,) = trials.latest([task])
+    is_passed_check = task.is_check and outcome == State.COMPLETED
+    if not is_passed_check and not _tells_something_new(reservation, earlier, is_whole=is_whole):
         return None
 
     run_seconds = task.saved_seconds + (end_of_work - reservation.started_at).total_seconds()
@@ -27,7 +31,8 @@ def record_trial(reservation: Reservation, outcome: str) -> Trial | None:
     return Trial.objects.create(
         task=task,
         command_key=trials.command_key(task),
-        is_check=task.is_check,
+        outranks_model=is_passed_check or (earlier is not None and earlier.outranks_model and not is_whole),
+        is_part_of_array=task.parent_id is not None,
         is_whole=is_whole,
         gpu_kind=job.gpu_model,
         gpu_tflops=job.gpu_tflops,
@@ -35,25 +40,25 @@ def record_trial(reservation: Reservation, outcome: str) -> Trial | None:
         work_units=job.work_units,
         startup_seconds=run_seconds - work_seconds,
         work_seconds=work_seconds,
-        total_steps=reservation.progress_total,
+        total_steps=_total_steps(reservation),
         peak_memory_mib=reservation.peak_memory_mib,
         gpu_percent=_mean_gpu_percent(reservation),
     )
 
 
-def _counts_as_trial(reservation: Reservation, *, is_whole: bool) -> bool:
-    task = reservation.task
-    if task.is_hold or task.is_interactive or task.resources.is_stand_in or trials.goes_on_from_earlier_run(task):
+def _may_be_a_trial(task: Task) -> bool:
+    if task.is_hold or task.is_interactive or task.resources.is_stand_in:
         return False
-    if task.is_check:
-        return True
+    return not trials.goes_on_from_earlier_run(task)
+
+
+def _tells_something_new(reservation: Reservation, earlier: Trial | None, *, is_whole: bool) -> bool:
     if not is_whole:
         return (reservation.used_seconds or 0) >= _MIN_CUT_OFF_SECONDS
-    if _is_first_of_array_to_complete(task):
+    if _is_first_of_array_to_complete(reservation.task):
         return True
     # A whole run says more than a pace, and after it a check no longer comes before the model.
-    (earlier,) = trials.latest([task])
-    return earlier is not None and (earlier.is_check or not earlier.is_whole)
+    return earlier is not None and (earlier.outranks_model or not earlier.is_whole)
 
 
 def _is_first_of_array_to_complete(task: Task) -> bool:
@@ -63,8 +68,16 @@ def _is_first_of_array_to_complete(task: Task) -> bool:
     return not trials_of_the_array.filter(is_whole=True).exists()
 
 
+def _total_steps(reservation: Reservation) -> float | None:
+    """Progress that is given as a share of 1 has no steps."""
+    total = reservation.progress_total
+    return total if total and total > 1 else None
+
+
 def _seconds_for_all_steps(reservation: Reservation, end_of_work: datetime) -> float | None:
     """The steps that were done when progress first showed are taken to have had the pace of the others."""
+    if reservation.task.saved_seconds:
+        return None  # A resumed program may count from 0 while it skips the work of its earlier pieces.
     first_progress_at = reservation.first_progress_at
     share_to_go = 1 - reservation.first_progress_share
     if first_progress_at is None or first_progress_at >= end_of_work or share_to_go <= 0:

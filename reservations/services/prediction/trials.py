@@ -12,10 +12,13 @@ import predictor.trials
 from gputide.core.history.runs import Job, Run
 from predictor import Basis, Prediction
 from predictor.calibration import Errors
-from predictor.trials import Inference, Measurement, Outcome
+from predictor.trials import Inference, Measurement, PastError
 from reservations.models import State, Task, Trial
 
-_LATEST_OUTCOMES = 500
+_LATEST_ERRORS = 500
+_PACE_PARAM = "trial_steps_per_second"
+_GPU_PARAM = "trial_gpu_percent"
+_MEMORY_PARAM = "trial_memory_mib"
 
 
 def command_key(task: Task) -> str:
@@ -53,36 +56,42 @@ def with_measurements(job: Job, trial: Trial | None) -> Job:
     if trial is None:
         return job
     measured = {
-        "trial_steps_per_second": 1 / trial.seconds_per_step if trial.seconds_per_step else None,
-        "trial_gpu_percent": trial.gpu_percent,
-        "trial_memory_mib": trial.peak_memory_mib,
+        _PACE_PARAM: 1 / trial.seconds_per_step if trial.seconds_per_step else None,
+        _GPU_PARAM: trial.gpu_percent,
+        _MEMORY_PARAM: trial.peak_memory_mib,
     }
     known = {name: value for name, value in measured.items() if value is not None}
     return replace(job, params={**job.params, **known})
 
 
+def without_measurements(run: Run) -> Run:
+    measured_names = (_PACE_PARAM, _GPU_PARAM, _MEMORY_PARAM)
+    params = {name: value for name, value in run.job.params.items() if name not in measured_names}
+    return replace(run, job=replace(run.job, params=params))
+
+
 def is_better_than(trial: Trial, from_history: Prediction | None) -> bool:
     """A model that knows the job is trusted more, unless the borrower has just had the job checked."""
     is_known_to_the_model = from_history is not None and from_history.basis is Basis.TRAINED
-    return trial.is_check or not is_known_to_the_model
+    return trial.outranks_model or not is_known_to_the_model
 
 
 def calibrate() -> dict[Inference, Errors]:
     """Return the errors of the latest predictions from trials, whoever's they were."""
     newest_first = Trial.objects.filter(error__isnull=False).order_by("-pk")
-    rows = newest_first.values_list("inference", "error", "is_error_a_lower_bound")[:_LATEST_OUTCOMES]
-    outcomes = [Outcome(Inference(inference), error or 0, is_cut_off) for inference, error, is_cut_off in rows]
-    return predictor.trials.calibrate(outcomes)
+    rows = newest_first.values_list("inference", "error", "is_error_a_lower_bound")[:_LATEST_ERRORS]
+    past_errors = [PastError(Inference(inference), error or 0, is_cut_off) for inference, error, is_cut_off in rows]
+    return predictor.trials.calibrate(past_errors)
 
 
 def predict(trial: Trial, job: Job, errors_by_inference: dict[Inference, Errors]) -> Prediction:
     return predictor.trials.predict(_measurement(trial), job, errors_by_inference)
 
 
-def record_outcome(trial: Trial, run: Run) -> None:
+def record_error(trial: Trial, run: Run) -> None:
     """Keep how a run compares with its trial. Only the first to complete counts, so no array outweighs the rest."""
-    has_final_outcome = trial.error is not None and not trial.is_error_a_lower_bound
-    if has_final_outcome or run.outcome not in (State.COMPLETED, State.TIMEOUT) or run.run_seconds <= 0:
+    has_final_error = trial.error is not None and not trial.is_error_a_lower_bound
+    if has_final_error or run.outcome not in (State.COMPLETED, State.TIMEOUT) or run.run_seconds <= 0:
         return
     measurement = _measurement(trial)
     trial.inference = measurement.inference_for(run.job)
@@ -92,4 +101,11 @@ def record_outcome(trial: Trial, run: Run) -> None:
 
 
 def _measurement(trial: Trial) -> Measurement:
-    return Measurement(trial.job, trial.startup_seconds, trial.work_seconds, trial.is_whole, trial.gpu_percent)
+    return Measurement(
+        trial.job,
+        startup_seconds=trial.startup_seconds,
+        work_seconds=trial.work_seconds,
+        is_whole=trial.is_whole,
+        is_part_of_array=trial.is_part_of_array,
+        gpu_percent=trial.gpu_percent,
+    )

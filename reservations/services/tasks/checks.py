@@ -18,7 +18,7 @@ _GRACE_SECONDS = 5
 _MEMORY_WITHOUT_GPU_MIB = 2048
 
 
-def shorten(task: Task, asked_seconds: int | None, now: datetime) -> list[str]:
+def fit_to_what_is_free(task: Task, asked_seconds: int | None, now: datetime) -> list[str]:
     """Make an unsaved task ask for a short time on what is free now, and return notes for its borrower.
 
     It gets its own resources, or else any one GPU, or else none.

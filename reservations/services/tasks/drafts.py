@@ -72,7 +72,7 @@ def draft(user: User, **fields: Any) -> Draft:
     _fit_time_before_end(task)
     _seal_secrets(task, secrets)
     _check_and_describe_command(task, project_name)
-    check_notes = _shorten_if_a_check(task, check_seconds)
+    check_notes = _fit_in_now_if_a_check(task, check_seconds)
     _limit_run_time(task)
     sizing_notes = _right_size_if_wanted(task, right_size)
     waiting_notes = _check_and_explain_waiting(task, after)
@@ -141,10 +141,10 @@ def _check_and_describe_command(task: Task, project_name: str) -> None:
         command_features.from_command(task, project_name)
 
 
-def _shorten_if_a_check(task: Task, check_seconds: int | None) -> list[str]:
+def _fit_in_now_if_a_check(task: Task, check_seconds: int | None) -> list[str]:
     """Return the notes for the borrower."""
     if task.is_check:
-        return checks.shorten(task, check_seconds, timezone.now())
+        return checks.fit_to_what_is_free(task, check_seconds, timezone.now())
     if check_seconds:
         raise Invalid("check_seconds", "It is the length of a check, and this task is not one.")
     return []

@@ -124,6 +124,16 @@ def test_downloads_and_short_or_finished_bars_are_passed_over(task):
     assert task.progress_after_printing(500, bar(3, 30, 3)) is None
 
 
+@pytest.mark.parametrize("label", ["Map", "Map (num_proc=4)", "Generating train split", "Loading checkpoint shards"])
+def test_preparing_data_or_a_model_is_not_taken_for_the_task(task, label):
+    assert task.progress_after_printing(30, bar(25_000, 50_000, 28, prefix=label)) is None
+
+
+def test_a_limit_on_steps_comes_before_the_number_of_epochs(tmp_path):
+    task = TrackedTask(tmp_path, command=["python", "train.py", "--num_train_epochs", "3", "--max_steps", "1000"])
+    assert task.progress_after_printing(10, bar(5, 1000, 9)) == Progress(5, 1000)
+
+
 def test_the_file_wins_over_bars(task):
     task.progress_after_writing(1, "1/9")
     assert task.progress_after_printing(2, bar(5, 20, 2)) == Progress(1, 9)

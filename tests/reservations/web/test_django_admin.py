@@ -21,7 +21,7 @@ def test_admin_pages_open(lab, bo, model):
 
     Delivery.objects.create(subject="Hello")
     TrainedModel.objects.create(runs=3, last_run_id=3, verdict="Accepted.")
-    Trial.objects.create(is_check=True, is_whole=True, cpus=1, startup_seconds=1, work_seconds=9)
+    Trial.objects.create(outranks_model=True, is_whole=True, cpus=1, startup_seconds=1, work_seconds=9)
     assert client.get(reverse(f"{name}_change", args=[model.objects.first().pk])).status_code == 200
 
 

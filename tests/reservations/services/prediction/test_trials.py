@@ -176,6 +176,7 @@ def test_the_first_task_of_an_array_predicts_those_that_are_booked_after_it(worl
     lab.finish(first)
     assert second["prediction"]["basis"] == "trial"
     assert second["prediction"]["expected_seconds"] == pytest.approx(200)
+    assert second["prediction"]["reserved_seconds"] >= 3 * 200
 
 
 def test_the_whole_run_corrects_its_trial_and_is_recorded_with_the_measurements(world, lab, bo):
@@ -210,7 +211,40 @@ def test_the_model_takes_over_once_it_knows_the_job_until_the_job_is_checked_aga
     assert quote_prediction(bo, command=train())["expected_seconds"] == pytest.approx(5020)
 
 
-@pytest.mark.parametrize(("real_seconds", "least_factor", "most_factor"), [(520, 1, 1.35), (1040, 2, 4)])
+def test_a_check_keeps_outranking_the_model_while_its_run_is_cut_off(world, lab, bo):
+    for _ in range(3):
+        run_for(world, lab, 520, command=train())
+    training.train()
+    check(world, lab)
+    task = bo.book(time_seconds=None, command=train())
+    watch(world, lab, task)
+    lab.finish(task, 1)
+    assert quote_prediction(bo, command=train())["expected_seconds"] == pytest.approx(10_020)
+
+
+def test_a_check_that_crashes_in_its_warm_up_is_no_trial(world, lab, bo):
+    task = bo.book(check=True)
+    lab.start(task)
+    lab.attempts[task.id]["progress"] = {"done": 2, "total": STEPS, "ends_at": timezone.now().timestamp() + 9000}
+    world.jump(3)
+    lab.finish(task, 1)
+    assert not Trial.objects.exists()
+
+
+def test_an_absurd_amount_of_work_does_not_keep_a_task_from_ending(world, lab):
+    check(world, lab, command=train(1e-320))
+    run_for(world, lab, 100, command=train(), max_time_seconds=600)
+    assert PastRun.objects.get().outcome == "completed"
+
+
+def test_one_trial_that_turns_out_badly_does_not_make_others_ask_for_more_than_they_can_get(world, lab, bo):
+    check(world, lab, seconds_per_step=0.01, project_name="misread")
+    run_for(world, lab, 700, command=train(), project_name="misread")
+    check(world, lab)
+    assert quote_prediction(bo, command=train(), risk=0.2)["reserved_seconds"] < 1.25 * 10_020
+
+
+@pytest.mark.parametrize(("real_seconds", "least_factor", "most_factor"), [(520, 1.1, 1.38), (1040, 2, 4.1)])
 def test_the_margin_follows_how_other_trials_have_turned_out(world, bo, real_seconds, least_factor, most_factor):
     lab = world.machine()
     for number in range(6):
