@@ -16,6 +16,19 @@ for step in range(1, 1000):
     print(f"\\r{step // 10}%|##  | {step}/1000 [00:{step // 3:02}<05:00,  3.33it/s]", end="", file=sys.stderr)
     time.sleep(0.3)
 """
+LISTS_LIGHTNINGS_CALLBACKS = """
+from importlib import metadata, util
+for library in ("lightning.pytorch", "pytorch_lightning"):
+    (entry_point,) = metadata.entry_points(group=f"{library}.callbacks_factory")
+    source = open(util.find_spec(entry_point.module).origin).read()
+    print(f"from {library} import Callback" in source and f"class {entry_point.attr}(" in source)
+"""
+
+
+def test_both_names_of_lightning_find_a_callback_of_their_own_kind(site):
+    """benchmarks/trials.py runs it in the real Lightning, which needs PyTorch."""
+    task = site.borrower.run(site.add_host(), LISTS_LIGHTNINGS_CALLBACKS)
+    assert site.borrower.log(task["id"]).split() == [b"True", b"True"]
 
 
 @pytest.mark.parametrize("script", [WRITES_THE_FILE, SHOWS_A_BAR], ids=["file", "bar"])

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from gputide.agent.environment.add_ons.writing import write_add_ons
 from gputide.agent.environment.builders import interpreters, mirror, models, own_packages
 from gputide.agent.environment.builders.environments import EnvironmentBuilder
 from gputide.agent.environment.builders.scripts import Scripts
@@ -66,6 +67,7 @@ class Preparer:
         elif assignment.setup:
             provisions = _with_notes(provisions, [], printed=_run_setup_command(steps, provisions, {}))
         writing.write_stand_ins(self.isolation, folder, assignment, has_environment=provisions.packages is not None)
+        write_add_ons(folder)
         return _with_notes(provisions, self._notes_on_the_network(assignment, provisions))
 
     def _prepare_with_tools(

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gputide.agent.environment.add_ons.writing import FOLDER_IN_BIN
 from gputide.agent.environment.provisions import OWN_PACKAGES_FOLDER, Provisions
 from gputide.agent.state.state_files import AttemptFolder
 from gputide.core.protocol import Assignment, GpuReport
@@ -51,6 +52,7 @@ def _default_variables(assignment: Assignment, task_paths: Mapping[str, str], us
     }
     if "bin" in task_paths:  # A container has no such folder, and its image has its own PATH.
         variables["PATH"] = f"{task_paths['bin']}:{SYSTEM_PATH}"
+        variables["PYTHONPATH"] = f"{task_paths['bin']}/{FOLDER_IN_BIN}"
     if models := task_paths.get("models"):
         variables["HF_HOME"] = f"{models}/huggingface"
         variables["TORCH_HOME"] = f"{models}/torch"

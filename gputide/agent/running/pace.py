@@ -30,7 +30,7 @@ class Pace:
             self._samples = [*self._samples[:-1:2], self._samples[-1]]
         self._samples.append(_Sample(now, done))
 
-    def end(self, now: float, *, is_in_epochs: bool) -> float | None:
+    def end(self, now: float) -> float | None:
         """Return when the total will be reached, or None if that cannot be said yet."""
         if not self._samples:
             return None
@@ -42,7 +42,7 @@ class Pace:
         # The pace is that of the later half, so that a slow start or skipping through finished work is soon forgotten.
         halfway_at = (first.at + last.at) / 2
         halfway = max(sample for sample in self._samples if sample.at <= halfway_at)
-        since = self._whole_epochs_back(halfway) if is_in_epochs else halfway
+        since = self._whole_units_back(halfway)
         seconds_per_unit = (last.at - since.at) / (last.done - since.done)
         # The time since the last sample counts as progress only up to one step. An overdue step delays the end.
         last_step = last.done - self._samples[-2].done
@@ -50,17 +50,17 @@ class Pace:
         seconds_left = (self._total - last.done) * seconds_per_unit - seconds_into_step
         return now + min(max(seconds_left, 0), _MAX_SECONDS_LEFT)
 
-    def _whole_epochs_back(self, roughly: _Sample) -> _Sample:
-        """Return a moment near `roughly` at which the task was as far into an epoch as it is now.
+    def _whole_units_back(self, roughly: _Sample) -> _Sample:
+        """Return a moment near `roughly` at which the task was as far into a unit of its work as it is now.
 
-        The time since then has the validation and the saving between epochs in their true proportion.
+        If the units are epochs, the time since then has the validation and the saving in their true proportion.
         """
         first = self._samples[0]
         last = self._samples[-1]
-        epochs = min(math.ceil(last.done - roughly.done), math.floor(last.done - first.done))
-        if not epochs:
+        units = min(math.ceil(last.done - roughly.done), math.floor(last.done - first.done))
+        if not units:
             return roughly
-        done = last.done - epochs
-        before, after = next(pair for pair in pairwise(self._samples) if pair[1].done > done)
+        done = last.done - units
+        before, after = next(pair for pair in pairwise(self._samples) if pair[1].done >= done)
         share_between = (done - before.done) / (after.done - before.done)
         return _Sample(before.at + share_between * (after.at - before.at), done)

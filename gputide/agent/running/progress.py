@@ -1,4 +1,4 @@
-"""How far a task has got, by its progress file or by its log, and when it will be done."""
+"""How far a task has got, by a progress file or by its log, and when it will be done."""
 
 import os
 import re
@@ -45,6 +45,7 @@ class ProgressTracker:
         self._loops = Loops(epochs_asked_for(command))
         self._log_offset = 0
         self._position_in_file: Position | None = None
+        self._lightnings_position: Position | None = None
         self._pace: Pace | None = None
         self.progress: Progress | None = None
 
@@ -55,8 +56,11 @@ class ProgressTracker:
 
     def update(self, now: float, run_seconds: float) -> None:
         # Once there is a file, catching it half-written must not switch back to the log.
-        self._position_in_file = self._read_progress_file() or self._position_in_file
-        position = self._position_in_file or self._loops.position_after(list(read_lines(self._new_log())), run_seconds)
+        self._position_in_file = self._read_position("run/progress") or self._position_in_file
+        self._lightnings_position = self._read_position("run/lightning_progress") or self._lightnings_position
+        position = self._position_in_file or self._lightnings_position
+        if position is None:
+            position = self._loops.position_after(list(read_lines(self._new_log())), run_seconds)
         if position is None:
             self.forget_pace()
         else:
@@ -67,11 +71,11 @@ class ProgressTracker:
             self.forget_pace()
         self._pace = self._pace or Pace(position.total)
         self._pace.add(now, position.done)
-        return Progress(position.done, position.total, self._pace.end(now, is_in_epochs=position.is_in_epochs))
+        return Progress(position.done, position.total, self._pace.end(now))
 
-    def _read_progress_file(self) -> Position | None:
+    def _read_position(self, path_in_box: str) -> Position | None:
         try:
-            with open_inside(self._folder.box, "run/progress") as file:
+            with open_inside(self._folder.box, path_in_box) as file:
                 size_bytes = os.fstat(file.fileno()).st_size
                 file.seek(max(0, size_bytes - _FILE_TAIL_BYTES))
                 text = file.read(_FILE_TAIL_BYTES).decode(errors="replace")

@@ -13,7 +13,6 @@ _MAX_LOOPS = 1000
 class Position(NamedTuple):
     done: float
     total: float
-    is_in_epochs: bool = False
 
 
 @dataclass
@@ -33,7 +32,7 @@ class _Loop:
     @property
     def position(self) -> Position:
         done = self.count.done + (self.share_of_step or 0)
-        return Position(done, self.count.total, is_in_epochs=self.share_of_step is not None)
+        return Position(done, self.count.total)
 
     @property
     def expected_seconds(self) -> float:
@@ -151,7 +150,7 @@ class Loops:
         earlier_epochs = epoch.number - self._first_epoch_number
         if earlier_epochs >= total:
             return None
-        return Position(earlier_epochs + self._share_of_epoch, total, is_in_epochs=True)
+        return Position(earlier_epochs + self._share_of_epoch, total)
 
     def _position_in_unnamed_epochs(self) -> Position | None:
         """Count the epochs by how often their bar has started again. Validation's bar is the one that takes less."""
@@ -162,4 +161,4 @@ class Loops:
         if training.restarts >= self._epochs_asked_for:
             return None
         done = training.restarts + training.count.done / training.count.total
-        return Position(done, self._epochs_asked_for, is_in_epochs=True)
+        return Position(done, self._epochs_asked_for)

@@ -24,9 +24,6 @@ FETCH_AHEAD = timedelta(hours=1)
 """A host is told of a reservation this long before its start, so that it can fetch the task's files."""
 
 _MAX_FETCHED_AHEAD = 32
-# Rich, with which Lightning draws its bar, otherwise prints nothing to a log until the end. It redraws so often that
-# it would flood the log of a whole run, so only a check gets these.
-_SHOW_RICH_BARS = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1"}
 # A host is told of these tasks as soon as they are booked. That way a mistake in their setup shows long before they
 # are due, and large data has time to arrive.
 _NEEDS_PREPARING = (
@@ -167,8 +164,6 @@ def _build_command(task: Task, attempt: int) -> list[str]:
 def _build_environment(reservation: Reservation, attempt: int) -> dict[str, str]:
     task = reservation.task
     environment = slurm_variables.environment(reservation, attempt)
-    if task.is_check:
-        environment.update(_SHOW_RICH_BARS)
     environment.update(task.program.env)
     if task.array_index is not None:
         environment["GPUTIDE_ARRAY_INDEX"] = str(task.array_index)

@@ -139,6 +139,12 @@ def test_the_file_wins_over_bars(task):
     assert task.progress_after_printing(2, bar(5, 20, 2)) == Progress(1, 9)
 
 
+def test_lightnings_callback_wins_over_bars_and_the_tasks_own_file_over_both(task):
+    task.file.with_name("lightning_progress").write_text("2.500000/30\n")
+    assert task.progress_after_printing(2, bar(5, 20, 2)) == Progress(2.5, 30)
+    assert task.progress_after_writing(3, "1/9") == Progress(1, 9)
+
+
 EPOCHS = 10
 STEPS = 20
 VALIDATION_STEPS = 5

@@ -69,9 +69,3 @@ def test_a_length_that_a_check_cannot_have_is_refused(lab, bo, fields, cause):
 def test_a_check_of_any_length_can_be_run_again_as_the_real_task(lab, bo):
     check = bo.book(check=True, check_seconds=300, time_seconds=7200)
     assert bo.ok("POST", f"{check.path}rerun/", {"check": False})["time_seconds"] == 7200
-
-
-def test_only_a_check_has_rich_draw_its_bars_into_the_log(world, bo):
-    lab = world.machine(models=["RTX 4090", "RTX 4090"])
-    assert lab.assignment(bo.book(check=True)).env["TTY_INTERACTIVE"] == "1"
-    assert "TTY_INTERACTIVE" not in lab.assignment(bo.book()).env
