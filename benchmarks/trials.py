@@ -20,7 +20,7 @@ TRIAL_SECONDS = 30
 OPTIONS_BY_PROGRAM = {
     "nested_bars": ["--epochs", "25"],
     "with_lightning": ["--max-epochs", "23"],
-    "with_trainer": ["--num_train_epochs", "2"],
+    "with_trainer": ["--num_train_epochs", "3"],
     "with_keras": ["--epochs", "25"],
     "with_ultralytics": ["--epochs", "28"],
     "plain_steps": ["--steps", "6000"],

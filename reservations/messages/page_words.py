@@ -15,8 +15,8 @@ _WORDS_BY_MESSAGE = {
     ),
     TaskMessage.TRIAL_OFFERED: "A trial can measure its run time: tick “Only try it now, for one minute”.",
     TaskMessage.TRIAL_HAD_NO_PACE: (
-        "Its run time was not measured, because its output showed too little progress. "
-        "Have it print lines such as “step 120/5000”."
+        "Its run time was not measured, because its output did not show how fast it gets through all of its work. "
+        "It needs lines such as “Epoch 3/10” or “step 120/5000” in its first minute."
     ),
     NoticeMessage.AT_EXTENDABLE_TIME_LIMIT: "That is its time limit. You can extend it on its page.",
     QuotaMessage.LIFTS_BY_DELETING: "That lifts as you delete the files of your tasks, or your data sets.",

@@ -151,13 +151,13 @@ class TaskMessage(MessageCode):
     CHECK_PASSED = "The check passed: it was still running after {seconds:duration}."
     TRIAL_OFFERED = "A one-minute trial can measure its run time: add --check to `gputide run`."
     TRIAL_PACE = "Its start-up took {startup_seconds:duration}. It counts up to {total:,.0f}, at {pace}."
-    TRIAL_MEMORY = "It used {peak_mib:mib} of memory at most."
-    TRIAL_LENGTH = "The whole run should take {seconds:duration}, and quotes for this command now go by that."
-    TRIAL_WHOLE = "It took {seconds:duration}, and quotes for this command now go by that."
+    TRIAL_SHARE = "Its start-up took {startup_seconds:duration}. It has reported {share:.1%} of a loop as done."
+    TRIAL_LENGTH = "If that is its main loop, the whole run takes {seconds:duration}. Quotes now go by that."
+    TRIAL_WHOLE = "Quotes for this command now go by the time that it took."
     TRIAL_HAD_STAND_IN = "Its run time was not measured, because the resources that it asks for were not free."
     TRIAL_HAD_NO_PACE = (
-        "Its run time was not measured, because its output showed too little progress. "
-        "Give it longer with --check-time, or have it print lines such as `step 120/5000`."
+        "Its run time was not measured, because its output did not show how fast it gets through all of its work. "
+        "It needs lines such as `Epoch 3/10` or `step 120/5000`. If those come later, raise --check-time."
     )
     STOPPED_AT_LIMIT = "Stopped at its time limit of {seconds:duration}."
     STOPPED_AT_DEADLINE = "Stopped at its deadline."

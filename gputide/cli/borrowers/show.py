@@ -150,5 +150,6 @@ def _describe_prediction(prediction: Prediction, *, is_a_piece: bool) -> str:
     if not (is_a_piece and prediction["basis"] == "stated"):
         reserved += f" ({prediction['basis']})"
     if expected_seconds := prediction["expected_seconds"]:
-        return f"likely {describe_duration(expected_seconds)} from {prediction['runs']} runs, {reserved}"
+        source = f" from {counted(prediction['runs'], 'run')}" if prediction["runs"] else ""
+        return f"likely {describe_duration(expected_seconds)}{source}, {reserved}"
     return reserved

@@ -51,6 +51,7 @@ def follow(client: Client, task_id: str, *, log: IO[bytes], tail: int | None = N
     """
     previous_part = None
     is_connected = True
+    is_line_unfinished = False
     while True:
         try:
             part = client.read_log(task_id, after=previous_part)
@@ -67,7 +68,11 @@ def follow(client: Client, task_id: str, *, log: IO[bytes], tail: int | None = N
             say(describe_status(task))
         log.write(text_to_show(part.data, tail=None if previous_part else tail))
         log.flush()
+        if part.data:
+            is_line_unfinished = not part.data.endswith(b"\n")
         if task and part.final:
+            if is_line_unfinished:  # A task that is stopped leaves its progress bar like that.
+                say("")
             announce = say if task["state"] == "completed" else warn
             announce(describe_status(task))
             return task

@@ -149,7 +149,10 @@ def _quote_booking(forecast: Forecast, booking: scheduler.Booking, fleet: schedu
     offer, *alternatives = build_offers(forecast, [booking, *other_bookings], fleet, now)
 
     explanation = explain_estimate(offer.prediction, resumable=task.timing.resumable or offer.pauses)
-    if offer.pauses and len(offer.pieces) > 1 and offer.expected_end:
+    if task.is_check:
+        check_time = describe_duration(offer.prediction.reserved_seconds)
+        explanation = f"A check starts now and runs for {check_time}, whatever other times are given."
+    elif offer.pauses and len(offer.pieces) > 1 and offer.expected_end:
         total_seconds = task.timing.time_seconds or offer.prediction.expected_seconds or 0
         spans = [(piece.start, piece.end) for piece in offer.pieces]
         explanation = f"{piece_words.explain_pauses(total_seconds, spans)} {explanation}"

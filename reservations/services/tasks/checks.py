@@ -37,11 +37,15 @@ def fit_to_what_is_free(task: Task, asked_seconds: int | None, now: datetime) ->
     if not _can_start_at_once(task, fleet, now):
         _ask_for_no_gpu(task.resources)
         if not _can_start_at_once(task, fleet, now):
-            raise Conflict("nothing_free", "No suitable GPU is free now, and no host allows a check without one.")
+            raise Conflict(
+                "nothing_free",
+                "No suitable host has both a GPU and a CPU free now, and none can run a check without a GPU. "
+                "Try again in lent time, or book the task without a check.",
+            )
     stand_in = "one GPU of any kind and one CPU" if task.resources.gpus else "no GPU"
     return [
-        f"What the task asks for is not free for {describe_duration(run_seconds)} now, so the check gets {stand_in}. "
-        "It can show a mistake, but it cannot measure the run time."
+        f"What the task asks for is not available for {describe_duration(run_seconds)} now, "
+        f"so the check gets {stand_in}. It can show a mistake, but it cannot measure the run time."
     ]
 
 
@@ -51,19 +55,14 @@ def describe_findings(reservation: Reservation, trial: Trial | None) -> Message:
         return TaskMessage.TRIAL_HAD_STAND_IN()
     if trial is None:
         return TaskMessage.TRIAL_HAD_NO_PACE()
-    sentences = []
-    if not trial.is_whole and trial.total_steps and trial.seconds_per_step:
-        pace = _describe_pace(trial.seconds_per_step)
-        sentences.append(
-            TaskMessage.TRIAL_PACE(startup_seconds=trial.startup_seconds, total=trial.total_steps, pace=pace)
-        )
-    if trial.peak_memory_mib:
-        sentences.append(TaskMessage.TRIAL_MEMORY(peak_mib=trial.peak_memory_mib))
     if trial.is_whole:
-        sentences.append(TaskMessage.TRIAL_WHOLE(seconds=trial.run_seconds))
+        return TaskMessage.TRIAL_WHOLE()
+    if trial.total_steps and trial.seconds_per_step:
+        pace = _describe_pace(trial.seconds_per_step)
+        loop = TaskMessage.TRIAL_PACE(startup_seconds=trial.startup_seconds, total=trial.total_steps, pace=pace)
     else:
-        sentences.append(TaskMessage.TRIAL_LENGTH(seconds=trial.run_seconds))
-    return Message.join(*sentences)
+        loop = TaskMessage.TRIAL_SHARE(startup_seconds=trial.startup_seconds, share=reservation.progress_done or 0)
+    return Message.join(loop, TaskMessage.TRIAL_LENGTH(seconds=trial.run_seconds))
 
 
 def _describe_pace(seconds_per_step: float) -> str:

@@ -131,6 +131,8 @@ def check_stopping_and_resuming(task: Task) -> None:
 
 def check_waiting(task: Task, after: Sequence[Dependency]) -> None:
     """Check an array, or a task that comes after others. The planner gets neither of them at once."""
+    if task.is_check and not after:
+        raise Invalid("array", "A check is a single task. Check the command without the array.")
     if _has_fixed_start(task):
         field = "after" if after else "array"
         message = "It waits for other tasks, so it takes no exact time or latest start, and is no check."

@@ -48,8 +48,8 @@ def test_a_quote_with_no_history_offers_a_trial_and_starts_none(lab, bo):
 def test_a_check_says_what_it_has_measured(world, lab):
     assert check(world, lab)["message"] == (
         "The check passed: it was still running after 1 minute. "
-        "Its start-up took 20 seconds. It counts up to 5,000, at 2.0 seconds each. It used 3 GiB of memory at most. "
-        "The whole run should take 2 hours 47 minutes, and quotes for this command now go by that."
+        "Its start-up took 20 seconds. It counts up to 5,000, at 2.0 seconds each. "
+        "If that is its main loop, the whole run takes 2 hours 47 minutes. Quotes now go by that."
     )
 
 

@@ -41,6 +41,11 @@ def test_with_no_gpu_free_a_check_runs_without_one_where_the_owner_allows(world,
     assert bo.refused("POST", "tasks/", task_body(check=True)) == (409, "nothing_free")
 
 
+def test_the_quote_of_a_check_says_that_other_times_do_not_count(lab, bo):
+    message = bo.quote(check=True, not_before=later(9000))["message"]
+    assert message == "A check starts now and runs for 1 minute, whatever other times are given."
+
+
 def test_a_check_may_be_longer_on_the_resources_that_it_asks_for(lab, bo):
     assert bo.book(check=True, check_seconds=300)["time_seconds"] == 300
 
@@ -49,7 +54,7 @@ def test_a_check_on_other_resources_keeps_to_a_minute_and_its_quote_says_so(lab,
     quote = bo.quote(check=True, check_seconds=300, gpus=8)
     assert quote["prediction"]["reserved_seconds"] == 60
     assert quote["notes"] == [
-        "What the task asks for is not free for 5 minutes now, so the check gets one GPU of any kind and one CPU. "
+        "What the task asks for is not available for 5 minutes now, so the check gets one GPU of any kind and one CPU. "
         "It can show a mistake, but it cannot measure the run time."
     ]
 
