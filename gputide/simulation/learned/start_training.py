@@ -37,7 +37,8 @@ class Network(nn.Module):
         self.corrections = nn.Linear(HIDDEN_SIZE, ESTIMATE_COUNT)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return inputs[:, :ESTIMATE_COUNT] + self.corrections(self.hidden(inputs).tanh())
+        corrections: Tensor = self.corrections(self.hidden(inputs).tanh())
+        return inputs[:, :ESTIMATE_COUNT] + corrections
 
     def for_serving(self) -> StartNetwork:
         return StartNetwork({name: table.numpy().astype(float) for name, table in self.state_dict().items()})
@@ -82,7 +83,8 @@ def _loss(outputs: Tensor, needed_hours: Tensor, lent_hours: Tensor) -> Tensor:
     kept_loss = binary_cross_entropy_with_logits(kept_logit, finished, weight=used_hours / used_hours.mean())
     # This is the gamma loss, which is least at the mean. A squared error of logarithms would aim below it.
     hours_loss = (log_hours + used_hours / log_hours.exp()).mean()
-    return chance_loss + kept_loss + hours_loss
+    total_loss: Tensor = chance_loss + kept_loss + hours_loss
+    return total_loss
 
 
 def _draw_examples(episode: Episode, rng: random.Random) -> list[_Example]:

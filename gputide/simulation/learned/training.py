@@ -59,12 +59,14 @@ class Network(nn.Module):
         states, _ = self.lstm(inputs)
         encoded_last_hour = self.encoder(states)[:, -1]
         last_load = inputs[:, -1, :1]
-        return last_load + self.ahead(encoded_last_hour)
+        change: Tensor = self.ahead(encoded_last_hour)
+        return last_load + change
 
     def values(self, options: Tensor, forecasts: Tensor) -> Tensor:
         forecast_for_each_option = forecasts[:, None].expand(-1, options.shape[1], -1)
         inputs = torch.cat([options, forecast_for_each_option], dim=2)
-        return self.value(inputs)[..., 0]
+        values: Tensor = self.value(inputs)
+        return values[..., 0]
 
     def model(self) -> Model:
         return Model({name: table.numpy().astype(float) for name, table in self.state_dict().items()})
@@ -108,7 +110,7 @@ def train(
                 rows = torch.randint(len(inputs), [_BATCH_SIZE])
                 losses.append(_FORECAST_LOSS_WEIGHT * mse_loss(network.forecast(inputs[rows]), targets[rows]))
             optimiser.zero_grad()
-            torch.autograd.backward(sum(losses))
+            torch.autograd.backward(torch.stack(losses).sum())
             nn.utils.clip_grad_norm_(network.parameters(), max_norm=1)
             optimiser.step()
             rate_schedule.step()
