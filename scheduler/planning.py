@@ -39,12 +39,12 @@ class Plan:
     """New and moved bookings. Each fits once those before it are made."""
     past_fair_share: set[str] = field(default_factory=set)
     """Tasks that were offered only an immediate start, because their users hold a full share, and found none."""
-    promised_late: set[str] = field(default_factory=set)
-    """Tasks that were offered only an immediate start, because the advice promises late."""
     vetoed: set[str] = field(default_factory=set)
     """Tasks whose best place was not allowed."""
     has_more: bool = False
     """Whether the pass stopped at its limit of moves, so that another pass should follow."""
+    promised_late: set[str] = field(default_factory=set)
+    """Tasks that were offered only an immediate start, because the advice promises late."""
 
 
 def plan(

@@ -11,7 +11,16 @@ from gputide.core.reason_codes import Reason
 from reservations.messages import Message
 from reservations.models import Reservation, State
 from reservations.services.accounting import daily_totals
-from reservations.services.attempts import causes, holds, host_faults, host_reports, missed_starts, outcomes, pausing
+from reservations.services.attempts import (
+    causes,
+    check_findings,
+    holds,
+    host_faults,
+    host_reports,
+    missed_starts,
+    outcomes,
+    pausing,
+)
 from reservations.services.attempts.outcomes import Outcome
 from reservations.services.base import locks, wakeups
 from reservations.services.base.clock import seconds
@@ -21,7 +30,6 @@ from reservations.services.lent_time import host_losses
 from reservations.services.planning import bookings, right_sizing
 from reservations.services.prediction import history, measuring
 from reservations.services.states import reservation_stages, task_states
-from reservations.services.tasks import checks
 
 _WAIT_FOR_FILES = timedelta(days=1)
 _REFUNDED_REASONS = {*causes.LOST_CAPACITY, Reason.TRIMMED_TOO_FAR, Reason.PAUSE_LOST}
@@ -57,7 +65,7 @@ def _close(reservation: Reservation, report: AttemptReport) -> None:
     _learn_from_attempt(reservation, report, outcome, now)
     trial = measuring.record_trial(reservation, outcome.state)
     if reservation.task.is_check and outcome.state == State.COMPLETED:
-        outcome = replace(outcome, message=Message.join(outcome.message, checks.describe_findings(reservation, trial)))
+        outcome = replace(outcome, message=Message.join(outcome.message, check_findings.describe(reservation, trial)))
     _learn_from_failed_pause(reservation, report)
     if outcome.reason != Reason.PAUSED:
         pausing.forget(reservation.task)
