@@ -9,6 +9,9 @@ from gputide.core.limits import MAX_RUN_SECONDS
 _MIN_MEASURED_SECONDS = 2
 _MAX_SECONDS_LEFT = 10 * MAX_RUN_SECONDS
 _MAX_SAMPLES = 1000
+# This share of the time so far is left out, so that a slow start or skipping through finished work is soon forgotten.
+# With less time left in, it would matter too much whether a validation happens to fall into it.
+_WARM_UP_SHARE = 0.25
 
 
 class _Sample(NamedTuple):
@@ -39,10 +42,9 @@ class Pace:
         if last.at - first.at < _MIN_MEASURED_SECONDS or last.done >= self._total:
             return None
 
-        # The pace is that of the later half, so that a slow start or skipping through finished work is soon forgotten.
-        halfway_at = (first.at + last.at) / 2
-        halfway = max(sample for sample in self._samples if sample.at <= halfway_at)
-        since = self._whole_units_back(halfway)
+        warm_at = first.at + _WARM_UP_SHARE * (last.at - first.at)
+        warm_samples = [sample for sample in self._samples[:-1] if sample.at >= warm_at]
+        since = self._whole_units_back(warm_samples[0] if warm_samples else self._samples[-2])
         seconds_per_unit = (last.at - since.at) / (last.done - since.done)
         # The time since the last sample counts as progress only up to one step. An overdue step delays the end.
         last_step = last.done - self._samples[-2].done

@@ -316,7 +316,16 @@ def test_a_line_that_arrives_in_two_parts_is_read_whole(task):
     assert task.progress_after_logging(2, "00\n") == Progress(12, 5000)
 
 
-def test_a_long_run_keeps_the_pace_of_its_later_half(task):
+def test_a_single_validation_does_not_dominate_the_pace_of_a_short_trial(task):
+    """It stands still for 4 of every 24 seconds."""
+    done = 0
+    for second in range(1, 31):
+        done += second % 24 < 20
+        progress = task.progress_after_logging(second, f"step {done}/2000\n")
+    assert progress.ends_at == pytest.approx(2400, rel=0.05)
+
+
+def test_a_long_run_keeps_the_pace_of_most_of_its_time(task):
     """It stands still for 100 of every 1,000 seconds, which its last few hundred steps do not show."""
     done = 0
     for second in range(1, 4901):
