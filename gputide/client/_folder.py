@@ -78,8 +78,9 @@ class Selection:
 
 def project_name(root: Path) -> str:
     """Return a name such as `resnet-3fa9c1`. Edits keep it, and another folder with the same name has another."""
-    path_hash = hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:_PATH_HASH_CHARACTERS]
-    readable_name = re.sub(r"[^\w.-]", "_", root.resolve().name)
+    real_root = root.resolve()
+    path_hash = hashlib.sha256(os.fsencode(real_root)).hexdigest()[:_PATH_HASH_CHARACTERS]
+    readable_name = re.sub(r"[^\w.-]", "_", real_root.name)
     return f"{readable_name}-{path_hash}"[-MAX_PROJECT_NAME:]
 
 

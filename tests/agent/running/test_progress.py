@@ -241,6 +241,18 @@ def one_bar_over_all_epochs(epoch, step):
         yield f"\n{{'eval_loss': 0.25, 'epoch': {epoch}.0}}\nepoch {epoch - 1}: accuracy 0.9\n"
 
 
+PROGRAMS_WITH_A_BAR_FOR_EACH_EPOCH = [
+    lightning,
+    lightning_with_rich,
+    nested_bars,
+    a_bar_for_each_unnamed_epoch,
+    keras,
+    ultralytics,
+    epoch_column_before_tqdm,
+    heading_above_tqdm,
+]
+
+
 def follow(task, program, seconds):
     """Run a program that takes a second for each step of its training and of its validation."""
     for second in range(1, seconds + 1):
@@ -252,14 +264,7 @@ def follow(task, program, seconds):
 @pytest.mark.parametrize(
     "program",
     [
-        lightning,
-        lightning_with_rich,
-        nested_bars,
-        a_bar_for_each_unnamed_epoch,
-        keras,
-        ultralytics,
-        epoch_column_before_tqdm,
-        heading_above_tqdm,
+        *PROGRAMS_WITH_A_BAR_FOR_EACH_EPOCH,
         plain_epochs_and_steps,
         result_after_each_epoch,
         plain_steps,
@@ -273,19 +278,7 @@ def test_the_end_of_all_epochs_is_found_with_their_validation(tmp_path, program)
     assert progress.ends_at == pytest.approx(RUN_SECONDS, rel=0.05)
 
 
-@pytest.mark.parametrize(
-    "program",
-    [
-        lightning,
-        lightning_with_rich,
-        nested_bars,
-        a_bar_for_each_unnamed_epoch,
-        keras,
-        ultralytics,
-        epoch_column_before_tqdm,
-        heading_above_tqdm,
-    ],
-)
+@pytest.mark.parametrize("program", PROGRAMS_WITH_A_BAR_FOR_EACH_EPOCH)
 def test_the_first_epoch_is_not_taken_for_the_task(tmp_path, program):
     task = TrackedTask(tmp_path, command=["python", "train.py", "--epochs", str(EPOCHS)])
     progress = follow(task, program, seconds=10)
