@@ -13,7 +13,9 @@ _WORDS_BY_MESSAGE = {
     TaskMessage.SHARE_EXCEEDED: (
         "It used more than its share of the GPU's memory, {share_mib:mib}. Run it again with a larger share."
     ),
-    TaskMessage.TRIAL_OFFERED: "A trial can measure its run time: tick “Only try it now, for one minute”.",
+    TaskMessage.TRIAL_OFFERED: (
+        "A trial can measure its run time: tick “Only try it now, for one minute” under More options."
+    ),
     TaskMessage.TRIAL_HAD_NO_PACE: (
         "Its run time was not measured, because its output did not show how fast it gets through all of its work. "
         "It needs lines such as “Epoch 3/10” or “step 120/5000” in its first minute."
